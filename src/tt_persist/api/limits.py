@@ -1,0 +1,57 @@
+"""Limits on payloads, histories and pending work. Defaults are Temporal's where it has one."""
+
+from dataclasses import dataclass, field
+
+KIB = 1024
+MIB = 1024 * KIB
+
+
+def _limit(default: int, temporal_key: str) -> int:
+    """A limit that Temporal's dynamic configuration key also sets."""
+    return field(default=default, metadata={"temporal_key": temporal_key})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Limits:
+    id_bytes: int = _limit(1000, "limit.maxIDLength")
+    payload_bytes: int = _limit(2 * MIB, "limit.blobSize.error")
+    memo_bytes: int = _limit(2 * MIB, "limit.memoSize.error")
+    user_summary_bytes: int = _limit(400, "limit.userMetadataSummarySize")
+    user_details_bytes: int = _limit(20_000, "limit.userMetadataDetailsSize")
+    search_attribute_keys: int = _limit(100, "frontend.searchAttributesNumberOfKeysLimit")
+    search_attribute_value_bytes: int = _limit(2 * KIB, "frontend.searchAttributesSizeOfValueLimit")
+    search_attributes_bytes: int = _limit(40 * KIB, "frontend.searchAttributesTotalSizeLimit")
+
+    event_batch_bytes: int = _limit(4 * MIB, "system.transactionSizeLimit")
+    history_events: int = _limit(51_200, "limit.historyCount.error")
+    history_bytes: int = _limit(50 * MIB, "limit.historySize.error")
+    suggest_continue_events: int = _limit(4096, "limit.historyCount.suggestContinueAsNew")
+    suggest_continue_bytes: int = _limit(4 * MIB, "limit.historySize.suggestContinueAsNew")
+    state_bytes: int = _limit(8 * MIB, "limit.mutableStateSize.error")
+    retry_failure_bytes: int = _limit(4 * KIB, "limit.mutableStateActivityFailureSize.error")
+    buffered_events: int = _limit(100, "history.maximumBufferedEventsBatch")
+    buffered_events_bytes: int = _limit(2 * MIB, "history.maximumBufferedEventsSizeInBytes")
+    history_page_events: int = _limit(256, "frontend.historyMaxPageSize")
+    visibility_page_size: int = _limit(1000, "frontend.visibilityMaxPageSize")
+
+    pending_activities: int = _limit(2000, "limit.numPendingActivities.error")
+    pending_children: int = _limit(2000, "limit.numPendingChildExecutions.error")
+    pending_signals: int = _limit(2000, "limit.numPendingSignals.error")
+    pending_cancels: int = _limit(2000, "limit.numPendingCancelRequests.error")
+    signals_per_run: int = _limit(10_000, "history.maximumSignalsPerExecution")
+    buffered_queries: int = _limit(100, "history.MaxBufferedQueryCount")
+    updates_in_flight: int = _limit(10, "history.maxInFlightUpdates")
+    updates_in_flight_bytes: int = _limit(20 * MIB, "history.maxInFlightUpdatePayloads")
+    updates_per_run: int = _limit(2000, "history.maxTotalUpdates")
+
+    requests_in_flight: int = 10_000
+    """Per frontend, long polls apart."""
+    long_polls_in_flight: int = 50_000
+    """Per frontend."""
+    pollers_per_queue: int = 5000
+    requests_per_workflow: int = 2000
+    """Waiting for one workflow's lock."""
+    cached_workflows: int = 20_000
+    """Per History host."""
+    cache_bytes: int = 32 * MIB
+    """Of serialised state and events, per History host."""

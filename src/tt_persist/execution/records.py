@@ -1,0 +1,133 @@
+"""What the execution store keeps. Payloads are opaque bytes; times are Unix nanoseconds."""
+
+import enum
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+TASK_ID_RANGE_BITS = 20
+"""A lease may number its tasks from `range_id << 20` up to the start of the next range."""
+
+
+class Kind(enum.IntEnum):
+    """What sort of thing a run is. Each kind has its own space of workflow IDs."""
+
+    WORKFLOW = 0
+    SCHEDULE = 1
+    BATCH = 2
+    STREAM = 3
+    CHANNEL = 4
+
+
+class Queue(enum.IntEnum):
+    """A shard's queues that are read in task ID order."""
+
+    TRANSFER = 0
+    VISIBILITY = 1
+
+
+class ShardLease(NamedTuple):
+    shard_id: int
+    range_id: int
+    owner: str
+
+
+class WorkflowKey(NamedTuple):
+    """Names a chain of runs. `namespace_id` is a UUID, like every run ID."""
+
+    namespace_id: str
+    workflow_id: str
+    kind: Kind = Kind.WORKFLOW
+
+
+class CurrentRun(NamedTuple):
+    run_id: str
+    is_open: bool
+
+
+class EventBatch(NamedTuple):
+    """The events from `first_event_id` up to, and not including, `next_event_id`."""
+
+    first_event_id: int
+    next_event_id: int
+    data: bytes
+
+
+class StoredRun(NamedTuple):
+    key: WorkflowKey
+    run_id: str
+    version: int
+    is_open: bool
+    next_event_id: int
+    state: bytes
+    entries: Mapping[bytes, bytes]
+
+
+class RunWrite(NamedTuple):
+    """The next version of one run.
+
+    Version 1 creates the run; any other must follow the stored version by one. `events` must
+    continue the stored history without a gap, and end at `next_event_id`. `state` is replaced
+    whole. `entries` are keyed parts of the state, so that a large run rewrites only what changed:
+    each pair sets its key, or removes it if the value is None.
+    """
+
+    run_id: str
+    version: int
+    is_open: bool
+    next_event_id: int
+    state: bytes
+    events: Sequence[EventBatch] = ()
+    entries: Sequence[tuple[bytes, bytes | None]] = ()
+
+
+class RunDelete(NamedTuple):
+    """Removes a run at this version: state, entries, history, and the pointer if it names it."""
+
+    run_id: str
+    version: int
+
+
+class PointerMove(NamedTuple):
+    """Makes `run_id`, which the commit writes, current in place of `expected_run_id`."""
+
+    run_id: str
+    expected_run_id: str | None
+
+
+class QueueTask(NamedTuple):
+    queue: Queue
+    task_id: int
+    key: WorkflowKey
+    run_id: str
+    data: bytes
+
+
+class TimerKey(NamedTuple):
+    fire_at_ns: int
+    task_id: int
+
+
+class TimerTask(NamedTuple):
+    fire_at_ns: int
+    task_id: int
+    key: WorkflowKey
+    run_id: str
+
+
+class Commit(NamedTuple):
+    """Changes to at most two runs of one workflow ID, stored all together or not at all."""
+
+    lease: ShardLease
+    key: WorkflowKey
+    runs: Sequence[RunWrite] = ()
+    pointer: PointerMove | None = None
+    tasks: Sequence[QueueTask] = ()
+    timers: Sequence[TimerTask] = ()
+    spent_timers: Sequence[TimerKey] = ()
+    delete: RunDelete | None = None
+
+
+def shard_of(namespace_id: str, workflow_id: str, shard_count: int) -> int:
+    """The shard, from 1 to `shard_count`, of a workflow ID. Part of the stored format."""
+    return zlib.crc32(f"{namespace_id}_{workflow_id}".encode()) % shard_count + 1

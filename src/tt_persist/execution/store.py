@@ -1,0 +1,84 @@
+"""The execution store's contract."""
+
+from typing import Protocol
+
+from tt_persist.execution.records import (
+    Commit,
+    CurrentRun,
+    EventBatch,
+    Queue,
+    QueueTask,
+    ShardLease,
+    StoredRun,
+    TimerKey,
+    TimerTask,
+    WorkflowKey,
+)
+
+
+class ExecutionStore(Protocol):
+    """Runs, their histories and their task intents, in shards that one owner writes at a time.
+
+    Every write names a lease and raises `OwnershipLost` unless its range ID is the stored one,
+    or `OutcomeUnknown` if the connection is lost. A write that returns is durable. A cancelled
+    caller's write may still commit, and disturbs no other. Reads see only durable data.
+    """
+
+    @property
+    def shard_count(self) -> int:
+        """Stored with the data. Shard IDs run from 1 to this number."""
+
+    async def take_shard(self, shard_id: int, owner: str) -> ShardLease:
+        """Raise the shard's range ID by one.
+
+        Once this returns, no write under an older range ID can commit, and every write
+        acknowledged before is visible.
+        """
+
+    async def confirm_lease(self, lease: ShardLease) -> None:
+        """Raise `OwnershipLost` if the shard has been taken since. Writes nothing."""
+
+    async def commit(self, commit: Commit) -> None:
+        """Store all of the commit or none of it.
+
+        Raises, in this order of precedence: `InvalidRequest` for a malformed commit;
+        `OwnershipLost`; `AlreadyRunning` if the pointer would leave an open run that the commit
+        does not close; `VersionConflict` if the pointer, a version or the end of a history is
+        not as expected.
+        """
+
+    async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None: ...
+
+    async def load_run(self, shard_id: int, key: WorkflowKey, run_id: str) -> StoredRun | None:
+        """The run with all its entries, as of one moment; None unless it belongs to `key`.
+
+        Raises `CorruptData` if a checksum fails.
+        """
+
+    async def list_runs(
+        self, shard_id: int, after_run_id: str | None, limit: int
+    ) -> list[tuple[WorkflowKey, str]]:
+        """Keys and run IDs, in run ID order."""
+
+    async def read_history(
+        self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int
+    ) -> list[EventBatch]:
+        """Every batch, whole and in order, that overlaps this half-open range of event IDs.
+
+        Raises `CorruptData` on a gap between batches or a failed checksum.
+        """
+
+    async def read_tasks(
+        self, shard_id: int, queue: Queue, after_task_id: int, limit: int
+    ) -> list[QueueTask]:
+        """Tasks above `after_task_id`, in ID order."""
+
+    async def acknowledge_tasks(
+        self, lease: ShardLease, queue: Queue, through_task_id: int
+    ) -> None:
+        """Remove the queue's tasks up to and including this ID."""
+
+    async def read_timers(
+        self, shard_id: int, after: TimerKey | None, limit: int
+    ) -> list[TimerTask]:
+        """Timers after this key, in key order. A commit's `spent_timers` removes them."""

@@ -1,0 +1,37 @@
+"""What the namespace store keeps."""
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+class AttributeType(enum.IntEnum):
+    """The type of a search attribute, numbered as in Temporal's `IndexedValueType`."""
+
+    TEXT = 1
+    KEYWORD = 2
+    INT = 3
+    DOUBLE = 4
+    BOOL = 5
+    DATETIME = 6
+    KEYWORD_LIST = 7
+
+
+class NamespaceState(enum.IntEnum):
+    REGISTERED = 1
+    DEPRECATED = 2
+    DELETED = 3
+    """Renamed and closed to clients, while its runs are being removed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Namespace:
+    id: str
+    name: str
+    retention_ns: int
+    state: NamespaceState = NamespaceState.REGISTERED
+    description: str = ""
+    owner_email: str = ""
+    data: Mapping[str, str] = field(default_factory=dict)
+    search_attributes: Mapping[str, AttributeType] = field(default_factory=dict)
+    version: int = 1

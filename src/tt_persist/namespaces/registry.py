@@ -1,0 +1,83 @@
+"""A cache in front of the namespace store: how every role reaches namespaces."""
+
+import asyncio
+import dataclasses
+from collections.abc import Callable
+
+from tt_persist.errors import VersionConflict
+from tt_persist.namespaces.records import Namespace
+from tt_persist.namespaces.store import NamespaceStore
+
+
+class NamespaceRegistry:
+    """Sees its own writes at once, and those of other processes within `ttl_seconds`.
+
+    Entries expire when they are used, so an idle registry reads nothing.
+    """
+
+    def __init__(self, store: NamespaceStore, ttl_seconds: float = 2.0) -> None:
+        self._store = store
+        self._ttl_seconds = ttl_seconds
+        self._by_name: dict[str, Namespace] = {}
+        self._by_id: dict[str, Namespace] = {}
+        self._expires_at = 0.0
+        self._generation = 0
+
+    async def get(self, name: str) -> Namespace | None:
+        self._expire()
+        if found := self._by_name.get(name):
+            return found
+        generation = self._generation
+        return self._remember(await self._store.get(name), generation)
+
+    async def get_by_id(self, namespace_id: str) -> Namespace | None:
+        self._expire()
+        if found := self._by_id.get(namespace_id):
+            return found
+        generation = self._generation
+        return self._remember(await self._store.get_by_id(namespace_id), generation)
+
+    async def list_after(self, name: str | None, limit: int) -> list[Namespace]:
+        return await self._store.list_after(name, limit)
+
+    async def create(self, namespace: Namespace) -> None:
+        await self._store.create(namespace)
+
+    async def update(
+        self, namespace_id: str, change: Callable[[Namespace], Namespace]
+    ) -> Namespace | None:
+        """Apply `change` to the stored namespace, again if another write gets in between."""
+        while stored := await self._store.get_by_id(namespace_id):
+            changed = dataclasses.replace(change(stored), version=stored.version + 1)
+            try:
+                await self._store.update(changed)
+            except VersionConflict:
+                continue
+            finally:
+                self.forget()
+            return changed
+        return None
+
+    async def delete(self, namespace_id: str) -> None:
+        try:
+            await self._store.delete(namespace_id)
+        finally:
+            self.forget()
+
+    def forget(self) -> None:
+        """Make the next look-up read the store."""
+        self._generation += 1
+        self._by_name.clear()
+        self._by_id.clear()
+
+    def _expire(self) -> None:
+        now = asyncio.get_running_loop().time()
+        if now >= self._expires_at:
+            self._expires_at = now + self._ttl_seconds
+            self.forget()
+
+    def _remember(self, namespace: Namespace | None, generation: int) -> Namespace | None:
+        # A read that began before a write may return what the write replaced.
+        if namespace is not None and generation == self._generation:
+            self._by_name[namespace.name] = self._by_id[namespace.id] = namespace
+        return namespace

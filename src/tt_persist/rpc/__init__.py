@@ -1,0 +1,1 @@
+"""Internal calls between roles: methods, routed clients, transports and membership."""

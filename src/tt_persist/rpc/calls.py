@@ -1,0 +1,62 @@
+"""The vocabulary of internal calls, the same in one process and between many."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+from google.protobuf.message import Message
+
+RequestT = TypeVar("RequestT", bound=Message)
+ResponseT = TypeVar("ResponseT", bound=Message)
+
+deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+"""When the caller stops waiting, in the event loop's time. Transports carry it over each hop."""
+
+
+def seconds_left(at_most: float, margin_seconds: float = 0.0) -> float:
+    """How long a handler may wait and still answer `margin_seconds` before its deadline."""
+    expires_at = deadline.get()
+    if expires_at is None:
+        return at_most
+    return max(0.0, min(at_most, expires_at - asyncio.get_running_loop().time() - margin_seconds))
+
+
+class Target(NamedTuple):
+    """Whom a call is for: a workflow ID in History, a task queue partition in Matching."""
+
+    namespace_id: str
+    name: str
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Method(Generic[RequestT, ResponseT]):
+    service: str
+    name: str
+    request_type: type[RequestT]
+    response_type: type[ResponseT]
+
+
+Handler = Callable[[Target, Any], Awaitable[Any]]
+Handlers = Mapping[Method[Any, Any], Handler]
+
+
+class Caller(Protocol):
+    """A client that finds the target's owner.
+
+    In one process messages are not copied: a handler must not change its request, and gives
+    its response away. Failures are `ServiceError`s. Cancelling the call cancels the handler.
+    """
+
+    async def call(
+        self, method: Method[RequestT, ResponseT], target: Target, request: RequestT
+    ) -> ResponseT: ...
+
+
+class WrongOwner(Exception):
+    """A handler's answer that it did nothing, and that `owner` serves the target."""
+
+    def __init__(self, owner: str) -> None:
+        super().__init__(f"ownership has moved to {owner!r}")
+        self.owner = owner

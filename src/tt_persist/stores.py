@@ -1,0 +1,18 @@
+"""One database's stores."""
+
+from dataclasses import dataclass
+
+from tt_persist.execution import ExecutionStore
+from tt_persist.hosts import HostStore
+from tt_persist.namespaces import NamespaceStore
+from tt_persist.tasks import TaskStore
+from tt_persist.visibility import VisibilityStore
+
+
+@dataclass(frozen=True, slots=True)
+class Stores:
+    executions: ExecutionStore
+    tasks: TaskStore
+    namespaces: NamespaceStore
+    visibility: VisibilityStore
+    hosts: HostStore

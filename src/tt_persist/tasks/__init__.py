@@ -1,0 +1,12 @@
+"""Task queue leases and backlogs."""
+
+from tt_persist.tasks.records import (
+    BacklogTask,
+    TakenQueue,
+    TaskQueueKey,
+    TaskQueueLease,
+    TaskType,
+)
+from tt_persist.tasks.store import TaskStore
+
+__all__ = ["BacklogTask", "TakenQueue", "TaskQueueKey", "TaskQueueLease", "TaskStore", "TaskType"]

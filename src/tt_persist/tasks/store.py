@@ -1,0 +1,43 @@
+"""The task store's contract."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from tt_persist.tasks.records import BacklogTask, TakenQueue, TaskQueueKey, TaskQueueLease
+
+
+class TaskStore(Protocol):
+    """Task queue leases and backlogs.
+
+    Every write names a lease and raises `OwnershipLost` unless its range ID is the stored one,
+    or `OutcomeUnknown` if the connection is lost. A write that returns is durable.
+    """
+
+    async def take_queue(self, key: TaskQueueKey, owner: str) -> TakenQueue:
+        """Create the queue if it is new, and raise its range ID by one.
+
+        Once this returns, no write under an older range ID can commit, and every write
+        acknowledged before is visible.
+        """
+
+    async def confirm_lease(self, lease: TaskQueueLease) -> None:
+        """Raise `OwnershipLost` if the queue has been taken since. Writes nothing."""
+
+    async def append(self, lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> None:
+        """Add all of the tasks or none. An ID outside the lease's range is an `InvalidRequest`."""
+
+    async def read(
+        self, key: TaskQueueKey, priority: int, after_task_id: int, limit: int
+    ) -> list[BacklogTask]:
+        """Tasks of one priority above `after_task_id`, in ID order."""
+
+    async def acknowledge(self, lease: TaskQueueLease, priority: int, through_task_id: int) -> None:
+        """Remove the tasks of one priority up to and including this ID."""
+
+    async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None: ...
+
+    async def list_queues(self, after: TaskQueueKey | None, limit: int) -> list[TaskQueueKey]:
+        """Keys in order of namespace ID, the name's UTF-8 bytes, and type."""
+
+    async def delete_queue(self, lease: TaskQueueLease) -> None:
+        """Remove the queue and its backlog. No lease taken before is ever valid again."""

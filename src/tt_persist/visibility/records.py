@@ -1,0 +1,50 @@
+"""What the visibility store keeps. Times are Unix nanoseconds."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tt_persist.execution import Kind
+from tt_persist.namespaces import AttributeType
+
+AttributeValue = str | int | float | bool | tuple[str, ...]
+"""A Datetime is an int, and a KeywordList a tuple."""
+
+
+class Attribute(NamedTuple):
+    name: str
+    type: AttributeType
+    value: AttributeValue
+
+
+class VisibilityRecord(NamedTuple):
+    """One run as it is listed. `status` is numbered as Temporal's `WorkflowExecutionStatus`.
+
+    `details` is returned with the record and never searched.
+    """
+
+    namespace_id: str
+    run_id: str
+    version: int
+    workflow_id: str
+    start_time_ns: int
+    execution_time_ns: int
+    kind: Kind = Kind.WORKFLOW
+    workflow_type: str = ""
+    task_queue: str = ""
+    status: int = 1
+    close_time_ns: int | None = None
+    history_length: int | None = None
+    history_size_bytes: int | None = None
+    state_transition_count: int | None = None
+    parent_workflow_id: str | None = None
+    parent_run_id: str | None = None
+    root_workflow_id: str | None = None
+    root_run_id: str | None = None
+    attributes: Sequence[Attribute] = ()
+    details: bytes = b""
+
+
+class VisibilityDelete(NamedTuple):
+    namespace_id: str
+    run_id: str
+    version: int
