@@ -1,6 +1,8 @@
 """Workflow time. Transport deadlines and retries use the event loop's time instead."""
 
 import asyncio
+import heapq
+import itertools
 import time
 from collections.abc import Callable, Hashable
 from contextvars import Context
@@ -46,3 +48,171 @@ class SystemClock:
 
     def set_busy(self, work: Hashable, busy: bool) -> None:
         pass
+
+
+class SkippingClock:
+    """Runs at the wall clock's speed, and skips to the next alarm when unlocked and idle."""
+
+    # Later than this, the longest duration would carry a deadline past 64 bits.
+    LATEST_NS = 6_000_000_000 * 10**9
+    # A callback needs a few turns of the loop to start its work and say that it is busy.
+    _SETTLING_TURNS = 20
+
+    def __init__(self, *, locked: bool = True) -> None:
+        self._skipped_ns = 0
+        self._locks = int(locked)
+        self._busy: set[Hashable] = set()
+        self._alarms = _Alarms()
+        self._background_alarms = _Alarms()
+        self._next_ring: asyncio.Handle | None = None
+        self._next_skip: asyncio.Handle | None = None
+        self._awaited_lock: asyncio.Handle | None = None
+
+    def now_ns(self) -> int:
+        return time.time_ns() + self._skipped_ns
+
+    def call_at(
+        self, when_ns: int, callback: Callable[[], None], *, background: bool = False
+    ) -> Alarm:
+        alarm = (self._background_alarms if background else self._alarms).add(when_ns, callback)
+        self._plan_ring()
+        self._plan_skip()
+        return alarm
+
+    def set_busy(self, work: Hashable, busy: bool) -> None:
+        if busy:
+            self._busy.add(work)
+        else:
+            self._busy.discard(work)
+        self._plan_skip()
+
+    def lock(self) -> None:
+        self._locks += 1
+        self._stop_awaiting_lock()
+
+    def unlock(self) -> None:
+        """Raises `ValueError` if neither a client nor the server's own work holds a lock.
+
+        Work counts because SDKs unlock once for each result that they await at the same time.
+        """
+        if self._locks <= 0 and not self._busy and self._alarms.earliest_ns() is None:
+            raise ValueError("time skipping is not locked")
+        self._locks -= 1
+        self._plan_skip()
+
+    def await_lock(self, at_most_seconds: float) -> None:
+        """Skip nothing until the next `lock`, which a client is about to send."""
+        if self._locks <= 0:
+            self._stop_awaiting_lock()
+            loop = asyncio.get_running_loop()
+            self._awaited_lock = loop.call_later(at_most_seconds, self._stop_awaiting_lock)
+            self._plan_skip()
+
+    async def sleep_until(self, when_ns: int) -> None:
+        await self._wait(when_ns, unlocking=False)
+
+    async def skip_until(self, when_ns: int) -> None:
+        """Unlock, and lock again at this time, before anything is skipped beyond it."""
+        await self._wait(when_ns, unlocking=True)
+
+    async def _wait(self, when_ns: int, *, unlocking: bool) -> None:
+        if when_ns > self.LATEST_NS:
+            raise ValueError("time cannot be skipped past the year 2160")
+        if unlocking:
+            self.unlock()
+        reached = asyncio.Event()
+        alarm = self.call_at(when_ns, reached.set)
+        try:
+            await reached.wait()
+        finally:
+            alarm.cancel()
+            if unlocking:
+                self.lock()
+
+    def close(self) -> None:
+        """Drop every alarm."""
+        self._alarms, self._background_alarms = _Alarms(), _Alarms()
+        self.lock()
+        self._plan_ring()
+
+    def _stop_awaiting_lock(self) -> None:
+        if self._awaited_lock is not None:
+            self._awaited_lock.cancel()
+            self._awaited_lock = None
+        self._plan_skip()
+
+    def _plan_skip(self, turns_left: int = _SETTLING_TURNS) -> None:
+        if self._next_skip is not None:
+            self._next_skip.cancel()
+            self._next_skip = None
+        if self._locks > 0 or self._busy or self._awaited_lock is not None:
+            return
+        earliest_ns = self._alarms.earliest_ns()
+        if earliest_ns is None or earliest_ns > self.LATEST_NS:
+            return
+        if turns_left:
+            self._next_skip = asyncio.get_running_loop().call_soon(self._plan_skip, turns_left - 1)
+        else:
+            self._skipped_ns += max(0, earliest_ns - self.now_ns())
+            self._ring()
+
+    def _plan_ring(self) -> None:
+        if self._next_ring is not None:
+            self._next_ring.cancel()
+            self._next_ring = None
+        times_ns = (self._alarms.earliest_ns(), self._background_alarms.earliest_ns())
+        earliest_ns = min((each for each in times_ns if each is not None), default=None)
+        if earliest_ns is not None:
+            wait_seconds = min(max((earliest_ns - self.now_ns()) / 1e9, 0.001), 10.0)
+            self._next_ring = asyncio.get_running_loop().call_later(wait_seconds, self._ring)
+
+    def _ring(self) -> None:
+        now_ns = self.now_ns()
+        loop = asyncio.get_running_loop()
+        for alarm in (*self._alarms.pop_due(now_ns), *self._background_alarms.pop_due(now_ns)):
+            loop.call_soon(alarm.ring, context=Context())
+        self._plan_ring()
+        self._plan_skip()
+
+
+class _SkippableAlarm:
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self.callback: Callable[[], None] | None = callback
+
+    def cancel(self) -> None:
+        self.callback = None
+
+    def ring(self) -> None:
+        if self.callback is not None:
+            self.callback()
+
+
+class _Alarms:
+    """A heap by time, then by arrival. Cancelled alarms are swept when it has doubled."""
+
+    _SMALLEST_SWEEP = 1024
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[int, int, _SkippableAlarm]] = []
+        self._arrivals = itertools.count()
+        self._sweep_at = self._SMALLEST_SWEEP
+
+    def add(self, when_ns: int, callback: Callable[[], None]) -> _SkippableAlarm:
+        if len(self._heap) >= self._sweep_at:
+            self._heap = [entry for entry in self._heap if entry[2].callback is not None]
+            heapq.heapify(self._heap)
+            self._sweep_at = max(self._SMALLEST_SWEEP, 2 * len(self._heap))
+        alarm = _SkippableAlarm(callback)
+        heapq.heappush(self._heap, (when_ns, next(self._arrivals), alarm))
+        return alarm
+
+    def earliest_ns(self) -> int | None:
+        while self._heap and self._heap[0][2].callback is None:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def pop_due(self, now_ns: int) -> list[_SkippableAlarm]:
+        due = []
+        while self._heap and self._heap[0][0] <= now_ns:
+            due.append(heapq.heappop(self._heap)[2])
+        return due

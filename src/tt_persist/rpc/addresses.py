@@ -1,0 +1,18 @@
+"""Network addresses as text."""
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def split_address(address: str) -> tuple[str, int | None]:
+    """Reads HOST, HOST:PORT, a bare IPv6 address or [IPV6]:PORT. Raises `ValueError`."""
+    host, _, port = address.rpartition(":")
+    if not host or (":" in host and not host.endswith("]")):
+        host, port = address, ""
+    elif not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError(f"{address!r} has no valid port after its colon")
+    host = host.strip("[]")
+    if not host or host.startswith(":") != host.startswith("::"):
+        raise ValueError(f"{address!r} names no host")
+    return host, int(port) if port else None

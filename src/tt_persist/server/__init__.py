@@ -1,0 +1,1 @@
+"""The composition root: where backends, roles and transports are put together."""

@@ -1,0 +1,52 @@
+"""What a time-skipping server must know of the calls under way."""
+
+from typing import Any
+
+from temporalio.api.enums.v1 import HistoryEventFilterType
+from temporalio.api.history.v1 import HistoryEvent
+
+from tt_persist.clock import SkippingClock
+from tt_persist.rpc import history
+from tt_persist.rpc.calls import Method, Target
+from tt_persist.rpc.transport import Transport, TransportWrapper
+
+_WAIT_ON_WORKFLOW_TIME = frozenset(
+    {history.GET_HISTORY, history.POLL_UPDATE, history.UPDATE_WORKFLOW, history.UPDATE_WITH_START}
+)
+_RELOCK_SECONDS = 0.5
+
+
+class SkippingTransport(TransportWrapper):
+    """Holds the clock during each short call to History, and after a result is handed out.
+
+    An SDK locks the clock again once it has a result. Until then nothing else would stop time
+    from skipping to the timers of other workflows.
+    """
+
+    def __init__(self, inner: Transport, clock: SkippingClock) -> None:
+        super().__init__(inner)
+        self._clock = clock
+
+    async def send(
+        self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
+    ) -> Any:
+        call = object()
+        if method.service == history.SERVICE and method not in _WAIT_ON_WORKFLOW_TIME:
+            self._clock.set_busy(call, True)
+        try:
+            response = await super().send(source, address, method, target, request)
+        finally:
+            self._clock.set_busy(call, False)
+        if (
+            method is history.GET_HISTORY
+            and request.request.history_event_filter_type
+            == HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
+            and any(map(_ends_chain, response.history.events))
+        ):
+            self._clock.await_lock(_RELOCK_SECONDS)
+        return response
+
+
+def _ends_chain(closing_event: HistoryEvent) -> bool:
+    attributes = getattr(closing_event, str(closing_event.WhichOneof("attributes")))
+    return not getattr(attributes, "new_execution_run_id", "")

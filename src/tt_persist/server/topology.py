@@ -1,0 +1,146 @@
+"""Which roles a process runs, and how it meets the other processes on its database."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tt_persist.api.limits import Limits
+from tt_persist.frontend.access import Access
+from tt_persist.hosts import Host, HostStore
+from tt_persist.rpc.addresses import split_address
+from tt_persist.rpc.membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
+from tt_persist.rpc.network import GrpcTransport, Listener, PeerTls
+from tt_persist.server.errors import StartupError
+from tt_persist.server.roles import MEMBER_ROLES, ROLES
+from tt_persist.stores import Stores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Topology:
+    roles: Sequence[str] = ROLES
+    ports: Mapping[str, int] = field(default_factory=dict)
+    """Of History and Matching, which otherwise take free ports."""
+    advertise_address: str | None = None
+    """HOST or HOST:PORT, if peers cannot reach this process where it listens."""
+    static_hosts: Sequence[Host] = ()
+    """The whole cluster, in place of heartbeats."""
+    peer_ca: Path | None = None
+    """What to trust in peers' certificates, if they are not this process's own."""
+
+    @property
+    def member_roles(self) -> list[str]:
+        return [role for role in MEMBER_ROLES if role in self.roles]
+
+    def check_fits_one_process(self, store_name: str) -> None:
+        if set(self.roles) != set(ROLES):
+            raise StartupError(
+                f"a {store_name} database serves one process, which must run every role; "
+                "separate roles need Postgres"
+            )
+        if self.ports or self.advertise_address or self.static_hosts or self.peer_ca:
+            raise StartupError(
+                f"a {store_name} database serves one process, which has no peers; "
+                "internal ports and peer addresses need Postgres"
+            )
+
+    def listeners(self, ip: str) -> dict[str, Listener]:
+        if not self.member_roles:
+            return {}
+        try:
+            host, port = split_address(self.advertise_address or _reachable_at(ip))
+        except ValueError as error:
+            raise StartupError(f"bad address to advertise: {error}") from None
+        if port is not None and len(self.member_roles) > 1:
+            raise StartupError(
+                "History and Matching each have a port, so advertise a host without one"
+            )
+        return {role: Listener(ip, self.ports.get(role, 0), host, port) for role in MEMBER_ROLES}
+
+    def peer_tls(self, access: Access) -> PeerTls | None:
+        if access.tls_cert is None or access.tls_key is None:
+            if self.peer_ca is not None:
+                raise StartupError("a peer CA is of use only with a TLS certificate and key")
+            return None
+        try:
+            certificate = access.tls_cert.read_bytes()
+            trusted = self.peer_ca.read_bytes() if self.peer_ca else certificate
+            name = _name_in(certificate, trusted)
+            return PeerTls(certificate, access.tls_key.read_bytes(), trusted, name)
+        except (OSError, ValueError) as error:
+            raise StartupError(f"cannot set up TLS between hosts: {error}") from None
+
+    async def connect(
+        self, stores: Stores, listeners: Mapping[str, Listener], tls: PeerTls | None, limits: Limits
+    ) -> tuple[GrpcTransport, Membership]:
+        shard_count = stores.executions.shard_count
+        if self.static_hosts:
+            membership = Membership(shard_count, self.static_hosts)
+        else:
+            membership = HeartbeatMembership(stores.hosts, shard_count)
+            for host in {listener.advertised_host for listener in listeners.values()}:
+                await _remove_dead_neighbours(stores.hosts, host)
+        transport = GrpcTransport(
+            listeners=listeners,
+            secret=await stores.hosts.peer_secret(),
+            limits=limits,
+            tls=tls,
+            on_stray_call=membership.refresh_soon,
+        )
+        return transport, membership
+
+    def check_listed(self, members: Sequence[Host]) -> None:
+        for member in members:
+            if self.static_hosts and member not in self.static_hosts:
+                raise StartupError(
+                    f"this process is {member.role}={member.address}, "
+                    "which is not among the static hosts"
+                )
+
+
+def _reachable_at(ip: str) -> str:
+    if ip == "localhost" or not ipaddress.ip_address(ip).is_unspecified:
+        return ip
+    try:
+        return socket.gethostbyname(socket.gethostname())
+    except OSError as error:
+        raise StartupError(
+            f"cannot find this machine's address ({error}); give one with --advertise-address"
+        ) from None
+
+
+def _name_in(certificate: bytes, trusted: bytes) -> str:
+    from cryptography import x509
+
+    x509.load_pem_x509_certificates(trusted)
+    extensions = x509.load_pem_x509_certificate(certificate).extensions
+    for extension in extensions:
+        if isinstance(extension.value, x509.SubjectAlternativeName):
+            for name in extension.value:
+                if isinstance(name, x509.DNSName | x509.IPAddress):
+                    return str(name.value).replace("*", "peer")
+    raise ValueError("the certificate has no DNS name or IP address among its alternative names")
+
+
+async def _remove_dead_neighbours(store: HostStore, own_host: str) -> None:
+    """Spare a restart the wait for its own old entries to expire.
+
+    A host listens for as long as it is in the roster, so one on this machine that refuses a
+    connection is dead.
+    """
+    dead = []
+    for neighbour in (await store.heartbeat((), HOST_TTL_SECONDS)).hosts:
+        with contextlib.suppress(OSError, ValueError):
+            host, port = split_address(neighbour.address)
+            if host != own_host:
+                continue
+            try:
+                _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), 0.25)
+                writer.close()
+            except ConnectionRefusedError:
+                dead.append(neighbour)
+    if dead:
+        await store.leave(dead)

@@ -1,0 +1,21 @@
+"""Help for tests: an in-process cluster, pytest fixtures and a contract suite for backends.
+
+For the fixtures, put `pytest_plugins = ["tt_persist.testing.fixtures"]` in the root conftest.py.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tt_persist.testing.cluster import Cluster
+
+__all__ = ["Cluster"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Loaded on first use, so that the contract suite runs without grpc being imported.
+        if name != "Cluster":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from tt_persist.testing.cluster import Cluster
+
+        return Cluster

@@ -1,0 +1,89 @@
+"""The SDK's time-skipping environment, on a server in this process."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.empty_pb2 import Empty
+from temporalio.api.testservice import v1 as api
+from temporalio.client import (
+    Client,
+    Interceptor,
+    OutboundInterceptor,
+    StartWorkflowInput,
+    WorkflowHandle,
+)
+from temporalio.testing import WorkflowEnvironment
+
+
+class SkippingEnvironment(WorkflowEnvironment):
+    """Like that of `start_time_skipping`, which the SDK builds only around a subprocess."""
+
+    def __init__(self, client: Client) -> None:
+        config = client.config()
+        config["interceptors"] = [*config["interceptors"], _Skipping(self)]
+        super().__init__(Client(**config))
+        self._skips_for_results = True
+
+    @property
+    def supports_time_skipping(self) -> bool:
+        return True
+
+    async def sleep(self, duration: timedelta | float) -> None:
+        span = Duration()
+        span.FromTimedelta(
+            duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
+        )
+        await self.client.test_service.unlock_time_skipping_with_sleep(
+            api.SleepRequest(duration=span)
+        )
+
+    async def get_current_time(self) -> datetime:
+        response = await self.client.test_service.get_current_time(Empty())
+        return response.time.ToDatetime(tzinfo=UTC)
+
+    @contextlib.contextmanager
+    def auto_time_skipping_disabled(self) -> Iterator[None]:
+        before, self._skips_for_results = self._skips_for_results, False
+        try:
+            yield
+        finally:
+            self._skips_for_results = before
+
+    @contextlib.asynccontextmanager
+    async def _unlocked(self) -> AsyncIterator[None]:
+        if not self._skips_for_results:
+            yield
+            return
+        await self.client.test_service.unlock_time_skipping(api.UnlockTimeSkippingRequest())
+        try:
+            yield
+        finally:
+            await self.client.test_service.lock_time_skipping(api.LockTimeSkippingRequest())
+
+
+class _Skipping(Interceptor):
+    def __init__(self, environment: SkippingEnvironment) -> None:
+        self._environment = environment
+
+    def intercept_client(self, next: OutboundInterceptor) -> OutboundInterceptor:
+        return _SkipForResults(next, self._environment)
+
+
+class _SkipForResults(OutboundInterceptor):
+    def __init__(self, next: OutboundInterceptor, environment: SkippingEnvironment) -> None:
+        super().__init__(next)
+        self._environment = environment
+
+    async def start_workflow(self, input: StartWorkflowInput) -> WorkflowHandle[Any, Any]:
+        handle = await super().start_workflow(input)
+        wait_for_result = handle.result
+
+        async def result(**options: Any) -> Any:
+            async with self._environment._unlocked():
+                return await wait_for_result(**options)
+
+        handle.result = result  # type: ignore[method-assign]
+        return handle
