@@ -6,6 +6,7 @@ Messages between History and Matching. Other calls carry Temporal's public messa
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
+from temporalio.api.taskqueue.v1 import message_pb2 as _message_pb2
 from temporalio.api.workflowservice.v1 import request_response_pb2 as _request_response_pb2
 import builtins as _builtins
 import sys
@@ -63,10 +64,13 @@ class AddTaskRequest(_message.Message):
     TASK_FIELD_NUMBER: _builtins.int
     STICKY_FIELD_NUMBER: _builtins.int
     FORWARDED_FROM_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
     sticky: _builtins.bool
     forwarded_from: _builtins.str
-    """The child partition that offers the task. The root matches it at once or declines."""
+    """The child partition that offers the task. The root matches it or declines, and stores nothing."""
+    wait_seconds: _builtins.float
+    """How long an offered task may wait at the root for a poller."""
     @_builtins.property
     def task(self) -> Global___QueuedTask: ...
     def __init__(
@@ -76,10 +80,11 @@ class AddTaskRequest(_message.Message):
         task: Global___QueuedTask | None = ...,
         sticky: _builtins.bool = ...,
         forwarded_from: _builtins.str = ...,
+        wait_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["forwarded_from", b"forwarded_from", "sticky", b"sticky", "task", b"task", "task_type", b"task_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forwarded_from", b"forwarded_from", "sticky", b"sticky", "task", b"task", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -190,3 +195,57 @@ class StartTaskRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StartTaskRequest: _TypeAlias = StartTaskRequest  # noqa: Y015
+
+@_typing.final
+class WakePartitionRequest(_message.Message):
+    """The root tells a child partition that pollers are about, so that it loads and offers its backlog."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    RATE_LIMITED_FIELD_NUMBER: _builtins.int
+    CONFIRM_LEASE_FIELD_NUMBER: _builtins.int
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    rate_limited: _builtins.bool
+    """The root enforces the queue's rate limit, so the child must start no task itself."""
+    confirm_lease: _builtins.bool
+    def __init__(
+        self,
+        *,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+        rate_limited: _builtins.bool = ...,
+        confirm_lease: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm_lease", b"confirm_lease", "rate_limited", b"rate_limited", "task_type", b"task_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WakePartitionRequest: _TypeAlias = WakePartitionRequest  # noqa: Y015
+
+@_typing.final
+class QueueSettings(_message.Message):
+    """Stored with the lease of a root partition."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONFIG_FIELD_NUMBER: _builtins.int
+    PARTITIONS_FIELD_NUMBER: _builtins.int
+    partitions: _builtins.int
+    """The most partitions that the queue has had, any of which may hold a backlog. Zero means one."""
+    @_builtins.property
+    def config(self) -> _message_pb2.TaskQueueConfig: ...
+    def __init__(
+        self,
+        *,
+        config: _message_pb2.TaskQueueConfig | None = ...,
+        partitions: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "partitions", b"partitions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueSettings: _TypeAlias = QueueSettings  # noqa: Y015

@@ -39,3 +39,12 @@ UPDATE_TASK_QUEUE_CONFIG = _method(
 )
 SHUTDOWN_WORKER = _method("ShutdownWorker", api.ShutdownWorkerRequest, api.ShutdownWorkerResponse)
 """Acts on the target queue alone: the frontend calls it for the sticky and the normal queue."""
+
+# Between the partitions of one queue.
+FORWARD_WORKFLOW_POLL = _method(
+    "ForwardWorkflowPoll", api.PollWorkflowTaskQueueRequest, api.PollWorkflowTaskQueueResponse
+)
+FORWARD_ACTIVITY_POLL = _method(
+    "ForwardActivityPoll", api.PollActivityTaskQueueRequest, api.PollActivityTaskQueueResponse
+)
+WAKE_PARTITION = _method("WakePartition", matching_pb2.WakePartitionRequest, Empty)

@@ -1,0 +1,1 @@
+"""The Matching role: it brings tasks and pollers together, and keeps the backlog."""

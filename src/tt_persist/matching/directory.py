@@ -1,0 +1,161 @@
+"""The queues that a host has loaded: it loads each once, tends it, and lets it go."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from tt_persist.api.errors import Unavailable, overloaded
+from tt_persist.errors import StoreError
+from tt_persist.matching import metrics
+from tt_persist.matching.child import ChildPartition
+from tt_persist.matching.durable import DurablePartition
+from tt_persist.matching.host import Host
+from tt_persist.matching.partition import Partition, StickyQueue
+from tt_persist.matching.root import RootPartition
+from tt_persist.proto.matching_pb2 import QueueSettings
+from tt_persist.rpc.calls import Target, WrongOwner
+from tt_persist.rpc.partitions import root_of
+from tt_persist.tasks import TaskQueueKey, TaskType
+
+logger = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 5.0
+IDLE_SECONDS = 300.0
+LOADED_QUEUES = 100_000
+UNSETTLED_SECONDS = 30.0
+"""How long after a change of membership hosts may still disagree about an owner."""
+
+
+class Directory:
+    def __init__(self, host: Host, partitions: int) -> None:
+        self.normal: dict[tuple[Target, int], DurablePartition] = {}
+        self.sticky: dict[Target, StickyQueue] = {}
+        self.stopped = False
+        self._host = host
+        self._partitions = partitions
+        self._owner_of: Callable[[Target], str | None] = lambda _: None
+        self._loading: dict[tuple[Target, int], asyncio.Task[bool]] = {}
+        self._unsettled_until = 0.0
+        self._sweep_timer: asyncio.TimerHandle | None = None
+
+    def owner_of(self, target: Target) -> str:
+        return self._owner_of(target) or self._host.address
+
+    def check_owner(self, target: Target) -> None:
+        if (owner := self.owner_of(target)) != self._host.address:
+            raise WrongOwner(owner)
+        if self.stopped:
+            raise Unavailable("Matching is shutting down.")
+
+    def assign(self, owner_of: Callable[[Target], str | None]) -> None:
+        self._owner_of = owner_of
+        for partition in self._all():
+            if self.owner_of(partition.target) != self._host.address:
+                self.unload(partition)
+        if self.normal:
+            self._unsettled_until = asyncio.get_running_loop().time() + UNSETTLED_SECONDS
+
+    async def load(self, target: Target, task_type: TaskType) -> DurablePartition:
+        key = (target, task_type)
+        while (partition := self.normal.get(key)) is None:
+            self.check_owner(target)
+            if key not in self._loading:
+                self._check_room()
+                self._loading[key] = self._host.jobs.spawn(self._take(target, task_type))
+            if not await asyncio.shield(self._loading[key]):
+                raise Unavailable(f"Task queue {target.name!r} could not be loaded.")
+        return partition
+
+    def load_sticky(self, target: Target) -> StickyQueue:
+        self.check_owner(target)
+        self._check_room()
+        queue = self.sticky[target] = StickyQueue(self._host, target)
+        self._sweep_later()
+        return queue
+
+    def unload(self, partition: Partition) -> None:
+        if partition.closed:
+            return
+        if isinstance(partition, StickyQueue):
+            del self.sticky[partition.target]
+        else:
+            del self.normal[partition.target, partition.task_type]
+        partition.close()
+
+    def stop(self) -> None:
+        self.stopped = True
+        if self._sweep_timer is not None:
+            self._sweep_timer.cancel()
+        for partition in self._all():
+            self.unload(partition)
+
+    async def sweep(self) -> int:
+        """Unload idle queues and check on the rest. Counts the queues that went."""
+        now = asyncio.get_running_loop().time()
+        partitions = self._all()
+        checks = []
+        for partition in partitions:
+            for lane in partition.lanes.by_urgency:
+                lane.sample(now)
+            if partition.is_idle(IDLE_SECONDS, now):
+                self.unload(partition)
+            elif isinstance(partition, DurablePartition):
+                # Pollers never write, so nothing else would tell them that another host has
+                # taken the queue and stored tasks in it.
+                confirm = partition.pollers.seen_at >= partition.confirmed_at or (
+                    now < self._unsettled_until and bool(partition.pollers.present)
+                )
+                if confirm:
+                    partition.confirmed_at = now
+                    checks.append(self.confirm_lease(partition))
+                if isinstance(partition, RootPartition) and partition.needs_children(now):
+                    checks.append(partition.wake_children(confirm_lease=confirm))
+        await asyncio.gather(*checks)
+        return sum(partition.closed for partition in partitions)
+
+    async def confirm_lease(self, partition: DurablePartition) -> None:
+        # A lost lease unloads the partition, and after any other failure the next sweep will do.
+        with suppress(StoreError):
+            await partition.backlog.confirm_lease()
+
+    def _all(self) -> list[Partition]:
+        return [*self.normal.values(), *self.sticky.values()]
+
+    def _check_room(self) -> None:
+        if len(self.normal) + len(self.sticky) + len(self._loading) >= LOADED_QUEUES:
+            raise overloaded(f"This Matching host already has {LOADED_QUEUES} task queues in use.")
+
+    async def _take(self, target: Target, task_type: TaskType) -> bool:
+        host = self._host
+        is_root = root_of(target) == target
+        try:
+            taken = await host.tasks.take_queue(TaskQueueKey(*target, task_type), host.address)
+            metrics.LEASES_TAKEN.inc()
+            settings = QueueSettings.FromString(taken.settings)
+            if is_root and self._partitions > max(settings.partitions, 1):
+                settings.partitions = self._partitions
+                taken = taken._replace(settings=settings.SerializeToString())
+                await host.tasks.save_settings(taken.lease, taken.settings)
+        except StoreError as error:
+            extra = {"task_queue": target.name, "error": str(error)}
+            logger.warning("A task queue could not be loaded", extra=extra)
+            return False
+        finally:
+            del self._loading[target, task_type]
+        if not self.stopped and self.owner_of(target) == host.address:
+            kind = RootPartition if is_root else ChildPartition
+            self.normal[target, task_type] = kind(host, taken, self.unload)
+            self._sweep_later()
+        return True
+
+    def _sweep_later(self) -> None:
+        if self._sweep_timer is None and self._host.background:
+            loop = asyncio.get_running_loop()
+            self._sweep_timer = loop.call_later(SWEEP_SECONDS, self._sweep_now)
+
+    def _sweep_now(self) -> None:
+        self._sweep_timer = None
+        if self.normal or self.sticky:
+            self._host.jobs.spawn(self.sweep())
+            self._sweep_later()
