@@ -2,11 +2,13 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from tt_persist.errors import VersionConflict
 from tt_persist.namespaces.records import Namespace
 from tt_persist.namespaces.store import NamespaceStore
+
+_Read = Callable[[str], Awaitable[Namespace | None]]
 
 
 class NamespaceRegistry:
@@ -20,22 +22,19 @@ class NamespaceRegistry:
         self._ttl_seconds = ttl_seconds
         self._by_name: dict[str, Namespace] = {}
         self._by_id: dict[str, Namespace] = {}
+        self._reading: dict[str, asyncio.Event] = {}
         self._expires_at = 0.0
         self._generation = 0
 
     async def get(self, name: str) -> Namespace | None:
         self._expire()
-        if found := self._by_name.get(name):
-            return found
-        generation = self._generation
-        return self._remember(await self._store.get(name), generation)
+        return self._by_name.get(name) or await self._load(name, self._by_name, self._store.get)
 
     async def get_by_id(self, namespace_id: str) -> Namespace | None:
         self._expire()
-        if found := self._by_id.get(namespace_id):
-            return found
-        generation = self._generation
-        return self._remember(await self._store.get_by_id(namespace_id), generation)
+        return self._by_id.get(namespace_id) or await self._load(
+            namespace_id, self._by_id, self._store.get_by_id
+        )
 
     async def list_after(self, name: str | None, limit: int) -> list[Namespace]:
         return await self._store.list_after(name, limit)
@@ -76,7 +75,20 @@ class NamespaceRegistry:
             self._expires_at = now + self._ttl_seconds
             self.forget()
 
-    def _remember(self, namespace: Namespace | None, generation: int) -> Namespace | None:
+    async def _load(self, key: str, cache: dict[str, Namespace], read: _Read) -> Namespace | None:
+        if under_way := self._reading.get(key):
+            # Every request in flight misses at once when an entry expires: one read serves all.
+            await under_way.wait()
+            return cache.get(key) or await self._read(key, read)
+        self._reading[key] = asyncio.Event()
+        try:
+            return await self._read(key, read)
+        finally:
+            self._reading.pop(key).set()
+
+    async def _read(self, key: str, read: _Read) -> Namespace | None:
+        generation = self._generation
+        namespace = await read(key)
         # A read that began before a write may return what the write replaced.
         if namespace is not None and generation == self._generation:
             self._by_name[namespace.name] = self._by_id[namespace.id] = namespace

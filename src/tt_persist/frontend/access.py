@@ -1,0 +1,92 @@
+"""Who may connect: TLS, mutual TLS and bearer tokens."""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+
+
+class AccessError(ValueError):
+    """The access settings cannot be used. The message is for the operator."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Access:
+    """With nothing set, the frontend speaks plain text and lets every caller do everything."""
+
+    tls_cert: Path | None = None
+    """The server's PEM certificate, followed by any intermediates."""
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    """Requires of clients a certificate from one of the authorities in this PEM file."""
+    jwt_keys: str | None = None
+    """Requires a bearer token signed by a key in this PEM file, JWKS file or JWKS URL."""
+    jwt_audience: str | None = None
+    jwt_issuer: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.tls_cert is None) != (self.tls_key is None):
+            raise AccessError("TLS needs both a certificate and its private key.")
+        if self.tls_client_ca is not None and self.tls_cert is None:
+            raise AccessError("Mutual TLS needs the server's own certificate and private key.")
+        if self.jwt_keys is None and (self.jwt_audience or self.jwt_issuer):
+            raise AccessError("A JWT audience or issuer needs the keys that sign the tokens.")
+
+    @property
+    def encrypts(self) -> bool:
+        return self.tls_cert is not None
+
+    @property
+    def authenticates(self) -> bool:
+        """Whether a stranger who can reach the port is turned away."""
+        return self.tls_client_ca is not None or self.jwt_keys is not None
+
+    def ssl_context(self) -> ssl.SSLContext | None:
+        """The TLS settings for a listener other than gRPC's. Raises `AccessError`."""
+        if self.tls_cert is None or self.tls_key is None:
+            return None
+        _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.tls_cert, "TLS certificate")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        if b"ENCRYPTED" in read_file(self.tls_key, "TLS key"):
+            raise AccessError(f"The TLS key {self.tls_key} has a passphrase: remove it first.")
+        try:
+            context.load_cert_chain(self.tls_cert, self.tls_key)
+        except ssl.SSLError as error:
+            problem = (
+                f"does not belong to the certificate {self.tls_cert} ({error.reason})"
+                if error.reason
+                else "holds no PEM private key"
+            )
+            raise AccessError(f"The TLS key {self.tls_key} {problem}.") from error
+        if self.tls_client_ca is not None:
+            _trust(context, self.tls_client_ca, "TLS client CA")
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+    def server_credentials(self) -> grpc.ServerCredentials | None:
+        """Raises `AccessError`."""
+        if self.tls_cert is None or self.tls_key is None:
+            return None
+        self.ssl_context()  # gRPC would report a bad file only as a failure to bind.
+        client_ca = self.tls_client_ca
+        return grpc.ssl_server_credentials(
+            [(read_file(self.tls_key, "TLS key"), read_file(self.tls_cert, "TLS certificate"))],
+            root_certificates=read_file(client_ca, "TLS client CA") if client_ca else None,
+            require_client_auth=client_ca is not None,
+        )
+
+
+def read_file(path: Path | str, name: str) -> bytes:
+    try:
+        return Path(path).read_bytes()
+    except OSError as error:
+        raise AccessError(f"Cannot read the {name} {path}: {error.strerror}.") from error
+
+
+def _trust(context: ssl.SSLContext, path: Path, name: str) -> None:
+    read_file(path, name)
+    try:
+        context.load_verify_locations(cafile=path)
+    except ssl.SSLError as error:
+        raise AccessError(f"The {name} {path} holds no valid PEM certificate.") from error

@@ -1,0 +1,140 @@
+"""What every call passes through, whatever its transport: access, admission and namespace."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from google.protobuf.message import Message
+from prometheus_client import Gauge
+
+from tt_persist.api.errors import InvalidArgument, Unavailable, overloaded
+from tt_persist.api.tokens import decode_token
+from tt_persist.frontend.lookup import find_by_id, find_by_name, invalid_state
+from tt_persist.frontend.permissions import Permissions
+from tt_persist.frontend.routes import Dependencies, Route, Scope
+from tt_persist.metrics import REGISTRY
+from tt_persist.namespaces import Namespace, NamespaceState
+from tt_persist.rpc.calls import deadline
+
+_LONG_POLLS = Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGISTRY)
+
+Headers = Iterable[tuple[str, Any]]
+
+
+class CallContext(Protocol):
+    """The part of gRPC's servicer context that another transport has to imitate."""
+
+    def invocation_metadata(self) -> Headers | None:
+        """With names in lower case."""
+
+    def time_remaining(self) -> float | None: ...
+
+
+class Authenticator(Protocol):
+    async def authenticate(self, authorization: str) -> Permissions: ...
+
+
+class Dispatcher:
+    def __init__(
+        self, deps: Dependencies, routes: Iterable[Route], authenticator: Authenticator | None
+    ) -> None:
+        self.routes = {route.path: route for route in routes}
+        self._deps = deps
+        self._authenticator = authenticator
+        self._requests = 0
+        self._long_polls: dict[asyncio.Task[Any], None] = {}
+        self._stopping = False
+
+    async def call(self, route: Route, request: Any, context: CallContext) -> Message:
+        """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors."""
+        permissions = None
+        if self._authenticator is not None:
+            # Before admission, so that strangers cannot use up the room.
+            headers = dict(context.invocation_metadata() or ())
+            permissions = await self._authenticator.authenticate(headers.get("authorization", ""))
+        remaining_seconds = context.time_remaining()
+        deadline.set(
+            None
+            if remaining_seconds is None
+            else asyncio.get_running_loop().time() + remaining_seconds
+        )
+
+        waits = route.long_poll
+        if waits is True or (waits is not False and waits(request)):
+            return await self._long_poll(route, request, context, permissions)
+        if self._requests >= self._deps.limits.requests_in_flight:
+            raise overloaded(f"The server is at its limit of {self._requests} requests in flight.")
+        self._requests += 1
+        try:
+            return await self._handle(route, request, context, permissions)
+        finally:
+            self._requests -= 1
+
+    def end_long_polls(self) -> None:
+        """Answer the long polls in flight, and refuse new ones."""
+        if not self._stopping:
+            self._stopping = True
+            for task in self._long_polls:
+                task.cancel()
+
+    async def _long_poll(
+        self, route: Route, request: Any, context: CallContext, permissions: Permissions | None
+    ) -> Message:
+        if self._stopping:
+            raise _stopping()
+        polls = self._long_polls
+        if len(polls) >= self._deps.limits.long_polls_in_flight:
+            raise overloaded(f"The server is at its limit of {len(polls)} long polls in flight.")
+        task = asyncio.current_task()
+        assert task is not None
+        polls[task] = None
+        _LONG_POLLS.inc()
+        try:
+            return await self._handle(route, request, context, permissions)
+        except asyncio.CancelledError:
+            if not self._stopping or task.uncancel():
+                raise
+            if route.on_stop is None:
+                raise _stopping() from None
+            return route.on_stop()
+        finally:
+            del polls[task]
+            _LONG_POLLS.dec()
+
+    async def _handle(
+        self, route: Route, request: Any, context: CallContext, permissions: Permissions | None
+    ) -> Message:
+        if route.token_type is not None:
+            token: Any = decode_token(route.token_type, request.task_token)
+            if not request.namespace:
+                request.namespace = (await find_by_id(self._deps, token.namespace_id)).name
+        if permissions is not None:
+            _authorize(route, request, permissions)
+        if route.scope is Scope.CLUSTER or route.scope is Scope.NAME:
+            return await route.handler(request)
+
+        namespace: Namespace = await find_by_name(self._deps, request.namespace)
+        if namespace.state is NamespaceState.DELETED:
+            raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
+        if route.token_type is not None:
+            if token.namespace_id != namespace.id:
+                raise InvalidArgument(
+                    "Operation requested with a token from a different namespace."
+                )
+            return await route.handler(namespace, token, request)
+        if route.wants_headers:
+            return await route.handler(
+                namespace, request, dict(context.invocation_metadata() or ())
+            )
+        return await route.handler(namespace, request)
+
+
+def _authorize(route: Route, request: Any, permissions: Permissions) -> None:
+    permissions.require(route.role, "" if route.scope is Scope.CLUSTER else request.namespace)
+    if route.also_acts_in is not None:
+        for name in route.also_acts_in(request):
+            permissions.require(route.role, name)
+
+
+def _stopping() -> Unavailable:
+    return Unavailable("The server is shutting down.")

@@ -1,0 +1,84 @@
+"""The public keys that bearer tokens are checked against."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+import jwt
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
+
+from tt_persist.frontend.access import AccessError, read_file
+
+_FETCH_TIMEOUT_SECONDS = 5
+_PEM_BLOCK = re.compile(
+    rb"-----BEGIN (CERTIFICATE|(?:RSA )?PUBLIC KEY)-----.*?-----END \1-----", re.DOTALL
+)
+_CURVE_ALGORITHMS = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
+
+
+class SigningKey(NamedTuple):
+    id: str | None
+    key: Any
+    algorithms: list[str]
+
+
+def load_keys(source: str) -> list[SigningKey]:
+    """Read a PEM file, a JWKS file or a JWKS URL. Blocks, and raises `AccessError`."""
+    # A URL may carry a secret in its user part or its query.
+    shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", source)
+    try:
+        if source.lower().startswith(("https://", "http://")):
+            client = jwt.PyJWKClient(source, cache_jwk_set=False, timeout=_FETCH_TIMEOUT_SECONDS)
+            keys = _from_jwks(client.fetch_data())
+        elif b"-----BEGIN" in (data := read_file(source, "JWT keys")):
+            keys = _from_pem(data)
+        else:
+            keys = _from_jwks(json.loads(data))
+    except AccessError:
+        raise
+    except (jwt.PyJWKClientConnectionError, OSError) as error:
+        raise AccessError(
+            f"Cannot fetch the JWT keys {shown}: {error.__cause__ or error}"
+        ) from None
+    except (jwt.PyJWTError, ValueError, TypeError, KeyError, UnsupportedAlgorithm) as error:
+        raise AccessError(f"The JWT keys {shown} are neither valid PEM nor a JWKS.") from error
+    if usable := [key for key in keys if key.algorithms]:
+        return usable
+    raise AccessError(f"The JWT keys {shown} hold no RSA, ECDSA or EdDSA public key for signing.")
+
+
+def _from_pem(data: bytes) -> list[SigningKey]:
+    keys = [
+        x509.load_pem_x509_certificate(block[0]).public_key()
+        if block[1] == b"CERTIFICATE"
+        else load_pem_public_key(block[0])
+        for block in _PEM_BLOCK.finditer(data)
+    ]
+    return [SigningKey(None, key, _algorithms(key)) for key in keys]
+
+
+def _from_jwks(document: Any) -> list[SigningKey]:
+    keys = []
+    for entry in document["keys"]:
+        try:
+            parsed = jwt.PyJWK(dict(entry))
+        except jwt.PyJWTError:
+            continue  # Providers publish their encryption keys in the same set.
+        if entry.get("use", "sig") == "sig":
+            allowed = [name for name in _algorithms(parsed.key) if entry.get("alg", name) == name]
+            keys.append(SigningKey(parsed.key_id, parsed.key, allowed))
+    return keys
+
+
+def _algorithms(key: object) -> list[str]:
+    """The key decides the algorithm, so a token cannot choose "none" or a shared secret."""
+    if isinstance(key, rsa.RSAPublicKey):
+        return ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
+    if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in _CURVE_ALGORITHMS:
+        return [_CURVE_ALGORITHMS[key.curve.name]]
+    if isinstance(key, ed25519.Ed25519PublicKey | ed448.Ed448PublicKey):
+        return ["EdDSA"]
+    return []

@@ -1,0 +1,137 @@
+"""Polls, and the calls that describe or configure a task queue."""
+
+import math
+
+from temporalio.api.enums.v1 import DescribeTaskQueueMode, TaskQueueKind, TaskQueueType
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist.api.errors import FailedPrecondition, InvalidArgument
+from tt_persist.frontend import checks
+from tt_persist.frontend.routes import Dependencies, Role, route
+from tt_persist.namespaces import Namespace
+from tt_persist.rpc import matching
+from tt_persist.rpc.calls import Target, seconds_left
+
+_SHORTEST_POLL_SECONDS = 2.0
+_WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+_ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+_NEXUS = TaskQueueType.TASK_QUEUE_TYPE_NEXUS
+_CONFIG_LEFT_OUT = {
+    "update_fairness_key_rate_limit_default": "fairness",
+    "set_fairness_weight_overrides": "fairness",
+    "unset_fairness_weight_overrides": "fairness",
+    "update_queue_concurrency_limit": "concurrency limits on a task queue",
+}
+
+
+class TaskQueueHandlers:
+    def __init__(self, deps: Dependencies) -> None:
+        self._matching = deps.matching
+        self._limits = deps.limits
+
+    @route(
+        "PollWorkflowTaskQueue",
+        Role.WRITER,
+        long_poll=True,
+        on_stop=api.PollWorkflowTaskQueueResponse,
+    )
+    async def poll_workflow_task(
+        self, namespace: Namespace, request: api.PollWorkflowTaskQueueRequest
+    ) -> api.PollWorkflowTaskQueueResponse:
+        target = Target(namespace.id, self._check_poll(request))
+        return await self._matching.call(matching.POLL_WORKFLOW_TASK, target, request)
+
+    @route(
+        "PollActivityTaskQueue",
+        Role.WRITER,
+        long_poll=True,
+        on_stop=api.PollActivityTaskQueueResponse,
+    )
+    async def poll_activity_task(
+        self, namespace: Namespace, request: api.PollActivityTaskQueueRequest
+    ) -> api.PollActivityTaskQueueResponse:
+        target = Target(namespace.id, self._check_poll(request))
+        return await self._matching.call(matching.POLL_ACTIVITY_TASK, target, request)
+
+    @route("DescribeTaskQueue", Role.READER)
+    async def describe(
+        self, namespace: Namespace, request: api.DescribeTaskQueueRequest
+    ) -> api.DescribeTaskQueueResponse:
+        enhanced = request.api_mode == DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED
+        name = checks.check_task_queue(request, self._limits, partition_allowed=not enhanced)
+        checks.check_enum(request, "task_queue_type")
+        if any(request.versions.build_ids):
+            raise checks.unsupported("worker versioning", "versions.build_ids")
+        if request.report_task_reachability:
+            raise checks.unsupported("worker versioning", "report_task_reachability")
+        if enhanced and request.task_queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY:
+            raise InvalidArgument(
+                "Enhanced DescribeTaskQueue is not valid for a sticky queue, "
+                "use api_mode=UNSPECIFIED or a normal queue."
+            )
+        if enhanced or not request.task_queue_type:
+            request.task_queue_type = _WORKFLOW
+        if request.task_queue_type == _NEXUS:
+            # The web UI asks about all three types, and there are truly no Nexus pollers.
+            return api.DescribeTaskQueueResponse()
+        if not request.task_queue_types:
+            request.task_queue_types.extend((_WORKFLOW, _ACTIVITY))
+        target = Target(namespace.id, name)
+        return await self._matching.call(matching.DESCRIBE_TASK_QUEUE, target, request)
+
+    @route("ListTaskQueuePartitions", Role.READER)
+    async def list_partitions(
+        self, namespace: Namespace, request: api.ListTaskQueuePartitionsRequest
+    ) -> api.ListTaskQueuePartitionsResponse:
+        target = Target(namespace.id, checks.check_task_queue(request, self._limits))
+        return await self._matching.call(matching.LIST_PARTITIONS, target, request)
+
+    @route("UpdateTaskQueueConfig", Role.WRITER)
+    async def update_config(
+        self, namespace: Namespace, request: api.UpdateTaskQueueConfigRequest
+    ) -> api.UpdateTaskQueueConfigResponse:
+        checks.check_queue_name(request.task_queue, self._limits)
+        checks.check_length(request.identity, "Identity", self._limits)
+        for field, _ in request.ListFields():
+            if field.name in _CONFIG_LEFT_OUT:
+                raise checks.unsupported(_CONFIG_LEFT_OUT[field.name], field.name)
+        if request.task_queue_type not in (_WORKFLOW, _ACTIVITY):
+            raise InvalidArgument("TaskQueueType must be workflow or activity.")
+        update = request.update_queue_rate_limit
+        checks.check_length(update.reason, "Reason", self._limits)
+        if update.HasField("rate_limit"):
+            if request.task_queue_type == _WORKFLOW:
+                raise InvalidArgument("Setting rate limit on workflow task queues is not allowed.")
+            if not 0 <= update.rate_limit.requests_per_second < math.inf:
+                raise InvalidArgument(
+                    "RequestsPerSecond for UpdateQueueRateLimit rate limit must be non-negative."
+                )
+        target = Target(namespace.id, request.task_queue)
+        return await self._matching.call(matching.UPDATE_TASK_QUEUE_CONFIG, target, request)
+
+    @route("ShutdownWorker", Role.WRITER)
+    async def shutdown_worker(
+        self, namespace: Namespace, request: api.ShutdownWorkerRequest
+    ) -> api.ShutdownWorkerResponse:
+        for name in (request.sticky_task_queue, request.task_queue):
+            if name:
+                checks.check_queue_name(name, self._limits)
+                target = Target(namespace.id, name)
+                await self._matching.call(matching.SHUTDOWN_WORKER, target, request)
+        return api.ShutdownWorkerResponse()
+
+    def _check_poll(
+        self, request: api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
+    ) -> str:
+        remaining_seconds = seconds_left(math.inf)
+        if remaining_seconds == math.inf:
+            raise InvalidArgument("Context timeout is not set.")
+        if remaining_seconds < _SHORTEST_POLL_SECONDS:
+            raise FailedPrecondition("Context timeout is too short.")
+        checks.check_length(request.identity, "Identity", self._limits)
+        checks.check_unversioned(
+            request.deployment_options, request.worker_version_capabilities.use_versioning
+        )
+        if request.HasField("session_options"):
+            raise checks.unsupported("worker sessions", "session_options")
+        return checks.check_task_queue(request, self._limits)
