@@ -1,5 +1,8 @@
 """Network addresses as text."""
 
+import ipaddress
+import re
+
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
@@ -13,6 +16,14 @@ def split_address(address: str) -> tuple[str, int | None]:
     elif not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError(f"{address!r} has no valid port after its colon")
     host = host.strip("[]")
-    if not host or host.startswith(":") != host.startswith("::"):
+    if not _is_host(host):
         raise ValueError(f"{address!r} names no host")
     return host, int(port) if port else None
+
+
+def _is_host(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return re.fullmatch(r"[\w.-]+", text) is not None
+    return True

@@ -34,11 +34,14 @@ async def serve_until_signalled(
             signal.signal(number, signal.SIG_DFL)
         loop.call_soon_threadsafe(serving.cancel)
 
-    for number in _STOP_SIGNALS:
-        signal.signal(number, on_signal)
-    with contextlib.suppress(asyncio.CancelledError):
+    handlers_before = {number: signal.signal(number, on_signal) for number in _STOP_SIGNALS}
+    try:
         await serving
-    logger.info("Stopped")
+    except asyncio.CancelledError:
+        logger.info("Stopped")
+    finally:
+        for number, handler in handlers_before.items():
+            signal.signal(number, handler)
 
 
 async def _serve(server: Server, metrics: tuple[str, int] | None, quiet: bool) -> None:

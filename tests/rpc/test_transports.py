@@ -1,0 +1,257 @@
+"""What holds of a call, in one process and over gRPC alike."""
+
+import asyncio
+import contextlib
+import json
+import time
+
+import pytest
+from google.protobuf.wrappers_pb2 import BytesValue
+
+from tests.rpc.certificates import issue
+from tt_persist.api import errors
+from tt_persist.api.limits import MIB, Limits
+from tt_persist.errors import CorruptData, OutcomeUnknown
+from tt_persist.rpc.calls import Method, Target, WrongOwner, deadline, seconds_left
+from tt_persist.rpc.envelope import NotAPeer, open_call, seal_call
+from tt_persist.rpc.network import GrpcTransport, Listener, PeerTls
+from tt_persist.rpc.tap import TappedTransport
+from tt_persist.rpc.transport import NotDelivered, Transport
+
+ECHO = Method("history", "Echo", BytesValue, BytesValue)
+TARGET = Target("ns", "a\0 wörkflow")
+SECRET = b"only those who can read the database know it"
+
+
+class Link:
+    def __init__(self, caller, host, address):
+        self.caller, self.host, self.address = caller, host, address
+        self.entered, self.cancelled = asyncio.Event(), asyncio.Event()
+        self.behave = self.echo
+
+    async def handle(self, target, request):
+        assert target == TARGET
+        self.entered.set()
+        return await self.behave(request)
+
+    async def echo(self, request):
+        return request
+
+    async def hang(self, request):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self.cancelled.set()
+
+    def fail_with(self, error):
+        async def fail(request):
+            raise error
+
+        self.behave = fail
+
+    async def call(self, data=b"", method=ECHO):
+        return await self.caller.send("test", self.address, method, TARGET, BytesValue(value=data))
+
+
+def grpc_transport(secret=SECRET, tls=None):
+    listeners = {"history": Listener("127.0.0.1", 0, "127.0.0.1")}
+    return GrpcTransport(listeners=listeners, secret=secret, limits=Limits(), tls=tls)
+
+
+@contextlib.asynccontextmanager
+async def linked(caller, host, connect=True):
+    link = Link(caller, host, await host.reserve("history"))
+    await host.serve(link.address, {ECHO: link.handle})
+    try:
+        async with asyncio.timeout(30):
+            while connect:
+                with contextlib.suppress(NotDelivered):
+                    connect = not await link.call(b"hello")
+                await asyncio.sleep(0.001)
+        link.entered.clear()
+        yield link
+    finally:
+        await caller.close()
+        await host.close()
+
+
+@pytest.fixture
+async def remote():
+    async with linked(grpc_transport(), grpc_transport()) as link:
+        yield link
+
+
+@pytest.fixture(params=["local", "grpc"])
+async def link(request):
+    ends = [Transport()] * 2 if request.param == "local" else [grpc_transport(), grpc_transport()]
+    async with linked(*ends) as link:
+        yield link
+
+
+async def test_a_local_call_passes_the_message_itself():
+    transport = Transport()
+    async with linked(transport, transport) as link:
+        request = BytesValue(value=b"x")
+        assert await transport.send("test", link.address, ECHO, TARGET, request) is request
+
+
+@pytest.mark.parametrize("size", [0, 12 * MIB])
+async def test_empty_and_large_messages_arrive(link, size):
+    assert len((await link.call(b"x" * size)).value) == size
+
+
+async def test_an_error_keeps_its_type_message_and_details(link):
+    sent = errors.busy_workflow("wait ✋")
+    link.fail_with(sent)
+    with pytest.raises(errors.ResourceExhausted) as caught:
+        await link.call()
+    assert (caught.value.message, caught.value.details) == (sent.message, sent.details)
+
+
+@pytest.mark.parametrize("owner", ["", "10.0.0.2:7234"])
+async def test_wrong_owner_names_the_owner(link, owner):
+    link.fail_with(WrongOwner(owner))
+    with pytest.raises(WrongOwner) as caught:
+        await link.call()
+    assert caught.value.owner == owner
+
+
+@pytest.mark.parametrize(
+    ("raised", "seen"),
+    [
+        (OutcomeUnknown("db.internal"), errors.Unavailable),
+        (CorruptData("db.internal"), errors.DataLoss),
+        (KeyError("db.internal"), errors.Internal),
+    ],
+)
+async def test_the_cause_of_a_failure_is_logged_and_kept_from_the_caller(
+    link, caplog, raised, seen
+):
+    link.fail_with(raised)
+    with pytest.raises(seen) as caught:
+        await link.call()
+    assert "db.internal" not in caught.value.message
+    assert "db.internal" in caplog.records[-1].cause
+
+
+async def test_an_unknown_method_is_unimplemented(link):
+    with pytest.raises(errors.Unimplemented, match="Other"):
+        await link.call(method=Method("history", "Other", BytesValue, BytesValue))
+
+
+async def test_the_deadline_reaches_the_handler(link):
+    async def report(request):
+        return BytesValue(value=str(seconds_left(1000)).encode())
+
+    link.behave = report
+    assert float((await link.call()).value) == 1000
+    deadline.set(asyncio.get_running_loop().time() + 100)
+    assert 70 < float((await link.call()).value) <= 101
+
+
+async def test_cancelling_the_caller_cancels_the_handler(link):
+    link.behave = link.hang
+    call = asyncio.create_task(link.call())
+    await link.entered.wait()
+    call.cancel()
+    await link.cancelled.wait()
+    with pytest.raises(asyncio.CancelledError):
+        await call
+
+
+async def test_a_withdrawn_host_turns_calls_away_unseen(link):
+    link.host.withdraw(link.address)
+    with pytest.raises((NotDelivered, WrongOwner)):
+        await link.call()
+    assert not link.entered.is_set()
+
+
+async def test_a_remote_call_ends_at_its_deadline(remote):
+    remote.behave = remote.hang
+    deadline.set(asyncio.get_running_loop().time() + 0.05)
+    with pytest.raises(errors.DeadlineExceeded):
+        await remote.call()
+
+
+async def test_a_call_to_a_host_that_leaves_the_roster_is_abandoned(remote):
+    remote.behave = remote.hang
+    call = asyncio.create_task(remote.call())
+    await remote.entered.wait()
+    remote.caller.keep_only(frozenset())
+    with pytest.raises(errors.Unavailable, match="left during the call"):
+        await call
+
+
+async def test_a_call_cut_off_may_have_been_applied_and_later_ones_were_not(remote):
+    remote.behave = remote.hang
+    call = asyncio.create_task(remote.call())
+    await remote.entered.wait()
+    await remote.host.close()
+    with pytest.raises(errors.Unavailable):
+        await call
+    with pytest.raises(NotDelivered):
+        await remote.call()
+
+
+async def test_a_caller_with_another_secret_reaches_no_handler():
+    async with linked(grpc_transport(b"another"), grpc_transport(), connect=False) as link:
+        with pytest.raises(NotDelivered, match="does not accept this host"):
+            await link.call()
+        assert not link.entered.is_set()
+
+
+def test_a_signature_hides_the_secret_and_holds_for_one_message_route_and_time(monkeypatch):
+    sealed = seal_call(SECRET, "a/Echo", TARGET, BytesValue(value=b"pay 10"))
+    assert SECRET not in sealed
+    assert open_call(SECRET, "a/Echo", sealed)[0] == TARGET
+    for route, data in [
+        ("b/Echo", sealed),
+        ("a/Echo", sealed.replace(b"10", b"99")),
+        ("a/Echo", b""),
+    ]:
+        with pytest.raises(NotAPeer):
+            open_call(SECRET, route, data)
+    later_ns = time.time_ns() + 301 * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: later_ns)
+    with pytest.raises(NotAPeer, match="clocks differ"):
+        open_call(SECRET, "a/Echo", sealed)
+
+
+@pytest.mark.parametrize("trusting", ["the shared certificate", "the CA"])
+async def test_hosts_talk_over_tls(trusting):
+    authority = issue("authority")
+    certificate, key = issue("cluster.test", authority)
+    trusted = authority[0] if trusting == "the CA" else certificate
+    tls = PeerTls(certificate, key, trusted, "cluster.test")
+    async with linked(grpc_transport(tls=tls), grpc_transport(tls=tls)) as link:
+        assert (await link.call(b"private")).value == b"private"
+
+
+async def test_a_host_with_an_untrusted_certificate_is_sent_nothing():
+    ours, theirs = issue("cluster.test"), issue("cluster.test")
+    caller = grpc_transport(tls=PeerTls(*ours, ours[0], "cluster.test"))
+    host = grpc_transport(tls=PeerTls(*theirs, theirs[0], "cluster.test"))
+    async with linked(caller, host, connect=False) as link:
+        with pytest.raises(NotDelivered, match="cannot be reached"):
+            await link.call()
+
+
+async def test_the_tap_shows_each_way_that_a_call_ends():
+    frames = []
+    transport = TappedTransport(Transport(), frames.append)
+    async with linked(transport, transport) as link:
+        link.fail_with(errors.NotFound("gone"))
+        with pytest.raises(errors.NotFound):
+            await link.call()
+        link.behave = link.hang
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(link.call(), 0.01)
+    name = json.dumps(TARGET.name)
+    assert [str(frame) for frame in frames] == [
+        f'#1 test -> history-1 Echo {name} request "aGVsbG8="',
+        f'#1 test <- history-1 Echo {name} response "aGVsbG8="',
+        f'#2 test -> history-1 Echo {name} request ""',
+        f'#2 test <- history-1 Echo {name} error {{"error": "NotFound", "message": "gone"}}',
+        f'#3 test -> history-1 Echo {name} request ""',
+        f"#3 test -> history-1 Echo {name} cancel {{}}",
+    ]
