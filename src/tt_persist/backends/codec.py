@@ -1,0 +1,60 @@
+"""How IDs and checksums are stored, and which IDs can be."""
+
+import functools
+import re
+import zlib
+
+from tt_persist.errors import CorruptData, InvalidRequest
+
+MAX_ID_BYTES = 2000
+"""Twice Temporal's limit, which leaves room for prefixes and still fits a Postgres index."""
+
+_CANONICAL_UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+@functools.lru_cache(maxsize=4096)
+def uuid_bytes(text: str) -> bytes:
+    """The 16 bytes of a UUID. Only one spelling is taken, so that it reads back unchanged."""
+    if not _CANONICAL_UUID.fullmatch(text):
+        raise InvalidRequest(f"{text[:80]!r} is not a UUID in lower case with hyphens")
+    return bytes.fromhex(text.replace("-", ""))
+
+
+def uuid_text(data: bytes) -> str:
+    digits = data.hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
+
+
+def id_bytes(text: str) -> bytes:
+    """An ID or a name as UTF-8, which unlike Postgres text may hold NUL and sorts by bytes."""
+    try:
+        data = text.encode()
+    except UnicodeEncodeError:
+        raise InvalidRequest(f"{text[:80]!r} is not valid Unicode") from None
+    if len(data) > MAX_ID_BYTES:
+        raise InvalidRequest(f"an ID of {len(data)} bytes is over the limit of {MAX_ID_BYTES}")
+    return data
+
+
+def uuid_to_find(text: str) -> bytes:
+    """For look-ups: what is not a UUID becomes a value that matches no row."""
+    try:
+        return uuid_bytes(text)
+    except InvalidRequest:
+        return b""
+
+
+def id_to_find(text: str) -> bytes:
+    """For look-ups: an ID that could not have been stored matches no row."""
+    return text.encode(errors="surrogatepass")
+
+
+def checksum(data: bytes) -> int:
+    """CRC-32, shifted to fit a signed 32-bit column."""
+    return zlib.crc32(data) - 0x8000_0000
+
+
+def verified(data: bytes, stored_checksum: int, subject: str) -> bytes:
+    if not isinstance(data, bytes) or checksum(data) != stored_checksum:
+        raise CorruptData(f"{subject} fails its checksum")
+    return data

@@ -1,0 +1,191 @@
+"""The execution store in memory. No method awaits, so each is atomic."""
+
+import bisect
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from sortedcontainers import SortedDict
+
+from tt_persist.backends import rules
+from tt_persist.backends.codec import id_bytes, uuid_bytes
+from tt_persist.backends.memory.ordered import keys_after, remove_through
+from tt_persist.errors import AlreadyRunning
+from tt_persist.execution import (
+    Commit,
+    CurrentRun,
+    EventBatch,
+    PointerMove,
+    Queue,
+    QueueTask,
+    RunWrite,
+    ShardLease,
+    StoredRun,
+    TimerKey,
+    TimerTask,
+    WorkflowKey,
+)
+
+
+@dataclass(slots=True)
+class _Run:
+    key: WorkflowKey
+    version: int = 0
+    is_open: bool = False
+    next_event_id: int = 1
+    state: bytes = b""
+    entries: dict[bytes, bytes] = field(default_factory=dict)
+    events: list[EventBatch] = field(default_factory=list)
+
+    def apply(self, write: RunWrite) -> None:
+        _, self.version, self.is_open, self.next_event_id, self.state, events, entries = write
+        self.events += events
+        for name, value in entries:
+            if value is None:
+                self.entries.pop(name, None)
+            else:
+                self.entries[name] = value
+
+
+class _Shard:
+    def __init__(self, shard_id: int) -> None:
+        self.lease = ShardLease(shard_id, 0, "")
+        self.runs: SortedDict[str, _Run] = SortedDict()
+        self.current: dict[WorkflowKey, str] = {}
+        self.queues: dict[Queue, SortedDict[int, QueueTask]] = defaultdict(SortedDict)
+        self.timers: SortedDict[tuple[int, int], TimerTask] = SortedDict()
+
+    def check(self, commit: Commit) -> None:
+        if commit.pointer is not None:
+            self._check_pointer(commit, commit.pointer)
+        for write in commit.runs:
+            run = self.runs.get(write.run_id) or _Run(commit.key)
+            expected = (commit.key, write.version - 1, rules.first_new_event_id(write))
+            if (run.key, run.version, run.next_event_id) != expected:
+                raise rules.run_conflict(write.run_id)
+        if (delete := commit.delete) is not None:
+            doomed = self.runs.get(delete.run_id)
+            if doomed is None or (doomed.key, doomed.version) != (commit.key, delete.version):
+                raise rules.run_conflict(delete.run_id)
+        for task in commit.tasks:
+            if task.task_id in self.queues[task.queue]:
+                raise rules.KeyTaken
+        for timer in commit.timers:
+            if timer[:2] in self.timers:
+                raise rules.KeyTaken
+
+    def _check_pointer(self, commit: Commit, pointer: PointerMove) -> None:
+        current = self.current.get(commit.key)
+        if current is not None and current != pointer.run_id:
+            stays_open = {write.run_id: write.is_open for write in commit.runs}
+            if commit.delete is not None:
+                stays_open[commit.delete.run_id] = False
+            if stays_open.get(current, self.runs[current].is_open):
+                raise AlreadyRunning(commit.key.workflow_id, current)
+        if current != pointer.expected_run_id:
+            raise rules.pointer_conflict(commit.key)
+
+    def apply(self, commit: Commit) -> None:
+        for write in commit.runs:
+            if write.version == 1:
+                self.runs[write.run_id] = _Run(commit.key)
+            self.runs[write.run_id].apply(write)
+        if commit.pointer is not None:
+            self.current[commit.key] = commit.pointer.run_id
+        if commit.delete is not None:
+            del self.runs[commit.delete.run_id]
+            if self.current.get(commit.key) == commit.delete.run_id:
+                del self.current[commit.key]
+        for task in commit.tasks:
+            self.queues[task.queue][task.task_id] = task
+        for timer in commit.timers:
+            self.timers[timer[:2]] = timer
+        for spent in commit.spent_timers:
+            self.timers.pop(spent, None)
+
+
+class MemoryExecutionStore:
+    def __init__(self, shard_count: int) -> None:
+        self._shards = [_Shard(shard_id) for shard_id in range(1, shard_count + 1)]
+
+    @property
+    def shard_count(self) -> int:
+        return len(self._shards)
+
+    def leases(self) -> list[ShardLease]:
+        return [shard.lease for shard in self._shards]
+
+    async def take_shard(self, shard_id: int, owner: str) -> ShardLease:
+        shard = self._shard(shard_id)
+        id_bytes(owner)
+        shard.lease = ShardLease(shard_id, shard.lease.range_id + 1, owner)
+        return shard.lease
+
+    async def confirm_lease(self, lease: ShardLease) -> None:
+        self._fenced(lease)
+
+    async def commit(self, commit: Commit) -> None:
+        rules.check_commit(commit, len(self._shards))
+        shard = self._fenced(commit.lease)
+        shard.check(commit)
+        shard.apply(commit)
+
+    async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
+        shard = self._shard(shard_id)
+        run_id = shard.current.get(key)
+        return None if run_id is None else CurrentRun(run_id, shard.runs[run_id].is_open)
+
+    async def load_run(self, shard_id: int, key: WorkflowKey, run_id: str) -> StoredRun | None:
+        run = self._shard(shard_id).runs.get(run_id)
+        if run is None or run.key != key:
+            return None
+        entries = dict(sorted(run.entries.items()))
+        return StoredRun(
+            key, run_id, run.version, run.is_open, run.next_event_id, run.state, entries
+        )
+
+    async def list_runs(
+        self, shard_id: int, after_run_id: str | None, limit: int
+    ) -> list[tuple[WorkflowKey, str]]:
+        runs = self._shard(shard_id).runs
+        if after_run_id is not None:
+            uuid_bytes(after_run_id)
+        return [(runs[run_id].key, run_id) for run_id in keys_after(runs, after_run_id, limit)]
+
+    async def read_history(
+        self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int
+    ) -> list[EventBatch]:
+        run = self._shard(shard_id).runs.get(run_id)
+        if run is None or first_event_id >= next_event_id:
+            return []
+        start = bisect.bisect_right(run.events, first_event_id, key=lambda b: b.next_event_id)
+        stop = bisect.bisect_left(run.events, next_event_id, key=lambda b: b.first_event_id)
+        return run.events[start:stop]
+
+    async def read_tasks(
+        self, shard_id: int, queue: Queue, after_task_id: int, limit: int
+    ) -> list[QueueTask]:
+        tasks = self._shard(shard_id).queues[queue]
+        return [tasks[task_id] for task_id in keys_after(tasks, after_task_id, limit)]
+
+    async def acknowledge_tasks(
+        self, lease: ShardLease, queue: Queue, through_task_id: int
+    ) -> None:
+        rules.check_int64(through_task_id)
+        remove_through(self._fenced(lease).queues[queue], through_task_id)
+
+    async def read_timers(
+        self, shard_id: int, after: TimerKey | None, limit: int
+    ) -> list[TimerTask]:
+        timers = self._shard(shard_id).timers
+        return [timers[key] for key in keys_after(timers, after, limit)]
+
+    def _shard(self, shard_id: int) -> _Shard:
+        rules.check_shard(shard_id, len(self._shards))
+        return self._shards[shard_id - 1]
+
+    def _fenced(self, lease: ShardLease) -> _Shard:
+        rules.check_lease(lease, len(self._shards))
+        shard = self._shards[lease.shard_id - 1]
+        if shard.lease.range_id != lease.range_id:
+            raise rules.shard_lost(lease.shard_id, shard.lease.owner)
+        return shard

@@ -1,0 +1,20 @@
+"""Ranges of sorted dictionaries."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from sortedcontainers import SortedDict
+
+from tt_persist.backends import rules
+
+
+def keys_after(mapping: "SortedDict[Any, Any]", after: Any, limit: int) -> Iterator[Any]:
+    """Up to `limit` keys in order: those above `after`, or from the first if it is None."""
+    rules.check_limit(limit)
+    return islice(mapping.irange(after, inclusive=(False, True)), limit)
+
+
+def remove_through(mapping: "SortedDict[int, Any]", last_key: int) -> None:
+    for key in list(mapping.irange(maximum=last_key)):
+        del mapping[key]

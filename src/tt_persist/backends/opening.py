@@ -1,0 +1,74 @@
+"""Opening a database by its URL. A backend and its driver are imported only when chosen."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
+
+from tt_persist.backends.urls import MemoryUrl, PostgresUrl, SqliteUrl, parse_url
+from tt_persist.errors import CannotOpen
+from tt_persist.stores import Stores
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+__all__ = ["open_stores", "upgrade"]
+
+MAX_SHARD_COUNT = 4096
+
+
+@contextlib.asynccontextmanager
+async def open_stores(
+    url: str, *, shard_count: int | None = None, serving: bool = False
+) -> AsyncIterator[Stores]:
+    """Open the stores at `url`, creating the tables if there are none. Raises `CannotOpen`.
+
+    `shard_count` is stored at the first open, and must match afterwards if it is given.
+    `serving` refuses a SQLite file that is already open for serving. On exit, writes that were
+    begun are finished.
+    """
+    if shard_count is not None and not 1 <= shard_count <= MAX_SHARD_COUNT:
+        raise CannotOpen(f"the shard count must be from 1 to {MAX_SHARD_COUNT}, not {shard_count}")
+    match parse_url(url):
+        case MemoryUrl():
+            from tt_persist.backends.memory.opening import open_memory
+
+            opened = open_memory(shard_count)
+        case SqliteUrl() as file:
+            from tt_persist.backends.sqlite.opening import open_sqlite
+
+            opened = open_sqlite(file, shard_count, serving)
+        case PostgresUrl() as server:
+            from tt_persist.backends.postgres.opening import open_postgres
+
+            opened = open_postgres(server, shard_count)
+    async with opened as stores:
+        yield stores
+
+
+async def upgrade(url: str) -> tuple[str | None, str]:
+    """Bring the schema up to date, all or nothing. Raises `CannotOpen`.
+
+    Returns the revision before, which is None for an empty database, and the revision now.
+    """
+    from tt_persist.backends.migrations.running import upgrade_schema
+    from tt_persist.backends.revisions import known_revisions
+
+    before: list[str | None] = []
+    await asyncio.to_thread(with_schema_lock, url, lambda c: before.append(upgrade_schema(c)))
+    return before[0], known_revisions()[-1]
+
+
+def with_schema_lock(url: str, work: "Callable[[Connection], object]") -> None:
+    """Run `work` in one transaction, while no other process changes the schema. Blocks."""
+    match parse_url(url):
+        case MemoryUrl():
+            raise CannotOpen("memory:// has no schema to upgrade")
+        case SqliteUrl() as file:
+            from tt_persist.backends.sqlite.migrating import change_sqlite_schema
+
+            change_sqlite_schema(file, work)
+        case PostgresUrl() as server:
+            from tt_persist.backends.postgres.migrating import change_postgres_schema
+
+            change_postgres_schema(server, work)

@@ -1,0 +1,174 @@
+"""A Postgres server for tests and benchmarks."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Literal, Self
+from urllib.parse import urlsplit
+
+import asyncpg
+
+__all__ = ["LocalPostgres", "NoPostgres", "find_postgres", "free_port", "fresh_schema", "run_sql"]
+
+
+class NoPostgres(Exception):
+    """No Postgres server can be had. The message says what was tried."""
+
+
+@contextlib.contextmanager
+def find_postgres() -> Iterator[str]:
+    """The URL of a server: `TEST_DATABASE_URL`, else a container, else a throwaway cluster."""
+    if url := os.environ.get("TEST_DATABASE_URL"):
+        yield url
+    elif _docker_answers():
+        from testcontainers.postgres import PostgresContainer
+
+        # The module's default command is kept, so commits are as durable as anywhere else.
+        with PostgresContainer("postgres:15", driver=None) as container:
+            yield container.get_connection_url()
+    else:
+        with LocalPostgres() as cluster:
+            yield cluster.url
+
+
+@contextlib.contextmanager
+def fresh_schema(server_url: str) -> Iterator[str]:
+    """A URL for stores that start empty, in a schema of their own that is dropped afterwards."""
+    schema = f"test_{uuid.uuid4().hex}"
+    try:
+        yield f"{server_url}{'&' if '?' in server_url else '?'}schema={schema}"
+    finally:
+        run_sql(server_url, f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+
+
+def run_sql(server_url: str, sql: str) -> None:
+    """Run statements and wait for them, whether or not this thread has an event loop."""
+
+    async def run() -> None:
+        connection = await asyncpg.connect(
+            urlsplit(server_url)._replace(scheme="postgresql").geturl()
+        )
+        try:
+            await connection.execute(sql)
+        finally:
+            await connection.close()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(asyncio.run, run()).result()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+class LocalPostgres:
+    """A throwaway cluster from the installed `initdb`, on loopback, that can be restarted.
+
+    As a context manager it is created and started, then stopped and removed. `settings` are
+    Postgres's own. With `standby_of` it is a streaming replica of that cluster.
+    """
+
+    def __init__(self, *, standby_of: "LocalPostgres | None" = None, **settings: str) -> None:
+        self._binaries = _find_binaries()
+        self._primary = standby_of
+        self._settings = {"max_connections": "200", **settings}
+        self.port = free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+
+    def __enter__(self) -> Self:
+        self.directory = Path(tempfile.mkdtemp(prefix="tt-persist-postgres-"))
+        try:
+            self._create()
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            if (self.directory / "postmaster.pid").exists():
+                self.stop("immediate")
+        finally:
+            shutil.rmtree(self.directory, ignore_errors=True)
+
+    def start(self) -> None:
+        self._run("pg_ctl", "start", "--wait", "--timeout=120", "--log=server.log")
+
+    def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
+        """`immediate` is a crash: the next start recovers from the write-ahead log."""
+        self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
+
+    def restart(self, mode: Literal["fast", "immediate"] = "fast") -> None:
+        self.stop(mode)
+        self.start()
+
+    def promote(self) -> None:
+        """Make a standby take writes."""
+        self._run("pg_ctl", "promote", "--wait")
+
+    def _create(self) -> None:
+        if _is_root():
+            shutil.chown(self.directory, "postgres")
+        if self._primary is None:
+            self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+        else:
+            self._run("pg_basebackup", "-d", self._primary.url, "-R", "-c", "fast", "--no-sync")
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": str(self.port),
+            "unix_socket_directories": "",
+            **self._settings,
+        }
+        with (self.directory / "postgresql.conf").open("a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+
+    def _run(self, program: str, *arguments: str) -> None:
+        # Postgres refuses to run as root.
+        user: dict[str, Any] = {"user": "postgres"} if _is_root() else {}
+        done = subprocess.run(
+            [self._binaries / program, "-D", self.directory, *arguments],
+            cwd=self.directory,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            **user,
+        )
+        if done.returncode:
+            log = self.directory / "server.log"
+            details = done.stderr + (log.read_text()[-2000:] if log.exists() else "")
+            raise RuntimeError(f"{program} failed: {details}")
+
+
+def _is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == 0
+
+
+def _find_binaries() -> Path:
+    # Debian and Ubuntu keep the server's programs off the PATH.
+    packaged = sorted(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3])
+    )
+    initdb = shutil.which("initdb") or (packaged[-1] if packaged else None)
+    if initdb is None:
+        raise NoPostgres("no Postgres: set TEST_DATABASE_URL, start Docker, or install initdb")
+    return Path(initdb).resolve().parent
+
+
+def _docker_answers() -> bool:
+    try:
+        import docker  # type: ignore[import-untyped]
+
+        with contextlib.closing(docker.from_env(timeout=5)) as client:
+            return bool(client.ping())
+    except Exception:
+        return False
