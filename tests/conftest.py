@@ -9,8 +9,6 @@ import pytest
 
 from tt_persist.backends.opening import upgrade
 
-pytest.register_assert_rewrite("tt_persist.testing.contract")
-
 
 @pytest.fixture(scope="session")
 def postgres_server_url():

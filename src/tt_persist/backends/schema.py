@@ -22,7 +22,7 @@ from sqlalchemy import (
 metadata = MetaData()
 
 
-def _table(name: str, key: str, *, narrow: bool = False, **columns: Any) -> Table:
+def _table(name: str, key: str, /, *, narrow: bool = False, **columns: Any) -> Table:
     """`narrow` rows are stored in their key's index on SQLite, which large rows would bloat."""
     return Table(
         name,

@@ -1,0 +1,175 @@
+"""A Postgres database: a group commit for each kind of write, and pools for reads.
+
+A write is one statement outside any transaction block. Postgres commits it without hearing from
+the client again, so a client that stops holds no locks, and a pooler can send it anywhere.
+"""
+
+import asyncio
+import functools
+import re
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import asyncpg
+
+from tt_persist.backends.group_commit import BatchRejected, GroupCommit, Outcomes
+from tt_persist.backends.postgres.connections import (
+    BY_KEY,
+    DRIVER_ERRORS,
+    Connector,
+    Pool,
+    describe,
+)
+from tt_persist.backends.rules import KeyTaken
+from tt_persist.errors import InvalidRequest, OutcomeUnknown, StoreError, StoreUnavailable
+
+_RACE_ATTEMPTS = 5
+_BEGIN_READ = "BEGIN READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '30s'"
+_TABLE_NAME = re.compile(r"(?<![\w.\"'])tt_\w+")
+
+# A statement divides by zero to undo itself when rows changed after its snapshot was taken.
+_RACES = (asyncpg.DivisionByZeroError, asyncpg.DeadlockDetectedError, asyncpg.SerializationError)
+_BAD_VALUES = (
+    asyncpg.DataError,
+    asyncpg.CardinalityViolationError,
+    asyncpg.IntegrityConstraintViolationError,
+    asyncpg.ProgramLimitExceededError,
+)
+# These are raised before the commit. Others, such as a shutdown, can follow it.
+_NOT_WRITTEN = (
+    asyncpg.DiskFullError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.SyntaxOrAccessError,
+)
+
+Apply = Callable[["PostgresDatabase", list[Any]], Awaitable[Outcomes]]
+
+
+class PostgresDatabase:
+    """In a statement, each word that starts with `tt_` is a table, and gets the URL's schema."""
+
+    def __init__(self, connector: Connector) -> None:
+        self._schema = connector.url.schema
+        self._timeout_seconds = connector.url.command_timeout_seconds
+        self._lanes: dict[Apply, GroupCommit[Any]] = {}
+        # Apart, so that slow searches starve neither commits nor the loading of runs.
+        self._writers = Pool(connector, 8, BY_KEY)
+        self._readers = Pool(connector, 4, BY_KEY)
+        self._searchers = Pool(connector, 4, {"plan_cache_mode": "force_custom_plan"})
+        self._pools = (self._writers, self._readers, self._searchers)
+
+    def write(
+        self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None
+    ) -> Awaitable[Any]:
+        """Have `await apply(db, items)` write this item in its next batch, using `execute`."""
+        lane = self._lanes.get(apply)
+        if lane is None:
+            lane = self._lanes[apply] = GroupCommit(functools.partial(apply, self))
+        return lane.submit(item, size_bytes, key)
+
+    def change(self, sql: str, *arguments: Any) -> Awaitable[Sequence[Any]]:
+        # The first argument leads the key of the row, so changes of one row keep their order.
+        return self.write(_run_statements, (sql, arguments), key=arguments[0])
+
+    async def execute(self, sql: str, *arguments: Any) -> list[Any]:
+        """Run a batch's statement. Its result must be small: it is sent while locks are held."""
+        for attempt in range(_RACE_ATTEMPTS):
+            try:
+                return await self._run(self._writers, sql, arguments)
+            except _RACES:
+                continue
+            except asyncpg.UniqueViolationError as error:
+                # A row that another connection has just added is seen by the next try's checks.
+                if attempt:
+                    raise BatchRejected(KeyTaken()) from error
+            except _BAD_VALUES as error:
+                refusal = InvalidRequest(f"Postgres cannot store this: {describe(error)}")
+                raise BatchRejected(refusal) from error
+            except _NOT_WRITTEN as error:
+                raise StoreUnavailable(f"Postgres could not write: {describe(error)}") from error
+            except DRIVER_ERRORS as error:
+                raise OutcomeUnknown(f"Postgres did not confirm: {describe(error)}") from error
+        raise BatchRejected(StoreUnavailable("other connections kept changing the same rows"))
+
+    async def execute_each(self, statements: Iterable[tuple[str, Sequence[Any]]]) -> list[Any]:
+        """Rows or an error for each. They run side by side, so Postgres groups their syncs."""
+
+        async def execute(sql: str, arguments: Sequence[Any]) -> list[Any] | StoreError:
+            try:
+                return await self.execute(sql, *arguments)
+            except BatchRejected as rejected:
+                return rejected.error
+            except StoreError as error:
+                return error
+
+        return await asyncio.gather(*(execute(*statement) for statement in statements))
+
+    async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
+        return await self._read(self._readers, sql, arguments)
+
+    async def fetch(self, sql: str, *arguments: Any, settings: str = "") -> list[Any]:
+        """Read with a plan made for these arguments, after `settings`: `SET LOCAL` statements."""
+        return await self._read(self._searchers, sql, arguments, settings)
+
+    async def aclose(self) -> None:
+        try:
+            await asyncio.gather(*(lane.close() for lane in self._lanes.values()))
+        finally:
+            await asyncio.gather(*(pool.close() for pool in self._pools))
+
+    async def _read(
+        self, pool: Pool, sql: str, arguments: Sequence[Any], settings: str = ""
+    ) -> list[Any]:
+        try:
+            try:
+                return await self._run(pool, sql, arguments, settings)
+            except (asyncpg.PostgresConnectionError, asyncpg.AdminShutdownError, ConnectionError):
+                # The connection may have died unnoticed while it was idle.
+                return await self._run(pool, sql, arguments, settings)
+        except DRIVER_ERRORS as error:
+            raise StoreUnavailable(f"Postgres could not read: {describe(error)}") from error
+
+    async def _run(
+        self, pool: Pool, sql: str, arguments: Sequence[Any], settings: str = ""
+    ) -> list[Any]:
+        connection = await pool.acquire()
+        try:
+            async with asyncio.timeout(self._timeout_seconds):
+                if not settings:
+                    return await connection.fetch(in_schema(sql, self._schema), *arguments)
+                await connection.execute(f"{_BEGIN_READ}; {settings}")
+                rows = await connection.fetch(in_schema(sql, self._schema), *arguments)
+                await connection.execute("ROLLBACK")
+                settings = ""
+                return rows
+        except (*_RACES, *_BAD_VALUES):
+            raise
+        except DRIVER_ERRORS as error:
+            # The server may be gone or demoted, and then so are the idle connections' ends.
+            connection.terminate()
+            for other in self._pools:
+                other.drop_idle()
+            if isinstance(error, TimeoutError):
+                raise TimeoutError(f"no answer in {self._timeout_seconds:g} s") from None
+            raise
+        finally:
+            if settings:
+                pool.discard(connection)
+            else:
+                pool.release(connection)
+
+
+@functools.lru_cache(maxsize=512)
+def in_schema(sql: str, schema: str | None) -> str:
+    if schema is None:
+        return sql
+    return _TABLE_NAME.sub(lambda name: f"{quoted(schema)}.{name[0]}", sql)
+
+
+def quoted(identifier: str) -> str:
+    return '"' + identifier.replace('"', '""') + '"'
+
+
+async def _run_statements(db: PostgresDatabase, statements: list[Any]) -> Outcomes:
+    return await db.execute_each(statements)

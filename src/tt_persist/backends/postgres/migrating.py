@@ -1,0 +1,56 @@
+"""Changing a Postgres database's schema."""
+
+import asyncio
+import uuid
+import zlib
+from collections.abc import Callable
+
+from sqlalchemy import Connection, NullPool, text
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
+from tt_persist.backends.postgres.database import quoted
+from tt_persist.backends.revisions import opening
+from tt_persist.backends.urls import PostgresUrl
+
+
+def change_postgres_schema(url: PostgresUrl, work: Callable[[Connection], object]) -> None:
+    with opening(url, SQLAlchemyError, *DRIVER_ERRORS):
+        asyncio.run(_change(url, work))
+
+
+async def _change(url: PostgresUrl, work: Callable[[Connection], object]) -> None:
+    probe, dsn = await Connector(url).probe()
+    await probe.close()
+    engine = create_async_engine(
+        "postgresql+asyncpg://",
+        poolclass=NullPool,
+        isolation_level="READ COMMITTED",
+        connect_args={
+            "dsn": dsn,
+            "timeout": url.connect_timeout_seconds,
+            # Behind a pooler, a statement's name may be in use by another client.
+            "statement_cache_size": 0,
+            "prepared_statement_cache_size": 0,
+            "prepared_statement_name_func": lambda: f"tt_{uuid.uuid4().hex}",
+        },
+    )
+    async with engine.begin() as connection:
+        await connection.run_sync(_enter_schema, url.schema)
+        await connection.run_sync(work)
+
+
+def _enter_schema(connection: Connection, schema: str | None) -> None:
+    # The lock and the settings all end with the transaction.
+    connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
+    key = zlib.crc32(f"tt-persist {schema or 'public'}".encode())
+    connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": key})
+    if schema is None:
+        return
+    # CREATE SCHEMA IF NOT EXISTS needs the right to create one even when it exists.
+    exists = text("SELECT count(*) FROM pg_namespace WHERE nspname = :name")
+    if not connection.scalar(exists, {"name": schema}):
+        connection.exec_driver_sql(f"CREATE SCHEMA {quoted(schema)}")
+    connection.exec_driver_sql(f"SET LOCAL search_path = {quoted(schema)}")
+    connection.dialect.default_schema_name = schema

@@ -1,0 +1,117 @@
+"""The task store's batched writes on Postgres."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tt_persist.backends.group_commit import Outcomes
+from tt_persist.backends.postgres.database import PostgresDatabase
+from tt_persist.backends.sql.database import LOST, Row
+from tt_persist.backends.sql.tasks import QueueFence
+from tt_persist.errors import OutcomeUnknown
+from tt_persist.execution import TASK_ID_RANGE_BITS
+from tt_persist.tasks import BacklogTask
+
+# FOR SHARE waits for a deletion in flight, and reads the floor that it leaves.
+_TAKE = """
+INSERT INTO tt_task_queues AS q (namespace_id, name, task_type, owner, range_id, settings)
+SELECT $1, $2, $3, $4, (SELECT queue_range_floor + 1 FROM tt_cluster WHERE id = 1 FOR SHARE), ''
+ON CONFLICT (namespace_id, name, task_type)
+DO UPDATE SET range_id = q.range_id + 1, owner = excluded.owner
+RETURNING range_id"""
+
+# A take-over's UPDATE waits for these locks. If it came first, FOR SHARE reads its range ID.
+_FENCE = """
+refused AS MATERIALIZED (
+    SELECT n FROM unnest($1::bytea[], $2::bytea[], $3::int2[], $4::int8[])
+        WITH ORDINALITY AS w (namespace_id, name, task_type, range_id, n)
+    WHERE NOT EXISTS (
+        SELECT FROM tt_task_queues q
+        WHERE q.namespace_id = w.namespace_id AND q.name = w.name AND q.task_type = w.task_type
+            AND q.range_id = w.range_id
+        FOR SHARE))"""
+
+_APPEND = f"""
+WITH {_FENCE},
+added AS (
+    INSERT INTO tt_backlog (queue_id, priority, task_id, data)
+    SELECT ($5::bytea[])[n], priority, task_id, data
+    FROM unnest($6::int4[], $7::int2[], $8::int8[], $9::bytea[]) AS w (n, priority, task_id, data)
+    WHERE n <> ALL (ARRAY(SELECT n FROM refused)))
+SELECT n FROM refused"""
+
+_ACKNOWLEDGE = f"""
+WITH {_FENCE},
+removed AS (
+    DELETE FROM tt_backlog WHERE ctid = ANY (ARRAY(
+        SELECT found.ctid
+        FROM unnest($6::int4[], $7::int2[], $8::int8[]) AS w (n, priority, through), LATERAL (
+            SELECT t.ctid FROM tt_backlog t
+            WHERE t.queue_id = ($5::bytea[])[w.n] AND t.priority = w.priority
+                AND t.task_id <= w.through
+            OFFSET 0) found
+        WHERE n <> ALL (ARRAY(SELECT n FROM refused)))))
+SELECT n FROM refused"""
+
+# The cluster's row is locked before the queue's, as it is when a queue is taken.
+_DELETE = """
+WITH deleted AS (
+    DELETE FROM tt_task_queues
+    WHERE namespace_id = $1 AND name = $2 AND task_type = $3 AND range_id = $4
+        AND EXISTS (SELECT FROM tt_cluster WHERE id = 1 FOR NO KEY UPDATE)
+    RETURNING range_id),
+emptied AS (DELETE FROM tt_backlog WHERE queue_id = $5 AND EXISTS (SELECT FROM deleted))
+UPDATE tt_cluster SET queue_range_floor = greatest(queue_range_floor, $4)
+WHERE id = 1 AND EXISTS (SELECT FROM deleted)
+RETURNING id"""
+
+# Appends that the deletion waited for are not in its snapshot. A queue made since has higher IDs.
+_SWEEP = f"DELETE FROM tt_backlog WHERE queue_id = $1 AND task_id >> {TASK_ID_RANGE_BITS} <= $2"
+
+
+async def take_queue(db: PostgresDatabase, items: list[Row]) -> Outcomes:
+    results = await db.execute_each((_TAKE, item) for item in items)
+    return [result if isinstance(result, Exception) else result[0][0] for result in results]
+
+
+async def append_backlog(
+    db: PostgresDatabase, items: list[tuple[QueueFence, Sequence[BacklogTask]]]
+) -> Outcomes:
+    places = _places(items)
+    rows = [(places[fence], *task) for fence, tasks in items for task in tasks]
+    return await _run_fenced(db, _APPEND, items, places, list(zip(*rows, strict=True)) or [()] * 4)
+
+
+async def acknowledge_backlog(
+    db: PostgresDatabase, items: list[tuple[QueueFence, int, int]]
+) -> Outcomes:
+    places = _places(items)
+    rows = [(places[fence], priority, through) for fence, priority, through in items]
+    return await _run_fenced(db, _ACKNOWLEDGE, items, places, list(zip(*rows, strict=True)))
+
+
+async def delete_queue(db: PostgresDatabase, fences: list[QueueFence]) -> Outcomes:
+    outcomes: list[Any] = []
+    for fence in fences:
+        (result,) = await db.execute_each([(_DELETE, fence)])
+        if isinstance(result, Exception) or not result:
+            outcomes.append(result or LOST)
+            continue
+        (swept,) = await db.execute_each([(_SWEEP, (fence.queue_id, fence.range_id))])
+        outcomes.append(OutcomeUnknown(str(swept)) if isinstance(swept, Exception) else None)
+    return outcomes
+
+
+def _places(items: Sequence[Row]) -> dict[QueueFence, int]:
+    """Each distinct lease, numbered from 1 as a Postgres array is."""
+    return {fence: n for n, fence in enumerate(dict.fromkeys(item[0] for item in items), 1)}
+
+
+async def _run_fenced(
+    db: PostgresDatabase,
+    sql: str,
+    items: Sequence[Row],
+    places: dict[QueueFence, int],
+    arrays: Sequence[Row],
+) -> Outcomes:
+    refused = {row[0] for row in await db.execute(sql, *zip(*places, strict=True), *arrays)}
+    return [LOST if places[item[0]] in refused else None for item in items]

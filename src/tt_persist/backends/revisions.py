@@ -1,0 +1,61 @@
+"""Whether a database's schema is ours and current, told without importing Alembic."""
+
+import contextlib
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from tt_persist.errors import CannotOpen, StoreError
+
+VERSION_TABLE = "tt_alembic_version"
+READ_REVISIONS = f"SELECT version_num FROM {VERSION_TABLE}"
+MIGRATIONS = Path(__file__).parent / "migrations"
+
+_FIRST_TABLES = {"tt_cluster", "tt_shards", "tt_runs", "tt_events"}
+_REVISION = re.compile(r"\d{4}")
+
+
+def known_revisions() -> list[str]:
+    """In order. A migration's file name starts with its revision, which is four digits."""
+    return sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+
+
+def stored_revision(table_names: Collection[str], revisions: Collection[str]) -> str | None:
+    """None if the tables are yet to be made. Raises `CannotOpen` for a foreign or newer schema."""
+    names = {name for name in table_names if name.startswith("tt_")} - {VERSION_TABLE}
+    if not names and not revisions:
+        return None
+    revision = next(iter(revisions)) if len(revisions) == 1 else ""
+    newest = known_revisions()[-1]
+    if _REVISION.fullmatch(revision) and revision > newest:
+        raise CannotOpen(
+            f"its schema (revision {revision}) is newer than this tt-persist (revision {newest}); "
+            "install a newer tt-persist"
+        )
+    if revision not in known_revisions() or not names >= _FIRST_TABLES:
+        raise CannotOpen(
+            "it has tables named like tt-persist's that tt-persist did not make: "
+            + ", ".join(sorted(names or table_names)[:5])
+        )
+    return revision
+
+
+def check_current(revision: str) -> None:
+    newest = known_revisions()[-1]
+    if revision != newest:
+        raise CannotOpen(
+            f"its schema (revision {revision}) is older than this tt-persist (revision {newest}); "
+            "run `tt-persist db upgrade`"
+        )
+
+
+@contextlib.contextmanager
+def opening(database: object, *driver_errors: type[Exception]) -> Iterator[None]:
+    """Turn every failure to open into a `CannotOpen` that names the database and the cause."""
+    prefix = f"cannot open {database}: "
+    try:
+        yield
+    except (StoreError, OSError, *driver_errors) as error:
+        # SQLAlchemy wraps the driver's error in the statement and a link to its own manual.
+        cause = str(getattr(error, "orig", error)).removeprefix(prefix)
+        raise CannotOpen(prefix + (cause or type(error).__name__)) from error

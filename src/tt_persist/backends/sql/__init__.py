@@ -1,0 +1,1 @@
+"""The half of the SQL stores that SQLite and Postgres share: every read, and plain writes."""

@@ -1,0 +1,43 @@
+"""What the shared stores need from a backend."""
+
+from collections.abc import Awaitable, Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tt_persist.backends.rules import MAX_INT64
+
+Row = Sequence[Any]
+
+
+class Database(Protocol):
+    """Statements number their parameters `$1`, `$2` and so on."""
+
+    async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
+        """Read by key, as of one moment."""
+
+    def change(self, sql: str, *arguments: Any) -> Awaitable[Sequence[Any]]:
+        """Write with one statement, and return its rows."""
+
+    def write(
+        self, apply: Callable[..., Any], item: Any, size_bytes: int = 0, key: Hashable = None
+    ) -> Awaitable[Any]:
+        """Queue an item for one of the backend's batch functions, and return its outcome."""
+
+
+class Writes(NamedTuple):
+    """A backend's batch functions. A fenced one answers `LOST` for an item with a stale lease."""
+
+    commit: Callable[..., Any]
+    acknowledge_tasks: Callable[..., Any]
+    take_queue: Callable[..., Any]
+    append_backlog: Callable[..., Any]
+    acknowledge_backlog: Callable[..., Any]
+    delete_queue: Callable[..., Any]
+    heartbeat: Callable[..., Any]
+
+
+LOST = "lost"
+
+
+def clamp(bound: int) -> int:
+    """A bound of a read, within what a column can hold."""
+    return max(-MAX_INT64 - 1, min(bound, MAX_INT64))

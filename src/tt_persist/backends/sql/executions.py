@@ -1,0 +1,188 @@
+"""The execution store on SQL. Its fenced writes are in each backend's `commits` module."""
+
+from tt_persist.backends import rules
+from tt_persist.backends.codec import (
+    id_bytes,
+    id_to_find,
+    uuid_bytes,
+    uuid_text,
+    uuid_to_find,
+    verified,
+)
+from tt_persist.backends.sql.database import Database, Writes, clamp
+from tt_persist.errors import CorruptData
+from tt_persist.execution import (
+    Commit,
+    CurrentRun,
+    EventBatch,
+    Kind,
+    Queue,
+    QueueTask,
+    ShardLease,
+    StoredRun,
+    TimerKey,
+    TimerTask,
+    WorkflowKey,
+)
+
+# On Postgres this waits for the batches that hold the row FOR SHARE.
+_TAKE_SHARD = """
+UPDATE tt_shards SET range_id = range_id + 1, owner = $2 WHERE shard_id = $1 RETURNING range_id"""
+
+_READ_LEASE = "SELECT range_id, owner FROM tt_shards WHERE shard_id = $1"
+
+_CURRENT_RUN = """
+SELECT c.run_id, (SELECT is_open FROM tt_runs r WHERE r.shard_id = $1 AND r.run_id = c.run_id)
+FROM tt_current_runs c
+WHERE shard_id = $1 AND namespace_id = $2 AND kind = $3 AND workflow_id = $4"""
+
+_LOAD_RUN = """
+SELECT NULL, state, checksum, version, is_open, next_event_id FROM tt_runs
+WHERE shard_id = $1 AND run_id = $5 AND namespace_id = $2 AND kind = $3 AND workflow_id = $4
+UNION ALL
+SELECT name, data, checksum, 0, false, 0 FROM tt_entries WHERE shard_id = $1 AND run_id = $5"""
+
+_LIST_RUNS = """
+SELECT run_id, namespace_id, kind, workflow_id FROM tt_runs
+WHERE shard_id = $1 AND run_id > $2 ORDER BY run_id LIMIT $3"""
+
+# The row with no data tells where the history should end, so a missing tail is noticed too.
+_READ_HISTORY = f"""
+SELECT first_event_id, next_event_id, data, checksum FROM tt_events
+WHERE shard_id = $1 AND run_id = $2 AND next_event_id > $3 AND next_event_id <= coalesce(
+    (SELECT min(next_event_id) FROM tt_events
+     WHERE shard_id = $1 AND run_id = $2 AND next_event_id >= $4),
+    {rules.MAX_INT64})
+UNION ALL
+SELECT 0, next_event_id, NULL, 0 FROM tt_runs WHERE shard_id = $1 AND run_id = $2"""
+
+_READ_TASKS = """
+SELECT task_id, run_id, data, namespace_id, kind, workflow_id FROM tt_queue_tasks
+WHERE shard_id = $1 AND queue = $2 AND task_id > $3 ORDER BY task_id LIMIT $4"""
+
+_READ_TIMERS = """
+SELECT fire_at_ns, task_id, run_id, namespace_id, kind, workflow_id FROM tt_timers
+WHERE shard_id = $1 AND (fire_at_ns, task_id) > ($2, $3) ORDER BY fire_at_ns, task_id LIMIT $4"""
+
+
+class SqlExecutionStore:
+    def __init__(self, db: Database, writes: Writes, shard_count: int) -> None:
+        self._db = db
+        self._writes = writes
+        self._shard_count = shard_count
+
+    @property
+    def shard_count(self) -> int:
+        return self._shard_count
+
+    async def take_shard(self, shard_id: int, owner: str) -> ShardLease:
+        rules.check_shard(shard_id, self._shard_count)
+        rows = await self._db.change(_TAKE_SHARD, shard_id, id_bytes(owner))
+        return ShardLease(shard_id, rows[0][0], owner)
+
+    async def confirm_lease(self, lease: ShardLease) -> None:
+        rules.check_lease(lease, self._shard_count)
+        stored = await self._stored_lease(lease.shard_id)
+        if stored.range_id != lease.range_id:
+            raise rules.shard_lost(lease.shard_id, stored.owner)
+
+    async def commit(self, commit: Commit) -> None:
+        size_bytes = rules.check_commit(commit, self._shard_count)
+        if await self._db.write(self._writes.commit, commit, size_bytes, commit.key):
+            raise await self._lost(commit.lease)
+
+    async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
+        rules.check_shard(shard_id, self._shard_count)
+        rows = await self._db.query(_CURRENT_RUN, shard_id, *_key_to_find(key))
+        return CurrentRun(uuid_text(rows[0][0]), bool(rows[0][1])) if rows else None
+
+    async def load_run(self, shard_id: int, key: WorkflowKey, run_id: str) -> StoredRun | None:
+        rules.check_shard(shard_id, self._shard_count)
+        rows = await self._db.query(_LOAD_RUN, shard_id, *_key_to_find(key), uuid_to_find(run_id))
+        head = next((row for row in rows if row[0] is None), None)
+        if head is None:
+            return None
+        _, state, state_checksum, version, is_open, next_event_id = head
+        verified(state, state_checksum, f"the state of run {run_id}")
+        subject = f"an entry of run {run_id}"
+        entries = sorted((r[0], verified(r[1], r[2], subject)) for r in rows if r is not head)
+        return StoredRun(key, run_id, version, bool(is_open), next_event_id, state, dict(entries))
+
+    async def list_runs(
+        self, shard_id: int, after_run_id: str | None, limit: int
+    ) -> list[tuple[WorkflowKey, str]]:
+        rules.check_shard(shard_id, self._shard_count)
+        rules.check_limit(limit)
+        after = b"" if after_run_id is None else uuid_bytes(after_run_id)
+        rows = await self._db.query(_LIST_RUNS, shard_id, after, limit)
+        return [(_key(*key), uuid_text(run_id)) for run_id, *key in rows]
+
+    async def read_history(
+        self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int
+    ) -> list[EventBatch]:
+        rules.check_shard(shard_id, self._shard_count)
+        start, stop = max(clamp(first_event_id), 1), clamp(next_event_id)
+        if start >= stop:
+            return []
+        rows = await self._db.query(_READ_HISTORY, shard_id, uuid_to_find(run_id), start, stop)
+        subject = f"the history of run {run_id}"
+        batches = sorted(
+            EventBatch(first, end, verified(data, stored_checksum, subject))
+            for first, end, data, stored_checksum in rows
+            if data is not None
+        )
+        reached = min(start, batches[0].first_event_id) if batches else start
+        for batch in batches:
+            if batch.first_event_id != reached:
+                raise CorruptData(f"{subject} has a gap at event {reached}")
+            reached = batch.next_event_id
+        if any(row[2] is None and reached < min(stop, row[1]) for row in rows):
+            raise CorruptData(f"{subject} has a gap at event {reached}")
+        return batches
+
+    async def read_tasks(
+        self, shard_id: int, queue: Queue, after_task_id: int, limit: int
+    ) -> list[QueueTask]:
+        rules.check_shard(shard_id, self._shard_count)
+        rules.check_limit(limit)
+        rows = await self._db.query(_READ_TASKS, shard_id, queue, clamp(after_task_id), limit)
+        return [
+            QueueTask(queue, task_id, _key(*key), uuid_text(run_id), data)
+            for task_id, run_id, data, *key in rows
+        ]
+
+    async def acknowledge_tasks(
+        self, lease: ShardLease, queue: Queue, through_task_id: int
+    ) -> None:
+        rules.check_lease(lease, self._shard_count)
+        rules.check_int64(through_task_id)
+        item = (lease.shard_id, lease.range_id, int(queue), through_task_id)
+        if await self._db.write(self._writes.acknowledge_tasks, item):
+            raise await self._lost(lease)
+
+    async def read_timers(
+        self, shard_id: int, after: TimerKey | None, limit: int
+    ) -> list[TimerTask]:
+        rules.check_shard(shard_id, self._shard_count)
+        rules.check_limit(limit)
+        bound = map(clamp, after or (-rules.MAX_INT64, 0))
+        rows = await self._db.query(_READ_TIMERS, shard_id, *bound, limit)
+        return [
+            TimerTask(fire_at_ns, task_id, _key(*key), uuid_text(run_id))
+            for fire_at_ns, task_id, run_id, *key in rows
+        ]
+
+    async def _stored_lease(self, shard_id: int) -> ShardLease:
+        ((range_id, owner),) = await self._db.query(_READ_LEASE, shard_id)
+        return ShardLease(shard_id, range_id, owner.decode())
+
+    async def _lost(self, lease: ShardLease) -> Exception:
+        return rules.shard_lost(lease.shard_id, (await self._stored_lease(lease.shard_id)).owner)
+
+
+def _key_to_find(key: WorkflowKey) -> tuple[bytes, int, bytes]:
+    return uuid_to_find(key.namespace_id), key.kind, id_to_find(key.workflow_id)
+
+
+def _key(namespace_id: bytes, kind: int, workflow_id: bytes) -> WorkflowKey:
+    return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), Kind(kind))

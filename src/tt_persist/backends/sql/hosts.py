@@ -1,0 +1,55 @@
+"""The host store on SQL."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tt_persist.backends.codec import id_bytes, id_to_find, uuid_text
+from tt_persist.backends.sql.database import Database, Writes
+from tt_persist.execution import ShardLease
+from tt_persist.hosts import Host, Roster
+
+_ROSTER = """
+SELECT shard_id, range_id, NULL, owner FROM tt_shards
+UNION ALL
+SELECT NULL, NULL, role, address FROM tt_hosts WHERE expires_at_ns > {now_ns}"""
+
+_LEAVE = "DELETE FROM tt_hosts WHERE role = $1 AND address = $2"
+
+
+class ClusterRow(NamedTuple):
+    """What is fixed when a database is first opened."""
+
+    shard_count: int
+    cluster_id: bytes
+    peer_secret: bytes
+
+
+class SqlHostStore:
+    def __init__(self, db: Database, writes: Writes, cluster: ClusterRow, now_ns_sql: str) -> None:
+        self._db = db
+        self._writes = writes
+        self._cluster = cluster
+        self._roster_sql = _ROSTER.format(now_ns=now_ns_sql)
+
+    async def heartbeat(self, hosts: Sequence[Host], ttl_seconds: float) -> Roster:
+        if hosts:
+            for host in hosts:
+                id_bytes(host.role + host.address)
+            ttl_ns = int(ttl_seconds * 1e9)
+            beats = [(host.role.encode(), host.address.encode(), ttl_ns) for host in hosts]
+            await self._db.write(self._writes.heartbeat, beats)
+        rows = await self._db.query(self._roster_sql)
+        return Roster(
+            sorted(Host(r[2].decode(), r[3].decode()) for r in rows if r[0] is None),
+            sorted(ShardLease(r[0], r[1], r[3].decode()) for r in rows if r[0] is not None),
+        )
+
+    async def leave(self, hosts: Sequence[Host]) -> None:
+        for host in hosts:
+            await self._db.change(_LEAVE, id_to_find(host.role), id_to_find(host.address))
+
+    async def cluster_id(self) -> str:
+        return uuid_text(self._cluster.cluster_id)
+
+    async def peer_secret(self) -> bytes:
+        return self._cluster.peer_secret

@@ -1,0 +1,97 @@
+"""Connections to a SQLite file, and the care of the file itself."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiosqlite
+
+from tt_persist.errors import CannotOpen
+
+BUSY_TIMEOUT_SECONDS = 30
+MAX_WAL_BYTES = 64 << 20
+
+_OLDEST_SQLITE = (3, 35)
+_SPARE_PAGES = 256
+_VACUUM_STEP_PAGES = 1024
+
+Result = TypeVar("Result")
+
+
+class ConnectionThread(aiosqlite.Connection):
+    """An aiosqlite connection that can run a whole function in one hop to its thread."""
+
+    def __init__(self, connector: Callable[[], sqlite3.Connection]) -> None:
+        super().__init__(connector, iter_chunk_size=64)
+
+    async def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        result: Result = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
+        return result
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """A connection that has changed nothing yet, and begins no transaction by itself."""
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise CannotOpen(f"SQLite 3.35 or later is needed, and Python has {sqlite3.sqlite_version}")
+    return sqlite3.connect(path, BUSY_TIMEOUT_SECONDS, isolation_level=None, cached_statements=256)
+
+
+def connect_reader(path: Path) -> sqlite3.Connection:
+    connection = connect(path)
+    connection.execute("PRAGMA query_only = ON")
+    return connection
+
+
+def prepare_writer(connection: sqlite3.Connection) -> None:
+    """Make commits durable. This changes the file, so first check that it is ours or empty."""
+    connection.executescript(
+        """
+        PRAGMA synchronous = FULL;
+        PRAGMA fullfsync = ON;
+        PRAGMA secure_delete = FAST;
+        PRAGMA temp_store = MEMORY;
+        PRAGMA cache_size = -16384;
+        PRAGMA wal_autocheckpoint = 4096;
+        PRAGMA journal_size_limit = 33554432;
+        """
+    )
+    deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
+    while True:
+        try:
+            # This can be chosen only for a new file.
+            if _pragma(connection, "page_count") == 0:
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            if _pragma(connection, "journal_mode = WAL") != "wal":
+                raise CannotOpen("its file system does not support a write-ahead log")
+            return
+        except sqlite3.OperationalError as error:
+            # SQLite does not wait for the lock when two connections switch to WAL at once.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def tidy(connection: sqlite3.Connection, path: Path) -> bool:
+    """Give some free pages back, and cut the log if it is long. True if there is more to do."""
+    # Commits queue behind this, so it does not wait long for readers or other processes.
+    connection.execute("PRAGMA busy_timeout = 100")
+    try:
+        free_pages = _pragma(connection, "freelist_count")
+        shrinks = free_pages > _SPARE_PAGES and _pragma(connection, "auto_vacuum") == 2
+        more = shrinks and free_pages > _SPARE_PAGES + _VACUUM_STEP_PAGES
+        if shrinks:
+            connection.executescript(f"PRAGMA incremental_vacuum({_VACUUM_STEP_PAGES})")
+        # Readers that always overlap keep the automatic checkpoint from restarting the log.
+        if Path(f"{path}-wal").stat().st_size > MAX_WAL_BYTES:
+            _pragma(connection, "wal_checkpoint(TRUNCATE)")
+        elif shrinks and not more:
+            _pragma(connection, "wal_checkpoint(PASSIVE)")
+        return bool(more)
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}")
+
+
+def _pragma(connection: sqlite3.Connection, text: str) -> Any:
+    return connection.execute(f"PRAGMA {text}").fetchall()[0][0]

@@ -1,0 +1,69 @@
+"""Opening the stores in a SQLite file."""
+
+import asyncio
+import contextlib
+import functools
+import sqlite3
+from collections.abc import AsyncIterator
+
+import filelock
+
+from tt_persist.backends.revisions import check_current, opening
+from tt_persist.backends.sql.assembly import assemble, settle_cluster
+from tt_persist.backends.sql.database import Writes
+from tt_persist.backends.sqlite import cluster, commits, queues
+from tt_persist.backends.sqlite.connections import ConnectionThread, connect, prepare_writer
+from tt_persist.backends.sqlite.database import SqliteDatabase
+from tt_persist.backends.sqlite.inspecting import check_path, read_revision
+from tt_persist.backends.sqlite.visibility import SqliteVisibilityStore
+from tt_persist.backends.urls import SqliteUrl
+from tt_persist.errors import CannotOpen
+from tt_persist.stores import Stores
+
+DEFAULT_SHARD_COUNT = 4
+
+_WRITES = Writes(
+    commit=commits.commit,
+    acknowledge_tasks=commits.acknowledge_tasks,
+    take_queue=queues.take_queue,
+    append_backlog=queues.append_backlog,
+    acknowledge_backlog=queues.acknowledge_backlog,
+    delete_queue=queues.delete_queue,
+    heartbeat=cluster.heartbeat,
+)
+
+
+@contextlib.asynccontextmanager
+async def open_sqlite(
+    url: SqliteUrl, shard_count: int | None, serving: bool
+) -> AsyncIterator[Stores]:
+    async with contextlib.AsyncExitStack() as stack:
+        with opening(url, sqlite3.Error):
+            check_path(url.path)
+            if serving:
+                stack.enter_context(serving_lock(url))
+            writer = ConnectionThread(functools.partial(connect, url.path))
+            await writer
+            db = SqliteDatabase(url.path, writer)
+            stack.push_async_callback(db.close)
+            if await writer.call(read_revision) is None:
+                await asyncio.to_thread(_create_schema, url)
+            check_current(await writer.call(read_revision) or "")
+            await writer.call(prepare_writer)
+            row = await settle_cluster(db, cluster.found_cluster, shard_count, DEFAULT_SHARD_COUNT)
+        yield assemble(db, _WRITES, row, cluster.NOW_NS, SqliteVisibilityStore(db))
+
+
+def serving_lock(url: SqliteUrl) -> contextlib.AbstractContextManager[object]:
+    """Take the lock that a server holds on its file. The system frees it if the process dies."""
+    try:
+        return filelock.FileLock(f"{url.path}-lock", thread_local=False).acquire(blocking=False)
+    except filelock.Timeout:
+        raise CannotOpen("another tt-persist server is already using this file") from None
+
+
+def _create_schema(url: SqliteUrl) -> None:
+    from tt_persist.backends.migrations.running import create_schema
+    from tt_persist.backends.sqlite.migrating import change_sqlite_schema
+
+    change_sqlite_schema(url, create_schema)

@@ -1,0 +1,300 @@
+"""The execution store's contract: what one caller sees."""
+
+import random
+from collections.abc import Callable
+
+import pytest
+
+from tt_persist.errors import AlreadyRunning, InvalidRequest, OwnershipLost, VersionConflict
+from tt_persist.execution import (
+    Commit,
+    CurrentRun,
+    EventBatch,
+    Kind,
+    PointerMove,
+    Queue,
+    QueueTask,
+    RunDelete,
+    RunWrite,
+    ShardLease,
+    StoredRun,
+    TimerKey,
+    TimerTask,
+)
+from tt_persist.stores import Stores
+from tt_persist.testing.contract.base import StoreContract
+from tt_persist.testing.contract.samples import (
+    AWKWARD_IDS,
+    EVERYTHING,
+    KEY,
+    RUN_A,
+    RUN_B,
+    RUN_C,
+    run_write,
+    shard_contents,
+    start,
+    step,
+    task_id,
+    uuid_of,
+    with_everything,
+)
+
+OTHER_KEY = KEY._replace(workflow_id="other")
+
+
+def _malformed(lease: ShardLease) -> list[Commit]:
+    good, run = start(lease), run_write(RUN_A, 1)
+    task = QueueTask(Queue.TRANSFER, task_id(lease, 0), KEY, RUN_A, b"")
+    timer = TimerTask(5, task_id(lease, 0), KEY, RUN_A)
+    bad_runs = [
+        run._replace(version=0),
+        run._replace(version=1 << 63),
+        run._replace(next_event_id=4),
+        run._replace(events=[]),
+        run._replace(events=[EventBatch(2, 3, b"")]),
+        run._replace(events=[EventBatch(1, 1, b""), EventBatch(1, 3, b"")]),
+        run._replace(events=[EventBatch(1, 2, b""), EventBatch(3, 4, b"")], next_event_id=4),
+        run._replace(entries=[(b"k" * 2001, b"")]),
+    ]
+    return [
+        *(good._replace(runs=[bad]) for bad in bad_runs),
+        start(lease, "not a UUID"),
+        start(lease, RUN_A.upper()),
+        start(lease, after="not a UUID"),
+        start(lease._replace(shard_id=0)),
+        start(lease._replace(shard_id=1 << 40)),
+        start(lease._replace(range_id=0)),
+        start(lease, key=KEY._replace(namespace_id="default")),
+        start(lease, key=KEY._replace(workflow_id="x" * 2001)),
+        start(lease, key=KEY._replace(workflow_id="\ud800")),
+        good._replace(runs=[run, run]),
+        good._replace(runs=[run, run_write(RUN_B, 1), run_write(RUN_C, 1)]),
+        good._replace(delete=RunDelete(RUN_A, 1)),
+        good._replace(pointer=PointerMove(RUN_B, None)),
+        good._replace(tasks=[task._replace(task_id=task_id(lease, -1))]),
+        good._replace(tasks=[task._replace(task_id=task_id(lease, 1 << 20))]),
+        good._replace(tasks=[task, task]),
+        good._replace(timers=[timer._replace(task_id=task_id(lease, -1))]),
+        good._replace(timers=[timer._replace(fire_at_ns=1 << 63)]),
+        good._replace(timers=[timer, timer]),
+        good._replace(timers=[timer], spent_timers=[TimerKey(*timer[:2])]),
+    ]
+
+
+_CONFLICTS: list[Callable[[ShardLease], Commit]] = [
+    lambda lease: step(lease, 2),
+    lambda lease: step(lease, 4),
+    lambda lease: start(lease),
+    lambda lease: start(lease, RUN_A, OTHER_KEY),
+    lambda lease: step(lease, 3)._replace(key=OTHER_KEY),
+    lambda lease: start(lease, RUN_B, OTHER_KEY, after=RUN_A),
+    lambda lease: Commit(lease, KEY, [run_write(RUN_B, 2)]),
+    lambda lease: Commit(lease, KEY, [run_write(RUN_A, 4)._replace(version=3)]),
+    lambda lease: Commit(lease, KEY, [RunWrite(RUN_A, 3, True, 3, b"")]),
+    lambda lease: Commit(lease, KEY, [run_write(RUN_B, 1), run_write(RUN_A, 2)]),
+    lambda lease: Commit(lease, KEY, delete=RunDelete(RUN_A, 1)),
+    lambda lease: Commit(lease, KEY, delete=RunDelete(RUN_B, 1)),
+    lambda lease: Commit(lease, OTHER_KEY, delete=RunDelete(RUN_A, 2)),
+]
+
+
+class ExecutionStoreContract(StoreContract):
+    async def test_taking_a_shard_raises_its_range_by_one(self, stores: Stores) -> None:
+        store = stores.executions
+        first = await store.take_shard(1, "a")
+        await store.confirm_lease(first)
+        assert first == ShardLease(1, 1, "a")
+        assert await store.take_shard(1, "b\0é") == ShardLease(1, 2, "b\0é")
+        assert await store.take_shard(2, "a") == ShardLease(2, 1, "a")
+        with pytest.raises(OwnershipLost) as lost:
+            await store.confirm_lease(first)
+        assert lost.value.owner == "b\0é"
+        with pytest.raises(InvalidRequest):
+            await store.take_shard(store.shard_count + 1, "a")
+
+    async def test_a_commit_stores_all_of_its_parts(self, stores: Stores) -> None:
+        store = stores.executions
+        commit = with_everything(start(await store.take_shard(1, "a")), 7)
+        await store.commit(commit)
+        run = StoredRun(KEY, RUN_A, 1, True, 3, b"state 1", {b"entry": b"7"})
+        assert await shard_contents(store) == {
+            KEY: CurrentRun(RUN_A, True),
+            RUN_A: (run, [EventBatch(1, 3, b"events 1")]),
+            Queue.TRANSFER: [commit.tasks[0]],
+            Queue.VISIBILITY: [commit.tasks[1]],
+            "timers": commit.timers,
+        }
+        assert not any((await shard_contents(store, 2)).values())
+        for key in (OTHER_KEY, KEY._replace(kind=Kind.SCHEDULE), KEY._replace(namespace_id="x")):
+            assert await store.current_run(1, key) is None
+            assert await store.load_run(1, key, RUN_A) is None
+        for run_id in (RUN_B, RUN_A.upper(), "not a UUID"):
+            assert await store.load_run(1, KEY, run_id) is None
+            assert await store.read_history(1, run_id, 1, 9) == []
+
+    async def test_every_write_is_fenced(self, stores: Stores) -> None:
+        store = stores.executions
+        old = await store.take_shard(1, "old")
+        await store.commit(with_everything(start(old), 1))
+        await store.take_shard(1, "new")
+        before = await shard_contents(store)
+        for write in (
+            store.commit(with_everything(step(old, 2), 2)),
+            store.commit(step(old, 9)),
+            store.commit(start(old, RUN_B)),
+            store.commit(start(old, RUN_B, OTHER_KEY)),
+            store.commit(Commit(old, KEY)),
+            store.commit(Commit(old, KEY, spent_timers=[TimerKey(1, task_id(old, 1))])),
+            store.commit(Commit(old, KEY, delete=RunDelete(RUN_A, 1))),
+            store.commit(step(old._replace(range_id=3), 2)),
+            store.acknowledge_tasks(old, Queue.TRANSFER, EVERYTHING),
+        ):
+            with pytest.raises(OwnershipLost) as lost:
+                await write
+            assert lost.value.owner == "new"
+        assert await shard_contents(store) == before
+
+    async def test_a_malformed_commit_is_invalid_whatever_its_lease(self, stores: Stores) -> None:
+        store = stores.executions
+        stale, lease = await store.take_shard(1, "a"), await store.take_shard(1, "a")
+        for commit in _malformed(stale) + _malformed(lease):
+            with pytest.raises(InvalidRequest):
+                await store.commit(commit)
+        assert not any((await shard_contents(store)).values())
+
+    async def test_a_conflict_leaves_nothing(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        await store.commit(with_everything(start(lease), 1))
+        await store.commit(step(lease, 2))
+        before = await shard_contents(store)
+        reusing_ids = with_everything(step(lease, 3), 1)
+        for commit in (
+            *(with_everything(conflict(lease), 2) for conflict in _CONFLICTS),
+            reusing_ids._replace(tasks=[]),
+            reusing_ids._replace(timers=[]),
+        ):
+            with pytest.raises(VersionConflict):
+                await store.commit(commit._replace(spent_timers=[TimerKey(2, task_id(lease, 1))]))
+        assert await shard_contents(store) == before
+        assert await store.read_history(1, RUN_B, 1, EVERYTHING) == []
+
+    async def test_the_pointer_leaves_only_a_closed_run(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        await store.commit(start(lease))
+        moving = start(lease, RUN_B, after=RUN_A)
+        still_open = moving._replace(runs=[run_write(RUN_A, 2), *moving.runs])
+        for commit in (start(lease, RUN_B), moving, still_open):
+            with pytest.raises(AlreadyRunning) as running:
+                await store.commit(commit)
+            assert running.value.run_id == RUN_A
+
+        closing = run_write(RUN_A, 2, is_open=False)
+        await store.commit(moving._replace(runs=[closing, *moving.runs]))
+        await store.commit(step(lease, 3, is_open=False))
+        assert await store.current_run(1, KEY) == CurrentRun(RUN_B, True)
+
+        await store.commit(Commit(lease, KEY, [run_write(RUN_B, 2, is_open=False)]))
+        assert await store.current_run(1, KEY) == CurrentRun(RUN_B, False)
+        for expected in (None, RUN_A):
+            with pytest.raises(VersionConflict):
+                await store.commit(start(lease, RUN_C, after=expected))
+        await store.commit(start(lease, RUN_C, after=RUN_B))
+        assert await store.current_run(1, KEY) == CurrentRun(RUN_C, True)
+
+    async def test_a_delete_removes_the_run_and_its_own_pointer(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        await store.commit(with_everything(start(lease), 1))
+        await store.commit(start(lease, RUN_B, after=RUN_A)._replace(delete=RunDelete(RUN_A, 1)))
+        assert await store.read_history(1, RUN_A, 1, 9) == []
+        await store.commit(Commit(lease, KEY, [run_write(RUN_A, 1, is_open=False)]))
+        reborn = await store.load_run(1, KEY, RUN_A)
+        assert reborn is not None and reborn.entries == {}
+
+        await store.commit(with_everything(Commit(lease, KEY, delete=RunDelete(RUN_A, 1)), 2))
+        assert await store.current_run(1, KEY) == CurrentRun(RUN_B, True)
+        assert len(await store.read_tasks(1, Queue.VISIBILITY, 0, 9)) == 2
+        await store.commit(Commit(lease, KEY, delete=RunDelete(RUN_B, 1)))
+        assert await store.current_run(1, KEY) is None
+        assert await store.list_runs(1, None, 9) == []
+
+    async def test_entries_change_one_by_one(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        changes: list[list[tuple[bytes, bytes | None]]] = [
+            [(b"z", b"1"), (b"", b""), (b"gone", b"1"), (b"never", None), (b"\0", b"1")],
+            [(b"gone", b"2"), (b"gone", None), (b"z", None), (b"z", b"2"), (b"a", b"2")],
+        ]
+        for version, entries in enumerate(changes, 1):
+            run = RunWrite(RUN_A, version, True, 1, b"", entries=entries)
+            await store.commit(Commit(lease, KEY, [run]))
+        stored = await store.load_run(1, KEY, RUN_A)
+        assert stored is not None
+        assert [*stored.entries.items()] == [(b"", b""), (b"\0", b"1"), (b"a", b"2"), (b"z", b"2")]
+
+    async def test_history_is_read_in_whole_batches(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        batches = [EventBatch(1, 3, b""), EventBatch(3, 4, b"\0"), EventBatch(4, 7, b"c")]
+        await store.commit(Commit(lease, KEY, [RunWrite(RUN_A, 1, True, 7, b"", batches)]))
+        bounds = (-(1 << 70), *range(9), 1 << 70)
+        for first in bounds:
+            for end in bounds:
+                overlapping = [b for b in batches if max(first, b[0]) < min(end, b[1])]
+                assert await store.read_history(1, RUN_A, first, end) == overlapping
+
+    async def test_a_commit_may_hold_a_whole_long_history(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        batches = [EventBatch(n, n + 1, b"%d" % n) for n in range(1, 7000)]
+        batches.append(EventBatch(7000, 7001, random.Random(1).randbytes(5 << 20)))
+        await store.commit(Commit(lease, KEY, [RunWrite(RUN_A, 1, True, 7001, b"", batches)]))
+        assert await store.read_history(1, RUN_A, 1, 7001) == batches
+
+    async def test_tasks_are_read_and_acknowledged_in_order(self, stores: Stores) -> None:
+        store = stores.executions
+        lease, neighbour = await store.take_shard(1, "a"), await store.take_shard(2, "a")
+        for offset in (3, 0, (1 << 20) - 1, 1):
+            await store.commit(with_everything(Commit(lease, KEY), offset))
+        await store.commit(with_everything(Commit(neighbour, KEY), 0))
+        ids = [task_id(lease, offset) for offset in (0, 1, 3, (1 << 20) - 1)]
+
+        async def read(queue: Queue, after: int, limit: int) -> list[int]:
+            return [task.task_id for task in await store.read_tasks(1, queue, after, limit)]
+
+        assert await read(Queue.TRANSFER, ids[0], 2) == ids[1:3]
+        assert await read(Queue.TRANSFER, 0, 0) == []
+        await store.acknowledge_tasks(await store.take_shard(1, "b"), Queue.TRANSFER, ids[1])
+        assert await read(Queue.TRANSFER, 0, 9) == ids[2:]
+        assert await read(Queue.VISIBILITY, 0, 9) == ids
+        assert len(await store.read_tasks(2, Queue.TRANSFER, 0, 9)) == 1
+
+    async def test_timers_keep_their_nanoseconds_and_order(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        now_ns = 1_800_000_000_123_456_789
+        keys = [(-1, 4), (now_ns, 2), (now_ns, 3), (now_ns + 1, 1), ((1 << 63) - 1, 0)]
+        timers = [TimerTask(at, task_id(lease, n), OTHER_KEY, RUN_B) for at, n in keys]
+        await store.commit(Commit(lease, KEY, timers=timers[::-1]))
+        assert await store.read_timers(1, None, 9) == timers
+        assert await store.read_timers(1, TimerKey(*timers[1][:2]), 2) == timers[2:4]
+        spent = [TimerKey(*timers[2][:2]), TimerKey(0, 0)]
+        await store.commit(Commit(await store.take_shard(1, "b"), KEY, spent_timers=spent))
+        assert await store.read_timers(1, None, 9) == timers[:2] + timers[3:]
+
+    async def test_any_workflow_id_is_its_own(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        keys = [KEY._replace(workflow_id=text) for text in AWKWARD_IDS]
+        keys += [KEY._replace(kind=kind) for kind in Kind]
+        runs = [(key, uuid_of(n << 123)) for n, key in enumerate(keys)]
+        for n, (key, run_id) in reversed(list(enumerate(runs))):
+            await store.commit(with_everything(start(lease, run_id, key), n))
+        assert await store.list_runs(1, None, 99) == runs
+        assert await store.list_runs(1, runs[2][1], 3) == runs[3:6]
+        assert [timer.key for timer in await store.read_timers(1, None, 99)] == keys
+        assert [task.key for task in await store.read_tasks(1, Queue.TRANSFER, 0, 99)] == keys
+        for key, run_id in runs:
+            assert await store.current_run(1, key) == CurrentRun(run_id, True)
