@@ -132,6 +132,7 @@ class Server:
         store_name = _STORE_NAMES[type(parse_url(self._url))]
         clustered = store_name == "postgres"
         self._check(store_name)
+        await _check_access(self._access)
         attributes = attribute_types(self._search_attributes)
         listeners = topology.listeners(self._ip) if clustered else {}
         peer_tls = topology.peer_tls(self._access) if clustered else None
@@ -207,3 +208,12 @@ class Server:
             if not name.strip() or len(name.encode(errors="replace")) > self._limits.id_bytes:
                 raise StartupError(f"a namespace's name has 1 to {self._limits.id_bytes} bytes")
         check_free(self._ip, [*([self._port] if is_public else []), *self._topology.ports.values()])
+
+
+async def _check_access(access: Access) -> None:
+    """The frontend would find a bad certificate or key too, but only after a database is made."""
+    access.server_credentials()
+    if access.jwt_keys is not None:
+        from tt_persist.frontend.bearer import BearerTokens
+
+        await BearerTokens(access.jwt_keys, access.jwt_audience, access.jwt_issuer).load()

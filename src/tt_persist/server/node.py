@@ -13,7 +13,9 @@ from tt_persist.history.service import HistoryService
 from tt_persist.hosts import Host
 from tt_persist.matching.service import MatchingService
 from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.rpc.calls import Caller
 from tt_persist.rpc.membership import Membership
+from tt_persist.rpc.partitions import PartitionedCaller
 from tt_persist.rpc.placement import Placement
 from tt_persist.rpc.router import Router
 from tt_persist.rpc.transport import Transport
@@ -64,6 +66,9 @@ class Node:
         name = await resources.transport.reserve(role)
         router = Router(name, resources.transport, resources.membership)
         self._routers.append(router)
+        queues: Caller = router
+        if resources.partitions > 1:
+            queues = PartitionedCaller(router, resources.partitions)
         match role:
             case "history":
                 self.history[name] = HistoryService(
@@ -72,7 +77,7 @@ class Node:
                     visibility=stores.visibility,
                     namespaces=resources.namespaces,
                     history=router,
-                    matching=router,
+                    matching=queues,
                     clock=resources.clock,
                     limits=resources.limits,
                     new_id=resources.new_id,
@@ -98,7 +103,7 @@ class Node:
                     visibility=stores.visibility,
                     namespaces=resources.namespaces,
                     history=router,
-                    matching=router,
+                    matching=queues,
                     clock=clock,
                     limits=resources.limits,
                     new_id=resources.new_id,

@@ -19,7 +19,7 @@ PORT = click.IntRange(0, 65535)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command(context_settings={"auto_envvar_prefix": "TT_PERSIST"})
+@click.command()
 @db_option
 @click.option("--ip", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option(
@@ -51,7 +51,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="N",
     default=1,
     show_default=True,
-    help="Of each task queue. Give every Matching host the same number.",
+    help="Of each task queue. Give every process the same number.",
 )
 @click.option(
     "--service",
@@ -131,8 +131,7 @@ def serve(
     """Run a server until it is interrupted.
 
     An empty database gets its schema and the namespace `default`. Servers on one Postgres
-    database find each other and share the work. Each option can also be set in the environment:
-    --log-format as TT_PERSIST_LOG_FORMAT, and so on.
+    database find each other and share the work.
 
     \b
     Examples:
