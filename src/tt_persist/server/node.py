@@ -144,11 +144,15 @@ class Node:
     async def stop(self, *, leaving: bool = True) -> None:
         """Callers go first, so that what they have begun can finish. Each step is always run."""
         async with contextlib.AsyncExitStack() as in_reverse:
-            for member in (*self.matching.values(), *self.history.values()):
-                in_reverse.push_async_callback(member.stop)
+            for matching in self.matching.values():
+                in_reverse.push_async_callback(matching.stop)
+            for history in self.history.values():
+                in_reverse.push_async_callback(history.stop)
             in_reverse.push_async_callback(self._withdraw, leaving)
-            for caller in (*self.workers.values(), *self.frontends.values()):
-                in_reverse.push_async_callback(caller.stop)
+            for worker in self.workers.values():
+                in_reverse.push_async_callback(worker.stop)
+            for frontend in self.frontends.values():
+                in_reverse.push_async_callback(frontend.stop)
 
     async def _withdraw(self, leaving: bool) -> None:
         membership = self.resources.membership

@@ -28,7 +28,7 @@ class SkippingEnvironment(WorkflowEnvironment):
         self._skips_for_results = True
 
     @property
-    def supports_time_skipping(self) -> bool:
+    def supports_time_skipping_v1(self) -> bool:
         return True
 
     async def sleep(self, duration: timedelta | float) -> None:
@@ -40,7 +40,7 @@ class SkippingEnvironment(WorkflowEnvironment):
             api.SleepRequest(duration=span)
         )
 
-    async def get_current_time(self) -> datetime:
+    async def get_current_time(self, handle: WorkflowHandle[Any, Any] | None = None) -> datetime:
         response = await self.client.test_service.get_current_time(Empty())
         return response.time.ToDatetime(tzinfo=UTC)
 
