@@ -188,6 +188,8 @@ class NamespaceHandlers:
         info.supports_schedules = True
         info.capabilities.eager_workflow_start = True
         info.capabilities.sync_update = info.capabilities.async_update = True
+        info.capabilities.poller_autoscaling = True
+        info.capabilities.worker_poll_complete_on_shutdown = True
         info.limits.blob_size_limit_error = self._deps.limits.payload_bytes
         info.limits.memo_size_limit_error = self._deps.limits.memo_bytes
 

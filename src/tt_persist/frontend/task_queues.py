@@ -16,12 +16,6 @@ _SHORTEST_POLL_SECONDS = 2.0
 _WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
 _ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
 _NEXUS = TaskQueueType.TASK_QUEUE_TYPE_NEXUS
-_CONFIG_LEFT_OUT = {
-    "update_fairness_key_rate_limit_default": "fairness",
-    "set_fairness_weight_overrides": "fairness",
-    "unset_fairness_weight_overrides": "fairness",
-    "update_queue_concurrency_limit": "concurrency limits on a task queue",
-}
 
 
 class TaskQueueHandlers:
@@ -60,10 +54,6 @@ class TaskQueueHandlers:
         enhanced = request.api_mode == DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED
         name = checks.check_task_queue(request, self._limits, partition_allowed=not enhanced)
         checks.check_enum(request, "task_queue_type")
-        if any(request.versions.build_ids):
-            raise checks.unsupported("worker versioning", "versions.build_ids")
-        if request.report_task_reachability:
-            raise checks.unsupported("worker versioning", "report_task_reachability")
         if enhanced and request.task_queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY:
             raise InvalidArgument(
                 "Enhanced DescribeTaskQueue is not valid for a sticky queue, "
@@ -92,20 +82,6 @@ class TaskQueueHandlers:
     ) -> api.UpdateTaskQueueConfigResponse:
         checks.check_queue_name(request.task_queue, self._limits)
         checks.check_length(request.identity, "Identity", self._limits)
-        for field, _ in request.ListFields():
-            if field.name in _CONFIG_LEFT_OUT:
-                raise checks.unsupported(_CONFIG_LEFT_OUT[field.name], field.name)
-        if request.task_queue_type not in (_WORKFLOW, _ACTIVITY):
-            raise InvalidArgument("TaskQueueType must be workflow or activity.")
-        update = request.update_queue_rate_limit
-        checks.check_length(update.reason, "Reason", self._limits)
-        if update.HasField("rate_limit"):
-            if request.task_queue_type == _WORKFLOW:
-                raise InvalidArgument("Setting rate limit on workflow task queues is not allowed.")
-            if not 0 <= update.rate_limit.requests_per_second < math.inf:
-                raise InvalidArgument(
-                    "RequestsPerSecond for UpdateQueueRateLimit rate limit must be non-negative."
-                )
         target = Target(namespace.id, request.task_queue)
         return await self._matching.call(matching.UPDATE_TASK_QUEUE_CONFIG, target, request)
 

@@ -23,6 +23,7 @@ class NamespaceRegistry:
         self._by_name: dict[str, Namespace] = {}
         self._by_id: dict[str, Namespace] = {}
         self._reading: dict[str, asyncio.Event] = {}
+        self._listeners: list[Callable[[Namespace], None]] = []
         self._expires_at = 0.0
         self._generation = 0
 
@@ -54,6 +55,8 @@ class NamespaceRegistry:
                 continue
             finally:
                 self.forget()
+            for listener in self._listeners:
+                listener(changed)
             return changed
         return None
 
@@ -62,6 +65,10 @@ class NamespaceRegistry:
             await self._store.delete(namespace_id)
         finally:
             self.forget()
+
+    def watch(self, listener: Callable[[Namespace], None]) -> None:
+        """Call back after each `update` through this registry. Other processes' are not seen."""
+        self._listeners.append(listener)
 
     def forget(self) -> None:
         """Make the next look-up read the store."""
