@@ -9,6 +9,12 @@ from tt_persist.namespaces import AttributeType
 AttributeValue = str | int | float | bool | tuple[str, ...]
 """A Datetime is an int, and a KeywordList a tuple."""
 
+LONGEST_KEYWORD_BYTES = 2560
+"""Of a Keyword, an item of a KeywordList or a workflow ID: what fits in a Postgres index."""
+
+OPEN_NS = 2**63 - 1
+"""Stands for the close time of an open run in the default order. No real time reaches it."""
+
 
 class Attribute(NamedTuple):
     name: str
@@ -42,6 +48,11 @@ class VisibilityRecord(NamedTuple):
     root_run_id: str | None = None
     attributes: Sequence[Attribute] = ()
     details: bytes = b""
+
+    @property
+    def duration_ns(self) -> int | None:
+        """From the execution time to the close time."""
+        return None if self.close_time_ns is None else self.close_time_ns - self.execution_time_ns
 
 
 class VisibilityDelete(NamedTuple):

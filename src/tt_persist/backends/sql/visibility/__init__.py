@@ -1,0 +1,1 @@
+"""The parts of the visibility store that SQLite and Postgres share."""

@@ -1,0 +1,129 @@
+"""A query's fields and conditions as SQLAlchemy expressions. Every value is a bound parameter."""
+
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    FromClause,
+    LargeBinary,
+    and_,
+    bindparam,
+    false,
+    func,
+    literal,
+    literal_column,
+    or_,
+    select,
+    true,
+)
+
+from tt_persist.backends.codec import uuid_text
+from tt_persist.backends.sql.visibility.rows import UUID_FIELDS, field_key, stored
+from tt_persist.backends.visibility_tables import runs, terms
+from tt_persist.visibility.fields import (
+    CLOSE_TIME,
+    DIVISION,
+    DURATION,
+    RECORD_FIELDS,
+    Field,
+)
+from tt_persist.visibility.query import And, Condition, In, Not, Or, Query, Range, Scalar
+from tt_persist.visibility.records import OPEN_NS
+
+Test = ColumnElement[bool]
+
+_CLOSE_TIME = func.nullif(runs.c.close_time_ns, literal_column(str(OPEN_NS)), type_=BigInteger)
+_ONE: ColumnElement[int] = literal_column("1")
+
+
+def opaque(test: Test) -> Test:
+    """The same test, in a form that neither database will try to serve from an index."""
+    return test.is_(true())
+
+
+def holds(condition: Condition, query: Query) -> Test:
+    """Whether the current row of `runs` meets the condition. NULL counts as false."""
+    match condition:
+        case And(conditions):
+            return and_(true(), *(holds(each, query) for each in conditions))
+        case Or(conditions):
+            return or_(false(), *(holds(each, query) for each in conditions))
+        case Not(inner):
+            return holds(inner, query).is_not(true())
+        case Range(field, None, None) if field == DIVISION:
+            return runs.c.has_division == _ONE
+    if condition.field in RECORD_FIELDS:
+        return matches(value_expression(condition.field, query), condition)
+    own = terms.alias("own")
+    wanted = and_(is_field(own, condition.field, query), matches(own.c.value, condition))
+    # Unlike EXISTS, this cannot be turned into a scan of every run that has the value.
+    found = select(_ONE).where(_of_this_run(own), opaque(wanted)).limit(_ONE).correlate(runs)
+    return found.scalar_subquery().is_not(None)
+
+
+def value_expression(field: Field, query: Query) -> ColumnElement[Any]:
+    """The current run's stored value, for a field that holds at most one."""
+    if field == CLOSE_TIME:
+        return _CLOSE_TIME
+    if field == DURATION:
+        return _CLOSE_TIME - runs.c.execution_time_ns
+    if field in RECORD_FIELDS:
+        return runs.c[RECORD_FIELDS[field]]
+    own = terms.alias("own")
+    value = select(own.c.value).where(_of_this_run(own), opaque(is_field(own, field, query)))
+    return value.limit(_ONE).correlate(runs).scalar_subquery()
+
+
+def matches(column: ColumnElement[Any], test: In | Range) -> Test:
+    """A test on the column or expression that holds the field's stored values."""
+    if isinstance(test, In):
+        values = [v for value in test.values if (v := stored(test.field, value)) is not None]
+        if len(values) > 1:
+            return column.in_(bindparam(None, values, _type_of(values[0]), expanding=True))
+        return column == parameter(values[0]) if values else false()
+    tests = []
+    if test.low is not None:
+        low = _stored_bound(test.field, test.low)
+        tests.append(false() if low is None else column >= parameter(low))
+    if test.high is not None and (high := _stored_bound(test.field, test.high)) is not None:
+        tests.append(column < parameter(high))
+    return and_(*tests) if tests else column.is_not(None)
+
+
+def is_field(table: FromClause, field: Field, query: Query) -> Test:
+    return table.c.field == parameter(field_key(query.namespace_id, query.kind, *field))
+
+
+def parameter(value: int | bytes) -> ColumnElement[Any]:
+    return literal(value, _type_of(value))
+
+
+def _stored_bound(field: Field, bound: Scalar) -> int | bytes | None:
+    """The least value that the column can hold and that is not below this one, if any."""
+    if field in UUID_FIELDS:
+        return _least_uuid_from(str(bound))
+    if field in RECORD_FIELDS and isinstance(bound, int):
+        bound = max(bound, -OPEN_NS)
+    return stored(field, bound)
+
+
+def _least_uuid_from(text: str) -> bytes | None:
+    # UUIDs sort alike as text and as bytes. There are too many of them for `bisect`.
+    end = 1 << 128
+    low, high = 0, end
+    while low < high:
+        middle = (low + high) // 2
+        if uuid_text(middle.to_bytes(16)) < text:
+            low = middle + 1
+        else:
+            high = middle
+    return None if low == end else low.to_bytes(16)
+
+
+def _of_this_run(own: FromClause) -> Test:
+    return and_(own.c.run_id == runs.c.run_id, own.c.namespace_id == runs.c.namespace_id)
+
+
+def _type_of(value: int | bytes) -> Any:
+    return LargeBinary() if isinstance(value, bytes) else BigInteger()

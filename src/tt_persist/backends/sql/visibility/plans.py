@@ -1,0 +1,73 @@
+"""What a search asks of the database, and which index it can start from."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tt_persist.visibility.fields import PARENT_WORKFLOW_ID, RECORD_FIELDS, RUN_ID, WORKFLOW_ID
+from tt_persist.visibility.query import In, Position, Query, Range, conjuncts
+
+Source = In | Range | None
+"""An indexed condition that every match meets, or None for the namespace's own listing."""
+
+_INDEXED_RECORD_FIELDS = (RUN_ID, WORKFLOW_ID, PARENT_WORKFLOW_ID)
+_MOST_CANDIDATES = 4
+
+
+class PagePlan(NamedTuple):
+    """Rows of the runs' table, each followed by the length of its details."""
+
+    query: Query
+    source: Source
+    limit: int
+    after: Position | None
+    details_bytes: int | None
+    """Longer details are replaced by NULL."""
+
+
+class CountPlan(NamedTuple):
+    query: Query
+    source: Source
+
+
+class GroupsPlan(NamedTuple):
+    """Rows of a stored value and a count."""
+
+    query: Query
+    source: Source
+    limit: int
+
+
+class SizesPlan(NamedTuple):
+    """One row: how many entries each source's index has, counting no further than `limit`."""
+
+    query: Query
+    sources: Sequence[In | Range]
+    limit: int
+
+
+Plan = PagePlan | CountPlan | GroupsPlan | SizesPlan
+
+
+def candidates(query: Query) -> list[In | Range]:
+    """The query's most promising sources, likeliest first."""
+    found = [
+        condition
+        for condition in conjuncts(query.where)
+        if isinstance(condition, In | Range) and _is_indexed(condition)
+    ]
+    found.sort(key=lambda each: (isinstance(each, Range), each == Range(each.field)))
+    by_run = [each for each in found if isinstance(each, In) and each.field == RUN_ID]
+    return by_run[:1] or found[:_MOST_CANDIDATES]
+
+
+def is_in_default_order(source: Source) -> bool:
+    """Whether the source's index yields runs in the default order, so that a page needs no sort."""
+    if source is None:
+        return True
+    return isinstance(source, In) and len(source.values) == 1 and source.field not in RECORD_FIELDS
+
+
+def _is_indexed(condition: In | Range) -> bool:
+    if condition.field not in RECORD_FIELDS:
+        return True
+    return condition.field in _INDEXED_RECORD_FIELDS and condition != Range(condition.field)

@@ -1,0 +1,246 @@
+"""Visibility records to and from the rows that both SQL backends keep."""
+
+import functools
+import hashlib
+import json
+import struct
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from tt_persist.backends.codec import uuid_bytes, uuid_text
+from tt_persist.execution import Kind
+from tt_persist.namespaces import AttributeType
+from tt_persist.visibility.fields import (
+    DIVISION,
+    PARENT_RUN_ID,
+    RECORD_FIELDS,
+    ROOT_RUN_ID,
+    RUN_ID,
+    Field,
+)
+from tt_persist.visibility.query import Scalar
+from tt_persist.visibility.records import OPEN_NS, Attribute, VisibilityDelete, VisibilityRecord
+from tt_persist.visibility.values import NUMBER_BOUND, check_change, is_uuid, searchable
+
+TOMBSTONE = -1
+"""The kind of a deleted run's row."""
+
+UUID_FIELDS = (RUN_ID, PARENT_RUN_ID, ROOT_RUN_ID)
+
+_NUMBER_BYTES = 9
+_NUMBER_OFFSET = 2 * NUMBER_BOUND
+_SIGN_BIT = 1 << 63
+_ALL_BITS = (1 << 64) - 1
+
+
+class RunRow(NamedTuple):
+    """In the order of the table's columns."""
+
+    run_id: bytes
+    namespace_id: bytes
+    version: int
+    close_time_ns: int
+    start_time_ns: int = 0
+    execution_time_ns: int = 0
+    history_length: int | None = None
+    history_size_bytes: int | None = None
+    state_transition_count: int | None = None
+    kind: int = TOMBSTONE
+    status: int = 0
+    has_division: int = 0
+    workflow_id: bytes = b""
+    workflow_type: bytes = b""
+    task_queue: bytes = b""
+    parent_workflow_id: bytes | None = None
+    parent_run_id: bytes | None = None
+    root_workflow_id: bytes | None = None
+    root_run_id: bytes | None = None
+    attributes: bytes | None = None
+    details: bytes = b""
+
+
+TermRow = tuple[bytes, bytes, int, bytes, int, int]
+
+
+class Write(NamedTuple):
+    run: RunRow
+    terms: Sequence[TermRow] = ()
+
+
+RUN_COLUMNS = ", ".join(RunRow._fields)
+TERM_COLUMNS = "run_id, namespace_id, field, value, close_time_ns, start_time_ns"
+
+REPLACE_IF_NEWER = f"""
+    ON CONFLICT (run_id, namespace_id) DO UPDATE
+    SET {", ".join(f"{column} = excluded.{column}" for column in RunRow._fields[2:])}
+    WHERE (excluded.version > stored.version
+           OR excluded.version = stored.version AND stored.kind <> {TOMBSTONE})"""
+"""Ends an insert into the runs' table, which it knows as `stored`."""
+
+
+def writes_for(changes: Iterable[VisibilityRecord | VisibilityDelete]) -> list[Write]:
+    writes = []
+    for change in changes:
+        check_change(change)
+        if isinstance(change, VisibilityRecord):
+            writes.append(_write_for(change))
+        else:
+            key = uuid_bytes(change.run_id), uuid_bytes(change.namespace_id)
+            writes.append(Write(RunRow(*key, change.version, time.time_ns())))
+    return writes
+
+
+def size_bytes(writes: Iterable[Write]) -> int:
+    return sum(200 + len(run.details) + 100 * len(terms) for run, terms in writes)
+
+
+def newest(batches: Iterable[Iterable[Write]]) -> dict[tuple[bytes, bytes], Write]:
+    """The write that prevails for each run, by run and namespace ID."""
+    prevailing: dict[tuple[bytes, bytes], Write] = {}
+    for batch in batches:
+        for write in batch:
+            key = write.run[:2]
+            earlier = prevailing.get(key)
+            if earlier is None or _precedence(write.run) >= _precedence(earlier.run):
+                prevailing[key] = write
+    return prevailing
+
+
+def purge_cutoff_ns(age_seconds: float) -> int:
+    return max(time.time_ns() - int(age_seconds * 1e9), 0)
+
+
+def record_from(columns: Sequence[Any]) -> VisibilityRecord:
+    row = RunRow(*columns)
+    return VisibilityRecord(
+        namespace_id=uuid_text(row.namespace_id),
+        run_id=uuid_text(row.run_id),
+        version=row.version,
+        workflow_id=row.workflow_id.decode(),
+        start_time_ns=row.start_time_ns,
+        execution_time_ns=row.execution_time_ns,
+        kind=Kind(row.kind),
+        workflow_type=row.workflow_type.decode(),
+        task_queue=row.task_queue.decode(),
+        status=row.status,
+        close_time_ns=None if row.close_time_ns == OPEN_NS else row.close_time_ns,
+        history_length=row.history_length,
+        history_size_bytes=row.history_size_bytes,
+        state_transition_count=row.state_transition_count,
+        parent_workflow_id=_text(row.parent_workflow_id),
+        parent_run_id=None if row.parent_run_id is None else uuid_text(row.parent_run_id),
+        root_workflow_id=_text(row.root_workflow_id),
+        root_run_id=None if row.root_run_id is None else uuid_text(row.root_run_id),
+        attributes=_attributes_from(row.attributes) if row.attributes else (),
+        details=row.details,
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def field_key(namespace_id: str, kind: Kind, name: str, type_: AttributeType) -> int:
+    """The type is part of it, so an attribute added again with another type starts empty."""
+    identity = f"{namespace_id} {kind:d} {type_:d} {name}".encode()
+    return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest(), signed=True)
+
+
+def stored(field: Field, value: Scalar) -> int | bytes | None:
+    """A value as its column holds it, or None if the column cannot."""
+    if field not in RECORD_FIELDS:
+        return _term_bytes(value, field.type)
+    if not isinstance(value, str):
+        return int(value) if -OPEN_NS <= value <= OPEN_NS else None
+    if field in UUID_FIELDS:
+        return uuid_bytes(value) if is_uuid(value) else None
+    return value.encode()
+
+
+def loaded(field: Field, value: Any) -> Scalar | None:
+    if not isinstance(value, bytes):
+        return None if value is None else int(value)
+    if field in UUID_FIELDS:
+        return uuid_text(value)
+    return _term_value(value, AttributeType.KEYWORD if field in RECORD_FIELDS else field.type)
+
+
+def _term_bytes(value: Scalar, type_: AttributeType) -> bytes:
+    """Bytes that sort as the values of this type do."""
+    if isinstance(value, str):
+        return value.encode()
+    if type_ is AttributeType.BOOL:
+        return bytes([bool(value)])
+    if type_ is AttributeType.DOUBLE:
+        bits = int.from_bytes(struct.pack(">d", value + 0.0))  # Adding 0.0 turns -0.0 into 0.0.
+        return (bits ^ (_ALL_BITS if bits & _SIGN_BIT else _SIGN_BIT)).to_bytes(8)
+    return (int(value) + _NUMBER_OFFSET).to_bytes(_NUMBER_BYTES)
+
+
+def _term_value(data: bytes, type_: AttributeType) -> Scalar:
+    number = int.from_bytes(data)
+    match type_:
+        case AttributeType.BOOL:
+            return bool(number)
+        case AttributeType.DOUBLE:
+            bits = number ^ (_SIGN_BIT if number & _SIGN_BIT else _ALL_BITS)
+            return float(struct.unpack(">d", bits.to_bytes(8))[0])
+        case AttributeType.INT | AttributeType.DATETIME:
+            return number - _NUMBER_OFFSET
+    return data.decode()
+
+
+def _write_for(record: VisibilityRecord) -> Write:
+    run_id, namespace_id = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
+    close_ns = OPEN_NS if record.close_time_ns is None else record.close_time_ns
+    terms: list[TermRow] = []
+    has_division = 0
+    for attribute in record.attributes:
+        name, type_, _ = attribute
+        has_division |= (name, type_) == DIVISION
+        field = field_key(record.namespace_id, record.kind, name, type_)
+        terms += [
+            (run_id, namespace_id, field, _term_bytes(value, type_), close_ns, record.start_time_ns)
+            for value in searchable(attribute)
+        ]
+    run = RunRow(
+        run_id,
+        namespace_id,
+        record.version,
+        close_ns,
+        record.start_time_ns,
+        record.execution_time_ns,
+        record.history_length,
+        record.history_size_bytes,
+        record.state_transition_count,
+        int(record.kind),
+        record.status,
+        has_division,
+        record.workflow_id.encode(),
+        record.workflow_type.encode(),
+        record.task_queue.encode(),
+        None if record.parent_workflow_id is None else record.parent_workflow_id.encode(),
+        None if record.parent_run_id is None else uuid_bytes(record.parent_run_id),
+        None if record.root_workflow_id is None else record.root_workflow_id.encode(),
+        None if record.root_run_id is None else uuid_bytes(record.root_run_id),
+        _attributes_bytes(record.attributes) if record.attributes else None,
+        record.details,
+    )
+    return Write(run, terms)
+
+
+def _precedence(run: RunRow) -> tuple[int, bool]:
+    return run.version, run.kind == TOMBSTONE
+
+
+def _text(data: bytes | None) -> str | None:
+    return None if data is None else data.decode()
+
+
+def _attributes_bytes(attributes: Sequence[Attribute]) -> bytes:
+    return json.dumps(list(attributes), ensure_ascii=False, separators=(",", ":")).encode()
+
+
+def _attributes_from(data: bytes) -> tuple[Attribute, ...]:
+    return tuple(
+        Attribute(name, AttributeType(type_), tuple(value) if isinstance(value, list) else value)
+        for name, type_, value in json.loads(data)
+    )

@@ -1,0 +1,281 @@
+"""What every visibility store must do."""
+
+import asyncio
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from tt_persist.errors import InvalidRequest
+from tt_persist.execution import Kind
+from tt_persist.namespaces import AttributeType, Namespace
+from tt_persist.stores import Stores
+from tt_persist.testing.contract.base import StoreContract
+from tt_persist.visibility import (
+    Attribute,
+    Group,
+    Query,
+    VisibilityDelete,
+    VisibilityRecord,
+    parse_query,
+    read_page,
+    scan_namespace,
+)
+from tt_persist.visibility.records import LONGEST_KEYWORD_BYTES
+
+NAMESPACE = Namespace(
+    str(uuid.UUID(int=1 << 100)),
+    "shop",
+    retention_ns=1,
+    search_attributes={
+        "word": AttributeType.KEYWORD,
+        "words": AttributeType.KEYWORD_LIST,
+        "text": AttributeType.TEXT,
+        "int": AttributeType.INT,
+        "double": AttributeType.DOUBLE,
+        "flag": AttributeType.BOOL,
+        "time": AttributeType.DATETIME,
+    },
+)
+OTHER_NAMESPACE_ID = str(uuid.UUID(int=2 << 100))
+
+
+def run_id(number: int) -> str:
+    return str(uuid.UUID(int=number))
+
+
+def record(number: int, **fields: Any) -> VisibilityRecord:
+    """Run `number`, started at that time. `fields` are the record's or NAMESPACE's attributes."""
+    attributes = tuple(
+        Attribute(name, type_, fields.pop(name))
+        for name, type_ in NAMESPACE.search_attributes.items()
+        if name in fields
+    )
+    base = VisibilityRecord(NAMESPACE.id, run_id(number), 1, f"w{number}", number, number)
+    return base._replace(**{"attributes": attributes, **fields})
+
+
+def numbers(records: Sequence[VisibilityRecord]) -> list[int]:
+    return [uuid.UUID(each.run_id).int for each in records]
+
+
+async def find(stores: Stores, text: str = "", kind: Kind = Kind.WORKFLOW) -> list[int]:
+    """The numbers of the matching runs, in order, after checking that the count agrees."""
+    query = parse_query(text, NAMESPACE, kind)
+    found = await stores.visibility.select(query, 1000)
+    assert await stores.visibility.count(query) == len(found), text
+    return numbers(found)
+
+
+async def pages(stores: Stores, text: str, size: int, token: bytes = b"") -> list[list[int]]:
+    query = parse_query(text, NAMESPACE)
+    found: list[list[int]] = []
+    while token or not found:
+        records, token = await read_page(stores.visibility, query, size, token)
+        found.append(numbers(records))
+    return found
+
+
+_SHOP = (
+    record(1, word="a", words=("x", "y"), text="Red café-bar", int=1, double=-0.0, flag=True),
+    record(2, word="a\0", words=("y",), text="red, green", int=2**63 - 1, double=0.1, flag=False),
+    record(3, word="B", text="!!", int=-(2**63), double=-1e308, time=1),
+    record(4, word="\U0001f600", words=("",), time=253_402_300_799_999_999_999),
+    record(5, word="\uffff", status=2, close_time_ns=2_000_000_005, history_length=11),
+    record(6, workflow_id="50%_'", parent_workflow_id="w1", parent_run_id=run_id(1)),
+)
+_ANSWERS = {
+    "": [6, 4, 3, 2, 1, 5],
+    "word = 'a'": [1],
+    r"word = 'a\0'": [2],
+    "word != 'a'": [4, 3, 2, 5],
+    "NOT (word = 'a' OR int > 1)": [3],
+    "word IS NULL": [6],
+    "word STARTS_WITH 'a'": [2, 1],
+    "word STARTS_WITH 'b'": [],
+    "word > 'a' ORDER BY word": [2, 5, 4],
+    "word IN ('a', 'B') AND flag = true": [1],
+    "words = 'y'": [2, 1],
+    "words IN ('x', 'y', '')": [4, 2, 1],
+    "words != 'x'": [6, 4, 3, 2, 5],
+    "text = 'RED'": [2, 1],
+    "text = 'green cafe'": [2, 1],
+    "text = 'red-green'": [2],
+    "text IS NOT NULL": [3, 2, 1],
+    "int = 9223372036854775807": [2],
+    "int = 9223372036854775806": [],
+    "int < 1.5 ORDER BY int": [3, 1],
+    "double = 0": [1],
+    "double BETWEEN -1e308 AND 0": [3, 1],
+    "time = '1970-01-01T00:00:00.000000001Z'": [3],
+    "time > '9999-12-31T23:59:59.999999998Z'": [4],
+    "ORDER BY flag DESC, word": [1, 2, 3, 5, 4, 6],
+    "ExecutionStatus = 'Completed' AND ExecutionDuration = '2s' AND HistoryLength > 10": [5],
+    "CloseTime < '9999-01-01'": [5],
+    "CloseTime IS NULL AND StartTime <= 2": [2, 1],
+    "WorkflowId STARTS_WITH '50%_'''": [6],
+    "WorkflowId STARTS_WITH '%'": [],
+    "WorkflowId = 'w1' OR ParentWorkflowId = 'w1'": [6, 1],
+    f"ParentWorkflowId = 'w1' AND ParentRunId = '{run_id(1)}'": [6],
+    f"RunId IN ('{run_id(2)}', 'no such thing')": [2],
+    f"RunId STARTS_WITH '0000' AND RunId > '{run_id(4)}'": [6, 5],
+}
+
+
+class VisibilityStoreContract(StoreContract):
+    async def test_a_record_reads_back_unchanged(self, stores: Stores) -> None:
+        longest = "".join(chr(0x10000 + n * 1543) for n in range(LONGEST_KEYWORD_BYTES // 4))
+        full = record(
+            7,
+            version=2**63 - 1,
+            workflow_id=longest,
+            kind=Kind.SCHEDULE,
+            workflow_type="t\0",
+            task_queue="é",
+            status=3,
+            close_time_ns=2**63 - 2,
+            history_length=0,
+            history_size_bytes=2**40,
+            state_transition_count=9,
+            parent_workflow_id=longest,
+            parent_run_id=run_id(8),
+            root_workflow_id="",
+            root_run_id=run_id(9),
+            details=bytes(range(256)),
+            word=longest,
+            words=("b", "a", "b"),
+            double=1.0,
+        )
+        await stores.visibility.write([full, *_SHOP])
+        for written in (full, *_SHOP):
+            assert await stores.visibility.get(NAMESPACE.id, written.run_id) == written
+        assert await stores.visibility.get(OTHER_NAMESPACE_ID, full.run_id) is None
+        assert await stores.visibility.get(NAMESPACE.id, "not a UUID") is None
+
+    async def test_queries_find_exactly_their_matches(self, stores: Stores) -> None:
+        await stores.visibility.write(_SHOP)
+        assert {text: await find(stores, text) for text in _ANSWERS} == _ANSWERS
+
+    async def test_a_newer_record_replaces_every_attribute(self, stores: Stores) -> None:
+        await stores.visibility.write([record(1, word="old", int=1, words=("kept", "gone"))])
+        await stores.visibility.write([record(1, version=2, word="new", words=("kept",))])
+        assert await find(stores, "word = 'old' OR int = 1 OR words = 'gone'") == []
+        assert await find(stores, "word = 'new' AND words = 'kept'") == [1]
+        await stores.visibility.write([record(1, version=2)])
+        assert await find(stores, "word = 'new'") == []
+
+    @pytest.mark.parametrize("together", [False, True])
+    async def test_late_writes_change_nothing(self, stores: Stores, together: bool) -> None:
+        changes: list[VisibilityRecord | VisibilityDelete] = [
+            record(1, version=5, word="new"),
+            record(1, version=4, word="old"),
+            VisibilityDelete(NAMESPACE.id, run_id(1), 4),
+            record(2, version=5, word="new"),
+            VisibilityDelete(NAMESPACE.id, run_id(2), 5),
+            record(2, version=5, word="old"),
+            VisibilityDelete(NAMESPACE.id, run_id(3), 5),
+            record(3, version=4, word="old"),
+        ]
+        for batch in [changes] if together else [[change] for change in changes]:
+            await stores.visibility.write(batch)
+        assert await find(stores) == await find(stores, "word = 'new'") == [1]
+        assert await find(stores, "word = 'old'") == []
+        assert await stores.visibility.get(NAMESPACE.id, run_id(2)) is None
+
+    async def test_a_tombstone_guards_until_it_is_purged(self, stores: Stores) -> None:
+        visibility = stores.visibility
+        await visibility.write([record(4, close_time_ns=5)])
+        await visibility.write([VisibilityDelete(NAMESPACE.id, run_id(n), 2) for n in (1, 2, 3)])
+        assert await visibility.purge_tombstones(3600, 10) == 0
+        await visibility.write([record(1)])
+        assert await find(stores) == [4]
+        assert [await visibility.purge_tombstones(0, 2) for _ in range(3)] == [2, 1, 0]
+        await visibility.write([record(1)])
+        assert await find(stores) == [1, 4]
+
+    @pytest.mark.parametrize(
+        "bad",
+        [
+            record(2, run_id="2"),
+            record(2, parent_run_id="2"),
+            record(2, workflow_id="\ud800"),
+            record(2, close_time_ns=2**63),
+            record(2, word="x" * (LONGEST_KEYWORD_BYTES + 1)),
+            record(2, double=float("nan")),
+            record(2, int="1"),
+        ],
+    )
+    async def test_a_refused_write_leaves_nothing_and_fails_no_other(
+        self, stores: Stores, bad: VisibilityRecord
+    ) -> None:
+        refused, written = await asyncio.gather(
+            stores.visibility.write([record(1), bad]),
+            stores.visibility.write([record(3)]),
+            return_exceptions=True,
+        )
+        assert isinstance(refused, InvalidRequest)
+        assert written is None
+        assert await find(stores) == [3]
+
+    async def test_namespaces_kinds_and_types_are_kept_apart(self, stores: Stores) -> None:
+        same = {"word": "a", "workflow_id": "w"}
+        retyped = [Attribute("word", AttributeType.TEXT, "a")]
+        await stores.visibility.write(
+            [
+                record(1, **same),
+                record(2, kind=Kind.SCHEDULE, **same),
+                record(3, namespace_id=OTHER_NAMESPACE_ID, **same),
+                record(4, attributes=retyped),
+                VisibilityDelete(OTHER_NAMESPACE_ID, run_id(1), 9),
+            ]
+        )
+        for text in ("word = 'a'", "word >= 'a'", "WorkflowId = 'w'"):
+            assert await find(stores, text) == [1]
+            assert await find(stores, text, Kind.SCHEDULE) == [2]
+        scanned = [
+            numbers(each) async for each in scan_namespace(stores.visibility, NAMESPACE.id, 1)
+        ]
+        assert scanned == [[4], [1], [2]]
+
+    async def test_a_division_is_listed_only_when_named(self, stores: Stores) -> None:
+        division = Attribute("TemporalNamespaceDivision", AttributeType.KEYWORD, "tools")
+        await stores.visibility.write([record(1), record(2, attributes=[division])])
+        assert await find(stores) == await find(stores, "TemporalNamespaceDivision IS NULL") == [1]
+        assert await find(stores, "TemporalNamespaceDivision = 'tools'") == [2]
+
+    async def test_groups_come_in_order_with_none_last(self, stores: Stores) -> None:
+        await stores.visibility.write(_SHOP)
+
+        async def groups(text: str, limit: int = 10) -> list[Group]:
+            return await stores.visibility.count_groups(parse_query(text, NAMESPACE), limit)
+
+        assert await groups("GROUP BY ExecutionStatus") == [Group(1, 5), Group(2, 1)]
+        assert await groups("GROUP BY flag") == [Group(False, 1), Group(True, 1), Group(None, 4)]
+        assert await groups("words = 'y' GROUP BY double", 1) == [Group(0.0, 1)]
+
+    @pytest.mark.parametrize("text", ["", "word = 'a'", "ORDER BY StartTime DESC"])
+    async def test_paging_lists_each_run_once_while_runs_change(
+        self, stores: Stores, text: str
+    ) -> None:
+        visibility = stores.visibility
+        await visibility.write([record(n, word="a", close_time_ns=50 + n) for n in (1, 2, 3)])
+        await visibility.write([record(n, word="a") for n in range(4, 10)])
+        first = await read_page(visibility, parse_query(text, NAMESPACE), 2)
+        assert numbers(first.records) == [9, 8]
+        await visibility.write(
+            [
+                record(10, word="a"),
+                record(9, word="a", version=2, close_time_ns=100),
+                record(6, word="a", version=2, close_time_ns=101),
+                VisibilityDelete(NAMESPACE.id, run_id(8), 2),
+                VisibilityDelete(NAMESPACE.id, run_id(5), 2),
+            ]
+        )
+        assert await pages(stores, text, 2, first.next_token) == [[7, 6], [4, 3], [2, 1]]
+
+    async def test_large_records_make_short_pages(self, stores: Stores) -> None:
+        await stores.visibility.write([record(n, details=bytes(400_000)) for n in range(1, 8)])
+        assert await pages(stores, "", 100) == [[7, 6, 5], [4, 3, 2], [1]]
+        page = await read_page(stores.visibility, Query(NAMESPACE.id), 2)
+        assert [len(each.details) for each in page.records] == [400_000, 400_000]

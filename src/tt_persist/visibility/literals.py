@@ -1,0 +1,77 @@
+"""Times, durations and statuses as people write them. Each reader raises `ValueError`."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from fractions import Fraction
+
+from tt_persist.visibility.fields import STATUS_NAMES
+
+_SECOND_NS = 1_000_000_000
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_TIME = re.compile(
+    r"""(?P<year>\d{4}) [-/.] (?P<month>\d\d?) [-/.] (?P<day>\d\d?)
+        (?: (?:T|\s+) (?P<hour>\d\d?) (?P<rest>(?::\d\d){1,2}) (?:[.,](?P<fraction>\d+))? )?
+        \s* (?P<offset>[-+]\d\d(?::?\d\d)?)? \s* (?:Z|UTC|GMT)?""",
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+_UNITS_NS = {
+    "ns": 1,
+    "us": 1000,
+    "\N{MICRO SIGN}s": 1000,
+    "\N{GREEK SMALL LETTER MU}s": 1000,
+    "ms": 1_000_000,
+    "s": _SECOND_NS,
+    "m": 60 * _SECOND_NS,
+    "h": 3600 * _SECOND_NS,
+    "d": 86_400 * _SECOND_NS,
+}
+_AMOUNT = re.compile(rf"(\d{{1,30}}(?:\.\d{{0,30}})?|\.\d{{1,30}})\s*({'|'.join(_UNITS_NS)})\s*")
+_CLOCK_DURATION = re.compile(r"(\d{1,30}):([0-5]?\d):([0-5]?\d)")
+_STATUS_NUMBERS = {name.lower(): number for number, name in enumerate(STATUS_NAMES)}
+_STATUS_NUMBERS["cancelled"] = _STATUS_NUMBERS["canceled"]
+
+
+def read_time_ns(text: str) -> int:
+    """RFC 3339 and its everyday relatives, year first. A time with no offset is in UTC."""
+    parts = _TIME.fullmatch(text.strip())
+    if parts is None or (parts["fraction"] and parts["rest"].count(":") < 2):
+        raise ValueError("write a time with the year first, like '2025-03-31T14:30:00Z'")
+    date = f"{parts['year']}-{parts['month']:0>2}-{parts['day']:0>2}"
+    clock = f"{parts['hour'] or 0:0>2}{parts['rest'] or ':00'}"
+    moment = datetime.fromisoformat(f"{date}T{clock}{parts['offset'] or 'Z'}")
+    try:
+        seconds = (moment.astimezone(UTC) - _EPOCH) // timedelta(seconds=1)
+    except OverflowError:
+        raise ValueError("the year must be from 1 to 9999") from None
+    return seconds * _SECOND_NS + int((parts["fraction"] or "")[:9].ljust(9, "0"))
+
+
+def write_time(time_ns: int) -> str:
+    """RFC 3339 in UTC, with as many decimals as it needs."""
+    seconds, nanos = divmod(time_ns, _SECOND_NS)
+    whole = (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")
+    return f"{whole}{f'.{nanos:09}'.rstrip('0').rstrip('.')}Z"
+
+
+def read_duration_ns(text: str) -> int:
+    """Nanoseconds, amounts with units ('1h30m', '2d') or 'hh:mm:ss'."""
+    text = text.strip().lower()
+    sign = -1 if text.startswith("-") else 1
+    text = text[1:] if text.startswith(("-", "+")) else text
+    if text.isdecimal() and len(text) <= 30:
+        return sign * int(text)
+    if clock := _CLOCK_DURATION.fullmatch(text):
+        hours, minutes, seconds = map(int, clock.groups())
+        return sign * (hours * 3600 + minutes * 60 + seconds) * _SECOND_NS
+    if not text or _AMOUNT.sub("", text):
+        raise ValueError("write a duration like '1h30m' (ns, us, ms, s, m, h, d) or '01:30:00'")
+    amounts = _AMOUNT.findall(text)
+    return sign * int(sum(Fraction(amount) * _UNITS_NS[unit] for amount, unit in amounts))
+
+
+def read_status(text: str) -> int:
+    """'TimedOut', 'timed out' and 'WORKFLOW_EXECUTION_STATUS_TIMED_OUT' are the same."""
+    bare = re.sub(r"[\s_-]", "", text.lower()).removeprefix("workflowexecutionstatus")
+    if bare not in _STATUS_NUMBERS:
+        raise ValueError(f"a status is one of {', '.join(STATUS_NAMES[1:])}")
+    return _STATUS_NUMBERS[bare]

@@ -1,0 +1,106 @@
+"""A query as stores receive it: names resolved, values typed, and plain two-valued logic."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tt_persist.execution import Kind
+from tt_persist.visibility.fields import Field
+
+Scalar = str | int | float | bool
+
+
+@dataclass(frozen=True, slots=True)
+class In:
+    """The run has one of these values: for a KeywordList an item, and for Text a word."""
+
+    field: Field
+    values: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The run has a value from `low` up to, and not including, `high`.
+
+    With neither bound it has any value. Strings are ordered by code point.
+    """
+
+    field: Field
+    low: Scalar | None = None
+    high: Scalar | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    condition: In | Range
+
+
+@dataclass(frozen=True, slots=True)
+class And:
+    conditions: tuple["Condition", ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Or:
+    conditions: tuple["Condition", ...]
+
+
+Condition = In | Range | Not | And | Or
+
+EVERYTHING = And(())
+
+
+class Order(NamedTuple):
+    """Runs with no value come last in either direction."""
+
+    field: Field
+    descending: bool = False
+
+
+class Query(NamedTuple):
+    """Ties in `order_by` go to the higher run ID.
+
+    With no `order_by`, open runs come first, then the latest to close, then the latest to start.
+    """
+
+    namespace_id: str
+    where: Condition = EVERYTHING
+    order_by: tuple[Order, ...] = ()
+    group_by: Field | None = None
+    kind: Kind = Kind.WORKFLOW
+
+
+Position = tuple[Scalar | None, ...]
+"""A place in a query's order, as `position_of` gives it."""
+
+
+class Group(NamedTuple):
+    value: Scalar | None
+    runs: int
+
+
+class BadQuery(ValueError):
+    """The message names the cause and, for a fault in the text, its position."""
+
+
+def all_of(*conditions: Condition) -> Condition:
+    """Their conjunction, flattened."""
+    parts = tuple(dict.fromkeys(part for each in conditions for part in conjuncts(each)))
+    return parts[0] if len(parts) == 1 else And(parts)
+
+
+def any_of(*conditions: Condition) -> Condition:
+    """Their disjunction, flattened. Equalities on one field become one `In`, for its index."""
+    values: dict[Field, list[Scalar]] = {}
+    others: list[Condition] = []
+    for each in conditions:
+        for part in each.conditions if isinstance(each, Or) else (each,):
+            if isinstance(part, In):
+                values.setdefault(part.field, []).extend(part.values)
+            else:
+                others.append(part)
+    parts = (*(In(field, tuple(found)) for field, found in values.items()), *others)
+    return parts[0] if len(parts) == 1 else Or(parts)
+
+
+def conjuncts(condition: Condition) -> tuple[Condition, ...]:
+    return condition.conditions if isinstance(condition, And) else (condition,)

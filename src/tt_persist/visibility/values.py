@@ -1,0 +1,135 @@
+"""What a record holds for each field, defined once so that every backend agrees."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Collection
+
+from tt_persist.errors import InvalidRequest
+from tt_persist.namespaces import AttributeType
+from tt_persist.visibility.fields import RECORD_FIELDS, Field
+from tt_persist.visibility.query import Position, Query, Scalar
+from tt_persist.visibility.records import (
+    LONGEST_KEYWORD_BYTES,
+    OPEN_NS,
+    Attribute,
+    VisibilityDelete,
+    VisibilityRecord,
+)
+
+NUMBER_BOUND = 2**70
+"""Beyond every Int, and every Datetime from year 1 to 9999, in either direction."""
+
+_LONGEST_WORD = 255
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_WORD = re.compile(r"[^\W_]+")
+
+
+def words(text: str) -> list[str]:
+    """Its runs of letters and digits, without case or accents."""
+    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    return [word[:_LONGEST_WORD] for word in _WORD.findall(plain)]
+
+
+def searchable(attribute: Attribute) -> Collection[Scalar]:
+    """The distinct values by which an attribute is found."""
+    value = attribute.value
+    if isinstance(value, tuple):
+        return dict.fromkeys(value)
+    if attribute.type is AttributeType.TEXT:
+        # Text with no words is still not null. No query can ask for the empty word.
+        return dict.fromkeys(words(str(value)) or [""])
+    return (value,)
+
+
+def values_of(record: VisibilityRecord, field: Field) -> Collection[Scalar]:
+    if name := RECORD_FIELDS.get(field):
+        value = getattr(record, name)
+        return () if value is None else (value,)
+    for attribute in record.attributes:
+        if attribute.name == field.name and attribute.type == field.type:
+            return searchable(attribute)
+    return ()
+
+
+def value_of(record: VisibilityRecord, field: Field) -> Scalar | None:
+    """For fields that hold at most one value."""
+    return next(iter(values_of(record, field)), None)
+
+
+def position_of(record: VisibilityRecord, query: Query) -> Position:
+    """The record's values for the query's order, then its run ID."""
+    if query.order_by:
+        return (*(value_of(record, order.field) for order in query.order_by), record.run_id)
+    close_ns = OPEN_NS if record.close_time_ns is None else record.close_time_ns
+    return (close_ns, record.start_time_ns, record.run_id)
+
+
+def is_uuid(text: str) -> bool:
+    return _UUID.fullmatch(text) is not None
+
+
+def fits(value: object, type_: AttributeType) -> bool:
+    """Whether a store can hold this value for an attribute of this type."""
+    match type_:
+        case AttributeType.KEYWORD:
+            return _is_text(value, LONGEST_KEYWORD_BYTES)
+        case AttributeType.KEYWORD_LIST:
+            return type(value) is tuple and all(fits(item, AttributeType.KEYWORD) for item in value)
+        case AttributeType.TEXT:
+            return _is_text(value, math.inf)
+        case AttributeType.BOOL:
+            return type(value) is bool
+        case AttributeType.DOUBLE:
+            return type(value) is float and math.isfinite(value)
+    return type(value) is int and abs(value) < NUMBER_BOUND
+
+
+def check_change(change: VisibilityRecord | VisibilityDelete) -> None:
+    """Raise `InvalidRequest` for what some backend could not store."""
+    if not (is_uuid(change.namespace_id) and is_uuid(change.run_id)):
+        raise InvalidRequest("namespace and run IDs must be lower-case UUIDs")
+    if not 0 <= change.version < 2**63:
+        raise InvalidRequest(f"version {change.version} is out of range")
+    if isinstance(change, VisibilityRecord):
+        _check_record(change)
+
+
+def _check_record(record: VisibilityRecord) -> None:
+    for run_id in (record.parent_run_id, record.root_run_id):
+        if run_id not in (None, record.run_id) and not is_uuid(run_id or ""):
+            raise InvalidRequest("parent and root run IDs must be lower-case UUIDs or None")
+    for name in (
+        record.workflow_id,
+        record.workflow_type,
+        record.task_queue,
+        record.parent_workflow_id,
+        record.root_workflow_id,
+    ):
+        if name and not _is_text(name, LONGEST_KEYWORD_BYTES):
+            raise InvalidRequest(f"IDs and names must be at most {LONGEST_KEYWORD_BYTES} bytes")
+    for number in (
+        record.start_time_ns,
+        record.execution_time_ns,
+        record.close_time_ns,
+        record.history_length,
+        record.history_size_bytes,
+        record.state_transition_count,
+    ):
+        if number and not 0 < number < OPEN_NS:
+            raise InvalidRequest(f"time or count {number} is out of range")
+    if not 0 <= record.status < 2**15:
+        raise InvalidRequest(f"status {record.status} is out of range")
+    seen = set()
+    for name, type_, value in record.attributes:
+        if name in seen or not _is_text(name, math.inf) or not fits(value, type_):
+            raise InvalidRequest(f"attribute {name!r} is repeated or does not fit its type")
+        seen.add(name)
+
+
+def _is_text(value: object, longest_bytes: float) -> bool:
+    try:
+        return type(value) is str and len(value.encode()) <= longest_bytes
+    except UnicodeEncodeError:
+        return False
