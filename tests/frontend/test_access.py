@@ -1,0 +1,306 @@
+"""TLS, mutual TLS and bearer tokens."""
+
+import contextlib
+import http.server
+import json
+import threading
+import time
+
+import grpc
+import jwt
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from grpc import StatusCode
+from jwt.utils import base64url_encode
+from temporalio.client import Client
+from temporalio.service import TLSConfig
+
+from tests.frontend.harness import DEFAULT, OTHER, RUN, START, running, token
+from tests.rpc.certificates import issue
+from tt_persist.clock import SkippingClock
+from tt_persist.frontend import bearer
+from tt_persist.frontend.access import Access, AccessError
+from tt_persist.frontend.routes import Role, Scope
+from tt_persist.frontend.subjects import Refusal
+from tt_persist.proto.tokens_pb2 import WorkflowTaskToken
+
+KEY = ec.generate_private_key(ec.SECP256R1())
+STRANGERS_KEY = ec.generate_private_key(ec.SECP256R1())
+PEM = serialization.Encoding.PEM
+PKCS8 = serialization.PrivateFormat.PKCS8
+ADMIN = "temporal-system:admin"
+
+
+def public_pem(key):
+    return key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
+
+
+def jwks(**keys):
+    to_jwk = jwt.get_algorithm_by_name("ES256").to_jwk
+    entries = [{**to_jwk(key.public_key(), as_dict=True), "kid": kid} for kid, key in keys.items()]
+    return json.dumps({"keys": [{"kty": "unknown"}, *entries]}).encode()
+
+
+def signed(*permissions, key=KEY, algorithm="ES256", headers=None, **claims):
+    return jwt.encode({"permissions": list(permissions), **claims}, key, algorithm, headers)
+
+
+def as_caller(*permissions, **options):
+    return {"metadata": [("authorization", f"Bearer {signed(*permissions, **options)}")]}
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(name, data):
+        (tmp_path / name).write_bytes(data)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def keys(file):
+    return str(file("keys.pem", public_pem(KEY)))
+
+
+@pytest.fixture
+async def guarded(keys):
+    async with running(access=Access(jwt_keys=keys)) as frontend:
+        yield frontend
+
+
+@pytest.mark.parametrize("skipping", [False, True])
+async def test_no_rpc_of_any_service_is_open(keys, skipping):
+    clock = SkippingClock() if skipping else None
+    async with running(access=Access(jwt_keys=keys), test_clock=clock) as frontend:
+        routes = frontend.service.dispatcher.routes.values()
+        services = {route.method.containing_service for route in routes}
+        assert {"WorkflowService", "OperatorService", "TestService", "Health"} <= {
+            service.name for service in services
+        }
+        forged = as_caller(ADMIN, key=STRANGERS_KEY)
+        for method in (method for service in services for method in service.methods):
+            for caller in ({}, forged):
+                error = await frontend.refusal(method.name, **caller)
+                assert error.code() == StatusCode.UNAUTHENTICATED, method.full_name
+        assert frontend.roles.calls == []
+
+
+async def test_a_role_in_one_namespace_opens_nothing_in_another(guarded):
+    caller, for_anyone = as_caller(f"{OTHER.name}:admin"), set()
+    for rpc, route in guarded.routes.items():
+        if route.role is Role.NONE:
+            for_anyone |= set() if isinstance(route.handler, Refusal) else {rpc}
+            continue
+        attempts = [{}]
+        if route.token_type:
+            task = {"task_token": token(route.token_type, DEFAULT)}
+            attempts = [task, {**task, "namespace": ""}]
+        elif route.scope is Scope.NAME:
+            attempts.append({"namespace": ""})
+        for fields in attempts:
+            error = await guarded.refusal(rpc, **caller, **fields)
+            assert error.code() == StatusCode.PERMISSION_DENIED, rpc
+    assert for_anyone == {"Check", "GetSearchAttributes", "GetSystemInfo"}
+
+    for rpc, by_id in (("DescribeNamespace", "id"), ("DeleteNamespace", "namespace_id")):
+        error = await guarded.refusal(rpc, namespace=OTHER.name, **{by_id: DEFAULT.id}, **caller)
+        assert "Only one of" in error.details()
+    assert guarded.roles.calls == []
+
+
+async def test_a_reader_can_only_read(guarded):
+    reads = ("Describe", "Get", "List", "Count", "Scan", "Query", "PollWorkflowExecutionUpdate")
+    caller = as_caller("temporal-system:read")
+    for rpc, route in guarded.routes.items():
+        if route.role is not Role.NONE and not rpc.startswith(reads):
+            task = {"task_token": token(route.token_type)} if route.token_type else {}
+            error = await guarded.refusal(rpc, **caller, **task)
+            assert error.code() == StatusCode.PERMISSION_DENIED, rpc
+
+
+@pytest.mark.parametrize(
+    ("permissions", "allowed"),
+    [
+        (["default:worker", "default", ":admin", "default:root", 7], 0),
+        (["default:read"], 1),
+        (["default:WRITE", "default:read"], 2),
+        (["temporal-system:write"], 2),
+        (["default:admin"], 3),
+    ],
+)
+async def test_each_role_includes_those_below(guarded, permissions, allowed):
+    caller = as_caller(*permissions)
+    ladder = [
+        ("DescribeWorkflowExecution", {"execution": RUN}, "default:read"),
+        ("StartWorkflowExecution", START, "default:write"),
+        ("UpdateNamespace", {}, "default:admin"),
+    ]
+    for rpc, fields, _ in ladder[:allowed]:
+        await guarded.call(rpc, **fields, **caller)
+    for rpc, fields, needed in ladder[allowed:]:
+        assert needed in (await guarded.refusal(rpc, **fields, **caller)).details()
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "start_child_workflow_execution",
+        "signal_external_workflow_execution",
+        "request_cancel_external_workflow_execution",
+    ],
+)
+async def test_commands_need_the_role_in_the_namespace_they_name(guarded, kind):
+    rpc = "RespondWorkflowTaskCompleted"
+    commands = [{}, {f"{kind}_command_attributes": {"namespace": OTHER.name}}]
+    fields = {"task_token": token(WorkflowTaskToken), "commands": commands}
+    error = await guarded.refusal(rpc, **fields, **as_caller("default:write", "other:read"))
+    assert error.code() == StatusCode.PERMISSION_DENIED
+    await guarded.forwarded(rpc, **fields, **as_caller("default:write", "other:write"))
+
+
+async def test_bad_tokens_name_the_cause(keys):
+    good = {"aud": ["us", "them"], "iss": "idp"}
+    async with running(access=Access(jwt_keys=keys, jwt_audience="us", jwt_issuer="idp")) as server:
+        await Client.connect(server.address, api_key=signed(**good), tls=False)
+        for header, cause in [
+            ("Basic dXNlcg==", "needs the header"),
+            ("Bearer", "not a well-formed JWT"),
+            ("Bearer a.b.c", "not a well-formed JWT"),
+            (f"Bearer {base64url_encode(b'[' * 3000).decode()}.e30.AA", "not a well-formed JWT"),
+            (f"Bearer {signed(**good, exp=1)}", "expired"),
+            (f"Bearer {signed(**good, nbf=time.time() + 3600)}", "not yet valid"),
+            (f"Bearer {signed(iss='idp', aud='them')}", "Audience"),
+            (f"Bearer {signed(iss='idp')}", "aud"),
+            (f"Bearer {signed(iss='other', aud='us')}", "issuer"),
+            (f"Bearer {signed(**good, key=None, algorithm='none')}", "not signed"),
+            (f"Bearer {signed(**good, key='s' * 32, algorithm='HS256')}", "not signed"),
+        ]:
+            error = await server.refusal("GetSystemInfo", metadata=[("authorization", header)])
+            assert (error.code(), cause in error.details()) == (StatusCode.UNAUTHENTICATED, True)
+
+
+async def test_a_remembered_token_still_expires(guarded, monkeypatch):
+    monkeypatch.setattr(bearer, "_CLOCK_SKEW_SECONDS", 3600)
+    caller = as_caller(exp=int(time.time()) - 60)
+    await guarded.call("GetSystemInfo", **caller)
+    monkeypatch.setattr(bearer, "_CLOCK_SKEW_SECONDS", 0)
+    assert "expired" in (await guarded.refusal("GetSystemInfo", **caller)).details()
+
+
+async def test_a_pem_file_may_hold_several_keys_and_certificates(file):
+    certificate, certified_key = issue("idp")
+    keys = {
+        "RS256": rsa.generate_private_key(65537, 2048),
+        "EdDSA": ed25519.Ed25519PrivateKey.generate(),
+    }
+    data = b"".join([b"# ours\n", *map(public_pem, [*keys.values(), KEY]), certificate])
+    path = file("keys.pem", data.replace(b"\n", b"\r\n"))
+    async with running(access=Access(jwt_keys=str(path))) as frontend:
+        for algorithm, key in [*keys.items(), ("ES256", certified_key)]:
+            await frontend.call("GetSystemInfo", **as_caller(key=key, algorithm=algorithm))
+
+
+@contextlib.contextmanager
+def key_server(published):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if published else 503)
+            self.end_headers()
+            self.wfile.write(b"".join(published))
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/jwks?secret=hunter2"
+        finally:
+            server.shutdown()
+
+
+async def test_keys_at_a_url_rotate_and_outlast_an_outage(monkeypatch):
+    monkeypatch.setattr(bearer, "KEYS_MIN_AGE_SECONDS", 0)
+    old = as_caller(headers={"kid": "old"})
+    new = as_caller(key=STRANGERS_KEY, headers={"kid": "new"})
+    published = [jwks(old=KEY)]
+    with key_server(published) as url:
+        async with running(access=Access(jwt_keys=url)) as frontend:
+            await frontend.call("GetSystemInfo", **old)
+            await frontend.refusal("GetSystemInfo", **new)
+            published[:] = [jwks(old=KEY, new=STRANGERS_KEY)]
+            await frontend.call("GetSystemInfo", **new)
+
+            monkeypatch.setattr(bearer, "KEYS_MAX_AGE_SECONDS", 0)
+            published.clear()
+            await frontend.call("GetSystemInfo", **old)
+            published[:] = [jwks(new=STRANGERS_KEY)]
+            await frontend.refusal("GetSystemInfo", **old)
+
+        published.clear()
+        with pytest.raises(AccessError, match=r"Cannot fetch.*503") as caught:
+            async with running(access=Access(jwt_keys=url)):
+                pass
+        assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "neither valid PEM nor a JWKS"),
+        (b"[1]", "neither valid PEM nor a JWKS"),
+        (b'{"keys": [1]}', "neither valid PEM nor a JWKS"),
+        (b"-----BEGIN PUBLIC KEY-----\nAAAA\n-----END PUBLIC KEY-----", "neither valid PEM"),
+        (KEY.private_bytes(PEM, PKCS8, serialization.NoEncryption()), "no RSA, ECDSA or EdDSA"),
+        (b'{"keys": [{"kty": "oct", "k": "c2VjcmV0"}]}', "no RSA, ECDSA or EdDSA"),
+    ],
+    ids=["empty", "list", "no keys", "damaged", "private", "shared secret"],
+)
+async def test_bad_key_files_name_the_cause(file, data, cause):
+    with pytest.raises(AccessError, match=cause):
+        async with running(access=Access(jwt_keys=str(file("keys", data)))):
+            pass
+
+
+async def test_tls_and_mutual_tls(file):
+    authority, other_authority = issue("authority"), issue("other")
+    certificate, key = issue("server", authority)
+    tls = {"tls_cert": file("cert", certificate), "tls_key": file("key", key)}
+
+    def connect(frontend, identity=(None, None)):
+        config = TLSConfig(authority[0], "server", *identity)
+        return Client.connect(frontend.address, tls=config)
+
+    assert not Access(**tls).authenticates
+    async with running(access=Access(**tls)) as frontend:
+        await connect(frontend)
+        assert (await frontend.refusal("GetSystemInfo")).code() == StatusCode.UNAVAILABLE
+
+    mutual = Access(**tls, tls_client_ca=file("ca", authority[0]))
+    assert mutual.authenticates
+    async with running(access=mutual) as frontend:
+        await connect(frontend, issue("client", authority))
+        for identity in ((None, None), issue("client", other_authority)):
+            credentials = grpc.ssl_channel_credentials(authority[0], *reversed(identity))
+            options = [("grpc.ssl_target_name_override", "server")]
+            async with grpc.aio.secure_channel(frontend.address, credentials, options) as channel:
+                frontend.channel = channel
+                assert (await frontend.refusal("GetSystemInfo")).code() == StatusCode.UNAVAILABLE
+
+
+def test_bad_tls_settings_name_the_cause(file, tmp_path):
+    certificate, key = issue("server")
+    good = {"tls_cert": file("cert", certificate), "tls_key": file("key", key)}
+    locked = KEY.private_bytes(PEM, PKCS8, serialization.BestAvailableEncryption(b"secret"))
+    for change, cause in [
+        ({"tls_key": None}, "both a certificate and its private key"),
+        ({"tls_cert": None, "tls_key": None, "tls_client_ca": tmp_path}, "server's own"),
+        ({"jwt_audience": "us"}, "needs the keys"),
+        ({"tls_cert": tmp_path / "missing"}, "missing: No such file"),
+        ({"tls_cert": good["tls_key"]}, "holds no valid PEM certificate"),
+        ({"tls_key": good["tls_cert"]}, "holds no PEM private key"),
+        ({"tls_key": file("another", issue("server")[1])}, "does not belong"),
+        ({"tls_key": file("locked", locked)}, "has a passphrase"),
+        ({"tls_client_ca": file("empty", b"")}, "client CA .* holds no valid PEM certificate"),
+    ]:
+        with pytest.raises(AccessError, match=cause):
+            Access(**{**good, **change}).server_credentials()
