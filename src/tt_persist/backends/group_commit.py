@@ -101,7 +101,8 @@ class GroupCommit(Generic[Item]):
             self._drainer = None
 
     def _take_batch(self) -> list[_Write[Item]]:
-        ready, batch, room_bytes = self._ready, [], MAX_BATCH_BYTES
+        ready, room_bytes = self._ready, MAX_BATCH_BYTES
+        batch: list[_Write[Item]] = []
         for _ in range(min(len(ready), MAX_BATCH_WRITES)):
             room_bytes -= ready[0][2]
             if room_bytes < 0 and batch:

@@ -53,9 +53,10 @@ def check_current(revision: str) -> None:
 def opening(database: object, *driver_errors: type[Exception]) -> Iterator[None]:
     """Turn every failure to open into a `CannotOpen` that names the database and the cause."""
     prefix = f"cannot open {database}: "
+    failures: tuple[type[Exception], ...] = (StoreError, OSError, *driver_errors)
     try:
         yield
-    except (StoreError, OSError, *driver_errors) as error:
+    except failures as error:
         # SQLAlchemy wraps the driver's error in the statement and a link to its own manual.
         cause = str(getattr(error, "orig", error)).removeprefix(prefix)
         raise CannotOpen(prefix + (cause or type(error).__name__)) from error

@@ -14,7 +14,8 @@ INSERT INTO tt_shards (shard_id, range_id, owner)
 SELECT generate_series(1, shard_count), 0, '' FROM founded"""
 
 _HEARTBEAT = f"""
-WITH beats AS (SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::int8[]) AS w (role, address, ttl)),
+WITH beats AS (
+    SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::int8[]) AS w (role, address, ttl)),
 forgotten AS (
     DELETE FROM tt_hosts WHERE (role, address) IN (
         SELECT role, address FROM tt_hosts

@@ -103,7 +103,7 @@ class PostgresDatabase:
             except StoreError as error:
                 return error
 
-        return await asyncio.gather(*(execute(*statement) for statement in statements))
+        return [*await asyncio.gather(*(execute(*statement) for statement in statements))]
 
     async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
         return await self._read(self._readers, sql, arguments)

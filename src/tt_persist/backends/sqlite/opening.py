@@ -46,9 +46,11 @@ async def open_sqlite(
             await writer
             db = SqliteDatabase(url.path, writer)
             stack.push_async_callback(db.close)
-            if await writer.call(read_revision) is None:
+            revision = await writer.call(read_revision)
+            if revision is None:
                 await asyncio.to_thread(_create_schema, url)
-            check_current(await writer.call(read_revision) or "")
+                revision = await writer.call(read_revision)
+            check_current(revision or "")
             await writer.call(prepare_writer)
             row = await settle_cluster(db, cluster.found_cluster, shard_count, DEFAULT_SHARD_COUNT)
         yield assemble(db, _WRITES, row, cluster.NOW_NS, SqliteVisibilityStore(db))

@@ -60,7 +60,7 @@ class ConcurrencyContract(StoreContract):
         commits[9] = fresh(8, offset=9)._replace(key=commits[9].key)
         outcomes = await together(*map(store.commit, commits))
         refusals = {1: OwnershipLost, 3: AlreadyRunning}
-        refusals |= dict.fromkeys((5, 7, 9), VersionConflict)  # type: ignore[arg-type]
+        refusals |= dict.fromkeys((5, 7, 9), VersionConflict)
         for n, outcome in enumerate(outcomes):
             assert isinstance(outcome, refusals.get(n, type(None)))
         kept = [n for n in (*range(12), 100) if n not in refusals]
