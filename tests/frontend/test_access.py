@@ -17,6 +17,7 @@ from temporalio.client import Client
 from temporalio.service import TLSConfig
 
 from tests.frontend.harness import DEFAULT, OTHER, RUN, START, running, token
+from tests.frontend.signing import KEY, PEM, public_pem, signed
 from tests.rpc.certificates import issue
 from tt_persist.clock import SkippingClock
 from tt_persist.frontend import bearer
@@ -25,25 +26,15 @@ from tt_persist.frontend.routes import Role, Scope
 from tt_persist.frontend.subjects import Refusal
 from tt_persist.proto.tokens_pb2 import WorkflowTaskToken
 
-KEY = ec.generate_private_key(ec.SECP256R1())
 STRANGERS_KEY = ec.generate_private_key(ec.SECP256R1())
-PEM = serialization.Encoding.PEM
 PKCS8 = serialization.PrivateFormat.PKCS8
 ADMIN = "temporal-system:admin"
-
-
-def public_pem(key):
-    return key.public_key().public_bytes(PEM, serialization.PublicFormat.SubjectPublicKeyInfo)
 
 
 def jwks(**keys):
     to_jwk = jwt.get_algorithm_by_name("ES256").to_jwk
     entries = [{**to_jwk(key.public_key(), as_dict=True), "kid": kid} for kid, key in keys.items()]
     return json.dumps({"keys": [{"kty": "unknown"}, *entries]}).encode()
-
-
-def signed(*permissions, key=KEY, algorithm="ES256", headers=None, **claims):
-    return jwt.encode({"permissions": list(permissions), **claims}, key, algorithm, headers)
 
 
 def as_caller(*permissions, **options):

@@ -65,9 +65,9 @@ GOOD = {
 
 BAD_IN_ANY_START = [
     ({"workflow_id": ""}, "WorkflowId is not set"),
-    ({"workflow_id": LONG}, "WorkflowId exceeds maximum allowed length (1002/1000)"),
-    ({"workflow_type": {}}, "not set"),
-    ({"workflow_type": {"name": LONG}}, "length"),
+    ({"workflow_id": LONG}, "WorkflowId length exceeds limit."),
+    ({"workflow_type": {}}, "WorkflowType is not set"),
+    ({"workflow_type": {"name": LONG}}, "WorkflowType length"),
     ({"task_queue": None}, "taskQueue is not set"),
     ({"task_queue": {}}, "missing task queue name"),
     ({"task_queue": {"name": LONG}}, "taskQueue length exceeds limit"),
@@ -77,7 +77,7 @@ BAD_IN_ANY_START = [
     ({"memo": {"fields": {"m": BIG.payloads[0]}}}, "Memo size exceeds limit."),
     ({"workflow_run_timeout": {"seconds": -1}}, "WorkflowRunTimeoutSeconds"),
     ({"workflow_start_delay": {"nanos": -1}}, "WorkflowStartDelaySeconds"),
-    ({"cron_schedule": "every day"}, "ron"),
+    ({"cron_schedule": "every day"}, "invalid CronSchedule"),
     ({"cron_schedule": "* * * * *", "workflow_start_delay": {"seconds": 1}}, "together"),
     ({"retry_policy": {"maximum_attempts": -1}}, "MaximumAttempts"),
     ({"search_attributes": {"indexed_fields": {"Unknown": Payload(data=b"1")}}}, "Unknown"),
@@ -108,7 +108,7 @@ BAD = {
     ],
     "SignalWithStartWorkflowExecution": [
         *BAD_IN_ANY_START,
-        ({"signal_name": ""}, "signal not set"),
+        ({"signal_name": ""}, "SignalName is not set"),
         ({"signal_input": BIG}, "Blob data size"),
         ({"workflow_id_conflict_policy": 1}, "FAIL is not supported"),
     ],

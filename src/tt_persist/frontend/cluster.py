@@ -1,5 +1,8 @@
 """What the server says about itself: versions, capabilities and health."""
 
+from typing import cast
+
+from google.protobuf.descriptor import ServiceDescriptor
 from grpc_health.v1 import health_pb2
 from temporalio.api.operatorservice import v1 as operator
 from temporalio.api.workflowservice import v1 as api
@@ -14,7 +17,7 @@ from tt_persist.frontend.routes import (
     route,
 )
 
-HEALTH_SERVICE = health_pb2.DESCRIPTOR.services_by_name["Health"]
+HEALTH_SERVICE = cast(ServiceDescriptor, health_pb2.DESCRIPTOR.services_by_name["Health"])
 CLUSTER_NAME = "active"
 TEMPORAL_VERSION = "1.31.0"
 """The release of Temporal whose behaviour is served. The CLI and web UI choose features by it."""

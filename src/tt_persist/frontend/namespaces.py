@@ -105,7 +105,7 @@ class NamespaceHandlers:
         if config.custom_search_attribute_aliases:
             raise checks.unsupported("search attribute aliases", "custom_search_attribute_aliases")
         checks.check_enum(info, "state")
-        if info.state == NamespaceState.DELETED:
+        if info.state == public_state(NamespaceState.DELETED):
             raise InvalidArgument("Invalid namespace state update. Use DeleteNamespace.")
         retention_ns = None
         if config.HasField("workflow_execution_retention_ttl"):

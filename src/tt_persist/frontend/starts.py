@@ -63,10 +63,7 @@ class StartHandlers:
         self, namespace: Namespace, request: api.SignalWithStartWorkflowExecutionRequest
     ) -> api.SignalWithStartWorkflowExecutionResponse:
         limits = self._deps.limits
-        _check_name(request.signal_name, "signal name", "signal not set", limits)
-        _check_name(
-            request.workflow_type.name, "workflow type name", "workflow type not set", limits
-        )
+        checks.check_required(request.signal_name, "SignalName", limits)
         if request.workflow_id_conflict_policy == _FAIL:
             raise InvalidArgument(
                 "Invalid WorkflowIDConflictPolicy: WORKFLOW_ID_CONFLICT_POLICY_FAIL "
@@ -96,7 +93,7 @@ def _prepare(
     limits = deps.limits
     if namespace.state is not NamespaceState.REGISTERED:
         raise invalid_state(namespace, NamespaceState.REGISTERED)
-    _check_name(request.workflow_id, "WorkflowId", "WorkflowId is not set on request.", limits)
+    checks.check_required(request.workflow_id, "WorkflowId", limits)
     checks.check_required(request.workflow_type.name, "WorkflowType", limits)
     checks.check_task_queue(request, limits)
     checks.check_length(request.request_id, "RequestId", limits)
@@ -154,15 +151,6 @@ def _settle_id_policies(
         )
     request.workflow_id_reuse_policy = reuse or _ALLOW_DUPLICATE
     request.workflow_id_conflict_policy = conflict or default_conflict_policy
-
-
-def _check_name(text: str, name: str, if_missing: str, limits: Limits) -> None:
-    if not text:
-        raise InvalidArgument(if_missing)
-    if (size_bytes := len(text.encode())) > limits.id_bytes:
-        raise InvalidArgument(
-            f"{name} exceeds maximum allowed length ({size_bytes}/{limits.id_bytes})"
-        )
 
 
 def _check_duration(duration: Duration, name: str) -> None:
