@@ -17,7 +17,7 @@ from temporalio.client import (
     WorkflowQueryRejectedError,
 )
 from temporalio.common import QueryRejectCondition
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from orders import TASK_QUEUE, BadInput, Order, Status
 from workflows import TASK_TIMEOUT, PizzaOrder
@@ -90,8 +90,12 @@ class Counter:
 
     async def _refresh(self, order_id: str) -> None:
         while order_id not in self._statuses or not self._statuses[order_id].finished:
-            with suppress(RPCError, WorkflowQueryFailedError):
+            try:
                 self._statuses[order_id] = await self.status(order_id)
+            except (RPCError, WorkflowQueryFailedError) as error:
+                if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
+                    self._statuses.pop(order_id, None)  # Deleted from outside.
+                    break
             await asyncio.sleep(REFRESH_SECONDS)
         del self._followers[order_id]
         finished = [s for s in self.orders() if s.finished and s.id not in self._followers]

@@ -38,7 +38,7 @@ class Process:
             finally:
                 self.state, self.pid = "down", None
                 with suppress(ProcessLookupError):
-                    child.terminate()
+                    child.kill()  # Neither has anything to save.
                 await child.wait()
             if not self._first_start.is_set():
                 raise StartFailed(f"the {self.name} exited with status {child.returncode}")

@@ -96,9 +96,14 @@ def status_of(page, card):
     return page.request.get(card.locator(".id").get_attribute("href")).json()
 
 
+def worker_of(page):
+    (worker,) = (p for p in page.request.get("/shop").json()["processes"] if p["name"] == "worker")
+    return psutil.Process(worker["pid"])
+
+
 def test_an_order_outlives_the_worker_and_the_server(page):
-    # With no worker alive, the signals are sure to be stored before the first step runs.
-    worker = psutil.Process(page.request.get("/shop").json()["processes"][1]["pid"])
+    # With the worker held still, the topping is sure to be stored before the first step runs.
+    worker = worker_of(page)
     worker.suspend()
     page.get_by_label("Large").check()
     page.get_by_label("olives").check()
@@ -116,7 +121,12 @@ def test_an_order_outlives_the_worker_and_the_server(page):
     expect(page.get_by_role("status")).to_contain_text("The server is down")
     expect(page.locator("#server")).to_contain_text("restarted 1")
 
-    expect_line(card, "Baking... 50%")
+    # The page lags a little, so ask the workflow, and hold the worker still until the click.
+    worker = worker_of(page)
+    while "Baking... 25%" not in str(status_of(page, card)):
+        page.wait_for_timeout(200)
+    page.wait_for_timeout(500)  # For the heartbeat, which is sent in the background.
+    worker.suspend()
     press(page, "Restart worker")
     expect_state(card, "Delivered")
 

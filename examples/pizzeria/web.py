@@ -7,6 +7,7 @@ from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from counter import RPC_TIMEOUT, Counter
@@ -129,6 +130,8 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
         return refusal(413, f"The request is larger than {MAX_BODY_BYTES} bytes.")
     except web.HTTPNotFound:
         return refusal(404, "There is no such page or order.")
+    except WorkflowQueryFailedError as error:
+        return refusal(502, f"The worker could not answer for that order: {error}")
     except RPCError as error:
         if error.status == RPCStatusCode.NOT_FOUND:
             return refusal(404, "That order does not exist, or is already finished.")

@@ -14,13 +14,20 @@ from orders import TASK_QUEUE
 from workflows import PizzaOrder, QualityCheck
 
 
-async def main(address: str, drops: str) -> None:
+async def connect(address: str) -> Client:
     # Visitors kill the server on purpose, and the SDK would warn of each poll that fails.
     errors_only = LoggingConfig(TelemetryFilter(core_level="ERROR", other_level="ERROR"))
     runtime = Runtime(telemetry=TelemetryConfig(logging=errors_only))
+    while True:
+        with suppress(RuntimeError):  # The server may be down just now.
+            return await Client.connect(address, runtime=runtime)
+        await asyncio.sleep(0.5)
+
+
+async def main(address: str, drops: str) -> None:
     kitchen = Kitchen(DROPS[drops])
     async with Worker(
-        await Client.connect(address, runtime=runtime),
+        await connect(address),
         task_queue=TASK_QUEUE,
         workflows=[PizzaOrder, QualityCheck],
         activities=[

@@ -143,10 +143,11 @@ class PizzaOrder:
         )
 
     async def _wait(self, what: str, *, seconds: int, rushed_seconds: int) -> None:
-        """A durable timer, which a rush shortens even when it is already running."""
-        began = workflow.time()
+        """Durable timers: one that every order waits for, then one that a rush cuts short."""
         self.report("timer", f"{what} for {rushed_seconds if self._status.rushed else seconds} s")
-        with suppress(TimeoutError):
-            await workflow.wait_condition(lambda: self._status.rushed, timeout=seconds)
-        if (remaining := began + rushed_seconds - workflow.time()) > 0:
-            await workflow.sleep(remaining)
+        await workflow.sleep(rushed_seconds)
+        if not self._status.rushed:
+            with suppress(TimeoutError):
+                await workflow.wait_condition(
+                    lambda: self._status.rushed, timeout=seconds - rushed_seconds
+                )
