@@ -1,5 +1,6 @@
 """TLS, mutual TLS and bearer tokens."""
 
+import codecs
 import contextlib
 import http.server
 import json
@@ -255,7 +256,8 @@ async def test_bad_key_files_name_the_cause(file, data, cause):
 async def test_tls_and_mutual_tls(file):
     authority, other_authority = issue("authority"), issue("other")
     certificate, key = issue("server", authority)
-    tls = {"tls_cert": file("cert", certificate), "tls_key": file("key", key)}
+    as_saved_on_windows = codecs.BOM_UTF8 + certificate.replace(b"\n", b"\r\n")
+    tls = {"tls_cert": file("cert", as_saved_on_windows), "tls_key": file("key", key)}
 
     def connect(frontend, identity=(None, None)):
         config = TLSConfig(authority[0], "server", *identity)

@@ -1,5 +1,6 @@
 """Who may connect: TLS, mutual TLS and bearer tokens."""
 
+import codecs
 import ssl
 from dataclasses import dataclass
 from pathlib import Path
@@ -79,7 +80,7 @@ class Access:
 
 def read_file(path: Path | str, name: str) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise AccessError(f"Cannot read the {name} {path}: {error.strerror}.") from error
 
