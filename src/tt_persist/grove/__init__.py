@@ -1,0 +1,13 @@
+"""Grove: declarative workflows, compiled to Temporal workers."""
+
+from importlib.util import find_spec
+
+if find_spec("pydantic") is None:
+    raise ModuleNotFoundError(
+        "Grove needs its extra: pip install 'tt-persist[grove]'", name="pydantic"
+    )
+
+from tt_persist.grove.language.source import GroveError, Problem, SourceError
+from tt_persist.grove.registry import Registry, load
+
+__all__ = ["GroveError", "Problem", "Registry", "SourceError", "load"]

@@ -1,0 +1,1 @@
+"""A checked module in, the source of its Python worker out."""

@@ -1,0 +1,1 @@
+"""Grove source in, a checked program or located problems out."""

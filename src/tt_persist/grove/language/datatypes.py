@@ -1,0 +1,120 @@
+"""Grove's types. Two types are the same if they have the same shape, whatever their names."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+
+@dataclass(frozen=True)
+class Scalar:
+    name: str
+    depth = 0
+
+    @property
+    def shape(self) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class ListOf:
+    item: Type
+
+    @property
+    def shape(self) -> str:
+        return f"[{self.item.shape}]"
+
+    @property
+    def depth(self) -> int:
+        return self.item.depth + 1
+
+    def __str__(self) -> str:
+        return f"[{self.item}]"
+
+
+@dataclass(frozen=True)
+class Optional:
+    item: Type
+
+    @property
+    def shape(self) -> str:
+        return f"{self.item.shape}?"
+
+    @property
+    def depth(self) -> int:
+        return self.item.depth
+
+    def __str__(self) -> str:
+        return f"{self.item}?"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Record:
+    name: str
+    """As declared or, for one written in place, after where it stands: `charge.input`."""
+
+    fields: dict[str, Type]
+
+    @cached_property
+    def shape(self) -> str:
+        # A digest, because types that share parts would spell out to an exponential length.
+        spelled = sorted(f"{name}:{field.shape}" for name, field in self.fields.items())
+        return hashlib.sha256(",".join(spelled).encode()).hexdigest()
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((field.depth for field in self.fields.values()), default=0)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Type = Scalar | ListOf | Optional | Record
+
+STRING = Scalar("String")
+INT = Scalar("Int")
+BOOL = Scalar("Bool")
+DECIMAL = Scalar("Decimal")
+DATETIME = Scalar("DateTime")
+BUILT_IN = {each.name: each for each in (STRING, INT, BOOL, DECIMAL, DATETIME)}
+
+NOTHING = Scalar("nothing")
+"""What a sleep gives, or an activity that has no output."""
+
+UNKNOWN = Scalar("unknown")
+"""The type of what has a problem already. It fits anywhere, so one fault is reported once."""
+
+EMPTY = Record("{}", {})
+
+
+def optional(item: Type) -> Type:
+    return item if isinstance(item, Optional) or item in (NOTHING, UNKNOWN) else Optional(item)
+
+
+def required(item: Type) -> Type:
+    return item.item if isinstance(item, Optional) else item
+
+
+def fits(given: Type, wanted: Type) -> bool:
+    """Whether a `given` can stand for a `wanted`. A record may have fields to spare."""
+    if UNKNOWN in (given, wanted) or given.shape == wanted.shape:
+        return True
+    if isinstance(wanted, Optional):
+        return fits(required(given), wanted.item)
+    if isinstance(given, Record) and isinstance(wanted, Record):
+        return first_difference(given, wanted) is None
+    return False
+
+
+def first_difference(given: Record, wanted: Record) -> str | None:
+    for name, field in wanted.fields.items():
+        if name not in given.fields:
+            return f"it has no field '{name}'"
+        found = given.fields[name]
+        if UNKNOWN not in (found, field) and found.shape != field.shape:
+            return f"its field '{name}' is {found}, not {field}"
+    return None

@@ -1,0 +1,201 @@
+"""A set of Grove files, checked: its names as Temporal knows them, its code and its workers."""
+
+import linecache
+import os
+import sys
+import types
+import uuid
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from temporalio.client import Client, WorkflowHandle
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import Worker
+
+from tt_persist.grove import local
+from tt_persist.grove.codegen.modules import generate
+from tt_persist.grove.codegen.names import Names
+from tt_persist.grove.language import program
+from tt_persist.grove.language.builder import version_of
+from tt_persist.grove.language.checker import check
+from tt_persist.grove.language.scope import suggestion
+from tt_persist.grove.language.source import GroveError, Source, SourceError
+from tt_persist.grove.runtime import Module, wire
+
+
+def load(*paths: str | os.PathLike[str]) -> "Registry":
+    """Reads and checks Grove files. A folder stands for the `.grove` files in it, at any depth."""
+    files: dict[Path, Path] = {}
+    for path in map(Path, paths):
+        found = [path]
+        if path.is_dir():
+            # Editors and archivers leave hidden copies of files.
+            found = sorted(each for each in path.rglob("[!.]*.grove") if each.is_file())
+            if not found:
+                raise GroveError(f"there is no .grove file in {path}")
+        files |= {each.resolve(): each for each in found}
+    return Registry(check(Source.read(path) for path in files.values()))
+
+
+class Registry:
+    """Made by `load`.
+
+    A `name` is `project::module::name::vN` or its dotted form. Without a version it means the
+    latest, and the project and module can be left out where that leaves no doubt.
+    """
+
+    def __init__(self, modules: Iterable[program.Module]) -> None:
+        self._modules = {module.task_queue: module for module in modules}
+        self._compiled: dict[str, Module] = {}
+        self._workflows = [x.name for module in self._modules.values() for x in module.workflows]
+        self._activities = [x.name for module in self._modules.values() for x in module.activities]
+
+    @property
+    def task_queues(self) -> list[str]:
+        """One for each module that has a workflow or an activity."""
+        return sorted({name.task_queue for name in self._workflows + self._activities})
+
+    def temporal_type(self, name: str) -> str:
+        """The type under which Temporal knows a workflow or an activity."""
+        return _find(name, self._workflows + self._activities, "workflow or activity").temporal_type
+
+    def task_queue(self, name: str) -> str:
+        """The task queue that serves a workflow or an activity."""
+        return _find(name, self._workflows + self._activities, "workflow or activity").task_queue
+
+    def generate(self) -> dict[str, str]:
+        """The Python source of each module's worker, by file name."""
+        names = Names(taken=())
+        return {
+            f"{names.lower(f'{queue}_worker')}.py": generate(self._modules[queue])
+            for queue in self.task_queues
+        }
+
+    async def worker(self, client: Client, module: str) -> Worker:
+        """A worker for one module, not yet running. Its search attributes are registered."""
+        parts = _split(module)
+        queues = [each for each in self.task_queues if _split(each)[-len(parts) :] == parts]
+        if len(queues) != 1:
+            known = ", ".join(queues or self.task_queues) or "none"
+            raise GroveError(f"'{module}' is not one of the modules with work to do: {known}")
+        self._find_functions(self._modules[queues[0]])
+        return await self._compile(queues[0]).worker(client)
+
+    async def start(
+        self,
+        client: Client,
+        name: str,
+        input: Mapping[str, object] | None = None,
+        *,
+        id: str | None = None,
+        signals: Iterable[tuple[str, object]] = (),
+    ) -> WorkflowHandle[Any, Any]:
+        """Starts a workflow and sends it `signals`, which are names with their payloads.
+
+        The input and the payloads are checked first. The handle's result is plain JSON.
+        """
+        found = _find(name, self._workflows, "workflow")
+        compiled = self._compile(found.task_queue).workflow(found.temporal_type)
+        argument = _packed(compiled.input, input, f"the input of {found}")
+        hints = {signal.name: signal.payload for signal in compiled.signals}
+        messages = []
+        for signal, payload in signals:
+            if signal not in hints:
+                known = ", ".join(hints) or "none"
+                raise GroveError(f"{found} waits for no signal '{signal}'; it waits for: {known}")
+            messages.append((signal, _packed(hints[signal], payload, f"signal '{signal}'")))
+        handle = await client.start_workflow(
+            found.temporal_type,
+            argument,
+            id=id or f"{found.name}-{uuid.uuid4()}",
+            task_queue=found.task_queue,
+        )
+        try:
+            for signal, message in messages:
+                await handle.signal(signal, message)
+        except RPCError as error:
+            if error.status != RPCStatusCode.NOT_FOUND:  # It ended without needing the signal.
+                raise
+        return handle
+
+    async def run(
+        self,
+        name: str,
+        input: Mapping[str, object] | None = None,
+        *,
+        id: str | None = None,
+        signals: Iterable[tuple[str, object]] = (),
+        stubs: Mapping[str, str] | None = None,
+        timeout_seconds: float = 60,
+    ) -> Any:
+        """Runs a workflow on an embedded server that skips time, and gives its result as JSON.
+
+        `signals` arrive before any time is skipped. `stubs` maps `service.operation` to the
+        `module.function` that stands in for it. The timeout is in real time.
+        """
+        for module in self._modules.values():
+            self._find_functions(module)
+        async with local.embedded(list(map(self._compile, self._modules)), stubs or {}) as client:
+            handle = await self.start(client, name, input, id=id, signals=signals)
+            await local.skip_time(client)
+            return await local.result_within(handle, timeout_seconds)
+
+    def _compile(self, queue: str) -> Module:
+        if queue not in self._compiled:
+            text = generate(self._modules[queue])
+            file_name = f"<grove {queue}>"
+            # So that tracebacks show the generated lines.
+            linecache.cache[file_name] = (len(text), None, text.splitlines(True), file_name)
+            module = types.ModuleType(queue)
+            exec(compile(text, file_name, "exec"), vars(module))
+            self._compiled[queue] = module.MODULE
+        return self._compiled[queue]
+
+    def _find_functions(self, module: program.Module) -> None:
+        for path in module.paths:
+            if (folder := str(path.resolve().parent)) not in sys.path:
+                sys.path.insert(0, folder)
+        problems = []
+        compiled = self._compile(module.task_queue).activities.values()
+        for declared, activity in zip(module.activities, compiled, strict=True):
+            try:
+                if activity.function:
+                    activity.find_function()
+            except GroveError as error:
+                problems.append(replace(declared.bound_at, message=str(error)))
+        if problems:
+            raise SourceError(problems)
+
+
+def _packed(hint: Any, value: object, what: str) -> RawValue:
+    try:
+        return wire.pack(wire.conform(hint, value, what, exact=True))
+    except wire.TypeMismatch as error:
+        raise GroveError(error.message) from None
+
+
+def _split(name: str) -> list[str]:
+    return name.replace("::", ".").split(".")
+
+
+def _find(text: str, names: list[program.Name], kind: str) -> program.Name:
+    parts = _split(text)
+    version = version_of(parts[-1]) if len(parts) > 1 else None
+    if version:
+        parts.pop()
+    found = [x for x in names if [x.project, x.module, x.name][-len(parts) :] == parts]
+    if not found:
+        hint = suggestion(parts[-1], (name.name for name in names if name.name != parts[-1]))
+        raise GroveError(f"there is no {kind} '{text}'{hint}")
+    places = sorted({f"{name.project}::{name.module}::{name.name}" for name in found})
+    if len(places) > 1:
+        raise GroveError(f"'{text}' could be {' or '.join(places)}")
+    if version is None:
+        return max(found)
+    if (wanted := replace(found[0], version=version)) not in found:
+        versions = ", ".join(f"v{name.version}" for name in sorted(found))
+        raise GroveError(f"{places[0]} has no v{version}; it has {versions}")
+    return wanted

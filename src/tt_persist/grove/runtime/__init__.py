@@ -1,0 +1,20 @@
+"""What generated code imports. Generated files outlive releases, so these names are public."""
+
+from tt_persist.grove.runtime.activities import Activity
+from tt_persist.grove.runtime.flow import Flow, Signal, Workflow
+from tt_persist.grove.runtime.modules import Module
+from tt_persist.grove.runtime.wire import NO_PAYLOAD, DateTime, Decimal, Empty, Int, Maybe
+
+__all__ = [
+    "NO_PAYLOAD",
+    "Activity",
+    "DateTime",
+    "Decimal",
+    "Empty",
+    "Flow",
+    "Int",
+    "Maybe",
+    "Module",
+    "Signal",
+    "Workflow",
+]

@@ -1,0 +1,151 @@
+"""Grove values as JSON payloads.
+
+Payloads are read and written here rather than by the client's converter, which would turn a JSON
+number into a float, and would have to be configured alike in every worker.
+"""
+
+import decimal
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from typing import Annotated, Any, TypeAlias, TypeVar
+
+from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError
+from typing_extensions import TypedDict, is_typeddict
+
+MAX_DECIMAL_DIGITS = 1000
+"""On each side of the point."""
+
+NO_PAYLOAD = RawValue(Payload(metadata={"encoding": b"binary/null"}))
+
+_DECIMAL_TEXT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,9})?")
+_BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")
+_SHOWN_FAULTS = 5
+
+
+class TypeMismatch(ApplicationError):
+    """A value is not of its declared type. Trying again would not help."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, type="TypeMismatch", non_retryable=True)
+
+
+class _Nanotime(datetime):
+    """Keeps the digits that Go and Java send and `datetime` has no room for."""
+
+    last_digits = ""
+
+
+def _read_decimal(value: object) -> decimal.Decimal:
+    if type(value) is int or (isinstance(value, str) and _DECIMAL_TEXT.fullmatch(value)):
+        value = decimal.Decimal(value)
+    if isinstance(value, float):
+        raise ValueError("a float is not exact; give a Decimal or a string")
+    if not isinstance(value, decimal.Decimal) or not value.is_finite():
+        raise ValueError('expected a Decimal, such as "19.99"')
+    if max(value.adjusted() + 1, -int(value.as_tuple().exponent)) > MAX_DECIMAL_DIGITS:
+        raise ValueError(
+            f"a Decimal has at most {MAX_DECIMAL_DIGITS} digits each side of the point"
+        )
+    return value
+
+
+def _read_datetime(value: object) -> datetime:
+    if isinstance(text := value, str):
+        finer = _BEYOND_MICROSECONDS.search(text)
+        value = (_Nanotime if finer else datetime).fromisoformat(text.upper())
+        if finer and isinstance(value, _Nanotime):
+            value.last_digits = finer[1]
+    if not isinstance(value, datetime) or (offset := value.utcoffset()) is None:
+        raise ValueError('expected a DateTime with a time zone, such as "2030-01-31T09:00:00Z"')
+    try:
+        # RFC 3339 has no seconds in its offsets.
+        return value.astimezone(UTC) if offset % timedelta(minutes=1) else value
+    except OverflowError:
+        raise ValueError("a DateTime is in the years 1 to 9999") from None
+
+
+def _write(value: object) -> str:
+    if isinstance(value, decimal.Decimal):
+        return format(value, "f")
+    assert isinstance(value, datetime)
+    last_digits = getattr(value, "last_digits", "")
+    if last_digits or value.microsecond % 1000:
+        text = value.isoformat(timespec="microseconds")
+    else:
+        text = value.isoformat(timespec="milliseconds" if value.microsecond else "seconds")
+    return text[:-6] + last_digits + text[-6:].replace("+00:00", "Z")
+
+
+_T = TypeVar("_T")
+
+Int: TypeAlias = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Decimal: TypeAlias = Annotated[decimal.Decimal, PlainValidator(_read_decimal)]
+DateTime: TypeAlias = Annotated[datetime, PlainValidator(_read_datetime)]
+Maybe: TypeAlias = Annotated[_T | None, Field(default=None)]
+"""An optional field, which a sender may also leave out."""
+
+
+class Empty(TypedDict):
+    """The record with no fields."""
+
+
+@cache
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint)
+
+
+def conform(hint: Any, value: object, what: str, *, exact: bool = False) -> Any:
+    """A copy of a JSON or Python value, of type `hint`. Spare fields are dropped unless `exact`."""
+    if hint is None:
+        return None
+    if (value is None and is_typeddict(hint)) or (hint is Empty and not exact):
+        value = {}
+    try:
+        return _adapter(hint).validate_python(value, strict=True, extra="forbid" if exact else None)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors()[:_SHOWN_FAULTS]:
+            text = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            path = ".".join(map(str, fault["loc"]))
+            faults.append(f"{path}: {text}" if path else text)
+        raise TypeMismatch(f"{what} does not fit its type: {'; '.join(faults)}") from None
+
+
+def parse_json(text: str | bytes, what: str) -> Any:
+    try:
+        return json.loads(text, parse_float=decimal.Decimal)
+    except (ValueError, ArithmeticError, RecursionError) as error:
+        raise TypeMismatch(f"{what} is not JSON: {error}") from None
+
+
+def unpack(raw: RawValue, what: str) -> Any:
+    if raw.payload.metadata.get("encoding") == b"binary/null":
+        return None
+    return parse_json(raw.payload.data, what)
+
+
+def pack(value: object) -> RawValue:
+    if value is None:
+        return NO_PAYLOAD
+    text = json.dumps(value, default=_write, ensure_ascii=False, separators=(",", ":"))
+    # JSON from elsewhere can hold half of a surrogate pair; it goes on as the escape it came as.
+    data = text.encode(errors="backslashreplace")
+    return RawValue(Payload(metadata={"encoding": b"json/plain"}, data=data))
+
+
+def decode(hint: Any, raw: RawValue, what: str) -> Any:
+    return conform(hint, None if hint in (None, Empty) else unpack(raw, what), what)
+
+
+def encode(hint: Any, value: object, what: str) -> RawValue:
+    return pack(conform(hint, value, what))
+
+
+def arguments(hint: Any, value: object, what: str) -> list[RawValue]:
+    """A handler in an SDK that takes nothing would refuse even an empty record."""
+    return [] if hint is Empty else [encode(hint, value, what)]

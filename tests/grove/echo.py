@@ -1,0 +1,2 @@
+def keywords(**fields):
+    return fields["class"]
