@@ -106,7 +106,7 @@ class Backlog:
 
     def _adopt(self, taken: TakenQueue) -> None:
         self.lease = taken.lease
-        self.settings = QueueSettings.FromString(taken.settings)
+        self.settings: QueueSettings = QueueSettings.FromString(taken.settings)
         self._lease_in_doubt = False
         self._spent_ids = 0
         for priority, count in taken.backlog.items():
@@ -173,6 +173,7 @@ class Backlog:
                         exc_info=not isinstance(error, StoreError),
                     )
                     self._refuse_unwritten(Outcome.FAILED)
+                    self._on_change()
                     await asyncio.sleep(retry_seconds)
                     retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
         finally:
@@ -202,8 +203,7 @@ class Backlog:
             raise
         finally:
             for task in batch:
-                task.lane.unwritten_count -= 1
-                task.answer(outcome)
+                _settle(task, outcome)
 
     def _note_written(self, task: Task, task_id: int) -> None:
         lane = task.lane
@@ -256,9 +256,7 @@ class Backlog:
 
     def _refuse_unwritten(self, outcome: Outcome) -> None:
         while self._unwritten:
-            task = self._unwritten.popleft()
-            task.lane.unwritten_count -= 1
-            task.answer(outcome)
+            _settle(self._unwritten.popleft(), outcome)
 
     def _report(self) -> None:
         count = 0 if self._closed else sum(lane.stored_count() for lane in self._lanes.by_urgency)
@@ -268,6 +266,14 @@ class Backlog:
 
 def _wants_page(lane: Lane) -> bool:
     return lane.has_unread and len(lane.buffer) <= PAGE_TASKS // 2
+
+
+def _settle(task: Task, outcome: Outcome) -> None:
+    task.lane.unwritten_count -= 1
+    task.answer(outcome)
+    if outcome is Outcome.FAILED and task.request_id:
+        # History may have started it, and would then turn away the adder's next try.
+        task.lane.again.append(task)
 
 
 def _buffer(task: Task, task_id: int) -> None:

@@ -98,7 +98,10 @@ class ChildPartition(DurablePartition):
             task=task.queued,
             forwarded_from=self.target.name,
             wait_seconds=wait_seconds,
+            start_request_id=task.request_id,
         )
+        # Two partitions that used one request ID could both deliver the task.
+        task.request_id, task.response = "", None
         outer_deadline = deadline.set(self._loop.time() + limit_seconds)
         try:
             response = await self._host.matching.call(matching.ADD_TASK, self._root, request)

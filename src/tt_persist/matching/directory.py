@@ -23,7 +23,8 @@ logger = logging.getLogger(__name__)
 SWEEP_SECONDS = 5.0
 IDLE_SECONDS = 300.0
 LOADED_QUEUES = 100_000
-UNSETTLED_SECONDS = 30.0
+UNSETTLED_SWEEP_SECONDS = 1.0
+UNSETTLED_SECONDS = 10.0
 """How long after a change of membership hosts may still disagree about an owner."""
 
 
@@ -34,13 +35,14 @@ class Directory:
         self.stopped = False
         self._host = host
         self._partitions = partitions
-        self._owner_of: Callable[[Target], str | None] = lambda _: None
+        self._owner_of: Callable[[Target], str | None] = lambda _: host.address
         self._loading: dict[tuple[Target, int], asyncio.Task[bool]] = {}
         self._unsettled_until = 0.0
         self._sweep_timer: asyncio.TimerHandle | None = None
 
     def owner_of(self, target: Target) -> str:
-        return self._owner_of(target) or self._host.address
+        """Empty while membership names nobody."""
+        return self._owner_of(target) or ""
 
     def check_owner(self, target: Target) -> None:
         if (owner := self.owner_of(target)) != self._host.address:
@@ -53,8 +55,11 @@ class Directory:
         for partition in self._all():
             if self.owner_of(partition.target) != self._host.address:
                 self.unload(partition)
-        if self.normal:
-            self._unsettled_until = asyncio.get_running_loop().time() + UNSETTLED_SECONDS
+        self._unsettled_until = asyncio.get_running_loop().time() + UNSETTLED_SECONDS
+        if self._sweep_timer is not None:
+            self._sweep_timer.cancel()
+            self._sweep_timer = None
+            self._sweep_later()
 
     async def load(self, target: Target, task_type: TaskType) -> DurablePartition:
         key = (target, task_type)
@@ -94,6 +99,7 @@ class Directory:
         """Unload idle queues and check on the rest. Counts the queues that went."""
         now = asyncio.get_running_loop().time()
         partitions = self._all()
+        unsettled = now < self._unsettled_until or not self._host.background
         checks = []
         for partition in partitions:
             for lane in partition.lanes.by_urgency:
@@ -104,7 +110,7 @@ class Directory:
                 # Pollers never write, so nothing else would tell them that another host has
                 # taken the queue and stored tasks in it.
                 confirm = partition.pollers.seen_at >= partition.confirmed_at or (
-                    now < self._unsettled_until and bool(partition.pollers.present)
+                    unsettled and bool(partition.pollers.present)
                 )
                 if confirm:
                     partition.confirmed_at = now
@@ -115,7 +121,7 @@ class Directory:
         return sum(partition.closed for partition in partitions)
 
     async def confirm_lease(self, partition: DurablePartition) -> None:
-        # A lost lease unloads the partition, and after any other failure the next sweep will do.
+        # A lost lease unloads the partition, and after any other failure a later check will do.
         with suppress(StoreError):
             await partition.backlog.confirm_lease()
 
@@ -150,9 +156,11 @@ class Directory:
         return True
 
     def _sweep_later(self) -> None:
-        if self._sweep_timer is None and self._host.background:
+        if self._sweep_timer is None and self._host.background and not self.stopped:
             loop = asyncio.get_running_loop()
-            self._sweep_timer = loop.call_later(SWEEP_SECONDS, self._sweep_now)
+            settled = loop.time() >= self._unsettled_until
+            seconds = SWEEP_SECONDS if settled else UNSETTLED_SWEEP_SECONDS
+            self._sweep_timer = loop.call_later(seconds, self._sweep_now)
 
     def _sweep_now(self) -> None:
         self._sweep_timer = None

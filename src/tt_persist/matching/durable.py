@@ -36,7 +36,7 @@ class DurablePartition(Partition):
         lane = self.lanes[request.task.priority]
         task = Task(request.task, lane)
         if request.forwarded_from:
-            task.offered = True
+            task.offered, task.request_id = True, request.start_request_id
         else:
             lane.added += 1
         if (poller := self._claim_poller(lane)) is not None:
@@ -76,9 +76,9 @@ class DurablePartition(Partition):
         elif (
             self._host.background
             and self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
-            and len(lane.held) < HELD_TASKS
-            and not lane.has_backlog()
+            and lane.waiting_count() < HELD_TASKS
         ):
+            # Behind a short backlog too, or under steady load one write would cause the next.
             task.held_until = now + HOLD_SECONDS
             lane.held.append(task)
             self._watch_held()
@@ -149,7 +149,7 @@ class DurablePartition(Partition):
                 self._retry(task)
 
         copy = Task(task.queued, task.lane)
-        copy.request_id = task.request_id
+        copy.request_id, task.request_id = task.request_id, ""
         copy.adder = self._loop.create_future()
         copy.adder.add_done_callback(settle)
         self.backlog.append(copy)

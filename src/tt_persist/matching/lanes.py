@@ -79,8 +79,8 @@ class Lane:
         return not (self.held or self.again or self.offers or self.has_backlog())
 
     def next_source(self) -> deque[Task] | None:
-        """Where the next task is, unless there is none or it has yet to be read."""
-        own = self.again or self.buffer or (None if self.has_unread else self.held)
+        """Where the next task is, unless there is none or it is being read or written."""
+        own = self.again or self.buffer or (None if self.has_backlog() else self.held)
         if not self.offers:
             return own or None
         if own and own[0].queued.scheduled_at_ns <= self.offers[0].queued.scheduled_at_ns:

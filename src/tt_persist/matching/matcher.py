@@ -152,7 +152,7 @@ class Matcher:
                 if lane.has_unread:
                     self._on_unread()
                 return task
-            if lane.has_unread:
+            if lane.has_backlog():
                 return None
         return None
 

@@ -68,7 +68,9 @@ class RootPartition(DurablePartition):
         if not task.offered:
             return await super()._leave_waiting(task, request)
         self.used_at = self._loop.time()
-        if not request.wait_seconds:
+        if task.request_id:
+            self._put_back(task)
+        if task.request_id or not request.wait_seconds:
             return False
         timer = self._loop.call_later(request.wait_seconds, self._decline, task)
         task.adder = self._loop.create_future()

@@ -216,8 +216,9 @@ class MatchingService:
                 self._directory.unload(queue)
             return api.ShutdownWorkerResponse()
         count = self._partitions
+        named_types: list[int] = list(request.task_queue_types)
         for task_type in TaskType:
-            if request.task_queue_types and task_type not in list(request.task_queue_types):
+            if named_types and task_type not in named_types:
                 continue
             self._refuse_late_polls(target, task_type, request.worker_instance_key)
             if partition := self._directory.normal.get((target, task_type)):

@@ -27,7 +27,7 @@ from temporalio.api.taskqueue.v1 import message_pb2 as temporal_dot_api_dot_task
 from temporalio.api.workflowservice.v1 import request_response_pb2 as temporal_dot_api_dot_workflowservice_dot_v1_dot_request__response__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftt_persist/proto/matching.proto\x12\rtt_persist.v1\x1a&temporal/api/enums/v1/task_queue.proto\x1a\'temporal/api/taskqueue/v1/message.proto\x1a\x36temporal/api/workflowservice/v1/request_response.proto\"\x89\x01\n\nQueuedTask\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x1a\n\x12scheduled_event_id\x18\x03 \x01(\x03\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x05\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\x17\n\x0fscheduled_at_ns\x18\x06 \x01(\x03\"\xb0\x01\n\x0e\x41\x64\x64TaskRequest\x12\x37\n\ttask_type\x18\x01 \x01(\x0e\x32$.temporal.api.enums.v1.TaskQueueType\x12\'\n\x04task\x18\x02 \x01(\x0b\x32\x19.tt_persist.v1.QueuedTask\x12\x0e\n\x06sticky\x18\x03 \x01(\x08\x12\x16\n\x0e\x66orwarded_from\x18\x04 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x05 \x01(\x01\"#\n\x0f\x41\x64\x64TaskResponse\x12\x10\n\x08\x64\x65\x63lined\x18\x01 \x01(\x08\"t\n\x14\x44ispatchQueryRequest\x12L\n\x04task\x18\x01 \x01(\x0b\x32>.temporal.api.workflowservice.v1.PollWorkflowTaskQueueResponse\x12\x0e\n\x06sticky\x18\x02 \x01(\x08\"j\n\x15\x44ispatchQueryResponse\x12Q\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x41.temporal.api.workflowservice.v1.RespondQueryTaskCompletedRequest\"\xa2\x01\n\x10StartTaskRequest\x12\'\n\x04task\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.QueuedTask\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x10\n\x08identity\x18\x03 \x01(\t\x12\x14\n\x0csticky_queue\x18\x04 \x01(\t\x12\x17\n\x0f\x62inary_checksum\x18\x05 \x01(\t\x12\x10\n\x08\x62uild_id\x18\x06 \x01(\t\"|\n\x14WakePartitionRequest\x12\x37\n\ttask_type\x18\x01 \x01(\x0e\x32$.temporal.api.enums.v1.TaskQueueType\x12\x14\n\x0crate_limited\x18\x02 \x01(\x08\x12\x15\n\rconfirm_lease\x18\x03 \x01(\x08\"_\n\rQueueSettings\x12:\n\x06\x63onfig\x18\x01 \x01(\x0b\x32*.temporal.api.taskqueue.v1.TaskQueueConfig\x12\x12\n\npartitions\x18\x02 \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftt_persist/proto/matching.proto\x12\rtt_persist.v1\x1a&temporal/api/enums/v1/task_queue.proto\x1a\'temporal/api/taskqueue/v1/message.proto\x1a\x36temporal/api/workflowservice/v1/request_response.proto\"\x89\x01\n\nQueuedTask\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x1a\n\x12scheduled_event_id\x18\x03 \x01(\x03\x12\x0f\n\x07\x61ttempt\x18\x04 \x01(\x05\x12\x10\n\x08priority\x18\x05 \x01(\x05\x12\x17\n\x0fscheduled_at_ns\x18\x06 \x01(\x03\"\xca\x01\n\x0e\x41\x64\x64TaskRequest\x12\x37\n\ttask_type\x18\x01 \x01(\x0e\x32$.temporal.api.enums.v1.TaskQueueType\x12\'\n\x04task\x18\x02 \x01(\x0b\x32\x19.tt_persist.v1.QueuedTask\x12\x0e\n\x06sticky\x18\x03 \x01(\x08\x12\x16\n\x0e\x66orwarded_from\x18\x04 \x01(\t\x12\x14\n\x0cwait_seconds\x18\x05 \x01(\x01\x12\x18\n\x10start_request_id\x18\x06 \x01(\t\"#\n\x0f\x41\x64\x64TaskResponse\x12\x10\n\x08\x64\x65\x63lined\x18\x01 \x01(\x08\"t\n\x14\x44ispatchQueryRequest\x12L\n\x04task\x18\x01 \x01(\x0b\x32>.temporal.api.workflowservice.v1.PollWorkflowTaskQueueResponse\x12\x0e\n\x06sticky\x18\x02 \x01(\x08\"j\n\x15\x44ispatchQueryResponse\x12Q\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x41.temporal.api.workflowservice.v1.RespondQueryTaskCompletedRequest\"\xa2\x01\n\x10StartTaskRequest\x12\'\n\x04task\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.QueuedTask\x12\x12\n\nrequest_id\x18\x02 \x01(\t\x12\x10\n\x08identity\x18\x03 \x01(\t\x12\x14\n\x0csticky_queue\x18\x04 \x01(\t\x12\x17\n\x0f\x62inary_checksum\x18\x05 \x01(\t\x12\x10\n\x08\x62uild_id\x18\x06 \x01(\t\"|\n\x14WakePartitionRequest\x12\x37\n\ttask_type\x18\x01 \x01(\x0e\x32$.temporal.api.enums.v1.TaskQueueType\x12\x14\n\x0crate_limited\x18\x02 \x01(\x08\x12\x15\n\rconfirm_lease\x18\x03 \x01(\x08\"_\n\rQueueSettings\x12:\n\x06\x63onfig\x18\x01 \x01(\x0b\x32*.temporal.api.taskqueue.v1.TaskQueueConfig\x12\x12\n\npartitions\x18\x02 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,17 +37,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUEUEDTASK']._serialized_start=188
   _globals['_QUEUEDTASK']._serialized_end=325
   _globals['_ADDTASKREQUEST']._serialized_start=328
-  _globals['_ADDTASKREQUEST']._serialized_end=504
-  _globals['_ADDTASKRESPONSE']._serialized_start=506
-  _globals['_ADDTASKRESPONSE']._serialized_end=541
-  _globals['_DISPATCHQUERYREQUEST']._serialized_start=543
-  _globals['_DISPATCHQUERYREQUEST']._serialized_end=659
-  _globals['_DISPATCHQUERYRESPONSE']._serialized_start=661
-  _globals['_DISPATCHQUERYRESPONSE']._serialized_end=767
-  _globals['_STARTTASKREQUEST']._serialized_start=770
-  _globals['_STARTTASKREQUEST']._serialized_end=932
-  _globals['_WAKEPARTITIONREQUEST']._serialized_start=934
-  _globals['_WAKEPARTITIONREQUEST']._serialized_end=1058
-  _globals['_QUEUESETTINGS']._serialized_start=1060
-  _globals['_QUEUESETTINGS']._serialized_end=1155
+  _globals['_ADDTASKREQUEST']._serialized_end=530
+  _globals['_ADDTASKRESPONSE']._serialized_start=532
+  _globals['_ADDTASKRESPONSE']._serialized_end=567
+  _globals['_DISPATCHQUERYREQUEST']._serialized_start=569
+  _globals['_DISPATCHQUERYREQUEST']._serialized_end=685
+  _globals['_DISPATCHQUERYRESPONSE']._serialized_start=687
+  _globals['_DISPATCHQUERYRESPONSE']._serialized_end=793
+  _globals['_STARTTASKREQUEST']._serialized_start=796
+  _globals['_STARTTASKREQUEST']._serialized_end=958
+  _globals['_WAKEPARTITIONREQUEST']._serialized_start=960
+  _globals['_WAKEPARTITIONREQUEST']._serialized_end=1084
+  _globals['_QUEUESETTINGS']._serialized_start=1086
+  _globals['_QUEUESETTINGS']._serialized_end=1181
 # @@protoc_insertion_point(module_scope)

@@ -65,12 +65,15 @@ class AddTaskRequest(_message.Message):
     STICKY_FIELD_NUMBER: _builtins.int
     FORWARDED_FROM_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    START_REQUEST_ID_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
     sticky: _builtins.bool
     forwarded_from: _builtins.str
     """The child partition that offers the task. The root matches it or declines, and stores nothing."""
     wait_seconds: _builtins.float
     """How long an offered task may wait at the root for a poller."""
+    start_request_id: _builtins.str
+    """Of a start that the child has tried, which the root takes over whether or not it declines."""
     @_builtins.property
     def task(self) -> Global___QueuedTask: ...
     def __init__(
@@ -81,10 +84,11 @@ class AddTaskRequest(_message.Message):
         sticky: _builtins.bool = ...,
         forwarded_from: _builtins.str = ...,
         wait_seconds: _builtins.float = ...,
+        start_request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["forwarded_from", b"forwarded_from", "sticky", b"sticky", "task", b"task", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["forwarded_from", b"forwarded_from", "start_request_id", b"start_request_id", "sticky", b"sticky", "task", b"task", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,1 @@
+"""The Worker role: it purges deleted namespaces, reports damage and clears orphans."""

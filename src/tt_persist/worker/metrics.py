@@ -1,0 +1,19 @@
+"""The Worker role's metrics."""
+
+from prometheus_client import Counter
+
+from tt_persist.metrics import REGISTRY
+
+FINDINGS = Counter(
+    "tt_persist_scanner_findings",
+    "Broken invariants found. Each scan counts again what is still broken.",
+    ["problem"],
+    registry=REGISTRY,
+)
+SCANS = Counter("tt_persist_scanner_scans", "Scans completed.", registry=REGISTRY)
+REMOVED = Counter(
+    "tt_persist_worker_removed",
+    "What was removed: run, task_queue, visibility_row, tombstone or namespace.",
+    ["what"],
+    registry=REGISTRY,
+)
