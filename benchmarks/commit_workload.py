@@ -66,7 +66,7 @@ def stop_grouping(stores):
         def run_alone(apply, item):
             return db._run_batch([(apply, item)])
 
-    async def write(apply, item, size_bytes=0, key=None):
+    async def write(apply, item, size_bytes=0, key=None, lane=0):
         outcome = (await run_alone(apply, item) or [None])[0]
         if isinstance(outcome, Exception):
             raise outcome

@@ -38,7 +38,7 @@ class OutcomeUnknown(StoreError):
 
 
 class StoreUnavailable(StoreError):
-    """A read failed, or the store is closed. Nothing was written."""
+    """The database cannot be reached, its disk is full, or it is closed. Nothing was written."""
 
 
 class CorruptData(StoreError):

@@ -16,6 +16,7 @@ from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 MAX_BATCH_WRITES = 512
 MAX_BATCH_BYTES = 4 << 20
 """A write larger than this goes alone."""
+_FULL_LANE_WRITES = 24
 
 _COMMIT_SECONDS = Histogram(
     "tt_persist_commit_seconds",
@@ -46,73 +47,109 @@ class BatchRejected(Exception):
         self.error = error
 
 
+class _Lane(Generic[Item]):
+    def __init__(self) -> None:
+        self.ready: deque[_Write[Item]] = deque()
+        self.in_flight = False
+
+
 class GroupCommit(Generic[Item]):
-    """A queue of writes with one batch in flight. There is no timer: a lone write never waits.
+    """A queue of writes. There is no timer: a lone write never waits.
 
     A `StoreError` from `run_batch` is the outcome of all of its items. Writes with equal keys go
     in separate batches, in the order given. A cancelled caller's write still goes.
+
+    One batch is in flight, unless the caller sorts its writes into two lanes that share no rows.
+    Then each lane that fills up runs a batch of its own, so that the database works on one while
+    the other is being prepared. Under a lighter load the lanes share their batches.
     """
 
     def __init__(self, run_batch: Callable[[list[Item]], Awaitable[Outcomes]]) -> None:
         self._run_batch = run_batch
-        self._ready: deque[_Write[Item]] = deque()
+        self._lanes = (_Lane[Item](), _Lane[Item]())
+        self._turns = list(self._lanes)
         # Each key that has a ready write, with the writes that wait behind that one.
         self._behind: dict[Hashable, deque[_Write[Item]] | None] = {}
-        self._drainer: asyncio.Task[None] | None = None
+        self._drainers: set[asyncio.Task[None]] = set()
+        self._batches_in_flight = 0
+        self._drainer_is_starting = False
         self._loop = asyncio.get_running_loop()
         self._closed = False
 
-    def submit(self, item: Item, size_bytes: int = 0, key: Hashable = None) -> Awaitable[Any]:
+    def submit(
+        self, item: Item, size_bytes: int = 0, key: Hashable = None, lane: int = 0
+    ) -> Awaitable[Any]:
         if self._closed:
             raise StoreUnavailable("the store is closed")
         future = self._loop.create_future()
         write = (item, future, size_bytes, key)
+        own = self._lanes[lane]
         if key is None:
-            self._ready.append(write)
+            own.ready.append(write)
         elif key not in self._behind:
             self._behind[key] = None
-            self._ready.append(write)
+            own.ready.append(write)
         elif waiting := self._behind[key]:
             waiting.append(write)
         else:
             self._behind[key] = deque([write])
-        if self._drainer is None:
-            self._drainer = self._loop.create_task(self._drain(), context=contextvars.Context())
+        if not (self._drainer_is_starting or own.in_flight) and self._can_go(own):
+            self._start_drainer()
         return future
 
     async def close(self) -> None:
         """Refuse new writes, and finish those already submitted."""
         self._closed = True
-        if self._drainer is not None:
-            await asyncio.wait([self._drainer])
+        while self._drainers:
+            await asyncio.wait(self._drainers)
+
+    def _can_go(self, lane: _Lane[Item]) -> bool:
+        enough = _FULL_LANE_WRITES if self._batches_in_flight else 1
+        return not lane.in_flight and len(lane.ready) >= enough
+
+    def _start_drainer(self) -> None:
+        self._drainer_is_starting = True
+        drainer = self._loop.create_task(self._drain(), context=contextvars.Context())
+        self._drainers.add(drainer)
+        drainer.add_done_callback(self._drainers.discard)
 
     async def _drain(self) -> None:
-        batch: list[_Write[Item]] = []
-        try:
-            while self._ready:
-                batch = self._take_batch()
+        self._drainer_is_starting = False
+        while lanes := [lane for lane in self._turns if self._can_go(lane)]:
+            self._turns.reverse()
+            if len(lanes) == 2 and all(len(lane.ready) >= _FULL_LANE_WRITES for lane in lanes):
+                lanes.pop()
+                self._start_drainer()
+            batch = self._take_batch(lanes)
+            self._batches_in_flight += 1
+            for lane in lanes:
+                lane.in_flight = True
+            try:
                 await self._commit(batch)
-        except asyncio.CancelledError:
-            _fail(batch, OutcomeUnknown("the store was stopped during the write"))
-            while self._ready:
-                _fail(self._take_batch(), StoreUnavailable("the store was stopped"))
-            raise
-        finally:
-            self._drainer = None
+            except asyncio.CancelledError:
+                _fail(batch, OutcomeUnknown("the store was stopped during the write"))
+                while batch := self._take_batch(self._turns):
+                    _fail(batch, StoreUnavailable("the store was stopped"))
+                raise
+            finally:
+                self._batches_in_flight -= 1
+                for lane in lanes:
+                    lane.in_flight = False
 
-    def _take_batch(self) -> list[_Write[Item]]:
-        ready, room_bytes = self._ready, MAX_BATCH_BYTES
+    def _take_batch(self, lanes: list[_Lane[Item]]) -> list[_Write[Item]]:
         batch: list[_Write[Item]] = []
-        for _ in range(min(len(ready), MAX_BATCH_WRITES)):
-            room_bytes -= ready[0][2]
-            if room_bytes < 0 and batch:
-                break
-            write = ready.popleft()
-            batch.append(write)
-            key = write[3]
-            if key is not None and (waiting := self._behind.pop(key)):
-                ready.append(waiting.popleft())
-                self._behind[key] = waiting
+        room_bytes = MAX_BATCH_BYTES
+        for ready in [lane.ready for lane in lanes]:
+            for _ in range(min(len(ready), MAX_BATCH_WRITES - len(batch))):
+                room_bytes -= ready[0][2]
+                if room_bytes < 0 and batch:
+                    return batch
+                write = ready.popleft()
+                batch.append(write)
+                key = write[3]
+                if key is not None and (waiting := self._behind.pop(key)):
+                    ready.append(waiting.popleft())
+                    self._behind[key] = waiting
         return batch
 
     async def _commit(self, batch: list[_Write[Item]]) -> None:

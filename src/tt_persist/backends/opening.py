@@ -19,17 +19,19 @@ MAX_SHARD_COUNT = 4096
 
 @contextlib.asynccontextmanager
 async def open_stores(
-    url: str, *, shard_count: int | None = None, serving: bool = False
+    url: str, *, shard_count: int | None = None, serving: bool = False, create: bool = True
 ) -> AsyncIterator[Stores]:
     """Open the stores at `url`, creating the tables if there are none. Raises `CannotOpen`.
 
     `shard_count` is stored at the first open, and must match afterwards if it is given.
-    `serving` refuses a SQLite file that is already open for serving. On exit, writes that were
-    begun are finished.
+    `serving` refuses a SQLite file that is already open for serving. Without `create`, a database
+    that has never been opened is refused. On exit, writes that were begun are finished.
     """
     if shard_count is not None and not 1 <= shard_count <= MAX_SHARD_COUNT:
         raise CannotOpen(f"the shard count must be from 1 to {MAX_SHARD_COUNT}, not {shard_count}")
     match parse_url(url):
+        case MemoryUrl() if not create:
+            raise CannotOpen("memory:// holds nothing: its data lives only inside one process")
         case MemoryUrl():
             from tt_persist.backends.memory.opening import open_memory
 
@@ -37,11 +39,11 @@ async def open_stores(
         case SqliteUrl() as file:
             from tt_persist.backends.sqlite.opening import open_sqlite
 
-            opened = open_sqlite(file, shard_count, serving)
+            opened = open_sqlite(file, shard_count, serving=serving, create=create)
         case PostgresUrl() as server:
             from tt_persist.backends.postgres.opening import open_postgres
 
-            opened = open_postgres(server, shard_count)
+            opened = open_postgres(server, shard_count, create=create)
     async with opened as stores:
         yield stores
 

@@ -40,7 +40,9 @@ def stored_revision(table_names: Collection[str], revisions: Collection[str]) ->
     return revision
 
 
-def check_current(revision: str) -> None:
+def check_current(revision: str | None) -> None:
+    if revision is None:
+        raise CannotOpen("it has no tt-persist tables")
     newest = known_revisions()[-1]
     if revision != newest:
         raise CannotOpen(

@@ -37,7 +37,7 @@ def check_commit(commit: Commit, shard_count: int) -> int:
     """Raise `InvalidRequest` if the commit is malformed. Returns about its size in bytes."""
     lease, key, runs, pointer, tasks, timers, spent_timers, delete = commit
     check_lease(lease, shard_count)
-    size_bytes = row_bytes = _check_key(key)
+    size_bytes = row_bytes = check_key(key)
     for run in runs:
         size_bytes += _check_run(run)
     if len(runs) > 1 or delete is not None:
@@ -51,13 +51,13 @@ def check_commit(commit: Commit, shard_count: int) -> int:
         if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
             raise _outside_range(task_id, lease.range_id)
         uuid_bytes(run_id)
-        size_bytes += len(data) + (row_bytes if task_key == key else _check_key(task_key))
+        size_bytes += len(data) + (row_bytes if task_key == key else check_key(task_key))
     for fire_at_ns, task_id, task_key, run_id in timers:
         if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
             raise _outside_range(task_id, lease.range_id)
         check_int64(fire_at_ns)
         uuid_bytes(run_id)
-        size_bytes += row_bytes if task_key == key else _check_key(task_key)
+        size_bytes += row_bytes if task_key == key else check_key(task_key)
     for fire_at_ns, task_id in spent_timers:
         check_int64(fire_at_ns)
         check_int64(task_id)
@@ -71,7 +71,8 @@ def check_commit(commit: Commit, shard_count: int) -> int:
     return check_size(size_bytes)
 
 
-def _check_key(key: WorkflowKey) -> int:
+def check_key(key: WorkflowKey) -> int:
+    """Returns about the size in bytes of a row that holds the key."""
     uuid_bytes(key.namespace_id)
     return len(id_bytes(key.workflow_id)) + _ROW_BYTES
 

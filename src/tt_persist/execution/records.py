@@ -67,9 +67,10 @@ class RunWrite(NamedTuple):
     """The next version of one run.
 
     Version 1 creates the run; any other must follow the stored version by one. `events` must
-    continue the stored history without a gap, and end at `next_event_id`. `state` is replaced
-    whole. `entries` are keyed parts of the state, so that a large run rewrites only what changed:
-    each pair sets its key, or removes it if the value is None.
+    continue the stored history, which starts at event 1, without a gap, and end at
+    `next_event_id`. `state` is replaced whole. `entries` are keyed parts of the state, so that a
+    large run rewrites only what changed: each pair sets its key, or removes it if the value is
+    None.
     """
 
     run_id: str
@@ -116,7 +117,10 @@ class TimerTask(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """Changes to at most two runs of one workflow ID, stored all together or not at all."""
+    """Changes to at most two runs of one workflow ID, stored all together or not at all.
+
+    The IDs of `tasks` and `timers` lie in the lease's range. A spent timer need not be stored.
+    """
 
     lease: ShardLease
     key: WorkflowKey

@@ -20,8 +20,12 @@ class ExecutionStore(Protocol):
     """Runs, their histories and their task intents, in shards that one owner writes at a time.
 
     Every write names a lease and raises `OwnershipLost` unless its range ID is the stored one,
-    or `OutcomeUnknown` if the connection is lost. A write that returns is durable. A cancelled
-    caller's write may still commit, and disturbs no other. Reads see only durable data.
+    `OutcomeUnknown` if the connection is lost, or `StoreUnavailable` if it could not be made. A
+    write that returns is durable. A cancelled caller's write may still commit, and disturbs no
+    other. Reads see only durable data.
+
+    Namespace and run IDs are UUIDs in lower case with hyphens. Workflow IDs, owners and entry keys
+    are anything up to 2,000 bytes. A look-up by any other finds nothing.
     """
 
     @property
@@ -44,7 +48,9 @@ class ExecutionStore(Protocol):
         Raises, in this order of precedence: `InvalidRequest` for a malformed commit;
         `OwnershipLost`; `AlreadyRunning` if the pointer would leave an open run that the commit
         does not close; `VersionConflict` if the pointer, a version or the end of a history is
-        not as expected.
+        not as expected, or a task or a timer with the same key is stored.
+
+        Commits to one workflow ID apply in the order in which they were begun.
         """
 
     async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None: ...
@@ -59,6 +65,11 @@ class ExecutionStore(Protocol):
         self, shard_id: int, after_run_id: str | None, limit: int
     ) -> list[tuple[WorkflowKey, str]]:
         """Keys and run IDs, in run ID order."""
+
+    async def list_pointers(
+        self, shard_id: int, after: WorkflowKey | None, limit: int
+    ) -> list[tuple[WorkflowKey, str]]:
+        """Keys and current run IDs, in order of namespace ID, kind and the ID's UTF-8 bytes."""
 
     async def read_history(
         self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int

@@ -14,7 +14,10 @@ class Host(NamedTuple):
 
 
 class Roster(NamedTuple):
-    """The live hosts in order, and every shard's lease, so an idle owner learns of a theft."""
+    """The live hosts in order, and every shard's lease, so an idle owner learns of a theft.
+
+    A shard that was never taken has range ID 0 and an empty owner.
+    """
 
     hosts: Sequence[Host]
     leases: Sequence[ShardLease]

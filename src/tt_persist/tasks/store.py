@@ -24,7 +24,10 @@ class TaskStore(Protocol):
         """Raise `OwnershipLost` if the queue has been taken since. Writes nothing."""
 
     async def append(self, lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> None:
-        """Add all of the tasks or none. An ID outside the lease's range is an `InvalidRequest`."""
+        """Add all of the tasks or none. An ID outside the lease's range is an `InvalidRequest`.
+
+        Priorities run from 0 to 32,767. A task that is stored already is a `VersionConflict`.
+        """
 
     async def read(
         self, key: TaskQueueKey, priority: int, after_task_id: int, limit: int

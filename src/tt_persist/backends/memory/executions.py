@@ -1,6 +1,7 @@
 """The execution store in memory. No method awaits, so each is atomic."""
 
 import bisect
+import operator
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -24,6 +25,8 @@ from tt_persist.execution import (
     TimerTask,
     WorkflowKey,
 )
+
+_POINTER_ORDER = operator.attrgetter("namespace_id", "kind", "workflow_id")
 
 
 @dataclass(slots=True)
@@ -50,7 +53,7 @@ class _Shard:
     def __init__(self, shard_id: int) -> None:
         self.lease = ShardLease(shard_id, 0, "")
         self.runs: SortedDict[str, _Run] = SortedDict()
-        self.current: dict[WorkflowKey, str] = {}
+        self.current: SortedDict[WorkflowKey, str] = SortedDict(_POINTER_ORDER)
         self.queues: dict[Queue, SortedDict[int, QueueTask]] = defaultdict(SortedDict)
         self.timers: SortedDict[tuple[int, int], TimerTask] = SortedDict()
 
@@ -150,6 +153,14 @@ class MemoryExecutionStore:
         if after_run_id is not None:
             uuid_bytes(after_run_id)
         return [(runs[run_id].key, run_id) for run_id in keys_after(runs, after_run_id, limit)]
+
+    async def list_pointers(
+        self, shard_id: int, after: WorkflowKey | None, limit: int
+    ) -> list[tuple[WorkflowKey, str]]:
+        current = self._shard(shard_id).current
+        if after is not None:
+            rules.check_key(after)
+        return [(key, current[key]) for key in keys_after(current, after, limit)]
 
     async def read_history(
         self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int

@@ -52,7 +52,7 @@ class PostgresDatabase:
     def __init__(self, connector: Connector) -> None:
         self._schema = connector.url.schema
         self._timeout_seconds = connector.url.command_timeout_seconds
-        self._lanes: dict[Apply, GroupCommit[Any]] = {}
+        self._groups: dict[Apply, GroupCommit[Any]] = {}
         # Apart, so that slow searches starve neither commits nor the loading of runs.
         self._writers = Pool(connector, 8, BY_KEY)
         self._readers = Pool(connector, 4, BY_KEY)
@@ -60,13 +60,13 @@ class PostgresDatabase:
         self._pools = (self._writers, self._readers, self._searchers)
 
     def write(
-        self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None
+        self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None, lane: int = 0
     ) -> Awaitable[Any]:
         """Have `await apply(db, items)` write this item in its next batch, using `execute`."""
-        lane = self._lanes.get(apply)
-        if lane is None:
-            lane = self._lanes[apply] = GroupCommit(functools.partial(apply, self))
-        return lane.submit(item, size_bytes, key)
+        group = self._groups.get(apply)
+        if group is None:
+            group = self._groups[apply] = GroupCommit(functools.partial(apply, self))
+        return group.submit(item, size_bytes, key, lane)
 
     def change(self, sql: str, *arguments: Any) -> Awaitable[Sequence[Any]]:
         # The first argument leads the key of the row, so changes of one row keep their order.
@@ -114,7 +114,7 @@ class PostgresDatabase:
 
     async def aclose(self) -> None:
         try:
-            await asyncio.gather(*(lane.close() for lane in self._lanes.values()))
+            await asyncio.gather(*(group.close() for group in self._groups.values()))
         finally:
             await asyncio.gather(*(pool.close() for pool in self._pools))
 

@@ -39,17 +39,20 @@ WHERE relkind IN ('r', 'p', 'v') AND starts_with(relname, 'tt_')
 
 
 @contextlib.asynccontextmanager
-async def open_postgres(url: PostgresUrl, shard_count: int | None) -> AsyncIterator[Stores]:
+async def open_postgres(
+    url: PostgresUrl, shard_count: int | None, *, create: bool
+) -> AsyncIterator[Stores]:
     connector = Connector(url)
     async with contextlib.aclosing(PostgresDatabase(connector)) as db:
         with opening(url, *DRIVER_ERRORS):
             await (await connector.probe()).connection.close()
             revision = await _read_revision(db, url)
-            if revision is None:
+            if revision is None and create:
                 await asyncio.to_thread(_create_schema, url)
                 revision = await _read_revision(db, url)
-            check_current(revision or "")
-            row = await settle_cluster(db, cluster.found_cluster, shard_count, DEFAULT_SHARD_COUNT)
+            check_current(revision)
+            found = cluster.found_cluster if create else None
+            row = await settle_cluster(db, found, shard_count, DEFAULT_SHARD_COUNT)
         yield assemble(db, _WRITES, row, cluster.NOW_NS, PostgresVisibilityStore(db))
 
 

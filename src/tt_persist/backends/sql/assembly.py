@@ -18,11 +18,16 @@ _READ_CLUSTER = "SELECT shard_count, cluster_id, peer_secret FROM tt_cluster"
 
 
 async def settle_cluster(
-    db: Database, found: Callable[..., Any], shard_count: int | None, default_shard_count: int
+    db: Database,
+    found: Callable[..., Any] | None,
+    shard_count: int | None,
+    default_shard_count: int,
 ) -> ClusterRow:
     """Read the cluster's row. If there is none, the batch function `found` writes the first."""
     rows = await db.query(_READ_CLUSTER)
     if not rows:
+        if found is None:
+            raise CannotOpen("it has never been used, and holds nothing")
         count = shard_count or default_shard_count
         await db.write(found, ClusterRow(count, uuid.uuid4().bytes, secrets.token_bytes(32)))
         rows = await db.query(_READ_CLUSTER)

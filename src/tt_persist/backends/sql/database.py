@@ -18,9 +18,17 @@ class Database(Protocol):
         """Write with one statement, and return its rows."""
 
     def write(
-        self, apply: Callable[..., Any], item: Any, size_bytes: int = 0, key: Hashable = None
+        self,
+        apply: Callable[..., Any],
+        item: Any,
+        size_bytes: int = 0,
+        key: Hashable = None,
+        lane: int = 0,
     ) -> Awaitable[Any]:
-        """Queue an item for one of the backend's batch functions, and return its outcome."""
+        """Queue an item for one of the backend's batch functions, and return its outcome.
+
+        `key` and `lane` are as in `GroupCommit`.
+        """
 
 
 class Writes(NamedTuple):

@@ -46,6 +46,11 @@ _LIST_RUNS = """
 SELECT run_id, namespace_id, kind, workflow_id FROM tt_runs
 WHERE shard_id = $1 AND run_id > $2 ORDER BY run_id LIMIT $3"""
 
+_LIST_POINTERS = """
+SELECT run_id, namespace_id, kind, workflow_id FROM tt_current_runs
+WHERE shard_id = $1 AND (namespace_id, kind, workflow_id) > ($2, $3, $4)
+ORDER BY namespace_id, kind, workflow_id LIMIT $5"""
+
 # The row with no data tells where the history should end, so a missing tail is noticed too.
 _READ_HISTORY = f"""
 SELECT first_event_id, next_event_id, data, checksum FROM tt_events
@@ -88,7 +93,9 @@ class SqlExecutionStore:
 
     async def commit(self, commit: Commit) -> None:
         size_bytes = rules.check_commit(commit, self._shard_count)
-        if await self._db.write(self._writes.commit, commit, size_bytes, commit.key):
+        # A shard keeps to one lane: batches that overlapped on it could starve a take-over.
+        lane = commit.lease.shard_id & 1
+        if await self._db.write(self._writes.commit, commit, size_bytes, commit.key, lane):
             raise await self._lost(commit.lease)
 
     async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
@@ -115,6 +122,18 @@ class SqlExecutionStore:
         rules.check_limit(limit)
         after = b"" if after_run_id is None else uuid_bytes(after_run_id)
         rows = await self._db.query(_LIST_RUNS, shard_id, after, limit)
+        return [(_key(*key), uuid_text(run_id)) for run_id, *key in rows]
+
+    async def list_pointers(
+        self, shard_id: int, after: WorkflowKey | None, limit: int
+    ) -> list[tuple[WorkflowKey, str]]:
+        rules.check_shard(shard_id, self._shard_count)
+        rules.check_limit(limit)
+        bound = (b"", 0, b"")
+        if after is not None:
+            rules.check_key(after)
+            bound = _key_to_find(after)
+        rows = await self._db.query(_LIST_POINTERS, shard_id, *bound, limit)
         return [(_key(*key), uuid_text(run_id)) for run_id, *key in rows]
 
     async def read_history(

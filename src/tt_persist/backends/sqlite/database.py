@@ -43,11 +43,12 @@ class SqliteDatabase:
         self._closed = False
 
     def write(
-        self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None
+        self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None, lane: int = 0
     ) -> Awaitable[Any]:
         """Have `apply(connection, items)` write this item in the next batch's transaction.
 
         It runs on the writer thread, and again if the batch has to be rolled back and split.
+        A file has one writer, so there is one lane.
         """
         return self._writes.submit((apply, item), size_bytes, key)
 

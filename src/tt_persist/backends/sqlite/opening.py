@@ -35,11 +35,13 @@ _WRITES = Writes(
 
 @contextlib.asynccontextmanager
 async def open_sqlite(
-    url: SqliteUrl, shard_count: int | None, serving: bool
+    url: SqliteUrl, shard_count: int | None, *, serving: bool, create: bool
 ) -> AsyncIterator[Stores]:
     async with contextlib.AsyncExitStack() as stack:
         with opening(url, sqlite3.Error):
             check_path(url.path)
+            if not (create or url.path.exists()):
+                raise CannotOpen("there is no such file")
             if serving:
                 stack.enter_context(serving_lock(url))
             writer = ConnectionThread(functools.partial(connect, url.path))
@@ -47,12 +49,13 @@ async def open_sqlite(
             db = SqliteDatabase(url.path, writer)
             stack.push_async_callback(db.close)
             revision = await writer.call(read_revision)
-            if revision is None:
+            if revision is None and create:
                 await asyncio.to_thread(_create_schema, url)
                 revision = await writer.call(read_revision)
-            check_current(revision or "")
+            check_current(revision)
             await writer.call(prepare_writer)
-            row = await settle_cluster(db, cluster.found_cluster, shard_count, DEFAULT_SHARD_COUNT)
+            found = cluster.found_cluster if create else None
+            row = await settle_cluster(db, found, shard_count, DEFAULT_SHARD_COUNT)
         yield assemble(db, _WRITES, row, cluster.NOW_NS, SqliteVisibilityStore(db))
 
 

@@ -19,6 +19,7 @@ from tt_persist.testing.contract.executions import ExecutionStoreContract  # noq
 from tt_persist.testing.contract.hosts import HostStoreContract  # noqa: E402
 from tt_persist.testing.contract.namespaces import NamespaceStoreContract  # noqa: E402
 from tt_persist.testing.contract.tasks import TaskStoreContract  # noqa: E402
+from tt_persist.testing.contract.visibility import VisibilityStoreContract  # noqa: E402
 
 __all__ = [
     "ConcurrencyContract",
@@ -26,4 +27,5 @@ __all__ = [
     "HostStoreContract",
     "NamespaceStoreContract",
     "TaskStoreContract",
+    "VisibilityStoreContract",
 ]

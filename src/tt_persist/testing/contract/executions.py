@@ -294,6 +294,9 @@ class ExecutionStoreContract(StoreContract):
             await store.commit(with_everything(start(lease, run_id, key), n))
         assert await store.list_runs(1, None, 99) == runs
         assert await store.list_runs(1, runs[2][1], 3) == runs[3:6]
+        pointers = sorted(runs, key=lambda run: (run[0].kind, run[0].workflow_id))
+        assert await store.list_pointers(1, None, 99) == pointers
+        assert await store.list_pointers(1, pointers[5][0], 9) == pointers[6:15]
         assert [timer.key for timer in await store.read_timers(1, None, 99)] == keys
         assert [task.key for task in await store.read_tasks(1, Queue.TRANSFER, 0, 99)] == keys
         for key, run_id in runs:
