@@ -47,6 +47,8 @@ class Admin:
         response = await self._describe(
             target, request.task_queue_type or _WORKFLOW, _is_sticky(request)
         )
+        if not _is_sticky(request):
+            response.versioning_info.current_version = "__unversioned__"
         if not request.report_stats:
             response.ClearField("stats")
             response.ClearField("stats_by_priority_key")

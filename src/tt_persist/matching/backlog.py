@@ -13,7 +13,7 @@ from tt_persist.matching import metrics
 from tt_persist.matching.host import Host
 from tt_persist.matching.lanes import Lane, Lanes, Outcome, Task
 from tt_persist.proto.matching_pb2 import QueuedTask, QueueSettings
-from tt_persist.tasks import BacklogTask, TakenQueue
+from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueLease
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +29,9 @@ _REMEMBERED_REQUEST_IDS = 1000
 
 class Backlog:
     """One store call at a time, so IDs commit in order and a read never passes one in flight."""
+
+    lease: TaskQueueLease
+    settings: QueueSettings
 
     def __init__(
         self,
@@ -106,7 +109,7 @@ class Backlog:
 
     def _adopt(self, taken: TakenQueue) -> None:
         self.lease = taken.lease
-        self.settings: QueueSettings = QueueSettings.FromString(taken.settings)
+        self.settings = QueueSettings.FromString(taken.settings)
         self._lease_in_doubt = False
         self._spent_ids = 0
         for priority, count in taken.backlog.items():
