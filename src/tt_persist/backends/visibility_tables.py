@@ -66,20 +66,18 @@ runs = Table(
     ),
 )
 
-# One row for each value, list item or word in a run's attributes. The run's times are repeated
-# so that the runs with one value can be read in the default order, however many they are.
+# One row for each value, list item or word in a run's attributes. A term is its field's prefix
+# and then the value. The run's times are repeated so that the runs with one term can be read in
+# the default order, however many they are.
 terms = Table(
     "tt_visibility_terms",
     metadata,
     Column("run_id", LargeBinary, nullable=False),
     Column("namespace_id", LargeBinary, nullable=False),
-    Column("field", BigInteger, nullable=False),
-    Column("value", LargeBinary, nullable=False),
+    Column("term", LargeBinary, nullable=False),
     Column("close_time_ns", BigInteger, nullable=False),
     Column("start_time_ns", BigInteger, nullable=False),
-    PrimaryKeyConstraint("run_id", "namespace_id", "field", "value"),
-    Index(
-        "tt_visibility_terms_value", "field", "value", "close_time_ns", "start_time_ns", "run_id"
-    ),
+    PrimaryKeyConstraint("run_id", "namespace_id", "term"),
+    Index("tt_visibility_terms_runs", "term", "close_time_ns", "start_time_ns", "run_id"),
     sqlite_with_rowid=False,
 )

@@ -19,7 +19,7 @@ from tt_persist.backends.sql.visibility.rows import (
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 
 _RUN_TYPES = ["bytea"] * 2 + ["int8"] * 7 + ["int2"] * 3 + ["bytea"] * 9
-_TERM_TYPES = ["bytea", "bytea", "int8", "bytea", "int8", "int8"]
+_TERM_TYPES = ["bytea"] * 3 + ["int8"] * 2
 _ARRAYS = [f"${number}::{type_}[]" for number, type_ in enumerate(_RUN_TYPES + _TERM_TYPES, 1)]
 
 # The upsert sees a run's latest row, but the delete sees only terms from before the statement
@@ -41,7 +41,7 @@ _WRITE = f"""
         RETURNING 1
     ), added AS (
         INSERT INTO tt_visibility_terms ({TERM_COLUMNS})
-        SELECT * FROM unnest({", ".join(_ARRAYS[len(_RUN_TYPES) :])}) AS term ({TERM_COLUMNS})
+        SELECT * FROM unnest({", ".join(_ARRAYS[len(_RUN_TYPES) :])}) AS given ({TERM_COLUMNS})
         WHERE (SELECT count(*) FROM removed) >= 0  -- so that the old terms go first
           AND (run_id || namespace_id IN (SELECT key FROM applied)) IS TRUE
     )

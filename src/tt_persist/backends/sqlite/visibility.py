@@ -35,7 +35,7 @@ _DELETE_TERMS = f"""
 
 _INSERT_TERMS = f"""
     INSERT INTO tt_visibility_terms ({TERM_COLUMNS})
-    SELECT column1, column2, column5, column6, column7, column8 FROM {{rows}} WHERE {_PREVAILED}"""
+    SELECT column1, column2, column5, column6, column7 FROM {{rows}} WHERE {_PREVAILED}"""
 
 _PURGE = f"""
     DELETE FROM tt_visibility WHERE rowid IN (

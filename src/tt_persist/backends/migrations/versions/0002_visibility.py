@@ -1,6 +1,7 @@
 """The visibility store's tables."""
 
 import sqlalchemy as sa
+
 from alembic import op
 
 revision = "0002"
@@ -58,17 +59,16 @@ def upgrade() -> None:
         "tt_visibility_terms",
         sa.Column("run_id", sa.LargeBinary, nullable=False),
         sa.Column("namespace_id", sa.LargeBinary, nullable=False),
-        sa.Column("field", sa.BigInteger, nullable=False),
-        sa.Column("value", sa.LargeBinary, nullable=False),
+        sa.Column("term", sa.LargeBinary, nullable=False),
         sa.Column("close_time_ns", sa.BigInteger, nullable=False),
         sa.Column("start_time_ns", sa.BigInteger, nullable=False),
-        sa.PrimaryKeyConstraint("run_id", "namespace_id", "field", "value"),
+        sa.PrimaryKeyConstraint("run_id", "namespace_id", "term"),
         sqlite_with_rowid=False,
     )
     op.create_index(
-        "tt_visibility_terms_value",
+        "tt_visibility_terms_runs",
         "tt_visibility_terms",
-        ["field", "value", "close_time_ns", "start_time_ns", "run_id"],
+        ["term", "close_time_ns", "start_time_ns", "run_id"],
     )
 
 

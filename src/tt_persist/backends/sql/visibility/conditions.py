@@ -5,7 +5,6 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     ColumnElement,
-    FromClause,
     LargeBinary,
     and_,
     bindparam,
@@ -19,7 +18,7 @@ from sqlalchemy import (
 )
 
 from tt_persist.backends.codec import uuid_text
-from tt_persist.backends.sql.visibility.rows import UUID_FIELDS, field_key, stored
+from tt_persist.backends.sql.visibility.rows import UUID_FIELDS, stored, term_prefix
 from tt_persist.backends.visibility_tables import runs, terms
 from tt_persist.visibility.fields import (
     CLOSE_TIME,
@@ -34,7 +33,9 @@ from tt_persist.visibility.records import OPEN_NS
 Test = ColumnElement[bool]
 
 _CLOSE_TIME = func.nullif(runs.c.close_time_ns, literal_column(str(OPEN_NS)), type_=BigInteger)
-_ONE: ColumnElement[int] = literal_column("1")
+ONE: ColumnElement[int] = literal_column("1")
+_OWN = terms.alias("own")
+_OF_THIS_RUN = and_(_OWN.c.run_id == runs.c.run_id, _OWN.c.namespace_id == runs.c.namespace_id)
 
 
 def opaque(test: Test) -> Test:
@@ -52,14 +53,11 @@ def holds(condition: Condition, query: Query) -> Test:
         case Not(inner):
             return holds(inner, query).is_not(true())
         case Range(field, None, None) if field == DIVISION:
-            return runs.c.has_division == _ONE
+            return runs.c.has_division == ONE
     if condition.field in RECORD_FIELDS:
-        return matches(value_expression(condition.field, query), condition)
-    own = terms.alias("own")
-    wanted = and_(is_field(own, condition.field, query), matches(own.c.value, condition))
-    # Unlike EXISTS, this cannot be turned into a scan of every run that has the value.
-    found = select(_ONE).where(_of_this_run(own), opaque(wanted)).limit(_ONE).correlate(runs)
-    return found.scalar_subquery().is_not(None)
+        return matches(value_expression(condition.field, query), condition, query)
+    # Unlike EXISTS, this cannot be turned into a scan of every run that has the term.
+    return _own_term(condition, query).is_not(None)
 
 
 def value_expression(field: Field, query: Query) -> ColumnElement[Any]:
@@ -70,42 +68,51 @@ def value_expression(field: Field, query: Query) -> ColumnElement[Any]:
         return _CLOSE_TIME - runs.c.execution_time_ns
     if field in RECORD_FIELDS:
         return runs.c[RECORD_FIELDS[field]]
-    own = terms.alias("own")
-    value = select(own.c.value).where(_of_this_run(own), opaque(is_field(own, field, query)))
-    return value.limit(_ONE).correlate(runs).scalar_subquery()
+    return _own_term(Range(field), query)
 
 
-def matches(column: ColumnElement[Any], test: In | Range) -> Test:
+def matches(column: ColumnElement[Any], test: In | Range, query: Query) -> Test:
     """A test on the column or expression that holds the field's stored values."""
     if isinstance(test, In):
-        values = [v for value in test.values if (v := stored(test.field, value)) is not None]
+        values = [v for value in test.values if (v := stored(query, test.field, value)) is not None]
         if len(values) > 1:
             return column.in_(bindparam(None, values, _type_of(values[0]), expanding=True))
         return column == parameter(values[0]) if values else false()
-    tests = []
-    if test.low is not None:
-        low = _stored_bound(test.field, test.low)
-        tests.append(false() if low is None else column >= parameter(low))
-    if test.high is not None and (high := _stored_bound(test.field, test.high)) is not None:
-        tests.append(column < parameter(high))
+    low, high = _stored_ends(query, test.field)
+    if test.low is not None and (low := _stored_bound(query, test.field, test.low)) is None:
+        return false()
+    if test.high is not None:
+        high = _stored_bound(query, test.field, test.high)
+    tests = [] if low is None else [column >= parameter(low)]
+    tests += [] if high is None else [column < parameter(high)]
     return and_(*tests) if tests else column.is_not(None)
-
-
-def is_field(table: FromClause, field: Field, query: Query) -> Test:
-    return table.c.field == parameter(field_key(query.namespace_id, query.kind, *field))
 
 
 def parameter(value: int | bytes) -> ColumnElement[Any]:
     return literal(value, _type_of(value))
 
 
-def _stored_bound(field: Field, bound: Scalar) -> int | bytes | None:
+def _own_term(test: In | Range, query: Query) -> ColumnElement[Any]:
+    found = select(_OWN.c.term).where(_OF_THIS_RUN, opaque(matches(_OWN.c.term, test, query)))
+    return found.limit(ONE).correlate(runs).scalar_subquery()
+
+
+def _stored_ends(query: Query, field: Field) -> tuple[int | bytes | None, int | bytes | None]:
+    """Bounds around all of a field's values, if it shares its column with other fields."""
+    if field in RECORD_FIELDS:
+        return None, None
+    prefix = term_prefix(query.namespace_id, query.kind, *field)
+    # No value reaches this: UTF-8 never has the byte FF, and numbers are shorter.
+    return prefix, prefix + b"\xff" * 10
+
+
+def _stored_bound(query: Query, field: Field, bound: Scalar) -> int | bytes | None:
     """The least value that the column can hold and that is not below this one, if any."""
     if field in UUID_FIELDS:
         return _least_uuid_from(str(bound))
     if field in RECORD_FIELDS and isinstance(bound, int):
         bound = max(bound, -OPEN_NS)
-    return stored(field, bound)
+    return stored(query, field, bound)
 
 
 def _least_uuid_from(text: str) -> bytes | None:
@@ -119,10 +126,6 @@ def _least_uuid_from(text: str) -> bytes | None:
         else:
             high = middle
     return None if low == end else low.to_bytes(16)
-
-
-def _of_this_run(own: FromClause) -> Test:
-    return and_(own.c.run_id == runs.c.run_id, own.c.namespace_id == runs.c.namespace_id)
 
 
 def _type_of(value: int | bytes) -> Any:

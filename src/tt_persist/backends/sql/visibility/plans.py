@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tt_persist.visibility.fields import PARENT_WORKFLOW_ID, RECORD_FIELDS, RUN_ID, WORKFLOW_ID
-from tt_persist.visibility.query import In, Position, Query, Range, conjuncts
+from tt_persist.visibility.fields import (
+    CLOSE_TIME,
+    PARENT_WORKFLOW_ID,
+    RECORD_FIELDS,
+    RUN_ID,
+    WORKFLOW_ID,
+)
+from tt_persist.visibility.query import In, Not, Position, Query, Range, conjuncts
 
 Source = In | Range | None
 """An indexed condition that every match meets, or None for the namespace's own listing."""
@@ -41,14 +47,14 @@ class SizesPlan(NamedTuple):
     """One row: how many entries each source's index has, counting no further than `limit`."""
 
     query: Query
-    sources: Sequence[In | Range]
+    sources: Sequence[Source]
     limit: int
 
 
 Plan = PagePlan | CountPlan | GroupsPlan | SizesPlan
 
 
-def candidates(query: Query) -> list[In | Range]:
+def candidates(query: Query) -> list[Source]:
     """The query's most promising sources, likeliest first."""
     found = [
         condition
@@ -56,8 +62,14 @@ def candidates(query: Query) -> list[In | Range]:
         if isinstance(condition, In | Range) and _is_indexed(condition)
     ]
     found.sort(key=lambda each: (isinstance(each, Range), each == Range(each.field)))
-    by_run = [each for each in found if isinstance(each, In) and each.field == RUN_ID]
-    return by_run[:1] or found[:_MOST_CANDIDATES]
+    for each in found:
+        if isinstance(each, In) and each.field == RUN_ID:
+            return [each]
+    sources: list[Source] = [*found[:_MOST_CANDIDATES]]
+    # An index in the default order can be narrowed by close time, as the listing can.
+    if not found or (_limits_close_time(query) and not any(map(is_in_default_order, found))):
+        sources.append(None)
+    return sources
 
 
 def is_in_default_order(source: Source) -> bool:
@@ -71,3 +83,10 @@ def _is_indexed(condition: In | Range) -> bool:
     if condition.field not in RECORD_FIELDS:
         return True
     return condition.field in _INDEXED_RECORD_FIELDS and condition != Range(condition.field)
+
+
+def _limits_close_time(query: Query) -> bool:
+    return any(
+        each == Not(Range(CLOSE_TIME)) or (isinstance(each, Range) and each.field == CLOSE_TIME)
+        for each in conjuncts(query.where)
+    )

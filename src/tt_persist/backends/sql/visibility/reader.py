@@ -48,7 +48,7 @@ class SqlVisibilityReader(abc.ABC):
 
     @abc.abstractmethod
     async def _fetch_search(self, sql: str, parameters: Sequence[Any], *, walks: bool) -> Rows:
-        """`walks` says that the statement's order is that of an index, which it must follow."""
+        """`walks` says that it must read an index in order, and stop at its LIMIT."""
 
     async def get(self, namespace_id: str, run_id: str) -> VisibilityRecord | None:
         rows = await self._fetch_run(uuid_to_find(run_id), uuid_to_find(namespace_id))
@@ -86,11 +86,9 @@ class SqlVisibilityReader(abc.ABC):
 
     async def _source(self, query: Query, *, wants_default_order: bool = False) -> Source:
         sources = candidates(query)
-        if not sources:
-            return None
         if len(sources) == 1 and (not wants_default_order or is_in_default_order(sources[0])):
             return sources[0]
-        [sizes] = await self._run(SizesPlan(query, sources, _FEW_MATCHES))
+        [sizes] = await self._run(SizesPlan(query, sources, _FEW_MATCHES), walks=True)
         size, smallest = min(zip(sizes, sources, strict=True), key=lambda pair: pair[0])
         if size < _FEW_MATCHES or not wants_default_order:
             return smallest

@@ -19,7 +19,7 @@ from tt_persist.visibility.fields import (
     RUN_ID,
     Field,
 )
-from tt_persist.visibility.query import Scalar
+from tt_persist.visibility.query import Query, Scalar
 from tt_persist.visibility.records import OPEN_NS, Attribute, VisibilityDelete, VisibilityRecord
 from tt_persist.visibility.values import NUMBER_BOUND, check_change, is_uuid, searchable
 
@@ -28,6 +28,7 @@ TOMBSTONE = -1
 
 UUID_FIELDS = (RUN_ID, PARENT_RUN_ID, ROOT_RUN_ID)
 
+_PREFIX_BYTES = 8
 _NUMBER_BYTES = 9
 _NUMBER_OFFSET = 2 * NUMBER_BOUND
 _SIGN_BIT = 1 << 63
@@ -60,7 +61,7 @@ class RunRow(NamedTuple):
     details: bytes = b""
 
 
-TermRow = tuple[bytes, bytes, int, bytes, int, int]
+TermRow = tuple[bytes, bytes, bytes, int, int]
 
 
 class Write(NamedTuple):
@@ -69,7 +70,7 @@ class Write(NamedTuple):
 
 
 RUN_COLUMNS = ", ".join(RunRow._fields)
-TERM_COLUMNS = "run_id, namespace_id, field, value, close_time_ns, start_time_ns"
+TERM_COLUMNS = "run_id, namespace_id, term, close_time_ns, start_time_ns"
 
 REPLACE_IF_NEWER = f"""
     ON CONFLICT (run_id, namespace_id) DO UPDATE
@@ -138,16 +139,16 @@ def record_from(columns: Sequence[Any]) -> VisibilityRecord:
 
 
 @functools.lru_cache(maxsize=4096)
-def field_key(namespace_id: str, kind: Kind, name: str, type_: AttributeType) -> int:
+def term_prefix(namespace_id: str, kind: Kind, name: str, type_: AttributeType) -> bytes:
     """The type is part of it, so an attribute added again with another type starts empty."""
     identity = f"{namespace_id} {kind:d} {type_:d} {name}".encode()
-    return int.from_bytes(hashlib.blake2b(identity, digest_size=8).digest(), signed=True)
+    return hashlib.blake2b(identity, digest_size=_PREFIX_BYTES).digest()
 
 
-def stored(field: Field, value: Scalar) -> int | bytes | None:
+def stored(query: Query, field: Field, value: Scalar) -> int | bytes | None:
     """A value as its column holds it, or None if the column cannot."""
     if field not in RECORD_FIELDS:
-        return _term_bytes(value, field.type)
+        return term_prefix(query.namespace_id, query.kind, *field) + _term_bytes(value, field.type)
     if not isinstance(value, str):
         return int(value) if -OPEN_NS <= value <= OPEN_NS else None
     if field in UUID_FIELDS:
@@ -160,7 +161,9 @@ def loaded(field: Field, value: Any) -> Scalar | None:
         return None if value is None else int(value)
     if field in UUID_FIELDS:
         return uuid_text(value)
-    return _term_value(value, AttributeType.KEYWORD if field in RECORD_FIELDS else field.type)
+    if field in RECORD_FIELDS:
+        return value.decode()
+    return _term_value(value[_PREFIX_BYTES:], field.type)
 
 
 def _term_bytes(value: Scalar, type_: AttributeType) -> bytes:
@@ -191,22 +194,22 @@ def _term_value(data: bytes, type_: AttributeType) -> Scalar:
 def _write_for(record: VisibilityRecord) -> Write:
     run_id, namespace_id = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
     close_ns = OPEN_NS if record.close_time_ns is None else record.close_time_ns
+    times_ns = close_ns, record.start_time_ns
     terms: list[TermRow] = []
     has_division = 0
     for attribute in record.attributes:
         name, type_, _ = attribute
         has_division |= (name, type_) == DIVISION
-        field = field_key(record.namespace_id, record.kind, name, type_)
+        prefix = term_prefix(record.namespace_id, record.kind, name, type_)
         terms += [
-            (run_id, namespace_id, field, _term_bytes(value, type_), close_ns, record.start_time_ns)
+            (run_id, namespace_id, prefix + _term_bytes(value, type_), *times_ns)
             for value in searchable(attribute)
         ]
     run = RunRow(
         run_id,
         namespace_id,
         record.version,
-        close_ns,
-        record.start_time_ns,
+        *times_ns,
         record.execution_time_ns,
         record.history_length,
         record.history_size_bytes,

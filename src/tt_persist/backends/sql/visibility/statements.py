@@ -16,18 +16,20 @@ from sqlalchemy import (
     case,
     false,
     func,
-    literal_column,
     make_url,
     or_,
     select,
     tuple_,
 )
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.functions import FunctionElement
 
 from tt_persist.backends.codec import uuid_to_find
 from tt_persist.backends.sql.visibility.conditions import (
+    ONE,
     Test,
     holds,
-    is_field,
     matches,
     opaque,
     parameter,
@@ -47,6 +49,20 @@ from tt_persist.backends.visibility_tables import runs, terms
 from tt_persist.visibility.fields import CLOSE_TIME, RECORD_FIELDS, START_TIME, STATUS
 from tt_persist.visibility.query import And, In, Not, Position, Query, Range, conjuncts
 from tt_persist.visibility.records import OPEN_NS
+
+
+class _AmongRuns(FunctionElement[bool]):
+    """Whether the current run's ID is among those of a subquery, which is to be run first."""
+
+    inherit_cache = True
+
+
+@compiles(_AmongRuns)
+def _among_runs(element: _AmongRuns, compiler: SQLCompiler, **options: Any) -> str:
+    # Postgres would make IN a join, and might then scan the runs.
+    test = "IN {}" if compiler.dialect.name == "sqlite" else "= ANY (ARRAY{})"
+    run_id, found = (compiler.process(part, **options) for part in (runs.c.run_id, element.clauses))
+    return f"{run_id} {test.format(found)}"
 
 
 def compile_plan(plan: Plan, dialect_url: str) -> tuple[str, Sequence[Any]]:
@@ -71,39 +87,43 @@ def _page(
     details: ColumnElement[Any] = runs.c.details
     if details_bytes is not None:
         details = case((size <= parameter(details_bytes), runs.c.details))
-    statement, ordered = _matching(query, source, *list(runs.c)[:-1], details, size)
+    columns = (*list(runs.c)[:-1], details, size)
     if query.order_by:
-        return _in_stated_order(statement, query, after).limit(parameter(limit))
-    keys = (ordered.c.close_time_ns, ordered.c.start_time_ns, ordered.c.run_id)
-    return (
-        statement.where(*_close_time_bounds(query, keys, after))
-        .order_by(*(key.desc() for key in keys))
-        .limit(parameter(limit))
-    )
+        statement = _in_stated_order(_matching(query, source, *columns), query, after)
+    elif is_in_default_order(source):
+        joined = terms.join(runs, runs.c.run_id == _unindexed(terms.c.run_id))
+        statement = (
+            _selecting(query, source, *columns)
+            .select_from(joined if source else runs)
+            .where(*_in_index(query, source, after))
+            .order_by(*(key.desc() for key in _default_order(terms if source else runs)))
+        )
+    else:
+        statement = (
+            _matching(query, source, *columns)
+            .where(*map(opaque, _close_time_bounds(query, runs, after)))
+            .order_by(*(key.desc() for key in _default_order(runs)))
+        )
+    return statement.limit(parameter(limit))
 
 
 def _count(query: Query, source: Source) -> Select[Any]:
-    statement, ordered = _matching(query, source, func.count())
-    return statement.where(*_close_time_bounds(query, [ordered.c.close_time_ns]))
+    return _matching(query, source, func.count())
 
 
 def _groups(query: Query, source: Source, limit: int) -> Select[Any]:
     assert query.group_by is not None
-    statement, ordered = _matching(query, source, value_expression(query.group_by, query))
-    first: ColumnElement[Any] = literal_column("1")
     return (
-        statement.add_columns(func.count())
-        .where(*_close_time_bounds(query, [ordered.c.close_time_ns]))
-        .group_by(first)
-        .order_by(first.asc().nulls_last())
+        _matching(query, source, value_expression(query.group_by, query), func.count())
+        .group_by(ONE)
+        .order_by(ONE.asc().nulls_last())
         .limit(parameter(limit))
     )
 
 
-def _sizes(query: Query, sources: Sequence[In | Range], limit: int) -> Select[Any]:
+def _sizes(query: Query, sources: Sequence[Source], limit: int) -> Select[Any]:
     entries = (
-        select(literal_column("1")).where(_in_index(query, source)).limit(parameter(limit))
-        for source in sources
+        select(ONE).where(*_in_index(query, source)).limit(parameter(limit)) for source in sources
     )
     return select(
         *(select(func.count()).select_from(each.subquery()).scalar_subquery() for each in entries)
@@ -112,51 +132,70 @@ def _sizes(query: Query, sources: Sequence[In | Range], limit: int) -> Select[An
 
 @functools.cache
 def _dialect(url: str) -> Dialect:
-    dialect = make_url(url).get_dialect()
-    return dialect(paramstyle="qmark" if dialect.name == "sqlite" else "numeric_dollar")  # type: ignore[call-arg]
+    dialect: Any = make_url(url).get_dialect()
+    made: Dialect = dialect(paramstyle="qmark" if dialect.name == "sqlite" else "numeric_dollar")
+    return made
 
 
-def _matching(query: Query, source: Source, *columns: Any) -> tuple[Select[Any], FromClause]:
-    """A select over the query's matches, and the table from which to take their default order."""
-    in_namespace = runs.c.namespace_id == parameter(uuid_to_find(query.namespace_id))
-    of_kind = runs.c.kind == parameter(int(query.kind))
-    rest = tuple(each for each in conjuncts(query.where) if each != source)
-    statement = select(*columns)
-    if rest:
-        statement = statement.where(opaque(holds(And(rest), query)))
+def _selecting(query: Query, source: Source, *columns: Any) -> Select[Any]:
+    """A select with every test that the source's index does not make."""
+    rest = And(tuple(each for each in conjuncts(query.where) if each != source))
+    if source is not None:
+        everything = and_(_in_namespace(query), _of_kind(query), holds(rest, query))
+        return select(*columns).where(opaque(everything))
+    # The listing's index holds these columns, so it can test them without the row.
+    in_index = [
+        matches(value_expression(each.field, query), each, query)
+        for each in rest.conditions
+        if isinstance(each, In | Range) and each.field in (STATUS, START_TIME)
+    ]
+    return select(*columns).where(*in_index, opaque(holds(rest, query)))
 
+
+def _matching(query: Query, source: Source, *columns: Any) -> Select[Any]:
+    """A select over the query's matches, in no order."""
+    statement = _selecting(query, source, *columns).select_from(runs)
+    if source is None or source.field in RECORD_FIELDS:
+        return statement.where(*_in_index(query, source))
+    found = select(_unindexed(terms.c.run_id)).where(*_in_index(query, source))
+    return statement.where(_AmongRuns(found.scalar_subquery()))
+
+
+def _in_index(query: Query, source: Source, after: Position | None = None) -> list[Test]:
     if source is None:
-        indexed = [
-            matches(value_expression(each.field, query), each)
-            for each in rest
-            if isinstance(each, In | Range) and each.field in (STATUS, START_TIME)
+        return [_of_kind(query), _in_namespace(query), *_close_time_bounds(query, runs, after)]
+    if source.field in RECORD_FIELDS:
+        return [
+            matches(value_expression(source.field, query), source, query),
+            opaque(_in_namespace(query)),
         ]
-        return statement.select_from(runs).where(of_kind, in_namespace, *indexed), runs
-    if source.field in RECORD_FIELDS:
-        return statement.select_from(runs).where(_in_index(query, source), opaque(of_kind)), runs
-    if is_in_default_order(source):
-        joined = terms.join(runs, and_(runs.c.run_id == terms.c.run_id, in_namespace))
-        return statement.select_from(joined).where(_in_index(query, source)), terms
-    # A run may have several of the values. The field's key already stands for the kind.
-    found = select(terms.c.run_id).where(_in_index(query, source)).distinct().subquery()
-    joined = found.join(runs, and_(runs.c.run_id == found.c.run_id, in_namespace))
-    return statement.select_from(joined), runs
+    bounds = _close_time_bounds(query, terms, after) if is_in_default_order(source) else []
+    return [matches(terms.c.term, source, query), *bounds]
 
 
-def _in_index(query: Query, source: In | Range) -> Test:
-    if source.field in RECORD_FIELDS:
-        in_namespace = runs.c.namespace_id == parameter(uuid_to_find(query.namespace_id))
-        return and_(matches(value_expression(source.field, query), source), in_namespace)
-    return and_(is_field(terms, source.field, query), matches(terms.c.value, source))
+def _in_namespace(query: Query) -> Test:
+    return runs.c.namespace_id == parameter(uuid_to_find(query.namespace_id))
 
 
-def _close_time_bounds(
-    query: Query, keys: Sequence[ColumnElement[Any]], after: Position | None = None
-) -> list[Test]:
+def _of_kind(query: Query) -> Test:
+    return runs.c.kind == parameter(int(query.kind))
+
+
+def _unindexed(column: ColumnElement[bytes]) -> ColumnElement[bytes]:
+    """The same bytes, through an expression, so that no planner reads a whole table by them."""
+    return func.substr(column, ONE)
+
+
+def _default_order(table: FromClause) -> tuple[ColumnElement[Any], ...]:
+    return table.c.close_time_ns, table.c.start_time_ns, table.c.run_id
+
+
+def _close_time_bounds(query: Query, table: FromClause, after: Position | None) -> list[Test]:
     """Where to enter and leave an index in the default order.
 
     Only the tightest bound at each end is given: a planner would choose among several blindly.
     """
+    keys = _default_order(table)
     low: Any = 0
     high: Any = OPEN_NS + 1
     for each in conjuncts(query.where):
@@ -179,8 +218,7 @@ def _in_stated_order(statement: Select[Any], query: Query, after: Position | Non
     keys = [(value_expression(order.field, query), order) for order in query.order_by]
     statement = statement.order_by(
         *((key.desc() if order.descending else key.asc()).nulls_last() for key, order in keys),
-        # Through an expression, or a planner might read every namespace's runs in key order.
-        func.substr(runs.c.run_id, literal_column("1")).desc(),
+        _unindexed(runs.c.run_id).desc(),
     )
     if after is None:
         return statement
@@ -188,7 +226,7 @@ def _in_stated_order(statement: Select[Any], query: Query, after: Position | Non
     for (key, order), value in reversed(list(zip(keys, after, strict=False))):
         if value is None:
             later = and_(key.is_(None), later)
-        elif (last := stored(order.field, value)) is None:
+        elif (last := stored(query, order.field, value)) is None:
             later = false()  # No run has this value, so the position was not one of ours.
         else:
             beyond = key < parameter(last) if order.descending else key > parameter(last)
