@@ -44,6 +44,8 @@ class Limits:
     updates_in_flight_bytes: int = _limit(20 * MIB, "history.maxInFlightUpdatePayloads")
     updates_per_run: int = _limit(2000, "history.maxTotalUpdates")
 
+    shortest_run_ms: int = 1000
+    """A run that lived less delays its successor by the rest, which slows a runaway loop."""
     requests_in_flight: int = 10_000
     """Per frontend, long polls apart."""
     long_polls_in_flight: int = 50_000
