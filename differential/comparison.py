@@ -1,0 +1,86 @@
+"""Turns a transcript into lines of `path = value` that are the same for servers that agree."""
+
+import difflib
+import re
+
+from google.protobuf import descriptor_pool, message_factory
+from google.protobuf.message import Message
+
+from differential import masks
+
+_UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_REWRITTEN = [(re.compile(pattern), replacement) for pattern, replacement, _ in masks.REWRITTEN]
+
+
+def differences(theirs, ours):
+    """A unified diff, empty if the transcripts agree."""
+    return "\n".join(
+        difflib.unified_diff(lines(theirs), lines(ours), "temporal", "tt-persist", lineterm="", n=1)
+    )
+
+
+def lines(transcript):
+    numbers = {}
+
+    def number(match):
+        return f"<id {numbers.setdefault(match[0], len(numbers) + 1)}>"
+
+    return [
+        _rewrite(_UUID.sub(number, line))
+        for step, (label, value) in enumerate(transcript, 1)
+        for line in _flatten(f"{step} {label}", value)
+    ]
+
+
+def _rewrite(line):
+    for pattern, replacement in _REWRITTEN:
+        line = pattern.sub(replacement, line)
+    return line
+
+
+def _flatten(path, value):
+    if isinstance(value, Message):
+        yield from _message(path, value)
+    elif isinstance(value, list):
+        for index, item in enumerate(value, 1):
+            yield from _flatten(f"{path}[{index}]", item)
+    else:
+        yield f"{path} = {value!r}"
+
+
+def _listed(table, field):
+    return f"{field.containing_type.name}.{field.name}" in table or f"*.{field.name}" in table
+
+
+def _message(path, message):
+    kind = message.DESCRIPTOR.name
+    if kind == "Timestamp":
+        yield f"{path} = <time>"
+    elif kind == "Duration":
+        yield f"{path} = {message.ToJsonString()}"
+    elif kind == "Any":
+        descriptor = descriptor_pool.Default().FindMessageTypeByName(message.TypeName())
+        unpacked = message_factory.GetMessageClass(descriptor).FromString(message.value)
+        yield from _message(f"{path}({descriptor.name})", unpacked)
+    else:
+        fields = [line for pair in message.ListFields() for line in _field(path, *pair)]
+        yield from fields or [f"{path} = {{}}"]
+
+
+def _field(parent, field, value):
+    path = f"{parent}.{field.name}"
+    if _listed(masks.IGNORED, field):
+        return
+    if _listed(masks.MASKED, field):
+        yield f"{path} = <masked>"
+    elif field.message_type and field.message_type.GetOptions().map_entry:
+        for key in sorted(value):
+            yield from _flatten(f"{path}[{key}]", value[key])
+    elif _listed(masks.UNORDERED, field):
+        yield from _flatten(path, sorted(value, key=lambda item: lines([("", item)])))
+    elif field.is_repeated:
+        yield from _flatten(path, list(value))
+    elif field.enum_type:
+        yield f"{path} = {field.enum_type.values_by_number[value].name}"
+    else:
+        yield from _flatten(path, value)

@@ -1,0 +1,71 @@
+"""Temporal's own server, with the settings that the scenarios assume."""
+
+import asyncio
+import contextlib
+import dataclasses
+import json
+import os
+import shutil
+import socket
+import subprocess
+
+from tests.scenarios.catalogue import LOWERED_LIMITS, SEARCH_ATTRIBUTES
+from tests.scenarios.stage import OTHER_NAMESPACE, eventually
+from tt_persist.api.limits import Limits
+
+START_TIMEOUT_SECONDS = 120
+
+SETTINGS = {
+    # tt-persist always allows these two.
+    "system.enableCrossNamespaceCommands": True,
+    "system.enableActivityEagerExecution": True,
+    # With one partition, order and priority within a task queue are exact.
+    "matching.numTaskqueueReadPartitions": 1,
+    "matching.numTaskqueueWritePartitions": 1,
+    # The rest only save time.
+    "history.transferProcessorMaxPollRPS": 10_000,
+    "history.timerProcessorMaxPollRPS": 10_000,
+    "history.timerProcessorMaxTimeShift": "20ms",
+    "history.transferProcessorUpdateAckInterval": "1s",
+    "history.visibilityProcessorUpdateAckInterval": "1s",
+}
+
+
+def _dynamic_config():
+    config = dict(SETTINGS)
+    for field in dataclasses.fields(Limits):
+        if field.name in LOWERED_LIMITS:
+            key = field.metadata["temporal_key"]
+            config[key] = LOWERED_LIMITS[field.name]
+            if key.endswith("Size.error"):  # Only looked at once the warning level is passed.
+                config[key.replace(".error", ".warn")] = config[key] // 2
+    return config
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.asynccontextmanager
+async def peer_server(log_path):
+    """Yields its address."""
+    executable = os.environ.get("TEMPORAL_CLI") or shutil.which("temporal")
+    if not executable:
+        raise FileNotFoundError("Put Temporal's CLI on PATH, or name it in TEMPORAL_CLI.")
+    port = _free_port()
+    command = [executable, "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
+    command.append(f"--namespace={OTHER_NAMESPACE}")
+    command += [f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()]
+    command += [f"--dynamic-config-value={k}={json.dumps(v)}" for k, v in _dynamic_config().items()]
+    with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+
+        async def is_ready():
+            assert process.poll() is None, log_path.read_text()
+            return "Server:" in log_path.read_text()  # The banner follows the set-up.
+
+        try:
+            await asyncio.wait_for(eventually(is_ready), START_TIMEOUT_SECONDS)
+            yield f"127.0.0.1:{port}"
+        finally:
+            process.kill()

@@ -1,0 +1,32 @@
+"""Plays every scenario on tt-persist. `differential/` also plays them on Temporal's server."""
+
+import pytest
+
+from tests.scenarios.catalogue import play_all, scenarios_in
+from tests.scenarios.random_play import random_scenarios
+from tests.scenarios.server import own_server
+
+SETS = {
+    "sdk": scenarios_in("sdk"),
+    "raw": scenarios_in("raw") + scenarios_in("beyond"),
+    "random": random_scenarios(range(10)),
+}
+
+
+async def _play(scenarios, subtests, server):
+    async with server as address:
+        outcomes = await play_all(scenarios, address)
+    for name, outcome in outcomes.items():
+        with subtests.test(name):
+            if isinstance(outcome, BaseException):
+                raise outcome
+
+
+@pytest.mark.parametrize("name", SETS)
+async def test_in_memory(name, subtests):
+    await _play(SETS[name], subtests, own_server())
+
+
+@pytest.mark.parametrize("name", ["raw", "random"])
+async def test_reloading_every_run_from_sqlite(name, subtests, sqlite_url):
+    await _play(SETS[name], subtests, own_server(sqlite_url, cached_workflows=0))
