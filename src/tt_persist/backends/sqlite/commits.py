@@ -28,6 +28,7 @@ def _insert(table: str, rows: str) -> str:
 
 
 def _delete(table: str, columns: str, rows: str) -> str:
+    # A blob must lead: SQLite 3.40 judges which index columns it can use by the first one's type.
     return f"DELETE FROM {table} WHERE ({columns}) IN (SELECT {columns} FROM {_rows(rows)})"
 
 
@@ -69,7 +70,7 @@ _RUN_COLUMNS = (
     "shard_id, run_id, namespace_id, kind, workflow_id,"
     "version, next_event_id, is_open, checksum, state"
 )
-_POINTER_COLUMNS = "shard_id, namespace_id, kind, workflow_id, run_id"
+_POINTER_COLUMNS = "run_id, shard_id, namespace_id, kind, workflow_id"
 
 _WRITES = {
     # If two workflow IDs in the batch create one run ID, the NULL has the batch split.
@@ -88,14 +89,14 @@ _WRITES = {
         f"""{_insert("tt_entries", "entries")} ON CONFLICT (shard_id, run_id, name)
         DO UPDATE SET checksum = excluded.checksum, data = excluded.data"""
     ],
-    "removed_entries": [_delete("tt_entries", "shard_id, run_id, name", "removed_entries")],
+    "removed_entries": [_delete("tt_entries", "run_id, shard_id, name", "removed_entries")],
     "tasks": [_insert("tt_queue_tasks", "tasks")],
     "timers": [_insert("tt_timers", "timers")],
     "spent_timers": [_delete("tt_timers", "shard_id, fire_at_ns, task_id", "spent_timers")],
     "deletes": [
-        _delete("tt_runs", "shard_id, run_id", "deletes"),
-        _delete("tt_entries", "shard_id, run_id", "deletes"),
-        _delete("tt_events", "shard_id, run_id", "deletes"),
+        _delete("tt_runs", "run_id, shard_id", "deletes"),
+        _delete("tt_entries", "run_id, shard_id", "deletes"),
+        _delete("tt_events", "run_id, shard_id", "deletes"),
         _delete("tt_current_runs", _POINTER_COLUMNS, "deletes"),
     ],
 }

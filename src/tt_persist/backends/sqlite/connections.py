@@ -78,19 +78,23 @@ def tidy(connection: sqlite3.Connection, path: Path) -> bool:
     # Commits queue behind this, so it does not wait long for readers or other processes.
     connection.execute("PRAGMA busy_timeout = 100")
     try:
-        free_pages = _pragma(connection, "freelist_count")
-        shrinks = free_pages > _SPARE_PAGES and _pragma(connection, "auto_vacuum") == 2
-        more = shrinks and free_pages > _SPARE_PAGES + _VACUUM_STEP_PAGES
+        shrinks = _can_shrink(connection)
         if shrinks:
             connection.executescript(f"PRAGMA incremental_vacuum({_VACUUM_STEP_PAGES})")
+        more = _can_shrink(connection)
         # Readers that always overlap keep the automatic checkpoint from restarting the log.
         if Path(f"{path}-wal").stat().st_size > MAX_WAL_BYTES:
             _pragma(connection, "wal_checkpoint(TRUNCATE)")
         elif shrinks and not more:
             _pragma(connection, "wal_checkpoint(PASSIVE)")
-        return bool(more)
+        return more
     finally:
         connection.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}")
+
+
+def _can_shrink(connection: sqlite3.Connection) -> bool:
+    is_incremental = _pragma(connection, "auto_vacuum") == 2
+    return bool(is_incremental and _pragma(connection, "freelist_count") > _SPARE_PAGES)
 
 
 def _pragma(connection: sqlite3.Connection, text: str) -> Any:

@@ -40,6 +40,7 @@ class SqliteDatabase:
         self._reader_slots = asyncio.Semaphore(_READERS)
         self._idle_readers: list[ConnectionThread] = []
         self._tidier: asyncio.Task[None] | None = None
+        self._written_since_tidying = False
         self._closed = False
 
     def write(
@@ -102,15 +103,18 @@ class SqliteDatabase:
             await self._writer.close()
 
     async def _run_batch(self, jobs: list[_Job]) -> Outcomes:
+        self._written_since_tidying = True
         if self._tidier is None:
             self._tidier = asyncio.create_task(self._tidy())
         return await self._writer.call(_transact, jobs)
 
     async def _tidy(self) -> None:
         try:
-            await asyncio.sleep(_TIDY_DELAY_SECONDS)
-            while await self._writer.call(tidy, self._path):
-                await asyncio.sleep(_TIDY_STEP_DELAY_SECONDS)
+            while self._written_since_tidying:
+                await asyncio.sleep(_TIDY_DELAY_SECONDS)
+                self._written_since_tidying = False
+                while await self._writer.call(tidy, self._path):
+                    await asyncio.sleep(_TIDY_STEP_DELAY_SECONDS)
         except (sqlite3.Error, OSError) as error:
             logger.debug("tidying is put off until the next write", extra={"cause": str(error)})
         finally:

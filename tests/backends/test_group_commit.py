@@ -1,0 +1,110 @@
+"""How writes are formed into batches."""
+
+import asyncio
+import random
+
+import pytest
+
+from tt_persist.backends.group_commit import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_WRITES,
+    BatchRejected,
+    GroupCommit,
+)
+from tt_persist.backends.opening import open_stores
+from tt_persist.errors import InvalidRequest, OutcomeUnknown, StoreUnavailable
+from tt_persist.metrics import REGISTRY
+from tt_persist.testing.contract.samples import KEY, start, together, uuid_of
+
+
+@pytest.fixture
+def batches():
+    return []
+
+
+@pytest.fixture
+async def group(batches):
+    async def run_batch(items):
+        batches.append(items)
+        await asyncio.sleep(0)
+        if "poison" in items:
+            raise BatchRejected(InvalidRequest("poison"))
+        if "cut" in items:
+            raise OutcomeUnknown("cut")
+        if "bug" in items:
+            raise ZeroDivisionError
+        return items
+
+    return GroupCommit(run_batch)
+
+
+async def test_what_arrives_during_a_batch_forms_the_next(group, batches):
+    first = group.submit(0)
+    await asyncio.sleep(0)
+    assert await together(first, group.submit(1), group.submit(2, lane=1)) == [0, 1, 2]
+    assert [sorted(batch) for batch in batches] == [[0], [1, 2]]
+
+
+async def test_a_batch_is_bounded(group, batches):
+    half = MAX_BATCH_BYTES // 2
+    await together(*(group.submit(n, size) for n, size in enumerate([half, half, 1, 3 * half, 1])))
+    assert batches == [[0, 1], [2], [3], [4]]
+    await together(*(group.submit(n) for n in range(MAX_BATCH_WRITES + 1)))
+    assert [len(batch) for batch in batches[4:]] == [MAX_BATCH_WRITES, 1]
+
+
+async def test_a_rejected_batch_is_split_down_to_its_cause(group):
+    outcomes = await together(*map(group.submit, [0, 1, "poison", 3, 4]))
+    assert isinstance(outcomes.pop(2), InvalidRequest) and outcomes == [0, 1, 3, 4]
+
+
+@pytest.mark.parametrize("cause", ["cut", "bug"])
+async def test_a_lost_batch_is_unknown_to_all_and_is_not_sent_again(group, batches, cause):
+    outcomes = await together(group.submit(0), group.submit(cause))
+    assert all(isinstance(outcome, OutcomeUnknown) for outcome in outcomes)
+    assert await group.submit(1) == 1 and len(batches) == 2
+
+
+async def test_closing_finishes_what_was_begun(group, batches):
+    writes = [group.submit(n, key="same") for n in range(3)]
+    writes[1].cancel()
+    await group.close()
+    assert batches == [[0], [1], [2]]
+    with pytest.raises(StoreUnavailable):
+        group.submit(3)
+
+
+async def test_lanes_overlap_each_other_but_never_themselves():
+    chance, in_flight, overlaps, written = random.Random(1), [], [], []
+
+    async def run_batch(items):
+        lanes = {key % 2 for key, _ in items}
+        assert not any(lanes & other for other in in_flight)
+        assert len({key for key, _ in items}) == len(items)
+        overlaps.append(len(in_flight))
+        in_flight.append(lanes)
+        for _ in range(chance.randrange(5)):
+            await asyncio.sleep(0)
+        written.extend(items)
+        in_flight.remove(lanes)
+
+    group, writes = GroupCommit(run_batch), []
+    for _ in range(300):
+        for key in chance.choices(range(400), k=chance.choice([0, 0, 1, 1, 3, 70])):
+            writes.append(group.submit((key, len(writes)), key=key, lane=key % 2))
+        await asyncio.sleep(0)
+    await asyncio.gather(*writes)
+    assert len(written) == len(writes) and set(overlaps) == {0, 1}
+    assert sorted(written, key=lambda item: item[0]) == sorted(written)
+
+
+async def test_concurrent_commits_share_one_transaction(sql_url):
+    def batches_so_far():
+        return REGISTRY.get_sample_value("tt_persist_commit_batch_writes_count")
+
+    async with open_stores(sql_url) as stores:
+        lease = await stores.executions.take_shard(1, "a")
+        commits = [start(lease, uuid_of(n), KEY._replace(workflow_id=str(n))) for n in range(64)]
+        before = batches_so_far()
+        assert await together(*map(stores.executions.commit, commits)) == [None] * 64
+        assert batches_so_far() == before + 1

@@ -1,0 +1,173 @@
+"""Postgres as it is run: restarted, failed over, pooled, hung and misconfigured."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import socket
+import subprocess
+import time
+from urllib.parse import urlsplit
+
+import pytest
+
+from tt_persist.backends.opening import open_stores
+from tt_persist.errors import CannotOpen, OutcomeUnknown, OwnershipLost, StoreUnavailable
+from tt_persist.testing.contract import ConcurrencyContract
+from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of, start, step
+from tt_persist.testing.postgres import LocalPostgres, NoPostgres, free_port, fresh_schema, run_sql
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A server of this module's own, since it is stopped and reconfigured."""
+    try:
+        with LocalPostgres() as cluster:
+            run_sql(cluster.url, "CREATE ROLE hasty SUPERUSER LOGIN")
+            run_sql(cluster.url, "ALTER ROLE hasty SET synchronous_commit = off")
+            yield cluster
+    except NoPostgres as error:
+        missing(str(error))
+
+
+@pytest.fixture(scope="module")
+def pooler_url(cluster, tmp_path_factory):
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
+    if program is None:
+        pytest.skip("pgbouncer is not installed")
+    port, directory = free_port(), tmp_path_factory.mktemp("pgbouncer")
+    (directory / "pgbouncer.ini").write_text(
+        f"""[databases]
+postgres = host=127.0.0.1 port={cluster.port} user=postgres
+hasty = host=127.0.0.1 port={cluster.port} user=hasty dbname=postgres
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+server_reset_query_always = 1
+{"user = postgres" if os.geteuid() == 0 else ""}
+"""
+    )
+    with subprocess.Popen([program, "--quiet", directory / "pgbouncer.ini"]) as process:
+        try:
+            while process.poll() is None:
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.02)
+            yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
+        finally:
+            process.terminate()
+
+
+class TestBehindPgBouncer(ConcurrencyContract):
+    """The pooler discards all session state after every transaction."""
+
+    @pytest.fixture
+    async def stores(self, cluster, pooler_url):
+        with fresh_schema(cluster.url) as url:
+            async with open_stores(url.replace(cluster.url, pooler_url)) as stores:
+                yield stores
+
+
+async def test_asynchronous_commit_is_overridden(cluster):
+    async with open_stores(cluster.url.replace("postgres@", "hasty@")) as stores:
+        rows = await stores.executions._db.execute("SHOW synchronous_commit")
+    assert rows[0][0] == "on"
+
+
+async def test_asynchronous_commit_is_refused_behind_a_pooler(pooler_url):
+    with pytest.raises(CannotOpen, match="synchronous_commit is off"):
+        async with open_stores(pooler_url.removesuffix("postgres") + "hasty"):
+            pass
+
+
+async def version_of(store):
+    return (await store.load_run(1, KEY, RUN_A)).version
+
+
+async def test_the_stores_outlive_a_crash_of_the_server(cluster):
+    with fresh_schema(cluster.url) as url:
+        async with open_stores(url) as stores:
+            store = stores.executions
+            lease = await store.take_shard(1, "a")
+            await store.commit(start(lease))
+            await asyncio.to_thread(cluster.stop, "immediate")
+            try:
+                outcome = await outcome_of(store.commit(step(lease, 2)))
+                assert isinstance(outcome, StoreUnavailable | OutcomeUnknown)
+                with pytest.raises(StoreUnavailable, match="connection refused"):
+                    await version_of(store)
+            finally:
+                await asyncio.to_thread(cluster.start)
+            assert await version_of(store) == 1
+            await store.commit(step(lease, 2))
+
+
+async def test_writes_follow_a_promoted_standby(cluster):
+    with fresh_schema(cluster.url) as url:
+        async with open_stores(url) as stores:
+            lease = await stores.executions.take_shard(1, "a")
+        with LocalPostgres(standby_of=cluster) as standby:
+            with pytest.raises(CannotOpen, match="read-only"):
+                async with open_stores(standby.url):
+                    pass
+            async with open_stores(url.replace("@", f"@127.0.0.1:{standby.port},")) as stores:
+                await stores.executions.commit(start(lease))
+                # A fast stop sends the standby all of the log first.
+                await asyncio.to_thread(cluster.stop)
+                try:
+                    await asyncio.to_thread(standby.promote)
+                    await stores.executions.commit(step(lease, 2))
+                    assert await version_of(stores.executions) == 2
+                finally:
+                    await asyncio.to_thread(cluster.start)
+
+
+@contextlib.asynccontextmanager
+async def proxy_to(port, flowing):
+    """Passes bytes to the server only while `flowing` is set."""
+    pumps = []
+
+    async def pump(reader, writer, gate):
+        with contextlib.suppress(OSError), contextlib.closing(writer):
+            while data := await reader.read(1 << 16):
+                if gate is not None:
+                    await gate.wait()
+                writer.write(data)
+
+    async def accept(reader, writer):
+        answers, requests = await asyncio.open_connection("127.0.0.1", port)
+        pumps.append(asyncio.gather(pump(reader, requests, flowing), pump(answers, writer, None)))
+
+    async with await asyncio.start_server(accept, "127.0.0.1", 0) as server:
+        yield server.sockets[0].getsockname()[1]
+        await asyncio.gather(*pumps)
+
+
+async def test_a_hung_write_is_unknown_and_a_new_lease_fences_it(cluster):
+    flowing = asyncio.Event()
+    flowing.set()
+    with fresh_schema(cluster.url) as url:
+        async with open_stores(url) as direct, proxy_to(cluster.port, flowing) as port:
+            proxied = urlsplit(url)._replace(netloc=f"postgres@127.0.0.1:{port}").geturl()
+            async with open_stores(f"{proxied}&command_timeout=2") as stores:
+                store = stores.executions
+                lease = await store.take_shard(1, "a")
+                await store.commit(start(lease))
+                await store.commit(step(lease, 2))
+                flowing.clear()
+                with pytest.raises(OutcomeUnknown, match="no answer in 2 s"):
+                    await store.commit(step(lease, 3))
+                await direct.executions.take_shard(1, "b")
+                flowing.set()
+                with pytest.raises(OwnershipLost):
+                    await store.commit(step(lease, 3))
+                assert await version_of(store) == 2
