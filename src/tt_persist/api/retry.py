@@ -30,7 +30,9 @@ def check_retry_policy(policy: RetryPolicy) -> None:
     if maximum_ns < 0:
         raise InvalidArgument("invalid MaximumInterval set on retry policy: negative duration")
     if 0 < maximum_ns < (initial_ns or SECOND_NS):
-        raise InvalidArgument("MaximumInterval cannot be less than InitialInterval on retry policy.")
+        raise InvalidArgument(
+            "MaximumInterval cannot be less than InitialInterval on retry policy."
+        )
     if policy.maximum_attempts < 0:
         raise InvalidArgument("MaximumAttempts cannot be negative on retry policy.")
     for name in policy.non_retryable_error_types:

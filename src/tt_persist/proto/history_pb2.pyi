@@ -91,6 +91,9 @@ class StartOnBehalfRequest(_message.Message):
     PARENT_FIELD_NUMBER: _builtins.int
     LAST_COMPLETION_RESULT_FIELD_NUMBER: _builtins.int
     CONTINUED_FAILURE_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    """If set, the new run's ID. A start whose run exists has no further effect."""
     @_builtins.property
     def request(self) -> _request_response_pb2.StartWorkflowExecutionRequest: ...
     @_builtins.property
@@ -106,10 +109,11 @@ class StartOnBehalfRequest(_message.Message):
         parent: Global___Parent | None = ...,
         last_completion_result: _message_pb2.Payloads | None = ...,
         continued_failure: _message_pb2_1.Failure | None = ...,
+        run_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request", "run_id", b"run_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

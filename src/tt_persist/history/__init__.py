@@ -1,0 +1,1 @@
+"""The History role: owns shards, applies transitions to their runs, and works their queues."""

@@ -1,0 +1,115 @@
+"""A bounded cache of runs. The shard's lease is what makes it trustworthy."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from tt_persist.api.limits import Limits
+from tt_persist.execution import ShardLease, WorkflowKey
+from tt_persist.machine.run import Run
+
+_RUNS_PER_SLOT = 3
+_RUN_OVERHEAD_BYTES = 4096
+
+
+class Slot:
+    """One workflow ID: its lock, what is known of its runs, and who waits for them to change."""
+
+    __slots__ = (
+        "current_run_id",
+        "knows_current",
+        "lease",
+        "lock",
+        "runs",
+        "size_bytes",
+        "users",
+        "waiters",
+    )
+
+    def __init__(self, lease: ShardLease) -> None:
+        self.lease = lease
+        self.lock = asyncio.Lock()
+        self.users = 0
+        self.size_bytes = 0
+        self.knows_current = False
+        self.current_run_id: str | None = None
+        self.runs: dict[str, Run[Any]] = {}
+        self.waiters: dict[asyncio.Future[bool], Callable[[], bool]] = {}
+
+    def keep(self, run: Run[Any]) -> None:
+        self.runs[run.run_id] = run
+        if len(self.runs) > _RUNS_PER_SLOT:
+            closed = (other for other in self.runs.values() if not other.is_open)
+            if (oldest := next(closed, run)) is not run:
+                # It stays valid for those who still hold it, since a closed run does not change.
+                del self.runs[oldest.run_id]
+
+    def drop(self, run: Run[Any]) -> None:
+        run.discarded = True
+        self.runs.pop(run.run_id, None)
+
+    def forget(self) -> None:
+        """Memory may differ from the store."""
+        for run in list(self.runs.values()):
+            self.drop(run)
+        self.knows_current, self.current_run_id = False, None
+        for waiter in self.waiters:
+            resolve(waiter, True)
+
+    def notify(self) -> None:
+        for waiter, is_ready in self.waiters.items():
+            if is_ready():
+                resolve(waiter, True)
+
+
+def resolve(waiter: asyncio.Future[bool], is_ready: bool) -> None:
+    if not waiter.done():
+        waiter.set_result(is_ready)
+
+
+class RunCache:
+    """Evicts the least recently used. A slot in use is outside the bounds, and never evicted."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._in_use: dict[WorkflowKey, Slot] = {}
+        self._idle: OrderedDict[WorkflowKey, Slot] = OrderedDict()
+        self._idle_bytes = 0
+
+    def use(self, key: WorkflowKey, lease: ShardLease) -> Slot:
+        slot = self._in_use.get(key)
+        if slot is None:
+            slot = self._idle.pop(key, None) or Slot(lease)
+            self._idle_bytes -= slot.size_bytes
+            self._in_use[key] = slot
+        slot.users += 1
+        return slot
+
+    def release(self, key: WorkflowKey, slot: Slot) -> None:
+        slot.users -= 1
+        if slot.users or self._in_use.get(key) is not slot:
+            return
+        del self._in_use[key]
+        if not slot.runs:
+            return
+        slot.size_bytes = 0
+        for run in slot.runs.values():
+            slot.size_bytes += run.size_bytes() + run.events.held_bytes() + _RUN_OVERHEAD_BYTES
+        idle, limits = self._idle, self._limits
+        idle[key] = slot
+        self._idle_bytes += slot.size_bytes
+        # The slot just used stays even if it alone is too large, or each step would reload it.
+        while len(idle) > limits.cached_workflows or (
+            self._idle_bytes > limits.cache_bytes and len(idle) > 1
+        ):
+            self._idle_bytes -= idle.popitem(last=False)[1].size_bytes
+
+    def drop_shard(self, lease: ShardLease) -> None:
+        """Forget all that was learnt under the lease."""
+        for slots in (self._in_use, self._idle):
+            for key in [key for key, slot in slots.items() if slot.lease is lease]:
+                slot = slots.pop(key)
+                if slots is self._idle:
+                    self._idle_bytes -= slot.size_bytes
+                slot.forget()

@@ -1,0 +1,52 @@
+"""What a History host is made with, and how a kind of run plugs into it."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from google.protobuf.message import Message
+
+from tt_persist.api.limits import Limits
+from tt_persist.clock import Clock
+from tt_persist.execution import ExecutionStore, Kind, WorkflowKey
+from tt_persist.machine.run import Run
+from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.rpc.calls import Caller
+from tt_persist.visibility import VisibilityRecord, VisibilityStore
+
+RunT = TypeVar("RunT", bound=Run[Any])
+
+
+@dataclass(frozen=True, slots=True)
+class RunKind(Generic[RunT]):
+    kind: Kind
+    run_type: type[RunT]
+    wake: Callable[[RunT], None]
+    """The transition for the run's timer. It asks anew, with `wake_by`, for the next."""
+    intent_type: type[Message]
+    deliver: Callable[[WorkflowKey, str, Any], Awaitable[None]]
+    """Carries out one of a run's intents. Repeated until it returns, and sometimes after."""
+    finish: Callable[[RunT], None] | None = None
+    """Ends every transition."""
+    visibility_record: Callable[[RunT], VisibilityRecord] | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Environment:
+    address: str
+    executions: ExecutionStore
+    visibility: VisibilityStore
+    namespaces: NamespaceRegistry
+    history: Caller
+    matching: Caller
+    clock: Clock
+    limits: Limits
+    new_id: Callable[[], str]
+    background: bool
+    kinds: dict[Kind, RunKind[Any]] = field(default_factory=dict)
+    _last_ns: int = 0
+
+    def now_ns(self) -> int:
+        """The clock's time, but never the same twice and never backwards."""
+        self._last_ns = max(self.clock.now_ns(), self._last_ns + 1)
+        return self._last_ns

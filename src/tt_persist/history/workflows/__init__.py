@@ -1,0 +1,37 @@
+"""History's handlers for workflows. Each locks a run, applies a transition and answers."""
+
+from typing import Any
+
+from tt_persist.execution import Kind
+from tt_persist.history.controller import ShardController
+from tt_persist.history.environment import RunKind
+from tt_persist.history.workflows.control import Control
+from tt_persist.history.workflows.delivery import Delivery
+from tt_persist.history.workflows.queries import Queries
+from tt_persist.history.workflows.reading import Reading
+from tt_persist.history.workflows.resets import Resets
+from tt_persist.history.workflows.starts import Starts
+from tt_persist.history.workflows.updates import Updates
+from tt_persist.history.workflows.worker_tasks import WorkerTasks
+from tt_persist.proto.workflow_pb2 import WorkflowIntent
+from tt_persist.rpc.calls import Handler, Handlers, Method
+from tt_persist.workflow.describe import visibility_record
+from tt_persist.workflow.finish import finish
+from tt_persist.workflow.run import WorkflowRun
+from tt_persist.workflow.wake import wake
+
+
+def install(shards: ShardController) -> Handlers:
+    shards.env.kinds[Kind.WORKFLOW] = RunKind(
+        kind=Kind.WORKFLOW,
+        run_type=WorkflowRun,
+        wake=wake,
+        intent_type=WorkflowIntent,
+        deliver=Delivery(shards).deliver,
+        finish=finish,
+        visibility_record=visibility_record,
+    )
+    handlers: dict[Method[Any, Any], Handler] = {}
+    for subject in (Starts, WorkerTasks, Control, Queries, Updates, Reading, Resets):
+        handlers.update(subject(shards).handlers())
+    return handlers

@@ -1,0 +1,215 @@
+"""Carrying out a workflow's intents. Each may be carried out twice, with the effect of once."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import ParentClosePolicy
+from temporalio.api.enums.v1 import failed_cause_pb2 as causes
+
+from tt_persist.api.errors import AlreadyExists, InvalidArgument, NotFound, not_found
+from tt_persist.execution import WorkflowKey
+from tt_persist.history.workflows.subject import Subject
+from tt_persist.namespaces import NamespaceState
+from tt_persist.proto import history_pb2 as internal
+from tt_persist.proto.matching_pb2 import AddTaskRequest
+from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
+from tt_persist.rpc import history as methods
+from tt_persist.rpc import matching
+from tt_persist.rpc.calls import Target
+from tt_persist.workflow import child as children
+from tt_persist.workflow import external
+from tt_persist.workflow.fields import copy_set
+from tt_persist.workflow.run import WorkflowRun
+from tt_persist.workflow.workflow_task import SERVER_IDENTITY
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_CLOSE_REASON = "by parent close policy"
+_SIGNAL_TARGET_NOT_FOUND = (
+    causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_EXTERNAL_WORKFLOW_EXECUTION_NOT_FOUND
+)
+_CANCEL_TARGET_NOT_FOUND = (
+    causes.CANCEL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_EXTERNAL_WORKFLOW_EXECUTION_NOT_FOUND
+)
+
+
+class Delivery(Subject):
+    """No lock is held during a call, so two runs that address each other cannot deadlock."""
+
+    async def deliver(self, key: WorkflowKey, run_id: str, intent: WorkflowIntent) -> None:
+        match intent.WhichOneof("intent"):
+            case "dispatch":
+                await self._dispatch(key, run_id, intent.dispatch)
+            case "start_child":
+                await self._start_child(key, run_id, intent.start_child)
+            case "signal_external":
+                await self._signal(key, run_id, intent.signal_external)
+            case "cancel_external":
+                await self._cancel(key, run_id, intent.cancel_external)
+            case "report_to_parent":
+                await self._report(key, run_id, intent.report_to_parent)
+            case "close_child":
+                await self._close_child(key, run_id, intent.close_child)
+
+    async def _on_run(
+        self,
+        key: WorkflowKey,
+        run_id: str,
+        transition: Callable[Concatenate[WorkflowRun, _Arguments], _Result],
+        /,
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result | None:
+        """None if the run is gone. A deposed owner may err, but cannot acknowledge the task."""
+        with contextlib.suppress(NotFound):
+            async with self._open(key, trusting=True) as session:
+                return await session.apply(await session.load(run_id), transition, *args, **kwargs)
+        return None
+
+    async def _namespace_name(self, namespace_id: str) -> str | None:
+        namespace = await self._env.namespaces.get_by_id(namespace_id)
+        return namespace.name if namespace and namespace.state != NamespaceState.DELETED else None
+
+    async def _dispatch(self, key: WorkflowKey, run_id: str, what: WorkflowIntent.Dispatch) -> None:
+        request = AddTaskRequest(task_type=what.task_type)
+        task = request.task
+        task.workflow_id, task.run_id = key.workflow_id, run_id
+        task.scheduled_event_id, task.attempt = what.scheduled_event_id, what.attempt
+        task.priority, task.scheduled_at_ns = what.priority, what.scheduled_at_ns
+        call = self._env.matching.call
+        if what.sticky_queue:
+            sticky = AddTaskRequest(task_type=what.task_type, task=task, sticky=True)
+            reply = await call(matching.ADD_TASK, Target(key[0], what.sticky_queue), sticky)
+            if not reply.declined:
+                return
+        await call(matching.ADD_TASK, Target(key.namespace_id, what.task_queue), request)
+
+    async def _start_child(self, key: WorkflowKey, run_id: str, event_id: int) -> None:
+        def pending(run: WorkflowRun) -> PendingChild | None:
+            return run.children.get(event_id)
+
+        def record_started(run: WorkflowRun) -> bool:
+            children.record_started(run, event_id)
+            return run.is_open or bool(run.state.reset_run_id)
+
+        child = await self._on_run(key, run_id, pending)
+        if child is None:
+            return
+        target = Target(child.namespace_id, child.workflow_id)
+        request = await self._on_run(key, run_id, children.start_request, event_id)
+        if request and (cause := await self._try_start(target, request)):
+            await self._on_run(key, run_id, children.record_not_started, event_id, cause)
+            return
+        # The parent's own close task may have come before there was a child to close.
+        if not await self._on_run(key, run_id, record_started):
+            await self._close_child(key, run_id, child)
+        with contextlib.suppress(NotFound):
+            reference = internal.RunReference(run_id=child.first_run_id)
+            await self._env.history.call(methods.RELEASE_CHILD, target, reference)
+
+    async def _try_start(
+        self, target: Target, request: internal.StartOnBehalfRequest
+    ) -> causes.StartChildWorkflowExecutionFailedCause.ValueType | None:
+        if await self._namespace_name(target.namespace_id) is None:
+            return causes.START_CHILD_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
+        try:
+            await self._env.history.call(methods.START_ON_BEHALF, target, request)
+        except AlreadyExists:
+            return causes.START_CHILD_WORKFLOW_EXECUTION_FAILED_CAUSE_WORKFLOW_ALREADY_EXISTS
+        return None
+
+    async def _close_child(self, key: WorkflowKey, run_id: str, child: PendingChild) -> None:
+        target, call = Target(child.namespace_id, child.workflow_id), self._env.history.call
+        sender = _sender(key, run_id, 0, child_only=False)
+        with contextlib.suppress(NotFound):
+            if child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE:
+                terminate = internal.TerminateFromWorkflowRequest(sender=sender)
+                terminate.request.first_execution_run_id = child.first_run_id
+                terminate.request.reason = _CLOSE_REASON
+                terminate.request.identity = SERVER_IDENTITY
+                await call(methods.TERMINATE_FROM_WORKFLOW, target, terminate)
+            elif child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_REQUEST_CANCEL:
+                cancel = internal.CancelFromWorkflowRequest(sender=sender)
+                cancel.request.first_execution_run_id = child.first_run_id
+                cancel.request.identity = SERVER_IDENTITY
+                await call(methods.CANCEL_FROM_WORKFLOW, target, cancel)
+
+    async def _report(self, key: WorkflowKey, run_id: str, report: WorkflowIntent.Report) -> None:
+        parent = report.parent
+        request = internal.RecordChildClosedRequest(
+            parent_run_id=parent.execution.run_id,
+            initiated_event_id=parent.initiated_event_id,
+            child=WorkflowExecution(workflow_id=key.workflow_id, run_id=run_id),
+            child_first_run_id=report.first_run_id,
+            closing_event=report.closing_event,
+        )
+        target = Target(parent.namespace_id, parent.execution.workflow_id)
+        with contextlib.suppress(NotFound):
+            await self._env.history.call(methods.RECORD_CHILD_CLOSED, target, request)
+
+    async def _signal(self, key: WorkflowKey, run_id: str, event_id: int) -> None:
+        event = await self._on_run(key, run_id, external.undelivered, event_id)
+        if event is None:
+            return
+        sent = event.signal_external_workflow_execution_initiated_event_attributes
+        call = internal.SignalFromWorkflowRequest(
+            sender=_sender(key, run_id, event_id, child_only=sent.child_workflow_only)
+        )
+        request = call.request
+        request.signal_name, request.identity = sent.signal_name, SERVER_IDENTITY
+        request.request_id = f"{run_id}:{event_id}"
+        copy_set(request, sent, "workflow_execution", "input", "header")
+        namespace, cause = await self._namespace_name(sent.namespace_id), None
+        try:
+            if namespace is None:
+                cause = causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
+            else:
+                target = _other(key, sent.namespace_id, sent.workflow_execution)
+                await self._env.history.call(methods.SIGNAL_FROM_WORKFLOW, target, call)
+        except NotFound:
+            cause = _SIGNAL_TARGET_NOT_FOUND
+        except InvalidArgument:
+            cause = (
+                causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_SIGNAL_COUNT_LIMIT_EXCEEDED
+            )
+        await self._on_run(
+            key, run_id, external.record_signal_outcome, event_id, namespace or "", cause
+        )
+
+    async def _cancel(self, key: WorkflowKey, run_id: str, event_id: int) -> None:
+        event = await self._on_run(key, run_id, external.undelivered, event_id)
+        if event is None:
+            return
+        sent = event.request_cancel_external_workflow_execution_initiated_event_attributes
+        call = internal.CancelFromWorkflowRequest(
+            sender=_sender(key, run_id, event_id, child_only=sent.child_workflow_only)
+        )
+        call.request.reason, call.request.identity = sent.reason, SERVER_IDENTITY
+        copy_set(call.request, sent, "workflow_execution")
+        namespace, cause = await self._namespace_name(sent.namespace_id), None
+        try:
+            if namespace is None:
+                cause = causes.CANCEL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
+            else:
+                target = _other(key, sent.namespace_id, sent.workflow_execution)
+                await self._env.history.call(methods.CANCEL_FROM_WORKFLOW, target, call)
+        except NotFound:
+            cause = _CANCEL_TARGET_NOT_FOUND
+        await self._on_run(
+            key, run_id, external.record_cancel_outcome, event_id, namespace or "", cause
+        )
+
+
+def _sender(key: WorkflowKey, run_id: str, event_id: int, *, child_only: bool) -> internal.Sender:
+    execution = WorkflowExecution(workflow_id=key.workflow_id, run_id=run_id)
+    return internal.Sender(execution=execution, initiated_event_id=event_id, child_only=child_only)
+
+
+def _other(key: WorkflowKey, namespace_id: str, execution: WorkflowExecution) -> Target:
+    """As in Temporal, a workflow cannot address its own ID."""
+    target = Target(namespace_id, execution.workflow_id)
+    if target == key[:2]:
+        raise not_found("workflow execution not found")
+    return target

@@ -1,0 +1,136 @@
+"""Describing a run and reading its history."""
+
+from temporalio.api.enums.v1 import ContinueAsNewInitiator, EventType, HistoryEventFilterType
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.tokens import decode_token, encode_token
+from tt_persist.history.workflows.pages import read_into, read_page
+from tt_persist.history.workflows.subject import LONG_POLL_SECONDS, Subject, WorkflowSession
+from tt_persist.proto.history_pb2 import GetHistoryRequest
+from tt_persist.proto.tokens_pb2 import HistoryPageToken
+from tt_persist.rpc import history as methods
+from tt_persist.rpc.calls import Handlers, Target, seconds_left
+from tt_persist.workflow import task_events
+from tt_persist.workflow.describe import describe
+from tt_persist.workflow.fields import attributes_of
+from tt_persist.workflow.run import WorkflowRun
+
+_CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
+_ANSWER_MARGIN_SECONDS = 1.0
+
+
+class Reading(Subject):
+    def handlers(self) -> Handlers:
+        return {
+            methods.DESCRIBE_WORKFLOW: self._describe,
+            methods.GET_HISTORY: self._get_history,
+            methods.GET_HISTORY_REVERSE: self._get_history_reverse,
+        }
+
+    async def _describe(
+        self, target: Target, request: api.DescribeWorkflowExecutionRequest
+    ) -> api.DescribeWorkflowExecutionResponse:
+        async with self._open(target) as session:
+            return await session.read(await session.load(request.execution.run_id), describe)
+
+    async def _get_history(
+        self, target: Target, call: GetHistoryRequest
+    ) -> api.GetWorkflowExecutionHistoryResponse:
+        request = call.request
+        place = _place(request.next_page_token, request.execution.run_id)
+        only_close = request.history_event_filter_type == _CLOSE_EVENT
+        follows = request.wait_new_event and not place.next_event_id
+        # A follower of a named run can be told too little by a deposed owner, but nothing wrong.
+        async with self._open(target, trusting=follows and bool(place.run_id)) as session:
+            run = await session.load(place.run_id)
+            place.run_id, place.event_id = run.run_id, place.event_id or 1
+            if follows:
+                run = await _wait_for_news(session, run, None if only_close else place.event_id)
+            next_id, is_open = run.events.next_id, run.is_open
+            if not follows and not place.next_event_id:
+                place.next_event_id = next_id
+                if not call.omit_unwritten_events:
+                    place.unwritten_events = task_events.unwritten(run)
+        if place.next_event_id > next_id:
+            raise InvalidArgument("Invalid NextPageToken.")
+
+        response = api.GetWorkflowExecutionHistoryResponse()
+        history, size = response.history, request.maximum_page_size
+        history.SetInParent()
+        if only_close:
+            if not is_open:
+                await read_into(history, session, run, next_id - 1, next_id)
+                if call.show_successor_as_continued:
+                    _show_as_continued(history.events[0])
+            elif follows:
+                response.next_page_token = encode_token(place)
+        elif follows:
+            await read_into(
+                history, session, run, place.event_id, min(place.event_id + size, next_id)
+            )
+            place.event_id += len(history.events)
+            if is_open or place.event_id < next_id:
+                response.next_page_token = encode_token(place)
+        else:
+            response.next_page_token = await read_page(history, session, run, place, size)
+        return response
+
+    async def _get_history_reverse(
+        self, target: Target, request: api.GetWorkflowExecutionHistoryReverseRequest
+    ) -> api.GetWorkflowExecutionHistoryReverseResponse:
+        place = _place(request.next_page_token, request.execution.run_id)
+        async with self._open(target) as session:
+            run = await session.load(place.run_id)
+            next_id = min(place.next_event_id or run.events.next_id, run.events.next_id)
+        response = api.GetWorkflowExecutionHistoryReverseResponse()
+        first_id = max(next_id - request.maximum_page_size, 1)
+        await read_into(response.history, session, run, first_id, next_id, from_the_end=True)
+        response.history.events.reverse()
+        if (first_id := next_id - len(response.history.events)) > 1:
+            rest = HistoryPageToken(run_id=run.run_id, event_id=1, next_event_id=first_id)
+            response.next_page_token = encode_token(rest)
+        return response
+
+
+def _place(token: bytes, run_id: str) -> HistoryPageToken:
+    if not token:
+        return HistoryPageToken(run_id=run_id)
+    place = decode_token(HistoryPageToken, token, "next page token")
+    if run_id and run_id != place.run_id:
+        raise InvalidArgument("RunId in the request does not match the NextPageToken.")
+    return place
+
+
+async def _wait_for_news(
+    session: WorkflowSession, run: WorkflowRun, event_id: int | None
+) -> WorkflowRun:
+    """Wait for the run to close or, if one is named, for an event."""
+    wait_seconds = seconds_left(LONG_POLL_SECONDS)
+    wait_seconds = seconds_left(wait_seconds, min(_ANSWER_MARGIN_SECONDS, wait_seconds / 4))
+    await session.wait(
+        run,
+        lambda: not run.is_open or (event_id is not None and run.events.next_id > event_id),
+        wait_seconds,
+    )
+    return await session.load(run.run_id) if run.discarded else run
+
+
+def _show_as_continued(event: HistoryEvent) -> None:
+    """For old SDKs, which follow a retry or a cron run only through a continue-as-new."""
+    closing = attributes_of(event)
+    continues = event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
+    if continues or not getattr(closing, "new_execution_run_id", ""):
+        return
+    shown = HistoryEvent(event_id=event.event_id, event_time=event.event_time)
+    shown.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
+    attributes = shown.workflow_execution_continued_as_new_event_attributes
+    attributes.new_execution_run_id = closing.new_execution_run_id
+    attributes.initiator = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_RETRY
+    if event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
+        attributes.initiator = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE
+        attributes.last_completion_result.CopyFrom(closing.result)
+    elif event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
+        attributes.failure.CopyFrom(closing.failure)
+    event.CopyFrom(shown)

@@ -1,0 +1,154 @@
+"""Starting a workflow, or joining the run that its ID already has."""
+
+from collections.abc import Callable
+
+from temporalio.api.enums.v1 import EventType, WorkflowIdConflictPolicy
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist.errors import AlreadyRunning, VersionConflict
+from tt_persist.history.workflows.pages import fill_started_task
+from tt_persist.history.workflows.subject import Subject, WorkflowSession
+from tt_persist.proto.history_pb2 import StartOnBehalfRequest
+from tt_persist.rpc import history as methods
+from tt_persist.rpc.calls import Handlers, Target
+from tt_persist.workflow import chain, closing, signal, start
+from tt_persist.workflow.fields import copy_set
+from tt_persist.workflow.run import WorkflowRun
+
+_USE_EXISTING = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
+
+Opening = Callable[[WorkflowRun, HistoryEvent], None]
+"""What follows the Started event in a new run's first commit."""
+
+
+async def start_or_join(
+    session: WorkflowSession,
+    request: api.StartWorkflowExecutionRequest,
+    opening: Opening,
+    on_behalf: StartOnBehalfRequest | None = None,
+) -> tuple[WorkflowRun, bool]:
+    """The run that answers the request, and whether this call has created it."""
+    run_id = on_behalf.run_id if on_behalf else ""
+
+    def open_run(run: WorkflowRun) -> WorkflowRun:
+        opening(run, start.begin(run, request, on_behalf))
+        return run
+
+    def replace(current: WorkflowRun) -> WorkflowRun:
+        # Terminated first, since a run that has a successor does not report to its parent.
+        closing.terminate_by_server(current, "TerminateIfRunning WorkflowIdReusePolicy")
+        return open_run(chain.new_successor(current, run_id))
+
+    if not session.knows_current:
+        # Most IDs are new, so the commit is tried before anything is read.
+        try:
+            return await session.apply(session.new_run(run_id), open_run), True
+        except (AlreadyRunning, VersionConflict):
+            pass
+    if run_id and (earlier := await session.find(run_id)):
+        return earlier, False
+    current = await session.current()
+    if current is not None:
+        if start.was_started_by(current, request.request_id):
+            return current, False
+        start.check_id_policies(current, request)
+        if current.is_open:
+            if request.workflow_id_conflict_policy == _USE_EXISTING:
+                return current, False
+            return await session.apply(current, replace), True
+    return await session.apply(session.new_run(run_id), open_run), True
+
+
+def start_response(
+    run: WorkflowRun, request: api.StartWorkflowExecutionRequest
+) -> api.StartWorkflowExecutionResponse:
+    response = api.StartWorkflowExecutionResponse(
+        run_id=run.run_id,
+        first_execution_run_id=run.first_run_id,
+        started=run.state.request_id == request.request_id,
+        status=run.state.status,
+    )
+    link = response.link.workflow_event
+    link.namespace, link.workflow_id, link.run_id = request.namespace, run.key[1], run.run_id
+    link.event_ref.event_id = 1
+    link.event_ref.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED
+    return response
+
+
+class Starts(Subject):
+    def handlers(self) -> Handlers:
+        return {
+            methods.START_WORKFLOW: self._start,
+            methods.START_ON_BEHALF: self._start_on_behalf,
+            methods.SIGNAL_WITH_START: self._signal_with_start,
+        }
+
+    async def _start(
+        self, target: Target, request: api.StartWorkflowExecutionRequest
+    ) -> api.StartWorkflowExecutionResponse:
+        def opening(run: WorkflowRun, event: HistoryEvent) -> None:
+            if request.request_eager_execution and not run.state.backoff_ns:
+                start.start_eagerly(run, event, request.request_id, request.identity)
+            else:
+                start.schedule_first_task(run)
+
+        async with self._open(target) as session:
+            run, _ = await start_or_join(session, request, opening)
+            if run.is_open and not start.was_started_by(run, request.request_id):
+                await session.apply(run, start.attach, request)
+            response = start_response(run, request)
+            if request.request_eager_execution and run.state.task.request_id == request.request_id:
+                await fill_started_task(response.eager_workflow_task, session, run, partial=False)
+        return response
+
+    async def _start_on_behalf(
+        self, target: Target, on_behalf: StartOnBehalfRequest
+    ) -> api.StartWorkflowExecutionResponse:
+        async with self._open(target) as session:
+            run, _ = await start_or_join(
+                session, on_behalf.request, lambda run, _: start.schedule_first_task(run), on_behalf
+            )
+            return start_response(run, on_behalf.request)
+
+    async def _signal_with_start(
+        self, target: Target, request: api.SignalWithStartWorkflowExecutionRequest
+    ) -> api.SignalWithStartWorkflowExecutionResponse:
+        def opening(run: WorkflowRun, _: HistoryEvent) -> None:
+            signal.receive(run, request)
+            start.schedule_first_task(run)
+
+        async with self._open(target) as session:
+            run = await session.current()
+            if run is None or request.request_id not in run.received_signals:
+                run, created = await start_or_join(session, _start_request(request), opening)
+                if not created:
+                    await session.apply(run, signal.receive, request)
+            return api.SignalWithStartWorkflowExecutionResponse(
+                run_id=run.run_id,
+                first_execution_run_id=run.first_run_id,
+                started=run.state.request_id == request.request_id,
+            )
+
+
+def _start_request(
+    request: api.SignalWithStartWorkflowExecutionRequest,
+) -> api.StartWorkflowExecutionRequest:
+    plain = api.StartWorkflowExecutionRequest(
+        namespace=request.namespace,
+        workflow_id=request.workflow_id,
+        identity=request.identity,
+        request_id=request.request_id,
+        cron_schedule=request.cron_schedule,
+        workflow_id_reuse_policy=request.workflow_id_reuse_policy,
+        workflow_id_conflict_policy=request.workflow_id_conflict_policy or _USE_EXISTING,
+        links=request.links,
+    )
+    copy_set(
+        plain,
+        request,
+        *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
+        *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
+        *("retry_policy", "workflow_start_delay", "user_metadata", "priority"),
+    )
+    return plain

@@ -1,0 +1,125 @@
+"""The keyed parts of a run's state. A commit rewrites only those that changed."""
+
+from collections.abc import Iterator, Mapping
+from typing import Generic, TypeVar
+
+from google.protobuf.message import Message
+
+EntryT = TypeVar("EntryT", bound=Message)
+
+_INLINE_ENTRIES = 12
+_INLINE_ENTRY_BYTES = 512
+
+
+class EntryBook:
+    """All entries of one run: committed ones as bytes, and this transition's changes over them.
+
+    An entry's stored name is its collection's letter followed by its key. The first few small
+    entries travel inside the state; the others have rows of their own.
+    """
+
+    __slots__ = ("changes", "counts", "inline", "saved", "size_bytes")
+
+    def __init__(self, inline: Mapping[str, bytes], rows: Mapping[bytes, bytes]) -> None:
+        self.inline = dict(inline)
+        self.saved: dict[str, dict[str, bytes]] = {}
+        self.changes: dict[str, Message | None] = {}
+        self.counts: dict[str, int] = {}
+        self.size_bytes = 0
+        stored = {**inline, **{name.decode(): data for name, data in rows.items()}}
+        for name, data in sorted(stored.items()):
+            self.saved.setdefault(name[0], {})[name[1:]] = data
+            self.size_bytes += len(name) + len(data)
+
+    def discard_changes(self) -> None:
+        self.changes.clear()
+        self.counts.clear()
+
+    def seal(self) -> list[tuple[bytes, bytes | None]]:
+        """Make the changes the saved entries, and return the rows to write or remove."""
+        rows: list[tuple[bytes, bytes | None]] = []
+        for name, entry in self.changes.items():
+            collection, key = self.saved.setdefault(name[0], {}), name[1:]
+            before = collection.get(key)
+            after = None if entry is None else entry.SerializeToString()
+            if after == before:
+                continue
+            had_row = before is not None and self.inline.pop(name, None) is None
+            if before is not None:
+                self.size_bytes -= len(name) + len(before)
+            if after is None:
+                del collection[key]
+                if had_row:
+                    rows.append((name.encode(), None))
+                continue
+            collection[key] = after
+            self.size_bytes += len(name) + len(after)
+            fits = len(after) <= _INLINE_ENTRY_BYTES and len(self.inline) < _INLINE_ENTRIES
+            if fits and not had_row:
+                self.inline[name] = after
+            else:
+                rows.append((name.encode(), after))
+        self.discard_changes()
+        return rows
+
+
+class Entries(Generic[EntryT]):
+    """One collection in a run's `EntryBook`. Its letter is part of the stored format."""
+
+    __slots__ = ("_book", "_letter", "_type")
+
+    def __init__(self, book: EntryBook, letter: str, entry_type: type[EntryT]) -> None:
+        self._book = book
+        self._letter = letter
+        self._type = entry_type
+
+    def get(self, key: object) -> EntryT | None:
+        """For reading: a change to the result may be lost."""
+        name = f"{self._letter}{key}"
+        if name in self._book.changes:
+            return self._book.changes[name]  # type: ignore[return-value]
+        collection = self._book.saved.get(self._letter)
+        data = collection.get(name[1:]) if collection else None
+        return None if data is None else self._type.FromString(data)
+
+    def edit(self, key: object) -> EntryT | None:
+        """Changes to the result are committed with the transition."""
+        entry = self.get(key)
+        if entry is not None:
+            self._book.changes[f"{self._letter}{key}"] = entry
+        return entry
+
+    def put(self, key: object, entry: EntryT) -> None:
+        if key not in self:
+            self._count(1)
+        self._book.changes[f"{self._letter}{key}"] = entry
+
+    def remove(self, key: object) -> None:
+        if key in self:
+            self._count(-1)
+            self._book.changes[f"{self._letter}{key}"] = None
+
+    def items(self) -> Iterator[tuple[str, EntryT]]:
+        """In no promised order. Entries may be changed or removed meanwhile."""
+        keys = dict.fromkeys(self._book.saved.get(self._letter, ()))
+        keys.update((name[1:], None) for name in self._book.changes if name[0] == self._letter)
+        for key in keys:
+            if (entry := self.get(key)) is not None:
+                yield key, entry
+
+    def numbered(self) -> list[tuple[int, EntryT]]:
+        """The entries of a collection whose keys are integers, in order."""
+        return sorted(((int(key), entry) for key, entry in self.items()), key=lambda pair: pair[0])
+
+    def __contains__(self, key: object) -> bool:
+        name = f"{self._letter}{key}"
+        if name in self._book.changes:
+            return self._book.changes[name] is not None
+        return name[1:] in self._book.saved.get(self._letter, ())
+
+    def __len__(self) -> int:
+        saved = self._book.saved.get(self._letter, ())
+        return len(saved) + self._book.counts.get(self._letter, 0)
+
+    def _count(self, change: int) -> None:
+        self._book.counts[self._letter] = self._book.counts.get(self._letter, 0) + change

@@ -1,0 +1,45 @@
+"""What a transition is told about the world."""
+
+from collections.abc import Callable
+
+from tt_persist.api.errors import namespace_not_found
+from tt_persist.api.limits import Limits
+from tt_persist.namespaces import Namespace
+
+
+class EventNeeded(Exception):
+    """Asks the engine to load an event, and to apply the transition again from the start."""
+
+    def __init__(self, event_id: int) -> None:
+        self.event_id = event_id
+
+
+class NamespaceNeeded(Exception):
+    """Asks the engine to look up a namespace, and to apply the transition again."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+class Step:
+    __slots__ = ("limits", "namespace", "new_id", "now_ns", "other_namespaces")
+
+    def __init__(
+        self, now_ns: int, namespace: Namespace, limits: Limits, new_id: Callable[[], str]
+    ) -> None:
+        self.now_ns = now_ns
+        self.namespace = namespace
+        self.limits = limits
+        self.new_id = new_id
+        self.other_namespaces: dict[str, Namespace | None] = {}
+
+    def namespace_named(self, name: str) -> Namespace:
+        """An empty name means the run's own namespace."""
+        if not name or name == self.namespace.name:
+            return self.namespace
+        if name not in self.other_namespaces:
+            raise NamespaceNeeded(name)
+        found = self.other_namespaces[name]
+        if found is None:
+            raise namespace_not_found(name)
+        return found

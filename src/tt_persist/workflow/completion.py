@@ -1,0 +1,178 @@
+"""A worker's answer to a workflow task."""
+
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause as Cause
+from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.workflowservice.v1 import (
+    RespondWorkflowTaskCompletedRequest,
+    RespondWorkflowTaskCompletedResponse,
+    RespondWorkflowTaskFailedRequest,
+)
+
+from tt_persist.api.errors import InvalidArgument, not_found
+from tt_persist.api.times import SECOND_NS, duration_ns
+from tt_persist.proto.tokens_pb2 import WorkflowTaskToken
+from tt_persist.proto.workflow_pb2 import WorkflowTask
+from tt_persist.workflow import (
+    activity,
+    buffer,
+    closing,
+    commands,
+    query,
+    task_events,
+    update,
+    workflow_task,
+)
+from tt_persist.workflow.checks import BadCommand
+from tt_persist.workflow.fields import copy_set
+from tt_persist.workflow.run import WorkflowRun
+
+_LONGEST_HEARTBEAT_CHAIN_NS = 30 * 60 * SECOND_NS
+_DEFAULT_STICKY_TIMEOUT_NS = 5 * SECOND_NS
+_DISCARDABLE_EVENTS = 10
+_BATCH_TOO_LARGE = "Transaction size exceeds limit."
+
+
+def complete(
+    run: WorkflowRun, token: WorkflowTaskToken, request: RespondWorkflowTaskCompletedRequest
+) -> RespondWorkflowTaskCompletedResponse:
+    """If the run has a started task afterwards, that task is for this worker."""
+    workflow_task.require_held(run, token)
+    response = RespondWorkflowTaskCompletedResponse()
+    forced = request.force_create_new_workflow_task
+    since_ns = 0
+    if forced and not request.commands and not request.messages:
+        since_ns = run.state.task.first_scheduled_at_ns
+        if run.step.now_ns - since_ns > _LONGEST_HEARTBEAT_CHAIN_NS:
+            workflow_task.time_out(run)
+            run.refusal = not_found("workflow task heartbeat timeout")
+            return response
+
+    if _is_discarded(run, request):
+        completed_event_id = 0
+        response.reset_history_event_id = run.state.last_started_event_id
+    else:
+        completed_event_id = _record_completed(run, request)
+    try:
+        eager_event_ids = commands.apply_all(run, request, completed_event_id)
+    except BadCommand as bad:
+        run.roll_back()
+        _refuse(run, bad, request)
+        return response
+
+    if run.events.added_bytes() > run.step.limits.event_batch_bytes:
+        run.roll_back()
+        closing.terminate_by_server(run, _BATCH_TOO_LARGE)
+        run.refusal = InvalidArgument(_BATCH_TOO_LARGE)
+        return response
+
+    _set_sticky(run, request)
+    if request.query_results:
+        query.take_results(run, request.query_results)
+    if not run.is_open:
+        return response
+    if run.waiting_updates and not forced:
+        update.reject_ignored(run)
+    for event_id in eager_event_ids:
+        if (pending := run.activities.edit(event_id)) is not None:
+            build_id = request.worker_version_stamp.build_id
+            activity.start(run, pending, run.step.new_id(), request.identity, build_id)
+            response.activity_tasks.append(activity.task_for_worker(run, pending))
+    run.state.ClearField("task")
+    _schedule_next(run, request, since_ns)
+    return response
+
+
+def _is_discarded(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> bool:
+    state = run.state
+    if state.task.form != WorkflowTask.SPECULATIVE:
+        return False
+    # Between the last task's Started event and this task lies at least its Completed event.
+    shipped = run.events.next_id - state.last_started_event_id - 2
+    can_rewind = request.capabilities.discard_speculative_workflow_task_with_events
+    return (
+        not request.commands
+        and not request.force_create_new_workflow_task
+        and shipped <= (_DISCARDABLE_EVENTS if can_rewind else 0)
+        and all(map(update.is_rejection, request.messages))
+    )
+
+
+def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> int:
+    state = run.state
+    task = state.task
+    if task.form != WorkflowTask.WRITTEN:
+        task_events.write(run)
+    event = run.add_event(types.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
+    attributes = event.workflow_task_completed_event_attributes
+    attributes.scheduled_event_id = task.scheduled_event_id
+    attributes.started_event_id = state.last_started_event_id = task.started_event_id
+    attributes.identity = request.identity
+    attributes.binary_checksum = request.binary_checksum
+    if request.HasField("worker_version_stamp"):
+        attributes.worker_version.CopyFrom(request.worker_version_stamp)
+    copy_set(attributes, request, "sdk_metadata", "metering_metadata")
+    state.task_failures = 0
+    state.close_attempted = False
+    return event.event_id
+
+
+def _set_sticky(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> None:
+    sticky = request.sticky_attributes
+    if name := sticky.worker_task_queue.name:
+        timeout_ns = duration_ns(sticky.schedule_to_start_timeout)
+        run.state.sticky_queue = name
+        run.state.sticky_timeout_ns = timeout_ns if timeout_ns > 0 else _DEFAULT_STICKY_TIMEOUT_NS
+    else:
+        workflow_task.clear_sticky(run)
+
+
+def _schedule_next(
+    run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest, since_ns: int
+) -> None:
+    needed = request.force_create_new_workflow_task or bool(run.buffer) or run.has_news
+    if not needed and all(waiting.sent for waiting in run.waiting_updates.values()):
+        return
+    inline = request.return_new_workflow_task
+    workflow_task.schedule(
+        run, speculative=inline and not needed, dispatch=not inline, since_ns=since_ns
+    )
+    if inline:
+        request_id = "request-from-RespondWorkflowTaskCompleted"
+        workflow_task.start(
+            run, request_id, request.identity, request.worker_version_stamp.build_id
+        )
+
+
+def _refuse(
+    run: WorkflowRun, bad: BadCommand, request: RespondWorkflowTaskCompletedRequest
+) -> None:
+    unhandled = bad.cause == Cause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND
+    run.refusal = InvalidArgument(bad.message)
+    if not unhandled:
+        update.abort_sent(run)
+        if run.state.task_failures and not bad.terminate:
+            # Left to time out, which slows a worker that fails the same way every time.
+            return
+    attributes = workflow_task.fail(run, bad.cause, request.identity)
+    attributes.failure.message = bad.message
+    attributes.failure.server_failure_info.non_retryable = False
+    attributes.binary_checksum = request.binary_checksum
+    if bad.terminate:
+        buffer.flush(run)
+        closing.terminate_by_server(run, bad.message)
+    else:
+        workflow_task.schedule(run)
+
+
+def fail(
+    run: WorkflowRun, token: WorkflowTaskToken, request: RespondWorkflowTaskFailedRequest
+) -> None:
+    run.require_open()
+    workflow_task.require_held(run, token)
+    if request.cause == Cause.WORKFLOW_TASK_FAILED_CAUSE_GRPC_MESSAGE_TOO_LARGE:
+        closing.terminate_by_server(run, "GrpcMessageTooLarge")
+        return
+    attributes = workflow_task.fail(run, request.cause, request.identity)
+    attributes.binary_checksum = request.binary_checksum
+    copy_set(attributes, request, "failure")
+    workflow_task.schedule(run)

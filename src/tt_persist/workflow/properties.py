@@ -1,0 +1,82 @@
+"""A run's memo and search attributes."""
+
+from collections.abc import Mapping, MutableMapping
+
+from temporalio.api.command.v1 import (
+    ModifyWorkflowPropertiesCommandAttributes,
+    UpsertWorkflowSearchAttributesCommandAttributes,
+)
+from temporalio.api.common.v1 import Payload, SearchAttributes
+from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.history.v1 import HistoryEvent
+
+from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.search_attributes import check_search_attributes, is_empty, with_types
+from tt_persist.namespaces import Namespace
+from tt_persist.proto.workflow_pb2 import WorkflowProperties
+from tt_persist.workflow import checks
+from tt_persist.workflow.run import WorkflowRun
+
+
+def merge(
+    run: WorkflowRun, memo: Mapping[str, Payload], search_attributes: Mapping[str, Payload]
+) -> WorkflowProperties:
+    """An empty value removes its key."""
+    properties = run.properties.edit("") or WorkflowProperties()
+    run.properties.put("", properties)
+    _merge(properties.memo.fields, memo)
+    _merge(properties.search_attributes.indexed_fields, search_attributes)
+    run.relist = True
+    return properties
+
+
+def _merge(fields: MutableMapping[str, Payload], changes: Mapping[str, Payload]) -> None:
+    for name, payload in changes.items():
+        if not is_empty(payload):
+            fields[name].CopyFrom(payload)
+        elif name in fields:
+            del fields[name]
+
+
+def checked_attributes(
+    run: WorkflowRun, attributes: SearchAttributes, namespace: Namespace
+) -> SearchAttributes:
+    """A command's search attributes, as its event records them."""
+    try:
+        check_search_attributes(attributes, namespace, run.step.limits)
+    except InvalidArgument as error:
+        raise checks.blame("BAD_SEARCH_ATTRIBUTES", error) from None
+    return with_types(attributes, namespace)
+
+
+def upsert_search_attributes(
+    run: WorkflowRun,
+    command: UpsertWorkflowSearchAttributesCommandAttributes,
+    completed_event_id: int,
+) -> HistoryEvent:
+    if not command.search_attributes.indexed_fields:
+        raise InvalidArgument("IndexedFields is not set on UpsertWorkflowSearchAttributesCommand.")
+    typed = checked_attributes(run, command.search_attributes, run.step.namespace)
+    event = run.add_event(types.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES)
+    attributes = event.upsert_workflow_search_attributes_event_attributes
+    attributes.workflow_task_completed_event_id = completed_event_id
+    attributes.search_attributes.CopyFrom(typed)
+    merged = merge(run, {}, typed.indexed_fields).search_attributes
+    if merged.ByteSize() > run.step.limits.search_attributes_bytes:
+        raise checks.Oversized("the total size of search attributes exceeds size limit.")
+    return event
+
+
+def upsert_memo(
+    run: WorkflowRun, command: ModifyWorkflowPropertiesCommandAttributes, completed_event_id: int
+) -> HistoryEvent:
+    if not command.upserted_memo.fields:
+        raise InvalidArgument("UpsertedMemo.Fields is not set on ModifyWorkflowPropertiesCommand.")
+    checks.check_payload(run, command.upserted_memo, "ModifyWorkflowPropertiesCommandAttributes")
+    event = run.add_event(types.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED)
+    attributes = event.workflow_properties_modified_event_attributes
+    attributes.workflow_task_completed_event_id = completed_event_id
+    attributes.upserted_memo.CopyFrom(command.upserted_memo)
+    merged = merge(run, command.upserted_memo.fields, {}).memo
+    checks.check_memo(run, merged, "ModifyWorkflowPropertiesCommandAttributes. Memo")
+    return event
