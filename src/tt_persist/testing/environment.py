@@ -1,12 +1,13 @@
 """The SDK's time-skipping environment, on a server in this process."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.empty_pb2 import Empty
+from temporalio import worker
 from temporalio.api.testservice import v1 as api
 from temporalio.client import (
     Client,
@@ -15,6 +16,7 @@ from temporalio.client import (
     StartWorkflowInput,
     WorkflowHandle,
 )
+from temporalio.exceptions import ApplicationError
 from temporalio.testing import WorkflowEnvironment
 
 
@@ -64,12 +66,34 @@ class SkippingEnvironment(WorkflowEnvironment):
             await self.client.test_service.lock_time_skipping(api.LockTimeSkippingRequest())
 
 
-class _Skipping(Interceptor):
+class _Skipping(Interceptor, worker.Interceptor):
     def __init__(self, environment: SkippingEnvironment) -> None:
         self._environment = environment
 
     def intercept_client(self, next: OutboundInterceptor) -> OutboundInterceptor:
         return _SkipForResults(next, self._environment)
+
+    def workflow_interceptor_class(
+        self, input: worker.WorkflowInterceptorClassInput
+    ) -> type[worker.WorkflowInboundInterceptor]:
+        return _FailOnAssertion
+
+
+class _FailOnAssertion(worker.WorkflowInboundInterceptor):
+    """A failed `assert` fails the workflow, and so the test, instead of retrying for ever."""
+
+    async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
+        return await _failing_on_assertion(super().execute_workflow(input))
+
+    async def handle_signal(self, input: worker.HandleSignalInput) -> None:
+        await _failing_on_assertion(super().handle_signal(input))
+
+
+async def _failing_on_assertion(work: Awaitable[Any]) -> Any:
+    try:
+        return await work
+    except AssertionError as error:
+        raise ApplicationError(str(error), type="AssertionError", non_retryable=True) from error
 
 
 class _SkipForResults(OutboundInterceptor):
