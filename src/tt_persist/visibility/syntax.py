@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
@@ -108,7 +109,7 @@ def read_tree(text: str) -> Tree[Token]:
         )
     if stray := re.search("[\ud800-\udfff]", text):
         raise _fault(stray.start(), "the query is not valid UTF-8")
-    parser = _parser().parse_interactive(text)
+    parser: Any = _parser().parse_interactive(text)
     previous = None
     depth = 0
     try:

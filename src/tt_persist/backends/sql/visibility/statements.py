@@ -89,7 +89,11 @@ def _page(
         details = case((size <= parameter(details_bytes), runs.c.details))
     columns = (*list(runs.c)[:-1], details, size)
     if query.order_by:
-        statement = _in_stated_order(_matching(query, source, *columns), query, after)
+        # Sorting IDs and then fetching a page of rows is far cheaper than sorting rows.
+        ids = _in_stated_order(_matching(query, source, runs.c.run_id), query, after)
+        first = _AmongRuns(ids.limit(parameter(limit)).correlate(None).scalar_subquery())
+        statement = select(*columns).where(first, opaque(_in_namespace(query)))
+        statement = _in_stated_order(statement, query, None)
     elif is_in_default_order(source):
         joined = terms.join(runs, runs.c.run_id == _unindexed(terms.c.run_id))
         statement = (
