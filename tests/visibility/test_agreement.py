@@ -16,7 +16,6 @@ from hypothesis import strategies as st
 
 from tt_persist.backends.opening import open_stores
 from tt_persist.backends.sql.visibility import reader
-from tt_persist.namespaces import AttributeType
 from tt_persist.testing.contract.visibility import NAMESPACE, record
 from tt_persist.visibility import VisibilityDelete, parse_query, read_page
 from tt_persist.visibility.literals import write_time
@@ -69,7 +68,7 @@ SCALARS = {
 }
 KEYWORDS = ("word", "WorkflowId", "ParentWorkflowId", "RunId", "RootRunId")
 SIGNS = {"=": operator.eq, "!=": operator.ne}
-ORDER_SIGNS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+SIGNS |= {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 @st.composite
@@ -78,12 +77,10 @@ def scalar_tests(draw):
     name = draw(st.sampled_from(list(SCALARS)))
     read, literals = SCALARS[name]
     (text, value), (other_text, other) = draw(literals), draw(literals)
-    signs = SIGNS if name == "flag" else SIGNS | ORDER_SIGNS
-    tests = {f"{sign} {text}": lambda v, op=op: op(v, value) for sign, op in signs.items()}
+    tests = {f"{sign} {text}": lambda v, op=op: op(v, value) for sign, op in SIGNS.items()}
     tests[f"IN ({text}, {other_text})"] = lambda v: v in (value, other)
     tests[f"NOT IN ({text})"] = lambda v: v != value
-    if name != "flag":
-        tests[f"BETWEEN {text} AND {other_text}"] = lambda v: value <= v <= other
+    tests[f"BETWEEN {text} AND {other_text}"] = lambda v: value <= v <= other
     if name in KEYWORDS:
         tests[f"STARTS_WITH {text}"] = lambda v: v.startswith(value)
     rest = draw(st.sampled_from([*tests, "IS NULL"]))
@@ -153,7 +150,6 @@ RECORDS = st.fixed_dictionaries(
     },
 )
 REWRITES = st.tuples(st.sampled_from(RUN_IDS), st.integers(0, 2), st.none() | RECORDS)
-assert set(NAMESPACE.search_attributes.values()) == set(AttributeType)
 
 
 def survivors(changes):

@@ -147,7 +147,7 @@ def _number(text: str) -> Decimal:
 
 
 def _require_order(field: Field, operator: Token) -> None:
-    if field.type in MANY_VALUED or field.type is AttributeType.BOOL:
+    if field.type in MANY_VALUED:
         raise _unsupported(field, operator)
 
 

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from tt_persist.visibility.fields import STATUS_NAMES
 
+_LONGEST = 100
 _SECOND_NS = 1_000_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME = re.compile(
@@ -25,15 +26,15 @@ _UNITS_NS = {
     "h": 3600 * _SECOND_NS,
     "d": 86_400 * _SECOND_NS,
 }
-_AMOUNT = re.compile(rf"(\d{{1,30}}(?:\.\d{{0,30}})?|\.\d{{1,30}})\s*({'|'.join(_UNITS_NS)})\s*")
-_CLOCK_DURATION = re.compile(r"(\d{1,30}):([0-5]?\d):([0-5]?\d)")
+_AMOUNT = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)\s*({'|'.join(_UNITS_NS)})\s*")
+_CLOCK_DURATION = re.compile(r"(\d+):([0-5]?\d):([0-5]?\d)")
 _STATUS_NUMBERS = {name.lower(): number for number, name in enumerate(STATUS_NAMES)}
 _STATUS_NUMBERS["cancelled"] = _STATUS_NUMBERS["canceled"]
 
 
 def read_time_ns(text: str) -> int:
     """RFC 3339 and its everyday relatives, year first. A time with no offset is in UTC."""
-    parts = _TIME.fullmatch(text.strip())
+    parts = _TIME.fullmatch(text.strip()) if len(text) <= _LONGEST else None
     if parts is None or (parts["fraction"] and parts["rest"].count(":") < 2):
         raise ValueError("write a time with the year first, like '2025-03-31T14:30:00Z'")
     date = f"{parts['year']}-{parts['month']:0>2}-{parts['day']:0>2}"
@@ -55,10 +56,12 @@ def write_time(time_ns: int) -> str:
 
 def read_duration_ns(text: str) -> int:
     """Nanoseconds, amounts with units ('1h30m', '2d') or 'hh:mm:ss'."""
+    if len(text) > _LONGEST:
+        raise ValueError(f"a duration has at most {_LONGEST} characters")
     text = text.strip().lower()
     sign = -1 if text.startswith("-") else 1
     text = text[1:] if text.startswith(("-", "+")) else text
-    if text.isdecimal() and len(text) <= 30:
+    if text.isdecimal():
         return sign * int(text)
     if clock := _CLOCK_DURATION.fullmatch(text):
         hours, minutes, seconds = map(int, clock.groups())

@@ -125,7 +125,9 @@ class _Reader:
         if node.data in ("all", "any"):
             combine = all_of if (node.data == "all") != negated else any_of
             return combine(*[self._condition(child, negated) for child in node.children])
-        return read_comparison(self._field(node.children[0]), node, negated)
+        comparison = read_comparison(self._field(node.children[0]), node, negated)
+        _check_size(comparison)
+        return comparison
 
     def _group(self, node: Tree[Token]) -> Field:
         _, name, *others = _tokens(node)

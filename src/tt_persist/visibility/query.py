@@ -84,7 +84,10 @@ class BadQuery(ValueError):
 
 def all_of(*conditions: Condition) -> Condition:
     """Their conjunction, flattened."""
-    parts = tuple(dict.fromkeys(part for each in conditions for part in conjuncts(each)))
+    flat = [part for each in conditions for part in conjuncts(each)]
+    # Each negated comparison brings a test that its field is present; one of each is enough.
+    ranges = dict.fromkeys(part for part in flat if isinstance(part, Range))
+    parts = (*(part for part in flat if not isinstance(part, Range)), *ranges)
     return parts[0] if len(parts) == 1 else And(parts)
 
 

@@ -27,8 +27,8 @@ order_by: ORDER _BY order (_COMMA order)*
 order: name [ASC | DESC]
 limit: LIMIT NUMBER
 
-?any: all (_OR all)*
-?all: term (_AND term)*
+?any: all ((_OR | _BARS) all)*
+?all: term ((_AND | _AMPERSANDS) term)*
 ?term: negation | _OPEN any _CLOSE | comparison | membership | between | prefix | null
 negation: NOT+ (_OPEN any _CLOSE | comparison | membership | between | prefix | null)
 comparison: name OPERATOR value
@@ -50,6 +50,8 @@ DESC: "desc"i
 LIMIT: "limit"i
 _AND: "and"i
 _OR: "or"i
+_AMPERSANDS: "&&"
+_BARS: "||"
 NOT: "not"i
 IN: "in"i
 BETWEEN: "between"i
@@ -70,6 +72,8 @@ STRING: /'(?:[^'\\]|\\[\s\S]|'')*'/
       | /[{_CURLY_SINGLE}][^{_CURLY_SINGLE}]*[{_CURLY_SINGLE}]/
       | /[{_CURLY_DOUBLE}][^{_CURLY_DOUBLE}]*[{_CURLY_DOUBLE}]/
 %ignore /[\s\ufeff\u200b]+/
+%ignore /--[ \t].*/
+%ignore /\/\*[\s\S]*?\*\//
 """
 
 _TERMINAL_NAMES = {
@@ -175,7 +179,7 @@ def _misplaced(token: Token, previous: Token | None, accepted: set[str], length:
     if "STRING" in accepted:
         expected = "a value"
     else:
-        unsaid = {"_SEMICOLON", "_WHERE", "SELECT", "LIMIT"}
+        unsaid = {"_SEMICOLON", "_WHERE", "SELECT", "LIMIT", "_AMPERSANDS", "_BARS"}
         names = sorted({_TERMINAL_NAMES.get(name, name.lstrip("_")) for name in accepted - unsaid})
         expected = " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
     if token.type == "$END":

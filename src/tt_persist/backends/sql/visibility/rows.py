@@ -171,7 +171,7 @@ def _term_bytes(value: Scalar, type_: AttributeType) -> bytes:
     if isinstance(value, str):
         return value.encode()
     if type_ is AttributeType.BOOL:
-        return bytes([bool(value)])
+        return bytes([int(value)])
     if type_ is AttributeType.DOUBLE:
         bits = int.from_bytes(struct.pack(">d", value + 0.0))  # Adding 0.0 turns -0.0 into 0.0.
         return (bits ^ (_ALL_BITS if bits & _SIGN_BIT else _SIGN_BIT)).to_bytes(8)
