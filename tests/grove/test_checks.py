@@ -117,6 +117,7 @@ def test_declarations(marked, message):
         ("step a = fail @inptu.text", "did you mean 'input'?"),
         ('step a = fail @input.item.sku ?? ""', "never null"),
         ('step a = fail "n is " @+ input.n', "'+' does not apply to String and Int"),
+        ("step a = fail input.text ?? @input.text", "its own fallback"),
         ("step a = sleep 1s when @input.n", "expected Bool, found Int"),
         ('step a = sleep 1s when input.at @< "2030"', "DateTime and String"),
         ("step a = sleep 1s when input.item @== input.item", "Item and Item"),

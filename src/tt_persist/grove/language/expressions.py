@@ -164,6 +164,8 @@ class Expressions:
         otherwise = self.check(right, preferred.type)
         if otherwise.type is UNKNOWN:
             return REPORTED
+        if otherwise == preferred:
+            return self._refuse(right, "a value cannot be its own fallback")
         found = preferred.type if isinstance(otherwise.type, Optional) else required(preferred.type)
         return program.Fallback(found, preferred, otherwise)
 
@@ -203,8 +205,8 @@ class Expressions:
         comparable = [{STRING}, {DATETIME}, {BOOL}] if is_equality else [{STRING}, {DATETIME}]
         if not (types <= _NUMBERS or types in comparable):
             return self._cannot_apply(node, left, right)
-        if isinstance(left, Constant):
-            if isinstance(right, Constant):
+        if _is_constant(left):
+            if _is_constant(right):
                 return self._refuse(node, "this compares two constants; write true or false")
             left, operator, right = right, _MIRRORED[operator], left
         return Operation(BOOL, operator, (left, right))
@@ -223,6 +225,12 @@ def _leftmost(node: syntax.Node) -> syntax.Node:
     while isinstance(node, syntax.Operation) and len(node.operands) == 2:
         node = node.operands[0]
     return node
+
+
+def _is_constant(value: Value) -> bool:
+    if isinstance(value, Operation):
+        return all(map(_is_constant, value.operands))
+    return isinstance(value, Constant)
 
 
 def _widened(value: Value) -> Value:
