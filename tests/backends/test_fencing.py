@@ -266,20 +266,24 @@ RIVAL_COMMITS = {
     ids=" then ".join,
 )
 async def test_commits_from_one_snapshot_act_as_if_serial(gated, names):
-    one, other, gate = gated
-    async with open_stores("memory://") as serial:
-        for stores in (one, serial):
-            lease = await stores.executions.take_shard(1, "shared")
-            await stores.executions.commit(start(lease))
-            await stores.executions.commit(step(lease, 2, is_open=False))
-        commits = [with_everything(RIVAL_COMMITS[name](lease), n) for n, name in enumerate(names)]
-        expected = await together(*map(serial.executions.commit, commits))
-        contents = await shard_contents(serial.executions)
+    async def prepare(store):
+        lease = await store.take_shard(1, "shared")
+        await store.commit(start(lease))
+        await store.commit(step(lease, 2, is_open=False))
+        return [with_everything(RIVAL_COMMITS[name](lease), n) for n, name in enumerate(names)]
 
+    async def one_after_the_other(order):
+        async with open_stores("memory://") as serial:
+            store = serial.executions
+            commits = await prepare(store)
+            outcomes = {n: type(await outcome_of(store.commit(commits[n]))) for n in order}
+            return [outcomes[0], outcomes[1]], await shard_contents(store)
+
+    one, other, gate = gated
+    commits = await prepare(one.executions)
     await gate.hold("SELECT FROM tt_runs FOR UPDATE; SELECT FROM tt_current_runs FOR UPDATE")
     first = await gate.catch(one.executions.commit(commits[0]))
     second = await gate.catch(other.executions.commit(commits[1]))
     await gate.open()
-    outcomes = await asyncio.gather(first, second)
-    assert [*map(type, outcomes)] == [*map(type, expected)]
-    assert await shard_contents(one.executions) == contents
+    result = [type(await first), type(await second)], await shard_contents(one.executions)
+    assert result in (await one_after_the_other([0, 1]), await one_after_the_other([1, 0]))

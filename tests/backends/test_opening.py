@@ -65,6 +65,7 @@ def test_postgres_urls():
         ("postgresql://me:hunter/2@db/app", "percent-encode"),
         ("postgresql://me:12/hunter@db/app", "percent-encode"),
         ("postgresql://me:hunter?2@db/app", "percent-encode"),
+        ("postgresql://me:hunter2@db\uff0fapp", "host:port"),
         ("postgresql://me:hunter2@db:99999/app", "host:port"),
         ("postgresql://me:hunter2@db/app?schema=", "schema's name"),
         ("postgresql://me:hunter2@db/app?command_timeout=soon", "command_timeout must be"),

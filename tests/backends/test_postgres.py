@@ -7,7 +7,7 @@ import shutil
 import socket
 import subprocess
 import time
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import pytest
 
@@ -87,6 +87,21 @@ async def test_asynchronous_commit_is_refused_behind_a_pooler(pooler_url):
     with pytest.raises(CannotOpen, match="synchronous_commit is off"):
         async with open_stores(pooler_url.removesuffix("postgres") + "hasty"):
             pass
+
+
+async def test_a_password_may_hold_anything(cluster):
+    password = "p@ss:/?#%+ é"
+    rules = cluster.directory / "pg_hba.conf"
+    rules.write_text("host all careful 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
+    run_sql(cluster.url, f"CREATE ROLE careful SUPERUSER LOGIN PASSWORD '{password}'")
+    await asyncio.to_thread(cluster.restart)
+    with fresh_schema(cluster.url) as url:
+        async with open_stores(url.replace("postgres@", f"careful:{quote(password, safe='')}@")):
+            pass
+        with pytest.raises(CannotOpen, match="password authentication failed") as refused:
+            async with open_stores(url.replace("postgres@", "careful:hunter2@")):
+                pass
+    assert "hunter2" not in str(refused.value)
 
 
 async def version_of(store):

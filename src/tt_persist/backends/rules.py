@@ -51,7 +51,7 @@ def check_commit(commit: Commit, shard_count: int) -> int:
         if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
             raise _outside_range(task_id, lease.range_id)
         uuid_bytes(run_id)
-        size_bytes += len(data) + (row_bytes if task_key == key else check_key(task_key))
+        size_bytes += _size(data) + (row_bytes if task_key == key else check_key(task_key))
     for fire_at_ns, task_id, task_key, run_id in timers:
         if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
             raise _outside_range(task_id, lease.range_id)
@@ -68,7 +68,7 @@ def check_commit(commit: Commit, shard_count: int) -> int:
         keys = {timer[:2] for timer in timers}
         if len(keys) < len(timers) or not keys.isdisjoint(spent_timers):
             raise InvalidRequest("the commit holds one timer twice")
-    return check_size(size_bytes)
+    return _check_size(size_bytes)
 
 
 def check_key(key: WorkflowKey) -> int:
@@ -82,22 +82,28 @@ def _check_run(run: RunWrite) -> int:
     uuid_bytes(run_id)
     if not 1 <= version <= MAX_INT64:
         raise InvalidRequest(f"{version} is not a version: they start at 1")
-    size_bytes = len(state)
+    size_bytes = _size(state)
     start = end = first_new_event_id(run)
     for batch_first, batch_next, data in events:
         if batch_first != end or batch_next <= end:
             raise InvalidRequest(f"the events of run {run_id} have a gap or overlap at {end}")
         end = batch_next
-        size_bytes += len(data) + _ROW_BYTES
+        size_bytes += _size(data) + _ROW_BYTES
     if end != next_event_id or end > MAX_INT64:
         raise InvalidRequest(f"the events of run {run_id} do not end at {next_event_id}")
     if start < 1 or (version == 1 and start != 1):
         raise InvalidRequest(f"the history of run {run_id} must start at event 1, not {start}")
     for name, value in entries:
-        if len(name) > MAX_ID_BYTES:
+        if _size(name) > MAX_ID_BYTES:
             raise InvalidRequest(f"an entry key is over the limit of {MAX_ID_BYTES} bytes")
-        size_bytes += len(name) + len(value or b"") + _ROW_BYTES
+        size_bytes += len(name) + (0 if value is None else _size(value)) + _ROW_BYTES
     return size_bytes
+
+
+def _size(payload: object) -> int:
+    if not isinstance(payload, bytes):
+        raise InvalidRequest(f"a payload must be bytes, not {type(payload).__name__}")
+    return len(payload)
 
 
 def first_new_event_id(run: RunWrite) -> int:
@@ -136,10 +142,14 @@ def check_append(lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> int:
         check_priority(priority)
         if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
             raise _outside_range(task_id, lease.range_id)
-        size_bytes += len(data) + _ROW_BYTES
+        size_bytes += _size(data) + _ROW_BYTES
     if len(tasks) > 1 and len({task[:2] for task in tasks}) < len(tasks):
         raise InvalidRequest("the append holds one task ID twice")
-    return check_size(size_bytes)
+    return _check_size(size_bytes)
+
+
+def check_settings(settings: bytes) -> None:
+    _check_size(_size(settings))
 
 
 def check_priority(priority: int) -> None:
@@ -163,7 +173,7 @@ def check_limit(limit: int) -> None:
         raise InvalidRequest(f"{limit} is not a number of rows to read")
 
 
-def check_size(size_bytes: int) -> int:
+def _check_size(size_bytes: int) -> int:
     if size_bytes > MAX_WRITE_BYTES:
         raise InvalidRequest(f"a write of {size_bytes} bytes is over the limit, {MAX_WRITE_BYTES}")
     return size_bytes

@@ -10,7 +10,7 @@ from tt_persist.errors import CannotOpen
 
 _FORMS = "use memory://, sqlite:///path.db or postgresql://user@host/database"
 _SCHEME = re.compile(r"([a-z]+)(?:\+\w+)?://", re.IGNORECASE)
-_HOST = re.compile(r"(?:\[[^\]]+\]|[^:@\[\]]*)(?::(\d{1,5}))?")
+_HOST = re.compile(r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::(\d{1,5}))?", re.ASCII)
 _MAX_SCHEMA_BYTES = 63
 
 

@@ -29,9 +29,8 @@ def find_postgres() -> Iterator[str]:
     if url := os.environ.get("TEST_DATABASE_URL"):
         yield url
     elif _docker_answers():
-        from testcontainers.postgres import PostgresContainer
+        from testcontainers.community.postgres import PostgresContainer
 
-        # The module's default command is kept, so commits are as durable as anywhere else.
         with PostgresContainer("postgres:15", driver=None) as container:
             yield container.get_connection_url()
     else:

@@ -59,7 +59,7 @@ class MemoryTaskStore:
         remove_through(self._fenced(lease).backlog[priority], through_task_id)
 
     async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None:
-        rules.check_size(len(settings))
+        rules.check_settings(settings)
         self._fenced(lease).settings = settings
 
     async def list_queues(self, after: TaskQueueKey | None, limit: int) -> list[TaskQueueKey]:

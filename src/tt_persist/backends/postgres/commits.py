@@ -80,9 +80,9 @@ _CHECKS = {
 
 _RUN = f"{_WORKFLOW}, run_id, version, next_event_id, checksum, state"
 
-# Each must return true once for every accepted row of its set.
+# Each must return true once for every accepted row of its set. xmax is 0 in an inserted row:
+# where an update was expected, that means the stored row was deleted meanwhile.
 _GUARDED_WRITES = {
-    # xmax is 0 in an inserted row. Above version 1, that means the run was deleted meanwhile.
     "runs": f"""{_insert("tt_runs", "runs", f"{_RUN}, is_open", f"{_RUN}, is_open = 1")}
         ON CONFLICT (shard_id, run_id) DO UPDATE SET
             version = excluded.version, next_event_id = excluded.next_event_id,
@@ -93,7 +93,9 @@ _GUARDED_WRITES = {
         ON CONFLICT ({_WORKFLOW}) DO UPDATE SET run_id = excluded.run_id
         WHERE (t.shard_id, t.run_id, excluded.run_id)
             IN (SELECT shard_id, expected_run_id, run_id FROM pointers)
-        RETURNING true AS ok""",
+        RETURNING (t.xmax = 0) = ((t.shard_id, t.run_id) IN (
+            SELECT shard_id, run_id FROM pointers w WHERE expected_run_id = '' AND {_ACCEPTED})
+        ) AS ok""",
     "deletes": f"""{_delete("tt_runs", "shard_id, run_id", "deletes")}
         RETURNING (shard_id, run_id, version)
             IN (SELECT shard_id, run_id, version FROM deletes w WHERE {_ACCEPTED}) AS ok""",

@@ -91,7 +91,7 @@ class SqlTaskStore:
             raise await self._lost(lease)
 
     async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None:
-        rules.check_size(len(settings))
+        rules.check_settings(settings)
         if not await self._db.change(_SAVE_SETTINGS, *_fence(lease)[:4], settings):
             raise await self._lost(lease)
 

@@ -50,6 +50,7 @@ def _malformed(lease: ShardLease) -> list[Commit]:
         run._replace(version=0),
         run._replace(version=1 << 63),
         run._replace(next_event_id=4),
+        run._replace(state="text"),  # type: ignore[arg-type]
         run._replace(events=[]),
         run._replace(events=[EventBatch(2, 3, b"")]),
         run._replace(events=[EventBatch(1, 1, b""), EventBatch(1, 3, b"")]),
