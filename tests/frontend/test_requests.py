@@ -199,6 +199,12 @@ async def test_values_at_a_limit_and_harmless_options_pass(frontend):
     await frontend.forwarded("PollWorkflowTaskQueue", **QUEUE, deployment_options=build)
 
 
+async def test_a_refused_worker_is_logged_once(frontend, caplog):
+    for rpc in ("PollWorkflowTaskQueue", "PollActivityTaskQueue") * 2:
+        await frontend.refusal(rpc, task_queue={"name": "pinned"}, deployment_options=VERSIONED)
+    assert [record.task_queue for record in caplog.records] == ["pinned"]
+
+
 async def test_a_poll_needs_two_seconds(frontend):
     error = await frontend.refusal("PollActivityTaskQueue", **QUEUE, timeout=1.9)
     assert error.code() == StatusCode.FAILED_PRECONDITION

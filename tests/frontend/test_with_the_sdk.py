@@ -146,6 +146,16 @@ async def test_a_worker_runs_with_a_token_for_its_namespace_alone(tmp_path):
     (keys := tmp_path / "keys.pem").write_bytes(public_pem(KEY))
     async with Server("memory://", access=Access(jwt_keys=str(keys))) as server:
         client = await Client.connect(server.address, api_key=signed("default:write"), tls=False)
-        async with asyncio.timeout(50), worker(client):  # Less than a poll: shutdown ends them.
+        async with worker(client):
             result = await client.execute_workflow(Greeting.run, "q", id="w", task_queue="q")
         assert result == "Hello, you"
+
+
+async def test_a_worker_can_shut_down_after_its_server_has_gone():
+    async with Server("memory://") as server:
+        client = await Client.connect(server.address)
+        running = asyncio.create_task((outliving := worker(client)).run())
+        await client.execute_workflow(Greeting.run, "q", id="w", task_queue="q")
+    async with asyncio.timeout(60):
+        await outliving.shutdown()
+        await running

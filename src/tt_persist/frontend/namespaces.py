@@ -189,7 +189,8 @@ class NamespaceHandlers:
         info.capabilities.eager_workflow_start = True
         info.capabilities.sync_update = info.capabilities.async_update = True
         info.capabilities.poller_autoscaling = True
-        info.capabilities.worker_poll_complete_on_shutdown = True
+        # Not worker_poll_complete_on_shutdown: a worker that has seen it waits for the server to
+        # end its polls, and so cannot shut down while the server is away.
         info.limits.blob_size_limit_error = self._deps.limits.payload_bytes
         info.limits.memo_size_limit_error = self._deps.limits.memo_bytes
 

@@ -1,5 +1,7 @@
 """Polls, and the calls that describe or configure a task queue."""
 
+import functools
+import logging
 import math
 
 from temporalio.api.enums.v1 import DescribeTaskQueueMode, TaskQueueKind, TaskQueueType
@@ -11,6 +13,8 @@ from tt_persist.frontend.routes import Dependencies, Role, route
 from tt_persist.namespaces import Namespace
 from tt_persist.rpc import matching
 from tt_persist.rpc.calls import Target, seconds_left
+
+logger = logging.getLogger(__name__)
 
 _SHORTEST_POLL_SECONDS = 2.0
 _WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
@@ -105,9 +109,23 @@ class TaskQueueHandlers:
         if remaining_seconds < _SHORTEST_POLL_SECONDS:
             raise FailedPrecondition("Context timeout is too short.")
         checks.check_length(request.identity, "Identity", self._limits)
-        checks.check_unversioned(
-            request.deployment_options, request.worker_version_capabilities.use_versioning
-        )
-        if request.HasField("session_options"):
-            raise checks.unsupported("worker sessions", "session_options")
-        return checks.check_task_queue(request, self._limits)
+        name = checks.check_task_queue(request, self._limits)
+        try:
+            checks.check_unversioned(
+                request.deployment_options, request.worker_version_capabilities.use_versioning
+            )
+            if request.HasField("session_options"):
+                raise checks.unsupported("worker sessions", "session_options")
+        except InvalidArgument as error:
+            _warn_once(request.namespace, request.task_queue.normal_name or name, error.message)
+            raise
+        return name
+
+
+@functools.lru_cache(maxsize=256)
+def _warn_once(namespace: str, task_queue: str, cause: str) -> None:
+    """SDKs retry a refused poll for a minute in silence, which looks like an idle worker."""
+    logger.warning(
+        "Refusing a worker's polls",
+        extra={"namespace": namespace, "task_queue": task_queue, "cause": cause},
+    )
