@@ -1,0 +1,12 @@
+package ordersaga;
+
+public enum OrderStatus {
+  RESERVING,
+  CHARGING,
+  HOLDING,
+  SHIPPING,
+  COMPENSATING,
+  SHIPPED,
+  CANCELLED,
+  FAILED
+}
