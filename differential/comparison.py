@@ -5,10 +5,12 @@ import re
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.message import Message
+from temporalio.api.history.v1 import HistoryEvent
 
 from differential import masks
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
+_DROPPED = re.compile("|".join(masks.DROPPED))
 _REWRITTEN = [(re.compile(pattern), replacement) for pattern, replacement, _ in masks.REWRITTEN]
 
 
@@ -26,9 +28,10 @@ def lines(transcript):
         return f"<id {numbers.setdefault(match[0], len(numbers) + 1)}>"
 
     return [
-        _rewrite(_UUID.sub(number, line))
+        _UUID.sub(number, _rewrite(line))
         for step, (label, value) in enumerate(transcript, 1)
         for line in _flatten(f"{step} {label}", value)
+        if not _DROPPED.search(line)
     ]
 
 
@@ -42,6 +45,8 @@ def _flatten(path, value):
     if isinstance(value, Message):
         yield from _message(path, value)
     elif isinstance(value, list):
+        if value and isinstance(value[0], HistoryEvent):
+            value = masks.without_made_up_details(value)
         for index, item in enumerate(value, 1):
             yield from _flatten(f"{path}[{index}]", item)
     else:
@@ -54,8 +59,11 @@ def _listed(table, field):
 
 def _message(path, message):
     kind = message.DESCRIPTOR.name
+    if kind == "DescribeWorkflowExecutionResponse":
+        message = masks.without_leftovers(message)
     if kind == "Timestamp":
-        yield f"{path} = <time>"
+        if message.seconds > 0:
+            yield f"{path} = <time>"
     elif kind == "Duration":
         yield f"{path} = {message.ToJsonString()}"
     elif kind == "Any":

@@ -1,8 +1,16 @@
 """Everything that the comparison overlooks, each with its reason.
 
 Beyond this list, UUIDs are numbered in order of appearance, so that they must still be equal in
-the same places, and a timestamp is only required to be set or unset on both sides.
+the same places, and a timestamp must only be set on both sides or on neither (Temporal writes a
+zero time for "never"). Requests that the servers treat differently on purpose are not compared:
+they are in `tests/scenarios/beyond/`.
 """
+
+import copy
+import itertools
+
+_NEWER = "Newer than Temporal 1.31, which drops it."
+_VERSIONING = "Worker versioning, which tt-persist leaves out."
 
 # Fields are named `Message.field`, and `*` stands for any message.
 
@@ -19,6 +27,20 @@ IGNORED = {
     "HistoryEvent.task_id": "A position in the server's own queues.",
     "WorkflowExecutionInfo.state_transition_count": "Counts the server's own writes.",
     "*.poller_scaling_decision": "Advice that depends on timing.",
+    "WorkflowTaskStartedEventAttributes.identity": (
+        "Temporal forgets it when it writes a transient or speculative task late."
+    ),
+    "DescribeTaskQueueResponse.effective_rate_limit": "tt-persist has no server-wide rate limit.",
+    "DescribeTaskQueueResponse.versioning_info": _VERSIONING,
+    "WorkflowExecutionInfo.most_recent_worker_version_stamp": _VERSIONING,
+    "WorkflowExecutionInfo.auto_reset_points": _VERSIONING,
+    "WorkflowExecutionStartedEventAttributes.prev_auto_reset_points": _VERSIONING,
+    "HistoryEvent.event_group_markers": _NEWER,
+    "ActivityTaskFailedEventAttributes.cause": _NEWER,
+    "WorkflowExecutionSignaledEventAttributes.request_id": _NEWER,
+    "PollActivityTaskQueueResponse.scheduled_event_id": _NEWER,
+    "StartWorkflowExecutionResponse.first_execution_run_id": _NEWER,
+    "SignalWithStartWorkflowExecutionResponse.first_execution_run_id": _NEWER,
 }
 
 # Compared in sorted order.
@@ -28,10 +50,22 @@ UNORDERED = {
     "WorkflowTaskCompletedMetadata.core_used_flags": "The SDK lists a hash set.",
 }
 
-# Replaced wherever they occur in a line of `path = value`: pattern, replacement, reason.
+# A line of `path = value` in which one of these patterns occurs is not compared.
+DROPPED = {
+    r"\.(worker_version\.build_id|binary_checksum) = 'build'$": (
+        "The SDK sends its build ID in one field or the other, by whether the server offers "
+        "versioning."
+    ),
+    r"\.activity_tasks\[\d+\]\.(retry_policy|priority)\.": (
+        "Temporal leaves these out of an eager activity's task. tt-persist sends the usual task."
+    ),
+    r"\.start_workflow\.link\.": "Temporal leaves it out when an update joins an existing run.",
+}
+
+# Replaced wherever they occur in a line: pattern, replacement, reason.
 REWRITTEN = [
     (
-        r"(first_workflow_task_backoff|backoff_start_interval) = (0\.\d+|0|1)s",
+        r"(first_workflow_task_backoff) = (0\.\d+|0|1)s",
         r"\1 = <up to 1s>",
         "A short run's successor waits for the rest of a second.",
     ),
@@ -50,4 +84,49 @@ REWRITTEN = [
         "<time>",
         "The SDK puts its own times in a local activity's marker.",
     ),
+    (r"(cause\.message = ')x{1000,}", r"\1<cut>", "An oversized failure is cut a few bytes apart."),
+    (
+        r"request_id_infos\[[0-9a-f-]{36}\]",
+        "request_id_infos[<id>]",
+        "tt-persist starts a child with its run ID as request ID.",
+    ),
+    (r"transaction size of \d+", "transaction size of <n>", "Depends on masked fields."),
+    (
+        r"""(\.message = )['"](Bad\w+|\w+DuplicateId): (?!.*exceeds size limit).*""",
+        r"\1\2: <detail>",
+        "A bad command's cause is compared. What follows is for people, in our own words.",
+    ),
+    (
+        r"(\.message = ).*(?i:task token|page ?token|invalid command sequence|unknown command type"
+        r"|invalid CronSchedule|execution not found for"
+        r"|number of distinct updates|WorkflowTaskScheduled|StateRebuilder).*",
+        r"\1<own words>",
+        "Refusals that tt-persist words in its own way. Code and details are still compared.",
+    ),
 ]
+
+
+def without_made_up_details(events):
+    """A reset to a task that had not started makes up its start, with arbitrary details."""
+    events = copy.deepcopy(events)
+    for event, following in itertools.pairwise(events):
+        if following.workflow_task_failed_event_attributes.new_run_id:
+            for name in ("request_id", "history_size_bytes"):
+                event.workflow_task_started_event_attributes.ClearField(name)
+    return events
+
+
+def without_leftovers(description):
+    """Drops what only Temporal describes.
+
+    That is the search attributes of worker versioning, and a workflow task that was waiting for a
+    worker when its run closed.
+    """
+    description = copy.deepcopy(description)
+    info = description.workflow_execution_info
+    for name in ("BuildIds", "BinaryChecksums"):
+        if name in info.search_attributes.indexed_fields:
+            del info.search_attributes.indexed_fields[name]
+    if info.HasField("close_time"):
+        description.ClearField("pending_workflow_task")
+    return description

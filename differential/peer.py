@@ -19,6 +19,7 @@ SETTINGS = {
     # tt-persist always allows these two.
     "system.enableCrossNamespaceCommands": True,
     "system.enableActivityEagerExecution": True,
+    "history.workflowTaskHeartbeatTimeout": f"{LOWERED_LIMITS['task_heartbeats_ms']}ms",
     # With one partition, order and priority within a task queue are exact.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
@@ -34,8 +35,7 @@ SETTINGS = {
 def _dynamic_config():
     config = dict(SETTINGS)
     for field in dataclasses.fields(Limits):
-        if field.name in LOWERED_LIMITS:
-            key = field.metadata["temporal_key"]
+        if field.name in LOWERED_LIMITS and (key := field.metadata.get("temporal_key")):
             config[key] = LOWERED_LIMITS[field.name]
             if key.endswith("Size.error"):  # Only looked at once the warning level is passed.
                 config[key.replace(".error", ".warn")] = config[key] // 2

@@ -13,7 +13,8 @@ from tests.scenarios.catalogue import scenarios_in
 from tests.scenarios.random_play import random_scenarios
 
 SEEDS = range(*map(int, os.environ.get("RANDOM_SEEDS", "0:40").split(":")))
-SCENARIOS = scenarios_in("sdk") + scenarios_in("raw") + random_scenarios(SEEDS)
+SCENARIOS = [*scenarios_in("slow"), *scenarios_in("sdk"), *scenarios_in("raw")]
+SCENARIOS += random_scenarios(SEEDS)
 
 
 @pytest.mark.timeout(func_only=True)  # Each scenario has its own timeout while it is played.

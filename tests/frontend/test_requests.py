@@ -11,9 +11,9 @@ from temporalio.api.errordetails.v1 import MultiOperationExecutionFailure
 from temporalio.api.failure.v1 import Failure, MultiOperationExecutionAborted
 
 from tests.frontend.harness import DEFAULT, OTHER, RUN, START, detail_of, payloads, token
+from tt_persist.api.failures import CAUSES_PER_FAILURE, chain_of
 from tt_persist.api.limits import MIB
 from tt_persist.api.tokens import decode_token
-from tt_persist.frontend.failures import CAUSES_PER_FAILURE, chain_of
 from tt_persist.proto.tokens_pb2 import ActivityTaskToken, QueryTaskToken, WorkflowTaskToken
 from tt_persist.rpc import history, matching
 from tt_persist.rpc.calls import Target
@@ -81,7 +81,6 @@ BAD_IN_ANY_START = [
     ({"cron_schedule": "* * * * *", "workflow_start_delay": {"seconds": 1}}, "together"),
     ({"retry_policy": {"maximum_attempts": -1}}, "MaximumAttempts"),
     ({"search_attributes": {"indexed_fields": {"Unknown": Payload(data=b"1")}}}, "Unknown"),
-    ({"user_metadata": {"summary": {"data": b"x" * 401}}}, "summary exceeds"),
     ({"links": [{"batch_job": {"job_id": "j"}}] * 11}, "more than 10 links"),
     ({"links": [{"batch_job": {"job_id": "j" * 4000}}]}, "link exceeds allowed size"),
     ({"links": [{"workflow_event": {"namespace": "n"}}]}, "empty workflow ID field"),
@@ -99,7 +98,7 @@ BAD = {
         ({"namespace": ""}, "Namespace not set"),
         ({"namespace": LONG}, "Namespace length exceeds limit."),
         ({"completion_callbacks": [{}]}, "not support completion callbacks"),
-        ({"on_conflict_options": {"attach_request_id": True}}, "on_conflict_options"),
+        ({"on_conflict_options": {"attach_completion_callbacks": True}}, "request ID is required"),
         ({"last_completion_result": payloads(1)}, "last_completion_result"),
         (
             {"request_eager_execution": True, "eager_worker_deployment_options": VERSIONED},

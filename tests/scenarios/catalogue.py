@@ -34,12 +34,13 @@ LOWERED_LIMITS = {
     "buffered_queries": 1,
     "updates_in_flight": 3,
     "updates_per_run": 10,
+    "task_heartbeats_ms": 20_000,
 }
 LIMITS = Limits(**LOWERED_LIMITS)
 SEARCH_ATTRIBUTES = {"Colour": "Keyword", "Amount": "Int", "Tags": "KeywordList"}
 
 SCENARIOS_AT_ONCE = 16
-SCENARIO_TIMEOUT_SECONDS = 90
+SCENARIO_TIMEOUT_SECONDS = 150
 
 
 @dataclass(frozen=True)

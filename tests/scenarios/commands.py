@@ -19,6 +19,8 @@ OWN_QUEUE = "stands for the task queue of the workflow"
 
 
 def payload(value):
+    if value is None:
+        return {"metadata": {"encoding": b"binary/null"}}
     return {"metadata": {"encoding": b"json/plain"}, "data": json.dumps(value).encode()}
 
 
@@ -146,16 +148,17 @@ def accept_admitted(request, event_id):
     return _message(update_id, "accept", body)
 
 
-def reject(request):
+def reject(request, why=None):
     body = updates.Rejection(
         rejected_request_message_id=request.id,
         rejected_request_sequencing_event_id=request.event_id,
         rejected_request=updates.Request.FromString(request.body.value),
-        failure=failure("rejected"),
+        failure=why or failure("rejected"),
     )
     return _message(request.protocol_instance_id, "reject", body)
 
 
-def respond(update_id="u", value="done"):
-    body = updates.Response(meta={"update_id": update_id}, outcome={"success": payloads(value)})
+def respond(update_id="u", value="done", failure=None):
+    outcome = {"failure": failure} if failure else {"success": payloads(value)}
+    body = updates.Response(meta={"update_id": update_id}, outcome=outcome)
     return _message(update_id, "respond", body)

@@ -76,8 +76,9 @@ class _Game:
             moves[self.reply_to_activity] = 6 if self.started_activities else 0
             moves[self.use_spent_token] = 0.5 if self.spent_tasks else 0
         in_flight = len(self.waiting_updates) + len(self.accepted_updates)
+        failing = self.was_refused or self.state.pending_workflow_task.attempt > 2
         if in_flight < LIMITS.updates_in_flight and self.update_count < LIMITS.updates_per_run:
-            moves[self.update] = 0 if self.was_refused else 2
+            moves[self.update] = 0 if failing else 2
         if self.task:
             moves |= {self.complete_task: 8, self.fail_task: 1}
         elif self.state.HasField("pending_workflow_task"):
@@ -122,11 +123,7 @@ class _Game:
 
     async def update(self):
         update_id = f"update-{next(self.numbers)}"
-        call = await self.run.admit(update_id, "ACCEPTED")
-        if call.unrecorded.done():
-            await call.outcome()
-            return
-        self.waiting_updates[update_id] = call
+        self.waiting_updates[update_id] = await self.run.admit(update_id, "ACCEPTED")
         self.update_count += 1
         if not self.task:  # A speculative task waits only 5 s.
             await self.take_task()

@@ -16,8 +16,6 @@ class Limits:
     id_bytes: int = _limit(1000, "limit.maxIDLength")
     payload_bytes: int = _limit(2 * MIB, "limit.blobSize.error")
     memo_bytes: int = _limit(2 * MIB, "limit.memoSize.error")
-    user_summary_bytes: int = _limit(400, "limit.userMetadataSummarySize")
-    user_details_bytes: int = _limit(20_000, "limit.userMetadataDetailsSize")
     search_attribute_keys: int = _limit(100, "frontend.searchAttributesNumberOfKeysLimit")
     search_attribute_value_bytes: int = _limit(2 * KIB, "frontend.searchAttributesSizeOfValueLimit")
     search_attributes_bytes: int = _limit(40 * KIB, "frontend.searchAttributesTotalSizeLimit")
@@ -46,6 +44,8 @@ class Limits:
 
     shortest_run_ms: int = 1000
     """A run that lived less delays its successor by the rest, which slows a runaway loop."""
+    task_heartbeats_ms: int = 30 * 60 * 1000
+    """How long workflow tasks may follow each other with no command, as heartbeats."""
     requests_in_flight: int = 10_000
     """Per frontend, long polls apart."""
     long_polls_in_flight: int = 50_000

@@ -62,9 +62,17 @@ def retry_interval_ns(policy: RetryPolicy, attempt: int) -> int:
 
 
 def plan_retry(
-    policy: RetryPolicy, attempt: int, failure: Failure, time_left_ns: int | None
+    policy: RetryPolicy,
+    attempt: int,
+    failure: Failure,
+    time_left_ns: int | None,
+    *,
+    cap_next_delay: bool = False,
 ) -> tuple[RetryState.ValueType, int]:
-    """Whether another attempt follows this failed one, and after how many nanoseconds."""
+    """Whether another attempt follows this failed one, and after how many nanoseconds.
+
+    A failure may name its own delay, which the policy's maximum caps only on request.
+    """
     if not _is_retryable(policy, failure):
         return RetryState.RETRY_STATE_NON_RETRYABLE_FAILURE, 0
     if 0 < policy.maximum_attempts <= attempt:
@@ -72,6 +80,8 @@ def plan_retry(
     wait_ns = duration_ns(failure.application_failure_info.next_retry_delay)
     if wait_ns <= 0:
         wait_ns = retry_interval_ns(policy, attempt)
+    elif cap_next_delay:
+        wait_ns = min(wait_ns, duration_ns(policy.maximum_interval))
     if time_left_ns is not None and wait_ns > time_left_ns:
         return RetryState.RETRY_STATE_TIMEOUT, 0
     return RetryState.RETRY_STATE_IN_PROGRESS, wait_ns

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.failures import chain_of
 from tt_persist.api.times import duration_ns
 from tt_persist.api.tokens import encode_token
 from tt_persist.frontend import checks
-from tt_persist.frontend.failures import chain_of, fit_failure, server_failure
+from tt_persist.frontend.failures import fit_failure, server_failure
 from tt_persist.frontend.routes import Dependencies, Role, route
 from tt_persist.namespaces import Namespace
 from tt_persist.proto.tokens_pb2 import ActivityTaskToken

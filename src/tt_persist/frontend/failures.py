@@ -2,11 +2,10 @@
 
 from temporalio.api.failure.v1 import Failure, ServerFailureInfo
 
+from tt_persist.api.failures import chain_of, cut_causes
 from tt_persist.api.limits import Limits
 from tt_persist.frontend.text import cut
 
-CAUSES_PER_FAILURE = 64
-"""Protobuf parsers stop at 100 levels, and events and replies wrap a failure in several more."""
 _CAUSES_IN_SUMMARY = 20
 
 
@@ -14,23 +13,13 @@ def server_failure(message: str) -> Failure:
     return Failure(message=message, server_failure_info=ServerFailureInfo(non_retryable=True))
 
 
-def chain_of(failure: Failure) -> list[Failure]:
-    chain = [failure]
-    while chain[-1].HasField("cause"):
-        chain.append(chain[-1].cause)
-    return chain
-
-
 def fit_failure(failure: Failure, limits: Limits) -> bool:
     """Change the failure if need be. True if it was too large, and is now the server's own."""
-    chain = chain_of(failure)
-    if len(chain) > CAUSES_PER_FAILURE + 1:
-        omitted = Failure(message=f"{len(chain) - CAUSES_PER_FAILURE} more causes are left out.")
-        chain[CAUSES_PER_FAILURE].CopyFrom(omitted)
+    cut_causes(failure)
     if failure.ByteSize() <= limits.payload_bytes:
         return False
     replacement = server_failure("Failure exceeds size limit.")
-    _summarise(chain[:_CAUSES_IN_SUMMARY], replacement, limits.payload_bytes // 4)
+    _summarise(chain_of(failure)[:_CAUSES_IN_SUMMARY], replacement, limits.payload_bytes // 4)
     failure.CopyFrom(replacement)
     return True
 

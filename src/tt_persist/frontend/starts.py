@@ -3,12 +3,10 @@
 from google.protobuf.duration_pb2 import Duration
 from temporalio.api.common.v1 import Priority
 from temporalio.api.enums.v1 import WorkflowIdConflictPolicy, WorkflowIdReusePolicy
-from temporalio.api.sdk.v1 import UserMetadata
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.cron import check_cron
 from tt_persist.api.errors import InvalidArgument
-from tt_persist.api.limits import Limits
 from tt_persist.api.retry import check_retry_policy
 from tt_persist.api.search_attributes import check_search_attributes
 from tt_persist.frontend import checks
@@ -36,7 +34,6 @@ _DURATIONS = {
 }
 _OPTIONS_LEFT_OUT = {
     "completion_callbacks": "completion callbacks",
-    "on_conflict_options": "attaching a request to a running workflow",
     "versioning_override": "worker versioning",
     "time_skipping_config": "time skipping for one workflow",
     "time_skipping_state_propagation": "time skipping for one workflow",
@@ -117,8 +114,11 @@ def _prepare(
                 check_cron(value)
             case "search_attributes":
                 check_search_attributes(value, namespace, limits)
-            case "user_metadata":
-                _check_user_metadata(value, limits)
+            case "on_conflict_options":
+                if value.attach_completion_callbacks and not value.attach_request_id:
+                    raise InvalidArgument(
+                        "attaching request ID is required for attaching completion callbacks"
+                    )
             case "links":
                 checks.check_links(value)
             case "priority":
@@ -165,14 +165,3 @@ def _check_priority(priority: Priority) -> None:
         raise InvalidArgument("fairness key length exceeds limit")
     if priority.fairness_weight < 0:
         raise InvalidArgument("fairness weight must be greater than zero")
-
-
-def _check_user_metadata(metadata: UserMetadata, limits: Limits) -> None:
-    for name, payload, limit_bytes in (
-        ("summary", metadata.summary, limits.user_summary_bytes),
-        ("details", metadata.details, limits.user_details_bytes),
-    ):
-        if (size_bytes := len(payload.data)) > limit_bytes:
-            raise InvalidArgument(
-                f"The user metadata's {name} exceeds the size limit ({size_bytes}/{limit_bytes})."
-            )

@@ -18,7 +18,7 @@ from tt_persist.proto.matching_pb2 import StartTaskRequest
 from tt_persist.proto.tokens_pb2 import ActivityTaskToken
 from tt_persist.proto.workflow_pb2 import PendingActivity, WorkflowIntent
 from tt_persist.workflow import buffer, checks
-from tt_persist.workflow.fields import attributes_of, copy_set
+from tt_persist.workflow.fields import attributes_of, copy_set, text_payloads
 from tt_persist.workflow.run import WorkflowRun
 
 _COMMAND = "ScheduleActivityTaskCommand"
@@ -255,7 +255,5 @@ def _cancel_unstarted(run: WorkflowRun, activity: PendingActivity) -> None:
     attributes.scheduled_event_id = activity.scheduled_event_id
     attributes.latest_cancel_requested_event_id = activity.cancel_requested_event_id
     attributes.identity = run.state.task.identity
-    attributes.details.payloads.add(
-        metadata={"encoding": b"json/plain"}, data=b'"ACTIVITY_ID_NOT_STARTED"'
-    )
+    attributes.details.CopyFrom(text_payloads("ACTIVITY_ID_NOT_STARTED"))
     forget(run, activity)

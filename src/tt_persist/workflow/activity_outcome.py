@@ -110,7 +110,10 @@ def _time_out(run: WorkflowRun, activity: PendingActivity, timeout: TimeoutType.
         retry_state = RetryState.RETRY_STATE_TIMEOUT
     if retry_state == RetryState.RETRY_STATE_IN_PROGRESS:
         return
-    if retry_state == RetryState.RETRY_STATE_TIMEOUT and timeout in _RETRIED_TIMEOUTS:
+    if (
+        retry_state == RetryState.RETRY_STATE_TIMEOUT
+        and timeout != TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START
+    ):
         failure.timeout_failure_info.timeout_type = TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE
         failure.message = (
             "Not enough time to schedule next retry before activity ScheduleToClose timeout, "
@@ -134,6 +137,11 @@ def _held(
     run.require_open()
     by_id = not token.scheduled_event_id
     key = activities.ids(run).get(token.activity_id, 0) if by_id else token.scheduled_event_id
+    if not key:
+        raise not_found(
+            f"cannot find pending activity with ActivityID {token.activity_id}, "
+            "check workflow execution history for more details"
+        )
     activity = run.activities.edit(key)
     if (
         activity is None
@@ -167,7 +175,7 @@ def _retry(run: WorkflowRun, activity: PendingActivity, failure: Failure) -> Ret
 def _shortened(failure: Failure, limit_bytes: int) -> Failure:
     if failure.ByteSize() <= limit_bytes:
         return failure
-    short = Failure(message="Failure exceeds size limit.", source="Server")
+    short = Failure(message="Failure exceeds size limit.")
     short.server_failure_info.SetInParent()
     cause = short.cause
     if failure.HasField("application_failure_info"):

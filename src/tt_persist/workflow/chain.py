@@ -1,7 +1,7 @@
 """The next run of a chain: a retry, a cron run, or a continue-as-new."""
 
 from temporalio.api.common.v1 import Payloads
-from temporalio.api.enums.v1 import ContinueAsNewInitiator, RetryState
+from temporalio.api.enums.v1 import ContinueAsNewInitiator, RetryState, TimeoutType
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
@@ -53,6 +53,12 @@ def _remember_signals(run: WorkflowRun, successor: WorkflowRun) -> None:
         successor.received_signals.put(request_id, signal)
 
 
+def timeout_failure() -> Failure:
+    failure = Failure(message="workflow timeout", source="Server")
+    failure.timeout_failure_info.timeout_type = TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE
+    return failure
+
+
 def restart_after_failure(run: WorkflowRun, failure: Failure) -> tuple[RetryState.ValueType, str]:
     """Retry, or else follow the cron schedule. Returns the new run's ID, if there is one."""
     state = run.state
@@ -66,7 +72,7 @@ def restart_after_failure(run: WorkflowRun, failure: Failure) -> tuple[RetryStat
         expires_at_ns = state.execution_expires_at_ns
         time_left_ns = expires_at_ns - run.step.now_ns if expires_at_ns else None
         retry_state, wait_ns = plan_retry(
-            attributes.retry_policy, attributes.attempt, failure, time_left_ns
+            attributes.retry_policy, attributes.attempt, failure, time_left_ns, cap_next_delay=True
         )
         if retry_state == RetryState.RETRY_STATE_IN_PROGRESS:
             attributes.attempt += 1

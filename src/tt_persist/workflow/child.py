@@ -85,15 +85,17 @@ def initiate(
         command.workflow_id_reuse_policy
         or WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
     )
-    for name, value_ns in zip(_TIMEOUTS, (execution_ns, run_ns, task_ns), strict=True):
-        set_ns(getattr(attributes, name), value_ns)
-    copy_set(attributes, command, "workflow_type", "priority", *_INPUTS)
+    set_ns(attributes.workflow_run_timeout, run_ns)
+    set_ns(attributes.workflow_task_timeout, task_ns)
+    copy_set(attributes, command, "workflow_type", "priority", "workflow_execution_timeout")
+    copy_set(attributes, command, *_INPUTS)
     if command.HasField("retry_policy"):
         fill_retry_defaults(attributes.retry_policy)
     if command.HasField("search_attributes"):
         attributes.search_attributes.CopyFrom(
             properties.checked_attributes(run, command.search_attributes, namespace)
         )
+    properties.drop_empty(attributes)
     track(run, event)
     run.intents.append(WorkflowIntent(start_child=event.event_id))
     return event
@@ -176,7 +178,6 @@ def record_not_started(
     attributes = event.start_child_workflow_execution_failed_event_attributes
     attributes.workflow_id, attributes.cause = child.workflow_id, cause
     attributes.control = initiated.control
-    attributes.workflow_task_completed_event_id = initiated.workflow_task_completed_event_id
     _name_child(event, child, initiated_event_id)
     run.children.remove(initiated_event_id)
 

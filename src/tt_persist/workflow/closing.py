@@ -5,23 +5,21 @@ from temporalio.api.enums.v1 import (
     ContinueAsNewInitiator,
     ParentClosePolicy,
     RetryState,
-    TimeoutType,
     WorkflowExecutionStatus,
 )
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.enums.v1 import workflow_pb2 as statuses
-from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import TerminateWorkflowExecutionRequest
 
 from tt_persist.api.cron import check_cron
 from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.failures import cut_causes
 from tt_persist.api.retry import check_retry_policy
-from tt_persist.api.times import set_ns
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.workflow import chain, checks, properties, start, update, workflow_task
-from tt_persist.workflow.fields import copy_set
+from tt_persist.workflow.fields import copy_set, text_payloads
 from tt_persist.workflow.run import WorkflowRun
 
 _CONTINUE = "ContinueAsNewWorkflowExecutionCommand"
@@ -50,6 +48,7 @@ def fail(
 ) -> HistoryEvent:
     if not command.HasField("failure"):
         raise InvalidArgument("Failure is not set on FailWorkflowExecutionCommand.")
+    cut_causes(command.failure)
     checks.check_payload(run, command.failure, "FailWorkflowExecutionCommandAttributes.Failure")
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED)
     attributes = event.workflow_execution_failed_event_attributes
@@ -80,6 +79,7 @@ def continue_as_new(
     completed_event_id: int,
 ) -> HistoryEvent:
     backoff_ns = checks.check_duration(command.backoff_start_interval, "BackoffStartInterval")
+    cut_causes(command.failure)
     template = _continuation(run, command)
     started = template.workflow_execution_started_event_attributes
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW)
@@ -87,14 +87,14 @@ def continue_as_new(
     attributes.workflow_task_completed_event_id = completed_event_id
     attributes.initiator = command.initiator
     attributes.inherit_build_id = command.inherit_build_id
-    copy_set(attributes, command, "failure")
+    copy_set(attributes, command, "failure", "backoff_start_interval")
     copy_set(
         attributes,
         started,
         *("workflow_type", "task_queue", "input", "workflow_run_timeout", "workflow_task_timeout"),
         *("last_completion_result", "header", "memo", "search_attributes"),
     )
-    set_ns(attributes.backoff_start_interval, backoff_ns)
+    properties.drop_empty(attributes)
     attributes.new_execution_run_id = chain.follow(run, template, backoff_ns)
     return _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW)
 
@@ -111,6 +111,7 @@ def _continuation(
     started.task_queue.kind = queues.TASK_QUEUE_KIND_NORMAL
     run_ns = checks.check_duration(command.workflow_run_timeout, "WorkflowRunTimeout")
     task_ns = checks.check_duration(command.workflow_task_timeout, "WorkflowTaskTimeout")
+    started.workflow_run_timeout.SetInParent()
     start.set_timeouts(
         started,
         state.execution_timeout_ns,
@@ -144,9 +145,12 @@ def terminate_on_request(run: WorkflowRun, request: TerminateWorkflowExecutionRe
     terminate(run, request)
 
 
-def terminate_by_server(run: WorkflowRun, reason: str) -> None:
+def terminate_by_server(run: WorkflowRun, reason: str, detail: str = "") -> None:
     identity = workflow_task.SERVER_IDENTITY
-    terminate(run, TerminateWorkflowExecutionRequest(reason=reason, identity=identity))
+    details = text_payloads(detail) if detail else None
+    terminate(
+        run, TerminateWorkflowExecutionRequest(reason=reason, identity=identity, details=details)
+    )
 
 
 def terminate(run: WorkflowRun, request: TerminateWorkflowExecutionRequest) -> None:
@@ -165,10 +169,8 @@ def time_out(run: WorkflowRun) -> None:
     attributes = event.workflow_execution_timed_out_event_attributes
     attributes.retry_state = RetryState.RETRY_STATE_TIMEOUT
     if not 0 < run.state.execution_expires_at_ns <= run.step.now_ns:
-        failure = Failure(message="workflow timeout", source="Server")
-        failure.timeout_failure_info.timeout_type = TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE
         attributes.retry_state, attributes.new_execution_run_id = chain.restart_after_failure(
-            run, failure
+            run, chain.timeout_failure()
         )
     _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_TIMED_OUT)
 

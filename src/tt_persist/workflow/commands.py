@@ -12,6 +12,7 @@ from temporalio.api.protocol.v1 import Message
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.failures import cut_causes
 from tt_persist.workflow import (
     activity,
     checks,
@@ -40,6 +41,7 @@ def _record_marker(
     attributes.workflow_task_completed_event_id = completed_event_id
     for name, payloads in command.details.items():
         attributes.details[name].CopyFrom(payloads)
+    cut_causes(command.failure)
     copy_set(attributes, command, "header", "failure")
     return event
 

@@ -26,10 +26,8 @@ from tt_persist.workflow.checks import BadCommand
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
 
-_LONGEST_HEARTBEAT_CHAIN_NS = 30 * 60 * SECOND_NS
 _DEFAULT_STICKY_TIMEOUT_NS = 5 * SECOND_NS
 _DISCARDABLE_EVENTS = 10
-_BATCH_TOO_LARGE = "Transaction size exceeds limit."
 
 
 def complete(
@@ -42,7 +40,7 @@ def complete(
     since_ns = 0
     if forced and not request.commands and not request.messages:
         since_ns = run.state.task.first_scheduled_at_ns
-        if run.step.now_ns - since_ns > _LONGEST_HEARTBEAT_CHAIN_NS:
+        if run.step.now_ns - since_ns > run.step.limits.task_heartbeats_ms * 1_000_000:
             workflow_task.time_out(run)
             run.refusal = not_found("workflow task heartbeat timeout")
             return response
@@ -59,10 +57,12 @@ def complete(
         _refuse(run, bad, request)
         return response
 
-    if run.events.added_bytes() > run.step.limits.event_batch_bytes:
+    size_bytes, limit_bytes = run.events.added_bytes(), run.step.limits.event_batch_bytes
+    if size_bytes > limit_bytes:
         run.roll_back()
-        closing.terminate_by_server(run, _BATCH_TOO_LARGE)
-        run.refusal = InvalidArgument(_BATCH_TOO_LARGE)
+        detail = f"transaction size of {size_bytes} bytes exceeds limit of {limit_bytes} bytes"
+        closing.terminate_by_server(run, "Transaction size exceeds limit.", detail)
+        run.refusal = InvalidArgument(detail)
         return response
 
     _set_sticky(run, request)

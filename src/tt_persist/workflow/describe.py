@@ -61,10 +61,11 @@ def describe(run: WorkflowRun) -> DescribeWorkflowExecutionResponse:
     config = response.execution_config
     config.task_queue.name = state.task_queue
     config.task_queue.kind = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
-    set_ns(config.workflow_execution_timeout, state.execution_timeout_ns)
-    set_ns(config.workflow_run_timeout, state.run_timeout_ns)
+    first = run.events.get(1)
+    started = first.workflow_execution_started_event_attributes
+    copy_set(config, started, "workflow_execution_timeout", "workflow_run_timeout")
     set_ns(config.default_workflow_task_timeout, state.task_timeout_ns)
-    copy_set(config, run.events.get(1), "user_metadata")
+    copy_set(config, first, "user_metadata")
     _fill_info(run, response.workflow_execution_info)
     _fill_extended_info(run, response)
     for _, activity in run.activities.numbered():
@@ -92,6 +93,8 @@ def describe(run: WorkflowRun) -> DescribeWorkflowExecutionResponse:
 def _fill_info(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
     state = run.state
     _fill_details(run, info)
+    info.memo.SetInParent()
+    info.search_attributes.SetInParent()
     info.execution.workflow_id, info.execution.run_id = run.key.workflow_id, run.run_id
     info.type.name, info.task_queue = state.workflow_type, state.task_queue
     info.status = state.status
@@ -151,7 +154,7 @@ def _fill_activity(activity: PendingActivity, info: PendingActivityInfo) -> None
         set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)
         wait_ns = activity.attempt_scheduled_at_ns - activity.last_attempt_ended_at_ns
         set_ns(info.current_retry_interval, wait_ns)
-    elif not activity.started_at_ns and activity.attempt > 1:
+    elif not activity.started_at_ns:
         wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
         set_ns(info.current_retry_interval, wait_ns)
     options = info.activity_options

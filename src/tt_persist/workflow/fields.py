@@ -1,8 +1,10 @@
 """Working with messages that name their fields alike."""
 
+import json
 from typing import Any
 
 from google.protobuf.message import Message
+from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
 
@@ -15,3 +17,9 @@ def copy_set(target: Message, source: Message, *names: str) -> None:
     for name in names:
         if source.HasField(name):
             getattr(target, name).CopyFrom(getattr(source, name))
+
+
+def text_payloads(text: str) -> Payloads:
+    """What the server itself has to say, as every SDK's default converter reads it."""
+    payload = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(text).encode())
+    return Payloads(payloads=[payload])

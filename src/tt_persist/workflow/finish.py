@@ -10,7 +10,8 @@ def finish(run: WorkflowRun) -> None:
         if _buffer_is_full(run):
             workflow_task.force_close(run)
         workflow_task.ensure(run)
-    if not run.version or run.events.next_id == run.events.committed_next_id:
+    grows = run.events.next_id != run.events.committed_next_id or run.book.changes
+    if not run.version or not grows:
         return
     if reason := _exceeded_limit(run):
         run.roll_back()

@@ -1,6 +1,6 @@
 """A run's memo and search attributes."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 
 from temporalio.api.command.v1 import (
     ModifyWorkflowPropertiesCommandAttributes,
@@ -8,7 +8,12 @@ from temporalio.api.command.v1 import (
 )
 from temporalio.api.common.v1 import Payload, SearchAttributes
 from temporalio.api.enums.v1 import event_type_pb2 as types
-from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.history.v1 import (
+    HistoryEvent,
+    StartChildWorkflowExecutionInitiatedEventAttributes,
+    WorkflowExecutionContinuedAsNewEventAttributes,
+    WorkflowExecutionStartedEventAttributes,
+)
 
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.search_attributes import check_search_attributes, is_empty, with_types
@@ -17,6 +22,12 @@ from tt_persist.proto.workflow_pb2 import WorkflowProperties
 from tt_persist.workflow import checks
 from tt_persist.workflow.run import WorkflowRun
 
+_StartAttributes = (
+    WorkflowExecutionStartedEventAttributes
+    | WorkflowExecutionContinuedAsNewEventAttributes
+    | StartChildWorkflowExecutionInitiatedEventAttributes
+)
+
 
 def merge(
     run: WorkflowRun, memo: Mapping[str, Payload], search_attributes: Mapping[str, Payload]
@@ -24,15 +35,40 @@ def merge(
     """An empty value removes its key."""
     properties = run.properties.edit("") or WorkflowProperties()
     run.properties.put("", properties)
-    _merge(properties.memo.fields, memo)
-    _merge(properties.search_attributes.indexed_fields, search_attributes)
+    _merge(properties.memo.fields, memo, _unsets_memo)
+    _merge(properties.search_attributes.indexed_fields, search_attributes, is_empty)
     run.relist = True
     return properties
 
 
-def _merge(fields: MutableMapping[str, Payload], changes: Mapping[str, Payload]) -> None:
+def drop_empty(attributes: _StartAttributes) -> None:
+    """In an event that starts a run, an empty value is no value, and an empty map no map."""
+    if attributes.HasField("memo") and not _prune(attributes.memo.fields, _unsets_memo):
+        attributes.ClearField("memo")
+    if attributes.HasField("search_attributes") and not _prune(
+        attributes.search_attributes.indexed_fields, is_empty
+    ):
+        attributes.ClearField("search_attributes")
+
+
+def _prune(fields: MutableMapping[str, Payload], is_void: Callable[[Payload], bool]) -> int:
+    for name in [name for name, payload in fields.items() if is_void(payload)]:
+        del fields[name]
+    return len(fields)
+
+
+def _unsets_memo(payload: Payload) -> bool:
+    """JSON's null is a value in a memo, unlike the SDKs' own encoding of nothing."""
+    return payload.data in (b"", b"[]") and is_empty(payload)
+
+
+def _merge(
+    fields: MutableMapping[str, Payload],
+    changes: Mapping[str, Payload],
+    unsets: Callable[[Payload], bool],
+) -> None:
     for name, payload in changes.items():
-        if not is_empty(payload):
+        if not unsets(payload):
             fields[name].CopyFrom(payload)
         elif name in fields:
             del fields[name]

@@ -15,7 +15,7 @@ from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
 from tt_persist.api.cron import next_cron_time_ns
 from tt_persist.api.errors import AlreadyExists
 from tt_persist.api.retry import fill_retry_defaults
-from tt_persist.api.search_attributes import is_empty, with_types
+from tt_persist.api.search_attributes import with_types
 from tt_persist.api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist.proto.history_pb2 import StartOnBehalfRequest
 from tt_persist.proto.workflow_pb2 import AttachedRequest
@@ -58,6 +58,8 @@ def begin(
     if execution_timeout_ns:
         expires_at_ns = now_ns + backoff_ns + execution_timeout_ns
         set_ns(attributes.workflow_execution_expiration_time, expires_at_ns)
+    # SDKs show a timeout that is absent as None, and one that is present as a zero duration.
+    copy_set(attributes, request, "workflow_execution_timeout", "workflow_run_timeout")
     set_timeouts(
         attributes,
         execution_timeout_ns,
@@ -94,8 +96,10 @@ def set_timeouts(
     task_ns: int,
 ) -> None:
     run_ns, task_ns = clamp_timeouts(execution_ns, run_ns, task_ns)
-    set_ns(attributes.workflow_execution_timeout, execution_ns)
-    set_ns(attributes.workflow_run_timeout, run_ns)
+    if execution_ns:
+        set_ns(attributes.workflow_execution_timeout, execution_ns)
+    if run_ns:
+        set_ns(attributes.workflow_run_timeout, run_ns)
     set_ns(attributes.workflow_task_timeout, task_ns)
 
 
@@ -109,9 +113,8 @@ def open_run(run: WorkflowRun, event: HistoryEvent, request_id: str) -> None:
         fill_retry_defaults(attributes.retry_policy)
     if attributes.HasField("search_attributes"):
         typed = with_types(attributes.search_attributes, run.step.namespace)
-        for name in [name for name, value in typed.indexed_fields.items() if is_empty(value)]:
-            del typed.indexed_fields[name]
         attributes.search_attributes.CopyFrom(typed)
+    properties.drop_empty(attributes)
     if run.state.HasField("parent"):
         parent = run.state.parent
         attributes.parent_workflow_namespace = parent.namespace

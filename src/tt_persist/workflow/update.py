@@ -11,6 +11,7 @@ from temporalio.api.protocol.v1 import Message as ProtocolMessage
 from temporalio.api.update.v1 import Acceptance, Outcome, Rejection, Request, Response
 
 from tt_persist.api import errors
+from tt_persist.api.failures import cut_causes
 from tt_persist.proto.workflow_pb2 import RecordedUpdate
 from tt_persist.workflow import checks, signal, workflow_task
 from tt_persist.workflow.run import WaitingUpdate, WorkflowRun
@@ -72,13 +73,17 @@ def outgoing_messages(run: WorkflowRun, *, again: bool) -> list[ProtocolMessage]
         if again or not waiting.sent:
             waiting.sent = True
             message = ProtocolMessage(
-                id=f"{update_id}/request",
+                id=_request_message_id(update_id),
                 protocol_instance_id=update_id,
                 event_id=run.state.task.started_event_id - 1,
             )
             message.body.Pack(waiting.request)
             messages.append(message)
     return messages
+
+
+def _request_message_id(update_id: str) -> str:
+    return f"{update_id}/request"
 
 
 def is_rejection(message: ProtocolMessage) -> bool:
@@ -90,7 +95,9 @@ def apply_message(run: WorkflowRun, message: ProtocolMessage) -> HistoryEvent | 
     checks.check_name(run, update_id, "ProtocolInstanceId", "Message")
     checks.check_payload(run, message.body, f"Message type {message.body.TypeName()}")
     if is_rejection(message):
-        _reject(run, update_id, Outcome(failure=_body(message, Rejection).failure))
+        failure = _body(message, Rejection).failure
+        cut_causes(failure)
+        _reject(run, update_id, Outcome(failure=failure))
         return None
     if not run.is_open:
         return None
@@ -116,7 +123,7 @@ def _accept(run: WorkflowRun, update_id: str, acceptance: Acceptance) -> History
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED)
     attributes = event.workflow_execution_update_accepted_event_attributes
     attributes.protocol_instance_id = update_id
-    attributes.accepted_request_message_id = acceptance.accepted_request_message_id
+    attributes.accepted_request_message_id = _request_message_id(update_id)
     attributes.accepted_request_sequencing_event_id = (
         acceptance.accepted_request_sequencing_event_id
     )
@@ -148,6 +155,7 @@ def _complete(run: WorkflowRun, update_id: str, response: Response) -> HistoryEv
     attributes.accepted_event_id = recorded.accepted_event_id
     attributes.meta.CopyFrom(response.meta)
     attributes.meta.update_id = update_id
+    cut_causes(response.outcome.failure)
     attributes.outcome.CopyFrom(response.outcome)
     track_completed(run, update_id, event.event_id)
     return event

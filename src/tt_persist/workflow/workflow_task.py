@@ -94,6 +94,8 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
         raise not_found("Workflow task not found.")
     if request.sticky_queue != state.sticky_queue:
         clear_sticky(run)
+        if task.form == WorkflowTask.SPECULATIVE:
+            task.sticky_queue = ""
     start(run, request.request_id, request.identity, request.build_id)
 
 
@@ -165,8 +167,7 @@ def force_close(run: WorkflowRun) -> None:
     if run.has_started_task:
         cause = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND
         fail(run, cause, SERVER_IDENTITY)
-        if buffer.flush(run):
-            run.state.task_failures = 0
+        buffer.flush(run)
 
 
 def time_out(run: WorkflowRun) -> None:

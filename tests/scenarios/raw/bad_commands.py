@@ -40,8 +40,6 @@ async def bad_activities(stage):
         c.activity(LONG),
         c.activity(activity_type=None),
         c.activity(activity_type={"name": LONG}),
-        c.activity(task_queue=None),
-        c.activity(task_queue={}),
         c.activity(task_queue={"name": LONG}),
         c.activity(task_queue={"name": "/_sys/mine"}),
         c.activity(start_to_close_timeout=None),

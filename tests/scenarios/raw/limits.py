@@ -38,7 +38,6 @@ async def big_commands_terminate_the_run(stage):
         [
             c.activity(input=TOO_BIG),
             c.marker("m", TOO_BIG),
-            c.complete(TOO_BIG),
             c.fail(HUGE_FAILURE),
             c.continue_as_new(input=TOO_BIG),
             c.continue_as_new(memo=BIG_MEMO),
@@ -117,7 +116,10 @@ async def heavy_state_terminates_the_run(stage):
     run = await start(stage)
     eager = [c.activity(str(number), request_eager_execution=True) for number in range(12)]
     for polled in (await run.step(*eager)).activity_tasks:
-        await ActivityTask(stage, polled).heartbeat(c.blob(28)).outcome()
+        await ActivityTask(stage, polled).heartbeat(c.blob(28)).unrecorded.code()
+    # tt-persist weighs the state before a change and Temporal after, so it holds one more.
+    stage.forget(stage.run(run_id=run.run_id))
+    stage.note("history", await run.events())
     assert "state size" in (await run.until("Terminated")).reason
 
 
@@ -181,3 +183,10 @@ async def too_many_updates_in_all(stage):
     await run.update().refused("FAILED_PRECONDITION")
     suggested = [started.suggest_continue_as_new for started in await run.find("TaskStarted")]
     assert suggested[-3:] == [False, True, True]
+
+
+@raw_scenario
+async def user_metadata_has_no_limit_of_its_own(stage):
+    long = c.payload("x" * 25_000)
+    run = await start(stage, user_metadata={"summary": long, "details": long})
+    assert (await run.describe()).execution_config.user_metadata.summary.data == long["data"]

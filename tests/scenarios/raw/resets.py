@@ -87,6 +87,7 @@ async def any_event_of_a_task_is_a_reset_point(stage):
         await (await run.reset(event_id)).until("TaskFailed")
     for event_id in (0, 1, 2, 5, 6, 7, 10, 11, 99):
         await run.reset_call(event_id).refused("INVALID_ARGUMENT")
+    await run.reset_call(4, request_id="").refused("INVALID_ARGUMENT")
 
 
 @raw_scenario

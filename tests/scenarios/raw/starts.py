@@ -239,3 +239,25 @@ async def deleting_an_open_child_tells_its_parent(stage):
     await _delete(child)
     await parent.until("ChildTerminated")
     stage.note("parent", await parent.events())
+
+
+@raw_scenario
+async def empty_values_are_left_out(stage):
+    json_null = {"metadata": {"encoding": b"json/plain"}, "data": b"null"}
+    fields = {"none": c.payload(None), "list": c.payload([]), "null": json_null, "a": c.payload(1)}
+    empties = {
+        "memo": {"fields": fields},
+        "search_attributes": {"indexed_fields": {"Colour": c.payload(None)}},
+    }
+    run = await start(stage, **empties)
+    await run.describe()
+    later = c.continue_as_new(backoff_start_interval=c.HOUR, **empties)
+    await run.step(c.upsert_memo(a=[], none=None, list=None), later)
+    assert list((await run.describe()).workflow_execution_info.memo.fields) == ["null"]
+
+
+@raw_scenario
+async def start_is_deduplicated_after_a_reset(stage):
+    run = await start_idle(stage, request_id="same")
+    again = await run.reset(4)
+    assert (await start_call(stage, request_id="same")).run_id == again.run_id

@@ -330,6 +330,7 @@ async def metadata_is_copied_to_events(stage):
         metering_metadata={"nonfirst_local_activity_execution_attempts": 2},
         binary_checksum="checksum",
     )
+    assert (await run.until("TaskStarted")).identity == "player"
     assert (await run.until("TaskCompleted")).sdk_metadata.core_used_flags == [1, 2]
     assert (await run.events())[4].user_metadata.summary.data == b'"short"'
 
@@ -356,3 +357,15 @@ async def fired_timer_is_cancelled_from_the_buffer(stage):
     await asyncio.sleep(1.5)  # Nothing shows that it has fired, and the history is alike if not.
     await task.complete(c.cancel_timer("t"), c.complete())
     await run.shows("Started Task TimerStarted Task TimerCanceled Completed")
+
+
+@raw_scenario
+async def later_attempts_get_longer(stage):
+    run = await start(stage)
+    seconds = []
+    for _ in range(5):
+        task = await run.task()
+        scheduled = task.polled.history.events[-2].workflow_task_scheduled_event_attributes
+        seconds.append(scheduled.start_to_close_timeout.seconds)
+        await task.fail()
+    assert seconds == [60, 60, 60, 65, 70], seconds

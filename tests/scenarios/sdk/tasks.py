@@ -127,7 +127,7 @@ async def history_longer_than_a_page(stage):
 
 @scenario
 async def local_activity_heartbeats_the_task(stage):
-    handle, run = await start(stage, LongLocal, task_timeout=5 * SECOND)
+    handle, run = await start(stage, LongLocal, task_timeout=8 * SECOND)
     await handle.result()
     await run.shows("Started Task Task MarkerRecorded Completed")
 

@@ -42,6 +42,7 @@ class Queries(Subject):
             dispatch = DispatchQueryRequest()
             describe_run(dispatch.task, run)
             dispatch.task.query.CopyFrom(request.query)
+            dispatch.task.attempt = 1
             state = run.state
             sticky = Target(target.namespace_id, state.sticky_queue)
             sticky_seconds = state.sticky_timeout_ns / SECOND_NS

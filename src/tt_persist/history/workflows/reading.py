@@ -1,6 +1,6 @@
 """Describing a run and reading its history."""
 
-from temporalio.api.enums.v1 import ContinueAsNewInitiator, EventType, HistoryEventFilterType
+from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
@@ -12,7 +12,7 @@ from tt_persist.proto.history_pb2 import GetHistoryRequest
 from tt_persist.proto.tokens_pb2 import HistoryPageToken
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Handlers, Target, seconds_left
-from tt_persist.workflow import task_events
+from tt_persist.workflow import chain, task_events
 from tt_persist.workflow.describe import describe
 from tt_persist.workflow.fields import attributes_of
 from tt_persist.workflow.run import WorkflowRun
@@ -127,10 +127,10 @@ def _show_as_continued(event: HistoryEvent) -> None:
     shown.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
     attributes = shown.workflow_execution_continued_as_new_event_attributes
     attributes.new_execution_run_id = closing.new_execution_run_id
-    attributes.initiator = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_RETRY
     if event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
-        attributes.initiator = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE
         attributes.last_completion_result.CopyFrom(closing.result)
     elif event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
         attributes.failure.CopyFrom(closing.failure)
+    else:
+        attributes.failure.CopyFrom(chain.timeout_failure())
     event.CopyFrom(shown)

@@ -22,7 +22,7 @@ class Resets(Subject):
         point, run_id = request.workflow_task_finish_event_id, self._env.new_id()
         async with self._open(target) as session:
             current = await session.current()
-            if current is not None and current.state.request_id == request.request_id:
+            if current is not None and current.state.reset_request_id == request.request_id:
                 return api.ResetWorkflowExecutionResponse(run_id=current.run_id)
             base = await session.load(request.workflow_execution.run_id)
             reset.check_point(base, point)

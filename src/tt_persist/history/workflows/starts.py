@@ -37,8 +37,10 @@ async def start_or_join(
 
     def replace(current: WorkflowRun) -> WorkflowRun:
         # Terminated first, since a run that has a successor does not report to its parent.
-        closing.terminate_by_server(current, "TerminateIfRunning WorkflowIdReusePolicy")
-        return open_run(chain.new_successor(current, run_id))
+        new_run_id = run_id or current.step.new_id()
+        detail = f"terminated by new runID: {new_run_id}"
+        closing.terminate_by_server(current, "TerminateIfRunning WorkflowIdReusePolicy", detail)
+        return open_run(chain.new_successor(current, new_run_id))
 
     if not session.knows_current:
         # Most IDs are new, so the commit is tried before anything is read.
@@ -119,7 +121,7 @@ class Starts(Subject):
             start.schedule_first_task(run)
 
         async with self._open(target) as session:
-            run = await session.current()
+            run, created = await session.current(), False
             if run is None or request.request_id not in run.received_signals:
                 run, created = await start_or_join(session, _start_request(request), opening)
                 if not created:
@@ -127,7 +129,7 @@ class Starts(Subject):
             return api.SignalWithStartWorkflowExecutionResponse(
                 run_id=run.run_id,
                 first_execution_run_id=run.first_run_id,
-                started=run.state.request_id == request.request_id,
+                started=created,
             )
 
 

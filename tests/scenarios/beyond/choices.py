@@ -1,0 +1,71 @@
+"""Where tt-persist departs from Temporal 1.31 on purpose. These are played on tt-persist only."""
+
+from tests.scenarios import commands as c
+from tests.scenarios.by_hand import raw_scenario, start, start_idle
+from tests.scenarios.raw.bad_commands import each_fails_the_task
+from tt_persist.api.failures import chain_of
+
+
+@raw_scenario
+async def reset_is_deduplicated(stage):
+    """Temporal 1.31 resets again."""
+    run = await start_idle(stage)
+    again = await run.reset(4, request_id="same")
+    assert (await run.reset_call(4, request_id="same")).run_id == again.run_id
+
+
+@raw_scenario
+async def activity_defaults_to_the_workflows_queue(stage):
+    """Temporal fails the workflow task."""
+    run = await start_idle(stage, c.activity(task_queue=None))
+    assert (await run.activity()).polled.activity_id == "a"
+
+
+@raw_scenario
+async def big_result_is_blamed_on_its_own_command(stage):
+    """Temporal names BAD_SCHEDULE_ACTIVITY_ATTRIBUTES."""
+    await each_fails_the_task(
+        stage, "BAD_COMPLETE_WORKFLOW_EXECUTION_ATTRIBUTES", c.complete(c.blob(33))
+    )
+
+
+@raw_scenario
+async def waiting_updates_outlive_a_refused_call(stage):
+    """Temporal forgets them, and admits them again in any order."""
+    run = await start(stage)
+    updates = [await run.admit(update_id) for update_id in "abc"]
+    await run.call("RespondActivityTaskCompletedById", activity_id="none").refused("NOT_FOUND")
+    task = await run.task()
+    assert [request.protocol_instance_id for request in task.polled.messages] == list("abc")
+    await task.complete(messages=[c.reject(request) for request in task.polled.messages])
+    for update in updates:
+        await update
+
+
+@raw_scenario
+async def deep_chains_of_causes_are_cut(stage):
+    """Temporal keeps them all, and some SDKs then cannot read the history."""
+    deep = c.failure()
+    for _ in range(95):
+        deep = c.failure() | {"cause": deep}
+    parent = await start_idle(stage, c.child(f"{stage.name}/child"))
+    child = await parent.child()
+    await child.until("TaskScheduled")
+    accepted, rejected = await child.admit("a"), await child.admit("r")
+    task = await child.task()
+    first, second = task.polled.messages
+    messages = [c.accept(first), c.respond("a", failure=deep), c.reject(second, deep)]
+    await task.complete(
+        *map(c.place, messages), c.marker(failure=deep), c.fail(deep), messages=messages
+    )
+    await parent.until("ChildFailed")
+    await parent.step(c.continue_as_new(failure=deep, backoff_start_interval=c.HOUR))
+    successor = await parent.successor("ContinuedAsNew")
+    for failure in (
+        (await accepted).outcome.failure,
+        (await rejected).outcome.failure,
+        (await child.until("MarkerRecorded")).failure,
+        (await parent.until("ChildFailed")).failure,
+        (await successor.until("Started")).continued_failure,
+    ):
+        assert chain_of(failure)[-1].message == "32 more causes are left out."
