@@ -105,6 +105,15 @@ def test_functions_that_do_not_fit_are_located(tmp_path):
     assert "a.grove:2:25: cannot call textwrap.dedent(txt=...)" in errors
 
 
+def test_a_python_file_hidden_by_its_namesake_is_refused(tmp_path):
+    for module in ("a", "b"):
+        (tmp_path / module).mkdir()
+        (tmp_path / module / "namesake.py").write_text("def work(): pass")
+        source = "activity work v1 { python: namesake.work }"
+        (tmp_path / module / f"{module}.grove").write_text(source)
+    assert "namesake.py is hidden by" in grove("run", "w", tmp_path).stderr
+
+
 @asynccontextmanager
 async def process(*command, **environment):
     child = await asyncio.create_subprocess_exec(*command, env=os.environ | environment)

@@ -7,6 +7,7 @@ import types
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -163,11 +164,28 @@ class Registry:
         for declared, activity in zip(module.activities, compiled, strict=True):
             try:
                 if activity.function:
+                    self._check_not_hidden(activity.function, declared.bound_at.path)
                     activity.find_function()
             except GroveError as error:
                 problems.append(replace(declared.bound_at, message=str(error)))
         if problems:
             raise SourceError(problems)
+
+    def _check_not_hidden(self, function: str, source: Path) -> None:
+        """Python has one module of each name, though every folder may hold an `activities.py`."""
+        package = function.partition(".")[0]
+        imported = getattr(sys.modules.get(package), "__file__", None)
+        folders = {path.resolve().parent for x in self._modules.values() for path in x.paths}
+        files = {folder: _module_file(package, folder) for folder in folders}
+        own = files[source.resolve().parent]
+        if own and imported and imported != own and imported in files.values():
+            advice = "rename one, or give each module a process with --module"
+            raise GroveError(f"{own} is hidden by {imported}; {advice}")
+
+
+def _module_file(package: str, folder: Path) -> str | None:
+    spec = PathFinder.find_spec(package, [str(folder)])
+    return spec.origin if spec else None
 
 
 def _packed(hint: Any, value: object, what: str) -> RawValue:
