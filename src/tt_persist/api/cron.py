@@ -9,7 +9,7 @@ from cronsim import CronSim, CronSimError
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.times import LONGEST_DURATION_NS, SECOND_NS
 
-_WORDS = {
+CRON_WORDS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
     "@monthly": "0 0 1 * *",
@@ -40,7 +40,7 @@ def next_cron_time_ns(text: str, after_ns: int, since_ns: int | None = None) -> 
         origin_ns -= origin_ns % SECOND_NS
         return origin_ns + ((after_ns - origin_ns) // interval_ns + 1) * interval_ns
     expression = " ".join(fields)
-    expression = _WORDS.get(expression.lower(), expression).replace("?", "*")
+    expression = CRON_WORDS.get(expression.lower(), expression).replace("?", "*")
     if len(expression.split()) != 5:
         raise InvalidArgument(f"invalid CronSchedule. Error: expected exactly 5 fields in {text!r}")
     try:

@@ -9,6 +9,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tt_persist.api.errors import Unimplemented
 from tt_persist.frontend.activities import ActivityHandlers
+from tt_persist.frontend.batches import BatchHandlers
 from tt_persist.frontend.cluster import HEALTH_SERVICE, ClusterHandlers, Health
 from tt_persist.frontend.histories import HistoryHandlers
 from tt_persist.frontend.namespaces import NamespaceHandlers
@@ -21,6 +22,7 @@ from tt_persist.frontend.routes import (
     Scope,
     routes_of,
 )
+from tt_persist.frontend.schedules import ScheduleHandlers
 from tt_persist.frontend.starts import StartHandlers
 from tt_persist.frontend.task_queues import TaskQueueHandlers
 from tt_persist.frontend.time_skipping import TEST_SERVICE, SkippingClock, TimeSkippingHandlers
@@ -31,9 +33,11 @@ from tt_persist.frontend.workflows import WorkflowHandlers
 
 SUBJECTS: tuple[Callable[[Dependencies], object], ...] = (
     ActivityHandlers,
+    BatchHandlers,
     ClusterHandlers,
     HistoryHandlers,
     NamespaceHandlers,
+    ScheduleHandlers,
     StartHandlers,
     TaskQueueHandlers,
     UpdateHandlers,

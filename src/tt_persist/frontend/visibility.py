@@ -1,8 +1,7 @@
 """Listing and counting workflows, and managing the search attributes that queries use."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from temporalio.api.enums.v1 import IndexedValueType, WorkflowExecutionStatus
@@ -12,18 +11,18 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as service
 
 from tt_persist.api.errors import AlreadyExists, InvalidArgument, namespace_not_found
-from tt_persist.api.search_attributes import encode_value, type_of
+from tt_persist.api.search_attributes import type_of
 from tt_persist.api.times import set_ns, timestamp_ns
+from tt_persist.frontend import listing
 from tt_persist.frontend.routes import OPERATOR_SERVICE, Dependencies, Role, Scope, route
 from tt_persist.namespaces import AttributeType, Namespace
-from tt_persist.visibility import BadQuery, Query, VisibilityRecord, parse_query, read_page
+from tt_persist.visibility import Query, VisibilityRecord
 from tt_persist.visibility.fields import (
     CLOSE_TIME,
     DIVISION,
     PREDEFINED,
     START_TIME,
     STATUS,
-    STATUS_NAMES,
     SYSTEM,
     TYPE_NAMES,
     WORKFLOW_ID,
@@ -32,8 +31,6 @@ from tt_persist.visibility.fields import (
     is_reserved,
 )
 from tt_persist.visibility.query import Condition, In, Not, Range, all_of
-
-MOST_GROUPS = 10_000
 
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 _BUILT_IN = {**SYSTEM, **PREDEFINED}
@@ -49,7 +46,7 @@ _Listing = TypeVar(
 
 class VisibilityHandlers:
     def __init__(self, deps: Dependencies) -> None:
-        self._visibility = deps.visibility
+        self._deps = deps
         self._namespaces = deps.namespaces
         self._limits = deps.limits
 
@@ -58,7 +55,7 @@ class VisibilityHandlers:
         self, namespace: Namespace, request: service.ListWorkflowExecutionsRequest
     ) -> service.ListWorkflowExecutionsResponse:
         response = service.ListWorkflowExecutionsResponse()
-        query = _parse(request.query, namespace)
+        query = listing.parse(request.query, namespace)
         return await self._fill(response, namespace, query, request.page_size, request)
 
     @route("ScanWorkflowExecutions", Role.READER)
@@ -66,7 +63,7 @@ class VisibilityHandlers:
         self, namespace: Namespace, request: service.ScanWorkflowExecutionsRequest
     ) -> service.ScanWorkflowExecutionsResponse:
         response = service.ScanWorkflowExecutionsResponse()
-        query = _parse(request.query, namespace)
+        query = listing.parse(request.query, namespace)
         return await self._fill(response, namespace, query, request.page_size, request)
 
     @route("ListOpenWorkflowExecutions", Role.READER)
@@ -96,22 +93,8 @@ class VisibilityHandlers:
     async def count_workflows(
         self, namespace: Namespace, request: service.CountWorkflowExecutionsRequest
     ) -> service.CountWorkflowExecutionsResponse:
-        query = _parse(request.query, namespace)
-        field = query.group_by
-        if field is None:
-            return service.CountWorkflowExecutionsResponse(
-                count=await self._visibility.count(query)
-            )
-        groups = await self._visibility.count_groups(query, MOST_GROUPS + 1)
-        if len(groups) > MOST_GROUPS:
-            raise InvalidArgument(f"GROUP BY {field.name} makes more than {MOST_GROUPS:,} groups")
-        response = service.CountWorkflowExecutionsResponse(count=sum(runs for _, runs in groups))
-        for value, runs in groups:
-            if field == STATUS:
-                payload = encode_value(STATUS_NAMES[int(value or 0)], AttributeType.KEYWORD)
-            else:
-                payload = encode_value(value, field.type)
-            response.groups.add(group_values=[payload], count=runs)
+        response = service.CountWorkflowExecutionsResponse()
+        await listing.count_into(response, self._deps, listing.parse(request.query, namespace))
         return response
 
     @route("GetSearchAttributes", Role.NONE, scope=Scope.CLUSTER)
@@ -171,12 +154,7 @@ class VisibilityHandlers:
     async def _fill(
         self, response: _Listing, namespace: Namespace, query: Query, size: int, request: Any
     ) -> _Listing:
-        if query.group_by is not None:
-            raise InvalidArgument("invalid query: GROUP BY can be used only to count")
-        largest = self._limits.visibility_page_size
-        size = size if 0 < size < largest else largest
-        with _refusing_bad_queries():
-            page = await read_page(self._visibility, query, size, request.next_page_token)
+        page = await listing.read(self._deps, query, size, request.next_page_token)
         for record in page.records:
             describe_record(response.executions.add(), record, namespace)
         response.next_page_token = page.next_token
@@ -235,19 +213,6 @@ def describe_record(
         live = {name for name, type_, _ in record.attributes if type_ == type_of(name, namespace)}
         for name in payloads.keys() - live:
             del payloads[name]
-
-
-@contextlib.contextmanager
-def _refusing_bad_queries() -> Iterator[None]:
-    try:
-        yield
-    except BadQuery as error:
-        raise InvalidArgument(f"invalid query: {error}") from None
-
-
-def _parse(text: str, namespace: Namespace) -> Query:
-    with _refusing_bad_queries():
-        return parse_query(text, namespace)
 
 
 def _within(field: Field, times: StartTimeFilter) -> Range:

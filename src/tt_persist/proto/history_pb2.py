@@ -23,34 +23,37 @@ _sym_db = _symbol_database.Default()
 
 
 from temporalio.api.common.v1 import message_pb2 as temporal_dot_api_dot_common_dot_v1_dot_message__pb2
+from temporalio.api.enums.v1 import workflow_pb2 as temporal_dot_api_dot_enums_dot_v1_dot_workflow__pb2
 from temporalio.api.failure.v1 import message_pb2 as temporal_dot_api_dot_failure_dot_v1_dot_message__pb2
 from temporalio.api.history.v1 import message_pb2 as temporal_dot_api_dot_history_dot_v1_dot_message__pb2
 from temporalio.api.workflowservice.v1 import request_response_pb2 as temporal_dot_api_dot_workflowservice_dot_v1_dot_request__response__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ett_persist/proto/history.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a%temporal/api/failure/v1/message.proto\x1a%temporal/api/history/v1/message.proto\x1a\x36temporal/api/workflowservice/v1/request_response.proto\"\xad\x01\n\x11GetHistoryRequest\x12T\n\x07request\x18\x01 \x01(\x0b\x32\x43.temporal.api.workflowservice.v1.GetWorkflowExecutionHistoryRequest\x12#\n\x1bshow_successor_as_continued\x18\x02 \x01(\x08\x12\x1d\n\x15omit_unwritten_events\x18\x03 \x01(\x08\"\xc4\x01\n\x06Parent\x12\x14\n\x0cnamespace_id\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12<\n\texecution\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x1a\n\x12initiated_event_id\x18\x04 \x01(\x03\x12\x37\n\x04root\x18\x05 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\"\x9d\x02\n\x14StartOnBehalfRequest\x12O\n\x07request\x18\x01 \x01(\x0b\x32>.temporal.api.workflowservice.v1.StartWorkflowExecutionRequest\x12%\n\x06parent\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Parent\x12@\n\x16last_completion_result\x18\x03 \x01(\x0b\x32 .temporal.api.common.v1.Payloads\x12;\n\x11\x63ontinued_failure\x18\x04 \x01(\x0b\x32 .temporal.api.failure.v1.Failure\x12\x0e\n\x06run_id\x18\x05 \x01(\t\"v\n\x06Sender\x12<\n\texecution\x18\x01 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x1a\n\x12initiated_event_id\x18\x02 \x01(\x03\x12\x12\n\nchild_only\x18\x03 \x01(\x08\"\x94\x01\n\x19SignalFromWorkflowRequest\x12P\n\x07request\x18\x01 \x01(\x0b\x32?.temporal.api.workflowservice.v1.SignalWorkflowExecutionRequest\x12%\n\x06sender\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Sender\"\x9b\x01\n\x19\x43\x61ncelFromWorkflowRequest\x12W\n\x07request\x18\x01 \x01(\x0b\x32\x46.temporal.api.workflowservice.v1.RequestCancelWorkflowExecutionRequest\x12%\n\x06sender\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Sender\"\x9a\x01\n\x1cTerminateFromWorkflowRequest\x12S\n\x07request\x18\x01 \x01(\x0b\x32\x42.temporal.api.workflowservice.v1.TerminateWorkflowExecutionRequest\x12%\n\x06sender\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Sender\"\xe1\x01\n\x18RecordChildClosedRequest\x12\x15\n\rparent_run_id\x18\x01 \x01(\t\x12\x1a\n\x12initiated_event_id\x18\x02 \x01(\x03\x12\x38\n\x05\x63hild\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x1a\n\x12\x63hild_first_run_id\x18\x04 \x01(\t\x12<\n\rclosing_event\x18\x05 \x01(\x0b\x32%.temporal.api.history.v1.HistoryEvent\",\n\x0cRunReference\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\x05\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ett_persist/proto/history.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a$temporal/api/enums/v1/workflow.proto\x1a%temporal/api/failure/v1/message.proto\x1a%temporal/api/history/v1/message.proto\x1a\x36temporal/api/workflowservice/v1/request_response.proto\"\xad\x01\n\x11GetHistoryRequest\x12T\n\x07request\x18\x01 \x01(\x0b\x32\x43.temporal.api.workflowservice.v1.GetWorkflowExecutionHistoryRequest\x12#\n\x1bshow_successor_as_continued\x18\x02 \x01(\x08\x12\x1d\n\x15omit_unwritten_events\x18\x03 \x01(\x08\"\xc4\x01\n\x06Parent\x12\x14\n\x0cnamespace_id\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12<\n\texecution\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x1a\n\x12initiated_event_id\x18\x04 \x01(\x03\x12\x37\n\x04root\x18\x05 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\"\xb2\x02\n\x14StartOnBehalfRequest\x12O\n\x07request\x18\x01 \x01(\x0b\x32>.temporal.api.workflowservice.v1.StartWorkflowExecutionRequest\x12%\n\x06parent\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Parent\x12@\n\x16last_completion_result\x18\x03 \x01(\x0b\x32 .temporal.api.common.v1.Payloads\x12;\n\x11\x63ontinued_failure\x18\x04 \x01(\x0b\x32 .temporal.api.failure.v1.Failure\x12\x0e\n\x06run_id\x18\x05 \x01(\t\x12\x13\n\x0bschedule_id\x18\x06 \x01(\t\"\xe6\x01\n\x14ScheduledChainClosed\x12\x13\n\x0bschedule_id\x18\x01 \x01(\t\x12\x14\n\x0c\x66irst_run_id\x18\x02 \x01(\t\x12>\n\x06status\x18\x03 \x01(\x0e\x32..temporal.api.enums.v1.WorkflowExecutionStatus\x12\x30\n\x06result\x18\x04 \x01(\x0b\x32 .temporal.api.common.v1.Payloads\x12\x31\n\x07\x66\x61ilure\x18\x05 \x01(\x0b\x32 .temporal.api.failure.v1.Failure\"v\n\x06Sender\x12<\n\texecution\x18\x01 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x1a\n\x12initiated_event_id\x18\x02 \x01(\x03\x12\x12\n\nchild_only\x18\x03 \x01(\x08\"\x94\x01\n\x19SignalFromWorkflowRequest\x12P\n\x07request\x18\x01 \x01(\x0b\x32?.temporal.api.workflowservice.v1.SignalWorkflowExecutionRequest\x12%\n\x06sender\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Sender\"\x9b\x01\n\x19\x43\x61ncelFromWorkflowRequest\x12W\n\x07request\x18\x01 \x01(\x0b\x32\x46.temporal.api.workflowservice.v1.RequestCancelWorkflowExecutionRequest\x12%\n\x06sender\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Sender\"\x9a\x01\n\x1cTerminateFromWorkflowRequest\x12S\n\x07request\x18\x01 \x01(\x0b\x32\x42.temporal.api.workflowservice.v1.TerminateWorkflowExecutionRequest\x12%\n\x06sender\x18\x02 \x01(\x0b\x32\x15.tt_persist.v1.Sender\"\xe1\x01\n\x18RecordChildClosedRequest\x12\x15\n\rparent_run_id\x18\x01 \x01(\t\x12\x1a\n\x12initiated_event_id\x18\x02 \x01(\x03\x12\x38\n\x05\x63hild\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x1a\n\x12\x63hild_first_run_id\x18\x04 \x01(\t\x12<\n\rclosing_event\x18\x05 \x01(\x0b\x32%.temporal.api.history.v1.HistoryEvent\",\n\x0cRunReference\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\x05\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tt_persist.proto.history_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_GETHISTORYREQUEST']._serialized_start=222
-  _globals['_GETHISTORYREQUEST']._serialized_end=395
-  _globals['_PARENT']._serialized_start=398
-  _globals['_PARENT']._serialized_end=594
-  _globals['_STARTONBEHALFREQUEST']._serialized_start=597
-  _globals['_STARTONBEHALFREQUEST']._serialized_end=882
-  _globals['_SENDER']._serialized_start=884
-  _globals['_SENDER']._serialized_end=1002
-  _globals['_SIGNALFROMWORKFLOWREQUEST']._serialized_start=1005
-  _globals['_SIGNALFROMWORKFLOWREQUEST']._serialized_end=1153
-  _globals['_CANCELFROMWORKFLOWREQUEST']._serialized_start=1156
-  _globals['_CANCELFROMWORKFLOWREQUEST']._serialized_end=1311
-  _globals['_TERMINATEFROMWORKFLOWREQUEST']._serialized_start=1314
-  _globals['_TERMINATEFROMWORKFLOWREQUEST']._serialized_end=1468
-  _globals['_RECORDCHILDCLOSEDREQUEST']._serialized_start=1471
-  _globals['_RECORDCHILDCLOSEDREQUEST']._serialized_end=1696
-  _globals['_RUNREFERENCE']._serialized_start=1698
-  _globals['_RUNREFERENCE']._serialized_end=1742
+  _globals['_GETHISTORYREQUEST']._serialized_start=260
+  _globals['_GETHISTORYREQUEST']._serialized_end=433
+  _globals['_PARENT']._serialized_start=436
+  _globals['_PARENT']._serialized_end=632
+  _globals['_STARTONBEHALFREQUEST']._serialized_start=635
+  _globals['_STARTONBEHALFREQUEST']._serialized_end=941
+  _globals['_SCHEDULEDCHAINCLOSED']._serialized_start=944
+  _globals['_SCHEDULEDCHAINCLOSED']._serialized_end=1174
+  _globals['_SENDER']._serialized_start=1176
+  _globals['_SENDER']._serialized_end=1294
+  _globals['_SIGNALFROMWORKFLOWREQUEST']._serialized_start=1297
+  _globals['_SIGNALFROMWORKFLOWREQUEST']._serialized_end=1445
+  _globals['_CANCELFROMWORKFLOWREQUEST']._serialized_start=1448
+  _globals['_CANCELFROMWORKFLOWREQUEST']._serialized_end=1603
+  _globals['_TERMINATEFROMWORKFLOWREQUEST']._serialized_start=1606
+  _globals['_TERMINATEFROMWORKFLOWREQUEST']._serialized_end=1760
+  _globals['_RECORDCHILDCLOSEDREQUEST']._serialized_start=1763
+  _globals['_RECORDCHILDCLOSEDREQUEST']._serialized_end=1988
+  _globals['_RUNREFERENCE']._serialized_start=1990
+  _globals['_RUNREFERENCE']._serialized_end=2034
 # @@protoc_insertion_point(module_scope)

@@ -6,6 +6,7 @@ History's own messages. Other calls carry Temporal's public messages."""
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from temporalio.api.common.v1 import message_pb2 as _message_pb2
+from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
 from temporalio.api.failure.v1 import message_pb2 as _message_pb2_1
 from temporalio.api.history.v1 import message_pb2 as _message_pb2_2
 from temporalio.api.workflowservice.v1 import request_response_pb2 as _request_response_pb2
@@ -92,8 +93,11 @@ class StartOnBehalfRequest(_message.Message):
     LAST_COMPLETION_RESULT_FIELD_NUMBER: _builtins.int
     CONTINUED_FAILURE_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
+    SCHEDULE_ID_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """If set, the new run's ID. A start whose run exists has no further effect."""
+    schedule_id: _builtins.str
+    """The schedule to tell when the new chain has closed."""
     @_builtins.property
     def request(self) -> _request_response_pb2.StartWorkflowExecutionRequest: ...
     @_builtins.property
@@ -110,14 +114,50 @@ class StartOnBehalfRequest(_message.Message):
         last_completion_result: _message_pb2.Payloads | None = ...,
         continued_failure: _message_pb2_1.Failure | None = ...,
         run_id: _builtins.str = ...,
+        schedule_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request", "run_id", b"run_id", "schedule_id", b"schedule_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StartOnBehalfRequest: _TypeAlias = StartOnBehalfRequest  # noqa: Y015
+
+@_typing.final
+class ScheduledChainClosed(_message.Message):
+    """Carries all it needs, since the workflow may be deleted before it is delivered."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SCHEDULE_ID_FIELD_NUMBER: _builtins.int
+    FIRST_RUN_ID_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    schedule_id: _builtins.str
+    first_run_id: _builtins.str
+    status: _workflow_pb2.WorkflowExecutionStatus.ValueType
+    @_builtins.property
+    def result(self) -> _message_pb2.Payloads: ...
+    @_builtins.property
+    def failure(self) -> _message_pb2_1.Failure: ...
+    def __init__(
+        self,
+        *,
+        schedule_id: _builtins.str = ...,
+        first_run_id: _builtins.str = ...,
+        status: _workflow_pb2.WorkflowExecutionStatus.ValueType = ...,
+        result: _message_pb2.Payloads | None = ...,
+        failure: _message_pb2_1.Failure | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "first_run_id", b"first_run_id", "result", b"result", "schedule_id", b"schedule_id", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScheduledChainClosed: _TypeAlias = ScheduledChainClosed  # noqa: Y015
 
 @_typing.final
 class Sender(_message.Message):

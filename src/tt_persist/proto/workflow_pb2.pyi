@@ -66,6 +66,7 @@ class WorkflowState(_message.Message):
     RESET_RUN_ID_FIELD_NUMBER: _builtins.int
     ORIGINAL_STARTED_AT_NS_FIELD_NUMBER: _builtins.int
     RESET_REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SCHEDULE_ID_FIELD_NUMBER: _builtins.int
     workflow_type: _builtins.str
     task_queue: _builtins.str
     status: _workflow_pb2.WorkflowExecutionStatus.ValueType
@@ -104,6 +105,8 @@ class WorkflowState(_message.Message):
     original_started_at_ns: _builtins.int
     """In a run made by a reset: when the run that it copies started."""
     reset_request_id: _builtins.str
+    schedule_id: _builtins.str
+    """The schedule that started the chain."""
     @_builtins.property
     def task(self) -> Global___WorkflowTask: ...
     @_builtins.property
@@ -145,10 +148,11 @@ class WorkflowState(_message.Message):
         reset_run_id: _builtins.str = ...,
         original_started_at_ns: _builtins.int = ...,
         reset_request_id: _builtins.str = ...,
+        schedule_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "first_run_id", b"first_run_id", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "first_run_id", b"first_run_id", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -565,6 +569,7 @@ class WorkflowIntent(_message.Message):
     CANCEL_EXTERNAL_FIELD_NUMBER: _builtins.int
     REPORT_TO_PARENT_FIELD_NUMBER: _builtins.int
     CLOSE_CHILD_FIELD_NUMBER: _builtins.int
+    REPORT_TO_SCHEDULE_FIELD_NUMBER: _builtins.int
     start_child: _builtins.int
     """These three name their Initiated events."""
     signal_external: _builtins.int
@@ -575,6 +580,8 @@ class WorkflowIntent(_message.Message):
     def report_to_parent(self) -> Global___WorkflowIntent.Report: ...
     @_builtins.property
     def close_child(self) -> Global___PendingChild: ...
+    @_builtins.property
+    def report_to_schedule(self) -> _history_pb2.ScheduledChainClosed: ...
     def __init__(
         self,
         *,
@@ -584,12 +591,13 @@ class WorkflowIntent(_message.Message):
         cancel_external: _builtins.int = ...,
         report_to_parent: Global___WorkflowIntent.Report | None = ...,
         close_child: Global___PendingChild | None = ...,
+        report_to_schedule: _history_pb2.ScheduledChainClosed | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "report_to_parent", b"report_to_parent", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "report_to_parent", b"report_to_parent", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child"]  # noqa: Y015
+    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule"]  # noqa: Y015
     _WhichOneofArgType_intent: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_intent) -> _WhichOneofReturnType_intent | None: ...
 

@@ -38,6 +38,7 @@ def follow(run: WorkflowRun, template: HistoryEvent, backoff_ns: int) -> str:
     set_ns(attributes.first_workflow_task_backoff, backoff_ns)
     copy_set(attributes, state, "priority")
     copy_set(successor.state, state, "parent")
+    successor.state.schedule_id = state.schedule_id
     start.open_run(successor, event, run.step.new_id())
     start.schedule_first_task(successor)
     _remember_signals(run, successor)

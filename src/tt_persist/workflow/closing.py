@@ -21,6 +21,7 @@ from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.workflow import chain, checks, properties, start, update, workflow_task
 from tt_persist.workflow.fields import copy_set, text_payloads
 from tt_persist.workflow.run import WorkflowRun
+from tt_persist.workflow.scheduled import report_close
 
 _CONTINUE = "ContinueAsNewWorkflowExecutionCommand"
 
@@ -195,6 +196,8 @@ def _close(
             run.buffer.remove(sequence)
     if run.waiting_updates:
         update.abort_at_close(run)
+    if state.schedule_id:
+        report_close(run, event)
     # After a reset, the new run stands in this one's place towards its parent and children.
     if not state.reset_run_id:
         _tell_family(run, event)

@@ -97,6 +97,7 @@ def branch(
             f"end of that workflow task: {request.workflow_task_finish_event_id} is not."
         )
     copy_set(state, base.state, "parent")
+    state.schedule_id = base.state.schedule_id
     state.request_id, state.reset_request_id = base.state.request_id, request.request_id
     state.backoff_ns = 0
     state.original_started_at_ns = base.state.original_started_at_ns or base.state.started_at_ns

@@ -68,6 +68,7 @@ def begin(
     )
     if on_behalf is not None:
         copy_set(attributes, on_behalf, "last_completion_result", "continued_failure")
+        run.state.schedule_id = on_behalf.schedule_id
         if on_behalf.HasField("parent"):
             run.state.parent.CopyFrom(on_behalf.parent)
             run.state.awaits_parent = True

@@ -16,7 +16,7 @@ from tt_persist.proto import history_pb2 as internal
 from tt_persist.proto.matching_pb2 import AddTaskRequest
 from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.rpc import history as methods
-from tt_persist.rpc import matching
+from tt_persist.rpc import matching, schedules
 from tt_persist.rpc.calls import Target
 from tt_persist.workflow import child as children
 from tt_persist.workflow import external
@@ -50,6 +50,8 @@ class Delivery(Subject):
                 await self._cancel(key, run_id, intent.cancel_external)
             case "report_to_parent":
                 await self._report(key, run_id, intent.report_to_parent)
+            case "report_to_schedule":
+                await self._report_to_schedule(key, intent.report_to_schedule)
             case "close_child":
                 await self._close_child(key, run_id, intent.close_child)
 
@@ -148,6 +150,13 @@ class Delivery(Subject):
         target = Target(parent.namespace_id, parent.execution.workflow_id)
         with contextlib.suppress(NotFound):
             await self._env.history.call(methods.RECORD_CHILD_CLOSED, target, request)
+
+    async def _report_to_schedule(
+        self, key: WorkflowKey, closed: internal.ScheduledChainClosed
+    ) -> None:
+        target = Target(key.namespace_id, closed.schedule_id)
+        with contextlib.suppress(NotFound):
+            await self._env.history.call(schedules.RECORD_CHAIN_CLOSED, target, closed)
 
     async def _signal(self, key: WorkflowKey, run_id: str, event_id: int) -> None:
         event = await self._on_run(key, run_id, external.undelivered, event_id)

@@ -1,0 +1,1 @@
+"""Batch operations as state machines. No I/O, clock or randomness."""
