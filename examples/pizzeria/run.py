@@ -49,7 +49,7 @@ async def open_shop(listener: socket.socket, db: str, drops: str) -> None:
     async def worker_polls(pid: int) -> bool:
         return any(identity.startswith(f"{pid}@") for identity in await pollers())
 
-    serve = [TT_PERSIST, "serve", "--db", db, "--port", str(server_port)]
+    serve = [TT_PERSIST, "serve", "--db", db, "--port", str(server_port), "--log-level", "warn"]
     processes = [
         Process("server", serve, server_answers),
         Process("worker", [sys.executable, WORKER, address, "--drops", drops], worker_polls),

@@ -25,7 +25,7 @@ export class Deployment {
   private connection?: Connection;
 
   async startServer(db: string, port: number): Promise<Connection> {
-    const flags = ['serve', '--db', db, '--port', String(port)];
+    const flags = ['serve', '--db', db, '--port', String(port), '--log-level', 'warn'];
     this.adopt('server', spawn(TT_PERSIST, flags, { stdio: ['ignore', 'ignore', 'inherit'] }));
     while (!this.connection) {
       await this.unlessDead(setTimeout(200));

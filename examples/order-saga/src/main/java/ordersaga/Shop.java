@@ -29,7 +29,7 @@ final class Shop implements AutoCloseable {
       port = probe.getLocalPort();
     }
     String db = "sqlite:///" + folder.resolve("orders.db").toAbsolutePath();
-    Process server = launch(TT_PERSIST, "serve", "--db", db, "--port", String.valueOf(port));
+    Process server = launch(TT_PERSIST, "serve", "--db=" + db, "--port=" + port, "--log-level=warn");
     while (!listens(port)) {
       if (!server.isAlive()) {
         throw new IOException("the server exited with status " + server.exitValue());
