@@ -1,0 +1,254 @@
+"""The state machine alone, with the time and the workflows' outcomes chosen by the test."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from temporalio.api.enums.v1 import ScheduleOverlapPolicy, WorkflowExecutionStatus
+from temporalio.api.schedule.v1 import CalendarSpec, Schedule
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist.api.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
+from tt_persist.api.limits import Limits
+from tt_persist.execution import Kind, TimerKey, WorkflowKey
+from tt_persist.machine.step import Step
+from tt_persist.namespaces import Namespace
+from tt_persist.proto.history_pb2 import ScheduledChainClosed
+from tt_persist.schedules import actions, changes
+from tt_persist.schedules.advance import advance
+from tt_persist.schedules.describe import describe
+from tt_persist.schedules.run import ScheduleRun
+from tt_persist.schedules.spec import canonicalise
+
+NS = 10**9
+BEGINNING = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def policy(name):
+    return ScheduleOverlapPolicy.Value(f"SCHEDULE_OVERLAP_POLICY_{name}")
+
+
+def minutes(count):
+    return BEGINNING + timedelta(minutes=count)
+
+
+class Driven:
+    """A schedule, by default for every minute. Workflows are named by their time of day."""
+
+    def __init__(self, overlap="SKIP", *, spec=None, state=None, **policies):
+        self.schedule = Schedule(
+            spec=spec or {"cron_string": ["* * * * *"]},
+            action={"start_workflow": {"workflow_id": "w"}},
+            policies={"overlap_policy": policy(overlap), **policies},
+            state=state,
+        )
+        canonicalise(self.schedule.spec)
+        self.run = ScheduleRun(WorkflowKey("namespace", "schedule", Kind.SCHEDULE), "run")
+        self.now_ns = int(BEGINNING.timestamp()) * NS
+        self.ids = map(str, itertools.count())
+        self.sent, self.run_ids = [], {}
+        self.delivers, self.deleted = True, False
+        self.apply(changes.create, api.CreateScheduleRequest(schedule=self.schedule))
+
+    def apply(self, transition, *args, **kwargs):
+        run = self.run
+        run.step = Step(self.now_ns, Namespace("id", "default", 1), Limits(), self.ids.__next__)
+        try:
+            transition(run, *args, **kwargs)
+        except Exception:
+            run.roll_back()
+            raise
+        intents, self.deleted = run.intents, run.delete
+        run.timer = TimerKey(run.wake_at_ns, 1) if run.wake_at_ns else None
+        run.settle(run.seal())
+        for intent in intents:
+            kind = intent.WhichOneof("intent")
+            chain = getattr(intent, kind)
+            name = chain.workflow_id[-9:-4]
+            self.sent.append(f"{kind} {name}")
+            self.run_ids[name] = chain.run_id
+        for intent in intents:
+            if intent.HasField("start") and self.delivers:
+                self.apply(actions.record_started, intent.start.run_id)
+
+    def wait(self, seconds, *, down=False):
+        until_ns = self.now_ns + seconds * NS
+        while not self.deleted and self.run.timer and self.run.timer.fire_at_ns <= until_ns:
+            self.now_ns = until_ns if down else max(self.now_ns, self.run.timer.fire_at_ns)
+            self.apply(advance)
+        self.now_ns = until_ns
+
+    def close(self, name, status="COMPLETED", **outcome):
+        number = WorkflowExecutionStatus.Value(f"WORKFLOW_EXECUTION_STATUS_{status}")
+        closed = ScheduledChainClosed(first_run_id=self.run_ids[name], status=number, **outcome)
+        self.apply(actions.record_closed, closed)
+
+    def patch(self, request_id="", **patch):
+        self.apply(changes.patch, api.PatchScheduleRequest(patch=patch, request_id=request_id))
+
+    def backfill(self, first, last, overlap):
+        span = {"start_time": minutes(first), "end_time": minutes(last)}
+        self.patch(backfill_request=[{**span, "overlap_policy": policy(overlap)}])
+
+    def update(self, **fields):
+        self.apply(changes.update, api.UpdateScheduleRequest(schedule=self.schedule, **fields))
+
+    @property
+    def info(self):
+        return describe(self.run).info
+
+
+@pytest.mark.parametrize(
+    ("overlap", "meanwhile", "afterwards", "skipped", "buffered"),
+    [
+        ("SKIP", [], [], 2, 0),
+        ("BUFFER_ONE", [], ["start 00:02"], 1, 0),
+        ("BUFFER_ALL", [], ["start 00:02"], 0, 1),
+        ("CANCEL_OTHER", ["cancel 00:01"], ["start 00:03"], 1, 0),
+        ("TERMINATE_OTHER", ["terminate 00:01"], ["start 00:03"], 1, 0),
+        ("ALLOW_ALL", ["start 00:02", "start 00:03"], [], 0, 0),
+    ],
+)
+def test_overlap_policies(overlap, meanwhile, afterwards, skipped, buffered):
+    schedule = Driven(overlap)
+    schedule.wait(190)
+    assert schedule.sent == ["start 00:01", *meanwhile]
+    schedule.close("00:01")
+    assert schedule.sent == ["start 00:01", *meanwhile, *afterwards]
+    assert (schedule.info.overlap_skipped, schedule.info.buffer_size) == (skipped, buffered)
+
+
+def test_a_workflow_is_not_stopped_before_it_has_started():
+    schedule = Driven("TERMINATE_OTHER")
+    schedule.delivers = False
+    schedule.wait(130)
+    assert schedule.sent == ["start 00:01"]
+    schedule.apply(actions.record_started, schedule.run_ids["00:01"])
+    assert schedule.sent == ["start 00:01", "terminate 00:01"]
+
+
+def test_a_close_may_overtake_its_start_and_both_may_be_repeated():
+    schedule = Driven(pause_on_failure=True)
+    schedule.delivers = False
+    schedule.wait(60)
+    schedule.close("00:01", "FAILED", failure={"message": "é" * 2000})
+    switches = schedule.run.state.switches
+    assert switches.paused and len(switches.notes.encode()) <= 1000
+    assert switches.notes.startswith("paused due to workflow failure: w-2030-01-01T00:01:00Z: é")
+    schedule.patch(unpause="mended")
+    schedule.apply(actions.record_started, schedule.run_ids["00:01"])
+    schedule.close("00:01", "FAILED")
+    assert actions.start_request(schedule.run, schedule.run_ids["00:01"]) is None
+    assert (schedule.info.action_count, len(schedule.info.running_workflows)) == (1, 0)
+    assert not schedule.run.state.switches.paused
+
+
+def test_a_refused_start_lets_the_next_go():
+    schedule = Driven("BUFFER_ALL")
+    schedule.delivers = False
+    schedule.wait(130)
+    schedule.apply(actions.record_refused, schedule.run_ids["00:01"], id_in_use=True)
+    assert schedule.sent == ["start 00:01", "start 00:02"]
+
+
+def test_only_times_within_the_catch_up_window_are_made_up():
+    schedule = Driven("ALLOW_ALL", catchup_window=timedelta(seconds=120))
+    schedule.wait(365 * 86_400, down=True)
+    assert schedule.sent == ["start 23:58", "start 23:59", "start 00:00"]
+    assert schedule.info.missed_catchup_window == 365 * 1440 - 3
+
+
+def test_the_buffer_is_bounded():
+    schedule = Driven("BUFFER_ALL")
+    schedule.wait(2500 * 60, down=True)
+    info = schedule.info
+    assert (info.action_count, info.buffer_size, info.buffer_dropped) == (1, 1000, 1499)
+    with pytest.raises(ResourceExhausted, match="1,000 actions waiting"):
+        schedule.patch(trigger_immediately={})
+
+
+def test_a_pause_is_not_made_up_for_and_needs_no_timer():
+    schedule = Driven("BUFFER_ALL")
+    schedule.wait(130)
+    schedule.patch(pause="holiday")
+    schedule.close("00:01")
+    assert schedule.run.timer is None
+    schedule.wait(600)
+    schedule.patch(unpause="back")
+    schedule.wait(60)
+    assert schedule.sent == ["start 00:01", "start 00:13"]
+
+
+def test_limited_actions_do_not_count_triggers_and_the_finished_schedule_goes():
+    schedule = Driven("ALLOW_ALL", state={"limited_actions": True, "remaining_actions": 2})
+    assert len(schedule.info.future_action_times) == 2
+    schedule.patch(trigger_immediately={})
+    schedule.wait(7 * 86_400, down=True)
+    assert schedule.sent == ["start 00:00", "start 00:01", "start 00:02"]
+    schedule.wait(7 * 86_400 - 1)
+    assert not schedule.deleted
+    schedule.wait(1)
+    assert schedule.deleted
+
+
+def test_a_schedule_with_no_times_stays_for_triggers():
+    assert Driven(spec={"timezone_name": "UTC"}).run.timer is None
+
+
+def test_a_backfill_larger_than_the_buffer_starts_every_time_once():
+    schedule = Driven(state={"paused": True})
+    schedule.backfill(-700, -1, "BUFFER_ALL")
+    for _ in range(700):
+        assert len(schedule.run.state.buffer) <= 500
+        schedule.close(schedule.sent[-1][-5:])
+    assert schedule.sent == [f"start {minutes(n):%H:%M}" for n in range(-700, 0)]
+    assert schedule.run.timer is None
+
+
+def test_starts_in_flight_are_bounded():
+    schedule = Driven(state={"paused": True})
+    schedule.delivers = False
+    schedule.backfill(-700, -1, "ALLOW_ALL")
+    assert len(schedule.sent) == 50
+
+
+@pytest.mark.parametrize(("first", "cause"), [(-2_000_000, "at most 1,000,000"), (5, "end time")])
+def test_a_bad_backfill_changes_nothing(first, cause):
+    schedule = Driven()
+    with pytest.raises(InvalidArgument, match=cause):
+        schedule.backfill(first, 0, "SKIP")
+    assert not schedule.run.state.backfills
+
+
+def test_a_repeated_patch_or_update_is_applied_once():
+    schedule = Driven("ALLOW_ALL")
+    token = changes.conflict_token(schedule.run)
+    for _ in range(2):
+        schedule.patch("trigger", trigger_immediately={})
+        schedule.update(request_id="update", conflict_token=token)
+    assert schedule.sent == ["start 00:00"]
+    with pytest.raises(FailedPrecondition, match="conflict token"):
+        schedule.update(request_id="late", conflict_token=token)
+
+
+def test_updates_neither_lose_nor_repeat_a_time_that_waits_out_its_jitter():
+    schedule = Driven("ALLOW_ALL", spec={"cron_string": ["* * * * *"], "jitter": {"seconds": 60}})
+    for _ in range(59):
+        schedule.wait(5)
+        schedule.update()
+    schedule.wait(5)
+    assert schedule.sent == [f"start 00:0{n}" for n in range(1, 5)]
+
+
+def test_a_time_beyond_one_search_is_still_reached():
+    exclusion = CalendarSpec(hour="*", minute="*", year="2000-2069")
+    schedule = Driven(spec={"cron_string": ["@every 1h"], "exclude_calendar": [exclusion]})
+    assert not schedule.info.future_action_times
+    schedule.wait(int((datetime(2070, 1, 1, tzinfo=UTC) - BEGINNING).total_seconds()))
+    assert schedule.info.running_workflows[0].workflow_id == "w-2070-01-01T00:00:00Z"
+
+
+def test_the_original_workflow_id_can_be_kept():
+    schedule = Driven(keep_original_workflow_id=True)
+    schedule.wait(60)
+    assert schedule.info.running_workflows[0].workflow_id == "w"
