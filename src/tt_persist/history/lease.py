@@ -7,6 +7,8 @@ from tt_persist.errors import OutcomeUnknown, OwnershipLost
 from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, ExecutionStore, Queue, ShardLease
 from tt_persist.rpc.calls import WrongOwner
 
+_TASK_IDS = 1 << TASK_ID_RANGE_BITS
+
 
 class Lease:
     """Ends, for good, when it is taken, when a write's outcome is unknown, or when it is spent.
@@ -21,7 +23,7 @@ class Lease:
         self._store = store
         self._on_end = on_end
         self._next_task_id = held.range_id << TASK_ID_RANGE_BITS
-        self._end_task_id = (held.range_id + 1) << TASK_ID_RANGE_BITS
+        self._end_task_id = self._next_task_id + _TASK_IDS
         self._committing: set[int] = set()
         self._next_owner: str | None = None
 

@@ -1,0 +1,36 @@
+"""No acknowledged write is lost, and no write is applied twice to one run."""
+
+from collections import Counter
+from collections.abc import AsyncIterator
+
+from simulation.checkers.evidence import Evidence
+from simulation.flow import by_kind
+
+_UNIQUE_BY = {
+    "activity_task_completed": "scheduled_event_id",
+    "child_workflow_execution_completed": "initiated_event_id",
+    "child_workflow_execution_started": "initiated_event_id",
+    "external_workflow_execution_signaled": "initiated_event_id",
+    "timer_fired": "started_event_id",
+    "workflow_execution_signaled": "signal_name",
+    "workflow_execution_update_accepted": "protocol_instance_id",
+    "workflow_task_completed": "scheduled_event_id",
+}
+
+
+async def check(evidence: Evidence) -> AsyncIterator[str]:
+    events = {run.run_id: by_kind(run.events) for run in evidence.workflow_runs}
+    for promise in evidence.client.promises:
+        if not any(
+            promise.matches(attributes)
+            for run in evidence.ledger.runs_of(promise.workflow_id)
+            if promise.run_id in ("", run.run_id) and run.run_id in events
+            for _, attributes in events[run.run_id][promise.event]
+        ):
+            yield f"{promise.workflow_id} has lost {promise.what}"
+    for run in evidence.workflow_runs:
+        for kind, field in _UNIQUE_BY.items():
+            counts = Counter(getattr(each, field) for _, each in events[run.run_id][kind])
+            for value, count in counts.items():
+                if count > 1:
+                    yield f"{run.key.workflow_id} has {kind} {count} times for {value!r}"

@@ -1,0 +1,98 @@
+"""Machines that run the server's own `Node`, and start it again whenever its process ends."""
+
+import itertools
+from collections.abc import Callable, Coroutine, Sequence
+from contextvars import Context
+from typing import Any
+
+from simulation.database import Database
+from simulation.loop import Process
+from simulation.network import Endpoint, Network
+from simulation.plan import Plan
+from simulation.world import SkewedClock, World
+from tt_persist.errors import StoreError
+from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.rpc.membership import HeartbeatMembership
+from tt_persist.server.node import Node, Resources
+
+_RESTART_SECONDS = 0.3
+
+
+class Site:
+    """The machines, and the network and database between them."""
+
+    def __init__(self, world: World, plan: Plan, database: Database) -> None:
+        self.world, self.plan, self.database = world, plan, database
+        self.network = Network(world)
+        self.names = map(str, itertools.count(1))
+        self.machines = [Machine(self, roles) for roles in plan.machines]
+
+    def new_node(self, endpoint: Endpoint, clock: SkewedClock) -> Node:
+        stores = self.database.connect(endpoint.process)
+        return Node(
+            Resources(
+                stores=stores,
+                namespaces=NamespaceRegistry(stores.namespaces),
+                transport=endpoint,
+                membership=HeartbeatMembership(stores.hosts, self.plan.shards),
+                clock=clock,
+                new_id=self.world.new_id,
+                limits=self.plan.limits,
+                partitions=self.plan.partitions,
+            )
+        )
+
+
+class Machine:
+    def __init__(self, site: Site, roles: Sequence[str]) -> None:
+        self._site, self._roles = site, roles
+        self._world, self._loop = site.world, site.world.loop
+        self.name = next(site.names)
+        self.clock = SkewedClock(self._loop, self._world.random.uniform(-0.1, 0.1))
+        self._boot()
+
+    @property
+    def is_up(self) -> bool:
+        return self._serving and not self._process.frozen
+
+    def crash(self, down_seconds: float) -> None:
+        self._serving = False
+        self._loop.freeze(self._process)
+        self._site.network.disconnect(self._endpoint)
+        if self._world.random.random() < 0.5:
+            self.name = next(self._site.names)
+        self._loop.run_in(self._loop.outside, down_seconds, self._boot)
+
+    def pause(self, seconds: float) -> None:
+        self._loop.freeze(self._process)
+        self._loop.run_in(self._loop.outside, seconds, self._loop.thaw, self._process)
+
+    def stop(self, down_seconds: float) -> None:
+        async def hand_over() -> None:
+            await self._node.stop()
+            await self._node.resources.membership.stop()
+            self.crash(down_seconds)
+
+        self._serving = False
+        self._spawn(hand_over)
+
+    def _boot(self) -> None:
+        self._serving = False
+        self._process = Process(f"machine-{self.name}")
+        self._endpoint = Endpoint(self._site.network, self._process, self.name)
+        self._node = self._site.new_node(self._endpoint, self.clock)
+        self._world.note(self._process.name, "boots")
+        self._spawn(self._start)
+
+    async def _start(self) -> None:
+        try:
+            for role in self._roles:
+                await self._node.add(role)
+            await self._node.start()
+            self._serving = True
+        except StoreError:
+            self.crash(_RESTART_SECONDS)
+
+    def _spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        loop = self._loop
+        loop.run_in(self._process, 0.0, lambda: loop.create_task(work(), context=Context()))

@@ -1,0 +1,76 @@
+"""What a seed decides before its run begins: the cluster's shape, its limits and its faults."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from random import Random
+from typing import NamedTuple
+
+import pytest
+
+from simulation.world import Rates
+from tt_persist.api.limits import Limits
+from tt_persist.history import lease, task_queue, timer_queue
+from tt_persist.matching import backlog
+
+_SHAPES = (
+    (("history", "matching"),),
+    (("history", "matching"), ("history", "matching")),
+    (("history",), ("history",), ("matching",)),
+    (("history",), ("history",), ("matching",), ("matching",)),
+)
+_CRAMPED = (
+    (lease, "_TASK_IDS", 48),
+    (task_queue, "_HELD_TASKS", 3),
+    (task_queue, "_PAGE_TASKS", 2),
+    (timer_queue, "_HELD_TIMERS", 2),
+    (timer_queue, "_PAGE_TIMERS", 2),
+    (backlog, "PAGE_TASKS", 2),
+    (backlog, "IDS_PER_RANGE", 4),
+)
+
+
+class Plan(NamedTuple):
+    machines: tuple[tuple[str, ...], ...]
+    """The roles of each."""
+    shards: int
+    partitions: int
+    limits: Limits
+    cramped: bool
+    """Queues, pages and ranges of IDs hold only a few items, so that they overflow."""
+    sticky: bool
+    rates: Rates
+    storm_seconds: float
+    upsets: int
+    """How many crashes, pauses, thefts and the like."""
+    workloads: int
+
+
+def draw_plan(random: Random) -> Plan:
+    # Each run leaves some faults out, or the frequent ones would hide what the others do.
+    rates = (random.choice((0.0, 0.02, 0.1)) for _ in dataclasses.fields(Rates))
+    return Plan(
+        machines=random.choice(_SHAPES),
+        shards=random.choice((1, 2, 3)),
+        partitions=random.choice((1, 1, 2)),
+        limits=Limits(
+            cached_workflows=random.choice((0, 1, 1000)),
+            buffered_events=random.choice((2, 100)),
+            history_page_events=random.choice((7, 256, 256)),
+            shortest_run_ms=random.choice((0, 1000)),
+        ),
+        cramped=random.random() < 0.4,
+        sticky=random.random() < 0.5,
+        rates=Rates(*rates),
+        storm_seconds=random.uniform(1.0, 5.0),
+        upsets=random.randint(0, 6),
+        workloads=random.randint(2, 4),
+    )
+
+
+@contextlib.contextmanager
+def engine_constants(plan: Plan) -> Iterator[None]:
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name, value in _CRAMPED if plan.cramped else ():
+            patch.setattr(module, name, value)
+        yield

@@ -1,0 +1,136 @@
+"""One seed's run: start a cluster, play workloads through a storm, wait for rest, and judge."""
+
+import asyncio
+import contextlib
+import logging
+import traceback
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+from typing import NamedTuple
+
+from simulation import checkers
+from simulation.checkers.evidence import Evidence
+from simulation.client import NAMESPACE, Client
+from simulation.database import Database
+from simulation.loop import Stalled
+from simulation.machines import Site
+from simulation.network import Endpoint
+from simulation.plan import Plan, draw_plan, engine_constants
+from simulation.storm import storm
+from simulation.worker import Worker
+from simulation.workloads import PROGRAMS, WORKLOADS, Workload
+from simulation.world import SkewedClock, World
+from tt_persist import open_stores
+from tt_persist.namespaces import Namespace
+
+_RETENTION_NS = 86_400 * 10**9
+_PATIENCE_SECONDS = 120
+"""How long after the last fault the cluster may take to come to rest."""
+
+
+class Violation(NamedTuple):
+    checker: str
+    detail: str
+
+
+class Outcome(NamedTuple):
+    plan: Plan
+    world: World
+    violations: list[Violation]
+
+
+def simulate(seed: int, workloads: Sequence[str] = tuple(WORKLOADS)) -> Outcome:
+    """The same seed and workloads give the same run, for as long as the code is the same."""
+    world = World(seed)
+    plan = draw_plan(world.random)
+    with engine_constants(plan), _watching_logs(world) as logged:
+        try:
+            violations = world.loop.run(_run(world, plan, workloads, logged))
+        except Stalled as stall:
+            violations = [Violation("liveness", str(stall))]
+    return Outcome(plan, world, violations)
+
+
+async def _run(
+    world: World, plan: Plan, workloads: Sequence[str], logged: list[Violation]
+) -> list[Violation]:
+    async with open_stores("memory://", shard_count=plan.shards) as stores:
+        await stores.namespaces.create(Namespace(world.new_id(), NAMESPACE, _RETENTION_NS))
+        site = Site(world, plan, Database(world, stores))
+        client = await _connect(site)
+        Worker(world, client, PROGRAMS, sticky=plan.sticky).start()
+        plays = {}
+        for number, kind in enumerate(world.random.choices(workloads, k=plan.workloads)):
+            name = f"{kind}-{number}"
+            plays[name] = asyncio.create_task(_play(WORKLOADS[kind], client, name, plan))
+        await storm(site)
+
+        evidence = Evidence(stores, site.database.ledger, client)
+        violations = await _come_to_rest(world, evidence, plays)
+        violations += await _judge(checkers.ALWAYS, evidence)
+        for check in () if violations else client.final_checks:
+            try:
+                check(evidence.ledger)
+            except AssertionError as error:
+                violations.append(Violation("workload", str(error)))
+        for failure in world.loop.unnoticed_errors():
+            checker = "workload" if isinstance(failure, AssertionError) else "errors"
+            violations.append(Violation(checker, "".join(traceback.format_exception(failure))))
+        for run in evidence.workflow_runs:
+            events = b"".join(event.SerializeToString(deterministic=True) for event in run.events)
+            world.note("history", run.key.workflow_id, run.run_id, events)
+        return violations + logged
+
+
+async def _connect(site: Site) -> Client:
+    loop = site.world.loop
+    node = site.new_node(Endpoint(site.network, loop.outside, "0"), SkewedClock(loop, 0.0))
+    frontend = await node.add("frontend")
+    await node.start()
+    return Client(site.world, node.frontends[frontend].dispatcher)
+
+
+async def _play(workload: Workload, client: Client, name: str, plan: Plan) -> None:
+    await asyncio.sleep(client.random.uniform(0, plan.storm_seconds / 2))
+    await workload(client, name)
+
+
+async def _come_to_rest(
+    world: World, evidence: Evidence, plays: dict[str, asyncio.Task[None]]
+) -> list[Violation]:
+    await asyncio.sleep(world.quiet_at - world.loop.now)
+    for _ in range(_PATIENCE_SECONDS):
+        await asyncio.sleep(1.0)
+        waiting = [name for name, play in plays.items() if not play.done()]
+        if not waiting and not await _judge(checkers.EVENTUALLY, evidence):
+            return []
+    unanswered = [Violation("liveness", f"the client of {name} still waits") for name in waiting]
+    return unanswered + await _judge(checkers.EVENTUALLY, evidence)
+
+
+async def _judge(modules: Sequence[ModuleType], evidence: Evidence) -> list[Violation]:
+    return [
+        Violation(module.__name__.rpartition(".")[2], detail)
+        for module in modules
+        async for detail in module.check(evidence)
+    ]
+
+
+@contextlib.contextmanager
+def _watching_logs(world: World) -> Iterator[list[Violation]]:
+    """The engines log an error only for what they do not expect, and they expect every fault."""
+    logged: list[Violation] = []
+
+    class Watcher(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.levelno >= logging.ERROR:
+                logged.append(Violation("errors", f"{world.loop.now:.4f} {self.format(record)}"))
+
+    logger, watcher = logging.getLogger("tt_persist"), Watcher()
+    propagates, logger.propagate = logger.propagate, False
+    logger.addHandler(watcher)
+    try:
+        yield logged
+    finally:
+        logger.removeHandler(watcher)
+        logger.propagate = propagates

@@ -1,0 +1,151 @@
+"""A worker that plays raw requests. At times it is slow, fails a task, or drops one."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.history.v1 import HistoryEvent
+
+from simulation.client import TASK_QUEUE, Client, Sighting
+from simulation.flow import Flow, Program
+from simulation.world import World
+from tests.scenarios import commands
+from tt_persist.api.errors import InvalidArgument, NotFound
+
+REJECTED_UPDATE = "unwelcome"
+_POLL_SECONDS = 10.0
+_STICKY_QUEUE = commands.sticky_queue(TASK_QUEUE)
+_MAY_BE_UNWRITTEN = (
+    types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED,
+    types.EVENT_TYPE_WORKFLOW_TASK_STARTED,
+)
+
+
+class Worker:
+    """Queries are answered with the names of the signals received, and updates with their IDs."""
+
+    def __init__(
+        self, world: World, client: Client, programs: Mapping[str, Program], *, sticky: bool
+    ) -> None:
+        self._world, self._client, self._programs = world, client, programs
+        self._sticky = sticky
+        self._known: dict[str, dict[int, HistoryEvent]] = defaultdict(dict)
+        self._identities = (f"worker-{number}" for number in itertools.count(1))
+
+    def start(self) -> None:
+        normal = {"name": TASK_QUEUE}
+        polls = [("PollWorkflowTaskQueue", normal, self._decide)] * 2
+        polls += [("PollActivityTaskQueue", normal, self._act)] * 2
+        polls += [("PollWorkflowTaskQueue", _STICKY_QUEUE, self._decide)] * self._sticky
+        # Until a worker is there, tasks go to the backlog.
+        late_seconds = self._world.random.choice((0.0, 0.0, 1.5))
+        for poll in polls:
+            self._world.loop.create_task(self._poll(late_seconds, *poll))
+
+    async def _poll(
+        self, late_seconds: float, rpc: str, queue: object, handle: Callable[[Any], Awaitable[None]]
+    ) -> None:
+        await asyncio.sleep(late_seconds)
+        while True:
+            task = await self._client.call(rpc, _POLL_SECONDS, task_queue=queue, identity="worker")
+            if task.task_token and not self._slips("dropped task"):
+                if self._slips("slow worker"):
+                    await asyncio.sleep(self._world.hold_up_seconds())
+                # The task has timed out, or its run has ended.
+                with contextlib.suppress(NotFound):
+                    await handle(task)
+
+    def _slips(self, how: str) -> bool:
+        slips = self._world.random.random() < self._world.rates.lost_message
+        if slips:
+            self._world.fault(how)
+        return slips
+
+    async def _act(self, task: Any) -> None:
+        call, token = self._client.call, task.task_token
+        if task.attempt <= commands.values(task.input)[0]:
+            await call("RecordActivityTaskHeartbeat", task_token=token)
+            await call("RespondActivityTaskFailed", task_token=token, failure=commands.failure())
+            return
+        identity = next(self._identities)
+        await call("RespondActivityTaskCompleted", task_token=token, identity=identity)
+        self._promise(task, "activity_task_completed", identity)
+
+    async def _decide(self, task: Any) -> None:
+        call, token = self._client.call, task.task_token
+        flow = Flow(task.workflow_execution.workflow_id, await self._events(task))
+        answered, answer = "QUERY_RESULT_TYPE_ANSWERED", commands.payloads(flow.signals)
+        if task.HasField("query"):
+            reply = {"completed_type": answered, "query_result": answer}
+            await call("RespondQueryTaskCompleted", task_token=token, **reply)
+            return
+        if self._slips("failed task"):
+            await call("RespondWorkflowTaskFailed", task_token=token, failure=commands.failure())
+            return
+        messages = _answer_updates(task, flow)
+        self._programs[task.workflow_type.name](flow)
+        identity = next(self._identities)
+        sticky = {"worker_task_queue": _STICKY_QUEUE, "schedule_to_start_timeout": commands.SECOND}
+        try:
+            response = await call(
+                "RespondWorkflowTaskCompleted",
+                task_token=token,
+                identity=identity,
+                commands=flow.commands,
+                messages=messages,
+                query_results=dict.fromkeys(
+                    task.queries, {"result_type": answered, "answer": answer}
+                ),
+                sticky_attributes=sticky if self._sticky else None,
+                return_new_workflow_task=self._sticky,
+            )
+        except InvalidArgument as error:
+            # News came while the workflow was closing, and another task will bring it.
+            if "UnhandledCommand" not in error.message:
+                raise
+            return
+        if flow.commands:
+            self._promise(task, "workflow_task_completed", identity)
+        if response.workflow_task.task_token:
+            await self._decide(response.workflow_task)
+
+    async def _events(self, task: Any) -> list[HistoryEvent]:
+        """The history that the task has brought, after what the worker has kept if it is sticky."""
+        execution, events = task.workflow_execution, list(task.history.events)
+        if token := task.next_page_token:
+            events += await self._client.history(execution.workflow_id, execution.run_id, token)
+        is_whole = bool(events) and events[0].event_id == 1
+        for _ in _MAY_BE_UNWRITTEN:
+            if events and events[-1].event_type in _MAY_BE_UNWRITTEN:
+                events.pop()
+        self._client.sightings.append(Sighting("a worker", execution.run_id, events))
+        known = self._known[execution.run_id]
+        known.update((event.event_id, event) for event in events)
+        return events if is_whole else [known[event_id] for event_id in sorted(known)]
+
+    def _promise(self, task: Any, event: str, identity: str) -> None:
+        execution = task.workflow_execution
+        self._client.promise(
+            f"the answer of {identity}",
+            execution.workflow_id,
+            event,
+            lambda attributes: attributes.identity == identity,
+            execution.run_id,
+        )
+
+
+def _answer_updates(task: Any, flow: Flow) -> list[dict[str, Any]]:
+    messages = []
+    for request in task.messages:
+        update_id = request.protocol_instance_id
+        if update_id.startswith(REJECTED_UPDATE):
+            messages.append(commands.reject(request))
+        else:
+            answers = [commands.accept(request), commands.respond(update_id, update_id)]
+            messages += answers
+            flow.commands += map(commands.place, answers)
+    return messages

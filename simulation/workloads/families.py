@@ -1,0 +1,39 @@
+"""Workflows that start, signal and close other workflows, most often on other shards."""
+
+from simulation.client import Client
+from simulation.flow import Flow
+from simulation.workloads.endings import expect_endings
+from simulation.workloads.messages import FINISH
+
+
+def parent(flow: Flow) -> None:
+    awaited, left_behind = f"{flow.workflow_id}/awaited", f"{flow.workflow_id}/left"
+    started = [flow.start_child(awaited, "listen"), flow.start_child(left_behind, "idle")]
+    if all(started) and flow.signal(awaited, FINISH) and flow.child_completed(awaited):
+        flow.complete()
+
+
+def notify(flow: Flow) -> None:
+    sent = [flow.signal(flow.argument, name) for name in "ab"]
+    if all(sent) and flow.signal(flow.argument, FINISH):
+        flow.complete()
+
+
+async def children(client: Client, name: str) -> None:
+    await client.start(name, "parent")
+    expect_endings(client, name, "COMPLETED")
+    expect_endings(client, f"{name}/awaited", "COMPLETED")
+    expect_endings(client, f"{name}/left", "TERMINATED")
+
+
+async def external_signals(client: Client, name: str) -> None:
+    listener = f"{name}/listener"
+    await client.start(listener, "listen")
+    await client.start(name, "notify", listener)
+    for signal_name in ("a", "b", FINISH):
+        client.promise_signal(listener, signal_name)
+    expect_endings(client, name, "COMPLETED")
+
+
+PROGRAMS = (parent, notify)
+WORKLOADS = (children, external_signals)
