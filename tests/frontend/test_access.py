@@ -296,4 +296,4 @@ def test_bad_tls_settings_name_the_cause(file, tmp_path):
         ({"tls_client_ca": file("empty", b"")}, "client CA .* holds no valid PEM certificate"),
     ]:
         with pytest.raises(AccessError, match=cause):
-            Access(**{**good, **change}).server_credentials()
+            Access(**{**good, **change}).ssl_context()

@@ -17,7 +17,7 @@ from tests.rpc.waiting import eventually
 from tt_persist import errors as store_errors
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.limits import MIB, Limits
-from tt_persist.metrics import REGISTRY
+from tt_persist.listener import calls
 
 QUEUE = {"task_queue": {"name": "q"}}
 SECRET = "postgresql://user:hunter2@db/app"
@@ -64,16 +64,15 @@ async def test_bytes_that_are_no_request_are_an_invalid_argument(frontend):
         assert caught.value.code() == StatusCode.INVALID_ARGUMENT
 
 
-async def test_the_sdk_does_not_retry_an_oversized_request(frontend):
-    def received():
-        labels = {"rpc": "SignalWorkflowExecution"}
-        return REGISTRY.get_sample_value("tt_persist_frontend_requests_total", labels)
-
-    client, before = await Client.connect(frontend.address), received()
+async def test_the_sdk_does_not_retry_an_oversized_request(frontend, monkeypatch):
+    refusals = []
+    too_large = calls._too_large
+    monkeypatch.setattr(calls, "_too_large", lambda *sizes: refusals.append(1) or too_large(*sizes))
+    client = await Client.connect(frontend.address)
     with pytest.raises(RPCError, match="larger than max") as caught:
         await client.get_workflow_handle("w").signal("s", "x" * 5 * MIB)
     assert caught.value.status == RPCStatusCode.RESOURCE_EXHAUSTED
-    assert received() == before + 1
+    assert len(refusals) == 1
 
 
 async def test_gzip_is_accepted(frontend):

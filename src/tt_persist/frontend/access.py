@@ -5,8 +5,6 @@ import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
-import grpc
-
 
 class AccessError(ValueError):
     """The access settings cannot be used. The message is for the operator."""
@@ -44,7 +42,7 @@ class Access:
         return self.tls_client_ca is not None or self.jwt_keys is not None
 
     def ssl_context(self) -> ssl.SSLContext | None:
-        """The TLS settings for a listener other than gRPC's. Raises `AccessError`."""
+        """New TLS settings for one listener. Raises `AccessError`."""
         if self.tls_cert is None or self.tls_key is None:
             return None
         _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.tls_cert, "TLS certificate")
@@ -64,18 +62,6 @@ class Access:
             _trust(context, self.tls_client_ca, "TLS client CA")
             context.verify_mode = ssl.CERT_REQUIRED
         return context
-
-    def server_credentials(self) -> grpc.ServerCredentials | None:
-        """Raises `AccessError`."""
-        if self.tls_cert is None or self.tls_key is None:
-            return None
-        self.ssl_context()  # gRPC would report a bad file only as a failure to bind.
-        client_ca = self.tls_client_ca
-        return grpc.ssl_server_credentials(
-            [(read_file(self.tls_key, "TLS key"), read_file(self.tls_cert, "TLS certificate"))],
-            root_certificates=read_file(client_ca, "TLS client CA") if client_ca else None,
-            require_client_auth=client_ca is not None,
-        )
 
 
 def read_file(path: Path | str, name: str) -> bytes:

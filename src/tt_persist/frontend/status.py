@@ -1,7 +1,6 @@
 """The one place where an exception becomes a status that clients may see."""
 
 import logging
-import string
 from urllib.parse import quote
 
 from google.protobuf.message import Message
@@ -10,6 +9,7 @@ from google.rpc.status_pb2 import Status
 from tt_persist import errors as store_errors
 from tt_persist.api import errors
 from tt_persist.frontend.text import cut
+from tt_persist.listener.headers import UNESCAPED
 from tt_persist.rpc.calls import WrongOwner
 
 logger = logging.getLogger(__name__)
@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 # inside the status, which base64 grows by a third.
 _MESSAGE_WIRE_BYTES = 2000
 _STATUS_BYTES = 4000
-_UNESCAPED = string.punctuation.replace("%", " ")
 
 
 def status_of(error: Exception) -> Status:
@@ -58,7 +57,7 @@ def _service_error(error: Exception) -> errors.ServiceError:
 
 def _fit_message(message: str) -> str:
     fitted = cut(message, _MESSAGE_WIRE_BYTES)
-    while len(quote(fitted, safe=_UNESCAPED)) > _MESSAGE_WIRE_BYTES:
+    while len(quote(fitted, safe=UNESCAPED)) > _MESSAGE_WIRE_BYTES:
         fitted = fitted[: len(fitted) * 3 // 4]
     return fitted if len(fitted) == len(message) else fitted + "..."
 

@@ -205,14 +205,17 @@ class Server:
         if not timedelta(0) < self._retention <= _RETENTION_WHEN_SKIPPING:
             raise StartupError("retention must be positive, and at most 100 years")
         for name in self._namespaces:
-            if not name.strip() or len(name.encode(errors="replace")) > self._limits.id_bytes:
-                raise StartupError(f"a namespace's name has 1 to {self._limits.id_bytes} bytes")
+            most_bytes = self._limits.id_bytes
+            if not (name.strip() and name.isprintable() and len(name.encode()) <= most_bytes):
+                raise StartupError(
+                    f"a namespace's name is 1 to {most_bytes} bytes of printable text"
+                )
         check_free(self._ip, [*([self._port] if is_public else []), *self._topology.ports.values()])
 
 
 async def _check_access(access: Access) -> None:
     """The frontend would find a bad certificate or key too, but only after a database is made."""
-    access.server_credentials()
+    access.ssl_context()
     if access.jwt_keys is not None:
         from tt_persist.frontend.bearer import BearerTokens
 

@@ -1,0 +1,209 @@
+"""The listener against two independent clients: gRPC's own, and `h2` played frame by frame."""
+
+import asyncio
+import contextlib
+import gzip
+import random
+import struct
+
+import grpc
+import h2.connection
+import h2.events
+import h2.settings
+import pytest
+
+from tests.rpc.waiting import eventually
+from tt_persist.listener import Failure, Listener, connection, frames
+
+LIMIT = 3 * 1024 * 1024
+
+
+class Service:
+    def __init__(self):
+        self.waiting = self.cancelled = 0
+        self.gate = asyncio.Event()
+        handlers = {f"/s/{name}": getattr(self, name) for name in ("echo", "wait", "fail", "head")}
+        self.listener = Listener(handlers, request_bytes=LIMIT, calls_per_connection=500)
+
+    async def echo(self, data, call):
+        return data
+
+    async def head(self, data, call):
+        return f"{dict(call.invocation_metadata())['x']} {call.time_remaining():.0f}".encode()
+
+    async def fail(self, data, call):
+        raise Failure(5, data.decode())
+
+    async def wait(self, data, call):
+        self.waiting += 1
+        try:
+            await self.gate.wait()
+        except asyncio.CancelledError:
+            self.cancelled += 1
+            raise
+        return data
+
+
+@pytest.fixture
+async def service(caplog):
+    service = Service()
+    service.port = await service.listener.start("127.0.0.1", 0)
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{service.port}") as channel:
+        service.call = lambda name, data, **options: channel.unary_unary(f"/s/{name}")(
+            data, **options
+        )
+        yield service
+    await service.listener.stop(0)
+    assert not [record for record in caplog.get_records("call") if record.name == "asyncio"]
+
+
+class ByHand:
+    def __init__(self, reader, writer):
+        self.reader, self.writer = reader, writer
+        self.h2 = h2.connection.H2Connection()
+        self.h2.initiate_connection()
+
+    def request(self, name, body, *headers, end=True, pad=None):
+        stream_id = self.h2.get_next_available_stream_id()
+        fields = {":method": "POST", ":scheme": "http", ":authority": "x", ":path": f"/s/{name}"}
+        fields |= {"content-type": "application/grpc", **dict(headers)}
+        self.h2.send_headers(stream_id, list(fields.items()), priority_weight=7)
+        self.h2.send_data(stream_id, body, end_stream=end, pad_length=pad)
+        return stream_id
+
+    async def until(self, event_type):
+        events = []
+        while not any(isinstance(event, event_type) for event in events):
+            self.writer.write(self.h2.data_to_send())
+            data = await self.reader.read(65536)
+            assert data, "the connection was closed"
+            for event in self.h2.receive_data(data):
+                events.append(event)
+                if isinstance(event, h2.events.DataReceived):
+                    self.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+        return events
+
+    async def answer(self):
+        events = await self.until(h2.events.StreamEnded)
+        headers = dict(field for event in events for field in getattr(event, "headers", ()))
+        body = b"".join(e.data for e in events if isinstance(e, h2.events.DataReceived))
+        return int(headers[b"grpc-status"]), body
+
+
+@contextlib.asynccontextmanager
+async def by_hand(service):
+    client = ByHand(*await asyncio.open_connection("127.0.0.1", service.port))
+    with contextlib.closing(client.writer):
+        yield client
+
+
+def message(data, compressed=False):
+    return struct.pack(">BI", compressed, len(data)) + data
+
+
+async def test_messages_of_every_size_share_a_connection(service):
+    sizes = [0, 1, 16_379, 16_380, 65_530, 65_531, 1_000_000, *[LIMIT] * 8, *range(600)]
+    bodies = [random.Random(size).randbytes(size) for size in sizes]
+    assert await asyncio.gather(*(service.call("echo", body) for body in bodies)) == bodies
+
+
+@pytest.mark.parametrize("compression", list(grpc.Compression))
+async def test_the_size_limit_holds_whatever_the_compression(service, compression):
+    assert await service.call("echo", bytes(LIMIT), compression=compression) == bytes(LIMIT)
+    with pytest.raises(grpc.aio.AioRpcError, match="received message larger than max"):
+        await service.call("echo", bytes(LIMIT + 1), compression=compression)
+
+
+async def test_each_call_gets_its_own_headers_and_deadline(service):
+    # Repeats are remembered, and new values move the table under them.
+    for value in ["a", "a", "a", "b", "a", "b", "c" * 40_000, "a", *map(str, range(200)), "a"]:
+        reply = await service.call("head", b"", metadata=[("x", value)], timeout=3000)
+        echoed, seconds = reply.decode().split()
+        assert echoed == value and 2900 < int(seconds) < 3100
+
+
+async def test_a_remembered_block_is_forgotten_when_the_table_moves(service):
+    async with by_hand(service) as client:
+        for value in "aaabbbaaa":
+            client.request("head", message(b""), ("grpc-timeout", "1H"), ("x", value))
+            assert (await client.answer())[1][5:6] == value.encode()
+
+
+@pytest.mark.parametrize("text", ["plain", " 100% é\r\nx: y ", ""])
+async def test_a_failures_text_arrives_as_it_was(service, text):
+    with pytest.raises(grpc.aio.AioRpcError) as caught:
+        await service.call("fail", text.encode())
+    assert (caught.value.code(), caught.value.details()) == (grpc.StatusCode.NOT_FOUND, text)
+
+
+async def test_a_cancelled_call_cancels_its_handler_alone(service):
+    kept, dropped = service.call("wait", b"kept"), service.call("wait", b"dropped")
+    await eventually(lambda: service.waiting == 2)
+    dropped.cancel()
+    await eventually(lambda: service.cancelled == 1)
+    service.gate.set()
+    assert await kept == b"kept"
+
+
+async def test_a_response_obeys_a_small_window(service):
+    async with by_hand(service) as client:
+        client.h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 100})
+        client.request("echo", message(b"x" * 5000), pad=9)
+        assert await client.answer() == (0, message(b"x" * 5000))
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "headers", "code"),
+    [
+        ("nothing", message(b""), (), 12),
+        ("echo", b"", (), 3),
+        ("echo", message(b"a") * 2, (), 3),
+        ("echo", message(b"abc")[:-1], (), 3),
+        ("echo", message(b"a", True), [("grpc-encoding", "zstd")], 12),
+        ("echo", message(gzip.compress(b"a")[:-3], True), [("grpc-encoding", "gzip")], 3),
+        ("echo", message(b"a"), [("content-type", "text/html")], 3),
+    ],
+)
+async def test_a_bad_request_is_refused_and_the_connection_lives(
+    service, name, body, headers, code
+):
+    async with by_hand(service) as client:
+        client.request(name, body, *headers)
+        assert await client.answer() == (code, b"")
+        client.request("echo", message(b"a"))
+        assert await client.answer() == (0, message(b"a"))
+
+
+async def test_a_silent_client_loses_its_overdue_call_and_then_its_connection(service, monkeypatch):
+    monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.01)
+    async with by_hand(service) as client:
+        client.request("wait", message(b""), ("grpc-timeout", "5m"))
+        await client.until(h2.events.StreamReset)
+        monkeypatch.setattr(connection, "_PING_AFTER_SECONDS", 0)
+        await client.until(h2.events.PingReceived)
+        monkeypatch.setattr(connection, "_DEAD_AFTER_SECONDS", 0)
+        await eventually(lambda: not service.listener._shared.connections)
+
+
+async def test_a_browser_is_told_what_the_port_is_for(service):
+    async with by_hand(service) as client:
+        client.writer.write(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n")
+        assert b"This port serves gRPC" in await client.reader.read()
+
+
+async def test_damaged_traffic_ends_at_most_its_own_connection(service):
+    for seed in range(300):
+        chance = random.Random(seed)
+        async with by_hand(service) as client:
+            for name in ("echo", "wait", "fail"):
+                client.request(name, message(b"abc"), pad=3, end=chance.random() < 0.8)
+            client.h2.ping(bytes(8))
+            client.h2.reset_stream(3)
+            traffic = bytearray(client.h2.data_to_send())
+            for _ in range(chance.randint(1, 3)):
+                traffic[chance.randrange(len(frames.PREFACE), len(traffic))] = chance.randrange(10)
+            client.writer.write(traffic)
+            client.writer.write_eof()
+            with contextlib.suppress(ConnectionError):
+                await client.reader.read()
+    assert await service.call("echo", b"alive") == b"alive"
