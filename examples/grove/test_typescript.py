@@ -25,9 +25,9 @@ async def test_a_typescript_workflow_calls_a_grove_activity(client, script):
     environment = os.environ | {"TEMPORAL_ADDRESS": client.service_client.config.target_host}
     async with serving(client, grove.load(EXAMPLE)):
         node = await asyncio.to_thread(
-            subprocess.run, ["node", script], env=environment, capture_output=True, timeout=150
+            subprocess.run, ["node", script], env=environment, stdout=subprocess.PIPE, timeout=120
         )
-    assert node.returncode == 0, node.stderr.decode()
+    assert node.returncode == 0
     assert json.loads(node.stdout) == [
         {
             "payment_id": "pay-ts-1",
