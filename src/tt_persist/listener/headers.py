@@ -3,7 +3,8 @@
 import base64
 import re
 import string
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import hpack
@@ -55,7 +56,7 @@ class HeadDecoder:
         return head
 
 
-def _head_of(fields: "list[tuple[bytes, bytes]]") -> RequestHead:
+def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
     metadata = tuple((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
     headers = dict(metadata)
     timeout = _TIMEOUT.fullmatch(headers.get("grpc-timeout", ""))

@@ -38,7 +38,7 @@ class Listener:
                 lambda: Connection(self._shared), ip, port, ssl=self._tls, backlog=_BACKLOG
             )
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else error
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise OSError(error.errno, f"Cannot listen on {address}: {cause}") from error
         return int(self._server.sockets[0].getsockname()[1])
 
