@@ -59,16 +59,14 @@ DROPPED = {
     r"\.activity_tasks\[\d+\]\.(retry_policy|priority)\.": (
         "Temporal leaves these out of an eager activity's task. tt-persist sends the usual task."
     ),
+    r"\.first_workflow_task_backoff = (0\.\d+|0|1)s$": (
+        "A short run's successor waits for the rest of a second, if any is left."
+    ),
     r"\.start_workflow\.link\.": "Temporal leaves it out when an update joins an existing run.",
 }
 
 # Replaced wherever they occur in a line: pattern, replacement, reason.
 REWRITTEN = [
-    (
-        r"(first_workflow_task_backoff) = (0\.\d+|0|1)s",
-        r"\1 = <up to 1s>",
-        "A short run's successor waits for the rest of a second.",
-    ),
     (
         r"(first_workflow_task_backoff) = \d{5,}s",
         r"\1 = <days>",
@@ -86,9 +84,9 @@ REWRITTEN = [
     ),
     (r"(cause\.message = ')x{1000,}", r"\1<cut>", "An oversized failure is cut a few bytes apart."),
     (
-        r"request_id_infos\[[0-9a-f-]{36}\]",
-        "request_id_infos[<id>]",
-        "tt-persist starts a child with its run ID as request ID.",
+        r"(workflow_task_scheduled\w+\.start_to_close_timeout = )(6[4-9]|7\d|80)[.\d]*s",
+        r"\1<with backoff>",
+        "Temporal adds jitter to a failing workflow task's backoff.",
     ),
     (r"transaction size of \d+", "transaction size of <n>", "Depends on masked fields."),
     (

@@ -148,6 +148,16 @@ def accept_admitted(request, event_id):
     return _message(update_id, "accept", body)
 
 
+def reject_admitted(request, event_id):
+    update_id = request.meta.update_id
+    body = updates.Rejection(
+        rejected_request_message_id=update_id,
+        rejected_request_sequencing_event_id=event_id,
+        failure=failure("rejected"),
+    )
+    return _message(update_id, "reject", body)
+
+
 def reject(request, why=None):
     body = updates.Rejection(
         rejected_request_message_id=request.id,

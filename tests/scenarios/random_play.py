@@ -67,12 +67,15 @@ class _Game:
         """What may be done now, with its weight."""
         if self.state.workflow_execution_info.status != RUNNING:
             return {self.start: 4, self.reset: 3, self.signal: 1, self.reply_to_activity: 1}
-        moves = {self.signal: 4, self.run_cancel: 0.3, self.terminate: 0.2}
+        moves = {self.run_cancel: 0.3, self.terminate: 0.2}
+        # Whether Temporal still turns signals away from a closing run depends on its cache.
+        moves[self.signal] = 0 if self.was_refused and self.task else 4
         moves[self.start_activity] = 8 if self.startable_activities() else 0
         moves[self.complete_by_id] = 1 if self.state.pending_activities else 0
         # After a refusal, Temporal forgets waiting updates and admits them again in any order.
         if not self.waiting_updates:
             moves[self.reset] = 0.3
+            moves[self.end_child] = 2 if self.state.pending_children else 0
             moves[self.reply_to_activity] = 6 if self.started_activities else 0
             moves[self.use_spent_token] = 0.5 if self.spent_tasks else 0
         in_flight = len(self.waiting_updates) + len(self.accepted_updates)
@@ -83,6 +86,8 @@ class _Game:
             moves |= {self.complete_task: 8, self.fail_task: 1}
         elif self.state.HasField("pending_workflow_task"):
             moves[self.take_task] = 12
+        else:
+            moves[self.query] = 1 if self.state.workflow_execution_info.history_length > 2 else 0
         return moves
 
     def chance(self, probability):
@@ -96,6 +101,11 @@ class _Game:
         name = f"signal-{next(self.numbers)}"
         if not isinstance(await self.run.signal(name, request_id=name).outcome(), Status):
             self.signals.setdefault(self.run.run_id, []).append(name)
+
+    async def query(self):
+        query = self.run.query()
+        await (await self.run.task()).answer(next(self.numbers))
+        await query
 
     async def run_cancel(self):
         await self.run.cancel()
@@ -113,6 +123,7 @@ class _Game:
                 self.random.choice(points), reset_reapply_exclude_types=exclude
             )
             self.enter(run)
+            await self.children_start()
             self.update_count = len(await run.find("UpdateAccepted"))
             self.accepted_updates = await self.open_updates()
 
@@ -154,7 +165,11 @@ class _Game:
         may_be_refused = task.polled.attempt == 1 and not self.waiting_updates
         if not may_be_refused:
             commands = [c.marker()] * len(commands)
-        elif self.chance(0.15):
+        elif self.chance(0.2) and len(self.state.pending_children) < LIMITS.pending_children:
+            # One at a time, since several would start in any order.
+            child_id = f"{self.stage.name}/child-{next(self.numbers)}"
+            commands.append(c.child(child_id, parent_close_policy="PARENT_CLOSE_POLICY_ABANDON"))
+        elif self.chance(0.18):
             later = c.continue_as_new(backoff_start_interval=c.HOUR)
             commands.append(self.random.choice([c.complete(), c.cancel(), c.fail(), later]))
         forced = self.chance(0.15)
@@ -174,7 +189,22 @@ class _Game:
         self.started_activities += [ActivityTask(self.stage, a) for a in reply.activity_tasks]
         if reply.HasField("workflow_task"):
             self.task = WorkflowTask(self.run, reply.workflow_task)
+        await self.children_start()
         await self.follow_chain()
+
+    async def children_start(self):
+        await self.run.described(lambda found: all(each.run_id for each in found.pending_children))
+        for child in (await self.run.describe().unrecorded).pending_children:
+            await self.stage.run(child.workflow_id, child.run_id).until("TaskScheduled")
+
+    async def end_child(self):
+        child_id = self.random.choice(
+            sorted(each.workflow_id for each in self.state.pending_children)
+        )
+        if not isinstance(await self.stage.run(child_id).terminate().outcome(), Status):
+            await self.run.described(
+                lambda found: all(each.workflow_id != child_id for each in found.pending_children)
+            )
 
     async def follow_chain(self):
         if (await self.run.describe()).workflow_execution_info.status == RUNNING:

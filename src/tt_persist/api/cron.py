@@ -44,11 +44,23 @@ def next_cron_time_ns(text: str, after_ns: int, since_ns: int | None = None) -> 
     if len(expression.split()) != 5:
         raise InvalidArgument(f"invalid CronSchedule. Error: expected exactly 5 fields in {text!r}")
     try:
-        times = CronSim(expression, datetime.fromtimestamp(after_ns // SECOND_NS, zone))
+        times = CronSim(
+            _with_stepped_days_restricted(expression),
+            datetime.fromtimestamp(after_ns // SECOND_NS, zone),
+        )
     except CronSimError as error:
         raise InvalidArgument(f"invalid CronSchedule. Error: {error} in {text!r}") from None
     found = next(times, None)
     return None if found is None else int(found.timestamp()) * SECOND_NS
+
+
+def _with_stepped_days_restricted(expression: str) -> str:
+    """Either of two restricted day fields may match. Temporal counts `*/2` as restricted."""
+    fields = expression.split()
+    for index, whole_range in ((2, "1-31"), (4, "0-6")):
+        if fields[index].startswith("*/") and fields[index] != "*/1":
+            fields[index] = whole_range + fields[index][1:]
+    return " ".join(fields)
 
 
 def _zone(name: str) -> ZoneInfo:

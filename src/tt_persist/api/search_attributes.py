@@ -15,6 +15,10 @@ from tt_persist.visibility.records import LONGEST_KEYWORD_BYTES, Attribute, Attr
 _JSON = b"json/plain"
 
 
+class AttributesTooLarge(InvalidArgument):
+    """In a workflow's command, this ends the run, since no retry would shrink them."""
+
+
 def check_search_attributes(
     attributes: SearchAttributes, namespace: Namespace, limits: Limits
 ) -> None:
@@ -30,7 +34,7 @@ def check_search_attributes(
     for name in sorted(fields):
         _check_one(name, fields[name], namespace, limits)
     if attributes.ByteSize() > limits.search_attributes_bytes:
-        raise InvalidArgument(
+        raise AttributesTooLarge(
             f"total size of search attributes {attributes.ByteSize()} exceeds size limit "
             f"{limits.search_attributes_bytes}"
         )
@@ -96,7 +100,7 @@ def _check_one(name: str, payload: Payload, namespace: Namespace, limits: Limits
             f"Namespace {namespace.name} has no mapping defined for search attribute {name[:200]}"
         )
     if len(payload.data) > limits.search_attribute_value_bytes:
-        raise InvalidArgument(
+        raise AttributesTooLarge(
             f"search attribute {name} value size {len(payload.data)} exceeds size limit "
             f"{limits.search_attribute_value_bytes}"
         )

@@ -6,7 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.batches.run import OPERATION_TYPES
-from tt_persist.execution import Kind
+from tt_persist.execution.records import Kind
 from tt_persist.frontend import checks, listing
 from tt_persist.frontend.routes import Dependencies, Role, route
 from tt_persist.namespaces import Namespace

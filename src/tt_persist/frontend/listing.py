@@ -7,7 +7,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.search_attributes import encode_value
-from tt_persist.execution import Kind
+from tt_persist.execution.records import Kind
 from tt_persist.frontend.routes import Dependencies
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.visibility import BadQuery, Page, Query, parse_query, read_page

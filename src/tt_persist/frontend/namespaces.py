@@ -188,6 +188,7 @@ class NamespaceHandlers:
         info.supports_schedules = True
         info.capabilities.eager_workflow_start = True
         info.capabilities.sync_update = info.capabilities.async_update = True
+        info.capabilities.reported_problems_search_attribute = True
         info.capabilities.poller_autoscaling = True
         # Not worker_poll_complete_on_shutdown: a worker that has seen it waits for the server to
         # end its polls, and so cannot shut down while the server is away.

@@ -67,6 +67,8 @@ class WorkflowState(_message.Message):
     ORIGINAL_STARTED_AT_NS_FIELD_NUMBER: _builtins.int
     RESET_REQUEST_ID_FIELD_NUMBER: _builtins.int
     SCHEDULE_ID_FIELD_NUMBER: _builtins.int
+    FAILURES_SINCE_SUCCESS_FIELD_NUMBER: _builtins.int
+    TASK_PROBLEM_FIELD_NUMBER: _builtins.int
     workflow_type: _builtins.str
     task_queue: _builtins.str
     status: _workflow_pb2.WorkflowExecutionStatus.ValueType
@@ -107,12 +109,18 @@ class WorkflowState(_message.Message):
     reset_request_id: _builtins.str
     schedule_id: _builtins.str
     """The schedule that started the chain."""
+    failures_since_success: _builtins.int
+    """Unlike `task_failures`, not restarted by new events."""
     @_builtins.property
     def task(self) -> Global___WorkflowTask: ...
     @_builtins.property
     def parent(self) -> _history_pb2.Parent: ...
     @_builtins.property
     def priority(self) -> _message_pb2.Priority: ...
+    @_builtins.property
+    def task_problem(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The last failed workflow task in the history, as `TemporalReportedProblems` words it."""
+
     def __init__(
         self,
         *,
@@ -149,10 +157,12 @@ class WorkflowState(_message.Message):
         original_started_at_ns: _builtins.int = ...,
         reset_request_id: _builtins.str = ...,
         schedule_id: _builtins.str = ...,
+        failures_since_success: _builtins.int = ...,
+        task_problem: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "first_run_id", b"first_run_id", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "failures_since_success", b"failures_since_success", "first_run_id", b"first_run_id", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

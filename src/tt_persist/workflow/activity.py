@@ -230,6 +230,8 @@ def request_cancel(
     activity = run.activities.edit(scheduled_event_id)
     if activity is None and not _closed_meanwhile(run, scheduled_event_id):
         raise InvalidArgument(f"no activity is pending with ScheduledEventId={scheduled_event_id}")
+    if activity is not None and activity.cancel_requested_event_id:
+        raise InvalidArgument(f"activity {activity.activity_id} has already been asked to cancel")
     event = run.add_event(types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED)
     attributes = event.activity_task_cancel_requested_event_attributes
     attributes.scheduled_event_id = scheduled_event_id

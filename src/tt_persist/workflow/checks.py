@@ -8,6 +8,7 @@ from temporalio.api.common.v1 import Priority
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.search_attributes import AttributesTooLarge
 from tt_persist.api.times import duration_ns
 from tt_persist.workflow.run import WorkflowRun
 
@@ -31,7 +32,9 @@ class Oversized(InvalidArgument):
 
 
 def blame(cause_name: str, error: InvalidArgument) -> BadCommand:
-    return BadCommand(cause_name, error.message, terminate=isinstance(error, Oversized))
+    return BadCommand(
+        cause_name, error.message, terminate=isinstance(error, Oversized | AttributesTooLarge)
+    )
 
 
 def check_name(run: WorkflowRun, value: str, field: str, command: str) -> None:

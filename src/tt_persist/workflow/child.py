@@ -124,7 +124,7 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
     on_behalf = StartOnBehalfRequest(run_id=child.first_run_id)
     request = on_behalf.request
     request.namespace, request.workflow_id = child.namespace, child.workflow_id
-    request.request_id = child.first_run_id
+    request.request_id = f"{run.run_id}:{initiated_event_id}:0"
     request.cron_schedule = initiated.cron_schedule
     request.workflow_id_reuse_policy = initiated.workflow_id_reuse_policy
     if (

@@ -17,6 +17,7 @@ from tt_persist.workflow import (
     buffer,
     closing,
     commands,
+    problems,
     query,
     task_events,
     update,
@@ -112,6 +113,8 @@ def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedReq
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
     copy_set(attributes, request, "sdk_metadata", "metering_metadata")
     state.task_failures = 0
+    if state.task_problem:
+        problems.clear(run)
     state.close_attempted = False
     return event.event_id
 

@@ -150,11 +150,12 @@ def _fill_activity(activity: PendingActivity, info: PendingActivityInfo) -> None
     ):
         if at_ns:
             set_ns(timestamp, at_ns)
-    if activity.backing_off:
+    waits = info.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+    if waits and activity.backing_off:
         set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)
         wait_ns = activity.attempt_scheduled_at_ns - activity.last_attempt_ended_at_ns
         set_ns(info.current_retry_interval, wait_ns)
-    elif not activity.started_at_ns:
+    elif waits:
         wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
         set_ns(info.current_retry_interval, wait_ns)
     options = info.activity_options

@@ -14,7 +14,7 @@ from tt_persist.api.times import SECOND_NS
 from tt_persist.proto.matching_pb2 import StartTaskRequest
 from tt_persist.proto.tokens_pb2 import WorkflowTaskToken
 from tt_persist.proto.workflow_pb2 import WorkflowIntent, WorkflowTask
-from tt_persist.workflow import buffer, task_events
+from tt_persist.workflow import buffer, problems, task_events
 from tt_persist.workflow.run import WorkflowRun
 
 SERVER_IDENTITY = "history-service"
@@ -156,6 +156,7 @@ def fail(
         attributes.scheduled_event_id = task.scheduled_event_id
         attributes.started_event_id = task.started_event_id
         attributes.cause, attributes.identity = cause, identity
+        problems.note_failed(run, cause)
     if cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND:
         run.state.close_attempted = True
     _abandon(run)
@@ -184,6 +185,8 @@ def time_out(run: WorkflowRun) -> None:
             if task.started_event_id
             else TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START
         )
+        if task.started_event_id:
+            problems.note_timed_out(run)
     _abandon(run)
     schedule(run)
 
@@ -193,5 +196,7 @@ def _abandon(run: WorkflowRun) -> None:
     # A sticky worker's stale cache, or its absence, says nothing against the workflow's code.
     counts = run.has_started_task and not state.sticky_queue
     state.task_failures = state.task_failures + 1 if counts else 0
+    if counts:
+        problems.count_failure(run)
     clear_sticky(run)
     state.ClearField("task")

@@ -1,7 +1,14 @@
 """Where tt-persist departs from Temporal 1.31 on purpose. These are played on tt-persist only."""
 
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import raw_scenario, start, start_idle
+from tests.scenarios.by_hand import (
+    raw_scenario,
+    signal_with_start_call,
+    start,
+    start_call,
+    start_idle,
+    tracked,
+)
 from tests.scenarios.raw.bad_commands import each_fails_the_task
 from tt_persist.api.failures import chain_of
 
@@ -69,3 +76,31 @@ async def deep_chains_of_causes_are_cut(stage):
         (await successor.until("Started")).continued_failure,
     ):
         assert chain_of(failure)[-1].message == "32 more causes are left out."
+
+
+@raw_scenario
+async def reset_parent_applies_its_close_policy(stage):
+    """Temporal leaves the child running, as it belongs to the run that was reset."""
+    parent = await start_idle(stage, c.child(f"{stage.name}/child"))
+    child = await parent.child()
+    await child.step()
+    await parent.step()
+    await (await parent.reset(9)).step(c.complete())
+    await child.until("Terminated")
+
+
+@raw_scenario
+async def signal_with_start_is_repeated_after_the_close(stage):
+    """Temporal starts another run."""
+    run = tracked(stage, (await signal_with_start_call(stage, request_id="same")).run_id)
+    await run.step(c.complete())
+    assert (await signal_with_start_call(stage, request_id="same")).run_id == run.run_id
+
+
+@raw_scenario
+async def cron_accepts_more(stage):
+    """Temporal refuses Sunday as 7, the last day, and the nth weekday."""
+    for spec in ("0 0 * * 7", "0 0 L * *", "0 0 * * 1#2"):
+        assert (
+            await start_call(stage, workflow_id=f"{stage.name}/{spec}", cron_schedule=spec)
+        ).started

@@ -223,3 +223,46 @@ async def eager_activity_skips_the_queue(stage):
     await ActivityTask(stage, polled).fail()
     await (await run.activity()).complete()
     assert not (await run.step(c.activity("b", **eager), c.complete())).activity_tasks
+
+
+@raw_scenario
+async def second_cancel_request_is_a_bad_command(stage):
+    run, _ = await _running(stage)
+    await _request_cancel(run)
+    await run.signal()
+    call = (await run.task()).complete(c.cancel_activity(SCHEDULED_ID))
+    await call.refused("INVALID_ARGUMENT", "BadRequestCancelActivityAttributes")
+
+
+@raw_scenario
+async def cancelled_activity_times_out(stage):
+    run, _ = await _running(stage, start_to_close_timeout=SHORT)
+    await _request_cancel(run)
+    timed_out = await run.until("ActivityTimedOut")
+    assert timed_out.retry_state == RetryState.RETRY_STATE_CANCEL_REQUESTED
+
+
+@raw_scenario
+async def schedule_to_close_passes_before_the_start(stage):
+    run = await start_idle(
+        stage, c.activity(schedule_to_close_timeout=c.SECOND, schedule_to_start_timeout=c.HOUR)
+    )
+    assert (await run.until("ActivityTimedOut")).retry_state == RetryState.RETRY_STATE_TIMEOUT
+
+
+@raw_scenario
+async def activity_in_backoff_is_completed_by_id(stage):
+    run, task = await _running(stage, retry_policy=SLOWLY)
+    await task.fail()
+    await run.call("RespondActivityTaskCompletedById", activity_id="a", identity="operator")
+    assert (await run.until("ActivityStarted")).attempt == 2
+
+
+@raw_scenario
+async def replies_may_be_empty(stage):
+    run, task = await _running(stage, retry_policy={"maximum_attempts": 1})
+    await task.heartbeat(c.payloads(1))
+    await task.heartbeat()
+    assert not (await run.pending_activity()).heartbeat_details.payloads
+    await stage.call("RespondActivityTaskFailed", task_token=task.polled.task_token)
+    await run.until("ActivityFailed")

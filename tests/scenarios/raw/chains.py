@@ -3,7 +3,7 @@
 from temporalio.api.enums.v1 import RetryState
 
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import SHORT, played, raw_scenario, start, start_idle
+from tests.scenarios.by_hand import SHORT, played, raw_scenario, start, start_call, start_idle
 from tests.scenarios.stage import OTHER_NAMESPACE, event_name
 
 CLOSE_ONLY = {"history_event_filter_type": "HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT"}
@@ -104,6 +104,8 @@ async def continue_as_new_inherits_little(stage):
     run = await start_idle(stage, c.continue_as_new(), retry_policy=policy, **EVERYTHING, **SUMMARY)
     second = await run.successor("ContinuedAsNew")
     await second.until("TaskScheduled")
+    waited = (await second.events())[1].event_time - (await run.events())[0].event_time
+    assert waited.total_seconds() > 0.9  # A short run's successor waits out the second.
     started = await second.until("Started")
     assert (started.workflow_type.name, started.workflow_run_timeout.seconds) == ("Raw", 3600)
     assert not started.memo.fields
@@ -235,3 +237,97 @@ async def parent_close_policy_spares_a_namesake(stage):
     await parent.step(c.fail())
     await witness.until("Terminated")
     await namesake.shows("Started TaskScheduled")
+
+
+@raw_scenario
+async def cron_schedules_mean_the_same(stage):
+    """Each comes round seldom, so that both servers name the same time for it."""
+    for number, spec in enumerate(
+        [
+            "30 4 29 2 *",
+            "30 4 29 FEB ?",
+            "*/20 3-5 29-31 feb *",
+            "10/20 1,2 29 2 *",
+            "CRON_TZ=Asia/Kolkata 0 12 29 2 *",
+            "TZ=America/New_York 0 12 29 2 *",
+            " 0  0 29 2 * ",
+            "0 0 */40 2 MON",
+        ]
+    ):
+        run = await start(stage, workflow_id=f"{stage.name}/{number}", cron_schedule=spec)
+        first = (await run.describe()).workflow_execution_info.execution_time.ToDatetime()
+        assert stage.note(spec, first.isoformat(timespec="minutes"))[5:7] == "02"
+
+
+@raw_scenario
+async def cron_schedules_are_accepted_or_not(stage):
+    good = ["@yearly", "@monthly", "@weekly", "@daily", "@midnight", "@hourly", "@every 1h30m"]
+    good += ["0 0 * * MON-FRI", "0 0 1 * 0", "0 0 ? * 6"]
+    bad = ["* * * *", "* * * * * *", "60 * * * *", "0 0 30 2 *"]
+    bad += ["@every", "@reboot", "CRON_TZ=Nowhere 0 0 * * *", "5-1 * * * *"]
+    for number, spec in enumerate(good + bad):
+        call = start_call(stage, workflow_id=f"{stage.name}/{number}", cron_schedule=spec)
+        stage.note(spec, (await call.unrecorded.code()).name)
+    assert [code for _, code in stage.transcript] == ["OK"] * len(good) + [
+        "INVALID_ARGUMENT"
+    ] * len(bad), stage.transcript
+
+
+@raw_scenario
+async def cron_run_times_out(stage):
+    run = await start(stage, cron_schedule="@every 2s", workflow_run_timeout=c.SECOND)
+    stage.forget(stage.run(run_id=run.run_id))  # The chain goes on.
+    second = await run.successor("TimedOut")
+    stage.note("history", await run.events())
+    assert (await second.until("Started")).continued_failure.HasField("timeout_failure_info")
+    await stage.run().terminate()
+
+
+@raw_scenario
+async def failures_that_are_never_retried(stage):
+    for kind in ("canceled_failure_info", "terminated_failure_info", "timeout_failure_info"):
+        run = await start_idle(stage, c.fail({kind: {}}), retry_policy={"maximum_attempts": 2})
+        state = (await run.until("Failed")).retry_state
+        assert state == RetryState.RETRY_STATE_NON_RETRYABLE_FAILURE
+
+
+@raw_scenario
+async def continued_run_takes_up_a_cron_schedule(stage):
+    run = await start_idle(stage, c.continue_as_new(cron_schedule="0 0 29 2 *"))
+    second = await run.successor("ContinuedAsNew")
+    await second.step(c.complete(c.payloads(1)))
+    await (await second.successor("Completed")).shows("Started")
+
+
+@raw_scenario
+async def child_replaces_a_running_workflow(stage):
+    name = f"{stage.name}/child"
+    first = await start_idle(stage, c.child(name))
+    child = await first.child()
+    await child.until("TaskScheduled")
+    replace = c.child(
+        name, workflow_id_reuse_policy="WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING"
+    )
+    second = await start_idle(stage, replace, workflow_id=f"{stage.name}/second")
+    await (await second.child()).until("TaskScheduled")
+    await first.until("ChildTerminated")
+
+
+@raw_scenario
+async def child_is_not_cancelled_in_the_task_that_starts_it(stage):
+    run = await start(stage)
+    call = (await run.task()).complete(c.child("c"), c.cancel_external("c"))
+    await call.refused("INVALID_ARGUMENT", "BadRequestCancelExternal")
+
+
+@raw_scenario
+async def requests_to_a_run_that_has_continued(stage):
+    later = c.continue_as_new(backoff_start_interval=c.HOUR)
+    target = await start_idle(stage, later, workflow_id=f"{stage.name}/target")
+    run = await start_idle(stage, c.signal_external(**target.execution))
+    await run.until("SignalExternalFailed")
+    await run.step(c.cancel_external(**target.execution))
+    await run.until("ExternalCancelRequested")
+    await run.step(c.signal_external(target.workflow_id, header=EVERYTHING["header"]))
+    await run.until("ExternalSignaled")
+    await (await target.successor("ContinuedAsNew")).shows("Started Signaled")

@@ -97,3 +97,12 @@ async def garbled_tokens_are_refused(stage):
     for method in ("RespondWorkflowTaskCompleted", "RespondActivityTaskCompleted"):
         for token in (b"", b"garbled"):
             await stage.call(method, task_token=token).refused("INVALID_ARGUMENT")
+
+
+@raw_scenario
+async def long_poll_and_reverse_with_a_transient_task(stage):
+    run = await start(stage)
+    await (await run.task()).fail()
+    await run.task()
+    assert (await run.call(GET, wait_new_event=True)).next_page_token
+    assert len(stage.note("reversed", await run.events(method=f"{GET}Reverse"))) == 4

@@ -190,3 +190,24 @@ async def user_metadata_has_no_limit_of_its_own(stage):
     long = c.payload("x" * 25_000)
     run = await start(stage, user_metadata={"summary": long, "details": long})
     assert (await run.describe()).execution_config.user_metadata.summary.data == long["data"]
+
+
+@raw_scenario
+async def big_search_attributes(stage):
+    value = "x" * 3000
+    attributes = {"indexed_fields": {"Colour": c.payload(value)}}
+    await start_call(stage, search_attributes=attributes).refused("INVALID_ARGUMENT")
+    run = await start(stage)
+    await (await run.task()).complete(c.upsert_attributes(Colour=value)).refused("INVALID_ARGUMENT")
+    await run.shows("Started TaskScheduled TaskStarted TaskFailed Terminated")
+
+
+@raw_scenario
+async def big_update_messages(stage):
+    run = await start_idle(stage)
+    update = run.update()
+    task = await run.task()
+    messages = [c.accept(task.polled.messages[0]), c.respond(value="x" * 33 * 1024)]
+    await task.complete(messages=messages).refused("INVALID_ARGUMENT")
+    await update.outcome()
+    await run.ends_with("TaskFailed Terminated")

@@ -129,3 +129,32 @@ async def reject_conditions(stage):
     await (await run.task()).answer(7)
     assert c.values((await query).query_result) == [7]
     await run.query(query={}).refused("INVALID_ARGUMENT")
+
+
+@raw_scenario
+async def waiting_query_outlives_a_failed_task(stage):
+    run = await start(stage)
+    query = await run.hold_query()
+    await (await run.task()).fail()
+    task = await run.task()
+    await task.complete(query_results=_results(task))
+    assert c.values((await query).query_result) == ["inline"]
+
+
+@raw_scenario
+async def unanswered_query_is_sent_on_its_own(stage):
+    run = await start(stage)
+    query = await run.hold_query()
+    await run.step(c.complete())
+    await (await run.task()).answer(7)
+    assert c.values((await query).query_result) == [7]
+
+
+@raw_scenario
+async def big_inline_answer_fails_the_query(stage):
+    run = await start(stage)
+    query = await run.hold_query()
+    task = await run.task()
+    big = {"result_type": "QUERY_RESULT_TYPE_ANSWERED", "answer": c.blob(33)}
+    await task.complete(query_results=_results(task, **big))
+    await query.refused("INVALID_ARGUMENT")

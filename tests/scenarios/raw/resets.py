@@ -164,3 +164,57 @@ async def reset_child_reports_to_its_parent(stage):
     again = await child.reset(4)
     await again.step(c.complete())
     assert (await parent.until("ChildCompleted")).workflow_execution.run_id == again.run_id
+
+
+@raw_scenario
+async def reapplied_update_is_rejected(stage):
+    again = await (await _with_messages(stage)).reset(4)
+    task = await again.task()
+    [admitted] = await again.find("UpdateAdmitted")
+    await task.complete(messages=[c.reject_admitted(admitted.request, 6)])
+    await again.ends_with("UpdateAdmitted Task")
+
+
+@raw_scenario
+async def accepted_update_is_completed_after_the_reset(stage):
+    run = await start(stage)
+    update = await run.admit(wait_for="ACCEPTED")
+    task = await run.task()
+    await task.complete(messages=[c.accept(task.polled.messages[0])])
+    await update
+    await run.signal()
+    await run.step()
+    again = await run.reset(9)
+    await again.step(messages=[c.respond()])
+    assert c.values((await again.poll_update()).outcome.success) == ["done"]
+
+
+@raw_scenario
+async def later_run_of_a_chain_is_reset(stage):
+    first = await start_idle(stage, c.continue_as_new(), workflow_execution_timeout=c.HOUR)
+    second = await first.successor("ContinuedAsNew")
+    await second.step()
+    again = await second.reset(4)
+    assert (await again.describe()).workflow_execution_info.first_run_id == first.run_id
+    await again.step(c.continue_as_new(backoff_start_interval=c.MINUTE))
+
+
+@raw_scenario
+async def earlier_run_is_reset_over_a_stranger(stage):
+    first = await start_idle(stage, c.complete())
+    stranger = await start_idle(stage)
+    await stranger.signal()
+    again = await first.reset(4)
+    await stranger.ends_with("Terminated")
+    assert not await again.find("Signaled")
+
+
+@raw_scenario
+async def reset_before_a_child_leaves_it_running(stage):
+    parent = await start_idle(stage, c.child(f"{stage.name}/child"))
+    child = await parent.child()
+    await child.until("TaskScheduled")
+    again = await parent.reset(4)
+    await again.step(c.child(child.workflow_id))
+    await again.until("StartChildFailed")
+    await child.shows("Started TaskScheduled")

@@ -261,3 +261,23 @@ async def start_is_deduplicated_after_a_reset(stage):
     run = await start_idle(stage, request_id="same")
     again = await run.reset(4)
     assert (await start_call(stage, request_id="same")).run_id == again.run_id
+
+
+@raw_scenario
+async def deleting_an_earlier_run_spares_the_current(stage):
+    earlier = await start_idle(stage, c.complete())
+    current = await start(stage)
+    await _delete(earlier)
+    assert (await stage.run().describe()).workflow_execution_info.execution.run_id == current.run_id
+
+
+@raw_scenario
+async def request_is_attached_during_a_task(stage):
+    run = await start(stage)
+    task = await run.task()
+    options = {"attach_request_id": True, "attach_links": True}
+    links = [{"batch_job": {"job_id": "j"}}]
+    await start_call(stage, on_conflict_options=options, links=links, **_conflict("USE_EXISTING"))
+    await run.describe()
+    await task.complete()
+    await run.until("OptionsUpdated")

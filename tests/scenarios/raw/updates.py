@@ -323,3 +323,41 @@ async def update_ignored_by_a_heartbeat_waits_for_the_last_task(stage):
     assert not task.polled.messages
     await task.complete()
     assert (await update).outcome.failure.application_failure_info.type == "UnprocessedUpdate"
+
+
+@raw_scenario
+async def update_without_an_id_is_given_one(stage):
+    run = await start_idle(stage)
+    update = run.update("")
+    task = await run.task()
+    await task.complete(messages=_done(task.polled.messages[0]))
+    assert (await update).update_ref.update_id
+
+
+@raw_scenario
+async def accepted_update_ends_with_its_run(stage):
+    _, update, task, request = await _delivered(stage)
+    accept = c.accept(request)
+    later = c.continue_as_new(backoff_start_interval=c.HOUR)
+    await task.complete(c.place(accept), later, messages=[accept])
+    info = (await update).outcome.failure.application_failure_info
+    assert info.type == "AcceptedUpdateCompletedWorkflow"
+    await played(stage.run()).poll_update().refused("NOT_FOUND")
+
+
+@raw_scenario
+async def messages_after_the_closing_command_are_too_late(stage):
+    run, update, task, request = await _delivered(stage)
+    await task.complete(c.complete(), messages=_done(request))
+    await update.outcome()
+    await run.shows("Started Task Task Completed")
+
+
+@raw_scenario
+async def update_with_start_joins_an_update_in_flight(stage):
+    run = await start(stage)
+    first = await run.admit()
+    second = _with_start(stage)
+    task = await run.task()
+    await task.complete(messages=_done(task.polled.messages[0]))
+    assert (await second).responses[1].update_workflow.outcome == (await first).outcome

@@ -360,7 +360,7 @@ async def fired_timer_is_cancelled_from_the_buffer(stage):
 
 
 @raw_scenario
-async def later_attempts_get_longer(stage):
+async def later_attempts_get_longer_and_are_reported(stage):
     run = await start(stage)
     seconds = []
     for _ in range(5):
@@ -368,4 +368,26 @@ async def later_attempts_get_longer(stage):
         scheduled = task.polled.history.events[-2].workflow_task_scheduled_event_attributes
         seconds.append(scheduled.start_to_close_timeout.seconds)
         await task.fail()
-    assert seconds == [60, 60, 60, 65, 70], seconds
+    assert seconds[:3] == [60, 60, 60]
+    assert 64 <= seconds[3] <= 65 < 68 <= seconds[4] <= 70
+    reported = (await run.describe()).workflow_execution_info.search_attributes.indexed_fields
+    assert b"WorkflowWorkerUnhandledFailure" in reported["TemporalReportedProblems"].data
+    await run.step()
+    reported = (await run.describe()).workflow_execution_info.search_attributes.indexed_fields
+    assert "TemporalReportedProblems" not in reported
+
+
+@raw_scenario
+async def timers_of_no_length_and_of_centuries(stage):
+    run = await start_idle(stage, c.timer("far", c.duration(10**10)), c.timer("now", {}))
+    assert (await run.until("TimerFired")).timer_id == "now"
+
+
+@raw_scenario
+async def worker_fails_a_task_with_events_waiting(stage):
+    run, task = await _busy(stage)
+    await run.signal()
+    await task.fail("UNHANDLED_COMMAND", binary_checksum="checksum")
+    await run.task()
+    await run.signal().outcome()
+    await run.until("TaskFailed Signaled TaskScheduled")

@@ -37,6 +37,8 @@ class Queries(Subject):
                 return response
             while not query.can_go_direct(run):
                 if result := await self._wait_for_task(session, run, request):
+                    if result.answer.ByteSize() > self._env.limits.payload_bytes:
+                        raise InvalidArgument("Blob data size exceeds limit.")
                     return _answer(result)
             query.require_ready(run, 0)
             dispatch = DispatchQueryRequest()

@@ -73,8 +73,12 @@ def start_response(
     )
     link = response.link.workflow_event
     link.namespace, link.workflow_id, link.run_id = request.namespace, run.key[1], run.run_id
-    link.event_ref.event_id = 1
-    link.event_ref.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED
+    if not response.started and (attached := run.attached_requests.get(request.request_id)):
+        link.request_id_ref.request_id = request.request_id
+        link.request_id_ref.event_type = attached.event_type
+    else:
+        link.event_ref.event_id = 1
+        link.event_ref.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED
     return response
 
 
