@@ -40,7 +40,7 @@ def test_a_cron_string_as_typed_means_the_same(typed, clean):
 )
 def test_sunday_is_both_0_and_7(text, days):
     ranges = canonical(calendar=[CalendarSpec(day_of_week=text)]).structured_calendar[0].day_of_week
-    assert {d for r in ranges for d in range(r.start, max(r.start, r.end) + 1, r.step or 1)} == days
+    assert {d for r in ranges for d in range(r.start, r.end + 1, r.step)} == days
 
 
 def test_a_cron_string_is_shown_as_temporal_shows_it():
@@ -48,12 +48,12 @@ def test_a_cron_string_is_shown_as_temporal_shows_it():
         timezone_name="Asia/Tokyo",
         structured_calendar=[
             StructuredCalendarSpec(
-                second=[Range()],
+                second=[Range(step=1)],
                 minute=[Range(start=5, end=59, step=15)],
-                hour=[Range(start=12)],
-                day_of_month=[Range(start=1, end=31)],
-                month=[Range(start=1, end=12)],
-                day_of_week=[Range(start=1)],
+                hour=[Range(start=12, end=12, step=1)],
+                day_of_month=[Range(start=1, end=31, step=1)],
+                month=[Range(start=1, end=12, step=1)],
+                day_of_week=[Range(start=1, end=1, step=1)],
                 comment="lunch",
             )
         ],
@@ -77,6 +77,7 @@ def test_a_cron_string_is_shown_as_temporal_shows_it():
         ({"cron_string": ["TZ=Asia/Tokyo @daily", "@hourly"]}, "conflicting"),
         ({"cron_string": ["@daily"] * 1001}, "more than 1,000"),
         ({"cron_string": ["1," * 200_000 + "1 * * * *"]}, "larger than"),
+        ({"cron_string": ["1," * 50_000 + "1 * * * *"]}, "larger than"),
         ({"timezone_name": "Mars/Olympus"}, "unknown time zone Mars/Olympus"),
         ({"timezone_data": b"TZif"}, "timezone_data"),
         ({"exclude_structured_calendar": [{"hour": [{"start": 24}]}]}, "Hour Start is not in"),

@@ -198,6 +198,31 @@ async def test_a_workflow_overlaps_until_its_chain_ends(client):
     assert status == WorkflowExecutionStatus.COMPLETED
 
 
+async def test_a_reset_to_an_earlier_chain_frees_the_schedule(client):
+    handle = await client.create_schedule("s", schedule("wait"))
+    trigger = api.PatchScheduleRequest(
+        namespace="default",
+        schedule_id="s",
+        patch={"trigger_immediately": {"scheduled_time": NEW_YEAR}},
+    )
+    await client.workflow_service.patch_schedule(trigger)
+    first = await running(handle)
+    await client.get_workflow_handle(first.workflow_id).signal(Job.tell, "count")
+    await until(handle.describe, lambda d: not d.info.running_actions)
+    await client.workflow_service.patch_schedule(trigger)
+    assert (await running(handle)).workflow_id == first.workflow_id
+    base = {"workflow_id": first.workflow_id, "run_id": first.first_execution_run_id}
+    await client.workflow_service.reset_workflow_execution(
+        api.ResetWorkflowExecutionRequest(
+            namespace="default",
+            workflow_execution=base,
+            workflow_task_finish_event_id=4,
+            request_id="reset",
+        )
+    )
+    await until(handle.describe, lambda d: not d.info.running_actions)
+
+
 async def test_deleting_the_workflow_frees_the_schedule(client):
     handle = await client.create_schedule("s", schedule("wait"), trigger_immediately=True)
     execution = {"workflow_id": (await running(handle)).workflow_id}

@@ -70,5 +70,5 @@ def _times_of_day(hours: int, minutes: int, seconds: int) -> int:
 
 
 def _bits(ranges: Iterable[Range]) -> int:
-    spans = {(each.start, max(each.start, each.end) + 1, each.step or 1) for each in ranges}
+    spans = {(each.start, each.end + 1, each.step) for each in ranges}
     return sum(1 << value for value in {value for span in spans for value in range(*span)})

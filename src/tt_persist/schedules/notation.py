@@ -114,7 +114,7 @@ def _read_part(text: str, field: Field) -> list[Range]:
             ranges.append(Range())
         end = field.highest
     if start <= end:
-        ranges.append(Range(start=start, end=end * (end != start), step=step * (step != 1)))
+        ranges.append(Range(start=start, end=end, step=step))
     return ranges
 
 

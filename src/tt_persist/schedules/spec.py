@@ -22,9 +22,11 @@ def canonicalise(spec: ScheduleSpec) -> None:
         _check_size(spec)
         _read_texts(spec)
         for calendar in (*spec.structured_calendar, *spec.exclude_structured_calendar):
-            _check_calendar(calendar)
+            _settle_calendar(calendar)
         for interval in spec.interval:
             _check_interval(interval)
+        # Ranges are larger than their text, and a client must be able to send them back.
+        _check_size(spec)
     except BadSpec as error:
         raise InvalidArgument(f"Invalid schedule spec: {error}") from None
 
@@ -72,7 +74,8 @@ def _zone_names() -> dict[str, str]:
     return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
 
 
-def _check_calendar(calendar: StructuredCalendarSpec) -> None:
+def _settle_calendar(calendar: StructuredCalendarSpec) -> None:
+    """Check each range, and fill in its end and step."""
     for field in FIELDS:
         bounds = f"not in range [{field.lowest}-{field.highest}]"
         for each in getattr(calendar, field.name):
@@ -83,6 +86,7 @@ def _check_calendar(calendar: StructuredCalendarSpec) -> None:
             elif each.step < 0:
                 fault = "has invalid Step"
             else:
+                each.end, each.step = each.end or each.start, each.step or 1
                 continue
             raise BadSpec(f"invalid calendar spec: {field.label} {fault}")
     if len(calendar.comment.encode()) > _LONGEST_COMMENT_BYTES:

@@ -1,7 +1,7 @@
 """The times that a spec matches.
 
 An instant matches a calendar if the zone's wall clock then does. So a time that daylight saving
-skips is not matched that day, and one that it repeats is matched twice, as in Temporal.
+skips is not matched that day, and one that it repeats is matched twice.
 """
 
 import bisect
@@ -78,6 +78,7 @@ class Timetable:
         self._jitter_seed = jitter_seed
         self._effort_left = _EFFORT
         self._plans: dict[tuple[int, int], _MonthPlan] = {}
+        self._last_day: tuple[date, int] | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -95,6 +96,8 @@ class Timetable:
                 second, bits = second + gap + 1, bits >> gap + 1
                 nominal_ns = (second - 1) * SECOND_NS
                 yield Time(nominal_ns, nominal_ns + self._delay_ns(second - 1))
+                if bits and self._effort_left <= 0:
+                    raise SearchSpent(nominal_ns)
 
     def count(self, after_ns: int, until_ns: int) -> tuple[int, int]:
         """How many nominal times are in the range, and how much of it there was effort for."""
@@ -129,7 +132,9 @@ class Timetable:
         today = _EPOCH + timedelta(day)
         plan = self._plan(today.year, today.month)
         self._effort_left -= _EFFORT_PER_DAY + len(self._rules.intervals)
-        bits = self._times_on(today, plan.calendars) >> time_of_day
+        if self._last_day is None or self._last_day[0] != today:
+            self._last_day = today, self._times_on(today, plan.calendars)
+        bits = self._last_day[1] >> time_of_day
         for period, phase in self._rules.intervals:
             if (wait := (phase - start) % period) < stop - start:
                 self._effort_left -= _EFFORT_PER_SET_OF_SECONDS

@@ -1,6 +1,5 @@
 """History's handlers for batch operations, and the loop over their pages."""
 
-import asyncio
 import contextlib
 import logging
 
@@ -82,17 +81,10 @@ class _Batches:
             if page is None:
                 return
             operation = Operation(self._env.history, key.namespace_id, run_id, request)
-            outcomes = await asyncio.gather(
-                *map(operation.apply, page.targets), return_exceptions=True
-            )
-            for outcome in outcomes:
-                if isinstance(outcome, BaseException):
-                    raise outcome
+            failed = await operation.apply_to_all(page.targets)
             async with self._open(key) as session:
                 run = await session.load(run_id)
-                await session.apply(
-                    run, batch.count_page, intent.page_number, outcomes.count(False)
-                )
+                await session.apply(run, batch.count_page, intent.page_number, failed)
 
     async def _stored_page(
         self,

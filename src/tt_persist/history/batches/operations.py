@@ -1,7 +1,8 @@
 """What a batch does to one run. Doing it twice has the effect of once."""
 
+import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType, ResetReapplyType
@@ -40,7 +41,24 @@ class Operation:
         self._batch_run_id = batch_run_id
         self._request = request
 
-    async def apply(self, chosen: BatchTarget) -> bool:
+    async def apply_to_all(self, targets: Iterable[BatchTarget]) -> int:
+        """How many failed for good. Runs of one workflow ID take their turns in order."""
+        by_id: dict[str, list[BatchTarget]] = {}
+        for target in targets:
+            by_id.setdefault(target.workflow_id, []).append(target)
+
+        async def failures_among(runs: list[BatchTarget]) -> int:
+            return [await self._apply(each) for each in runs].count(False)
+
+        failed = 0
+        groups = map(failures_among, by_id.values())
+        for outcome in await asyncio.gather(*groups, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            failed += outcome
+        return failed
+
+    async def _apply(self, chosen: BatchTarget) -> bool:
         """Whether it was done. Raises if it may yet be."""
         if not chosen.run_id:
             return False
