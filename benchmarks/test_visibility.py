@@ -48,7 +48,8 @@ def urls(request, tmp_path):
             stack.callback(lambda: [path.unlink() for path in tmp_path.iterdir()])
         else:
             server_url = request.getfixturevalue("postgres_server_url")
-            urls = [stack.enter_context(fresh_schema(server_url)) for _ in range(2)]
+            schemas = [stack.enter_context(fresh_schema(server_url)) for _ in range(2)]
+            urls = [f"{url}&command_timeout=600" for url in schemas]
         for url, size in zip(urls, (SMALL, LARGE), strict=True):
             asyncio.run(upgrade(url))
             seed(url, size)

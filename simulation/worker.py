@@ -97,9 +97,9 @@ class Worker:
                 identity=identity,
                 commands=flow.commands,
                 messages=messages,
-                query_results=dict.fromkeys(
-                    task.queries, {"result_type": answered, "answer": answer}
-                ),
+                query_results={
+                    key: {"result_type": answered, "answer": answer} for key in task.queries
+                },
                 sticky_attributes=sticky if self._sticky else None,
                 return_new_workflow_task=self._sticky,
             )

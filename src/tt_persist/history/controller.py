@@ -114,7 +114,7 @@ class ShardController:
             try:
                 held = await self.env.executions.take_shard(shard_id, self.env.address)
                 break
-            except StoreError as error:
+            except Exception as error:
                 attempt += 1
                 await asyncio.sleep(min(retry_seconds("taking a shard", error, attempt), 1.0))
         del self._taking[shard_id]

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from tt_persist.api.errors import Unavailable
-from tt_persist.errors import OutcomeUnknown, OwnershipLost
+from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError
 from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, ExecutionStore, Queue, ShardLease
 from tt_persist.rpc.calls import WrongOwner
 
@@ -25,6 +25,7 @@ class Lease:
         self._next_task_id = held.range_id << TASK_ID_RANGE_BITS
         self._end_task_id = self._next_task_id + _TASK_IDS
         self._committing: set[int] = set()
+        self._first_id_in_doubt = self._end_task_id
         self._next_owner: str | None = None
 
     def require_held(self) -> None:
@@ -51,10 +52,18 @@ class Lease:
 
     def settled_task_id(self) -> int:
         """No task up to this ID is still to be committed."""
-        return min(self._committing, default=self._next_task_id) - 1
+        return min(self._next_task_id, self._first_id_in_doubt, *self._committing) - 1
 
     async def commit(self, commit: Commit) -> None:
-        await self._fenced(self._store.commit(commit))
+        try:
+            await self._fenced(self._store.commit(commit))
+        except (StoreError, WrongOwner):
+            raise
+        except BaseException:
+            # Its tasks may be stored though no queue was told, and a hand-over still acknowledges.
+            self._first_id_in_doubt = self.settled_task_id() + 1
+            self.end(self.held.owner, "unknown_outcome")
+            raise
 
     async def acknowledge(self, queue: Queue, through_task_id: int) -> None:
         await self._fenced(self._store.acknowledge_tasks(self.held, queue, through_task_id))

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 
+from google.protobuf.message import DecodeError
 from prometheus_client import Counter
 
 from tt_persist.api.errors import NotFound
@@ -35,7 +36,13 @@ class ShardProcessors:
         for item in items:
             task = item.task
             kind = self._env.kinds[task.key.kind]
-            intent = item.intent or kind.intent_type.FromString(task.data)
+            try:
+                intent = item.intent or kind.intent_type.FromString(task.data)
+            except DecodeError:
+                _set_aside(
+                    task.key, task.run_id, CorruptData("a task of the run cannot be decoded")
+                )
+                continue
             deadline.set(asyncio.get_running_loop().time() + _TRANSFER_TIMEOUT_SECONDS)
             try:
                 await kind.deliver(task.key, task.run_id, intent)

@@ -139,8 +139,9 @@ class Session(Generic[RunT]):
         return result
 
     async def fire(self, run: RunT | None, timer: TimerKey) -> None:
-        """Wake the run if it is due, and in any case spend the timer."""
-        if run is not None and run.timer and run.timer.fire_at_ns <= self.shard.env.now_ns():
+        """Wake the run unless it has a later timer by now, and in any case spend this one."""
+        # The clock is not asked again: if it had stepped back, the run would lose its only timer.
+        if run is not None and run.timer and run.timer.fire_at_ns <= timer.fire_at_ns:
             await self.read(run, self._wake)
             await self._commit(run, timer)
         else:

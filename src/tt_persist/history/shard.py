@@ -90,6 +90,11 @@ class Shard:
             self.lease.release_task_ids(first_id)
 
     def _release(self, slot: Slot, change: Change) -> None:
+        # First, since a stored task that its queue never heard of would be acknowledged undone.
+        for task, intent in change.tasks:
+            (self._listings if intent is None else self._transfers).offer(task, intent)
+        if change.timers or change.spent_timers:
+            self._timers.update(change.timers, change.spent_timers)
         if change.pointer is not None:
             slot.knows_current, slot.current_run_id = True, change.pointer.run_id
         for run, write in change.writes:
@@ -102,8 +107,4 @@ class Shard:
                     slot.current_run_id = None
             elif is_new:
                 slot.keep(run)
-        for task, intent in change.tasks:
-            (self._listings if intent is None else self._transfers).offer(task, intent)
-        if change.timers or change.spent_timers:
-            self._timers.update(change.timers, change.spent_timers)
         slot.notify()

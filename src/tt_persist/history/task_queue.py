@@ -23,6 +23,8 @@ from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 _HELD_TASKS = 5000
 _PAGE_TASKS = 500
 _ACKNOWLEDGE_AFTER_SECONDS = 1.0
+_FIRST_ACKNOWLEDGE_AFTER_SECONDS = 0.03
+"""Soon, or a shard that keeps changing hands would repeat ever more of them."""
 
 QUEUE_LAG = Histogram(
     "tt_persist_queue_lag_seconds",
@@ -79,6 +81,7 @@ class TaskQueue:
         self._gap_being_read: _Gap | None = None
         self._highest_done_id = self._acknowledged_id = 0
         self._acknowledging = False
+        self._acknowledge_after_seconds = _FIRST_ACKNOWLEDGE_AFTER_SECONDS
         self._last_batch_at = float("-inf")
         self._held_reported = 0
         self._closed = False
@@ -219,7 +222,10 @@ class TaskQueue:
 
     async def _acknowledge_later(self) -> None:
         while self._acknowledged_id < self._highest_done_id:
-            await asyncio.sleep(_ACKNOWLEDGE_AFTER_SECONDS)
+            await asyncio.sleep(self._acknowledge_after_seconds)
+            self._acknowledge_after_seconds = min(
+                4 * self._acknowledge_after_seconds, _ACKNOWLEDGE_AFTER_SECONDS
+            )
             self._report_held(len(self._unfinished))
             try:
                 await self.acknowledge()
