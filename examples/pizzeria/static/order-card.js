@@ -56,7 +56,8 @@ export function updateCard(card, status) {
 }
 
 function appendLog(log, status) {
-  const following = log.scrollHeight - log.scrollTop - log.clientHeight < 30;
+  // Follow the newest line, unless the visitor is reading further up.
+  const following = !log.matches(":hover, :focus");
   for (const { time, tone, text } of status.log.slice(log.children.length)) {
     const row = element("p", tone);
     const seconds = Math.max(time - status.placed_at, 0).toFixed(1);

@@ -81,8 +81,8 @@ export function drawPizza(toppings, done) {
       if (baked) svg.append(...scatter(23, 68, (index) => [disc(1.5 + (index % 3), "#efb654")]));
       const kinds = toppings.map((name) => MENU.get(name.toLowerCase()) ?? offMenu);
       const count = kinds.length && Math.min(8 + 5 * kinds.length, 36);
-      // Neighbours are 5, 8 or 13 places apart, so plain turns would clump some numbers of kinds.
-      const turn = (index) => index + (kinds.length > 3 ? Math.floor(index / kinds.length) * 3 : 0);
+      // Every eighth piece lies on one spiral arm, so four or eight kinds would form chains.
+      const turn = (index) => (kinds.length % 4 ? index : index + Math.floor(index / 7));
       svg.append(...scatter(count, 68, (index) => kinds[turn(index) % kinds.length]()));
     }
     if (done.includes("quality")) svg.append(...around(8, () => line("M0 0V94", "#7a3d1566", 1.4)));
