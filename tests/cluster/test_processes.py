@@ -3,13 +3,16 @@
 import asyncio
 import contextlib
 import signal
+import socket
 
-from temporalio.client import Client
+from temporalio.client import Client, TLSConfig
 
+from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
 from tests.server.processes import free_port, spawn
 from tests.server.workflows import check_quadruples, start_quadruple, worker
 from tt_persist import Server, open_stores
+from tt_persist.hosts import Host
 
 
 async def owners_become(stores, *addresses):
@@ -66,10 +69,26 @@ async def test_whole_servers_share_the_shards_and_cover_for_one_that_is_paused(p
         assert "missed its heartbeats" in other.output
 
 
-async def test_static_hosts_need_no_heartbeats(postgres_url):
+async def test_a_restart_does_not_wait_for_its_old_entries_to_expire(postgres_url):
+    async with open_stores(postgres_url) as stores:
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            killed = Host("history", f"127.0.0.1:{closed.getsockname()[1]}")
+            await stores.hosts.heartbeat([killed], 1000)
+            async with Server(postgres_url):
+                roster = await stores.hosts.heartbeat((), 1)
+    assert killed not in roster.hosts
+    assert {Host("history", lease.owner) for lease in roster.leases} < set(roster.hosts)
+
+
+async def test_static_hosts_need_no_heartbeats_and_talk_over_tls(postgres_url, tmp_path):
+    certificate, key = issue("cluster.test")
+    (tmp_path / "cert.pem").write_bytes(certificate)
+    (tmp_path / "key.pem").write_bytes(key)
     history, matching = free_port(), free_port()
     flags = [
         *("serve", "--db", postgres_url),
+        *("--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem"),
         *("--static-host", f"history=127.0.0.1:{history}"),
         *("--static-host", f"matching=127.0.0.1:{matching}"),
     ]
@@ -78,7 +97,10 @@ async def test_static_hosts_need_no_heartbeats(postgres_url):
     with spawn(*flags, *back) as first, spawn(*flags, *front) as second:
         await first.serving()
         await second.serving()
-        client = await Client.connect(second.banner("Frontend"))
+        client = await Client.connect(
+            second.banner("Frontend"),
+            tls=TLSConfig(server_root_ca_cert=certificate, domain="cluster.test"),
+        )
         async with worker(client), open_stores(postgres_url) as stores:
             await check_quadruples(client, range(3))
             assert not (await stores.hosts.heartbeat((), 1)).hosts

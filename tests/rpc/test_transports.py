@@ -6,6 +6,7 @@ import json
 import time
 
 import pytest
+from google.protobuf.any_pb2 import Any
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from tests.rpc.certificates import issue
@@ -255,3 +256,12 @@ async def test_the_tap_shows_each_way_that_a_call_ends():
         f'#3 test -> history-1 Echo {name} request ""',
         f"#3 test -> history-1 Echo {name} cancel {{}}",
     ]
+
+
+async def test_the_tap_passes_on_a_message_that_it_cannot_print():
+    frames = []
+    transport = TappedTransport(Transport(), frames.append)
+    async with linked(transport, transport, connect=False) as link:
+        request = Any(type_url="type.googleapis.com/not.Known")
+        assert await transport.send("test", link.address, ECHO, TARGET, request) is request
+    assert "not.Known" in frames[0].body["unprintable"]

@@ -6,7 +6,8 @@ import json
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from google.protobuf.json_format import MessageToDict
+from google.protobuf.json_format import Error, MessageToDict
+from google.protobuf.message import Message
 
 from tt_persist.rpc.calls import Method, Target
 from tt_persist.rpc.transport import Transport, TransportWrapper
@@ -40,7 +41,7 @@ class TappedTransport(TransportWrapper):
     async def send(
         self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
     ) -> Any:
-        body = MessageToDict(request)
+        body = _as_json(request)
         sent = Frame(next(self._call_ids), "request", source, address, method.name, target, body)
         self._tap(sent)
         try:
@@ -52,5 +53,13 @@ class TappedTransport(TransportWrapper):
             body = {"error": type(error).__name__, "message": str(error)}
             self._tap(sent._replace(kind="error", body=body))
             raise
-        self._tap(sent._replace(kind="response", body=MessageToDict(response)))
+        self._tap(sent._replace(kind="response", body=_as_json(response)))
         return response
+
+
+def _as_json(message: Message) -> dict[str, Any]:
+    """Watching must not fail a call, and some valid messages have no JSON form."""
+    try:
+        return MessageToDict(message)
+    except (Error, TypeError, ValueError) as error:
+        return {"unprintable": str(error)}

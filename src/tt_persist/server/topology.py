@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+import logging
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +16,11 @@ from tt_persist.rpc.addresses import split_address
 from tt_persist.rpc.membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
 from tt_persist.rpc.network import GrpcTransport, Listener, PeerTls
 from tt_persist.server.errors import StartupError
+from tt_persist.server.ports import is_loopback
 from tt_persist.server.roles import MEMBER_ROLES, ROLES
 from tt_persist.stores import Stores
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,11 +109,17 @@ def _reachable_at(ip: str) -> str:
     if ip == "localhost" or not ipaddress.ip_address(ip).is_unspecified:
         return ip
     try:
-        return socket.gethostbyname(socket.gethostname())
+        address = socket.gethostbyname(socket.gethostname())
     except OSError as error:
         raise StartupError(
             f"cannot find this machine's address ({error}); give one with --advertise-address"
         ) from None
+    if is_loopback(address):
+        logger.warning(
+            "The host name resolves to loopback; for other machines, give --advertise-address",
+            extra={"address": address},
+        )
+    return address
 
 
 def _name_in(certificate: bytes, trusted: bytes) -> str:

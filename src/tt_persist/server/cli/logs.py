@@ -1,10 +1,10 @@
 """Structured logs on standard error."""
 
+import functools
 import logging
 import sys
 
 import click
-import structlog
 
 _LEVELS = {
     "debug": logging.DEBUG,
@@ -20,30 +20,43 @@ FORMAT = click.Choice(["pretty", "text", "json"], case_sensitive=False)
 
 
 def configure_logs(level: str, format_: str) -> None:
-    rendering: list[structlog.typing.Processor]
-    if format_ == "json":
-        rendering = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
-    else:
-        # Plain tracebacks: the rich ones show local variables, and so passwords and payloads.
-        rendering = [
-            structlog.dev.ConsoleRenderer(
-                colors=format_ == "pretty" and sys.stderr.isatty(),
-                exception_formatter=structlog.dev.plain_traceback,
-            )
-        ]
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        structlog.stdlib.ProcessorFormatter(
-            foreign_pre_chain=[
-                structlog.stdlib.ExtraAdder(),
-                structlog.stdlib.add_log_level,
-                structlog.stdlib.add_logger_name,
-                structlog.processors.TimeStamper(fmt="iso", utc=True),
-            ],
-            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *rendering],
-        )
-    )
+    handler.setFormatter(_Formatter(format_))
     # Libraries speak only of trouble: their debug logs hold statements with their values.
     logging.basicConfig(handlers=[handler], level=max(_LEVELS[level], logging.WARNING), force=True)
     logging.getLogger("tt_persist").setLevel(_LEVELS[level])
     logging.captureWarnings(True)
+
+
+class _Formatter(logging.Formatter):
+    """Loads structlog for the first record, which a test server usually never writes."""
+
+    def __init__(self, format_: str) -> None:
+        super().__init__()
+        self._format = format_
+
+    def format(self, record: logging.LogRecord) -> str:
+        return self._structured.format(record)
+
+    @functools.cached_property
+    def _structured(self) -> logging.Formatter:
+        from structlog import dev, processors, stdlib, typing
+
+        rendering: list[typing.Processor]
+        if self._format == "json":
+            rendering = [processors.format_exc_info, processors.JSONRenderer()]
+        else:
+            # Plain tracebacks: the rich ones show local variables, and so passwords and payloads.
+            colors = self._format == "pretty" and sys.stderr.isatty()
+            rendering = [
+                dev.ConsoleRenderer(colors=colors, exception_formatter=dev.plain_traceback)
+            ]
+        return stdlib.ProcessorFormatter(
+            foreign_pre_chain=[
+                stdlib.ExtraAdder(),
+                stdlib.add_log_level,
+                stdlib.add_logger_name,
+                processors.TimeStamper(fmt="iso", utc=True),
+            ],
+            processors=[stdlib.ProcessorFormatter.remove_processors_meta, *rendering],
+        )

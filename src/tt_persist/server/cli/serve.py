@@ -1,5 +1,6 @@
 """`tt-persist serve`."""
 
+import contextlib
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ import click
 from tt_persist.frontend.access import Access, AccessError
 from tt_persist.hosts import Host
 from tt_persist.rpc.addresses import join_address, split_address
+from tt_persist.rpc.tap import Frame
 from tt_persist.server.cli import logs
 from tt_persist.server.cli.common import db_option, run
 from tt_persist.server.cli.foreground import serve_until_signalled
@@ -173,9 +175,15 @@ def serve(
         peer_ca=tls_peer_ca,
     )
     if wire_log:
-        server._tap = click.echo
+        server._tap = _print_frame
     metrics = None if metrics_port is None else (metrics_ip, metrics_port)
     run(serve_until_signalled(server, metrics=metrics))
+
+
+def _print_frame(frame: Frame) -> None:
+    # A reader that goes away, such as `head`, must not fail the calls.
+    with contextlib.suppress(BrokenPipeError):
+        click.echo(frame)
 
 
 def _ports(roles: list[str], port: int | None, internal: dict[str, int | None]) -> dict[str, int]:

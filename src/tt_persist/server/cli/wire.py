@@ -7,6 +7,7 @@ from temporalio import activity, workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from tt_persist.rpc.tap import Frame
 from tt_persist.server.cli.common import run
 from tt_persist.server.embedded import Server
 from tt_persist.server.topology import Topology
@@ -37,15 +38,19 @@ def wire() -> None:
 
     Everything runs in memory. To watch a real server, use `serve --wire-log`.
     """
-    run(_greet())
+    frames: list[Frame] = []
+    result = run(_greet(frames))
+    for frame in frames:
+        click.echo(frame)
+    click.echo(f"The workflow returned: {result}")
 
 
-async def _greet() -> None:
+async def _greet(frames: list[Frame]) -> str:
     server = Server("memory://")
     server._topology = Topology(
         roles=("frontend", "history", "history", "matching", "matching", "worker")
     )
-    server._tap = click.echo
+    server._tap = frames.append
     async with server:
         client = await Client.connect(server.address, identity="wire")
         async with Worker(
@@ -58,7 +63,6 @@ async def _greet() -> None:
             max_concurrent_activity_task_polls=1,
             disable_eager_activity_execution=True,
         ):
-            result = await client.execute_workflow(
+            return await client.execute_workflow(
                 Greeting.run, "wire", id="greeting", task_queue="greetings"
             )
-    click.echo(f"The workflow returned: {result}")
