@@ -76,11 +76,8 @@ async def test_a_run_times_out_in_skipped_time(environment):
 async def test_cron_runs_once_for_each_skipped_day_and_no_more(environment):
     await sleeper(environment, 0, cron_schedule="@daily")
     await environment.sleep(timedelta(days=10))
-
-    async def completed():
-        return (await environment.client.count_workflows("ExecutionStatus = 'Completed'")).count
-
-    assert await completed() == 10
+    completed = await environment.client.count_workflows("ExecutionStatus = 'Completed'")
+    assert completed.count == 10
 
 
 class TestWithShortRetention:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
+from tt_persist.clock import SkippingClock
 from tt_persist.execution import (
     Queue,
     ShardLease,
@@ -22,6 +23,8 @@ from tt_persist.machine.run import Run
 _TRANSFER_PACE = Pace(batch_size=1, concurrency=256)
 # The wait lets a short run's start and close become one write.
 _VISIBILITY_PACE = Pace(batch_size=200, concurrency=1, gather_seconds=0.25)
+# A clock that skips time waits for the queues, so there the wait would delay every skip.
+_SKIPPING_VISIBILITY_PACE = _VISIBILITY_PACE._replace(gather_seconds=0.0)
 
 
 class Processors(Protocol):
@@ -49,9 +52,9 @@ class Shard:
         self._on_end = on_end
         work = processors(self)
         self._transfers = TaskQueue(Queue.TRANSFER, self.lease, env, work.transfer, _TRANSFER_PACE)
-        self._listings = TaskQueue(
-            Queue.VISIBILITY, self.lease, env, work.list_runs, _VISIBILITY_PACE
-        )
+        skips = isinstance(env.clock, SkippingClock)
+        pace = _SKIPPING_VISIBILITY_PACE if skips else _VISIBILITY_PACE
+        self._listings = TaskQueue(Queue.VISIBILITY, self.lease, env, work.list_runs, pace)
         self._timers = TimerQueue(held.shard_id, env, work.fire)
         self._queues = (self._timers, self._transfers, self._listings)
         for queue in self._queues:

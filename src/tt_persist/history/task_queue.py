@@ -143,9 +143,7 @@ class TaskQueue:
     def _pump(self) -> None:
         if self._closed:
             return
-        if self._queue == Queue.TRANSFER:
-            busy = bool(self._unfinished or self._gap or self._gap_being_read)
-            self._env.clock.set_busy(self, busy)
+        self._env.clock.set_busy(self, bool(self._unfinished or self._gap or self._gap_being_read))
         if not self._env.background:
             return
         while self._ready and self._running < self._pace.concurrency:
