@@ -10,6 +10,8 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Identity,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -17,6 +19,7 @@ from sqlalchemy import (
     SmallInteger,
     Table,
     UniqueConstraint,
+    text,
 )
 
 metadata = MetaData()
@@ -158,4 +161,23 @@ hosts = _table(
     expires_at_ns=BigInteger,
     role=LargeBinary,
     address=LargeBinary,
+)
+
+# Requests that applications write in their own transactions. An `id` is never used twice.
+# `target` is a 16-byte digest of the namespace's name and the workflow ID.
+outbox = Table(
+    "tt_outbox",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), Identity(), primary_key=True),
+    Column("target", LargeBinary, nullable=False),
+    Column("request", LargeBinary, nullable=False),
+    Column("failure", LargeBinary),
+    Index(
+        "tt_outbox_waiting",
+        "target",
+        "id",
+        sqlite_where=text("failure IS NULL"),
+        postgresql_where=text("failure IS NULL"),
+    ),
+    sqlite_autoincrement=True,
 )
