@@ -82,7 +82,8 @@ async def test_a_restart_does_not_wait_for_its_old_entries_to_expire(postgres_ur
 
 
 async def test_static_hosts_need_no_heartbeats_and_talk_over_tls(postgres_url, tmp_path):
-    certificate, key = issue("cluster.test")
+    authority = issue("authority.test")
+    certificate, key = issue("cluster.test", authority)
     (tmp_path / "cert.pem").write_bytes(certificate)
     (tmp_path / "key.pem").write_bytes(key)
     history, matching = free_port(), free_port()
@@ -99,7 +100,7 @@ async def test_static_hosts_need_no_heartbeats_and_talk_over_tls(postgres_url, t
         await second.serving()
         client = await Client.connect(
             second.banner("Frontend"),
-            tls=TLSConfig(server_root_ca_cert=certificate, domain="cluster.test"),
+            tls=TLSConfig(server_root_ca_cert=authority[0], domain="cluster.test"),
         )
         async with worker(client), open_stores(postgres_url) as stores:
             await check_quadruples(client, range(3))
