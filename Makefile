@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test lint proto lock bench differential import-graph pizzeria fixture-db
+.PHONY: run test lint proto lock bench bench-all differential import-graph pizzeria fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -26,6 +27,18 @@ lint: $(READY)
 differential: $(READY)
 	$(BIN)/pytest differential
 
+$(BENCH_READY): $(READY) benchmarks/requirements.lock
+	$(BIN)/python -m pip install --quiet --requirement benchmarks/requirements.lock
+	touch $@
+
+# The comparison with Temporal and DBOS. docs/performance.md says what it needs.
+bench: $(BENCH_READY)
+	$(BIN)/pytest benchmarks/test_against_temporal.py benchmarks/test_commits.py
+	$(BIN)/python -m benchmarks.chart build/performance.svg
+
+bench-all: $(BENCH_READY)
+	$(BIN)/pytest benchmarks
+
 pizzeria: $(READY)
 	$(BIN)/python examples/pizzeria/run.py
 
@@ -39,3 +52,5 @@ proto: $(READY)
 lock:
 	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
+	uv pip compile --group bench --constraints requirements.lock --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file benchmarks/requirements.lock

@@ -3,17 +3,16 @@
 import asyncio
 import contextlib
 import itertools
-import os
 import statistics
 import time
 
 import pytest
 
 from benchmarks.commit_workload import COMMITS_PER_WORKFLOW, stop_grouping, workflow_commits
-from tt_persist.backends.opening import open_stores
+from benchmarks.scale import SCALE
+from tt_persist import open_stores
 from tt_persist.errors import OwnershipLost
 
-SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 ROUNDS = 5
 SHARDS = 16
 THEFT_INTERVAL_SECONDS = 0.02
