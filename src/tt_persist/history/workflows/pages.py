@@ -88,8 +88,10 @@ async def fill_started_task(
     task.attempt = state.task_failures + 1
     set_ns(task.scheduled_time, started.scheduled_at_ns)
     set_ns(task.started_time, started.started_at_ns)
-    for query_id, waiting in run.waiting_queries.items():
-        task.queries[query_id].CopyFrom(waiting.query)
+    # A task that is handed out again lacks the events buffered since, which a query must see.
+    if run.waiting_queries and not run.buffer:
+        for query_id, waiting in run.waiting_queries.items():
+            task.queries[query_id].CopyFrom(waiting.query)
     if run.waiting_updates:
         task.messages.extend(update.outgoing_messages(run, again=resend_updates))
     wanted = HistoryPageToken(
