@@ -47,15 +47,19 @@ def _free_port():
         return listener.getsockname()[1]
 
 
-@contextlib.asynccontextmanager
-async def peer_server(log_path):
-    """Yields its address."""
+def temporal_cli():
     executable = os.environ.get("TEMPORAL_CLI") or shutil.which("temporal")
     if not executable:
         raise FileNotFoundError("Put Temporal's CLI on PATH, or name it in TEMPORAL_CLI.")
+    return executable
+
+
+@contextlib.asynccontextmanager
+async def peer_server(log_path):
+    """Yields its address."""
     port = _free_port()
-    command = [executable, "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
-    command.append(f"--namespace={OTHER_NAMESPACE}")
+    command = [temporal_cli(), "server", "start-dev", "--headless", "--ip=127.0.0.1"]
+    command += [f"--port={port}", f"--namespace={OTHER_NAMESPACE}"]
     command += [f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()]
     command += [f"--dynamic-config-value={k}={json.dumps(v)}" for k, v in _dynamic_config().items()]
     with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
