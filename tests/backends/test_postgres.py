@@ -3,10 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
-import socket
-import subprocess
-import time
 from urllib.parse import quote, urlsplit
 
 import pytest
@@ -15,7 +11,8 @@ from tt_persist.backends.opening import open_stores
 from tt_persist.errors import CannotOpen, OutcomeUnknown, OwnershipLost, StoreUnavailable
 from tt_persist.testing.contract import ConcurrencyContract
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of, start, step
-from tt_persist.testing.postgres import LocalPostgres, NoPostgres, free_port, fresh_schema, run_sql
+from tt_persist.testing.pgbouncer import LocalPgBouncer
+from tt_persist.testing.postgres import LocalPostgres, NoPostgres, fresh_schema, run_sql
 
 
 def missing(reason):
@@ -35,36 +32,12 @@ def cluster():
 
 
 @pytest.fixture(scope="module")
-def pooler_url(cluster, tmp_path_factory):
-    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")
-    if program is None:
-        pytest.skip("pgbouncer is not installed")
-    port, directory = free_port(), tmp_path_factory.mktemp("pgbouncer")
-    (directory / "pgbouncer.ini").write_text(
-        f"""[databases]
-postgres = host=127.0.0.1 port={cluster.port} user=postgres
-hasty = host=127.0.0.1 port={cluster.port} user=hasty dbname=postgres
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = {port}
-unix_socket_dir =
-auth_type = any
-pool_mode = transaction
-default_pool_size = 3
-server_round_robin = 1
-server_reset_query_always = 1
-{"user = postgres" if os.geteuid() == 0 else ""}
-"""
-    )
-    with subprocess.Popen([program, "--quiet", directory / "pgbouncer.ini"]) as process:
-        try:
-            while process.poll() is None:
-                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-                    break
-                time.sleep(0.02)
-            yield f"postgresql://postgres@127.0.0.1:{port}/postgres"
-        finally:
-            process.terminate()
+def pooler_url(cluster):
+    try:
+        with LocalPgBouncer(cluster, roles=("postgres", "hasty")) as pooler:
+            yield pooler.url
+    except NoPostgres as error:
+        missing(str(error))
 
 
 class TestBehindPgBouncer(ConcurrencyContract):

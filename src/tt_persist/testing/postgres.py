@@ -76,11 +76,13 @@ class LocalPostgres:
     Postgres's own. With `standby_of` it is a streaming replica of that cluster.
     """
 
-    def __init__(self, *, standby_of: "LocalPostgres | None" = None, **settings: str) -> None:
+    def __init__(
+        self, *, standby_of: "LocalPostgres | None" = None, port: int | None = None, **settings: str
+    ) -> None:
         self._binaries = _find_binaries()
         self._primary = standby_of
         self._settings = {"max_connections": "200", **settings}
-        self.port = free_port()
+        self.port = port or free_port()
         self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self) -> Self:

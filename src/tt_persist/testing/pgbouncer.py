@@ -1,0 +1,91 @@
+"""A PgBouncer in transaction mode, in front of a throwaway cluster."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from tt_persist.testing.postgres import LocalPostgres, NoPostgres, free_port
+
+
+class LocalPgBouncer:
+    """Each of `roles` is a database's name, and logs in to `postgres` as that role.
+
+    It discards all session state after every transaction, so that relying on any shows at once.
+    """
+
+    def __init__(
+        self, cluster: LocalPostgres, *, roles: Sequence[str] = ("postgres",), pool_size: int = 3
+    ) -> None:
+        program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if program is None:
+            raise NoPostgres("pgbouncer is not installed")
+        self._program = program
+        self._cluster = cluster
+        self._roles = roles
+        self._pool_size = pool_size
+        self.port = free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as stack:
+            directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="tt-persist-"))
+            self._settings = Path(directory, "pgbouncer.ini")
+            self._log = Path(directory, "pgbouncer.log")
+            self._configure()
+            # As root it becomes `postgres`, which has to read the settings to reload them.
+            Path(directory).chmod(0o755)
+            self.start()
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._cleanup:
+            self.kill()
+
+    def start(self) -> None:
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen([self._program, self._settings], stderr=log)
+        while self._process.poll() is None:
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                return
+            time.sleep(0.02)
+        raise RuntimeError(f"pgbouncer failed: {self._log.read_text()[-2000:]}")
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def follow(self, cluster: LocalPostgres) -> None:
+        """Send new transactions to another cluster, as one does after a failover."""
+        self._cluster = cluster
+        self._configure()
+        self._process.send_signal(signal.SIGHUP)
+
+    def _configure(self) -> None:
+        server = f"host=127.0.0.1 port={self._cluster.port} dbname=postgres"
+        lines = [
+            "[databases]",
+            *(f"{role} = {server} user={role}" for role in self._roles),
+            "[pgbouncer]",
+            "listen_addr = 127.0.0.1",
+            f"listen_port = {self.port}",
+            "unix_socket_dir =",
+            "auth_type = any",
+            "pool_mode = transaction",
+            f"default_pool_size = {self._pool_size}",
+            "server_round_robin = 1",
+            "server_reset_query_always = 1",
+            # By default it waits 15 seconds after failing to reach Postgres.
+            "server_login_retry = 1",
+            *(["user = postgres"] if os.geteuid() == 0 else []),
+        ]
+        self._settings.write_text("\n".join(lines) + "\n")
+        self._settings.chmod(0o644)
