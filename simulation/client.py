@@ -16,12 +16,13 @@ from tt_persist.api.errors import (
     ResourceExhausted,
     Unavailable,
 )
+from tt_persist.errors import StoreUnavailable
 from tt_persist.frontend.dispatch import Dispatcher
 
 NAMESPACE = "default"
 TASK_QUEUE = "work"
 TASK_TIMEOUT = duration(1.5)
-PASSING_ERRORS = (Unavailable, DeadlineExceeded, ResourceExhausted)
+PASSING_ERRORS = (Unavailable, DeadlineExceeded, ResourceExhausted, StoreUnavailable)
 # Under this name a reader is shown no event that has not been stored.
 _HEADERS = (("client-name", "temporal-cli"), ("supported-features", "follows-next-run-id"))
 
@@ -89,6 +90,13 @@ class Client:
                 return await self.call(rpc, **fields)
             except FailedPrecondition:
                 await asyncio.sleep(0.5)
+
+    async def call_until(
+        self, is_wanted: Callable[[Any], object], rpc: str, /, **fields: Any
+    ) -> Any:
+        while not is_wanted(reply := await self.call(rpc, **fields)):
+            await asyncio.sleep(0.5)
+        return reply
 
     async def dawdle(self) -> None:
         await asyncio.sleep(self.random.random() ** 3)
@@ -168,3 +176,15 @@ class Client:
         events = await self.history(workflow_id, run_id, follow=follow)
         self.sightings.append(Sighting("a client", run_id, events))
         return events
+
+    async def await_completed_tasks(self, workflow_id: str, run_id: str, count: int) -> list[int]:
+        """The IDs of the events that complete workflow tasks, once there are enough."""
+        while True:
+            event_ids = [
+                event.event_id
+                for event in await self.read(workflow_id, run_id)
+                if event.HasField("workflow_task_completed_event_attributes")
+            ]
+            if len(event_ids) >= count:
+                return event_ids
+            await asyncio.sleep(0.5)

@@ -53,14 +53,14 @@ class Flow:
             self.commands.append(commands.timer(name, commands.duration(seconds)))
         return bool(self._find("timer_fired", "timer_id", name))
 
-    def start_child(self, child_id: str, program: str) -> bool:
+    def start_child(self, child_id: str, program: str, argument: object = "") -> bool:
         initiated_id = self._child(child_id)
         if not initiated_id:
             command = commands.child(
                 child_id,
                 workflow_type={"name": program},
                 task_queue={"name": TASK_QUEUE},
-                input=commands.payloads(""),
+                input=commands.payloads(argument),
                 workflow_task_timeout=TASK_TIMEOUT,
             )
             self.commands.append(command)
@@ -74,6 +74,12 @@ class Flow:
         if not sent_id:
             self.commands.append(commands.signal_external(workflow_id, signal_name=name))
         return self._answered("external_workflow_execution_signaled", sent_id)
+
+    def cancel(self, workflow_id: str) -> bool:
+        sent = self.events["request_cancel_external_workflow_execution_initiated"]
+        if not sent:
+            self.commands.append(commands.cancel_external(workflow_id))
+        return bool(self.events["external_workflow_execution_cancel_requested"])
 
     def complete(self) -> None:
         self.commands.append(commands.complete())

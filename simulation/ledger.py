@@ -15,6 +15,9 @@ from tt_persist.tasks import TakenQueue, TaskQueueLease
 class RecordedRun:
     key: WorkflowKey
     run_id: str
+    created_at: int
+    """Counted in writes, since hosts' clocks differ."""
+    closed_at: int = 0
     is_open: bool = True
     deleted: bool = False
     batches: list[EventBatch] = field(default_factory=list)
@@ -53,8 +56,11 @@ class Ledger:
             self._record_commit(subject)
 
     def _record_commit(self, commit: Commit) -> None:
+        now = len(self.writes)
         for write in commit.runs:
-            run = self.runs.setdefault(write.run_id, RecordedRun(commit.key, write.run_id))
+            run = self.runs.setdefault(write.run_id, RecordedRun(commit.key, write.run_id, now))
+            if run.is_open and not write.is_open:
+                run.closed_at = now
             run.is_open = write.is_open
             run.batches += write.events
         if commit.delete is not None:

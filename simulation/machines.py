@@ -48,7 +48,7 @@ class Machine:
         self._site, self._roles = site, roles
         self._world, self._loop = site.world, site.world.loop
         self.name = next(site.names)
-        self.clock = SkewedClock(self._loop, self._world.random.uniform(-0.1, 0.1))
+        self.clock = SkewedClock(self._world, self._world.random.uniform(-0.1, 0.1))
         self._boot()
 
     @property

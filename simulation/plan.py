@@ -44,6 +44,8 @@ class Plan(NamedTuple):
     upsets: int
     """How many crashes, pauses, thefts and the like."""
     workloads: int
+    outlives_retention: bool
+    """Once at rest, the clocks are moved past retention, into a second storm."""
 
 
 def draw_plan(random: Random) -> Plan:
@@ -65,6 +67,7 @@ def draw_plan(random: Random) -> Plan:
         storm_seconds=random.uniform(1.0, 5.0),
         upsets=random.randint(0, 6),
         workloads=random.randint(2, 4),
+        outlives_retention=random.random() < 0.25,
     )
 
 

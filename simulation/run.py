@@ -24,6 +24,8 @@ from tt_persist import open_stores
 from tt_persist.namespaces import Namespace
 
 _RETENTION_NS = 86_400 * 10**9
+_PAST_RETENTION_SECONDS = 8 * 86_400
+"""A finished schedule is kept for a week."""
 _PATIENCE_SECONDS = 120
 """How long after the last fault the cluster may take to come to rest."""
 
@@ -66,13 +68,18 @@ async def _run(
         await storm(site)
 
         evidence = Evidence(stores, site.database.ledger, client)
-        violations = await _come_to_rest(world, evidence, plays)
+        violations = await _come_to_rest(world, evidence, plays, checkers.EVENTUALLY)
         violations += await _judge(checkers.ALWAYS, evidence)
         for check in () if violations else client.final_checks:
             try:
                 check(evidence.ledger)
             except AssertionError as error:
                 violations.append(Violation("workload", str(error)))
+        if plan.outlives_retention and not violations:
+            world.skipped_seconds = _PAST_RETENTION_SECONDS
+            world.note("retention has passed")
+            await storm(site)
+            violations += await _come_to_rest(world, evidence, {}, checkers.AFTER_RETENTION)
         for failure in world.loop.unnoticed_errors():
             checker = "workload" if isinstance(failure, AssertionError) else "errors"
             violations.append(Violation(checker, "".join(traceback.format_exception(failure))))
@@ -83,11 +90,11 @@ async def _run(
 
 
 async def _connect(site: Site) -> Client:
-    loop = site.world.loop
-    node = site.new_node(Endpoint(site.network, loop.outside, "0"), SkewedClock(loop, 0.0))
+    world = site.world
+    node = site.new_node(Endpoint(site.network, world.loop.outside, "0"), SkewedClock(world, 0.0))
     frontend = await node.add("frontend")
     await node.start()
-    return Client(site.world, node.frontends[frontend].dispatcher)
+    return Client(world, node.frontends[frontend].dispatcher)
 
 
 async def _play(workload: Workload, client: Client, name: str, plan: Plan) -> None:
@@ -96,16 +103,19 @@ async def _play(workload: Workload, client: Client, name: str, plan: Plan) -> No
 
 
 async def _come_to_rest(
-    world: World, evidence: Evidence, plays: dict[str, asyncio.Task[None]]
+    world: World,
+    evidence: Evidence,
+    plays: dict[str, asyncio.Task[None]],
+    modules: Sequence[ModuleType],
 ) -> list[Violation]:
     await asyncio.sleep(world.quiet_at - world.loop.now)
     for _ in range(_PATIENCE_SECONDS):
         await asyncio.sleep(1.0)
         waiting = [name for name, play in plays.items() if not play.done()]
-        if not waiting and not await _judge(checkers.EVENTUALLY, evidence):
+        if not waiting and not await _judge(modules, evidence):
             return []
     unanswered = [Violation("liveness", f"the client of {name} still waits") for name in waiting]
-    return unanswered + await _judge(checkers.EVENTUALLY, evidence)
+    return unanswered + await _judge(modules, evidence)
 
 
 async def _judge(modules: Sequence[ModuleType], evidence: Evidence) -> list[Violation]:

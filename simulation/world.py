@@ -14,6 +14,8 @@ from tt_persist.clock import Alarm
 _EPOCH_NS = 1_800_000_000 * 10**9
 LATEST_SECONDS = 4.0
 """The longest that a late call or write is held up."""
+_LONGEST_ALARM_SECONDS = 2.0
+"""As on a real machine, an alarm that is far off rings early, in case the clock has been set."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,8 @@ class World:
         self.rates = Rates()
         self.quiet_at = 0.0
         """By then everything that was held up has arrived."""
+        self.skipped_seconds = 0.0
+        """How far every wall clock has been moved on."""
         self.faults = Counter[str]()
         self.trace: list[tuple[object, ...]] = []
 
@@ -64,17 +68,18 @@ class World:
 class SkewedClock:
     """One machine's wall clock, which may be wrong and may be corrected in either direction."""
 
-    def __init__(self, loop: VirtualLoop, skew_seconds: float) -> None:
-        self._loop = loop
+    def __init__(self, world: World, skew_seconds: float) -> None:
+        self._world, self._loop = world, world.loop
         self.skew_seconds = skew_seconds
 
     def now_ns(self) -> int:
-        return _EPOCH_NS + int((self._loop.now + self.skew_seconds) * 1e9)
+        seconds = self._loop.now + self._world.skipped_seconds + self.skew_seconds
+        return _EPOCH_NS + int(seconds * 1e9)
 
     def call_at(
         self, when_ns: int, callback: Callable[[], None], *, background: bool = False
     ) -> Alarm:
-        wait_seconds = max((when_ns - self.now_ns()) / 1e9, 0.001)
+        wait_seconds = min(max((when_ns - self.now_ns()) / 1e9, 0.001), _LONGEST_ALARM_SECONDS)
         alarm: Alarm = self._loop.call_later(wait_seconds, callback, context=Context())
         return alarm
 

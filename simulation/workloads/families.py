@@ -19,11 +19,36 @@ def notify(flow: Flow) -> None:
         flow.complete()
 
 
+def await_chain(flow: Flow) -> None:
+    child_id = f"{flow.workflow_id}/chain"
+    if flow.start_child(child_id, "count_down", 1) and flow.child_completed(child_id):
+        flow.complete()
+
+
+def call_off(flow: Flow) -> None:
+    child_id = f"{flow.workflow_id}/idle"
+    is_asked = flow.start_child(child_id, "idle") and flow.cancel(child_id)
+    if is_asked and flow.events["child_workflow_execution_canceled"]:
+        flow.complete()
+
+
 async def children(client: Client, name: str) -> None:
     await client.start(name, "parent")
     expect_endings(client, name, "COMPLETED")
     expect_endings(client, f"{name}/awaited", "COMPLETED")
     expect_endings(client, f"{name}/left", "TERMINATED")
+
+
+async def continuing_children(client: Client, name: str) -> None:
+    await client.start(name, "await_chain")
+    expect_endings(client, name, "COMPLETED")
+    expect_endings(client, f"{name}/chain", "CONTINUED_AS_NEW", "COMPLETED")
+
+
+async def cancelled_children(client: Client, name: str) -> None:
+    await client.start(name, "call_off")
+    expect_endings(client, name, "COMPLETED")
+    expect_endings(client, f"{name}/idle", "CANCELED")
 
 
 async def external_signals(client: Client, name: str) -> None:
@@ -35,5 +60,5 @@ async def external_signals(client: Client, name: str) -> None:
     expect_endings(client, name, "COMPLETED")
 
 
-PROGRAMS = (parent, notify)
-WORKLOADS = (children, external_signals)
+PROGRAMS = (parent, notify, await_chain, call_off)
+WORKLOADS = (children, continuing_children, cancelled_children, external_signals)

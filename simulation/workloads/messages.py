@@ -1,8 +1,9 @@
 """Signals, updates and queries."""
 
 import asyncio
+from typing import Any
 
-from simulation.client import Client
+from simulation.client import NAMESPACE, Client
 from simulation.flow import Flow
 from simulation.worker import REJECTED_UPDATE
 from simulation.workloads.endings import expect_endings
@@ -51,26 +52,50 @@ async def signals_with_start(client: Client, name: str) -> None:
 async def updates(client: Client, name: str) -> None:
     async def send(update_id: str) -> None:
         await client.dawdle()
-        reply = await client.call_when_ready(
-            "UpdateWorkflowExecution",
-            workflow_execution={"workflow_id": name},
-            request={"meta": {"update_id": update_id}, "input": {"name": "u"}},
-        )
-        if update_id == REJECTED_UPDATE:
-            assert reply.outcome.HasField("failure"), f"a rejection was answered {reply}"
-            return
-        assert values(reply.outcome.success) == [update_id], f"{update_id} was answered {reply}"
-        client.promise(
-            f"the update {update_id}",
-            name,
-            "workflow_execution_update_completed",
-            lambda completed: completed.meta.update_id == update_id,
-        )
+        fields = _update_fields(name, update_id)
+        reply = await client.call_when_ready("UpdateWorkflowExecution", **fields)
+        _expect_outcome(client, name, update_id, reply)
 
     await client.start(name, "listen")
     await asyncio.gather(*map(send, ("u1", "u1", "u2", REJECTED_UPDATE)), client.signal(name, "a"))
     await client.signal(name, FINISH)
     expect_endings(client, name, "COMPLETED")
+
+
+async def updates_with_start(client: Client, name: str) -> None:
+    async def send(update_id: str) -> None:
+        starting = client.start_fields(name, "listen", "") | {
+            "namespace": NAMESPACE,
+            "workflow_id_conflict_policy": "WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING",
+        }
+        updating = _update_fields(name, update_id) | {"namespace": NAMESPACE}
+        operations = [{"start_workflow": starting}, {"update_workflow": updating}]
+        reply = await client.call_when_ready("ExecuteMultiOperation", operations=operations)
+        _expect_outcome(client, name, update_id, reply.responses[1].update_workflow)
+
+    await asyncio.gather(send("u1"), send("u2"))
+    await client.signal(name, FINISH)
+    expect_endings(client, name, "COMPLETED")
+
+
+def _update_fields(name: str, update_id: str) -> dict[str, Any]:
+    return {
+        "workflow_execution": {"workflow_id": name},
+        "request": {"meta": {"update_id": update_id}, "input": {"name": "u"}},
+    }
+
+
+def _expect_outcome(client: Client, name: str, update_id: str, reply: Any) -> None:
+    if update_id == REJECTED_UPDATE:
+        assert reply.outcome.HasField("failure"), f"a rejection was answered {reply}"
+        return
+    assert values(reply.outcome.success) == [update_id], f"{update_id} was answered {reply}"
+    client.promise(
+        f"the update {update_id}",
+        name,
+        "workflow_execution_update_completed",
+        lambda completed: completed.meta.update_id == update_id,
+    )
 
 
 async def queries(client: Client, name: str) -> None:
@@ -88,4 +113,4 @@ async def queries(client: Client, name: str) -> None:
 
 
 PROGRAMS = (listen, listen_in_turns)
-WORKLOADS = (signals, signals_with_start, updates, queries)
+WORKLOADS = (signals, signals_with_start, updates, updates_with_start, queries)
