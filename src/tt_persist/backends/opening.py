@@ -27,8 +27,8 @@ async def open_stores(
     `serving` refuses a SQLite file that is already open for serving. Without `create`, a database
     that has never been opened is refused. On exit, writes that were begun are finished.
     """
-    if shard_count is not None and not 1 <= shard_count <= MAX_SHARD_COUNT:
-        raise CannotOpen(f"the shard count must be from 1 to {MAX_SHARD_COUNT}, not {shard_count}")
+    if shard_count is not None:
+        check_shard_count(shard_count)
     match parse_url(url):
         case MemoryUrl() if not create:
             raise CannotOpen("memory:// holds nothing: its data lives only inside one process")
@@ -46,6 +46,11 @@ async def open_stores(
             opened = open_postgres(server, shard_count, create=create)
     async with opened as stores:
         yield stores
+
+
+def check_shard_count(shard_count: int) -> None:
+    if not 1 <= shard_count <= MAX_SHARD_COUNT:
+        raise CannotOpen(f"the shard count must be from 1 to {MAX_SHARD_COUNT}, not {shard_count}")
 
 
 async def upgrade(url: str) -> tuple[str | None, str]:

@@ -22,6 +22,18 @@ class Problem(enum.StrEnum):
     OPEN_RUN_NOT_CURRENT = "open_run_not_current"
     POINTER_TO_NOTHING = "pointer_to_nothing"
     WRONG_SHARD = "wrong_shard"
+    # These need the whole database as of one moment, so only `db check` looks for them.
+    WRONG_OPEN_FLAG = "wrong_open_flag"
+    MISSING_TIMER = "missing_timer"
+    MISSING_TASK = "missing_task"
+    MISSING_LISTING = "missing_listing"
+    STALE_LISTING = "stale_listing"
+    LISTING_WITHOUT_RUN = "listing_without_run"
+    ROWS_WITHOUT_RUN = "rows_without_run"
+    UNKNOWN_NAMESPACE = "unknown_namespace"
+    CORRUPT_ROW = "corrupt_row"
+    BROKEN_LEASE = "broken_lease"
+    DAMAGED_FILE = "damaged_file"
 
 
 class Finding(NamedTuple):
@@ -41,6 +53,13 @@ async def check_shard(
             for finding in await check_run(executions, shard_id, key, run_id, pace):
                 yield finding
             await pace.after()
+    async for finding in check_pointers(executions, shard_id, pace):
+        yield finding
+
+
+async def check_pointers(
+    executions: ExecutionStore, shard_id: int, pace: Pace
+) -> AsyncIterator[Finding]:
     before = None
     async for page in pointer_pages(executions, shard_id):
         for key, run_id in page:

@@ -16,7 +16,7 @@ from tt_persist.backends.revisions import (
     stored_revision,
 )
 from tt_persist.backends.sql.assembly import assemble, settle_cluster
-from tt_persist.backends.sql.database import Writes
+from tt_persist.backends.sql.database import Database, Writes
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.stores import Stores
 
@@ -46,17 +46,17 @@ async def open_postgres(
     async with contextlib.aclosing(PostgresDatabase(connector)) as db:
         with opening(url, *DRIVER_ERRORS):
             await (await connector.probe()).connection.close()
-            revision = await _read_revision(db, url)
+            revision = await read_revision(db, url)
             if revision is None and create:
                 await asyncio.to_thread(_create_schema, url)
-                revision = await _read_revision(db, url)
+                revision = await read_revision(db, url)
             check_current(revision)
             found = cluster.found_cluster if create else None
             row = await settle_cluster(db, found, shard_count, DEFAULT_SHARD_COUNT)
         yield assemble(db, _WRITES, row, cluster.NOW_NS, PostgresVisibilityStore(db))
 
 
-async def _read_revision(db: PostgresDatabase, url: PostgresUrl) -> str | None:
+async def read_revision(db: Database, url: PostgresUrl) -> str | None:
     names = [row[0] for row in await db.query(_TABLES, url.schema)]
     stamps = await db.query(READ_REVISIONS) if VERSION_TABLE in names else []
     return stored_revision(names, [str(row[0]) for row in stamps])

@@ -10,7 +10,7 @@ from tt_persist.backends.codec import (
     verified,
 )
 from tt_persist.backends.sql.database import Database, Writes, clamp
-from tt_persist.errors import CorruptData
+from tt_persist.errors import CorruptData, StoreUnavailable
 from tt_persist.execution import (
     Commit,
     CurrentRun,
@@ -27,7 +27,8 @@ from tt_persist.execution import (
 
 # On Postgres this waits for the batches that hold the row FOR SHARE.
 _TAKE_SHARD = """
-UPDATE tt_shards SET range_id = range_id + 1, owner = $2 WHERE shard_id = $1 RETURNING range_id"""
+UPDATE tt_shards SET range_id = range_id + 1, owner = $2
+WHERE shard_id = $1 AND (SELECT shard_count FROM tt_cluster WHERE id = 1) = $3 RETURNING range_id"""
 
 _READ_LEASE = "SELECT range_id, owner FROM tt_shards WHERE shard_id = $1"
 
@@ -82,7 +83,12 @@ class SqlExecutionStore:
 
     async def take_shard(self, shard_id: int, owner: str) -> ShardLease:
         rules.check_shard(shard_id, self._shard_count)
-        rows = await self._db.change(_TAKE_SHARD, shard_id, id_bytes(owner))
+        rows = await self._db.change(_TAKE_SHARD, shard_id, id_bytes(owner), self._shard_count)
+        if not rows:
+            raise StoreUnavailable(
+                f"the database no longer has {self._shard_count} shards: if it has been "
+                "resharded, restart this server; if not, run `tt-persist db check`"
+            )
         return ShardLease(shard_id, rows[0][0], owner)
 
     async def confirm_lease(self, lease: ShardLease) -> None:
@@ -192,7 +198,8 @@ class SqlExecutionStore:
         ]
 
     async def _stored_lease(self, shard_id: int) -> ShardLease:
-        ((range_id, owner),) = await self._db.query(_READ_LEASE, shard_id)
+        rows = await self._db.query(_READ_LEASE, shard_id)
+        range_id, owner = rows[0] if rows else (0, b"")  # Resharding has removed it.
         return ShardLease(shard_id, range_id, owner.decode())
 
     async def _lost(self, lease: ShardLease) -> Exception:
