@@ -48,13 +48,17 @@ def add_outside_event(
     return event
 
 
+def goes_last(event: HistoryEvent) -> bool:
+    """Of events that enter a history together, those that close something follow the others."""
+    return event.event_type in _CLOSINGS
+
+
 def flush(run: WorkflowRun) -> bool:
-    """Number the buffered events, with closing events last. Says whether there were any."""
+    """Number the buffered events. Says whether there were any."""
     if not run.buffer:
         return False
     started_event_ids: dict[int, int] = {}
-    waiting = sorted(run.buffer.numbered(), key=lambda pair: pair[1].event_type in _CLOSINGS)
-    for sequence, buffered in waiting:
+    for sequence, buffered in sorted(run.buffer.numbered(), key=lambda pair: goes_last(pair[1])):
         run.buffer.remove(sequence)
         event = run.events.add()
         event.MergeFrom(buffered)

@@ -113,7 +113,7 @@ def branch(
     failed.failure.message = request.reason
     failed.failure.reset_workflow_failure_info.SetInParent()
     state.task_failures = 0
-    for event in later:
+    for event in sorted(later, key=buffer.goes_last):
         _reapply(run, event, request)
     _resume(run)
     workflow_task.schedule(run)

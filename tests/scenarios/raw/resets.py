@@ -105,6 +105,20 @@ async def reset_during_a_task(stage):
 
 
 @raw_scenario
+async def closings_are_reapplied_last(stage):
+    parent = await start_idle(stage, c.child(f"{stage.name}/child"))
+    child = await parent.child()
+    await child.until("TaskScheduled")
+    await parent.step()
+    await child.terminate()
+    await parent.until("ChildTerminated")
+    await parent.signal("written")
+    await parent.task()
+    await parent.signal("buffered")
+    await (await parent.reset(9)).ends_with("Signaled Signaled ChildTerminated TaskScheduled")
+
+
+@raw_scenario
 async def reset_to_a_task_that_has_not_ended(stage):
     run = await start(stage)
     await run.task()
