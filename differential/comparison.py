@@ -1,6 +1,7 @@
 """Turns a transcript into lines of `path = value` that are the same for servers that agree."""
 
 import difflib
+import functools
 import re
 
 from google.protobuf import descriptor_pool, message_factory
@@ -16,9 +17,10 @@ _REWRITTEN = [(re.compile(pattern), replacement) for pattern, replacement, _ in 
 
 def differences(theirs, ours):
     """A unified diff, empty if the transcripts agree."""
-    return "\n".join(
-        difflib.unified_diff(lines(theirs), lines(ours), "temporal", "tt-persist", lineterm="", n=1)
-    )
+    sides = lines(theirs), lines(ours)
+    if sides[0] == sides[1]:
+        return ""
+    return "\n".join(difflib.unified_diff(*sides, "temporal", "tt-persist", lineterm="", n=1))
 
 
 def lines(transcript):
@@ -53,8 +55,12 @@ def _flatten(path, value):
         yield f"{path} = {value!r}"
 
 
-def _listed(table, field):
-    return f"{field.containing_type.name}.{field.name}" in table or f"*.{field.name}" in table
+@functools.cache
+def _table_of(field):
+    """The table of `masks` that lists the field, if one does."""
+    names = {f"{field.containing_type.name}.{field.name}", f"*.{field.name}"}
+    tables = (masks.IGNORED, masks.MASKED, masks.UNORDERED)
+    return next((table for table in tables if names & table.keys()), None)
 
 
 def _message(path, message):
@@ -77,14 +83,15 @@ def _message(path, message):
 
 def _field(parent, field, value):
     path = f"{parent}.{field.name}"
-    if _listed(masks.IGNORED, field):
+    table = _table_of(field)
+    if table is masks.IGNORED:
         return
-    if _listed(masks.MASKED, field):
+    if table is masks.MASKED:
         yield f"{path} = <masked>"
     elif field.message_type and field.message_type.GetOptions().map_entry:
         for key in sorted(value):
             yield from _flatten(f"{path}[{key}]", value[key])
-    elif _listed(masks.UNORDERED, field):
+    elif table is masks.UNORDERED:
         yield from _flatten(path, sorted(value, key=lambda item: lines([("", item)])))
     elif field.is_repeated:
         yield from _flatten(path, list(value))

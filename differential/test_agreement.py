@@ -8,7 +8,6 @@ import os
 
 import pytest
 
-from differential.comparison import differences
 from tests.scenarios.catalogue import scenarios_in
 from tests.scenarios.random_play import random_scenarios
 
@@ -19,11 +18,9 @@ SCENARIOS += random_scenarios(SEEDS)
 
 @pytest.mark.timeout(func_only=True)  # Each scenario has its own timeout while it is played.
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario.name)
-def test_servers_agree(scenario, outcomes):
-    theirs, ours = (played[scenario.name] for played in outcomes)
-    for server, outcome in (("Temporal", theirs), ("tt-persist", ours)):
-        if isinstance(outcome, BaseException):
-            raise AssertionError(f"The scenario failed on {server}.") from outcome
-    assert ours, "nothing was recorded"
-    if found := differences(theirs, ours):
+def test_servers_agree(scenario, disagreements):
+    found = disagreements.get(scenario.name)
+    if isinstance(found, BaseException):
+        raise found
+    if found:
         pytest.fail(found, pytrace=False)

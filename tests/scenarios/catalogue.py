@@ -69,9 +69,9 @@ async def connect(address):
         yield Connection(client, api.WorkflowServiceStub(channel))
 
 
-async def play_all(scenarios, address):
+async def play_all(scenarios, address, at_once=SCENARIOS_AT_ONCE):
     """Maps each scenario's name to its transcript, or to the exception that ended it."""
-    slots = asyncio.Semaphore(SCENARIOS_AT_ONCE)
+    slots = asyncio.Semaphore(at_once)
 
     async def play(scenario, connection):
         stage = Stage(scenario.name, connection)
