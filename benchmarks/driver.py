@@ -69,9 +69,9 @@ class Driver:
         await self._service.respond_workflow_task_completed(request, retry=True)
 
     async def start_with(self, *decisions):
-        """Start a workflow and complete its first task."""
-        _, started = await self.start(request_eager_execution=True)
-        await self.decide(started.eager_workflow_task, *decisions)
+        """Start a workflow, and complete the first task of one that has just been started."""
+        _, task = await asyncio.gather(self.start(), self.next_workflow_task())
+        await self.decide(task, *decisions)
 
     async def next_workflow_task(self):
         service = self._service
