@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from google.protobuf.message import DecodeError
 from prometheus_client import Counter
 
-from tt_persist.api.errors import NotFound
+from tt_persist.api.errors import DataLoss, NotFound
 from tt_persist.errors import CorruptData
 from tt_persist.execution import TimerKey, TimerTask, WorkflowKey
 from tt_persist.history.session import Session
@@ -48,6 +48,8 @@ class ShardProcessors:
                 await kind.deliver(task.key, task.run_id, intent)
             except CorruptData as error:
                 _set_aside(task.key, task.run_id, error)
+            except DataLoss:
+                _set_aside(task.key, task.run_id, CorruptData("its task is for a corrupt run"))
 
     async def list_runs(self, items: Sequence[Item]) -> None:
         changes: list[VisibilityRecord | VisibilityDelete] = []

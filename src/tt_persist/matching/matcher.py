@@ -9,7 +9,7 @@ import logging
 import math
 from typing import Any
 
-from tt_persist.api.errors import NotFound, ServiceError
+from tt_persist.api.errors import DataLoss, NotFound, ServiceError
 from tt_persist.matching import metrics
 from tt_persist.matching.host import Host
 from tt_persist.matching.lanes import Lane, Lanes, Outcome, Task
@@ -213,7 +213,7 @@ class Matcher:
         outer_deadline = deadline.set(min(now + START_SECONDS, deadline.get() or math.inf))
         try:
             response = await self._host.history.call(self._start_method, target, request)
-        except NotFound:
+        except (NotFound, DataLoss):  # History reports a corrupt run; a repair restores its task.
             self._failures_in_a_row = 0
             self.rate_limit.refund()
             return None
