@@ -9,16 +9,30 @@ if TYPE_CHECKING:
     from tt_persist.frontend.access import Access
     from tt_persist.server.embedded import Server
     from tt_persist.server.errors import StartupError
+    from tt_persist.server.operations.snapshot import snapshot
+    from tt_persist.transactions import AsyncOutbox, Outbox
 
-__all__ = ["Access", "Limits", "Server", "StartupError", "open_stores"]
+__all__ = [
+    "Access",
+    "AsyncOutbox",
+    "Limits",
+    "Outbox",
+    "Server",
+    "StartupError",
+    "open_stores",
+    "snapshot",
+]
 
 # Loaded on first use, so that the stores work without grpc being imported.
 _MODULES = {
     "Access": "tt_persist.frontend.access",
+    "AsyncOutbox": "tt_persist.transactions",
     "Limits": "tt_persist.api.limits",
+    "Outbox": "tt_persist.transactions",
     "Server": "tt_persist.server.embedded",
     "StartupError": "tt_persist.server.errors",
     "open_stores": "tt_persist.backends.opening",
+    "snapshot": "tt_persist.server.operations.snapshot",
 }
 
 if not TYPE_CHECKING:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tt_persist.execution import ExecutionStore
 from tt_persist.hosts import HostStore
 from tt_persist.namespaces import NamespaceStore
+from tt_persist.outbox import OutboxStore
 from tt_persist.tasks import TaskStore
 from tt_persist.visibility import VisibilityStore
 
@@ -16,3 +17,5 @@ class Stores:
     namespaces: NamespaceStore
     visibility: VisibilityStore
     hosts: HostStore
+    outbox: OutboxStore | None = None
+    """None where no application can share a transaction with the stores, as in memory."""

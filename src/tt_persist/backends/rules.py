@@ -35,13 +35,15 @@ def check_lease(lease: ShardLease, shard_count: int) -> None:
 
 def check_commit(commit: Commit, shard_count: int) -> int:
     """Raise `InvalidRequest` if the commit is malformed. Returns about its size in bytes."""
-    lease, key, runs, pointer, tasks, timers, spent_timers, delete = commit
+    lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes = commit
     check_lease(lease, shard_count)
     size_bytes = row_bytes = check_key(key)
     for run in runs:
         size_bytes += _check_run(run)
     if len(runs) > 1 or delete is not None:
         _check_run_ids(commit)
+    if consumes is not None:
+        check_int64(consumes)
     if pointer is not None:
         if pointer.run_id not in [run.run_id for run in runs]:
             raise InvalidRequest(f"the commit makes {pointer.run_id} current but does not write it")
@@ -197,6 +199,10 @@ def pointer_conflict(key: WorkflowKey) -> VersionConflict:
 
 def run_conflict(run_id: str) -> VersionConflict:
     return VersionConflict(f"run {run_id} is not at the version or event that the commit follows")
+
+
+def request_conflict() -> VersionConflict:
+    return VersionConflict("the request that the commit consumes does not wait in the outbox")
 
 
 def namespace_conflict(namespace: Namespace) -> VersionConflict:

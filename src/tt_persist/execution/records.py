@@ -120,6 +120,7 @@ class Commit(NamedTuple):
     """Changes to at most two runs of one workflow ID, stored all together or not at all.
 
     The IDs of `tasks` and `timers` lie in the lease's range. A spent timer need not be stored.
+    `consumes` is the ID of a request that waits in the outbox, which the commit removes.
     """
 
     lease: ShardLease
@@ -130,6 +131,7 @@ class Commit(NamedTuple):
     timers: Sequence[TimerTask] = ()
     spent_timers: Sequence[TimerKey] = ()
     delete: RunDelete | None = None
+    consumes: int | None = None
 
 
 def shard_of(namespace_id: str, workflow_id: str, shard_count: int) -> int:

@@ -48,7 +48,8 @@ class ExecutionStore(Protocol):
         Raises, in this order of precedence: `InvalidRequest` for a malformed commit;
         `OwnershipLost`; `AlreadyRunning` if the pointer would leave an open run that the commit
         does not close; `VersionConflict` if the pointer, a version or the end of a history is
-        not as expected, or a task or a timer with the same key is stored.
+        not as expected, a task or a timer with the same key is stored, or the request that it
+        consumes no longer waits.
 
         Commits to one workflow ID apply in the order in which they were begun.
         """

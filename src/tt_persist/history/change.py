@@ -74,7 +74,7 @@ class Change:
             self.timers.append((TimerTask(*run.timer, self.key, run.run_id), not run.is_open))
             self.next_task_id += 1
 
-    def as_commit(self, lease: ShardLease) -> Commit:
+    def as_commit(self, lease: ShardLease, consumes: int | None) -> Commit:
         return Commit(
             lease,
             self.key,
@@ -84,4 +84,5 @@ class Change:
             [timer for timer, _ in self.timers],
             self.spent_timers,
             self.delete,
+            consumes,
         )

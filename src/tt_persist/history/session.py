@@ -7,7 +7,13 @@ from typing import Concatenate, Generic, ParamSpec, Self, TypeVar, cast
 
 from google.protobuf.message import DecodeError
 
-from tt_persist.api.errors import ServiceError, busy_workflow, namespace_not_found, not_found
+from tt_persist.api.errors import (
+    ServiceError,
+    Unavailable,
+    busy_workflow,
+    namespace_not_found,
+    not_found,
+)
 from tt_persist.errors import CorruptData
 from tt_persist.execution import EventBatch, TimerKey, WorkflowKey
 from tt_persist.history.background import uninterrupted
@@ -15,6 +21,7 @@ from tt_persist.history.cache import resolve
 from tt_persist.history.environment import RunKind, RunT
 from tt_persist.history.shard import Shard
 from tt_persist.machine.step import EventNeeded, NamespaceNeeded, Step
+from tt_persist.rpc.calls import WrongOwner
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -28,7 +35,9 @@ class Session(Generic[RunT]):
     `trusting`, only a refusal is confirmed: for answers that can be late but not wrong.
     """
 
-    __slots__ = ("_kind", "_locked", "_proven", "_shard", "_slot", "_trusting", "key", "shard")
+    __slots__ = (
+        "_kind", "_locked", "_proven", "_shard", "_slot", "_trusting", "consumes", "key", "shard",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -40,6 +49,8 @@ class Session(Generic[RunT]):
     ) -> None:
         self._shard, self._kind, self.key, self._trusting = shard, kind, key, trusting
         self._locked = self._proven = False
+        self.consumes: int | None = None
+        """A row of the outbox, until a commit has removed it. A refusal's commit leaves it."""
 
     async def __aenter__(self) -> Self:
         shard = self.shard = self._shard if isinstance(self._shard, Shard) else await self._shard
@@ -61,8 +72,12 @@ class Session(Generic[RunT]):
         traceback: TracebackType | None,
     ) -> None:
         self._leave()
-        if not self._proven and (
-            isinstance(error, ServiceError) or (error is None and not self._trusting)
+        # `WrongOwner` says that nothing was done, so it must not follow a commit, or one in doubt.
+        if self._proven:
+            if isinstance(error, WrongOwner):
+                raise Unavailable("The shard has moved. The request may have been applied.")
+        elif (error is None and not self._trusting) or (
+            isinstance(error, ServiceError) and not isinstance(error, Unavailable)
         ):
             await self.shard.lease.confirm()
 
@@ -195,7 +210,10 @@ class Session(Generic[RunT]):
             if not self._slot.knows_current:
                 self._slot.knows_current, self._slot.current_run_id = True, run.run_id
         if runs:
-            await uninterrupted(self.shard.commit(self.key, self._slot, runs, fired))
+            consumes = self.consumes if run.refusal is None else None
+            await uninterrupted(self.shard.commit(self.key, self._slot, runs, fired, consumes))
+            if consumes is not None:
+                self.consumes = None
             self._proven = True
         else:
             self._slot.notify()

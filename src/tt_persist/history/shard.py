@@ -76,7 +76,12 @@ class Shard:
         self._on_end(self, reason)
 
     async def commit(
-        self, key: WorkflowKey, slot: Slot, runs: Sequence[Run[Any]], fired: TimerKey | None = None
+        self,
+        key: WorkflowKey,
+        slot: Slot,
+        runs: Sequence[Run[Any]],
+        fired: TimerKey | None = None,
+        consumes: int | None = None,
     ) -> None:
         """Make the runs' transitions durable, and only then release their effects."""
         first_id = self.lease.reserve_task_ids(sum(len(run.intents) + 2 for run in runs))
@@ -84,7 +89,7 @@ class Shard:
             change = Change(key, fired, first_id)
             for run in runs:
                 change.add(run, slot.current_run_id, self.env)
-            await self.lease.commit(change.as_commit(self.lease.held))
+            await self.lease.commit(change.as_commit(self.lease.held, consumes))
             self._release(slot, change)
         except BaseException:
             slot.forget()

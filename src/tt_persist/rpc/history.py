@@ -3,7 +3,7 @@
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist.proto import history_pb2, matching_pb2
+from tt_persist.proto import history_pb2, matching_pb2, outbox_pb2
 from tt_persist.rpc.calls import Method, RequestT, ResponseT
 
 SERVICE = "history"
@@ -115,5 +115,6 @@ TERMINATE_FROM_WORKFLOW = _method(
 )
 
 # From the Worker role.
+APPLY_OUTBOX = _method("ApplyOutbox", outbox_pb2.ApplyOutboxRequest, outbox_pb2.ApplyOutboxResponse)
 PURGE_RUN = _method("PurgeRun", history_pb2.RunReference, Empty)
 """Removes every row of a run of any kind, open or closed, and tells no other run."""

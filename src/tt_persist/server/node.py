@@ -1,13 +1,16 @@
 """Hosts that start and stop together, as those of one process do."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tt_persist.api.limits import Limits
 from tt_persist.clock import Clock, SkippingClock
 from tt_persist.execution import ShardLease
+from tt_persist.frontend import outbox
 from tt_persist.frontend.access import Access
+from tt_persist.frontend.routes import Dependencies
 from tt_persist.frontend.service import FrontendService
 from tt_persist.history.service import HistoryService
 from tt_persist.hosts import Host
@@ -20,6 +23,7 @@ from tt_persist.rpc.placement import Placement
 from tt_persist.rpc.router import Router
 from tt_persist.rpc.transport import Transport
 from tt_persist.stores import Stores
+from tt_persist.worker.relay import Relay
 from tt_persist.worker.service import WorkerService
 
 
@@ -121,11 +125,31 @@ class Node:
                     namespaces=resources.namespaces,
                     history=router,
                     clock=resources.clock,
+                    relay=await self._relay(router),
                     background=resources.background,
                 )
             case _:
                 raise ValueError(f"there is no role {role!r}")
         return name
+
+    async def _relay(self, router: Router) -> Relay | None:
+        """The Worker's relay, which checks requests with the frontend's own handlers."""
+        resources, stores = self.resources, self.resources.stores
+        if stores.outbox is None:
+            return None
+        deps = Dependencies(
+            visibility=stores.visibility,
+            namespaces=resources.namespaces,
+            history=router,
+            matching=router,
+            clock=resources.clock,
+            limits=resources.limits,
+            new_id=resources.new_id,
+            cluster_id=await stores.hosts.cluster_id(),
+            shard_count=stores.executions.shard_count,
+            registers_on_first_use=isinstance(resources.clock, SkippingClock),
+        )
+        return Relay(stores.outbox, functools.partial(outbox.submit, deps))
 
     async def start(self) -> None:
         """Join the roster, and return once this node's shards are loaded."""

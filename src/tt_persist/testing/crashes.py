@@ -29,6 +29,7 @@ class Power:
         guarded: dict[str, Any] = {
             store.name: _GuardedStore(getattr(stores, store.name), self)
             for store in dataclasses.fields(stores)
+            if getattr(stores, store.name) is not None
         }
         return Stores(**guarded)
 

@@ -1,6 +1,6 @@
 """The Worker role's metrics."""
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from tt_persist.metrics import REGISTRY
 
@@ -15,5 +15,17 @@ REMOVED = Counter(
     "tt_persist_worker_removed",
     "What was removed: run, task_queue, visibility_row, tombstone or namespace.",
     ["what"],
+    registry=REGISTRY,
+)
+OUTBOX_REQUESTS = Counter(
+    "tt_persist_outbox_requests",
+    "Requests from applications' transactions, by outcome: applied, failed or put_off.",
+    ["outcome"],
+    registry=REGISTRY,
+)
+OUTBOX_ROWS = Gauge(
+    "tt_persist_outbox_rows",
+    "Requests in the outbox, by state: waiting or failed.",
+    ["state"],
     registry=REGISTRY,
 )

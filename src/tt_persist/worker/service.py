@@ -18,6 +18,7 @@ from tt_persist.worker.checks import Finding, check_shard
 from tt_persist.worker.cleaner import Cleaner
 from tt_persist.worker.metrics import FINDINGS, SCANS
 from tt_persist.worker.paging import Pace
+from tt_persist.worker.relay import Relay
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ SETTLE_SECONDS = 3.0
 FIRST_SCAN_SECONDS = 600.0
 BETWEEN_SCANS_SECONDS = 6 * 3600.0
 BETWEEN_TOMBSTONE_PURGES_SECONDS = 600.0
+BETWEEN_OUTBOX_COUNTS_SECONDS = 15.0
 SCANNED_ROWS_PER_SECOND = 100.0
 LISTED_ROWS_PER_SECOND = 20_000.0
 
@@ -43,11 +45,13 @@ class WorkerService:
         namespaces: NamespaceRegistry,
         history: Caller,
         clock: Clock,
+        relay: Relay | None = None,
         background: bool = True,
     ) -> None:
         self._executions = executions
         self._namespaces = namespaces
         self._clock = clock
+        self._relay = relay
         self._background = background
         self._cleaner = Cleaner(
             executions=executions,
@@ -79,11 +83,17 @@ class WorkerService:
                 ),
             )
         ]
+        if relay := self._relay:
+            seconds = BETWEEN_OUTBOX_COUNTS_SECONDS
+            for chores in (relay.run(), _repeat(relay.measure, seconds, seconds)):
+                self._loops.append(asyncio.create_task(chores, context=contextvars.Context()))
 
     async def step(self) -> int:
         """Do every chore once, at full speed, and count what was removed."""
         cleaner, pace = self._cleaner, Pace(None)
         removed = await cleaner.purge_namespaces(await cleaner.deleted_namespaces(), pace)
+        if self._relay is not None:
+            removed += await self._relay.step()
         return removed + await self._scan(pace) + await cleaner.clear_tombstones(pace)
 
     async def stop(self) -> None:

@@ -69,6 +69,8 @@ class _Shard:
             doomed = self.runs.get(delete.run_id)
             if doomed is None or (doomed.key, doomed.version) != (commit.key, delete.version):
                 raise rules.run_conflict(delete.run_id)
+        if commit.consumes is not None:
+            raise rules.request_conflict()
         for task in commit.tasks:
             if task.task_id in self.queues[task.queue]:
                 raise rules.KeyTaken

@@ -76,6 +76,9 @@ _CHECKS = {
                 END AS runs_on
             FROM tt_current_runs t WHERE {_same(_WORKFLOW)} OFFSET 0) c ON true
         WHERE c.runs_on OR coalesce(c.run_id, '') <> w.expected_run_id""",
+    "consumed": f"""
+        SELECT n, {Refusal.REQUEST}, ''::bytea FROM consumed w
+        WHERE (SELECT failure IS NULL FROM tt_outbox t WHERE t.id = w.id) IS NOT TRUE""",
 }
 
 _RUN = f"{_WORKFLOW}, run_id, version, next_event_id, checksum, state"
@@ -99,6 +102,7 @@ _GUARDED_WRITES = {
     "deletes": f"""{_delete("tt_runs", "shard_id, run_id", "deletes")}
         RETURNING (shard_id, run_id, version)
             IN (SELECT shard_id, run_id, version FROM deletes w WHERE {_ACCEPTED}) AS ok""",
+    "consumed": f"""{_delete("tt_outbox", "id", "consumed")} RETURNING failure IS NULL AS ok""",
 }
 
 _WRITES = {

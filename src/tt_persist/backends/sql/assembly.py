@@ -9,6 +9,7 @@ from tt_persist.backends.sql.database import Database, Writes
 from tt_persist.backends.sql.executions import SqlExecutionStore
 from tt_persist.backends.sql.hosts import ClusterRow, SqlHostStore
 from tt_persist.backends.sql.namespaces import SqlNamespaceStore
+from tt_persist.backends.sql.outbox import SqlOutboxStore
 from tt_persist.backends.sql.tasks import SqlTaskStore
 from tt_persist.errors import CannotOpen
 from tt_persist.stores import Stores
@@ -49,4 +50,5 @@ def assemble(
         namespaces=SqlNamespaceStore(db),
         visibility=visibility,
         hosts=SqlHostStore(db, writes, cluster, now_ns_sql),
+        outbox=SqlOutboxStore(db),
     )

@@ -18,6 +18,7 @@ class Refusal(enum.IntEnum):
     RUNNING = 1
     POINTER = 2
     RUN = 3
+    REQUEST = 4
 
 
 def _columns(text: str) -> dict[str, str]:
@@ -42,6 +43,7 @@ COLUMNS = {
         "timers": f"fire_at_ns int8, task_id int8, {_KEY}, run_id bytea",
         "spent_timers": "fire_at_ns int8, task_id int8",
         "deletes": f"run_id bytea, {_KEY}, version int8, keeps_pointer int2",
+        "consumed": "id int8",
     }.items()
 }
 """Each set of rows, with the Postgres types of its columns. `n` is the commit's place."""
@@ -50,11 +52,13 @@ COLUMNS = {
 def commit_rows(commits: Sequence[Commit], skip: Collection[int] = ()) -> dict[str, list[Row]]:
     """The sets in `COLUMNS` that are not empty. This is the hot loop of every SQL commit."""
     sets: dict[str, list[Row]] = {name: [] for name in COLUMNS}
-    leases, runs, pointers, events, entries, removed, tasks, timers, spent, deletes = sets.values()
+    leases, runs, pointers, events, entries, removed, tasks, timers, spent, deletes, consumed = (
+        sets.values()
+    )
     for n, commit in enumerate(commits):
         if n in skip:
             continue
-        lease, key, writes, pointer, new_tasks, new_timers, spent_timers, delete = commit
+        lease, key, writes, pointer, new_tasks, new_timers, spent_timers, delete, consumes = commit
         shard_id = lease.shard_id
         own_key = (uuid_bytes(key[0]), int(key[2]), key[1].encode())
         leases.append((n, shard_id, lease.range_id))
@@ -85,6 +89,8 @@ def commit_rows(commits: Sequence[Commit], skip: Collection[int] = ()) -> dict[s
         if delete is not None:
             doomed = (n, shard_id, uuid_bytes(delete.run_id))
             deletes.append((*doomed, *own_key, delete.version, int(pointer is not None)))
+        if consumes is not None:
+            consumed.append((n, shard_id, consumes))
     return {name: rows for name, rows in sets.items() if rows}
 
 
@@ -108,4 +114,6 @@ def outcomes(commits: Sequence[Commit], refusals: Iterable[Row]) -> list[Any]:
                 result[n] = rules.pointer_conflict(commits[n].key)
             case Refusal.RUN:
                 result[n] = rules.run_conflict(uuid_text(run_id))
+            case Refusal.REQUEST:
+                result[n] = rules.request_conflict()
     return result

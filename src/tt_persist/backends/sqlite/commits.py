@@ -64,6 +64,9 @@ _CHECKS = {
             LEFT JOIN tt_current_runs c USING (shard_id, namespace_id, kind, workflow_id)
             LEFT JOIN tt_runs r ON r.shard_id = c.shard_id AND r.run_id = c.run_id)
         WHERE refusal IS NOT NULL""",
+    "consumed": f"""
+        SELECT n, {Refusal.REQUEST}, x'' FROM {_rows("consumed")}
+        WHERE NOT EXISTS (SELECT 1 FROM tt_outbox o WHERE o.id = w.id AND failure IS NULL)""",
 }
 
 _RUN_COLUMNS = (
@@ -99,6 +102,7 @@ _WRITES = {
         _delete("tt_events", "run_id, shard_id", "deletes"),
         _delete("tt_current_runs", _POINTER_COLUMNS, "deletes"),
     ],
+    "consumed": [_delete("tt_outbox", "id", "consumed")],
 }
 
 _ACKNOWLEDGE = f"""

@@ -7,6 +7,7 @@ from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import RunKind
 from tt_persist.history.workflows.control import Control
 from tt_persist.history.workflows.delivery import Delivery
+from tt_persist.history.workflows.outbox import OutboxRequests
 from tt_persist.history.workflows.queries import Queries
 from tt_persist.history.workflows.reading import Reading
 from tt_persist.history.workflows.resets import Resets
@@ -20,6 +21,8 @@ from tt_persist.workflow.finish import finish
 from tt_persist.workflow.run import WorkflowRun
 from tt_persist.workflow.wake import wake
 
+_SUBJECTS = (Starts, WorkerTasks, Control, Queries, Updates, Reading, Resets, OutboxRequests)
+
 
 def install(shards: ShardController) -> Handlers:
     shards.env.kinds[Kind.WORKFLOW] = RunKind(
@@ -32,6 +35,6 @@ def install(shards: ShardController) -> Handlers:
         visibility_record=visibility_record,
     )
     handlers: dict[Method[Any, Any], Handler] = {}
-    for subject in (Starts, WorkerTasks, Control, Queries, Updates, Reading, Resets):
+    for subject in _SUBJECTS:
         handlers.update(subject(shards).handlers())
     return handlers

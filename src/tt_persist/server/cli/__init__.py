@@ -8,6 +8,7 @@ _COMMANDS = {
     "serve": ("serve:serve", "Run a server, or one role of a cluster."),
     "server": ("dev:server", "Stand in for `temporal server start-dev`."),
     "db": ("db:db", "Look after a database."),
+    "outbox": ("outbox:outbox", "List, retry and discard failed transactional requests."),
     "query": ("query:query", "Search workflow executions."),
     "wire": ("wire:wire", "Show the internal calls of one workflow."),
     "grove": ("grove:grove", "Check, compile and run declarative workflows."),

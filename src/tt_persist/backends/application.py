@@ -1,0 +1,64 @@
+"""Adding a request to the outbox on an application's own connection."""
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from sqlalchemy import Connection, Insert, LargeBinary, column, table
+from sqlalchemy.ext import asyncio as sqlalchemy_asyncio
+from sqlalchemy.orm import Session, scoped_session
+
+if TYPE_CHECKING:
+    import asyncpg
+    import asyncpg.pool
+
+SyncConnection: TypeAlias = "Connection | Session | scoped_session[Any]"
+AsyncConnection: TypeAlias = """(
+    sqlalchemy_asyncio.AsyncConnection
+    | sqlalchemy_asyncio.AsyncSession
+    | sqlalchemy_asyncio.async_scoped_session[Any]
+    | asyncpg.Connection[Any]
+    | asyncpg.pool.PoolConnectionProxy[Any]
+)"""
+
+_SQLALCHEMY_ASYNC = (
+    sqlalchemy_asyncio.AsyncConnection,
+    sqlalchemy_asyncio.AsyncSession,
+    sqlalchemy_asyncio.async_scoped_session,
+)
+
+
+def add_request(
+    connection: SyncConnection, schema: str | None, target: bytes, request: bytes
+) -> None:
+    # An engine or a pool would write outside the caller's transaction.
+    if not isinstance(connection, Connection | Session | scoped_session):
+        raise TypeError(
+            f"Outbox needs a SQLAlchemy Connection or Session, not {type(connection).__name__}; "
+            "for asyncio, use AsyncOutbox"
+        )
+    connection.execute(_insert(schema), {"target": target, "request": request})
+
+
+async def add_request_async(
+    connection: AsyncConnection, schema: str | None, target: bytes, request: bytes
+) -> None:
+    if isinstance(connection, _SQLALCHEMY_ASYNC):
+        await connection.execute(_insert(schema), {"target": target, "request": request})
+    elif (driver := sys.modules.get("asyncpg")) and isinstance(connection, driver.Connection):
+        from tt_persist.backends.postgres.database import in_schema
+
+        sql = in_schema("INSERT INTO tt_outbox (target, request) VALUES ($1, $2)", schema)
+        await connection.execute(sql, target, request)
+    else:
+        raise TypeError(
+            "AsyncOutbox needs a SQLAlchemy AsyncConnection or AsyncSession, or an asyncpg "
+            f"Connection, not {type(connection).__name__}; for a blocking one, use Outbox"
+        )
+
+
+@functools.cache
+def _insert(schema: str | None) -> Insert:
+    """Not from the declared table, which would read the ID back and so need the right to."""
+    columns = (column("target", LargeBinary), column("request", LargeBinary))
+    return table("tt_outbox", *columns, schema=schema).insert()

@@ -1,0 +1,172 @@
+"""Carries the requests that applications have committed from the outbox to History."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+from tt_persist import errors as store_errors
+from tt_persist.api import errors
+from tt_persist.api.outbox import addressee, decode_request
+from tt_persist.outbox import OutboxRow, OutboxStore
+from tt_persist.proto.outbox_pb2 import ApplyOutboxRequest
+from tt_persist.rpc.calls import deadline
+from tt_persist.worker.metrics import OUTBOX_REQUESTS, OUTBOX_ROWS
+
+logger = logging.getLogger(__name__)
+
+IDLE_PAUSE_SECONDS = 0.25
+_BUSY_PAUSE_SECONDS = 0.01
+_TARGETS_AT_ONCE = 128
+_TARGETS_PER_PAGE = 512
+_CALL_SECONDS = 5.0
+_FIRST_RETRY_SECONDS = 0.05
+_LONGEST_RETRY_SECONDS = 10.0
+_QUIET_ATTEMPTS = 5
+
+_REFUSALS = (
+    errors.AlreadyExists,
+    errors.DataLoss,
+    errors.FailedPrecondition,
+    errors.InvalidArgument,
+    errors.NotFound,
+    errors.PermissionDenied,
+    errors.Unimplemented,
+    store_errors.CorruptData,
+    store_errors.InvalidRequest,
+)
+"""Trying again would not help. After any other error the request keeps its place."""
+
+Submit = Callable[[ApplyOutboxRequest], Awaitable[bool]]
+
+
+class _Setback(NamedTuple):
+    attempts: int
+    retry_at: float
+
+
+class Relay:
+    """Keeps no position in the outbox, since a lower ID can be committed after a higher one.
+
+    Each turn of a workflow ID reads its requests from the first. Several relays may run: one that
+    is late finds the row gone, and then History's commit is refused.
+    """
+
+    def __init__(self, store: OutboxStore, submit: Submit) -> None:
+        self._store = store
+        self._submit = submit
+        self._room = asyncio.Semaphore(_TARGETS_AT_ONCE)
+        self._in_turn: set[bytes] = set()
+        self._setbacks: dict[bytes, _Setback] = {}
+        self._is_moving = False
+
+    async def run(self) -> None:
+        pause_seconds, failing = IDLE_PAUSE_SECONDS, False
+        async with asyncio.TaskGroup() as turns:
+            while True:
+                try:
+                    if await self._sweep(turns):
+                        pause_seconds = _BUSY_PAUSE_SECONDS
+                    failing = False
+                except Exception as error:
+                    if not failing:
+                        _warn("The outbox cannot be read", error)
+                    failing = True
+                await asyncio.sleep(pause_seconds)
+                pause_seconds = min(2 * pause_seconds, IDLE_PAUSE_SECONDS)
+
+    async def step(self) -> int:
+        """Give each workflow ID one turn, and count the requests that no longer wait."""
+        return sum([await self._take_turn(target) async for target in self._targets()])
+
+    async def measure(self) -> int:
+        counts = await self._store.count()
+        OUTBOX_ROWS.labels("waiting").set(counts.waiting)
+        OUTBOX_ROWS.labels("failed").set(counts.failed)
+        return counts.failed
+
+    async def _sweep(self, turns: asyncio.TaskGroup) -> bool:
+        """Begin a turn for each workflow ID that is due one. Says whether work is moving."""
+        loop, unseen = asyncio.get_running_loop(), set(self._setbacks)
+        async for target in self._targets():
+            unseen.discard(target)
+            setback = self._setbacks.get(target)
+            if target not in self._in_turn and not (setback and loop.time() < setback.retry_at):
+                await self._room.acquire()
+                self._in_turn.add(target)
+                self._is_moving = True
+                turns.create_task(self._take_turn_in_room(target))
+        for target in unseen:
+            self._setbacks.pop(target, None)
+        was_moving, self._is_moving = self._is_moving, False
+        return was_moving
+
+    async def _targets(self) -> AsyncIterator[bytes]:
+        after = b""
+        while True:
+            page = await self._store.list_targets(after, _TARGETS_PER_PAGE)
+            for after in page:
+                yield after
+            if len(page) < _TARGETS_PER_PAGE:
+                return
+
+    async def _take_turn_in_room(self, target: bytes) -> None:
+        try:
+            await self._take_turn(target)
+        finally:
+            self._in_turn.remove(target)
+            self._room.release()
+
+    async def _take_turn(self, target: bytes) -> int:
+        settled = 0
+        try:
+            for row in await self._store.read_waiting(target):
+                await self._settle(row)
+                self._setbacks.pop(target, None)
+                self._is_moving = True
+                settled += 1
+        except Exception as error:
+            self._put_off(target, error)
+        return settled
+
+    async def _settle(self, row: OutboxRow) -> None:
+        call = ApplyOutboxRequest(id=row.id, request=decode_request(row.request))
+        outer = deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
+        try:
+            consumed = await self._submit(call)
+        except _REFUSALS as error:
+            # If the row is gone, the refusal is of a repeat, and the request itself succeeded.
+            if await self._store.fail(row.id, str(error)):
+                _report(call, error)
+        else:
+            if consumed or await self._store.finish(row.id):
+                OUTBOX_REQUESTS.labels("applied").inc()
+        finally:
+            deadline.reset(outer)
+
+    def _put_off(self, target: bytes, error: Exception) -> None:
+        attempts = self._setbacks.get(target, _Setback(0, 0)).attempts + 1
+        seconds = min(_FIRST_RETRY_SECONDS * 2 ** min(attempts - 1, 16), _LONGEST_RETRY_SECONDS)
+        self._setbacks[target] = _Setback(attempts, asyncio.get_running_loop().time() + seconds)
+        OUTBOX_REQUESTS.labels("put_off").inc()
+        if attempts % _QUIET_ATTEMPTS == 0:
+            _warn("A request from the outbox keeps being put off", error)
+
+
+def _report(call: ApplyOutboxRequest, error: Exception) -> None:
+    OUTBOX_REQUESTS.labels("failed").inc()
+    namespace, workflow_id = addressee(call.request)
+    logger.error(
+        "A request from the outbox cannot be applied, and is kept: see `tt-persist outbox list`",
+        extra={
+            "id": call.id,
+            "namespace": namespace[:200],
+            "workflow_id": workflow_id[:200],
+            "cause": str(error),
+        },
+    )
+
+
+def _warn(message: str, error: Exception) -> None:
+    expected = isinstance(error, store_errors.StoreError | errors.ServiceError | TimeoutError)
+    logger.warning(message, extra={"cause": str(error)}, exc_info=None if expected else error)

@@ -1,0 +1,54 @@
+"""The relay's pace, in virtual time."""
+
+import asyncio
+
+from tests.matching.virtual_time import in_virtual_time
+from tt_persist.errors import StoreUnavailable
+from tt_persist.outbox import OutboxRow
+from tt_persist.worker.relay import Relay
+
+
+class Rig:
+    """An outbox with one request for each target, and a History that takes any."""
+
+    def __init__(self):
+        self.waiting, self.queries, self.is_away = {}, 0, False
+        self.running = asyncio.create_task(Relay(self, self.submit).run())
+
+    async def list_targets(self, after, limit):
+        self.queries += 1
+        if self.is_away:
+            raise StoreUnavailable("away")
+        return sorted(target for target in self.waiting.values() if target > after)[:limit]
+
+    async def read_waiting(self, target):
+        id = int(target)
+        return [OutboxRow(id, b"")] if id in self.waiting else []
+
+    async def submit(self, call):
+        del self.waiting[call.id]
+        return True
+
+
+@in_virtual_time
+async def test_an_idle_relay_asks_four_times_a_second_and_is_prompt():
+    rig = Rig()
+    await asyncio.sleep(59.9)
+    assert rig.queries == 240
+    rig.waiting = {id: b"%d" % id for id in range(1200)}
+    await asyncio.sleep(0.25)
+    assert not rig.waiting
+    await asyncio.sleep(1)
+    rig.queries = 0
+    await asyncio.sleep(10)
+    assert rig.queries == 40
+
+
+@in_virtual_time
+async def test_an_absent_database_is_reported_once_and_waited_for(caplog):
+    rig = Rig()
+    rig.waiting, rig.is_away = {1: b"1"}, True
+    await asyncio.sleep(60)
+    rig.is_away = False
+    await asyncio.sleep(0.3)
+    assert not rig.waiting and caplog.text.count("The outbox cannot be read") == 1
