@@ -15,6 +15,7 @@ _Result = TypeVar("_Result")
 _FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 5.0
 _QUIET_ATTEMPTS = 5
+_PASSING_ERRORS = (ServiceError, WrongOwner, StoreUnavailable, OutcomeUnknown, TimeoutError)
 _log = logging.getLogger(__name__)
 
 
@@ -53,10 +54,14 @@ async def uninterrupted(work: Coroutine[Any, Any, _Result]) -> _Result:
         raise
 
 
+def is_passing(error: Exception) -> bool:
+    """Whether the cause is in the surroundings, and not in the work that failed."""
+    return isinstance(error, _PASSING_ERRORS) and not isinstance(error, Internal)
+
+
 def retry_seconds(what: str, error: Exception, attempt: int) -> float:
     """How long to wait after this failed attempt, counted from 1. Logs what deserves it."""
-    passing = (ServiceError, WrongOwner, StoreUnavailable, OutcomeUnknown, TimeoutError)
-    if isinstance(error, Internal) or not isinstance(error, passing):
+    if not is_passing(error):
         _log.error("%s failed", what, exc_info=error, extra={"attempt": attempt})
     elif attempt % _QUIET_ATTEMPTS == 0:
         _log.warning("%s keeps failing", what, extra={"attempt": attempt, "error": str(error)})

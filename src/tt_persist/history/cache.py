@@ -107,9 +107,12 @@ class RunCache:
 
     def drop_shard(self, lease: ShardLease) -> None:
         """Forget all that was learnt under the lease."""
-        for slots in (self._in_use, self._idle):
-            for key in [key for key, slot in slots.items() if slot.lease is lease]:
-                slot = slots.pop(key)
-                if slots is self._idle:
-                    self._idle_bytes -= slot.size_bytes
-                slot.forget()
+        for key in _held_under(lease, self._in_use):
+            self._in_use.pop(key).forget()
+        for key in _held_under(lease, self._idle):
+            self._idle_bytes -= self._idle.pop(key).size_bytes
+
+
+def _held_under(lease: ShardLease, slots: dict[WorkflowKey, Slot]) -> list[WorkflowKey]:
+    # An `OrderedDict` would look up every key again.
+    return [key for key, slot in dict.items(slots) if slot.lease is lease]

@@ -1,9 +1,10 @@
 """One holding of a shard's lease: every fenced write goes through it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 from tt_persist.api.errors import Unavailable
-from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError
+from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError, StoreUnavailable
 from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, ExecutionStore, Queue, ShardLease
 from tt_persist.rpc.calls import WrongOwner
 
@@ -27,6 +28,8 @@ class Lease:
         self._committing: set[int] = set()
         self._first_id_in_doubt = self._end_task_id
         self._next_owner: str | None = None
+        self._confirming = asyncio.Lock()
+        self._reads_begun = self._last_confirming_read = self._last_failed_read = 0
 
     def require_held(self) -> None:
         if self._next_owner is not None:
@@ -69,8 +72,22 @@ class Lease:
         await self._fenced(self._store.acknowledge_tasks(self.held, queue, through_task_id))
 
     async def confirm(self) -> None:
+        """Callers share a read, but only one that began after they came."""
         self.require_held()
-        await self._fenced(self._store.confirm_lease(self.held))
+        wanted = self._reads_begun + 1
+        async with self._confirming:
+            if self._last_confirming_read >= wanted:
+                return
+            self.require_held()
+            if self._last_failed_read >= wanted:
+                raise StoreUnavailable("the lease could not be confirmed")
+            self._reads_begun += 1
+            try:
+                await self._fenced(self._store.confirm_lease(self.held))
+            except StoreError:
+                self._last_failed_read = self._reads_begun
+                raise
+            self._last_confirming_read = self._reads_begun
 
     async def _fenced(self, operation: Awaitable[None]) -> None:
         try:

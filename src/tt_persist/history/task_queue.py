@@ -15,16 +15,17 @@ from google.protobuf.message import Message
 from prometheus_client import Gauge, Histogram
 
 from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, QueueTask
-from tt_persist.history.background import Background, retry_seconds
+from tt_persist.history.background import Background, is_passing, retry_seconds
 from tt_persist.history.environment import Environment
 from tt_persist.history.lease import Lease
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
 _HELD_TASKS = 5000
 _PAGE_TASKS = 500
-_ACKNOWLEDGE_AFTER_SECONDS = 1.0
-_FIRST_ACKNOWLEDGE_AFTER_SECONDS = 0.03
-"""Soon, or a shard that keeps changing hands would repeat ever more of them."""
+_SOONEST_ACKNOWLEDGE_SECONDS = 0.03
+_LATEST_ACKNOWLEDGE_SECONDS = 1.0
+_UNACKNOWLEDGED_SHARE = 0.2
+"""Of the lease's age. However often a shard changes hands, little of its work is repeated."""
 
 QUEUE_LAG = Histogram(
     "tt_persist_queue_lag_seconds",
@@ -81,7 +82,7 @@ class TaskQueue:
         self._gap_being_read: _Gap | None = None
         self._highest_done_id = self._acknowledged_id = 0
         self._acknowledging = False
-        self._acknowledge_after_seconds = _FIRST_ACKNOWLEDGE_AFTER_SECONDS
+        self._began_at = self._loop.time()
         self._last_batch_at = float("-inf")
         self._held_reported = 0
         self._closed = False
@@ -179,6 +180,11 @@ class TaskQueue:
         try:
             await self._process(batch)
         except Exception as error:
+            if len(batch) > 1 and not is_passing(error):
+                # One task may be at fault, and must not keep the others from being done.
+                await self._attempt(batch[: len(batch) // 2])
+                await self._attempt(batch[len(batch) // 2 :])
+                return
             batch[0].attempts += 1
             wait_seconds = retry_seconds(f"a {self._name} task", error, batch[0].attempts)
             if self._env.background:
@@ -219,16 +225,17 @@ class TaskQueue:
         self._pump()
 
     async def _acknowledge_later(self) -> None:
-        while self._acknowledged_id < self._highest_done_id:
-            await asyncio.sleep(self._acknowledge_after_seconds)
-            self._acknowledge_after_seconds = min(
-                4 * self._acknowledge_after_seconds, _ACKNOWLEDGE_AFTER_SECONDS
+        while self._acknowledged_id < self._highest_done_id or self._unfinished:
+            share_seconds = _UNACKNOWLEDGED_SHARE * (self._loop.time() - self._began_at)
+            await asyncio.sleep(
+                min(_SOONEST_ACKNOWLEDGE_SECONDS + share_seconds, _LATEST_ACKNOWLEDGE_SECONDS)
             )
             self._report_held(len(self._unfinished))
             try:
                 await self.acknowledge()
             except Exception as error:
                 retry_seconds(f"acknowledging {self._name} tasks", error, 1)
+        self._report_held(0)
         self._acknowledging = False
 
     def _report_held(self, count: int) -> None:

@@ -14,6 +14,8 @@ _HELD_TIMERS = 4000
 _PAGE_TIMERS = 1000
 _CONCURRENCY = 64
 _ATTEMPTS_IN_PLACE = 8
+_MOST_DISPLACED = 1000
+"""Timers that keep failing, and are tried again without one of the places."""
 _BEGINNING = TimerKey(0, 0)
 
 
@@ -42,7 +44,7 @@ class TimerQueue:
         """Every timer up to here is in memory. None means all of them."""
         self._work_beyond_horizon = True
         self._reading = False
-        self._firing = 0
+        self._firing = self._displaced = 0
         self._closed = False
 
     def start(self) -> None:
@@ -162,13 +164,16 @@ class TimerQueue:
                 attempt += 1
                 wait_seconds = retry_seconds("a timer task", error, attempt)
             # An outage holds the places, but a run that always fails must not hold one for ever.
-            if has_place and attempt > _ATTEMPTS_IN_PLACE:
+            if has_place and attempt > _ATTEMPTS_IN_PLACE and self._displaced < _MOST_DISPLACED:
                 has_place = False
+                self._displaced += 1
                 self._leave_place()
             await asyncio.sleep(wait_seconds)
         QUEUE_LAG.labels("timer").observe((self._env.clock.now_ns() - timer.fire_at_ns) / 1e9)
         if has_place:
             self._leave_place()
+        else:
+            self._displaced -= 1
 
     def _leave_place(self) -> None:
         self._firing -= 1

@@ -1,0 +1,34 @@
+import asyncio
+
+from temporalio.api.workflowservice import v1 as api
+
+from tests.cluster.test_ownership import Driver
+from tests.matching.virtual_time import in_virtual_time
+from tt_persist.proto.matching_pb2 import StartTaskRequest
+from tt_persist.rpc import history
+from tt_persist.testing import Cluster
+
+
+@in_virtual_time
+async def test_a_task_handed_out_again_carries_no_query_past_a_signal():
+    async with Cluster(frontend=0, background=False) as cluster:
+        driver = Driver(cluster, [])
+
+        def call(method, request):
+            return cluster.caller.call(method, driver.target("order"), request)
+
+        await driver.start("order")
+        start = StartTaskRequest(task={"scheduled_event_id": 2}, request_id="repeated")
+        await call(history.START_WORKFLOW_TASK, start)
+        await driver.signal("order")
+        asking = api.QueryWorkflowRequest(query={"query_type": "signals"})
+        query = asyncio.create_task(call(history.QUERY_WORKFLOW, asking))
+        await asyncio.sleep(1)
+
+        again = await call(history.START_WORKFLOW_TASK, start)
+        assert not again.queries
+        done = api.RespondWorkflowTaskCompletedRequest(
+            task_token=again.task_token, return_new_workflow_task=True
+        )
+        assert (await call(history.COMPLETE_WORKFLOW_TASK, done)).workflow_task.queries
+        query.cancel()

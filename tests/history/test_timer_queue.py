@@ -1,0 +1,115 @@
+import asyncio
+import random
+
+import pytest
+
+from tests.history.rig import AlarmClock, delayed, failing, running, sleep
+from tests.matching.virtual_time import in_virtual_time
+from tt_persist.api.errors import Unavailable
+from tt_persist.errors import StoreUnavailable
+from tt_persist.history import timer_queue
+
+HELD = 40
+
+
+@pytest.fixture(autouse=True)
+def little_memory(monkeypatch):
+    monkeypatch.setattr(timer_queue, "_HELD_TIMERS", HELD)
+    monkeypatch.setattr(timer_queue, "_PAGE_TIMERS", 10)
+
+
+def timers_of(rig):
+    (shard,) = rig.host._shards.values()
+    return shard._timers
+
+
+@in_virtual_time
+async def test_timers_beyond_memory_fire_once_and_on_time():
+    dice, due_ns = random.Random(1), {}
+    async with running(cached_workflows=5) as rig:
+        # Sleepers outnumber memory many times over, and some change their minds.
+        for _ in range(1500):
+            name, seconds = str(dice.randrange(1000)), dice.uniform(20, 500)
+            due_ns[name] = AlarmClock().now_ns() + int(seconds * 1e9)
+            await rig.apply(name, sleep, seconds)
+            await asyncio.sleep(0.01)
+            assert len(timers_of(rig)._held) <= HELD
+        assert len(await rig.stored_timers()) == len(due_ns)
+        await asyncio.sleep(200)
+        await rig.move_to("second")
+        await asyncio.sleep(400)
+        assert sorted(name for name, _ in rig.woken) == sorted(due_ns)
+        assert all(0 <= at_ns - due_ns[name] < 5e6 for name, at_ns in rig.woken)
+        assert await rig.stored_timers() == []
+
+
+@in_virtual_time
+async def test_sleepers_cost_no_call_until_they_are_due():
+    async with running() as rig:
+        for number in range(5 * HELD):
+            await rig.apply(number, sleep, 86_400)
+        rig.store.calls.clear()
+        await asyncio.sleep(86_000)
+        assert not rig.store.calls
+        await asyncio.sleep(401)
+        assert len(rig.woken) == 5 * HELD
+
+
+@in_virtual_time
+async def test_a_timer_that_keeps_moving_leaves_nothing_behind():
+    async with running() as rig:
+        await rig.apply("first", sleep, 1)
+        for number in range(20 * HELD):
+            await rig.apply("restless", sleep, 100 + number)
+        assert len(await rig.stored_timers()) == 2
+        assert sum(len(lane.heap) for lane in timers_of(rig)._lanes) <= 2 * HELD
+
+
+@pytest.mark.parametrize("fault", [delayed(before_seconds=2), delayed(after_seconds=2)])
+@in_virtual_time
+async def test_timers_that_change_during_a_read_are_neither_lost_nor_revived(fault):
+    async with running() as rig:
+        for number in range(15):
+            await rig.apply(number, sleep, 10 + number)
+        rig.store.faults["read_timers"] = [fault]
+        await rig.move_to("second")
+        for name, seconds in (("early", 5), ("late", 50), (0, 60)):
+            await rig.apply(name, sleep, seconds)
+        await asyncio.sleep(100)
+        assert [name for name, _ in rig.woken] == ["early", *map(str, range(1, 15)), "late", "0"]
+        assert await rig.stored_timers() == []
+
+
+@in_virtual_time
+async def test_runs_that_cannot_wake_hold_up_no_other(monkeypatch):
+    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 2)
+
+    def refuse(name):
+        if name != "healthy":
+            raise Unavailable("away")
+
+    async with running() as rig:
+        rig.before_wake = refuse
+        for name, seconds in (("a", 1), ("b", 1), ("healthy", 2)):
+            await rig.apply(name, sleep, seconds)
+        await asyncio.sleep(30)
+        assert [name for name, _ in rig.woken] == ["healthy"]
+        rig.before_wake = None
+        await asyncio.sleep(30)
+        assert len(rig.woken) == 3
+
+
+@in_virtual_time
+async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_memory(monkeypatch):
+    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 4)
+    monkeypatch.setattr(timer_queue, "_MOST_DISPLACED", 6)
+    async with running() as rig:
+        for number in range(100):
+            await rig.apply(number, sleep, 1)
+        idle_tasks = len(asyncio.all_tasks())
+        rig.store.faults["commit"] = [failing(StoreUnavailable("the disk is full"))] * 5000
+        await asyncio.sleep(200)
+        assert len(asyncio.all_tasks()) - idle_tasks <= 2 * (4 + 6)
+        rig.store.faults.clear()
+        await asyncio.sleep(10)
+        assert len(rig.woken) == 100
