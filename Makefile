@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test lint proto lock bench bench-all differential import-graph pizzeria fixture-db
+.PHONY: run test lint proto lock bench bench-all differential simulate import-graph pizzeria fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -38,6 +38,10 @@ bench: $(BENCH_READY)
 
 bench-all: $(BENCH_READY)
 	$(BIN)/pytest benchmarks
+
+SEEDS ?= 0:1000
+simulate: $(READY)
+	$(BIN)/python -m simulation --seeds $(SEEDS) --jobs $(shell getconf _NPROCESSORS_ONLN)
 
 pizzeria: $(READY)
 	$(BIN)/python examples/pizzeria/run.py

@@ -12,6 +12,7 @@ from simulation.world import Rates
 from tt_persist.api.limits import Limits
 from tt_persist.history import lease, task_queue, timer_queue
 from tt_persist.matching import backlog
+from tt_persist.worker import service as worker
 
 _SHAPES = (
     (("history", "matching"),),
@@ -28,6 +29,7 @@ _CRAMPED = (
     (backlog, "PAGE_TASKS", 2),
     (backlog, "IDS_PER_RANGE", 4),
 )
+_FREQUENT_SCANS = ((worker, "FIRST_SCAN_SECONDS", 0.5), (worker, "BETWEEN_SCANS_SECONDS", 1.0))
 
 
 class Plan(NamedTuple):
@@ -44,6 +46,8 @@ class Plan(NamedTuple):
     upsets: int
     """How many crashes, pauses, thefts and the like."""
     workloads: int
+    scanned: bool
+    """The Worker role scans all the while, and must raise no false alarm."""
     outlives_retention: bool
     """Once at rest, the clocks are moved past retention, into a second storm."""
 
@@ -67,6 +71,7 @@ def draw_plan(random: Random) -> Plan:
         storm_seconds=random.uniform(1.0, 5.0),
         upsets=random.randint(0, 6),
         workloads=random.randint(2, 4),
+        scanned=random.random() < 0.2,
         outlives_retention=random.random() < 0.25,
     )
 
@@ -74,6 +79,6 @@ def draw_plan(random: Random) -> Plan:
 @contextlib.contextmanager
 def engine_constants(plan: Plan) -> Iterator[None]:
     with pytest.MonkeyPatch.context() as patch:
-        for module, name, value in _CRAMPED if plan.cramped else ():
+        for module, name, value in _FREQUENT_SCANS + (_CRAMPED if plan.cramped else ()):
             patch.setattr(module, name, value)
         yield

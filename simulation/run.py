@@ -93,6 +93,8 @@ async def _connect(site: Site) -> Client:
     world = site.world
     node = site.new_node(Endpoint(site.network, world.loop.outside, "0"), SkewedClock(world, 0.0))
     frontend = await node.add("frontend")
+    if site.plan.scanned:
+        await node.add("worker")
     await node.start()
     return Client(world, node.frontends[frontend].dispatcher)
 

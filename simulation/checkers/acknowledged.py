@@ -21,6 +21,9 @@ _UNIQUE_BY = {
 async def check(evidence: Evidence) -> AsyncIterator[str]:
     events = {run.run_id: by_kind(run.events) for run in evidence.workflow_runs}
     for promise in evidence.client.promises:
+        named = evidence.ledger.runs.get(promise.run_id)
+        if named is not None and named.deleted:
+            continue  # Its buffered events have gone with it.
         if not any(
             promise.matches(attributes)
             for run in evidence.ledger.runs_of(promise.workflow_id)

@@ -1,0 +1,129 @@
+"""Each fault is planted in the engines or the store, and the simulator must find it."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from simulation.run import simulate
+from tt_persist.backends.memory.executions import MemoryExecutionStore
+from tt_persist.errors import OutcomeUnknown, StoreError
+from tt_persist.history.change import Change
+from tt_persist.history.lease import Lease
+from tt_persist.history.task_queue import TaskQueue
+from tt_persist.history.timer_queue import TimerQueue
+from tt_persist.matching import backlog
+from tt_persist.workflow import signal
+
+MOST_SEEDS = 200
+
+
+def missing_fence(patch):
+    patch(MemoryExecutionStore, "_fenced", lambda self, lease: self._shard(lease.shard_id))
+
+
+def acknowledgement_before_commit(patch):
+    commit = Lease.commit
+
+    async def commit_later(lease, change):
+        with contextlib.suppress(Exception):
+            await commit(lease, change)
+
+    async def answer_at_once(lease, change):
+        if any(write.version == 1 for write in change.runs):
+            await commit(lease, change)
+        else:
+            asyncio.get_running_loop().create_task(commit_later(lease, change))
+
+    patch(Lease, "commit", answer_at_once)
+
+
+def unknown_outcome_taken_for_failure(patch):
+    fenced = Lease._fenced
+
+    async def certain(operation):
+        try:
+            await operation
+        except OutcomeUnknown:
+            raise StoreError("not written") from None
+
+    patch(Lease, "_fenced", lambda lease, operation: fenced(lease, certain(operation)))
+
+
+def new_owner_skips_stored_tasks(patch):
+    start = TaskQueue.start
+
+    def start_afresh(queue):
+        queue._gap = None
+        start(queue)
+
+    patch(TaskQueue, "start", start_afresh)
+
+
+def queue_trimmed_past_unfinished_tasks(patch):
+    async def acknowledge(queue):
+        await queue._lease.acknowledge(queue._queue, queue._lease.settled_task_id())
+        queue._acknowledged_id = queue._highest_done_id
+
+    patch(TaskQueue, "acknowledge", acknowledge)
+
+
+def timers_beyond_memory_forgotten(patch):
+    cut = TimerQueue._cut
+
+    def cut_for_good(queue, horizon):
+        cut(queue, horizon)
+        queue._horizon = None
+
+    patch(TimerQueue, "_cut", cut_for_good)
+
+
+def repeated_signal_applied_again(patch):
+    receive = signal.receive
+
+    def receive_as_new(run, request, *sender):
+        renamed = type(request).FromString(request.SerializeToString())
+        renamed.request_id = run.step.new_id()
+        receive(run, renamed, *sender)
+
+    patch(signal, "receive", receive_as_new)
+
+
+def failed_backlog_write_acknowledged(patch):
+    settle = backlog._settle
+    patch(backlog, "_settle", lambda task, outcome: settle(task, backlog.Outcome.TAKEN))
+
+
+def deletion_never_unlisted(patch):
+    add_task = Change._add_task
+
+    def add_unless_deleting(change, queue, run, intent):
+        if intent is not None or not run.delete:
+            add_task(change, queue, run, intent)
+
+    patch(Change, "_add_task", add_unless_deleting)
+
+
+@pytest.mark.parametrize(
+    ("plant", "checker"),
+    [
+        (missing_fence, "fencing"),
+        (acknowledgement_before_commit, "acknowledged"),
+        (unknown_outcome_taken_for_failure, "liveness"),
+        (new_owner_skips_stored_tasks, "liveness"),
+        (queue_trimmed_past_unfinished_tasks, "liveness"),
+        (timers_beyond_memory_forgotten, "liveness"),
+        (repeated_signal_applied_again, "acknowledged"),
+        (failed_backlog_write_acknowledged, "liveness"),
+        (deletion_never_unlisted, "retention"),
+    ],
+)
+def test_a_planted_fault_is_caught(monkeypatch, plant, checker):
+    plant(monkeypatch.setattr)
+    for seed in range(MOST_SEEDS):
+        if checker in {violation.checker for violation in simulate(seed).violations}:
+            break
+    else:
+        pytest.fail(f"{checker} has found nothing in {MOST_SEEDS} seeds")
+    monkeypatch.undo()
+    assert not simulate(seed).violations
