@@ -1,0 +1,275 @@
+"""Temporal's own command line, used on tt-persist as an operator would."""
+
+import asyncio
+import json
+import os
+import re
+import subprocess
+
+import pytest
+from temporalio import workflow
+from temporalio.client import Client, WorkflowHistory
+from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
+
+import tt_persist
+from differential.peer import temporal_cli
+from tests.rpc.waiting import eventually
+from tests.server.workflows import Quadruple, double
+
+QUEUE = "tills"
+TAB = ("--type", "Tab", "--task-queue", QUEUE)
+
+
+@workflow.defn
+class Tab:
+    def __init__(self):
+        self._total = 0
+        self._closed = False
+
+    @workflow.run
+    async def run(self):
+        await workflow.wait_condition(lambda: self._closed)
+        return self._total
+
+    @workflow.update
+    def add(self, amount):
+        self._total += amount
+        return self._total
+
+    @workflow.signal
+    def close(self):
+        self._closed = True
+
+    @workflow.query
+    def total(self):
+        return self._total
+
+
+class Temporal:
+    def __init__(self, client, home):
+        self.client = client
+        # None of the user's own profiles or settings.
+        self._environment = {"HOME": str(home), "PATH": os.environ["PATH"], "TZ": "UTC"}
+
+    async def text(self, command, *arguments, status=0):
+        """`command` is split at spaces; `arguments` are passed as they are."""
+        address = self.client.service_client.config.target_host
+        done = await asyncio.to_thread(
+            subprocess.run,
+            [temporal_cli(), *command.split(), *arguments, "--address", address],
+            env=self._environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=90,
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done.stderr if status else done.stdout
+
+    async def json(self, command, *arguments):
+        return json.loads(await self.text(command, *arguments, "--output=json"))
+
+    async def counted(self, query, count):
+        """Waits for search to catch up."""
+
+        async def is_reached():
+            return (await self.client.count_workflows(query)).count == count
+
+        await eventually(is_reached)
+
+    async def open_tabs(self, *ids):
+        for workflow_id in ids:
+            await self.client.start_workflow(Tab.run, id=workflow_id, task_queue=QUEUE)
+        await self.counted(f"WorkflowId IN ({','.join(map(repr, ids))})", len(ids))
+
+    async def batch(self, command, query):
+        started = await self.text(command, "--query", query, "--reason=closing time", "--yes")
+        return re.search(r"Started batch for job ID: (\S+)", started)[1]
+
+
+@pytest.fixture
+async def temporal(tmp_path):
+    async with tt_persist.Server(f"sqlite:///{tmp_path}/cli.db") as server:
+        client = await Client.connect(server.address, identity="till-1")
+        async with Worker(
+            client,
+            task_queue=QUEUE,
+            workflows=[Tab, Quadruple],
+            activities=[double],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+        ):
+            yield Temporal(client, tmp_path)
+
+
+async def test_a_workflow_is_executed_shown_and_reset(temporal):
+    ran = await temporal.json(f"workflow execute -w four --type Quadruple -t {QUEUE} --input 3")
+    assert (ran["status"], ran["result"]) == ("COMPLETED", 12)
+    assert re.search(r"Status +COMPLETED", await temporal.text("workflow describe -w four"))
+    assert (await temporal.text("workflow show -w four")).count("ActivityTaskCompleted") == 2
+    assert "Quadruple" in await temporal.text("workflow trace -w four")
+    history = WorkflowHistory.from_json("four", await temporal.json("workflow show -w four"))
+    replayer = Replayer(workflows=[Quadruple], workflow_runner=UnsandboxedWorkflowRunner())
+    await replayer.replay_workflow(history)
+
+    reset = await temporal.json("workflow reset -w four --type FirstWorkflowTask --reason again")
+    assert reset["runId"] != ran["runId"]
+    assert (await temporal.json(f"workflow result -w four -r {reset['runId']}"))["result"] == 12
+
+
+async def test_a_running_workflow_is_updated_queried_and_signalled(temporal):
+    await temporal.text("workflow start -w tab", *TAB)
+    assert (await temporal.json("workflow update execute -w tab --name add -i 5"))["result"] == 5
+    await temporal.text(
+        "workflow update start -w tab --name add -i 2 --update-id u --wait-for-stage accepted"
+    )
+    assert (await temporal.json("workflow update result -w tab --update-id u"))["result"] == 7
+    described = await temporal.json("workflow update describe -w tab --update-id u")
+    assert described["stage"] == "Completed"
+    assert (await temporal.json("workflow query -w tab --name total"))["queryResult"] == [7]
+    assert "Stack for" in await temporal.text("workflow stack -w tab")
+    assert "total" in await temporal.text("workflow metadata -w tab")
+    await temporal.text("workflow signal -w tab --name close")
+    assert (await temporal.json("workflow result -w tab"))["result"] == 7
+
+
+async def test_a_message_starts_a_workflow(temporal):
+    updated = await temporal.text(
+        "workflow execute-update-with-start -w tab --update-name add --update-input 4",
+        *("--id-conflict-policy=UseExisting", *TAB),
+    )
+    assert re.search(r"Result +4$", updated, re.MULTILINE)
+    await temporal.text("workflow signal-with-start -w other --signal-name close", *TAB)
+    assert (await temporal.json("workflow result -w other"))["result"] == 0
+
+
+async def test_workflows_are_ended_counted_and_deleted(temporal):
+    await temporal.open_tabs("a", "b", "c")
+    await temporal.text("workflow cancel -w a")
+    await temporal.text("workflow terminate -w b --reason", "walked out")
+    await temporal.counted("ExecutionStatus = 'Running'", 1)
+    counts = await temporal.text("workflow count --query", "GROUP BY ExecutionStatus")
+    groups = re.findall(r"Group total: 1, values: (\w+)", counts)
+    assert sorted(groups) == ["Canceled", "Running", "Terminated"]
+
+    await temporal.text("workflow delete -w c")
+    await temporal.counted("", 2)
+    listed = await temporal.json("workflow list --page-size 1 --query", "ORDER BY WorkflowId")
+    assert [row["execution"]["workflowId"] for row in listed] == ["a", "b"]
+    assert "not found" in await temporal.text("workflow describe -w c", status=1)
+    assert "is not served" in await temporal.text("workflow pause -w a", status=1)
+
+
+async def test_schedules(temporal):
+    action = ("--workflow-id=nightly", "--type=Quadruple", f"--task-queue={QUEUE}", "--input=1")
+    await temporal.text(
+        "schedule create -s nightly --time-zone Europe/Paris --paused --cron", "0 3 * * *", *action
+    )
+    await temporal.text("schedule trigger -s nightly")
+    await temporal.text(
+        "schedule backfill -s nightly --overlap-policy AllowAll",
+        *("--start-time=2025-01-05T00:00:00Z", "--end-time=2025-01-07T00:00:00Z"),
+    )
+    await temporal.counted("TemporalScheduledById = 'nightly' AND ExecutionStatus = 'Completed'", 3)
+    assert "nightly-2025-01-06T02:00:00Z" in await temporal.text("workflow list")
+    assert re.search(r'"Total":3\b', await temporal.text("schedule describe -s nightly"))
+
+    await temporal.text("schedule toggle -s nightly --unpause --reason reopened")
+    state = (await temporal.json("schedule describe -s nightly"))["schedule"]["state"]
+    assert state == {"notes": "reopened"}
+    await temporal.text("schedule update -s nightly --interval 1000d", *action)
+
+    async def is_listed_anew():
+        return '"every":"1000d' in await temporal.text("schedule list --long")
+
+    await eventually(is_listed_anew)
+    await temporal.text("schedule delete -s nightly")
+    assert "not found" in await temporal.text("schedule describe -s nightly", status=1)
+
+
+@pytest.mark.parametrize(
+    ("command", "afterwards"),
+    [
+        ("workflow signal --name close", {"Completed": 2, "Running": 1}),
+        ("workflow cancel", {"Canceled": 2, "Running": 1}),
+        ("workflow terminate", {"Terminated": 2, "Running": 1}),
+        ("workflow delete", {"Running": 1}),
+        ("workflow reset --type FirstWorkflowTask", {"Terminated": 2, "Running": 3}),
+    ],
+)
+async def test_batches(temporal, command, afterwards):
+    await temporal.open_tabs("bar-1", "bar-2", "terrace-1")
+    job_id = await temporal.batch(command, "WorkflowId STARTS_WITH 'bar-'")
+
+    async def finished():
+        job = await temporal.json("batch describe --job-id", job_id)
+        return job if job["state"] != "BATCH_OPERATION_STATE_RUNNING" else None
+
+    job = await eventually(finished)
+    assert (job["state"], job["completeOperationCount"]) == ("BATCH_OPERATION_STATE_COMPLETED", "2")
+    for status, count in afterwards.items():
+        await temporal.counted(f"ExecutionStatus = '{status}'", count)
+    await temporal.counted("", sum(afterwards.values()))
+
+
+async def test_a_batch_is_listed_and_stopped(temporal):
+    await temporal.open_tabs("a", "b", "c")
+    job_id = await temporal.batch("workflow cancel --rps 0.01", "WorkflowType = 'Tab'")
+    await temporal.text("batch terminate --reason mistake --job-id", job_id)
+
+    async def is_listed_as_failed():
+        return re.search(rf"{job_id} +Failed", await temporal.text("batch list"))
+
+    await eventually(is_listed_as_failed)
+    assert (await temporal.client.count_workflows("ExecutionStatus = 'Running'")).count >= 2
+
+
+async def test_task_queues(temporal):
+    await temporal.client.execute_workflow(Quadruple.run, 1, id="four", task_queue=QUEUE)
+    for flags in ("", "--legacy-mode"):
+        assert "till-1" in await temporal.text(f"task-queue describe -t {QUEUE} {flags}")
+    await temporal.text("workflow start --type Tab --task-queue unstaffed")
+
+    async def has_backlog():
+        queue = await temporal.json("task-queue describe -t unstaffed")
+        backlogs = {row["taskQueueType"]: row["approximateBacklogCount"] for row in queue["stats"]}
+        return backlogs["workflow"] == 1
+
+    await eventually(has_backlog)
+    assert QUEUE in await temporal.text(f"task-queue list-partition -t {QUEUE}")
+
+
+async def test_namespaces(temporal):
+    await temporal.text("operator namespace create -n bar --retention 48h --email a@example.com")
+    await temporal.text("operator namespace update -n bar --description drinks --data floor=1")
+    bar = await temporal.json("operator namespace describe -n bar")
+    info = bar["namespaceInfo"]
+    assert (info["description"], info["data"]) == ("drinks", {"floor": "1"})
+    assert bar["config"]["workflowExecutionRetentionTtl"] == "172800s"
+
+    async def names():
+        listed = await temporal.json("operator namespace list")
+        return sorted(row["namespaceInfo"]["name"] for row in listed)
+
+    assert await names() == ["bar", "default"]
+    await temporal.text("operator namespace delete -n bar --yes")
+    assert await names() == ["default"]
+    assert "SERVING" in await temporal.text("operator cluster health")
+    assert "sqlite" in await temporal.text("operator cluster describe")
+
+
+async def test_search_attributes(temporal):
+    await temporal.text(
+        "operator search-attribute create --name waiter --type Keyword --name seats --type Int"
+    )
+    assert re.search(r"seats +Int", await temporal.text("operator search-attribute list"))
+    await temporal.text(
+        'workflow start -w tab --search-attribute waiter="ann" --search-attribute seats=4', *TAB
+    )
+    await temporal.open_tabs("other")
+    await temporal.counted("", 2)
+    (found,) = await temporal.json("workflow list --query", "waiter = 'ann' AND seats > 3")
+    assert found["execution"]["workflowId"] == "tab"
+
+    await temporal.text("operator search-attribute remove --name seats --yes")
+    refusal = await temporal.text("workflow list --query", "seats > 3", status=1)
+    assert "'seats' is not a valid search attribute" in refusal
