@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import BeforeValidator, Field, PlainValidator, TypeAdapter, ValidationError
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
@@ -38,6 +38,13 @@ class _Nanotime(datetime):
     """Keeps the digits that Go and Java send and `datetime` has no room for."""
 
     last_digits = ""
+
+
+def _read_int(value: object) -> object:
+    """In JSON, `2.0` and `2e3` are whole numbers too. Anything else is left for the check."""
+    if isinstance(value, decimal.Decimal) and value.is_finite() and value.adjusted() < 19:
+        return int(value) if value == int(value) else value
+    return value
 
 
 def _read_decimal(value: object) -> decimal.Decimal:
@@ -83,7 +90,7 @@ def _write(value: object) -> str:
 
 _T = TypeVar("_T")
 
-Int: TypeAlias = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Int: TypeAlias = Annotated[int, Field(ge=-(2**63), lt=2**63), BeforeValidator(_read_int)]
 Decimal: TypeAlias = Annotated[decimal.Decimal, PlainValidator(_read_decimal)]
 DateTime: TypeAlias = Annotated[datetime, PlainValidator(_read_datetime)]
 Maybe: TypeAlias = Annotated[_T | None, Field(default=None)]
