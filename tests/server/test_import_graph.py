@@ -1,0 +1,13 @@
+import subprocess
+import sys
+from pathlib import Path
+
+SCRIPT = Path(__file__).parents[2] / "scripts" / "import_graph.py"
+
+
+def test_the_import_graph_joins_roles_to_their_stores_and_not_to_each_other():
+    drawn = subprocess.run([sys.executable, SCRIPT], capture_output=True, text=True, check=True)
+    lines = [line.strip() for line in drawn.stdout.splitlines()]
+    assert lines[0] == "flowchart LR"
+    assert {"_history --> _execution", "_matching --> _tasks"} <= set(lines)
+    assert "_history --> _matching" not in lines
