@@ -42,6 +42,19 @@ class Limits:
     updates_in_flight_bytes: int = _limit(20 * MIB, "history.maxInFlightUpdatePayloads")
     updates_per_run: int = _limit(2000, "history.maxTotalUpdates")
 
+    stream_record_bytes: int = MIB
+    stream_batch_records: int = 1000
+    stream_batch_bytes: int = 2 * MIB
+    stream_metadata_bytes: int = 2 * KIB
+    """Of a record or a notification."""
+    streams_per_run: int = 100
+    stream_subscriptions_per_run: int = 100
+    channel_listeners: int = 1000
+    channel_notifications: int = 1000
+    """Retained, per channel."""
+    channel_subscriptions_per_run: int = 32
+    """A run may also have as many linked channels."""
+
     shortest_run_ms: int = 1000
     """A run that lived less delays its successor by the rest, which slows a runaway loop."""
     task_heartbeats_ms: int = 30 * 60 * 1000

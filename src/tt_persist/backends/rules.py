@@ -1,10 +1,26 @@
 """Which requests are malformed, and the words of each refusal: the same on every backend."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 from tt_persist.backends.codec import MAX_ID_BYTES, id_bytes, uuid_bytes
-from tt_persist.errors import AlreadyExists, InvalidRequest, OwnershipLost, VersionConflict
-from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, RunWrite, ShardLease, WorkflowKey
+from tt_persist.errors import (
+    AlreadyExists,
+    CorruptData,
+    InvalidRequest,
+    OwnershipLost,
+    VersionConflict,
+)
+from tt_persist.execution import (
+    TASK_ID_RANGE_BITS,
+    Commit,
+    RecordBatch,
+    RunWrite,
+    ShardLease,
+    StreamWrite,
+    WorkflowKey,
+)
 from tt_persist.namespaces import Namespace
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskQueueLease
 
@@ -35,13 +51,15 @@ def check_lease(lease: ShardLease, shard_count: int) -> None:
 
 def check_commit(commit: Commit, shard_count: int) -> int:
     """Raise `InvalidRequest` if the commit is malformed. Returns about its size in bytes."""
-    lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes = commit
+    lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes, streams = commit
     check_lease(lease, shard_count)
     size_bytes = row_bytes = check_key(key)
     for run in runs:
         size_bytes += _check_run(run)
     if len(runs) > 1 or delete is not None:
         _check_run_ids(commit)
+    if streams:
+        size_bytes += _check_streams(streams) + len(streams) * row_bytes
     if consumes is not None:
         check_int64(consumes)
     if pointer is not None:
@@ -102,6 +120,24 @@ def _check_run(run: RunWrite) -> int:
     return size_bytes
 
 
+def _check_streams(writes: Sequence[StreamWrite]) -> int:
+    size_bytes, kept_from, ends = 0, Counter[str](), set()
+    for stream_uid, _, keep_from in writes:
+        uuid_bytes(stream_uid)
+        check_int64(keep_from)
+        kept_from[stream_uid] = max(kept_from[stream_uid], keep_from)
+    for stream_uid, batch, _ in writes:
+        if batch is not None:
+            from_offset, to_offset, data = batch
+            if not 0 <= from_offset < to_offset <= MAX_INT64:
+                raise InvalidRequest(f"{from_offset} to {to_offset} is not a range of offsets")
+            if to_offset <= kept_from[stream_uid] or (stream_uid, to_offset) in ends:
+                raise InvalidRequest(f"the commit removes or repeats a new batch of {stream_uid}")
+            ends.add((stream_uid, to_offset))
+            size_bytes += _size(data)
+    return size_bytes
+
+
 def _size(payload: object) -> int:
     if not isinstance(payload, bytes):
         raise InvalidRequest(f"a payload must be bytes, not {type(payload).__name__}")
@@ -123,6 +159,13 @@ def _check_run_ids(commit: Commit) -> None:
         raise InvalidRequest(f"a commit changes at most two runs, not {len(run_ids)}")
     if len(set(run_ids)) < len(run_ids):
         raise InvalidRequest(f"the commit changes run {run_ids[0]} twice")
+
+
+def without_gaps(batches: list[RecordBatch], subject: str) -> list[RecordBatch]:
+    for batch, following in pairwise(batches):
+        if batch.to_offset != following.from_offset:
+            raise CorruptData(f"{subject} has a gap at offset {batch.to_offset}")
+    return batches
 
 
 def check_queue_key(key: TaskQueueKey) -> None:

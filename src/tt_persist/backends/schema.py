@@ -99,6 +99,20 @@ events = _table(
     data=LargeBinary,
 )
 
+# A stream outlives runs, so its rows name the workflow ID that decides their shard.
+stream_records = _table(
+    "tt_stream_records",
+    "shard_id stream_uid to_offset",
+    from_offset=BigInteger,
+    to_offset=BigInteger,
+    shard_id=Integer,
+    checksum=Integer,
+    stream_uid=LargeBinary,
+    namespace_id=LargeBinary,
+    workflow_id=LargeBinary,
+    data=LargeBinary,
+)
+
 queue_tasks = _table(
     "tt_queue_tasks",
     "shard_id queue task_id",

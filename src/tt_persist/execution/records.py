@@ -116,6 +116,26 @@ class TimerTask(NamedTuple):
     run_id: str
 
 
+class RecordBatch(NamedTuple):
+    """A stream's records from `from_offset` up to, and not including, `to_offset`."""
+
+    from_offset: int
+    to_offset: int
+    data: bytes
+
+
+class StreamWrite(NamedTuple):
+    """Adds a batch to a stream, and removes the batches that end at or before `keep_from`.
+
+    `stream_uid` is a UUID. Where a stream ends is kept in the state of a run, whose version is
+    what guards this write. A commit must not remove a batch that it adds.
+    """
+
+    stream_uid: str
+    batch: RecordBatch | None = None
+    keep_from: int = 0
+
+
 class Commit(NamedTuple):
     """Changes to at most two runs of one workflow ID, stored all together or not at all.
 
@@ -132,6 +152,7 @@ class Commit(NamedTuple):
     spent_timers: Sequence[TimerKey] = ()
     delete: RunDelete | None = None
     consumes: int | None = None
+    streams: Sequence[StreamWrite] = ()
 
 
 def shard_of(namespace_id: str, workflow_id: str, shard_count: int) -> int:

@@ -8,6 +8,7 @@ from tt_persist.execution.records import (
     EventBatch,
     Queue,
     QueueTask,
+    RecordBatch,
     ShardLease,
     StoredRun,
     TimerKey,
@@ -78,6 +79,15 @@ class ExecutionStore(Protocol):
         """Every batch, whole and in order, that overlaps this half-open range of event IDs.
 
         Raises `CorruptData` on a gap between batches or a failed checksum.
+        """
+
+    async def read_stream(
+        self, shard_id: int, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
+    ) -> list[RecordBatch]:
+        """The batches, whole and in order, that overlap this half-open range of offsets.
+
+        They stop with the one that brings their data to `max_bytes`. Raises `CorruptData` on a
+        gap between batches or a failed checksum.
         """
 
     async def read_tasks(

@@ -9,8 +9,10 @@ from google.protobuf.message_factory import GetMessageClass
 
 from tt_persist.api.errors import Unimplemented
 from tt_persist.frontend.activities import ActivityHandlers
+from tt_persist.frontend.activity_control import ActivityControlHandlers
 from tt_persist.frontend.batches import BatchHandlers
 from tt_persist.frontend.cluster import HEALTH_SERVICE, ClusterHandlers, Health
+from tt_persist.frontend.feeds import ChannelHandlers, StreamHandlers
 from tt_persist.frontend.histories import HistoryHandlers
 from tt_persist.frontend.namespaces import NamespaceHandlers
 from tt_persist.frontend.routes import (
@@ -32,13 +34,16 @@ from tt_persist.frontend.workflow_tasks import WorkflowTaskHandlers
 from tt_persist.frontend.workflows import WorkflowHandlers
 
 SUBJECTS: tuple[Callable[[Dependencies], object], ...] = (
+    ActivityControlHandlers,
     ActivityHandlers,
     BatchHandlers,
+    ChannelHandlers,
     ClusterHandlers,
     HistoryHandlers,
     NamespaceHandlers,
     ScheduleHandlers,
     StartHandlers,
+    StreamHandlers,
     TaskQueueHandlers,
     UpdateHandlers,
     VisibilityHandlers,
@@ -52,7 +57,7 @@ _FEATURES_LEFT_OUT = (
     ("standalone activities", ("ActivityExecution",)),
     ("multi-cluster replication", ("RemoteCluster",)),
     ("archival", ("Archived",)),
-    ("pausing", ("Pause", "Unpause")),
+    ("pausing a workflow", ("Pause", "Unpause")),
     ("workflow rules", ("WorkflowRule",)),
     ("worker heartbeats and remote configuration", ("Worker",)),
 )

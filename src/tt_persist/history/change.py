@@ -12,6 +12,7 @@ from tt_persist.execution import (
     RunDelete,
     RunWrite,
     ShardLease,
+    StreamWrite,
     TimerKey,
     TimerTask,
     WorkflowKey,
@@ -28,6 +29,7 @@ class Change:
         "next_task_id",
         "pointer",
         "spent_timers",
+        "streams",
         "tasks",
         "timers",
         "writes",
@@ -42,6 +44,7 @@ class Change:
         self.spent_timers = [fired] if fired else []
         self.pointer: PointerMove | None = None
         self.delete: RunDelete | None = None
+        self.streams: tuple[StreamWrite, ...] = ()
 
     def add(self, run: Run[Any], current_run_id: str | None, env: Environment) -> None:
         for intent in run.intents:
@@ -51,8 +54,11 @@ class Change:
         self._replace_timer(run, 0 if run.delete else run.wake_at_ns)
         if run.delete:
             self.delete = RunDelete(run.run_id, run.version)
+            self.streams += tuple(run.stream_removals())
             self.writes.append((run, None))
             return
+        if run.stream_writes:
+            self.streams += tuple(run.stream_writes)
         if not run.version:
             self.pointer = PointerMove(run.run_id, current_run_id)
         self.writes.append((run, run.seal()))
@@ -85,4 +91,5 @@ class Change:
             self.spent_timers,
             self.delete,
             consumes,
+            self.streams,
         )

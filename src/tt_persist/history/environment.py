@@ -1,6 +1,6 @@
 """What a History host is made with, and how a kind of run plugs into it."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -29,6 +29,8 @@ class RunKind(Generic[RunT]):
     finish: Callable[[RunT], None] | None = None
     """Ends every transition."""
     visibility_record: Callable[[RunT], VisibilityRecord] | None = None
+    answer: Callable[[Any, RunT, Hashable], Awaitable[object]] | None = None
+    """Given the shard, finds out what a transition asks with `step.ask`."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -8,7 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from tt_persist.api.limits import Limits
 from tt_persist.clock import Clock
 from tt_persist.execution import ExecutionStore, Kind, ShardLease
-from tt_persist.history import batches, schedules, workflows
+from tt_persist.history import batches, feeds, schedules, workflows
 from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import Environment
 from tt_persist.machine.run import Run
@@ -19,7 +19,7 @@ from tt_persist.rpc.calls import Caller, Handler, Method, Target
 from tt_persist.visibility import VisibilityStore
 
 # Each adds its kinds of run to the environment, and returns its handlers.
-_SUBJECTS = (workflows.install, schedules.install, batches.install)
+_SUBJECTS = (workflows.install, schedules.install, batches.install, feeds.install)
 
 
 class HistoryService:

@@ -20,7 +20,7 @@ from tt_persist.history.background import uninterrupted
 from tt_persist.history.cache import resolve
 from tt_persist.history.environment import RunKind, RunT
 from tt_persist.history.shard import Shard
-from tt_persist.machine.step import EventNeeded, NamespaceNeeded, Step
+from tt_persist.machine.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
 from tt_persist.rpc.calls import WrongOwner
 
 _Arguments = ParamSpec("_Arguments")
@@ -192,6 +192,11 @@ class Session(Generic[RunT]):
                 batches = await self.read_events(run, needed.event_id, needed.event_id + 1)
                 run.events.lend(batches[0], keep_others=has_borrowed)
                 has_borrowed = True
+            except AnswerNeeded as needed:
+                run.roll_back()
+                assert self._kind.answer is not None
+                answer = await self._kind.answer(self.shard, run, needed.question)
+                step.answers = {**(step.answers or {}), needed.question: answer}
             except NamespaceNeeded as needed:
                 run.roll_back()
                 step.other_namespaces[needed.name] = await env.namespaces.get(needed.name)

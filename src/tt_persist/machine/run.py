@@ -6,7 +6,7 @@ from typing import Generic, Self, TypeVar
 from google.protobuf.message import Message
 
 from tt_persist.api.errors import ServiceError
-from tt_persist.execution import EventBatch, RunWrite, StoredRun, TimerKey, WorkflowKey
+from tt_persist.execution import EventBatch, RunWrite, StoredRun, StreamWrite, TimerKey, WorkflowKey
 from tt_persist.machine.entries import EntryBook
 from tt_persist.machine.events import EventLog
 from tt_persist.machine.step import Step
@@ -46,6 +46,7 @@ class Run(Generic[StateT]):
         self.state: StateT = self.state_type.FromString(self._body)
         self.intents: list[Message] = []
         """Become transfer tasks."""
+        self.stream_writes: Sequence[StreamWrite] = ()
         self.relist = False
         """The run's visibility record has changed."""
         self.delete = False
@@ -67,6 +68,10 @@ class Run(Generic[StateT]):
     def is_busy(self) -> bool:
         """Whether the run waits for a worker, which keeps a test clock from skipping."""
         return False
+
+    def stream_removals(self) -> Sequence[StreamWrite]:
+        """Frees the records that go when the run is deleted."""
+        return ()
 
     def wake_by(self, deadline_ns: int) -> None:
         """Ask for the kind's wake transition at this time or earlier."""

@@ -1,6 +1,7 @@
 """What a transition is told about the world."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
 
 from tt_persist.api.errors import namespace_not_found
 from tt_persist.api.limits import Limits
@@ -21,8 +22,15 @@ class NamespaceNeeded(Exception):
         self.name = name
 
 
+class AnswerNeeded(Exception):
+    """Asks the run's kind to find something out, and the engine to apply the transition again."""
+
+    def __init__(self, question: Hashable) -> None:
+        self.question = question
+
+
 class Step:
-    __slots__ = ("limits", "namespace", "new_id", "now_ns", "other_namespaces")
+    __slots__ = ("answers", "limits", "namespace", "new_id", "now_ns", "other_namespaces")
 
     def __init__(
         self, now_ns: int, namespace: Namespace, limits: Limits, new_id: Callable[[], str]
@@ -31,7 +39,14 @@ class Step:
         self.namespace = namespace
         self.limits = limits
         self.new_id = new_id
+        self.answers: Mapping[Hashable, object] | None = None
         self.other_namespaces: dict[str, Namespace | None] = {}
+
+    def ask(self, question: Hashable) -> Any:
+        """The transition must ask the same when it is applied again."""
+        if self.answers is None or question not in self.answers:
+            raise AnswerNeeded(question)
+        return self.answers[question]
 
     def namespace_named(self, name: str) -> Namespace:
         """An empty name means the run's own namespace."""

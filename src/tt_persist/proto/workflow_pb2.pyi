@@ -15,7 +15,9 @@ from temporalio.api.enums.v1 import event_type_pb2 as _event_type_pb2
 from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
 from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
 from temporalio.api.failure.v1 import message_pb2 as _message_pb2_1
-from temporalio.api.history.v1 import message_pb2 as _message_pb2_2
+from temporalio.api.history.v1 import message_pb2 as _message_pb2_3
+from temporalio.api.workflow.v1 import message_pb2 as _message_pb2_2
+from tt_persist.proto import feed_pb2 as _feed_pb2
 from tt_persist.proto import history_pb2 as _history_pb2
 import builtins as _builtins
 import sys
@@ -69,6 +71,9 @@ class WorkflowState(_message.Message):
     SCHEDULE_ID_FIELD_NUMBER: _builtins.int
     FAILURES_SINCE_SUCCESS_FIELD_NUMBER: _builtins.int
     TASK_PROBLEM_FIELD_NUMBER: _builtins.int
+    USES_FEEDS_FIELD_NUMBER: _builtins.int
+    HAS_UNDELIVERED_FIELD_NUMBER: _builtins.int
+    FEEDS_HANDED_TO_FIELD_NUMBER: _builtins.int
     workflow_type: _builtins.str
     task_queue: _builtins.str
     status: _workflow_pb2.WorkflowExecutionStatus.ValueType
@@ -111,6 +116,12 @@ class WorkflowState(_message.Message):
     """The schedule that started the chain."""
     failures_since_success: _builtins.int
     """Unlike `task_failures`, not restarted by new events."""
+    uses_feeds: _builtins.bool
+    """The run has, or has had, a stream, a channel or a subscription."""
+    has_undelivered: _builtins.bool
+    """Records or a notification wait for a workflow task to start."""
+    feeds_handed_to: _builtins.str
+    """The later run that holds this one's streams and linked channels."""
     @_builtins.property
     def task(self) -> Global___WorkflowTask: ...
     @_builtins.property
@@ -159,10 +170,13 @@ class WorkflowState(_message.Message):
         schedule_id: _builtins.str = ...,
         failures_since_success: _builtins.int = ...,
         task_problem: _abc.Iterable[_builtins.str] | None = ...,
+        uses_feeds: _builtins.bool = ...,
+        has_undelivered: _builtins.bool = ...,
+        feeds_handed_to: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "failures_since_success", b"failures_since_success", "first_run_id", b"first_run_id", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -278,6 +292,9 @@ class PendingActivity(_message.Message):
     LAST_ATTEMPT_ENDED_AT_NS_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     BUILD_ID_FIELD_NUMBER: _builtins.int
+    PAUSE_FIELD_NUMBER: _builtins.int
+    WAS_RESET_FIELD_NUMBER: _builtins.int
+    DROPS_HEARTBEAT_FIELD_NUMBER: _builtins.int
     activity_id: _builtins.str
     activity_type: _builtins.str
     task_queue: _builtins.str
@@ -285,8 +302,9 @@ class PendingActivity(_message.Message):
     scheduled_at_ns: _builtins.int
     attempt: _builtins.int
     attempt_scheduled_at_ns: _builtins.int
-    """In the future while the activity backs off."""
+    """In the future while the activity backs off. A queued task with another time is stale."""
     backing_off: _builtins.bool
+    """The attempt has not been offered to workers: it waits for its time, or is paused."""
     started_at_ns: _builtins.int
     identity: _builtins.str
     request_id: _builtins.str
@@ -298,6 +316,9 @@ class PendingActivity(_message.Message):
     heartbeat_at_ns: _builtins.int
     last_attempt_ended_at_ns: _builtins.int
     build_id: _builtins.str
+    was_reset: _builtins.bool
+    """Both are set by an operator's reset, and last until the next attempt is scheduled."""
+    drops_heartbeat: _builtins.bool
     @_builtins.property
     def retry_policy(self) -> _message_pb2.RetryPolicy: ...
     @_builtins.property
@@ -306,6 +327,8 @@ class PendingActivity(_message.Message):
     def last_failure(self) -> _message_pb2_1.Failure: ...
     @_builtins.property
     def priority(self) -> _message_pb2.Priority: ...
+    @_builtins.property
+    def pause(self) -> _message_pb2_2.PendingActivityInfo.PauseInfo: ...
     def __init__(
         self,
         *,
@@ -332,10 +355,13 @@ class PendingActivity(_message.Message):
         last_attempt_ended_at_ns: _builtins.int = ...,
         priority: _message_pb2.Priority | None = ...,
         build_id: _builtins.str = ...,
+        pause: _message_pb2_2.PendingActivityInfo.PauseInfo | None = ...,
+        was_reset: _builtins.bool = ...,
+        drops_heartbeat: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_details", b"heartbeat_details", "last_failure", b"last_failure", "priority", b"priority", "retry_policy", b"retry_policy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_details", b"heartbeat_details", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "retry_policy", b"retry_policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "activity_type", b"activity_type", "attempt", b"attempt", "attempt_scheduled_at_ns", b"attempt_scheduled_at_ns", "backing_off", b"backing_off", "build_id", b"build_id", "cancel_requested_event_id", b"cancel_requested_event_id", "heartbeat_at_ns", b"heartbeat_at_ns", "heartbeat_details", b"heartbeat_details", "heartbeat_ns", b"heartbeat_ns", "identity", b"identity", "last_attempt_ended_at_ns", b"last_attempt_ended_at_ns", "last_failure", b"last_failure", "priority", b"priority", "request_id", b"request_id", "retry_policy", b"retry_policy", "schedule_to_close_ns", b"schedule_to_close_ns", "schedule_to_start_ns", b"schedule_to_start_ns", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "start_to_close_ns", b"start_to_close_ns", "started_at_ns", b"started_at_ns", "task_queue", b"task_queue"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "activity_type", b"activity_type", "attempt", b"attempt", "attempt_scheduled_at_ns", b"attempt_scheduled_at_ns", "backing_off", b"backing_off", "build_id", b"build_id", "cancel_requested_event_id", b"cancel_requested_event_id", "drops_heartbeat", b"drops_heartbeat", "heartbeat_at_ns", b"heartbeat_at_ns", "heartbeat_details", b"heartbeat_details", "heartbeat_ns", b"heartbeat_ns", "identity", b"identity", "last_attempt_ended_at_ns", b"last_attempt_ended_at_ns", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "request_id", b"request_id", "retry_policy", b"retry_policy", "schedule_to_close_ns", b"schedule_to_close_ns", "schedule_to_start_ns", b"schedule_to_start_ns", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "start_to_close_ns", b"start_to_close_ns", "started_at_ns", b"started_at_ns", "task_queue", b"task_queue", "was_reset", b"was_reset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -559,13 +585,13 @@ class WorkflowIntent(_message.Message):
         @_builtins.property
         def parent(self) -> _history_pb2.Parent: ...
         @_builtins.property
-        def closing_event(self) -> _message_pb2_2.HistoryEvent: ...
+        def closing_event(self) -> _message_pb2_3.HistoryEvent: ...
         def __init__(
             self,
             *,
             parent: _history_pb2.Parent | None = ...,
             first_run_id: _builtins.str = ...,
-            closing_event: _message_pb2_2.HistoryEvent | None = ...,
+            closing_event: _message_pb2_3.HistoryEvent | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event", "parent", b"parent"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -580,6 +606,7 @@ class WorkflowIntent(_message.Message):
     REPORT_TO_PARENT_FIELD_NUMBER: _builtins.int
     CLOSE_CHILD_FIELD_NUMBER: _builtins.int
     REPORT_TO_SCHEDULE_FIELD_NUMBER: _builtins.int
+    LEAVE_FEED_FIELD_NUMBER: _builtins.int
     start_child: _builtins.int
     """These three name their Initiated events."""
     signal_external: _builtins.int
@@ -592,6 +619,8 @@ class WorkflowIntent(_message.Message):
     def close_child(self) -> Global___PendingChild: ...
     @_builtins.property
     def report_to_schedule(self) -> _history_pb2.ScheduledChainClosed: ...
+    @_builtins.property
+    def leave_feed(self) -> _feed_pb2.FeedMembership: ...
     def __init__(
         self,
         *,
@@ -602,12 +631,13 @@ class WorkflowIntent(_message.Message):
         report_to_parent: Global___WorkflowIntent.Report | None = ...,
         close_child: Global___PendingChild | None = ...,
         report_to_schedule: _history_pb2.ScheduledChainClosed | None = ...,
+        leave_feed: _feed_pb2.FeedMembership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "leave_feed", b"leave_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "leave_feed", b"leave_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule"]  # noqa: Y015
+    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "leave_feed"]  # noqa: Y015
     _WhichOneofArgType_intent: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_intent) -> _WhichOneofReturnType_intent | None: ...
 

@@ -19,6 +19,8 @@ _RESERVED_QUEUE_PREFIX = "/_sys/"
 class BadCommand(Exception):
     """Names its cause. A plain `InvalidArgument` takes the cause of the command that raised it."""
 
+    fails_the_call = True
+
     def __init__(self, cause_name: str, detail: str = "", *, terminate: bool = False) -> None:
         self.cause = WorkflowTaskFailedCause.Value(_CAUSE_PREFIX + cause_name)
         self.terminate = terminate

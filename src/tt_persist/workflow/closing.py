@@ -18,7 +18,7 @@ from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.failures import cut_causes
 from tt_persist.api.retry import check_retry_policy
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
-from tt_persist.workflow import chain, checks, properties, start, update, workflow_task
+from tt_persist.workflow import chain, checks, feed_state, properties, start, update, workflow_task
 from tt_persist.workflow.fields import copy_set, text_payloads
 from tt_persist.workflow.run import WorkflowRun
 from tt_persist.workflow.scheduled import report_close
@@ -97,6 +97,8 @@ def continue_as_new(
     )
     properties.drop_empty(attributes)
     attributes.new_execution_run_id = chain.follow(run, template, backoff_ns)
+    if run.state.uses_feeds and run.successor is not None:
+        feed_state.hand_over(run, run.successor)
     return _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW)
 
 
@@ -196,6 +198,8 @@ def _close(
             run.buffer.remove(sequence)
     if run.waiting_updates:
         update.abort_at_close(run)
+    if state.uses_feeds:
+        feed_state.leave_all(run)
     if state.schedule_id:
         report_close(run, event)
     # After a reset, the new run stands in this one's place towards its parent and children.

@@ -17,6 +17,7 @@ from tt_persist.workflow import (
     buffer,
     closing,
     commands,
+    feed_commands,
     problems,
     query,
     task_events,
@@ -71,6 +72,8 @@ def complete(
         query.take_results(run, request.query_results)
     if not run.is_open:
         return response
+    if run.unconfirmed:
+        feed_commands.confirm(run)
     if run.waiting_updates and not forced:
         update.reject_ignored(run)
     for event_id in eager_event_ids:
@@ -132,10 +135,12 @@ def _set_sticky(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) 
 def _schedule_next(
     run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest, since_ns: int
 ) -> None:
-    needed = request.force_create_new_workflow_task or bool(run.buffer) or run.has_news
+    forced, undelivered = request.force_create_new_workflow_task, run.state.has_undelivered
+    needed = forced or undelivered or bool(run.buffer) or run.has_news
     if not needed and all(waiting.sent for waiting in run.waiting_updates.values()):
         return
-    inline = request.return_new_workflow_task
+    # A task cannot be given records until the stream commands before it have committed.
+    inline = request.return_new_workflow_task and (forced or not (undelivered and run.unconfirmed))
     workflow_task.schedule(
         run, speculative=inline and not needed, dispatch=not inline, since_ns=since_ns
     )
@@ -150,7 +155,8 @@ def _refuse(
     run: WorkflowRun, bad: BadCommand, request: RespondWorkflowTaskCompletedRequest
 ) -> None:
     unhandled = bad.cause == Cause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND
-    run.refusal = InvalidArgument(bad.message)
+    if bad.fails_the_call:
+        run.refusal = InvalidArgument(bad.message)
     if not unhandled:
         update.abort_sent(run)
         if run.state.task_failures and not bad.terminate:

@@ -11,9 +11,10 @@ from temporalio.api.enums.v1 import (
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 
+from tt_persist.api import feed_signals
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
-from tt_persist.workflow import buffer, checks
+from tt_persist.workflow import buffer, checks, feed_commands
 from tt_persist.workflow.fields import attributes_of, copy_set
 from tt_persist.workflow.run import WorkflowRun
 
@@ -35,6 +36,9 @@ def signal(
     command: commands.SignalExternalWorkflowExecutionCommandAttributes,
     completed_event_id: int,
 ) -> HistoryEvent:
+    if command.execution.workflow_id == feed_signals.ADDRESS:
+        return feed_commands.apply(run, command, completed_event_id)
+    feed_signals.refuse_reserved(command.signal_name)
     namespace = run.step.namespace_named(command.namespace)
     _check_target(run, command.execution.workflow_id, command.execution.run_id, _SIGNAL)
     checks.check_name(run, command.signal_name, "SignalName", _SIGNAL)

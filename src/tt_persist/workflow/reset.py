@@ -14,6 +14,7 @@ from temporalio.api.history.v1 import History, HistoryEvent
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.feed_signals import is_delivery
 from tt_persist.api.times import timestamp_ns
 from tt_persist.execution import EventBatch
 from tt_persist.proto.workflow_pb2 import (
@@ -61,7 +62,7 @@ def events_in(batches: Sequence[EventBatch]) -> Iterator[HistoryEvent]:
 
 
 def may_be_reapplied(event: HistoryEvent) -> bool:
-    return event.event_type in _REAPPLIED
+    return event.event_type in _REAPPLIED and not is_delivery(event)
 
 
 def check_point(base: WorkflowRun, event_id: int) -> None:

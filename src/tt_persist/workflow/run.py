@@ -12,7 +12,8 @@ from temporalio.api.update.v1 import Outcome, Request
 
 from tt_persist.api.errors import ServiceError, not_found
 from tt_persist.api.times import set_ns
-from tt_persist.execution import EventBatch, StoredRun, WorkflowKey
+from tt_persist.execution import EventBatch, StoredRun, StreamWrite, WorkflowKey
+from tt_persist.feeds import streams
 from tt_persist.machine.entries import Entries
 from tt_persist.machine.run import Run
 from tt_persist.proto import workflow_pb2 as stored_form
@@ -56,6 +57,8 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
         super()._begin_afresh()
         self.has_news = False
         """An outside event was added, which a workflow task must carry to the workflow."""
+        self.unconfirmed: Sequence[HistoryEvent] = ()
+        """The events of this transition's stream and channel commands."""
 
     # Most runs never use these collections, so their views are made on demand.
     @property
@@ -138,6 +141,10 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
             pending = len(self.activities) + len(self.timers)
             if len(self.deadlines) > 4 * pending + _SPARE_DEADLINES:
                 self.deadlines = None
+
+    def stream_removals(self) -> Sequence[StreamWrite]:
+        holds = self.state.uses_feeds and not self.state.feeds_handed_to
+        return streams.removal(self) if holds else ()
 
     def roll_back(self) -> None:
         super().roll_back()

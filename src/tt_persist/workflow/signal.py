@@ -4,6 +4,7 @@ from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import InvalidArgument, busy_workflow, not_found
+from tt_persist.api.feed_signals import refuse_reserved
 from tt_persist.proto.history_pb2 import Sender
 from tt_persist.proto.workflow_pb2 import ReceivedSignal
 from tt_persist.workflow import buffer
@@ -29,6 +30,7 @@ def receive(
 ) -> None:
     if request.request_id and request.request_id in run.received_signals:
         return
+    refuse_reserved(request.signal_name)
     run.require_open()
     if run.state.signal_count >= run.step.limits.signals_per_run > 0:
         raise InvalidArgument("exceeded workflow execution limit for signal events")

@@ -18,6 +18,7 @@ from tt_persist.execution import (
     PointerMove,
     Queue,
     QueueTask,
+    RecordBatch,
     RunWrite,
     ShardLease,
     StoredRun,
@@ -56,6 +57,7 @@ class _Shard:
         self.current: SortedDict[WorkflowKey, str] = SortedDict(_POINTER_ORDER)
         self.queues: dict[Queue, SortedDict[int, QueueTask]] = defaultdict(SortedDict)
         self.timers: SortedDict[tuple[int, int], TimerTask] = SortedDict()
+        self.streams: dict[str, SortedDict[int, RecordBatch]] = {}
 
     def check(self, commit: Commit) -> None:
         if commit.pointer is not None:
@@ -76,6 +78,9 @@ class _Shard:
                 raise rules.KeyTaken
         for timer in commit.timers:
             if timer[:2] in self.timers:
+                raise rules.KeyTaken
+        for stream_uid, batch, _ in commit.streams:
+            if batch is not None and batch.to_offset in self.streams.get(stream_uid, ()):
                 raise rules.KeyTaken
 
     def _check_pointer(self, commit: Commit, pointer: PointerMove) -> None:
@@ -106,6 +111,13 @@ class _Shard:
             self.timers[timer[:2]] = timer
         for spent in commit.spent_timers:
             self.timers.pop(spent, None)
+        for stream_uid, batch, keep_from in commit.streams:
+            batches = self.streams.setdefault(stream_uid, SortedDict())
+            if batch is not None:
+                batches[batch.to_offset] = batch
+            remove_through(batches, keep_from)
+            if not batches:
+                del self.streams[stream_uid]
 
 
 class MemoryExecutionStore:
@@ -173,6 +185,20 @@ class MemoryExecutionStore:
         start = bisect.bisect_right(run.events, first_event_id, key=lambda b: b.next_event_id)
         stop = bisect.bisect_left(run.events, next_event_id, key=lambda b: b.first_event_id)
         return run.events[start:stop]
+
+    async def read_stream(
+        self, shard_id: int, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
+    ) -> list[RecordBatch]:
+        batches = self._shard(shard_id).streams.get(stream_uid)
+        if batches is None or from_offset >= to_offset:
+            return []
+        found = []
+        for end in batches.irange(from_offset + 1):
+            if batches[end].from_offset >= to_offset or max_bytes <= 0:
+                break
+            found.append(batches[end])
+            max_bytes -= len(batches[end].data)
+        return rules.without_gaps(found, f"stream {stream_uid}")
 
     async def read_tasks(
         self, shard_id: int, queue: Queue, after_task_id: int, limit: int

@@ -112,6 +112,14 @@ _WRITES = {
         DO UPDATE SET checksum = excluded.checksum, data = excluded.data"""
     ],
     "removed_entries": [_delete("tt_entries", "shard_id, run_id, name", "removed_entries")],
+    "stream_batches": [_insert("tt_stream_records", "stream_batches")],
+    "stream_cuts": [
+        f"""DELETE FROM tt_stream_records WHERE ctid = ANY (ARRAY(
+            SELECT found.ctid FROM stream_cuts w, LATERAL (
+                SELECT t.ctid FROM tt_stream_records t
+                WHERE {_same("shard_id, stream_uid")} AND t.to_offset <= w.keep_from OFFSET 0) found
+            WHERE {_ACCEPTED}))"""
+    ],
     "tasks": [_insert("tt_queue_tasks", "tasks")],
     "timers": [_insert("tt_timers", "timers")],
     "spent_timers": [_delete("tt_timers", "shard_id, fire_at_ns, task_id", "spent_timers")],

@@ -44,6 +44,9 @@ COLUMNS = {
         "spent_timers": "fire_at_ns int8, task_id int8",
         "deletes": f"run_id bytea, {_KEY}, version int8, keeps_pointer int2",
         "consumed": "id int8",
+        "stream_batches": "stream_uid bytea, namespace_id bytea, workflow_id bytea,"
+        "from_offset int8, to_offset int8, checksum int4, data bytea",
+        "stream_cuts": "stream_uid bytea, keep_from int8",
     }.items()
 }
 """Each set of rows, with the Postgres types of its columns. `n` is the commit's place."""
@@ -52,13 +55,13 @@ COLUMNS = {
 def commit_rows(commits: Sequence[Commit], skip: Collection[int] = ()) -> dict[str, list[Row]]:
     """The sets in `COLUMNS` that are not empty. This is the hot loop of every SQL commit."""
     sets: dict[str, list[Row]] = {name: [] for name in COLUMNS}
-    leases, runs, pointers, events, entries, removed, tasks, timers, spent, deletes, consumed = (
-        sets.values()
-    )
+    leases, runs, pointers, events, entries, removed, tasks, timers, spent, *_ = sets.values()
     for n, commit in enumerate(commits):
         if n in skip:
             continue
-        lease, key, writes, pointer, new_tasks, new_timers, spent_timers, delete, consumes = commit
+        lease, key, writes, pointer, new_tasks, new_timers, spent_timers, delete, consumes, _ = (
+            commit
+        )
         shard_id = lease.shard_id
         own_key = (uuid_bytes(key[0]), int(key[2]), key[1].encode())
         leases.append((n, shard_id, lease.range_id))
@@ -88,9 +91,16 @@ def commit_rows(commits: Sequence[Commit], skip: Collection[int] = ()) -> dict[s
             spent.append((n, shard_id, fire_at_ns, task_id))
         if delete is not None:
             doomed = (n, shard_id, uuid_bytes(delete.run_id))
-            deletes.append((*doomed, *own_key, delete.version, int(pointer is not None)))
+            sets["deletes"].append((*doomed, *own_key, delete.version, int(pointer is not None)))
         if consumes is not None:
-            consumed.append((n, shard_id, consumes))
+            sets["consumed"].append((n, shard_id, consumes))
+        for stream_uid, batch, keep_from in commit.streams:
+            stream = (n, shard_id, uuid_bytes(stream_uid))
+            if batch is not None:
+                contents = (*batch[:2], checksum(batch.data), batch.data)
+                sets["stream_batches"].append((*stream, own_key[0], own_key[2], *contents))
+            if keep_from:
+                sets["stream_cuts"].append((*stream, keep_from))
     return {name: rows for name, rows in sets.items() if rows}
 
 

@@ -18,6 +18,7 @@ from tt_persist.execution import (
     Kind,
     Queue,
     QueueTask,
+    RecordBatch,
     ShardLease,
     StoredRun,
     TimerKey,
@@ -61,6 +62,19 @@ WHERE shard_id = $1 AND run_id = $2 AND next_event_id > $3 AND next_event_id <= 
     {rules.MAX_INT64})
 UNION ALL
 SELECT 0, next_event_id, NULL, 0 FROM tt_runs WHERE shard_id = $1 AND run_id = $2"""
+
+# A batch holds a record at least, so no more rows are measured than records are wanted.
+_READ_STREAM = """
+SELECT from_offset, to_offset, data, checksum FROM tt_stream_records
+WHERE shard_id = $1 AND stream_uid = $2 AND to_offset > $3 AND to_offset <= (
+    SELECT max(to_offset) FROM (
+        SELECT from_offset, to_offset, sum(size) OVER (ORDER BY to_offset) - size AS bytes_before
+        FROM (
+            SELECT from_offset, to_offset, length(data) AS size FROM tt_stream_records
+            WHERE shard_id = $1 AND stream_uid = $2 AND to_offset > $3
+            ORDER BY to_offset LIMIT $5) AS sized) AS summed
+    WHERE from_offset < $4 AND bytes_before < $6)
+ORDER BY to_offset"""
 
 _READ_TASKS = """
 SELECT task_id, run_id, data, namespace_id, kind, workflow_id FROM tt_queue_tasks
@@ -164,6 +178,21 @@ class SqlExecutionStore:
         if any(row[2] is None and reached < min(stop, row[1]) for row in rows):
             raise CorruptData(f"{subject} has a gap at event {reached}")
         return batches
+
+    async def read_stream(
+        self, shard_id: int, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
+    ) -> list[RecordBatch]:
+        rules.check_shard(shard_id, self._shard_count)
+        start, stop = max(clamp(from_offset), 0), clamp(to_offset)
+        if start >= stop:
+            return []
+        bounds = (start, stop, stop - start, clamp(max_bytes))
+        rows = await self._db.query(_READ_STREAM, shard_id, uuid_to_find(stream_uid), *bounds)
+        subject = f"stream {stream_uid}"
+        return rules.without_gaps(
+            [RecordBatch(row[0], row[1], verified(row[2], row[3], subject)) for row in rows],
+            subject,
+        )
 
     async def read_tasks(
         self, shard_id: int, queue: Queue, after_task_id: int, limit: int

@@ -93,6 +93,13 @@ _WRITES = {
         DO UPDATE SET checksum = excluded.checksum, data = excluded.data"""
     ],
     "removed_entries": [_delete("tt_entries", "run_id, shard_id, name", "removed_entries")],
+    "stream_batches": [_insert("tt_stream_records", "stream_batches")],
+    "stream_cuts": [
+        f"""DELETE FROM tt_stream_records WHERE rowid IN (
+            SELECT t.rowid FROM {_rows("stream_cuts")} CROSS JOIN tt_stream_records t
+            ON t.shard_id = w.shard_id AND t.stream_uid = w.stream_uid
+                AND t.to_offset <= w.keep_from)"""
+    ],
     "tasks": [_insert("tt_queue_tasks", "tasks")],
     "timers": [_insert("tt_timers", "timers")],
     "spent_timers": [_delete("tt_timers", "shard_id, fire_at_ns, task_id", "spent_timers")],

@@ -12,6 +12,7 @@ from tt_persist.history.workflows.queries import Queries
 from tt_persist.history.workflows.reading import Reading
 from tt_persist.history.workflows.resets import Resets
 from tt_persist.history.workflows.starts import Starts
+from tt_persist.history.workflows.stream_records import answer
 from tt_persist.history.workflows.updates import Updates
 from tt_persist.history.workflows.worker_tasks import WorkerTasks
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
@@ -33,6 +34,7 @@ def install(shards: ShardController) -> Handlers:
         deliver=Delivery(shards).deliver,
         finish=finish,
         visibility_record=visibility_record,
+        answer=answer,
     )
     handlers: dict[Method[Any, Any], Handler] = {}
     for subject in _SUBJECTS:

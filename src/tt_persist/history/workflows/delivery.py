@@ -8,15 +8,15 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import ParentClosePolicy
 from temporalio.api.enums.v1 import failed_cause_pb2 as causes
 
-from tt_persist.api.errors import AlreadyExists, InvalidArgument, NotFound, not_found
+from tt_persist.api.errors import AlreadyExists, DataLoss, InvalidArgument, NotFound, not_found
 from tt_persist.execution import WorkflowKey
 from tt_persist.history.workflows.subject import Subject
 from tt_persist.namespaces import NamespaceState
 from tt_persist.proto import history_pb2 as internal
 from tt_persist.proto.matching_pb2 import AddTaskRequest
 from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
+from tt_persist.rpc import feeds, matching, schedules
 from tt_persist.rpc import history as methods
-from tt_persist.rpc import matching, schedules
 from tt_persist.rpc.calls import Target
 from tt_persist.workflow import child as children
 from tt_persist.workflow import external
@@ -52,6 +52,10 @@ class Delivery(Subject):
                 await self._report(key, run_id, intent.report_to_parent)
             case "report_to_schedule":
                 await self._report_to_schedule(key, intent.report_to_schedule)
+            case "leave_feed":
+                feed = feeds.target_of(key.namespace_id, intent.leave_feed.name)
+                with contextlib.suppress(NotFound, DataLoss):
+                    await self._env.history.call(feeds.LEAVE, feed, intent.leave_feed)
             case "close_child":
                 await self._close_child(key, run_id, intent.close_child)
 

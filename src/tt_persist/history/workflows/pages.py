@@ -6,6 +6,7 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
 
 from tt_persist.api.times import set_ns
 from tt_persist.api.tokens import encode_token
+from tt_persist.history.workflows.stream_records import fill_slices
 from tt_persist.history.workflows.subject import WorkflowSession
 from tt_persist.proto.tokens_pb2 import HistoryPageToken, WorkflowTaskToken
 from tt_persist.workflow import task_events, update
@@ -39,6 +40,8 @@ async def read_into(
         del history.events[next_id - page[0].first_event_id :]
     if page and page[0].first_event_id < first_id:
         del history.events[: first_id - page[0].first_event_id]
+    if run.state.uses_feeds:
+        await fill_slices(history, session.shard, run, _PAGE_BYTES, from_the_end=from_the_end)
 
 
 async def read_page(

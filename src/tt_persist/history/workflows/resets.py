@@ -6,7 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist.history.workflows.subject import Subject, WorkflowSession
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Handlers, Target
-from tt_persist.workflow import chain, closing, reset
+from tt_persist.workflow import chain, closing, feed_reset, reset
 from tt_persist.workflow.run import WorkflowRun
 
 _RESETTER = "history-resetter"
@@ -28,9 +28,12 @@ class Resets(Subject):
             reset.check_point(base, point)
             kept = reset.batches_before(await session.read_events(base, 1, point), point)
             later = await _events_to_reapply(session, base, point)
+            has_feeds = current is not None and current.state.uses_feeds
 
             def branch(run: WorkflowRun) -> None:
                 reset.branch(run, base, request, kept, later)
+                if base.state.uses_feeds or has_feeds:
+                    feed_reset.resume(run, reset.events_in(kept), current if has_feeds else None)
 
             def mark(run: WorkflowRun) -> None:
                 run.state.reset_run_id = run_id
@@ -42,9 +45,10 @@ class Resets(Subject):
                 termination = api.TerminateWorkflowExecutionRequest(
                     reason=request.reason, identity=_RESETTER
                 )
-                closing.terminate(run, termination)
+                if run.is_open:
+                    closing.terminate(run, termination)
 
-            if current is not None and current.is_open:
+            if current is not None and (current.is_open or has_feeds):
                 await session.apply(current, replace)
             else:
                 await session.apply(session.new_run(run_id), branch)

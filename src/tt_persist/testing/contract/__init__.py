@@ -10,7 +10,15 @@ import pytest
 pytest.register_assert_rewrite(
     *(
         f"{__name__}.{module}"
-        for module in ("concurrency", "executions", "hosts", "namespaces", "tasks", "visibility")
+        for module in (
+            "concurrency",
+            "executions",
+            "hosts",
+            "namespaces",
+            "streams",
+            "tasks",
+            "visibility",
+        )
     )
 )
 

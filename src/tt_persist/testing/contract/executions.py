@@ -22,7 +22,6 @@ from tt_persist.execution import (
     TimerTask,
 )
 from tt_persist.stores import Stores
-from tt_persist.testing.contract.base import StoreContract
 from tt_persist.testing.contract.samples import (
     AWKWARD_IDS,
     EVERYTHING,
@@ -38,6 +37,7 @@ from tt_persist.testing.contract.samples import (
     uuid_of,
     with_everything,
 )
+from tt_persist.testing.contract.streams import StreamRecordsContract
 
 OTHER_KEY = KEY._replace(workflow_id="other")
 
@@ -99,7 +99,7 @@ _CONFLICTS: list[Callable[[ShardLease], Commit]] = [
 ]
 
 
-class ExecutionStoreContract(StoreContract):
+class ExecutionStoreContract(StreamRecordsContract):
     async def test_taking_a_shard_raises_its_range_by_one(self, stores: Stores) -> None:
         store = stores.executions
         first = await store.take_shard(1, "a")

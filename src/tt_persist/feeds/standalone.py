@@ -1,0 +1,78 @@
+"""Runs that hold one stream or one channel and nothing else."""
+
+from collections.abc import Sequence
+
+from tt_persist.api.errors import AlreadyExists
+from tt_persist.execution import StreamWrite
+from tt_persist.feeds import channels, streams, subscribers
+from tt_persist.feeds.holdings import listeners_of, streams_of
+from tt_persist.machine.run import Run
+from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.feed_pb2 import FeedState
+
+
+class FeedRun(Run[FeedState]):
+    state_type = FeedState
+
+    @property
+    def is_open(self) -> bool:
+        # Its timer only tidies up, so a test clock has no reason to skip to it.
+        return False
+
+    def stream_removals(self) -> Sequence[StreamWrite]:
+        return streams.removal(self)
+
+
+def create_stream(run: FeedRun, request: wire.CreateStreamRequest) -> wire.StreamInfo:
+    """Succeeds again with the same retention, since a caller may repeat its request."""
+    info = streams.open_stream(run, request.stream).info
+    if not run.version:
+        info.retention.CopyFrom(request.retention)
+    elif info.retention != request.retention:
+        raise AlreadyExists(f"The stream {request.stream!r} exists, with another retention.")
+    return info
+
+
+def append(run: FeedRun, request: wire.AppendStreamRequest) -> wire.AppendStreamResponse:
+    stream = streams.open_stream(run, request.stream)
+    response = streams.append_for_producer(run, stream, request)
+    if (end := response.to_offset) > response.from_offset:
+        subscribers.announce(
+            run, wire.Notification(channel=request.stream, counter=end, sequence=end)
+        )
+        if stream.info.finished:
+            keep(run)
+    return response
+
+
+def notify(run: FeedRun, request: wire.NotifyChannelRequest) -> wire.NotifyChannelResponse:
+    notification = channels.accept(run, request)
+    subscribers.announce(run, notification)
+    return wire.NotifyChannelResponse(sequence=notification.sequence)
+
+
+def keep(run: FeedRun) -> None:
+    """Delete the run when the namespace's retention has passed from now."""
+    run.state.expires_at_ns = run.step.now_ns + run.step.namespace.retention_ns
+    run.wake_by(run.state.expires_at_ns)
+
+
+def finish_channel(run: FeedRun) -> None:
+    if run.book.changes:
+        keep(run)
+
+
+def delete(run: FeedRun) -> None:
+    run.delete = True
+
+
+def wake(run: FeedRun) -> None:
+    for name, _ in streams_of(run).items():
+        streams.drop_aged(run, streams.open_stream(run, name))
+    if expires_at_ns := run.state.expires_at_ns:
+        if expires_at_ns > run.step.now_ns:
+            run.wake_by(expires_at_ns)
+        elif listeners_of(run):
+            keep(run)
+        else:
+            delete(run)

@@ -1,0 +1,25 @@
+"""History's handlers for streams and channels, whichever run holds them."""
+
+from tt_persist.execution import Kind
+from tt_persist.feeds import standalone
+from tt_persist.history.controller import ShardController
+from tt_persist.history.environment import RunKind
+from tt_persist.history.feeds.channels import Channels
+from tt_persist.history.feeds.streams import Streams
+from tt_persist.history.feeds.subscribers import Subscribers
+from tt_persist.proto.feed_pb2 import FeedIntent
+from tt_persist.rpc.calls import Handlers
+
+
+def install(shards: ShardController) -> Handlers:
+    subscribers = Subscribers(shards)
+    for kind, finish in ((Kind.STREAM, None), (Kind.CHANNEL, standalone.finish_channel)):
+        shards.env.kinds[kind] = RunKind(
+            kind=kind,
+            run_type=standalone.FeedRun,
+            wake=standalone.wake,
+            intent_type=FeedIntent,
+            deliver=subscribers.fan_out,
+            finish=finish,
+        )
+    return {**Streams(shards).handlers(), **Channels(shards).handlers(), **subscribers.handlers()}

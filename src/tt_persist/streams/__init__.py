@@ -1,0 +1,34 @@
+"""Streams and notification channels, for workflows, activities and clients of the stock SDK."""
+
+from temporalio import workflow
+
+# A workflow's sandbox would otherwise load protobuf and gRPC anew for every run.
+with workflow.unsafe.imports_passed_through():
+    from tt_persist.streams.channel_handle import ChannelHandle
+    from tt_persist.streams.client import StreamClient, activity_producer
+    from tt_persist.streams.in_workflow import (
+        ChannelSubscription,
+        StreamSubscription,
+        WorkflowStream,
+        linked_channel,
+        subscribe_to_channel,
+    )
+    from tt_persist.streams.stream_handle import Producer, StreamHandle
+    from tt_persist.streams.values import Last, Notification, Record, Start
+
+__all__ = [
+    "ChannelHandle",
+    "ChannelSubscription",
+    "Last",
+    "Notification",
+    "Producer",
+    "Record",
+    "Start",
+    "StreamClient",
+    "StreamHandle",
+    "StreamSubscription",
+    "WorkflowStream",
+    "activity_producer",
+    "linked_channel",
+    "subscribe_to_channel",
+]

@@ -1,0 +1,80 @@
+"""Calls to the stream service, with the address and credentials of an SDK client.
+
+The SDK's own connection carries Temporal's services only.
+"""
+
+import asyncio
+import itertools
+import time
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+from temporalio.client import Client
+from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, TLSConfig
+
+_Response = TypeVar("_Response", bound=Message)
+_CALL_SECONDS = 30.0
+_LONGEST_PAUSE_SECONDS = 1.0
+PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+)
+
+
+class Connection:
+    def __init__(self, client: Client, patience: timedelta) -> None:
+        self.client = client
+        self._patience_seconds = patience.total_seconds()
+        self._channel = _dial(client.service_client.config)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def call(self, method: str, request: Any, response_type: type[_Response]) -> _Response:
+        """Repeats the request while the server is away or busy. Raises the SDK's `RPCError`."""
+        request.namespace = self.client.namespace
+        send: Any = self._channel.unary_unary(f"/tt_persist.v1.StreamService/{method}")
+        data, gives_up_at = request.SerializeToString(), None
+        for attempt in itertools.count():
+            try:
+                reply = await send(data, timeout=_CALL_SECONDS, metadata=self._headers())
+                break
+            except grpc.aio.AioRpcError as error:
+                status = RPCStatusCode(error.code().value[0])
+                gives_up_at = gives_up_at or time.monotonic() + self._patience_seconds
+                if status not in PASSING or time.monotonic() >= gives_up_at:
+                    raise RPCError(error.details() or "", status, b"") from None
+            await asyncio.sleep(min(0.05 * (attempt + 1), _LONGEST_PAUSE_SECONDS))
+        return response_type.FromString(reply)
+
+    def _headers(self) -> tuple[tuple[str, str | bytes], ...]:
+        headers = {name.lower(): value for name, value in self.client.rpc_metadata.items()}
+        if self.client.api_key:
+            headers.setdefault("authorization", f"Bearer {self.client.api_key}")
+        return tuple(headers.items())
+
+
+def _dial(config: ConnectConfig) -> grpc.aio.Channel:
+    if config.http_connect_proxy_config is not None:
+        raise ValueError("a StreamClient cannot connect through an HTTP proxy")
+    options: list[tuple[str, object]] = [
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.max_receive_message_length", -1),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+    ]
+    # As in the SDK, an API key turns TLS on unless it is turned off.
+    if not (config.api_key is not None if config.tls is None else config.tls):
+        return grpc.aio.insecure_channel(config.target_host, options)
+    tls = config.tls if isinstance(config.tls, TLSConfig) else TLSConfig()
+    names = tls.verification_server_name or tls.domain
+    if names:
+        name = names if isinstance(names, str) else names[0]
+        options.append(("grpc.ssl_target_name_override", name))
+    credentials = grpc.ssl_channel_credentials(
+        tls.server_root_ca_cert, tls.client_private_key, tls.client_cert
+    )
+    return grpc.aio.secure_channel(config.target_host, credentials, options)

@@ -1,0 +1,178 @@
+"""Streams and channels in workflow code.
+
+A command returns at once. It commits with the workflow task, and a refused one fails that task.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+from google.protobuf import json_format
+from temporalio import workflow
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+
+from tt_persist.api import feed_signals
+from tt_persist.proto import stream_pb2 as wire
+from tt_persist.streams import values
+from tt_persist.streams.values import Notification, Record, Start, T
+
+_Item = TypeVar("_Item")
+
+
+class WorkflowStream(Generic[T]):
+    """Names a stream and the type of its values. It holds no state, so it can be a constant."""
+
+    def __init__(self, name: str, value_type: type[T]) -> None:
+        self.name, self.value_type = name, value_type
+
+    async def append(
+        self, *items: T, topic: str = "", metadata: Mapping[str, str] | None = None
+    ) -> None:
+        """To the workflow's own stream of this name, which is made if it is missing."""
+        command = wire.AppendStreamRecords(stream_name=self.name, topic=topic, metadata=metadata)
+        bodies = workflow.payload_converter().to_payloads(items)
+        await _issue(
+            wire.StreamCommand(append_stream_records=command),
+            list(values.in_batches(bodies, topic, metadata)) or [()],
+        )
+
+    async def finish(self) -> None:
+        """Readers stop here, and no record can follow."""
+        command = wire.AppendStreamRecords(stream_name=self.name, finish=True)
+        await _issue(wire.StreamCommand(append_stream_records=command))
+
+    async def subscribe(
+        self, start: Start = "earliest", *, create: bool = False
+    ) -> "StreamSubscription[T]":
+        """To the workflow's own stream of this name, or else to the one with this ID.
+
+        With `create`, it is the workflow's own, which need not have been written to yet.
+        """
+        command = wire.SubscribeStream(
+            stream_name_or_id=self.name, start_position=values.position_of(start), create=create
+        )
+        subscription = StreamSubscription(self)
+        await _issue(wire.StreamCommand(subscribe_stream=command))
+        return subscription
+
+
+class _Inbox(Generic[_Item]):
+    """What one signal name has delivered, as an async iterator."""
+
+    def __init__(self, signal_name: str) -> None:
+        self._signal_name = signal_name
+        self._items: deque[_Item] = deque()
+        self._ended = False
+        workflow.set_signal_handler(signal_name, self._handle)
+
+    def _handle(self, *arguments: Any) -> None:
+        event = json_format.ParseDict(arguments[0], wire.StreamEvent(), ignore_unknown_fields=True)
+        self._receive(event, arguments[1:])
+
+    def _receive(self, event: wire.StreamEvent, rest: Sequence[Any]) -> None:
+        raise NotImplementedError
+
+    def _end(self) -> None:
+        self._ended = True
+        workflow.set_signal_handler(self._signal_name, None)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> _Item:
+        while not self._items:
+            if self._ended:
+                raise StopAsyncIteration
+            await workflow.wait_condition(lambda: bool(self._items) or self._ended)
+        return self._items.popleft()
+
+
+class StreamSubscription(_Inbox[Record[T]]):
+    """Iterate with `async for`. The loop ends when the stream finishes."""
+
+    def __init__(self, stream: WorkflowStream[T]) -> None:
+        self._stream = stream
+        self._next_offset: int | None = None
+        super().__init__(feed_signals.slice_signal(stream.name))
+
+    def _receive(self, event: wire.StreamEvent, rest: Sequence[Any]) -> None:
+        delivered, name = event.stream_slice, self._stream.name
+        first, end = delivered.range.from_offset, delivered.range.to_offset
+        # Either fails the workflow task, and leaves the workflow to be mended or reset.
+        if delivered.unavailable:
+            raise RuntimeError(f"offsets {first} to {end} of the stream {name!r} are gone")
+        if self._next_offset not in (None, first):
+            raise RuntimeError(
+                f"the SDK could not decode offsets {self._next_offset} to {first} of {name!r}"
+            )
+        self._next_offset = end
+        headers = wire.StreamRecords.FromString(rest[0]).records
+        for header, value in zip(headers, rest[1:], strict=True):
+            if values.is_data(header):
+                self._items.append(values.record_of(header, self._typed(value)))
+        self._ended = delivered.finished
+
+    def _typed(self, value: Any) -> Any:
+        """SDKs decode a signal's variable arguments without type hints."""
+        value_type = self._stream.value_type
+        if type(value) is value_type or value_type is object:
+            return value
+        converter = workflow.payload_converter()
+        return converter.from_payload(converter.to_payload(value), value_type)
+
+    async def close(self) -> None:
+        """No more is delivered. What has been can still be read."""
+        self._end()
+        command = wire.UnsubscribeStream(stream_name_or_id=self._stream.name)
+        await _issue(wire.StreamCommand(unsubscribe_stream=command))
+
+
+class ChannelSubscription(_Inbox[Notification]):
+    """Iterate with `async for`, or take one notification with `anext`."""
+
+    def __init__(self, channel: str, *, linked: bool) -> None:
+        self._channel, self._linked = channel, linked
+        super().__init__(feed_signals.notification_signal(channel, linked=linked))
+
+    def _receive(self, event: wire.StreamEvent, rest: Sequence[Any]) -> None:
+        self._items.append(Notification._from_wire(event.notification))
+
+    async def close(self) -> None:
+        """Unsubscribe. A linked channel keeps its notifications for the next `linked_channel`."""
+        self._end()
+        if not self._linked:
+            command = wire.UnsubscribeNotificationChannel(channel=self._channel)
+            await _issue(wire.StreamCommand(unsubscribe_notification_channel=command))
+
+
+async def subscribe_to_channel(
+    channel: str, *, after_counter: int | None = None
+) -> ChannelSubscription:
+    """With `after_counter`, a channel that is beyond it already notifies at once."""
+    command = wire.SubscribeNotificationChannel(channel=channel, after_counter=after_counter)
+    subscription = ChannelSubscription(channel, linked=False)
+    await _issue(wire.StreamCommand(subscribe_notification_channel=command))
+    return subscription
+
+
+def linked_channel(channel: str) -> ChannelSubscription:
+    """A channel of this workflow's own, with the notifications that came before this call."""
+    return ChannelSubscription(channel, linked=True)
+
+
+async def _issue(command: wire.StreamCommand, batches: Sequence[Sequence[Payload]] = ((),)) -> None:
+    """Send a signal for each batch, and wait for no answer, which would cost a workflow task."""
+    command.quiet = True
+    name = feed_signals.as_json(command)
+    address = workflow.get_external_workflow_handle(feed_signals.ADDRESS)
+    signals = [
+        asyncio.create_task(address.signal(name, args=list(map(RawValue, bodies))))
+        for bodies in batches
+    ]
+    # The commands exist once their tasks have taken a first step.
+    await asyncio.sleep(0)
+    for signal in signals:
+        if signal.done():
+            signal.result()

@@ -1,0 +1,211 @@
+"""A workflow's stream and channel commands, which arrive as signals to the reserved address."""
+
+from google.protobuf import json_format
+from temporalio.api.command.v1 import SignalExternalWorkflowExecutionCommandAttributes as Signal
+from temporalio.api.common.v1 import Payloads
+from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.history.v1 import HistoryEvent
+
+from tt_persist.api import feed_checks, feed_signals
+from tt_persist.api.errors import FailedPrecondition, InvalidArgument, NotFound, ServiceError
+from tt_persist.feeds import streams
+from tt_persist.feeds.holdings import streams_of
+from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.feed_pb2 import ChannelSubscription, StreamSubscription
+from tt_persist.workflow import feed_state
+from tt_persist.workflow.checks import BadCommand
+from tt_persist.workflow.feed_requests import note_appended
+from tt_persist.workflow.feed_state import Join, Joined
+from tt_persist.workflow.fields import copy_set
+from tt_persist.workflow.run import WorkflowRun
+
+
+class BadFeedCommand(BadCommand):
+    fails_the_call = False
+
+    def __init__(self, cause: wire.StreamTaskFailedCause.ValueType, detail: str) -> None:
+        name = wire.StreamTaskFailedCause.Name(cause).removeprefix("STREAM_TASK_FAILED_CAUSE_")
+        self.cause, self.terminate = cause, False
+        self.message = f"{name.title().replace('_', '')}: {detail}"
+        Exception.__init__(self, self.message)
+
+
+def apply(run: WorkflowRun, signal: Signal, completed_event_id: int) -> HistoryEvent:
+    """The event keeps the signal's name, and has the outcome in place of its arguments."""
+    command = _parse(run, signal)
+    field = command.WhichOneof("command")
+    assert field is not None
+    transition, cause = _COMMANDS[field]
+    run.state.uses_feeds = True
+    try:
+        if signal.input.payloads and field != "append_stream_records":
+            raise InvalidArgument("The command takes no arguments.")
+        outcome = transition(run, getattr(command, field), signal.input)  # type: ignore[operator]
+    except (InvalidArgument, FailedPrecondition, NotFound) as error:
+        raise BadFeedCommand(cause, error.message) from None
+    event = run.add_event(types.EVENT_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_INITIATED)
+    sent = event.signal_external_workflow_execution_initiated_event_attributes
+    sent.workflow_task_completed_event_id = completed_event_id
+    sent.namespace, sent.namespace_id = signal.namespace, run.key.namespace_id
+    sent.workflow_execution.CopyFrom(signal.execution)
+    sent.signal_name, sent.control = signal.signal_name, signal.control
+    sent.input.payloads.append(feed_signals.as_payload(outcome))
+    copy_set(sent, signal, "header")
+    run.unconfirmed = (*run.unconfirmed, event)
+    run.has_news = run.has_news or not command.quiet
+    return event
+
+
+def confirm(run: WorkflowRun) -> None:
+    """Answer the signals. SDKs expect nothing between the events of one task's commands."""
+    for initiated in run.unconfirmed:
+        sent = initiated.signal_external_workflow_execution_initiated_event_attributes
+        event = run.add_event(types.EVENT_TYPE_EXTERNAL_WORKFLOW_EXECUTION_SIGNALED)
+        signaled = event.external_workflow_execution_signaled_event_attributes
+        signaled.initiated_event_id, signaled.control = initiated.event_id, sent.control
+        signaled.namespace, signaled.namespace_id = run.step.namespace.name, sent.namespace_id
+        signaled.workflow_execution.CopyFrom(sent.workflow_execution)
+
+
+def _parse(run: WorkflowRun, signal: Signal) -> wire.StreamCommand:
+    if signal.namespace not in ("", run.step.namespace.name):
+        raise InvalidArgument("Streams and channels of another namespace cannot be used.")
+    problem = f"A signal to {feed_signals.ADDRESS} must be named by a StreamCommand as JSON"
+    try:
+        command = json_format.Parse(signal.signal_name, wire.StreamCommand())
+    except json_format.ParseError as error:
+        raise InvalidArgument(f"{problem}: {str(error)[:200]}") from None
+    if command.WhichOneof("command") is None:
+        raise InvalidArgument(f"{problem}: it holds no command.")
+    return command
+
+
+def _append(
+    run: WorkflowRun, command: wire.AppendStreamRecords, bodies: Payloads
+) -> wire.StreamEvent:
+    feed_checks.check_name(command.stream_name, "stream name")
+    batch = wire.StreamRecords()
+    for body in bodies.payloads:
+        batch.records.add(body=body, topic=command.topic, metadata=command.metadata)
+    if command.finish:
+        batch.records.add(kind=wire.STREAM_RECORD_KIND_FINISH)
+    feed_checks.check_records(batch.records, run.step.limits)
+    stream = streams.open_stream(run, command.stream_name)
+    appended = _empty_range(stream.info, stream.info.to_offset)
+    streams.append(run, stream, batch)
+    appended.to_offset = stream.info.to_offset
+    if batch.records:
+        stream.finished_by_owner = command.finish
+        note_appended(run, stream.info)
+    return wire.StreamEvent(workflow_stream_records_appended=appended)
+
+
+def _subscribe(run: WorkflowRun, command: wire.SubscribeStream, _: Payloads) -> wire.StreamEvent:
+    name, subscriptions = command.stream_name_or_id, feed_state.stream_subscriptions(run)
+    feed_checks.check_name(name, "stream name or ID")
+    feed_checks.check_position(command.start_position)
+    earlier, limit = subscriptions.get(name), run.step.limits.stream_subscriptions_per_run
+    if earlier is None and len(subscriptions) >= limit:
+        raise FailedPrecondition(f"The run has reached its limit of {limit} stream subscriptions.")
+    if earlier is not None and earlier.subscribe_event_id:
+        raise FailedPrecondition(f"The run is subscribed to the stream {name!r} already.")
+    ticket = ""
+    if command.create or name in streams_of(run):
+        info = streams.open_stream(run, name).info
+    else:
+        ticket, info, _state = join(run, name, run.events.next_id, is_stream=True)
+    start = _empty_range(info, streams.start_offset(info, command.start_position))
+    start.standalone = bool(ticket)
+    subscription = StreamSubscription(
+        consumed=start, subscribe_event_id=run.events.next_id, ticket=ticket
+    )
+    subscriptions.put(name, subscription)
+    if info.finished or start.to_offset < info.to_offset:
+        subscription.has_more = True
+        feed_state.note_undelivered(run)
+    return wire.StreamEvent(workflow_stream_subscribed=start)
+
+
+def _unsubscribe(
+    run: WorkflowRun, command: wire.UnsubscribeStream, _: Payloads
+) -> wire.StreamEvent:
+    name = command.stream_name_or_id
+    feed_checks.check_name(name, "stream name or ID")
+    ended = wire.Unsubscribed(name=name)
+    if (subscription := feed_state.stream_subscriptions(run).edit(name)) is not None:
+        ended.subscribe_event_id = subscription.subscribe_event_id
+        feed_state.leave(run, name, subscription.ticket, is_stream=True)
+        subscription.subscribe_event_id, subscription.ticket, subscription.has_more = 0, "", False
+    return wire.StreamEvent(workflow_stream_unsubscribed=ended)
+
+
+def _subscribe_to_channel(
+    run: WorkflowRun, command: wire.SubscribeNotificationChannel, _: Payloads
+) -> wire.StreamEvent:
+    name, subscriptions = command.channel, feed_state.channel_subscriptions(run)
+    feed_checks.check_name(name, "channel")
+    key = feed_signals.notification_signal(name, linked=False)
+    subscription = subscriptions.edit(key)
+    if subscription is None:
+        count = sum(1 for _key, each in subscriptions.items() if each.subscribe_event_id)
+        if count >= (limit := run.step.limits.channel_subscriptions_per_run):
+            raise FailedPrecondition(
+                f"The run has reached its limit of {limit} channel subscriptions."
+            )
+        ticket, _info, state = join(run, name, run.events.next_id, is_stream=False)
+        subscription = ChannelSubscription(
+            channel=name,
+            subscribe_event_id=run.events.next_id,
+            ticket=ticket,
+            sequence=state.sequence,
+            last_counter=state.counter,
+        )
+        subscriptions.put(key, subscription)
+        is_ahead = command.HasField("after_counter") and state.counter > command.after_counter
+        if is_ahead and state.sequence:
+            feed_state.hold(run, subscription, state)
+    # What is held has not been seen, which a reset must be able to tell.
+    seen = 0 if subscription.HasField("held") else subscription.sequence
+    subscribed = wire.ChannelSubscribed(channel=name, sequence=seen)
+    return wire.StreamEvent(workflow_notification_channel_subscribed=subscribed)
+
+
+def _unsubscribe_from_channel(
+    run: WorkflowRun, command: wire.UnsubscribeNotificationChannel, _: Payloads
+) -> wire.StreamEvent:
+    name, subscriptions = command.channel, feed_state.channel_subscriptions(run)
+    feed_checks.check_name(name, "channel")
+    key, ended = feed_signals.notification_signal(name, linked=False), wire.Unsubscribed(name=name)
+    if (subscription := subscriptions.get(key)) is not None:
+        ended.subscribe_event_id = subscription.subscribe_event_id
+        feed_state.leave(run, name, subscription.ticket, is_stream=False)
+        subscriptions.remove(key)
+    return wire.StreamEvent(workflow_notification_channel_unsubscribed=ended)
+
+
+def join(run: WorkflowRun, name: str, event_id: int, *, is_stream: bool) -> Joined:
+    answer: Joined | ServiceError = run.step.ask(Join(run.run_id, is_stream, name, event_id))
+    if isinstance(answer, ServiceError):
+        raise answer
+    return answer
+
+
+def _empty_range(info: wire.StreamInfo, offset: int) -> wire.StreamRange:
+    return wire.StreamRange(
+        stream=info.stream, stream_uid=info.stream_uid, from_offset=offset, to_offset=offset
+    )
+
+
+_COMMANDS = {
+    "append_stream_records": (_append, wire.STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS),
+    "subscribe_stream": (_subscribe, wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM),
+    "unsubscribe_stream": (_unsubscribe, wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM),
+    "subscribe_notification_channel": (
+        _subscribe_to_channel,
+        wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL,
+    ),
+    "unsubscribe_notification_channel": (
+        _unsubscribe_from_channel,
+        wire.STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL,
+    ),
+}

@@ -1,0 +1,108 @@
+"""Streams and subscriptions in a run made by a reset.
+
+Subscriptions go back to the reset point. Streams do not, since others may have read them.
+"""
+
+from collections.abc import Iterable
+
+from temporalio.api.history.v1 import HistoryEvent
+
+from tt_persist.api.errors import FailedPrecondition, NotFound
+from tt_persist.api.feed_signals import notification_signal, stream_event_of
+from tt_persist.feeds import streams
+from tt_persist.feeds.holdings import channels_of, streams_of
+from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.feed_pb2 import ChannelSubscription, StreamSubscription
+from tt_persist.workflow import feed_state
+from tt_persist.workflow.feed_commands import join
+from tt_persist.workflow.run import WorkflowRun
+
+
+def resume(run: WorkflowRun, kept: Iterable[HistoryEvent], current: WorkflowRun | None) -> None:
+    """`current` is the run that this one replaces, in the same commit."""
+    run.state.uses_feeds = True
+    for event in kept:
+        if (what := stream_event_of(event)) is not None:
+            _replay(run, event, what)
+    if current is not None and current.first_run_id == run.first_run_id:
+        feed_state.hand_over(current, run)
+    for name, _ in streams_of(run).items():
+        stream = streams.open_stream(run, name)
+        # The workflow may write it again.
+        if stream.finished_by_owner:
+            stream.info.finished = stream.finished_by_owner = False
+    for name, of_stream in feed_state.stream_subscriptions(run).items():
+        if of_stream.subscribe_event_id:
+            _resume_stream(run, name, of_stream)
+    for _, of_channel in feed_state.channel_subscriptions(run).items():
+        if event_id := of_channel.subscribe_event_id:
+            of_channel.ticket, _info, state = join(
+                run, of_channel.channel, event_id, is_stream=False
+            )
+            _catch_up(run, of_channel, state)
+    for name, channel in channels_of(run).items():
+        _catch_up(run, feed_state.linked_subscription(run, name), channel.state)
+
+
+def _replay(run: WorkflowRun, event: HistoryEvent, what: wire.StreamEvent) -> None:
+    of_streams = feed_state.stream_subscriptions(run)
+    of_channels = feed_state.channel_subscriptions(run)
+    match what.WhichOneof("event"):
+        case "workflow_stream_subscribed":
+            start = what.workflow_stream_subscribed
+            subscribed = StreamSubscription(consumed=start, subscribe_event_id=event.event_id)
+            of_streams.put(start.stream, subscribed)
+        case "workflow_stream_unsubscribed":
+            if of_stream := of_streams.edit(what.workflow_stream_unsubscribed.name):
+                of_stream.subscribe_event_id = 0
+        case "stream_slice":
+            if of_stream := of_streams.edit(what.stream_slice.range.stream):
+                of_stream.consumed.to_offset = what.stream_slice.range.to_offset
+        case "workflow_notification_channel_subscribed":
+            joined = what.workflow_notification_channel_subscribed
+            if (key := notification_signal(joined.channel, linked=False)) not in of_channels:
+                listening = ChannelSubscription(
+                    channel=joined.channel,
+                    subscribe_event_id=event.event_id,
+                    sequence=joined.sequence,
+                )
+                of_channels.put(key, listening)
+        case "workflow_notification_channel_unsubscribed":
+            name = what.workflow_notification_channel_unsubscribed.name
+            of_channels.remove(notification_signal(name, linked=False))
+        case "notification":
+            seen = what.notification
+            if seen.HasField("linked_to"):
+                feed_state.linked_subscription(run, seen.channel)
+            signal_name = event.workflow_execution_signaled_event_attributes.signal_name
+            if of_channel := of_channels.edit(signal_name):
+                of_channel.sequence, of_channel.last_counter = seen.sequence, seen.counter
+
+
+def _resume_stream(run: WorkflowRun, name: str, subscription: StreamSubscription) -> None:
+    consumed = subscription.consumed
+    info = wire.StreamInfo()
+    if consumed.standalone:
+        try:
+            subscription.ticket, info, _ = join(
+                run, name, subscription.subscribe_event_id, is_stream=True
+            )
+        except NotFound:
+            info.Clear()
+    elif (stream := streams_of(run).get(name)) is not None:
+        info = stream.info
+    if info.stream_uid != consumed.stream_uid or info.from_offset > consumed.from_offset:
+        raise FailedPrecondition(
+            f"The run cannot be reset to this point: it is subscribed there to the stream "
+            f"{name!r}, which has since been truncated, deleted or left behind by a later start."
+        )
+    subscription.has_more = True
+    feed_state.note_undelivered(run)
+
+
+def _catch_up(
+    run: WorkflowRun, subscription: ChannelSubscription, state: wire.Notification
+) -> None:
+    if state.sequence and state.sequence != subscription.sequence:
+        feed_state.hold(run, subscription, state)
+    subscription.sequence = state.sequence
