@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test lint proto lock bench bench-all differential simulate import-graph pizzeria fixture-db
+.PHONY: run test lint proto lock bench bench-all differential simulate chaos chaos-quick import-graph pizzeria fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -43,8 +43,20 @@ SEEDS ?= 0:1000
 simulate: $(READY)
 	$(BIN)/python -m simulation --seeds $(SEEDS) --jobs $(shell getconf _NPROCESSORS_ONLN)
 
+# Both need Postgres and PgBouncer.
+chaos: $(READY)
+	$(BIN)/python -m chaos
+
+chaos-quick: $(READY)
+	$(BIN)/python -m chaos --workflows 100 --concurrency 20 --seed 1 \
+		--fault pause-history --fault kill-matching --fault promote-standby --fault fill-disk
+
 pizzeria: $(READY)
 	$(BIN)/python examples/pizzeria/run.py
+
+# To hold later releases to the file, copy it into tests/operations/kept/.
+fixture-db: $(READY)
+	$(BIN)/python -m tests.operations.specimen build/fixture.db
 
 import-graph: $(READY)
 	$(BIN)/python scripts/import_graph.py

@@ -78,7 +78,7 @@ class SqliteDatabase:
                     reader = opening
                 return await reader.call(function, *arguments)
             except sqlite3.Error as error:
-                raise _failure(error, "read") from error
+                raise failure_of(error, "read") from error
             except asyncio.CancelledError:
                 if reader is not None:
                     await reader.interrupt()
@@ -133,7 +133,7 @@ def _transact(connection: sqlite3.Connection, jobs: list[_Job]) -> Outcomes:
         except StoreError as error:
             raise BatchRejected(error) from error
         except sqlite3.Error as error:
-            failure = _failure(error, "write")
+            failure = failure_of(error, "write")
             if isinstance(failure, CorruptData):
                 raise BatchRejected(failure) from error
             raise failure from error
@@ -142,7 +142,7 @@ def _transact(connection: sqlite3.Connection, jobs: list[_Job]) -> Outcomes:
         except sqlite3.Error as error:
             if error.sqlite_errorcode in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE):
                 # The frame that marks the commit is the last to be written to the log.
-                raise _failure(error, "write") from error
+                raise failure_of(error, "write") from error
             raise OutcomeUnknown(f"SQLite failed while committing: {error}") from error
         return outcomes
     finally:
@@ -170,6 +170,6 @@ def _fetch(connection: sqlite3.Connection, sql: str, parameters: Any) -> list[An
     return connection.execute(sql, parameters).fetchall()
 
 
-def _failure(error: sqlite3.Error, action: str) -> StoreError:
+def failure_of(error: sqlite3.Error, action: str) -> StoreError:
     corrupt = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_CORRUPT
     return (CorruptData if corrupt else StoreUnavailable)(f"SQLite could not {action}: {error}")

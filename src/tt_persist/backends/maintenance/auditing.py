@@ -1,0 +1,121 @@
+"""The reads of a check that the stores have no call for."""
+
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from sqlalchemy import Table
+
+from tt_persist.backends import schema, visibility_tables
+from tt_persist.backends.codec import uuid_bytes, uuid_text
+from tt_persist.backends.maintenance.opening import declared_tables
+from tt_persist.backends.maintenance.resharding import following_tables
+from tt_persist.backends.sql.database import Row
+from tt_persist.backends.sql.transaction import Transaction, key_of
+from tt_persist.backends.sql.visibility.rows import TERM_COLUMNS, TOMBSTONE, writes_for
+from tt_persist.execution import Kind, WorkflowKey
+from tt_persist.visibility import VisibilityRecord
+
+_OWNER = ("namespace_id", "workflow_id", "kind", "run_id")
+_TERMS = f"SELECT {TERM_COLUMNS} FROM tt_visibility_terms WHERE run_id = $1 AND namespace_id = $2"
+
+
+class Place(NamedTuple):
+    """Where a row is."""
+
+    table: Table
+    primary_key: Row
+
+
+class OwnedRow(NamedTuple):
+    """A row that belongs to a run. `key` is None if the row does not say readably which."""
+
+    place: Place
+    key: WorkflowKey | None
+    run_id: str
+    values: Row
+
+
+class Audit:
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
+
+    async def row_count(self) -> int:
+        """How many rows `runs`, `pointers`, `queue_tasks`, `timers` and `backlog` give."""
+        tables = (schema.runs, schema.current_runs, schema.queue_tasks, schema.timers)
+        return sum([await self._transaction.count(table) for table in (*tables, schema.backlog)])
+
+    async def storage_faults(self) -> AsyncIterator[str]:
+        for table in declared_tables():
+            for fault in (await self._transaction.storage_faults(table))[:1]:
+                yield f"{table.name}: {fault}"
+
+    async def range_ids(self) -> dict[int, int]:
+        return dict(await self._transaction.query("SELECT shard_id, range_id FROM tt_shards"))
+
+    async def namespace_ids(self) -> AsyncIterator[str]:
+        async for page in self._transaction.scan(schema.namespaces, ["id"]):
+            for (namespace_id,) in page:
+                yield _id_text(namespace_id)
+
+    def runs(self) -> AsyncIterator[OwnedRow]:
+        return self._owned(schema.runs, "shard_id")
+
+    def pointers(self) -> AsyncIterator[OwnedRow]:
+        return self._owned(schema.current_runs, "shard_id")
+
+    def queue_tasks(self) -> AsyncIterator[OwnedRow]:
+        return self._owned(schema.queue_tasks, "shard_id", "task_id", "queue", "data")
+
+    def timers(self) -> AsyncIterator[OwnedRow]:
+        return self._owned(schema.timers, "shard_id", "task_id", "fire_at_ns")
+
+    def listings(self) -> AsyncIterator[OwnedRow]:
+        # The plus keeps the scan on the primary key.
+        return self._owned(visibility_tables.runs, where=f"kind + 0 <> {TOMBSTONE}")
+
+    async def backlog(self) -> AsyncIterator[tuple[Place, bytes]]:
+        table = schema.backlog
+        async for page in self._transaction.scan(table, ["data", *key_of(table)]):
+            for data, *primary_key in page:
+                yield Place(table, primary_key), data
+
+    async def rows_without_run(self) -> AsyncIterator[tuple[str, int, str]]:
+        """A table's name, a shard ID and a run ID, once for each run."""
+        for table in following_tables():
+            alone = f"""NOT EXISTS (
+                SELECT 1 FROM tt_runs r
+                WHERE r.shard_id = {table.name}.shard_id AND r.run_id = {table.name}.run_id)"""
+            before = None
+            async for page in self._transaction.scan(table, ["shard_id", "run_id"], alone):
+                for row in page:
+                    if row != before:
+                        yield table.name, row[0], _id_text(row[1])
+                    before = row
+
+    async def is_indexed(self, record: VisibilityRecord) -> bool:
+        """Whether searches by the record's attributes find it, and no others do."""
+        (write,) = writes_for([record])
+        ids = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
+        return set(map(tuple, await self._transaction.query(_TERMS, *ids))) == set(write.terms)
+
+    async def _owned(
+        self, table: Table, *columns: str, where: str = "true"
+    ) -> AsyncIterator[OwnedRow]:
+        key_at = len(_OWNER) + len(columns)
+        async for page in self._transaction.scan(table, [*_OWNER, *columns, *key_of(table)], where):
+            for row in page:
+                place, values = Place(table, row[key_at:]), row[len(_OWNER) : key_at]
+                yield OwnedRow(place, _key(*row[: len(_OWNER)]), _id_text(row[3]), values)
+
+
+def _key(namespace_id: bytes, workflow_id: bytes, kind: int, run_id: bytes) -> WorkflowKey | None:
+    try:
+        if len(namespace_id) == len(run_id) == 16 and isinstance(run_id, bytes):
+            return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), Kind(kind))
+    except (ValueError, TypeError, AttributeError):
+        pass  # SQLite lets any column hold a value of any type.
+    return None
+
+
+def _id_text(stored: object) -> str:
+    return uuid_text(stored) if isinstance(stored, bytes) and len(stored) == 16 else repr(stored)

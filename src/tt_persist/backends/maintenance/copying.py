@@ -1,0 +1,164 @@
+"""Copying every table to another database, in one transaction, and comparing the two."""
+
+import asyncio
+import hashlib
+import marshal
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from sqlalchemy import Connection, MetaData, Table
+
+from tt_persist.backends import schema
+from tt_persist.backends.maintenance.opening import (
+    declared_tables,
+    parse_sql_url,
+    read_cluster,
+    reading,
+    reading_stopped,
+    rewriting,
+)
+from tt_persist.backends.maintenance.progress import Meter, Progress
+from tt_persist.backends.migrations.running import create_schema, upgrade_schema
+from tt_persist.backends.opening import with_schema_lock
+from tt_persist.backends.revisions import VERSION_TABLE, opening
+from tt_persist.backends.sql.transaction import Transaction
+from tt_persist.backends.sqlite.migrating import change_sqlite_schema
+from tt_persist.backends.urls import SqliteUrl
+from tt_persist.errors import CannotOpen, CorruptData, VersionConflict
+
+Counts = dict[str, int]
+"""Rows, by the name of their table."""
+
+# Heartbeats would make the copy look served.
+_LEFT_BEHIND = (schema.hosts.name, VERSION_TABLE)
+
+
+async def copy(source_url: str, target_url: str, progress: Progress | None = None) -> Counts:
+    """The source is only read. The target gets its tables, then all of the rows or none."""
+    source_at, target_at = parse_sql_url(source_url), parse_sql_url(target_url)
+    if source_at == target_at:
+        raise CannotOpen("the source and the target are the same database")
+    tables = _carried(declared_tables())
+    async with reading_stopped(source_at) as source:
+        await read_cluster(source)
+        await asyncio.to_thread(with_schema_lock, target_url, create_schema)
+        async with rewriting(target_at) as target:
+            await _require_empty(target, tables)
+            counts, digests = await _transfer(source, target, tables, progress)
+            # An application's outbox, or a host with static membership, writes unannounced.
+            async with reading(source_at) as later:
+                meter = Meter(progress, "Reading the source again", sum(counts.values()))
+                if table := await _first_to_differ(later, digests, meter):
+                    raise VersionConflict(
+                        f"{table} changed in {source_at} during the copy, so nothing was copied; "
+                        "stop whatever writes to it, and copy again"
+                    )
+    return counts
+
+
+async def back_up(url: str, path: Path, progress: Progress | None = None) -> Counts:
+    """The file appears once it is whole. It has the source's revision, even an older one."""
+    source_at = parse_sql_url(url)
+    _require_free(path)
+    async with reading(source_at, any_revision=True) as source:
+        await read_cluster(source)
+        with opening(path):
+            workshop = tempfile.TemporaryDirectory(prefix=f"{path.name}.partial-", dir=path.parent)
+        with workshop as directory:
+            draft = SqliteUrl(Path(directory, "backup.db"))
+            # It holds every payload, and the secret with which hosts trust each other.
+            draft.path.touch(mode=0o600)
+            tables = await asyncio.to_thread(_make_tables, draft, source.revision)
+            async with rewriting(draft, any_revision=True) as target:
+                counts, _ = await _transfer(source, target, tables, progress)
+            _require_free(path)
+            with opening(path):
+                draft.path.rename(path)
+                _sync_directory(path.parent)
+    return counts
+
+
+def _carried(tables: Sequence[Table]) -> list[Table]:
+    return [table for table in tables if table.name not in _LEFT_BEHIND]
+
+
+def _make_tables(url: SqliteUrl, revision: str) -> list[Table]:
+    made = MetaData()
+
+    def make(connection: Connection) -> None:
+        upgrade_schema(connection, revision)
+        made.reflect(connection)
+
+    change_sqlite_schema(url, make)
+    return _carried(made.sorted_tables)
+
+
+async def _require_empty(target: Transaction, tables: Sequence[Table]) -> None:
+    for table in tables:
+        if await target.query(f"SELECT 1 FROM {table.name} LIMIT 1"):
+            raise CannotOpen(
+                f"cannot copy into {target.label}: it holds data, in {table.name}; "
+                "name a new file, database or schema"
+            )
+
+
+def _require_free(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise CannotOpen(f"cannot write {path}: the directory {path.parent} does not exist")
+    # SQLite would apply a log that another database had left behind.
+    for taken in (path, Path(f"{path}-wal"), Path(f"{path}-journal")):
+        if os.path.lexists(taken):
+            raise CannotOpen(f"{taken} exists already, and a backup replaces nothing")
+
+
+def _sync_directory(directory: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+async def _transfer(
+    source: Transaction, target: Transaction, tables: Sequence[Table], progress: Progress | None
+) -> tuple[Counts, dict[Table, bytes]]:
+    counts = {table.name: await source.count(table) for table in tables}
+    total = sum(counts.values())
+    meter, digests = Meter(progress, "Copying", total), {}
+    for table in tables:
+        digests[table] = await _digest(source, table, meter, copy_to=target)
+        await target.continue_serial(table)
+        if (copied := await target.count(table)) != counts[table.name]:
+            raise CorruptData(
+                f"{table.name} counts {counts[table.name]} rows and gave {copied}, so nothing was "
+                "copied; run `tt-persist db check` on the source"
+            )
+    if name := await _first_to_differ(target, digests, Meter(progress, "Verifying", total)):
+        raise CorruptData(f"{name} read back differently from {target.label}; nothing was copied")
+    return counts, digests
+
+
+async def _first_to_differ(
+    transaction: Transaction, digests: dict[Table, bytes], meter: Meter
+) -> str | None:
+    for table, digest in digests.items():
+        if await _digest(transaction, table, meter) != digest:
+            return table.name
+    return None
+
+
+async def _digest(
+    transaction: Transaction, table: Table, meter: Meter, copy_to: Transaction | None = None
+) -> bytes:
+    columns, digest = table.columns.keys(), hashlib.sha256()
+    async for page in transaction.scan(table, columns):
+        for row in page:
+            # Later versions of the format also record which values are the same object.
+            digest.update(marshal.dumps(tuple(row), 2))
+        if copy_to is not None:
+            await copy_to.insert(table, columns, page)
+        meter.advance(len(page))
+    return digest.digest()

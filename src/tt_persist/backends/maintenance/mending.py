@@ -1,0 +1,74 @@
+"""The writes of a repair. No server runs meanwhile, so none needs a lease."""
+
+from tt_persist.backends import schema, visibility_tables
+from tt_persist.backends.codec import uuid_bytes
+from tt_persist.backends.maintenance.auditing import Place
+from tt_persist.backends.maintenance.numbering import Numbering
+from tt_persist.backends.maintenance.resharding import following_tables, placed_tables
+from tt_persist.backends.sql.database import Row
+from tt_persist.backends.sql.transaction import Transaction, equalities, key_of
+from tt_persist.backends.sql.visibility.rows import TERM_COLUMNS, RunRow, writes_for
+from tt_persist.execution import Queue, TimerKey, WorkflowKey, shard_of
+from tt_persist.visibility import VisibilityRecord
+
+_KEY = ("shard_id", "namespace_id", "kind", "workflow_id")
+_OWNER = (*_KEY, "run_id")
+
+
+class Mender:
+    def __init__(self, transaction: Transaction, shard_count: int, numbering: Numbering) -> None:
+        self._transaction = transaction
+        self._shard_count = shard_count
+        self._numbering = numbering
+
+    async def renew_leases(self) -> None:
+        """Must follow the last `add_task`."""
+        await self._numbering.finish(self._shard_count)
+
+    async def point(self, key: WorkflowKey, run_id: str) -> None:
+        owner = self._owner(key, run_id)
+        await self.remove(Place(schema.current_runs, owner[:-1]))
+        await self._transaction.insert(schema.current_runs, _OWNER, [owner])
+
+    async def set_open(self, key: WorkflowKey, run_id: str, is_open: bool) -> None:
+        update = f"UPDATE tt_runs SET is_open = $1 WHERE {equalities(_OWNER, 1)}"
+        await self._transaction.query(update, is_open, *self._owner(key, run_id))
+
+    async def add_timer(self, key: WorkflowKey, run_id: str, timer: TimerKey) -> None:
+        owner = self._owner(key, run_id)
+        await self.remove(Place(schema.timers, (owner[0], *timer)))
+        columns = (*_OWNER, "fire_at_ns", "task_id")
+        await self._transaction.insert(schema.timers, columns, [(*owner, *timer)])
+
+    async def add_task(self, key: WorkflowKey, run_id: str, data: bytes) -> None:
+        row = (*self._owner(key, run_id), int(Queue.TRANSFER), self._numbering.take(), data)
+        columns = (*_OWNER, "queue", "task_id", "data")
+        await self._transaction.insert(schema.queue_tasks, columns, [row])
+
+    async def list_run(self, record: VisibilityRecord) -> None:
+        """Whatever version the stored record claims to have."""
+        (write,) = writes_for([record])
+        await self.unlist(write.run.run_id)
+        await self._transaction.insert(visibility_tables.runs, RunRow._fields, [write.run])
+        columns = TERM_COLUMNS.split(", ")
+        await self._transaction.insert(visibility_tables.terms, columns, write.terms)
+
+    async def unlist(self, stored_run_id: bytes) -> None:
+        for table in (visibility_tables.runs, visibility_tables.terms):
+            delete = f"DELETE FROM {table.name} WHERE run_id = $1"
+            await self._transaction.query(delete, stored_run_id)
+
+    async def remove(self, place: Place) -> None:
+        delete = f"DELETE FROM {place.table.name} WHERE {equalities(key_of(place.table))}"
+        await self._transaction.query(delete, *place.primary_key)
+
+    async def discard_run(self, shard_id: int, run_id: str) -> None:
+        for table in (t for t in (*placed_tables(), *following_tables()) if "run_id" in t.c):
+            delete = f"DELETE FROM {table.name} WHERE shard_id = $1 AND run_id = $2"
+            await self._transaction.query(delete, shard_id, uuid_bytes(run_id))
+        await self.unlist(uuid_bytes(run_id))
+
+    def _owner(self, key: WorkflowKey, run_id: str) -> Row:
+        shard_id = shard_of(key.namespace_id, key.workflow_id, self._shard_count)
+        stored_key = (uuid_bytes(key.namespace_id), int(key.kind), key.workflow_id.encode())
+        return (shard_id, *stored_key, uuid_bytes(run_id))

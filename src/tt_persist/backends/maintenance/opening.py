@@ -1,0 +1,106 @@
+"""Beginning a transaction by URL, beside servers or in their absence."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+
+from sqlalchemy import Table
+
+from tt_persist.backends.migrations.running import declared_schema
+from tt_persist.backends.revisions import check_current, opening
+from tt_persist.backends.sql.assembly import settle_cluster
+from tt_persist.backends.sql.hosts import ClusterRow
+from tt_persist.backends.sql.transaction import Transaction
+from tt_persist.backends.sqlite.opening import serving_lock
+from tt_persist.backends.sqlite.transaction import sqlite_transaction
+from tt_persist.backends.urls import MemoryUrl, PostgresUrl, SqliteUrl, parse_url
+from tt_persist.errors import CannotOpen
+
+SqlUrl = SqliteUrl | PostgresUrl
+
+_LIVE_HOSTS = "SELECT role, address FROM tt_hosts WHERE expires_at_ns > {now_ns} LIMIT 1"
+
+
+def parse_sql_url(url: str) -> SqlUrl:
+    parsed = parse_url(url)
+    if isinstance(parsed, MemoryUrl):
+        raise CannotOpen("memory:// holds nothing: its data lives only inside one process")
+    return parsed
+
+
+def declared_tables() -> list[Table]:
+    return declared_schema().sorted_tables
+
+
+@contextlib.asynccontextmanager
+async def reading(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[Transaction]:
+    """The database as of one moment. Servers may go on writing."""
+    async with _begin(url, writing=False) as transaction:
+        if not any_revision:
+            _require_current(transaction)
+        yield transaction
+
+
+@contextlib.asynccontextmanager
+async def reading_stopped(url: SqlUrl) -> AsyncIterator[Transaction]:
+    """As `reading`, but refuses a database that is being served."""
+    async with reading(url) as transaction:
+        with _keeping_servers_out(url):
+            await _require_no_heartbeats(transaction)
+            yield transaction
+
+
+@contextlib.asynccontextmanager
+async def rewriting(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[Transaction]:
+    """Refuses a database that is being served, and holds off other writers until it commits."""
+    with _keeping_servers_out(url):
+        async with _begin(url, writing=True) as transaction:
+            if not any_revision:
+                _require_current(transaction)
+            if isinstance(url, PostgresUrl):
+                # First, so that a refusal does not hold up a live cluster.
+                await _require_no_heartbeats(transaction)
+                names = ", ".join(table.name for table in declared_tables())
+                await transaction.query(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
+            await _require_no_heartbeats(transaction)
+            yield transaction
+
+
+async def read_cluster(transaction: Transaction) -> ClusterRow:
+    with opening(transaction.label):
+        return await settle_cluster(transaction, None, None, 0)
+
+
+def _begin(url: SqlUrl, *, writing: bool) -> contextlib.AbstractAsyncContextManager[Transaction]:
+    if isinstance(url, SqliteUrl):
+        return sqlite_transaction(url, writing=writing)
+    from tt_persist.backends.postgres.transaction import postgres_transaction
+
+    return postgres_transaction(url, writing=writing)
+
+
+def _require_current(transaction: Transaction) -> None:
+    with opening(transaction.label):
+        check_current(transaction.revision)
+
+
+@contextlib.contextmanager
+def _keeping_servers_out(url: SqlUrl) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if isinstance(url, SqliteUrl) and url.path.is_file():
+            with opening(url):
+                try:
+                    stack.enter_context(serving_lock(url))
+                except CannotOpen:
+                    raise CannotOpen(
+                        "it is being served, or another `tt-persist db` is at work on it; "
+                        "stop that first"
+                    ) from None
+        yield
+
+
+async def _require_no_heartbeats(transaction: Transaction) -> None:
+    for role, address in await transaction.query(_LIVE_HOSTS.format(now_ns=transaction.now_ns_sql)):
+        raise CannotOpen(
+            f"cannot open {transaction.label}: it is being served, by {role.decode()} at "
+            f"{address.decode()}; stop every server first"
+        )

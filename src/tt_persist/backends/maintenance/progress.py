@@ -1,0 +1,20 @@
+"""How far long work has come."""
+
+from collections.abc import Callable
+
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, how many of its rows are done, and how many it has."""
+
+
+class Meter:
+    """Counts the rows of one stage."""
+
+    def __init__(self, progress: Progress | None, stage: str, total: int) -> None:
+        self._progress, self._stage, self._total = progress, stage, total
+        self._done = 0
+        self.advance(0)
+
+    def advance(self, rows: int) -> None:
+        self._done = min(self._done + rows, self._total)
+        if self._progress is not None:
+            self._progress(self._stage, self._done, self._total)

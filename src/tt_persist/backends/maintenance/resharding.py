@@ -1,0 +1,117 @@
+"""Changing the shard count in place, in one transaction.
+
+Task tokens and visibility name runs and their versions, which stay as they are. Task IDs are
+unique only within a shard, so every one is replaced, in the tables and in the state that names it.
+"""
+
+from collections.abc import Sequence
+
+from google.protobuf.message import DecodeError
+from sqlalchemy import Table
+
+from tt_persist.backends import schema
+from tt_persist.backends.codec import checksum, uuid_text
+from tt_persist.backends.maintenance.numbering import Numbering
+from tt_persist.backends.maintenance.opening import (
+    declared_tables,
+    parse_sql_url,
+    read_cluster,
+    rewriting,
+)
+from tt_persist.backends.maintenance.progress import Meter, Progress
+from tt_persist.backends.opening import check_shard_count
+from tt_persist.backends.sql.database import Row
+from tt_persist.backends.sql.transaction import Transaction, equalities, key_of
+from tt_persist.execution import shard_of
+from tt_persist.proto.machine_pb2 import StoredState
+
+_WORKFLOW = ("namespace_id", "workflow_id")
+_RUN = ("shard_id", "run_id")
+_READ_STATE = f"SELECT state, checksum FROM tt_runs WHERE {equalities(_RUN)}"
+_WRITE_STATE = f"UPDATE tt_runs SET state = $3, checksum = $4 WHERE {equalities(_RUN)}"
+
+
+def placed_tables() -> list[Table]:
+    """Those whose rows name their workflow, and so their shard."""
+    return [table for table in _sharded_tables() if set(_WORKFLOW) <= set(table.c.keys())]
+
+
+def following_tables() -> list[Table]:
+    """Those whose rows are in the shard of their run."""
+    tables = [table for table in _sharded_tables() if table not in placed_tables()]
+    assert all(tuple(key_of(table)[:2]) == _RUN for table in tables), "a row must have a home"
+    return tables
+
+
+def _sharded_tables() -> list[Table]:
+    return [t for t in declared_tables() if "shard_id" in t.c and t is not schema.shards]
+
+
+async def reshard(url: str, shard_count: int, progress: Progress | None = None) -> int:
+    """Returns the count before. With the same count, it moves rows that are astray."""
+    check_shard_count(shard_count)
+    async with rewriting(parse_sql_url(url)) as transaction:
+        before = (await read_cluster(transaction)).shard_count
+        numbering = await Numbering.begin(transaction)
+        tables = placed_tables()
+        numbered = [table for table in tables if "task_id" in table.c]
+        total = sum([await transaction.count(table) for table in (*numbered, *tables)])
+        meter = Meter(progress, "Resharding", total)
+        for table in numbered:
+            await _renumber(transaction, table, numbering, meter)
+        for table in tables:
+            await _move(transaction, table, shard_count, meter)
+        await numbering.finish(shard_count)
+        await transaction.query("UPDATE tt_cluster SET shard_count = $1", shard_count)
+    return before
+
+
+async def _renumber(
+    transaction: Transaction, table: Table, numbering: Numbering, meter: Meter
+) -> None:
+    """In key order, so each workflow's tasks keep their order."""
+    key = key_of(table)
+    update = f"UPDATE {table.name} SET task_id = $1 WHERE {equalities(key, 1)}"
+    # The plus keeps a planner from taking this for a bound of the index.
+    unchanged = "task_id + 0 < $1"
+    async for page in transaction.scan(table, [*key, "run_id"], unchanged, numbering.first_id):
+        changes = [(numbering.take(), *row) for row in page]
+        await transaction.execute_many(update, [change[:-1] for change in changes])
+        if table is schema.timers:
+            await _rename_timers(transaction, changes)
+        meter.advance(len(page))
+
+
+async def _rename_timers(transaction: Transaction, changes: Sequence[Row]) -> None:
+    for new_id, shard_id, fire_at_ns, old_id, run_id in changes:
+        for data, stored_checksum in await transaction.query(_READ_STATE, shard_id, run_id):
+            # A damaged state is left as it is: a new checksum would hide the damage.
+            if not isinstance(data, bytes) or checksum(data) != stored_checksum:
+                continue
+            try:
+                state = StoredState.FromString(data)
+            except DecodeError:
+                continue
+            if (state.wake_at_ns, state.wake_task_id) == (fire_at_ns, old_id):
+                state.wake_task_id = new_id
+                data = state.SerializeToString()
+                await transaction.query(_WRITE_STATE, shard_id, run_id, data, checksum(data))
+
+
+async def _move(transaction: Transaction, table: Table, shard_count: int, meter: Meter) -> None:
+    key = key_of(table)
+    # A row that has moved to a later shard is met again, and is then at home.
+    async for page in transaction.scan(table, [*_WORKFLOW, *key]):
+        homes = (home_shard(row[0], row[1], shard_count) for row in page)
+        moves = [(home, *row[2:]) for home, row in zip(homes, page, strict=True) if home != row[2]]
+        for moved in (table, *(following_tables() if table is schema.runs else ())):
+            update = f"UPDATE {moved.name} SET shard_id = $1 WHERE {equalities(key, 1)}"
+            await transaction.execute_many(update, moves)
+        meter.advance(len(page))
+
+
+def home_shard(namespace_id: bytes, workflow_id: bytes, shard_count: int) -> int:
+    """Of a row, even a damaged one."""
+    if not (isinstance(namespace_id, bytes) and isinstance(workflow_id, bytes)):
+        return 1
+    return shard_of(uuid_text(namespace_id), workflow_id.decode(errors="replace"), shard_count)

@@ -1,0 +1,97 @@
+"""One long transaction on Postgres. Its settings and locks end with it, as a pooler needs."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Table
+
+from tt_persist.backends.postgres.cluster import NOW_NS
+from tt_persist.backends.postgres.connections import (
+    BY_KEY,
+    DRIVER_ERRORS,
+    Connection,
+    Connector,
+    describe,
+)
+from tt_persist.backends.postgres.database import in_schema
+from tt_persist.backends.postgres.opening import read_revision
+from tt_persist.backends.revisions import opening
+from tt_persist.backends.sql.database import Row
+from tt_persist.backends.sql.transaction import Transaction
+from tt_persist.backends.urls import PostgresUrl
+from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
+
+# Limits that suit a server's statements would cut this work short.
+_SETTINGS = {**BY_KEY, "jit": "off", "statement_timeout": "0"}
+
+
+class PostgresTransaction(Transaction):
+    dialect_url = "postgresql+asyncpg://"
+    now_ns_sql = NOW_NS
+
+    def __init__(self, url: PostgresUrl, connection: Connection) -> None:
+        super().__init__(str(url), "")
+        self._schema = url.schema
+        self._connection = connection
+
+    async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
+        with self._translating():
+            return await self._connection.fetch(in_schema(sql, self._schema), *arguments)
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        with self._translating():
+            await self._connection.executemany(in_schema(sql, self._schema), rows)
+
+    async def continue_serial(self, table: Table) -> None:
+        if (column := table.autoincrement_column) is not None:
+            await self.query(
+                f"SELECT setval(pg_get_serial_sequence($1, $2), max({column.name})) "
+                f"FROM {table.name}",
+                in_schema(table.name, self._schema),
+                column.name,
+            )
+
+    async def storage_faults(self, table: Table) -> list[str]:
+        """Postgres checks a page whenever it reads one, and has no more without an extension."""
+        return []
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except DRIVER_ERRORS as error:
+            raise StoreUnavailable(f"Postgres failed on {self.label}: {describe(error)}") from error
+
+
+@contextlib.asynccontextmanager
+async def postgres_transaction(url: PostgresUrl, *, writing: bool) -> AsyncIterator[Transaction]:
+    """A writing transaction must lock the tables that are to stand still."""
+    connector = Connector(url)
+    with contextlib.ExitStack() as stack:
+        with opening(url, *DRIVER_ERRORS):
+            await (await connector.probe()).connection.close()
+            connection = await connector.connect({})
+            stack.callback(connection.terminate)
+            mode = "READ COMMITTED" if writing else "REPEATABLE READ, READ ONLY"
+            settings = {**_SETTINGS, "lock_timeout": f"'{url.command_timeout_seconds:f}s'"}
+            await connection.execute(
+                f"BEGIN ISOLATION LEVEL {mode};"
+                + "".join(f"SET LOCAL {name} = {value};" for name, value in settings.items())
+            )
+            transaction = PostgresTransaction(url, connection)
+            revision = await read_revision(transaction, url)
+            if revision is None:
+                raise CannotOpen("it has no tt-persist tables")
+            transaction.revision = revision
+        yield transaction
+        try:
+            await connection.execute("COMMIT")
+        except DRIVER_ERRORS as error:
+            if writing:
+                raise OutcomeUnknown(
+                    f"{url} did not confirm the commit ({describe(error)}); "
+                    "`tt-persist db check` shows whether it was made"
+                ) from error
+        else:
+            await connection.close()

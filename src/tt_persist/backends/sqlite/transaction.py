@@ -1,0 +1,84 @@
+"""One long transaction on a SQLite file."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
+
+from sqlalchemy import Table
+
+from tt_persist.backends.revisions import opening
+from tt_persist.backends.sql.database import Row
+from tt_persist.backends.sql.transaction import Transaction
+from tt_persist.backends.sqlite.cluster import NOW_NS
+from tt_persist.backends.sqlite.connections import connect, connect_reader, prepare_writer
+from tt_persist.backends.sqlite.database import failure_of
+from tt_persist.backends.sqlite.inspecting import check_path, read_revision
+from tt_persist.backends.urls import SqliteUrl
+from tt_persist.errors import CannotOpen, CorruptData
+
+_STATEMENTS_BETWEEN_PAUSES = 16
+
+
+class SqliteTransaction(Transaction):
+    """Runs on the event loop's thread: most statements take less time than a hop to another."""
+
+    dialect_url = "sqlite://"
+    now_ns_sql = NOW_NS
+
+    def __init__(self, url: SqliteUrl, revision: str, connection: sqlite3.Connection) -> None:
+        super().__init__(str(url), revision)
+        self._connection = connection
+        self._statements = 0
+
+    async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
+        self._statements += 1
+        if self._statements % _STATEMENTS_BETWEEN_PAUSES == 0:
+            await asyncio.sleep(0)
+        with self._translating():
+            return self._connection.execute(sql.replace("$", "?"), arguments).fetchall()
+
+    async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
+        await asyncio.sleep(0)
+        with self._translating():
+            self._connection.executemany(sql.replace("$", "?"), rows)
+
+    async def continue_serial(self, table: Table) -> None:
+        """SQLite does so by itself."""
+
+    async def storage_faults(self, table: Table) -> list[str]:
+        try:
+            rows = await self.query(f"PRAGMA integrity_check({table.name})")
+        except CorruptData as error:
+            return [str(error.__cause__)]
+        return [" ".join(text.split()) for (text,) in rows if text != "ok"]
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise failure_of(error, f"work on {self.label}") from error
+
+
+@contextlib.asynccontextmanager
+async def sqlite_transaction(url: SqliteUrl, *, writing: bool) -> AsyncIterator[Transaction]:
+    with contextlib.ExitStack() as stack:
+        with opening(url, sqlite3.Error):
+            if writing or not url.path.is_file():
+                check_path(url.path)
+            if not url.path.exists():
+                raise CannotOpen("there is no such file")
+            connection = (connect if writing else connect_reader)(url.path)
+            stack.callback(connection.close)
+            revision = read_revision(connection)
+            if revision is None:
+                raise CannotOpen("it has no tt-persist tables")
+            if writing:
+                prepare_writer(connection)
+            connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
+        transaction = SqliteTransaction(url, revision, connection)
+        yield transaction
+        if writing:
+            await transaction.query("COMMIT")

@@ -1,0 +1,46 @@
+"""Showing how far long work has come, on standard error."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+
+import click
+
+from tt_persist.backends.maintenance.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """A bar on a terminal, and elsewhere a line now and then."""
+    with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_Lines()) as progress:
+        yield progress
+
+
+@contextlib.contextmanager
+def _bar() -> Iterator[Progress]:
+    import rich.console
+    import rich.progress
+
+    console = rich.console.Console(stderr=True)
+    # Redirected, lines for the same terminal go above the bar rather than through it.
+    with rich.progress.Progress(
+        console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("Opening", total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )
+
+
+class _Lines:
+    def __init__(self) -> None:
+        self._stage = ""
+        self._shown_at = 0.0
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        if stage != self._stage or time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_LINES:
+            self._stage, self._shown_at = stage, time.monotonic()
+            click.echo(f"{stage}: {done:,} of {total:,} rows", err=True)

@@ -1,0 +1,32 @@
+"""What a check has seen so far, kept on disk. No table can be searched by run for its tasks."""
+
+import hashlib
+
+from tt_persist.backends.sqlite.scratch import DiskSet
+
+STORED = "stored"
+TO_BE_LISTED = "to be listed"
+
+
+class Evidence:
+    """Facts about runs."""
+
+    def __init__(self) -> None:
+        self._facts = DiskSet()
+
+    def note(self, run_id: str, fact: str) -> None:
+        self._facts.update([_digest(run_id, fact)])
+
+    def has(self, run_id: str, fact: str) -> bool:
+        return _digest(run_id, fact) in self._facts
+
+    def close(self) -> None:
+        self._facts.close()
+
+
+def timer_fact(fire_at_ns: int, task_id: int) -> str:
+    return f"timer {fire_at_ns} {task_id}"
+
+
+def _digest(run_id: str, fact: str) -> bytes:
+    return hashlib.blake2b(f"{run_id} {fact}".encode(), digest_size=16).digest()

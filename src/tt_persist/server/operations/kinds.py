@@ -1,0 +1,69 @@
+"""How to read each kind of run without a History host."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any, NamedTuple
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
+from temporalio.api.history.v1 import History, HistoryEvent
+from temporalio.api.workflowservice.v1 import StartBatchOperationRequest
+
+from tt_persist.batches import run as batches
+from tt_persist.execution import ExecutionStore, Kind
+from tt_persist.machine.run import Run
+from tt_persist.proto import batch_pb2, schedule_pb2, workflow_pb2
+from tt_persist.schedules import describe as schedules
+from tt_persist.schedules.run import ScheduleRun
+from tt_persist.server.operations import pending
+from tt_persist.visibility import VisibilityRecord
+from tt_persist.workflow import describe as workflows
+from tt_persist.workflow.run import WorkflowRun
+
+
+class StoredKind(NamedTuple):
+    run_type: type[Run[Any]]
+    intent_type: type[Message]
+    entry_types: Mapping[str, tuple[str, type[Message]]]
+    """The name and the type of each collection, by its letter."""
+    owed: Callable[[Any, ExecutionStore], AsyncIterator[pending.Owed]]
+    visibility_record: Callable[[Any], VisibilityRecord] | None = None
+    batch_type: type[Message] = History
+
+
+KINDS = {
+    Kind.WORKFLOW: StoredKind(
+        WorkflowRun,
+        workflow_pb2.WorkflowIntent,
+        {
+            "a": ("activities", workflow_pb2.PendingActivity),
+            "b": ("buffered_events", HistoryEvent),
+            "c": ("children", workflow_pb2.PendingChild),
+            "i": ("attached_requests", workflow_pb2.AttachedRequest),
+            "p": ("properties", workflow_pb2.WorkflowProperties),
+            "r": ("received_signals", workflow_pb2.ReceivedSignal),
+            "s": ("outgoing_signals", Empty),
+            "t": ("timers", workflow_pb2.PendingTimer),
+            "u": ("updates", workflow_pb2.RecordedUpdate),
+            "x": ("outgoing_cancels", Empty),
+        },
+        pending.of_workflow,
+        workflows.visibility_record,
+    ),
+    Kind.SCHEDULE: StoredKind(
+        ScheduleRun,
+        schedule_pb2.ScheduleIntent,
+        {
+            "d": ("definition", schedule_pb2.ScheduleDefinition),
+            "o": ("outcome", schedule_pb2.ScheduleOutcome),
+        },
+        pending.of_schedule,
+        schedules.visibility_record,
+    ),
+    Kind.BATCH: StoredKind(
+        batches.BatchRun,
+        batch_pb2.BatchIntent,
+        {"r": ("request", StartBatchOperationRequest)},
+        pending.of_batch,
+        batches.visibility_record,
+    ),
+}

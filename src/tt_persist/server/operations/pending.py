@@ -1,0 +1,131 @@
+"""The transfer tasks on which a run's pending work depends, derived from stored state."""
+
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+from google.protobuf.message import DecodeError, Message
+from temporalio.api.enums.v1 import ParentClosePolicy
+from temporalio.api.history.v1 import History, HistoryEvent
+
+from tt_persist.batches.run import BatchRun
+from tt_persist.errors import CorruptData
+from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
+from tt_persist.machine.run import Run
+from tt_persist.proto.batch_pb2 import BatchIntent
+from tt_persist.proto.schedule_pb2 import ScheduleIntent
+from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
+from tt_persist.schedules.run import ScheduleRun
+from tt_persist.workflow import reset, scheduled
+from tt_persist.workflow.run import WorkflowRun
+
+
+class Owed(NamedTuple):
+    """A task that must be stored, as a task of `run`."""
+
+    run: Run[Any]
+    intent: Message
+
+
+class _Chain(NamedTuple):
+    """The current run of a chain that another run has started."""
+
+    run: WorkflowRun
+    closing_event: HistoryEvent | None
+
+    def has_missed_stop(self, *, terminate: bool) -> bool:
+        # A later run may have come after the request, by a reset or by continuing as new.
+        run = self.run
+        is_first = run.run_id == run.first_run_id
+        return is_first and run.is_open and (terminate or not run.state.cancel_requested)
+
+
+async def of_workflow(run: WorkflowRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
+    if run.is_open:
+        for intent in reset.pending_intents(run):
+            # A sticky or speculative task may be in memory only. Its deadline then brings it back.
+            is_workflow_task = intent.HasField("dispatch") and not intent.dispatch.attempt
+            if not (is_workflow_task and run.state.task.deadline_ns):
+                yield Owed(run, intent)
+    for event_id, child in run.children.numbered() if not run.state.reset_run_id else ():
+        key = WorkflowKey(child.namespace_id, child.workflow_id)
+        chain = await _chain(executions, key, child.first_run_id) if child.started else None
+        if chain is not None and (owed := _between(run, event_id, child, chain)):
+            yield owed
+
+
+def _between(parent: WorkflowRun, event_id: int, child: PendingChild, chain: _Chain) -> Owed | None:
+    if chain.run.is_open and chain.run.state.awaits_parent:
+        return Owed(parent, WorkflowIntent(start_child=event_id))
+    if parent.is_open and chain.closing_event is not None:
+        report = WorkflowIntent.Report(
+            parent=chain.run.state.parent,
+            first_run_id=child.first_run_id,
+            closing_event=chain.closing_event,
+        )
+        return Owed(chain.run, WorkflowIntent(report_to_parent=report))
+    terminate = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE
+    cancel = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_REQUEST_CANCEL
+    if not parent.is_open and (terminate or cancel) and chain.has_missed_stop(terminate=terminate):
+        return Owed(parent, WorkflowIntent(close_child=child))
+    return None
+
+
+async def of_schedule(run: ScheduleRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
+    for launched in run.state.launched:
+        execution = launched.execution
+        if not launched.started:
+            yield Owed(run, ScheduleIntent(start=execution))
+            continue
+        key = WorkflowKey(run.key.namespace_id, execution.workflow_id)
+        chain = await _chain(executions, key, execution.run_id)
+        if chain is None:
+            continue
+        if chain.closing_event is not None:
+            scheduled.report_close(chain.run, chain.closing_event)
+            yield Owed(chain.run, chain.run.intents.pop())
+        elif launched.terminate_sent and chain.has_missed_stop(terminate=True):
+            yield Owed(run, ScheduleIntent(terminate=execution))
+        elif launched.cancel_sent and chain.has_missed_stop(terminate=False):
+            yield Owed(run, ScheduleIntent(cancel=execution))
+
+
+async def of_batch(run: BatchRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
+    if run.is_open and run.timer is None:
+        yield Owed(run, BatchIntent(page_number=run.state.page_number))
+
+
+def identity(intent: Message) -> str:
+    """What two tasks of one run have in common if either does the other's work."""
+    if isinstance(intent, WorkflowIntent):
+        match which := intent.WhichOneof("intent"):
+            case "dispatch":
+                return dispatch_identity(
+                    intent.dispatch.scheduled_event_id, intent.dispatch.attempt
+                )
+            case "report_to_parent" | "report_to_schedule":
+                return which
+    return intent.SerializeToString(deterministic=True).hex()
+
+
+def dispatch_identity(scheduled_event_id: int, attempt: int) -> str:
+    return f"dispatch {scheduled_event_id} {attempt}"
+
+
+async def _chain(executions: ExecutionStore, key: WorkflowKey, first_run_id: str) -> _Chain | None:
+    """None if it is gone, or is corrupt and so gets a finding of its own."""
+    shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
+    try:
+        current = await executions.current_run(shard_id, key)
+        stored = await executions.load_run(shard_id, key, current.run_id) if current else None
+        if stored is None:
+            return None
+        run = WorkflowRun(key, stored.run_id, stored)
+        if run.first_run_id != first_run_id:
+            return None
+        if run.is_open:
+            return _Chain(run, None)
+        end = stored.next_event_id
+        batches = await executions.read_history(shard_id, run.run_id, end - 1, end)
+        return _Chain(run, History.FromString(batches[-1].data).events[-1])
+    except (CorruptData, DecodeError):
+        return None

@@ -1,0 +1,150 @@
+"""Copies and backups are whole or absent."""
+
+import asyncio
+import itertools
+import stat
+
+import pytest
+
+from tests.backends.raw import run_raw
+from tests.operations.support import kill_during, reports, rows_by_table
+from tests.operations.workload import QUEUE, Flow, working
+from tt_persist import Server, open_stores, snapshot
+from tt_persist.backends import schema
+from tt_persist.backends.maintenance.copying import back_up, copy
+from tt_persist.backends.maintenance.opening import parse_sql_url, reading
+from tt_persist.backends.maintenance.resharding import reshard
+from tt_persist.backends.migrations.running import upgrade_schema
+from tt_persist.backends.opening import upgrade, with_schema_lock
+from tt_persist.backends.sql import transaction
+from tt_persist.errors import CannotOpen, CorruptData, VersionConflict
+
+NEW_REQUEST = (
+    "INSERT INTO tt_outbox (target, request) SELECT target, request FROM tt_outbox LIMIT 1"
+)
+
+
+async def test_every_row_survives_a_round_trip(
+    specimen_file_url, postgres_url, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(transaction, "PAGE_ROWS", 7)
+    await copy(specimen_file_url, postgres_url)
+    await copy(postgres_url, returned := f"sqlite:///{tmp_path}/returned.db")
+    assert rows_by_table(returned) == rows_by_table(specimen_file_url)
+
+    highest = max(row["id"] for row in (await snapshot(returned))["outbox"])
+    for url in (postgres_url, returned):
+        run_raw(url, NEW_REQUEST)
+        assert max(row["id"] for row in (await snapshot(url))["outbox"]) == highest + 1
+
+
+async def test_a_page_of_large_rows_is_short(specimen_url, monkeypatch):
+    monkeypatch.setattr(transaction, "PAGE_BYTES", 1000)
+    async with reading(parse_sql_url(specimen_url)) as source:
+        pages = [page async for page in source.scan(schema.events, ["data"])]
+        assert sum(map(len, pages)) == await source.count(schema.events)
+    assert max(sum(len(data) for (data,) in page[:-1]) for page in pages) < 1000
+
+
+async def test_a_target_that_holds_data_is_refused(specimen_file_url, sql_url):
+    async with open_stores(sql_url):
+        pass
+    with pytest.raises(CannotOpen, match="it holds data"):
+        await copy(specimen_file_url, sql_url)
+    with pytest.raises(CannotOpen, match="the same database"):
+        await copy(sql_url, sql_url)
+
+
+async def test_a_database_that_is_served_is_not_copied_resharded_or_repaired(sql_url, tmp_path):
+    target = tmp_path / "target.db"
+    async with Server(sql_url):
+        for attempt in (
+            copy(sql_url, f"sqlite:///{target}"),
+            reshard(sql_url, 2),
+            reports(sql_url, repair=True),
+        ):
+            with pytest.raises(CannotOpen, match="it is being served"):
+                await attempt
+    assert not target.exists()
+    await reshard(sql_url, 2)
+
+
+async def test_a_write_to_the_source_undoes_the_copy(specimen_url, tmp_path):
+    def write_meanwhile(stage, done, total):
+        if (stage, done) == ("Verifying", 0):
+            run_raw(specimen_url, NEW_REQUEST)
+
+    target = f"sqlite:///{tmp_path}/target.db"
+    with pytest.raises(VersionConflict, match="tt_outbox changed"):
+        await copy(specimen_url, target, write_meanwhile)
+    with pytest.raises(CannotOpen, match="holds nothing"):
+        await reports(target)
+
+
+async def test_a_target_that_alters_a_row_fails_verification(specimen_file_url, sqlite_url):
+    alter = "UPDATE tt_timers SET kind = kind + 1 WHERE run_id = new.run_id"
+    run_raw(sqlite_url, f"CREATE TRIGGER alters AFTER INSERT ON tt_timers BEGIN {alter}; END")
+    with pytest.raises(CorruptData, match="tt_timers read back differently"):
+        await copy(specimen_file_url, sqlite_url)
+    assert not rows_by_table(sqlite_url)["tt_runs"]
+
+
+async def test_a_killed_copy_to_sqlite_leaves_nothing_and_can_be_repeated(
+    specimen_file_url, sqlite_url
+):
+    before = rows_by_table(specimen_file_url)
+    await kill_during("copy", specimen_file_url, sqlite_url)
+    with pytest.raises(CannotOpen, match="holds nothing"):
+        await reports(sqlite_url)
+    await copy(specimen_file_url, sqlite_url)
+    assert rows_by_table(sqlite_url) == rows_by_table(specimen_file_url) == before
+
+
+async def test_a_backup_of_a_busy_database_is_of_one_moment(sql_url, tmp_path, monkeypatch):
+    numbers, scan = itertools.count(), transaction.Transaction.scan
+
+    async def work():
+        await client.execute_workflow(Flow.run, "done", id=f"w{next(numbers)}", task_queue=QUEUE)
+
+    async def scan_after_a_write(self, table, *arguments):
+        if "partial" not in self.label:
+            await work()
+        async for page in scan(self, table, *arguments):
+            yield page
+
+    async with Server(sql_url) as server, working(server) as client:
+        await work()
+        with monkeypatch.context() as patch:
+            patch.setattr(transaction.Transaction, "scan", scan_after_a_write)
+            await back_up(sql_url, path := tmp_path / "backup.db")
+    assert next(numbers) > 10
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert await reports(f"sqlite:///{path}") == []
+    async with Server(f"sqlite:///{path}") as server, working(server) as client:
+        assert await client.get_workflow_handle("w0").result() == "done"
+    assert len((await snapshot(f"sqlite:///{path}"))["runs"]) == 1
+
+
+async def test_a_backup_replaces_nothing_and_an_interrupted_one_leaves_nothing(
+    specimen_file_url, tmp_path
+):
+    (directory := tmp_path / "backups").mkdir()
+    backup = asyncio.create_task(
+        back_up(specimen_file_url, directory / "new.db", lambda *_: backup.cancel())
+    )
+    await asyncio.wait([backup])
+    assert backup.cancelled() and not list(directory.iterdir())
+
+    (directory / "old.db").write_text("precious")
+    with pytest.raises(CannotOpen, match="exists already"):
+        await back_up(specimen_file_url, directory / "old.db")
+    assert (directory / "old.db").read_text() == "precious"
+
+
+async def test_a_database_is_backed_up_before_its_upgrade(postgres_url, tmp_path):
+    await asyncio.to_thread(with_schema_lock, postgres_url, lambda c: upgrade_schema(c, "0001"))
+    run_raw(postgres_url, "INSERT INTO tt_cluster VALUES (1, 1, 0, 'sixteen bytes id', 'secret')")
+    run_raw(postgres_url, "INSERT INTO tt_shards VALUES (5, 1, 'owner')")
+    await back_up(postgres_url, tmp_path / "old.db")
+    assert (await upgrade(url := f"sqlite:///{tmp_path}/old.db"))[0] == "0001"
+    assert (await snapshot(url))["shards"] == [{"shard_id": 1, "range_id": 5, "owner": "owner"}]

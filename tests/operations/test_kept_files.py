@@ -1,0 +1,68 @@
+"""Databases that earlier code wrote still open, and their work still finishes."""
+
+import pytest
+from temporalio.client import WorkflowExecutionStatus
+
+from tests.batches.test_batches import finished as finished_batch
+from tests.operations import specimen
+from tests.operations.support import KEPT_FILES, open_kept, reports, rows_by_table
+from tests.operations.workload import Flow, finish, for_each, working
+from tests.schedules.support import until
+from tt_persist import Server, snapshot
+from tt_persist.backends.maintenance.resharding import reshard
+from tt_persist.execution import Kind
+from tt_persist.server.operations.kinds import KINDS
+
+
+@pytest.mark.parametrize("shard_count", [None, 3])
+@pytest.mark.parametrize("file", KEPT_FILES, ids=lambda file: file.name)
+async def test_a_kept_file_opens_and_its_work_finishes(file, shard_count, tmp_path):
+    url = await open_kept(file, tmp_path)
+    if shard_count:
+        await reshard(url, shard_count)
+    assert await reports(url) == []
+
+    async with Server(url) as server, working(server) as client:
+        handle = client.get_workflow_handle
+        for workflow_id, status in specimen.CLOSED.items():
+            assert (await handle(workflow_id).describe()).status.name == status
+        (described,) = [each async for each in client.list_workflows("Colour = 'green'")]
+        assert await described.memo() == {"note": specimen.LARGE_MEMO}
+        assert await handle("described").get_update_handle("first").result() == "kept"
+
+        await for_each(finish, client, {**specimen.RUNNING, "described": "waiting"})
+        for workflow_id in ("unstarted", "undispatched"):
+            assert await handle(workflow_id).result() == "done"
+        requested = "WorkflowId = 'requested' AND ExecutionStatus = 'Completed'"
+        await until(lambda: client.count_workflows(requested), lambda found: found.count == 1)
+        assert await finished_batch(client, "open") == (2, 2, 0)
+        await _finish_schedules(client)
+    assert await reports(url) == []
+
+
+async def _finish_schedules(client):
+    await until(client.get_schedule_handle("due").describe, lambda d: d.info.num_actions == 1)
+    paused = client.get_schedule_handle("paused")
+    (running,) = (await paused.describe()).info.running_actions
+    await client.get_workflow_handle(running.workflow_id).signal(Flow.tell, "told")
+    await until(paused.describe, lambda described: not described.info.running_actions)
+
+
+async def test_the_newest_file_holds_every_kind_and_fills_every_table(specimen_file_url):
+    """If this fails, extend `specimen.py`, run `make fixture-db` and keep the file."""
+    runs = (await snapshot(specimen_file_url))["runs"]
+    assert {run["kind"] for run in runs} == {kind.name for kind in Kind}
+    statuses = {run["listing"]["status"] for run in runs if run["kind"] == "WORKFLOW"}
+    assert statuses >= set(range(1, WorkflowExecutionStatus.TIMED_OUT + 1))
+    empty = [name for name, rows in rows_by_table(specimen_file_url).items() if not rows]
+    assert empty == ["tt_hosts"]
+
+
+async def test_runs_are_read_as_history_reads_them():
+    async with Server("memory://") as server:
+        (history,) = server._node.history.values()
+        served = history._shards.env.kinds
+    fields = ("run_type", "intent_type", "visibility_record")
+    assert {kind: [getattr(each, name) for name in fields] for kind, each in KINDS.items()} == {
+        kind: [getattr(each, name) for name in fields] for kind, each in served.items()
+    }
