@@ -62,6 +62,9 @@ DROPPED = {
     r"\.first_workflow_task_backoff = (0\.\d+|0|1)s$": (
         "A short run's successor waits for the rest of a second, if any is left."
     ),
+    r"UpdateActivityOptions\.activity_options\.task_queue\.kind ": (
+        "Temporal leaves it out when it restores the options."
+    ),
     r"\.start_workflow\.link\.": "Temporal leaves it out when an update joins an existing run.",
 }
 
@@ -117,14 +120,16 @@ def without_made_up_details(events):
 def without_leftovers(description):
     """Drops what only Temporal describes.
 
-    That is the search attributes of worker versioning, and a workflow task that was waiting for a
-    worker when its run closed.
+    That is the search attributes of worker versioning, a null where paused activities were listed,
+    and a workflow task that was waiting for a worker when its run closed.
     """
     description = copy.deepcopy(description)
     info = description.workflow_execution_info
-    for name in ("BuildIds", "BinaryChecksums"):
-        if name in info.search_attributes.indexed_fields:
-            del info.search_attributes.indexed_fields[name]
+    fields = info.search_attributes.indexed_fields
+    for name, payload in list(fields.items()):
+        is_void = (name, payload.data) == ("TemporalPauseInfo", b"null")
+        if is_void or name in ("BuildIds", "BinaryChecksums"):
+            del fields[name]
     if info.HasField("close_time"):
         description.ClearField("pending_workflow_task")
     return description

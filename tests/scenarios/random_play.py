@@ -75,6 +75,7 @@ class _Game:
         # After a refusal, Temporal forgets waiting updates and admits them again in any order.
         if not self.waiting_updates:
             moves[self.reset] = 0.3
+            moves[self.control_activity] = 2 if self.state.pending_activities else 0
             moves[self.end_child] = 2 if self.state.pending_children else 0
             moves[self.reply_to_activity] = 6 if self.started_activities else 0
             moves[self.use_spent_token] = 0.5 if self.spent_tasks else 0
@@ -291,10 +292,24 @@ class _Game:
         if self.chance(0.8):
             self.started_activities.remove(task)
 
+    def some_activity_id(self):
+        return self.random.choice(sorted(a.activity_id for a in self.state.pending_activities))
+
     async def complete_by_id(self):
-        activity_ids = sorted(pending.activity_id for pending in self.state.pending_activities)
-        activity_id = self.random.choice(activity_ids)
-        await self.run.call("RespondActivityTaskCompletedById", activity_id=activity_id)
+        await self.run.call("RespondActivityTaskCompletedById", activity_id=self.some_activity_id())
+
+    async def control_activity(self):
+        method, *flags = self.random.choice(
+            [
+                ("PauseActivity",),
+                ("UnpauseActivity", "reset_attempts", "reset_heartbeat"),
+                ("ResetActivity", "keep_paused", "reset_heartbeat", "restore_original_options"),
+            ]
+        )
+        chosen = {flag: self.chance(0.4) for flag in flags}
+        target = {"type": "Act"} if self.chance(0.4) else {"id": self.some_activity_id()}
+        await self.run.call(method, **target, **chosen)
+        await self.run.describe()
 
     async def check_histories(self):
         for run, events in await self.stage.record_runs():

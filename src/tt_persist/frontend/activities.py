@@ -90,7 +90,9 @@ class ActivityHandlers:
         report = self._with_token(namespace, request, api.RecordActivityTaskHeartbeatRequest)
         response = await self.heartbeat(namespace, *report)
         return api.RecordActivityTaskHeartbeatByIdResponse(
-            cancel_requested=response.cancel_requested
+            cancel_requested=response.cancel_requested,
+            activity_paused=response.activity_paused,
+            activity_reset=response.activity_reset,
         )
 
     @route("RespondActivityTaskCompletedById", Role.WRITER)

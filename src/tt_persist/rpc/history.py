@@ -90,6 +90,14 @@ CANCEL_ACTIVITY = _method(
     api.RespondActivityTaskCanceledRequest,
     api.RespondActivityTaskCanceledResponse,
 )
+PAUSE_ACTIVITY = _method("PauseActivity", api.PauseActivityRequest, api.PauseActivityResponse)
+UNPAUSE_ACTIVITY = _method(
+    "UnpauseActivity", api.UnpauseActivityRequest, api.UnpauseActivityResponse
+)
+RESET_ACTIVITY = _method("ResetActivity", api.ResetActivityRequest, api.ResetActivityResponse)
+UPDATE_ACTIVITY_OPTIONS = _method(
+    "UpdateActivityOptions", api.UpdateActivityOptionsRequest, api.UpdateActivityOptionsResponse
+)
 GET_HISTORY = _method(
     "GetHistory", history_pb2.GetHistoryRequest, api.GetWorkflowExecutionHistoryResponse
 )

@@ -38,7 +38,7 @@ def schedule(
     checks.check_name(run, command.activity_id, "ActivityId", _COMMAND)
     checks.check_name(run, command.activity_type.name, "ActivityType", _COMMAND)
     task_queue = checks.check_task_queue(run, command.task_queue.name, _COMMAND)
-    timeouts_ns = _timeouts_ns(run, command)
+    whole_ns, queued_ns, attempt_ns, heartbeat_ns = timeouts_ns(run, command)
     if command.HasField("retry_policy"):
         check_retry_policy(command.retry_policy)
     if command.HasField("priority"):
@@ -62,17 +62,17 @@ def schedule(
     attributes.use_workflow_build_id = command.use_workflow_build_id
     copy_set(attributes, command, "header", "input", "retry_policy", "priority")
     fill_retry_defaults(attributes.retry_policy)
-    set_ns(attributes.schedule_to_close_timeout, timeouts_ns[0])
-    set_ns(attributes.schedule_to_start_timeout, timeouts_ns[1])
-    set_ns(attributes.start_to_close_timeout, timeouts_ns[2])
-    set_ns(attributes.heartbeat_timeout, timeouts_ns[3])
+    set_ns(attributes.schedule_to_close_timeout, whole_ns)
+    set_ns(attributes.schedule_to_start_timeout, queued_ns)
+    set_ns(attributes.start_to_close_timeout, attempt_ns)
+    set_ns(attributes.heartbeat_timeout, heartbeat_ns)
     activity = track(run, event)
     if not command.request_eager_execution:
         dispatch(run, activity)
     return event
 
 
-def _timeouts_ns(
+def timeouts_ns(
     run: WorkflowRun, command: ScheduleActivityTaskCommandAttributes
 ) -> tuple[int, int, int, int]:
     whole = checks.check_duration(command.schedule_to_close_timeout, "ScheduleToCloseTimeout")
@@ -116,6 +116,18 @@ def forget(run: WorkflowRun, activity: PendingActivity) -> None:
         del run.activity_ids[activity.activity_id]
 
 
+def await_attempt(activity: PendingActivity, due_ns: int) -> None:
+    activity.backing_off, activity.attempt_scheduled_at_ns = True, due_ns
+    if activity.drops_heartbeat:
+        forget_heartbeat(activity)
+    activity.was_reset = activity.drops_heartbeat = False
+
+
+def forget_heartbeat(activity: PendingActivity) -> None:
+    activity.ClearField("heartbeat_details")
+    activity.heartbeat_at_ns = 0
+
+
 def dispatch(run: WorkflowRun, activity: PendingActivity) -> None:
     activity.backing_off = False
     run.intents.append(dispatch_intent(run, activity))
@@ -150,6 +162,8 @@ def deadlines_ns(activity: PendingActivity) -> tuple[int, int, int]:
 
 
 def next_deadline_ns(activity: PendingActivity) -> int:
+    if activity.HasField("pause"):
+        return 0
     return min(filter(None, deadlines_ns(activity)), default=0)
 
 
@@ -161,7 +175,11 @@ def watch(run: WorkflowRun, activity: PendingActivity) -> None:
 def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> PollActivityTaskQueueResponse:
     run.require_open()
     activity = run.activities.edit(request.task.scheduled_event_id)
-    if activity is None or activity.attempt != request.task.attempt:
+    if (
+        activity is None
+        or activity.backing_off
+        or activity.attempt_scheduled_at_ns != request.task.scheduled_at_ns
+    ):
         raise not_found(NOT_FOUND)
     if not activity.started_at_ns:
         start(run, activity, request.request_id, request.identity, request.build_id)
@@ -198,13 +216,12 @@ def task_for_worker(run: WorkflowRun, activity: PendingActivity) -> PollActivity
     task.activity_id = activity.activity_id
     task.attempt = activity.attempt
     task.scheduled_event_id = activity.scheduled_event_id
-    copy_set(
-        task,
-        event.activity_task_scheduled_event_attributes,
-        *("activity_type", "header", "input", "retry_policy", "heartbeat_timeout"),
-        *("schedule_to_close_timeout", "start_to_close_timeout"),
-    )
-    copy_set(task, activity, "heartbeat_details")
+    scheduled = event.activity_task_scheduled_event_attributes
+    copy_set(task, scheduled, "activity_type", "header", "input")
+    copy_set(task, activity, "retry_policy", "heartbeat_details")
+    set_ns(task.schedule_to_close_timeout, activity.schedule_to_close_ns)
+    set_ns(task.start_to_close_timeout, activity.start_to_close_ns)
+    set_ns(task.heartbeat_timeout, activity.heartbeat_ns)
     if activity.HasField("priority") or run.state.HasField("priority"):
         task.priority.CopyFrom(inherited_priority(run, activity.priority))
     set_ns(task.scheduled_time, activity.scheduled_at_ns)

@@ -27,7 +27,9 @@ def heartbeat(
         activity.heartbeat_details.CopyFrom(request.details)
     activity.heartbeat_at_ns = run.step.now_ns
     return api.RecordActivityTaskHeartbeatResponse(
-        cancel_requested=activity.cancel_requested_event_id != 0
+        cancel_requested=activity.cancel_requested_event_id != 0,
+        activity_paused=activity.HasField("pause"),
+        activity_reset=activity.was_reset,
     )
 
 
@@ -161,10 +163,13 @@ def _retry(run: WorkflowRun, activity: PendingActivity, failure: Failure) -> Ret
     retry_state, wait_ns = plan_retry(
         activity.retry_policy, activity.attempt, failure, time_left_ns
     )
+    if activity.HasField("pause") and retry_state != RetryState.RETRY_STATE_NON_RETRYABLE_FAILURE:
+        # A worker ends a paused attempt by failing it, which must not use up the last one.
+        retry_state, activity.backing_off = RetryState.RETRY_STATE_IN_PROGRESS, True
+    elif retry_state == RetryState.RETRY_STATE_IN_PROGRESS:
+        activities.await_attempt(activity, now_ns + wait_ns)
     if retry_state == RetryState.RETRY_STATE_IN_PROGRESS:
         activity.attempt += 1
-        activity.backing_off = True
-        activity.attempt_scheduled_at_ns = now_ns + wait_ns
         activity.last_attempt_ended_at_ns = now_ns
         activity.started_at_ns, activity.request_id = 0, ""
         activity.last_failure.CopyFrom(_shortened(failure, run.step.limits.retry_failure_bytes))

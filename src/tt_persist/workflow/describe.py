@@ -15,6 +15,7 @@ from tt_persist.api.times import set_ns
 from tt_persist.proto.workflow_pb2 import PendingActivity
 from tt_persist.visibility import VisibilityRecord
 from tt_persist.workflow import activity as activities
+from tt_persist.workflow import activity_options
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
 
@@ -69,7 +70,7 @@ def describe(run: WorkflowRun) -> DescribeWorkflowExecutionResponse:
     _fill_info(run, response.workflow_execution_info)
     _fill_extended_info(run, response)
     for _, activity in run.activities.numbered():
-        _fill_activity(activity, response.pending_activities.add())
+        _fill_activity(activity, response.pending_activities.add(), run.step.now_ns)
     for initiated_event_id, child in run.children.numbered():
         response.pending_children.add(
             workflow_id=child.workflow_id,
@@ -130,17 +131,15 @@ def _fill_extended_info(run: WorkflowRun, response: DescribeWorkflowExecutionRes
         shown.buffered = not attached.event_id
 
 
-def _fill_activity(activity: PendingActivity, info: PendingActivityInfo) -> None:
+def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns: int) -> None:
     info.activity_id, info.activity_type.name = activity.activity_id, activity.activity_type
     info.attempt, info.maximum_attempts = activity.attempt, activity.retry_policy.maximum_attempts
     info.last_worker_identity = activity.identity
     copy_set(info, activity, "heartbeat_details", "last_failure", "priority")
-    if activity.cancel_requested_event_id:
-        info.state = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
-    elif activity.started_at_ns:
-        info.state = PendingActivityState.PENDING_ACTIVITY_STATE_STARTED
-    else:
-        info.state = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+    info.state = _state_of(activity)
+    if activity.HasField("pause"):
+        info.paused = True
+        info.pause_info.CopyFrom(activity.pause)
     for timestamp, at_ns in (
         (info.scheduled_time, activity.attempt_scheduled_at_ns),
         (info.last_started_time, activity.started_at_ns),
@@ -150,18 +149,28 @@ def _fill_activity(activity: PendingActivity, info: PendingActivityInfo) -> None
     ):
         if at_ns:
             set_ns(timestamp, at_ns)
-    waits = info.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
-    if waits and activity.backing_off:
+    waits = not activity.started_at_ns
+    if waits and activity.backing_off and activity.attempt_scheduled_at_ns > now_ns:
         set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)
-        wait_ns = activity.attempt_scheduled_at_ns - activity.last_attempt_ended_at_ns
-        set_ns(info.current_retry_interval, wait_ns)
+        since_ns = activity.last_attempt_ended_at_ns or now_ns
+        set_ns(info.current_retry_interval, activity.attempt_scheduled_at_ns - since_ns)
     elif waits:
         wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
         set_ns(info.current_retry_interval, wait_ns)
     options = info.activity_options
-    options.task_queue.name = options.task_queue.normal_name = activity.task_queue
-    copy_set(options, activity, "retry_policy", "priority")
-    set_ns(options.schedule_to_close_timeout, activity.schedule_to_close_ns)
-    set_ns(options.schedule_to_start_timeout, activity.schedule_to_start_ns)
-    set_ns(options.start_to_close_timeout, activity.start_to_close_ns)
-    set_ns(options.heartbeat_timeout, activity.heartbeat_ns)
+    options.CopyFrom(activity_options.current(activity))
+    options.task_queue.normal_name = activity.task_queue
+    options.task_queue.ClearField("kind")
+
+
+def _state_of(activity: PendingActivity) -> PendingActivityState.ValueType:
+    states, paused = PendingActivityState, activity.HasField("pause")
+    if activity.cancel_requested_event_id:
+        return states.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
+    if activity.started_at_ns and paused:
+        return states.PENDING_ACTIVITY_STATE_PAUSE_REQUESTED
+    if activity.started_at_ns:
+        return states.PENDING_ACTIVITY_STATE_STARTED
+    if paused:
+        return states.PENDING_ACTIVITY_STATE_PAUSED
+    return states.PENDING_ACTIVITY_STATE_SCHEDULED

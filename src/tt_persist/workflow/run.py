@@ -57,6 +57,8 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
         super()._begin_afresh()
         self.has_news = False
         """An outside event was added, which a workflow task must carry to the workflow."""
+        self.settled_updates: tuple[str, ...] = ()
+        """Those that leave `waiting_updates` once the transition is committed."""
         self.unconfirmed: Sequence[HistoryEvent] = ()
         """The events of this transition's stream and channel commands."""
 

@@ -27,6 +27,14 @@ def is_known(run: WorkflowRun, update_id: str) -> bool:
     return update_id in run.waiting_updates or update_id in run.updates
 
 
+def has_or_may_get_outcome(run: WorkflowRun, request: Request) -> bool:
+    """Whether the run knows the update, and has not cut it short by closing."""
+    if run.is_open:
+        return is_known(run, request.meta.update_id)
+    recorded = run.updates.get(request.meta.update_id)
+    return recorded is not None and recorded.completed_event_id != 0
+
+
 def admit(run: WorkflowRun, request: Request) -> WaitingUpdate | None:
     """What to wait on, besides the run's record of the update. A known ID joins that update."""
     update_id = request.meta.update_id
@@ -187,6 +195,7 @@ def _stop_waiting(
         if waiting is not None and tell is not None:
             tell(waiting)
 
+    run.settled_updates += (update_id,)
     run.on_commit.append(effect)
 
 

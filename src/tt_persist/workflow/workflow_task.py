@@ -133,7 +133,9 @@ def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") 
         task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
     if run.events.next_id >= limits.suggest_continue_events:
         task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)
-    updates = len(run.updates) + len(run.waiting_updates)
+    updates = len(run.updates)
+    if run.waiting_updates:
+        updates += len(run.waiting_updates.keys() - run.settled_updates)
     if updates and updates >= limits.updates_per_run * _UPDATES_SHARE_TO_SUGGEST:
         task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_UPDATES)
     task.deadline_ns = now_ns + task.timeout_ns

@@ -9,6 +9,7 @@ from tests.scenarios.by_hand import (
     start_idle,
     tracked,
 )
+from tests.scenarios.raw.activity_control import change
 from tests.scenarios.raw.bad_commands import each_fails_the_task
 from tt_persist.api.failures import chain_of
 
@@ -104,3 +105,43 @@ async def cron_accepts_more(stage):
         assert (
             await start_call(stage, workflow_id=f"{stage.name}/{spec}", cron_schedule=spec)
         ).started
+
+
+@raw_scenario
+async def every_activity_is_chosen_at_once(stage):
+    """Temporal finds none."""
+    run = await start_idle(stage, c.activity("a"), c.activity("b"))
+    for method, every in (("UnpauseActivity", "unpause_all"), ("ResetActivity", "match_all")):
+        await run.call("PauseActivity", type="Act")
+        await run.call(method, **{every: False}).refused("INVALID_ARGUMENT")
+        await run.call(method, **{every: True})
+        assert [each.paused for each in (await run.describe()).pending_activities] == [False] * 2
+
+
+@raw_scenario
+async def changed_timeouts_reach_the_worker(stage):
+    """Temporal tells the worker those that the workflow asked for."""
+    run = await start_idle(stage, c.activity())
+    await change(run, "start_to_close_timeout", start_to_close_timeout=c.HOUR)
+    assert (await run.activity()).polled.start_to_close_timeout.seconds == 3600
+
+
+@raw_scenario
+async def bad_activity_options_are_refused(stage):
+    """Temporal ignores an unknown path, and keeps a bad retry policy."""
+    run = await start_idle(stage, c.activity())
+    for path in ("start_delay", "retry_policy.none"):
+        await change(run, path).refused("INVALID_ARGUMENT", path)
+    call = change(run, "retry_policy", retry_policy={"backoff_coefficient": 0.5})
+    await call.refused("INVALID_ARGUMENT", "BackoffCoefficient")
+    await run.call("ResetActivity", id="a", jitter=c.duration(-1)).refused("INVALID_ARGUMENT")
+
+
+@raw_scenario
+async def jitter_spreads_activities_out(stage):
+    """As in Temporal, but no two servers would draw the same times."""
+    run = await start_idle(stage, *(c.activity(name) for name in "abcd"))
+    await run.call("ResetActivity", type="Act", jitter=c.duration(10**9))
+    waits = {a.current_retry_interval.seconds for a in (await run.describe()).pending_activities}
+    assert len(waits) == 4
+    assert max(waits) < 10**9

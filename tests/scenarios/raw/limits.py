@@ -186,6 +186,21 @@ async def too_many_updates_in_all(stage):
 
 
 @raw_scenario
+async def updates_count_once_for_the_task_in_the_reply(stage):
+    run = await start_idle(stage)
+    for number in range(LIMITS.updates_per_run - 2):
+        update = run.update(str(number))
+        task = await run.task()
+        messages = [c.accept(task.polled.messages[0]), c.respond(str(number))]
+        task = await task.complete_and_take_next(
+            messages=messages, force_create_new_workflow_task=True
+        )
+        await task.complete()
+        await update
+    assert not any(started.suggest_continue_as_new for started in await run.find("TaskStarted"))
+
+
+@raw_scenario
 async def user_metadata_has_no_limit_of_its_own(stage):
     long = c.payload("x" * 25_000)
     run = await start(stage, user_metadata={"summary": long, "details": long})

@@ -361,3 +361,26 @@ async def update_with_start_joins_an_update_in_flight(stage):
     task = await run.task()
     await task.complete(messages=_done(task.polled.messages[0]))
     assert (await second).responses[1].update_workflow.outcome == (await first).outcome
+
+
+@raw_scenario
+async def update_with_start_passes_over_an_update_that_a_close_cut_short(stage):
+    run, update, task, request = await _delivered(stage)
+    accept = c.accept(request)
+    await task.complete(c.place(accept), c.complete(), messages=[accept])
+    await update
+    once = {"workflow_id_reuse_policy": "WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE"}
+    await _with_start(stage, **once).refused("ALREADY_EXISTS", detail=MULTI_FAILURE)
+    call = _with_start(stage)
+    task = await played(stage.track(stage.run())).task()
+    await task.complete(messages=_done(task.polled.messages[0]))
+    assert (await call).responses[0].start_workflow.run_id != run.run_id
+
+
+@raw_scenario
+async def update_with_start_spares_the_run_that_has_its_update(stage):
+    run, update, task, request = await _delivered(stage)
+    await task.complete(messages=_done(request))
+    await update
+    reply = await _with_start(stage, "TERMINATE_EXISTING")
+    assert reply.responses[0].start_workflow.run_id == run.run_id

@@ -1,13 +1,17 @@
-"""What clients and other workflows do to a run: signal, cancel, terminate, delete."""
+"""What clients and other workflows do to a run, and operators to its activities."""
+
+from collections.abc import Callable
+from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.history.workflows.subject import Subject
 from tt_persist.proto import history_pb2 as internal
 from tt_persist.rpc import history as methods
-from tt_persist.rpc.calls import Handlers, Target
-from tt_persist.workflow import child, closing, signal, start, workflow_task
+from tt_persist.rpc.calls import Handler, Handlers, Target
+from tt_persist.workflow import activity_control, child, closing, signal, start, workflow_task
 from tt_persist.workflow.run import WorkflowRun
 
 
@@ -19,6 +23,10 @@ class Control(Subject):
             methods.TERMINATE_WORKFLOW: self._terminate,
             methods.DELETE_WORKFLOW: self._delete,
             methods.RESET_STICKY_QUEUE: self._reset_sticky_queue,
+            methods.PAUSE_ACTIVITY: self._on_activities(activity_control.pause),
+            methods.UNPAUSE_ACTIVITY: self._on_activities(activity_control.unpause),
+            methods.RESET_ACTIVITY: self._on_activities(activity_control.reset),
+            methods.UPDATE_ACTIVITY_OPTIONS: self._on_activities(activity_control.update_options),
             methods.SIGNAL_FROM_WORKFLOW: self._signal_from_workflow,
             methods.CANCEL_FROM_WORKFLOW: self._cancel_from_workflow,
             methods.TERMINATE_FROM_WORKFLOW: self._terminate_from_workflow,
@@ -79,6 +87,14 @@ class Control(Subject):
         async with self._open(target) as session:
             await session.apply(await session.load(request.execution.run_id), clear)
         return api.ResetStickyTaskQueueResponse()
+
+    def _on_activities(self, transition: Callable[[WorkflowRun, Any], Message]) -> Handler:
+        async def handle(target: Target, request: activity_control.ControlRequest) -> Message:
+            async with self._open(target) as session:
+                run = await session.load(request.execution.run_id)
+                return await session.apply(run, transition, request)
+
+        return handle
 
     async def _signal_from_workflow(
         self, target: Target, call: internal.SignalFromWorkflowRequest

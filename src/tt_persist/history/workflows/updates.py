@@ -1,7 +1,6 @@
 """Updates: admitting one, waiting for its stages, and update-with-start."""
 
 from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage as Stage
-from temporalio.api.enums.v1 import WorkflowIdConflictPolicy
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
@@ -86,13 +85,8 @@ async def _start_for_update(
         update.admit(run, updating.request)
 
     current = await session.current()
-    if current is not None and update.is_known(current, updating.request.meta.update_id):
-        replaces = current.is_open and (
-            starting.workflow_id_conflict_policy
-            == WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING
-        )
-        if not replaces:
-            return current, False
+    if current is not None and update.has_or_may_get_outcome(current, updating.request):
+        return current, False
     return await start_or_join(session, starting, opening)
 
 
