@@ -20,6 +20,7 @@ class Database:
         self.stores = stores
         self.ledger = Ledger()
         self.down_until = 0.0
+        self.no_heartbeats_until: dict[Process, float] = {}
         self._world = world
         self._loop = world.loop
 
@@ -61,6 +62,8 @@ class Database:
         rates, roll = world.rates, world.random.random
         if loop.now < self.down_until:
             fail(StoreUnavailable("the database is down"))
+        elif name == "heartbeat" and loop.now < self.no_heartbeats_until.get(process, 0.0):
+            fail(StoreUnavailable("no connection"))
         elif roll() < rates.failed_operation:
             world.fault("failed operation", process.name, name)
             fail(StoreUnavailable("no connection"))

@@ -67,6 +67,10 @@ class Machine:
         self._loop.freeze(self._process)
         self._loop.run_in(self._loop.outside, seconds, self._loop.thaw, self._process)
 
+    def split_off(self, seconds: float) -> None:
+        """It goes on with its old roster, so it fights the others for the shards it had."""
+        self._site.database.no_heartbeats_until[self._process] = self._loop.now + seconds
+
     def stop(self, down_seconds: float) -> None:
         async def hand_over() -> None:
             await self._node.stop()

@@ -22,6 +22,7 @@ from simulation.workloads import PROGRAMS, WORKLOADS, Workload
 from simulation.world import SkewedClock, World
 from tt_persist import open_stores
 from tt_persist.namespaces import Namespace
+from tt_persist.rpc.membership import HOST_TTL_SECONDS
 
 _RETENTION_NS = 86_400 * 10**9
 _PAST_RETENTION_SECONDS = 8 * 86_400
@@ -100,7 +101,9 @@ async def _connect(site: Site) -> Client:
 
 
 async def _play(workload: Workload, client: Client, name: str, plan: Plan) -> None:
-    await asyncio.sleep(client.random.uniform(0, plan.storm_seconds / 2))
+    # Some begin only once the roster has dropped a host that fell silent.
+    latest_seconds = plan.storm_seconds / 2 + client.random.choice((0, 0, 2 * HOST_TTL_SECONDS))
+    await asyncio.sleep(client.random.uniform(0, latest_seconds))
     await workload(client, name)
 
 

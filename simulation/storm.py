@@ -8,7 +8,10 @@ from simulation.world import Rates
 from tt_persist.rpc.membership import HOST_TTL_SECONDS
 
 _THIEF = "thief"
-_UPSETS = ("crash", "pause", "restart", "clock step", "shard theft", "queue theft", "outage")
+_UPSETS = (
+    *("crash", "pause", "restart", "split", "clock step"),
+    *("shard theft", "queue theft", "outage"),
+)
 
 
 async def storm(site: Site) -> None:
@@ -37,6 +40,11 @@ def _upset(site: Site, kind: str) -> None:
             machine.pause(seconds)
         case "restart" if machine.is_up:
             machine.stop(seconds)
+        case "split" if machine.is_up:
+            seconds += HOST_TTL_SECONDS
+            machine.split_off(seconds)
+            if random.random() < 0.5:
+                database.no_heartbeats_until[world.loop.outside] = world.loop.now + seconds
         case "clock step":
             machine.clock.skew_seconds = random.uniform(-1.0, 1.0)
         case "shard theft":

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from typing import Any
 
 from simulation.client import Client
 from simulation.ledger import Ledger
@@ -25,7 +26,8 @@ async def batch_stops(client: Client, name: str) -> None:
         (("cancellation_operation", "CANCELED"), ("termination_operation", "TERMINATED"))
     )
     targets = await _start_targets(client, name, "idle")
-    await _run_batch(client, name, targets, **{operation: {}})
+    request: dict[str, Any] = {operation: {}}
+    await _run_batch(client, name, targets, **request)
     for target in targets:
         expect_endings(client, target, ending)
 
@@ -64,7 +66,7 @@ async def _start_targets(
 
 
 async def _run_batch(
-    client: Client, name: str, targets: dict[str, str], by_list: bool = False, **request: object
+    client: Client, name: str, targets: dict[str, str], *, by_list: bool = False, **request: Any
 ) -> None:
     if by_list or client.random.random() < 0.5:
         request["executions"] = [

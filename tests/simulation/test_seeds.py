@@ -24,7 +24,7 @@ def test_the_first_seeds_pass_and_meet_every_fault():
         *("lost call", "lost reply", "late call", "late reply", "doubled call"),
         *("failed operation", "slow operation", "outage"),
         *(f"unknown outcome that {fate}" for fate in ("never lands", "has landed", "lands later")),
-        *("crash", "pause", "restart", "clock step", "shard theft", "queue theft"),
+        *("crash", "pause", "restart", "split", "clock step", "shard theft", "queue theft"),
     }
 
 
