@@ -2,15 +2,17 @@
 
 from simulation.checkers import (
     acknowledged,
+    deliveries,
     fencing,
     histories,
     liveness,
     queues,
     retention,
     visibility,
+    wake_ups,
 )
 
-EVENTUALLY = (liveness, queues, visibility)
+EVENTUALLY = (liveness, queues, visibility, wake_ups)
 """These must come to hold once the faults have stopped."""
-ALWAYS = (fencing, histories, acknowledged)
+ALWAYS = (fencing, histories, acknowledged, deliveries)
 AFTER_RETENTION = (retention, queues, fencing)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from simulation.checkers.evidence import Evidence
 from simulation.flow import by_kind
+from tt_persist.api.feed_signals import RESERVED_PREFIX
 
 _UNIQUE_BY = {
     "activity_task_completed": "scheduled_event_id",
@@ -35,5 +36,5 @@ async def check(evidence: Evidence) -> AsyncIterator[str]:
         for kind, field in _UNIQUE_BY.items():
             counts = Counter(getattr(each, field) for _, each in events[run.run_id][kind])
             for value, count in counts.items():
-                if count > 1:
+                if count > 1 and not str(value).startswith(RESERVED_PREFIX):
                     yield f"{run.key.workflow_id} has {kind} {count} times for {value!r}"

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 
+from simulation.checkers.deliveries import as_stored
 from simulation.checkers.evidence import Evidence
 from simulation.flow import by_kind
 from simulation.ledger import RecordedRun
@@ -25,7 +26,7 @@ async def check(evidence: Evidence) -> AsyncIterator[str]:
             yield f"{reader} saw the run {run_id}, which was never stored"
         elif events:
             first = events[0].event_id - 1
-            if list(events) != stored.events[first : first + len(events)]:
+            if as_stored(events) != stored.events[first : first + len(events)]:
                 yield f"{reader} saw other events of {stored.key.workflow_id} than were stored"
 
 
