@@ -39,6 +39,7 @@ from tests.schedules.support import until
 from tt_persist import Outbox, snapshot
 from tt_persist.backends.maintenance.copying import back_up
 from tt_persist.history.task_queue import TaskQueue
+from tt_persist.streams import StreamClient
 
 RUNNING = flows(len(RESULTS))
 CLOSED = {
@@ -63,12 +64,15 @@ async def write_specimen(path):
             await _add_properties(client)
             await _add_schedules(client)
             await _add_batches(client)
+            await _add_feeds(client)
             await client.start_workflow(Flow.run, "done", id="unstarted", task_queue=UNSERVED_QUEUE)
             _request(url, Outbox().signal_workflow, Flow.tell, "unheard", id="nobody")
             await until(lambda: snapshot(url), _is_at_rest)
             # As if the server had stopped between a commit and its tasks.
             with mock.patch.object(TaskQueue, "offer"):
                 await client.start_workflow(Flow.run, "done", id="undispatched", task_queue=QUEUE)
+                async with StreamClient(client) as feeds:
+                    await feeds.channel("bell").notify(7)
         _request(url, Outbox().start_workflow, Flow.run, "done", id="requested", task_queue=QUEUE)
         await back_up(url, path)
 
@@ -129,6 +133,16 @@ async def _add_batches(client):
     slowly = {"termination_operation": {"identity": "operator"}, "max_operations_per_second": 1e-4}
     await start_batch(client, "open", executions=_executions(*BATCHED), **slowly)
     await until(lambda: describe_batch(client, "open"), lambda d: d.complete_operation_count)
+
+
+async def _add_feeds(client):
+    async with StreamClient(client) as feeds:
+        shared = await feeds.create_stream("shared", str)
+        producer = await shared.producer("specimen")
+        for word in ("truncated", "one", "two"):
+            await producer.append(word)
+        await shared.truncate(1)
+        await catch(client, "subscribed", "subscribed")
 
 
 def _executions(*workflow_ids):

@@ -2,18 +2,23 @@
 
 import asyncio
 from pathlib import Path
+from unittest import mock
 
 import pytest
+from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from tests.backends.raw import run_raw
+from tests.batches.test_batches import finished as finished_batch
 from tests.operations import specimen
 from tests.operations.support import of_run, reports, run_of
 from tests.operations.workload import QUEUE, Flow, catch, finish, flows, for_each, working
+from tests.rpc.waiting import eventually
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
 from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.errors import CorruptData, InvalidRequest
+from tt_persist.history.processors import ShardProcessors
 from tt_persist.worker.checks import Problem
 
 # Each is a workflow ID, a statement about its run, and the problems that follow.
@@ -22,6 +27,7 @@ DERIVABLE = [
     ("sleeping-0", "DELETE FROM tt_timers WHERE", "missing_timer"),
     ("retrying-1", "UPDATE tt_timers SET fire_at_ns = fire_at_ns * 2 WHERE", "missing_timer"),
     ("undispatched", "DELETE FROM tt_queue_tasks WHERE queue = 0 AND", "missing_task"),
+    ("bell", "DELETE FROM tt_queue_tasks WHERE", "missing_task"),
     ("held-4", "UPDATE tt_runs SET is_open = false WHERE", "wrong_open_flag"),
     ("completed", "DELETE FROM tt_visibility WHERE", "missing_listing"),
     ("failed", "UPDATE tt_visibility SET status = 1 WHERE", "stale_listing"),
@@ -114,6 +120,9 @@ async def test_what_is_lost_is_found_kept_and_discarded_only_by_name(specimen_ur
         ),
         ("UPDATE tt_timers SET kind = 99", {Problem.CORRUPT_ROW, Problem.MISSING_TIMER}, True),
         ("UPDATE tt_namespaces SET details = x'7b'", {Problem.CORRUPT_ROW}, False),
+        ("UPDATE tt_stream_records SET data = stream_uid", {Problem.BROKEN_STREAM}, False),
+        ("DELETE FROM tt_stream_records WHERE from_offset = 1", {Problem.BROKEN_STREAM}, False),
+        ("DELETE FROM tt_stream_records WHERE from_offset = 2", {Problem.BROKEN_STREAM}, False),
         ("DELETE FROM tt_namespaces", {Problem.UNKNOWN_NAMESPACE}, False),
     ],
 )
@@ -121,6 +130,45 @@ async def test_damage_to_whole_tables(specimen_file_url, sql, expected, is_repai
     run_raw(specimen_file_url, sql)
     assert set(problems(await reports(specimen_file_url, repair=True))) == expected
     assert (await reports(specimen_file_url) == []) is is_repairable
+
+
+async def test_the_records_of_a_lost_stream_can_be_discarded(specimen_url):
+    shared = await run_of(specimen_url, "shared")
+    stream_uid = shared["entries"]["streams"]["shared"]["info"]["stream_uid"]
+    run_raw(specimen_url, f"DELETE FROM tt_runs WHERE {of_run(specimen_url, shared)}")
+    assert (stream_uid, "records_without_stream") in named(await reports(specimen_url))
+    await reports(specimen_url, repair=True, discard=[stream_uid])
+    assert await reports(specimen_url) == []
+
+
+async def test_lost_tasks_between_runs_are_restored(specimen_file_url):
+    """A child's close, a schedule's start and a batch's page are dropped, and derived again."""
+    url = specimen_file_url
+
+    async def drop(self, items):
+        dropped.update(item.task.key.workflow_id for item in items)
+
+    dropped, expected = set(), {"parent-3", "due", "open"}
+    with mock.patch.object(ShardProcessors, "transfer", drop):
+        async with Server(url) as server:
+            client = await Client.connect(server.address)
+            paused = client.get_schedule_handle("paused")
+            (running,) = (await paused.describe()).info.running_actions
+            for workflow_id in ("parent-3", running.workflow_id):
+                await client.get_workflow_handle(workflow_id).terminate()
+            await eventually(lambda: dropped >= {*expected, running.workflow_id})
+            await until(lambda: snapshot(url), lambda stored: not stored["queue_tasks"])
+    repaired = {report.damage.key.workflow_id for report in await reports(url, repair=True)}
+    assert repaired >= {*expected, "paused"}
+
+    async with Server(url) as server:
+        client = await Client.connect(server.address)
+        child = client.get_workflow_handle("parent-3/waiting")
+        await until(child.describe, lambda described: described.status.name == "TERMINATED")
+        await until(client.get_schedule_handle("due").describe, lambda d: d.info.num_actions)
+        paused = client.get_schedule_handle("paused")
+        await until(paused.describe, lambda described: not described.info.running_actions)
+        assert await finished_batch(client, "open") == (2, 2, 0)
 
 
 async def test_rows_in_the_wrong_shard_are_moved_home_by_a_reshard(specimen_file_url):

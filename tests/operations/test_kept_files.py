@@ -12,6 +12,7 @@ from tt_persist import Server, snapshot
 from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.execution import Kind
 from tt_persist.server.operations.kinds import KINDS
+from tt_persist.streams import StreamClient
 
 
 @pytest.mark.parametrize("shard_count", [None, 3])
@@ -37,6 +38,7 @@ async def test_a_kept_file_opens_and_its_work_finishes(file, shard_count, tmp_pa
         await until(lambda: client.count_workflows(requested), lambda found: found.count == 1)
         assert await finished_batch(client, "open") == (2, 2, 0)
         await _finish_schedules(client)
+        await _finish_feeds(client)
     assert await reports(url) == []
 
 
@@ -48,11 +50,21 @@ async def _finish_schedules(client):
     await until(paused.describe, lambda described: not described.info.running_actions)
 
 
+async def _finish_feeds(client):
+    async with StreamClient(client) as feeds:
+        own = feeds.stream("own", str, workflow_id="subscribed")
+        assert [record.value async for record in own.read()] == ["from the workflow"]
+        producer = await feeds.stream("shared", str).producer("test")
+        await producer.append("three")
+        await producer.finish()
+    assert await client.get_workflow_handle("subscribed").result() == "one two three 7"
+
+
 async def test_the_newest_file_holds_every_kind_and_fills_every_table(specimen_file_url):
     """If this fails, extend `specimen.py`, run `make fixture-db` and keep the file."""
     runs = (await snapshot(specimen_file_url))["runs"]
     assert {run["kind"] for run in runs} == {kind.name for kind in Kind}
-    statuses = {run["listing"]["status"] for run in runs if run["kind"] == "WORKFLOW"}
+    statuses = {run["listing"]["status"] for run in runs if run["listing"]}
     assert statuses >= set(range(1, WorkflowExecutionStatus.TIMED_OUT + 1))
     empty = [name for name, rows in rows_by_table(specimen_file_url).items() if not rows]
     assert empty == ["tt_hosts"]

@@ -19,6 +19,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from tests.schedules.support import until
 from tt_persist import Server
 from tt_persist.clock import SystemClock
+from tt_persist.streams import WorkflowStream, subscribe_to_channel
 
 QUEUE, UNSERVED_QUEUE = "flows", "unserved"
 WAIT = timedelta(hours=1)
@@ -80,6 +81,12 @@ class Flow:
                     for each in ("sleeping", "waiting")
                 ]
                 return ", ".join(await asyncio.gather(*children))
+            case "subscribed":
+                await WorkflowStream("own", str).append("from the workflow")
+                records = await WorkflowStream("shared", str).subscribe()
+                bell = await subscribe_to_channel("bell")
+                words = [record.value async for record in records]
+                return " ".join([*words, str((await anext(bell)).counter)])
             case "continuing":
                 workflow.continue_as_new("done")
             case "failing":

@@ -85,18 +85,27 @@ class Audit:
             alone = f"""NOT EXISTS (
                 SELECT 1 FROM tt_runs r
                 WHERE r.shard_id = {table.name}.shard_id AND r.run_id = {table.name}.run_id)"""
-            before = None
-            async for page in self._transaction.scan(table, ["shard_id", "run_id"], alone):
-                for row in page:
-                    if row != before:
-                        yield table.name, row[0], _id_text(row[1])
-                    before = row
+            async for shard_id, run_id in self._owners(table, alone):
+                yield table.name, shard_id, run_id
+
+    def streams(self) -> AsyncIterator[tuple[int, str]]:
+        """The shard ID and the UUID of each stream that has records."""
+        return self._owners(schema.stream_records, "true")
 
     async def is_indexed(self, record: VisibilityRecord) -> bool:
         """Whether searches by the record's attributes find it, and no others do."""
         (write,) = writes_for([record])
         ids = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
         return set(map(tuple, await self._transaction.query(_TERMS, *ids))) == set(write.terms)
+
+    async def _owners(self, table: Table, where: str) -> AsyncIterator[tuple[int, str]]:
+        """The distinct values of the key's first two columns."""
+        before = None
+        async for page in self._transaction.scan(table, key_of(table)[:2], where):
+            for row in page:
+                if row != before:
+                    yield row[0], _id_text(row[1])
+                before = row
 
     async def _owned(
         self, table: Table, *columns: str, where: str = "true"

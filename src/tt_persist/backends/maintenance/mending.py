@@ -62,11 +62,13 @@ class Mender:
         delete = f"DELETE FROM {place.table.name} WHERE {equalities(key_of(place.table))}"
         await self._transaction.query(delete, *place.primary_key)
 
-    async def discard_run(self, shard_id: int, run_id: str) -> None:
-        for table in (t for t in (*placed_tables(), *following_tables()) if "run_id" in t.c):
-            delete = f"DELETE FROM {table.name} WHERE shard_id = $1 AND run_id = $2"
-            await self._transaction.query(delete, shard_id, uuid_bytes(run_id))
-        await self.unlist(uuid_bytes(run_id))
+    async def discard(self, shard_id: int, uuid: str) -> None:
+        """Remove every row of the run, or the stream, that has this UUID."""
+        for table in (*placed_tables(), *following_tables()):
+            column = "stream_uid" if table is schema.stream_records else "run_id"
+            delete = f"DELETE FROM {table.name} WHERE shard_id = $1 AND {column} = $2"
+            await self._transaction.query(delete, shard_id, uuid_bytes(uuid))
+        await self.unlist(uuid_bytes(uuid))
 
     def _owner(self, key: WorkflowKey, run_id: str) -> Row:
         shard_id = shard_of(key.namespace_id, key.workflow_id, self._shard_count)

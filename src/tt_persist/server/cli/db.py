@@ -43,10 +43,10 @@ def upgrade(db: str) -> None:
 @click.option("--repair", is_flag=True, help="Rebuild what can be derived. Stop the servers first.")
 @click.option(
     "--discard",
-    metavar="RUN_ID",
+    metavar="UUID",
     type=click.UUID,
     multiple=True,
-    help="With --repair: remove for good a run that is beyond repair. May be repeated.",
+    help="With --repair: delete a run or a stream that is beyond repair. May be repeated.",
 )
 def check(db: str, repair: bool, discard: tuple[uuid.UUID, ...]) -> None:
     """Verify everything that is stored, and name each broken run.
@@ -134,7 +134,8 @@ def _show_damage(report: "Report") -> None:
         kind = damage.key.kind.name.lower()
         where += [f"namespace {report.namespace!r}", f"{kind} {damage.key.workflow_id!r}"]
     if damage.run_id is not None:
-        where.append(f"run {damage.run_id}")
+        noun = "stream" if damage.problem == "records_without_stream" else "run"
+        where.append(f"{noun} {damage.run_id}")
     if damage.shard_id is not None:
         where.append(f"shard {damage.shard_id}")
     parts = (damage.problem, ", ".join(where), f"{damage.detail} ({report.outcome})")

@@ -84,11 +84,11 @@ async def check(
 
         if sound := sorted(set(discard) - discarded):
             raise InvalidRequest(
-                f"run {sound[0]} is not among those beyond repair, so nothing was changed"
+                f"{sound[0]} is not among those beyond repair, so nothing was changed"
             )
         if mender and summary.repairable:
             for shard_id, run_id in doomed:
-                await mender.discard_run(shard_id, run_id)
+                await mender.discard(shard_id, run_id)
             await mender.renew_leases()
         summary.runs = inspection.run_count
         if stores.outbox is not None:

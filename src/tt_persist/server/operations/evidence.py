@@ -9,7 +9,7 @@ TO_BE_LISTED = "to be listed"
 
 
 class Evidence:
-    """Facts about runs."""
+    """Facts about runs and streams, by their UUIDs."""
 
     def __init__(self) -> None:
         self._facts = DiskSet()

@@ -100,8 +100,7 @@ class Inspection:
                 remove = partial(Mender.remove, place=place)
                 yield Damage(Problem.CORRUPT_ROW, "a backlog task cannot be decoded", remove)
                 continue
-            fact = pending.dispatch_identity(task.scheduled_event_id, task.attempt)
-            self._evidence.note(task.run_id, fact)
+            self._evidence.note(task.run_id, pending.dispatch_identity(task))
 
     async def _runs(self) -> AsyncIterator[Damage]:
         run_check = RunCheck(self._stores, self._audit, self._evidence, self.namespaces)
@@ -132,6 +131,12 @@ class Inspection:
             detail = f"{table} has rows of a run that is not stored"
             yield Damage(Problem.ROWS_WITHOUT_RUN, detail, None, shard_id, None, run_id)
         has = self._evidence.has
+        async for shard_id, stream_uid in self._audit.streams():
+            if not has(stream_uid, STORED):
+                detail = "no run that can be read holds the stream of these records"
+                yield Damage(
+                    Problem.RECORDS_WITHOUT_STREAM, detail, None, shard_id, None, stream_uid
+                )
         async for row in self._audit.listings():
             if not (has(row.run_id, STORED) or has(row.run_id, TO_BE_LISTED)):
                 unlist = partial(Mender.unlist, stored_run_id=row.place.primary_key[0])

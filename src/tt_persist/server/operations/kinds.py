@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
-from temporalio.api.history.v1 import History, HistoryEvent
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import StartBatchOperationRequest
 
 from tt_persist.batches import run as batches
 from tt_persist.execution import ExecutionStore, Kind
+from tt_persist.feeds.standalone import FeedRun
 from tt_persist.machine.run import Run
-from tt_persist.proto import batch_pb2, schedule_pb2, workflow_pb2
+from tt_persist.proto import batch_pb2, feed_pb2, schedule_pb2, stream_pb2, workflow_pb2
 from tt_persist.schedules import describe as schedules
 from tt_persist.schedules.run import ScheduleRun
 from tt_persist.server.operations import pending
@@ -27,14 +28,24 @@ class StoredKind(NamedTuple):
     """The name and the type of each collection, by its letter."""
     owed: Callable[[Any, ExecutionStore], AsyncIterator[pending.Owed]]
     visibility_record: Callable[[Any], VisibilityRecord] | None = None
-    batch_type: type[Message] = History
 
+
+_HOLDINGS: dict[str, tuple[str, type[Message]]] = {
+    "C": ("channels", feed_pb2.StoredChannel),
+    "L": ("listeners", feed_pb2.StoredListener),
+    "N": ("notifications", stream_pb2.Notification),
+    "S": ("streams", feed_pb2.StoredStream),
+}
+_FEED = StoredKind(FeedRun, feed_pb2.FeedIntent, _HOLDINGS, pending.of_feed)
 
 KINDS = {
     Kind.WORKFLOW: StoredKind(
         WorkflowRun,
         workflow_pb2.WorkflowIntent,
         {
+            **_HOLDINGS,
+            "R": ("stream_subscriptions", feed_pb2.StreamSubscription),
+            "U": ("channel_subscriptions", feed_pb2.ChannelSubscription),
             "a": ("activities", workflow_pb2.PendingActivity),
             "b": ("buffered_events", HistoryEvent),
             "c": ("children", workflow_pb2.PendingChild),
@@ -66,4 +77,6 @@ KINDS = {
         pending.of_batch,
         batches.visibility_record,
     ),
+    Kind.STREAM: _FEED,
+    Kind.CHANNEL: _FEED,
 }

@@ -10,8 +10,11 @@ from temporalio.api.history.v1 import History, HistoryEvent
 from tt_persist.batches.run import BatchRun
 from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
+from tt_persist.feeds import subscribers
+from tt_persist.feeds.standalone import FeedRun
 from tt_persist.machine.run import Run
 from tt_persist.proto.batch_pb2 import BatchIntent
+from tt_persist.proto.matching_pb2 import QueuedTask
 from tt_persist.proto.schedule_pb2 import ScheduleIntent
 from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.schedules.run import ScheduleRun
@@ -94,21 +97,26 @@ async def of_batch(run: BatchRun, executions: ExecutionStore) -> AsyncIterator[O
         yield Owed(run, BatchIntent(page_number=run.state.page_number))
 
 
+async def of_feed(run: FeedRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
+    for intent in subscribers.pending_intents(run):
+        yield Owed(run, intent)
+
+
 def identity(intent: Message) -> str:
     """What two tasks of one run have in common if either does the other's work."""
     if isinstance(intent, WorkflowIntent):
         match which := intent.WhichOneof("intent"):
             case "dispatch":
-                return dispatch_identity(
-                    intent.dispatch.scheduled_event_id, intent.dispatch.attempt
-                )
+                return dispatch_identity(intent.dispatch)
             case "report_to_parent" | "report_to_schedule":
                 return which
     return intent.SerializeToString(deterministic=True).hex()
 
 
-def dispatch_identity(scheduled_event_id: int, attempt: int) -> str:
-    return f"dispatch {scheduled_event_id} {attempt}"
+def dispatch_identity(task: WorkflowIntent.Dispatch | QueuedTask) -> str:
+    """Only an activity's task has an attempt, and only that is refused for its time."""
+    attempt = f"{task.attempt} {task.scheduled_at_ns}" if task.attempt else ""
+    return f"dispatch {task.scheduled_event_id} {attempt}"
 
 
 async def _chain(executions: ExecutionStore, key: WorkflowKey, first_run_id: str) -> _Chain | None:

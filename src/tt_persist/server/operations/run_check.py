@@ -19,8 +19,9 @@ from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.server.ids import new_id
 from tt_persist.server.operations import pending
 from tt_persist.server.operations.damage import Damage, Mend
-from tt_persist.server.operations.evidence import TO_BE_LISTED, Evidence, timer_fact
+from tt_persist.server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
 from tt_persist.server.operations.kinds import KINDS
+from tt_persist.server.operations.streams import held_streams, record_batches
 from tt_persist.stores import Stores
 from tt_persist.visibility import VisibilityRecord
 from tt_persist.worker.checks import Problem, check_run
@@ -68,6 +69,13 @@ class RunCheck:
                 point = partial(Mender.point, key=key, run_id=run_id)
                 has_rival = current is not None and current.is_open
                 yield found(finding.problem, finding.detail, None if has_rival else point)
+        for stream in held_streams(run):
+            self._evidence.note(stream.stream_uid, STORED)
+            try:
+                async for _ in record_batches(executions, shard_id, stream):
+                    pass
+            except CorruptData as error:
+                yield found(Problem.BROKEN_STREAM, f"{stream.stream!r}: {error}")
 
         if key.namespace_id not in self._namespaces:
             yield found(Problem.UNKNOWN_NAMESPACE, "its namespace is not stored")

@@ -8,6 +8,7 @@ from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
+from temporalio.api.history.v1 import History
 
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.maintenance.views import stores_in
@@ -18,7 +19,9 @@ from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.proto.machine_pb2 import StoredState
 from tt_persist.proto.matching_pb2 import QueuedTask
 from tt_persist.proto.outbox_pb2 import OutboxRequest
+from tt_persist.proto.stream_pb2 import StreamRecords
 from tt_persist.server.operations.kinds import KINDS
+from tt_persist.server.operations.streams import held_streams, record_batches
 from tt_persist.stores import Stores
 from tt_persist.worker.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
 
@@ -60,6 +63,7 @@ async def snapshot_sections(
             "namespaces": view.namespaces(),
             "shards": view.shards(),
             "runs": view.runs(),
+            "stream_records": view.stream_records(),
             "queue_tasks": view.queue_tasks(),
             "timers": view.timers(),
             "backlog": view.backlog(),
@@ -99,11 +103,20 @@ class _View:
                 yield lease._asdict()
 
     async def runs(self) -> AsyncIterator[Item]:
-        for shard_id in self._shard_ids:
-            async for page in run_pages(self._executions, shard_id):
-                for key, run_id in page:
-                    if self._shows(*key[:2]):
-                        yield await self._run(shard_id, key, run_id)
+        async for shard_id, key, run_id in self._shown_runs():
+            yield await self._run(shard_id, key, run_id)
+
+    async def stream_records(self) -> AsyncIterator[Item]:
+        async for shard_id, key, run_id in self._shown_runs():
+            owner = self._owner(shard_id, key, run_id)
+            try:
+                stored = await self._executions.load_run(shard_id, key, run_id)
+                for stream in held_streams(KINDS[key.kind].run_type(key, run_id, stored)):
+                    async for batch in record_batches(self._executions, shard_id, stream):
+                        records = _decoded(StreamRecords, batch.data)
+                        yield owner | {"stream": stream.stream} | records
+            except (CorruptData, DecodeError) as error:
+                yield owner | {"damage": str(error)}
 
     async def queue_tasks(self) -> AsyncIterator[Item]:
         for shard_id in self._shard_ids:
@@ -163,6 +176,13 @@ class _View:
                     if in_namespace and self._workflow_id in (None, target):
                         yield {"id": row.id, "failure": row.failure, "request": request}
 
+    async def _shown_runs(self) -> AsyncIterator[tuple[int, WorkflowKey, str]]:
+        for shard_id in self._shard_ids:
+            async for page in run_pages(self._executions, shard_id):
+                for key, run_id in page:
+                    if self._shows(*key[:2]):
+                        yield shard_id, key, run_id
+
     async def _run(self, shard_id: int, key: WorkflowKey, run_id: str) -> Item:
         """As much as can be read, and then `damage` if that is not all."""
         item = self._owner(shard_id, key, run_id)
@@ -175,7 +195,7 @@ class _View:
                 batches = await self._executions.read_history(
                     shard_id, run_id, 1, stored.next_event_id
                 )
-                item["history"] = [_decoded(KINDS[key.kind].batch_type, b.data) for b in batches]
+                item["history"] = [_decoded(History, b.data) for b in batches]
         except (CorruptData, DecodeError, ValueError) as error:
             item["damage"] = str(error)
         return item
