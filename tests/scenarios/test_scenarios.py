@@ -5,6 +5,7 @@ import pytest
 from tests.scenarios.catalogue import play_all, scenarios_in
 from tests.scenarios.random_play import random_scenarios
 from tests.scenarios.server import own_server
+from tt_persist.history.workflows.delivery import Delivery
 
 SETS = {
     "sdk": scenarios_in("sdk"),
@@ -30,3 +31,16 @@ async def test_in_memory(name, subtests):
 @pytest.mark.parametrize("name", ["raw", "random"])
 async def test_reloading_every_run_from_sqlite(name, subtests, sqlite_url):
     await _play(SETS[name], subtests, own_server(sqlite_url, cached_workflows=0))
+
+
+async def test_delivering_every_task_twice(subtests, monkeypatch):
+    deliver = Delivery.deliver
+
+    async def twice(*arguments):
+        await deliver(*arguments)
+        await deliver(*arguments)
+
+    monkeypatch.setattr(Delivery, "deliver", twice)
+    between_runs = ("sdk.children.", "raw.chains.")
+    scenarios = [each for each in SETS["sdk"] + SETS["raw"] if each.name.startswith(between_runs)]
+    await _play(scenarios, subtests, own_server())
