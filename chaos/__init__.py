@@ -1,0 +1,1 @@
+"""Real server processes under SDK load, through real faults: `python -m chaos`."""
