@@ -4,6 +4,7 @@ import contextlib
 import uuid
 
 import pytest
+from temporalio.api.testservice.v1 import SleepRequest
 from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 from temporalio.converter import DataConverter
@@ -104,6 +105,10 @@ class Stage:
                 request_id=str(uuid.uuid4()),
             )
         )
+
+    async def skip(self, duration):
+        request = SleepRequest(duration=duration)
+        await self.client.test_service.unlock_time_skipping_with_sleep(request)
 
     def shard_id(self, name):
         return shard_of(self.cluster.namespace.id, name, self.cluster.stores.executions.shard_count)

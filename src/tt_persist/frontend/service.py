@@ -25,6 +25,7 @@ from tt_persist.visibility import VisibilityReader
 
 if TYPE_CHECKING:
     from tt_persist.frontend.bearer import BearerTokens
+    from tt_persist.frontend.http.server import HttpServer
 
 _REQUESTS = Counter("tt_persist_frontend_requests", "Calls received.", ["rpc"], registry=REGISTRY)
 _ERRORS = Counter(
@@ -68,6 +69,8 @@ class FrontendService:
         )
         self._tokens = _bearer_tokens(access)
         self._health = Health()
+        self._access = access
+        self._http: HttpServer | None = None
         self.dispatcher = Dispatcher(deps, all_routes(deps, self._health, test_clock), self._tokens)
         self._listener = Listener(
             {path: self._handler(route) for path, route in self.dispatcher.routes.items()},
@@ -85,6 +88,13 @@ class FrontendService:
             await self._tokens.load()
         return await self._listener.start(ip, port)
 
+    async def start_http(self, ip: str, port: int) -> int:
+        """After `start`, serve streams and channels over HTTP too. Needs the `http` extra."""
+        from tt_persist.frontend.http.server import HttpServer
+
+        self._http = HttpServer(self.dispatcher, self._access)
+        return await self._http.start(ip, port)
+
     def set_serving(self, serving: bool) -> None:
         """What the health check answers. Calls are served either way."""
         self._health.serving = serving
@@ -93,6 +103,8 @@ class FrontendService:
         """End long polls at once, and give other calls time to finish."""
         self._health.serving = False
         self.dispatcher.end_long_polls()
+        if self._http is not None:
+            await self._http.stop()
         await self._listener.stop(_STOP_GRACE_SECONDS)
 
     def _handler(self, route: Route) -> Handler:

@@ -1,6 +1,7 @@
 """A whole server, inside the caller's event loop."""
 
 import contextlib
+import importlib.util
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from types import TracebackType
@@ -43,6 +44,7 @@ class Server:
             database form a cluster.
         ip: Where to listen.
         port: 0 takes a free port.
+        http_port: Serve streams and channels over HTTP too. Needs the `http` extra.
         namespaces: Created if they are missing, as is `default`.
         search_attributes: Names and types, such as `{"order_id": "Keyword"}`, added to each of
             those namespaces.
@@ -65,6 +67,7 @@ class Server:
         *,
         ip: str = "127.0.0.1",
         port: int = 0,
+        http_port: int | None = None,
         namespaces: Iterable[str] = (),
         search_attributes: Mapping[str, str] | None = None,
         retention: timedelta | None = None,
@@ -81,6 +84,7 @@ class Server:
         self._url = url
         self._ip = ip
         self._port = port
+        self._http_port = http_port
         self._namespaces = list(dict.fromkeys([DEFAULT_NAMESPACE, *names]))
         self._search_attributes = dict(search_attributes or {})
         self._retention = retention
@@ -98,6 +102,7 @@ class Server:
         self._running: contextlib.AsyncExitStack | None = None
         self._node: Node | None = None
         self._address: str | None = None
+        self._http_url: str | None = None
 
     @property
     def address(self) -> str:
@@ -105,6 +110,12 @@ class Server:
         if self._address is None:
             raise RuntimeError("the server has no address until it is entered with `async with`")
         return self._address
+
+    @property
+    def http_url(self) -> str:
+        if self._http_url is None:
+            raise RuntimeError("the server has no URL until it is entered, with an `http_port`")
+        return self._http_url
 
     async def __aenter__(self) -> Self:
         if self._running is not None:
@@ -185,6 +196,13 @@ class Server:
                 raise cannot_listen(self._ip, self._port, error) from error
             reachable_ip = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._ip, self._ip)
             self._address = join_address(reachable_ip, port)
+            if self._http_port is not None:
+                try:
+                    port = await frontend.start_http(self._ip, self._http_port)
+                except OSError as error:
+                    raise cannot_listen(self._ip, self._http_port, error) from error
+                scheme = "https" if self._access.encrypts else "http"
+                self._http_url = f"{scheme}://{join_address(reachable_ip, port)}"
         await node.start()
 
     def _check(self, store_name: str) -> None:
@@ -210,7 +228,14 @@ class Server:
                 raise StartupError(
                     f"a namespace's name is 1 to {most_bytes} bytes of printable text"
                 )
-        check_free(self._ip, [*([self._port] if is_public else []), *self._topology.ports.values()])
+        public_ports = [self._port] if is_public else []
+        if self._http_port is not None:
+            if not is_public:
+                raise StartupError("an HTTP port is of no use without the frontend service")
+            if importlib.util.find_spec("aiohttp") is None:
+                raise StartupError("HTTP needs its extra: pip install 'tt-persist[http]'")
+            public_ports.append(self._http_port)
+        check_free(self._ip, [*public_ports, *self._topology.ports.values()])
 
 
 async def _check_access(access: Access) -> None:

@@ -25,7 +25,7 @@ _LACKING = {
     "ui-public-path": _NO_UI,
     "ui-asset-path": _NO_UI,
     "ui-codec-endpoint": _NO_UI,
-    "http-port": "there is no HTTP API",
+    "http-port": "Temporal's HTTP API is not served",
     "sqlite-pragma": "SQLite always runs with journal_mode=WAL and synchronous=FULL",
 }
 # SDKs put these on every command line, and what they ask for always holds here.

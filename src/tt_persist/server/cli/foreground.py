@@ -85,6 +85,8 @@ def _banner(server: Server, metrics_url: str | None) -> str:
         ]
         listening = join_address(server._ip, split_address(server.address)[1] or 0)
         rows.append(("Frontend", f"{listening} ({', '.join(guards)})"))
+    if server._http_url:
+        rows.append(("HTTP", server._http_url))
     if node.resources.store_name == "postgres":
         rows.extend((host.role.title(), host.address) for host in node.members)
     shards = node.resources.stores.executions.shard_count

@@ -31,6 +31,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="The frontend's port (7233). With a single --service, that role's port "
     "(History 7234, Matching 7235). 0 takes a free one.",
 )
+@click.option(
+    "--http-port", type=PORT, metavar="PORT", help="Serve streams and channels over HTTP too."
+)
 @click.option("--namespace", multiple=True, metavar="NAME", help="Create it too, if it is missing.")
 @click.option(
     "--search-attribute",
@@ -106,6 +109,7 @@ def serve(
     db: str,
     ip: str,
     port: int | None,
+    http_port: int | None,
     namespace: tuple[str, ...],
     search_attribute: list[tuple[str, str]],
     limit: list[tuple[str, str]],
@@ -159,6 +163,7 @@ def serve(
         db,
         ip=ip,
         port=ports.pop("frontend", 0),
+        http_port=http_port,
         namespaces=namespace,
         search_attributes=dict(search_attribute),
         limits=limits_from(limit, "--limit"),

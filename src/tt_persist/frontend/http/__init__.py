@@ -1,0 +1,1 @@
+"""Streams and channels over HTTP and JSON. Needs the `http` extra."""

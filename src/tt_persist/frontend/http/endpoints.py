@@ -1,0 +1,45 @@
+"""The table of HTTP endpoints, from which both the server and its OpenAPI document are made."""
+
+from typing import NamedTuple
+
+from temporalio.api.enums.v1 import ExecutionType
+
+
+class Endpoint(NamedTuple):
+    verb: str
+    path: str
+    """Each `{name}` is a field of the request, or else `business_id`, which names the owner."""
+    rpc: str
+    owner_type: ExecutionType.ValueType
+    follows: bool = False
+
+
+_ALONE = ExecutionType.EXECUTION_TYPE_UNSPECIFIED
+_WORKFLOW = ExecutionType.EXECUTION_TYPE_WORKFLOW
+_ACTIVITY = ExecutionType.EXECUTION_TYPE_ACTIVITY
+_PREFIXES = {
+    _ALONE: "/namespaces/{namespace}",
+    _WORKFLOW: "/namespaces/{namespace}/workflows/{business_id}",
+    _ACTIVITY: "/namespaces/{namespace}/activities/{business_id}",
+}
+_ANY_OWNER, _STREAM_OWNERS = (_ALONE, _WORKFLOW, _ACTIVITY), (_ALONE, _WORKFLOW)
+
+ENDPOINTS = tuple(
+    Endpoint(verb, _PREFIXES[owner_type] + path, rpc, owner_type, path.endswith("/follow"))
+    for verb, path, rpc, owner_types in (
+        ("GET", "/channels/{channel}", "DescribeChannel", _ANY_OWNER),
+        ("POST", "/channels/{channel}/notify", "NotifyChannel", _ANY_OWNER),
+        ("POST", "/channels/{channel}/register", "RegisterChannelListener", _ANY_OWNER),
+        ("POST", "/channels/{channel}/unregister", "UnregisterChannelListener", _ANY_OWNER),
+        ("POST", "/channels/{channel}/poll", "PollChannel", _ANY_OWNER),
+        ("GET", "/subscriptions", "DescribeSubscriptions", (_WORKFLOW,)),
+        ("PUT", "/streams/{stream}", "CreateStream", (_ALONE,)),
+        ("DELETE", "/streams/{stream}", "DeleteStream", (_ALONE,)),
+        ("GET", "/streams/{stream}", "DescribeStream", _STREAM_OWNERS),
+        ("POST", "/streams/{stream}/append", "AppendStream", _STREAM_OWNERS),
+        ("POST", "/streams/{stream}/read", "ReadStream", _STREAM_OWNERS),
+        ("POST", "/streams/{stream}/truncate", "TruncateStream", _STREAM_OWNERS),
+        ("GET", "/streams/{stream}/follow", "ReadStream", _STREAM_OWNERS),
+    )
+    for owner_type in owner_types
+)

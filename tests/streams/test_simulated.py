@@ -1,0 +1,61 @@
+"""The simulator on streams and channels alone, and faults that it must find in them."""
+
+import pytest
+
+from simulation.run import simulate
+from tt_persist.feeds import streams, subscribers
+from tt_persist.feeds.holdings import channels_of
+from tt_persist.workflow import feed_state
+
+WORKLOADS = ("streams", "channels")
+MOST_SEEDS = 100
+
+
+def news_during_a_task_forgotten(patch):
+    note = feed_state.note_undelivered
+    patch(feed_state, "note_undelivered", lambda run: run.has_started_task or note(run))
+
+
+def folded_into_what_was_received(patch):
+    hold = feed_state.hold
+
+    def hold_if_higher(run, subscription, notification):
+        if notification.counter > subscription.delivered_counter:
+            hold(run, subscription, notification)
+
+    patch(feed_state, "hold", hold_if_higher)
+
+
+def news_during_a_round_forgotten(patch):
+    announce = subscribers.announce
+
+    def announce_unless_sending(run, notification):
+        channel = channels_of(run).get(notification.channel)
+        if channel is None or not channel.HasField("sending"):
+            announce(run, notification)
+
+    patch(subscribers, "announce", announce_unless_sending)
+
+
+def repeated_batch_appended_again(patch):
+    patch(streams, "_duplicates", lambda producer, request: 0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_wake_up_or_record_is_lost(seed):
+    assert not simulate(seed, WORKLOADS).violations
+
+
+@pytest.mark.parametrize(
+    ("plant", "checker"),
+    [
+        (news_during_a_task_forgotten, "wake_ups"),
+        (folded_into_what_was_received, "wake_ups"),
+        (news_during_a_round_forgotten, "wake_ups"),
+        (repeated_batch_appended_again, "workload"),
+    ],
+)
+def test_a_planted_fault_is_caught(monkeypatch, plant, checker):
+    plant(monkeypatch.setattr)
+    found = (simulate(seed, WORKLOADS).violations for seed in range(MOST_SEEDS))
+    assert any(each.checker == checker for violations in found for each in violations)
