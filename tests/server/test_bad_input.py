@@ -45,6 +45,7 @@ def refusal(tmp_path, monkeypatch):
         ("--db sqlite://app.db", "three slashes"),
         ("--db sqlite:///missing/app.db", "missing"),
         (f"--db {POSTGRES}", "127.0.0.1:{closed}"),
+        (f"--db {POSTGRES}?sslmode=verify-ca&sslrootcert=ca.pem", "sslrootcert file ca.pem"),
         ("--port {taken}", "127.0.0.1:{taken}: the port is already in use"),
         ("--metrics-port {taken}", "the port is already in use"),
         (f"--db {POSTGRES} --history-port {{taken}}", "the port is already in use"),

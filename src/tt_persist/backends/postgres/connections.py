@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import parse_qsl, urlsplit
 
 import asyncpg
 
@@ -117,6 +119,8 @@ class Connector:
                 causes.append(f"no answer in {self.url.connect_timeout_seconds:g} s")
             except asyncpg.TargetServerAttributeNotMatched:
                 causes.append("the server is read-only")
+            except FileNotFoundError as error:
+                causes.append(_missing_file(dsn) or describe(error))
             except (*DRIVER_ERRORS, ValueError) as error:
                 refused = isinstance(error, ConnectionRefusedError)
                 causes.append("connection refused" if refused else describe(error))
@@ -190,6 +194,14 @@ async def _close(connection: Connection) -> None:
                 await connection.close()
     finally:
         connection.terminate()
+
+
+def _missing_file(dsn: str) -> str | None:
+    """The `ssl` module's own error does not say which file it wanted."""
+    for option, path in parse_qsl(urlsplit(dsn).query):
+        if option in ("sslrootcert", "sslcert", "sslkey", "sslcrl") and not Path(path).exists():
+            return f"the {option} file {path} does not exist"
+    return None
 
 
 def describe(error: BaseException) -> str:
