@@ -16,6 +16,7 @@ from tt_persist import AsyncOutbox, Limits
 from tt_persist.metrics import REGISTRY
 from tt_persist.server.cli import main
 from tt_persist.testing import Cluster
+from tt_persist.worker import service
 
 on_sqlite = pytest.mark.parametrize("sql_url", ["sqlite"], indirect=True)
 
@@ -77,6 +78,15 @@ async def test_a_signal_that_ends_its_workflow_by_a_limit_is_kept(sqlite_url):
         failures = await view.failures()
         assert "exceeds limit" in failures[0]
         assert len(failures) + len(await view.signals("a")) == 5
+
+
+async def test_what_is_kept_is_counted_for_a_metric(sqlite_url, monkeypatch):
+    monkeypatch.setattr(service, "BETWEEN_OUTBOX_COUNTS_SECONDS", 0.01)
+    await Application(sqlite_url).signal("missing", *range(7))
+    async with Cluster(sqlite_url, worker=1):
+        await eventually(
+            lambda: REGISTRY.get_sample_value("tt_persist_outbox_rows", {"state": "failed"}) == 7
+        )
 
 
 async def test_the_command_lists_retries_and_discards(app, view, sql_url):

@@ -4,18 +4,20 @@ import asyncio
 from urllib.parse import quote
 
 import asyncpg
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import Column, Integer, MetaData, Table, text
 
+from tests.backends.test_postgres import missing
 from tests.outbox.support import QUEUE, Application, View, closing
 from tests.rpc.waiting import eventually
 from tt_persist import AsyncOutbox, open_stores
 from tt_persist.backends.sqlite import connections
 from tt_persist.testing import Cluster
 from tt_persist.testing.pgbouncer import LocalPgBouncer
-from tt_persist.testing.postgres import LocalPostgres, run_sql
+from tt_persist.testing.postgres import LocalPostgres, NoPostgres, run_sql
 
 
 def include_name(name, type_, parent_names):
@@ -51,30 +53,36 @@ async def test_an_applications_migrations_leave_our_tables_alone(app, sql_url):
         await connection.run_sync(autogenerate)
 
 
-async def test_a_named_schema_through_pgbouncer_with_only_the_right_to_insert():
+@pytest.fixture
+def pooler_url():
+    """Logs in as `postgres` or as `shop`, by the database's name."""
+    try:
+        with (
+            LocalPostgres() as server,
+            LocalPgBouncer(server, roles=("postgres", "shop")) as pooler,
+        ):
+            run_sql(server.url, "CREATE ROLE shop LOGIN")
+            yield pooler.url
+    except NoPostgres as error:
+        missing(str(error))
+
+
+async def test_a_named_schema_through_pgbouncer_with_only_the_right_to_insert(pooler_url):
     schema, quoted = 'Work "flows" %s $1', '"Work ""flows"" %s $1"'
-    with (
-        LocalPostgres() as postgres,
-        LocalPgBouncer(postgres, roles=("postgres", "shop")) as pooler,
-    ):
-        async with Cluster(f"{pooler.url}?schema={quote(schema)}", worker=1, shards=2) as cluster:
-            run_sql(
-                postgres.url,
-                f"CREATE ROLE shop LOGIN; GRANT USAGE ON SCHEMA {quoted} TO shop;"
-                f"GRANT INSERT ON {quoted}.tt_outbox TO shop",
-            )
-            shop_url, outbox = (
-                pooler.url.removesuffix("postgres") + "shop",
-                AsyncOutbox(schema=schema),
-            )
-            connecting = asyncpg.connect(shop_url, statement_cache_size=0)
-            async with closing(connecting) as connection, connection.transaction():
-                await outbox.start_workflow(connection, "Any", id="a", task_queue=QUEUE)
-            async with Application(f"{shop_url}?schema=any").engine.begin() as connection:
-                await outbox.signal_workflow(connection, "note", 1, id="a")
-            view = await View.of(cluster)
-            await view.drained()
-            assert await view.signals("a") == [1]
+    shop_url, outbox = pooler_url.removesuffix("postgres") + "shop", AsyncOutbox(schema=schema)
+    async with Cluster(f"{pooler_url}?schema={quote(schema)}", worker=1, shards=2) as cluster:
+        run_sql(
+            pooler_url,
+            f"GRANT USAGE ON SCHEMA {quoted} TO shop; GRANT INSERT ON {quoted}.tt_outbox TO shop",
+        )
+        connecting = asyncpg.connect(shop_url, statement_cache_size=0)
+        async with closing(connecting) as connection, connection.transaction():
+            await outbox.start_workflow(connection, "Any", id="a", task_queue=QUEUE)
+        async with Application(f"{shop_url}?schema=any").engine.begin() as connection:
+            await outbox.signal_workflow(connection, "note", 1, id="a")
+        view = await View.of(cluster)
+        await view.drained()
+        assert await view.signals("a") == [1]
 
 
 async def test_the_server_outlasts_an_application_that_holds_the_write_lock(
