@@ -22,10 +22,33 @@ FORMAT = click.Choice(["pretty", "text", "json"], case_sensitive=False)
 def configure_logs(level: str, format_: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(format_))
+    handler.addFilter(RepeatedWarnings())
     # Libraries speak only of trouble: their debug logs hold statements with their values.
     logging.basicConfig(handlers=[handler], level=max(_LEVELS[level], logging.WARNING), force=True)
     logging.getLogger("tt_persist").setLevel(_LEVELS[level])
     logging.captureWarnings(True)
+
+
+class RepeatedWarnings(logging.Filter):
+    """Passes the same warning once a second. In an outage, every request would write it."""
+
+    _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({})))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._second = 0
+        self._written: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno != logging.WARNING:
+            return True
+        if (second := int(record.created)) != self._second:
+            self._second, self._written = second, set()
+        extras = [item for item in vars(record).items() if item[0] not in self._STANDARD_FIELDS]
+        warning = repr((record.name, record.msg, record.args, extras))
+        is_new = warning not in self._written
+        self._written.add(warning)
+        return is_new
 
 
 class _Formatter(logging.Formatter):
