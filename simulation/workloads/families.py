@@ -1,7 +1,8 @@
 """Workflows that start, signal and close other workflows, most often on other shards."""
 
 from simulation.client import Client
-from simulation.flow import Flow
+from simulation.flow import Flow, by_kind
+from simulation.ledger import Ledger
 from simulation.workloads.endings import expect_endings
 from simulation.workloads.messages import FINISH
 
@@ -53,7 +54,14 @@ async def cancelled_children(client: Client, name: str) -> None:
 
 async def external_signals(client: Client, name: str) -> None:
     listener = f"{name}/listener"
-    await client.start(listener, "listen")
+
+    def check(ledger: Ledger) -> None:
+        events = by_kind(event for run in ledger.runs_of(listener) for event in run.events)
+        names = [each.signal_name for _, each in events["workflow_execution_signaled"]]
+        assert len(set(names)) == len(names), f"the runs of {listener} have the signals {names}"
+
+    client.final_checks.append(check)
+    await client.start(listener, client.random.choice(("listen", "listen_in_turns")))
     await client.start(name, "notify", listener)
     for signal_name in ("a", "b", FINISH):
         client.promise_signal(listener, signal_name)

@@ -4,8 +4,7 @@ import asyncio
 from typing import Any
 
 from simulation.client import NAMESPACE, Client
-from simulation.flow import Flow, by_kind
-from simulation.ledger import Ledger
+from simulation.flow import Flow
 from simulation.worker import REJECTED_UPDATE
 from simulation.workloads.endings import expect_endings
 from tests.scenarios.commands import values
@@ -32,12 +31,6 @@ async def _send_signals(client: Client, name: str, sender: str) -> None:
 
 
 async def signals(client: Client, name: str) -> None:
-    def check(ledger: Ledger) -> None:
-        events = by_kind(event for run in ledger.runs_of(name) for event in run.events)
-        names = [each.signal_name for _, each in events["workflow_execution_signaled"]]
-        assert len(set(names)) == len(names), f"the runs of {name} have the signals {names}"
-
-    client.final_checks.append(check)
     await client.start(name, client.random.choice(("listen", "listen_in_turns")))
     await asyncio.gather(*(_send_signals(client, name, sender) for sender in "ab"))
     await client.signal(name, FINISH)
