@@ -123,6 +123,8 @@ async def test_what_is_lost_is_found_kept_and_discarded_only_by_name(specimen_ur
         ("UPDATE tt_stream_records SET data = stream_uid", {Problem.BROKEN_STREAM}, False),
         ("DELETE FROM tt_stream_records WHERE from_offset = 1", {Problem.BROKEN_STREAM}, False),
         ("DELETE FROM tt_stream_records WHERE from_offset = 2", {Problem.BROKEN_STREAM}, False),
+        ("UPDATE tt_events SET data = data || x'ff'", {Problem.BROKEN_HISTORY}, False),
+        ("UPDATE tt_events SET first_event_id = 'one'", {Problem.CORRUPT_ROW}, False),
         ("DELETE FROM tt_namespaces", {Problem.UNKNOWN_NAMESPACE}, False),
     ],
 )

@@ -74,6 +74,13 @@ async def test_a_snapshot_of_open_stores_shows_even_a_run_that_it_cannot_decode(
     assert "StoredState" in run["damage"]
 
 
+@pytest.mark.parametrize("command", ["check", "snapshot", "reshard --shards 2"])
+async def test_a_value_of_the_wrong_type_gets_a_message(specimen_file_url, command):
+    run_raw(specimen_file_url, "UPDATE tt_timers SET task_id = 'text'")
+    result = await db(*command.split(), "--db", specimen_file_url)
+    assert result.exit_code == 1 and "a value that tt-persist never writes" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -7,6 +7,7 @@ import stat
 import pytest
 
 from tests.backends.raw import run_raw
+from tests.backends.test_postgres import cluster, pooler_url  # noqa: F401
 from tests.operations.support import kill_during, reports, rows_by_table
 from tests.operations.workload import QUEUE, Flow, working
 from tt_persist import Server, open_stores, snapshot
@@ -148,3 +149,11 @@ async def test_a_database_is_backed_up_before_its_upgrade(postgres_url, tmp_path
     await back_up(postgres_url, tmp_path / "old.db")
     assert (await upgrade(url := f"sqlite:///{tmp_path}/old.db"))[0] == "0001"
     assert (await snapshot(url))["shards"] == [{"shard_id": 1, "range_id": 5, "owner": "owner"}]
+
+
+async def test_everything_works_behind_pgbouncer(specimen_file_url, cluster, pooler_url):  # noqa: F811
+    await copy(specimen_file_url, url := f"{pooler_url}?schema=pooled")
+    await reshard(url, 2)
+    run_raw(f"{cluster.url}?schema=pooled", "DELETE FROM tt_timers")
+    assert {report.outcome for report in await reports(url, repair=True)} == {"repaired"}
+    assert await reports(url) == []

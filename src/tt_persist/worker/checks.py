@@ -55,13 +55,6 @@ async def check_shard(
             for finding in await check_run(executions, shard_id, key, run_id, pace):
                 yield finding
             await pace.after()
-    async for finding in check_pointers(executions, shard_id, pace):
-        yield finding
-
-
-async def check_pointers(
-    executions: ExecutionStore, shard_id: int, pace: Pace
-) -> AsyncIterator[Finding]:
     before = None
     async for page in pointer_pages(executions, shard_id):
         for key, run_id in page:
@@ -88,7 +81,7 @@ async def check_run(
         for _ in range(_TRIES_ON_A_BUSY_RUN):
             if run is None:
                 break
-            faults = await _faults(executions, shard_id, run, pace or Pace(None))
+            faults = await run_faults(executions, shard_id, run, pace or Pace(None))
             if not faults:
                 break
             judged, run = run, await executions.load_run(shard_id, key, run_id)
@@ -108,9 +101,10 @@ async def run_exists(
         return True
 
 
-async def _faults(
+async def run_faults(
     executions: ExecutionStore, shard_id: int, run: StoredRun, pace: Pace
 ) -> list[tuple[Problem, str]]:
+    """To be trusted only if the run stood still meanwhile."""
     faults = []
     home = shard_of(run.key.namespace_id, run.key.workflow_id, executions.shard_count)
     if home != shard_id:

@@ -1,5 +1,6 @@
 """The reads of a check that the stores have no call for."""
 
+import contextlib
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from sqlalchemy import Table
 
 from tt_persist.backends import schema, visibility_tables
 from tt_persist.backends.codec import uuid_bytes, uuid_text
-from tt_persist.backends.maintenance.opening import declared_tables
+from tt_persist.backends.maintenance.opening import UNREADABLE, declared_tables
 from tt_persist.backends.maintenance.resharding import following_tables
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, key_of
@@ -118,11 +119,9 @@ class Audit:
 
 
 def _key(namespace_id: bytes, workflow_id: bytes, kind: int, run_id: bytes) -> WorkflowKey | None:
-    try:
+    with contextlib.suppress(*UNREADABLE):
         if len(namespace_id) == len(run_id) == 16 and isinstance(run_id, bytes):
             return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), Kind(kind))
-    except (ValueError, TypeError, AttributeError):
-        pass  # SQLite lets any column hold a value of any type.
     return None
 
 

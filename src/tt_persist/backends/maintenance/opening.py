@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from sqlalchemy import Table
 
 from tt_persist.backends.migrations.running import declared_schema
+from tt_persist.backends.opening import MAX_SHARD_COUNT
 from tt_persist.backends.revisions import check_current, opening
 from tt_persist.backends.sql.assembly import settle_cluster
 from tt_persist.backends.sql.hosts import ClusterRow
@@ -13,9 +14,12 @@ from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.sqlite.opening import serving_lock
 from tt_persist.backends.sqlite.transaction import sqlite_transaction
 from tt_persist.backends.urls import MemoryUrl, PostgresUrl, SqliteUrl, parse_url
-from tt_persist.errors import CannotOpen
+from tt_persist.errors import CannotOpen, CorruptData
 
 SqlUrl = SqliteUrl | PostgresUrl
+
+UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError)
+"""What decoding a damaged row can raise. SQLite lets any column hold a value of any type."""
 
 _LIVE_HOSTS = "SELECT role, address FROM tt_hosts WHERE expires_at_ns > {now_ns} LIMIT 1"
 
@@ -67,15 +71,28 @@ async def rewriting(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator
 
 async def read_cluster(transaction: Transaction) -> ClusterRow:
     with opening(transaction.label):
-        return await settle_cluster(transaction, None, None, 0)
+        cluster = await settle_cluster(transaction, None, None, 0)
+        if cluster.shard_count not in range(1, MAX_SHARD_COUNT + 1):
+            raise CannotOpen(f"its shard count, {cluster.shard_count!r}, is damaged")
+    return cluster
 
 
-def _begin(url: SqlUrl, *, writing: bool) -> contextlib.AbstractAsyncContextManager[Transaction]:
+@contextlib.asynccontextmanager
+async def _begin(url: SqlUrl, *, writing: bool) -> AsyncIterator[Transaction]:
     if isinstance(url, SqliteUrl):
-        return sqlite_transaction(url, writing=writing)
-    from tt_persist.backends.postgres.transaction import postgres_transaction
+        begun = sqlite_transaction(url, writing=writing)
+    else:
+        from tt_persist.backends.postgres.transaction import postgres_transaction
 
-    return postgres_transaction(url, writing=writing)
+        begun = postgres_transaction(url, writing=writing)
+    async with begun as transaction:
+        try:
+            yield transaction
+        except UNREADABLE as error:
+            raise CorruptData(
+                f"{url} holds a value that tt-persist never writes ({type(error).__name__}: "
+                f"{error}), so nothing was changed"
+            ) from error
 
 
 def _require_current(transaction: Transaction) -> None:

@@ -4,13 +4,16 @@ Task tokens and visibility name runs and their versions, which stay as they are.
 unique only within a shard, so every one is replaced, in the tables and in the state that names it.
 """
 
+import contextlib
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from google.protobuf.message import DecodeError
 from sqlalchemy import Table
 
 from tt_persist.backends import schema
-from tt_persist.backends.codec import checksum, uuid_text
+from tt_persist.backends.codec import checksum, uuid_text, verified
 from tt_persist.backends.maintenance.numbering import Numbering
 from tt_persist.backends.maintenance.opening import (
     declared_tables,
@@ -21,13 +24,14 @@ from tt_persist.backends.maintenance.opening import (
 from tt_persist.backends.maintenance.progress import Meter, Progress
 from tt_persist.backends.opening import check_shard_count
 from tt_persist.backends.sql.database import Row
-from tt_persist.backends.sql.transaction import Transaction, equalities, key_of
+from tt_persist.backends.sql.transaction import Transaction, equalities, key_of, parameters
+from tt_persist.errors import CorruptData
 from tt_persist.execution import shard_of
 from tt_persist.proto.machine_pb2 import StoredState
 
 _WORKFLOW = ("namespace_id", "workflow_id")
 _RUN = ("shard_id", "run_id")
-_READ_STATE = f"SELECT state, checksum FROM tt_runs WHERE {equalities(_RUN)}"
+_READ_STATES = "SELECT run_id, state, checksum FROM tt_runs WHERE shard_id = $1 AND run_id IN ({})"
 _WRITE_STATE = f"UPDATE tt_runs SET state = $3, checksum = $4 WHERE {equalities(_RUN)}"
 
 
@@ -83,26 +87,27 @@ async def _renumber(
 
 
 async def _rename_timers(transaction: Transaction, changes: Sequence[Row]) -> None:
-    for new_id, shard_id, fire_at_ns, old_id, run_id in changes:
-        for data, stored_checksum in await transaction.query(_READ_STATE, shard_id, run_id):
+    """Each change is a new task ID, and then a timer's shard ID, time, task ID and run ID."""
+    new_ids = {tuple(timer): new_id for new_id, *timer in changes}
+    for shard_id, timers in groupby(new_ids, key=itemgetter(0)):
+        run_ids, states = [timer[-1] for timer in timers], []
+        read = _READ_STATES.format(parameters(len(run_ids), 1))
+        for run_id, data, stored_checksum in await transaction.query(read, shard_id, *run_ids):
             # A damaged state is left as it is: a new checksum would hide the damage.
-            if not isinstance(data, bytes) or checksum(data) != stored_checksum:
-                continue
-            try:
-                state = StoredState.FromString(data)
-            except DecodeError:
-                continue
-            if (state.wake_at_ns, state.wake_task_id) == (fire_at_ns, old_id):
-                state.wake_task_id = new_id
-                data = state.SerializeToString()
-                await transaction.query(_WRITE_STATE, shard_id, run_id, data, checksum(data))
+            with contextlib.suppress(CorruptData, DecodeError):
+                state = StoredState.FromString(verified(data, stored_checksum, "a state"))
+                if new_id := new_ids.get((shard_id, state.wake_at_ns, state.wake_task_id, run_id)):
+                    state.wake_task_id = new_id
+                    data = state.SerializeToString()
+                    states.append((shard_id, run_id, data, checksum(data)))
+        await transaction.execute_many(_WRITE_STATE, states)
 
 
 async def _move(transaction: Transaction, table: Table, shard_count: int, meter: Meter) -> None:
     key = key_of(table)
     # A row that has moved to a later shard is met again, and is then at home.
     async for page in transaction.scan(table, [*_WORKFLOW, *key]):
-        homes = (home_shard(row[0], row[1], shard_count) for row in page)
+        homes = (_home_shard(row[0], row[1], shard_count) for row in page)
         moves = [(home, *row[2:]) for home, row in zip(homes, page, strict=True) if home != row[2]]
         for moved in (table, *(following_tables() if table is schema.runs else ())):
             update = f"UPDATE {moved.name} SET shard_id = $1 WHERE {equalities(key, 1)}"
@@ -110,7 +115,7 @@ async def _move(transaction: Transaction, table: Table, shard_count: int, meter:
         meter.advance(len(page))
 
 
-def home_shard(namespace_id: bytes, workflow_id: bytes, shard_count: int) -> int:
+def _home_shard(namespace_id: bytes, workflow_id: bytes, shard_count: int) -> int:
     """Of a row, even a damaged one."""
     if not (isinstance(namespace_id, bytes) and isinstance(workflow_id, bytes)):
         return 1

@@ -23,7 +23,8 @@ from tt_persist.backends.urls import PostgresUrl
 from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
 
 # Limits that suit a server's statements would cut this work short.
-_SETTINGS = {**BY_KEY, "jit": "off", "statement_timeout": "0"}
+_NO_LIMITS = {"statement_timeout": "0", "idle_in_transaction_session_timeout": "0"}
+_SETTINGS = {**BY_KEY, **_NO_LIMITS, "jit": "off"}
 
 
 class PostgresTransaction(Transaction):

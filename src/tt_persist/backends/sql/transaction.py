@@ -58,7 +58,7 @@ class Transaction(abc.ABC):
         return int((await self.query(f"SELECT count(*) FROM {table.name}"))[0][0])
 
     async def insert(self, table: Table, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        names, values = ", ".join(columns), _parameters(len(columns))
+        names, values = ", ".join(columns), parameters(len(columns))
         await self.execute_many(f"INSERT INTO {table.name} ({names}) VALUES ({values})", rows)
 
     async def scan(
@@ -93,7 +93,7 @@ class Transaction(abc.ABC):
                 yield [_values(row[: len(columns)], flags) for row in rows]
             if len(rows) < limit:
                 return
-            after = f"({order}) > ({_parameters(len(key), len(arguments))})"
+            after = f"({order}) > ({parameters(len(key), len(arguments))})"
             rest = f"FROM {table.name} WHERE {after} AND ({where}) ORDER BY {order}"
             bound = (*arguments, *(rows[-1][place] for place in key_places))
 
@@ -102,12 +102,12 @@ def key_of(table: Table) -> list[str]:
     return table.primary_key.columns.keys()
 
 
-def equalities(columns: Sequence[str], after: int = 0, joint: str = " AND ") -> str:
+def equalities(columns: Sequence[str], after: int = 0) -> str:
     """`a = $1 AND b = $2`, for parameters that follow `after` others."""
-    return joint.join(f"{name} = ${n}" for n, name in enumerate(columns, after + 1))
+    return " AND ".join(f"{name} = ${n}" for n, name in enumerate(columns, after + 1))
 
 
-def _parameters(count: int, after: int = 0) -> str:
+def parameters(count: int, after: int = 0) -> str:
     return ", ".join(f"${after + n + 1}" for n in range(count))
 
 

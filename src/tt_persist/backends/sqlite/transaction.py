@@ -52,7 +52,7 @@ class SqliteTransaction(Transaction):
             rows = await self.query(f"PRAGMA integrity_check({table.name})")
         except CorruptData as error:
             return [str(error.__cause__)]
-        return [" ".join(text.split()) for (text,) in rows if text != "ok"]
+        return [" ".join(text.decode().split()) for (text,) in rows if text != b"ok"]
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:
@@ -77,6 +77,8 @@ async def sqlite_transaction(url: SqliteUrl, *, writing: bool) -> AsyncIterator[
                 raise CannotOpen("it has no tt-persist tables")
             if writing:
                 prepare_writer(connection)
+            # No column is text, but an edit by hand can leave some that is not even UTF-8.
+            connection.text_factory = bytes
             connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
         transaction = SqliteTransaction(url, revision, connection)
         yield transaction

@@ -7,7 +7,9 @@ from google.protobuf.message import DecodeError
 
 from tt_persist.backends.maintenance.auditing import Audit, OwnedRow
 from tt_persist.backends.maintenance.mending import Mender
+from tt_persist.backends.maintenance.opening import UNREADABLE
 from tt_persist.backends.maintenance.progress import Meter
+from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, shard_of
 from tt_persist.namespaces import Namespace
 from tt_persist.proto.matching_pb2 import QueuedTask
@@ -17,7 +19,7 @@ from tt_persist.server.operations.evidence import STORED, TO_BE_LISTED, Evidence
 from tt_persist.server.operations.kinds import KINDS
 from tt_persist.server.operations.run_check import RunCheck
 from tt_persist.stores import Stores
-from tt_persist.worker.checks import Problem, run_exists
+from tt_persist.worker.checks import Problem
 
 
 class Inspection:
@@ -57,7 +59,7 @@ class Inspection:
         async for namespace_id in self._audit.namespace_ids():
             try:
                 namespace = await self._stores.namespaces.get_by_id(namespace_id)
-            except (ValueError, TypeError, KeyError, AttributeError):
+            except UNREADABLE:
                 namespace = None
             self.namespaces[namespace_id] = namespace
             if namespace is None:
@@ -74,7 +76,7 @@ class Inspection:
                 fact = TO_BE_LISTED
                 if Queue(queue) is Queue.TRANSFER:
                     fact = pending.identity(KINDS[row.key.kind].intent_type.FromString(data))
-            except (DecodeError, ValueError, TypeError):
+            except (DecodeError, *UNREADABLE):
                 yield _about(row, Problem.CORRUPT_ROW, "a task cannot be decoded", _removal(row))
                 continue
             self._evidence.note(row.run_id, fact)
@@ -111,16 +113,19 @@ class Inspection:
                 yield damage
                 continue
             assert row.key is not None
-            async for damage in run_check.of(row.values[0], row.key, row.run_id):
-                yield damage
+            self._evidence.note(row.run_id, repr(row.key))
+            try:
+                async for damage in run_check.of(row.values[0], row.key, row.run_id):
+                    yield damage
+            except (CorruptData, DecodeError, InvalidRequest, *UNREADABLE) as error:
+                yield _about(row, Problem.CORRUPT_ROW, f"the run cannot be read: {error!r}", None)
 
     async def _pointers(self) -> AsyncIterator[Damage]:
         async for row in self._audit.pointers():
             if damage := self._astray(row, _removal(row)):
                 yield damage
                 continue
-            assert row.key is not None
-            if not await run_exists(self._stores.executions, row.values[0], row.key, row.run_id):
+            if not self._evidence.has(row.run_id, repr(row.key)):
                 detail = "the current run of this workflow ID is not stored"
                 # The run may be astray, and come home with a reshard.
                 mend = None if self._evidence.has(row.run_id, STORED) else _removal(row)

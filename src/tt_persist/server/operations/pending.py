@@ -115,8 +115,8 @@ def identity(intent: Message) -> str:
 
 def dispatch_identity(task: WorkflowIntent.Dispatch | QueuedTask) -> str:
     """Only an activity's task has an attempt, and only that is refused for its time."""
-    attempt = f"{task.attempt} {task.scheduled_at_ns}" if task.attempt else ""
-    return f"dispatch {task.scheduled_event_id} {attempt}"
+    scheduled_at_ns = task.scheduled_at_ns if task.attempt else 0
+    return f"dispatch {task.scheduled_event_id} {scheduled_at_ns}"
 
 
 async def _chain(executions: ExecutionStore, key: WorkflowKey, first_run_id: str) -> _Chain | None:

@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 from tt_persist.api.limits import Limits
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.mending import Mender
+from tt_persist.backends.maintenance.opening import UNREADABLE
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import WorkflowKey
 from tt_persist.machine.run import Run
@@ -24,7 +25,8 @@ from tt_persist.server.operations.kinds import KINDS
 from tt_persist.server.operations.streams import held_streams, record_batches
 from tt_persist.stores import Stores
 from tt_persist.visibility import VisibilityRecord
-from tt_persist.worker.checks import Problem, check_run
+from tt_persist.worker.checks import Problem, run_faults
+from tt_persist.worker.paging import Pace
 
 # A record's other fields depend on when it was written.
 _LISTED_FIELDS = ("workflow_id", "kind", "workflow_type", "task_queue", "status", "close_time_ns")
@@ -53,7 +55,7 @@ class RunCheck:
             if stored is None:
                 raise CorruptData("the run is listed, but cannot be found by its key")
             run = kind.run_type(key, run_id, stored)
-        except (CorruptData, DecodeError, ValueError, TypeError) as error:
+        except (CorruptData, DecodeError) as error:
             yield found(Problem.CORRUPT_STATE, str(error))
             return
         if stored.is_open != run.is_open:
@@ -61,14 +63,6 @@ class RunCheck:
             yield found(
                 Problem.WRONG_OPEN_FLAG, detail, lambda m: m.set_open(key, run_id, run.is_open)
             )
-        for finding in await check_run(executions, shard_id, key, run_id):
-            if finding.problem is not Problem.OPEN_RUN_NOT_CURRENT:
-                yield found(finding.problem, finding.detail)
-            elif run.is_open:
-                current = await executions.current_run(shard_id, key)
-                point = partial(Mender.point, key=key, run_id=run_id)
-                has_rival = current is not None and current.is_open
-                yield found(finding.problem, finding.detail, None if has_rival else point)
         for stream in held_streams(run):
             self._evidence.note(stream.stream_uid, STORED)
             try:
@@ -76,6 +70,14 @@ class RunCheck:
                     pass
             except CorruptData as error:
                 yield found(Problem.BROKEN_STREAM, f"{stream.stream!r}: {error}")
+        stored = stored._replace(is_open=run.is_open)
+        for problem, detail in await run_faults(executions, shard_id, stored, Pace(None)):
+            point = None
+            if problem is Problem.OPEN_RUN_NOT_CURRENT:
+                current = await executions.current_run(shard_id, key)
+                if current is None or not current.is_open:
+                    point = partial(Mender.point, key=key, run_id=run_id)
+            yield found(problem, detail, point)
 
         if key.namespace_id not in self._namespaces:
             yield found(Problem.UNKNOWN_NAMESPACE, "its namespace is not stored")
@@ -117,6 +119,6 @@ class RunCheck:
                 return Problem.STALE_LISTING, f"it is listed with a wrong {', '.join(wrong)}"
             if not await self._audit.is_indexed(listed):
                 return Problem.STALE_LISTING, "its search attributes are wrongly indexed"
-        except (ValueError, TypeError, AttributeError, InvalidRequest):
+        except (InvalidRequest, *UNREADABLE):
             return Problem.STALE_LISTING, "its listing cannot be read"
         return None
