@@ -105,9 +105,9 @@ def test_memory_does_not_grow_with_the_database(postgres_server_url, tmp_path, r
             commands = {
                 "check, SQLite": ("check", "--db", file_url),
                 "copy, SQLite to Postgres": ("copy", file_url, postgres_url),
-                "reshard, Postgres": ("reshard", "--db", postgres_url, "--shards", 16),
                 "check, Postgres": ("check", "--db", postgres_url),
                 "copy, Postgres to SQLite": ("copy", postgres_url, f"sqlite:///{directory}/to.db"),
+                "reshard, Postgres": ("reshard", "--db", postgres_url, "--shards", 16),
                 "reshard, SQLite": ("reshard", "--db", file_url, "--shards", 16),
             }
             for name, arguments in commands.items():
