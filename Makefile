@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test lint proto lock bench bench-all differential simulate chaos chaos-quick import-graph pizzeria fixture-db
+.PHONY: run test lint proto lock bench bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -57,6 +57,9 @@ pizzeria: $(READY)
 # To hold later releases to the file, copy it into tests/operations/kept/.
 fixture-db: $(READY)
 	$(BIN)/python -m tests.operations.specimen build/fixture.db
+
+token-stream: $(READY)
+	$(BIN)/python examples/token-stream/run.py
 
 import-graph: $(READY)
 	$(BIN)/python scripts/import_graph.py

@@ -144,23 +144,31 @@ async def test_a_listener_keeps_its_place_and_a_poll_waits(db_url):
         assert (await refusal(anext(channel.listen("me"))))[0] == "NOT_FOUND"
 
 
-async def test_the_limits_of_a_channel(stage):
+@pytest.fixture
+async def cramped():
+    async with running(limits=Limits(channel_listeners=10, channel_notifications=10)) as stage:
+        yield stage
+
+
+async def test_the_limits_of_a_channel(cramped):
+    assert (Limits().channel_listeners, Limits().channel_notifications) == (1000, 1000)
+    stage = cramped
     channel = stage.streams.channel("c")
-    for number in range(1000):
+    for number in range(10):
         await channel.register(str(number))
         await channel.notify(number)
-    await channel.notify(1000)
-    assert "limit of 1000 listeners" in (await refusal(channel.register("late")))[1]
+    await channel.notify(10)
+    assert "limit of 10 listeners" in (await refusal(channel.register("late")))[1]
     polled = await stage.call("PollChannel", channel="c")
     assert polled.missed
-    assert [each.sequence for each in polled.notifications] == list(range(2, 1002))
+    assert [each.sequence for each in polled.notifications] == list(range(2, 12))
     assert not (await stage.call("PollChannel", channel="c", after_sequence=1)).missed
-    too_many = stage.call("PollChannel", channel="c", max_notifications=1001)
-    assert "the limit is 1000" in (await refusal(too_many))[1]
+    too_many = stage.call("PollChannel", channel="c", max_notifications=11)
+    assert "the limit is 10" in (await refusal(too_many))[1]
     assert "the limit is 2048" in (await refusal(channel.notify(1, {"k": "v" * 2048})))[1]
 
     for name, issued, cause, words in (
-        ("full", [listen("c")], BAD_SUBSCRIBE, "limit of 1000 listeners"),
+        ("full", [listen("c")], BAD_SUBSCRIBE, "limit of 10 listeners"),
         ("many", [listen(f"c{n}") for n in range(33)], BAD_SUBSCRIBE, "limit of 32 channel"),
         ("long", [stop_listening("c" * 256)], BAD_UNSUBSCRIBE, "the limit is 255"),
     ):

@@ -218,7 +218,7 @@ async def test_outside_appends_beyond_a_limit_are_refused_whole(stage):
         assert (status, words in message) == ("INVALID_ARGUMENT", True), message
     assert (await stream.describe()).to_offset == 0
     await send(stage, ["x"] * 1000)
-    await stage.call("AppendStream", stream="s", producer_id="p", records=[finish])
+    await stage.call("AppendStream", stream="s", producer_id="end", records=[finish])
     assert "is finished" in (await refusal(send(stage, "x")))[1]
     assert "no stream 'other'" in (await refusal(send(stage, "x", stream="other")))[1]
     again = stage.streams.create_stream("s", str, max_records=1)
