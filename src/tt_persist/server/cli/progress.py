@@ -24,7 +24,7 @@ def _bar() -> Iterator[Progress]:
     import rich.console
     import rich.progress
 
-    console = rich.console.Console(stderr=True)
+    console = rich.console.Console(stderr=True, soft_wrap=True)
     # Redirected, lines for the same terminal go above the bar rather than through it.
     with rich.progress.Progress(
         console=console, transient=True, redirect_stdout=sys.stdout.isatty()
@@ -37,10 +37,13 @@ def _bar() -> Iterator[Progress]:
 
 class _Lines:
     def __init__(self) -> None:
-        self._stage = ""
-        self._shown_at = 0.0
+        self._finished_stage = ""
+        self._shown_at = time.monotonic()
 
     def __call__(self, stage: str, done: int, total: int) -> None:
-        if stage != self._stage or time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_LINES:
-            self._stage, self._shown_at = stage, time.monotonic()
+        finishes = done == total and stage != self._finished_stage
+        if finishes:
+            self._finished_stage = stage
+        if finishes or time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_LINES:
+            self._shown_at = time.monotonic()
             click.echo(f"{stage}: {done:,} of {total:,} rows", err=True)
