@@ -5,6 +5,7 @@ seen every record. Temporal is also tried with signals in parallel, which gives 
 """
 
 import asyncio
+import statistics
 import time
 
 import pytest
@@ -13,7 +14,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from benchmarks.scale import scaled
 from benchmarks.servers import temporal_on_sqlite, tt_persist_server
-from tt_persist.streams import StreamClient, WorkflowStream
+from tt_persist.streams import Last, StreamClient, WorkflowStream
 
 SIGNALS = scaled(2000)
 APPENDS = scaled(500)
@@ -21,6 +22,8 @@ SIGNALS_IN_FLIGHT = (1, 16)
 RECORDS_PER_APPEND = (1, 10, 100, 1000)
 JUDGED_RECORDS_PER_APPEND = 100
 LEAST_RATIO = 20
+LONG_STREAM_RECORDS = scaled(500) * 1000
+MOST_SLOWDOWN = 1.5
 RECORD = "x" * 32
 QUEUE = "records"
 
@@ -99,3 +102,25 @@ async def test_a_stream_outruns_signals(tmp_path, report):
             f"{per_second / best:.1f} times Temporal's best"
         )
     assert streamed[JUDGED_RECORDS_PER_APPEND] >= LEAST_RATIO * best
+
+
+@pytest.mark.timeout(900)
+async def test_a_long_stream_costs_no_more_than_a_short_one(sql_url, report):
+    async with tt_persist_server(sql_url) as ours, StreamClient(ours.client) as streams:
+        handles = [await streams.create_stream(name, str) for name in ("short", "long")]
+        producers = [await handle.producer("bench") for handle in handles]
+        while producers[1].appended < LONG_STREAM_RECORDS:
+            await producers[1].append(*[RECORD] * 100)
+        seconds = [[], []]
+        for _ in range(101):
+            for handle, producer, taken in zip(handles, producers, seconds, strict=True):
+                began = time.perf_counter()
+                await producer.append(*[RECORD] * 10)
+                assert len([record async for record in handle.read(Last(10))]) == 10
+                taken.append(time.perf_counter() - began)
+    short, long = map(statistics.median, seconds)
+    report(
+        f"{sql_url.partition(':')[0]}: an append and a read take {short * 1000:.2f} ms on a new "
+        f"stream, and {long * 1000:.2f} ms after {LONG_STREAM_RECORDS:,} records"
+    )
+    assert long <= MOST_SLOWDOWN * short

@@ -192,6 +192,8 @@ async def test_idle_channels_and_finished_streams_expire_unless_they_have_listen
     async with running(clock=clock) as stage:
         idle, watched = stage.streams.channel("idle"), stage.streams.channel("watched")
         await watched.register("me")
+        await (await stage.start("refused", listen("stale"), listen(""))).terminate()
+        assert await listeners_are(stage.streams.channel("stale"), 1)
         for channel in (idle, watched):
             await channel.notify(1)
         live, finished = [await stage.streams.create_stream(name, str) for name in "ab"]
@@ -204,4 +206,5 @@ async def test_idle_channels_and_finished_streams_expire_unless_they_have_listen
 
         await eventually(have_expired)
         assert len(await watched.poll()) == 1 and not (await live.describe()).finished
+        await eventually(lambda: listeners_are(stage.streams.channel("stale"), 0))
     clock.close()

@@ -175,6 +175,24 @@ async def test_replay_without_its_records_fails_the_task_and_still_shows(stage):
         await replay(stage, handle)
 
 
+async def test_a_record_that_the_sdk_cannot_decode_is_not_skipped(stage):
+    async def failures():
+        return task_failures(await stage.events("w"))
+
+    async def slices():
+        return stream_events(await stage.events("w"), "stream_slice")
+
+    stream = await stage.streams.create_stream("s", str)
+    garbled = {"body": {"metadata": {"encoding": b"json/plain"}, "data": b"{"}}
+    await stage.call("AppendStream", stream="s", producer_id="p", records=[garbled])
+    async with worker(stage):
+        await start(stage, Read, Reading("s"))
+        await eventually(slices)
+        await (await stream.producer("p")).finish()
+        first, *_ = await eventually(failures)
+    assert "could not decode offsets 0 to 1" in first.failure.message
+
+
 async def test_a_cancelled_append_is_neither_lost_nor_mistaken_for_the_next(stage):
     stream = await stage.streams.create_stream("s", str)
     producer = await stream.producer("p")

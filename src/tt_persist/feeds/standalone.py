@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tt_persist.api.errors import AlreadyExists
 from tt_persist.execution import StreamWrite
 from tt_persist.feeds import channels, streams, subscribers
-from tt_persist.feeds.holdings import listeners_of, streams_of
+from tt_persist.feeds.holdings import channels_of, listeners_of, streams_of
 from tt_persist.machine.run import Run
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.proto.feed_pb2 import FeedState
@@ -73,6 +73,9 @@ def wake(run: FeedRun) -> None:
         if expires_at_ns > run.step.now_ns:
             run.wake_by(expires_at_ns)
         elif listeners_of(run):
+            # Old news wakes nobody, and finds the runs whose subscription never committed.
+            for _, channel in channels_of(run).items():
+                subscribers.announce(run, channel.state)
             keep(run)
         else:
             delete(run)

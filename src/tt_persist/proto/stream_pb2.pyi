@@ -1326,9 +1326,12 @@ class StreamSlice(_message.Message):
     RANGE_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     UNAVAILABLE_FIELD_NUMBER: _builtins.int
+    START_OFFSET_FIELD_NUMBER: _builtins.int
     finished: _builtins.bool
     unavailable: _builtins.bool
     """Never stored: the records are gone, and no payload follows."""
+    start_offset: _builtins.int
+    """Where the subscription began, so that a worker can tell if its SDK dropped a slice."""
     @_builtins.property
     def range(self) -> Global___StreamRange: ...
     def __init__(
@@ -1337,10 +1340,11 @@ class StreamSlice(_message.Message):
         range: Global___StreamRange | None = ...,
         finished: _builtins.bool = ...,
         unavailable: _builtins.bool = ...,
+        start_offset: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["range", b"range"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "range", b"range", "unavailable", b"unavailable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "range", b"range", "start_offset", b"start_offset", "unavailable", b"unavailable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

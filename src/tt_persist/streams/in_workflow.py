@@ -94,7 +94,7 @@ class StreamSubscription(_Inbox[Record[T]]):
 
     def __init__(self, stream: WorkflowStream[T]) -> None:
         self._stream = stream
-        self._next_offset: int | None = None
+        self._received = 0
         super().__init__(feed_signals.slice_signal(stream.name))
 
     def _receive(self, event: wire.StreamEvent, rest: Sequence[Any]) -> None:
@@ -103,11 +103,11 @@ class StreamSubscription(_Inbox[Record[T]]):
         # Either fails the workflow task, and leaves the workflow to be mended or reset.
         if delivered.unavailable:
             raise RuntimeError(f"offsets {first} to {end} of the stream {name!r} are gone")
-        if self._next_offset not in (None, first):
+        if (expected := delivered.start_offset + self._received) != first:
             raise RuntimeError(
-                f"the SDK could not decode offsets {self._next_offset} to {first} of {name!r}"
+                f"the SDK could not decode offsets {expected} to {first} of {name!r}"
             )
-        self._next_offset = end
+        self._received += end - first
         headers = wire.StreamRecords.FromString(rest[0]).records
         for header, value in zip(headers, rest[1:], strict=True):
             if values.is_data(header):

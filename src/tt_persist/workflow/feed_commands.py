@@ -3,6 +3,7 @@
 from google.protobuf import json_format
 from temporalio.api.command.v1 import SignalExternalWorkflowExecutionCommandAttributes as Signal
 from temporalio.api.common.v1 import Payloads
+from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 
@@ -25,7 +26,7 @@ class BadFeedCommand(BadCommand):
 
     def __init__(self, cause: wire.StreamTaskFailedCause.ValueType, detail: str) -> None:
         name = wire.StreamTaskFailedCause.Name(cause).removeprefix("STREAM_TASK_FAILED_CAUSE_")
-        self.cause, self.terminate = cause, False
+        self.cause, self.terminate = WorkflowTaskFailedCause.ValueType(cause), False
         self.message = f"{name.title().replace('_', '')}: {detail}"
         Exception.__init__(self, self.message)
 

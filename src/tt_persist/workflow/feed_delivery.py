@@ -39,7 +39,9 @@ def _deliver_slices(run: WorkflowRun) -> bool:
         subscription.has_more = to_offset < info.to_offset
         has_more = has_more or subscription.has_more
         delivered = wire.StreamSlice(
-            range=subscription.consumed, finished=info.finished and not subscription.has_more
+            range=subscription.consumed,
+            finished=info.finished and not subscription.has_more,
+            start_offset=subscription.consumed.from_offset,
         )
         delivered.range.from_offset = place.offset
         if to_offset > place.offset or delivered.finished:

@@ -71,14 +71,14 @@ class HttpServer:
         await self._runner.cleanup()
 
     @web.middleware
-    async def _guard(self, http: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
-            self._refuse_other_sites(http)
-            return await handler(http)
+            self._refuse_other_sites(request)
+            return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             return _failure(InvalidArgument(f"The body is over {_BODY_BYTES} bytes."), 413)
         except web.HTTPClientError as error:
-            problem = f"There is no endpoint {http.method} {http.path}. See /openapi.json."
+            problem = f"There is no endpoint {request.method} {request.path}. See /openapi.json."
             return _failure(NotFound(problem), error.status)
         except Exception as error:
             return _failure(error)
