@@ -14,7 +14,7 @@ from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker
 import tt_persist
 from differential.peer import temporal_cli
 from tests.rpc.waiting import eventually
-from tests.server.workflows import Quadruple, double
+from tests.server.workflows import Persistent, Quadruple, double, succeed_on_fifth_attempt
 
 QUEUE = "tills"
 TAB = ("--type", "Tab", "--task-queue", QUEUE)
@@ -94,8 +94,8 @@ async def temporal(tmp_path):
         async with Worker(
             client,
             task_queue=QUEUE,
-            workflows=[Tab, Quadruple],
-            activities=[double],
+            workflows=[Tab, Quadruple, Persistent],
+            activities=[double, succeed_on_fifth_attempt],
             workflow_runner=UnsandboxedWorkflowRunner(),
         ):
             yield Temporal(client, tmp_path)
@@ -157,6 +157,24 @@ async def test_workflows_are_ended_counted_and_deleted(temporal):
     assert [row["execution"]["workflowId"] for row in listed] == ["a", "b"]
     assert "not found" in await temporal.text("workflow describe -w c", status=1)
     assert "is not served" in await temporal.text("workflow pause -w a", status=1)
+
+
+async def test_an_activity_is_paused_changed_and_resumed(temporal):
+    await temporal.client.start_workflow(Persistent.run, id="slow", task_queue=QUEUE)
+
+    async def pending_activity():
+        activities = (await temporal.json("workflow describe -w slow")).get("pendingActivities", [])
+        return next((each for each in activities if each["attempt"] == 2), None)
+
+    await eventually(pending_activity)  # Its next attempt is hours away.
+    await temporal.text("activity pause -w slow --activity-id 1")
+    assert (await pending_activity())["paused"]
+    await temporal.text(
+        "activity update-options -w slow --activity-id 1 --retry-initial-interval 10ms",
+        "--retry-maximum-interval=10ms",
+    )
+    await temporal.text("activity unpause -w slow --activity-id 1")
+    assert (await temporal.json("workflow result -w slow"))["result"] == 5
 
 
 async def test_schedules(temporal):
