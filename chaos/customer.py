@@ -29,6 +29,8 @@ _PASSING = (
     RPCStatusCode.CANCELLED,
     RPCStatusCode.UNKNOWN,
 )
+# Queries and updates are refused while a workflow task is on its third attempt or a later one.
+_NOT_READY = "Workflow Task in failed state"
 
 _Answer = TypeVar("_Answer")
 
@@ -118,7 +120,7 @@ class Customer:
                 self.last_error = "the update timed out"
             except RPCError as error:
                 self.last_error = f"{error.status.name}: {error.message}"
-                if error.status not in _PASSING:
+                if error.status not in _PASSING and _NOT_READY not in error.message:
                     kind = "lost" if error.status == RPCStatusCode.NOT_FOUND else "wrong"
                     raise Broken(kind, f"{step} was answered {self.last_error}") from None
             except (
