@@ -114,6 +114,9 @@ def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedReq
     attributes.binary_checksum = request.binary_checksum
     if request.HasField("worker_version_stamp"):
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
+    elif request.binary_checksum:
+        # Offered no versioning, SDKs send their build ID as the checksum, but replay reads it here.
+        attributes.worker_version.build_id = request.binary_checksum
     copy_set(attributes, request, "sdk_metadata", "metering_metadata")
     state.task_failures = 0
     if state.task_problem:

@@ -146,3 +146,20 @@ async def failed_task_is_retried(stage):
     handle, run = await start(stage, Buggy)
     assert await handle.result() == "mended"
     await run.shows("Started TaskScheduled TaskStarted TaskFailed Task Completed")
+
+
+@workflow.defn
+class Built(Gate):
+    @workflow.run
+    async def run(self) -> str:
+        return await super().run()
+
+    @workflow.query
+    def build_id(self) -> str:
+        return workflow.info().get_current_build_id()
+
+
+@sdk_scenario(Built, max_cached_workflows=0)
+async def build_id_is_known_on_replay(stage):
+    handle, _ = await start_idle(stage, Built)
+    assert await handle.query(Built.build_id) == "build"
