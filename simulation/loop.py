@@ -57,7 +57,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self._timers: list[tuple[float, int, Callback]] = []
         self._arrivals = itertools.count()
         # Held to the end, or the garbage collector would run a killed process's `finally` blocks.
-        self._tasks: list[asyncio.Task[Any]] = []
+        self._tasks: dict[asyncio.Task[Any], Process] = {}
         self._frozen: list[Process] = []
         self._empty_context = Context()
         self._ending = False
@@ -89,8 +89,9 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         process.held.clear()
 
     def unnoticed_errors(self) -> list[BaseException]:
-        """Of callbacks, and of tasks whose outcome nobody has asked for."""
-        unasked = (task.exception() for task in self._tasks if task._log_traceback)
+        """Of callbacks, and of tasks whose outcome a living process has not asked for."""
+        living = (task for task, process in self._tasks.items() if not process.frozen)
+        unasked = (task.exception() for task in living if task._log_traceback)
         return [*self.errors, *filter(None, unasked)]
 
     def _run_until(self, is_done: Callable[[], bool]) -> None:
@@ -123,7 +124,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         for process in self._frozen:
             self.thaw(process)
         for _ in range(_MOST_CANCELLATIONS):
-            self._tasks = [task for task in self._tasks if not task.done()]
+            self._tasks = {task: at for task, at in self._tasks.items() if not task.done()}
             if not self._tasks:
                 break
             for task in self._tasks:
@@ -162,7 +163,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def create_task(self, coro: Any, **options: Any) -> asyncio.Task[Any]:
         task = asyncio.Task(coro, loop=self, **options)
-        self._tasks.append(task)
+        self._tasks[task] = self.process
         if self._ending:
             task.cancel()
         return task
