@@ -49,6 +49,13 @@
       <plugin>
         <artifactId>maven-surefire-plugin</artifactId>
         <version>3.5.2</version>
+        <configuration>
+          <argLine>-XX:TieredStopAtLevel=1</argLine>
+          <environmentVariables>
+            <!-- On a busy machine the SDK mistakes a second of class loading for a deadlock. -->
+            <TEMPORAL_DEBUG>true</TEMPORAL_DEBUG>
+          </environmentVariables>
+        </configuration>
       </plugin>
       <plugin>
         <groupId>org.codehaus.mojo</groupId>

@@ -32,9 +32,15 @@ public final class OrderWorker {
   }
 
   static WorkflowClient connect(String address, String identity) {
+    // The first call and the first query each wait for a JVM to warm up, slowly on a busy machine.
+    Duration patience = Duration.ofMinutes(1);
     return WorkflowClient.newInstance(
         WorkflowServiceStubs.newServiceStubs(
-            WorkflowServiceStubsOptions.newBuilder().setTarget(address).build()),
+            WorkflowServiceStubsOptions.newBuilder()
+                .setRpcQueryTimeout(patience)
+                .setSystemInfoTimeout(patience)
+                .setTarget(address)
+                .build()),
         WorkflowClientOptions.newBuilder().setIdentity(identity).build());
   }
 }
