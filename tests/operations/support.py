@@ -11,7 +11,11 @@ from tt_persist import snapshot
 from tt_persist.backends.opening import upgrade
 from tt_persist.server.operations.check import check
 
-KEPT_FILES = sorted((Path(__file__).parent / "kept").glob("*.db"))
+KEPT_FILES = sorted(
+    (Path(__file__).parent / "kept").glob("*.db"),
+    key=lambda file: [int(number) for number in file.stem.split(".")],
+)
+"""Each is named for the release that wrote it. The newest is last."""
 
 _KILLED = """
 import asyncio, os, signal, sys

@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import resource
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -18,7 +20,8 @@ from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.backends.migrations.running import upgrade_schema
 from tt_persist.backends.opening import upgrade, with_schema_lock
 from tt_persist.backends.sql import transaction
-from tt_persist.errors import CannotOpen, CorruptData, VersionConflict
+from tt_persist.backends.sqlite.transaction import SqliteTransaction
+from tt_persist.errors import CannotOpen, CorruptData, StoreUnavailable, VersionConflict
 
 NEW_REQUEST = (
     "INSERT INTO tt_outbox (target, request) SELECT target, request FROM tt_outbox LIMIT 1"
@@ -140,6 +143,28 @@ async def test_a_backup_replaces_nothing_and_an_interrupted_one_leaves_nothing(
     with pytest.raises(CannotOpen, match="exists already"):
         await back_up(specimen_file_url, directory / "old.db")
     assert (directory / "old.db").read_text() == "precious"
+
+
+async def test_a_disk_that_fills_after_the_commit_leaves_no_backup(
+    specimen_file_url, tmp_path, monkeypatch
+):
+    """The rows are then in the log, and there is no room for them in the file."""
+    limits, query = resource.getrlimit(resource.RLIMIT_FSIZE), SqliteTransaction.query
+
+    async def fill_at_commit(self, sql, *arguments):
+        rows = await query(self, sql, *arguments)
+        if sql == "COMMIT":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (Path(self.label).stat().st_size, limits[1]))
+        return rows
+
+    monkeypatch.setattr(SqliteTransaction, "query", fill_at_commit)
+    (directory := tmp_path / "backups").mkdir()
+    try:
+        with pytest.raises(StoreUnavailable, match="could not finish"):
+            await back_up(specimen_file_url, directory / "new.db")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(directory.iterdir())
 
 
 async def test_a_database_is_backed_up_before_its_upgrade(postgres_url, tmp_path):

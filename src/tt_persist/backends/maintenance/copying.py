@@ -25,6 +25,7 @@ from tt_persist.backends.opening import with_schema_lock
 from tt_persist.backends.revisions import VERSION_TABLE, opening
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.sqlite.migrating import change_sqlite_schema
+from tt_persist.backends.sqlite.transaction import fold_in_log
 from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen, CorruptData, VersionConflict
 
@@ -73,6 +74,7 @@ async def back_up(url: str, path: Path, progress: Progress | None = None) -> Cou
             tables = await asyncio.to_thread(_make_tables, draft, source.revision)
             async with rewriting(draft, any_revision=True) as target:
                 counts, _ = await _transfer(source, target, tables, progress)
+            fold_in_log(draft)
             _require_free(path)
             with opening(path):
                 draft.path.rename(path)

@@ -16,7 +16,7 @@ from tt_persist.backends.sqlite.connections import connect, connect_reader, prep
 from tt_persist.backends.sqlite.database import failure_of
 from tt_persist.backends.sqlite.inspecting import check_path, read_revision
 from tt_persist.backends.urls import SqliteUrl
-from tt_persist.errors import CannotOpen, CorruptData
+from tt_persist.errors import CannotOpen, CorruptData, StoreUnavailable
 
 _STATEMENTS_BETWEEN_PAUSES = 16
 
@@ -84,3 +84,15 @@ async def sqlite_transaction(url: SqliteUrl, *, writing: bool) -> AsyncIterator[
         yield transaction
         if writing:
             await transaction.query("COMMIT")
+
+
+def fold_in_log(url: SqliteUrl) -> None:
+    """Make the file whole without its write-ahead log. Closing it tries to, and fails silently."""
+    try:
+        with contextlib.closing(connect(url.path)) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            mode = connection.execute("PRAGMA journal_mode = DELETE").fetchone()[0]
+    except sqlite3.Error as error:
+        raise failure_of(error, f"finish {url}") from error
+    if mode != "delete":
+        raise StoreUnavailable(f"SQLite could not finish {url}: its log is still in use")
