@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gzip
 import random
+import ssl
 import struct
 
 import grpc
@@ -12,18 +13,21 @@ import h2.events
 import h2.settings
 import pytest
 
+from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
-from tt_persist.listener import Failure, Listener, connection, frames
+from tt_persist.listener import Failure, Listener, connection, frames, sender
+from tt_persist.listener.headers import SUCCESS
 
 LIMIT = 3 * 1024 * 1024
+GZIP = ("grpc-encoding", "gzip")
 
 
 class Service:
-    def __init__(self):
+    def __init__(self, tls=None):
         self.waiting = self.cancelled = 0
         self.gate = asyncio.Event()
         handlers = {f"/s/{name}": getattr(self, name) for name in ("echo", "wait", "fail", "head")}
-        self.listener = Listener(handlers, request_bytes=LIMIT, calls_per_connection=500)
+        self.listener = Listener(handlers, request_bytes=LIMIT, calls_per_connection=500, tls=tls)
 
     async def echo(self, data, call):
         return data
@@ -160,7 +164,7 @@ async def test_a_response_obeys_a_small_window(service):
         ("echo", message(b"a") * 2, (), 3),
         ("echo", message(b"abc")[:-1], (), 3),
         ("echo", message(b"a", True), [("grpc-encoding", "zstd")], 12),
-        ("echo", message(gzip.compress(b"a")[:-3], True), [("grpc-encoding", "gzip")], 3),
+        ("echo", message(gzip.compress(b"a")[:-3], True), [GZIP], 3),
         ("echo", message(b"a"), [("content-type", "text/html")], 3),
     ],
 )
@@ -207,3 +211,66 @@ async def test_damaged_traffic_ends_at_most_its_own_connection(service):
             with contextlib.suppress(ConnectionError):
                 await client.reader.read()
     assert await service.call("echo", b"alive") == b"alive"
+
+
+async def test_an_unknown_streaming_method_is_refused_before_its_request_ends(service, monkeypatch):
+    monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.01)
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{service.port}") as channel:
+        reflection = channel.stream_stream("/s/reflect")(timeout=30)
+        with pytest.raises(grpc.aio.AioRpcError) as caught:
+            await reflection.read()
+    assert caught.value.code() == grpc.StatusCode.UNIMPLEMENTED
+
+
+async def test_responses_that_a_client_does_not_take_are_bounded(service, monkeypatch):
+    monkeypatch.setattr(sender, "_UNSENT_BYTES", 2500)
+    body, window = message(bytes(1000)), h2.settings.SettingCodes.INITIAL_WINDOW_SIZE
+    async with by_hand(service) as client:
+        for _ in range(2):
+            client.h2.update_settings({window: 0})
+            first, *_ = [client.request("echo", body) for _ in range(4)]
+            assert await client.answer() == (14, b"")
+            client.h2.reset_stream(first)
+            client.h2.update_settings({window: 5000})
+            assert await client.answer() == (0, body * 2)
+
+
+async def test_a_response_on_its_way_outlasts_a_stop(service, monkeypatch):
+    monkeypatch.setattr(connection, "_LINGER_SECONDS", 60)
+    async with by_hand(service) as client:
+        client.h2.update_settings({h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: LIMIT})
+        client.h2.increment_flow_control_window(LIMIT)
+        client.request("wait", message(gzip.compress(bytes(1_000_000)), True), GZIP)
+        client.writer.write(client.h2.data_to_send())
+        await eventually(lambda: service.waiting)
+        (accepted,) = service.listener._shared.connections
+        stopping = asyncio.create_task(service.listener.stop(60))
+        await eventually(lambda: service.listener._shared.stopping)
+        service.gate.set()
+        await eventually(lambda: not accepted._calls)
+        # Clients ping as data arrives, and a closed socket answers by dropping what it has to send.
+        received = b""
+        while data := await client.reader.read(65536):
+            received += data
+            client.writer.write(frames.frame(frames.PING, 0, 0, bytes(8)))
+        assert received.endswith(frames.frame(frames.HEADERS, 5, 1, SUCCESS))
+    await stopping
+
+
+async def test_a_tls_connection_that_is_slow_to_close_does_not_hold_up_a_stop(tmp_path):
+    (pem := tmp_path / "server.pem").write_bytes(b"".join(issue("localhost")))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    listener = Service(tls).listener
+    port = await listener.start("127.0.0.1", 0)
+    _, writer = await asyncio.open_connection(
+        "127.0.0.1", port, ssl=ssl.create_default_context(cafile=pem), server_hostname="localhost"
+    )
+    with contextlib.closing(writer):
+        await eventually(lambda: listener._shared.connections)
+        (accepted,) = listener._shared.connections
+        writer.transport._ssl_protocol._transport.pause_reading()
+        writer.write(b"GET / HTTP/1.1\r\n\r\n")
+        await eventually(accepted._transport.is_closing)
+        # Left to itself, TLS waits 30 seconds for the peer.
+        await asyncio.wait_for(listener.stop(0), 15)

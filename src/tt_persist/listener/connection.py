@@ -22,6 +22,7 @@ _UNFINISHED_REQUESTS = 64
 _CHECK_SECONDS = 5.0
 _PING_AFTER_SECONDS = 60.0
 _DEAD_AFTER_SECONDS = 80.0
+_LINGER_SECONDS = 1.0
 
 _NOT_HTTP2 = (
     b"HTTP/1.1 505 HTTP Version Not Supported\r\nContent-Type: text/plain\r\n"
@@ -93,7 +94,9 @@ class Connection(asyncio.Protocol):
 
     def _close(self) -> None:
         self._sender.flush()
-        self._transport.close()
+        # On asyncio's TLS transport, a second `close` makes `abort` do nothing.
+        if not self._transport.is_closing():
+            self._transport.close()
 
     def data_received(self, data: bytes) -> None:
         self._heard_at = self._loop.time()
@@ -304,7 +307,7 @@ class Connection(asyncio.Protocol):
         try:
             handler = self._shared.handlers.get(call.head.path)
             if handler is None:
-                raise Failure(code_pb2.UNIMPLEMENTED, f"Unknown method {call.head.path[:200]}")
+                raise Failure(code_pb2.UNIMPLEMENTED, _unknown_method(call))
             response = await handler(request_of(call, body, self._shared.request_bytes), call)
         except Failure as failure:
             if call.task is not None:
@@ -328,14 +331,16 @@ class Connection(asyncio.Protocol):
         if call.task is not None:
             call.task.cancel()
         self._take_body(call)
-        self._sender.blocked.pop(call.stream_id, None)
+        self._sender.drop(call)
         self._forget(call)
 
     def _forget(self, call: Call) -> None:
         call.task = None
         del self._calls[call.stream_id]
         if self._going_away and not self._calls:
-            self._close()
+            # A closed socket that hears from its client drops the responses it has yet to deliver.
+            self._sender.end()
+            self._loop.call_later(_LINGER_SECONDS, self._close)
 
     def _check(self) -> None:
         """Clients enforce their own deadlines; this catches those that have stopped or gone."""
@@ -350,3 +355,16 @@ class Connection(asyncio.Protocol):
         for call in list(self._calls.values()):
             if call.expires_at is not None and call.expires_at < now:
                 self._reset(call.stream_id, ErrorCode.CANCEL)
+            elif call.chunks is not None and call.head.path not in self._shared.handlers:
+                self._refuse_streaming(call)
+
+    def _refuse_streaming(self, call: Call) -> None:
+        """The request of a method such as reflection never ends, so `_serve` never sees it."""
+        self._take_body(call)
+        block = headers.failure_block(code_pb2.UNIMPLEMENTED, _unknown_method(call), b"")
+        self._sender.end_with(call, block)
+        self._reset(call.stream_id, ErrorCode.NONE)
+
+
+def _unknown_method(call: Call) -> str:
+    return f"Unknown method {call.head.path[:200]}"
