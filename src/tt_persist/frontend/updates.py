@@ -3,17 +3,15 @@
 from collections.abc import Callable
 
 from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage as Stage
-from temporalio.api.errordetails.v1 import MultiOperationExecutionFailure, PermissionDeniedFailure
-from temporalio.api.failure.v1 import MultiOperationExecutionAborted
+from temporalio.api.errordetails.v1 import PermissionDeniedFailure
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import (
-    Aborted,
     InvalidArgument,
     PermissionDenied,
     ServiceError,
-    error_for,
 )
+from tt_persist.api.multi_operation import joint_failure
 from tt_persist.api.times import duration_ns
 from tt_persist.frontend import checks
 from tt_persist.frontend.routes import Dependencies, Role, route
@@ -60,9 +58,9 @@ class UpdateHandlers:
         start_error = _error_of(lambda: self._prepare_joint_start(start, namespace))
         update_error = _error_of(lambda: self._prepare_joint_update(update, namespace))
         if start_error or update_error:
-            raise _joint_failure(start_error, update_error)
+            raise joint_failure(start_error, update_error)
         if update.workflow_execution.workflow_id != start.workflow_id:
-            raise _joint_failure(
+            raise joint_failure(
                 None, InvalidArgument("WorkflowId is not consistent with previous operation(s).")
             )
         target = Target(namespace.id, start.workflow_id)
@@ -132,15 +130,3 @@ def _error_of(check: Callable[[], None]) -> ServiceError | None:
     except ServiceError as error:
         return error
     return None
-
-
-def _joint_failure(*errors: ServiceError | None) -> ServiceError:
-    """One status for each operation, under the code of the first that is to blame."""
-    failure = MultiOperationExecutionFailure()
-    for error in errors:
-        error = error or Aborted("Operation was aborted.", MultiOperationExecutionAborted())
-        status = failure.statuses.add(code=error.code, message=error.message)
-        for detail in error.details:
-            status.details.add().Pack(detail)
-    code = next(error.code for error in errors if error)
-    return error_for(code, "Update-with-Start could not be executed.", failure)
