@@ -5,21 +5,22 @@
 
 import asyncio
 import contextlib
-import os
 import statistics
 import time
 
 import pytest
 from sqlalchemy import text
 
+from benchmarks.scale import scaled
 from tests.visibility.seeding import FIRST_START_NS, NAMESPACE, seed
 from tt_persist.backends.opening import open_stores, upgrade, with_schema_lock
 from tt_persist.testing.postgres import fresh_schema
 from tt_persist.visibility import parse_query, read_page
 
-LARGE = max(round(1_000_000 * float(os.environ.get("BENCH_SCALE", "1"))), 10_000)
+LARGE = max(scaled(1_000_000), 10_000)
 SMALL = LARGE // 10
-PAGE_SIZE = 100
+# At both sizes a page must end among the open runs, or one of them would need a second statement.
+PAGE_SIZE = min(100, SMALL // 400)
 ROUNDS = 31
 MOST_RATIO = 2
 

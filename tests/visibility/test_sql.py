@@ -34,9 +34,9 @@ INDEXED = (
 )
 
 
-async def seeded(url):
+async def seeded(url, runs=RUNS):
     await upgrade(url)
-    await asyncio.to_thread(seed, url, RUNS)
+    await asyncio.to_thread(seed, url, runs)
 
 
 async def run_sql(url, sql):
@@ -104,6 +104,15 @@ async def test_indexed_searches_read_few_rows(sql_url, statistics, monkeypatch):
     costly = {search: rows for search, rows in worst.items() if rows > RUNS / 5}
     assert costly.pop("TaskQueue = 'no index'")
     assert costly == {}
+
+
+async def test_a_keyword_search_reads_few_rows_of_a_large_table_without_statistics(postgres_url):
+    await seeded(postgres_url, 8 * RUNS)  # With fewer, even a planner left to itself does well.
+    async with open_stores(postgres_url) as stores:
+        costs = record_rows_read(stores.visibility)
+        for search in ("order_id = 'ord-123'", "region = 'eu'"):
+            await read_page(stores.visibility, parse_query(search, NAMESPACE), 100)
+    assert max(costs) < 200
 
 
 async def test_the_largest_queries_run(sql_url):

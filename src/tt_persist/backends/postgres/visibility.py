@@ -68,7 +68,9 @@ _GET = f"""
     WHERE run_id = $1 AND namespace_id = $2 AND kind <> {TOMBSTONE}"""
 
 # Without statistics Postgres expects a handful of matches, and would read and sort them all.
-_FOLLOW_INDEXES = ("jit", "enable_seqscan", "enable_hashjoin", "enable_mergejoin")
+# It would also keep that handful of runs in memory for a join, and read every run to find them.
+_JOIN_METHODS = ("enable_hashjoin", "enable_mergejoin", "enable_material")
+_FOLLOW_INDEXES = ("jit", "enable_seqscan", *_JOIN_METHODS)
 _WALK_INDEX = (*_FOLLOW_INDEXES, "enable_bitmapscan", "enable_sort", "enable_incremental_sort")
 
 
