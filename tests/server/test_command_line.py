@@ -29,7 +29,14 @@ async def test_serve_stores_in_the_working_directory_reports_and_stops_on_sigter
         with urllib.request.urlopen(process.banner("Metrics")) as response:
             metrics = response.read().decode()
         assert await process.end(signal.SIGTERM) == 0
-        assert re.search(r"^tt_persist_\w*commit\w*_count\S* [1-9]", metrics, re.MULTILINE)
+        for sample in (
+            "commit_seconds_count [1-9]",
+            "commit_batch_writes_count [1-9]",
+            'shard_lease_changes_total{change="acquired"} 4',
+            'matching_backlog_tasks{task_type="workflow"} [0-9]',
+            'queue_lag_seconds_count{queue="timer"} [1-9]',
+        ):
+            assert re.search(f"^tt_persist_{sample}", metrics, re.MULTILINE), sample
         assert 'frontend-1 -> history-1 StartWorkflow "quadruple-1" request {' in process.output
         logs = [json.loads(line) for line in process.output.splitlines() if line.startswith("{")]
         assert {log["level"] for log in logs} == {"info"}
