@@ -111,6 +111,25 @@ async def test_a_theft_repeats_a_small_share_of_the_work(held_seconds):
 
 
 @in_virtual_time
+async def test_a_shard_that_comes_back_repeats_only_from_its_first_unfinished_task():
+    async with running() as rig:
+        await asyncio.sleep(60)
+        rig.before_delivery = refusing(lambda number: number == 3)
+        await rig.apply("a", send, 1, 2, 3, 4)
+        await asyncio.sleep(0.01)
+        rig.host.observe([await rig.steal()])
+        rig.before_delivery = None
+        await asyncio.sleep(5)
+        assert (rig.delivered, await rig.stored_tasks()) == ([1, 2, 4, 3, 4], [])
+
+        await rig.apply("a", send, 5)
+        await asyncio.sleep(0.01)
+        rig.host.observe([await rig.steal()])
+        await asyncio.sleep(5)
+        assert (rig.delivered[5:], await rig.stored_tasks()) == ([5], [])
+
+
+@in_virtual_time
 async def test_failed_reads_and_acknowledgements_are_tried_again():
     async with running() as rig:
         rig.before_delivery = refusing(lambda number: True)

@@ -15,7 +15,7 @@ from tt_persist.history.cache import RunCache
 from tt_persist.history.environment import Environment, RunKind, RunT
 from tt_persist.history.processors import ShardProcessors
 from tt_persist.history.session import Session
-from tt_persist.history.shard import Shard
+from tt_persist.history.shard import Finished, Shard
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 from tt_persist.rpc.calls import Target, WrongOwner, seconds_left
 
@@ -50,6 +50,8 @@ class ShardController:
         self._shards: dict[int, Shard] = {}
         self._taking: dict[int, asyncio.Task[None]] = {}
         self._taken_at: dict[int, float] = {}
+        self._finished: dict[int, Finished] = {}
+        """Of shards that were lost, so that one which comes back repeats few tasks."""
         self._work = Background()
 
     def open(
@@ -119,7 +121,10 @@ class ShardController:
                 await asyncio.sleep(min(retry_seconds("taking a shard", error, attempt), 1.0))
         del self._taking[shard_id]
         self._taken_at[shard_id] = loop.time()
-        self._shards[shard_id] = Shard(held, self.env, self._cache, ShardProcessors, self._on_end)
+        finished = self._finished.pop(shard_id, Finished())
+        self._shards[shard_id] = Shard(
+            held, self.env, self._cache, ShardProcessors, self._on_end, finished
+        )
         _TAKE_OVER.observe(loop.time() - began)
         _LEASE_CHANGES.labels("acquired").inc()
         _OWNED.inc()
@@ -127,6 +132,7 @@ class ShardController:
 
     def _on_end(self, shard: Shard, reason: str) -> None:
         del self._shards[shard.shard_id]
+        self._finished[shard.shard_id] = shard.finished()
         _LEASE_CHANGES.labels(reason).inc()
         _OWNED.dec()
         level = logging.DEBUG if reason == _RELEASED else logging.INFO

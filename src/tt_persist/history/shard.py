@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from tt_persist.clock import SkippingClock
 from tt_persist.execution import (
@@ -27,6 +27,13 @@ _VISIBILITY_PACE = Pace(batch_size=200, concurrency=1, gather_seconds=0.25)
 _SKIPPING_VISIBILITY_PACE = _VISIBILITY_PACE._replace(gather_seconds=0.0)
 
 
+class Finished(NamedTuple):
+    """The ID up to which each queue's tasks are done. It stays true whoever takes the lease."""
+
+    transfer_id: int = 0
+    visibility_id: int = 0
+
+
 class Processors(Protocol):
     """What is done with a shard's tasks."""
 
@@ -45,6 +52,7 @@ class Shard:
         cache: RunCache,
         processors: Callable[["Shard"], Processors],
         on_end: Callable[["Shard", str], None],
+        finished: Finished,
     ) -> None:
         self.shard_id = held.shard_id
         self.env, self.cache = env, cache
@@ -57,8 +65,13 @@ class Shard:
         self._listings = TaskQueue(Queue.VISIBILITY, self.lease, env, work.list_runs, pace)
         self._timers = TimerQueue(held.shard_id, env, work.fire)
         self._queues = (self._timers, self._transfers, self._listings)
+        self._transfers.skip_through(finished.transfer_id)
+        self._listings.skip_through(finished.visibility_id)
         for queue in self._queues:
             queue.start()
+
+    def finished(self) -> Finished:
+        return Finished(self._transfers.finished_level(), self._listings.finished_level())
 
     async def step(self) -> int:
         return sum([await queue.step() for queue in self._queues])

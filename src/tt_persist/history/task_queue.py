@@ -87,8 +87,16 @@ class TaskQueue:
         self._held_reported = 0
         self._closed = False
 
+    def skip_through(self, task_id: int) -> None:
+        """Before `start`: these tasks are known to be done, though they may still be stored."""
+        if self._gap is not None and task_id <= self._gap.through_id:
+            self._gap = self._gap._replace(after_id=task_id)
+            self._highest_done_id = task_id
+
     def start(self) -> None:
         self._pump()
+        if self._highest_done_id and self._env.background:
+            self._plan_acknowledgement()
 
     def offer(self, task: QueueTask, intent: Message | None) -> None:
         """The task has been committed."""
@@ -122,12 +130,15 @@ class TaskQueue:
     async def join(self) -> None:
         await self._work.join()
 
-    async def acknowledge(self) -> None:
-        """Trim the table, but never past a task that is unfinished, unread or still committing."""
+    def finished_level(self) -> int:
+        """No task up to this ID is unfinished, unread or still committing."""
         blockers = [gap.after_id + 1 for gap in (self._gap, self._gap_being_read) if gap]
         blockers += [min(self._unfinished)] if self._unfinished else []
         level = min(self._lease.settled_task_id(), self._highest_done_id)
-        level = min([level, *(task_id - 1 for task_id in blockers)])
+        return min([level, *(task_id - 1 for task_id in blockers)])
+
+    async def acknowledge(self) -> None:
+        level = self.finished_level()
         if level > self._acknowledged_id:
             await self._lease.acknowledge(self._queue, level)
             self._acknowledged_id = level
@@ -165,6 +176,9 @@ class TaskQueue:
         await self._attempt(batch)
         self._running -= 1
         self._pump()
+        self._plan_acknowledgement()
+
+    def _plan_acknowledgement(self) -> None:
         if not self._acknowledging and not self._closed:
             self._acknowledging = True
             self._work.start(self._acknowledge_later())

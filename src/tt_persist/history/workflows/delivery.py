@@ -68,7 +68,7 @@ class Delivery(Subject):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result | None:
-        """None if the run is gone. A deposed owner may err, but cannot acknowledge the task."""
+        """None if the run is gone. A deposed owner sees old state, but none older than the task."""
         with contextlib.suppress(NotFound):
             async with self._open(key, trusting=True) as session:
                 return await session.apply(await session.load(run_id), transition, *args, **kwargs)
