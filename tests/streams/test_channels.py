@@ -60,7 +60,7 @@ async def test_a_burst_folds_but_never_into_what_a_task_has_received(stage, link
     await stage.answer(first)
     second = await stage.poll("w")
     assert heard(second) == [(8, {"at": "8"}), (5, {"at": "5"})]
-    assert stage.client.identity.encode() not in second.history.events[-2].SerializeToString()
+    assert stage.client.identity not in str(second.history.events[2:])
     assert (await channel.describe()).last_identity == stage.client.identity
     await stage.answer(second)
     info = await standing(stage)

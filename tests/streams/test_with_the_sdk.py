@@ -12,7 +12,18 @@ from temporalio.worker import Replayer, Worker
 
 from tests.rpc.waiting import eventually
 from tests.streams.support import running, stream_events, task_failures, values
-from tests.streams.workflows import WORKFLOWS, Count, Listen, Read, Reading, Shout, Token, speak
+from tests.streams.workflows import (
+    WORKFLOWS,
+    Count,
+    Echo,
+    Listen,
+    Read,
+    Reading,
+    Shout,
+    Token,
+    await_echo,
+    speak,
+)
 from tt_persist.proto import stream_pb2 as wire
 
 
@@ -33,7 +44,9 @@ class Reversing(PayloadCodec):
 
 
 def worker(stage, **options):
-    return Worker(stage.client, task_queue="q", workflows=WORKFLOWS, activities=[speak], **options)
+    return Worker(
+        stage.client, task_queue="q", workflows=WORKFLOWS, activities=[speak, await_echo], **options
+    )
 
 
 def start(stage, workflow, argument, name="w"):
@@ -83,7 +96,7 @@ async def test_records_pass_from_activity_to_workflow_to_reader_through_a_codec(
 
 
 async def test_each_start_position_on_a_stream_that_stands_alone():
-    async with running(history=2) as stage, worker(stage, max_cached_workflows=0):
+    async with running(history=2, grpc=True) as stage, worker(stage, max_cached_workflows=0):
         stream = await stage.streams.create_stream("feed", str)
         producer = await stream.producer("p")
         await producer.append(*"abcde")
@@ -120,6 +133,39 @@ async def test_a_stream_and_a_linked_channel_go_on_after_continue_as_new(stage, 
         assert await values(numbers) == []
         assert (await channel.describe()).accepted_count == 2
         assert not task_failures(await replay(stage, handle))
+
+
+async def test_updates_a_local_activity_and_a_reset_go_with_streams(stage):
+    echoes = stage.streams.stream("echo", str, workflow_id="w").follow()
+    async with worker(stage):
+        handle = await stage.client.start_workflow(
+            Echo.run, id="w", task_queue="q", task_timeout=timedelta(seconds=2)
+        )
+        assert (await anext(echoes)).value == "ping"
+        await handle.execute_update(Echo.say, "update")
+        assert (await anext(echoes)).value == "update"
+        events = await replay(stage, handle)
+        last_task = max(
+            event.event_id
+            for event in events
+            if event.HasField("workflow_task_completed_event_attributes")
+        )
+        await stage.reset("w", last_task)
+        await (await stage.streams.stream("in", str, workflow_id="w").producer("p")).finish()
+        successor = stage.client.get_workflow_handle("w")
+        assert await successor.result() == ["ping", "update"]
+    await replay(stage, successor)
+
+
+async def test_replay_keeps_apart_the_tasks_that_only_received_records(stage):
+    async with worker(stage, max_cached_workflows=0):
+        handle = await start(stage, Read, Reading("in", create=True))
+        producer = await stage.streams.stream("in", str, workflow_id="w").producer("p")
+        for count in range(1, 5):
+            await producer.append("x")
+            while len(await handle.query(Read.seen)) < count:
+                await asyncio.sleep(0.01)
+        assert await handle.query(Read.wakings) == 4
 
 
 async def test_notifications_reach_a_subscriber_and_replay(stage):

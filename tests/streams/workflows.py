@@ -8,6 +8,7 @@ from temporalio import activity, workflow
 
 from tt_persist.streams import (
     Last,
+    StreamClient,
     WorkflowStream,
     activity_producer,
     linked_channel,
@@ -63,6 +64,7 @@ class Shout:
 class Read:
     def __init__(self) -> None:
         self.values: list[str] = []
+        self.times: set[float] = set()
 
     @workflow.run
     async def run(self, reading: Reading) -> list[str]:
@@ -70,7 +72,12 @@ class Read:
         stream = WorkflowStream(reading.stream, str)
         async for record in await stream.subscribe(start, create=reading.create):
             self.values.append(record.value)
+            self.times.add(workflow.time())
         return self.values
+
+    @workflow.query
+    def wakings(self) -> int:
+        return len(self.times)
 
     @workflow.query
     def seen(self) -> list[str]:
@@ -105,4 +112,28 @@ class Listen:
         return heard
 
 
-WORKFLOWS = [Shout, Read, Count, Listen]
+@activity.defn
+async def await_echo() -> None:
+    """Ends only if its workflow goes on receiving and appending meanwhile."""
+    async with StreamClient(activity.client()) as streams:
+        await (await streams.stream("in", str, workflow_id="w").producer("local")).append("ping")
+        await anext(streams.stream("echo", str, workflow_id="w").follow())
+
+
+@workflow.defn
+class Echo:
+    @workflow.run
+    async def run(self) -> list[str]:
+        records, heard = await WorkflowStream("in", str).subscribe(create=True), []
+        workflow.start_local_activity(await_echo, start_to_close_timeout=timedelta(minutes=1))
+        async for record in records:
+            heard.append(record.value)
+            await WorkflowStream("echo", str).append(record.value)
+        return heard
+
+    @workflow.update
+    async def say(self, text: str) -> None:
+        await WorkflowStream("in", str).append(text)
+
+
+WORKFLOWS = [Shout, Read, Count, Listen, Echo]

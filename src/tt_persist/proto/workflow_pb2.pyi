@@ -195,7 +195,9 @@ class WorkflowTask(_message.Message):
         WRITTEN: WorkflowTask._Form.ValueType  # 0
         """Its events are in the history."""
         TRANSIENT: WorkflowTask._Form.ValueType  # 1
-        """A retry. Its events are written only if it completes."""
+        """A retry, whose events are written only if it completes. With no failure before it, a task
+        that will receive records or notifications, whose events are written as it starts.
+        """
         SPECULATIVE: WorkflowTask._Form.ValueType  # 2
         """It carries updates. Its events are written unless it merely rejects them all."""
 
@@ -203,7 +205,9 @@ class WorkflowTask(_message.Message):
     WRITTEN: WorkflowTask.Form.ValueType  # 0
     """Its events are in the history."""
     TRANSIENT: WorkflowTask.Form.ValueType  # 1
-    """A retry. Its events are written only if it completes."""
+    """A retry, whose events are written only if it completes. With no failure before it, a task
+    that will receive records or notifications, whose events are written as it starts.
+    """
     SPECULATIVE: WorkflowTask.Form.ValueType  # 2
     """It carries updates. Its events are written unless it merely rejects them all."""
 

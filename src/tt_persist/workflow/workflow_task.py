@@ -51,6 +51,10 @@ def schedule(
     elif state.task_failures:
         task.form = WorkflowTask.TRANSIENT
         task.timeout_ns += _backoff_ns(state.task_failures + 1)
+    elif state.has_undelivered:
+        # Written at its start, after the deliveries. On replay, Core SDKs take a Scheduled event
+        # that directly follows a Completed one for a heartbeat, and merge the two tasks.
+        task.form = WorkflowTask.TRANSIENT
     else:
         task_events.fill_scheduled(run, run.events.add())
     if not dispatch:
@@ -115,15 +119,22 @@ def _withhold(run: WorkflowRun, why: str) -> None:
 def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") -> None:
     state, now_ns, limits = run.state, run.step.now_ns, run.step.limits
     task = state.task
-    if task.form == WorkflowTask.TRANSIENT and task.scheduled_event_id != run.events.next_id:
-        # New events may change the outcome, so this is a first attempt again.
+    # New events may change the outcome, so a retry that follows them is a first attempt again.
+    is_due_to_be_written = task.form == WorkflowTask.TRANSIENT and (
+        task.scheduled_event_id != run.events.next_id or not state.task_failures
+    )
+    if (
+        state.has_undelivered
+        and (is_due_to_be_written or task.form == WorkflowTask.WRITTEN)
+        and not run.unconfirmed
+    ):
+        feed_delivery.deliver(run)
+    if is_due_to_be_written:
         state.task_failures = 0
         task.scheduled_event_id = run.events.next_id
         task.scheduled_at_ns = now_ns
         task_events.write(run)
     written = task.form == WorkflowTask.WRITTEN
-    if written and state.has_undelivered and not run.unconfirmed:
-        feed_delivery.deliver(run)
     task.started_event_id = run.events.next_id if written else task.scheduled_event_id + 1
     task.started_at_ns = now_ns
     task.request_id, task.identity, task.build_id = request_id, identity, build_id
