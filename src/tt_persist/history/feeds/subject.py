@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from typing import Any, cast
 
 from temporalio.api.common.v1 import Execution
 from temporalio.api.enums.v1 import ExecutionType
@@ -13,7 +14,7 @@ from tt_persist.history.controller import ShardController
 from tt_persist.history.session import Session
 from tt_persist.rpc.calls import Target, seconds_left
 
-FeedSession = Session[Holder]
+FeedSession = Session[Any]
 
 _LONG_POLL_SECONDS = 20.0
 _ANSWER_MARGIN_SECONDS = 1.0
@@ -36,14 +37,14 @@ class FeedSubject:
 async def holder(session: FeedSession, run_id: str = "") -> Holder:
     """A channel that stands alone exists as soon as it is named."""
     if session.key.kind == Kind.WORKFLOW:
-        run = await session.load(run_id)
+        run: Holder = await session.load(run_id)
         while run.state.feeds_handed_to:
             run = await session.load(run.state.feeds_handed_to)
         return run
-    current = await session.current()
+    current: Holder | None = await session.current()
     if current is None and session.key.kind == Kind.STREAM:
         raise not_found(f"There is no stream {session.key.workflow_id!r}.")
-    return current or session.new_run()
+    return current or cast(Holder, session.new_run())
 
 
 async def watch(session: FeedSession, run: Holder, *, wait: bool) -> AsyncIterator[Holder]:
