@@ -104,7 +104,7 @@ class Flow:
 
 @contextlib.asynccontextmanager
 async def working(server, *, on_every_queue=True):
-    client = await Client.connect(server.address)
+    client = await Client.connect(server.address, identity="workload")
     async with contextlib.AsyncExitStack() as stack:
         runner = UnsandboxedWorkflowRunner()
         work = {"workflows": [Flow], "activities": [attempt, hold], "workflow_runner": runner}
