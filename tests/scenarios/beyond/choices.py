@@ -145,3 +145,14 @@ async def jitter_spreads_activities_out(stage):
     waits = {a.current_retry_interval.seconds for a in (await run.describe()).pending_activities}
     assert len(waits) == 4
     assert max(waits) < 10**9
+
+
+@raw_scenario
+async def follower_sees_only_written_events(stage):
+    """Temporal also shows a transient task's events, whose IDs other events may then take."""
+    run = await start(stage)
+    await (await run.task()).fail()
+    page = await run.call("GetWorkflowExecutionHistory", wait_new_event=True)
+    await run.terminate()
+    rest = await run.events(token=page.next_page_token, wait_new_event=True)
+    assert [*page.history.events, *rest] == await run.events()

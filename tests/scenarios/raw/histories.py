@@ -100,9 +100,8 @@ async def garbled_tokens_are_refused(stage):
 
 
 @raw_scenario
-async def long_poll_and_reverse_with_a_transient_task(stage):
+async def reversed_history_omits_a_transient_task(stage):
     run = await start(stage)
     await (await run.task()).fail()
     await run.task()
-    assert (await run.call(GET, wait_new_event=True)).next_page_token
     assert len(stage.note("reversed", await run.events(method=f"{GET}Reverse"))) == 4
