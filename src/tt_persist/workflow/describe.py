@@ -149,7 +149,7 @@ def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns:
     ):
         if at_ns:
             set_ns(timestamp, at_ns)
-    waits = not activity.started_at_ns
+    waits = not activity.started_at_ns and not activity.cancel_requested_event_id
     if waits and activity.backing_off and activity.attempt_scheduled_at_ns > now_ns:
         set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)
         since_ns = activity.last_attempt_ended_at_ns or now_ns

@@ -232,3 +232,14 @@ async def reset_before_a_child_leaves_it_running(stage):
     await again.step(c.child(child.workflow_id))
     await again.until("StartChildFailed")
     await child.shows("Started TaskScheduled")
+
+
+@raw_scenario
+async def activity_asked_to_cancel_awaits_no_retry_after_a_reset(stage):
+    run = await start_idle(stage, c.activity())
+    await run.activity()
+    for commands in ([c.cancel_activity(5)], []):
+        await run.signal()
+        await run.step(*commands)
+    pending = await (await run.reset(14)).pending_activity()
+    assert not pending.HasField("current_retry_interval")
