@@ -57,8 +57,9 @@ async def events_of(response):
         name, _, value = line.decode().rstrip("\n").partition(": ")
         if value:
             fields[name] = value
-        elif fields:
-            yield fields
+        else:
+            if "data" in fields:
+                yield fields
             fields = {}
 
 
@@ -107,6 +108,16 @@ async def test_a_stream_is_followed_as_events_and_resumed(web):
         assert [event["id"] async for event in events_of(response)] == ["2", "3"]
     async with web.session.get(url, headers={"Last-Event-ID": "3"}) as response:
         assert response.status == 204
+
+
+async def test_a_follower_of_the_tail_that_reconnects_misses_nothing(web):
+    producer = await (await web.streams.create_stream("s", str)).producer("p")
+    url = f"{DEFAULT}/streams/s/follow?tail"
+    async with web.session.get(url) as response:
+        assert await response.content.readuntil(b"\n\n") == b"id: -1\n\n"
+    await producer.append("meanwhile")
+    async with web.session.get(url, headers={"Last-Event-ID": "-1"}) as response:
+        assert json.loads((await anext(events_of(response)))["data"])["value"] == "meanwhile"
 
 
 async def test_a_follower_is_told_that_its_stream_is_gone(web):

@@ -28,12 +28,12 @@ async def follow(
     with contextlib.suppress(ConnectionError):
         await response.prepare(http)
         while True:
-            # A comment keeps proxies from closing a quiet connection.
-            await response.write("".join(map(_event, page.records)).encode() or b":\n\n")
+            # A bare ID is no event. It keeps proxies from closing a quiet connection, and tells
+            # a follower that has had no record yet where to reconnect.
+            place = f"id: {page.next_offset - 1}\n"
+            await response.write(("".join(map(_event, page.records)) or f"{place}\n").encode())
             if page.info.finished and page.next_offset == page.info.to_offset:
-                await response.write(
-                    f"id: {page.next_offset - 1}\nevent: end\ndata: {{}}\n\n".encode()
-                )
+                await response.write(f"{place}event: end\ndata: {{}}\n\n".encode())
                 break
             request.start_position.offset, request.wait = page.next_offset, True
             request.stream_uid = page.info.stream_uid
