@@ -20,7 +20,7 @@ from tests.streams.support import (
     values,
 )
 from tt_persist.api import feed_signals
-from tt_persist.api.limits import KIB, MIB
+from tt_persist.api.limits import KIB, MIB, Limits
 from tt_persist.clock import SkippingClock
 from tt_persist.feeds import streams as stream_machine
 from tt_persist.proto import stream_pb2 as wire
@@ -183,6 +183,53 @@ async def test_a_subscriber_that_truncation_overtakes_fails_instead_of_skipping(
     assert "'s' from offset 0" in failed.failure.message
     assert not polling.done()
     polling.cancel()
+
+
+@pytest.mark.parametrize("reset", [False, True])
+async def test_a_range_of_an_earlier_subscription_is_still_needed(stage, reset):
+    async def causes():
+        found = {each.cause for each in task_failures(await stage.events("w"))}
+        return wire.STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE in found
+
+    again = [
+        command(unsubscribe_stream={"stream_name_or_id": "s"}),
+        subscribe("s", start_position={"tail": True}),
+    ]
+    await stage.start("w", append("s", "a"), subscribe("s"))
+    await stage.answer(await stage.poll("w"), *again, *again, append("s", "b"))
+    await stage.answer(task := await stage.poll("w"))
+    await stage.streams.stream("s", str, workflow_id="w").truncate(1)
+    if reset:
+        assert "cannot be reset" in (await refusal(stage.reset("w", task.started_event_id + 1)))[1]
+    else:
+        await send(stage, "c", execution=OWNER)
+        polling = asyncio.create_task(stage.poll("w"))
+        await eventually(causes)
+        polling.cancel()
+
+
+@pytest.mark.parametrize("reset", [False, True])
+async def test_a_follower_goes_on_to_a_later_run_that_writes_first(stage, reset):
+    handle = await stage.start("w")
+    stream = stage.streams.stream("s", str, workflow_id="w", run_id=handle.result_run_id)
+    following = asyncio.create_task(values(stream.follow()))
+    if reset:
+        await stage.reset("w", 4)
+    else:
+        await handle.signal("wake")
+        await stage.answer(await stage.poll("w"), commands.continue_as_new())
+    await stage.answer(await stage.poll("w"), append("s", "a", finish=True))
+    assert await following == ["a"]
+
+
+async def test_deliveries_do_not_count_as_signals_after_a_reset():
+    async with running(limits=Limits(signals_per_run=1)) as stage:
+        await stage.start("w", append("s", "a"), subscribe("s"))
+        await stage.answer(task := await stage.poll("w"))
+        await stage.reset("w", task.started_event_id + 1)
+        successor = stage.client.get_workflow_handle("w")
+        await successor.signal("first")
+        assert (await refusal(successor.signal("second")))[0] == "INVALID_ARGUMENT"
 
 
 async def test_a_reset_rewinds_the_subscription_and_not_the_stream(stage):

@@ -26,7 +26,7 @@ from temporalio.api.common.v1 import message_pb2 as temporal_dot_api_dot_common_
 from tt_persist.proto import stream_pb2 as tt__persist_dot_proto_dot_stream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btt_persist/proto/feed.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a\x1dtt_persist/proto/stream.proto\"\"\n\tFeedState\x12\x15\n\rexpires_at_ns\x18\x01 \x01(\x03\"\xbc\x02\n\x0cStoredStream\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x37\n\tproducers\x18\x02 \x03(\x0b\x32$.tt_persist.v1.StoredStream.Producer\x12-\n\x04\x61ges\x18\x03 \x03(\x0b\x32\x1f.tt_persist.v1.StoredStream.Age\x12\x19\n\x11\x66inished_by_owner\x18\x04 \x01(\x08\x1aW\n\x08Producer\x12\x11\n\tid_digest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x15\n\rlast_sequence\x18\x03 \x01(\x03\x12\x10\n\x08is_fresh\x18\x04 \x01(\x08\x1a\'\n\x03\x41ge\x12\r\n\x05\x61t_ns\x18\x01 \x01(\x03\x12\x11\n\tto_offset\x18\x02 \x01(\x03\"\xdf\x01\n\rStoredChannel\x12*\n\x05state\x18\x01 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x15\n\rlast_identity\x18\x02 \x01(\t\x12\x18\n\x10\x64ropped_sequence\x18\x03 \x01(\x03\x12\x16\n\x0elistener_count\x18\x04 \x01(\x05\x12+\n\x06unsent\x18\x05 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12,\n\x07sending\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\"R\n\x0eStoredListener\x12\x30\n\x08listener\x18\x01 \x01(\x0b\x32\x1e.tt_persist.v1.ChannelListener\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"\x80\x01\n\x12StreamSubscription\x12,\n\x08\x63onsumed\x18\x01 \x01(\x0b\x32\x1a.tt_persist.v1.StreamRange\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08has_more\x18\x04 \x01(\x08\"\xdc\x01\n\x13\x43hannelSubscription\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x03\x12\x14\n\x0clast_counter\x18\x05 \x01(\x03\x12)\n\x04held\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x1a\n\x12\x64\x65livered_event_id\x18\x07 \x01(\x03\x12\x19\n\x11\x64\x65livered_counter\x18\x08 \x01(\x03\"\x1d\n\nFeedIntent\x12\x0f\n\x07\x66\x61n_out\x18\x01 \x01(\x08\"~\n\x0e\x46\x65\x65\x64Membership\x12\x11\n\tis_stream\x18\x01 \x01(\x08\x12\x0c\n\x04name\x18\x02 \x01(\t\x12;\n\x08workflow\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x0e\n\x06ticket\x18\x04 \x01(\t\"q\n\x10JoinFeedResponse\x12)\n\x06stream\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x32\n\rchannel_state\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\"n\n\x15WakeSubscriberRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x31\n\x0cnotification\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x12\n\nstream_uid\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btt_persist/proto/feed.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a\x1dtt_persist/proto/stream.proto\"\"\n\tFeedState\x12\x15\n\rexpires_at_ns\x18\x01 \x01(\x03\"\xbc\x02\n\x0cStoredStream\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x37\n\tproducers\x18\x02 \x03(\x0b\x32$.tt_persist.v1.StoredStream.Producer\x12-\n\x04\x61ges\x18\x03 \x03(\x0b\x32\x1f.tt_persist.v1.StoredStream.Age\x12\x19\n\x11\x66inished_by_owner\x18\x04 \x01(\x08\x1aW\n\x08Producer\x12\x11\n\tid_digest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x15\n\rlast_sequence\x18\x03 \x01(\x03\x12\x10\n\x08is_fresh\x18\x04 \x01(\x08\x1a\'\n\x03\x41ge\x12\r\n\x05\x61t_ns\x18\x01 \x01(\x03\x12\x11\n\tto_offset\x18\x02 \x01(\x03\"\xdf\x01\n\rStoredChannel\x12*\n\x05state\x18\x01 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x15\n\rlast_identity\x18\x02 \x01(\t\x12\x18\n\x10\x64ropped_sequence\x18\x03 \x01(\x03\x12\x16\n\x0elistener_count\x18\x04 \x01(\x05\x12+\n\x06unsent\x18\x05 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12,\n\x07sending\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\"R\n\x0eStoredListener\x12\x30\n\x08listener\x18\x01 \x01(\x0b\x32\x1e.tt_persist.v1.ChannelListener\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"\xb6\x01\n\x12StreamSubscription\x12,\n\x08\x63onsumed\x18\x01 \x01(\x0b\x32\x1a.tt_persist.v1.StreamRange\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08has_more\x18\x04 \x01(\x08\x12\x34\n\x10\x63onsumed_earlier\x18\x05 \x03(\x0b\x32\x1a.tt_persist.v1.StreamRange\"\xdc\x01\n\x13\x43hannelSubscription\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x03\x12\x14\n\x0clast_counter\x18\x05 \x01(\x03\x12)\n\x04held\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x1a\n\x12\x64\x65livered_event_id\x18\x07 \x01(\x03\x12\x19\n\x11\x64\x65livered_counter\x18\x08 \x01(\x03\"\x1d\n\nFeedIntent\x12\x0f\n\x07\x66\x61n_out\x18\x01 \x01(\x08\"~\n\x0e\x46\x65\x65\x64Membership\x12\x11\n\tis_stream\x18\x01 \x01(\x08\x12\x0c\n\x04name\x18\x02 \x01(\t\x12;\n\x08workflow\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x0e\n\x06ticket\x18\x04 \x01(\t\"q\n\x10JoinFeedResponse\x12)\n\x06stream\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x32\n\rchannel_state\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\"n\n\x15WakeSubscriberRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x31\n\x0cnotification\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x12\n\nstream_uid\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -46,15 +46,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STOREDLISTENER']._serialized_start=696
   _globals['_STOREDLISTENER']._serialized_end=778
   _globals['_STREAMSUBSCRIPTION']._serialized_start=781
-  _globals['_STREAMSUBSCRIPTION']._serialized_end=909
-  _globals['_CHANNELSUBSCRIPTION']._serialized_start=912
-  _globals['_CHANNELSUBSCRIPTION']._serialized_end=1132
-  _globals['_FEEDINTENT']._serialized_start=1134
-  _globals['_FEEDINTENT']._serialized_end=1163
-  _globals['_FEEDMEMBERSHIP']._serialized_start=1165
-  _globals['_FEEDMEMBERSHIP']._serialized_end=1291
-  _globals['_JOINFEEDRESPONSE']._serialized_start=1293
-  _globals['_JOINFEEDRESPONSE']._serialized_end=1406
-  _globals['_WAKESUBSCRIBERREQUEST']._serialized_start=1408
-  _globals['_WAKESUBSCRIBERREQUEST']._serialized_end=1518
+  _globals['_STREAMSUBSCRIPTION']._serialized_end=963
+  _globals['_CHANNELSUBSCRIPTION']._serialized_start=966
+  _globals['_CHANNELSUBSCRIPTION']._serialized_end=1186
+  _globals['_FEEDINTENT']._serialized_start=1188
+  _globals['_FEEDINTENT']._serialized_end=1217
+  _globals['_FEEDMEMBERSHIP']._serialized_start=1219
+  _globals['_FEEDMEMBERSHIP']._serialized_end=1345
+  _globals['_JOINFEEDRESPONSE']._serialized_start=1347
+  _globals['_JOINFEEDRESPONSE']._serialized_end=1460
+  _globals['_WAKESUBSCRIBERREQUEST']._serialized_start=1462
+  _globals['_WAKESUBSCRIBERREQUEST']._serialized_end=1572
 # @@protoc_insertion_point(module_scope)

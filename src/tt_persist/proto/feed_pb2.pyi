@@ -208,6 +208,7 @@ class StreamSubscription(_message.Message):
     SUBSCRIBE_EVENT_ID_FIELD_NUMBER: _builtins.int
     TICKET_FIELD_NUMBER: _builtins.int
     HAS_MORE_FIELD_NUMBER: _builtins.int
+    CONSUMED_EARLIER_FIELD_NUMBER: _builtins.int
     subscribe_event_id: _builtins.int
     """Zero once it has ended. The entry stays, since replay still needs the range."""
     ticket: _builtins.str
@@ -216,6 +217,10 @@ class StreamSubscription(_message.Message):
     def consumed(self) -> _stream_pb2.StreamRange:
         """From the first record that replay needs, to the first that is still to be delivered."""
 
+    @_builtins.property
+    def consumed_earlier(self) -> _containers.RepeatedCompositeFieldContainer[_stream_pb2.StreamRange]:
+        """By the run's earlier subscriptions under this name: of each stream, the range that starts first."""
+
     def __init__(
         self,
         *,
@@ -223,10 +228,11 @@ class StreamSubscription(_message.Message):
         subscribe_event_id: _builtins.int = ...,
         ticket: _builtins.str = ...,
         has_more: _builtins.bool = ...,
+        consumed_earlier: _abc.Iterable[_stream_pb2.StreamRange] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["consumed", b"consumed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["consumed", b"consumed", "has_more", b"has_more", "subscribe_event_id", b"subscribe_event_id", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consumed", b"consumed", "consumed_earlier", b"consumed_earlier", "has_more", b"has_more", "subscribe_event_id", b"subscribe_event_id", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

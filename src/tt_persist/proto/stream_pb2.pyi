@@ -1328,6 +1328,7 @@ class StreamSlice(_message.Message):
     UNAVAILABLE_FIELD_NUMBER: _builtins.int
     START_OFFSET_FIELD_NUMBER: _builtins.int
     finished: _builtins.bool
+    """The range of such a slice is empty."""
     unavailable: _builtins.bool
     """Never stored: the records are gone, and no payload follows."""
     start_offset: _builtins.int

@@ -97,7 +97,7 @@ def continue_as_new(
     )
     properties.drop_empty(attributes)
     attributes.new_execution_run_id = chain.follow(run, template, backoff_ns)
-    if run.state.uses_feeds and run.successor is not None:
+    if run.successor is not None:
         feed_state.hand_over(run, run.successor)
     return _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW)
 

@@ -120,7 +120,7 @@ def _subscribe(run: WorkflowRun, command: wire.SubscribeStream, _: Payloads) -> 
     subscription = StreamSubscription(
         consumed=start, subscribe_event_id=run.events.next_id, ticket=ticket
     )
-    subscriptions.put(name, subscription)
+    feed_state.put_stream_subscription(run, subscription)
     if info.finished or start.to_offset < info.to_offset:
         subscription.has_more = True
         feed_state.note_undelivered(run)

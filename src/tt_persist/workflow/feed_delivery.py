@@ -38,16 +38,21 @@ def _deliver_slices(run: WorkflowRun) -> bool:
         subscription.consumed.to_offset = to_offset
         subscription.has_more = to_offset < info.to_offset
         has_more = has_more or subscription.has_more
-        delivered = wire.StreamSlice(
-            range=subscription.consumed,
-            finished=info.finished and not subscription.has_more,
-            start_offset=subscription.consumed.from_offset,
-        )
-        delivered.range.from_offset = place.offset
-        if to_offset > place.offset or delivered.finished:
-            name = feed_signals.slice_signal(place.stream)
-            _add_delivery(run, name, wire.StreamEvent(stream_slice=delivered))
+        if to_offset > place.offset:
+            _add_slice(run, subscription.consumed, place.offset, finished=False)
+        # The end comes without records: an SDK that drops the last of them still hears of it.
+        if info.finished and not subscription.has_more:
+            _add_slice(run, subscription.consumed, to_offset, finished=True)
     return has_more
+
+
+def _add_slice(
+    run: WorkflowRun, consumed: wire.StreamRange, from_offset: int, *, finished: bool
+) -> None:
+    added = wire.StreamSlice(range=consumed, finished=finished, start_offset=consumed.from_offset)
+    added.range.from_offset = from_offset
+    name = feed_signals.slice_signal(consumed.stream)
+    _add_delivery(run, name, wire.StreamEvent(stream_slice=added))
 
 
 def _add_delivery(run: WorkflowRun, signal_name: str, what: wire.StreamEvent) -> None:
@@ -60,8 +65,8 @@ def _add_delivery(run: WorkflowRun, signal_name: str, what: wire.StreamEvent) ->
 
 def lost_range(run: WorkflowRun) -> str:
     """Why the history cannot be replayed, if it cannot."""
-    spans = [each.consumed for _, each in feed_state.stream_subscriptions(run).items()]
-    needed = (span for span in spans if span.from_offset < span.to_offset)
+    subscriptions = feed_state.stream_subscriptions(run).items()
+    needed = (span for _, each in subscriptions for span in feed_state.needed_for_replay(each))
     places = tuple(sorted(place_in(span, span.from_offset) for span in needed))
     lost: Place | None = run.step.ask(FindLost(places)) if places else None
     if lost is None:

@@ -15,17 +15,22 @@ from tt_persist.proto import stream_pb2 as wire
 from tt_persist.proto.feed_pb2 import ChannelSubscription, StreamSubscription
 from tt_persist.workflow import feed_state
 from tt_persist.workflow.feed_commands import join
+from tt_persist.workflow.feed_delivery import lost_range
 from tt_persist.workflow.run import WorkflowRun
 
 
-def resume(run: WorkflowRun, kept: Iterable[HistoryEvent], current: WorkflowRun | None) -> None:
+def resume(
+    run: WorkflowRun, kept: Iterable[HistoryEvent], base: WorkflowRun, current: WorkflowRun | None
+) -> None:
     """`current` is the run that this one replaces, in the same commit."""
+    if current is not None and current.first_run_id == run.first_run_id:
+        feed_state.hand_over(current, run)
+    if not (base.state.uses_feeds or run.state.uses_feeds):
+        return
     run.state.uses_feeds = True
     for event in kept:
         if (what := stream_event_of(event)) is not None:
             _replay(run, event, what)
-    if current is not None and current.first_run_id == run.first_run_id:
-        feed_state.hand_over(current, run)
     for name, _ in streams_of(run).items():
         stream = streams.open_stream(run, name)
         # The workflow may write it again.
@@ -34,6 +39,8 @@ def resume(run: WorkflowRun, kept: Iterable[HistoryEvent], current: WorkflowRun 
     for name, of_stream in feed_state.stream_subscriptions(run).items():
         if of_stream.subscribe_event_id:
             _resume_stream(run, name, of_stream)
+    if why := lost_range(run):
+        raise FailedPrecondition(f"The run cannot be reset to this point. {why}")
     for _, of_channel in feed_state.channel_subscriptions(run).items():
         if event_id := of_channel.subscribe_event_id:
             of_channel.ticket, _info, state = join(
@@ -51,7 +58,7 @@ def _replay(run: WorkflowRun, event: HistoryEvent, what: wire.StreamEvent) -> No
         case "workflow_stream_subscribed":
             start = what.workflow_stream_subscribed
             subscribed = StreamSubscription(consumed=start, subscribe_event_id=event.event_id)
-            of_streams.put(start.stream, subscribed)
+            feed_state.put_stream_subscription(run, subscribed)
         case "workflow_stream_unsubscribed":
             if of_stream := of_streams.edit(what.workflow_stream_unsubscribed.name):
                 of_stream.subscribe_event_id = 0

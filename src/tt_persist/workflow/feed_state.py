@@ -70,6 +70,24 @@ def stream_subscriptions(run: WorkflowRun) -> Entries[StreamSubscription]:
     return Entries(run.book, "R", StreamSubscription)
 
 
+def put_stream_subscription(run: WorkflowRun, subscription: StreamSubscription) -> None:
+    """It replaces an ended one of its name, whose records replay still needs."""
+    name, subscriptions = subscription.consumed.stream, stream_subscriptions(run)
+    if (ended := subscriptions.get(name)) is not None:
+        subscription.consumed_earlier.extend(needed_for_replay(ended))
+    subscriptions.put(name, subscription)
+
+
+def needed_for_replay(subscription: StreamSubscription) -> list[wire.StreamRange]:
+    """Of each stream, the consumed range that truncation would reach first."""
+    spans = (*subscription.consumed_earlier, subscription.consumed)
+    first: dict[str, wire.StreamRange] = {}
+    for span in sorted(spans, key=lambda span: span.from_offset):
+        if span.from_offset < span.to_offset:
+            first.setdefault(span.stream_uid, span)
+    return list(first.values())
+
+
 def channel_subscriptions(run: WorkflowRun) -> Entries[ChannelSubscription]:
     return Entries(run.book, "U", ChannelSubscription)
 
@@ -118,10 +136,12 @@ def leave_all(run: WorkflowRun) -> None:
 
 def hand_over(run: WorkflowRun, successor: WorkflowRun) -> None:
     """Streams and linked channels go on in the successor, with what no task has received."""
+    # Even if there are none yet: a reader may be waiting for one that the successor makes.
+    run.state.feeds_handed_to = successor.run_id
     if not streams_of(run) and not channels_of(run):
         return
     copy_holdings(run, successor)
-    run.state.feeds_handed_to, successor.state.uses_feeds = successor.run_id, True
+    successor.state.uses_feeds = True
     for _, subscription in channel_subscriptions(run).items():
         if not subscription.subscribe_event_id and subscription.HasField("held"):
             hold(successor, linked_subscription(successor, subscription.channel), subscription.held)

@@ -173,7 +173,7 @@ def _replay_exchange(run: WorkflowRun, event: HistoryEvent) -> None:
     elif kind in _DELIVERY_ENDINGS:
         run.outgoing_signals.remove(attributes.initiated_event_id)
         run.outgoing_cancels.remove(attributes.initiated_event_id)
-    elif kind == types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
+    elif kind == types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED and not is_delivery(event):
         run.state.signal_count += 1
         if attributes.request_id:
             run.received_signals.put(attributes.request_id, ReceivedSignal())

@@ -28,18 +28,16 @@ class Resets(Subject):
             reset.check_point(base, point)
             kept = reset.batches_before(await session.read_events(base, 1, point), point)
             later = await _events_to_reapply(session, base, point)
-            has_feeds = current is not None and current.state.uses_feeds
 
-            def branch(run: WorkflowRun) -> None:
+            def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
                 reset.branch(run, base, request, kept, later)
-                if base.state.uses_feeds or has_feeds:
-                    feed_reset.resume(run, reset.events_in(kept), current if has_feeds else None)
+                feed_reset.resume(run, reset.events_in(kept), base, replaced)
 
             def mark(run: WorkflowRun) -> None:
                 run.state.reset_run_id = run_id
 
             def replace(run: WorkflowRun) -> None:
-                branch(chain.new_successor(run, run_id))
+                branch(chain.new_successor(run, run_id), run)
                 if run is base:
                     mark(run)
                 termination = api.TerminateWorkflowExecutionRequest(
@@ -48,7 +46,7 @@ class Resets(Subject):
                 if run.is_open:
                     closing.terminate(run, termination)
 
-            if current is not None and (current.is_open or has_feeds):
+            if current is not None and (current.is_open or current.state.uses_feeds):
                 await session.apply(current, replace)
             else:
                 await session.apply(session.new_run(run_id), branch)
