@@ -14,11 +14,14 @@ from tests.rpc.waiting import eventually
 from tests.streams.support import running, stream_events, task_failures, values
 from tests.streams.workflows import (
     WORKFLOWS,
+    AskTwice,
+    CloseTwice,
     Count,
     Echo,
     Listen,
     Read,
     Reading,
+    ReadUntilStopped,
     Shout,
     Token,
     await_echo,
@@ -59,6 +62,14 @@ async def replay(stage, handle):
     replayer = Replayer(workflows=WORKFLOWS, data_converter=stage.client.data_converter)
     await replayer.replay_workflow(history)
     return history.events
+
+
+async def result_of(handle):
+    async def has_closed():
+        return (await handle.describe()).close_time
+
+    await eventually(has_closed)
+    return await handle.result()
 
 
 async def subscribed(stage, name):
@@ -221,7 +232,8 @@ async def test_replay_without_its_records_fails_the_task_and_still_shows(stage):
         await replay(stage, handle)
 
 
-async def test_a_record_that_the_sdk_cannot_decode_is_not_skipped(stage):
+@pytest.mark.parametrize("is_last", [False, True])
+async def test_a_record_that_the_sdk_cannot_decode_is_not_skipped(stage, is_last):
     async def failures():
         return task_failures(await stage.events("w"))
 
@@ -231,12 +243,46 @@ async def test_a_record_that_the_sdk_cannot_decode_is_not_skipped(stage):
     stream = await stage.streams.create_stream("s", str)
     garbled = {"body": {"metadata": {"encoding": b"json/plain"}, "data": b"{"}}
     await stage.call("AppendStream", stream="s", producer_id="p", records=[garbled])
+    producer = await stream.producer("p")
+    if is_last:
+        await producer.finish()
     async with worker(stage):
         await start(stage, Read, Reading("s"))
         await eventually(slices)
-        await (await stream.producer("p")).finish()
+        await producer.finish()
         first, *_ = await eventually(failures)
-    assert "could not decode offsets 0 to 1" in first.failure.message
+    assert f"could not decode offsets 0 to {2 if is_last else 1}" in first.failure.message
+
+
+async def test_a_slice_that_comes_with_the_signal_to_close_is_still_read(stage):
+    async with worker(stage, max_cached_workflows=0):
+        handle = await stage.client.start_workflow(ReadUntilStopped.run, id="w", task_queue="q")
+        await eventually(lambda: subscribed(stage, "w"))
+    await handle.signal(ReadUntilStopped.stop)
+    await (await stage.streams.stream("in", str, workflow_id="w").producer("p")).append("a")
+    async with worker(stage, max_cached_workflows=0):
+        assert await result_of(handle) == ["a"]
+
+
+async def test_closing_again_leaves_a_later_subscription_alone(stage):
+    async with worker(stage):
+        handle = await stage.client.start_workflow(CloseTwice.run, id="w", task_queue="q")
+        assert await result_of(handle) == "a"
+
+
+@pytest.mark.parametrize("linked", [False, True])
+async def test_naming_a_channel_again_loses_no_notification(stage, linked):
+    async def notifications():
+        return stream_events(await stage.events("w"), "notification")
+
+    async with worker(stage):
+        handle = await start(stage, AskTwice, linked)
+        if not linked:
+            await eventually(lambda: subscribed(stage, "w"))
+        await stage.streams.channel("c", workflow_id="w" if linked else None).notify(7)
+        await eventually(notifications)
+        await handle.signal(AskTwice.go_on)
+        assert await result_of(handle) == 7
 
 
 async def test_a_cancelled_append_is_neither_lost_nor_mistaken_for_the_next(stage):

@@ -136,4 +136,50 @@ class Echo:
         await WorkflowStream("in", str).append(text)
 
 
-WORKFLOWS = [Shout, Read, Count, Listen, Echo]
+@workflow.defn
+class ReadUntilStopped:
+    @workflow.run
+    async def run(self) -> list[str]:
+        self.records = await WorkflowStream("in", str).subscribe(create=True)
+        return [record.value async for record in self.records]
+
+    @workflow.signal
+    async def stop(self) -> None:
+        await self.records.close()
+
+
+@workflow.defn
+class AskTwice:
+    """Is notified while it is busy, and then names the channel again."""
+
+    def __init__(self) -> None:
+        self.is_busy = True
+
+    @workflow.run
+    async def run(self, linked: bool) -> int:
+        async def notifications():
+            return linked_channel("c") if linked else await subscribe_to_channel("c")
+
+        await notifications()
+        await workflow.wait_condition(lambda: not self.is_busy)
+        return (await anext(await notifications())).counter
+
+    @workflow.signal
+    def go_on(self) -> None:
+        self.is_busy = False
+
+
+@workflow.defn
+class CloseTwice:
+    @workflow.run
+    async def run(self) -> str:
+        stream = WorkflowStream("in", str)
+        first = await stream.subscribe(create=True)
+        await first.close()
+        second = await stream.subscribe()
+        await first.close()
+        await stream.append("a")
+        return (await anext(second)).value
+
+
+WORKFLOWS = [Shout, Read, Count, Listen, Echo, ReadUntilStopped, AskTwice, CloseTwice]

@@ -64,7 +64,7 @@ class _Inbox(Generic[_Item]):
     def __init__(self, signal_name: str) -> None:
         self._signal_name = signal_name
         self._items: deque[_Item] = deque()
-        self._ended = False
+        self._ended = self._closed = False
         workflow.set_signal_handler(signal_name, self._handle)
 
     def _handle(self, *arguments: Any) -> None:
@@ -74,9 +74,16 @@ class _Inbox(Generic[_Item]):
     def _receive(self, event: wire.StreamEvent, rest: Sequence[Any]) -> None:
         raise NotImplementedError
 
-    def _end(self) -> None:
-        self._ended = True
+    async def _close(self, command: wire.StreamCommand | None) -> None:
+        # Let the deliveries that the SDK has queued run: each looks up its handler only then.
+        await asyncio.sleep(0)
+        # By a second call, the handler and the subscription may be a later inbox's.
+        if self._closed:
+            return
+        self._ended = self._closed = True
         workflow.set_signal_handler(self._signal_name, None)
+        if command is not None:
+            await _issue(command)
 
     def __aiter__(self) -> Self:
         return self
@@ -124,9 +131,8 @@ class StreamSubscription(_Inbox[Record[T]]):
 
     async def close(self) -> None:
         """No more is delivered. What has been can still be read."""
-        self._end()
         command = wire.UnsubscribeStream(stream_name_or_id=self._stream.name)
-        await _issue(wire.StreamCommand(unsubscribe_stream=command))
+        await self._close(wire.StreamCommand(unsubscribe_stream=command))
 
 
 class ChannelSubscription(_Inbox[Notification]):
@@ -140,11 +146,10 @@ class ChannelSubscription(_Inbox[Notification]):
         self._items.append(Notification._from_wire(event.notification))
 
     async def close(self) -> None:
-        """Unsubscribe. A linked channel keeps its notifications for the next `linked_channel`."""
-        self._end()
-        if not self._linked:
-            command = wire.UnsubscribeNotificationChannel(channel=self._channel)
-            await _issue(wire.StreamCommand(unsubscribe_notification_channel=command))
+        """Unsubscribe. A linked channel keeps later notifications for `linked_channel`."""
+        leave = wire.UnsubscribeNotificationChannel(channel=self._channel)
+        command = wire.StreamCommand(unsubscribe_notification_channel=leave)
+        await self._close(None if self._linked else command)
 
 
 async def subscribe_to_channel(
@@ -152,14 +157,23 @@ async def subscribe_to_channel(
 ) -> ChannelSubscription:
     """With `after_counter`, a channel that is beyond it already notifies at once."""
     command = wire.SubscribeNotificationChannel(channel=channel, after_counter=after_counter)
-    subscription = ChannelSubscription(channel, linked=False)
+    subscription = _subscription_to(channel, linked=False)
     await _issue(wire.StreamCommand(subscribe_notification_channel=command))
     return subscription
 
 
 def linked_channel(channel: str) -> ChannelSubscription:
     """A channel of this workflow's own, with the notifications that came before this call."""
-    return ChannelSubscription(channel, linked=True)
+    return _subscription_to(channel, linked=True)
+
+
+def _subscription_to(channel: str, *, linked: bool) -> ChannelSubscription:
+    """The open one if there is one, since it may hold notifications that are still unread."""
+    handler = workflow.get_signal_handler(feed_signals.notification_signal(channel, linked=linked))
+    inbox = getattr(handler, "__self__", None)
+    if isinstance(inbox, ChannelSubscription):
+        return inbox
+    return ChannelSubscription(channel, linked=linked)
 
 
 async def _issue(command: wire.StreamCommand, batches: Sequence[Sequence[Payload]] = ((),)) -> None:
