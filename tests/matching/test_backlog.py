@@ -91,6 +91,22 @@ async def test_acknowledgement_stops_at_an_unfinished_task():
 
 
 @in_virtual_time
+async def test_tasks_that_finish_during_a_slow_acknowledgement_are_removed_too():
+    async def slow(acknowledge):
+        await acknowledge()
+        await asyncio.sleep(5)
+
+    async with running() as rig:
+        rig.store.faults["acknowledge"] = [slow]
+        await rig.add_all(names(2))
+        for _ in range(2):
+            await rig.take(1)
+            await asyncio.sleep(2)
+        await asyncio.sleep(5)
+        assert await rig.stored() == []
+
+
+@in_virtual_time
 async def test_an_add_waits_for_its_write():
     async def late(write):
         await asyncio.sleep(5)

@@ -165,7 +165,8 @@ class Backlog:
                         await self._read()
                         if self._acknowledge_due:
                             await self._acknowledge()
-                            self._acknowledge_due = False
+                            # Another may have fallen due while this one was under way.
+                            self._acknowledge_due = self._has_removable()
                     retry_seconds = _FIRST_RETRY_SECONDS
                 except OwnershipLost:
                     return
@@ -251,6 +252,12 @@ class Backlog:
                 lane.finished_count -= count
                 ranges += 1
         return ranges
+
+    def _has_removable(self) -> bool:
+        return self._acknowledge_timer is None and any(
+            lane.finished_count and lane.finished_level() > lane.acknowledged_level
+            for lane in self._lanes.by_urgency
+        )
 
     async def _acknowledge_last(self) -> None:
         # If this fails, the next owner offers the tasks again and History finds them stale.
