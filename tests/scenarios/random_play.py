@@ -70,10 +70,11 @@ class _Game:
         moves = {self.run_cancel: 0.3, self.terminate: 0.2}
         # Whether Temporal still turns signals away from a closing run depends on its cache.
         moves[self.signal] = 0 if self.was_refused and self.task else 4
-        moves[self.start_activity] = 8 if self.startable_activities() else 0
         moves[self.complete_by_id] = 1 if self.state.pending_activities else 0
         # After a refusal, Temporal forgets waiting updates and admits them again in any order.
         if not self.waiting_updates:
+            # A poll may meet a stale task, whose start is refused.
+            moves[self.start_activity] = 8 if self.startable_activities() else 0
             moves[self.reset] = 0.3
             moves[self.control_activity] = 2 if self.state.pending_activities else 0
             moves[self.end_child] = 2 if self.state.pending_children else 0
