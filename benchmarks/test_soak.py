@@ -17,7 +17,7 @@ from tt_persist.testing.postgres import LocalPostgres
 pytestmark = pytest.mark.timeout(1200)
 
 WINDOWS = 10
-WINDOW_SECONDS = scaled(60)
+WINDOW_SECONDS = max(scaled(60), 3)
 RETENTION_SECONDS = scaled(30)
 """Shorter than a client may ask for, so it is set in the store."""
 
