@@ -164,7 +164,7 @@ async def test_a_response_obeys_a_small_window(service):
         ("echo", message(b"a") * 2, (), 3),
         ("echo", message(b"abc")[:-1], (), 3),
         ("echo", message(b"a", True), [("grpc-encoding", "zstd")], 12),
-        ("echo", message(gzip.compress(b"a")[:-3], True), [GZIP], 3),
+        ("echo", message(gzip.compress(b"a", mtime=0)[:-3], True), [GZIP], 3),
         ("echo", message(b"a"), [("content-type", "text/html")], 3),
     ],
 )
