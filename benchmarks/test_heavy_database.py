@@ -1,8 +1,8 @@
-"""Throughput beside 100,000 sleeping workflows, and beside a backlog of 1,000,000 tasks."""
+"""Throughput beside 100,000 sleeping workflows and a backlog of 1,000,000 tasks, both at once."""
 
 import asyncio
-import contextlib
 import statistics
+import subprocess
 
 import pytest
 
@@ -10,30 +10,30 @@ from benchmarks.driver import Driver, timed
 from benchmarks.scale import scaled
 from benchmarks.servers import tt_persist_server
 from tests.scenarios import commands
+from tests.server.processes import EXECUTABLE
 from tt_persist import open_stores
 from tt_persist.execution import Queue
 from tt_persist.testing.postgres import fresh_schema
 
 pytestmark = pytest.mark.timeout(3600)
 
-ROUNDS = 5
+ROUNDS = 7
 CONCURRENCY = 64
-ROUND_WORKFLOWS = max(scaled(1500), 2 * CONCURRENCY)
+ROUND_WORKFLOWS = max(scaled(600), 2 * CONCURRENCY)
 SLEEPERS = scaled(100_000)
 ACTIVITIES_PER_WORKFLOW = 100
 BACKLOG = scaled(10_000) * ACTIVITIES_PER_WORKFLOW
 UNSERVED = "unserved"
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
-def urls(request, tmp_path):
-    """Two empty databases of one kind."""
-    if request.param == "sqlite":
-        yield [f"sqlite:///{tmp_path / name}" for name in ("light.db", "heavy.db")]
-    else:
-        server_url = request.getfixturevalue("postgres_server_url")
-        with fresh_schema(server_url) as light, fresh_schema(server_url) as heavy:
-            yield light, heavy
+async def fill(driver):
+    month = commands.timer(after=commands.duration(30 * 86_400))
+    await timed(lambda: driver.start_with(month), SLEEPERS, CONCURRENCY)
+    activities = [
+        commands.activity(str(number), task_queue={"name": UNSERVED})
+        for number in range(ACTIVITIES_PER_WORKFLOW)
+    ]
+    await timed(lambda: driver.start_with(*activities), BACKLOG // ACTIVITIES_PER_WORKFLOW, 8)
 
 
 async def until_tasks_are_handed_on(url):
@@ -45,42 +45,37 @@ async def until_tasks_are_handed_on(url):
                     await asyncio.sleep(0.5)
 
 
-async def add_sleepers(driver):
-    month = commands.timer(after=commands.duration(30 * 86_400))
-    await timed(lambda: driver.start_with(month), SLEEPERS, CONCURRENCY)
-    return f"{SLEEPERS:,} sleeping workflows"
+async def throughput(server):
+    driver = Driver(server.client)
+    async with driver.working():
+        return (await timed(driver.one_activity_workflow, ROUND_WORKFLOWS, CONCURRENCY)).per_second
 
 
-async def add_backlog(driver):
-    activities = [
-        commands.activity(str(number), task_queue={"name": UNSERVED})
-        for number in range(ACTIVITIES_PER_WORKFLOW)
-    ]
-    await timed(lambda: driver.start_with(*activities), BACKLOG // ACTIVITIES_PER_WORKFLOW, 8)
-    return f"a backlog of {BACKLOG:,} tasks"
+async def against_empty(heavy, empty_url):
+    async with tt_persist_server(empty_url, "--shards=4") as empty:
+        # The first round warms both up.
+        rounds = [(await throughput(heavy), await throughput(empty)) for _ in range(1 + ROUNDS)][1:]
+        megabytes = heavy.megabytes(), empty.megabytes()
+    share = statistics.median(burdened / free for burdened, free in rounds)
+    return (
+        f"{empty_url.partition(':')[0]} with {SLEEPERS:,} sleeping workflows and {BACKLOG:,} "
+        f"waiting tasks: {share:.0%} of the throughput without them (target 90%), "
+        f"in {megabytes[0]:.0f} MB against {megabytes[1]:.0f} MB"
+    )
 
 
-@pytest.mark.parametrize("fill", [add_sleepers, add_backlog])
-async def test_throughput_holds(urls, fill, report):
-    async with contextlib.AsyncExitStack() as stack:
-        light, heavy = [await stack.enter_async_context(tt_persist_server(url)) for url in urls]
-        burden = await fill(Driver(heavy.client))
-        await until_tasks_are_handed_on(urls[1])
-        rates = [], []
-        for _ in range(ROUNDS + 1):
-            for server, own in zip((light, heavy), rates, strict=True):
-                driver = Driver(server.client)
-                async with driver.working():
-                    done = await timed(driver.one_activity_workflow, ROUND_WORKFLOWS, CONCURRENCY)
-                own.append(done.per_second)
-        without, burdened = (statistics.median(own[1:]) for own in rates)
-        line = (
-            f"{urls[0].partition(':')[0]} with {burden}: {burdened:,.0f} workflows/s, "
-            f"{burdened / without:.0%} of {without:,.0f} without (target 90%); "
-            f"{heavy.megabytes():.0f} MB against {light.megabytes():.0f} MB"
-        )
-        if fill is add_backlog:
+async def test_throughput_holds(tmp_path, sqlite_url, postgres_server_url, report):
+    heavy_url = f"sqlite:///{tmp_path / 'heavy.db'}"
+    async with tt_persist_server(heavy_url, "--shards=4") as heavy:
+        await fill(Driver(heavy.client))
+        await until_tasks_are_handed_on(heavy_url)
+        report(await against_empty(heavy, sqlite_url))
+
+    # A copy is much quicker than filling it again.
+    with fresh_schema(postgres_server_url) as copy_url, fresh_schema(postgres_server_url) as url:
+        subprocess.run([EXECUTABLE, "db", "copy", heavy_url, copy_url], check=True)
+        async with tt_persist_server(copy_url) as heavy:
+            report(await against_empty(heavy, url))
             draining = Driver(heavy.client, UNSERVED).echo_next_activity
-            drained = await timed(draining, scaled(5000), CONCURRENCY)
-            line += f"; it drains at {drained.per_second:,.0f} tasks/s"
-        report(line)
+            drained = await timed(draining, scaled(3000), CONCURRENCY)
+            report(f"the backlog drains at {drained.per_second:,.0f} tasks/s, on Postgres")
