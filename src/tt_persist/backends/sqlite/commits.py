@@ -24,7 +24,8 @@ def _rows(name: str) -> str:
 
 def _insert(table: str, rows: str) -> str:
     columns = ", ".join(list(COLUMNS[rows])[1:])
-    return f"INSERT INTO {table} ({columns}) SELECT {columns} FROM {_rows(rows)} WHERE true"
+    # An error rolls the whole batch back, so OR FAIL can spare SQLite a journal for the statement.
+    return f"INSERT OR FAIL INTO {table} ({columns}) SELECT {columns} FROM {_rows(rows)} WHERE true"
 
 
 def _delete(table: str, columns: str, rows: str) -> str:
