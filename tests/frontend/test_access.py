@@ -1,24 +1,19 @@
 """TLS, mutual TLS and bearer tokens."""
 
 import codecs
-import contextlib
-import http.server
-import json
-import threading
 import time
 
 import grpc
-import jwt
 import pytest
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 from grpc import StatusCode
 from jwt.utils import base64url_encode
 from temporalio.client import Client
 from temporalio.service import TLSConfig
 
 from tests.frontend.harness import DEFAULT, OTHER, RUN, START, running, token
-from tests.frontend.signing import KEY, PEM, public_pem, signed
+from tests.frontend.signing import KEY, PEM, STRANGERS_KEY, as_caller, public_pem, signed
 from tests.rpc.certificates import issue
 from tt_persist.clock import SkippingClock
 from tt_persist.frontend import bearer
@@ -27,19 +22,8 @@ from tt_persist.frontend.routes import Role, Scope
 from tt_persist.frontend.subjects import Refusal
 from tt_persist.proto.tokens_pb2 import WorkflowTaskToken
 
-STRANGERS_KEY = ec.generate_private_key(ec.SECP256R1())
 PKCS8 = serialization.PrivateFormat.PKCS8
 ADMIN = "temporal-system:admin"
-
-
-def jwks(**keys):
-    to_jwk = jwt.get_algorithm_by_name("ES256").to_jwk
-    entries = [{**to_jwk(key.public_key(), as_dict=True), "kid": kid} for kid, key in keys.items()]
-    return json.dumps({"keys": [{"kty": "unknown"}, *entries]}).encode()
-
-
-def as_caller(*permissions, **options):
-    return {"metadata": [("authorization", f"Bearer {signed(*permissions, **options)}")]}
 
 
 @pytest.fixture
@@ -174,6 +158,24 @@ async def test_bad_tokens_name_the_cause(keys):
             assert (error.code(), cause in error.details()) == (StatusCode.UNAUTHENTICATED, True)
 
 
+@pytest.mark.parametrize(
+    ("claims", "cause"),
+    [
+        ({"aud": "billing"}, "--jwt-audience"),
+        ({"aud": ["billing", "wiki"]}, "--jwt-audience"),
+        ({"exp": None}, '"exp"'),
+    ],
+)
+async def test_keys_alone_admit_no_token_for_another_service_or_for_ever(guarded, claims, cause):
+    error = await guarded.refusal("GetSystemInfo", **as_caller(ADMIN, **claims))
+    assert (error.code(), cause in error.details()) == (StatusCode.UNAUTHENTICATED, True)
+
+
+@pytest.mark.parametrize("claims", [{"jti": 7}, {"exp": 10**400}, {"sub": "ada"}])
+async def test_unusual_but_valid_claims_are_accepted(guarded, claims):
+    await guarded.forwarded("StartWorkflowExecution", **START, **as_caller(ADMIN, **claims))
+
+
 async def test_a_remembered_token_still_expires(guarded, monkeypatch):
     monkeypatch.setattr(bearer, "_CLOCK_SKEW_SECONDS", 3600)
     caller = as_caller(exp=int(time.time()) - 60)
@@ -193,47 +195,6 @@ async def test_a_pem_file_may_hold_several_keys_and_certificates(file):
     async with running(access=Access(jwt_keys=str(path))) as frontend:
         for algorithm, key in [*keys.items(), ("ES256", certified_key)]:
             await frontend.call("GetSystemInfo", **as_caller(key=key, algorithm=algorithm))
-
-
-@contextlib.contextmanager
-def key_server(published):
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_response(200 if published else 503)
-            self.end_headers()
-            self.wfile.write(b"".join(published))
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/jwks?secret=hunter2"
-        finally:
-            server.shutdown()
-
-
-async def test_keys_at_a_url_rotate_and_outlast_an_outage(monkeypatch):
-    monkeypatch.setattr(bearer, "KEYS_MIN_AGE_SECONDS", 0)
-    old = as_caller(headers={"kid": "old"})
-    new = as_caller(key=STRANGERS_KEY, headers={"kid": "new"})
-    published = [jwks(old=KEY)]
-    with key_server(published) as url:
-        async with running(access=Access(jwt_keys=url)) as frontend:
-            await frontend.call("GetSystemInfo", **old)
-            await frontend.refusal("GetSystemInfo", **new)
-            published[:] = [jwks(old=KEY, new=STRANGERS_KEY)]
-            await frontend.call("GetSystemInfo", **new)
-
-            monkeypatch.setattr(bearer, "KEYS_MAX_AGE_SECONDS", 0)
-            published.clear()
-            await frontend.call("GetSystemInfo", **old)
-            published[:] = [jwks(new=STRANGERS_KEY)]
-            await frontend.refusal("GetSystemInfo", **old)
-
-        published.clear()
-        with pytest.raises(AccessError, match=r"Cannot fetch.*503") as caught:
-            async with running(access=Access(jwt_keys=url)):
-                pass
-        assert "hunter2" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -279,6 +240,28 @@ async def test_tls_and_mutual_tls(file):
             async with grpc.aio.secure_channel(frontend.address, credentials, options) as channel:
                 frontend.channel = channel
                 assert (await frontend.refusal("GetSystemInfo")).code() == StatusCode.UNAVAILABLE
+
+
+async def test_an_intermediate_client_ca_admits_its_own_clients_alone(file):
+    root = issue("root")
+    ours, theirs = (issue(name, root, intermediate=True) for name in ("ours", "theirs"))
+    certificate, key = issue("server", root)
+    access = Access(
+        tls_cert=file("cert", certificate),
+        tls_key=file("key", key),
+        tls_client_ca=file("ca", ours[0]),
+    )
+    async with running(access=access) as frontend:
+
+        def connect(authority):
+            certificate, key = issue("client", authority)
+            config = TLSConfig(root[0], "server", certificate + authority[0], key)
+            return Client.connect(frontend.address, tls=config)
+
+        await connect(ours)
+        for stranger in (theirs, root):
+            with pytest.raises(RuntimeError):
+                await (await connect(stranger)).service_client.check_health()
 
 
 def test_bad_tls_settings_name_the_cause(file, tmp_path):

@@ -2,7 +2,7 @@
 
 import codecs
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
@@ -19,9 +19,10 @@ class Access:
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     """Requires of clients a certificate from one of the authorities in this PEM file."""
-    jwt_keys: str | None = None
+    jwt_keys: str | None = field(default=None, repr=False)
     """Requires a bearer token signed by a key in this PEM file, JWKS file or JWKS URL."""
     jwt_audience: str | None = None
+    """What a token's `aud` must name. Without it, a token that has an `aud` is refused."""
     jwt_issuer: str | None = None
 
     def __post_init__(self) -> None:
@@ -61,6 +62,8 @@ class Access:
         if self.tls_client_ca is not None:
             _trust(context, self.tls_client_ca, "TLS client CA")
             context.verify_mode = ssl.CERT_REQUIRED
+            # Otherwise OpenSSL trusts an intermediate authority only along with its root.
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         return context
 
 

@@ -1,70 +1,58 @@
 """Checks JWT bearer tokens, and remembers the good ones for a short while."""
 
-import asyncio
-import logging
 import time
 from typing import Any
 
 import jwt
 
 from tt_persist.api.errors import Unauthenticated
-from tt_persist.frontend.access import AccessError
 from tt_persist.frontend.permissions import Permissions
-from tt_persist.frontend.signing_keys import SigningKey, load_keys
+from tt_persist.frontend.signing_keys import SigningKey
+from tt_persist.frontend.trusted_keys import TrustedKeys
 
-logger = logging.getLogger(__name__)
-
-KEYS_MAX_AGE_SECONDS = 60.0
-KEYS_MIN_AGE_SECONDS = 5.0
-"""A token that no key verifies causes a reload, but not more often than this."""
 _CLOCK_SKEW_SECONDS = 5
 _REMEMBERED_TOKENS = 4096
 
 
 class BearerTokens:
     def __init__(self, keys_source: str, audience: str | None, issuer: str | None) -> None:
-        self._keys_source = keys_source
+        self._keys = TrustedKeys(keys_source)
         self._audience = audience or None
         self._issuer = issuer or None
-        self._keys: list[SigningKey] = []
-        self._loaded_at = 0.0
-        self._reloading = asyncio.Lock()
-        self._verified: dict[str, tuple[Permissions, float]] = {}
+        self._verified: dict[str, tuple[Permissions, int]] = {}
+        self._verified_by: list[SigningKey] = []
 
     async def load(self) -> None:
         """Raises `AccessError`."""
-        self._loaded_at = asyncio.get_running_loop().time()
-        self._keys = await asyncio.to_thread(load_keys, self._keys_source)
-        self._verified.clear()
+        await self._keys.load()
 
     async def authenticate(self, authorization: str) -> Permissions:
-        if self._keys_age_seconds() >= KEYS_MAX_AGE_SECONDS:
-            await self._reload()
-        known = self._verified.get(authorization)
+        keys = await self._keys.current()
+        known = self._verified.get(authorization) if keys is self._verified_by else None
         if known is not None and time.time() < known[1]:
             return known[0]
 
         scheme, _, token = authorization.strip().partition(" ")
         if scheme.lower() != "bearer":
             raise Unauthenticated('The request needs the header "authorization: Bearer <JWT>".')
-        claims = self._verify(token.strip())
+        claims = self._verify(token.strip(), keys)
         if claims is None:
-            await self._reload()
-            claims = self._verify(token.strip())
+            keys = await self._keys.reloaded()
+            claims = self._verify(token.strip(), keys)
         if claims is None:
             raise Unauthenticated("The bearer token is not signed by a key that the server trusts.")
 
         permissions = Permissions(claims.get("permissions"))
-        if len(self._verified) >= _REMEMBERED_TOKENS:
-            self._verified.clear()
-        self._verified[authorization] = (permissions, float(claims.get("exp", "inf")))
+        if keys is not self._verified_by or len(self._verified) >= _REMEMBERED_TOKENS:
+            self._verified, self._verified_by = {}, keys
+        self._verified[authorization] = (permissions, int(claims["exp"]))
         return permissions
 
-    def _verify(self, token: str) -> dict[str, Any] | None:
+    def _verify(self, token: str, keys: list[SigningKey]) -> dict[str, Any] | None:
         """The token's claims, or None if no key signed it."""
         try:
             header = jwt.get_unverified_header(token)
-            for key in self._keys:
+            for key in keys:
                 if header.get("alg") not in key.algorithms:
                     continue
                 if key.id is not None and header.get("kid", key.id) != key.id:
@@ -74,7 +62,8 @@ class BearerTokens:
                         token,
                         key.key,
                         key.algorithms,
-                        options={"verify_aud": self._audience is not None},
+                        # Some issuers number their tokens, and nothing here reads `jti`.
+                        options={"require": ["exp"], "verify_jti": False},
                         audience=self._audience,
                         issuer=self._issuer,
                         leeway=_CLOCK_SKEW_SECONDS,
@@ -84,16 +73,8 @@ class BearerTokens:
         except jwt.DecodeError as error:
             raise Unauthenticated("The bearer token is not a well-formed JWT.") from error
         except jwt.PyJWTError as error:
-            raise Unauthenticated(f"The bearer token is refused: {error}.") from error
+            cause = str(error)
+            if isinstance(error, jwt.InvalidAudienceError) and self._audience is None:
+                cause = 'it has an "aud" claim, and the server has no --jwt-audience to match it'
+            raise Unauthenticated(f"The bearer token is refused: {cause}.") from error
         return None
-
-    async def _reload(self) -> None:
-        async with self._reloading:
-            if self._keys_age_seconds() >= KEYS_MIN_AGE_SECONDS:
-                try:
-                    await self.load()
-                except AccessError as error:
-                    logger.warning("Keeping the JWT keys in use", extra={"cause": str(error)})
-
-    def _keys_age_seconds(self) -> float:
-        return asyncio.get_running_loop().time() - self._loaded_at

@@ -11,8 +11,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed448, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from tt_persist.frontend.access import AccessError, read_file
+from tt_persist.frontend.key_url import KeysUnavailable, describe_source, fetch
 
-_FETCH_TIMEOUT_SECONDS = 5
 _PEM_BLOCK = re.compile(
     rb"-----BEGIN (CERTIFICATE|(?:RSA )?PUBLIC KEY)-----.*?-----END \1-----", re.DOTALL
 )
@@ -26,28 +26,33 @@ class SigningKey(NamedTuple):
 
 
 def load_keys(source: str) -> list[SigningKey]:
-    """Read a PEM file, a JWKS file or a JWKS URL. Blocks, and raises `AccessError`."""
-    # A URL may carry a secret in its user part or its query.
-    shown = re.sub(r"(?<=://)[^/]*@|\?.*", "", source)
+    """Read a PEM file, a JWKS file or a JWKS URL. Blocks.
+
+    Raises:
+        KeysUnavailable: A URL gave no JWKS, or a file is there but cannot be read.
+        AccessError: The source holds no key to trust.
+    """
+    shown, is_url = describe_source(source), "://" in source
+    data = fetch(source) if is_url else _read(source)
     try:
-        if source.lower().startswith(("https://", "http://")):
-            client = jwt.PyJWKClient(source, cache_jwk_set=False, timeout=_FETCH_TIMEOUT_SECONDS)
-            keys = _from_jwks(client.fetch_data())
-        elif b"-----BEGIN" in (data := read_file(source, "JWT keys")):
-            keys = _from_pem(data)
-        else:
-            keys = _from_jwks(json.loads(data))
-    except AccessError:
-        raise
-    except (jwt.PyJWKClientConnectionError, OSError) as error:
-        raise AccessError(
-            f"Cannot fetch the JWT keys {shown}: {error.__cause__ or error}"
-        ) from None
-    except (jwt.PyJWTError, ValueError, TypeError, KeyError, UnsupportedAlgorithm) as error:
+        is_pem = not is_url and b"-----BEGIN" in data
+        keys = _from_pem(data) if is_pem else _from_jwks(json.loads(data))
+    except (ValueError, TypeError, KeyError, RecursionError, UnsupportedAlgorithm) as error:
+        if is_url:  # Such as the error page of a proxy.
+            raise KeysUnavailable(f"The answer from {shown} is not a JWKS.") from error
         raise AccessError(f"The JWT keys {shown} are neither valid PEM nor a JWKS.") from error
     if usable := [key for key in keys if key.algorithms]:
         return usable
     raise AccessError(f"The JWT keys {shown} hold no RSA, ECDSA or EdDSA public key for signing.")
+
+
+def _read(path: str) -> bytes:
+    try:
+        return read_file(path, "JWT keys")
+    except AccessError as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise
+        raise KeysUnavailable(str(error)) from error
 
 
 def _from_pem(data: bytes) -> list[SigningKey]:
@@ -61,11 +66,13 @@ def _from_pem(data: bytes) -> list[SigningKey]:
 
 
 def _from_jwks(document: Any) -> list[SigningKey]:
+    if document == {} or document["keys"] is None:
+        return []  # Go writes an empty list as null, or leaves it out.
     keys = []
     for entry in document["keys"]:
         try:
             parsed = jwt.PyJWK(dict(entry))
-        except jwt.PyJWTError:
+        except (jwt.PyJWTError, KeyError, NotImplementedError):
             continue  # Providers publish their encryption keys in the same set.
         if entry.get("use", "sig") == "sig":
             allowed = [name for name in _algorithms(parsed.key) if entry.get("alg", name) == name]
