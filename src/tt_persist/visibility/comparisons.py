@@ -12,7 +12,8 @@ from tt_persist.visibility.fields import DURATION, STATUS, STATUS_NAMES, TYPE_NA
 from tt_persist.visibility.literals import read_duration_ns, read_status, read_time_ns
 from tt_persist.visibility.query import Condition, In, Not, Range, Scalar, all_of, any_of
 from tt_persist.visibility.syntax import fault, shown, unquote
-from tt_persist.visibility.values import NUMBER_BOUND, words
+from tt_persist.visibility.values import NUMBER_BOUND
+from tt_persist.visibility.words import words
 
 MANY_VALUED = (AttributeType.TEXT, AttributeType.KEYWORD_LIST)
 
@@ -135,8 +136,7 @@ def _convert(field: Field, text: str, *, quoted: bool) -> _Value:
             return read_duration_ns(text) if field == DURATION and quoted else _number(text)
         case AttributeType.DATETIME:
             return read_time_ns(text) if quoted else _number(text)
-    if not quoted:
-        raise ValueError("put it in quotes")
+    # A number without quotes stands for its digits as typed, so 01234 keeps its zero.
     return text
 
 

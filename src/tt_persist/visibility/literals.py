@@ -11,8 +11,9 @@ _SECOND_NS = 1_000_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME = re.compile(
     r"""(?P<year>\d{4}) [-/.] (?P<month>\d\d?) [-/.] (?P<day>\d\d?)
-        (?: (?:T|\s+) (?P<hour>\d\d?) (?P<rest>(?::\d\d){1,2}) (?:[.,](?P<fraction>\d+))? )?
-        \s* (?P<offset>[-+]\d\d(?::?\d\d)?)? \s* (?:Z|UTC|GMT)?""",
+        (?: (?:T|\s+) (?P<hour>\d\d?) (?P<rest>(?::\d\d){1,2}) (?:[.,](?P<fraction>\d+))?
+            \s* (?P<offset>[-+]\d\d(?::?[0-5]\d)?)? )?
+        \s* (?P<utc>Z|UTC|GMT)?""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
 _UNITS_NS = {
@@ -37,6 +38,8 @@ def read_time_ns(text: str) -> int:
     parts = _TIME.fullmatch(text.strip()) if len(text) <= _LONGEST else None
     if parts is None or (parts["fraction"] and parts["rest"].count(":") < 2):
         raise ValueError("write a time with the year first, like '2025-03-31T14:30:00Z'")
+    if parts["utc"] and (parts["offset"] or "").strip("+-0:"):
+        raise ValueError(f"give either the offset {parts['offset']} or {parts['utc']}, not both")
     date = f"{parts['year']}-{parts['month']:0>2}-{parts['day']:0>2}"
     clock = f"{parts['hour'] or 0:0>2}{parts['rest'] or ':00'}"
     moment = datetime.fromisoformat(f"{date}T{clock}{parts['offset'] or 'Z'}")

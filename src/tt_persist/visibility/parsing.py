@@ -1,7 +1,6 @@
 """From a query's text to a `Query`, with names resolved against a namespace."""
 
 import difflib
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from lark import Token, Tree
@@ -30,6 +29,7 @@ from tt_persist.visibility.query import (
     Range,
     all_of,
     any_of,
+    tests_in,
 )
 from tt_persist.visibility.syntax import fault, read_tree, shown, unquote
 
@@ -54,19 +54,21 @@ class Statement(NamedTuple):
 
 def parse_query(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:
     """Read a list filter, with its GROUP BY or ORDER BY. Raises `BadQuery`."""
-    select, where, group_by, order_by, limit = read_tree(text).children
+    tree = read_tree(text)
+    select, *_, limit = tree.children
     if isinstance(select, Tree):
         raise fault(_tokens(select)[0], "give only the filter, without SELECT ... FROM")
     if isinstance(limit, Tree):
         raise fault(_tokens(limit)[0], "LIMIT is not supported here: set the page size instead")
-    return _Reader(namespace, kind).query(where, group_by, order_by)
+    return _Reader(namespace, kind).query(tree)
 
 
 def parse_statement(text: str, namespace: Namespace) -> Statement:
     """Read a SELECT statement or a bare filter, either with a LIMIT. Raises `BadQuery`."""
-    select, where, group_by, order_by, limit = read_tree(text).children
+    tree = read_tree(text)
+    select, *_, limit = tree.children
     reader = _Reader(namespace, Kind.WORKFLOW)
-    query = reader.query(where, group_by, order_by)
+    query = reader.query(tree)
     statement = Statement(query, counts=query.group_by is not None)
     if isinstance(limit, Tree):
         number = _tokens(limit)[1]
@@ -83,7 +85,14 @@ class _Reader:
         self._fields = known_fields(namespace.search_attributes)
         self._resolved: dict[str, Field] = {}
 
-    def query(self, where: Any, group_by: Any, order_by: Any) -> Query:
+    def query(self, tree: Any) -> Query:
+        if tree.data == "count_of_sorted_list":
+            # The web UI appends GROUP BY to its list's query, whose order changes no count.
+            _, where, list_order, group_by, _ = tree.children
+            self._orders(list_order)
+            order_by = None
+        else:
+            _, where, group_by, order_by, _ = tree.children
         condition = self._condition(where, negated=False) if where else EVERYTHING
         _check_size(condition)
         group = self._group(group_by) if group_by else None
@@ -195,19 +204,18 @@ def _tokens(node: Tree[Token]) -> list[Token]:
 
 
 def _check_size(condition: Condition) -> None:
+    if _depth(condition) > DEEPEST_LOGIC:
+        raise BadQuery(f"AND and OR are nested within each other more than {DEEPEST_LOGIC} deep")
+    every_test = list(tests_in(condition))
     # The test for presence that comes with a negation is not one that the user wrote.
-    tests = [test for test in _tests(condition, 0) if test != Range(test.field)]
-    if len(tests) > MOST_CONDITIONS or sum(1 for _ in _tests(condition, 0)) > 2 * MOST_CONDITIONS:
+    tests = [test for test in every_test if test != Range(test.field)]
+    if len(tests) > MOST_CONDITIONS or len(every_test) > 2 * MOST_CONDITIONS:
         raise BadQuery(f"a query has at most {MOST_CONDITIONS} conditions; IN (...) counts as one")
     if sum(len(test.values) for test in tests if isinstance(test, In)) > MOST_VALUES:
         raise BadQuery(f"a query has at most {MOST_VALUES:,} values")
 
 
-def _tests(condition: Condition, depth: int) -> Iterator[In | Range]:
+def _depth(condition: Condition) -> int:
     if not isinstance(condition, And | Or):
-        yield condition.condition if isinstance(condition, Not) else condition
-        return
-    if depth == DEEPEST_LOGIC:
-        raise BadQuery(f"AND and OR are nested within each other more than {DEEPEST_LOGIC} deep")
-    for each in condition.conditions:
-        yield from _tests(each, depth + 1)
+        return 0
+    return 1 + max(map(_depth, condition.conditions), default=0)

@@ -1,5 +1,6 @@
 """A query as stores receive it: names resolved, values typed, and plain two-valued logic."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -107,3 +108,12 @@ def any_of(*conditions: Condition) -> Condition:
 
 def conjuncts(condition: Condition) -> tuple[Condition, ...]:
     return condition.conditions if isinstance(condition, And) else (condition,)
+
+
+def tests_in(condition: Condition) -> Iterator[In | Range]:
+    """Every test that the condition makes, whether or not it is negated."""
+    if isinstance(condition, And | Or):
+        for each in condition.conditions:
+            yield from tests_in(each)
+    else:
+        yield condition.condition if isinstance(condition, Not) else condition

@@ -19,6 +19,7 @@ _CURLY_DOUBLE = "\u201c\u201d\u201e"
 
 _GRAMMAR = rf"""
 start: [select] [_WHERE? any] [group_by] [order_by] [limit] _SEMICOLON*
+     | [select] [_WHERE? any] order_by group_by [limit] _SEMICOLON* -> count_of_sorted_list
 select: SELECT column (_COMMA column)* _FROM name
 ?column: STAR | name | count
 count: name _OPEN STAR _CLOSE

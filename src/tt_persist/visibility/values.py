@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Collection
 
 from tt_persist.errors import InvalidRequest
@@ -16,20 +15,12 @@ from tt_persist.visibility.records import (
     VisibilityDelete,
     VisibilityRecord,
 )
+from tt_persist.visibility.words import words
 
 NUMBER_BOUND = 2**70
 """Beyond every Int, and every Datetime from year 1 to 9999, in either direction."""
 
-_LONGEST_WORD = 255
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_WORD = re.compile(r"[^\W_]+")
-
-
-def words(text: str) -> list[str]:
-    """Its runs of letters and digits, without case or accents."""
-    plain = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    return [word[:_LONGEST_WORD] for word in _WORD.findall(plain)]
 
 
 def searchable(attribute: Attribute) -> Collection[Scalar]:

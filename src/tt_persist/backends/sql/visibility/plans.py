@@ -51,7 +51,14 @@ class SizesPlan(NamedTuple):
     limit: int
 
 
-Plan = PagePlan | CountPlan | GroupsPlan | SizesPlan
+class TermPlan(NamedTuple):
+    """The IDs of up to `limit` runs that have a term with this prefix."""
+
+    prefix: bytes
+    limit: int
+
+
+Plan = PagePlan | CountPlan | GroupsPlan | SizesPlan | TermPlan
 
 
 def candidates(query: Query) -> list[Source]:
