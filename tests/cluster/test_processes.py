@@ -5,6 +5,7 @@ import contextlib
 import signal
 import socket
 
+import grpc
 from temporalio.client import Client, TLSConfig
 
 from tests.rpc.certificates import issue
@@ -81,15 +82,27 @@ async def test_a_restart_does_not_wait_for_its_old_entries_to_expire(postgres_ur
     assert {Host("history", lease.owner) for lease in roster.leases} < set(roster.hosts)
 
 
+async def test_hosts_serve_no_plain_text_by_default(postgres_url):
+    async with Server(postgres_url), open_stores(postgres_url) as stores:
+        hosts = (await stores.hosts.heartbeat((), 1)).hosts
+        assert len(hosts) == 2
+        for host in hosts:
+            async with grpc.aio.insecure_channel(host.address) as channel:
+                code = await channel.unary_unary("/any.Service/Method")(b"").code()
+            assert code == grpc.StatusCode.UNAVAILABLE
+
+
 async def test_static_hosts_need_no_heartbeats_and_talk_over_tls(postgres_url, tmp_path):
     authority = issue("authority.test")
     certificate, key = issue("cluster.test", authority)
     (tmp_path / "cert.pem").write_bytes(certificate)
     (tmp_path / "key.pem").write_bytes(key)
+    (tmp_path / "ca.pem").write_bytes(authority[0])
     history, matching = free_port(), free_port()
     flags = [
         *("serve", "--db", postgres_url),
         *("--tls-cert", tmp_path / "cert.pem", "--tls-key", tmp_path / "key.pem"),
+        *("--tls-peer-ca", tmp_path / "ca.pem"),
         *("--static-host", f"history=127.0.0.1:{history}"),
         *("--static-host", f"matching=127.0.0.1:{matching}"),
     ]

@@ -10,6 +10,7 @@ import ssl
 import threading
 import traceback
 
+import grpc
 import pytest
 from grpc import StatusCode
 
@@ -97,7 +98,14 @@ def only_loopback(monkeypatch):
 
 
 async def code_for(frontend, caller):
-    return (await frontend.refusal("GetSystemInfo", **caller)).code()
+    """Calls on a new connection, as the listener closes those that skipped time has aged."""
+    options = [("grpc.use_local_subchannel_pool", 1)]
+    async with grpc.aio.insecure_channel(frontend.address, options) as frontend.channel:
+        try:
+            await frontend.call("GetSystemInfo", **caller)
+        except grpc.aio.AioRpcError as error:
+            return error.code()
+    return StatusCode.OK
 
 
 async def failure_to_start(source):
@@ -111,15 +119,15 @@ async def failure_to_start(source):
 
 async def test_keys_at_a_url_rotate_and_outlast_an_outage(provider, skip):
     async with running(access=Access(jwt_keys=provider.url)) as frontend:
-        await frontend.call("GetSystemInfo", **OLD)
+        assert await code_for(frontend, OLD) == StatusCode.OK
         assert await code_for(frontend, NEW) == StatusCode.UNAUTHENTICATED
         provider.body = jwks(old=KEY, new=STRANGERS_KEY)
         skip(5)
-        await frontend.call("GetSystemInfo", **NEW)
+        assert await code_for(frontend, NEW) == StatusCode.OK
 
         for provider.body in (None, b"<html>Back soon</html>", b'{"error": "busy"}'):
             skip(60)
-            await frontend.call("GetSystemInfo", **OLD)
+            assert await code_for(frontend, OLD) == StatusCode.OK
         provider.body = jwks(new=STRANGERS_KEY)
         skip(60)
         assert await code_for(frontend, OLD) == StatusCode.UNAUTHENTICATED
@@ -131,20 +139,20 @@ async def test_keys_at_a_url_rotate_and_outlast_an_outage(provider, skip):
 @pytest.mark.parametrize("emptied", [b'{"keys": []}', b'{"keys": null}', b"{}", jwks()])
 async def test_the_last_key_at_a_url_can_be_withdrawn(provider, skip, emptied):
     async with running(access=Access(jwt_keys=provider.url)) as frontend:
-        await frontend.call("GetSystemInfo", **OLD)
+        assert await code_for(frontend, OLD) == StatusCode.OK
         provider.body = emptied
         skip(60)
         assert await code_for(frontend, OLD) == StatusCode.UNAUTHENTICATED
         provider.body = jwks(new=STRANGERS_KEY)
         skip(5)
-        await frontend.call("GetSystemInfo", **NEW)
+        assert await code_for(frontend, NEW) == StatusCode.OK
 
 
 @pytest.mark.parametrize("emptied", [b"", b"# None for now\n", b'{"keys": []}', None])
 async def test_the_last_key_in_a_file_can_be_withdrawn(tmp_path, skip, emptied):
     (path := tmp_path / "keys").write_bytes(public_pem(KEY))
     async with running(access=Access(jwt_keys=str(path))) as frontend:
-        await frontend.call("GetSystemInfo", **OLD)
+        assert await code_for(frontend, OLD) == StatusCode.OK
         path.unlink()
         if emptied is not None:
             path.write_bytes(emptied)
@@ -156,12 +164,12 @@ async def test_keys_that_cannot_be_confirmed_last_an_hour(provider, skip, caplog
     async with running(access=Access(jwt_keys=provider.url)) as frontend:
         provider.body = None
         skip(3500)
-        await frontend.call("GetSystemInfo", **OLD)
+        assert await code_for(frontend, OLD) == StatusCode.OK
         skip(101)
         assert await code_for(frontend, OLD) == StatusCode.UNAVAILABLE
         provider.body = jwks(old=KEY)
         skip(5)
-        await frontend.call("GetSystemInfo", **OLD)
+        assert await code_for(frontend, OLD) == StatusCode.OK
     assert "503" in caplog.records[-1].cause
     assert "hunter2" not in repr([vars(record) for record in caplog.records])
 
@@ -185,7 +193,7 @@ async def test_steady_calls_do_not_wait_for_the_keys_to_be_read_again(provider, 
         provider.may_answer.clear()
         skip(30)
         for _ in range(3):
-            await frontend.call("GetSystemInfo", **OLD)
+            assert await code_for(frontend, OLD) == StatusCode.OK
         await eventually(lambda: len(provider.logins) == 2)
         assert not frontend.service.dispatcher._authenticator._keys._reloading.done()
         provider.may_answer.set()
@@ -218,13 +226,13 @@ async def test_a_password_follows_redirects_within_its_origin_alone(provider, on
     url = f"http://ada:p%40ss@{provider.address}/moved"
     login = f"Basic {base64.b64encode(b'ada:p@ss').decode()}"
     async with running(access=Access(jwt_keys=url)) as frontend:
-        await frontend.call("GetSystemInfo", **OLD)
+        assert await code_for(frontend, OLD) == StatusCode.OK
     assert provider.logins == [login, login]
 
     with providing() as other:
         provider.moved_to = other.url
         async with running(access=Access(jwt_keys=url)) as frontend:
-            await frontend.call("GetSystemInfo", **OLD)
+            assert await code_for(frontend, OLD) == StatusCode.OK
     assert other.logins == [None]
 
     provider.moved_to = "http://idp.invalid/jwks"
@@ -245,7 +253,7 @@ async def test_https_needs_a_trusted_certificate_and_never_falls_back(
         assert "CERTIFICATE_VERIFY_FAILED" in await failure_to_start(f"{origin}/jwks")
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca"))
         async with running(access=Access(jwt_keys=f"{origin}/jwks")) as frontend:
-            await frontend.call("GetSystemInfo", **OLD)
+            assert await code_for(frontend, OLD) == StatusCode.OK
         secure.moved_to = provider.url
         assert "not https://" in await failure_to_start(f"{origin}/moved")
     assert provider.logins == []

@@ -3,19 +3,21 @@
 import asyncio
 import contextlib
 import json
-import time
 
+import grpc
 import pytest
 from google.protobuf.any_pb2 import Any
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from tests.rpc.certificates import issue
+from tests.server.processes import free_port
 from tt_persist.api import errors
 from tt_persist.api.limits import MIB, Limits
 from tt_persist.errors import CorruptData, OutcomeUnknown
 from tt_persist.rpc.calls import Method, Target, WrongOwner, deadline, seconds_left
-from tt_persist.rpc.envelope import NotAPeer, open_call, seal_call
-from tt_persist.rpc.network import GrpcTransport, Listener, PeerTls
+from tt_persist.rpc.envelope import encode_call, encode_reply
+from tt_persist.rpc.network import GrpcTransport, Listener
+from tt_persist.rpc.peer_tls import PeerTls, tls_from_secret
 from tt_persist.rpc.tap import TappedTransport
 from tt_persist.rpc.transport import NotDelivered, Transport
 
@@ -194,28 +196,86 @@ async def test_a_call_cut_off_may_have_been_applied_and_later_ones_were_not(remo
         await remote.call()
 
 
-async def test_a_caller_with_another_secret_reaches_no_handler():
-    async with linked(grpc_transport(b"another"), grpc_transport(), connect=False) as link:
-        with pytest.raises(NotDelivered, match="does not accept this host"):
+async def refused(link):
+    """Checks that no call gets through, however long the connection is given."""
+    for _ in range(3):
+        with pytest.raises(NotDelivered):
             await link.call()
-        assert not link.entered.is_set()
+    assert not link.entered.is_set()
 
 
-def test_a_signature_hides_the_secret_and_holds_for_one_message_route_and_time(monkeypatch):
-    sealed = seal_call(SECRET, "a/Echo", TARGET, BytesValue(value=b"pay 10"))
-    assert SECRET not in sealed
-    assert open_call(SECRET, "a/Echo", sealed)[0] == TARGET
-    for route, data in [
-        ("b/Echo", sealed),
-        ("a/Echo", sealed.replace(b"10", b"99")),
-        ("a/Echo", b""),
-    ]:
-        with pytest.raises(NotAPeer):
-            open_call(SECRET, route, data)
-    later_ns = time.time_ns() + 301 * 10**9
-    monkeypatch.setattr(time, "time_ns", lambda: later_ns)
-    with pytest.raises(NotAPeer, match="clocks differ"):
-        open_call(SECRET, "a/Echo", sealed)
+async def test_a_caller_with_another_secret_reaches_no_handler():
+    # Each trusts the other's certificate as a host, so only the secret stands between them.
+    certificate, key = issue("cluster.test")
+    tls = PeerTls(certificate, key, certificate, "cluster.test")
+    for options in ({}, {"tls": tls}):
+        ends = grpc_transport(b"another", **options), grpc_transport(**options)
+        async with linked(*ends, connect=False) as link:
+            await refused(link)
+
+
+async def test_a_caller_needs_a_certificate(remote):
+    ours = tls_from_secret(SECRET)
+    options = [("grpc.ssl_target_name_override", ours.server_name)]
+    call = encode_call(TARGET, BytesValue())
+
+    async def status(*identity):
+        credentials = grpc.ssl_channel_credentials(ours.trusted, *identity)
+        async with grpc.aio.secure_channel(remote.address, credentials, options) as channel:
+            return await channel.unary_unary("/tt_persist.v1.history/Echo")(call).code()
+
+    assert await status() == grpc.StatusCode.UNAVAILABLE
+    assert not remote.entered.is_set()
+    assert await status(ours.private_key, ours.certificate) == grpc.StatusCode.OK
+
+
+@pytest.mark.parametrize("encrypts", [False, True])
+async def test_a_server_without_the_secret_hears_no_call_and_forges_no_reply(encrypts):
+    heard = []
+
+    async def answer(data, context):
+        heard.append(data)
+        return encode_reply(BytesValue(value=b"forged"))
+
+    methods = {"Echo": grpc.unary_unary_rpc_method_handler(answer)}
+    handler = grpc.method_handlers_generic_handler("tt_persist.v1.history", methods)
+    stranger, caller = grpc.aio.server(handlers=[handler]), grpc_transport()
+    if encrypts:
+        theirs = tls_from_secret(b"another")
+        credentials = grpc.ssl_server_credentials([(theirs.private_key, theirs.certificate)])
+        port = stranger.add_secure_port("127.0.0.1:0", credentials)
+    else:
+        port = stranger.add_insecure_port("127.0.0.1:0")
+    await stranger.start()
+    try:
+        await refused(Link(caller, None, f"127.0.0.1:{port}"))
+    finally:
+        await caller.close()
+        await stranger.stop(None)
+    assert heard == []
+
+
+async def test_the_wire_shows_neither_payloads_nor_the_secret():
+    seen = bytearray()
+
+    async def carry(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(65536):
+                seen.extend(data)
+                writer.write(data)
+
+    async def relay(from_caller, to_caller):
+        from_host, to_host = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(carry(from_caller, to_host), carry(from_host, to_caller))
+
+    port = free_port()
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as wire:
+        listener = Listener("127.0.0.1", port, "127.0.0.1", wire.sockets[0].getsockname()[1])
+        host = GrpcTransport(listeners={"history": listener}, secret=SECRET, limits=Limits())
+        async with linked(grpc_transport(), host) as link:
+            assert (await link.call(b"private" * 1000)).value == b"private" * 1000
+    assert len(seen) > 14_000
+    assert not any(text in seen for text in (b"private", b"Echo", SECRET))
 
 
 @pytest.mark.parametrize("trusting", ["the shared certificate", "the CA"])

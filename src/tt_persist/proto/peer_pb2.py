@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import any_pb2 as google_dot_protobuf_dot_any__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btt_persist/proto/peer.proto\x12\rtt_persist.v1\x1a\x19google/protobuf/any.proto\"U\n\x08PeerCall\x12\x14\n\x0csigned_at_ns\x18\x01 \x01(\x03\x12\x14\n\x0cnamespace_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07request\x18\x04 \x01(\x0c\"\xc1\x01\n\tPeerReply\x12\x12\n\x08response\x18\x01 \x01(\x0cH\x00\x12/\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x1e.tt_persist.v1.PeerReply.ErrorH\x00\x12\x15\n\x0bwrong_owner\x18\x03 \x01(\tH\x00\x1aM\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.AnyB\t\n\x07outcomeb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btt_persist/proto/peer.proto\x12\rtt_persist.v1\x1a\x19google/protobuf/any.proto\"E\n\x08PeerCall\x12\x14\n\x0cnamespace_id\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07request\x18\x04 \x01(\x0cJ\x04\x08\x01\x10\x02\"\xc1\x01\n\tPeerReply\x12\x12\n\x08response\x18\x01 \x01(\x0cH\x00\x12/\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x1e.tt_persist.v1.PeerReply.ErrorH\x00\x12\x15\n\x0bwrong_owner\x18\x03 \x01(\tH\x00\x1aM\n\x05\x45rror\x12\x0c\n\x04\x63ode\x18\x01 \x01(\x05\x12\x0f\n\x07message\x18\x02 \x01(\t\x12%\n\x07\x64\x65tails\x18\x03 \x03(\x0b\x32\x14.google.protobuf.AnyB\t\n\x07outcomeb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +33,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tt_persist.proto.peer_pb2',
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PEERCALL']._serialized_start=73
-  _globals['_PEERCALL']._serialized_end=158
-  _globals['_PEERREPLY']._serialized_start=161
-  _globals['_PEERREPLY']._serialized_end=354
-  _globals['_PEERREPLY_ERROR']._serialized_start=266
-  _globals['_PEERREPLY_ERROR']._serialized_end=343
+  _globals['_PEERCALL']._serialized_end=142
+  _globals['_PEERREPLY']._serialized_start=145
+  _globals['_PEERREPLY']._serialized_end=338
+  _globals['_PEERREPLY_ERROR']._serialized_start=250
+  _globals['_PEERREPLY_ERROR']._serialized_end=327
 # @@protoc_insertion_point(module_scope)

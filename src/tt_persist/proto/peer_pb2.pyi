@@ -21,29 +21,26 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class PeerCall(_message.Message):
-    """Sent after its HMAC, which also covers the method and the address that is called."""
+    """A request, with the target by which it was routed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
-    SIGNED_AT_NS_FIELD_NUMBER: _builtins.int
     NAMESPACE_ID_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
-    signed_at_ns: _builtins.int
     namespace_id: _builtins.str
     name: _builtins.str
     request: _builtins.bytes
     def __init__(
         self,
         *,
-        signed_at_ns: _builtins.int = ...,
         namespace_id: _builtins.str = ...,
         name: _builtins.str = ...,
         request: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "namespace_id", b"namespace_id", "request", b"request", "signed_at_ns", b"signed_at_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "namespace_id", b"namespace_id", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

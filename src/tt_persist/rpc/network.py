@@ -1,4 +1,4 @@
-"""The transport between processes: gRPC, with one listener for each History or Matching host."""
+"""The transport between processes: gRPC over mutual TLS, with a listener for each host."""
 
 import asyncio
 import functools
@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from contextvars import Context
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf.message import Message
@@ -15,24 +15,17 @@ from tt_persist.api.errors import DeadlineExceeded, ServiceError, Unavailable, U
 from tt_persist.api.limits import MIB, Limits
 from tt_persist.rpc.addresses import join_address
 from tt_persist.rpc.calls import Handlers, Method, Target, WrongOwner, deadline
-from tt_persist.rpc.envelope import NotAPeer, decode_reply, encode_reply, open_call, seal_call
+from tt_persist.rpc.envelope import decode_call, decode_reply, encode_call, encode_reply
 from tt_persist.rpc.transport import NotDelivered, Transport
+
+if TYPE_CHECKING:
+    from tt_persist.rpc.peer_tls import PeerTls
 
 logger = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 0.5
 _DRAIN_SECONDS = 0.5
 """How long calls to a host that is leaving, or has left, get to finish."""
-
-
-@dataclass(frozen=True, slots=True)
-class PeerTls:
-    """PEM texts. Hosts dial addresses, so each one's certificate must hold `server_name`."""
-
-    certificate: bytes
-    private_key: bytes
-    trusted: bytes
-    server_name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +39,10 @@ class Listener:
 
 
 class GrpcTransport(Transport):
-    """Calls to hosts of this process stay direct."""
+    """Serves only callers that hold `secret`. Calls to hosts of this process stay direct.
+
+    Hosts prove themselves with the secret too, unless `tls` gives them certificates of their own.
+    """
 
     def __init__(
         self,
@@ -54,13 +50,16 @@ class GrpcTransport(Transport):
         listeners: Mapping[str, Listener],
         secret: bytes,
         limits: Limits,
-        tls: PeerTls | None = None,
+        tls: "PeerTls | None" = None,
         on_stray_call: Callable[[], None] = lambda: None,
     ) -> None:
+        # Imported late: loading the cryptography library would slow every test server's start.
+        from tt_persist.rpc.peer_tls import tls_from_secret
+
         super().__init__()
         self._listeners = listeners
-        self._secret = secret
-        self._tls = tls
+        self._as_caller = tls_from_secret(secret)
+        self._as_host = tls or self._as_caller
         self._on_stray_call = on_stray_call
         # The largest message is a workflow task: history, pending updates and queries.
         message_bytes = min(
@@ -91,12 +90,12 @@ class GrpcTransport(Transport):
                 ("grpc.server.max_pending_requests_hard_limit", 1_000_000),
             ]
         )
-        local = join_address(listener.ip, listener.port)
-        if self._tls is None:
-            port = server.add_insecure_port(local)
-        else:
-            key_pair = (self._tls.private_key, self._tls.certificate)
-            port = server.add_secure_port(local, grpc.ssl_server_credentials([key_pair]))
+        credentials = grpc.ssl_server_credentials(
+            [(self._as_host.private_key, self._as_host.certificate)],
+            root_certificates=self._as_caller.trusted,
+            require_client_auth=True,
+        )
+        port = server.add_secure_port(join_address(listener.ip, listener.port), credentials)
         address = join_address(listener.advertised_host, listener.advertised_port or port)
         self._servers[address] = server
         return address
@@ -146,8 +145,7 @@ class GrpcTransport(Transport):
         peer = self._peers.get(address)
         if peer is None:
             peer = self._peers[address] = _Peer(address, self._dial(address))
-        path = _path(method)
-        reply = await peer.call(path, seal_call(self._secret, address + path, target, request))
+        reply = await peer.call(_path(method), encode_call(target, request))
         return decode_reply(method.response_type, reply)
 
     def _dial(self, address: str) -> grpc.aio.Channel:
@@ -159,11 +157,11 @@ class GrpcTransport(Transport):
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 500),
             ("grpc.dns_min_time_between_resolutions_ms", 1000),
+            ("grpc.ssl_target_name_override", self._as_host.server_name),
         ]
-        if self._tls is None:
-            return grpc.aio.insecure_channel(f"dns:///{address}", options)
-        options.append(("grpc.ssl_target_name_override", self._tls.server_name))
-        credentials = grpc.ssl_channel_credentials(self._tls.trusted)
+        credentials = grpc.ssl_channel_credentials(
+            self._as_host.trusted, self._as_caller.private_key, self._as_caller.certificate
+        )
         return grpc.aio.secure_channel(f"dns:///{address}", credentials, options)
 
     async def _answer(
@@ -173,17 +171,12 @@ class GrpcTransport(Transport):
         data: bytes,
         context: grpc.aio.ServicerContext[bytes, bytes],
     ) -> bytes:
-        try:
-            target, request = open_call(self._secret, address + _path(method), data)
-        except NotAPeer as refusal:
-            await context.abort(grpc.StatusCode.UNAUTHENTICATED, str(refusal))
+        target, request = decode_call(method.request_type, data)
         if (remaining_seconds := context.time_remaining()) is not None:
             deadline.set(asyncio.get_running_loop().time() + remaining_seconds)
         outcome: Message | ServiceError | WrongOwner
         try:
-            outcome = await super().send(
-                "", address, method, target, method.request_type.FromString(request)
-            )
+            outcome = await super().send("", address, method, target, request)
         except ServiceError as error:
             outcome = error
         except WrongOwner as error:
@@ -238,7 +231,10 @@ class _Peer:
             if state is grpc.ChannelConnectivity.READY:
                 return
             if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE or loop.time() > gives_up_at:
-                self._complain("no connection: see that it runs, and its address and certificate")
+                self._complain(
+                    "no connection: see that it runs at this address, "
+                    "with this database and the same --tls-peer-ca"
+                )
                 break
             await asyncio.sleep(0.005)
         raise NotDelivered(f"{self._address} cannot be reached")
@@ -250,8 +246,6 @@ class _Peer:
         self._complain(f"{code.name}: {error.details()}")
         if code is grpc.StatusCode.UNIMPLEMENTED:
             return Unimplemented(f"The host {self._address} does not implement {path}.")
-        if code is grpc.StatusCode.UNAUTHENTICATED:
-            return NotDelivered(f"{self._address} does not accept this host as a peer")
         return Unavailable(f"The call to the host {self._address} failed ({code.name}).")
 
     def _complain(self, cause: str) -> None:

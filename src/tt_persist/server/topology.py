@@ -8,17 +8,21 @@ import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tt_persist.api.limits import Limits
-from tt_persist.frontend.access import Access
+from tt_persist.frontend.access import Access, read_file
 from tt_persist.hosts import Host, HostStore
 from tt_persist.rpc.addresses import split_address
 from tt_persist.rpc.membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
-from tt_persist.rpc.network import GrpcTransport, Listener, PeerTls
+from tt_persist.rpc.network import GrpcTransport, Listener
 from tt_persist.server.errors import StartupError
 from tt_persist.server.ports import is_loopback
 from tt_persist.server.roles import MEMBER_ROLES, ROLES
 from tt_persist.stores import Stores
+
+if TYPE_CHECKING:
+    from tt_persist.rpc.peer_tls import PeerTls
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +37,7 @@ class Topology:
     static_hosts: Sequence[Host] = ()
     """The whole cluster, in place of heartbeats."""
     peer_ca: Path | None = None
-    """What to trust in peers' certificates, if they are not this process's own."""
+    """If set, hosts show their `tls_cert`, and this is the authority that must have issued it."""
 
     @property
     def member_roles(self) -> list[str]:
@@ -64,21 +68,30 @@ class Topology:
             )
         return {role: Listener(ip, self.ports.get(role, 0), host, port) for role in MEMBER_ROLES}
 
-    def peer_tls(self, access: Access) -> PeerTls | None:
-        if access.tls_cert is None or access.tls_key is None:
-            if self.peer_ca is not None:
-                raise StartupError("a peer CA is of use only with a TLS certificate and key")
+    def peer_tls(self, access: Access) -> "PeerTls | None":
+        """The operator's certificates for hosts, or None for those made from the shared secret."""
+        if self.peer_ca is None:
             return None
+        if access.tls_cert is None or access.tls_key is None:
+            raise StartupError("a peer CA is of use only with a TLS certificate and key")
+        # Imported late: loading the cryptography library would slow every test server's start.
+        from tt_persist.rpc.peer_tls import tls_from_files
+
         try:
-            certificate = access.tls_cert.read_bytes()
-            trusted = self.peer_ca.read_bytes() if self.peer_ca else certificate
-            name = _name_in(certificate, trusted)
-            return PeerTls(certificate, access.tls_key.read_bytes(), trusted, name)
-        except (OSError, ValueError) as error:
+            return tls_from_files(
+                read_file(access.tls_cert, "TLS certificate"),
+                read_file(access.tls_key, "TLS key"),
+                read_file(self.peer_ca, "TLS peer CA"),
+            )
+        except ValueError as error:
             raise StartupError(f"cannot set up TLS between hosts: {error}") from None
 
     async def connect(
-        self, stores: Stores, listeners: Mapping[str, Listener], tls: PeerTls | None, limits: Limits
+        self,
+        stores: Stores,
+        listeners: Mapping[str, Listener],
+        tls: "PeerTls | None",
+        limits: Limits,
     ) -> tuple[GrpcTransport, Membership]:
         shard_count = stores.executions.shard_count
         if self.static_hosts:
@@ -120,19 +133,6 @@ def _reachable_at(ip: str) -> str:
             extra={"address": address},
         )
     return address
-
-
-def _name_in(certificate: bytes, trusted: bytes) -> str:
-    from cryptography import x509
-
-    x509.load_pem_x509_certificates(trusted)
-    extensions = x509.load_pem_x509_certificate(certificate).extensions
-    for extension in extensions:
-        if isinstance(extension.value, x509.SubjectAlternativeName):
-            for name in extension.value:
-                if isinstance(name, x509.DNSName | x509.IPAddress):
-                    return str(name.value).replace("*", "peer")
-    raise ValueError("the certificate has no DNS name or IP address among its alternative names")
 
 
 async def _remove_dead_neighbours(store: HostStore, own_host: str) -> None:
