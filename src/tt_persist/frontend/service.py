@@ -69,7 +69,7 @@ class FrontendService:
         )
         self._tokens = _bearer_tokens(access)
         self._health = Health()
-        self._access = access
+        self._access, self._limits = access, limits
         self._http: HttpServer | None = None
         self.dispatcher = Dispatcher(deps, all_routes(deps, self._health, test_clock), self._tokens)
         self._listener = Listener(
@@ -92,7 +92,7 @@ class FrontendService:
         """After `start`, serve streams and channels over HTTP too. Needs the `http` extra."""
         from tt_persist.frontend.http.server import HttpServer
 
-        self._http = HttpServer(self.dispatcher, self._access)
+        self._http = HttpServer(self.dispatcher, self._access, self._tokens, self._limits)
         return await self._http.start(ip, port)
 
     def set_serving(self, serving: bool) -> None:

@@ -6,6 +6,7 @@ speaks the part of HTTP/2 (RFC 9113) that a gRPC server needs, and leaves header
 """
 
 from tt_persist.listener.calls import Call, Failure, Handler
+from tt_persist.listener.port import Port, PortProtocol
 from tt_persist.listener.server import Listener
 
-__all__ = ["Call", "Failure", "Handler", "Listener"]
+__all__ = ["Call", "Failure", "Handler", "Listener", "Port", "PortProtocol"]

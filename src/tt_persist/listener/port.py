@@ -1,0 +1,155 @@
+"""A listening port that keeps its connections below the process's limit on open files."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import math
+import os
+import socket
+import ssl
+import sys
+from collections.abc import Callable
+
+MAXIMUM_CONNECTIONS = 10_000
+
+_BACKLOG = 1024
+_ACCEPTS_PER_TURN = 64
+_HANDSHAKE_SECONDS = 20.0
+_RETRY_SECONDS = 0.1
+_WARN_EVERY_SECONDS = 60.0
+_log = logging.getLogger(__name__)
+
+
+class PortProtocol(asyncio.Protocol):
+    """A protocol that `Port` can count. It sets `closed` when its connection is lost."""
+
+    closed: asyncio.Future[None]
+
+
+class Port:
+    """This accepts for itself, as asyncio's server shows no connection until TLS is set up."""
+
+    def __init__(
+        self,
+        new_protocol: Callable[[], PortProtocol],
+        tls: ssl.SSLContext | None,
+        *,
+        share_of_files: float,
+    ) -> None:
+        self._new_protocol, self._tls = new_protocol, tls
+        self._maximum = int(min(MAXIMUM_CONNECTIONS, _open_files_limit() * share_of_files))
+        self._count = 0
+        self._sockets: list[socket.socket] = []
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._warned_at: dict[str, float] = {}
+
+    async def open(self, ip: str, port: int) -> int:
+        """Returns the port. Raises an `OSError` that names the address and the cause."""
+        address = f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+        if not 0 <= port <= 0xFFFF:
+            raise OSError(f"Cannot listen on {address}: a port is from 0 to 65535")
+        try:
+            self._sockets = _listen(ip, port)
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            raise OSError(error.errno, f"Cannot listen on {address}: {cause}") from error
+        for listening in self._sockets:
+            self._keep(asyncio.create_task(self._accept(listening)))
+        return int(self._sockets[0].getsockname()[1])
+
+    async def close(self) -> None:
+        """Stop accepting, and drop the handshakes under way. Established connections stay."""
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+        for listening in self._sockets:
+            listening.close()
+
+    def _keep(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _accept(self, listening: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            try:
+                self._admit((await loop.sock_accept(listening))[0])
+                for _ in range(_ACCEPTS_PER_TURN):
+                    self._admit(listening.accept()[0])
+            except (BlockingIOError, ConnectionError):
+                pass
+            except OSError as error:
+                self._warn("Cannot accept a connection", str(error))
+                await asyncio.sleep(_RETRY_SECONDS)
+            await asyncio.sleep(0)
+
+    def _admit(self, accepted: socket.socket) -> None:
+        if self._count >= self._maximum:
+            accepted.close()
+            self._warn("Refusing connections", f"the port is at its limit of {self._maximum}")
+            return
+        self._count += 1
+        self._keep(asyncio.create_task(self._connect(accepted)))
+
+    async def _connect(self, accepted: socket.socket) -> None:
+        try:
+            accepted.setblocking(False)
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            _, protocol = await asyncio.get_running_loop().connect_accepted_socket(
+                self._new_protocol,
+                accepted,
+                ssl=self._tls,
+                ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,
+            )
+        except OSError as error:
+            self._release()
+            if isinstance(error, ssl.SSLError):
+                self._warn("A client's TLS handshake failed", str(error))
+        else:
+            protocol.closed.add_done_callback(self._release)
+
+    def _release(self, _: object = None) -> None:
+        self._count -= 1
+
+    def _warn(self, message: str, cause: str) -> None:
+        """Clients cause these warnings, so they must not be able to fill the log with them."""
+        now = asyncio.get_running_loop().time()
+        if now - self._warned_at.get(message, -math.inf) >= _WARN_EVERY_SECONDS:
+            self._warned_at[message] = now
+            _log.warning(message, extra={"cause": cause})
+
+
+def _listen(ip: str, port: int) -> list[socket.socket]:
+    """One socket, or for `localhost` one for each of its addresses that the machine has."""
+    found = socket.getaddrinfo(ip, port, type=socket.SOCK_STREAM)
+    sockets: list[socket.socket] = []
+    with contextlib.ExitStack() as on_failure:
+        for family, address in sorted({(each[0], each[4]) for each in found}):
+            try:
+                listening = socket.create_server(
+                    (address[0], port, *address[2:]),
+                    family=family,
+                    backlog=_BACKLOG,
+                    # As with Temporal's server, `::` takes IPv4 clients too.
+                    dualstack_ipv6=family == socket.AF_INET6 and socket.has_dualstack_ipv6(),
+                )
+            except OSError as error:
+                if sockets and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    continue
+                raise
+            sockets.append(on_failure.enter_context(listening))
+            listening.setblocking(False)
+            port = listening.getsockname()[1]
+        on_failure.pop_all()
+    return sockets
+
+
+def _open_files_limit() -> float:
+    if sys.platform == "win32":
+        return math.inf
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return math.inf if limit == resource.RLIM_INFINITY else limit
