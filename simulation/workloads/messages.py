@@ -37,8 +37,10 @@ async def signals(client: Client, name: str) -> None:
 
 
 async def signals_with_start(client: Client, name: str) -> None:
+    program = client.random.choice(("listen", "listen_in_turns"))
+
     async def send(signal_name: str) -> None:
-        fields = client.start_fields(name, "listen", "")
+        fields = client.start_fields(name, program, "")
         reply = await client.call(
             "SignalWithStartWorkflowExecution", signal_name=signal_name, **fields
         )
@@ -46,7 +48,8 @@ async def signals_with_start(client: Client, name: str) -> None:
 
     await asyncio.gather(send("a"), send("b"))
     await client.signal(name, FINISH)
-    expect_endings(client, name, "COMPLETED")
+    if program == "listen":
+        expect_endings(client, name, "COMPLETED")
 
 
 async def updates(client: Client, name: str) -> None:

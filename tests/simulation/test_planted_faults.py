@@ -13,7 +13,7 @@ from tt_persist.history.lease import Lease
 from tt_persist.history.task_queue import TaskQueue
 from tt_persist.history.timer_queue import TimerQueue
 from tt_persist.matching import backlog
-from tt_persist.workflow import signal
+from tt_persist.workflow import repeats, signal
 
 MOST_SEEDS = 200
 
@@ -89,6 +89,10 @@ def repeated_signal_applied_again(patch):
     patch(signal, "receive", receive_as_new)
 
 
+def requests_forgotten_by_the_next_run(patch):
+    patch(repeats, "hand_over", lambda run, successor: None)
+
+
 def failed_backlog_write_acknowledged(patch):
     settle = backlog._settle
     patch(backlog, "_settle", lambda task, outcome: settle(task, backlog.Outcome.TAKEN))
@@ -114,6 +118,7 @@ def deletion_never_unlisted(patch):
         (queue_trimmed_past_unfinished_tasks, "liveness"),
         (timers_beyond_memory_forgotten, "liveness"),
         (repeated_signal_applied_again, "acknowledged"),
+        (requests_forgotten_by_the_next_run, "acknowledged"),
         (failed_backlog_write_acknowledged, "liveness"),
         (deletion_never_unlisted, "retention"),
     ],

@@ -71,6 +71,8 @@ class WorkflowState(_message.Message):
     SCHEDULE_ID_FIELD_NUMBER: _builtins.int
     FAILURES_SINCE_SUCCESS_FIELD_NUMBER: _builtins.int
     TASK_PROBLEM_FIELD_NUMBER: _builtins.int
+    EXTERNAL_PAYLOAD_COUNT_FIELD_NUMBER: _builtins.int
+    EXTERNAL_PAYLOAD_BYTES_FIELD_NUMBER: _builtins.int
     USES_FEEDS_FIELD_NUMBER: _builtins.int
     HAS_UNDELIVERED_FIELD_NUMBER: _builtins.int
     FEEDS_HANDED_TO_FIELD_NUMBER: _builtins.int
@@ -116,6 +118,9 @@ class WorkflowState(_message.Message):
     """The schedule that started the chain."""
     failures_since_success: _builtins.int
     """Unlike `task_failures`, not restarted by new events."""
+    external_payload_count: _builtins.int
+    """Of the payloads that the history refers to and that are stored elsewhere."""
+    external_payload_bytes: _builtins.int
     uses_feeds: _builtins.bool
     """The run has, or has had, a stream, a channel or a subscription."""
     has_undelivered: _builtins.bool
@@ -170,13 +175,15 @@ class WorkflowState(_message.Message):
         schedule_id: _builtins.str = ...,
         failures_since_success: _builtins.int = ...,
         task_problem: _abc.Iterable[_builtins.str] | None = ...,
+        external_payload_count: _builtins.int = ...,
+        external_payload_bytes: _builtins.int = ...,
         uses_feeds: _builtins.bool = ...,
         has_undelivered: _builtins.bool = ...,
         feeds_handed_to: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -299,6 +306,7 @@ class PendingActivity(_message.Message):
     PAUSE_FIELD_NUMBER: _builtins.int
     WAS_RESET_FIELD_NUMBER: _builtins.int
     DROPS_HEARTBEAT_FIELD_NUMBER: _builtins.int
+    HEARTBEAT_IDENTITY_FIELD_NUMBER: _builtins.int
     activity_id: _builtins.str
     activity_type: _builtins.str
     task_queue: _builtins.str
@@ -323,6 +331,8 @@ class PendingActivity(_message.Message):
     was_reset: _builtins.bool
     """Both are set by an operator's reset, and last until the next attempt is scheduled."""
     drops_heartbeat: _builtins.bool
+    heartbeat_identity: _builtins.str
+    """Who sent the last heartbeat, if that was not the worker that started the attempt."""
     @_builtins.property
     def retry_policy(self) -> _message_pb2.RetryPolicy: ...
     @_builtins.property
@@ -362,10 +372,11 @@ class PendingActivity(_message.Message):
         pause: _message_pb2_2.PendingActivityInfo.PauseInfo | None = ...,
         was_reset: _builtins.bool = ...,
         drops_heartbeat: _builtins.bool = ...,
+        heartbeat_identity: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_details", b"heartbeat_details", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "retry_policy", b"retry_policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "activity_type", b"activity_type", "attempt", b"attempt", "attempt_scheduled_at_ns", b"attempt_scheduled_at_ns", "backing_off", b"backing_off", "build_id", b"build_id", "cancel_requested_event_id", b"cancel_requested_event_id", "drops_heartbeat", b"drops_heartbeat", "heartbeat_at_ns", b"heartbeat_at_ns", "heartbeat_details", b"heartbeat_details", "heartbeat_ns", b"heartbeat_ns", "identity", b"identity", "last_attempt_ended_at_ns", b"last_attempt_ended_at_ns", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "request_id", b"request_id", "retry_policy", b"retry_policy", "schedule_to_close_ns", b"schedule_to_close_ns", "schedule_to_start_ns", b"schedule_to_start_ns", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "start_to_close_ns", b"start_to_close_ns", "started_at_ns", b"started_at_ns", "task_queue", b"task_queue", "was_reset", b"was_reset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "activity_type", b"activity_type", "attempt", b"attempt", "attempt_scheduled_at_ns", b"attempt_scheduled_at_ns", "backing_off", b"backing_off", "build_id", b"build_id", "cancel_requested_event_id", b"cancel_requested_event_id", "drops_heartbeat", b"drops_heartbeat", "heartbeat_at_ns", b"heartbeat_at_ns", "heartbeat_details", b"heartbeat_details", "heartbeat_identity", b"heartbeat_identity", "heartbeat_ns", b"heartbeat_ns", "identity", b"identity", "last_attempt_ended_at_ns", b"last_attempt_ended_at_ns", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "request_id", b"request_id", "retry_policy", b"retry_policy", "schedule_to_close_ns", b"schedule_to_close_ns", "schedule_to_start_ns", b"schedule_to_start_ns", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "start_to_close_ns", b"start_to_close_ns", "started_at_ns", b"started_at_ns", "task_queue", b"task_queue", "was_reset", b"was_reset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -447,7 +458,7 @@ class ReceivedSignal(_message.Message):
 
     RECEIVED_AT_NS_FIELD_NUMBER: _builtins.int
     received_at_ns: _builtins.int
-    """Set if a workflow sent it."""
+    """Zero if it is not known."""
     def __init__(
         self,
         *,
@@ -460,6 +471,27 @@ class ReceivedSignal(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReceivedSignal: _TypeAlias = ReceivedSignal  # noqa: Y015
+
+@_typing.final
+class AppliedRequests(_message.Message):
+    """The requests that a workflow ID has applied, oldest first. `workflow/repeats.py` packs them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RECORDS_FIELD_NUMBER: _builtins.int
+    records: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        records: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["records", b"records"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AppliedRequests: _TypeAlias = AppliedRequests  # noqa: Y015
 
 @_typing.final
 class AttachedRequest(_message.Message):
@@ -603,6 +635,63 @@ class WorkflowIntent(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class Inquiry(_message.Message):
+        """Find out whether a chain of runs has ended or is gone, and if so tell whoever waits for it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAMESPACE_ID_FIELD_NUMBER: _builtins.int
+        WORKFLOW_ID_FIELD_NUMBER: _builtins.int
+        FIRST_RUN_ID_FIELD_NUMBER: _builtins.int
+        PARENT_FIELD_NUMBER: _builtins.int
+        SCHEDULE_ID_FIELD_NUMBER: _builtins.int
+        namespace_id: _builtins.str
+        workflow_id: _builtins.str
+        first_run_id: _builtins.str
+        schedule_id: _builtins.str
+        @_builtins.property
+        def parent(self) -> _history_pb2.Parent: ...
+        def __init__(
+            self,
+            *,
+            namespace_id: _builtins.str = ...,
+            workflow_id: _builtins.str = ...,
+            first_run_id: _builtins.str = ...,
+            parent: _history_pb2.Parent | None = ...,
+            schedule_id: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "schedule_id", b"schedule_id", "waiter", b"waiter"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["first_run_id", b"first_run_id", "namespace_id", b"namespace_id", "parent", b"parent", "schedule_id", b"schedule_id", "waiter", b"waiter", "workflow_id", b"workflow_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType_waiter: _TypeAlias = _typing.Literal["parent", "schedule_id"]  # noqa: Y015
+        _WhichOneofArgType_waiter: _TypeAlias = _typing.Literal["waiter", b"waiter"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType_waiter) -> _WhichOneofReturnType_waiter | None: ...
+
+    @_typing.final
+    class ResetMark(_message.Message):
+        """Name the run that owns this task in the run from which a reset made it."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        BASE_RUN_ID_FIELD_NUMBER: _builtins.int
+        PREVIOUS_RUN_ID_FIELD_NUMBER: _builtins.int
+        base_run_id: _builtins.str
+        previous_run_id: _builtins.str
+        """The mark that it replaces. Any other is a later reset's, and stays."""
+        def __init__(
+            self,
+            *,
+            base_run_id: _builtins.str = ...,
+            previous_run_id: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["base_run_id", b"base_run_id", "previous_run_id", b"previous_run_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     DISPATCH_FIELD_NUMBER: _builtins.int
     START_CHILD_FIELD_NUMBER: _builtins.int
     SIGNAL_EXTERNAL_FIELD_NUMBER: _builtins.int
@@ -610,6 +699,8 @@ class WorkflowIntent(_message.Message):
     REPORT_TO_PARENT_FIELD_NUMBER: _builtins.int
     CLOSE_CHILD_FIELD_NUMBER: _builtins.int
     REPORT_TO_SCHEDULE_FIELD_NUMBER: _builtins.int
+    INQUIRE_FIELD_NUMBER: _builtins.int
+    MARK_RESET_BASE_FIELD_NUMBER: _builtins.int
     LEAVE_FEED_FIELD_NUMBER: _builtins.int
     start_child: _builtins.int
     """These three name their Initiated events."""
@@ -624,6 +715,10 @@ class WorkflowIntent(_message.Message):
     @_builtins.property
     def report_to_schedule(self) -> _history_pb2.ScheduledChainClosed: ...
     @_builtins.property
+    def inquire(self) -> Global___WorkflowIntent.Inquiry: ...
+    @_builtins.property
+    def mark_reset_base(self) -> Global___WorkflowIntent.ResetMark: ...
+    @_builtins.property
     def leave_feed(self) -> _feed_pb2.FeedMembership: ...
     def __init__(
         self,
@@ -635,13 +730,15 @@ class WorkflowIntent(_message.Message):
         report_to_parent: Global___WorkflowIntent.Report | None = ...,
         close_child: Global___PendingChild | None = ...,
         report_to_schedule: _history_pb2.ScheduledChainClosed | None = ...,
+        inquire: Global___WorkflowIntent.Inquiry | None = ...,
+        mark_reset_base: Global___WorkflowIntent.ResetMark | None = ...,
         leave_feed: _feed_pb2.FeedMembership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "leave_feed", b"leave_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "intent", b"intent", "leave_feed", b"leave_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "leave_feed"]  # noqa: Y015
+    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "inquire", "mark_reset_base", "leave_feed"]  # noqa: Y015
     _WhichOneofArgType_intent: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_intent) -> _WhichOneofReturnType_intent | None: ...
 

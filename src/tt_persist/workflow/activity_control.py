@@ -12,7 +12,7 @@ from tt_persist.api.times import duration_ns, set_ns
 from tt_persist.namespaces import AttributeType
 from tt_persist.proto.workflow_pb2 import PendingActivity
 from tt_persist.workflow import activity as activities
-from tt_persist.workflow import activity_options, properties
+from tt_persist.workflow import activity_options, properties, repeats
 from tt_persist.workflow.run import WorkflowRun
 
 ControlRequest = (
@@ -25,6 +25,9 @@ ControlRequest = (
 
 def pause(run: WorkflowRun, request: api.PauseActivityRequest) -> api.PauseActivityResponse:
     """A running attempt may still end. No timeout passes, and no other attempt starts."""
+    if repeats.applied_by(run, repeats.Request.PAUSE_ACTIVITY, request.request_id):
+        return api.PauseActivityResponse()
+    repeats.remember(run, repeats.Request.PAUSE_ACTIVITY, request.request_id)
     for activity in _chosen(run, request):
         if not activity.HasField("pause"):
             set_ns(activity.pause.pause_time, run.step.now_ns)

@@ -7,13 +7,10 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist.api.retry import plan_retry
-from tt_persist.api.times import SECOND_NS, set_ns
-from tt_persist.workflow import start
+from tt_persist.api.times import set_ns
+from tt_persist.workflow import repeats, start
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
-
-_SIGNAL_MEMORY_NS = 600 * SECOND_NS
-_REMEMBERED_SIGNALS = 1000
 
 
 def new_successor(run: WorkflowRun, run_id: str = "") -> WorkflowRun:
@@ -41,17 +38,8 @@ def follow(run: WorkflowRun, template: HistoryEvent, backoff_ns: int) -> str:
     successor.state.schedule_id = state.schedule_id
     start.open_run(successor, event, run.step.new_id())
     start.schedule_first_task(successor)
-    _remember_signals(run, successor)
+    repeats.hand_over(run, successor)
     return successor.run_id
-
-
-def _remember_signals(run: WorkflowRun, successor: WorkflowRun) -> None:
-    """A sender that crashed before it noted a delivery repeats it, by then to the next run."""
-    since_ns = run.step.now_ns - _SIGNAL_MEMORY_NS
-    recent = [pair for pair in run.received_signals.items() if pair[1].received_at_ns > since_ns]
-    recent.sort(key=lambda pair: pair[1].received_at_ns)
-    for request_id, signal in recent[-_REMEMBERED_SIGNALS:]:
-        successor.received_signals.put(request_id, signal)
 
 
 def timeout_failure() -> Failure:

@@ -7,7 +7,7 @@ from tt_persist.api.errors import InvalidArgument, busy_workflow, not_found
 from tt_persist.api.feed_signals import refuse_reserved
 from tt_persist.proto.history_pb2 import Sender
 from tt_persist.proto.workflow_pb2 import ReceivedSignal
-from tt_persist.workflow import buffer
+from tt_persist.workflow import buffer, repeats
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
 
@@ -23,12 +23,19 @@ def require_sender_allowed(run: WorkflowRun, sender: Sender) -> None:
         raise not_found("workflow parent does not match")
 
 
+def received_by(run: WorkflowRun, request_id: str) -> str:
+    """The ID of the run, this or an earlier one, that has received the signal, or else nothing."""
+    if request_id in run.received_signals:
+        return run.run_id
+    return repeats.applied_by(run, repeats.Request.SIGNAL, request_id)
+
+
 def receive(
     run: WorkflowRun,
     request: api.SignalWorkflowExecutionRequest | api.SignalWithStartWorkflowExecutionRequest,
     sender: Sender | None = None,
 ) -> None:
-    if request.request_id and request.request_id in run.received_signals:
+    if received_by(run, request.request_id):
         return
     refuse_reserved(request.signal_name)
     run.require_open()
@@ -47,14 +54,12 @@ def receive(
             run.has_news = False
     elif request.HasField("signal_input"):
         attributes.input.CopyFrom(request.signal_input)
-    received = ReceivedSignal()
     if sender is not None:
         require_sender_allowed(run, sender)
         attributes.external_workflow_execution.CopyFrom(sender.execution)
-        received.received_at_ns = run.step.now_ns
     run.state.signal_count += 1
     if request.request_id:
-        run.received_signals.put(request.request_id, received)
+        run.received_signals.put(request.request_id, ReceivedSignal(received_at_ns=run.step.now_ns))
 
 
 def request_cancel(
@@ -68,8 +73,10 @@ def request_cancel(
     run.require_chain(request.first_execution_run_id)
     if sender is not None:
         require_sender_allowed(run, sender)
-    if run.state.cancel_requested:
+    kind = repeats.Request.CANCEL
+    if run.state.cancel_requested or repeats.applied_by(run, kind, request.request_id):
         return
+    repeats.remember(run, kind, request.request_id)
     run.state.cancel_requested = True
     event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED)
     event.links.extend(request.links)

@@ -35,6 +35,17 @@ def has_or_may_get_outcome(run: WorkflowRun, request: Request) -> bool:
     return recorded is not None and recorded.completed_event_id != 0
 
 
+def has_completed(run: WorkflowRun, request: Request) -> bool:
+    """Whether the run has completed this very request, and not merely one with its update ID."""
+    recorded = run.updates.get(request.meta.update_id)
+    if recorded is None or not recorded.completed_event_id:
+        return False
+    event = run.events.get(recorded.accepted_event_id)
+    attributes = event.workflow_execution_update_accepted_event_attributes
+    # The request of an update that a reset reapplied is in another event.
+    return not attributes.HasField("accepted_request") or attributes.accepted_request == request
+
+
 def admit(run: WorkflowRun, request: Request) -> WaitingUpdate | None:
     """What to wait on, besides the run's record of the update. A known ID joins that update."""
     update_id = request.meta.update_id

@@ -6,7 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist.history.workflows.subject import Subject, WorkflowSession
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Handlers, Target
-from tt_persist.workflow import chain, closing, feed_reset, reset
+from tt_persist.workflow import chain, closing, feed_reset, repeats, reset
 from tt_persist.workflow.run import WorkflowRun
 
 _RESETTER = "history-resetter"
@@ -22,8 +22,8 @@ class Resets(Subject):
         point, run_id = request.workflow_task_finish_event_id, self._env.new_id()
         async with self._open(target) as session:
             current = await session.current()
-            if current is not None and current.state.reset_request_id == request.request_id:
-                return api.ResetWorkflowExecutionResponse(run_id=current.run_id)
+            if current is not None and (made_id := _made_by(current, request.request_id)):
+                return api.ResetWorkflowExecutionResponse(run_id=made_id)
             base = await session.load(request.workflow_execution.run_id)
             reset.check_point(base, point)
             kept = reset.batches_before(await session.read_events(base, 1, point), point)
@@ -37,7 +37,9 @@ class Resets(Subject):
                 run.state.reset_run_id = run_id
 
             def replace(run: WorkflowRun) -> None:
-                branch(chain.new_successor(run, run_id), run)
+                successor = chain.new_successor(run, run_id)
+                branch(successor, run if run.is_open or run.state.uses_feeds else None)
+                repeats.hand_to_reset(run, successor, base)
                 if run is base:
                     mark(run)
                 termination = api.TerminateWorkflowExecutionRequest(
@@ -46,12 +48,19 @@ class Resets(Subject):
                 if run.is_open:
                     closing.terminate(run, termination)
 
-            if current is not None and (current.is_open or current.state.uses_feeds):
+            if current is not None:
                 await session.apply(current, replace)
             else:
                 await session.apply(session.new_run(run_id), branch)
             await session.apply(await session.load(base.run_id), mark)
         return api.ResetWorkflowExecutionResponse(run_id=run_id)
+
+
+def _made_by(current: WorkflowRun, request_id: str) -> str:
+    """The ID of the run that a reset with this request ID has made, or else nothing."""
+    if current.state.reset_request_id == request_id:
+        return current.run_id
+    return repeats.applied_by(current, repeats.Request.RESET, request_id)
 
 
 async def _events_to_reapply(

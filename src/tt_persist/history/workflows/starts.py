@@ -12,7 +12,7 @@ from tt_persist.history.workflows.subject import Subject, WorkflowSession
 from tt_persist.proto.history_pb2 import StartOnBehalfRequest
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Handlers, Target
-from tt_persist.workflow import chain, closing, signal, start
+from tt_persist.workflow import chain, closing, repeats, signal, start
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
 
@@ -38,9 +38,12 @@ async def start_or_join(
     def replace(current: WorkflowRun) -> WorkflowRun:
         # Terminated first, since a run that has a successor does not report to its parent.
         new_run_id = run_id or current.step.new_id()
-        detail = f"terminated by new runID: {new_run_id}"
-        closing.terminate_by_server(current, "TerminateIfRunning WorkflowIdReusePolicy", detail)
-        return open_run(chain.new_successor(current, new_run_id))
+        if current.is_open:
+            detail = f"terminated by new runID: {new_run_id}"
+            closing.terminate_by_server(current, "TerminateIfRunning WorkflowIdReusePolicy", detail)
+        run = chain.new_successor(current, new_run_id)
+        repeats.hand_to_new_chain(current, run)
+        return open_run(run)
 
     if not session.knows_current:
         # Most IDs are new, so the commit is tried before anything is read.
@@ -51,15 +54,17 @@ async def start_or_join(
     if run_id and (earlier := await session.find(run_id)):
         return earlier, False
     current = await session.current()
-    if current is not None:
-        if start.was_started_by(current, request.request_id):
-            return current, False
-        start.check_id_policies(current, request)
-        if current.is_open:
-            if request.workflow_id_conflict_policy == _USE_EXISTING:
-                return current, False
-            return await session.apply(current, replace), True
-    return await session.apply(session.new_run(run_id), open_run), True
+    if current is None:
+        return await session.apply(session.new_run(run_id), open_run), True
+    if start.was_started_by(current, request.request_id):
+        return current, False
+    earlier_id = repeats.applied_by(current, repeats.Request.START, request.request_id)
+    if earlier_id and (earlier := await session.find(earlier_id)):
+        return earlier, False
+    start.check_id_policies(current, request)
+    if current.is_open and request.workflow_id_conflict_policy == _USE_EXISTING:
+        return current, False
+    return await session.apply(current, replace), True
 
 
 def start_response(
@@ -126,7 +131,9 @@ class Starts(Subject):
 
         async with self._open(target) as session:
             run, created = await session.current(), False
-            if run is None or request.request_id not in run.received_signals:
+            if run is not None and (receiver_id := signal.received_by(run, request.request_id)):
+                run = await session.find(receiver_id) or run
+            else:
                 run, created = await start_or_join(session, _start_request(request), opening)
                 if not created:
                     await session.apply(run, signal.receive, request)

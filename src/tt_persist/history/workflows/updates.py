@@ -10,7 +10,7 @@ from tt_persist.history.workflows.starts import start_or_join, start_response
 from tt_persist.history.workflows.subject import LONG_POLL_SECONDS, Subject, WorkflowSession
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Handlers, Target, seconds_left
-from tt_persist.workflow import start, update
+from tt_persist.workflow import repeats, start, update
 from tt_persist.workflow.run import WorkflowRun
 
 _START, _UPDATE = 0, 1
@@ -30,6 +30,7 @@ class Updates(Subject):
         async with self._open(target) as session:
             run = await session.load(request.workflow_execution.run_id)
             run.require_chain(request.first_execution_run_id)
+            run = await _completed_earlier(session, run, request) or run
             return await _admit_and_wait(session, run, request)
 
     async def _poll(
@@ -85,9 +86,34 @@ async def _start_for_update(
         update.admit(run, updating.request)
 
     current = await session.current()
-    if current is not None and update.has_or_may_get_outcome(current, updating.request):
+    if current is not None:
+        if update.has_or_may_get_outcome(current, updating.request):
+            return current, False
+        if earlier := await _completed_earlier(session, current, updating):
+            return earlier, False
+    run, created = await start_or_join(session, starting, opening)
+    if (
+        current is not None
+        and current.first_run_id == run.first_run_id
+        and not update.has_or_may_get_outcome(run, updating.request)
+    ):
+        # The start is a repeat, and its run went on to the next without having done the update.
         return current, False
-    return await start_or_join(session, starting, opening)
+    return run, created
+
+
+async def _completed_earlier(
+    session: WorkflowSession, run: WorkflowRun, request: api.UpdateWorkflowExecutionRequest
+) -> WorkflowRun | None:
+    """The earlier run of the chain that has completed the update, if this is a repeat of it."""
+    update_id = request.request.meta.update_id
+    run_id = repeats.applied_by(run, repeats.Request.UPDATE, update_id)
+    if not run_id or update.is_known(run, update_id):
+        return None
+    earlier = await session.find(run_id)
+    if earlier is None or earlier.first_run_id != run.first_run_id:
+        return None
+    return earlier if await session.read(earlier, update.has_completed, request.request) else None
 
 
 async def _admit_and_wait(

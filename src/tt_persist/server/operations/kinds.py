@@ -51,6 +51,7 @@ KINDS = {
             "c": ("children", workflow_pb2.PendingChild),
             "i": ("attached_requests", workflow_pb2.AttachedRequest),
             "p": ("properties", workflow_pb2.WorkflowProperties),
+            "q": ("applied_requests", workflow_pb2.AppliedRequests),
             "r": ("received_signals", workflow_pb2.ReceivedSignal),
             "s": ("outgoing_signals", Empty),
             "t": ("timers", workflow_pb2.PendingTimer),
