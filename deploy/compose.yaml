@@ -1,6 +1,6 @@
 # A cluster on one machine, with its frontend at 127.0.0.1:7233:
-#   POSTGRES_PASSWORD=$(openssl rand -hex 16) docker compose --file deploy/compose.yaml up
-# Keep the password: Postgres stores it with the data.
+#   (set -C; umask 077; echo "POSTGRES_PASSWORD=$(openssl rand -hex 16)" > deploy/.env)  # Once.
+#   docker compose --file deploy/compose.yaml up
 name: tt-persist
 
 x-role: &role
@@ -12,7 +12,8 @@ x-role: &role
     postgres:
       condition: service_healthy
   environment:
-    TT_PERSIST_DB: postgresql://tt_persist:${POSTGRES_PASSWORD:?set a password}@postgres/tt_persist
+    TT_PERSIST_DB: postgresql://tt_persist@postgres/tt_persist
+    PGPASSWORD: ${POSTGRES_PASSWORD:?set a password}
   entrypoint:
     - tt-persist
     - serve

@@ -21,7 +21,8 @@ db_option = click.option(
     default=DEFAULT_DB,
     show_default=True,
     show_envvar=True,
-    help="memory://, sqlite:///PATH or postgresql://USER:PASSWORD@HOST/DATABASE.",
+    help="memory://, sqlite:///PATH or postgresql://USER@HOST/DATABASE. "
+    "Put the password in PGPASSWORD or ~/.pgpass: other users can read a command line.",
 )
 
 

@@ -102,6 +102,7 @@ def copy(source_url: str, target_url: str) -> None:
     """Copy a stopped database into an empty one, and verify it.
 
     Either may be SQLite or Postgres. The source is only read, and the target gets all or nothing.
+    Put Postgres passwords in PGPASSWORD or ~/.pgpass: other users can read a command line.
     """
     from tt_persist.backends.maintenance.copying import copy
 
