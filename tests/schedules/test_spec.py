@@ -1,4 +1,5 @@
 import pytest
+import tzlocal
 from temporalio.api.schedule.v1 import CalendarSpec, Range, ScheduleSpec, StructuredCalendarSpec
 
 from tt_persist.api.errors import InvalidArgument
@@ -20,6 +21,7 @@ def canonical(*crons, **fields):
         ("@DAILY", "0 0 * * *"),
         ("cron_tz=europe/PARIS @weekly", "TZ=Europe/Paris 0 0 * * 0"),
         ("@EVERY 1D 12H / 0.5h", "@every 129600s/30m"),
+        ("@every .5h/+1.m", "@every 30m/60s"),
         ("0 0 * * 7", "0 0 * * sun"),
     ],
 )
@@ -41,6 +43,24 @@ def test_a_cron_string_as_typed_means_the_same(typed, clean):
 def test_sunday_is_both_0_and_7(text, days):
     ranges = canonical(calendar=[CalendarSpec(day_of_week=text)]).structured_calendar[0].day_of_week
     assert {d for r in ranges for d in range(r.start, r.end + 1, r.step)} == days
+
+
+@pytest.fixture
+def set_host_zone(monkeypatch):
+    def set_zone(name):
+        monkeypatch.setenv("TZ", name)
+        monkeypatch.setattr(tzlocal.unix, "_cache_tz", None)
+
+    return set_zone
+
+
+def test_the_local_zone_is_stored_by_its_name(set_host_zone):
+    set_host_zone("Asia/Tokyo")
+    in_tokyo = canonical("TZ=Asia/Tokyo @daily")
+    assert canonical("@daily", timezone_name="Local") == canonical("TZ=Local @daily") == in_tokyo
+    set_host_zone("XYZ-3")
+    with pytest.raises(InvalidArgument, match="Local time zone is unknown"):
+        canonical("@daily", timezone_name="Local")
 
 
 def test_a_cron_string_is_shown_as_temporal_shows_it():
@@ -70,6 +90,8 @@ def test_a_cron_string_is_shown_as_temporal_shows_it():
         ({"cron_string": ["* 5-2 * * *"]}, "Hour End is before Start"),
         ({"cron_string": ["*/0 * * * *"]}, "Minute has invalid Step"),
         ({"cron_string": ["* * L * *"]}, "DayOfMonth is not in range"),
+        ({"cron_string": ["0 9 * * 1#2"]}, "# that touches a field"),
+        ({"cron_string": ["0 9 * * fri#3 2030 # third"]}, "# that touches a field"),
         ({"cron_string": ["@every soon"]}, "not a duration"),
         ({"cron_string": ["@every 10ms"]}, "interval is too small"),
         ({"cron_string": ["@every 1h/1h"]}, "phase cannot be greater"),

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from temporalio.api.schedule.v1 import CalendarSpec, Range, ScheduleSpec, StructuredCalendarSpec
 
+from tt_persist.api.calendars.timetable import END_OF_TIME_NS, SearchSpent, Timetable, rules_of
 from tt_persist.schedules.spec import canonicalise
-from tt_persist.schedules.timetable import END_OF_TIME_NS, SearchSpent, Timetable
 
 NS = 10**9
 # Each zone with a day on which its clocks change, or a month or year ends.
@@ -37,7 +37,7 @@ def ns(text):
 def timetable(*crons, seed="", **fields):
     spec = ScheduleSpec(cron_string=crons, **fields)
     canonicalise(spec)
-    return Timetable(spec, seed)
+    return Timetable(rules_of(spec), seed)
 
 
 def shown(times, count):

@@ -16,7 +16,7 @@ from tt_persist.namespaces import Namespace
 from tt_persist.proto.history_pb2 import ScheduledChainClosed
 from tt_persist.schedules import actions, changes
 from tt_persist.schedules.advance import advance
-from tt_persist.schedules.describe import describe
+from tt_persist.schedules.describe import describe, matching_times
 from tt_persist.schedules.run import ScheduleRun
 from tt_persist.schedules.spec import canonicalise
 
@@ -158,13 +158,66 @@ def test_only_times_within_the_catch_up_window_are_made_up():
     assert schedule.info.missed_catchup_window == 365 * 1440 - 3
 
 
-def test_the_buffer_is_bounded():
+def test_the_buffer_is_bounded_and_times_beyond_it_wait_their_turn():
     schedule = Driven("BUFFER_ALL")
-    schedule.wait(2500 * 60, down=True)
+    schedule.wait(1100 * 60, down=True)
     info = schedule.info
-    assert (info.action_count, info.buffer_size, info.buffer_dropped) == (1, 1000, 1499)
+    assert (info.action_count, info.buffer_size, info.buffer_dropped) == (1, 1000, 0)
+    assert info.future_action_times[0].ToDatetime(UTC) == minutes(1101)
+    assert schedule.run.timer is None
     with pytest.raises(ResourceExhausted, match="1,000 actions waiting"):
         schedule.patch(trigger_immediately={})
+    schedule.update()
+    for _ in range(1100):
+        assert len(schedule.run.state.buffer) <= 1000
+        schedule.close(schedule.sent[-1][-5:])
+    schedule.wait(60)
+    assert schedule.sent == [f"start {minutes(n):%H:%M}" for n in range(1, 1102)]
+
+
+def test_a_new_spec_counts_the_times_of_the_old_that_were_never_buffered():
+    schedule = Driven("BUFFER_ALL")
+    schedule.wait(1100 * 60, down=True)
+    schedule.schedule.spec.structured_calendar[0].minute[0].step = 2
+    schedule.update()
+    assert (schedule.info.buffer_size, schedule.info.buffer_dropped) == (1000, 99)
+
+
+JITTERED = {"cron_string": ["* * * * *"], "jitter": {"seconds": 50}}
+
+
+def test_a_backfill_with_jitter_includes_its_end():
+    schedule = Driven(spec=JITTERED, state={"paused": True})
+    schedule.backfill(-5, -3, "ALLOW_ALL")
+    schedule.backfill(-2.99, -1, "ALLOW_ALL")
+    assert schedule.sent == [f"start 23:{minute}" for minute in range(55, 60)]
+
+
+def test_adjoining_ranges_of_matching_times_miss_none_with_jitter():
+    run = Driven(spec=JITTERED).run
+
+    def times(first, last):
+        request = api.ListScheduleMatchingTimesRequest(
+            start_time=minutes(first), end_time=minutes(last)
+        )
+        return list(matching_times(run, request).start_time)
+
+    in_parts = [time for first in range(10) for time in times(first, first + 1)]
+    assert len(in_parts) == 10 and in_parts == times(0, 10)
+
+
+def test_triggers_in_one_second_each_have_a_workflow_id_of_their_own():
+    schedule = Driven("ALLOW_ALL")
+    schedule.delivers = False
+    for seconds, triggers in ((10, 3), (1, 1), (49, 1)):
+        schedule.wait(seconds)
+        for _ in range(triggers):
+            schedule.patch(trigger_immediately={})
+    ids = [each.execution.workflow_id for each in schedule.run.state.launched]
+    assert [each.removeprefix("w-2030-01-01T00:") for each in ids] == [
+        *("00:10Z", "00:10Z-2", "00:10Z-3", "00:11Z"),
+        *("01:00Z", "01:00Z-2"),  # The schedule's own time, and the last trigger.
+    ]
 
 
 def test_a_pause_is_not_made_up_for_and_needs_no_timer():
@@ -229,6 +282,32 @@ def test_a_repeated_patch_or_update_is_applied_once():
     assert schedule.sent == ["start 00:00"]
     with pytest.raises(FailedPrecondition, match="conflict token"):
         schedule.update(request_id="late", conflict_token=token)
+
+
+def test_a_patch_repeated_after_many_others_is_applied_once():
+    schedule = Driven("ALLOW_ALL", state={"paused": True})
+    schedule.patch("trigger", trigger_immediately={})
+    for number in range(300):
+        schedule.wait(10)
+        schedule.patch(str(number), pause="still")
+    schedule.patch("trigger", trigger_immediately={})
+    assert schedule.sent == ["start 00:00"]
+    size_bytes = schedule.run.size_bytes()
+    schedule.wait(3700)
+    schedule.patch("later", pause="still")
+    assert schedule.run.size_bytes() <= size_bytes - 200 * 8
+
+
+def test_a_request_that_could_not_be_remembered_is_refused(monkeypatch):
+    monkeypatch.setattr("tt_persist.schedules.requests.MAXIMUM_PER_HOUR", 5)
+    schedule = Driven(state={"paused": True})
+    for number in range(105):
+        schedule.patch(str(number), pause="still")
+    with pytest.raises(ResourceExhausted, match="patches an hour"):
+        schedule.patch("more", pause="still")
+    schedule.wait(3700)
+    schedule.patch("more", unpause="go")
+    assert not schedule.run.state.switches.paused
 
 
 def test_updates_neither_lose_nor_repeat_a_time_that_waits_out_its_jitter():

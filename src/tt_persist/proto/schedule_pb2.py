@@ -28,7 +28,7 @@ from temporalio.api.failure.v1 import message_pb2 as temporal_dot_api_dot_failur
 from temporalio.api.schedule.v1 import message_pb2 as temporal_dot_api_dot_schedule_dot_v1_dot_message__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftt_persist/proto/schedule.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a$temporal/api/enums/v1/schedule.proto\x1a%temporal/api/failure/v1/message.proto\x1a&temporal/api/schedule/v1/message.proto\"\xd4\x03\n\x10ScheduleProgress\x12<\n\x08policies\x18\x01 \x01(\x0b\x32*.temporal.api.schedule.v1.SchedulePolicies\x12\x39\n\x08switches\x18\x02 \x01(\x0b\x32\'.temporal.api.schedule.v1.ScheduleState\x12\x34\n\x04info\x18\x03 \x01(\x0b\x32&.temporal.api.schedule.v1.ScheduleInfo\x12\x10\n\x08revision\x18\x04 \x01(\x03\x12\x19\n\x11\x63reate_request_id\x18\x05 \x01(\t\x12\x17\n\x0frequest_digests\x18\x06 \x03(\x0c\x12\x11\n\tcursor_ns\x18\x07 \x01(\x03\x12\x0e\n\x06\x64ue_ns\x18\x08 \x01(\x03\x12-\n\x06\x62uffer\x18\t \x03(\x0b\x32\x1d.tt_persist.v1.BufferedAction\x12\x32\n\tbackfills\x18\n \x03(\x0b\x32\x1f.tt_persist.v1.ScheduleBackfill\x12/\n\x08launched\x18\x0b \x03(\x0b\x32\x1d.tt_persist.v1.LaunchedAction\x12\x14\n\x0c\x61\x63tive_at_ns\x18\x0c \x01(\x03\"\x8a\x01\n\x0e\x42ufferedAction\x12\x12\n\nnominal_ns\x18\x01 \x01(\x03\x12\x0e\n\x06\x64ue_ns\x18\x02 \x01(\x03\x12\x44\n\x0eoverlap_policy\x18\x03 \x01(\x0e\x32,.temporal.api.enums.v1.ScheduleOverlapPolicy\x12\x0e\n\x06manual\x18\x04 \x01(\x08\"{\n\x10ScheduleBackfill\x12\x11\n\tcursor_ns\x18\x01 \x01(\x03\x12\x0e\n\x06\x65nd_ns\x18\x02 \x01(\x03\x12\x44\n\x0eoverlap_policy\x18\x03 \x01(\x0e\x32,.temporal.api.enums.v1.ScheduleOverlapPolicy\"\xce\x01\n\x0eLaunchedAction\x12-\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x1d.tt_persist.v1.BufferedAction\x12<\n\texecution\x18\x02 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x11\n\texclusive\x18\x03 \x01(\x08\x12\x0f\n\x07started\x18\x04 \x01(\x08\x12\x13\n\x0b\x63\x61ncel_sent\x18\x05 \x01(\x08\x12\x16\n\x0eterminate_sent\x18\x06 \x01(\x08\"\xf5\x01\n\x12ScheduleDefinition\x12\x34\n\x04spec\x18\x01 \x01(\x0b\x32&.temporal.api.schedule.v1.ScheduleSpec\x12\x38\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32(.temporal.api.schedule.v1.ScheduleAction\x12*\n\x04memo\x18\x03 \x01(\x0b\x32\x1c.temporal.api.common.v1.Memo\x12\x43\n\x11search_attributes\x18\x04 \x01(\x0b\x32(.temporal.api.common.v1.SearchAttributes\"\x90\x01\n\x0fScheduleOutcome\x12@\n\x16last_completion_result\x18\x01 \x01(\x0b\x32 .temporal.api.common.v1.Payloads\x12;\n\x11\x63ontinued_failure\x18\x02 \x01(\x0b\x32 .temporal.api.failure.v1.Failure\"\xd3\x01\n\x0eScheduleIntent\x12:\n\x05start\x18\x01 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecutionH\x00\x12;\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecutionH\x00\x12>\n\tterminate\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecutionH\x00\x42\x08\n\x06intentb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ftt_persist/proto/schedule.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a$temporal/api/enums/v1/schedule.proto\x1a%temporal/api/failure/v1/message.proto\x1a&temporal/api/schedule/v1/message.proto\"\x8f\x04\n\x10ScheduleProgress\x12<\n\x08policies\x18\x01 \x01(\x0b\x32*.temporal.api.schedule.v1.SchedulePolicies\x12\x39\n\x08switches\x18\x02 \x01(\x0b\x32\'.temporal.api.schedule.v1.ScheduleState\x12\x34\n\x04info\x18\x03 \x01(\x0b\x32&.temporal.api.schedule.v1.ScheduleInfo\x12\x10\n\x08revision\x18\x04 \x01(\x03\x12\x19\n\x11\x63reate_request_id\x18\x05 \x01(\t\x12\x17\n\x0frequest_digests\x18\x06 \x03(\x0c\x12\x11\n\tcursor_ns\x18\x07 \x01(\x03\x12\x0e\n\x06\x64ue_ns\x18\x08 \x01(\x03\x12-\n\x06\x62uffer\x18\t \x03(\x0b\x32\x1d.tt_persist.v1.BufferedAction\x12\x32\n\tbackfills\x18\n \x03(\x0b\x32\x1f.tt_persist.v1.ScheduleBackfill\x12/\n\x08launched\x18\x0b \x03(\x0b\x32\x1d.tt_persist.v1.LaunchedAction\x12\x14\n\x0c\x61\x63tive_at_ns\x18\x0c \x01(\x03\x12\x16\n\x0etrigger_second\x18\r \x01(\x03\x12!\n\x19\x61\x63tions_in_trigger_second\x18\x0e \x01(\x05\"\xa5\x01\n\x0e\x42ufferedAction\x12\x12\n\nnominal_ns\x18\x01 \x01(\x03\x12\x0e\n\x06\x64ue_ns\x18\x02 \x01(\x03\x12\x44\n\x0eoverlap_policy\x18\x03 \x01(\x0e\x32,.temporal.api.enums.v1.ScheduleOverlapPolicy\x12\x0e\n\x06manual\x18\x04 \x01(\x08\x12\x19\n\x11\x65\x61rlier_in_second\x18\x05 \x01(\x05\"{\n\x10ScheduleBackfill\x12\x11\n\tcursor_ns\x18\x01 \x01(\x03\x12\x0e\n\x06\x65nd_ns\x18\x02 \x01(\x03\x12\x44\n\x0eoverlap_policy\x18\x03 \x01(\x0e\x32,.temporal.api.enums.v1.ScheduleOverlapPolicy\"\xce\x01\n\x0eLaunchedAction\x12-\n\x06\x61\x63tion\x18\x01 \x01(\x0b\x32\x1d.tt_persist.v1.BufferedAction\x12<\n\texecution\x18\x02 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x11\n\texclusive\x18\x03 \x01(\x08\x12\x0f\n\x07started\x18\x04 \x01(\x08\x12\x13\n\x0b\x63\x61ncel_sent\x18\x05 \x01(\x08\x12\x16\n\x0eterminate_sent\x18\x06 \x01(\x08\"\xf5\x01\n\x12ScheduleDefinition\x12\x34\n\x04spec\x18\x01 \x01(\x0b\x32&.temporal.api.schedule.v1.ScheduleSpec\x12\x38\n\x06\x61\x63tion\x18\x02 \x01(\x0b\x32(.temporal.api.schedule.v1.ScheduleAction\x12*\n\x04memo\x18\x03 \x01(\x0b\x32\x1c.temporal.api.common.v1.Memo\x12\x43\n\x11search_attributes\x18\x04 \x01(\x0b\x32(.temporal.api.common.v1.SearchAttributes\"\x90\x01\n\x0fScheduleOutcome\x12@\n\x16last_completion_result\x18\x01 \x01(\x0b\x32 .temporal.api.common.v1.Payloads\x12;\n\x11\x63ontinued_failure\x18\x02 \x01(\x0b\x32 .temporal.api.failure.v1.Failure\"\xd3\x01\n\x0eScheduleIntent\x12:\n\x05start\x18\x01 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecutionH\x00\x12;\n\x06\x63\x61ncel\x18\x02 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecutionH\x00\x12>\n\tterminate\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecutionH\x00\x42\x08\n\x06intentb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,17 +36,17 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tt_persist.proto.schedule_p
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_SCHEDULEPROGRESS']._serialized_start=206
-  _globals['_SCHEDULEPROGRESS']._serialized_end=674
-  _globals['_BUFFEREDACTION']._serialized_start=677
-  _globals['_BUFFEREDACTION']._serialized_end=815
-  _globals['_SCHEDULEBACKFILL']._serialized_start=817
-  _globals['_SCHEDULEBACKFILL']._serialized_end=940
-  _globals['_LAUNCHEDACTION']._serialized_start=943
-  _globals['_LAUNCHEDACTION']._serialized_end=1149
-  _globals['_SCHEDULEDEFINITION']._serialized_start=1152
-  _globals['_SCHEDULEDEFINITION']._serialized_end=1397
-  _globals['_SCHEDULEOUTCOME']._serialized_start=1400
-  _globals['_SCHEDULEOUTCOME']._serialized_end=1544
-  _globals['_SCHEDULEINTENT']._serialized_start=1547
-  _globals['_SCHEDULEINTENT']._serialized_end=1758
+  _globals['_SCHEDULEPROGRESS']._serialized_end=733
+  _globals['_BUFFEREDACTION']._serialized_start=736
+  _globals['_BUFFEREDACTION']._serialized_end=901
+  _globals['_SCHEDULEBACKFILL']._serialized_start=903
+  _globals['_SCHEDULEBACKFILL']._serialized_end=1026
+  _globals['_LAUNCHEDACTION']._serialized_start=1029
+  _globals['_LAUNCHEDACTION']._serialized_end=1235
+  _globals['_SCHEDULEDEFINITION']._serialized_start=1238
+  _globals['_SCHEDULEDEFINITION']._serialized_end=1483
+  _globals['_SCHEDULEOUTCOME']._serialized_start=1486
+  _globals['_SCHEDULEOUTCOME']._serialized_end=1630
+  _globals['_SCHEDULEINTENT']._serialized_start=1633
+  _globals['_SCHEDULEINTENT']._serialized_end=1844
 # @@protoc_insertion_point(module_scope)

@@ -42,6 +42,8 @@ class ScheduleProgress(_message.Message):
     BACKFILLS_FIELD_NUMBER: _builtins.int
     LAUNCHED_FIELD_NUMBER: _builtins.int
     ACTIVE_AT_NS_FIELD_NUMBER: _builtins.int
+    TRIGGER_SECOND_FIELD_NUMBER: _builtins.int
+    ACTIONS_IN_TRIGGER_SECOND_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     """Shown as the conflict token."""
     create_request_id: _builtins.str
@@ -51,6 +53,9 @@ class ScheduleProgress(_message.Message):
     """When to look at the spec again."""
     active_at_ns: _builtins.int
     """The last change, start or close."""
+    trigger_second: _builtins.int
+    """The second of the latest trigger, and how many actions have that second in their workflow ID."""
+    actions_in_trigger_second: _builtins.int
     @_builtins.property
     def policies(self) -> _message_pb2.SchedulePolicies: ...
     @_builtins.property
@@ -86,10 +91,12 @@ class ScheduleProgress(_message.Message):
         backfills: _abc.Iterable[Global___ScheduleBackfill] | None = ...,
         launched: _abc.Iterable[Global___LaunchedAction] | None = ...,
         active_at_ns: _builtins.int = ...,
+        trigger_second: _builtins.int = ...,
+        actions_in_trigger_second: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info", "policies", b"policies", "switches", b"switches"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_at_ns", b"active_at_ns", "backfills", b"backfills", "buffer", b"buffer", "create_request_id", b"create_request_id", "cursor_ns", b"cursor_ns", "due_ns", b"due_ns", "info", b"info", "launched", b"launched", "policies", b"policies", "request_digests", b"request_digests", "revision", b"revision", "switches", b"switches"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions_in_trigger_second", b"actions_in_trigger_second", "active_at_ns", b"active_at_ns", "backfills", b"backfills", "buffer", b"buffer", "create_request_id", b"create_request_id", "cursor_ns", b"cursor_ns", "due_ns", b"due_ns", "info", b"info", "launched", b"launched", "policies", b"policies", "request_digests", b"request_digests", "revision", b"revision", "switches", b"switches", "trigger_second", b"trigger_second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -103,6 +110,7 @@ class BufferedAction(_message.Message):
     DUE_NS_FIELD_NUMBER: _builtins.int
     OVERLAP_POLICY_FIELD_NUMBER: _builtins.int
     MANUAL_FIELD_NUMBER: _builtins.int
+    EARLIER_IN_SECOND_FIELD_NUMBER: _builtins.int
     nominal_ns: _builtins.int
     due_ns: _builtins.int
     """The nominal time with its jitter."""
@@ -110,6 +118,8 @@ class BufferedAction(_message.Message):
     """If unspecified, the schedule's policy at the time."""
     manual: _builtins.bool
     """From a trigger or a backfill."""
+    earlier_in_second: _builtins.int
+    """How many earlier actions have the same second in their workflow ID."""
     def __init__(
         self,
         *,
@@ -117,10 +127,11 @@ class BufferedAction(_message.Message):
         due_ns: _builtins.int = ...,
         overlap_policy: _schedule_pb2.ScheduleOverlapPolicy.ValueType = ...,
         manual: _builtins.bool = ...,
+        earlier_in_second: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_ns", b"due_ns", "manual", b"manual", "nominal_ns", b"nominal_ns", "overlap_policy", b"overlap_policy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["due_ns", b"due_ns", "earlier_in_second", b"earlier_in_second", "manual", b"manual", "nominal_ns", b"nominal_ns", "overlap_policy", b"overlap_policy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

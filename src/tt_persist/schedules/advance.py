@@ -2,10 +2,10 @@
 
 from itertools import islice
 
+from tt_persist.api.calendars.timetable import SearchSpent
 from tt_persist.api.times import SECOND_NS, duration_ns
 from tt_persist.schedules import overlap
 from tt_persist.schedules.run import ScheduleRun
-from tt_persist.schedules.timetable import SearchSpent
 
 MOST_BUFFERED = 1000
 KEPT_WHEN_FINISHED_NS = 7 * 86_400 * SECOND_NS
@@ -22,7 +22,8 @@ def advance(run: ScheduleRun) -> None:
     overlap.drain_buffer(run)
     if not run.may_act:
         state.due_ns = 0
-    run.wake_at_ns = state.due_ns
+    # With a full buffer the schedule's times wait at the cursor, until a start or close makes room.
+    run.wake_at_ns = state.due_ns if len(state.buffer) < MOST_BUFFERED else 0
     if state.backfills and len(state.buffer) < _MOST_BUFFERED_BY_BACKFILLS:
         run.wake_by(now_ns)
     elif _is_finished(run):
@@ -46,6 +47,14 @@ def resume_from_now(run: ScheduleRun) -> None:
     state.cursor_ns = state.due_ns = now_ns
 
 
+def drop_held_times(run: ScheduleRun) -> None:
+    """Before a change of spec, count the times that are due but have had no room in the buffer."""
+    state, now_ns = run.state, run.step.now_ns
+    if 0 < state.due_ns <= now_ns:
+        state.info.buffer_dropped += run.timetable().count(state.cursor_ns, now_ns)[0]
+        state.cursor_ns = now_ns
+
+
 def buffer_due_times(run: ScheduleRun) -> None:
     state, now_ns = run.state, run.step.now_ns
     if not run.may_act or not 0 < state.due_ns <= now_ns:
@@ -57,14 +66,13 @@ def buffer_due_times(run: ScheduleRun) -> None:
         state.info.missed_catchup_window += missed
     try:
         for taken, time in enumerate(timetable.times(state.cursor_ns)):
-            if time.due_ns > now_ns or taken == _TIMES_PER_TRANSITION:
+            is_full = taken == _TIMES_PER_TRANSITION or len(state.buffer) >= MOST_BUFFERED
+            if time.due_ns > now_ns or is_full:
                 state.cursor_ns, state.due_ns = time.nominal_ns - 1, time.due_ns
                 return
             state.cursor_ns = time.nominal_ns
             if time.due_ns < oldest_ns:
                 state.info.missed_catchup_window += 1
-            elif len(state.buffer) >= MOST_BUFFERED:
-                state.info.buffer_dropped += 1
             else:
                 state.buffer.add(nominal_ns=time.nominal_ns, due_ns=time.due_ns)
         state.due_ns = 0
@@ -82,14 +90,13 @@ def _buffer_backfills(run: ScheduleRun) -> None:
         try:
             for time in islice(timetable.times(backfill.cursor_ns, backfill.end_ns), room):
                 backfill.cursor_ns = time.nominal_ns
-                if time.due_ns <= backfill.end_ns:
-                    room -= 1
-                    state.buffer.add(
-                        nominal_ns=time.nominal_ns,
-                        due_ns=time.due_ns,
-                        overlap_policy=backfill.overlap_policy,
-                        manual=True,
-                    )
+                room -= 1
+                state.buffer.add(
+                    nominal_ns=time.nominal_ns,
+                    due_ns=time.due_ns,
+                    overlap_policy=backfill.overlap_policy,
+                    manual=True,
+                )
         except SearchSpent as spent:
             backfill.cursor_ns = spent.reached_ns
             return

@@ -1,12 +1,11 @@
 """What clients do to a schedule. The frontend has checked the requests and canonicalised specs."""
 
-import hashlib
-
 from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 from temporalio.api.errordetails.v1 import WorkflowExecutionAlreadyStartedFailure
 from temporalio.api.schedule.v1 import SchedulePatch, TriggerImmediatelyRequest
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist.api.calendars.timetable import END_OF_TIME_NS
 from tt_persist.api.errors import (
     AlreadyExists,
     FailedPrecondition,
@@ -15,14 +14,19 @@ from tt_persist.api.errors import (
 )
 from tt_persist.api.search_attributes import is_empty, with_types
 from tt_persist.api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
-from tt_persist.schedules.advance import MOST_BUFFERED, advance, buffer_due_times, resume_from_now
+from tt_persist.schedules.advance import (
+    MOST_BUFFERED,
+    advance,
+    buffer_due_times,
+    drop_held_times,
+    resume_from_now,
+)
+from tt_persist.schedules.requests import is_repeat
 from tt_persist.schedules.run import ScheduleRun
-from tt_persist.schedules.timetable import END_OF_TIME_NS
 from tt_persist.workflow.fields import copy_set
 
 MOST_BACKFILLS = 1000
 MOST_BACKFILLED_TIMES = 1_000_000
-_REMEMBERED_REQUESTS = 100
 _DEFAULT_CATCH_UP_NS = 365 * 86_400 * SECOND_NS
 _SHORTEST_CATCH_UP_NS = 10 * SECOND_NS
 
@@ -51,7 +55,7 @@ def require_created_by(run: ScheduleRun, request: api.CreateScheduleRequest) -> 
 
 
 def update(run: ScheduleRun, request: api.UpdateScheduleRequest) -> None:
-    if _is_repeat(run, request.request_id):
+    if is_repeat(run, request.request_id):
         return
     if request.conflict_token and request.conflict_token != conflict_token(run):
         raise FailedPrecondition("mismatched conflict token")
@@ -62,7 +66,7 @@ def update(run: ScheduleRun, request: api.UpdateScheduleRequest) -> None:
 
 
 def patch(run: ScheduleRun, request: api.PatchScheduleRequest) -> None:
-    if not _is_repeat(run, request.request_id):
+    if not is_repeat(run, request.request_id):
         buffer_due_times(run)
         _patch(run, request.patch)
         advance(run)
@@ -72,24 +76,14 @@ def delete(run: ScheduleRun) -> None:
     run.delete = True
 
 
-def _is_repeat(run: ScheduleRun, request_id: str) -> bool:
-    """If not, the request is remembered."""
-    if not request_id:
-        return False
-    digests = run.state.request_digests
-    digest = hashlib.blake2b(request_id.encode(), digest_size=8).digest()
-    if digest in digests:
-        return True
-    digests.append(digest)
-    del digests[:-_REMEMBERED_REQUESTS]
-    return False
-
-
 def _define(
     run: ScheduleRun, request: api.CreateScheduleRequest | api.UpdateScheduleRequest
 ) -> None:
     """A memo or search attributes that the request leaves out stay as they are."""
     state, schedule, definition = run.state, request.schedule, run.definition
+    keeps_its_times = state.due_ns and definition.spec == schedule.spec
+    if not keeps_its_times:
+        drop_held_times(run)
     definition.spec.CopyFrom(schedule.spec)
     definition.action.CopyFrom(schedule.action)
     copy_set(definition, request, "memo", "search_attributes")
@@ -112,7 +106,8 @@ def _define(
     state.switches.CopyFrom(schedule.state)
     state.revision += 1
     state.active_at_ns = run.step.now_ns
-    resume_from_now(run)
+    if not keeps_its_times:
+        resume_from_now(run)
 
 
 def _patch(run: ScheduleRun, patch: SchedulePatch) -> None:
@@ -136,11 +131,26 @@ def _trigger(run: ScheduleRun, trigger: TriggerImmediatelyRequest) -> None:
     at_ns = timestamp_ns(trigger.scheduled_time)
     if at_ns > END_OF_TIME_NS:
         raise InvalidArgument("A trigger's scheduled time cannot be after the year 2100.")
+    action = run.state.buffer.add(overlap_policy=trigger.overlap_policy, manual=True)
     if at_ns <= 0:
         at_ns = run.step.now_ns
-    run.state.buffer.add(
-        nominal_ns=at_ns, due_ns=at_ns, overlap_policy=trigger.overlap_policy, manual=True
-    )
+        action.earlier_in_second = _take_place_in_second(run)
+    action.nominal_ns = action.due_ns = at_ns
+
+
+def _take_place_in_second(run: ScheduleRun) -> int:
+    """How many actions have this second in their workflow ID already. A trigger joins them."""
+    state, second = run.state, run.step.now_ns // SECOND_NS
+    if state.trigger_second != second:
+        second_ns = second * SECOND_NS
+        has_own_time = (
+            run.may_act
+            and second_ns > timestamp_ns(state.info.create_time)
+            and run.timetable().count(second_ns - 1, second_ns)[0] > 0
+        )
+        state.trigger_second, state.actions_in_trigger_second = second, int(has_own_time)
+    state.actions_in_trigger_second += 1
+    return state.actions_in_trigger_second - 1
 
 
 def _add_backfills(run: ScheduleRun, patch: SchedulePatch) -> None:

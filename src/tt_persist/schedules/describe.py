@@ -7,6 +7,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.schedule.v1 import ScheduleListEntry
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist.api.calendars.timetable import SearchSpent
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.search_attributes import decode_attributes
 from tt_persist.api.times import SECOND_NS, timestamp_ns
@@ -14,7 +15,6 @@ from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType
 from tt_persist.schedules.changes import conflict_token
 from tt_persist.schedules.run import ScheduleRun
-from tt_persist.schedules.timetable import SearchSpent
 from tt_persist.visibility import Attribute, VisibilityRecord
 from tt_persist.workflow.fields import copy_set
 
@@ -78,17 +78,15 @@ def matching_times(
     run: ScheduleRun, request: api.ListScheduleMatchingTimesRequest
 ) -> api.ListScheduleMatchingTimesResponse:
     """As in Temporal, the start of the range is left out."""
-    end_ns = timestamp_ns(request.end_time)
-    times = run.timetable().times(timestamp_ns(request.start_time), end_ns)
+    start_ns, end_ns = timestamp_ns(request.start_time), timestamp_ns(request.end_time)
+    times = run.timetable().times_due(start_ns, end_ns)
     try:
         found = [time.due_ns for time in islice(times, MOST_MATCHING_TIMES)]
     except SearchSpent:
         raise InvalidArgument(
             "The range is too long to search with this spec: ask for a shorter one."
         ) from None
-    return api.ListScheduleMatchingTimesResponse(
-        start_time=[_timestamp(due_ns) for due_ns in found if due_ns <= end_ns]
-    )
+    return api.ListScheduleMatchingTimesResponse(start_time=map(_timestamp, found))
 
 
 def _fill_properties(
@@ -106,7 +104,7 @@ def _future_times(run: ScheduleRun, count: int) -> list[Timestamp]:
     state, found = run.state, []
     if state.switches.limited_actions:
         count = max(0, min(count, state.switches.remaining_actions))
-    after_ns = state.cursor_ns if state.due_ns else run.step.now_ns
+    after_ns = state.cursor_ns if state.due_ns > run.step.now_ns else run.step.now_ns
     with contextlib.suppress(SearchSpent):
         for time in islice(run.timetable().times(after_ns), count):
             found.append(_timestamp(time.due_ns))

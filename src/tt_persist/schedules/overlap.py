@@ -65,6 +65,8 @@ def _launch(run: ScheduleRun, action: BufferedAction, *, exclusive: bool) -> Non
     workflow_id = run.definition.action.start_workflow.workflow_id
     if not (exclusive and state.policies.keep_original_workflow_id):
         workflow_id = workflow_id_at(workflow_id, action.nominal_ns)
+        if action.earlier_in_second:
+            workflow_id += f"-{action.earlier_in_second + 1}"
     launched = state.launched.add(action=action, exclusive=exclusive)
     launched.execution.workflow_id, launched.execution.run_id = workflow_id, run.step.new_id()
     run.intents.append(ScheduleIntent(start=launched.execution))

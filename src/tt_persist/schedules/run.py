@@ -2,6 +2,7 @@
 
 from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 
+from tt_persist.api.calendars.timetable import Timetable, rules_of
 from tt_persist.machine.entries import Entries
 from tt_persist.machine.run import Run
 from tt_persist.proto.schedule_pb2 import (
@@ -11,7 +12,6 @@ from tt_persist.proto.schedule_pb2 import (
     ScheduleOutcome,
     ScheduleProgress,
 )
-from tt_persist.schedules.timetable import Timetable
 
 
 class ScheduleRun(Run[ScheduleProgress]):
@@ -66,4 +66,5 @@ class ScheduleRun(Run[ScheduleProgress]):
         return action.overlap_policy or self.state.policies.overlap_policy
 
     def timetable(self) -> Timetable:
-        return Timetable(self.definition.spec, f"{self.key.namespace_id}/{self.key.workflow_id}")
+        jitter_seed = f"{self.key.namespace_id}/{self.key.workflow_id}"
+        return Timetable(rules_of(self.definition.spec), jitter_seed)

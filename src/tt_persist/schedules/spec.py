@@ -1,13 +1,17 @@
 """A schedule's spec in the one form that is stored and shown: ranges, intervals and a zone."""
 
-import functools
-import zoneinfo
-
+import tzlocal
 from temporalio.api.schedule.v1 import IntervalSpec, ScheduleSpec, StructuredCalendarSpec
 
+from tt_persist.api.calendars.notation import (
+    FIELDS,
+    BadSpec,
+    read_calendar,
+    read_cron,
+    read_zone_name,
+)
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.times import SECOND_NS, duration_ns
-from tt_persist.schedules.notation import FIELDS, BadSpec, read_calendar, read_cron
 
 MOST_ENTRIES = 1000
 """Calendars, cron strings, intervals and exclusions together."""
@@ -60,18 +64,19 @@ def _read_texts(spec: ScheduleSpec) -> None:
 
 
 def _zone_name(text: str) -> str:
-    if not text:
-        return ""
-    name = _zone_names().get(text.strip().lower())
-    if name is None:
-        raise BadSpec(f"unknown time zone {text[:100]}")
-    return name
+    if text.strip().lower() == "local":
+        return _local_zone_name()
+    return read_zone_name(text) if text else ""
 
 
-@functools.cache
-def _zone_names() -> dict[str, str]:
-    # "localtime" would mean something else on each host.
-    return {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime"}}
+def _local_zone_name() -> str:
+    """This host's zone, whose name is stored so that the schedule means the same on every host."""
+    try:
+        return read_zone_name(str(tzlocal.get_localzone()))
+    except (KeyError, ValueError, OSError):
+        raise BadSpec(
+            "the name of the server's Local time zone is unknown; give one, such as Europe/Paris"
+        ) from None
 
 
 def _settle_calendar(calendar: StructuredCalendarSpec) -> None:

@@ -29,21 +29,26 @@ class Calendar(NamedTuple):
     days: int
     months: int
     weekdays: int
-    years: int
+    years: int = -1
+    days_before_last: tuple[int, ...] = ()
+    """More days of the month, counted back from its last day, which is 0."""
 
     @classmethod
     def of(cls, spec: StructuredCalendarSpec) -> Self:
         fields = spec.second, spec.minute, spec.hour, spec.day_of_month, spec.month
-        years = _bits(spec.year) if spec.year else -1
-        seconds, minutes, hours, days, months = map(_bits, fields)
-        return cls(seconds, minutes, hours, days, months, _bits(spec.day_of_week), years)
+        years = bits_of(spec.year) if spec.year else -1
+        seconds, minutes, hours, days, months = map(bits_of, fields)
+        return cls(seconds, minutes, hours, days, months, bits_of(spec.day_of_week), years)
 
     def days_in(self, month: Month) -> int:
         """Bit 0 is the first of the month."""
         if not (self.months >> month.number & 1 and self.years >> month.year & 1):
             return 0
         by_weekday = self.weekdays * _EACH_WEEK >> month.first_weekday
-        return self.days >> 1 & by_weekday & (1 << month.length) - 1
+        by_date = self.days >> 1
+        for back in self.days_before_last:
+            by_date |= 1 << month.length - 1 - back
+        return by_date & by_weekday & (1 << month.length) - 1
 
     def times_of_day(self) -> int:
         """Bit 0 is midnight on the wall clock."""
@@ -69,6 +74,6 @@ def _times_of_day(hours: int, minutes: int, seconds: int) -> int:
     return sum(in_an_hour << 3600 * hour for hour in range(24) if hours >> hour & 1)
 
 
-def _bits(ranges: Iterable[Range]) -> int:
+def bits_of(ranges: Iterable[Range]) -> int:
     spans = {(each.start, each.end + 1, each.step) for each in ranges}
     return sum(1 << value for value in {value for span in spans for value in range(*span)})

@@ -1,4 +1,4 @@
-"""The times that a spec matches.
+"""The times that a schedule's spec or a workflow's cron matches.
 
 An instant matches a calendar if the zone's wall clock then does. So a time that daylight saving
 skips is not matched that day, and one that it repeats is matched twice.
@@ -15,15 +15,15 @@ from zoneinfo import ZoneInfo
 
 from temporalio.api.schedule.v1 import ScheduleSpec
 
-from tt_persist.api.times import SECOND_NS, duration_ns, timestamp_ns
-from tt_persist.schedules.calendars import (
+from tt_persist.api.calendars.bitsets import (
     DAY_SECONDS,
     Calendar,
     Month,
     every_nth_second,
     lowest_bit,
 )
-from tt_persist.schedules.notation import LAST_YEAR
+from tt_persist.api.calendars.notation import LAST_YEAR
+from tt_persist.api.times import SECOND_NS, duration_ns, timestamp_ns
 
 END_OF_TIME_NS = calendar.timegm((LAST_YEAR + 1, 1, 1, 0, 0, 0)) * SECOND_NS - 1
 
@@ -49,15 +49,17 @@ class SearchSpent(Exception):
         self.reached_ns = reached_ns
 
 
-class _Rules(NamedTuple):
+class Rules(NamedTuple):
+    """What a timetable matches: a schedule's spec or a workflow's cron, ready to be searched."""
+
     zone: tzinfo
-    calendars: Sequence[Calendar]
-    exclusions: Sequence[Calendar]
-    intervals: Sequence[tuple[int, int]]
+    calendars: Sequence[Calendar] = ()
+    exclusions: Sequence[Calendar] = ()
+    intervals: Sequence[tuple[int, int]] = ()
     """Period and phase, in seconds."""
-    start_ns: int
-    end_ns: int
-    jitter_ns: int
+    start_ns: int = 0
+    end_ns: int = END_OF_TIME_NS
+    jitter_ns: int = 0
 
 
 class _MonthPlan(NamedTuple):
@@ -68,13 +70,13 @@ class _MonthPlan(NamedTuple):
 
 
 class Timetable:
-    """Searches a canonical spec, with a limited effort that all its searches share.
+    """Searches a set of rules, with a limited effort that all its searches share.
 
     Ranges leave out `after_ns` and include `until_ns`. Make one for each piece of work.
     """
 
-    def __init__(self, spec: ScheduleSpec, jitter_seed: str = "") -> None:
-        self._rules = _compile(spec.SerializeToString())
+    def __init__(self, rules: Rules, jitter_seed: str = "") -> None:
+        self._rules = rules
         self._jitter_seed = jitter_seed
         self._effort_left = _EFFORT
         self._plans: dict[tuple[int, int], _MonthPlan] = {}
@@ -98,6 +100,28 @@ class Timetable:
                 yield Time(nominal_ns, nominal_ns + self._delay_ns(second - 1))
                 if bits and self._effort_left <= 0:
                     raise SearchSpent(nominal_ns)
+
+    def times_due(self, after_ns: int, until_ns: int) -> Iterator[Time]:
+        """Those whose time with jitter is in the range, in order. May raise `SearchSpent`."""
+        # Jitter never reaches the next time, so only the latest earlier one can be in the range.
+        earlier = list(self._matches(after_ns - self._rules.jitter_ns, after_ns))
+        search_from_ns = after_ns
+        if earlier:
+            second, bits = earlier[-1]
+            search_from_ns = (second + bits.bit_length() - 1) * SECOND_NS - 1
+        for time in self.times(search_from_ns, until_ns):
+            if after_ns < time.due_ns <= until_ns:
+                yield time
+
+    def first_after(self, after_ns: int) -> int | None:
+        """The next nominal time, however much effort it takes to find."""
+        while True:
+            try:
+                time = next(self.times(after_ns, self._rules.end_ns), None)
+            except SearchSpent as spent:
+                after_ns, self._effort_left = spent.reached_ns, _EFFORT
+            else:
+                return None if time is None else time.nominal_ns
 
     def count(self, after_ns: int, until_ns: int) -> tuple[int, int]:
         """How many nominal times are in the range, and how much of it there was effort for."""
@@ -202,11 +226,16 @@ class Timetable:
         return (int.from_bytes(digest) * (room_ns // _MILLISECOND_NS) >> 64) * _MILLISECOND_NS
 
 
+def rules_of(spec: ScheduleSpec) -> Rules:
+    """The rules of a schedule's spec, which must be canonical."""
+    return _compile(spec.SerializeToString())
+
+
 @functools.lru_cache(128)
-def _compile(serialised_spec: bytes) -> _Rules:
+def _compile(serialised_spec: bytes) -> Rules:
     spec = ScheduleSpec.FromString(serialised_spec)
     end_ns = timestamp_ns(spec.end_time) if spec.HasField("end_time") else END_OF_TIME_NS
-    return _Rules(
+    return Rules(
         zone=ZoneInfo(spec.timezone_name) if spec.timezone_name else UTC,
         calendars=[Calendar.of(each) for each in spec.structured_calendar],
         exclusions=[Calendar.of(each) for each in spec.exclude_structured_calendar],
