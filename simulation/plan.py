@@ -10,7 +10,7 @@ import pytest
 
 from simulation.world import Rates
 from tt_persist.api.limits import Limits
-from tt_persist.history import lease, task_queue, timer_queue
+from tt_persist.history import lease, ready_tasks, task_ids, task_queue, timer_queue
 from tt_persist.matching import backlog
 from tt_persist.worker import service as worker
 
@@ -24,6 +24,8 @@ _CRAMPED = (
     (lease, "_TASK_IDS", 48),
     (task_queue, "_HELD_TASKS", 3),
     (task_queue, "_PAGE_TASKS", 2),
+    (ready_tasks, "_SHORT_LINE_TASKS", 1),
+    (task_ids, "_MAXIMUM_RANGES", 2),
     (timer_queue, "_HELD_TIMERS", 2),
     (timer_queue, "_PAGE_TIMERS", 2),
     (backlog, "PAGE_TASKS", 2),

@@ -8,6 +8,7 @@ import pytest
 from simulation.run import simulate
 from tt_persist.backends.memory.executions import MemoryExecutionStore
 from tt_persist.errors import OutcomeUnknown, StoreError
+from tt_persist.execution import TASK_ID_RANGE_BITS
 from tt_persist.history.change import Change
 from tt_persist.history.lease import Lease
 from tt_persist.history.task_queue import TaskQueue
@@ -53,9 +54,8 @@ def unknown_outcome_taken_for_failure(patch):
 def new_owner_skips_stored_tasks(patch):
     start = TaskQueue.start
 
-    def start_afresh(queue):
-        queue._gap = None
-        start(queue)
+    def start_afresh(queue, finished_id):
+        start(queue, (queue._lease.held.range_id << TASK_ID_RANGE_BITS) - 1)
 
     patch(TaskQueue, "start", start_afresh)
 

@@ -69,4 +69,8 @@ class Limits:
     cached_workflows: int = 20_000
     """Per History host."""
     cache_bytes: int = 32 * MIB
-    """Of serialised state and events, per History host."""
+    """Of the runs that no call is using, per History host."""
+    waited_runs_bytes: int = 128 * MIB
+    """Of the runs that updates, queries and readers of streams wait on, per History host."""
+    waiting_queries_bytes: int = 64 * MIB
+    """Of the queries that wait for a worker, with their histories, per Matching host."""

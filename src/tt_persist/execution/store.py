@@ -74,9 +74,18 @@ class ExecutionStore(Protocol):
         """Keys and current run IDs, in order of namespace ID, kind and the ID's UTF-8 bytes."""
 
     async def read_history(
-        self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int
+        self,
+        shard_id: int,
+        run_id: str,
+        first_event_id: int,
+        next_event_id: int,
+        max_bytes: int | None = None,
+        from_the_end: bool = False,
     ) -> list[EventBatch]:
-        """Every batch, whole and in order, that overlaps this half-open range of event IDs.
+        """The batches, whole and in order, that overlap this half-open range of event IDs.
+
+        Counted from the range's start, or else `from_the_end`, they stop with the one that brings
+        their data to `max_bytes`.
 
         Raises `CorruptData` on a gap between batches or a failed checksum.
         """
@@ -91,9 +100,18 @@ class ExecutionStore(Protocol):
         """
 
     async def read_tasks(
-        self, shard_id: int, queue: Queue, after_task_id: int, limit: int
+        self,
+        shard_id: int,
+        queue: Queue,
+        after_task_id: int,
+        limit: int,
+        max_bytes: int | None = None,
     ) -> list[QueueTask]:
-        """Tasks above `after_task_id`, in ID order."""
+        """Tasks above `after_task_id`, in ID order.
+
+        They stop with the one that brings their data to `max_bytes`. A task, like a timer, may be
+        of a kind that a later release added. Its key then has a plain integer for a kind.
+        """
 
     async def acknowledge_tasks(
         self, lease: ShardLease, queue: Queue, through_task_id: int

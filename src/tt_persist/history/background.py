@@ -9,14 +9,24 @@ from typing import Any, TypeVar
 
 from tt_persist.api.errors import Internal, ServiceError
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
+from tt_persist.execution import QueueTask, TimerTask, WorkflowKey
 from tt_persist.rpc.calls import WrongOwner
 
 _Result = TypeVar("_Result")
 _FIRST_RETRY_SECONDS = 0.05
-_LONGEST_RETRY_SECONDS = 5.0
+LONGEST_RETRY_SECONDS = 5.0
 _QUIET_ATTEMPTS = 5
+_WARNING_PERIOD_SECONDS = 10.0
+_WARNINGS_PER_PERIOD = 10
 _PASSING_ERRORS = (ServiceError, WrongOwner, StoreUnavailable, OutcomeUnknown, TimeoutError)
 _log = logging.getLogger(__name__)
+
+
+class UnknownTask(Exception):
+    """A task that this host cannot carry out. It stays queued for a host that can."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"this host does not know {what}; a newer tt-persist may have written it")
 
 
 class Background:
@@ -52,6 +62,9 @@ async def uninterrupted(work: Coroutine[Any, Any, _Result]) -> _Result:
         if not task.cancelled():
             task.exception()
         raise
+    finally:
+        # A failed task holds its error, whose traceback holds this frame and the callers' requests.
+        del task
 
 
 def is_passing(error: Exception) -> bool:
@@ -65,4 +78,49 @@ def retry_seconds(what: str, error: Exception, attempt: int) -> float:
         _log.error("%s failed", what, exc_info=error, extra={"attempt": attempt})
     elif attempt % _QUIET_ATTEMPTS == 0:
         _log.warning("%s keeps failing", what, extra={"attempt": attempt, "error": str(error)})
-    return min(_FIRST_RETRY_SECONDS * 2.0 ** min(attempt - 1, 16), _LONGEST_RETRY_SECONDS)
+    return _backoff_seconds(attempt)
+
+
+class TaskFailures:
+    """Logs the failures of one queue's tasks, each with the workflow that it belongs to.
+
+    Thousands of tasks can fail together, so in one period a workflow is warned of once, and only
+    a few workflows are.
+    """
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._warned_of: set[WorkflowKey] = set()
+        self._period_ends_at = float("-inf")
+
+    def retry_seconds(self, task: QueueTask | TimerTask, error: Exception, attempt: int) -> float:
+        """How long to wait after this failed attempt, counted from 1."""
+        if not is_passing(error) and not isinstance(error, UnknownTask):
+            _log.error("%s failed", self._what, exc_info=error, extra=_about(task, error, attempt))
+        elif attempt % _QUIET_ATTEMPTS == 0 and self._may_warn_of(task.key):
+            _log.warning("%s keeps failing", self._what, extra=_about(task, error, attempt))
+        return _backoff_seconds(attempt)
+
+    def _may_warn_of(self, key: WorkflowKey) -> bool:
+        now = asyncio.get_running_loop().time()
+        if now >= self._period_ends_at:
+            self._warned_of.clear()
+            self._period_ends_at = now + _WARNING_PERIOD_SECONDS
+        if key in self._warned_of or len(self._warned_of) >= _WARNINGS_PER_PERIOD:
+            return False
+        self._warned_of.add(key)
+        return True
+
+
+def _about(task: QueueTask | TimerTask, error: Exception, attempt: int) -> dict[str, object]:
+    return {
+        "namespace_id": task.key.namespace_id,
+        "workflow_id": task.key.workflow_id,
+        "run_id": task.run_id,
+        "attempt": attempt,
+        "error": str(error),
+    }
+
+
+def _backoff_seconds(attempt: int) -> float:
+    return min(_FIRST_RETRY_SECONDS * 2.0 ** min(attempt - 1, 16), LONGEST_RETRY_SECONDS)

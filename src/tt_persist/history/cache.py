@@ -24,6 +24,7 @@ class Slot:
         "runs",
         "size_bytes",
         "users",
+        "waited_bytes",
         "waiters",
     )
 
@@ -31,11 +32,14 @@ class Slot:
         self.lease = lease
         self.lock = asyncio.Lock()
         self.users = 0
-        self.size_bytes = 0
+        self.size_bytes = self.waited_bytes = 0
         self.knows_current = False
         self.current_run_id: str | None = None
         self.runs: dict[str, Run[Any]] = {}
         self.waiters: dict[asyncio.Future[bool], Callable[[], bool]] = {}
+
+    def held_bytes(self) -> int:
+        return sum([run.held_bytes() for run in self.runs.values()])
 
     def keep(self, run: Run[Any]) -> None:
         self.runs[run.run_id] = run
@@ -69,13 +73,16 @@ def resolve(waiter: asyncio.Future[bool], is_ready: bool) -> None:
 
 
 class RunCache:
-    """Evicts the least recently used. A slot in use is outside the bounds, and never evicted."""
+    """Evicts the least recently used. A slot in use is never evicted.
+
+    Calls may wait on a slot for a long time, so those slots have a bound of their own.
+    """
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._in_use: dict[WorkflowKey, Slot] = {}
         self._idle: OrderedDict[WorkflowKey, Slot] = OrderedDict()
-        self._idle_bytes = 0
+        self._idle_bytes = self._waited_bytes = 0
 
     def use(self, key: WorkflowKey, lease: ShardLease) -> Slot:
         slot = self._in_use.get(key)
@@ -86,16 +93,34 @@ class RunCache:
         slot.users += 1
         return slot
 
+    def make_room_to_wait(self, slot: Slot) -> bool:
+        """Count the slot as one that a call waits on. False if that would pass the bound."""
+        counted_before = slot.waited_bytes
+        self._count_waited(slot)
+        if self._waited_bytes > self._limits.cache_bytes:
+            for run in slot.runs.values():
+                run.events.forget_committed()
+            self._count_waited(slot)
+        return bool(counted_before) or self._waited_bytes <= self._limits.waited_runs_bytes
+
+    def _count_waited(self, slot: Slot) -> None:
+        self._waited_bytes -= slot.waited_bytes
+        slot.waited_bytes = slot.held_bytes()
+        self._waited_bytes += slot.waited_bytes
+
     def release(self, key: WorkflowKey, slot: Slot) -> None:
         slot.users -= 1
+        if slot.waiters:
+            self.make_room_to_wait(slot)
+        elif slot.waited_bytes:
+            self._waited_bytes -= slot.waited_bytes
+            slot.waited_bytes = 0
         if slot.users or self._in_use.get(key) is not slot:
             return
         del self._in_use[key]
         if not slot.runs:
             return
-        slot.size_bytes = 0
-        for run in slot.runs.values():
-            slot.size_bytes += run.size_bytes() + run.events.held_bytes() + _RUN_OVERHEAD_BYTES
+        slot.size_bytes = slot.held_bytes() + len(slot.runs) * _RUN_OVERHEAD_BYTES
         idle, limits = self._idle, self._limits
         idle[key] = slot
         self._idle_bytes += slot.size_bytes

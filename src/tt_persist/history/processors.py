@@ -3,13 +3,18 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 from prometheus_client import Counter
 
 from tt_persist.api.errors import DataLoss, NotFound
+from tt_persist.api.limits import MIB
 from tt_persist.errors import CorruptData
 from tt_persist.execution import TimerKey, TimerTask, WorkflowKey
+from tt_persist.history.background import UnknownTask
+from tt_persist.history.environment import RunKind
 from tt_persist.history.session import Session
 from tt_persist.history.shard import Shard
 from tt_persist.history.task_queue import Item
@@ -19,6 +24,8 @@ from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 
 _TRANSFER_TIMEOUT_SECONDS = 20.0
 _AFTER_EVERY_VERSION = 1 << 62
+_DETAILS_BYTES_PER_WRITE = 4 * MIB
+"""A record's details hold the run's memo, so a whole batch of them could be hundreds of MiB."""
 _log = logging.getLogger(__name__)
 _SET_ASIDE = Counter(
     "tt_persist_corrupt_run_tasks",
@@ -35,9 +42,9 @@ class ShardProcessors:
     async def transfer(self, items: Sequence[Item]) -> None:
         for item in items:
             task = item.task
-            kind = self._env.kinds[task.key.kind]
+            kind = self._kind_of(task.key)
             try:
-                intent = item.intent or kind.intent_type.FromString(task.data)
+                intent = item.intent or _decode_intent(kind, task.data)
             except DecodeError:
                 _set_aside(
                     task.key, task.run_id, CorruptData("a task of the run cannot be decoded")
@@ -53,25 +60,33 @@ class ShardProcessors:
 
     async def list_runs(self, items: Sequence[Item]) -> None:
         changes: list[VisibilityRecord | VisibilityDelete] = []
+        details_bytes = 0
         for key, run_id in dict.fromkeys((item.task.key, item.task.run_id) for item in items):
-            kind = self._env.kinds[key.kind]
-            assert kind.visibility_record is not None
+            kind = self._kind_of(key)
+            if kind.visibility_record is None:
+                raise UnknownTask(f"how to list a {key.kind.name.lower()}")
             try:
                 async with Session(self._shard, kind, key, trusting=True) as session:
                     run = await session.find(run_id)
-                    changes.append(
-                        VisibilityDelete(key.namespace_id, run_id, _AFTER_EVERY_VERSION)
-                        if run is None
-                        else await session.read(run, kind.visibility_record)
-                    )
+                    if run is None:
+                        changes.append(
+                            VisibilityDelete(key.namespace_id, run_id, _AFTER_EVERY_VERSION)
+                        )
+                    else:
+                        record = await session.read(run, kind.visibility_record)
+                        changes.append(record)
+                        details_bytes += len(record.details)
             except CorruptData as error:
                 _set_aside(key, run_id, error)
             except NotFound:
                 pass  # Its namespace has been removed.
+            if details_bytes >= _DETAILS_BYTES_PER_WRITE:
+                await self._env.visibility.write(changes)
+                changes, details_bytes = [], 0
         await self._env.visibility.write(changes)
 
     async def fire(self, timer: TimerTask) -> None:
-        kind, timer_key = self._env.kinds[timer.key.kind], TimerKey(timer.fire_at_ns, timer.task_id)
+        kind, timer_key = self._kind_of(timer.key), TimerKey(timer.fire_at_ns, timer.task_id)
         async with Session(self._shard, kind, timer.key, trusting=True) as session:
             try:
                 await session.fire(await session.find(timer.run_id), timer_key)
@@ -81,6 +96,20 @@ class ShardProcessors:
             except NotFound:
                 pass  # Its namespace has been removed.
             await session.fire(None, timer_key)
+
+    def _kind_of(self, key: WorkflowKey) -> RunKind[Any]:
+        kind = self._env.kinds.get(key.kind)
+        if kind is None:
+            raise UnknownTask(f"runs of kind {int(key.kind)}")
+        return kind
+
+
+def _decode_intent(kind: RunKind[Any], data: bytes) -> Message:
+    """Every kind's intent says what to do by which of its fields is set."""
+    intent = kind.intent_type.FromString(data)
+    if unknown := UnknownFieldSet(intent):
+        raise UnknownTask(f"field {unknown[0].field_number} of {intent.DESCRIPTOR.name}")
+    return intent
 
 
 def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData) -> None:

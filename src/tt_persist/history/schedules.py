@@ -11,6 +11,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import AlreadyExists, InvalidArgument, NotFound
 from tt_persist.execution import Kind, WorkflowKey
+from tt_persist.history.background import UnknownTask
 from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import RunKind
 from tt_persist.history.session import Session
@@ -133,10 +134,13 @@ class _Delivery(_Subject):
     async def deliver(self, key: WorkflowKey, run_id: str, intent: ScheduleIntent) -> None:
         # The schedule has been deleted, or the workflow has closed and will say so.
         with contextlib.suppress(NotFound):
-            if intent.HasField("start"):
-                await self._start(key, run_id, intent.start)
-            else:
-                await self._stop(key, run_id, intent)
+            match intent.WhichOneof("intent"):
+                case "start":
+                    await self._start(key, run_id, intent.start)
+                case "cancel" | "terminate":
+                    await self._stop(key, run_id, intent)
+                case unknown:
+                    raise UnknownTask(f"the schedule intent {unknown}")
 
     async def _apply(
         self, key: WorkflowKey, run_id: str, transition: Callable[[ScheduleRun], _Result]

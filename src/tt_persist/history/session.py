@@ -13,11 +13,12 @@ from tt_persist.api.errors import (
     busy_workflow,
     namespace_not_found,
     not_found,
+    overloaded,
 )
 from tt_persist.errors import CorruptData
 from tt_persist.execution import EventBatch, TimerKey, WorkflowKey
 from tt_persist.history.background import uninterrupted
-from tt_persist.history.cache import resolve
+from tt_persist.history.cache import Slot, resolve
 from tt_persist.history.environment import RunKind, RunT
 from tt_persist.history.shard import Shard
 from tt_persist.machine.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
@@ -36,7 +37,8 @@ class Session(Generic[RunT]):
     """
 
     __slots__ = (
-        "_kind", "_locked", "_proven", "_shard", "_slot", "_trusting", "consumes", "key", "shard",
+        "_entered", "_kind", "_locked", "_proven", "_shard", "_slot", "_trusting", "consumes",
+        "key", "shard",
     )  # fmt: skip
 
     def __init__(
@@ -48,14 +50,14 @@ class Session(Generic[RunT]):
         trusting: bool = False,
     ) -> None:
         self._shard, self._kind, self.key, self._trusting = shard, kind, key, trusting
-        self._locked = self._proven = False
+        self._entered = self._locked = self._proven = False
         self.consumes: int | None = None
         """A row of the outbox, until a commit has removed it. A refusal's commit leaves it."""
 
     async def __aenter__(self) -> Self:
         shard = self.shard = self._shard if isinstance(self._shard, Shard) else await self._shard
         shard.lease.require_held()
-        slot = self._slot = shard.cache.use(self.key, shard.lease.held)
+        slot = self._enter()
         try:
             if slot.users - len(slot.waiters) > shard.env.limits.requests_per_workflow:
                 raise busy_workflow("Too many requests are waiting for this workflow.")
@@ -81,6 +83,11 @@ class Session(Generic[RunT]):
         ):
             await self.shard.lease.confirm()
 
+    def _enter(self) -> Slot:
+        self._slot = self.shard.cache.use(self.key, self.shard.lease.held)
+        self._entered = True
+        return self._slot
+
     async def _lock(self) -> None:
         await self._slot.lock.acquire()
         self._locked = True
@@ -93,7 +100,10 @@ class Session(Generic[RunT]):
 
     def _leave(self) -> None:
         self._unlock()
-        self.shard.cache.release(self.key, self._slot)
+        if self._entered:
+            self._entered = False
+            self.shard.cache.release(self.key, self._slot)
+            del self._slot
 
     @property
     def knows_current(self) -> bool:
@@ -150,7 +160,11 @@ class Session(Generic[RunT]):
         refusal = run.refusal
         await self._commit(run, None)
         if refusal is not None:
-            raise refusal
+            try:
+                raise refusal
+            finally:
+                # The traceback holds this frame, and the cycle would keep the request alive.
+                del refusal
         return result
 
     async def fire(self, run: RunT | None, timer: TimerKey) -> None:
@@ -180,29 +194,39 @@ class Session(Generic[RunT]):
         if namespace is None:
             raise namespace_not_found(self.key.namespace_id)
         step = run.step = Step(env.now_ns(), namespace, env.limits, env.new_id)
-        has_borrowed = False
-        while True:
-            try:
-                result = transition(run, *args, **kwargs)
-                if self._kind.finish is not None:
-                    self._kind.finish(run)
-                return result
-            except EventNeeded as needed:
-                run.roll_back()
-                batches = await self.read_events(run, needed.event_id, needed.event_id + 1)
-                run.events.lend(batches[0], keep_others=has_borrowed)
-                has_borrowed = True
-            except AnswerNeeded as needed:
-                run.roll_back()
-                assert self._kind.answer is not None
-                answer = await self._kind.answer(self.shard, run, needed.question)
-                step.answers = {**(step.answers or {}), needed.question: answer}
-            except NamespaceNeeded as needed:
-                run.roll_back()
-                step.other_namespaces[needed.name] = await env.namespaces.get(needed.name)
-            except BaseException:
-                run.roll_back()
-                raise
+        try:
+            while True:
+                try:
+                    result = transition(run, *args, **kwargs)
+                    if self._kind.finish is not None:
+                        self._kind.finish(run)
+                    return result
+                except (EventNeeded, AnswerNeeded, NamespaceNeeded) as needed:
+                    run.roll_back()
+                    # Its traceback holds what the attempt made, which need not wait for the store.
+                    await self._supply(run, needed.with_traceback(None))
+                except BaseException:
+                    run.roll_back()
+                    raise
+        finally:
+            step.answers = None
+            run.events.trim_lent()
+
+    async def _supply(
+        self, run: RunT, needed: EventNeeded | AnswerNeeded | NamespaceNeeded
+    ) -> None:
+        step = run.step
+        if isinstance(needed, EventNeeded):
+            for event_id in needed.event_ids:
+                if not run.events.has(event_id):
+                    batches = await self.read_events(run, event_id, event_id + 1)
+                    run.events.lend(batches[0], event_id)
+        elif isinstance(needed, AnswerNeeded):
+            assert self._kind.answer is not None
+            answer = await self._kind.answer(self.shard, run, needed.question)
+            step.answers = {**(step.answers or {}), needed.question: answer}
+        else:
+            step.other_namespaces[needed.name] = await self.shard.env.namespaces.get(needed.name)
 
     async def _commit(self, run: RunT, fired: TimerKey | None) -> None:
         successor = run.successor
@@ -231,6 +255,8 @@ class Session(Generic[RunT]):
         if run.discarded or is_ready():
             return not run.discarded
         loop, slot = asyncio.get_running_loop(), self._slot
+        if not self.shard.cache.make_room_to_wait(slot):
+            raise overloaded("The runs that calls are waiting on have filled their memory.")
         waiter: asyncio.Future[bool] = loop.create_future()
         slot.waiters[waiter] = lambda: run.discarded or is_ready()
         timeout = loop.call_later(timeout_seconds, resolve, waiter, False)
@@ -243,18 +269,50 @@ class Session(Generic[RunT]):
         await self._lock()
         return was_ready and not run.discarded
 
-    async def read_events(self, run: RunT, first_id: int, next_id: int) -> Sequence[EventBatch]:
-        """The committed batches that overlap the range. May be called after the session ends."""
+    async def watch(self, run_id: str, timeout_seconds: float, *, until_closed: bool) -> bool:
+        """Give up the lock and the runs until this one has new events, or else has closed.
+
+        The cache may evict the runs meanwhile, so the caller must keep none. After True it loads
+        the run again. After False the time is up, and the session is good only for leaving.
+        """
+        self.shard.lease.require_held()
+        self._leave()
+        if not await self.shard.watchers.wait(run_id, timeout_seconds, until_closed=until_closed):
+            return False
+        self.shard.lease.require_held()
+        self._enter()
+        await self._lock()
+        return True
+
+    async def read_events(
+        self,
+        run: RunT,
+        first_id: int,
+        next_id: int,
+        max_bytes: int | None = None,
+        *,
+        from_the_end: bool = False,
+    ) -> Sequence[EventBatch]:
+        """The committed batches that overlap the range. May be called after the session ends.
+
+        They may stop at `max_bytes`, counted from the range's start or else `from_the_end`.
+        """
         if first_id >= next_id:
             return ()
         batches = run.events.recent(first_id, next_id)
-        if batches is None:
-            shard = self.shard
-            batches = await shard.env.executions.read_history(
-                shard.shard_id, run.run_id, first_id, next_id
-            )
-            if not batches or batches[0].first_event_id > first_id or batches[-1][1] < next_id:
-                if await shard.env.executions.load_run(shard.shard_id, self.key, run.run_id):
-                    raise CorruptData(f"run {run.run_id} lacks events from {first_id} to {next_id}")
-                raise not_found("workflow execution has been deleted")
-        return batches
+        if batches is not None:
+            return batches
+        store, shard_id = self.shard.env.executions, self.shard.shard_id
+        batches = await store.read_history(
+            shard_id, run.run_id, first_id, next_id, max_bytes, from_the_end
+        )
+        is_full = max_bytes is not None and sum(len(each.data) for each in batches) >= max_bytes
+        if (
+            batches
+            and (batches[0].first_event_id <= first_id or (is_full and from_the_end))
+            and (batches[-1].next_event_id >= next_id or (is_full and not from_the_end))
+        ):
+            return batches
+        if await store.load_run(shard_id, self.key, run.run_id):
+            raise CorruptData(f"run {run.run_id} lacks events from {first_id} to {next_id}")
+        raise not_found("workflow execution has been deleted")

@@ -18,6 +18,7 @@ from tt_persist.history.environment import Environment
 from tt_persist.history.lease import Lease
 from tt_persist.history.task_queue import Item, Pace, TaskQueue
 from tt_persist.history.timer_queue import TimerQueue
+from tt_persist.history.watchers import Watchers
 from tt_persist.machine.run import Run
 
 _TRANSFER_PACE = Pace(batch_size=1, concurrency=256)
@@ -57,18 +58,18 @@ class Shard:
         self.shard_id = held.shard_id
         self.env, self.cache = env, cache
         self.lease = Lease(held, env.executions, self._close)
+        self.watchers = Watchers()
         self._on_end = on_end
         work = processors(self)
         self._transfers = TaskQueue(Queue.TRANSFER, self.lease, env, work.transfer, _TRANSFER_PACE)
-        skips = isinstance(env.clock, SkippingClock)
-        pace = _SKIPPING_VISIBILITY_PACE if skips else _VISIBILITY_PACE
+        self._skips_time = isinstance(env.clock, SkippingClock)
+        pace = _SKIPPING_VISIBILITY_PACE if self._skips_time else _VISIBILITY_PACE
         self._listings = TaskQueue(Queue.VISIBILITY, self.lease, env, work.list_runs, pace)
         self._timers = TimerQueue(held.shard_id, env, work.fire)
         self._queues = (self._timers, self._transfers, self._listings)
-        self._transfers.skip_through(finished.transfer_id)
-        self._listings.skip_through(finished.visibility_id)
-        for queue in self._queues:
-            queue.start()
+        self._timers.start()
+        self._transfers.start(finished.transfer_id)
+        self._listings.start(finished.visibility_id)
 
     def finished(self) -> Finished:
         return Finished(self._transfers.finished_level(), self._listings.finished_level())
@@ -86,6 +87,7 @@ class Shard:
         for queue in self._queues:
             queue.close()
         self.cache.drop_shard(self.lease.held)
+        self.watchers.wake_all()
         self._on_end(self, reason)
 
     async def commit(
@@ -121,7 +123,10 @@ class Shard:
         for run, write in change.writes:
             is_new = not run.version
             run.settle(write)
-            self.env.clock.set_busy(run.run_id, write is not None and run.is_busy)
+            if self._skips_time:  # `is_busy` may read every pending activity.
+                self.env.clock.set_busy(run.run_id, write is not None and run.is_busy)
+            if write is None or write.events:
+                self.watchers.wake(run.run_id, has_closed=write is None or not write.is_open)
             if write is None:
                 slot.drop(run)
                 if slot.current_run_id == run.run_id:

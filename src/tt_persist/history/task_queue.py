@@ -1,27 +1,46 @@
 """A shard's transfer or visibility queue.
 
-Commits hand their tasks over in memory. The table is read only for a gap: the tasks of earlier
-owners, and those that came while memory was full.
+Commits hand their tasks over in memory. The table is read only for the tasks of earlier owners,
+and for those that found memory full.
+
+One workflow must not hold up the others. So workflows take turns, and tasks that have failed share
+one turn and have memory of their own.
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from google.protobuf.message import Message
 from prometheus_client import Gauge, Histogram
 
+from tt_persist.api.limits import KIB, MIB
 from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, QueueTask
-from tt_persist.history.background import Background, is_passing, retry_seconds
+from tt_persist.history.background import (
+    LONGEST_RETRY_SECONDS,
+    Background,
+    TaskFailures,
+    is_passing,
+    retry_seconds,
+)
 from tt_persist.history.environment import Environment
 from tt_persist.history.lease import Lease
+from tt_persist.history.ready_tasks import Line, ReadyTasks
+from tt_persist.history.task_ids import TaskIds
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
 _HELD_TASKS = 5000
+_HELD_BYTES = 4 * MIB
 _PAGE_TASKS = 500
+_PAGE_BYTES = MIB
+_SMALL_TASK_BYTES = 4 * KIB
+_IDS_PER_TASK = 4
+"""A shard's queues and timers share one series of IDs, so a queue has about one in so many."""
+_ATTEMPTS_WHEN_READ_AGAIN = 9
+"""The table keeps no count. This one gives the longest wait, and a warning at the next failure."""
+_RETRIES = "retries"
 _SOONEST_ACKNOWLEDGE_SECONDS = 0.03
 _LATEST_ACKNOWLEDGE_SECONDS = 1.0
 _UNACKNOWLEDGED_SHARE = 0.2
@@ -44,7 +63,7 @@ _HELD = Gauge(
 class Item:
     task: QueueTask
     intent: Message | None
-    """The task's data, if it has not left memory."""
+    """The task's data, if it is small and has not left memory."""
     since: float
     attempts: int = 0
 
@@ -56,9 +75,25 @@ class Pace(NamedTuple):
     """A busy queue waits this long for a batch to fill, and a quiet one a tenth of it."""
 
 
-class _Gap(NamedTuple):
-    after_id: int
-    through_id: int
+@dataclass(slots=True)
+class _Pool:
+    """Either the fresh tasks or the failed ones: how much is held, and which are only stored."""
+
+    count: int = 0
+    size_bytes: int = 0
+    unread: TaskIds = field(default_factory=TaskIds)
+    being_read: TaskIds | None = None
+
+    def enter(self, item: Item) -> None:
+        self.count += 1
+        self.size_bytes += len(item.task.data)
+
+    def leave(self, item: Item) -> None:
+        self.count -= 1
+        self.size_bytes -= len(item.task.data)
+
+    def has_room(self, task_count: int) -> bool:
+        return self.count + task_count <= _HELD_TASKS and self.size_bytes <= _HELD_BYTES
 
 
 class TaskQueue:
@@ -76,10 +111,12 @@ class TaskQueue:
         self._loop = asyncio.get_running_loop()
         self._work = Background()
         self._unfinished: dict[int, Item] = {}
-        self._ready: deque[Item] = deque()
+        self._ready = ReadyTasks[Item]()
         self._running = 0
-        self._gap: _Gap | None = _Gap(0, (lease.held.range_id << TASK_ID_RANGE_BITS) - 1)
-        self._gap_being_read: _Gap | None = None
+        self._fresh, self._failed = _Pool(), _Pool()
+        self._resting = TaskIds()
+        """Failed tasks that are only stored, and not yet due to be read again."""
+        self._failures = TaskFailures(f"a {self._name} task")
         self._highest_done_id = self._acknowledged_id = 0
         self._acknowledging = False
         self._began_at = self._loop.time()
@@ -87,13 +124,12 @@ class TaskQueue:
         self._held_reported = 0
         self._closed = False
 
-    def skip_through(self, task_id: int) -> None:
-        """Before `start`: these tasks are known to be done, though they may still be stored."""
-        if self._gap is not None and task_id <= self._gap.through_id:
-            self._gap = self._gap._replace(after_id=task_id)
-            self._highest_done_id = task_id
-
-    def start(self) -> None:
+    def start(self, finished_id: int) -> None:
+        """Tasks up to `finished_id` are known to be done, though they may still be stored."""
+        last_inherited_id = (self._lease.held.range_id << TASK_ID_RANGE_BITS) - 1
+        if finished_id <= last_inherited_id:
+            self._highest_done_id = finished_id
+        self._fresh.unread.add(self._highest_done_id + 1, last_inherited_id)
         self._pump()
         if self._highest_done_id and self._env.background:
             self._plan_acknowledgement()
@@ -102,21 +138,24 @@ class TaskQueue:
         """The task has been committed."""
         if task.task_id in self._unfinished:
             return
-        # Behind a gap, new tasks wait their turn in the table.
-        if self._gap is not None or len(self._unfinished) >= _HELD_TASKS:
-            self._widen_gap(_Gap(task.task_id - 1, task.task_id))
+        fresh, is_small = self._fresh, len(task.data) <= _SMALL_TASK_BYTES
+        # Behind unread tasks a new one waits in the table, unless its workflow has few under way.
+        if (not fresh.unread and fresh.has_room(1)) or (
+            (is_small or fresh.size_bytes <= _HELD_BYTES)
+            and self._ready.is_short(self._line_of(task), self._pace.concurrency)
+        ):
+            self._hold(Item(task, intent if is_small else None, self._loop.time()))
         else:
-            self._hold(task, intent)
+            fresh.unread.add(task.task_id, task.task_id)
         self._pump()
 
     async def step(self) -> int:
         """Without background work: try each waiting task once."""
-        if self._gap is not None:
-            self._gap_being_read, self._gap = self._gap, None
-            await self._read_gap()
-        batches = []
-        while self._ready:
-            batches.append(self._take_batch())
+        self._end_rest()
+        for pool in (self._fresh, self._failed):
+            if pool.unread:
+                await self._read(pool, _begin_reading(pool))
+        batches = list(self._ready.drain(self._pace.batch_size))
         await asyncio.gather(*map(self._attempt, batches))
         await self.acknowledge()
         return sum(map(len, batches))
@@ -132,7 +171,7 @@ class TaskQueue:
 
     def finished_level(self) -> int:
         """No task up to this ID is unfinished, unread or still committing."""
-        blockers = [gap.after_id + 1 for gap in (self._gap, self._gap_being_read) if gap]
+        blockers = [ids.first for ids in self._only_stored() if ids]
         blockers += [min(self._unfinished)] if self._unfinished else []
         level = min(self._lease.settled_task_id(), self._highest_done_id)
         return min([level, *(task_id - 1 for task_id in blockers)])
@@ -143,38 +182,49 @@ class TaskQueue:
             await self._lease.acknowledge(self._queue, level)
             self._acknowledged_id = level
 
-    def _hold(self, task: QueueTask, intent: Message | None) -> None:
-        item = self._unfinished[task.task_id] = Item(task, intent, self._loop.time())
-        self._ready.append(item)
+    def _only_stored(self) -> tuple[TaskIds | None, ...]:
+        fresh, failed = self._fresh, self._failed
+        return fresh.unread, fresh.being_read, failed.unread, failed.being_read, self._resting
 
-    def _widen_gap(self, gap: _Gap) -> None:
-        if self._gap is not None:
-            gap = _Gap(min(gap.after_id, self._gap.after_id), max(gap[1], self._gap.through_id))
-        self._gap = gap
+    def _line_of(self, task: QueueTask) -> Hashable:
+        """A batch comes from one line, so a queue that batches keeps all workflows together."""
+        return task.key if self._pace.batch_size == 1 and self._env.background else None
+
+    def _pool_of(self, item: Item) -> _Pool:
+        return self._failed if item.attempts else self._fresh
+
+    def _hold(self, item: Item) -> None:
+        self._unfinished[item.task.task_id] = item
+        self._pool_of(item).enter(item)
+        self._ready.add(_RETRIES if item.attempts else self._line_of(item.task), item)
 
     def _pump(self) -> None:
         if self._closed:
             return
-        self._env.clock.set_busy(self, bool(self._unfinished or self._gap or self._gap_being_read))
+        self._env.clock.set_busy(self, bool(self._unfinished) or any(self._only_stored()))
         if not self._env.background:
             return
-        while self._ready and self._running < self._pace.concurrency:
+        self._start_ready()
+        # A page of failed tasks may overfill its pool. Others then make way, as they next fail.
+        for pool, wanted_room in ((self._fresh, _PAGE_TASKS), (self._failed, 0)):
+            if pool.unread and pool.being_read is None and pool.has_room(wanted_room):
+                self._work.start(self._read(pool, _begin_reading(pool)))
+
+    def _start_ready(self) -> None:
+        pace = self._pace
+        while self._running < pace.concurrency and (turn := self._ready.take(pace.batch_size)):
             self._running += 1
-            self._work.start(self._run(None if self._pace.gather_seconds else self._take_batch()))
-        has_room = len(self._unfinished) <= _HELD_TASKS - _PAGE_TASKS
-        if self._gap is not None and self._gap_being_read is None and has_room:
-            self._gap_being_read, self._gap = self._gap, None
-            self._work.start(self._read_gap())
+            self._work.start(self._run(*turn))
 
-    def _take_batch(self) -> list[Item]:
-        return [self._ready.popleft() for _ in range(min(len(self._ready), self._pace.batch_size))]
-
-    async def _run(self, batch: list[Item] | None) -> None:
-        if batch is None:
-            await self._gather()
-            batch = self._take_batch()
+    async def _run(self, line: Line[Item], batch: list[Item]) -> None:
+        self._ready.note_begun(line)
+        if line.waiting:
+            self._start_ready()
+        if self._pace.gather_seconds:
+            await self._gather(line, batch)
         await self._attempt(batch)
         self._running -= 1
+        self._ready.note_ended(line)
         self._pump()
         self._plan_acknowledgement()
 
@@ -183,11 +233,12 @@ class TaskQueue:
             self._acknowledging = True
             self._work.start(self._acknowledge_later())
 
-    async def _gather(self) -> None:
-        wait_seconds = self._pace.gather_seconds
-        if len(self._ready) < self._pace.batch_size:
+    async def _gather(self, line: Line[Item], batch: list[Item]) -> None:
+        wait_seconds, batch_size = self._pace.gather_seconds, self._pace.batch_size
+        if len(batch) + len(line.waiting) < batch_size:
             is_busy = self._loop.time() - self._last_batch_at < wait_seconds / 2
             await asyncio.sleep(wait_seconds if is_busy else wait_seconds / 10)
+        batch += line.take(batch_size - len(batch))
         self._last_batch_at = self._loop.time()
 
     async def _attempt(self, batch: list[Item]) -> None:
@@ -198,44 +249,68 @@ class TaskQueue:
                 # One task may be at fault, and must not keep the others from being done.
                 await self._attempt(batch[: len(batch) // 2])
                 await self._attempt(batch[len(batch) // 2 :])
-                return
-            batch[0].attempts += 1
-            wait_seconds = retry_seconds(f"a {self._name} task", error, batch[0].attempts)
-            if self._env.background:
-                self._loop.call_later(wait_seconds, self._retry, batch, context=Context())
             else:
-                self._retry(batch)
+                self._put_off(batch, error)
             return
         for item in batch:
             task_id = item.task.task_id
             del self._unfinished[task_id]
+            self._pool_of(item).leave(item)
             if task_id > self._highest_done_id:
                 self._highest_done_id = task_id
             if task_id % _LAG_SAMPLE == 0:
                 QUEUE_LAG.labels(self._name).observe(self._loop.time() - item.since)
 
+    def _put_off(self, batch: list[Item], error: Exception) -> None:
+        wait_seconds = self._failures.retry_seconds(batch[0].task, error, batch[0].attempts + 1)
+        kept = []
+        for item in batch:
+            self._pool_of(item).leave(item)
+            item.attempts += 1
+            if self._failed.has_room(1):
+                self._failed.enter(item)
+                kept.append(item)
+            else:
+                self._leave_in_table(item.task.task_id)
+        if not self._env.background:
+            self._retry(kept)
+        elif kept:
+            self._loop.call_later(wait_seconds, self._retry, kept, context=Context())
+
     def _retry(self, batch: list[Item]) -> None:
-        self._ready.extend(batch)
+        for item in batch:
+            self._ready.add(_RETRIES, item)
         self._pump()
 
-    async def _read_gap(self) -> None:
-        gap, attempt = self._gap_being_read, 0
-        assert gap is not None
+    def _leave_in_table(self, task_id: int) -> None:
+        if not self._resting and self._env.background:
+            self._loop.call_later(LONGEST_RETRY_SECONDS, self._end_rest, context=Context())
+        self._resting.add(task_id, task_id)
+        del self._unfinished[task_id]
+
+    def _end_rest(self) -> None:
+        self._failed.unread.add_all(self._resting)
+        self._resting = TaskIds()
+        self._pump()
+
+    async def _read(self, pool: _Pool, wanted: TaskIds) -> None:
+        limit, attempt = min(wanted.count(), _PAGE_TASKS), 0
         while True:
             try:
                 page = await self._env.executions.read_tasks(
-                    self._lease.held.shard_id, self._queue, gap.after_id, _PAGE_TASKS
+                    self._lease.held.shard_id, self._queue, wanted.first - 1, limit, _PAGE_BYTES
                 )
                 break
             except Exception as error:
                 attempt += 1
                 await asyncio.sleep(retry_seconds(f"reading {self._name} tasks", error, attempt))
+        attempts = _ATTEMPTS_WHEN_READ_AGAIN if pool is self._failed else 0
         for task in page:
-            if task.task_id <= gap.through_id and task.task_id not in self._unfinished:
-                self._hold(task, None)
-        if len(page) == _PAGE_TASKS and page[-1].task_id < gap.through_id:
-            self._widen_gap(_Gap(page[-1].task_id, gap.through_id))
-        self._gap_being_read = None
+            if task.task_id in wanted and task.task_id not in self._unfinished:
+                self._hold(Item(task, None, self._loop.time(), attempts))
+        if len(page) == limit or sum(len(task.data) for task in page) >= _PAGE_BYTES:
+            pool.unread.add_all(wanted, above=page[-1].task_id)
+        pool.being_read = None
         self._pump()
 
     async def _acknowledge_later(self) -> None:
@@ -255,3 +330,9 @@ class TaskQueue:
     def _report_held(self, count: int) -> None:
         _HELD.labels(self._name).inc(count - self._held_reported)
         self._held_reported = count
+
+
+def _begin_reading(pool: _Pool) -> TaskIds:
+    """IDs that are added from now on are left for a later read, since this one may miss them."""
+    pool.being_read = pool.unread.take_first(_PAGE_TASKS * _IDS_PER_TASK)
+    return pool.being_read

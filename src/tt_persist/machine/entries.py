@@ -9,6 +9,8 @@ EntryT = TypeVar("EntryT", bound=Message)
 
 _INLINE_ENTRIES = 12
 _INLINE_ENTRY_BYTES = 512
+_ENTRY_OVERHEAD_BYTES = 256
+"""What Python takes for an entry's key and value, and for its place in a run's indexes."""
 
 
 class EntryBook:
@@ -30,6 +32,9 @@ class EntryBook:
         for name, data in sorted(stored.items()):
             self.saved.setdefault(name[0], {})[name[1:]] = data
             self.size_bytes += len(name) + len(data)
+
+    def held_bytes(self) -> int:
+        return self.size_bytes + _ENTRY_OVERHEAD_BYTES * sum(map(len, self.saved.values()))
 
     def discard_changes(self) -> None:
         self.changes.clear()
@@ -110,6 +115,14 @@ class Entries(Generic[EntryT]):
     def numbered(self) -> list[tuple[int, EntryT]]:
         """The entries of a collection whose keys are integers, in order."""
         return sorted(((int(key), entry) for key, entry in self.items()), key=lambda pair: pair[0])
+
+    def size_bytes(self) -> int:
+        """The size of the serialised entries. Only those that have changed are serialised."""
+        sizes = {key: len(data) for key, data in self._book.saved.get(self._letter, {}).items()}
+        for name, entry in self._book.changes.items():
+            if name[0] == self._letter:
+                sizes[name[1:]] = 0 if entry is None else entry.ByteSize()
+        return sum(sizes.values())
 
     def __contains__(self, key: object) -> bool:
         name = f"{self._letter}{key}"

@@ -87,6 +87,10 @@ class Run(Generic[StateT]):
         """Of the committed state and entries."""
         return len(self._body) + self.book.size_bytes
 
+    def held_bytes(self) -> int:
+        """The memory that the run keeps between transitions. Its state is also kept parsed."""
+        return 2 * len(self._body) + self.book.held_bytes() + self.events.held_bytes()
+
     def is_changed(self) -> bool:
         return bool(
             self.events.next_id != self.events.committed_next_id

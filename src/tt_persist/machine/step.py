@@ -9,10 +9,10 @@ from tt_persist.namespaces import Namespace
 
 
 class EventNeeded(Exception):
-    """Asks the engine to load an event, and to apply the transition again from the start."""
+    """Asks the engine to load events, and to apply the transition again from the start."""
 
-    def __init__(self, event_id: int) -> None:
-        self.event_id = event_id
+    def __init__(self, *event_ids: int) -> None:
+        self.event_ids = event_ids
 
 
 class NamespaceNeeded(Exception):

@@ -14,9 +14,11 @@ from tt_persist.rpc.calls import Target
 from tt_persist.tasks import TakenQueue
 
 # Busy pollers are likely to be back before a write would pay. Each held task occupies one of
-# History's transfer slots, so few are held, and not for long.
+# History's transfer slots, so few are held, and not for long: over all of a host's queues, fewer
+# than History runs at once for one workflow.
 HOLD_SECONDS = 1.0
-HELD_TASKS = 200
+HELD_TASKS = 128
+SHORT_BACKLOG_TASKS = 200
 BUSY_POLLER_SECONDS = 2.0
 
 
@@ -76,11 +78,14 @@ class DurablePartition(Partition):
         elif (
             self._host.background
             and self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
-            and lane.waiting_count() < HELD_TASKS
+            and lane.waiting_count() < SHORT_BACKLOG_TASKS
+            and len(self._host.held_adders) < HELD_TASKS
         ):
             # Behind a short backlog too, or under steady load one write would cause the next.
             task.held_until = now + HOLD_SECONDS
             lane.held.append(task)
+            self._host.held_adders.add(task.adder)
+            task.adder.add_done_callback(self._host.held_adders.discard)
             self._watch_held()
             self._pump()
         else:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from tt_persist.api.byte_budget import ByteBudget
 from tt_persist.api.limits import Limits
 from tt_persist.clock import Clock
 from tt_persist.rpc.calls import Caller
@@ -56,4 +57,7 @@ class Host:
     limits: Limits
     new_id: Callable[[], str]
     background: bool
+    query_budget: ByteBudget
     jobs: Jobs = field(default_factory=Jobs)
+    held_adders: set[asyncio.Future[Any]] = field(default_factory=set)
+    """The callers whose tasks met no poller, and were held in memory instead of stored."""

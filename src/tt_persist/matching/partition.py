@@ -5,7 +5,12 @@ from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist.api.errors import DeadlineExceeded, FailedPrecondition, concurrency_limit
+from tt_persist.api.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    concurrency_limit,
+    overloaded,
+)
 from tt_persist.matching.host import Host, Unloaded
 from tt_persist.matching.lanes import Lane, Task
 from tt_persist.matching.matcher import Matcher
@@ -61,6 +66,9 @@ class Partition(Matcher):
             raise concurrency_limit(
                 f"Task queue {self.target.name!r} already has {QUERIES_PER_QUEUE} queries waiting."
             )
+        size_bytes = task.ByteSize()
+        if not self._host.query_budget.try_take(size_bytes):
+            raise overloaded("The queries that wait for workers have filled their memory.")
         self.used_at = self._loop.time()
         query = Query(task, self.target, self._host.new_id())
         self.queries.add(query)
@@ -73,6 +81,7 @@ class Partition(Matcher):
                 await asyncio.wait([query.answer], timeout=seconds_left(_LAST_CHANCE_SECONDS))
         finally:
             self.queries.remove(query)
+            self._host.query_budget.give_back(size_bytes)
         if not query.answer.done():
             raise DeadlineExceeded("No worker answered the query in time.")
         if (answer := query.answer.result()) is None:

@@ -9,6 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist.api.byte_budget import ByteBudget
 from tt_persist.api.errors import InvalidArgument, Unavailable, not_found
 from tt_persist.api.limits import Limits
 from tt_persist.api.tokens import decode_token
@@ -62,6 +63,7 @@ class MatchingService:
             limits=limits,
             new_id=new_id,
             background=background,
+            query_budget=ByteBudget(limits.waiting_queries_bytes),
         )
         self._partitions = partitions
         self._directory = Directory(self._host, partitions)

@@ -50,7 +50,8 @@ class Router:
                     self._source, address, method, target, request
                 )
             except (WrongOwner, NotDelivered) as error:
-                miss = error
+                # Without its traceback, which holds this frame and so would form a cycle.
+                miss = error.with_traceback(None)
             else:
                 return response
             search = search or _Search(method.service)

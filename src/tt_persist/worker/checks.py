@@ -12,6 +12,7 @@ from tt_persist.execution import ExecutionStore, StoredRun, WorkflowKey, shard_o
 from tt_persist.worker.paging import Pace, pointer_pages, run_pages
 
 _EVENTS_PER_READ = 256
+_BYTES_PER_READ = 4 << 20
 _NO_LAST_EVENT = 1 << 62
 _TRIES_ON_A_BUSY_RUN = 3
 
@@ -130,12 +131,14 @@ async def _history_fault(
         # The last read has no end, so that it finds events that should not be there.
         is_last = expected + _EVENTS_PER_READ >= run.next_event_id
         end = _NO_LAST_EVENT if is_last else expected + _EVENTS_PER_READ
-        batches = await executions.read_history(shard_id, run.run_id, expected, end)
+        batches = await executions.read_history(
+            shard_id, run.run_id, expected, end, _BYTES_PER_READ
+        )
         for batch in batches:
             if batch.first_event_id != expected:
                 return f"event {expected} is expected where a batch starts at {batch[0]}"
             expected = batch.next_event_id
-        if is_last:
+        if is_last and sum(len(batch.data) for batch in batches) < _BYTES_PER_READ:
             break
         if not batches:
             return f"event {expected} is missing"

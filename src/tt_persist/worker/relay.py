@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from tt_persist import errors as store_errors
 from tt_persist.api import errors
+from tt_persist.api.byte_budget import ByteBudget
+from tt_persist.api.limits import MIB
 from tt_persist.api.outbox import addressee, decode_request
 from tt_persist.outbox import OutboxRow, OutboxStore
-from tt_persist.proto.outbox_pb2 import ApplyOutboxRequest
+from tt_persist.proto.outbox_pb2 import ApplyOutboxRequest, OutboxRequest
 from tt_persist.rpc.calls import deadline
 from tt_persist.worker.metrics import OUTBOX_REQUESTS, OUTBOX_ROWS
 
@@ -19,6 +21,10 @@ IDLE_PAUSE_SECONDS = 0.25
 _BUSY_PAUSE_SECONDS = 0.01
 _TARGETS_AT_ONCE = 128
 _TARGETS_PER_PAGE = 512
+_HELD_BYTES = 48 * MIB
+"""Of the requests that one relay has read and not yet settled."""
+_LARGEST_READ_BYTES = 5 * MIB
+"""More than a read returns: a few small requests, and then one of the largest size."""
 _CALL_SECONDS = 5.0
 _FIRST_RETRY_SECONDS = 0.05
 _LONGEST_RETRY_SECONDS = 10.0
@@ -56,6 +62,7 @@ class Relay:
         self._store = store
         self._submit = submit
         self._room = asyncio.Semaphore(_TARGETS_AT_ONCE)
+        self._budget = ByteBudget(_HELD_BYTES)
         self._in_turn: set[bytes] = set()
         self._setbacks: dict[bytes, _Setback] = {}
         self._is_moving = False
@@ -118,15 +125,23 @@ class Relay:
             self._room.release()
 
     async def _take_turn(self, target: bytes) -> int:
-        settled = 0
+        settled, held_bytes = 0, _LARGEST_READ_BYTES
+        rows: list[OutboxRow] = []
+        await self._budget.take(held_bytes)
         try:
-            for row in await self._store.read_waiting(target):
+            rows = await self._store.read_waiting(target)
+            spare_bytes = held_bytes - sum(len(row.request) for row in rows)
+            self._budget.give_back(spare_bytes)
+            held_bytes -= spare_bytes
+            for row in rows:
                 await self._settle(row)
                 self._setbacks.pop(target, None)
                 self._is_moving = True
                 settled += 1
         except Exception as error:
-            self._put_off(target, error)
+            self._put_off(target, error, rows[settled] if rows else None)
+        finally:
+            self._budget.give_back(held_bytes)
         return settled
 
     async def _settle(self, row: OutboxRow) -> None:
@@ -144,29 +159,31 @@ class Relay:
         finally:
             deadline.reset(outer)
 
-    def _put_off(self, target: bytes, error: Exception) -> None:
+    def _put_off(self, target: bytes, error: Exception, row: OutboxRow | None) -> None:
         attempts = self._setbacks.get(target, _Setback(0, 0)).attempts + 1
         seconds = min(_FIRST_RETRY_SECONDS * 2 ** min(attempts - 1, 16), _LONGEST_RETRY_SECONDS)
         self._setbacks[target] = _Setback(attempts, asyncio.get_running_loop().time() + seconds)
         OUTBOX_REQUESTS.labels("put_off").inc()
         if attempts % _QUIET_ATTEMPTS == 0:
-            _warn("A request from the outbox keeps being put off", error)
+            about = _about(row.id, decode_request(row.request)) if row else {}
+            _warn("A request from the outbox keeps being put off", error, **about)
 
 
 def _report(call: ApplyOutboxRequest, error: Exception) -> None:
     OUTBOX_REQUESTS.labels("failed").inc()
-    namespace, workflow_id = addressee(call.request)
     logger.error(
         "A request from the outbox cannot be applied, and is kept: see `tt-persist outbox list`",
-        extra={
-            "id": call.id,
-            "namespace": namespace[:200],
-            "workflow_id": workflow_id[:200],
-            "cause": str(error),
-        },
+        extra={**_about(call.id, call.request), "cause": str(error)},
     )
 
 
-def _warn(message: str, error: Exception) -> None:
+def _about(row_id: int, request: OutboxRequest) -> dict[str, object]:
+    namespace, workflow_id = addressee(request)
+    return {"id": row_id, "namespace": namespace[:200], "workflow_id": workflow_id[:200]}
+
+
+def _warn(message: str, error: Exception, **about: object) -> None:
     expected = isinstance(error, store_errors.StoreError | errors.ServiceError | TimeoutError)
-    logger.warning(message, extra={"cause": str(error)}, exc_info=None if expected else error)
+    logger.warning(
+        message, extra={**about, "cause": str(error)}, exc_info=None if expected else error
+    )

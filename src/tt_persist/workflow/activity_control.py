@@ -55,7 +55,7 @@ def unpause(run: WorkflowRun, request: api.UnpauseActivityRequest) -> api.Unpaus
 def reset(run: WorkflowRun, request: api.ResetActivityRequest) -> api.ResetActivityResponse:
     """Count attempts from one again. A running attempt hears of it through its heartbeats."""
     has_unpaused = False
-    for activity in _chosen(run, request):
+    for activity in _chosen(run, request, restoring=request.restore_original_options):
         activity.attempt, activity.was_reset = 1, True
         activity.drops_heartbeat |= request.reset_heartbeat
         if request.restore_original_options:
@@ -75,7 +75,7 @@ def update_options(
     run: WorkflowRun, request: api.UpdateActivityOptionsRequest
 ) -> api.UpdateActivityOptionsResponse:
     response = api.UpdateActivityOptionsResponse()
-    for activity in _chosen(run, request):
+    for activity in _chosen(run, request, restoring=request.restore_original):
         if request.restore_original:
             activity_options.restore(run, activity)
         else:
@@ -89,7 +89,9 @@ def update_options(
     return response
 
 
-def _chosen(run: WorkflowRun, request: ControlRequest) -> list[PendingActivity]:
+def _chosen(
+    run: WorkflowRun, request: ControlRequest, *, restoring: bool = False
+) -> list[PendingActivity]:
     run.require_open()
     by = request.WhichOneof("activity")
     if by == "id":
@@ -103,6 +105,8 @@ def _chosen(run: WorkflowRun, request: ControlRequest) -> list[PendingActivity]:
             "Can't find pending activity with such ID. "
             "Invalid activityID or activity already completed"
         )
+    if restoring:
+        run.events.require(activity.scheduled_event_id for activity in chosen)
     return chosen
 
 

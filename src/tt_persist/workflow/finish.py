@@ -23,8 +23,9 @@ def _buffer_is_full(run: WorkflowRun) -> bool:
     limits = run.step.limits
     if not run.buffer:
         return False
-    return len(run.buffer) > limits.buffered_events or (
-        sum(event.ByteSize() for _, event in run.buffer.items()) > limits.buffered_events_bytes
+    return (
+        len(run.buffer) > limits.buffered_events
+        or run.buffer.size_bytes() > limits.buffered_events_bytes
     )
 
 

@@ -4,6 +4,7 @@ import bisect
 import operator
 from collections import defaultdict
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from sortedcontainers import SortedDict
 
@@ -28,6 +29,7 @@ from tt_persist.execution import (
 )
 
 _POINTER_ORDER = operator.attrgetter("namespace_id", "kind", "workflow_id")
+_RowT = TypeVar("_RowT", EventBatch, QueueTask)
 
 
 @dataclass(slots=True)
@@ -177,14 +179,21 @@ class MemoryExecutionStore:
         return [(key, current[key]) for key in keys_after(current, after, limit)]
 
     async def read_history(
-        self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int
+        self,
+        shard_id: int,
+        run_id: str,
+        first_event_id: int,
+        next_event_id: int,
+        max_bytes: int | None = None,
+        from_the_end: bool = False,
     ) -> list[EventBatch]:
         run = self._shard(shard_id).runs.get(run_id)
         if run is None or first_event_id >= next_event_id:
             return []
         start = bisect.bisect_right(run.events, first_event_id, key=lambda b: b.next_event_id)
         stop = bisect.bisect_left(run.events, next_event_id, key=lambda b: b.first_event_id)
-        return run.events[start:stop]
+        step = -1 if from_the_end else 1
+        return _within(run.events[start:stop][::step], max_bytes)[::step]
 
     async def read_stream(
         self, shard_id: int, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
@@ -201,10 +210,15 @@ class MemoryExecutionStore:
         return rules.without_gaps(found, f"stream {stream_uid}")
 
     async def read_tasks(
-        self, shard_id: int, queue: Queue, after_task_id: int, limit: int
+        self,
+        shard_id: int,
+        queue: Queue,
+        after_task_id: int,
+        limit: int,
+        max_bytes: int | None = None,
     ) -> list[QueueTask]:
         tasks = self._shard(shard_id).queues[queue]
-        return [tasks[task_id] for task_id in keys_after(tasks, after_task_id, limit)]
+        return _within([tasks[n] for n in keys_after(tasks, after_task_id, limit)], max_bytes)
 
     async def acknowledge_tasks(
         self, lease: ShardLease, queue: Queue, through_task_id: int
@@ -228,3 +242,13 @@ class MemoryExecutionStore:
         if shard.lease.range_id != lease.range_id:
             raise rules.shard_lost(lease.shard_id, shard.lease.owner)
         return shard
+
+
+def _within(rows: list[_RowT], max_bytes: int | None) -> list[_RowT]:
+    """The rows up to the one that brings their data to `max_bytes`."""
+    if max_bytes is not None:
+        for count, row in enumerate(rows, 1):
+            max_bytes -= len(row.data)
+            if max_bytes <= 0:
+                return rows[:count]
+    return rows

@@ -1,5 +1,7 @@
 """The execution store on SQL. Its fenced writes are in each backend's `commits` module."""
 
+from typing import cast
+
 from tt_persist.backends import rules
 from tt_persist.backends.codec import (
     id_bytes,
@@ -25,6 +27,8 @@ from tt_persist.execution import (
     TimerTask,
     WorkflowKey,
 )
+
+_KINDS = {int(kind): kind for kind in Kind}
 
 # On Postgres this waits for the batches that hold the row FOR SHARE.
 _TAKE_SHARD = """
@@ -54,14 +58,24 @@ WHERE shard_id = $1 AND (namespace_id, kind, workflow_id) > ($2, $3, $4)
 ORDER BY namespace_id, kind, workflow_id LIMIT $5"""
 
 # The row with no data tells where the history should end, so a missing tail is noticed too.
-_READ_HISTORY = f"""
+# Neither database reads a value in order to tell its length.
+_READ_HISTORY_IN_ORDER = f"""
 SELECT first_event_id, next_event_id, data, checksum FROM tt_events
-WHERE shard_id = $1 AND run_id = $2 AND next_event_id > $3 AND next_event_id <= coalesce(
-    (SELECT min(next_event_id) FROM tt_events
-     WHERE shard_id = $1 AND run_id = $2 AND next_event_id >= $4),
-    {rules.MAX_INT64})
+WHERE shard_id = $1 AND run_id = $2 AND next_event_id IN (
+    SELECT next_event_id FROM (
+        SELECT next_event_id, sum(size) OVER (ORDER BY next_event_id {{}}) - size AS bytes_before
+        FROM (
+            SELECT next_event_id, length(data) AS size FROM tt_events
+            WHERE shard_id = $1 AND run_id = $2 AND next_event_id > $3
+            AND next_event_id <= coalesce(
+                (SELECT min(next_event_id) FROM tt_events
+                 WHERE shard_id = $1 AND run_id = $2 AND next_event_id >= $4),
+                {rules.MAX_INT64})) AS sized) AS summed
+    WHERE bytes_before < $5)
 UNION ALL
 SELECT 0, next_event_id, NULL, 0 FROM tt_runs WHERE shard_id = $1 AND run_id = $2"""
+_READ_HISTORY = _READ_HISTORY_IN_ORDER.format("ASC")
+_READ_HISTORY_FROM_THE_END = _READ_HISTORY_IN_ORDER.format("DESC")
 
 # A batch holds a record at least, so no more rows are measured than records are wanted.
 _READ_STREAM = """
@@ -78,7 +92,14 @@ ORDER BY to_offset"""
 
 _READ_TASKS = """
 SELECT task_id, run_id, data, namespace_id, kind, workflow_id FROM tt_queue_tasks
-WHERE shard_id = $1 AND queue = $2 AND task_id > $3 ORDER BY task_id LIMIT $4"""
+WHERE shard_id = $1 AND queue = $2 AND task_id > $3 AND task_id <= (
+    SELECT max(task_id) FROM (
+        SELECT task_id, sum(size) OVER (ORDER BY task_id) - size AS bytes_before FROM (
+            SELECT task_id, length(data) AS size FROM tt_queue_tasks
+            WHERE shard_id = $1 AND queue = $2 AND task_id > $3
+            ORDER BY task_id LIMIT $4) AS sized) AS summed
+    WHERE bytes_before < $5)
+ORDER BY task_id"""
 
 _READ_TIMERS = """
 SELECT fire_at_ns, task_id, run_id, namespace_id, kind, workflow_id FROM tt_timers
@@ -157,19 +178,33 @@ class SqlExecutionStore:
         return [(_key(*key), uuid_text(run_id)) for run_id, *key in rows]
 
     async def read_history(
-        self, shard_id: int, run_id: str, first_event_id: int, next_event_id: int
+        self,
+        shard_id: int,
+        run_id: str,
+        first_event_id: int,
+        next_event_id: int,
+        max_bytes: int | None = None,
+        from_the_end: bool = False,
     ) -> list[EventBatch]:
         rules.check_shard(shard_id, self._shard_count)
         start, stop = max(clamp(first_event_id), 1), clamp(next_event_id)
         if start >= stop:
             return []
-        rows = await self._db.query(_READ_HISTORY, shard_id, uuid_to_find(run_id), start, stop)
+        query = _READ_HISTORY_FROM_THE_END if from_the_end else _READ_HISTORY
+        room_bytes = _room_bytes(max_bytes)
+        rows = await self._db.query(query, shard_id, uuid_to_find(run_id), start, stop, room_bytes)
         subject = f"the history of run {run_id}"
         batches = sorted(
             EventBatch(first, end, verified(data, stored_checksum, subject))
             for first, end, data, stored_checksum in rows
             if data is not None
         )
+        if sum(len(batch.data) for batch in batches) >= room_bytes:
+            # The rest of the range was not asked for, so it is not missing.
+            if from_the_end:
+                start = batches[0].first_event_id
+            else:
+                stop = batches[-1].next_event_id
         reached = min(start, batches[0].first_event_id) if batches else start
         for batch in batches:
             if batch.first_event_id != reached:
@@ -195,11 +230,17 @@ class SqlExecutionStore:
         )
 
     async def read_tasks(
-        self, shard_id: int, queue: Queue, after_task_id: int, limit: int
+        self,
+        shard_id: int,
+        queue: Queue,
+        after_task_id: int,
+        limit: int,
+        max_bytes: int | None = None,
     ) -> list[QueueTask]:
         rules.check_shard(shard_id, self._shard_count)
         rules.check_limit(limit)
-        rows = await self._db.query(_READ_TASKS, shard_id, queue, clamp(after_task_id), limit)
+        bounds = (clamp(after_task_id), limit, _room_bytes(max_bytes))
+        rows = await self._db.query(_READ_TASKS, shard_id, queue, *bounds)
         return [
             QueueTask(queue, task_id, _key(*key), uuid_text(run_id), data)
             for task_id, run_id, data, *key in rows
@@ -240,4 +281,11 @@ def _key_to_find(key: WorkflowKey) -> tuple[bytes, int, bytes]:
 
 
 def _key(namespace_id: bytes, kind: int, workflow_id: bytes) -> WorkflowKey:
-    return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), Kind(kind))
+    # A later release's kind stays a number, so that its row does not spoil the whole page.
+    known = _KINDS.get(kind, cast(Kind, kind))
+    return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), known)
+
+
+def _room_bytes(max_bytes: int | None) -> int:
+    """At least 1, since the first row is returned whatever its size."""
+    return rules.MAX_INT64 if max_bytes is None else max(clamp(max_bytes), 1)

@@ -1,15 +1,21 @@
 """Carrying out a workflow's intents. Each may be carried out twice, with the effect of once."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
+from google.protobuf.message import Message
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import ParentClosePolicy
 from temporalio.api.enums.v1 import failed_cause_pb2 as causes
+from temporalio.api.history.v1 import HistoryEvent
 
+from tt_persist.api.byte_budget import ByteBudget
 from tt_persist.api.errors import AlreadyExists, DataLoss, InvalidArgument, NotFound, not_found
+from tt_persist.api.limits import KIB, MIB
 from tt_persist.execution import WorkflowKey
+from tt_persist.history.background import UnknownTask
+from tt_persist.history.controller import ShardController
 from tt_persist.history.workflows.subject import Subject
 from tt_persist.namespaces import NamespaceState
 from tt_persist.proto import history_pb2 as internal
@@ -26,6 +32,11 @@ from tt_persist.workflow.workflow_task import SERVER_IDENTITY
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+_MessageT = TypeVar("_MessageT", bound=Message)
+_CARRIED_BYTES = 16 * MIB
+"""Of the signals and children's inputs that one host is delivering."""
+_SMALL_BYTES = 4 * KIB
+"""The number of tasks that run at once is bound enough for these, so they never wait."""
 _CLOSE_REASON = "by parent close policy"
 _SIGNAL_TARGET_NOT_FOUND = (
     causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_EXTERNAL_WORKFLOW_EXECUTION_NOT_FOUND
@@ -38,6 +49,10 @@ _CANCEL_TARGET_NOT_FOUND = (
 class Delivery(Subject):
     """No lock is held during a call, so two runs that address each other cannot deadlock."""
 
+    def __init__(self, shards: ShardController) -> None:
+        super().__init__(shards)
+        self._room = ByteBudget(_CARRIED_BYTES)
+
     async def deliver(self, key: WorkflowKey, run_id: str, intent: WorkflowIntent) -> None:
         match intent.WhichOneof("intent"):
             case "dispatch":
@@ -45,9 +60,15 @@ class Delivery(Subject):
             case "start_child":
                 await self._start_child(key, run_id, intent.start_child)
             case "signal_external":
-                await self._signal(key, run_id, intent.signal_external)
+                event_id = intent.signal_external
+                async with self._carrying(key, run_id, external.undelivered, event_id) as event:
+                    if event is not None:
+                        await self._signal(key, run_id, event)
             case "cancel_external":
-                await self._cancel(key, run_id, intent.cancel_external)
+                event_id = intent.cancel_external
+                async with self._carrying(key, run_id, external.undelivered, event_id) as event:
+                    if event is not None:
+                        await self._cancel(key, run_id, event)
             case "report_to_parent":
                 await self._report(key, run_id, intent.report_to_parent)
             case "report_to_schedule":
@@ -58,6 +79,8 @@ class Delivery(Subject):
                     await self._env.history.call(feeds.LEAVE, feed, intent.leave_feed)
             case "close_child":
                 await self._close_child(key, run_id, intent.close_child)
+            case unknown:
+                raise UnknownTask(f"the workflow intent {unknown}")
 
     async def _on_run(
         self,
@@ -73,6 +96,28 @@ class Delivery(Subject):
             async with self._open(key, trusting=True) as session:
                 return await session.apply(await session.load(run_id), transition, *args, **kwargs)
         return None
+
+    @contextlib.asynccontextmanager
+    async def _carrying(
+        self,
+        key: WorkflowKey,
+        run_id: str,
+        read: Callable[[WorkflowRun, int], _MessageT | None],
+        event_id: int,
+    ) -> AsyncIterator[_MessageT | None]:
+        """What is to be delivered for this event, once the host has room to hold it."""
+        message = await self._on_run(key, run_id, read, event_id)
+        size_bytes = 0 if message is None else message.ByteSize()
+        if size_bytes <= _SMALL_BYTES:
+            yield message
+            return
+        if not self._room.try_take(size_bytes):
+            message = None
+            await self._room.take(size_bytes)
+        try:
+            yield message or await self._on_run(key, run_id, read, event_id)
+        finally:
+            self._room.give_back(size_bytes)
 
     async def _namespace_name(self, namespace_id: str) -> str | None:
         namespace = await self._env.namespaces.get_by_id(namespace_id)
@@ -104,8 +149,10 @@ class Delivery(Subject):
         if child is None:
             return
         target = Target(child.namespace_id, child.workflow_id)
-        request = await self._on_run(key, run_id, children.start_request, event_id)
-        if request and (cause := await self._try_start(target, request)):
+        async with self._carrying(key, run_id, children.start_request, event_id) as request:
+            cause = await self._try_start(target, request) if request else None
+            del request
+        if cause:
             await self._on_run(key, run_id, children.record_not_started, event_id, cause)
             return
         # The parent's own close task may have come before there was a child to close.
@@ -162,10 +209,8 @@ class Delivery(Subject):
         with contextlib.suppress(NotFound):
             await self._env.history.call(schedules.RECORD_CHAIN_CLOSED, target, closed)
 
-    async def _signal(self, key: WorkflowKey, run_id: str, event_id: int) -> None:
-        event = await self._on_run(key, run_id, external.undelivered, event_id)
-        if event is None:
-            return
+    async def _signal(self, key: WorkflowKey, run_id: str, event: HistoryEvent) -> None:
+        event_id = event.event_id
         sent = event.signal_external_workflow_execution_initiated_event_attributes
         call = internal.SignalFromWorkflowRequest(
             sender=_sender(key, run_id, event_id, child_only=sent.child_workflow_only)
@@ -191,10 +236,8 @@ class Delivery(Subject):
             key, run_id, external.record_signal_outcome, event_id, namespace or "", cause
         )
 
-    async def _cancel(self, key: WorkflowKey, run_id: str, event_id: int) -> None:
-        event = await self._on_run(key, run_id, external.undelivered, event_id)
-        if event is None:
-            return
+    async def _cancel(self, key: WorkflowKey, run_id: str, event: HistoryEvent) -> None:
+        event_id = event.event_id
         sent = event.request_cancel_external_workflow_execution_initiated_event_attributes
         call = internal.CancelFromWorkflowRequest(
             sender=_sender(key, run_id, event_id, child_only=sent.child_workflow_only)

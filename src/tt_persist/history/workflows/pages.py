@@ -13,7 +13,7 @@ from tt_persist.workflow import task_events, update
 from tt_persist.workflow.run import WorkflowRun
 
 _PAGE_BYTES = 2 * 1024 * 1024
-"""A page ends with the batch that passes this size."""
+"""A page ends with the batch that brings it to this size."""
 
 
 async def read_into(
@@ -26,15 +26,7 @@ async def read_into(
     from_the_end: bool = False,
 ) -> None:
     """Fill an empty history with the range's events, or with as many as make a page."""
-    batches = await session.read_events(run, first_id, next_id)
-    page, size_bytes = [], 0
-    for batch in reversed(batches) if from_the_end else batches:
-        page.append(batch)
-        size_bytes += len(batch.data)
-        if size_bytes > _PAGE_BYTES:
-            break
-    if from_the_end:
-        page.reverse()
+    page = await session.read_events(run, first_id, next_id, _PAGE_BYTES, from_the_end=from_the_end)
     history.MergeFromString(b"".join([batch.data for batch in page]))
     if page and page[-1].next_event_id > next_id:
         del history.events[next_id - page[0].first_event_id :]

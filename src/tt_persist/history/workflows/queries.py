@@ -59,6 +59,7 @@ class Queries(Subject):
             await self._forget_sticky_worker(target, run.run_id, sticky.name)
         task, page_size = dispatch.task, self._env.limits.history_page_events
         task.next_page_token = await read_page(task.history, session, run, whole, page_size)
+        del run, state  # The wait for a worker can be long, and the cache may evict the run.
         reply = await self._env.matching.call(matching.DISPATCH_QUERY, normal, dispatch)
         return _answer(_as_result(reply.answer))
 

@@ -1,13 +1,13 @@
 """Describing a run and reading its history."""
 
 from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
-from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.history.v1 import History, HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.tokens import decode_token, encode_token
 from tt_persist.history.workflows.pages import read_into, read_page
-from tt_persist.history.workflows.subject import LONG_POLL_SECONDS, Subject, WorkflowSession
+from tt_persist.history.workflows.subject import LONG_POLL_SECONDS, Subject
 from tt_persist.proto.history_pb2 import GetHistoryRequest
 from tt_persist.proto.tokens_pb2 import HistoryPageToken
 from tt_persist.rpc import history as methods
@@ -15,7 +15,6 @@ from tt_persist.rpc.calls import Handlers, Target, seconds_left
 from tt_persist.workflow import chain, task_events
 from tt_persist.workflow.describe import describe
 from tt_persist.workflow.fields import attributes_of
-from tt_persist.workflow.run import WorkflowRun
 
 _CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
 _ANSWER_MARGIN_SECONDS = 1.0
@@ -46,8 +45,13 @@ class Reading(Subject):
         async with self._open(target, trusting=follows and bool(place.run_id)) as session:
             run = await session.load(place.run_id)
             place.run_id, place.event_id = run.run_id, place.event_id or 1
-            if follows:
-                run = await _wait_for_news(session, run, None if only_close else place.event_id)
+            if follows and run.is_open and (only_close or run.events.next_id <= place.event_id):
+                del run
+                if not await session.watch(place.run_id, _wait_seconds(), until_closed=only_close):
+                    return api.GetWorkflowExecutionHistoryResponse(
+                        history=History(), next_page_token=encode_token(place)
+                    )
+                run = await session.load(place.run_id)
             next_id, is_open = run.events.next_id, run.is_open
             if not follows and not place.next_event_id:
                 place.next_event_id = next_id
@@ -103,18 +107,9 @@ def _place(token: bytes, run_id: str) -> HistoryPageToken:
     return place
 
 
-async def _wait_for_news(
-    session: WorkflowSession, run: WorkflowRun, event_id: int | None
-) -> WorkflowRun:
-    """Wait for the run to close or, if one is named, for an event."""
+def _wait_seconds() -> float:
     wait_seconds = seconds_left(LONG_POLL_SECONDS)
-    wait_seconds = seconds_left(wait_seconds, min(_ANSWER_MARGIN_SECONDS, wait_seconds / 4))
-    await session.wait(
-        run,
-        lambda: not run.is_open or (event_id is not None and run.events.next_id > event_id),
-        wait_seconds,
-    )
-    return await session.load(run.run_id) if run.discarded else run
+    return seconds_left(wait_seconds, min(_ANSWER_MARGIN_SECONDS, wait_seconds / 4))
 
 
 def _show_as_continued(event: HistoryEvent) -> None:
