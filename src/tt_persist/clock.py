@@ -3,10 +3,13 @@
 import asyncio
 import heapq
 import itertools
+import logging
 import time
 from collections.abc import Callable, Hashable
 from contextvars import Context
 from typing import Protocol
+
+logger = logging.getLogger(__name__)
 
 
 class Alarm(Protocol):
@@ -29,18 +32,87 @@ class Clock(Protocol):
         """Say whether `work` is under way. A clock that skips time waits until nothing is."""
 
 
+class WorkflowTime:
+    """The time that workflows see. It follows a reference clock, but does not go back with it.
+
+    When the reference is set back, time carries on from where it was, a tenth slower until the
+    reference has caught up. Timers are then neither early nor stuck.
+    """
+
+    MAXIMUM_LEAD_NS = 48 * 3600 * 10**9
+    """A longer step back is followed, or one absurd date would stay with a database for good."""
+    _SLOWDOWN = 10
+
+    def __init__(self) -> None:
+        self.skipped_ns = 0
+        self.on_skip: Callable[[], None] | None = None
+        self._offset_ns: int | None = None
+        """From the monotonic clock to the reference, unless the reference is the wall clock."""
+        self._last_ns = 0
+        self._last_monotonic_ns = time.monotonic_ns()
+
+    def now_ns(self) -> int:
+        reference_ns, lead_ns = self.read()
+        return reference_ns + lead_ns + self.skipped_ns
+
+    def read(self) -> tuple[int, int]:
+        """The reference's time, and the lead over it. Skips are not included."""
+        if self._offset_ns is None:
+            # In this order, a pause between the two readings cannot add to the lead.
+            reference_ns, monotonic_ns = time.time_ns(), time.monotonic_ns()
+        else:
+            monotonic_ns = time.monotonic_ns()
+            reference_ns = monotonic_ns + self._offset_ns
+        passed_ns = monotonic_ns - self._last_monotonic_ns
+        lead_ns = self._last_ns + passed_ns - passed_ns // self._SLOWDOWN - reference_ns
+        if lead_ns < 0:
+            lead_ns = 0
+        elif lead_ns > self.MAXIMUM_LEAD_NS:
+            logger.warning(
+                "the clock was set back too far to make up for; pending timers keep their dates",
+                extra={"seconds": round(lead_ns / 1e9)},
+            )
+            lead_ns = 0
+        self._last_ns, self._last_monotonic_ns = reference_ns + lead_ns, monotonic_ns
+        return reference_ns, lead_ns
+
+    def follow(self, other_ns: int, asked_at_monotonic_ns: int) -> None:
+        """Take another clock as the reference. It showed `other_ns` at some moment since then."""
+        wall_ns, monotonic_ns = time.time_ns(), time.monotonic_ns()
+        offset_ns = wall_ns - monotonic_ns if self._offset_ns is None else self._offset_ns
+        # The offset moves no more than the answer demands, so a slow answer does not disturb it.
+        lowest_ns, highest_ns = other_ns - monotonic_ns, other_ns - asked_at_monotonic_ns
+        self._offset_ns = min(max(offset_ns, lowest_ns), highest_ns)
+
+    def carry_on(self, then_reference_ns: int, then_lead_ns: int) -> None:
+        """Be no earlier than a process whose `read` once gave these would be by now."""
+        reference_ns, _ = self.read()
+        passed_ns = max(reference_ns - then_reference_ns, 0)
+        reached_ns = then_reference_ns + then_lead_ns + passed_ns - passed_ns // self._SLOWDOWN
+        self._last_ns = max(self._last_ns, reached_ns)
+
+    def skip_to(self, when_ns: int) -> None:
+        if (length_ns := when_ns - self.now_ns()) > 0:
+            self.skipped_ns += length_ns
+            if self.on_skip is not None:
+                self.on_skip()
+
+
 class SystemClock:
     # The loop's clock stops while a machine sleeps, and ignores corrections to the wall clock.
     _LONGEST_WAIT_SECONDS = 10.0
     _SHORTEST_WAIT_SECONDS = 0.001
 
+    def __init__(self, workflow_time: WorkflowTime | None = None) -> None:
+        self._time = workflow_time or WorkflowTime()
+
     def now_ns(self) -> int:
-        return time.time_ns()
+        return self._time.now_ns()
 
     def call_at(
         self, when_ns: int, callback: Callable[[], None], *, background: bool = False
     ) -> Alarm:
-        wait_seconds = max((when_ns - time.time_ns()) / 1e9, self._SHORTEST_WAIT_SECONDS)
+        wait_seconds = max((when_ns - self._time.now_ns()) / 1e9, self._SHORTEST_WAIT_SECONDS)
         # An empty context, or the callback would inherit the deadline of the call that set it.
         return asyncio.get_running_loop().call_later(
             min(wait_seconds, self._LONGEST_WAIT_SECONDS), callback, context=Context()
@@ -58,10 +130,13 @@ class SkippingClock:
     # A callback needs a few turns of the loop to start its work and say that it is busy.
     _SETTLING_TURNS = 20
 
-    def __init__(self, *, locked: bool = True) -> None:
-        self._skipped_ns = 0
+    def __init__(self, workflow_time: WorkflowTime | None = None, *, locked: bool = True) -> None:
+        self._time = workflow_time or WorkflowTime()
         self._locks = int(locked)
         self._busy: set[Hashable] = set()
+        self._running_activities: dict[str, int] = {}
+        self._unlocking_sleeps = 0
+        self._has_runs = False
         self._alarms = _Alarms()
         self._background_alarms = _Alarms()
         self._next_ring: asyncio.Handle | None = None
@@ -69,7 +144,7 @@ class SkippingClock:
         self._awaited_lock: asyncio.Handle | None = None
 
     def now_ns(self) -> int:
-        return time.time_ns() + self._skipped_ns
+        return self._time.now_ns()
 
     def call_at(
         self, when_ns: int, callback: Callable[[], None], *, background: bool = False
@@ -86,16 +161,26 @@ class SkippingClock:
             self._busy.discard(work)
         self._plan_skip()
 
+    def note_run(self, run_id: str, busy: bool, running_activities: int) -> None:
+        """Say what a run waits for. Unlike other work, an activity may sleep on this clock."""
+        self._has_runs = True
+        if running_activities:
+            self._running_activities[run_id] = running_activities
+        else:
+            self._running_activities.pop(run_id, None)
+        self.set_busy(run_id, busy)
+
     def lock(self) -> None:
         self._locks += 1
         self._stop_awaiting_lock()
 
     def unlock(self) -> None:
-        """Raises `ValueError` if neither a client nor the server's own work holds a lock.
+        """Raises `ValueError` if no lock is held, and there is nothing that a client could await.
 
-        Work counts because SDKs unlock once for each result that they await at the same time.
+        SDKs unlock once for each result that they await at the same time, even a finished run's.
         """
-        if self._locks <= 0 and not self._busy and self._alarms.earliest_ns() is None:
+        is_unused = not (self._has_runs or self._busy) and self._alarms.earliest_ns() is None
+        if self._locks <= 0 and is_unused:
             raise ValueError("time skipping is not locked")
         self._locks -= 1
         self._plan_skip()
@@ -120,6 +205,7 @@ class SkippingClock:
             raise ValueError("time cannot be skipped past the year 2160")
         if unlocking:
             self.unlock()
+            self._unlocking_sleeps += 1
         reached = asyncio.Event()
         alarm = self.call_at(when_ns, reached.set)
         try:
@@ -127,6 +213,7 @@ class SkippingClock:
         finally:
             alarm.cancel()
             if unlocking:
+                self._unlocking_sleeps -= 1
                 self.lock()
 
     def close(self) -> None:
@@ -147,13 +234,16 @@ class SkippingClock:
             self._next_skip = None
         if self._locks > 0 or self._busy or self._awaited_lock is not None:
             return
+        # Nothing says who sleeps. A sleep that no client's lock accounts for is an activity's.
+        if sum(self._running_activities.values()) > min(self._unlocking_sleeps, -self._locks):
+            return
         earliest_ns = self._alarms.earliest_ns()
         if earliest_ns is None or earliest_ns > self.LATEST_NS:
             return
         if turns_left:
             self._next_skip = asyncio.get_running_loop().call_soon(self._plan_skip, turns_left - 1)
         else:
-            self._skipped_ns += max(0, earliest_ns - self.now_ns())
+            self._time.skip_to(earliest_ns)
             self._ring()
 
     def _plan_ring(self) -> None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tt_persist.execution import ExecutionStore
-from tt_persist.hosts import HostStore
+from tt_persist.hosts import ClockStore, HostStore
 from tt_persist.namespaces import NamespaceStore
 from tt_persist.outbox import OutboxStore
 from tt_persist.tasks import TaskStore
@@ -19,3 +19,5 @@ class Stores:
     hosts: HostStore
     outbox: OutboxStore | None = None
     """None where no application can share a transaction with the stores, as in memory."""
+    clock: ClockStore | None = None
+    """None where nothing outlives the process, as in memory."""

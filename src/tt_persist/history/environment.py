@@ -16,6 +16,8 @@ from tt_persist.visibility import VisibilityRecord, VisibilityStore
 
 RunT = TypeVar("RunT", bound=Run[Any])
 
+_MAXIMUM_STANDSTILL_NS = 5 * 10**9
+
 
 @dataclass(frozen=True, slots=True)
 class RunKind(Generic[RunT]):
@@ -49,6 +51,9 @@ class Environment:
     _last_ns: int = 0
 
     def now_ns(self) -> int:
-        """The clock's time, but never the same twice and never backwards."""
-        self._last_ns = max(self.clock.now_ns(), self._last_ns + 1)
+        """The clock's time, but later than the last answer unless the clock was set back."""
+        now_ns = self.clock.now_ns()
+        # Timers fire by the clock itself, so a time that stayed ahead of it would delay them all.
+        is_set_back = self._last_ns - now_ns > _MAXIMUM_STANDSTILL_NS
+        self._last_ns = now_ns if is_set_back else max(now_ns, self._last_ns + 1)
         return self._last_ns

@@ -1,5 +1,6 @@
-"""Membership as heartbeats in the database."""
+"""What hosts share through the database: membership as heartbeats, and the time."""
 
+from tt_persist.hosts.clock import ClockRecord, ClockStore
 from tt_persist.hosts.store import Host, HostStore, Roster
 
-__all__ = ["Host", "HostStore", "Roster"]
+__all__ = ["ClockRecord", "ClockStore", "Host", "HostStore", "Roster"]

@@ -10,7 +10,7 @@ from typing import Self
 from tt_persist.api.limits import Limits
 from tt_persist.backends.opening import open_stores
 from tt_persist.backends.urls import MemoryUrl, PostgresUrl, SqliteUrl, parse_url
-from tt_persist.clock import Clock, SkippingClock, SystemClock
+from tt_persist.clock import Clock, SkippingClock, SystemClock, WorkflowTime
 from tt_persist.errors import StoreError
 from tt_persist.frontend.access import Access, AccessError
 from tt_persist.namespaces import NamespaceRegistry
@@ -23,7 +23,8 @@ from tt_persist.server.ids import new_id
 from tt_persist.server.node import Node, Resources
 from tt_persist.server.ports import cannot_listen, check_free, is_loopback
 from tt_persist.server.provision import DEFAULT_NAMESPACE, attribute_types, ensure_namespace
-from tt_persist.server.skipping import SkippingTransport
+from tt_persist.server.skipping import SkippingTransport, note_stored_runs
+from tt_persist.server.timekeeping import Timekeeper
 from tt_persist.server.topology import Topology
 
 MOST_PARTITIONS = 128
@@ -163,10 +164,15 @@ class Server:
             )
         stack.push_async_callback(transport.close)
         stack.push_async_callback(membership.stop)
-        clock: Clock = SystemClock()
+        workflow_time = WorkflowTime()
+        if stores.clock is not None:
+            timekeeper = Timekeeper(stores.clock, workflow_time, follows_database=clustered)
+            await stack.enter_async_context(timekeeper.running())
+        clock: Clock = SystemClock(workflow_time)
         if self._time_skipping:
-            clock = skipping = SkippingClock(locked=self._starts_locked)
+            clock = skipping = SkippingClock(workflow_time, locked=self._starts_locked)
             stack.callback(skipping.close)
+            await note_stored_runs(stores.executions, skipping)
             transport = SkippingTransport(transport, skipping)
         if self._tap is not None:
             transport = TappedTransport(transport, self._tap)

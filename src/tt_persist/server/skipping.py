@@ -1,14 +1,20 @@
-"""What a time-skipping server must know of the calls under way."""
+"""What a time-skipping server must know of the work under way."""
 
+import contextlib
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from temporalio.api.enums.v1 import HistoryEventFilterType
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist.clock import SkippingClock
+from tt_persist.errors import CorruptData
+from tt_persist.execution import ExecutionStore, Kind
 from tt_persist.rpc import history
 from tt_persist.rpc.calls import Method, Target
 from tt_persist.rpc.transport import Transport, TransportWrapper
+from tt_persist.worker.paging import pointer_pages
+from tt_persist.workflow.run import WorkflowRun
 
 _WAIT_ON_WORKFLOW_TIME = frozenset(
     {history.GET_HISTORY, history.POLL_UPDATE, history.UPDATE_WORKFLOW, history.UPDATE_WITH_START}
@@ -45,6 +51,19 @@ class SkippingTransport(TransportWrapper):
         ):
             self._clock.await_lock(_RELOCK_SECONDS)
         return response
+
+
+async def note_stored_runs(executions: ExecutionStore, clock: SkippingClock) -> None:
+    """Have the clock wait for the tasks that were outstanding when the last server stopped."""
+    for shard_id in range(1, executions.shard_count + 1):
+        async for page in pointer_pages(executions, shard_id):
+            for key, run_id in page:
+                if key.kind != Kind.WORKFLOW:
+                    continue
+                # History reports a corrupt run when it meets one.
+                with contextlib.suppress(CorruptData, DecodeError):
+                    run = WorkflowRun(key, run_id, await executions.load_run(shard_id, key, run_id))
+                    clock.set_busy(run_id, run.is_busy)
 
 
 def _ends_chain(closing_event: HistoryEvent) -> bool:

@@ -8,7 +8,7 @@ from typing import Self
 
 from tt_persist.api.limits import Limits
 from tt_persist.backends.opening import open_stores
-from tt_persist.clock import Clock, SystemClock
+from tt_persist.clock import Clock, SystemClock, WorkflowTime
 from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.rpc.calls import Caller, Target
 from tt_persist.rpc.membership import HeartbeatMembership, Membership
@@ -20,6 +20,7 @@ from tt_persist.server import ids
 from tt_persist.server.node import Node, Resources
 from tt_persist.server.provision import DEFAULT_NAMESPACE, ensure_namespace
 from tt_persist.server.roles import MEMBER_ROLES
+from tt_persist.server.timekeeping import Timekeeper
 from tt_persist.stores import Stores
 from tt_persist.testing.crashes import Power
 
@@ -94,7 +95,8 @@ class Cluster:
         self._tap = tap
         self._shared_transport = transport or Transport()
         self._wrap_stores = wrap_stores
-        self._clock = clock or SystemClock()
+        self._time = WorkflowTime()
+        self._clock = clock or SystemClock(self._time)
         self._new_id = new_id
         self._running: dict[str, _Running] = {}
         self._frontend_addresses: dict[str, str] = {}
@@ -109,6 +111,9 @@ class Cluster:
                 )
             else:
                 self.stores = self._database
+            if self.stores.clock is not None:
+                timekeeper = Timekeeper(self.stores.clock, self._time, follows_database=False)
+                await stack.enter_async_context(timekeeper.running())
             self._registry = NamespaceRegistry(self.stores.namespaces)
             self.namespace = await ensure_namespace(
                 self._registry, DEFAULT_NAMESPACE, _RETENTION_NS, {}, self._new_id

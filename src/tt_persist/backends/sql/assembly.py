@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from tt_persist.backends.sql.clock import SqlClockStore
 from tt_persist.backends.sql.database import Database, Writes
 from tt_persist.backends.sql.executions import SqlExecutionStore
 from tt_persist.backends.sql.hosts import ClusterRow, SqlHostStore
@@ -51,4 +52,5 @@ def assemble(
         visibility=visibility,
         hosts=SqlHostStore(db, writes, cluster, now_ns_sql),
         outbox=SqlOutboxStore(db),
+        clock=SqlClockStore(db, now_ns_sql),
     )
