@@ -1,13 +1,18 @@
 """Passwords and tokens stay off the command line, out of the logs and out of plain text."""
 
 import asyncio
+import errno
+import logging
 import os
 import re
+import socket
 
 import pytest
 from click.testing import CliRunner
 
-from tt_persist import Server
+from tests.frontend.signing import KEY, public_pem
+from tests.rpc.certificates import issue
+from tt_persist import Access, Server, StartupError
 from tt_persist.server.cli import main
 from tt_persist.testing.postgres import LocalPostgres, NoPostgres, fresh_schema, run_sql
 
@@ -58,3 +63,54 @@ def test_help_keeps_the_password_off_the_command_line(command):
     text = CliRunner().invoke(main, [*command.split(), "--help"]).output
     assert not re.search(r"://\S*:\S*@", text)
     assert "PGPASSWORD" in text
+
+
+@pytest.fixture
+def no_binding(tmp_path, monkeypatch):
+    """Works in a directory of keys, and fails every start at its first attempt to bind a port."""
+
+    def refuse(*_, **__):
+        raise OSError(errno.EPERM, "")
+
+    monkeypatch.setattr(socket.socket, "bind", refuse)
+    monkeypatch.setattr(logging, "basicConfig", lambda **_: None)
+    monkeypatch.setattr(logging, "captureWarnings", lambda _: None)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "keys").write_bytes(public_pem(KEY))
+    (tmp_path / "identity").write_bytes(b"".join(issue("server")))
+    yield
+    logging.getLogger("tt_persist").setLevel(logging.NOTSET)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--ip 0.0.0.0 --jwt-keys keys", "--behind-tls-proxy"),
+        ("--ip :: --jwt-keys keys --http-port 0", "--behind-tls-proxy"),
+        ("--ip 0.0.0.0 --jwt-keys keys --allow-unauthenticated", "--behind-tls-proxy"),
+        ("--ip 0.0.0.0 --behind-tls-proxy", "--allow-unauthenticated"),
+        ("--ip 0.0.0.0 --jwt-keys keys --behind-tls-proxy", "cannot listen"),
+        ("--ip 0.0.0.0 --jwt-keys keys --tls-cert identity --tls-key identity", "cannot listen"),
+        ("--jwt-keys keys", "cannot listen"),
+    ],
+)
+def test_serve_takes_tokens_beyond_loopback_only_with_tls(no_binding, flags, cause):
+    result = CliRunner().invoke(main, f"serve --db memory:// --port 0 {flags}".split())
+    assert (result.exit_code, cause in result.stderr) == (1, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"), [({}, "in plain text"), ({"behind_tls_proxy": True}, "cannot listen")]
+)
+async def test_an_embedded_server_takes_tokens_beyond_loopback_only_with_tls(
+    no_binding, options, cause
+):
+    with pytest.raises(StartupError, match=cause):
+        async with Server("memory://", ip="0.0.0.0", access=Access(jwt_keys="keys", **options)):
+            pass
+
+
+def test_the_keys_can_come_from_the_environment(no_binding):
+    runner = CliRunner(env={"TT_PERSIST_JWT_KEYS": "keys"})
+    result = runner.invoke(main, ["serve", "--db=memory://", "--ip=0.0.0.0"])
+    assert "--behind-tls-proxy" in result.stderr

@@ -24,6 +24,8 @@ class Access:
     jwt_audience: str | None = None
     """What a token's `aud` must name. Without it, a token that has an `aud` is refused."""
     jwt_issuer: str | None = None
+    behind_tls_proxy: bool = False
+    """A proxy ends TLS and is the only way to the ports, so tokens may arrive in plain text."""
 
     def __post_init__(self) -> None:
         if (self.tls_cert is None) != (self.tls_key is None):
@@ -41,6 +43,11 @@ class Access:
     def authenticates(self) -> bool:
         """Whether a stranger who can reach the port is turned away."""
         return self.tls_client_ca is not None or self.jwt_keys is not None
+
+    @property
+    def exposes_tokens(self) -> bool:
+        """Whether someone on the clients' network could read their tokens."""
+        return self.jwt_keys is not None and not (self.encrypts or self.behind_tls_proxy)
 
     def ssl_context(self) -> ssl.SSLContext | None:
         """New TLS settings for one listener. Raises `AccessError`."""

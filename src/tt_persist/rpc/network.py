@@ -232,8 +232,8 @@ class _Peer:
                 return
             if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE or loop.time() > gives_up_at:
                 self._complain(
-                    "no connection: see that it runs at this address, "
-                    "with this database and the same --tls-peer-ca"
+                    "no connection: see that it runs, with this database and the same "
+                    "--tls-peer-ca, and that on another machine it has an --ip beyond loopback"
                 )
                 break
             await asyncio.sleep(0.005)

@@ -220,6 +220,12 @@ class Server:
                 f"anyone who can reach {self._ip} could read and change every workflow; set up "
                 "JWT or mutual TLS, or pass --allow-unauthenticated (allow_unauthenticated=True)"
             )
+        if exposed and self._access.exposes_tokens:
+            raise StartupError(
+                f"bearer tokens would reach {self._ip} in plain text; set up TLS with --tls-cert "
+                "and --tls-key, or if a proxy ends TLS, pass --behind-tls-proxy "
+                "(Access(behind_tls_proxy=True))"
+            )
         if store_name != "postgres":
             self._topology.check_fits_one_process(store_name)
         elif self._time_skipping:

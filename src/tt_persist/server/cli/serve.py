@@ -83,14 +83,27 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--tls-key", type=_FILE, help="Its private key.")
 @click.option("--tls-client-ca", type=_FILE, help="Demand client certificates from this CA.")
 @click.option(
-    "--tls-peer-ca", type=_FILE, help="The CA of other hosts' certificates, if they differ."
+    "--tls-peer-ca",
+    type=_FILE,
+    help="Between hosts, use --tls-cert and trust this CA, instead of automatic certificates.",
+)
+@click.option(
+    "--behind-tls-proxy",
+    is_flag=True,
+    help="A proxy ends TLS and is the only way in, so accept tokens in plain text.",
 )
 @click.option(
     "--jwt-keys",
     metavar="FILE|URL",
+    envvar="TT_PERSIST_JWT_KEYS",
+    show_envvar=True,
     help="Demand bearer tokens signed by these keys: a PEM or JWKS file, or a JWKS URL.",
 )
-@click.option("--jwt-audience", metavar="TEXT", help="Demand this `aud` claim.")
+@click.option(
+    "--jwt-audience",
+    metavar="TEXT",
+    help="Demand this `aud` claim. Without it, tokens that have one are refused.",
+)
 @click.option("--jwt-issuer", metavar="TEXT", help="Demand this `iss` claim.")
 @click.option(
     "--allow-unauthenticated",
@@ -124,6 +137,7 @@ def serve(
     tls_key: Path | None,
     tls_client_ca: Path | None,
     tls_peer_ca: Path | None,
+    behind_tls_proxy: bool,
     jwt_keys: str | None,
     jwt_audience: str | None,
     jwt_issuer: str | None,
@@ -156,6 +170,7 @@ def serve(
             jwt_keys=jwt_keys,
             jwt_audience=jwt_audience,
             jwt_issuer=jwt_issuer,
+            behind_tls_proxy=behind_tls_proxy,
         )
     except AccessError as error:
         raise click.ClickException(str(error)) from error
