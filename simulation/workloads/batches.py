@@ -87,10 +87,7 @@ async def _run_batch(
         lambda described: described.HasField("close_time"), "DescribeBatchOperation", job_id=name
     )
     done, failed = closed.complete_operation_count, closed.failure_operation_count
-    # Where clocks differ, a run that the batch has closed may be listed again, to no effect.
-    may_recount = "visibility_query" in request and "reset_operation" in request
-    is_right = done >= _TARGETS if may_recount else done == _TARGETS
-    assert is_right and not failed, f"{name} counts {done} as done and {failed} as failed"
+    assert (done, failed) == (_TARGETS, 0), f"{name} counts {done} as done and {failed} as failed"
 
 
 PROGRAMS = ()

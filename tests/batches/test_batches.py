@@ -8,7 +8,7 @@ from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
 from tests.schedules.support import QUEUE, Job, until, working
-from tt_persist import Server
+from tt_persist import Limits, Server
 from tt_persist.api.errors import Unavailable
 from tt_persist.rpc import history
 from tt_persist.rpc.transport import Transport
@@ -32,6 +32,13 @@ async def start_jobs(client, count, order="wait", prefix="job"):
     )
     await count_is(client, f"WorkflowId STARTS_WITH '{prefix}'", count)
     return jobs
+
+
+async def have_begun(jobs):
+    await until(
+        lambda: asyncio.gather(*(job.describe() for job in jobs)),
+        lambda described: all(each.history_length == 4 for each in described),
+    )
 
 
 async def start(client, job_id="b", **fields):
@@ -103,6 +110,76 @@ async def test_a_reset_does_not_go_on_to_the_runs_that_it_makes(options):
         await count_is(client, "ExecutionStatus = 'Completed'", 24)
 
 
+class Overtaking(Transport):
+    """Before a batch first reaches a workflow, every open one continues as new, and is listed."""
+
+    client = None
+
+    async def send(self, source, address, method, target, request):
+        if self.client and source.startswith("history") and target.name.startswith("job"):
+            client, self.client = self.client, None
+            await start_jobs(client, 1, prefix="job-9-late")
+            for number in range(6):
+                await client.get_workflow_handle(f"job-{number}").signal(Job.tell, "continue")
+            await count_is(client, "ExecutionStatus = 'ContinuedAsNew'", 6)
+            await count_is(client, "ExecutionStatus = 'Running'", 7)
+            await have_begun([client.get_workflow_handle(f"job-{n}") for n in range(6)])
+        return await super().send(source, address, method, target, request)
+
+
+@pytest.mark.parametrize(
+    ("operation", "query", "expected"),
+    [
+        ({"termination_operation": {}}, "ExecutionStatus = 'Terminated'", 6),
+        ({"cancellation_operation": {}}, "ExecutionStatus = 'Canceled'", 6),
+        (SIGNAL, "ExecutionStatus = 'Running'", 7),
+        (
+            {"reset_operation": {"options": {"workflow_task_id": 4}}},
+            "ExecutionStatus = 'Terminated'",
+            6,
+        ),
+        ({"deletion_operation": {}}, "ExecutionStatus = 'Running'", 1),
+    ],
+    ids=["terminate", "cancel", "signal", "reset", "delete"],
+)
+async def test_workflows_that_continue_as_new_meanwhile_are_reached_once(
+    operation, query, expected
+):
+    transport = Overtaking()
+    limits = Limits(shortest_run_ms=0)
+    async with (
+        Cluster(transport=transport, limits=limits) as cluster,
+        working(cluster.address) as client,
+    ):
+        jobs = await start_jobs(client, 6)
+        await have_begun(jobs)
+        transport.client = client
+        running = "ExecutionStatus = 'Running'"
+        await start(client, visibility_query=running, max_operations_per_second=5, **operation)
+        assert await finished(client) == (6, 6, 0)
+        await count_is(client, query, expected)
+        late = await client.get_workflow_handle("job-9-late-0").describe()
+        assert late.status == WorkflowExecutionStatus.RUNNING
+        if operation is SIGNAL:
+            assert await signal_counts(jobs) == [1] * 6
+
+
+async def test_a_reset_counts_a_workflow_once_and_a_deletion_takes_all_its_runs(db_url):
+    async with Server(db_url) as server, working(server.address) as client:
+        for number in range(9):
+            await client.execute_workflow(
+                Job.run, "count", id=f"job-{number % 3}", task_queue=QUEUE
+            )
+        await count_is(client, "ExecutionStatus = 'Completed'", 9)
+        fields = {"visibility_query": ALL, "max_operations_per_second": 24}
+        await start(client, "reset", reset_operation={"options": {"workflow_task_id": 4}}, **fields)
+        assert await finished(client, "reset") == (3, 3, 0)
+        await count_is(client, "ExecutionStatus = 'Completed'", 12)
+        await start(client, "delete", deletion_operation={}, **fields)
+        assert await finished(client, "delete") == (12, 12, 0)
+        await count_is(client, ALL, 0)
+
+
 async def test_a_list_counts_the_workflows_that_could_not_be_signalled():
     async with Server("memory://") as server:
         client = await Client.connect(server.address)
@@ -163,10 +240,7 @@ async def test_it_keeps_its_pace_can_be_stopped_and_goes_after_retention():
     server = Server("memory://", time_skipping=True, retention=timedelta(days=1))
     async with server, working(server.address) as client:
         jobs = await start_jobs(client, 10)
-        await until(
-            lambda: asyncio.gather(*(job.describe() for job in jobs)),
-            lambda described: all(each.history_length == 4 for each in described),
-        )
+        await have_begun(jobs)
         environment = SkippingEnvironment(client)
         await start(client, visibility_query=ALL, max_operations_per_second=0.001, **SIGNAL)
         await environment.sleep(2500)

@@ -96,6 +96,8 @@ def count_page(run: BatchRun, number: int, failed: int) -> None:
     state.page_number += 1
     state.list_offset += size
     state.page_token = state.page.next_page_token
+    if state.page.HasField("next_cursor"):
+        state.cursor.CopyFrom(state.page.next_cursor)
     state.ClearField("page")
     if not run.is_open:
         return

@@ -38,6 +38,7 @@ class BatchProgress(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     LIST_OFFSET_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_AT_NS_FIELD_NUMBER: _builtins.int
+    CURSOR_FIELD_NUMBER: _builtins.int
     status: _batch_operation_pb2.BatchOperationState.ValueType
     started_at_ns: _builtins.int
     closed_at_ns: _builtins.int
@@ -55,6 +56,10 @@ class BatchProgress(_message.Message):
     def page(self) -> Global___BatchPage:
         """Stored before it is acted on, so that a repeat acts on the same runs."""
 
+    @_builtins.property
+    def cursor(self) -> Global___BatchCursor:
+        """Unset in a batch that was begun in the default order of lists, which it must keep."""
+
     def __init__(
         self,
         *,
@@ -69,14 +74,40 @@ class BatchProgress(_message.Message):
         page_token: _builtins.bytes = ...,
         list_offset: _builtins.int = ...,
         next_page_at_ns: _builtins.int = ...,
+        cursor: Global___BatchCursor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["page", b"page"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_at_ns", b"closed_at_ns", "completed", b"completed", "failed", b"failed", "list_offset", b"list_offset", "next_page_at_ns", b"next_page_at_ns", "page", b"page", "page_number", b"page_number", "page_token", b"page_token", "started_at_ns", b"started_at_ns", "status", b"status", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_at_ns", b"closed_at_ns", "completed", b"completed", "cursor", b"cursor", "failed", b"failed", "list_offset", b"list_offset", "next_page_at_ns", b"next_page_at_ns", "page", b"page", "page_number", b"page_number", "page_token", b"page_token", "started_at_ns", b"started_at_ns", "status", b"status", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BatchProgress: _TypeAlias = BatchProgress  # noqa: Y015
+
+@_typing.final
+class BatchCursor(_message.Message):
+    """How far a batch has come through a query's answer, in the order of workflow IDs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LAST_WORKFLOW_ID_FIELD_NUMBER: _builtins.int
+    LATEST_START_NS_FIELD_NUMBER: _builtins.int
+    last_workflow_id: _builtins.str
+    latest_start_ns: _builtins.int
+    """Workflows that start later than this are left alone."""
+    def __init__(
+        self,
+        *,
+        last_workflow_id: _builtins.str = ...,
+        latest_start_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_workflow_id", b"last_workflow_id", "latest_start_ns", b"latest_start_ns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchCursor: _TypeAlias = BatchCursor  # noqa: Y015
 
 @_typing.final
 class BatchPage(_message.Message):
@@ -85,20 +116,24 @@ class BatchPage(_message.Message):
     TARGETS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     IS_LAST_FIELD_NUMBER: _builtins.int
+    NEXT_CURSOR_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.bytes
     is_last: _builtins.bool
     @_builtins.property
     def targets(self) -> _containers.RepeatedCompositeFieldContainer[Global___BatchTarget]: ...
+    @_builtins.property
+    def next_cursor(self) -> Global___BatchCursor: ...
     def __init__(
         self,
         *,
         targets: _abc.Iterable[Global___BatchTarget] | None = ...,
         next_page_token: _builtins.bytes = ...,
         is_last: _builtins.bool = ...,
+        next_cursor: Global___BatchCursor | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["next_cursor", b"next_cursor"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_last", b"is_last", "next_page_token", b"next_page_token", "targets", b"targets"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_last", b"is_last", "next_cursor", b"next_cursor", "next_page_token", b"next_page_token", "targets", b"targets"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -111,21 +146,25 @@ class BatchTarget(_message.Message):
     WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     FIRST_RUN_ID_FIELD_NUMBER: _builtins.int
+    WAS_OPEN_FIELD_NUMBER: _builtins.int
     workflow_id: _builtins.str
     run_id: _builtins.str
     """Empty if the workflow ID has no run."""
     first_run_id: _builtins.str
-    """If set, a cancellation or a termination follows the chain to its current run."""
+    """If set, a signal, a cancellation or a termination follows the chain to its current run."""
+    was_open: _builtins.bool
+    """The run was open when it was chosen, so a deletion also takes the runs that follow it."""
     def __init__(
         self,
         *,
         workflow_id: _builtins.str = ...,
         run_id: _builtins.str = ...,
         first_run_id: _builtins.str = ...,
+        was_open: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_run_id", b"first_run_id", "run_id", b"run_id", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_run_id", b"first_run_id", "run_id", b"run_id", "was_open", b"was_open", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

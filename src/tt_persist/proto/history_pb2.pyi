@@ -294,6 +294,55 @@ class RecordChildClosedRequest(_message.Message):
 Global___RecordChildClosedRequest: _TypeAlias = RecordChildClosedRequest  # noqa: Y015
 
 @_typing.final
+class ChainReference(_message.Message):
+    """Names a chain of runs, and the run from which to follow it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_RUN_ID_FIELD_NUMBER: _builtins.int
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    first_run_id: _builtins.str
+    run_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        first_run_id: _builtins.str = ...,
+        run_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_run_id", b"first_run_id", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChainReference: _TypeAlias = ChainReference  # noqa: Y015
+
+@_typing.final
+class ChainEnding(_message.Message):
+    """Empty while the chain goes on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    CLOSING_EVENT_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    @_builtins.property
+    def closing_event(self) -> _message_pb2_2.HistoryEvent: ...
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        closing_event: _message_pb2_2.HistoryEvent | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event", "run_id", b"run_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChainEnding: _TypeAlias = ChainEnding  # noqa: Y015
+
+@_typing.final
 class RunReference(_message.Message):
     """Names a run of any kind. The workflow ID is the call's target."""
 

@@ -121,6 +121,8 @@ CANCEL_FROM_WORKFLOW = _method("CancelFromWorkflow", history_pb2.CancelFromWorkf
 TERMINATE_FROM_WORKFLOW = _method(
     "TerminateFromWorkflow", history_pb2.TerminateFromWorkflowRequest, Empty
 )
+FIND_CHAIN_ENDING = _method("FindChainEnding", history_pb2.ChainReference, history_pb2.ChainEnding)
+DELETE_CHAIN_FROM = _method("DeleteChainFrom", history_pb2.ChainReference, Empty)
 
 # From the Worker role.
 APPLY_OUTBOX = _method("ApplyOutbox", outbox_pb2.ApplyOutboxRequest, outbox_pb2.ApplyOutboxResponse)

@@ -18,7 +18,7 @@ from tt_persist.api.errors import (
 )
 from tt_persist.errors import CorruptData
 from tt_persist.proto.batch_pb2 import BatchTarget
-from tt_persist.proto.history_pb2 import GetHistoryRequest
+from tt_persist.proto.history_pb2 import ChainReference, GetHistoryRequest
 from tt_persist.rpc import history
 from tt_persist.rpc.calls import Caller, Target
 from tt_persist.workflow.fields import copy_set
@@ -68,11 +68,14 @@ class Operation:
         try:
             match operation:
                 case "signal_operation":
-                    await self._signal(target, execution)
+                    await self._signal(target, execution, chosen.first_run_id)
                 case "cancellation_operation":
                     await self._cancel(target, execution, chosen.first_run_id)
                 case "termination_operation":
                     await self._terminate(target, execution, chosen.first_run_id)
+                case "deletion_operation" if chosen.was_open:
+                    chain = ChainReference(first_run_id=chosen.first_run_id, run_id=chosen.run_id)
+                    await self._call(history.DELETE_CHAIN_FROM, target, chain)
                 case "deletion_operation":
                     deletion = api.DeleteWorkflowExecutionRequest(workflow_execution=execution)
                     await self._call(history.DELETE_WORKFLOW, target, deletion)
@@ -89,7 +92,7 @@ class Operation:
             return False
         return True
 
-    async def _signal(self, target: Target, execution: WorkflowExecution) -> None:
+    async def _signal(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
         signal = self._request.signal_operation
         request = api.SignalWorkflowExecutionRequest(
             workflow_execution=execution,
@@ -98,7 +101,21 @@ class Operation:
             request_id=self._batch_run_id,
         )
         copy_set(request, signal, "input", "header")
-        await self._call(history.SIGNAL_WORKFLOW, target, request)
+        while True:
+            try:
+                await self._call(history.SIGNAL_WORKFLOW, target, request)
+                return
+            except NotFound:
+                described = await self._call(
+                    history.DESCRIBE_WORKFLOW, target, api.DescribeWorkflowExecutionRequest()
+                )
+                current = described.workflow_execution_info
+                if (
+                    current.first_run_id != chain_id
+                    or current.execution.run_id == request.workflow_execution.run_id
+                ):
+                    raise
+                request.workflow_execution.run_id = current.execution.run_id
 
     async def _cancel(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
         request = api.RequestCancelWorkflowExecutionRequest(
@@ -106,6 +123,7 @@ class Operation:
             first_execution_run_id=chain_id,
             identity=self._request.cancellation_operation.identity,
             reason=self._request.reason,
+            request_id=self._batch_run_id,
         )
         await self._call(history.CANCEL_WORKFLOW, target, request)
 

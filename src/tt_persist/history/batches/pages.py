@@ -1,5 +1,7 @@
 """Choosing the runs that a batch acts on next."""
 
+from collections.abc import Sequence
+
 from temporalio.api.common.v1 import Execution
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
@@ -8,14 +10,15 @@ from tt_persist.api.errors import DataLoss, NotFound, namespace_not_found
 from tt_persist.batches.run import page_size
 from tt_persist.errors import CorruptData
 from tt_persist.history.environment import Environment
-from tt_persist.proto.batch_pb2 import BatchPage, BatchProgress, BatchTarget
+from tt_persist.proto.batch_pb2 import BatchCursor, BatchPage, BatchProgress, BatchTarget
 from tt_persist.rpc import history
 from tt_persist.rpc.calls import Target
-from tt_persist.visibility import parse_query, read_page
-from tt_persist.visibility.fields import CLOSE_TIME
-from tt_persist.visibility.query import Not, Range, all_of
+from tt_persist.visibility import VisibilityRecord, parse_query, read_page
+from tt_persist.visibility.fields import CLOSE_TIME, START_TIME, WORKFLOW_ID
+from tt_persist.visibility.query import Not, Order, Query, Range, all_of
 
 _ALSO_FOR_CLOSED_RUNS = ("deletion_operation", "reset_operation")
+_NEWEST_FIRST = Order(START_TIME, descending=True)
 
 
 async def choose_page(
@@ -40,15 +43,74 @@ async def choose_page(
         query = query._replace(where=all_of(query.where, Not(Range(CLOSE_TIME))))
     if not progress.page_number:
         total = await env.visibility.count(query)
-    records, token = await read_page(env.visibility, query, size, progress.page_token)
+        cursor = BatchCursor(latest_start_ns=await _latest_start_ns(env, query))
+    elif progress.HasField("cursor"):
+        cursor = progress.cursor
+    else:
+        records, token = await read_page(env.visibility, query, size, progress.page_token)
+        return _page(records, token), total
+    return await _next_by_workflow_id(env, query, request, cursor, progress.page_token), total
+
+
+async def _latest_start_ns(env: Environment, query: Query) -> int:
+    """Now, or later if a host whose clock is ahead has started one of the matches."""
+    now_ns = env.clock.now_ns()
+    ahead = query._replace(
+        where=all_of(query.where, Range(START_TIME, low=now_ns)), order_by=(_NEWEST_FIRST,)
+    )
+    latest = await env.visibility.select(ahead, 1)
+    return latest[0].start_time_ns if latest else now_ns
+
+
+async def _next_by_workflow_id(
+    env: Environment,
+    query: Query,
+    request: api.StartBatchOperationRequest,
+    cursor: BatchCursor,
+    token: bytes,
+) -> BatchPage:
+    """In this order a workflow keeps its place as it closes, continues as new or is reset."""
+    last_id = cursor.last_workflow_id
+    query = query._replace(
+        where=all_of(query.where, Range(WORKFLOW_ID, low=last_id)),
+        order_by=(Order(WORKFLOW_ID), _NEWEST_FIRST),
+    )
+    records, token = await read_page(env.visibility, query, page_size(request), token)
+    takes_every_run = request.HasField("deletion_operation")
+    chosen = []
+    for record in records:
+        is_wanted = takes_every_run or record.workflow_id != last_id
+        if is_wanted and not await _began_after(env, record, cursor.latest_start_ns):
+            chosen.append(record)
+            last_id = record.workflow_id
+    page = _page(chosen, token)
+    page.next_cursor.last_workflow_id = last_id
+    page.next_cursor.latest_start_ns = cursor.latest_start_ns
+    return page
+
+
+async def _began_after(env: Environment, record: VisibilityRecord, at_ns: int) -> bool:
+    """Whether the first run of the record's chain started after this time."""
+    if record.start_time_ns <= at_ns:
+        return False
+    first = await env.visibility.get(record.namespace_id, _first_run_id(record))
+    return first is not None and first.start_time_ns > at_ns
+
+
+def _page(records: Sequence[VisibilityRecord], token: bytes) -> BatchPage:
     page = BatchPage(next_page_token=token, is_last=not token)
     for record in records:
         page.targets.add(
             workflow_id=record.workflow_id,
             run_id=record.run_id,
-            first_run_id=WorkflowExecutionInfo.FromString(record.details).first_run_id,
+            first_run_id=_first_run_id(record),
+            was_open=record.close_time_ns is None,
         )
-    return page, total
+    return page
+
+
+def _first_run_id(record: VisibilityRecord) -> str:
+    return WorkflowExecutionInfo.FromString(record.details).first_run_id
 
 
 async def _pin(env: Environment, namespace_id: str, execution: Execution) -> BatchTarget:
@@ -66,5 +128,8 @@ async def _pin(env: Environment, namespace_id: str, execution: Execution) -> Bat
         return BatchTarget(workflow_id=workflow_id)
     info = described.workflow_execution_info
     return BatchTarget(
-        workflow_id=workflow_id, run_id=info.execution.run_id, first_run_id=info.first_run_id
+        workflow_id=workflow_id,
+        run_id=info.execution.run_id,
+        first_run_id=info.first_run_id,
+        was_open=not info.HasField("close_time"),
     )

@@ -5,6 +5,7 @@ from typing import Any
 from tt_persist.execution import Kind
 from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import RunKind
+from tt_persist.history.workflows.chains import Chains
 from tt_persist.history.workflows.control import Control
 from tt_persist.history.workflows.delivery import Delivery
 from tt_persist.history.workflows.outbox import OutboxRequests
@@ -22,7 +23,17 @@ from tt_persist.workflow.finish import finish
 from tt_persist.workflow.run import WorkflowRun
 from tt_persist.workflow.wake import wake
 
-_SUBJECTS = (Starts, WorkerTasks, Control, Queries, Updates, Reading, Resets, OutboxRequests)
+_SUBJECTS = (
+    Starts,
+    WorkerTasks,
+    Control,
+    Queries,
+    Updates,
+    Reading,
+    Resets,
+    Chains,
+    OutboxRequests,
+)
 
 
 def install(shards: ShardController) -> Handlers:
