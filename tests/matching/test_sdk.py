@@ -80,3 +80,37 @@ async def test_a_backlog_is_described_and_then_drained(partitions):
         assert [(p.identity, p.rate_per_second) for p in described.pollers] == [("ann", 500)]
         assert described.stats.approximate_backlog_count == 0
         assert not (await describe(client)).pollers
+
+
+@workflow.defn
+class OnOwnQueue:
+    @workflow.run
+    async def run(self) -> int:
+        return await workflow.execute_activity(echo, 7, start_to_close_timeout=timedelta(minutes=5))
+
+
+async def test_a_paused_queue_holds_an_activity_that_its_worker_would_start_eagerly():
+    async def set_limit(**update):
+        await client.workflow_service.update_task_queue_config(
+            api.UpdateTaskQueueConfigRequest(
+                namespace="default",
+                task_queue="activities",
+                task_queue_type="TASK_QUEUE_TYPE_ACTIVITY",
+                update_queue_rate_limit=update,
+            )
+        )
+
+    async def has_waited_or_run():
+        waiting = (await describe(client)).stats.approximate_backlog_count
+        return waiting or (await handle.describe()).close_time
+
+    async with tt_persist.Server("memory://") as server:
+        client = await Client.connect(server.address)
+        await set_limit(rate_limit={"requests_per_second": 0})
+        parts = {"workflows": [OnOwnQueue], "activities": [echo]}
+        runner = UnsandboxedWorkflowRunner()
+        async with Worker(client, task_queue="activities", workflow_runner=runner, **parts):
+            handle = await client.start_workflow(OnOwnQueue.run, id="w", task_queue="activities")
+            assert await eventually(has_waited_or_run) == 1
+            await set_limit()
+            assert await handle.result() == 7

@@ -13,7 +13,7 @@ from tests.rpc.certificates import issue
 from tests.server.processes import free_port
 from tt_persist.api import errors
 from tt_persist.api.limits import MIB, Limits
-from tt_persist.errors import CorruptData, OutcomeUnknown
+from tt_persist.errors import CorruptData, InvalidRequest, OutcomeUnknown
 from tt_persist.rpc.calls import Method, Target, WrongOwner, deadline, seconds_left
 from tt_persist.rpc.envelope import encode_call, encode_reply
 from tt_persist.rpc.network import GrpcTransport, Listener
@@ -117,6 +117,14 @@ async def test_wrong_owner_names_the_owner(link, owner):
     with pytest.raises(WrongOwner) as caught:
         await link.call()
     assert caught.value.owner == owner
+
+
+async def test_a_permanent_refusal_by_a_store_is_no_outage(link):
+    link.fail_with(InvalidRequest("the ID is too long"))
+    with pytest.raises(errors.InvalidArgument, match="the ID is too long") as caught:
+        await link.call()
+    assert errors.is_refused_by_store(caught.value)
+    assert not errors.is_refused_by_store(errors.InvalidArgument(caught.value.message))
 
 
 @pytest.mark.parametrize(

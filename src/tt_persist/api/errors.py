@@ -4,8 +4,13 @@ from typing import ClassVar
 
 from google.protobuf.message import Message
 from google.rpc import code_pb2
+from google.rpc.error_details_pb2 import ErrorInfo
 from temporalio.api.enums.v1 import ResourceExhaustedCause, ResourceExhaustedScope
 from temporalio.api.errordetails import v1 as details
+
+from tt_persist.errors import InvalidRequest
+
+_REFUSED_BY_STORE = ErrorInfo(reason="REFUSED_BY_STORE", domain="tt-persist")
 
 
 class ServiceError(Exception):
@@ -87,6 +92,18 @@ def not_found(message: str) -> NotFound:
 def namespace_not_found(name: str) -> NotFound:
     return NotFound(
         f"Namespace {name} is not found.", details.NamespaceNotFoundFailure(namespace=name)
+    )
+
+
+def refused_by_store(cause: str) -> InvalidArgument:
+    """The error for a write that a store can never take, so that nobody tries it again."""
+    return InvalidArgument(f"The database cannot store this: {cause}", _REFUSED_BY_STORE)
+
+
+def is_refused_by_store(error: Exception) -> bool:
+    """Whether a store has permanently refused a write, on this host or on one that it called."""
+    return isinstance(error, InvalidRequest) or (
+        isinstance(error, InvalidArgument) and _REFUSED_BY_STORE in error.details
     )
 
 

@@ -1,9 +1,34 @@
 """Limits on payloads, histories and pending work. Defaults are Temporal's where it has one."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 KIB = 1024
 MIB = 1024 * KIB
+
+_INT32 = 2**31 - 1
+# A store takes 256 MiB in one write, which can hold a payload, a memo and a copy of each.
+_LARGEST_PART_OF_A_WRITE = 64 * MIB
+_MAXIMUMS = {
+    # A store takes keys of 2,000 bytes, and some keys are an ID with a prefix or a suffix.
+    "id_bytes": 1900,
+    "payload_bytes": _LARGEST_PART_OF_A_WRITE,
+    "memo_bytes": _LARGEST_PART_OF_A_WRITE,
+    "search_attributes_bytes": _LARGEST_PART_OF_A_WRITE,
+    "event_batch_bytes": _LARGEST_PART_OF_A_WRITE,
+    "buffered_events_bytes": _LARGEST_PART_OF_A_WRITE,
+    "stream_record_bytes": _LARGEST_PART_OF_A_WRITE,
+    "stream_batch_bytes": _LARGEST_PART_OF_A_WRITE,
+    # These are sent in 32-bit fields.
+    "history_page_events": _INT32,
+    "visibility_page_size": _INT32,
+    "stream_batch_records": _INT32,
+    "channel_notifications": _INT32,
+    # HTTP/2 announces twice their sum in 32 bits.
+    "requests_in_flight": 1_000_000_000,
+    "long_polls_in_flight": 1_000_000_000,
+    # A century, so that a start time fits in 64 bits.
+    "shortest_run_ms": 100 * 365 * 86_400_000,
+}
 
 
 def _limit(default: int, temporal_key: str) -> int:
@@ -74,3 +99,15 @@ class Limits:
     """Of the runs that updates, queries and readers of streams wait on, per History host."""
     waiting_queries_bytes: int = 64 * MIB
     """Of the queries that wait for a worker, with their histories, per Matching host."""
+
+    def __post_init__(self) -> None:
+        """Raise `ValueError` for a limit that would admit what the server cannot store or send."""
+        for name in (limit.name for limit in fields(self)):
+            amount, maximum = getattr(self, name), _MAXIMUMS.get(name, 2**63 - 1)
+            if not isinstance(amount, int) or amount < 0:
+                raise ValueError(f"{name} takes a whole number that is not negative: {amount!r}")
+            if amount > maximum:
+                raise ValueError(
+                    f"{name} can be at most {maximum:,}, not {amount:,}: "
+                    "the server could not store or send more"
+                )

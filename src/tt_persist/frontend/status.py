@@ -38,7 +38,7 @@ def _service_error(error: Exception) -> errors.ServiceError:
         case errors.ServiceError():
             return error
         case store_errors.InvalidRequest():
-            return errors.InvalidArgument(str(error))
+            return errors.refused_by_store(str(error))
         case store_errors.AlreadyExists() | store_errors.AlreadyRunning():
             return errors.AlreadyExists(str(error))
         case store_errors.OwnershipLost() | store_errors.VersionConflict() | WrongOwner():

@@ -6,6 +6,7 @@ from temporalio.api.enums.v1 import QueryResultType
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.frontend import checks
+from tt_persist.frontend.eager_activities import EagerActivities
 from tt_persist.frontend.failures import fit_failure
 from tt_persist.frontend.routes import Dependencies, Role, route
 from tt_persist.namespaces import Namespace
@@ -27,6 +28,7 @@ class WorkflowTaskHandlers:
         self._history = deps.history
         self._matching = deps.matching
         self._limits = deps.limits
+        self._eager_activities = EagerActivities(deps.matching, deps.limits.id_bytes)
 
     @route(
         "RespondWorkflowTaskCompleted",
@@ -49,6 +51,7 @@ class WorkflowTaskHandlers:
             raise checks.unsupported("completing a workflow task in pages", "page_number")
         if sticky_queue := request.sticky_attributes.worker_task_queue.name:
             checks.check_queue_name(sticky_queue, self._limits)
+        await self._eager_activities.decline_limited(namespace.id, request)
         target = Target(namespace.id, token.workflow_id)
         return await self._history.call(history.COMPLETE_WORKFLOW_TASK, target, request)
 

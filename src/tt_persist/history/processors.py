@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from prometheus_client import Counter
 
-from tt_persist.api.errors import DataLoss, NotFound
+from tt_persist.api.errors import DataLoss, InvalidArgument, NotFound, is_refused_by_store
 from tt_persist.api.limits import MIB
-from tt_persist.errors import CorruptData
+from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import TimerKey, TimerTask, WorkflowKey
 from tt_persist.history.background import UnknownTask
 from tt_persist.history.environment import RunKind
@@ -30,6 +30,11 @@ _log = logging.getLogger(__name__)
 _SET_ASIDE = Counter(
     "tt_persist_corrupt_run_tasks",
     "Tasks that were dropped because their run is corrupt.",
+    registry=REGISTRY,
+)
+_REFUSED = Counter(
+    "tt_persist_refused_tasks",
+    "Tasks that were dropped because a store can never take what they write.",
     registry=REGISTRY,
 )
 
@@ -57,8 +62,20 @@ class ShardProcessors:
                 _set_aside(task.key, task.run_id, error)
             except DataLoss:
                 _set_aside(task.key, task.run_id, CorruptData("its task is for a corrupt run"))
+            except (InvalidRequest, InvalidArgument) as error:
+                if not is_refused_by_store(error):
+                    raise
+                _drop_refused(task.key, task.run_id, error)
 
     async def list_runs(self, items: Sequence[Item]) -> None:
+        try:
+            await self._list_runs(items)
+        except InvalidRequest as error:
+            if len(items) > 1:
+                raise  # The queue halves the batch until it has found the run at fault.
+            _drop_refused(items[0].task.key, items[0].task.run_id, error)
+
+    async def _list_runs(self, items: Sequence[Item]) -> None:
         changes: list[VisibilityRecord | VisibilityDelete] = []
         details_bytes = 0
         for key, run_id in dict.fromkeys((item.task.key, item.task.run_id) for item in items):
@@ -93,6 +110,8 @@ class ShardProcessors:
                 return
             except CorruptData as error:
                 _set_aside(timer.key, timer.run_id, error)
+            except InvalidRequest as error:
+                _drop_refused(timer.key, timer.run_id, error)
             except NotFound:
                 pass  # Its namespace has been removed.
             await session.fire(None, timer_key)
@@ -117,5 +136,14 @@ def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData) -> None:
     _SET_ASIDE.inc()
     _log.error(
         "set aside a corrupt run; see `tt-persist db check`",
+        extra={"workflow_id": key.workflow_id, "run_id": run_id, "error": str(error)},
+    )
+
+
+def _drop_refused(key: WorkflowKey, run_id: str, error: Exception) -> None:
+    """No retry could succeed. The run is as it was, so a repair restores the task."""
+    _REFUSED.inc()
+    _log.error(
+        "dropped a task whose write the database refuses; see `tt-persist db check`",
         extra={"workflow_id": key.workflow_id, "run_id": run_id, "error": str(error)},
     )

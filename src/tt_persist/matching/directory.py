@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
-from tt_persist.api.errors import Unavailable, overloaded
-from tt_persist.errors import StoreError
+from tt_persist.api.errors import Unavailable, overloaded, refused_by_store
+from tt_persist.errors import InvalidRequest, StoreError
 from tt_persist.matching import metrics
 from tt_persist.matching.child import ChildPartition
 from tt_persist.matching.durable import DurablePartition
@@ -36,7 +36,7 @@ class Directory:
         self._host = host
         self._partitions = partitions
         self._owner_of: Callable[[Target], str | None] = lambda _: host.address
-        self._loading: dict[tuple[Target, int], asyncio.Task[bool]] = {}
+        self._loading: dict[tuple[Target, int], asyncio.Task[StoreError | None]] = {}
         self._unsettled_until = 0.0
         self._sweep_timer: asyncio.TimerHandle | None = None
 
@@ -68,7 +68,10 @@ class Directory:
             if key not in self._loading:
                 self._check_room()
                 self._loading[key] = self._host.jobs.spawn(self._take(target, task_type))
-            if not await asyncio.shield(self._loading[key]):
+            failure = await asyncio.shield(self._loading[key])
+            if isinstance(failure, InvalidRequest):
+                raise refused_by_store(str(failure))
+            if failure is not None:
                 raise Unavailable(f"Task queue {target.name!r} could not be loaded.")
         return partition
 
@@ -132,7 +135,8 @@ class Directory:
         if len(self.normal) + len(self.sticky) + len(self._loading) >= LOADED_QUEUES:
             raise overloaded(f"This Matching host already has {LOADED_QUEUES} task queues in use.")
 
-    async def _take(self, target: Target, task_type: TaskType) -> bool:
+    async def _take(self, target: Target, task_type: TaskType) -> StoreError | None:
+        """Load the partition. A failure is returned, since every caller may have given up."""
         host = self._host
         is_root = root_of(target) == target
         try:
@@ -146,14 +150,14 @@ class Directory:
         except StoreError as error:
             extra = {"task_queue": target.name, "error": str(error)}
             logger.warning("A task queue could not be loaded", extra=extra)
-            return False
+            return error
         finally:
             del self._loading[target, task_type]
         if not self.stopped and self.owner_of(target) == host.address:
             kind = RootPartition if is_root else ChildPartition
             self.normal[target, task_type] = kind(host, taken, self.unload)
             self._sweep_later()
-        return True
+        return None
 
     def _sweep_later(self) -> None:
         if self._sweep_timer is None and self._host.background and not self.stopped:

@@ -4,8 +4,15 @@ import logging
 from collections import Counter
 from typing import Any
 
-from tt_persist.api.errors import DataLoss, Internal, ServiceError, Unavailable, Unimplemented
-from tt_persist.errors import CorruptData, StoreError
+from tt_persist.api.errors import (
+    DataLoss,
+    Internal,
+    ServiceError,
+    Unavailable,
+    Unimplemented,
+    refused_by_store,
+)
+from tt_persist.errors import CorruptData, InvalidRequest, StoreError
 from tt_persist.rpc.calls import Handlers, Method, Target, WrongOwner
 
 logger = logging.getLogger(__name__)
@@ -94,6 +101,10 @@ def _for_caller(error: Exception, address: str, method: Method[Any, Any]) -> Ser
     if isinstance(error, CorruptData):
         logger.error("Stored data is damaged", extra=extra)
         return DataLoss("Stored data is damaged. The server's log says where.")
+    if isinstance(error, InvalidRequest):
+        # This cause describes the request, and the caller needs it to put the request right.
+        logger.warning("The store refused a write", extra=extra)
+        return refused_by_store(str(error))
     if isinstance(error, StoreError):
         logger.warning("A call failed in the store", extra=extra)
         return Unavailable("The database is unavailable. Try again.")

@@ -86,6 +86,7 @@ class _Reader:
         self._resolved: dict[str, Field] = {}
 
     def query(self, tree: Any) -> Query:
+        order_by: Any
         if tree.data == "count_of_sorted_list":
             # The web UI appends GROUP BY to its list's query, whose order changes no count.
             _, where, list_order, group_by, _ = tree.children

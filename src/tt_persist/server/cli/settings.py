@@ -40,4 +40,7 @@ def limits_from(pairs: Iterable[tuple[str, str]], flag: str) -> Limits:
             message = f"{name} takes a positive whole number, such as 5000 or 4MiB, not {text!r}"
             raise click.BadParameter(message, param_hint=flag)
         amounts[name] = amount
-    return Limits(**amounts)
+    try:
+        return Limits(**amounts)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint=flag) from None
