@@ -74,6 +74,12 @@ def test_the_folder_and_the_file_name_the_project_and_the_module(tmp_path, monke
         grove.load(folder)
 
 
+def test_a_folder_includes_files_whose_extension_is_in_capitals(tmp_path):
+    load(tmp_path, WORKFLOW)
+    (tmp_path / "app" / "other.GROVE").write_text(WORKFLOW)
+    assert grove.load(tmp_path).task_queues == ["app.main", "app.other"]
+
+
 def test_names(tmp_path):
     versions = "".join(f"workflow process_order v{n} {{}}" for n in (2, 10, 1))
     load(tmp_path, f"project acme module fulfillment {versions}")
@@ -110,4 +116,6 @@ def test_files_that_cannot_be_read(tmp_path, data, message):
 
 def test_the_samples_in_the_reference_make_a_program(tmp_path):
     samples = re.findall(r"```grove\n(.*?)```", (ROOT / "docs" / "grove.md").read_text(), re.DOTALL)
-    assert load(tmp_path, "".join(samples)).task_queues == ["shop.orders"]
+    registry = load(tmp_path, "".join(samples))
+    assert registry.task_queues == ["shop.orders"]
+    assert registry.warnings == []

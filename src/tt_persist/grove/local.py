@@ -3,36 +3,49 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.api.testservice.v1 import UnlockTimeSkippingRequest
+from temporalio.api.testservice.v1 import LockTimeSkippingRequest, UnlockTimeSkippingRequest
 from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Interceptor as ClientInterceptor
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
-from temporalio.worker import Worker
+from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor, Worker
 
 import tt_persist
 from tt_persist.grove.language.source import GroveError
 from tt_persist.grove.runtime import NO_PAYLOAD, Activity, Module
+from tt_persist.grove.runtime.attempts import is_compensable
 from tt_persist.grove.runtime.flow import RUNNING_STEPS_QUERY
+
+MAX_ATTEMPTS = 10
+"""With its backoff skipped, a failing function would be called hundreds of times a second."""
 
 _QUERY_TIMEOUT = timedelta(seconds=10)
 
 
 @asynccontextmanager
-async def embedded(modules: Sequence[Module], stubs: Mapping[str, str]) -> AsyncIterator[Client]:
-    """A client of a new server, with a worker for every module and every service."""
-    stand_ins = _stand_ins(modules, stubs)
+async def embedded(
+    modules: Sequence[Module], functions: Mapping[str, str], operations: Mapping[str, str]
+) -> AsyncIterator[Client]:
+    """A client of a new server, with a worker for every module and every service.
+
+    The mappings give the stub for each function and each operation that has one.
+    """
+    stand_ins = _stand_ins(modules, operations)
+    trial = _Trial()
     async with AsyncExitStack() as stack:
         server = await stack.enter_async_context(tt_persist.Server("memory://", time_skipping=True))
-        client = await Client.connect(server.address)
+        client = await Client.connect(server.address, interceptors=[trial])
         workers = [
-            await each.worker(client) for each in modules if each.workflows or each.activities
+            await _stubbed(each, functions).worker(client)
+            for each in modules
+            if each.workflows or each.activities
         ]
         workers += [
             Worker(client, task_queue=queue, activities=list(activities.values()))
@@ -42,7 +55,61 @@ async def embedded(modules: Sequence[Module], stubs: Mapping[str, str]) -> Async
         try:
             yield client
         finally:
+            trial.end()
             await asyncio.gather(*runs, *(worker.shutdown() for worker in workers))
+
+
+class _Trial(Interceptor, ClientInterceptor):
+    """Watches over the activities of a local run. Workers take it from their client."""
+
+    def __init__(self) -> None:
+        self.attempts: set[asyncio.Task[Any]] = set()
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _TrialAttempt(next, self.attempts)
+
+    def end(self) -> None:
+        for attempt in self.attempts:
+            attempt.cancel()
+
+
+class _TrialAttempt(ActivityInboundInterceptor):
+    """Limits the retries, and keeps time from being skipped past an overdue function."""
+
+    def __init__(self, next: ActivityInboundInterceptor, attempts: set[asyncio.Task[Any]]) -> None:
+        super().__init__(next)
+        self._attempts = attempts
+
+    async def execute_activity(self, input: ExecuteActivityInput) -> Any:
+        number = activity.info().attempt
+        limit = f"a local run stops after {MAX_ATTEMPTS} attempts"
+        if number > MAX_ATTEMPTS:
+            raise ApplicationError(f"it keeps timing out; {limit}", non_retryable=True)
+        task = asyncio.current_task()
+        assert task
+        self._attempts.add(task)
+        task.add_done_callback(self._attempts.discard)
+        try:
+            async with _holding_time():
+                return await super().execute_activity(input)
+        except Exception as error:
+            if number < MAX_ATTEMPTS or getattr(error, "non_retryable", False):
+                raise
+            raise ApplicationError(f"{error} ({limit})", non_retryable=True) from error
+
+
+@asynccontextmanager
+async def _holding_time() -> AsyncIterator[None]:
+    """The server does not know that a compensation may be waiting for an overdue function."""
+    if not is_compensable(activity.info()):
+        yield
+        return
+    await activity.client().test_service.lock_time_skipping(LockTimeSkippingRequest())
+    try:
+        yield
+    finally:
+        with suppress(asyncio.CancelledError):  # It would lose the function's result.
+            await asyncio.shield(skip_time(activity.client()))
 
 
 async def skip_time(client: Client) -> None:
@@ -61,16 +128,22 @@ async def result_within(handle: WorkflowHandle[Any, Any], seconds: float | None)
     raise GroveError(f"{message}; steps under way: {', '.join(steps) or 'none'}")
 
 
+def _stubbed(module: Module, stubs: Mapping[str, str]) -> Module:
+    activities = {}
+    for definition, each in module.activities.items():
+        if each.function and each.function in stubs:
+            stubbed = replace(each, function=stubs[each.function])
+            activities[_stand_in(each.name, stubbed)] = stubbed
+        else:
+            activities[definition] = each
+    return replace(module, activities=activities)
+
+
 def _stand_ins(
     modules: Sequence[Module], stubs: Mapping[str, str]
 ) -> dict[str, dict[str, Callable[..., Any]]]:
     """Activities for the services' operations, by task queue and name."""
     operations = [each for module in modules for each in module.operations.items()]
-    labels = sorted({label for label, _ in operations})
-    for label in stubs:
-        if label not in labels:
-            known = ", ".join(labels) or "none"
-            raise GroveError(f"cannot stub '{label}'; the services' operations are: {known}")
     served = {module.task_queue for module in modules if module.workflows or module.activities}
     stand_ins: defaultdict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
     # Stubbed ones last, so that they win where two services name one activity.

@@ -5,7 +5,7 @@ import os
 import sys
 import types
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -23,7 +23,7 @@ from tt_persist.grove.language import program
 from tt_persist.grove.language.builder import version_of
 from tt_persist.grove.language.checker import check
 from tt_persist.grove.language.scope import suggestion
-from tt_persist.grove.language.source import GroveError, Source, SourceError
+from tt_persist.grove.language.source import GroveError, Problem, Source, SourceError
 from tt_persist.grove.runtime import Module, wire
 
 
@@ -34,7 +34,8 @@ def load(*paths: str | os.PathLike[str]) -> "Registry":
         found = [path]
         if path.is_dir():
             # Editors and archivers leave hidden copies of files.
-            found = sorted(each for each in path.rglob("[!.]*.grove") if each.is_file())
+            visible = path.rglob("[!.]*")
+            found = sorted(x for x in visible if x.suffix.lower() == ".grove" and x.is_file())
             if not found:
                 raise GroveError(f"there is no .grove file in {path}")
         files |= {each.resolve(): each for each in found}
@@ -59,6 +60,12 @@ class Registry:
         """One for each module that has a workflow or an activity."""
         return sorted({name.task_queue for name in self._workflows + self._activities})
 
+    @property
+    def warnings(self) -> list[Problem]:
+        """What is likely to be a mistake, but does not stop the program from running."""
+        found = (each for module in self._modules.values() for each in module.warnings)
+        return sorted(found, key=lambda each: (each.path, each.line, each.column))
+
     def temporal_type(self, name: str) -> str:
         """The type under which Temporal knows a workflow or an activity."""
         return _find(name, self._workflows + self._activities, "workflow or activity").temporal_type
@@ -82,7 +89,7 @@ class Registry:
         if len(queues) != 1:
             known = ", ".join(queues or self.task_queues) or "none"
             raise GroveError(f"'{module}' is not one of the modules with work to do: {known}")
-        self._find_functions(self._modules[queues[0]])
+        self._find_functions(self._modules[queues[0]], stubbed=())
         return await self._compile(queues[0]).worker(client)
 
     async def start(
@@ -134,15 +141,71 @@ class Registry:
     ) -> Any:
         """Runs a workflow on an embedded server that skips time, and gives its result as JSON.
 
-        `signals` arrive before any time is skipped. `stubs` maps `service.operation` to the
-        `module.function` that stands in for it. The timeout is in real time.
+        `signals` arrive before any time is skipped. `stubs` maps an activity, a
+        `service.operation` or a `module.function` to the `module.function` that stands in for it.
+        Every other function is called for real. The timeout is in real time.
         """
-        for module in self._modules.values():
-            self._find_functions(module)
-        async with local.embedded(list(map(self._compile, self._modules)), stubs or {}) as client:
+        functions, operations = self._prepare_local_run(stubs or {})
+        modules = list(map(self._compile, self._modules))
+        async with local.embedded(modules, functions, operations) as client:
             handle = await self.start(client, name, input, id=id, signals=signals)
             await local.skip_time(client)
             return await local.result_within(handle, timeout_seconds)
+
+    def real_functions(self, name: str, stubs: Mapping[str, str] | None = None) -> list[str]:
+        """The functions, other than stubs, that `run` can call for this workflow."""
+        stubbed, _ = self._prepare_local_run(stubs or {})
+        found = _find(name, self._workflows, "workflow")
+        (workflow,) = (x for x in self._modules[found.task_queue].workflows if x.name == found)
+        called = {
+            (action.endpoint.task_queue, action.endpoint.temporal_type)
+            for step in workflow.steps
+            for action in (step.action, step.compensation)
+            if isinstance(action, program.Call)
+        }
+        functions = {
+            each.function
+            for each in self._declared_activities()
+            if each.function and (each.name.task_queue, each.name.temporal_type) in called
+        }
+        return sorted(functions - stubbed.keys())
+
+    def _declared_activities(self) -> list[program.Activity]:
+        return [each for module in self._modules.values() for each in module.activities]
+
+    def _prepare_local_run(self, stubs: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Imports the functions that have no stub. Gives the stubs by function and by operation.
+
+        A function is replaced in every activity that names it, so that no other way leads to it.
+        """
+        labels = {each.label for module in self._modules.values() for each in module.operations}
+        functions: dict[str, str] = {}
+        for target, stub in stubs.items():
+            for function in () if target in labels else self._functions_of(target, labels):
+                if functions.setdefault(function, stub) != stub:
+                    raise GroveError(f"{function} has two stubs: {functions[function]} and {stub}")
+        for module in self._modules.values():
+            self._find_functions(module, stubbed=functions)
+        return functions, {target: stub for target, stub in stubs.items() if target in labels}
+
+    def _functions_of(self, target: str, operations: Collection[str]) -> list[str]:
+        """Without a version, the name of an activity stands for all its versions."""
+        activities = self._declared_activities()
+        if any(each.function == target for each in activities):
+            return [target]
+        try:
+            name = _find(target, self._activities, "activity")
+        except GroveError as error:
+            known = ", ".join(sorted(operations)) or "none"
+            message = f"cannot stub '{target}': {error} (the services' operations are: {known})"
+            raise GroveError(message) from None
+        if version_of(_split(target)[-1]) and len(_split(target)) > 1:
+            named = [each for each in activities if each.name == name]
+        else:
+            named = [x for x in activities if replace(x.name, version=name.version) == name]
+        if functions := [each.function for each in named if each.function]:
+            return functions
+        raise GroveError(f"cannot stub '{target}'; stub the operation that it fetches")
 
     def _compile(self, queue: str) -> Module:
         if queue not in self._compiled:
@@ -155,7 +218,7 @@ class Registry:
             self._compiled[queue] = module.MODULE
         return self._compiled[queue]
 
-    def _find_functions(self, module: program.Module) -> None:
+    def _find_functions(self, module: program.Module, stubbed: Collection[str]) -> None:
         for path in module.paths:
             if (folder := str(path.resolve().parent)) not in sys.path:
                 sys.path.insert(0, folder)
@@ -163,7 +226,7 @@ class Registry:
         compiled = self._compile(module.task_queue).activities.values()
         for declared, activity in zip(module.activities, compiled, strict=True):
             try:
-                if activity.function:
+                if activity.function and activity.function not in stubbed:
                     self._check_not_hidden(activity.function, declared.bound_at.path)
                     activity.find_function()
             except GroveError as error:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from tt_persist.grove.codegen import layout
+from tt_persist.grove.codegen.fingerprint import fingerprint
 from tt_persist.grove.codegen.layout import Code, call, quoted
 from tt_persist.grove.language import datatypes, program
 from tt_persist.grove.language.datatypes import ListOf, Optional, Record, Type
@@ -151,7 +152,8 @@ class Definitions:
                 task_queue=quoted(endpoint.task_queue),
                 input=takes,
                 output=gives,
-                timeout=self.duration(endpoint.timeout),
+                timeout=self.duration(endpoint.timeout) if endpoint.timeout else None,
+                heartbeats="True" if endpoint.heartbeats else None,
                 retry_policy=self.retry_policy(endpoint.retry_policy),
                 function=function and quoted(function),
             )
@@ -170,6 +172,7 @@ class Definitions:
                 signals=layout.unless_empty(layout.list_of(dict.fromkeys(signals))),
                 max_history=str(workflow.max_history) if workflow.max_history else None,
                 retry_policy=self.retry_policy(workflow.retry_policy),
+                fingerprint=quoted(fingerprint(workflow)),
             )
             self._define(workflow, f"{workflow.name.name}_v{workflow.name.version}", code)
         return self._defined[workflow]

@@ -3,19 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from datetime import timedelta
+from itertools import islice
 
 from lark import Token
 
 from tt_persist.grove.language import program, syntax
 from tt_persist.grove.language.datatypes import BUILT_IN, EMPTY, NOTHING, UNKNOWN
 from tt_persist.grove.language.parser import parse
-from tt_persist.grove.language.scope import Declared, Scope, Symbols, dependency_order
+from tt_persist.grove.language.pitfalls import find_pitfalls
+from tt_persist.grove.language.scope import MAX_PROBLEMS, Declared, Scope, Symbols, dependency_order
 from tt_persist.grove.language.settings import Settings, resolve_type, retry_policy
 from tt_persist.grove.language.source import Source, SourceError
 from tt_persist.grove.language.workflows import check_workflow, find_operation
-
-DEFAULT_TIMEOUT = timedelta(minutes=1)
 
 
 def check(sources: Iterable[Source]) -> list[program.Module]:
@@ -48,11 +47,31 @@ def check(sources: Iterable[Source]) -> list[program.Module]:
         if activity := _check_activity(declared.scope, declared.block):
             symbols.activities[declared] = activity.endpoint
             declared.scope.module.activities.append(activity)
+    workflows: dict[Declared, program.Workflow] = {}
     for declared in by_kind["workflow"]:
         if workflow := check_workflow(declared.scope, declared.block):
             declared.scope.module.workflows.append(workflow)
+            workflows[declared] = workflow
     symbols.raise_problems()
+    _warn(workflows)
     return [names.module for _, names in sorted(symbols.modules.items())]
+
+
+def _warn(workflows: dict[Declared, program.Workflow]) -> None:
+    """Earlier versions are left out, because they have to stay as they are."""
+    found = (
+        (declared.scope, at, message)
+        for declared, workflow in workflows.items()
+        if workflow.name.version == _latest_version(declared)
+        for at, message in find_pitfalls(declared.block, workflow)
+    )
+    for scope, at, message in islice(found, MAX_PROBLEMS):
+        scope.module.warnings.append(scope.locate(at, f"warning: {message}"))
+
+
+def _latest_version(declared: Declared) -> int:
+    versions = declared.scope.names.declared[declared.block.kind, str(declared.block.at)]
+    return max(filter(None, versions))
 
 
 def _check_types(types: list[Declared], symbols: Symbols) -> None:
@@ -84,7 +103,7 @@ def _check_signal(scope: Scope, block: syntax.Block) -> program.Signal:
 def _check_service(scope: Scope, service: syntax.Block) -> dict[str, program.Endpoint]:
     shared = Settings(scope, service, "task_queue", "timeout")
     task_queue = shared.temporal_name("task_queue") or str(service.at)
-    timeout = shared.duration("timeout") or DEFAULT_TIMEOUT
+    timeout = shared.duration("timeout")
     policy = retry_policy(scope, service.blocks("retry_policy")) or scope.retry_policy
     operations = {}
     for name, block in scope.unique(service.blocks("operation")).items():
@@ -110,12 +129,13 @@ def _check_activity(scope: Scope, block: syntax.Block) -> program.Activity | Non
         task_queue=name.task_queue,
         input=settings.input() or EMPTY,
         output=settings.type("output") or NOTHING,
-        timeout=settings.duration("timeout") or DEFAULT_TIMEOUT,
+        timeout=settings.duration("timeout"),
         retry_policy=retry_policy(scope, block.blocks("retry_policy")),
     )
     match settings.value("python"), settings.value("fetch"):
         case syntax.Dotted(head=syntax.Reference(parts=(package,))) as function, None:
-            endpoint = replace(own, retry_policy=own.retry_policy or scope.retry_policy)
+            policy = own.retry_policy or scope.retry_policy
+            endpoint = replace(own, retry_policy=policy, heartbeats=True)
             dotted = ".".join([package, *function.names])
             return program.Activity(name, endpoint, dotted, scope.locate(function.at, ""))
         case None, syntax.Dotted(names=(operation,)) as target:

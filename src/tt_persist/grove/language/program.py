@@ -109,8 +109,10 @@ class Endpoint:
     task_queue: str
     input: Record
     output: Type
-    timeout: timedelta
+    timeout: timedelta | None
     retry_policy: RetryPolicy | None
+    heartbeats: bool = False
+    """Whether a Grove worker performs it, and so heartbeats for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,6 +207,7 @@ class Module:
     activities: list[Activity] = field(default_factory=list)
     operations: list[Endpoint] = field(default_factory=list)
     workflows: list[Workflow] = field(default_factory=list)
+    warnings: list[Problem] = field(default_factory=list)
 
     @property
     def task_queue(self) -> str:

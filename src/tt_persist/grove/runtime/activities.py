@@ -1,11 +1,8 @@
 """Activities: how one is scheduled, and how a worker performs it."""
 
-import asyncio
-import contextvars
 import inspect
 import pkgutil
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -17,15 +14,16 @@ from temporalio.common import RawValue, RetryPolicy, WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError
 
 from tt_persist.grove.language.source import GroveError
-from tt_persist.grove.runtime import wire
+from tt_persist.grove.runtime import salvage, wire
+from tt_persist.grove.runtime.attempts import Attempt, is_compensable
 
 if TYPE_CHECKING:
     from tt_persist.grove.runtime.flow import Flow
 
 MAX_CONCURRENT_ACTIVITIES = 100
 
-# A thread for each activity that a worker takes, so that none spends its timeout in a queue.
-_THREADS = ThreadPoolExecutor(MAX_CONCURRENT_ACTIVITIES, thread_name_prefix="grove")
+MAX_ATTEMPT_LENGTH = timedelta(days=365)
+"""Stands for no timeout, because Temporal requires one."""
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -39,7 +37,12 @@ class Activity(Generic[Input, Output]):
     task_queue: str
     input: Any
     output: Any
-    timeout: timedelta
+    timeout: timedelta | None = None
+    """For one attempt. Without it, an attempt lasts for as long as its worker heartbeats."""
+
+    heartbeats: bool = False
+    """Whether its worker is known to heartbeat, as Grove's own do."""
+
     retry_policy: RetryPolicy | None = None
     function: str | None = None
     """The dotted name of the Python function, if this module performs the activity."""
@@ -71,24 +74,33 @@ class Activity(Generic[Input, Output]):
         assert self.function
         function = pkgutil.resolve_name(self.function)
         call = partial(function, **wire.decode(self.input, payload, f"the input of {self.name}"))
-        if inspect.iscoroutinefunction(function):
-            result = call()
-        else:
-            context = contextvars.copy_context()
-            result = await asyncio.get_running_loop().run_in_executor(_THREADS, context.run, call)
-        if inspect.isawaitable(result):
-            result = await result
-        return wire.encode(self.output, result, f"the result of {self.function}")
+        attempt = Attempt()
+
+        async def work() -> RawValue:
+            result = await attempt.call(call)
+            try:
+                return wire.encode(self.output, result, f"the result of {self.function}")
+            except wire.TypeMismatch as error:
+                if not is_compensable(activity.info()):
+                    raise
+                usable = salvage.to_json(self.output, result)
+                raise wire.TypeMismatch(error.message, usable) from None
+
+        return await attempt.supervise(work())
 
     async def relay(self, payload: RawValue) -> RawValue:
         """Passes a call on to a service's operation, which only a workflow can schedule."""
+        return await Attempt().supervise(self._relay(payload))
+
+    async def _relay(self, payload: RawValue) -> RawValue:
         what = f"the input of {self.name}"
         argument = wire.pack(wire.decode(self.input, payload, what) or None)
         info = activity.info()
+        timeout = self.timeout or info.start_to_close_timeout or MAX_ATTEMPT_LENGTH
         try:
             result: RawValue = await activity.client().execute_workflow(
                 "grove.relay",
-                args=[self.name, self.task_queue, self.timeout.total_seconds(), argument],
+                args=[self.name, self.task_queue, timeout.total_seconds(), argument],
                 id=f"grove.relay/{info.workflow_run_id}/{info.activity_id}",
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 task_queue=info.task_queue,

@@ -3,19 +3,22 @@
 import asyncio
 import decimal
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, Generic, NoReturn, TypeVar
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
-from temporalio.exceptions import ApplicationError, FailureError
+from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
-from tt_persist.grove.runtime import wire
+from tt_persist.grove.runtime import attempts, edits, wire
 from tt_persist.grove.runtime.activities import Activity, cause_of
-from tt_persist.grove.runtime.checkpoint import Checkpoint
+from tt_persist.grove.runtime.checkpoint import Checkpoint, remaining_retries
+from tt_persist.grove.runtime.effects import Effect
+from tt_persist.grove.runtime.scheduler import Scheduler
+from tt_persist.grove.runtime.waiting import despite_cancellation, let_others_run, wait_until
 
 RUNNING_STEPS_QUERY = "running_steps"
 
@@ -57,6 +60,9 @@ class Workflow(Generic[Input]):
     retry_policy: RetryPolicy | None = None
     """For the activities that it calls which have none."""
 
+    fingerprint: str | None = None
+    """A digest of what its steps do."""
+
 
 @dataclass(eq=False)
 class Step(Generic[T]):
@@ -77,17 +83,24 @@ class Step(Generic[T]):
 
 class Flow(Generic[Input]):
     def __init__(self, definition: Workflow[Input], payload: RawValue) -> None:
-        self._state = Checkpoint.unpack(payload)
-        self._state.input = wire.conform(
+        self._is_from_0_1_0 = not edits.began_after_0_1_0()
+        unpack = Checkpoint.unpack_as_recorded if self._is_from_0_1_0 else Checkpoint.unpack
+        self._state = unpack(payload)
+        self._is_resumed = self._state.fingerprint is not None or bool(self._state.results)
+        self._state.input = self._conform_saved(
             definition.input, self._state.input, "the workflow's input"
         )
         self.input: Input = self._state.input
         self.workflow_id = workflow.info().workflow_id
+        self._fingerprint = definition.fingerprint
         self._max_history = definition.max_history
+        if workflow.info().cron_schedule and not self._is_from_0_1_0:
+            self._max_history = None  # Continuing as new would end the schedule.
         self._retry_policy = definition.retry_policy
         self._steps: dict[str, Step[Any]] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._activities: list[workflow.ActivityHandle[Any]] = []
+        self._scheduler = Scheduler()
+        self._effects: dict[str, Effect] = {}
         self._sending = 0
         self._progress = 0
         self._failure: tuple[str, BaseException] | None = None
@@ -102,36 +115,42 @@ class Flow(Generic[Input]):
         self, name: str, after: Sequence[Step[Any]] = ()
     ) -> Callable[[Callable[[], Awaitable[T]]], Step[T]]:
         def declare(body: Callable[[], Awaitable[T]]) -> Step[T]:
-            results = self._state.results
-            if name in results:
-                results[name] = wire.conform(body.__annotations__["return"], results[name], name)
-            step = self._steps[name] = Step(name, after, body, results)
+            step = self._steps[name] = Step(name, after, body, self._state.results)
             return step
 
         return declare
 
     async def execute(self, activity: Activity[Any, Any], arguments: list[RawValue]) -> RawValue:
-        handle = workflow.start_activity(
-            activity.name,
-            args=arguments,
-            task_queue=activity.task_queue,
-            start_to_close_timeout=activity.timeout,
-            retry_policy=activity.retry_policy or self._retry_policy,
-            # An attempt that has begun may yet succeed, and then has to be compensated.
-            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
-            result_type=RawValue,
-        )
-        self._activities.append(handle)
+        policy = activity.retry_policy or self._retry_policy or RetryPolicy()
+        execute = partial(self._scheduler.execute, activity, arguments, policy)
+        if self._is_from_0_1_0:
+            return await execute(None, lambda: False)
+        name = _CURRENT_STEP.get()
+        if name not in self._steps or not self._steps[name].undo:
+            return await execute(name, lambda: not self._is_stopping_step())
+        effect = self._effects[name] = Effect(activity.output, policy.maximum_attempts)
         try:
-            return await handle or wire.NO_PAYLOAD
-        finally:
-            self._activities.remove(handle)
+            raw = await execute(attempts.COMPENSABLE + name, lambda: not self._is_stopping_step())
+        except ActivityError as error:
+            effect.note_failure(cause_of(error))
+            raise
+        effect.note_result(raw.payload.data or "null")
+        return raw
+
+    def _is_stopping_step(self) -> bool:
+        """Whether the caller is a step of a workflow that is failing. Compensations go on."""
+        return self._failure is not None and _CURRENT_STEP.get() in self._steps
 
     async def send(self, signal: str, arguments: list[RawValue], to: str) -> None:
         if not to:
             self.fail(f"signal '{signal}' is addressed to an empty workflow ID")
         self._sending += 1
         try:
+            if not self._is_from_0_1_0:
+                # A signal cannot be called back, so a `fail` that is also ready goes first.
+                await let_others_run()
+                if self._is_stopping_step():
+                    raise asyncio.CancelledError
             await workflow.get_external_workflow_handle(to).signal(signal, args=arguments)
         finally:
             self._sending -= 1
@@ -169,6 +188,7 @@ class Flow(Generic[Input]):
 
     async def finish(self, result: Callable[[], object] | None = None) -> RawValue:
         """Runs the steps, then gives the result; or compensates, then raises."""
+        self._check_steps()
         try:
             await self._run_steps()
             if self._failure is None:
@@ -177,6 +197,31 @@ class Flow(Generic[Input]):
         except (asyncio.CancelledError, FailureError) as error:
             self._failure = self._failure or ("return", error)
         raise await self._unwind(*self._failure)
+
+    def _check_steps(self) -> None:
+        """Raises `StepsEdited` unless the history and the checkpoint belong to these steps."""
+        state = self._state
+        outline = {name: sorted(x.name for x in step.after) for name, step in self._steps.items()}
+        accepted = edits.fingerprints(outline, self._fingerprint)
+        if not self._is_from_0_1_0:
+            if state.fingerprint not in (None, *accepted):
+                raise edits.StepsEdited("its steps are not those that the run began with")
+            if gone := sorted({*state.results, *state.deadlines} - self._steps.keys()):
+                raise edits.StepsEdited(f"it has no step '{gone[0]}'")
+            edits.record_or_verify(accepted)
+        state.fingerprint = accepted[0]
+        for name, step in self._steps.items():
+            if name in state.results:
+                hint, what = step.body.__annotations__["return"], f"the result of step '{name}'"
+                state.results[name] = self._conform_saved(hint, state.results[name], what)
+
+    def _conform_saved(self, hint: Any, value: object, what: str) -> Any:
+        try:
+            return wire.conform(hint, value, what)
+        except wire.TypeMismatch as error:
+            if self._is_resumed:  # Failing the workflow here would compensate nothing.
+                raise edits.StepsEdited(error.message) from None
+            raise
 
     async def _run_steps(self) -> None:
         results = self._state.results
@@ -205,6 +250,8 @@ class Flow(Generic[Input]):
             self._state.results[step.name] = await step.body()
         except (Exception, asyncio.CancelledError) as error:
             self._failure = self._failure or (step.name, error)
+            if step.name in self._effects:
+                self._state.finished.append(step.name)
         else:
             self._state.finished.append(step.name)
             self._state.deadlines.pop(step.name, None)
@@ -225,13 +272,15 @@ class Flow(Generic[Input]):
 
     def _can_continue_as_new(self) -> bool:
         """Sleeps and waits can resume in the next run; activities and sends cannot."""
-        return self._history_is_full() and not self._activities and not self._sending
+        return self._history_is_full() and self._scheduler.is_idle and not self._sending
 
     def _continue_as_new(self) -> None:
         checkpoint = self._state.pack()
         if len(checkpoint.payload.data) <= MAX_CHECKPOINT_BYTES:
             attributes = workflow.info().typed_search_attributes
-            workflow.continue_as_new(checkpoint, search_attributes=attributes)
+            workflow.continue_as_new(
+                checkpoint, search_attributes=attributes, retry_policy=remaining_retries()
+            )
         workflow.logger.warning("Too much state to continue as new; max_history is set aside")
         self._max_history = None
 
@@ -240,8 +289,19 @@ class Flow(Generic[Input]):
         if name in self._state.inbox:
             data = arguments[0].payload.data if arguments else b""
             self._state.inbox[name].append(data.decode(errors="replace") or "null")
+        elif name == attempts.REPORT_SIGNAL and arguments:
+            self._receive_report(arguments[0])
         else:
             workflow.logger.warning("Dropped signal %r: no step waits for it", name)
+
+    def _receive_report(self, payload: RawValue) -> None:
+        try:
+            report = wire.decode(attempts.Report, payload, f"signal '{attempts.REPORT_SIGNAL}'")
+        except wire.TypeMismatch as error:
+            workflow.logger.warning("Dropped a signal: %s", error.message)
+        else:
+            if effect := self._effects.get(report["step"]):
+                effect.note_report(report)
 
     def _deadline(self, length: timedelta) -> datetime:
         end = (workflow.now() + length).isoformat()
@@ -249,14 +309,7 @@ class Flow(Generic[Input]):
 
     async def _pause(self, condition: Callable[[], bool], deadline: datetime | None) -> bool:
         """Whether the condition came before the deadline. Gives up if the workflow is failing."""
-        timeout = None if deadline is None else deadline - workflow.now()
-        if timeout is not None and timeout <= timedelta(0):
-            return False
-        try:
-            await workflow.wait_condition(
-                lambda: self._failure is not None or condition(), timeout=timeout
-            )
-        except TimeoutError:
+        if not await wait_until(lambda: self._failure is not None or condition(), deadline):
             return False
         if self._failure:
             raise asyncio.CancelledError
@@ -267,16 +320,15 @@ class Flow(Generic[Input]):
         if not isinstance(error, FailureError | asyncio.CancelledError):
             return error  # A bug: the workflow task fails, and the run waits for a mended worker.
         # Cancelling an activity whose result has come but is not yet read would lose the result.
-        await _despite_cancellation(lambda: True)
-        for handle in self._activities:
-            handle.cancel()
-        await _despite_cancellation(lambda: not self._running)
+        await let_others_run()
+        self._scheduler.cancel_all()
+        await despite_cancellation(lambda: not self._running)
 
         faults = []
         for name in reversed(self._state.finished):
             if undo := self._steps[name].undo:
-                undoing = asyncio.create_task(undo())
-                await _despite_cancellation(undoing.done)
+                undoing = asyncio.create_task(self._compensate(name, undo))
+                await despite_cancellation(undoing.done)
                 if fault := undoing.exception():
                     faults.append(f"compensating '{name}' failed: {_reason(fault)}")
 
@@ -285,16 +337,28 @@ class Flow(Generic[Input]):
             return error
         summary = "cancelled" if cancelled else f"step '{failed_step}' failed: {_reason(error)}"
         kind = "CompensationFailed" if faults else "StepFailed"
-        failure = ApplicationError("; ".join([summary, *faults]), type=kind)
+        # A retry would do a second time what could not be undone.
+        failure = ApplicationError(
+            "; ".join([summary, *faults]), type=kind, non_retryable=bool(faults)
+        )
         failure.__cause__ = None if cancelled else error
         return failure
 
-
-async def _despite_cancellation(condition: Callable[[], bool]) -> None:
-    """The SDK looks at conditions only when every task has run as far as it can."""
-    while True:
-        with suppress(asyncio.CancelledError):
-            return await workflow.wait_condition(condition)
+    async def _compensate(self, name: str, undo: _Undo) -> None:
+        _CURRENT_STEP.set(f"undo {name}")
+        if effect := self._effects.get(name):
+            await effect.settle()
+        if effect is None or name in self._state.results:
+            await undo()
+        elif effect.is_possible:
+            self._state.results[name] = effect.result
+            was_running = effect.is_running
+            try:
+                await undo()
+            except wire.TypeMismatch as error:
+                self.fail(f"its result is not known in full, so {error.message}")
+            if was_running:
+                self.fail("its function had not ended, and may yet take effect")
 
 
 def _reason(error: BaseException) -> str:

@@ -23,6 +23,7 @@ from temporalio.worker import Worker
 
 from tt_persist.grove.language.source import GroveError
 from tt_persist.grove.runtime.activities import MAX_CONCURRENT_ACTIVITIES, Activity, Relay
+from tt_persist.grove.runtime.attempts import HEARTBEAT_INTERVAL
 from tt_persist.grove.runtime.flow import Workflow
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
@@ -57,6 +58,7 @@ class Module:
             workflows=[*self.workflows, Relay] if relays else list(self.workflows),
             activities=list(self.activities),
             max_concurrent_activities=MAX_CONCURRENT_ACTIVITIES,
+            max_heartbeat_throttle_interval=HEARTBEAT_INTERVAL,
             graceful_shutdown_timeout=_SHUTDOWN_GRACE,
         )
 

@@ -30,8 +30,15 @@ _SHOWN_FAULTS = 5
 class TypeMismatch(ApplicationError):
     """A value is not of its declared type. Trying again would not help."""
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, type="TypeMismatch", non_retryable=True)
+    def __init__(self, message: str, *details: str) -> None:
+        super().__init__(message, *details, type="TypeMismatch", non_retryable=True)
+
+
+def misfit_result(error: BaseException) -> str | None:
+    """The JSON of the result that a function returned, if `error` says that it does not fit."""
+    if isinstance(error, ApplicationError) and error.type == "TypeMismatch" and error.details:
+        return str(error.details[0])
+    return None
 
 
 class _Nanotime(datetime):

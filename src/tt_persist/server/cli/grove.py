@@ -42,7 +42,10 @@ def _loaded(sources: tuple[Path, ...]) -> Iterator["Registry"]:
     from temporalio.service import RPCError
 
     try:
-        yield load(*sources)
+        registry = load(*sources)
+        for warning in registry.warnings:
+            click.echo(warning, err=True)
+        yield registry
     except SourceError as error:
         click.echo(error, err=True)
         sys.exit(1)
@@ -58,8 +61,10 @@ def _loaded(sources: tuple[Path, ...]) -> Iterator["Registry"]:
 @grove.command()
 @_sources
 def check(sources: tuple[Path, ...]) -> None:
-    """Report what is wrong with the sources. Runs none of their Python."""
-    with _loaded(sources):
+    """Report errors and likely mistakes in the sources. Runs none of their Python."""
+    with _loaded(sources) as registry:
+        if registry.warnings:
+            sys.exit(1)
         click.echo("No problems found.")
 
 
@@ -131,10 +136,11 @@ def worker(
 @click.option(
     "--stub",
     "stubs",
-    metavar="SERVICE.OPERATION=MODULE.FUNCTION",
+    metavar="NAME=MODULE.FUNCTION",
     multiple=True,
-    help="Stands in for an operation in a local run. Repeatable.",
+    help="Stands in for an activity or a SERVICE.OPERATION in a local run. Repeatable.",
 )
+@click.option("--yes", is_flag=True, help="Call the functions that have no stub without asking.")
 @click.option(
     "--timeout",
     metavar="SECONDS",
@@ -150,6 +156,7 @@ def run(
     input_json: str,
     signals: tuple[str, ...],
     stubs: tuple[str, ...],
+    yes: bool,
     timeout: float | None,
     address: str | None,
     namespace: str | None,
@@ -158,6 +165,7 @@ def run(
     """Run WORKFLOW and print its result as JSON.
 
     Without --address it needs no server: it runs in memory, and skips sleeps and timeouts.
+    It lists the functions that have no stub and, at a terminal, asks before it calls them.
     WORKFLOW is [[PROJECT::]MODULE::]NAME[::vN]; the default version is the latest.
     """
     if address and stubs:
@@ -165,8 +173,8 @@ def run(
     if namespace and not address:
         raise click.UsageError("--namespace needs --address")
     if not all(all(stub.partition("=")) for stub in stubs):
-        raise click.UsageError("--stub takes SERVICE.OPERATION=MODULE.FUNCTION")
-    if Path(workflow).suffix == ".grove":
+        raise click.UsageError("--stub takes ACTIVITY= or SERVICE.OPERATION=, then MODULE.FUNCTION")
+    if Path(workflow).suffix.lower() == ".grove":
         raise click.UsageError("name the workflow first, then the sources")
 
     with _loaded(sources) as registry:
@@ -176,6 +184,12 @@ def run(
         given = _json(input_json, "--input")
         pairs = (signal.partition("=") for signal in signals)
         payloads = [(name, _json(text or "null", f"--signal {name}")) for name, _, text in pairs]
+        stand_ins = {name: function for name, _, function in (x.partition("=") for x in stubs)}
+        sys.path.append(str(Path.cwd()))
+        if not address and (real := registry.real_functions(workflow, stand_ins)):
+            click.echo(f"These have no --stub and run for real: {', '.join(real)}", err=True)
+            if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+                click.confirm("Call them?", abort=True, err=True)
 
         async def run_on_server() -> Any:
             client = await connect(address, namespace)
@@ -184,14 +198,13 @@ def run(
             return await result_within(handle, timeout)
 
         async def run_locally() -> Any:
-            sys.path.append(str(Path.cwd()))
             logging.getLogger("temporalio.activity").addFilter(_shorten_failure)
             return await registry.run(
                 workflow,
                 given,
                 id=workflow_id,
                 signals=payloads,
-                stubs={label: name for label, _, name in (stub.partition("=") for stub in stubs)},
+                stubs=stand_ins,
                 timeout_seconds=timeout or 60,
             )
 
@@ -211,7 +224,7 @@ def _json(text: str, option: str) -> Any:
 
 
 def _shorten_failure(record: logging.LogRecord) -> bool:
-    """With backoff skipped, an activity that keeps failing would flood the terminal."""
+    """Logs an activity's first few failures in a line each, and no more."""
     details = getattr(record, "temporal_activity", None)
     if not (details and record.exc_info and (error := record.exc_info[1])):
         return True
