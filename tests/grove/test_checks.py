@@ -1,5 +1,7 @@
 """Each source marks with `@` the place that its one problem must point to."""
 
+import difflib
+import random
 from pathlib import Path
 
 import pytest
@@ -162,3 +164,17 @@ def test_limits_on_counts():
     many = wide + "workflow a v1 { output: [W] return [" + "{}," * 5000 + "] }"
     assert "over 200,000 fields" in problems_of(many)[0].message
     assert len(problems_of("".join(f"type T{n} {{ a: Nope }}\n" for n in range(500)))) == 100
+
+
+def test_suggestions_compare_each_unknown_name_with_few_others(monkeypatch):
+    compared = []
+    ratio = difflib.SequenceMatcher.ratio
+    monkeypatch.setattr(difflib.SequenceMatcher, "ratio", lambda x: compared.append(1) or ratio(x))
+    names = ["".join(random.Random(n).choices("abcdefgh", k=99)) for n in range(200)]
+    known = "".join(f"type T{name} {{}}\n" for name in names)
+    unknown = "".join(f"f{n}: T{name[:50]}{name[51:]}\n" for n, name in enumerate(names[:20]))
+    problems = problems_of(f"{known} type A {{ {unknown} }}")
+    assert [x.message.partition("; ")[2] for x in problems] == [
+        f"did you mean 'T{name}'?" for name in names[:20]
+    ]
+    assert len(compared) <= len(problems) * len(names) / 10

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import difflib
 import graphlib
+import heapq
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import lru_cache
+from itertools import islice, pairwise
 from typing import TypeVar
 
 from lark import Token
@@ -21,6 +23,7 @@ from tt_persist.grove.language.source import Problem, SourceError
 MAX_PROBLEMS = 100
 MAX_FIELDS_PASSED = 200_000
 _MAX_SUGGESTION_CANDIDATES = 500
+_SUGGESTION_SHORTLIST = 5
 
 _N = TypeVar("_N", bound=syntax.Node)
 _K = TypeVar("_K")
@@ -181,8 +184,21 @@ class Scope:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     candidates = {each.lower(): each for each in islice(known, _MAX_SUGGESTION_CANDIDATES)}
-    close = difflib.get_close_matches(word.lower(), candidates, n=1)
+    pairs = _letter_pairs(word.lower())
+
+    def likeness(candidate: str) -> float:
+        others = _letter_pairs(candidate)
+        return len(pairs & others) / (len(pairs) + len(others))
+
+    # difflib takes up to the cube of a name's length, so it sees only the likeliest few.
+    shortlist = heapq.nlargest(_SUGGESTION_SHORTLIST, candidates, key=likeness)
+    close = difflib.get_close_matches(word.lower(), shortlist, n=1)
     return f"; did you mean '{candidates[close[0]]}'?" if close else ""
+
+
+@lru_cache(maxsize=2 * _MAX_SUGGESTION_CANDIDATES)
+def _letter_pairs(word: str) -> frozenset[str]:
+    return frozenset(map("".join, pairwise(f" {word} ")))
 
 
 def dependency_order(graph: Mapping[_K, Iterable[_K]]) -> tuple[list[_K], list[_K]]:
