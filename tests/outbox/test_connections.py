@@ -1,23 +1,27 @@
 """Every kind of connection, and the arguments of a call."""
 
 import asyncio
+import contextlib
 import dataclasses
+import itertools
 from datetime import timedelta
 
 import asyncpg
 import pytest
-from sqlalchemy import NullPool, create_engine
-from sqlalchemy.ext.asyncio import AsyncSession
-from sqlalchemy.orm import Session
+from sqlalchemy import Engine, NullPool, create_engine, text
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, async_sessionmaker
+from sqlalchemy.orm import Session, scoped_session, sessionmaker
 from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.client import Client, Interceptor, OutboundInterceptor
 from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from tests.backends.raw import run_raw
 from tests.outbox.support import QUEUE, Application, View
 from tt_persist import AsyncOutbox, Outbox, Server, open_stores
 
+BOTH_TABLES = ("orders", "tt_outbox")
 on_postgres = pytest.mark.parametrize("sql_url", ["postgres"], indirect=True)
 
 
@@ -114,13 +118,60 @@ async def test_asyncpg_connections_alone_and_from_a_pool(app, view):
     await check_only_commits_count(view, "alone", "pooled")
 
 
-@on_postgres
 async def test_a_savepoint_that_is_rolled_back_takes_its_requests_along(app, view):
     async with app.engine.begin() as connection:
         await app.outbox.start_workflow(connection, "Any", id="outer", task_queue=QUEUE)
         await request_twice(app.outbox, connection, "inner", connection.begin_nested)
     await view.drained()
     assert await view.runs() == ["inner", "outer"]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+async def test_a_savepoint_before_the_first_write_commits_nothing(app, view, depth):
+    async def request(connection, name):
+        for workflow_id, end in ((f"{name} undone", "rollback"), (name, "commit")):
+            async with contextlib.AsyncExitStack() as savepoints:
+                for _ in range(depth):
+                    await savepoints.enter_async_context(connection.begin_nested())
+                await app.outbox.start_workflow(connection, "Any", id=workflow_id, task_queue=QUEUE)
+            async with connection.begin_nested():
+                await app.outbox.signal_workflow(connection, "note", end, id=name)
+            await getattr(connection, end)()
+
+    async with app.engine.connect() as connection:
+        await request(connection, "connection")
+    async with AsyncSession(app.engine) as session:
+        await request(session, "session")
+    scoped = async_scoped_session(async_sessionmaker(app.engine), lambda: None)
+    await request(scoped, "scoped")
+    await scoped.remove()
+    await check_only_commits_count(view, "connection", "scoped", "session")
+
+
+@pytest.mark.parametrize(
+    "kind", [Engine.connect, Session, lambda e: scoped_session(sessionmaker(e))]
+)
+def test_a_request_and_the_rows_beside_it_share_the_fate_of_an_early_savepoint(sqlite_url, kind):
+    run_raw(sqlite_url, "CREATE TABLE orders (item text)")
+    engine = create_engine(sqlite_url, poolclass=NullPool)
+    with contextlib.closing(kind(engine)) as connection:
+        for inner, outer in itertools.product(("rollback", "commit"), repeat=2):
+            savepoint = connection.begin_nested()
+            connection.execute(text("INSERT INTO orders VALUES ('tea')"))
+            Outbox().start_workflow(connection, "Any", id="a", task_queue=QUEUE)
+            getattr(savepoint, inner)()
+            getattr(connection, outer)()
+            with engine.connect() as other:
+                counts = [other.scalar(text(f"SELECT count(*) FROM {t}")) for t in BOTH_TABLES]
+            assert counts == [inner == outer == "commit"] * 2
+
+
+def test_without_transactions_a_savepoint_commits_when_it_is_released(sqlite_url):
+    engine = create_engine(sqlite_url, poolclass=NullPool, isolation_level="AUTOCOMMIT")
+    with engine.connect() as connection, engine.connect() as other:
+        with connection.begin_nested():
+            Outbox().start_workflow(connection, "Any", id="a", task_queue=QUEUE)
+        assert other.scalar(text("SELECT count(*) FROM tt_outbox")) == 1
 
 
 async def test_a_worker_gets_what_the_sdk_would_have_sent(sqlite_url):

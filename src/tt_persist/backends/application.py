@@ -8,6 +8,8 @@ from sqlalchemy import Connection, Insert, LargeBinary, column, table
 from sqlalchemy.ext import asyncio as sqlalchemy_asyncio
 from sqlalchemy.orm import Session, scoped_session
 
+from tt_persist.backends.sqlite.savepoints import keep_savepoint_from_committing
+
 if TYPE_CHECKING:
     import asyncpg
     import asyncpg.pool
@@ -21,12 +23,6 @@ AsyncConnection: TypeAlias = """(
     | asyncpg.pool.PoolConnectionProxy[Any]
 )"""
 
-_SQLALCHEMY_ASYNC = (
-    sqlalchemy_asyncio.AsyncConnection,
-    sqlalchemy_asyncio.AsyncSession,
-    sqlalchemy_asyncio.async_scoped_session,
-)
-
 
 def add_request(
     connection: SyncConnection, schema: str | None, target: bytes, request: bytes
@@ -37,14 +33,21 @@ def add_request(
             f"Outbox needs a SQLAlchemy Connection or Session, not {type(connection).__name__}; "
             "for asyncio, use AsyncOutbox"
         )
-    connection.execute(_insert(schema), {"target": target, "request": request})
+    insert = _insert(schema)
+    connection.execute(insert, {"target": target, "request": request})
+    if not isinstance(connection, Connection):
+        connection = connection.connection(bind_arguments={"clause": insert})
+    if connection.dialect.name == "sqlite":
+        keep_savepoint_from_committing(connection)
 
 
 async def add_request_async(
     connection: AsyncConnection, schema: str | None, target: bytes, request: bytes
 ) -> None:
-    if isinstance(connection, _SQLALCHEMY_ASYNC):
-        await connection.execute(_insert(schema), {"target": target, "request": request})
+    if isinstance(connection, sqlalchemy_asyncio.async_scoped_session):
+        connection = connection()
+    if isinstance(connection, sqlalchemy_asyncio.AsyncConnection | sqlalchemy_asyncio.AsyncSession):
+        await connection.run_sync(add_request, schema, target, request)
     elif (driver := sys.modules.get("asyncpg")) and isinstance(connection, driver.Connection):
         from tt_persist.backends.postgres.database import in_schema
 
