@@ -1,4 +1,4 @@
-"""Connections to a SQLite file, and the care of the file itself."""
+"""Connections to a SQLite file."""
 
 import sqlite3
 import time
@@ -11,11 +11,10 @@ import aiosqlite
 from tt_persist.errors import CannotOpen
 
 BUSY_TIMEOUT_SECONDS = 30
+CHECKPOINT_BYTES = 16 << 20
 MAX_WAL_BYTES = 64 << 20
 
 _OLDEST_SQLITE = (3, 35)
-_SPARE_PAGES = 256
-_VACUUM_STEP_PAGES = 1024
 
 Result = TypeVar("Result")
 
@@ -45,25 +44,28 @@ def connect_reader(path: Path) -> sqlite3.Connection:
 
 
 def prepare_writer(connection: sqlite3.Connection) -> None:
-    """Make commits durable. This changes the file, so first check that it is ours or empty."""
+    """Make commits durable. This changes the file, so first check that it is ours or empty.
+
+    The connection makes no checkpoint by itself: see `checkpoints`.
+    """
     connection.executescript(
-        """
+        f"""
         PRAGMA synchronous = FULL;
         PRAGMA fullfsync = ON;
         PRAGMA secure_delete = FAST;
         PRAGMA temp_store = MEMORY;
         PRAGMA cache_size = -16384;
-        PRAGMA wal_autocheckpoint = 4096;
-        PRAGMA journal_size_limit = 33554432;
+        PRAGMA wal_autocheckpoint = 0;
+        PRAGMA journal_size_limit = {CHECKPOINT_BYTES};
         """
     )
     deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
     while True:
         try:
             # This can be chosen only for a new file.
-            if _pragma(connection, "page_count") == 0:
+            if pragma(connection, "page_count") == 0:
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            if _pragma(connection, "journal_mode = WAL") != "wal":
+            if pragma(connection, "journal_mode = WAL") != "wal":
                 raise CannotOpen("its file system does not support a write-ahead log")
             return
         except sqlite3.OperationalError as error:
@@ -73,29 +75,5 @@ def prepare_writer(connection: sqlite3.Connection) -> None:
             time.sleep(0.01)
 
 
-def tidy(connection: sqlite3.Connection, path: Path) -> bool:
-    """Give some free pages back, and cut the log if it is long. True if there is more to do."""
-    # Commits queue behind this, so it does not wait long for readers or other processes.
-    connection.execute("PRAGMA busy_timeout = 100")
-    try:
-        shrinks = _can_shrink(connection)
-        if shrinks:
-            connection.executescript(f"PRAGMA incremental_vacuum({_VACUUM_STEP_PAGES})")
-        more = _can_shrink(connection)
-        # Readers that always overlap keep the automatic checkpoint from restarting the log.
-        if Path(f"{path}-wal").stat().st_size > MAX_WAL_BYTES:
-            _pragma(connection, "wal_checkpoint(TRUNCATE)")
-        elif shrinks and not more:
-            _pragma(connection, "wal_checkpoint(PASSIVE)")
-        return more
-    finally:
-        connection.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}")
-
-
-def _can_shrink(connection: sqlite3.Connection) -> bool:
-    is_incremental = _pragma(connection, "auto_vacuum") == 2
-    return bool(is_incremental and _pragma(connection, "freelist_count") > _SPARE_PAGES)
-
-
-def _pragma(connection: sqlite3.Connection, text: str) -> Any:
+def pragma(connection: sqlite3.Connection, text: str) -> Any:
     return connection.execute(f"PRAGMA {text}").fetchall()[0][0]

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from tt_persist.backends.group_commit import BatchRejected, GroupCommit, Outcomes
 from tt_persist.backends.rules import KeyTaken
-from tt_persist.backends.sqlite.connections import ConnectionThread, connect_reader, tidy
+from tt_persist.backends.sqlite.checkpoints import Checkpointer
+from tt_persist.backends.sqlite.connections import ConnectionThread, connect_reader
 from tt_persist.errors import (
     CorruptData,
     InvalidRequest,
@@ -36,12 +37,20 @@ class SqliteDatabase:
     def __init__(self, path: Path, writer: ConnectionThread) -> None:
         self._path = path
         self._writer = writer
+        self._checkpointer = Checkpointer(path)
         self._writes = GroupCommit(self._run_batch)
         self._reader_slots = asyncio.Semaphore(_READERS)
         self._idle_readers: list[ConnectionThread] = []
         self._tidier: asyncio.Task[None] | None = None
         self._written_since_tidying = False
+        self._is_pinned = False
         self._closed = False
+
+    async def take_over_checkpoints(self) -> None:
+        """Make every checkpoint of the file until it is closed. For one process at a time."""
+        await self._writer.call(self._checkpointer.pin)
+        self._is_pinned = True
+        self._tidy_soon()
 
     def write(
         self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None, lane: int = 0
@@ -100,23 +109,41 @@ class SqliteDatabase:
                 self._tidier.cancel()
             while self._idle_readers:
                 await self._idle_readers.pop().close()
-            await self._writer.close()
+            try:
+                await self._writer.call(self._checkpointer.close)
+            finally:
+                await self._writer.close()
 
     async def _run_batch(self, jobs: list[_Job]) -> Outcomes:
         self._written_since_tidying = True
+        self._tidy_soon()
+        return await self._writer.call(self._commit, jobs)
+
+    def _commit(self, connection: sqlite3.Connection, jobs: list[_Job]) -> Outcomes:
+        outcomes = _transact(connection, jobs)
+        self._checkpointer.after_commit(connection)
+        return outcomes
+
+    def _tidy_soon(self) -> None:
         if self._tidier is None:
             self._tidier = asyncio.create_task(self._tidy())
-        return await self._writer.call(_transact, jobs)
 
     async def _tidy(self) -> None:
+        """With the pin, other processes' writes count too: they cannot checkpoint their own."""
+        tidied_log_bytes = 0
         try:
-            while self._written_since_tidying:
+            while self._written_since_tidying or self._is_pinned:
                 await asyncio.sleep(_TIDY_DELAY_SECONDS)
+                log_bytes = self._checkpointer.log_bytes()
+                if not self._written_since_tidying and log_bytes == tidied_log_bytes:
+                    continue
                 self._written_since_tidying = False
-                while await self._writer.call(tidy, self._path):
-                    await asyncio.sleep(_TIDY_STEP_DELAY_SECONDS)
-        except (sqlite3.Error, OSError) as error:
-            logger.debug("tidying is put off until the next write", extra={"cause": str(error)})
+                try:
+                    while await self._writer.call(self._checkpointer.tidy):
+                        await asyncio.sleep(_TIDY_STEP_DELAY_SECONDS)
+                    tidied_log_bytes = log_bytes
+                except sqlite3.Error as error:
+                    logger.debug("tidying is put off", extra={"cause": str(error)})
         finally:
             self._tidier = None
 

@@ -10,14 +10,17 @@ from sqlalchemy.exc import SQLAlchemyError
 from tt_persist.backends.revisions import opening
 from tt_persist.backends.sqlite.connections import connect, prepare_writer
 from tt_persist.backends.sqlite.inspecting import check_path, read_revision
+from tt_persist.backends.sqlite.permissions import create_private, withdraw_public_access
 from tt_persist.backends.urls import SqliteUrl
 
 
 def change_sqlite_schema(url: SqliteUrl, work: Callable[[Connection], object]) -> None:
     with opening(url, sqlite3.Error, SQLAlchemyError):
         check_path(url.path)
+        create_private(url.path)
         with contextlib.closing(connect(url.path)) as driver:
             read_revision(driver)
+            withdraw_public_access(url.path)
             prepare_writer(driver)
             engine = create_engine("sqlite://", creator=lambda: driver, poolclass=NullPool)
             with engine.begin() as connection:

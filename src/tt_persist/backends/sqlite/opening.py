@@ -15,6 +15,7 @@ from tt_persist.backends.sqlite import cluster, commits, queues
 from tt_persist.backends.sqlite.connections import ConnectionThread, connect, prepare_writer
 from tt_persist.backends.sqlite.database import SqliteDatabase
 from tt_persist.backends.sqlite.inspecting import check_path, read_revision
+from tt_persist.backends.sqlite.permissions import create_private, mode_of, withdraw_public_access
 from tt_persist.backends.sqlite.visibility import SqliteVisibilityStore
 from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen
@@ -44,6 +45,7 @@ async def open_sqlite(
                 raise CannotOpen("there is no such file")
             if serving:
                 stack.enter_context(serving_lock(url))
+            create_private(url.path)
             writer = ConnectionThread(functools.partial(connect, url.path))
             await writer
             db = SqliteDatabase(url.path, writer)
@@ -53,7 +55,10 @@ async def open_sqlite(
                 await asyncio.to_thread(_create_schema, url)
                 revision = await writer.call(read_revision)
             check_current(revision)
+            withdraw_public_access(url.path)
             await writer.call(prepare_writer)
+            if serving:
+                await db.take_over_checkpoints()
             found = cluster.found_cluster if create else None
             row = await settle_cluster(db, found, shard_count, DEFAULT_SHARD_COUNT)
         yield assemble(db, _WRITES, row, cluster.NOW_NS, SqliteVisibilityStore(db))
@@ -61,8 +66,9 @@ async def open_sqlite(
 
 def serving_lock(url: SqliteUrl) -> contextlib.AbstractContextManager[object]:
     """Take the lock that a server holds on its file. The system frees it if the process dies."""
+    lock = filelock.FileLock(f"{url.path}-lock", mode=mode_of(url.path), thread_local=False)
     try:
-        return filelock.FileLock(f"{url.path}-lock", thread_local=False).acquire(blocking=False)
+        return lock.acquire(blocking=False)
     except filelock.Timeout:
         raise CannotOpen("another tt-persist server is already using this file") from None
 
