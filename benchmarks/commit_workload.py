@@ -3,6 +3,7 @@
 import itertools
 import os
 import uuid
+import zlib
 
 from tt_persist.execution import (
     TASK_ID_RANGE_BITS,
@@ -14,8 +15,8 @@ from tt_persist.execution import (
     RunWrite,
     TimerKey,
     TimerTask,
-    WorkflowKey,
 )
+from tt_persist.testing.contract.samples import key_in
 
 COMMITS_PER_WORKFLOW = 7
 NAMESPACE_ID = str(uuid.uuid4())
@@ -28,7 +29,7 @@ def workflow_commits(lease, *, first_version=1, identity=None):
     """Seven commits, each with state and events. Tasks are added and timers set and spent."""
     number = next(_serial)
     run_id = identity or str(uuid.UUID(int=number << 64 | int.from_bytes(os.urandom(8))))
-    key = WorkflowKey(NAMESPACE_ID, f"order-{uuid.uuid5(uuid.NAMESPACE_OID, run_id)}")
+    key = key_in(lease.shard_id, f"{zlib.crc32(run_id.encode()):08x}{run_id[-4:]}", NAMESPACE_ID)
     commits, spent = [], []
     for version in range(first_version, COMMITS_PER_WORKFLOW + 1):
         task_id = lease.range_id << TASK_ID_RANGE_BITS | (number * 8 + version) % (1 << 20)

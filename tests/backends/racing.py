@@ -19,6 +19,7 @@ from tt_persist.testing.contract.samples import (
     KEY,
     NAMESPACE_ID,
     RUN_A,
+    key_in,
     run_write,
     start,
     task_id,
@@ -75,7 +76,7 @@ class Term:
         commit = self.executions.commit
         while True:
             run_id = uuid_of(task_id(self.lease, next(self._numbers)))
-            key = KEY._replace(workflow_id=run_id)
+            key = key_in(1, run_id)
             await commit(start(self.lease, run_id, key))
             self.held[f"run {run_id}"] = 1
             await commit(Commit(self.lease, key, [run_write(run_id, 2)]))
@@ -87,7 +88,7 @@ class Term:
     async def _timers(self):
         while True:
             number = task_id(self.lease, next(self._numbers))
-            empty = Commit(self.lease, KEY._replace(workflow_id=str(number)))
+            empty = Commit(self.lease, key_in(1, number))
             await self.executions.commit(empty._replace(timers=[TimerTask(0, number, KEY, RUN_A)]))
             self.held[f"timer {number}"] = True
             await self.executions.commit(empty._replace(spent_timers=[TimerKey(0, number)]))

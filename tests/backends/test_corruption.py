@@ -5,7 +5,7 @@ import pytest
 from tests.backends.raw import run_raw
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import CorruptData
-from tt_persist.testing.contract.samples import KEY, RUN_A, start, step, with_everything
+from tt_persist.testing.contract.samples import RUN_A, key_in, start, step, with_everything
 
 DAMAGE = {
     "UPDATE tt_runs SET state = run_id WHERE shard_id = {}": "state of run .* checksum",
@@ -23,9 +23,11 @@ async def test_each_kind_of_damage_is_noticed(sql_url):
         store = stores.executions
         for shard_id, (sql, message) in enumerate(DAMAGE.items(), 1):
             lease = await store.take_shard(shard_id, "a")
-            for commit in (with_everything(start(lease), 1), step(lease, 2), step(lease, 3)):
-                await store.commit(commit)
+            key = key_in(shard_id, "order")
+            await store.commit(with_everything(start(lease, key=key), 1))
+            for version in (2, 3):
+                await store.commit(step(lease, version)._replace(key=key))
             run_raw(sql_url, sql.format(shard_id))
             with pytest.raises(CorruptData, match=message):
-                await store.load_run(shard_id, KEY, RUN_A)
+                await store.load_run(shard_id, key, RUN_A)
                 await store.read_history(shard_id, RUN_A, 1, 7)

@@ -19,6 +19,7 @@ from tt_persist.testing.contract.samples import (
     KEY,
     RUN_A,
     RUN_B,
+    key_in,
     outcome_of,
     run_write,
     shard_contents,
@@ -108,7 +109,7 @@ async def main():
         lease = await stores.executions.take_shard(1, "doomed")
         async def write(numbers):
             for n in numbers:
-                commit = start(lease, uuid_of(n), KEY._replace(workflow_id=str(n)))
+                commit = start(lease, uuid_of(n), key_in(1, n))
                 await stores.executions.commit(with_everything(commit, n))
                 print(n, flush=True)
         await asyncio.gather(*map(write, [itertools.count()] * 16))
@@ -139,7 +140,7 @@ async def rivals(sql_url):
 async def test_writers_that_share_a_lease_have_one_winner(rivals):
     lease = await rivals[0].take_shard(1, "shared")
     for n in range(15):
-        key = KEY._replace(workflow_id=str(n))
+        key = key_in(1, n)
         starts = [start(lease, uuid_of(n * 4 + m), key) for m in range(4)]
         outcomes = await together(*(r.commit(c) for r, c in zip(rivals, starts, strict=True)))
         run_id = starts[outcomes.index(None)].pointer.run_id

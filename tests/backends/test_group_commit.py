@@ -14,7 +14,7 @@ from tt_persist.backends.group_commit import (
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import InvalidRequest, OutcomeUnknown, StoreUnavailable
 from tt_persist.metrics import REGISTRY
-from tt_persist.testing.contract.samples import KEY, start, together, uuid_of
+from tt_persist.testing.contract.samples import key_in, start, together, uuid_of
 
 
 @pytest.fixture
@@ -104,7 +104,7 @@ async def test_concurrent_commits_share_one_transaction(sql_url):
 
     async with open_stores(sql_url) as stores:
         lease = await stores.executions.take_shard(1, "a")
-        commits = [start(lease, uuid_of(n), KEY._replace(workflow_id=str(n))) for n in range(64)]
+        commits = [start(lease, uuid_of(n), key_in(1, n)) for n in range(64)]
         before = batches_so_far()
         assert await together(*map(stores.executions.commit, commits)) == [None] * 64
         assert batches_so_far() == before + 1

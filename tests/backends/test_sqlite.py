@@ -18,6 +18,7 @@ from tt_persist.testing.contract.samples import (
     NAMESPACE_ID,
     RUN_A,
     RUN_B,
+    key_in,
     start,
     together,
     uuid_of,
@@ -121,10 +122,7 @@ async def traced(stores, *writes):
 
 async def test_statements_do_not_grow_with_the_batch(stores):
     lease = await stores.executions.take_shard(1, "a")
-    commits = [
-        with_everything(start(lease, uuid_of(n), KEY._replace(workflow_id=str(n))), n)
-        for n in range(101)
-    ]
+    commits = [with_everything(start(lease, uuid_of(n), key_in(1, n)), n) for n in range(101)]
     lone = await traced(stores, stores.executions.commit(commits[0]))
     assert len(await traced(stores, *map(stores.executions.commit, commits[1:]))) == len(lone) < 10
 

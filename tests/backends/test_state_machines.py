@@ -24,12 +24,11 @@ from tt_persist.execution import (
     RunWrite,
     TimerKey,
     TimerTask,
-    WorkflowKey,
 )
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskType
 from tt_persist.testing.contract.samples import (
     AWKWARD_IDS,
-    NAMESPACE_ID,
+    key_in,
     outcome_of,
     shard_contents,
     task_id,
@@ -45,11 +44,7 @@ SETTINGS = settings(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
-KEYS = [
-    WorkflowKey(NAMESPACE_ID, "a\0"),
-    WorkflowKey(NAMESPACE_ID, "a\0", Kind.SCHEDULE),
-    WorkflowKey(uuid_of(1), AWKWARD_IDS[-1]),
-]
+KEY_NUMBERS = range(3)
 RUN_IDS = [uuid_of(n << 124) for n in range(9)]
 randoms = st.randoms(use_true_random=True)
 
@@ -72,7 +67,9 @@ def random_commit(random, model, lease, key, run_ids, numbers):
     def slip():
         return random.random() < 0.06
 
-    chosen = random.sample(RUN_IDS if run_ids is None and slip() else run_ids or own_runs(key), 2)
+    chosen = random.sample(
+        RUN_IDS if run_ids is None and slip() else run_ids or own_runs(lease, key), 2
+    )
     chosen, runs, delete, pointer = chosen[: random.choice([0, 1, 1, 1, 2, 2])], [], None, None
     for run_id in chosen:
         stored = model.runs.get(run_id)
@@ -105,8 +102,14 @@ def random_commit(random, model, lease, key, run_ids, numbers):
     return Commit(lease, key, runs, pointer, tasks, timers, spent, delete)
 
 
-def own_runs(key):
-    return RUN_IDS[KEYS.index(key) :: len(KEYS)]
+def keys_in(shard_id):
+    plain = key_in(shard_id, "a\0")
+    awkward = key_in(shard_id, AWKWARD_IDS[-1], uuid_of(1))
+    return [plain, plain._replace(kind=Kind.SCHEDULE), awkward]
+
+
+def own_runs(lease, key):
+    return RUN_IDS[keys_in(lease.shard_id).index(key) :: len(KEY_NUMBERS)]
 
 
 def test_the_execution_store_matches_its_model(opened):
@@ -138,20 +141,21 @@ def test_the_execution_store_matches_its_model(opened):
             seen[after and after[0]] += 1
             return commit, after
 
-        @rule(random=randoms, key=st.sampled_from(KEYS))
-        def commit(self, random, key):
-            commit, expected = self.plan(random, key, None)
+        @rule(random=randoms, number=st.sampled_from(KEY_NUMBERS))
+        def commit(self, random, number):
+            commit, expected = self.plan(random, keys_in(self.shard_id)[number], None)
             assert refusal_of(run(outcome_of(store.commit(commit)))) == expected
 
-        @rule(random=randoms, keys=st.lists(st.sampled_from(KEYS), min_size=2, max_size=6))
-        def commit_together(self, random, keys):
+        @rule(random=randoms, chosen=st.lists(st.sampled_from(KEY_NUMBERS), min_size=2, max_size=6))
+        def commit_together(self, random, chosen):
+            keys, lease = [keys_in(self.shard_id)[number] for number in chosen], self.model.lease
             # Only writes to one workflow ID have an order, so the IDs share no run and no timer.
-            if any(run_id not in own_runs(r.key) for run_id, r in self.model.runs.items()):
+            if any(run_id not in own_runs(lease, r.key) for run_id, r in self.model.runs.items()):
                 keys = keys[:1] * len(keys)
             timers, self.model.timers = self.model.timers, []
             plans = []
             for key in keys:
-                plans.append(self.plan(random, key, own_runs(key)))
+                plans.append(self.plan(random, key, own_runs(lease, key)))
                 timers, self.model.timers = timers + self.model.timers, []
             self.model.timers = timers
             outcomes = run(together(*(store.commit(commit) for commit, _ in plans)))

@@ -8,6 +8,7 @@ import asyncpg
 import pytest
 
 from tests.worker.runs import Run, world_on
+from tt_persist.backends import rules
 from tt_persist.execution import WorkflowKey
 from tt_persist.metrics import REGISTRY
 from tt_persist.worker.checks import Problem
@@ -60,7 +61,7 @@ async def test_each_kind_of_planted_damage_is_found(sql_url):
         assert await runs[0].is_listed(), "a damaged run is not an orphan"
 
 
-async def test_findings_are_logged_and_counted(db_url, caplog):
+async def test_findings_are_logged_and_counted(db_url, caplog, monkeypatch):
     def counted():
         labels = {"problem": "open_run_not_current"}
         return REGISTRY.get_sample_value("tt_persist_scanner_findings_total", labels) or 0
@@ -68,7 +69,9 @@ async def test_findings_are_logged_and_counted(db_url, caplog):
     async with world_on(db_url) as world:
         run = Run(world, WorkflowKey((await world.namespace("default")).id, "astray"))
         run.shard_id = 3 - run.shard_id
-        await run.advance()
+        with monkeypatch.context() as as_in_the_first_release:
+            as_in_the_first_release.setattr(rules, "shard_of", lambda *_: run.shard_id)
+            await run.advance()
         before = counted()
         await world.worker().step()
         assert counted() == before + 1

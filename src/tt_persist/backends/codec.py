@@ -4,12 +4,19 @@ import functools
 import re
 import zlib
 
+from tt_persist.backends.arguments import check_type, wrong_type
 from tt_persist.errors import CorruptData, InvalidRequest
 
 MAX_ID_BYTES = 2000
 """Twice Temporal's limit, which leaves room for prefixes and still fits a Postgres index."""
 
 _CANONICAL_UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def check_uuid(text: str) -> None:
+    if not isinstance(text, str):
+        raise wrong_type(text, str, "a UUID")
+    uuid_bytes(text)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -27,6 +34,8 @@ def uuid_text(data: bytes) -> str:
 
 def id_bytes(text: str) -> bytes:
     """An ID or a name as UTF-8, which unlike Postgres text may hold NUL and sorts by bytes."""
+    if not isinstance(text, str):
+        raise wrong_type(text, str, "an ID or a name")
     try:
         data = text.encode()
     except UnicodeEncodeError:
@@ -38,6 +47,7 @@ def id_bytes(text: str) -> bytes:
 
 def uuid_to_find(text: str) -> bytes:
     """For look-ups: what is not a UUID becomes a value that matches no row."""
+    check_type(text, str, "a UUID")
     try:
         return uuid_bytes(text)
     except InvalidRequest:
@@ -46,6 +56,7 @@ def uuid_to_find(text: str) -> bytes:
 
 def id_to_find(text: str) -> bytes:
     """For look-ups: an ID that could not have been stored matches no row."""
+    check_type(text, str, "an ID or a name")
     return text.encode(errors="surrogatepass")
 
 

@@ -1,10 +1,21 @@
 """Which requests are malformed, and the words of each refusal: the same on every backend."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from tt_persist.backends.codec import MAX_ID_BYTES, id_bytes, uuid_bytes
+from tt_persist.backends.arguments import (
+    MAX_INT64,
+    check_bounds,
+    check_int64,
+    check_member,
+    check_seconds,
+    check_type,
+    checked_items,
+    payload_size,
+)
+from tt_persist.backends.arguments import check_limit as check_limit
+from tt_persist.backends.codec import MAX_ID_BYTES, check_uuid, id_bytes
 from tt_persist.errors import (
     AlreadyExists,
     CorruptData,
@@ -15,19 +26,29 @@ from tt_persist.errors import (
 from tt_persist.execution import (
     TASK_ID_RANGE_BITS,
     Commit,
+    EventBatch,
+    Kind,
+    PointerMove,
+    Queue,
+    QueueTask,
     RecordBatch,
+    RunDelete,
     RunWrite,
     ShardLease,
     StreamWrite,
+    TimerKey,
+    TimerTask,
     WorkflowKey,
+    shard_of,
 )
-from tt_persist.namespaces import Namespace
-from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskQueueLease
+from tt_persist.hosts import Host
+from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
+from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskQueueLease, TaskType
 
 MAX_WRITE_BYTES = 256 << 20
 MAX_PRIORITY = 32767
-MAX_INT64 = (1 << 63) - 1
 _MAX_RANGE_ID = MAX_INT64 >> TASK_ID_RANGE_BITS
+_MAX_KIND = 32767
 _ROW_BYTES = 100
 
 
@@ -39,48 +60,57 @@ class KeyTaken(VersionConflict):
 
 
 def check_shard(shard_id: int, shard_count: int) -> None:
+    check_int64(shard_id, "a shard ID")
     if not 1 <= shard_id <= shard_count:
         raise InvalidRequest(f"there is no shard {shard_id}: they run from 1 to {shard_count}")
 
 
 def check_lease(lease: ShardLease, shard_count: int) -> None:
-    if not (1 <= lease.shard_id <= shard_count and 1 <= lease.range_id <= _MAX_RANGE_ID):
-        check_shard(lease.shard_id, shard_count)
-        raise InvalidRequest(f"{lease.range_id} is not the range ID of a lease")
+    check_type(lease, ShardLease, "a lease")
+    check_shard(lease.shard_id, shard_count)
+    _check_range_id(lease.range_id)
+    check_type(lease.owner, str, "an owner")
+
+
+def _check_range_id(range_id: int) -> None:
+    check_int64(range_id, "a range ID")
+    if not 1 <= range_id <= _MAX_RANGE_ID:
+        raise InvalidRequest(f"{range_id} is not the range ID of a lease")
 
 
 def check_commit(commit: Commit, shard_count: int) -> int:
     """Raise `InvalidRequest` if the commit is malformed. Returns about its size in bytes."""
+    check_type(commit, Commit, "a commit")
     lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes, streams = commit
     check_lease(lease, shard_count)
     size_bytes = row_bytes = check_key(key)
-    for run in runs:
+    # Rows that damage has left in the wrong shard can still be removed from it.
+    if runs or streams or tasks or timers or consumes is not None:
+        _check_home(key, lease, shard_count)
+    for run in checked_items(runs, RunWrite, "the runs"):
         size_bytes += _check_run(run)
     if len(runs) > 1 or delete is not None:
         _check_run_ids(commit)
-    if streams:
+    if checked_items(streams, StreamWrite, "the streams"):
         size_bytes += _check_streams(streams) + len(streams) * row_bytes
     if consumes is not None:
-        check_int64(consumes)
+        check_int64(consumes, "a request's ID")
     if pointer is not None:
-        if pointer.run_id not in [run.run_id for run in runs]:
-            raise InvalidRequest(f"the commit makes {pointer.run_id} current but does not write it")
-        if pointer.expected_run_id is not None:
-            uuid_bytes(pointer.expected_run_id)
-    for _, task_id, task_key, run_id, data in tasks:
-        if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
-            raise _outside_range(task_id, lease.range_id)
-        uuid_bytes(run_id)
-        size_bytes += _size(data) + (row_bytes if task_key == key else check_key(task_key))
-    for fire_at_ns, task_id, task_key, run_id in timers:
-        if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
-            raise _outside_range(task_id, lease.range_id)
-        check_int64(fire_at_ns)
-        uuid_bytes(run_id)
-        size_bytes += row_bytes if task_key == key else check_key(task_key)
-    for fire_at_ns, task_id in spent_timers:
-        check_int64(fire_at_ns)
-        check_int64(task_id)
+        _check_pointer(pointer, runs)
+    for queue, task_id, task_key, run_id, data in checked_items(tasks, QueueTask, "the tasks"):
+        check_member(queue, Queue)
+        _check_task_id(task_id, lease.range_id)
+        check_uuid(run_id)
+        size_bytes += payload_size(data)
+        size_bytes += row_bytes if task_key is key else _check_other(task_key, lease, shard_count)
+    for fire_at_ns, task_id, task_key, run_id in checked_items(timers, TimerTask, "the timers"):
+        check_int64(fire_at_ns, "a timer's time")
+        _check_task_id(task_id, lease.range_id)
+        check_uuid(run_id)
+        size_bytes += row_bytes if task_key is key else _check_other(task_key, lease, shard_count)
+    for fire_at_ns, task_id in checked_items(spent_timers, TimerKey, "the spent timers"):
+        check_int64(fire_at_ns, "a timer's time")
+        check_int64(task_id, "a task ID")
         size_bytes += _ROW_BYTES
     if len(tasks) > 1 and len({task[:2] for task in tasks}) < len(tasks):
         raise InvalidRequest("the commit holds one task ID twice")
@@ -93,55 +123,140 @@ def check_commit(commit: Commit, shard_count: int) -> int:
 
 def check_key(key: WorkflowKey) -> int:
     """Returns about the size in bytes of a row that holds the key."""
-    uuid_bytes(key.namespace_id)
+    check_type(key, WorkflowKey, "a key")
+    check_uuid(key.namespace_id)
+    check_member(key.kind, Kind)
     return len(id_bytes(key.workflow_id)) + _ROW_BYTES
 
 
+def check_key_to_find(key: WorkflowKey) -> None:
+    """A look-up takes any text, and finds nothing by what could not have been stored."""
+    check_type(key, WorkflowKey, "a key")
+    check_type(key.namespace_id, str, "a UUID")
+    check_type(key.workflow_id, str, "an ID or a name")
+    # A read can return the key of a kind that a later release added.
+    if not (isinstance(key.kind, int) and 0 <= key.kind <= _MAX_KIND):
+        raise InvalidRequest(f"{key.kind!r:.80} is not a Kind")
+
+
+def check_key_bound(after: WorkflowKey | None) -> None:
+    if after is not None:
+        check_key_to_find(after)
+        check_key(after._replace(kind=Kind.WORKFLOW))
+
+
+def check_history_read(
+    run_id: str, first_event_id: int, next_event_id: int, max_bytes: int | None, from_the_end: bool
+) -> None:
+    check_type(run_id, str, "a UUID")
+    check_bounds(first_event_id, next_event_id, 0 if max_bytes is None else max_bytes)
+    check_type(from_the_end, bool, "from_the_end")
+
+
+def check_stream_read(stream_uid: str, from_offset: int, to_offset: int, max_bytes: int) -> None:
+    check_type(stream_uid, str, "a UUID")
+    check_bounds(from_offset, to_offset, max_bytes)
+
+
+def check_tasks_read(queue: Queue, after_task_id: int, max_bytes: int | None) -> None:
+    check_member(queue, Queue)
+    check_bounds(after_task_id, 0 if max_bytes is None else max_bytes)
+
+
+def check_timer_bound(after: TimerKey | None) -> None:
+    if after is not None:
+        check_type(after, TimerKey, "a bound of a read")
+        check_bounds(*after)
+
+
+def check_acknowledgement(queue: Queue, through_task_id: int) -> None:
+    check_member(queue, Queue)
+    check_int64(through_task_id, "a task ID")
+
+
+def _check_home(key: WorkflowKey, lease: ShardLease, shard_count: int) -> None:
+    """Only its own shard has the pointer that keeps a workflow ID to one open run."""
+    home = shard_of(key.namespace_id, key.workflow_id, shard_count)
+    if home != lease.shard_id:
+        raise InvalidRequest(
+            f"{key.workflow_id[:80]!r} belongs in shard {home}, "
+            f"and the lease is for shard {lease.shard_id}"
+        )
+
+
+def _check_other(key: WorkflowKey, lease: ShardLease, shard_count: int) -> int:
+    """Checks a task's key that is not the commit's own, and returns the size of its row."""
+    row_bytes = check_key(key)
+    _check_home(key, lease, shard_count)
+    return row_bytes
+
+
+def _check_task_id(task_id: int, range_id: int) -> None:
+    check_int64(task_id, "a task ID")
+    if task_id >> TASK_ID_RANGE_BITS != range_id:
+        raise InvalidRequest(f"task ID {task_id} is outside the lease's range, {range_id}")
+
+
+def _check_pointer(pointer: PointerMove, runs: Sequence[RunWrite]) -> None:
+    check_type(pointer, PointerMove, "a pointer")
+    check_uuid(pointer.run_id)
+    if pointer.run_id not in [run.run_id for run in runs]:
+        raise InvalidRequest(f"the commit makes {pointer.run_id} current but does not write it")
+    if pointer.expected_run_id is not None:
+        check_uuid(pointer.expected_run_id)
+
+
 def _check_run(run: RunWrite) -> int:
-    run_id, version, _, next_event_id, state, events, entries = run
-    uuid_bytes(run_id)
-    if not 1 <= version <= MAX_INT64:
+    run_id, version, is_open, next_event_id, state, events, entries = run
+    check_uuid(run_id)
+    check_int64(version, "a version")
+    check_type(is_open, bool, "is_open")
+    check_int64(next_event_id, "an event ID")
+    if version < 1:
         raise InvalidRequest(f"{version} is not a version: they start at 1")
-    size_bytes = _size(state)
+    size_bytes = payload_size(state)
+    checked_items(events, EventBatch, "the events")
     start = end = first_new_event_id(run)
     for batch_first, batch_next, data in events:
+        check_int64(batch_first, "an event ID")
+        check_int64(batch_next, "an event ID")
         if batch_first != end or batch_next <= end:
             raise InvalidRequest(f"the events of run {run_id} have a gap or overlap at {end}")
         end = batch_next
-        size_bytes += _size(data) + _ROW_BYTES
-    if end != next_event_id or end > MAX_INT64:
+        size_bytes += payload_size(data) + _ROW_BYTES
+    if end != next_event_id:
         raise InvalidRequest(f"the events of run {run_id} do not end at {next_event_id}")
     if start < 1 or (version == 1 and start != 1):
         raise InvalidRequest(f"the history of run {run_id} must start at event 1, not {start}")
-    for name, value in entries:
-        if _size(name) > MAX_ID_BYTES:
+    for entry in checked_items(entries, tuple, "the entries"):
+        if len(entry) != 2:
+            raise InvalidRequest("an entry is a pair of a key and a value")
+        name, value = entry
+        if payload_size(name) > MAX_ID_BYTES:
             raise InvalidRequest(f"an entry key is over the limit of {MAX_ID_BYTES} bytes")
-        size_bytes += len(name) + (0 if value is None else _size(value)) + _ROW_BYTES
+        size_bytes += len(name) + (0 if value is None else payload_size(value)) + _ROW_BYTES
     return size_bytes
 
 
 def _check_streams(writes: Sequence[StreamWrite]) -> int:
     size_bytes, kept_from, ends = 0, Counter[str](), set()
     for stream_uid, _, keep_from in writes:
-        uuid_bytes(stream_uid)
-        check_int64(keep_from)
+        check_uuid(stream_uid)
+        check_int64(keep_from, "an offset")
         kept_from[stream_uid] = max(kept_from[stream_uid], keep_from)
     for stream_uid, batch, _ in writes:
         if batch is not None:
+            check_type(batch, RecordBatch, "a batch")
             from_offset, to_offset, data = batch
-            if not 0 <= from_offset < to_offset <= MAX_INT64:
+            check_int64(from_offset, "an offset")
+            check_int64(to_offset, "an offset")
+            if not 0 <= from_offset < to_offset:
                 raise InvalidRequest(f"{from_offset} to {to_offset} is not a range of offsets")
             if to_offset <= kept_from[stream_uid] or (stream_uid, to_offset) in ends:
                 raise InvalidRequest(f"the commit removes or repeats a new batch of {stream_uid}")
             ends.add((stream_uid, to_offset))
-            size_bytes += _size(data)
+            size_bytes += payload_size(data)
     return size_bytes
-
-
-def _size(payload: object) -> int:
-    if not isinstance(payload, bytes):
-        raise InvalidRequest(f"a payload must be bytes, not {type(payload).__name__}")
-    return len(payload)
 
 
 def first_new_event_id(run: RunWrite) -> int:
@@ -152,8 +267,9 @@ def first_new_event_id(run: RunWrite) -> int:
 def _check_run_ids(commit: Commit) -> None:
     run_ids = [run.run_id for run in commit.runs]
     if commit.delete is not None:
-        uuid_bytes(commit.delete.run_id)
-        check_int64(commit.delete.version)
+        check_type(commit.delete, RunDelete, "a delete")
+        check_uuid(commit.delete.run_id)
+        check_int64(commit.delete.version, "a version")
         run_ids.append(commit.delete.run_id)
     if len(run_ids) > 2:
         raise InvalidRequest(f"a commit changes at most two runs, not {len(run_ids)}")
@@ -169,63 +285,91 @@ def without_gaps(batches: list[RecordBatch], subject: str) -> list[RecordBatch]:
 
 
 def check_queue_key(key: TaskQueueKey) -> None:
-    uuid_bytes(key.namespace_id)
+    check_queue_key_to_find(key)
+    check_uuid(key.namespace_id)
     id_bytes(key.name)
 
 
+def check_queue_key_to_find(key: TaskQueueKey) -> None:
+    check_type(key, TaskQueueKey, "a key")
+    check_type(key.namespace_id, str, "a UUID")
+    check_type(key.name, str, "an ID or a name")
+    check_member(key.task_type, TaskType)
+
+
 def check_queue_lease(lease: TaskQueueLease) -> None:
+    check_type(lease, TaskQueueLease, "a lease")
     check_queue_key(lease.key)
-    if not 1 <= lease.range_id <= _MAX_RANGE_ID:
-        raise InvalidRequest(f"{lease.range_id} is not the range ID of a lease")
+    _check_range_id(lease.range_id)
+    check_type(lease.owner, str, "an owner")
 
 
 def check_append(lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> int:
     """Raise `InvalidRequest` if the append is malformed. Returns about its size in bytes."""
     check_queue_lease(lease)
     size_bytes = 0
-    for priority, task_id, data in tasks:
-        check_priority(priority)
-        if task_id >> TASK_ID_RANGE_BITS != lease.range_id:
-            raise _outside_range(task_id, lease.range_id)
-        size_bytes += _size(data) + _ROW_BYTES
+    for priority, task_id, data in checked_items(tasks, BacklogTask, "the tasks"):
+        _check_priority(priority)
+        _check_task_id(task_id, lease.range_id)
+        size_bytes += payload_size(data) + _ROW_BYTES
     if len(tasks) > 1 and len({task[:2] for task in tasks}) < len(tasks):
         raise InvalidRequest("the append holds one task ID twice")
     return _check_size(size_bytes)
 
 
+def check_backlog_read(key: TaskQueueKey, priority: int, after_task_id: int) -> None:
+    check_queue_key_to_find(key)
+    _check_priority(priority)
+    check_bounds(after_task_id)
+
+
+def check_backlog_range(priority: int, after_task_id: int, through_task_id: int) -> None:
+    _check_priority(priority)
+    check_int64(after_task_id, "a task ID")
+    check_int64(through_task_id, "a task ID")
+
+
 def check_settings(settings: bytes) -> None:
-    _check_size(_size(settings))
+    _check_size(payload_size(settings))
 
 
-def check_priority(priority: int) -> None:
+def _check_priority(priority: int) -> None:
+    check_int64(priority, "a priority")
     if not 0 <= priority <= MAX_PRIORITY:
         raise InvalidRequest(f"{priority} is not a priority: they run from 0 to {MAX_PRIORITY}")
 
 
 def check_namespace(namespace: Namespace) -> None:
-    uuid_bytes(namespace.id)
+    check_type(namespace, Namespace, "a namespace")
+    check_uuid(namespace.id)
     id_bytes(namespace.name)
-    check_int64(namespace.version)
+    check_type(namespace.retention_ns, int, "a retention")
+    check_type(namespace.state, NamespaceState, "a namespace's state")
+    check_int64(namespace.version, "a version")
+    check_type(namespace.data, Mapping, "a namespace's data")
+    check_type(namespace.search_attributes, Mapping, "a namespace's search attributes")
+    for type_ in namespace.search_attributes.values():
+        check_type(type_, AttributeType, "an attribute's type")
+    names = (*namespace.data, *namespace.search_attributes)
+    for text in (namespace.description, namespace.owner_email, *names, *namespace.data.values()):
+        check_type(text, str, "a namespace's text")
 
 
-def check_int64(number: int) -> None:
-    if not -MAX_INT64 <= number <= MAX_INT64:
-        raise InvalidRequest(f"{number} does not fit in 64 bits")
+def check_hosts(hosts: Sequence[Host]) -> None:
+    for role, address in checked_items(hosts, Host, "the hosts"):
+        if len(id_bytes(role) + id_bytes(address)) > MAX_ID_BYTES:
+            raise InvalidRequest(f"a role and an address are over {MAX_ID_BYTES} bytes together")
 
 
-def check_limit(limit: int) -> None:
-    if not 0 <= limit <= MAX_INT64:
-        raise InvalidRequest(f"{limit} is not a number of rows to read")
+def check_heartbeat(hosts: Sequence[Host], ttl_seconds: float) -> None:
+    check_hosts(hosts)
+    check_seconds(ttl_seconds, "a time to live")
 
 
 def _check_size(size_bytes: int) -> int:
     if size_bytes > MAX_WRITE_BYTES:
         raise InvalidRequest(f"a write of {size_bytes} bytes is over the limit, {MAX_WRITE_BYTES}")
     return size_bytes
-
-
-def _outside_range(task_id: int, range_id: int) -> InvalidRequest:
-    return InvalidRequest(f"task ID {task_id} is outside the lease's range, {range_id}")
 
 
 def shard_lost(shard_id: int, owner: str) -> OwnershipLost:

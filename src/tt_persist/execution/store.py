@@ -26,7 +26,8 @@ class ExecutionStore(Protocol):
     other. Reads see only durable data.
 
     Namespace and run IDs are UUIDs in lower case with hyphens. Workflow IDs, owners and entry keys
-    are anything up to 2,000 bytes. A look-up by any other finds nothing.
+    are anything up to 2,000 bytes. A look-up by any other text finds nothing. A value of the wrong
+    type is an `InvalidRequest`.
     """
 
     @property
@@ -46,11 +47,11 @@ class ExecutionStore(Protocol):
     async def commit(self, commit: Commit) -> None:
         """Store all of the commit or none of it.
 
-        Raises, in this order of precedence: `InvalidRequest` for a malformed commit;
-        `OwnershipLost`; `AlreadyRunning` if the pointer would leave an open run that the commit
-        does not close; `VersionConflict` if the pointer, a version or the end of a history is
-        not as expected, a task or a timer with the same key is stored, or the request that it
-        consumes no longer waits.
+        Raises, in this order of precedence: `InvalidRequest` for a malformed commit, or one for a
+        key that `shard_of` puts in another shard; `OwnershipLost`; `AlreadyRunning` if the pointer
+        would leave an open run that the commit does not close; `VersionConflict` if the pointer, a
+        version or the end of a history is not as expected, a task or a timer with the same key is
+        stored, or the request that it consumes no longer waits.
 
         Commits to one workflow ID apply in the order in which they were begun.
         """

@@ -34,8 +34,10 @@ class TaskStore(Protocol):
     ) -> list[BacklogTask]:
         """Tasks of one priority above `after_task_id`, in ID order."""
 
-    async def acknowledge(self, lease: TaskQueueLease, priority: int, through_task_id: int) -> None:
-        """Remove the tasks of one priority up to and including this ID."""
+    async def acknowledge(
+        self, lease: TaskQueueLease, priority: int, through_task_id: int, *, after_task_id: int = 0
+    ) -> None:
+        """Remove the tasks of one priority above `after_task_id`, through `through_task_id`."""
 
     async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None: ...
 

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Collection
 
-from tt_persist.errors import InvalidRequest
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import RECORD_FIELDS, Field
 from tt_persist.visibility.query import Position, Query, Scalar
@@ -12,7 +11,6 @@ from tt_persist.visibility.records import (
     LONGEST_KEYWORD_BYTES,
     OPEN_NS,
     Attribute,
-    VisibilityDelete,
     VisibilityRecord,
 )
 from tt_persist.visibility.words import words
@@ -65,11 +63,11 @@ def fits(value: object, type_: AttributeType) -> bool:
     """Whether a store can hold this value for an attribute of this type."""
     match type_:
         case AttributeType.KEYWORD:
-            return _is_text(value, LONGEST_KEYWORD_BYTES)
+            return is_text(value, LONGEST_KEYWORD_BYTES)
         case AttributeType.KEYWORD_LIST:
             return type(value) is tuple and all(fits(item, AttributeType.KEYWORD) for item in value)
         case AttributeType.TEXT:
-            return _is_text(value, math.inf)
+            return is_text(value, math.inf)
         case AttributeType.BOOL:
             return type(value) is bool
         case AttributeType.DOUBLE:
@@ -77,49 +75,7 @@ def fits(value: object, type_: AttributeType) -> bool:
     return type(value) is int and abs(value) < NUMBER_BOUND
 
 
-def check_change(change: VisibilityRecord | VisibilityDelete) -> None:
-    """Raise `InvalidRequest` for what some backend could not store."""
-    if not (is_uuid(change.namespace_id) and is_uuid(change.run_id)):
-        raise InvalidRequest("namespace and run IDs must be lower-case UUIDs")
-    if not 0 <= change.version < 2**63:
-        raise InvalidRequest(f"version {change.version} is out of range")
-    if isinstance(change, VisibilityRecord):
-        _check_record(change)
-
-
-def _check_record(record: VisibilityRecord) -> None:
-    for run_id in (record.parent_run_id, record.root_run_id):
-        if run_id not in (None, record.run_id) and not is_uuid(run_id or ""):
-            raise InvalidRequest("parent and root run IDs must be lower-case UUIDs or None")
-    for name in (
-        record.workflow_id,
-        record.workflow_type,
-        record.task_queue,
-        record.parent_workflow_id,
-        record.root_workflow_id,
-    ):
-        if name and not _is_text(name, LONGEST_KEYWORD_BYTES):
-            raise InvalidRequest(f"IDs and names must be at most {LONGEST_KEYWORD_BYTES} bytes")
-    for number in (
-        record.start_time_ns,
-        record.execution_time_ns,
-        record.close_time_ns,
-        record.history_length,
-        record.history_size_bytes,
-        record.state_transition_count,
-    ):
-        if number and not 0 < number < OPEN_NS:
-            raise InvalidRequest(f"time or count {number} is out of range")
-    if not 0 <= record.status < 2**15:
-        raise InvalidRequest(f"status {record.status} is out of range")
-    seen = set()
-    for name, type_, value in record.attributes:
-        if name in seen or not _is_text(name, math.inf) or not fits(value, type_):
-            raise InvalidRequest(f"attribute {name!r} is repeated or does not fit its type")
-        seen.add(name)
-
-
-def _is_text(value: object, longest_bytes: float) -> bool:
+def is_text(value: object, longest_bytes: float) -> bool:
     try:
         return type(value) is str and len(value.encode()) <= longest_bytes
     except UnicodeEncodeError:

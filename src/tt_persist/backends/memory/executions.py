@@ -9,7 +9,8 @@ from typing import TypeVar
 from sortedcontainers import SortedDict
 
 from tt_persist.backends import rules
-from tt_persist.backends.codec import id_bytes, uuid_bytes
+from tt_persist.backends.arguments import check_type
+from tt_persist.backends.codec import check_uuid, id_bytes
 from tt_persist.backends.memory.ordered import keys_after, remove_through
 from tt_persist.errors import AlreadyRunning
 from tt_persist.execution import (
@@ -149,11 +150,14 @@ class MemoryExecutionStore:
         shard.apply(commit)
 
     async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
+        rules.check_key_to_find(key)
         shard = self._shard(shard_id)
         run_id = shard.current.get(key)
         return None if run_id is None else CurrentRun(run_id, shard.runs[run_id].is_open)
 
     async def load_run(self, shard_id: int, key: WorkflowKey, run_id: str) -> StoredRun | None:
+        rules.check_key_to_find(key)
+        check_type(run_id, str, "a UUID")
         run = self._shard(shard_id).runs.get(run_id)
         if run is None or run.key != key:
             return None
@@ -167,15 +171,14 @@ class MemoryExecutionStore:
     ) -> list[tuple[WorkflowKey, str]]:
         runs = self._shard(shard_id).runs
         if after_run_id is not None:
-            uuid_bytes(after_run_id)
+            check_uuid(after_run_id)
         return [(runs[run_id].key, run_id) for run_id in keys_after(runs, after_run_id, limit)]
 
     async def list_pointers(
         self, shard_id: int, after: WorkflowKey | None, limit: int
     ) -> list[tuple[WorkflowKey, str]]:
         current = self._shard(shard_id).current
-        if after is not None:
-            rules.check_key(after)
+        rules.check_key_bound(after)
         return [(key, current[key]) for key in keys_after(current, after, limit)]
 
     async def read_history(
@@ -187,6 +190,7 @@ class MemoryExecutionStore:
         max_bytes: int | None = None,
         from_the_end: bool = False,
     ) -> list[EventBatch]:
+        rules.check_history_read(run_id, first_event_id, next_event_id, max_bytes, from_the_end)
         run = self._shard(shard_id).runs.get(run_id)
         if run is None or first_event_id >= next_event_id:
             return []
@@ -198,6 +202,7 @@ class MemoryExecutionStore:
     async def read_stream(
         self, shard_id: int, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
     ) -> list[RecordBatch]:
+        rules.check_stream_read(stream_uid, from_offset, to_offset, max_bytes)
         batches = self._shard(shard_id).streams.get(stream_uid)
         if batches is None or from_offset >= to_offset:
             return []
@@ -217,18 +222,20 @@ class MemoryExecutionStore:
         limit: int,
         max_bytes: int | None = None,
     ) -> list[QueueTask]:
+        rules.check_tasks_read(queue, after_task_id, max_bytes)
         tasks = self._shard(shard_id).queues[queue]
         return _within([tasks[n] for n in keys_after(tasks, after_task_id, limit)], max_bytes)
 
     async def acknowledge_tasks(
         self, lease: ShardLease, queue: Queue, through_task_id: int
     ) -> None:
-        rules.check_int64(through_task_id)
+        rules.check_acknowledgement(queue, through_task_id)
         remove_through(self._fenced(lease).queues[queue], through_task_id)
 
     async def read_timers(
         self, shard_id: int, after: TimerKey | None, limit: int
     ) -> list[TimerTask]:
+        rules.check_timer_bound(after)
         timers = self._shard(shard_id).timers
         return [timers[key] for key in keys_after(timers, after, limit)]
 

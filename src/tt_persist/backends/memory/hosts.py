@@ -5,7 +5,7 @@ import secrets
 import uuid
 from collections.abc import Callable, Sequence
 
-from tt_persist.backends.codec import id_bytes
+from tt_persist.backends import rules
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host, Roster
 
@@ -18,14 +18,14 @@ class MemoryHostStore:
         self._peer_secret = secrets.token_bytes(32)
 
     async def heartbeat(self, hosts: Sequence[Host], ttl_seconds: float) -> Roster:
-        for host in hosts:
-            id_bytes(host.role + host.address)
+        rules.check_heartbeat(hosts, ttl_seconds)
         now = asyncio.get_running_loop().time()
         renewed = self._expires_at | dict.fromkeys(hosts, now + ttl_seconds)
         self._expires_at = {host: at for host, at in renewed.items() if at > now}
         return Roster(sorted(self._expires_at), self._leases())
 
     async def leave(self, hosts: Sequence[Host]) -> None:
+        rules.check_hosts(hosts)
         for host in hosts:
             self._expires_at.pop(host, None)
 

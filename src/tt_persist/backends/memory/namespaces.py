@@ -5,6 +5,7 @@ import dataclasses
 from sortedcontainers import SortedDict
 
 from tt_persist.backends import rules
+from tt_persist.backends.arguments import check_type
 from tt_persist.backends.memory.ordered import keys_after
 from tt_persist.namespaces import Namespace
 
@@ -31,18 +32,23 @@ class MemoryNamespaceStore:
         self._keep(namespace)
 
     async def delete(self, namespace_id: str) -> None:
+        check_type(namespace_id, str, "a UUID")
         if stored := self._by_id.pop(namespace_id, None):
             del self._by_name[stored.name]
 
     async def get(self, name: str) -> Namespace | None:
+        check_type(name, str, "an ID or a name")
         stored = self._by_name.get(name)
         return stored and _copy(stored)
 
     async def get_by_id(self, namespace_id: str) -> Namespace | None:
+        check_type(namespace_id, str, "a UUID")
         stored = self._by_id.get(namespace_id)
         return stored and _copy(stored)
 
     async def list_after(self, name: str | None, limit: int) -> list[Namespace]:
+        if name is not None:
+            check_type(name, str, "an ID or a name")
         return [_copy(self._by_name[found]) for found in keys_after(self._by_name, name, limit)]
 
     def _keep(self, namespace: Namespace) -> None:

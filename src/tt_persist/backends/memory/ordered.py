@@ -6,15 +6,17 @@ from typing import Any
 
 from sortedcontainers import SortedDict
 
-from tt_persist.backends import rules
+from tt_persist.backends.arguments import check_limit
 
 
 def keys_after(mapping: "SortedDict[Any, Any]", after: Any, limit: int) -> Iterator[Any]:
     """Up to `limit` keys in order: those above `after`, or from the first if it is None."""
-    rules.check_limit(limit)
+    check_limit(limit)
     return islice(mapping.irange(after, inclusive=(False, True)), limit)
 
 
-def remove_through(mapping: "SortedDict[int, Any]", last_key: int) -> None:
-    for key in list(mapping.irange(maximum=last_key)):
+def remove_through(
+    mapping: "SortedDict[int, Any]", last_key: int, after: int | None = None
+) -> None:
+    for key in list(mapping.irange(after, last_key, inclusive=(False, True))):
         del mapping[key]

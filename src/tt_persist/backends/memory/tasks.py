@@ -49,14 +49,15 @@ class MemoryTaskStore:
     async def read(
         self, key: TaskQueueKey, priority: int, after_task_id: int, limit: int
     ) -> list[BacklogTask]:
-        rules.check_priority(priority)
+        rules.check_backlog_read(key, priority, after_task_id)
         tasks = (self._queues.get(key) or _Queue(0)).backlog[priority]
         return [tasks[task_id] for task_id in keys_after(tasks, after_task_id, limit)]
 
-    async def acknowledge(self, lease: TaskQueueLease, priority: int, through_task_id: int) -> None:
-        rules.check_priority(priority)
-        rules.check_int64(through_task_id)
-        remove_through(self._fenced(lease).backlog[priority], through_task_id)
+    async def acknowledge(
+        self, lease: TaskQueueLease, priority: int, through_task_id: int, *, after_task_id: int = 0
+    ) -> None:
+        rules.check_backlog_range(priority, after_task_id, through_task_id)
+        remove_through(self._fenced(lease).backlog[priority], through_task_id, after_task_id)
 
     async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None:
         rules.check_settings(settings)

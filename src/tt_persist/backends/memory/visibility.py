@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
 
+from tt_persist.backends import visibility_rules as rules
+from tt_persist.backends.arguments import check_type
 from tt_persist.visibility.query import And, Condition, Group, In, Not, Or, Position, Query, Range
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
-from tt_persist.visibility.values import check_change, position_of, value_of, values_of
+from tt_persist.visibility.values import position_of, value_of, values_of
 
 _TESTS_PER_TURN = 2000
 """How many conditions a search tests before it lets other tasks run."""
@@ -23,12 +25,12 @@ class MemoryVisibilityStore:
         self._tombstones: dict[tuple[str, str], tuple[int, float]] = {}
 
     async def write(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
-        for change in changes:
-            check_change(change)
+        rules.check_changes(changes)
         for change in changes:
             self._apply(change)
 
     async def purge_tombstones(self, age_seconds: float, limit: int) -> int:
+        rules.check_purge(age_seconds, limit)
         cutoff = asyncio.get_running_loop().time() - age_seconds
         old = takewhile(lambda key: self._tombstones[key][1] <= cutoff, self._tombstones)
         purged = list(islice(old, limit))
@@ -37,11 +39,14 @@ class MemoryVisibilityStore:
         return len(purged)
 
     async def get(self, namespace_id: str, run_id: str) -> VisibilityRecord | None:
+        check_type(namespace_id, str, "a UUID")
+        check_type(run_id, str, "a UUID")
         return self._records.get(namespace_id, {}).get(run_id)
 
     async def select(
         self, query: Query, limit: int, after: Position | None = None
     ) -> list[VisibilityRecord]:
+        rules.check_select(query, limit, after)
         floor = () if after is None else _rank(after, query)
         best: list[tuple[tuple[Any, ...], VisibilityRecord]] = []
         async for records in self._matches(query):
@@ -50,13 +55,14 @@ class MemoryVisibilityStore:
         return [record for _, record in best]
 
     async def count(self, query: Query) -> int:
+        rules.check_query(query)
         return sum([len(records) async for records in self._matches(query)])
 
     async def count_groups(self, query: Query, limit: int) -> list[Group]:
-        assert query.group_by is not None
+        field = rules.check_grouping(query, limit)
         counts: Counter[Any] = Counter()
         async for records in self._matches(query):
-            counts.update(value_of(record, query.group_by) for record in records)
+            counts.update(value_of(record, field) for record in records)
         values = heapq.nsmallest(limit, counts, key=lambda value: (value is None, value))
         return [Group(value, counts[value]) for value in values]
 

@@ -44,10 +44,11 @@ WITH {_FENCE},
 removed AS (
     DELETE FROM tt_backlog WHERE ctid = ANY (ARRAY(
         SELECT found.ctid
-        FROM unnest($6::int4[], $7::int2[], $8::int8[]) AS w (n, priority, through), LATERAL (
+        FROM unnest($6::int4[], $7::int2[], $8::int8[], $9::int8[])
+            AS w (n, priority, after, through), LATERAL (
             SELECT t.ctid FROM tt_backlog t
             WHERE t.queue_id = ($5::bytea[])[w.n] AND t.priority = w.priority
-                AND t.task_id <= w.through
+                AND t.task_id > w.after AND t.task_id <= w.through
             OFFSET 0) found
         WHERE n <> ALL (ARRAY(SELECT n FROM refused)))))
 SELECT n FROM refused"""
@@ -82,10 +83,10 @@ async def append_backlog(
 
 
 async def acknowledge_backlog(
-    db: PostgresDatabase, items: list[tuple[QueueFence, int, int]]
+    db: PostgresDatabase, items: list[tuple[QueueFence, int, int, int]]
 ) -> Outcomes:
     places = _places(items)
-    rows = [(places[fence], priority, through) for fence, priority, through in items]
+    rows = [(places[fence], *id_range) for fence, *id_range in items]
     return await _run_fenced(db, _ACKNOWLEDGE, items, places, list(zip(*rows, strict=True)))
 
 

@@ -16,6 +16,7 @@ from tt_persist.backends.sql.visibility.rows import (
     size_bytes,
     writes_for,
 )
+from tt_persist.backends.visibility_rules import check_purge
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 
 _RUN_TYPES = ["bytea"] * 2 + ["int8"] * 7 + ["int2"] * 3 + ["bytea"] * 9
@@ -86,6 +87,7 @@ class PostgresVisibilityStore(SqlVisibilityReader):
             await self._db.write(_write, writes, size_bytes=size_bytes(writes))
 
     async def purge_tombstones(self, age_seconds: float, limit: int) -> int:
+        check_purge(age_seconds, limit)
         return int(await self._db.write(_purge, (purge_cutoff_ns(age_seconds), limit)))
 
     async def _fetch_run(self, run_id: bytes, namespace_id: bytes) -> Rows:

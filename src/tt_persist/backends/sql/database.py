@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from tt_persist.backends.rules import MAX_INT64
+from tt_persist.backends.arguments import MAX_INT64, check_bounds
 
 Row = Sequence[Any]
 
@@ -48,4 +48,5 @@ LOST = "lost"
 
 def clamp(bound: int) -> int:
     """A bound of a read, within what a column can hold."""
+    check_bounds(bound)
     return max(-MAX_INT64 - 1, min(bound, MAX_INT64))

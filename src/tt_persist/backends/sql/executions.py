@@ -3,7 +3,9 @@
 from typing import cast
 
 from tt_persist.backends import rules
+from tt_persist.backends.arguments import MAX_INT64, check_limit
 from tt_persist.backends.codec import (
+    check_uuid,
     id_bytes,
     id_to_find,
     uuid_bytes,
@@ -70,7 +72,7 @@ WHERE shard_id = $1 AND run_id = $2 AND next_event_id IN (
             AND next_event_id <= coalesce(
                 (SELECT min(next_event_id) FROM tt_events
                  WHERE shard_id = $1 AND run_id = $2 AND next_event_id >= $4),
-                {rules.MAX_INT64})) AS sized) AS summed
+                {MAX_INT64})) AS sized) AS summed
     WHERE bytes_before < $5)
 UNION ALL
 SELECT 0, next_event_id, NULL, 0 FROM tt_runs WHERE shard_id = $1 AND run_id = $2"""
@@ -140,11 +142,13 @@ class SqlExecutionStore:
             raise await self._lost(commit.lease)
 
     async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
+        rules.check_key_to_find(key)
         rules.check_shard(shard_id, self._shard_count)
         rows = await self._db.query(_CURRENT_RUN, shard_id, *_key_to_find(key))
         return CurrentRun(uuid_text(rows[0][0]), bool(rows[0][1])) if rows else None
 
     async def load_run(self, shard_id: int, key: WorkflowKey, run_id: str) -> StoredRun | None:
+        rules.check_key_to_find(key)
         rules.check_shard(shard_id, self._shard_count)
         rows = await self._db.query(_LOAD_RUN, shard_id, *_key_to_find(key), uuid_to_find(run_id))
         head = next((row for row in rows if row[0] is None), None)
@@ -160,8 +164,11 @@ class SqlExecutionStore:
         self, shard_id: int, after_run_id: str | None, limit: int
     ) -> list[tuple[WorkflowKey, str]]:
         rules.check_shard(shard_id, self._shard_count)
-        rules.check_limit(limit)
-        after = b"" if after_run_id is None else uuid_bytes(after_run_id)
+        check_limit(limit)
+        after = b""
+        if after_run_id is not None:
+            check_uuid(after_run_id)
+            after = uuid_bytes(after_run_id)
         rows = await self._db.query(_LIST_RUNS, shard_id, after, limit)
         return [(_key(*key), uuid_text(run_id)) for run_id, *key in rows]
 
@@ -169,11 +176,9 @@ class SqlExecutionStore:
         self, shard_id: int, after: WorkflowKey | None, limit: int
     ) -> list[tuple[WorkflowKey, str]]:
         rules.check_shard(shard_id, self._shard_count)
-        rules.check_limit(limit)
-        bound = (b"", 0, b"")
-        if after is not None:
-            rules.check_key(after)
-            bound = _key_to_find(after)
+        check_limit(limit)
+        rules.check_key_bound(after)
+        bound = (b"", 0, b"") if after is None else _key_to_find(after)
         rows = await self._db.query(_LIST_POINTERS, shard_id, *bound, limit)
         return [(_key(*key), uuid_text(run_id)) for run_id, *key in rows]
 
@@ -186,6 +191,7 @@ class SqlExecutionStore:
         max_bytes: int | None = None,
         from_the_end: bool = False,
     ) -> list[EventBatch]:
+        rules.check_history_read(run_id, first_event_id, next_event_id, max_bytes, from_the_end)
         rules.check_shard(shard_id, self._shard_count)
         start, stop = max(clamp(first_event_id), 1), clamp(next_event_id)
         if start >= stop:
@@ -217,6 +223,7 @@ class SqlExecutionStore:
     async def read_stream(
         self, shard_id: int, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
     ) -> list[RecordBatch]:
+        rules.check_stream_read(stream_uid, from_offset, to_offset, max_bytes)
         rules.check_shard(shard_id, self._shard_count)
         start, stop = max(clamp(from_offset), 0), clamp(to_offset)
         if start >= stop:
@@ -237,8 +244,9 @@ class SqlExecutionStore:
         limit: int,
         max_bytes: int | None = None,
     ) -> list[QueueTask]:
+        rules.check_tasks_read(queue, after_task_id, max_bytes)
         rules.check_shard(shard_id, self._shard_count)
-        rules.check_limit(limit)
+        check_limit(limit)
         bounds = (clamp(after_task_id), limit, _room_bytes(max_bytes))
         rows = await self._db.query(_READ_TASKS, shard_id, queue, *bounds)
         return [
@@ -250,7 +258,7 @@ class SqlExecutionStore:
         self, lease: ShardLease, queue: Queue, through_task_id: int
     ) -> None:
         rules.check_lease(lease, self._shard_count)
-        rules.check_int64(through_task_id)
+        rules.check_acknowledgement(queue, through_task_id)
         item = (lease.shard_id, lease.range_id, int(queue), through_task_id)
         if await self._db.write(self._writes.acknowledge_tasks, item):
             raise await self._lost(lease)
@@ -258,9 +266,10 @@ class SqlExecutionStore:
     async def read_timers(
         self, shard_id: int, after: TimerKey | None, limit: int
     ) -> list[TimerTask]:
+        rules.check_timer_bound(after)
         rules.check_shard(shard_id, self._shard_count)
-        rules.check_limit(limit)
-        bound = map(clamp, after or (-rules.MAX_INT64, 0))
+        check_limit(limit)
+        bound = map(clamp, after or (-MAX_INT64, 0))
         rows = await self._db.query(_READ_TIMERS, shard_id, *bound, limit)
         return [
             TimerTask(fire_at_ns, task_id, _key(*key), uuid_text(run_id))
@@ -288,4 +297,4 @@ def _key(namespace_id: bytes, kind: int, workflow_id: bytes) -> WorkflowKey:
 
 def _room_bytes(max_bytes: int | None) -> int:
     """At least 1, since the first row is returned whatever its size."""
-    return rules.MAX_INT64 if max_bytes is None else max(clamp(max_bytes), 1)
+    return MAX_INT64 if max_bytes is None else max(clamp(max_bytes), 1)

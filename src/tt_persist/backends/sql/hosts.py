@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tt_persist.backends.codec import id_bytes, id_to_find, uuid_text
+from tt_persist.backends import rules
+from tt_persist.backends.codec import uuid_text
+from tt_persist.backends.sql import presence
 from tt_persist.backends.sql.database import Database, Writes
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host, Roster
@@ -32,21 +34,22 @@ class SqlHostStore:
         self._roster_sql = _ROSTER.format(now_ns=now_ns_sql)
 
     async def heartbeat(self, hosts: Sequence[Host], ttl_seconds: float) -> Roster:
+        rules.check_heartbeat(hosts, ttl_seconds)
         if hosts:
-            for host in hosts:
-                id_bytes(host.role + host.address)
             ttl_ns = int(ttl_seconds * 1e9)
             beats = [(host.role.encode(), host.address.encode(), ttl_ns) for host in hosts]
             await self._db.write(self._writes.heartbeat, beats)
         rows = await self._db.query(self._roster_sql)
+        alive = (Host(r[2].decode(), r[3].decode()) for r in rows if r[0] is None)
         return Roster(
-            sorted(Host(r[2].decode(), r[3].decode()) for r in rows if r[0] is None),
+            sorted(host for host in alive if host.role not in presence.ROLES),
             sorted(ShardLease(r[0], r[1], r[3].decode()) for r in rows if r[0] is not None),
         )
 
     async def leave(self, hosts: Sequence[Host]) -> None:
+        rules.check_hosts(hosts)
         for host in hosts:
-            await self._db.change(_LEAVE, id_to_find(host.role), id_to_find(host.address))
+            await self._db.change(_LEAVE, host.role.encode(), host.address.encode())
 
     async def cluster_id(self) -> str:
         return uuid_text(self._cluster.cluster_id)

@@ -4,6 +4,7 @@ import dataclasses
 import json
 
 from tt_persist.backends import rules
+from tt_persist.backends.arguments import check_limit
 from tt_persist.backends.codec import id_to_find, uuid_bytes, uuid_text, uuid_to_find
 from tt_persist.backends.sql.database import Database, Row
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
@@ -52,7 +53,7 @@ class SqlNamespaceStore:
         return _from_row(rows[0]) if rows else None
 
     async def list_after(self, name: str | None, limit: int) -> list[Namespace]:
-        rules.check_limit(limit)
+        check_limit(limit)
         first = b"" if name is None else id_to_find(name) + b"\0"
         sql = f"{_SELECT} WHERE name >= $1 ORDER BY name LIMIT $2"
         return [_from_row(row) for row in await self._db.query(sql, first, limit)]

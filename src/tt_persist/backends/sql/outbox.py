@@ -1,6 +1,6 @@
 """The outbox store on SQL."""
 
-from tt_persist.backends import rules
+from tt_persist.backends.arguments import check_limit, check_type
 from tt_persist.backends.sql.database import Database, clamp
 from tt_persist.outbox import OutboxCounts, OutboxRow
 
@@ -37,16 +37,19 @@ class SqlOutboxStore:
         self._db = db
 
     async def list_targets(self, after: bytes, limit: int) -> list[bytes]:
-        rules.check_limit(limit)
+        check_type(after, bytes, "a target")
+        check_limit(limit)
         return [row[0] for row in await self._db.query(_LIST_TARGETS, after, limit)]
 
     async def read_waiting(self, target: bytes) -> list[OutboxRow]:
+        check_type(target, bytes, "a target")
         return [OutboxRow(*row) for row in await self._db.query(_READ_WAITING, target)]
 
     async def finish(self, id: int) -> bool:
         return bool(await self._db.change(_FINISH, clamp(id)))
 
     async def fail(self, id: int, failure: str) -> bool:
+        check_type(failure, str, "a failure")
         return bool(await self._db.change(_FAIL, clamp(id), failure.encode(errors="replace")))
 
     async def retry(self, id: int) -> bool:
@@ -56,7 +59,8 @@ class SqlOutboxStore:
         return bool(await self._db.change(_DISCARD, clamp(id)))
 
     async def list_after(self, id: int, limit: int, *, failed: bool) -> list[OutboxRow]:
-        rules.check_limit(limit)
+        check_type(failed, bool, "failed")
+        check_limit(limit)
         rows = await self._db.query(_LIST, clamp(id), failed, limit)
         return [OutboxRow(r[0], r[1], r[2].decode() if failed else None) for r in rows]
 

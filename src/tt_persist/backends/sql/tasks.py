@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tt_persist.backends import rules
+from tt_persist.backends.arguments import check_limit
 from tt_persist.backends.codec import id_bytes, id_to_find, uuid_text, uuid_to_find
 from tt_persist.backends.sql.database import Database, Writes, clamp
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
@@ -77,16 +78,17 @@ class SqlTaskStore:
     async def read(
         self, key: TaskQueueKey, priority: int, after_task_id: int, limit: int
     ) -> list[BacklogTask]:
-        rules.check_priority(priority)
-        rules.check_limit(limit)
+        rules.check_backlog_read(key, priority, after_task_id)
+        check_limit(limit)
         _, queue_id = _stored_key(key)
         rows = await self._db.query(_READ_BACKLOG, queue_id, priority, clamp(after_task_id), limit)
         return [BacklogTask(priority, task_id, data) for task_id, data in rows]
 
-    async def acknowledge(self, lease: TaskQueueLease, priority: int, through_task_id: int) -> None:
-        rules.check_priority(priority)
-        rules.check_int64(through_task_id)
-        item = (_fence(lease), priority, through_task_id)
+    async def acknowledge(
+        self, lease: TaskQueueLease, priority: int, through_task_id: int, *, after_task_id: int = 0
+    ) -> None:
+        rules.check_backlog_range(priority, after_task_id, through_task_id)
+        item = (_fence(lease), priority, after_task_id, through_task_id)
         if await self._db.write(self._writes.acknowledge_backlog, item):
             raise await self._lost(lease)
 
@@ -96,7 +98,7 @@ class SqlTaskStore:
             raise await self._lost(lease)
 
     async def list_queues(self, after: TaskQueueKey | None, limit: int) -> list[TaskQueueKey]:
-        rules.check_limit(limit)
+        check_limit(limit)
         bound = (b"", b"", 0)
         if after is not None:
             rules.check_queue_key(after)

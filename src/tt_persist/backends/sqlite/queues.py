@@ -26,7 +26,7 @@ _APPEND = "INSERT INTO tt_backlog (queue_id, priority, task_id, data) SELECT * F
 _ACKNOWLEDGE = """
 DELETE FROM tt_backlog WHERE (queue_id, priority, task_id) IN (
     SELECT queue_id, priority, task_id FROM {rows} CROSS JOIN tt_backlog
-    ON queue_id = column1 AND priority = column2 AND task_id <= column3)"""
+    ON queue_id = column1 AND priority = column2 AND task_id > column3 AND task_id <= column4)"""
 
 _DELETE = (
     """DELETE FROM tt_task_queues WHERE (namespace_id, name, task_type) IN (
@@ -56,7 +56,7 @@ def append_backlog(
 
 
 def acknowledge_backlog(
-    connection: sqlite3.Connection, items: list[tuple[QueueFence, int, int]]
+    connection: sqlite3.Connection, items: list[tuple[QueueFence, int, int, int]]
 ) -> Outcomes:
     lost = _lost(connection, [item[0] for item in items])
     rows = [(item[0].queue_id, *item[1:]) for n, item in enumerate(items) if not lost[n]]

@@ -18,6 +18,7 @@ from tt_persist.backends.sql.visibility.rows import (
 )
 from tt_persist.backends.sqlite.database import SqliteDatabase
 from tt_persist.backends.sqlite.rows import execute_rows
+from tt_persist.backends.visibility_rules import check_purge
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 
 _UPSERT_RUNS = f"""
@@ -58,6 +59,7 @@ class SqliteVisibilityStore(SqlVisibilityReader):
             await self._db.write(_write, writes, size_bytes=size_bytes(writes))
 
     async def purge_tombstones(self, age_seconds: float, limit: int) -> int:
+        check_purge(age_seconds, limit)
         return int(await self._db.write(_purge, (purge_cutoff_ns(age_seconds), limit)))
 
     async def _fetch_run(self, run_id: bytes, namespace_id: bytes) -> Rows:

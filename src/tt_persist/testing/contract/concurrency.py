@@ -9,6 +9,7 @@ from tt_persist.testing.contract.base import StoreContract
 from tt_persist.testing.contract.samples import (
     KEY,
     RUN_A,
+    key_in,
     start,
     step,
     task_id,
@@ -49,7 +50,7 @@ class ConcurrencyContract(StoreContract):
         await store.commit(with_everything(start(lease, uuid_of(100)), 100))
 
         def fresh(n: int, offset: int | None = None) -> Commit:
-            commit = start(lease, uuid_of(n), KEY._replace(workflow_id=str(n)))
+            commit = start(lease, uuid_of(n), key_in(1, n))
             return with_everything(commit, n if offset is None else offset)
 
         commits = [fresh(n) for n in range(12)]
@@ -71,7 +72,7 @@ class ConcurrencyContract(StoreContract):
     async def test_a_cancelled_caller_disturbs_no_other(self, stores: Stores) -> None:
         store = stores.executions
         lease = await store.take_shard(1, "a")
-        commits = [start(lease, uuid_of(n), KEY._replace(workflow_id=str(n))) for n in range(20)]
+        commits = [start(lease, uuid_of(n), key_in(1, n)) for n in range(20)]
         callers = [asyncio.create_task(store.commit(commit)) for commit in commits]
         for caller in callers[::2]:
             await asyncio.sleep(0)

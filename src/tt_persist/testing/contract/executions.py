@@ -14,14 +14,18 @@ from tt_persist.execution import (
     PointerMove,
     Queue,
     QueueTask,
+    RecordBatch,
     RunDelete,
     RunWrite,
     ShardLease,
     StoredRun,
+    StreamWrite,
     TimerKey,
     TimerTask,
+    shard_of,
 )
 from tt_persist.stores import Stores
+from tt_persist.testing.contract.arguments import refuses_wrong_types
 from tt_persist.testing.contract.samples import (
     AWKWARD_IDS,
     EVERYTHING,
@@ -29,6 +33,7 @@ from tt_persist.testing.contract.samples import (
     RUN_A,
     RUN_B,
     RUN_C,
+    key_in,
     run_write,
     shard_contents,
     start,
@@ -39,7 +44,7 @@ from tt_persist.testing.contract.samples import (
 )
 from tt_persist.testing.contract.streams import StreamRecordsContract
 
-OTHER_KEY = KEY._replace(workflow_id="other")
+OTHER_KEY = key_in(1, "other")
 
 
 def _malformed(lease: ShardLease) -> list[Commit]:
@@ -68,6 +73,7 @@ def _malformed(lease: ShardLease) -> list[Commit]:
         start(lease, key=KEY._replace(namespace_id="default")),
         start(lease, key=KEY._replace(workflow_id="x" * 2001)),
         start(lease, key=KEY._replace(workflow_id="\ud800")),
+        good._replace(consumes=1.0),  # type: ignore[arg-type]
         good._replace(runs=[run, run]),
         good._replace(runs=[run, run_write(RUN_B, 1), run_write(RUN_C, 1)]),
         good._replace(delete=RunDelete(RUN_A, 1)),
@@ -259,7 +265,7 @@ class ExecutionStoreContract(StreamRecordsContract):
         lease, neighbour = await store.take_shard(1, "a"), await store.take_shard(2, "a")
         for offset in (3, 0, (1 << 20) - 1, 1):
             await store.commit(with_everything(Commit(lease, KEY), offset))
-        await store.commit(with_everything(Commit(neighbour, KEY), 0))
+        await store.commit(with_everything(Commit(neighbour, key_in(2, "next door")), 0))
         ids = [task_id(lease, offset) for offset in (0, 1, 3, (1 << 20) - 1)]
 
         async def read(queue: Queue, after: int, limit: int) -> list[int]:
@@ -287,8 +293,35 @@ class ExecutionStoreContract(StreamRecordsContract):
 
     async def test_any_workflow_id_is_its_own(self, stores: Stores) -> None:
         store = stores.executions
-        lease = await store.take_shard(1, "a")
         keys = [KEY._replace(workflow_id=text) for text in AWKWARD_IDS]
+        homes = [shard_of(key.namespace_id, key.workflow_id, store.shard_count) for key in keys]
+        for n, (key, home) in enumerate(zip(keys, homes, strict=True)):
+            await store.commit(start(await store.take_shard(home, "a"), uuid_of(n), key))
+        for n, (key, home) in enumerate(zip(keys, homes, strict=True)):
+            assert await store.current_run(home, key) == CurrentRun(uuid_of(n), True)
+            assert (key, uuid_of(n)) in await store.list_pointers(home, None, 99)
+
+    async def test_a_workflow_id_is_written_only_in_its_own_shard(self, stores: Stores) -> None:
+        store = stores.executions
+        await store.commit(start(await store.take_shard(1, "a")))
+        other, its_own = await store.take_shard(2, "a"), key_in(2, "next door")
+        traces = with_everything(Commit(other, KEY), 1)
+        for commit in (
+            start(other, RUN_B),
+            traces,
+            Commit(other, its_own, tasks=traces.tasks),
+            Commit(other, its_own, timers=traces.timers),
+            Commit(other, KEY, streams=[StreamWrite(RUN_B, RecordBatch(0, 1, b""))]),
+            Commit(other, KEY, consumes=1),
+        ):
+            with pytest.raises(InvalidRequest):
+                await store.commit(commit)
+        assert not any((await shard_contents(store, 2)).values())
+
+    async def test_runs_and_pointers_are_listed_in_order(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        keys = [key_in(1, text) for text in AWKWARD_IDS]
         keys += [KEY._replace(kind=kind) for kind in Kind]
         runs = [(key, uuid_of(n << 123)) for n, key in enumerate(keys)]
         for n, (key, run_id) in reversed(list(enumerate(runs))):
@@ -302,3 +335,28 @@ class ExecutionStoreContract(StreamRecordsContract):
         assert [task.key for task in await store.read_tasks(1, Queue.TRANSFER, 0, 99)] == keys
         for key, run_id in runs:
             assert await store.current_run(1, key) == CurrentRun(run_id, True)
+
+    async def test_execution_methods_refuse_values_of_the_wrong_type(self, stores: Stores) -> None:
+        store = stores.executions
+        await refuses_wrong_types(store.take_shard, 1, "a")
+        lease = await store.take_shard(1, "a")
+        assert lease.range_id == 2
+        await store.commit(start(lease, RUN_B))
+        commit = with_everything(start(lease, after=RUN_B), 1)._replace(
+            spent_timers=[TimerKey(0, 0)],
+            delete=RunDelete(RUN_B, 1),
+            streams=[StreamWrite(RUN_C, RecordBatch(0, 1, b"record"))],
+        )
+        await refuses_wrong_types(store.commit, commit)
+        await refuses_wrong_types(store.confirm_lease, lease)
+        await refuses_wrong_types(store.current_run, 1, KEY)
+        await refuses_wrong_types(store.load_run, 1, KEY, RUN_A)
+        await refuses_wrong_types(store.list_runs, 1, RUN_A, 9)
+        await refuses_wrong_types(store.list_pointers, 1, KEY, 9)
+        await refuses_wrong_types(store.read_history, 1, RUN_A, 1, 3, 99, False)
+        await refuses_wrong_types(store.read_history, 1, RUN_A, 3, 3, 99, True)
+        await refuses_wrong_types(store.read_stream, 1, RUN_C, 0, 1, 99)
+        await refuses_wrong_types(store.read_stream, 1, RUN_C, 1, 1, 99)
+        await refuses_wrong_types(store.read_tasks, 1, Queue.TRANSFER, 0, 9, 99)
+        await refuses_wrong_types(store.read_timers, 1, TimerKey(0, 0), 9)
+        await refuses_wrong_types(store.acknowledge_tasks, lease, Queue.TRANSFER, 1)

@@ -6,6 +6,7 @@ import uuid
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host
 from tt_persist.stores import Stores
+from tt_persist.testing.contract.arguments import refuses_wrong_types
 from tt_persist.testing.contract.base import StoreContract
 
 HOSTS = [Host("history", "B:1"), Host("history", "a:1"), Host("matching", "B:1")]
@@ -39,3 +40,8 @@ class HostStoreContract(StoreContract):
         assert str(uuid.UUID(await store.cluster_id())) == await store.cluster_id()
         secret = await store.peer_secret()
         assert len(secret) >= 16 and secret == await store.peer_secret()
+
+    async def test_host_methods_refuse_values_of_the_wrong_type(self, stores: Stores) -> None:
+        await refuses_wrong_types(stores.hosts.heartbeat, HOSTS[:1], 60.0)
+        await refuses_wrong_types(stores.hosts.heartbeat, [], 60.0)
+        await refuses_wrong_types(stores.hosts.leave, HOSTS[:1])

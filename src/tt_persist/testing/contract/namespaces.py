@@ -7,6 +7,7 @@ import pytest
 from tt_persist.errors import AlreadyExists, InvalidRequest, VersionConflict
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
 from tt_persist.stores import Stores
+from tt_persist.testing.contract.arguments import refuses_wrong_types
 from tt_persist.testing.contract.base import StoreContract
 from tt_persist.testing.contract.samples import AWKWARD_IDS, together, uuid_of
 
@@ -74,3 +75,13 @@ class NamespaceStoreContract(StoreContract):
         assert await store.list_after(None, 99) == namespaces
         for n, namespace in enumerate(namespaces):
             assert await store.list_after(namespace.name, 2) == namespaces[n + 1 : n + 3]
+
+    async def test_namespace_methods_refuse_values_of_the_wrong_type(self, stores: Stores) -> None:
+        store = stores.namespaces
+        full = replace(SHOP, data={"a": "b"}, search_attributes={"Tag": AttributeType.KEYWORD})
+        await refuses_wrong_types(store.create, full)
+        await refuses_wrong_types(store.update, replace(full, version=2))
+        await refuses_wrong_types(store.get, "shop")
+        await refuses_wrong_types(store.get_by_id, SHOP.id)
+        await refuses_wrong_types(store.list_after, "a", 9)
+        await refuses_wrong_types(store.delete, SHOP.id)

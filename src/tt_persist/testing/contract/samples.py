@@ -1,7 +1,9 @@
 """Records for the contract suite, and a way to see all that a shard holds."""
 
 import asyncio
+import functools
 import uuid
+import zlib
 from collections.abc import Awaitable
 from typing import Any
 
@@ -45,7 +47,36 @@ def uuid_of(number: int) -> str:
 
 
 NAMESPACE_ID = uuid_of(0xABCDEF)
-KEY = WorkflowKey(NAMESPACE_ID, "order")
+_SUFFIX_BITS = 32
+
+
+def key_in(shard_id: int, name: object, namespace_id: str = NAMESPACE_ID) -> WorkflowKey:
+    """A key that starts with `name` and belongs in this shard, whatever the shard count.
+
+    Its suffix of binary digits brings the CRC that `shard_of` takes to exactly `shard_id - 1`.
+    """
+    excess = zlib.crc32(f"{namespace_id}_{name} {0:032b}".encode()) ^ (shard_id - 1)
+    suffix = 0
+    for effect, digits in _crc_basis():
+        if excess ^ effect < excess:
+            excess, suffix = excess ^ effect, suffix ^ digits
+    return WorkflowKey(namespace_id, f"{name} {suffix:032b}")
+
+
+@functools.cache
+def _crc_basis() -> list[tuple[int, int]]:
+    """Changes to a CRC, each with the digits that make it, by Gaussian elimination over GF(2)."""
+    basis: list[tuple[int, int]] = []
+    for digits in (1 << place for place in range(_SUFFIX_BITS)):
+        effect = zlib.crc32(f"{digits:032b}".encode()) ^ zlib.crc32(b"0" * _SUFFIX_BITS)
+        for other_effect, other_digits in basis:
+            if effect ^ other_effect < effect:
+                effect, digits = effect ^ other_effect, digits ^ other_digits
+        basis.append((effect, digits))
+    return basis
+
+
+KEY = key_in(1, "order")
 RUN_A, RUN_B, RUN_C = uuid_of(0xA), uuid_of(0xB), uuid_of(0xC)
 
 

@@ -5,6 +5,7 @@ import pytest
 from tt_persist.errors import InvalidRequest, OwnershipLost, VersionConflict
 from tt_persist.stores import Stores
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueKey, TaskQueueLease, TaskType
+from tt_persist.testing.contract.arguments import refuses_wrong_types
 from tt_persist.testing.contract.base import StoreContract
 from tt_persist.testing.contract.samples import (
     AWKWARD_IDS,
@@ -49,6 +50,14 @@ class TaskStoreContract(StoreContract):
         assert await store.read(QUEUE, 1, 0, 9) == [_task(lease, 0, 1)]
         assert await store.read(twin.key, 3, 0, 9) == tasks
         assert await store.read(QUEUE._replace(name="none"), 3, 0, 9) == []
+
+    async def test_a_range_is_removed_from_the_middle_of_a_backlog(self, stores: Stores) -> None:
+        store = stores.tasks
+        lease = (await store.take_queue(QUEUE, "a")).lease
+        tasks = [_task(lease, offset) for offset in range(5)]
+        await store.append(lease, tasks)
+        await store.acknowledge(lease, 3, tasks[3].task_id, after_task_id=tasks[1].task_id)
+        assert await store.read(QUEUE, 3, 0, 9) == [*tasks[:2], tasks[4]]
 
     async def test_every_queue_write_is_fenced(self, stores: Stores) -> None:
         store = stores.tasks
@@ -113,3 +122,16 @@ class TaskStoreContract(StoreContract):
     async def test_concurrent_queue_takers_get_distinct_ranges(self, stores: Stores) -> None:
         taken = await together(*(stores.tasks.take_queue(QUEUE, str(n)) for n in range(8)))
         assert sorted(queue.lease.range_id for queue in taken) == list(range(1, 9))
+
+    async def test_task_methods_refuse_values_of_the_wrong_type(self, stores: Stores) -> None:
+        store = stores.tasks
+        await refuses_wrong_types(store.take_queue, QUEUE, "a")
+        lease = (await store.take_queue(QUEUE, "a")).lease
+        assert lease.range_id == 2
+        await refuses_wrong_types(store.confirm_lease, lease)
+        await refuses_wrong_types(store.append, lease, [_task(lease, 1)])
+        await refuses_wrong_types(store.read, QUEUE, 3, 0, 9)
+        await refuses_wrong_types(store.acknowledge, lease, 3, 1, after_task_id=0)
+        await refuses_wrong_types(store.save_settings, lease, b"settings")
+        await refuses_wrong_types(store.list_queues, QUEUE, 9)
+        await refuses_wrong_types(store.delete_queue, lease)

@@ -11,6 +11,7 @@ from tt_persist.errors import InvalidRequest
 from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.stores import Stores
+from tt_persist.testing.contract.arguments import refuses_wrong_types
 from tt_persist.testing.contract.base import StoreContract
 from tt_persist.visibility import (
     Attribute,
@@ -22,6 +23,7 @@ from tt_persist.visibility import (
     read_page,
     scan_namespace,
 )
+from tt_persist.visibility.fields import STATUS
 from tt_persist.visibility.records import LONGEST_KEYWORD_BYTES
 
 NAMESPACE = Namespace(
@@ -279,3 +281,33 @@ class VisibilityStoreContract(StoreContract):
         assert await pages(stores, "", 100) == [[7, 6, 5], [4, 3, 2], [1]]
         page = await read_page(stores.visibility, Query(NAMESPACE.id), 2)
         assert [len(each.details) for each in page.records] == [400_000, 400_000]
+
+    async def test_visibility_methods_refuse_values_of_the_wrong_type(self, stores: Stores) -> None:
+        store = stores.visibility
+        full = record(
+            1,
+            word="a",
+            int=1,
+            double=0.5,
+            flag=True,
+            close_time_ns=2,
+            history_length=0,
+            history_size_bytes=0,
+            state_transition_count=0,
+            parent_workflow_id="parent",
+            parent_run_id=run_id(2),
+            root_workflow_id="root",
+            root_run_id=run_id(3),
+        )
+        changes = [full._replace(attributes=list(full.attributes))]
+        await refuses_wrong_types(store.write, changes)
+        await refuses_wrong_types(store.write, [VisibilityDelete(NAMESPACE.id, run_id(2), 1)])
+        await refuses_wrong_types(store.get, NAMESPACE.id, run_id(1))
+        await refuses_wrong_types(store.purge_tombstones, 0.0, 9)
+        query = Query(NAMESPACE.id)
+        await refuses_wrong_types(store.select, query, 9, None)
+        await refuses_wrong_types(store.count, query)
+        await refuses_wrong_types(store.count_groups, query._replace(group_by=STATUS), 9)
+        for call in (store.select(query, -1), store.count_groups(query, 9)):
+            with pytest.raises(InvalidRequest):
+                await call

@@ -22,6 +22,7 @@ from tt_persist.backends.sql.visibility.plans import (
     is_in_default_order,
 )
 from tt_persist.backends.sql.visibility.rows import cut_word_prefixes, loaded, record_from
+from tt_persist.backends.visibility_rules import check_grouping, check_query, check_select
 from tt_persist.visibility.paging import page_length
 from tt_persist.visibility.query import Group, Position, Query
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
@@ -63,6 +64,7 @@ class SqlVisibilityReader(abc.ABC):
     async def select(
         self, query: Query, limit: int, after: Position | None = None
     ) -> list[VisibilityRecord]:
+        check_select(query, limit, after)
         source = await self._source(query, wants_default_order=not query.order_by)
         walks = not query.order_by and is_in_default_order(source)
 
@@ -80,15 +82,16 @@ class SqlVisibilityReader(abc.ABC):
         return [record_from(row[:-1]) for row in rows]
 
     async def count(self, query: Query) -> int:
+        check_query(query)
         source = await self._source(query)
         rows = await self._run(CountPlan(query, source))
         return int(rows[0][0])
 
     async def count_groups(self, query: Query, limit: int) -> list[Group]:
-        assert query.group_by is not None
+        field = check_grouping(query, limit)
         source = await self._source(query)
         rows = await self._run(GroupsPlan(query, source, limit))
-        return [Group(loaded(query.group_by, value), runs) for value, runs in rows]
+        return [Group(loaded(field, value), runs) for value, runs in rows]
 
     async def _source(self, query: Query, *, wants_default_order: bool = False) -> Source:
         await self._reindex_cut_words(query)

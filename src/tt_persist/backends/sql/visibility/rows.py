@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from tt_persist.backends.codec import uuid_bytes, uuid_text
+from tt_persist.backends.visibility_rules import check_changes
 from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import (
@@ -21,7 +22,7 @@ from tt_persist.visibility.fields import (
 )
 from tt_persist.visibility.query import In, Query, Scalar, tests_in
 from tt_persist.visibility.records import OPEN_NS, Attribute, VisibilityDelete, VisibilityRecord
-from tt_persist.visibility.values import NUMBER_BOUND, check_change, is_uuid, searchable
+from tt_persist.visibility.values import NUMBER_BOUND, is_uuid, searchable
 from tt_persist.visibility.words import markable_stem, pieces
 
 TOMBSTONE = -1
@@ -84,10 +85,10 @@ REPLACE_IF_NEWER = f"""
 """Ends an insert into the runs' table, which it knows as `stored`."""
 
 
-def writes_for(changes: Iterable[VisibilityRecord | VisibilityDelete]) -> list[Write]:
+def writes_for(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> list[Write]:
+    check_changes(changes)
     writes = []
     for change in changes:
-        check_change(change)
         if isinstance(change, VisibilityRecord):
             writes.append(_write_for(change))
         else:

@@ -1,0 +1,71 @@
+"""Checks of single values. Each raises `InvalidRequest`, so no driver converts or rejects one."""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import TypeVar
+
+from tt_persist.errors import InvalidRequest
+
+MAX_INT64 = (1 << 63) - 1
+MAX_SECONDS = 10**9
+"""About 31 years: added to the present, it still fits in 64 bits of nanoseconds."""
+
+_Item = TypeVar("_Item")
+
+
+def wrong_type(value: object, expected: type, subject: str) -> InvalidRequest:
+    return InvalidRequest(f"{subject} must be {expected.__name__}, not {type(value).__name__}")
+
+
+def check_type(value: object, expected: type, subject: str) -> None:
+    if not isinstance(value, expected):
+        raise wrong_type(value, expected, subject)
+
+
+def checked_items(items: Sequence[_Item], expected: type, subject: str) -> Sequence[_Item]:
+    """Returns `items`. An iterator is refused, since checking it would use it up."""
+    # The abstract class is slow to test, and this is on the path of every commit.
+    if not isinstance(items, (list, tuple)):
+        check_type(items, Sequence, subject)
+    for item in items:
+        if not isinstance(item, expected):
+            raise wrong_type(item, expected, f"each of {subject}")
+    return items
+
+
+def check_member(value: int, members: type[enum.IntEnum]) -> None:
+    if type(value) is not members and not (isinstance(value, int) and value in list(members)):
+        raise InvalidRequest(f"{value!r:.80} is not a {members.__name__}")
+
+
+def check_int64(number: int, subject: str) -> None:
+    if not isinstance(number, int):
+        raise wrong_type(number, int, subject)
+    if not -MAX_INT64 <= number <= MAX_INT64:
+        raise InvalidRequest(f"{subject} does not fit in 64 bits")
+
+
+def check_bounds(*bounds: int) -> None:
+    """The bounds of a read may be integers of any size."""
+    for bound in bounds:
+        check_type(bound, int, "a bound of a read")
+
+
+def check_limit(limit: int) -> None:
+    check_int64(limit, "a limit")
+    if limit < 0:
+        raise InvalidRequest(f"{limit} is not a number of rows to read")
+
+
+def check_seconds(seconds: float, subject: str) -> None:
+    if not isinstance(seconds, int | float):
+        raise wrong_type(seconds, float, subject)
+    if abs(seconds) > MAX_SECONDS or math.isnan(seconds):
+        raise InvalidRequest(f"{subject} must be a number of seconds, at most {MAX_SECONDS}")
+
+
+def payload_size(payload: object) -> int:
+    if not isinstance(payload, bytes):
+        raise wrong_type(payload, bytes, "a payload")
+    return len(payload)

@@ -1,0 +1,61 @@
+"""Which processes have a Postgres database open, so that `tt-persist db` can wait for them.
+
+A lock would need a session, which a pooler does not keep. So each process renews a row of
+`tt_hosts`, under a role that rosters leave out.
+"""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Awaitable
+from contextvars import Context
+from typing import NamedTuple
+
+from tt_persist.backends.sql.database import Database, Writes
+from tt_persist.errors import StoreError
+
+
+class Presence(NamedTuple):
+    role: str
+    ttl_seconds: float
+
+
+SERVER = Presence("a tt-persist server", 3.0)
+PROGRAM = Presence("a program that uses the stores", 30.0)
+ROLES = (SERVER.role, PROGRAM.role)
+
+_RENEWALS_PER_TTL = 3
+
+
+@contextlib.asynccontextmanager
+async def announcing(db: Database, writes: Writes, presence: Presence) -> AsyncIterator[None]:
+    """Keep this process's row alive. Only a server must be able to write it."""
+    process = f"{socket.gethostname()} (process {os.getpid()}, {secrets.token_hex(4)})"
+    key = (presence.role.encode(), process.encode(errors="replace"))
+
+    def renew() -> Awaitable[object]:
+        return db.write(writes.heartbeat, [(*key, int(presence.ttl_seconds * 1e9))])
+
+    async def keep_renewing() -> None:
+        while True:
+            await asyncio.sleep(presence.ttl_seconds / _RENEWALS_PER_TTL)
+            # Whoever needs the database hears of an outage from their own calls.
+            with contextlib.suppress(StoreError):
+                await renew()
+
+    try:
+        await renew()
+    except StoreError:
+        if presence is SERVER:
+            raise
+    renewing = asyncio.create_task(keep_renewing(), context=Context())
+    try:
+        yield
+    finally:
+        renewing.cancel()
+        await asyncio.wait([renewing])
+        # An expiry, not a delete: it then queues behind any renewal that is in flight.
+        with contextlib.suppress(StoreError):
+            await db.write(writes.heartbeat, [(*key, 0)])

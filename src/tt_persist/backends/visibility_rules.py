@@ -1,0 +1,108 @@
+"""Which requests to the visibility store are malformed: the same on every backend."""
+
+import math
+from collections.abc import Sequence
+
+from tt_persist.backends.arguments import (
+    check_int64,
+    check_limit,
+    check_member,
+    check_seconds,
+    check_type,
+    checked_items,
+)
+from tt_persist.backends.codec import check_uuid
+from tt_persist.errors import InvalidRequest
+from tt_persist.execution import Kind
+from tt_persist.namespaces import AttributeType
+from tt_persist.visibility.fields import Field
+from tt_persist.visibility.query import Condition, Order, Position, Query
+from tt_persist.visibility.records import (
+    LONGEST_KEYWORD_BYTES,
+    OPEN_NS,
+    Attribute,
+    VisibilityDelete,
+    VisibilityRecord,
+)
+from tt_persist.visibility.values import fits, is_text
+
+
+def check_changes(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
+    for change in checked_items(changes, tuple, "the changes"):
+        if not isinstance(change, VisibilityDelete):
+            _check_record(change)
+        check_uuid(change.namespace_id)
+        check_uuid(change.run_id)
+        check_int64(change.version, "a version")
+        if change.version < 0:
+            raise InvalidRequest(f"version {change.version} is out of range")
+
+
+def _check_record(record: VisibilityRecord) -> None:
+    check_type(record, VisibilityRecord, "a change")
+    check_member(record.kind, Kind)
+    check_type(record.details, bytes, "the details")
+    for run_id in (record.parent_run_id, record.root_run_id):
+        if run_id is not None:
+            check_uuid(run_id)
+    related = (
+        name for name in (record.parent_workflow_id, record.root_workflow_id) if name is not None
+    )
+    for name in (record.workflow_id, record.workflow_type, record.task_queue, *related):
+        if not is_text(name, LONGEST_KEYWORD_BYTES):
+            raise InvalidRequest(
+                f"IDs and names must be text of at most {LONGEST_KEYWORD_BYTES} bytes"
+            )
+    optional = (
+        record.close_time_ns,
+        record.history_length,
+        record.history_size_bytes,
+        record.state_transition_count,
+    )
+    given = (number for number in optional if number is not None)
+    for number in (record.start_time_ns, record.execution_time_ns, *given):
+        check_int64(number, "a time or a count")
+        if not 0 <= number < OPEN_NS:
+            raise InvalidRequest(f"time or count {number} is out of range")
+    check_int64(record.status, "a status")
+    if not 0 <= record.status < 2**15:
+        raise InvalidRequest(f"status {record.status} is out of range")
+    seen = set()
+    for name, type_, value in checked_items(record.attributes, Attribute, "the attributes"):
+        check_type(type_, AttributeType, "an attribute's type")
+        if not is_text(name, math.inf) or name in seen or not fits(value, type_):
+            raise InvalidRequest(f"attribute {name!r} is repeated or does not fit its type")
+        seen.add(name)
+
+
+def check_purge(age_seconds: float, limit: int) -> None:
+    check_seconds(age_seconds, "an age")
+    check_limit(limit)
+
+
+def check_query(query: Query) -> None:
+    """Its condition and fields come from `parse_query`, which has checked what is inside them."""
+    check_type(query, Query, "a query")
+    check_type(query.namespace_id, str, "a UUID")
+    check_member(query.kind, Kind)
+    if not isinstance(query.where, Condition):
+        raise InvalidRequest("a query's condition must come from parse_query")
+    checked_items(query.order_by, Order, "the orders")
+    if query.group_by is not None:
+        check_type(query.group_by, Field, "a field to group by")
+
+
+def check_select(query: Query, limit: int, after: Position | None) -> None:
+    check_query(query)
+    check_limit(limit)
+    if after is not None:
+        check_type(after, tuple, "a position")
+
+
+def check_grouping(query: Query, limit: int) -> Field:
+    """Returns the field to group by."""
+    check_query(query)
+    check_limit(limit)
+    if query.group_by is None:
+        raise InvalidRequest("the query has no GROUP BY")
+    return query.group_by

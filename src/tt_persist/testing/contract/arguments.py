@@ -1,0 +1,78 @@
+"""The contract for values of the wrong type: every argument and every field refuses them."""
+
+import dataclasses
+import enum
+import uuid
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import pytest
+
+from tt_persist.errors import InvalidRequest
+
+_OPAQUE = ("Field", "And")
+"""Parts of a query that only `parse_query` makes."""
+
+
+async def refuses_wrong_types(
+    method: Callable[..., Awaitable[Any]], *arguments: Any, **options: Any
+) -> None:
+    """Call `method` with each value in turn, however deep, replaced by one of another type.
+
+    Each such call must raise `InvalidRequest`. Last, the call as given must succeed.
+    """
+    calls = [(spoilt, options) for spoilt in _with_one_spoilt(arguments)]
+    calls += [
+        (list(arguments), {**options, name: wrong})
+        for name, value in options.items()
+        for wrong in _spoilt(value)
+    ]
+    for wrong_arguments, wrong_options in calls:
+        try:
+            await method(*wrong_arguments, **wrong_options)
+        except InvalidRequest:
+            continue
+        pytest.fail(f"{method.__name__} accepted {wrong_arguments} {wrong_options}")
+    await method(*arguments, **options)
+
+
+def _with_one_spoilt(values: Any) -> Iterator[list[Any]]:
+    for place, value in enumerate(values):
+        for wrong in _spoilt(value):
+            yield [*values[:place], wrong, *values[place + 1 :]]
+
+
+def _spoilt(value: Any) -> Iterator[Any]:
+    """Values that resemble this one, and that some backend might take for it."""
+    yield object()
+    if type(value).__name__ in _OPAQUE:
+        return
+    match value:
+        case bool():
+            yield from (2, "yes")
+        case enum.IntEnum():
+            yield from (float(value), -1, 1 << 15, value.name)
+        case int():
+            yield from (float(value), value + 0.5, str(value))
+        case float():
+            yield from (str(value), float("nan"), float("inf"))
+        case str():
+            yield from (value.encode(), uuid.UUID(int=10), 0, [value])
+        case bytes():
+            yield from (value.hex(), bytearray(value))
+        case list():
+            yield iter(value)
+            yield from _with_one_spoilt(value)
+        case dict():
+            for key, item in value.items():
+                yield {1: item}
+                yield from ({key: wrong} for wrong in _spoilt(item))
+        case tuple() if hasattr(value, "_make"):
+            yield tuple(value)
+            yield from map(value._make, _with_one_spoilt(value))
+        case tuple():
+            yield from map(tuple, _with_one_spoilt(value))
+        case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            for name in (field.name for field in dataclasses.fields(value)):
+                for wrong in _spoilt(getattr(value, name)):
+                    yield dataclasses.replace(value, **{name: wrong})
