@@ -9,7 +9,8 @@ from urllib.parse import quote, urlsplit
 
 import pytest
 
-from tt_persist.backends.opening import open_stores
+from tests.backends.raw import run_raw
+from tt_persist.backends.opening import open_stores, upgrade
 from tt_persist.backends.urls import MemoryUrl, SqliteUrl, parse_url
 from tt_persist.errors import CannotOpen, StoreUnavailable
 from tt_persist.testing.contract.samples import KEY, RUN_A, start
@@ -122,12 +123,12 @@ async def test_a_schema_may_have_any_name(postgres_url, postgres_server_url):
 async def test_the_shard_count_and_the_data_stay(sql_url):
     assert "from 1 to" in await refusal(sql_url, shard_count=0)
     async with open_stores(sql_url, shard_count=3) as stores:
-        await stores.executions.commit(start(await stores.executions.take_shard(3, "a")))
+        await stores.executions.commit(start(await stores.executions.take_shard(1, "a")))
         identity = await stores.hosts.cluster_id(), await stores.hosts.peer_secret()
     assert "`tt-persist db reshard --shards 5`" in await refusal(sql_url, shard_count=5)
     async with open_stores(sql_url, create=False) as stores:
         assert stores.executions.shard_count == 3
-        assert await stores.executions.list_runs(3, None, 9) == [(KEY, RUN_A)]
+        assert await stores.executions.list_runs(1, None, 9) == [(KEY, RUN_A)]
         assert (await stores.hosts.cluster_id(), await stores.hosts.peer_secret()) == identity
     for call in (stores.executions.take_shard(1, "a"), stores.executions.current_run(1, KEY)):
         with pytest.raises(StoreUnavailable, match="closed"):
@@ -158,3 +159,33 @@ heavy = ("grpc", "temporalio", "asyncpg", "alembic")
 asyncio.run(check("memory://", "sqlalchemy", "sqlite3", *heavy))
 asyncio.run(check({sqlite_url!r}, *heavy))"""
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+TEMPORALS_TABLES = "".join(
+    f"CREATE TABLE {name} (id int);"
+    for name in ("namespaces", "executions", "current_executions", "history_node")
+)
+
+
+@pytest.mark.parametrize(
+    "tables", [TEMPORALS_TABLES, "CREATE TABLE executions_visibility (id int)"]
+)
+async def test_a_database_of_temporals_own_server_is_named_and_left_alone(empty_url, tables):
+    run_raw(empty_url, tables)
+    assert "tables of Temporal's own server" in await refusal(empty_url, serving=True)
+    with pytest.raises(CannotOpen, match="tables of Temporal's own server"):
+        await upgrade(empty_url)
+    run_raw(empty_url, "CREATE TABLE tt_cluster (id int)")
+
+
+async def test_a_database_that_holds_both_kinds_of_table_opens_with_a_warning(sql_url, caplog):
+    await upgrade(sql_url)
+    run_raw(sql_url, TEMPORALS_TABLES)
+    async with open_stores(sql_url, serving=True):
+        assert "also holds tables of Temporal's own server" in caplog.text
+
+
+async def test_an_application_may_have_tables_with_everyday_names(empty_url):
+    run_raw(empty_url, "CREATE TABLE namespaces (id int); CREATE TABLE executions (id int)")
+    async with open_stores(empty_url) as stores:
+        assert await stores.namespaces.list_after(None, 9) == []

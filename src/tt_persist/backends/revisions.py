@@ -1,6 +1,7 @@
 """Whether a database's schema is ours and current, told without importing Alembic."""
 
 import contextlib
+import logging
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -13,6 +14,14 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 
 _FIRST_TABLES = {"tt_cluster", "tt_shards", "tt_runs", "tt_events"}
 _REVISION = re.compile(r"\d{4}")
+# What marks the main database of Temporal's own server, and its database for visibility.
+_TEMPORAL_SCHEMAS = (
+    {"current_executions", "history_node", "namespaces"},
+    {"executions_visibility"},
+)
+TEMPORAL_TABLES = sorted(set().union(*_TEMPORAL_SCHEMAS))
+
+logger = logging.getLogger(__name__)
 
 
 def known_revisions() -> list[str]:
@@ -23,8 +32,17 @@ def known_revisions() -> list[str]:
 def stored_revision(table_names: Collection[str], revisions: Collection[str]) -> str | None:
     """None if the tables are yet to be made. Raises `CannotOpen` for a foreign or newer schema."""
     names = {name for name in table_names if name.startswith("tt_")} - {VERSION_TABLE}
+    temporal = [name for marks in _TEMPORAL_SCHEMAS if marks <= {*table_names} for name in marks]
+    found = f"tables of Temporal's own server ({', '.join(sorted(temporal))})"
     if not names and not revisions:
+        if temporal:
+            raise CannotOpen(
+                f"it holds {found}, whose namespaces and workflows tt-persist cannot read; "
+                "nothing was changed, so name a new file, database or schema"
+            )
         return None
+    if temporal:
+        logger.warning(f"The database also holds {found}, whose workflows are not served")
     revision = next(iter(revisions)) if len(revisions) == 1 else ""
     newest = known_revisions()[-1]
     if _REVISION.fullmatch(revision) and revision > newest:
