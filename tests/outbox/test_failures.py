@@ -12,10 +12,12 @@ from temporalio.service import RPCError
 from tests.backends.raw import run_raw
 from tests.outbox.support import QUEUE, Application, View
 from tests.rpc.waiting import eventually
-from tt_persist import AsyncOutbox, Limits
+from tt_persist import AsyncOutbox, Limits, open_stores
+from tt_persist.backends.opening import upgrade
 from tt_persist.metrics import REGISTRY
 from tt_persist.server.cli import main
 from tt_persist.testing import Cluster
+from tt_persist.testing.contract.arguments import refuses_wrong_types
 from tt_persist.worker import service
 
 on_sqlite = pytest.mark.parametrize("sql_url", ["sqlite"], indirect=True)
@@ -87,6 +89,36 @@ async def test_what_is_kept_is_counted_for_a_metric(sqlite_url, monkeypatch):
         await eventually(
             lambda: REGISTRY.get_sample_value("tt_persist_outbox_rows", {"state": "failed"}) == 7
         )
+
+
+async def test_the_outbox_store_refuses_values_of_the_wrong_type(sql_url):
+    async with open_stores(sql_url) as stores:
+        store = stores.outbox
+        await refuses_wrong_types(store.list_targets, b"", 9)
+        await refuses_wrong_types(store.read_waiting, b"target")
+        await refuses_wrong_types(store.fail, 1, "why")
+        await refuses_wrong_types(store.list_after, 0, 9, failed=True)
+        for method in (store.finish, store.retry, store.discard):
+            await refuses_wrong_types(method, 1)
+
+
+async def test_the_command_sees_a_request_before_any_server_has_run(app, sql_url):
+    async def outbox(*arguments):
+        command = ["outbox", *arguments, "--db", sql_url]
+        result = await asyncio.to_thread(CliRunner().invoke, main, command)
+        assert result.exit_code == 0, result.output
+        return result
+
+    await upgrade(sql_url)
+    await app.start("early")
+    assert json.loads((await outbox("list", "--waiting")).stdout)["workflow_id"] == "early"
+    failed = await outbox("list")
+    assert not failed.stdout and "waiting to be applied: 1" in failed.stderr
+    assert (await outbox("retry", "--all")).stdout == "Requests waiting again: 0\n"
+    checked = await asyncio.to_thread(CliRunner().invoke, main, ["db", "check", "--db", sql_url])
+    assert "requests that wait in its outbox: 1" in checked.stderr
+    async with open_stores(sql_url, shard_count=7) as stores:
+        assert await stores.outbox.count() == (1, 0)
 
 
 async def test_the_command_lists_retries_and_discards(app, view, sql_url):

@@ -24,8 +24,9 @@ async def open_stores(
     """Open the stores at `url`, creating the tables if there are none. Raises `CannotOpen`.
 
     `shard_count` is stored at the first open, and must match afterwards if it is given.
-    `serving` refuses a SQLite file that is already open for serving. Without `create`, a database
-    that has never been opened is refused. On exit, writes that were begun are finished.
+    `serving` marks the database as served, for `tt-persist db`, and refuses a SQLite file that
+    already is. Without `create`, a database that has never been opened is refused. On exit, writes
+    that were begun are finished.
     """
     if shard_count is not None:
         check_shard_count(shard_count)
@@ -43,7 +44,7 @@ async def open_stores(
         case PostgresUrl() as server:
             from tt_persist.backends.postgres.opening import open_postgres
 
-            opened = open_postgres(server, shard_count, create=create)
+            opened = open_postgres(server, shard_count, serving=serving, create=create)
     async with opened as stores:
         yield stores
 

@@ -1,6 +1,7 @@
 """Copying every table to another database, in one transaction, and comparing the two."""
 
 import asyncio
+import contextlib
 import hashlib
 import marshal
 import os
@@ -13,10 +14,11 @@ from sqlalchemy import Connection, MetaData, Table
 from tt_persist.backends import schema
 from tt_persist.backends.maintenance.opening import (
     declared_tables,
+    keeping_servers_out,
     parse_sql_url,
     read_cluster,
     reading,
-    reading_stopped,
+    reading_alone,
     rewriting,
 )
 from tt_persist.backends.maintenance.progress import Meter, Progress
@@ -43,20 +45,23 @@ async def copy(source_url: str, target_url: str, progress: Progress | None = Non
     if source_at == target_at:
         raise CannotOpen("the source and the target are the same database")
     tables = _carried(declared_tables())
-    async with reading_stopped(source_at) as source:
-        await read_cluster(source)
+    async with contextlib.AsyncExitStack() as until_committed:
+        until_committed.enter_context(keeping_servers_out(source_at))
+        async with reading_alone(source_at) as source:
+            await read_cluster(source)
         await asyncio.to_thread(with_schema_lock, target_url, create_schema)
         async with rewriting(target_at) as target:
             await _require_empty(target, tables)
-            counts, digests = await _transfer(source, target, tables, progress)
-            # An application's outbox, or a host with static membership, writes unannounced.
-            async with reading(source_at) as later:
-                meter = Meter(progress, "Reading the source again", sum(counts.values()))
-                if table := await _first_to_differ(later, digests, meter):
-                    raise VersionConflict(
-                        f"{table} changed in {source_at} during the copy, so nothing was copied; "
-                        "stop whatever writes to it, and copy again"
-                    )
+            async with reading(source_at) as source:
+                counts, digests = await _transfer(source, target, tables, progress)
+            # Whoever wrote meanwhile has left a difference, or is still there.
+            later = await until_committed.enter_async_context(reading_alone(source_at))
+            meter = Meter(progress, "Reading the source again", sum(counts.values()))
+            if table := await _first_to_differ(later, digests, meter):
+                raise VersionConflict(
+                    f"{table} changed in {source_at} during the copy, so nothing was copied; "
+                    "stop whatever writes to it, and copy again"
+                )
     return counts
 
 
@@ -70,8 +75,6 @@ async def back_up(url: str, path: Path, progress: Progress | None = None) -> Cou
             workshop = tempfile.TemporaryDirectory(prefix=f"{path.name}.partial-", dir=path.parent)
         with workshop as directory:
             draft = SqliteUrl(Path(directory, "backup.db"))
-            # It holds every payload, and the secret with which hosts trust each other.
-            draft.path.touch(mode=0o600)
             tables = await asyncio.to_thread(_make_tables, draft, source.revision)
             async with rewriting(draft, any_revision=True) as target:
                 counts, _ = await _transfer(source, target, tables, progress)

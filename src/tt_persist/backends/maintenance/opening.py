@@ -10,6 +10,7 @@ from tt_persist.backends.opening import MAX_SHARD_COUNT
 from tt_persist.backends.revisions import check_current, opening
 from tt_persist.backends.sql.assembly import settle_cluster
 from tt_persist.backends.sql.hosts import ClusterRow
+from tt_persist.backends.sql.presence import PROGRAM
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.sqlite.opening import serving_lock
 from tt_persist.backends.sqlite.transaction import sqlite_transaction
@@ -21,7 +22,7 @@ SqlUrl = SqliteUrl | PostgresUrl
 UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError)
 """What decoding a damaged row can raise. SQLite lets any column hold a value of any type."""
 
-_LIVE_HOSTS = "SELECT role, address FROM tt_hosts WHERE expires_at_ns > {now_ns} LIMIT 1"
+_LIVE_HOSTS = "SELECT role, address FROM tt_hosts WHERE expires_at_ns > {now_ns}"
 
 
 def parse_sql_url(url: str) -> SqlUrl:
@@ -45,26 +46,44 @@ async def reading(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[T
 
 
 @contextlib.asynccontextmanager
-async def reading_stopped(url: SqlUrl) -> AsyncIterator[Transaction]:
-    """As `reading`, but refuses a database that is being served."""
-    async with reading(url) as transaction:
-        with _keeping_servers_out(url):
-            await _require_no_heartbeats(transaction)
-            yield transaction
+async def changing(url: SqlUrl) -> AsyncIterator[Transaction]:
+    """A short transaction that writes while servers go on."""
+    async with _begin(url, writing=True) as transaction:
+        _require_current(transaction)
+        yield transaction
+
+
+@contextlib.asynccontextmanager
+async def reading_alone(url: SqlUrl) -> AsyncIterator[Transaction]:
+    """As `reading`, but refuses a database that others have open, and holds off every writer."""
+    async with contextlib.AsyncExitStack() as stack:
+        if isinstance(url, SqliteUrl):
+            transaction = await stack.enter_async_context(_begin(url, writing=False, alone=True))
+        else:
+            # The reader begins after the lock, to see the transactions that the lock waited for.
+            locker = await stack.enter_async_context(reading(url))
+            await _require_no_heartbeats(locker, of_programs=True)
+            await _lock_tables(locker, "SHARE")
+            transaction = await stack.enter_async_context(_begin(url, writing=False))
+        _require_current(transaction)
+        await _require_no_heartbeats(transaction, of_programs=True)
+        yield transaction
 
 
 @contextlib.asynccontextmanager
 async def rewriting(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[Transaction]:
-    """Refuses a database that is being served, and holds off other writers until it commits."""
-    with _keeping_servers_out(url):
+    """Refuses a database that is being served, and holds off other writers until it commits.
+
+    A program that uses the stores may stay open, so the caller must end the leases that it affects.
+    """
+    with keeping_servers_out(url):
         async with _begin(url, writing=True) as transaction:
             if not any_revision:
                 _require_current(transaction)
             if isinstance(url, PostgresUrl):
                 # First, so that a refusal does not hold up a live cluster.
                 await _require_no_heartbeats(transaction)
-                names = ", ".join(table.name for table in declared_tables())
-                await transaction.query(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
+                await _lock_tables(transaction, "EXCLUSIVE")
             await _require_no_heartbeats(transaction)
             yield transaction
 
@@ -78,9 +97,9 @@ async def read_cluster(transaction: Transaction) -> ClusterRow:
 
 
 @contextlib.asynccontextmanager
-async def _begin(url: SqlUrl, *, writing: bool) -> AsyncIterator[Transaction]:
+async def _begin(url: SqlUrl, *, writing: bool, alone: bool = False) -> AsyncIterator[Transaction]:
     if isinstance(url, SqliteUrl):
-        begun = sqlite_transaction(url, writing=writing)
+        begun = sqlite_transaction(url, writing=writing, alone=alone)
     else:
         from tt_persist.backends.postgres.transaction import postgres_transaction
 
@@ -101,7 +120,8 @@ def _require_current(transaction: Transaction) -> None:
 
 
 @contextlib.contextmanager
-def _keeping_servers_out(url: SqlUrl) -> Iterator[None]:
+def keeping_servers_out(url: SqlUrl) -> Iterator[None]:
+    """Hold a SQLite file's lock for servers. On Postgres, heartbeats show them instead."""
     with contextlib.ExitStack() as stack:
         if isinstance(url, SqliteUrl) and url.path.is_file():
             with opening(url):
@@ -115,9 +135,21 @@ def _keeping_servers_out(url: SqlUrl) -> Iterator[None]:
         yield
 
 
-async def _require_no_heartbeats(transaction: Transaction) -> None:
+async def _lock_tables(transaction: Transaction, mode: str) -> None:
+    names = ", ".join(table.name for table in declared_tables())
+    await transaction.query(f"LOCK TABLE {names} IN {mode} MODE")
+
+
+async def _require_no_heartbeats(transaction: Transaction, *, of_programs: bool = False) -> None:
     for role, address in await transaction.query(_LIVE_HOSTS.format(now_ns=transaction.now_ns_sql)):
-        raise CannotOpen(
-            f"cannot open {transaction.label}: it is being served, by {role.decode()} at "
-            f"{address.decode()}; stop every server first"
-        )
+        who = f"{role.decode()} at {address.decode()}"
+        if role.decode() != PROGRAM.role:
+            raise CannotOpen(
+                f"cannot open {transaction.label}: it is being served, by {who}; "
+                "stop every server first"
+            )
+        if of_programs:
+            raise CannotOpen(
+                f"cannot open {transaction.label}: it is in use, by {who}; stop that first "
+                f"(one that was killed is forgotten within {PROGRAM.ttl_seconds:.0f} s)"
+            )

@@ -29,7 +29,12 @@ async def settle_cluster(
     rows = await db.query(_READ_CLUSTER)
     if not rows:
         if found is None:
-            raise CannotOpen("it has never been used, and holds nothing")
+            ((requests,),) = await db.query("SELECT count(*) FROM tt_outbox")
+            raise CannotOpen(
+                f"no server has run on it yet; requests that wait in its outbox: {requests:,}"
+                if requests
+                else "it has never been used, and holds nothing"
+            )
         count = shard_count or default_shard_count
         await db.write(found, ClusterRow(count, uuid.uuid4().bytes, secrets.token_bytes(32)))
         rows = await db.query(_READ_CLUSTER)

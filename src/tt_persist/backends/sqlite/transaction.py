@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
@@ -19,6 +20,8 @@ from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen, CorruptData, StoreUnavailable
 
 _STATEMENTS_BETWEEN_PAUSES = 16
+_CLOSING_MS = 200
+"""How long another connection is given to close."""
 
 
 class SqliteTransaction(Transaction):
@@ -63,7 +66,10 @@ class SqliteTransaction(Transaction):
 
 
 @contextlib.asynccontextmanager
-async def sqlite_transaction(url: SqliteUrl, *, writing: bool) -> AsyncIterator[Transaction]:
+async def sqlite_transaction(
+    url: SqliteUrl, *, writing: bool, alone: bool = False
+) -> AsyncIterator[Transaction]:
+    """`alone` refuses a file that another connection has open, and keeps all others out."""
     with contextlib.ExitStack() as stack:
         with opening(url, sqlite3.Error):
             if writing or not url.path.is_file():
@@ -72,6 +78,8 @@ async def sqlite_transaction(url: SqliteUrl, *, writing: bool) -> AsyncIterator[
                 raise CannotOpen("there is no such file")
             connection = (connect if writing else connect_reader)(url.path)
             stack.callback(connection.close)
+            if alone and os.access(url.path, os.W_OK):
+                _lock_out_others(connection)
             revision = read_revision(connection)
             if revision is None:
                 raise CannotOpen("it has no tt-persist tables")
@@ -84,6 +92,21 @@ async def sqlite_transaction(url: SqliteUrl, *, writing: bool) -> AsyncIterator[
         yield transaction
         if writing:
             await transaction.query("COMMIT")
+
+
+def _lock_out_others(connection: sqlite3.Connection) -> None:
+    """In WAL mode even an idle connection has a shared lock, and this read needs the only one."""
+    try:
+        connection.executescript(
+            f"PRAGMA busy_timeout = {_CLOSING_MS}; PRAGMA locking_mode = EXCLUSIVE; "
+            "PRAGMA schema_version"
+        )
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+            raise
+        raise CannotOpen(
+            "it is in use, by an application or another program; stop that first"
+        ) from None
 
 
 def fold_in_log(url: SqliteUrl) -> None:

@@ -11,6 +11,7 @@ import click
 
 from tt_persist.backends import opening
 from tt_persist.server.cli.common import db_option, run
+from tt_persist.server.cli.private_output import keep_output_private
 from tt_persist.server.cli.progress import showing_progress
 
 if TYPE_CHECKING:
@@ -80,6 +81,7 @@ def snapshot(db: str, namespace: str | None, workflow_id: str | None) -> None:
 
     It is for reading. To keep a database, use `db backup`.
     """
+    keep_output_private()
     run(_print_snapshot(db, _text(namespace), _text(workflow_id)))
 
 

@@ -1,16 +1,16 @@
 """`tt-persist outbox`: the requests that applications made in their own transactions."""
 
-import contextlib
 import json
 from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
 
 import click
 from google.protobuf.json_format import MessageToDict
 
 from tt_persist.api.outbox import addressee, decode_request
-from tt_persist.backends.opening import open_stores
 from tt_persist.outbox import OutboxRow, OutboxStore
 from tt_persist.server.cli.common import db_option, run
+from tt_persist.server.cli.private_output import keep_output_private
 from tt_persist.visibility.literals import write_time
 
 _PAGE_ROWS = 32
@@ -36,10 +36,19 @@ def list_requests(db: str, waiting: bool, full: bool) -> None:
     """Print the failed requests, as one line of JSON each."""
 
     async def main() -> None:
-        async with _open(db) as store:
+        async with _open(db, writing=False) as store:
             async for row in _rows(store, failed=not waiting):
                 click.echo(json.dumps(_describe(row, full)))
+            counts = await store.count()
+        if counts.waiting and not (waiting or counts.failed):
+            click.echo(
+                f"None has failed. Requests waiting to be applied: {counts.waiting:,}; "
+                "--waiting lists them.",
+                err=True,
+            )
 
+    if full:
+        keep_output_private()
     run(main())
 
 
@@ -64,7 +73,7 @@ def discard(db: str, ids: Sequence[int], every: bool) -> None:
 async def _change(db: str, ids: Sequence[int], every: bool, *, keep: bool) -> int:
     if bool(ids) == every:
         raise click.UsageError("give either IDs or --all")
-    async with _open(db) as store:
+    async with _open(db, writing=True) as store:
         change = store.retry if keep else store.discard
         if every:
             return sum([await change(row.id) async for row in _rows(store, failed=True)])
@@ -77,11 +86,11 @@ async def _change(db: str, ids: Sequence[int], every: bool, *, keep: bool) -> in
     return len(wanted)
 
 
-@contextlib.asynccontextmanager
-async def _open(db: str) -> AsyncIterator[OutboxStore]:
-    async with open_stores(db, create=False) as stores:
-        assert stores.outbox is not None, "only memory has none, and it cannot be opened again"
-        yield stores.outbox
+def _open(db: str, *, writing: bool) -> AbstractAsyncContextManager[OutboxStore]:
+    # Imported late, so that other commands do not wait for SQLAlchemy.
+    from tt_persist.backends.maintenance.outbox import open_outbox
+
+    return open_outbox(db, writing=writing)
 
 
 async def _rows(store: OutboxStore, *, failed: bool) -> AsyncIterator[OutboxRow]:
