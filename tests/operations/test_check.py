@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from temporalio.api.enums.v1 import EventType
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -14,11 +15,18 @@ from tests.operations import specimen
 from tests.operations.support import of_run, reports, run_of
 from tests.operations.workload import QUEUE, Flow, catch, finish, flows, for_each, working
 from tests.rpc.waiting import eventually
+from tests.scenarios.by_hand import start_idle
+from tests.scenarios.catalogue import connect
+from tests.scenarios.commands import child
+from tests.scenarios.server import own_server
+from tests.scenarios.stage import Stage
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
+from tt_persist.api.errors import Unavailable
 from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.history.processors import ShardProcessors
+from tt_persist.history.workflows.delivery import Delivery
 from tt_persist.worker.checks import Problem
 
 # Each is a workflow ID, a statement about its run, and the problems that follow.
@@ -171,6 +179,48 @@ async def test_lost_tasks_between_runs_are_restored(specimen_file_url):
         paused = client.get_schedule_handle("paused")
         await until(paused.describe, lambda described: not described.info.running_actions)
         assert await finished_batch(client, "open") == (2, 2, 0)
+
+
+async def test_a_parent_and_a_schedule_hear_that_a_discarded_run_has_ended(specimen_url):
+    url = specimen_url
+    (launched,) = (await run_of(url, "paused"))["state"]["launched"]
+    lost = ("parent-3/waiting", launched["execution"]["workflow_id"])
+    planted = await plant(url, [(each, *BEYOND_REPAIR[0][1:]) for each in lost])
+    await reports(url, repair=True, discard=[run_id for run_id, _ in planted])
+    assert await reports(url) == []
+
+    async with Server(url) as server:
+        client = await Client.connect(server.address)
+        paused = client.get_schedule_handle("paused")
+        await until(paused.describe, lambda described: not described.info.running_actions)
+        terminated = EventType.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_TERMINATED
+        await until(
+            client.get_workflow_handle("parent-3").fetch_history,
+            lambda history: any(event.event_type == terminated for event in history.events),
+        )
+
+
+@pytest.mark.parametrize("loss", ["deleted", "discarded"])
+async def test_a_child_begins_though_its_parent_is_lost_as_it_starts_it(sqlite_url, loss):
+    url, abandon = sqlite_url, {"parent_close_policy": "PARENT_CLOSE_POLICY_ABANDON"}
+    try_start = Delivery._try_start
+
+    async def start_and_fail(*arguments):
+        await try_start(*arguments)
+        raise Unavailable("the reply was lost")
+
+    with mock.patch.object(Delivery, "_try_start", start_and_fail):
+        async with own_server(url) as address, connect(address) as connection:
+            parent = await start_idle(Stage("parent", connection), child("child", **abandon))
+            await until(lambda: snapshot(url, workflow_id="child"), lambda found: found["runs"])
+            if loss == "deleted":
+                await parent.call("DeleteWorkflowExecution")
+    if loss == "discarded":
+        await plant(url, [("parent", *BEYOND_REPAIR[0][1:])])
+        await reports(url, repair=True, discard=[parent.run_id])
+    assert await reports(url) == []
+    async with own_server(url) as address, connect(address) as connection, asyncio.timeout(30):
+        await Stage("child", connection).run().until("TaskScheduled")
 
 
 async def test_rows_in_the_wrong_shard_are_moved_home_by_a_reshard(specimen_file_url):

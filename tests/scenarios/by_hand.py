@@ -124,7 +124,8 @@ class PlayedRun(Run):
         return calls[waiting]
 
     def reset_call(self, event_id, **fields):
-        defaults = {"reason": "again", "request_id": self.stage.request_id()}
+        # Temporal does not record a reset's identity.
+        defaults = {"reason": "again", "identity": "", "request_id": self.stage.request_id()}
         return self.call(
             "ResetWorkflowExecution", workflow_task_finish_event_id=event_id, **defaults | fields
         )

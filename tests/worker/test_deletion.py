@@ -1,10 +1,17 @@
 """Deleting a namespace through a whole server."""
 
+import asyncio
+
 from temporalio.api.operatorservice.v1 import DeleteNamespaceRequest
 from temporalio.client import Client
 
 import tt_persist
 from tests.rpc.waiting import eventually
+from tests.scenarios.by_hand import start_idle
+from tests.scenarios.catalogue import connect
+from tests.scenarios.commands import child
+from tests.scenarios.server import own_server
+from tests.scenarios.stage import NAMESPACE, OTHER_NAMESPACE, Stage
 from tt_persist.backends.opening import open_stores
 from tt_persist.visibility import Query
 from tt_persist.worker import service
@@ -36,3 +43,18 @@ async def test_a_deleted_namespace_leaves_no_rows(sql_url, monkeypatch):
         assert [await stores.executions.list_runs(n, None, 10) for n in (1, 2)] == [[], []]
         assert await stores.tasks.list_queues(None, 10) == []
         assert await stores.visibility.count(Query(doomed.id)) == 0
+
+
+async def test_parents_and_children_in_other_namespaces_hear_of_it(monkeypatch):
+    monkeypatch.setattr(service, "SETTLE_SECONDS", 0.2)
+    async with own_server() as address, connect(address) as connection, asyncio.timeout(30):
+        stage = Stage("parent", connection)
+        parent = await start_idle(stage, child("child", namespace=OTHER_NAMESPACE))
+        doomed = await parent.child()
+        await doomed.step(child("grandchild", namespace=NAMESPACE))
+        grandchild = await doomed.child()
+
+        deletion = DeleteNamespaceRequest(namespace=OTHER_NAMESPACE)
+        await connection.client.operator_service.delete_namespace(deletion)
+        await parent.until("ChildTerminated")
+        assert (await grandchild.until("Terminated")).reason == "by parent close policy"

@@ -33,6 +33,8 @@ class RunKind(Generic[RunT]):
     visibility_record: Callable[[RunT], VisibilityRecord] | None = None
     answer: Callable[[Any, RunT, Hashable], Awaitable[object]] | None = None
     """Given the shard, finds out what a transition asks with `step.ask`."""
+    delete: Callable[[RunT], None] | None = None
+    """The transition that removes a run, open or closed, if other runs must hear of that."""
 
 
 @dataclass(slots=True, kw_only=True)

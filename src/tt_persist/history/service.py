@@ -74,8 +74,9 @@ class HistoryService:
         await self._shards.stop()
 
     async def _purge(self, target: Target, request: RunReference) -> Empty:
-        async with self._shards.open(self._shards.env.kinds[Kind(request.kind)], target) as session:
-            await session.apply(await session.load(request.run_id), _delete)
+        kind = self._shards.env.kinds[Kind(request.kind)]
+        async with self._shards.open(kind, target) as session:
+            await session.apply(await session.load(request.run_id), kind.delete or _delete)
         return Empty()
 
 

@@ -325,7 +325,9 @@ class ChainEnding(_message.Message):
 
     RUN_ID_FIELD_NUMBER: _builtins.int
     CLOSING_EVENT_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
+    status: _workflow_pb2.WorkflowExecutionStatus.ValueType
     @_builtins.property
     def closing_event(self) -> _message_pb2_2.HistoryEvent: ...
     def __init__(
@@ -333,10 +335,11 @@ class ChainEnding(_message.Message):
         *,
         run_id: _builtins.str = ...,
         closing_event: _message_pb2_2.HistoryEvent | None = ...,
+        status: _workflow_pb2.WorkflowExecutionStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event", "run_id", b"run_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event", "run_id", b"run_id", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -21,7 +21,7 @@ from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.workflow import chain, checks, feed_state, properties, start, update, workflow_task
 from tt_persist.workflow.fields import copy_set, text_payloads
 from tt_persist.workflow.run import WorkflowRun
-from tt_persist.workflow.scheduled import report_close
+from tt_persist.workflow.scheduled import report_of_close
 
 _CONTINUE = "ContinueAsNewWorkflowExecutionCommand"
 
@@ -179,8 +179,13 @@ def time_out(run: WorkflowRun) -> None:
 
 
 def delete(run: WorkflowRun) -> None:
+    """Remove the run. Its tasks outlive it, and tell those who would otherwise wait for it."""
     if run.is_open:
         terminate_by_server(run, "Delete workflow execution")
+    # A child may have been created and be waiting for this run to record its start.
+    run.intents += [
+        WorkflowIntent(close_child=child) for _, child in run.children.items() if not child.started
+    ]
     run.delete = True
 
 
@@ -200,16 +205,22 @@ def _close(
         update.abort_at_close(run)
     if state.uses_feeds:
         feed_state.leave_all(run)
-    if state.schedule_id:
-        report_close(run, event)
+    if state.schedule_id and _ends_chain(run):
+        closed = report_of_close(state.schedule_id, run.first_run_id, status, event)
+        run.intents.append(WorkflowIntent(report_to_schedule=closed))
     # After a reset, the new run stands in this one's place towards its parent and children.
     if not state.reset_run_id:
         _tell_family(run, event)
     return event
 
 
+def _ends_chain(run: WorkflowRun) -> bool:
+    # A reset to a run of an earlier chain gives this one a successor, and yet ends it.
+    return run.successor is None or run.successor.first_run_id != run.first_run_id
+
+
 def _tell_family(run: WorkflowRun, event: HistoryEvent) -> None:
-    if run.state.HasField("parent") and run.successor is None:
+    if run.state.HasField("parent") and _ends_chain(run):
         report = WorkflowIntent.Report(
             parent=run.state.parent, first_run_id=run.first_run_id, closing_event=event
         )

@@ -15,10 +15,12 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.feed_signals import is_delivery
+from tt_persist.api.limits import Limits
 from tt_persist.api.times import timestamp_ns
 from tt_persist.execution import EventBatch
 from tt_persist.proto.workflow_pb2 import (
     AttachedRequest,
+    PendingChild,
     ReceivedSignal,
     RecordedUpdate,
     WorkflowIntent,
@@ -48,12 +50,15 @@ _DELIVERY_ENDINGS = {
     types.EVENT_TYPE_EXTERNAL_WORKFLOW_EXECUTION_CANCEL_REQUESTED,
     types.EVENT_TYPE_REQUEST_CANCEL_EXTERNAL_WORKFLOW_EXECUTION_FAILED,
 }
-_REAPPLIED = buffer.CHILD_CLOSINGS | {
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED,
+CHILD_PROGRESS = buffer.CHILD_CLOSINGS | {types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED}
+"""Reapplied from the base run, for the children that were pending at the reset point."""
+_UPDATE_REQUESTS = {
     types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ADMITTED,
     types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED,
-    types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED,
 }
+# The room that the new run needs for its first workflow task to start and to complete.
+_TASK_EVENTS = 2
+_TASK_BYTES = 4096
 
 
 def events_in(batches: Sequence[EventBatch]) -> Iterator[HistoryEvent]:
@@ -61,8 +66,48 @@ def events_in(batches: Sequence[EventBatch]) -> Iterator[HistoryEvent]:
         yield from History.FromString(batch.data).events
 
 
-def may_be_reapplied(event: HistoryEvent) -> bool:
-    return event.event_type in _REAPPLIED and not is_delivery(event)
+def is_request_to_reapply(event: HistoryEvent, request: ResetWorkflowExecutionRequest) -> bool:
+    """Whether the event records a caller's request, of a kind that the reset is to repeat."""
+    excluded, scope = request.reset_reapply_exclude_types, request.reset_reapply_type
+    if event.event_type == types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
+        return not (
+            scope == ResetReapplyType.RESET_REAPPLY_TYPE_NONE
+            or ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL in excluded
+            or is_delivery(event)
+        )
+    if event.event_type in _UPDATE_REQUESTS:
+        return not (
+            scope == ResetReapplyType.RESET_REAPPLY_TYPE_NONE
+            or scope == ResetReapplyType.RESET_REAPPLY_TYPE_SIGNAL
+            or ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE in excluded
+        )
+    return event.event_type == types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED
+
+
+def check_size(limits: Limits, event_count: int, history_bytes: int, state_bytes: int = 0) -> None:
+    """Refuse a reset whose new run would be terminated for its size before it had done a task."""
+    for size, limit, what in (
+        (event_count + _TASK_EVENTS, limits.history_events, "events"),
+        (history_bytes + _TASK_BYTES, limits.history_bytes, "bytes of history"),
+        (state_bytes + _TASK_BYTES, limits.state_bytes, "bytes of state"),
+    ):
+        if size > limit:
+            raise InvalidArgument(
+                f"The reset would make a run with more than the limit of {limit} {what}. "
+                "Reset a later run, or exclude signals or updates from what is reapplied."
+            )
+
+
+def check_new_run(run: WorkflowRun, kept: Sequence[EventBatch]) -> None:
+    history_bytes = sum(len(batch.data) for batch in kept) + run.events.added_bytes()
+    changes = run.book.changes.items()
+    state_bytes = sum(len(name) + entry.ByteSize() for name, entry in changes if entry is not None)
+    check_size(run.step.limits, run.events.next_id - 1, history_bytes, state_bytes)
+
+
+def mark_base(base: WorkflowRun, mark: WorkflowIntent.ResetMark, run_id: str) -> None:
+    if base.state.reset_run_id == mark.previous_run_id:
+        base.state.reset_run_id = run_id
 
 
 def check_point(base: WorkflowRun, event_id: int) -> None:
@@ -109,13 +154,13 @@ def branch(
     if not run.has_started_task:
         workflow_task.start(run, run.step.new_id(), workflow_task.SERVER_IDENTITY)
     cause = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_RESET_WORKFLOW
-    failed = workflow_task.fail(run, cause, workflow_task.SERVER_IDENTITY)
+    failed = workflow_task.fail(run, cause, request.identity or workflow_task.SERVER_IDENTITY)
     failed.base_run_id, failed.new_run_id = base.run_id, run.run_id
     failed.failure.message = request.reason
     failed.failure.reset_workflow_failure_info.SetInParent()
     state.task_failures = 0
     for event in sorted(later, key=buffer.goes_last):
-        _reapply(run, event, request)
+        _reapply(run, event)
     _resume(run)
     workflow_task.schedule(run)
 
@@ -191,18 +236,13 @@ def _replay_exchange(run: WorkflowRun, event: HistoryEvent) -> None:
         update.track_completed(run, attributes.meta.update_id, event.event_id)
 
 
-def _reapply(
-    run: WorkflowRun, source: HistoryEvent, request: ResetWorkflowExecutionRequest
-) -> None:
+def _reapply(run: WorkflowRun, source: HistoryEvent) -> None:
     """Repeat what the world told the base run after the reset point."""
     kind, attributes = source.event_type, attributes_of(source)
-    excluded, scope = request.reset_reapply_exclude_types, request.reset_reapply_type
-    if kind == types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED:
-        if (
-            scope == ResetReapplyType.RESET_REAPPLY_TYPE_NONE
-            or ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL in excluded
-        ):
-            return
+    if kind in (
+        types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED,
+        types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED,
+    ):
         event = _repeat(run, source)
     elif hasattr(attributes, "initiated_event_id"):
         pending = run.children.get(attributes.initiated_event_id)
@@ -219,16 +259,7 @@ def _reapply(
     else:
         admitted = kind == types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ADMITTED
         asked = attributes.request if admitted else attributes.accepted_request
-        if (
-            scope
-            in (
-                ResetReapplyType.RESET_REAPPLY_TYPE_NONE,
-                ResetReapplyType.RESET_REAPPLY_TYPE_SIGNAL,
-            )
-            or ResetReapplyExcludeType.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE in excluded
-            or not asked.meta.update_id
-            or asked.meta.update_id in run.updates
-        ):
+        if not asked.meta.update_id or asked.meta.update_id in run.updates:
             return
         event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ADMITTED)
         again = event.workflow_execution_update_admitted_event_attributes
@@ -240,6 +271,7 @@ def _reapply(
 def _repeat(run: WorkflowRun, source: HistoryEvent) -> HistoryEvent:
     event = run.add_event(source.event_type)
     event.links.extend(source.links)
+    event.worker_may_ignore = source.worker_may_ignore
     copy_set(event, source, source.WhichOneof("attributes") or "")
     return event
 
@@ -251,6 +283,19 @@ def _resume(run: WorkflowRun) -> None:
     for _, pending_timer in run.timers.items():
         run.wake_by(pending_timer.fire_at_ns)
     run.intents.extend(pending_intents(run))
+    # A child that closed while no run waited for it will not report again.
+    run.intents += [inquiry(run, n, each) for n, each in run.children.numbered() if each.started]
+
+
+def inquiry(run: WorkflowRun, initiated_event_id: int, pending: PendingChild) -> WorkflowIntent:
+    """The task that tells the run how a started child has ended, if it has."""
+    intent = WorkflowIntent()
+    asked, parent = intent.inquire, intent.inquire.parent
+    asked.namespace_id, asked.workflow_id = pending.namespace_id, pending.workflow_id
+    asked.first_run_id = pending.first_run_id
+    parent.namespace_id, parent.initiated_event_id = run.key.namespace_id, initiated_event_id
+    parent.execution.workflow_id, parent.execution.run_id = run.key.workflow_id, run.run_id
+    return intent
 
 
 def pending_intents(run: WorkflowRun) -> list[WorkflowIntent]:

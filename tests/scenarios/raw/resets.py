@@ -1,5 +1,5 @@
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import raw_scenario, start, start_idle
+from tests.scenarios.by_hand import raw_scenario, start, start_call, start_idle
 
 RESET = "TaskScheduled TaskStarted TaskFailed"
 
@@ -243,3 +243,27 @@ async def activity_asked_to_cancel_awaits_no_retry_after_a_reset(stage):
         await run.step(*commands)
     pending = await (await run.reset(14)).pending_activity()
     assert not pending.HasField("current_retry_interval")
+
+
+@raw_scenario
+async def attached_request_is_reapplied(stage):
+    run = await start_idle(stage)
+    joining = {
+        "request_id": "joined",
+        "workflow_id_conflict_policy": "WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING",
+        "on_conflict_options": {"attach_request_id": True},
+    }
+    await start_call(stage, **joining)
+    again = await run.reset(4)
+    await again.shows(f"Started {RESET} OptionsUpdated TaskScheduled")
+    assert "joined" in (await again.describe()).workflow_extended_info.request_id_infos
+
+
+@raw_scenario
+async def deleted_child_is_reported_as_terminated(stage):
+    parent = await start_idle(stage, c.child(f"{stage.name}/child"))
+    child = await parent.child()
+    await child.until("TaskScheduled")
+    await child.call("DeleteWorkflowExecution")
+    await parent.until("ChildTerminated")
+    stage.forget(stage.run(run_id=parent.run_id))  # Its record would lead to the child.

@@ -346,7 +346,11 @@ async def reset_replays_signals(stage):
     await handle.signal(Collector.add, "a")
     await run.handled("Signaled")
     reset = await run.call(
-        "ResetWorkflowExecution", workflow_task_finish_event_id=4, reason="again", request_id="r"
+        "ResetWorkflowExecution",
+        workflow_task_finish_event_id=4,
+        reason="again",
+        request_id="r",
+        identity="",
     )
     again = stage.track(stage.run(run_id=reset.run_id))
     await again.handled("TaskFailed")

@@ -18,6 +18,7 @@ from tt_persist.history.workflows.updates import Updates
 from tt_persist.history.workflows.worker_tasks import WorkerTasks
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.rpc.calls import Handler, Handlers, Method
+from tt_persist.workflow.closing import delete
 from tt_persist.workflow.describe import visibility_record
 from tt_persist.workflow.finish import finish
 from tt_persist.workflow.run import WorkflowRun
@@ -46,6 +47,7 @@ def install(shards: ShardController) -> Handlers:
         finish=finish,
         visibility_record=visibility_record,
         answer=answer,
+        delete=delete,
     )
     handlers: dict[Method[Any, Any], Handler] = {}
     for subject in _SUBJECTS:

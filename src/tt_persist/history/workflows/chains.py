@@ -1,7 +1,7 @@
 """Calls that follow a workflow from one run to the runs that have taken its place."""
 
 from google.protobuf.empty_pb2 import Empty
-from temporalio.api.enums.v1 import EventType
+from temporalio.api.enums.v1 import EventType, WorkflowExecutionStatus
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist.history.workflows.subject import Subject, WorkflowSession
@@ -29,12 +29,13 @@ class Chains(Subject):
                     return ChainEnding()
                 if not (next_run_id := await session.read(run, _next_run_id)):
                     event = await session.read(run, _closing_event)
-                    return ChainEnding(run_id=run_id, closing_event=event)
+                    return ChainEnding(run_id=run_id, closing_event=event, status=run.state.status)
                 run_id = next_run_id
         # Its last run has been removed, and to those who wait that is a termination.
         event = HistoryEvent(event_type=EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED)
         event.workflow_execution_terminated_event_attributes.SetInParent()
-        return ChainEnding(run_id=run_id, closing_event=event)
+        status = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED
+        return ChainEnding(run_id=run_id, closing_event=event, status=status)
 
     async def _delete_from(self, target: Target, chain: ChainReference) -> Empty:
         async with self._open(target) as session:

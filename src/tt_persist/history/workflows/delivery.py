@@ -25,7 +25,7 @@ from tt_persist.rpc import feeds, matching, schedules
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Target
 from tt_persist.workflow import child as children
-from tt_persist.workflow import external
+from tt_persist.workflow import external, reset, scheduled
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
 from tt_persist.workflow.workflow_task import SERVER_IDENTITY
@@ -79,6 +79,13 @@ class Delivery(Subject):
                     await self._env.history.call(feeds.LEAVE, feed, intent.leave_feed)
             case "close_child":
                 await self._close_child(key, run_id, intent.close_child)
+                if not intent.close_child.started:
+                    await self._release_child(intent.close_child)
+            case "inquire":
+                await self._inquire(intent.inquire)
+            case "mark_reset_base":
+                mark = intent.mark_reset_base
+                await self._on_run(key, mark.base_run_id, reset.mark_base, mark, run_id)
             case unknown:
                 raise UnknownTask(f"the workflow intent {unknown}")
 
@@ -158,6 +165,10 @@ class Delivery(Subject):
         # The parent's own close task may have come before there was a child to close.
         if not await self._on_run(key, run_id, record_started):
             await self._close_child(key, run_id, child)
+        await self._release_child(child)
+
+    async def _release_child(self, child: PendingChild) -> None:
+        target = Target(child.namespace_id, child.workflow_id)
         with contextlib.suppress(NotFound):
             reference = internal.RunReference(run_id=child.first_run_id)
             await self._env.history.call(methods.RELEASE_CHILD, target, reference)
@@ -188,6 +199,22 @@ class Delivery(Subject):
                 cancel.request.first_execution_run_id = child.first_run_id
                 cancel.request.identity = SERVER_IDENTITY
                 await call(methods.CANCEL_FROM_WORKFLOW, target, cancel)
+
+    async def _inquire(self, inquiry: WorkflowIntent.Inquiry) -> None:
+        key, chain_id = WorkflowKey(inquiry.namespace_id, inquiry.workflow_id), inquiry.first_run_id
+        chain = internal.ChainReference(first_run_id=chain_id, run_id=chain_id)
+        ending = await self._env.history.call(methods.FIND_CHAIN_ENDING, Target(*key[:2]), chain)
+        if not ending.run_id:
+            return  # It will report when it closes.
+        event = ending.closing_event
+        if inquiry.HasField("parent"):
+            report = WorkflowIntent.Report(
+                parent=inquiry.parent, first_run_id=chain_id, closing_event=event
+            )
+            await self._report(key, ending.run_id, report)
+        else:
+            closed = scheduled.report_of_close(inquiry.schedule_id, chain_id, ending.status, event)
+            await self._report_to_schedule(key, closed)
 
     async def _report(self, key: WorkflowKey, run_id: str, report: WorkflowIntent.Report) -> None:
         parent = report.parent

@@ -1,9 +1,12 @@
 """Resetting a workflow to an earlier workflow task."""
 
+import copy
+
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.history.workflows.subject import Subject, WorkflowSession
+from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Handlers, Target
 from tt_persist.workflow import chain, closing, feed_reset, repeats, reset
@@ -27,32 +30,37 @@ class Resets(Subject):
             base = await session.load(request.workflow_execution.run_id)
             reset.check_point(base, point)
             kept = reset.batches_before(await session.read_events(base, 1, point), point)
-            later = await _events_to_reapply(session, base, point)
+            later = await _events_to_reapply(session, base, request)
+            mark = WorkflowIntent.ResetMark(
+                base_run_id=base.run_id, previous_run_id=base.state.reset_run_id
+            )
 
             def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
                 reset.branch(run, base, request, kept, later)
                 feed_reset.resume(run, reset.events_in(kept), base, replaced)
-
-            def mark(run: WorkflowRun) -> None:
-                run.state.reset_run_id = run_id
+                reset.check_new_run(run, kept)
+                if current is None or current.run_id != base.run_id:
+                    # A commit holds two runs at most. The task makes the mark after a crash.
+                    run.intents.append(WorkflowIntent(mark_reset_base=mark))
 
             def replace(run: WorkflowRun) -> None:
                 successor = chain.new_successor(run, run_id)
                 branch(successor, run if run.is_open or run.state.uses_feeds else None)
                 repeats.hand_to_reset(run, successor, base)
-                if run is base:
-                    mark(run)
+                if run.run_id == base.run_id:
+                    reset.mark_base(run, mark, run_id)
                 termination = api.TerminateWorkflowExecutionRequest(
-                    reason=request.reason, identity=_RESETTER
+                    reason=request.reason, identity=request.identity or _RESETTER
                 )
                 if run.is_open:
                     closing.terminate(run, termination)
 
+            # Runs are loaded again, since reading the chain may have pushed them out of the cache.
             if current is not None:
-                await session.apply(current, replace)
+                await session.apply(await session.load(current.run_id), replace)
             else:
                 await session.apply(session.new_run(run_id), branch)
-            await session.apply(await session.load(base.run_id), mark)
+            await session.apply(await session.load(base.run_id), reset.mark_base, mark, run_id)
         return api.ResetWorkflowExecutionResponse(run_id=run_id)
 
 
@@ -64,19 +72,25 @@ def _made_by(current: WorkflowRun, request_id: str) -> str:
 
 
 async def _events_to_reapply(
-    session: WorkflowSession, base: WorkflowRun, first_id: int
+    session: WorkflowSession, base: WorkflowRun, request: api.ResetWorkflowExecutionRequest
 ) -> list[HistoryEvent]:
     """From the base run after the reset point, and from the runs that it continued as."""
     events: list[HistoryEvent] = []
     run: WorkflowRun | None = base
+    first_id, count, size_bytes = request.workflow_task_finish_event_id, 0, 0
     while run is not None:
-        next_run_id = ""
         batches = await session.read_events(run, first_id, run.events.next_id)
-        for event in reset.events_in(batches):
-            if event.event_id >= first_id and reset.may_be_reapplied(event):
-                events.append(event)
-            continued = event.workflow_execution_continued_as_new_event_attributes
-            next_run_id = continued.new_execution_run_id
-        events += [event for _, event in run.buffer.numbered() if reset.may_be_reapplied(event)]
+        stored = [event for event in reset.events_in(batches) if event.event_id >= first_id]
+        for event in (*stored, *(buffered for _, buffered in run.buffer.numbered())):
+            if reset.is_request_to_reapply(event, request):
+                count, size_bytes = count + 1, size_bytes + event.ByteSize()
+            elif run is not base or event.event_type not in reset.CHILD_PROGRESS:
+                continue
+            # A copy does not keep the rest of its batch in memory.
+            events.append(copy.deepcopy(event))
+        # A chain may be far too long to read to its end.
+        reset.check_size(session.shard.env.limits, count, size_bytes)
+        continued = stored[-1].workflow_execution_continued_as_new_event_attributes
+        next_run_id = continued.new_execution_run_id
         run, first_id = await session.find(next_run_id) if next_run_id else None, 1
     return events

@@ -1,7 +1,7 @@
 """Checking a database as of one moment, and repairing it in one transaction."""
 
 import contextlib
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -15,6 +15,7 @@ from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.server.operations.damage import Damage
 from tt_persist.server.operations.evidence import Evidence
 from tt_persist.server.operations.inspection import Inspection
+from tt_persist.stores import Stores
 from tt_persist.worker.checks import Problem
 
 Outcome = Literal["repairable", "repaired", "discarded", "not repairable"]
@@ -89,11 +90,29 @@ async def check(
         if mender and summary.repairable:
             for shard_id, run_id in doomed:
                 await mender.discard(shard_id, run_id)
+            if doomed:
+                async for damage in _left_waiting(stores, audit, progress):
+                    assert damage.mend is not None
+                    await damage.mend(mender)
+                    summary.found += 1
+                    summary.repairable += 1
+                    report(Report(damage, _namespace_of(damage, inspection), "repaired"))
             await mender.renew_leases()
         summary.runs = inspection.run_count
         if stores.outbox is not None:
             summary.failed_requests = (await stores.outbox.count()).failed
     return summary
+
+
+async def _left_waiting(
+    stores: Stores, audit: Audit, progress: Progress | None
+) -> AsyncIterator[Damage]:
+    """The runs that wait for a discarded one. What that knew of them could not be read."""
+    with contextlib.closing(Evidence()) as evidence:
+        meter = Meter(progress, "Checking again", await audit.row_count())
+        async for damage in Inspection(stores, audit, evidence, meter).damage():
+            if damage.problem is Problem.MISSING_TASK:
+                yield damage
 
 
 def _namespace_of(damage: Damage, inspection: Inspection) -> str | None:

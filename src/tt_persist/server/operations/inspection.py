@@ -73,13 +73,16 @@ class Inspection:
                 continue
             assert row.key is not None
             try:
-                fact = TO_BE_LISTED
+                fact, chain_id = TO_BE_LISTED, ""
                 if Queue(queue) is Queue.TRANSFER:
-                    fact = pending.identity(KINDS[row.key.kind].intent_type.FromString(data))
+                    intent = KINDS[row.key.kind].intent_type.FromString(data)
+                    fact, chain_id = pending.identity(intent), pending.chain_served(intent)
             except (DecodeError, *UNREADABLE):
                 yield _about(row, Problem.CORRUPT_ROW, "a task cannot be decoded", _removal(row))
                 continue
             self._evidence.note(row.run_id, fact)
+            if chain_id:
+                self._evidence.note(chain_id, fact)
             if damage := self._beyond_lease(shard_id, task_id):
                 yield damage
 

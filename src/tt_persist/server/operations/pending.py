@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError, Message
 from temporalio.api.enums.v1 import ParentClosePolicy
-from temporalio.api.history.v1 import History, HistoryEvent
 
 from tt_persist.batches.run import BatchRun
 from tt_persist.errors import CorruptData
@@ -18,7 +17,7 @@ from tt_persist.proto.matching_pb2 import QueuedTask
 from tt_persist.proto.schedule_pb2 import ScheduleIntent
 from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.schedules.run import ScheduleRun
-from tt_persist.workflow import reset, scheduled
+from tt_persist.workflow import reset
 from tt_persist.workflow.run import WorkflowRun
 
 
@@ -30,16 +29,23 @@ class Owed(NamedTuple):
 
 
 class _Chain(NamedTuple):
-    """The current run of a chain that another run has started."""
+    """A chain of runs that another run has started."""
 
-    run: WorkflowRun
-    closing_event: HistoryEvent | None
+    key: WorkflowKey
+    first_run_id: str
+    open_run: WorkflowRun | None
+    """None if the chain has closed, or its last run has been removed."""
 
     def has_missed_stop(self, *, terminate: bool) -> bool:
         # A later run may have come after the request, by a reset or by continuing as new.
-        run = self.run
-        is_first = run.run_id == run.first_run_id
-        return is_first and run.is_open and (terminate or not run.state.cancel_requested)
+        run = self.open_run
+        if run is None or run.run_id != self.first_run_id:
+            return False
+        return terminate or not run.state.cancel_requested
+
+    def owes(self, intent: WorkflowIntent) -> Owed:
+        """A task outlives its run, so the first run can have one even if it is gone."""
+        return Owed(WorkflowRun(self.key, self.first_run_id), intent)
 
 
 async def of_workflow(run: WorkflowRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
@@ -54,18 +60,21 @@ async def of_workflow(run: WorkflowRun, executions: ExecutionStore) -> AsyncIter
         chain = await _chain(executions, key, child.first_run_id) if child.started else None
         if chain is not None and (owed := _between(run, event_id, child, chain)):
             yield owed
+    if run.is_open and run.state.awaits_parent and await _has_lost_parent(run, executions):
+        orphan = PendingChild(
+            namespace_id=run.key.namespace_id,
+            workflow_id=run.key.workflow_id,
+            first_run_id=run.run_id,
+            close_policy=ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON,
+        )
+        yield Owed(run, WorkflowIntent(close_child=orphan))
 
 
 def _between(parent: WorkflowRun, event_id: int, child: PendingChild, chain: _Chain) -> Owed | None:
-    if chain.run.is_open and chain.run.state.awaits_parent:
+    if chain.open_run is None:
+        return chain.owes(reset.inquiry(parent, event_id, child)) if parent.is_open else None
+    if chain.open_run.state.awaits_parent:
         return Owed(parent, WorkflowIntent(start_child=event_id))
-    if parent.is_open and chain.closing_event is not None:
-        report = WorkflowIntent.Report(
-            parent=chain.run.state.parent,
-            first_run_id=child.first_run_id,
-            closing_event=chain.closing_event,
-        )
-        return Owed(chain.run, WorkflowIntent(report_to_parent=report))
     terminate = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE
     cancel = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_REQUEST_CANCEL
     if not parent.is_open and (terminate or cancel) and chain.has_missed_stop(terminate=terminate):
@@ -83,9 +92,14 @@ async def of_schedule(run: ScheduleRun, executions: ExecutionStore) -> AsyncIter
         chain = await _chain(executions, key, execution.run_id)
         if chain is None:
             continue
-        if chain.closing_event is not None:
-            scheduled.report_close(chain.run, chain.closing_event)
-            yield Owed(chain.run, chain.run.intents.pop())
+        if chain.open_run is None:
+            inquiry = WorkflowIntent.Inquiry(
+                namespace_id=key.namespace_id,
+                workflow_id=key.workflow_id,
+                first_run_id=execution.run_id,
+                schedule_id=run.key.workflow_id,
+            )
+            yield chain.owes(WorkflowIntent(inquire=inquiry))
         elif launched.terminate_sent and chain.has_missed_stop(terminate=True):
             yield Owed(run, ScheduleIntent(terminate=execution))
         elif launched.cancel_sent and chain.has_missed_stop(terminate=False):
@@ -105,12 +119,21 @@ async def of_feed(run: FeedRun, executions: ExecutionStore) -> AsyncIterator[Owe
 def identity(intent: Message) -> str:
     """What two tasks of one run have in common if either does the other's work."""
     if isinstance(intent, WorkflowIntent):
-        match which := intent.WhichOneof("intent"):
+        match intent.WhichOneof("intent"):
             case "dispatch":
                 return dispatch_identity(intent.dispatch)
-            case "report_to_parent" | "report_to_schedule":
-                return which
+            case "report_to_parent" | "report_to_schedule" | "inquire":
+                return "report the ending"
+            case "close_child":
+                return f"close {intent.close_child.first_run_id}"
     return intent.SerializeToString(deterministic=True).hex()
+
+
+def chain_served(intent: Message) -> str:
+    """The first run of a chain whose task this may as well be, or else nothing."""
+    if isinstance(intent, WorkflowIntent) and (which := intent.WhichOneof("intent")):
+        return getattr(getattr(intent, which), "first_run_id", "")
+    return ""
 
 
 def dispatch_identity(task: WorkflowIntent.Dispatch | QueuedTask) -> str:
@@ -120,20 +143,27 @@ def dispatch_identity(task: WorkflowIntent.Dispatch | QueuedTask) -> str:
 
 
 async def _chain(executions: ExecutionStore, key: WorkflowKey, first_run_id: str) -> _Chain | None:
-    """None if it is gone, or is corrupt and so gets a finding of its own."""
+    """None if it is damaged, and so gets a finding of its own."""
     shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
     try:
         current = await executions.current_run(shard_id, key)
-        stored = await executions.load_run(shard_id, key, current.run_id) if current else None
+        stored = await executions.load_run(
+            shard_id, key, current.run_id if current else first_run_id
+        )
         if stored is None:
-            return None
+            return None if current else _Chain(key, first_run_id, None)
         run = WorkflowRun(key, stored.run_id, stored)
-        if run.first_run_id != first_run_id:
-            return None
-        if run.is_open:
-            return _Chain(run, None)
-        end = stored.next_event_id
-        batches = await executions.read_history(shard_id, run.run_id, end - 1, end)
-        return _Chain(run, History.FromString(batches[-1].data).events[-1])
     except (CorruptData, DecodeError):
         return None
+    goes_on = run.is_open and run.first_run_id == first_run_id
+    return _Chain(key, first_run_id, run if goes_on else None)
+
+
+async def _has_lost_parent(child: WorkflowRun, executions: ExecutionStore) -> bool:
+    parent = child.state.parent
+    key = WorkflowKey(parent.namespace_id, parent.execution.workflow_id)
+    shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
+    try:
+        return await executions.load_run(shard_id, key, parent.execution.run_id) is None
+    except CorruptData:
+        return False
