@@ -21,7 +21,7 @@ def token(number: int) -> str:
 
 @activity.defn
 async def generate(count: int) -> None:
-    async with activity_producer(TOKENS.name, str) as producer:
+    async with activity_producer(TOKENS.name, str, resume=True) as producer:
         # A new attempt goes on from the last record that the server has.
         while (done := producer.appended) < count:
             await asyncio.sleep(0.02)  # A model would be thinking.

@@ -11,11 +11,20 @@ from typing import Any
 
 from simulation.client import Client
 from simulation.flow import Program
-from simulation.workloads import batches, control, families, feeds, messages, schedules, steps
+from simulation.workloads import (
+    batches,
+    control,
+    families,
+    feeds,
+    messages,
+    schedules,
+    steps,
+    stream_faults,
+)
 
 Workload = Callable[[Client, str], Coroutine[Any, Any, None]]
 
-_MODULES = (steps, messages, families, control, schedules, batches, feeds)
+_MODULES = (steps, messages, families, control, schedules, batches, feeds, stream_faults)
 
 WORKLOADS: dict[str, Workload] = {
     workload.__name__: workload for module in _MODULES for workload in module.WORKLOADS

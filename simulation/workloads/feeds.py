@@ -18,7 +18,7 @@ from tt_persist.proto import stream_pb2 as wire
 _LAST_COUNTER = 100
 
 
-def _issue(flow: Flow, *bodies: object, **command: Any) -> None:
+def issue(flow: Flow, *bodies: object, **command: Any) -> None:
     """Unless the history has the command."""
     name = feed_signals.as_json(wire.StreamCommand(quiet=True, **command))
     sent = flow.events["signal_external_workflow_execution_initiated"]
@@ -34,7 +34,7 @@ def _delivery(signal: Any) -> wire.StreamEvent:
     return json_format.Parse(signal.input.payloads[0].data, wire.StreamEvent())
 
 
-def _deliveries(flow: Flow) -> Iterator[tuple[wire.StreamEvent, Any]]:
+def deliveries(flow: Flow) -> Iterator[tuple[wire.StreamEvent, Any]]:
     for _, signal in flow.events["workflow_execution_signaled"]:
         yield _delivery(signal), signal.input
 
@@ -43,14 +43,14 @@ def relay(flow: Flow) -> None:
     """Copies a stream to its own stream `out`, and may continue as new half way."""
     source, offset, turn_records = flow.argument
     start = {"stream_name_or_id": source, "start_position": {"offset": offset}}
-    _issue(flow, subscribe_stream=start | {"create": source == "in"})
+    issue(flow, subscribe_stream=start | {"create": source == "in"})
     position = offset
-    for what, arguments in _deliveries(flow):
+    for what, arguments in deliveries(flow):
         assert not what.stream_slice.unavailable, f"{flow.workflow_id} was served {what}"
         headers = wire.StreamRecords.FromString(arguments.payloads[1].data).records
         bodies = zip(headers, arguments.payloads[2:], strict=True)
         values = [body.data.decode() for header, body in bodies if not header.kind]
-        _issue(flow, *values, append_stream_records={"stream_name": "out", "topic": str(position)})
+        issue(flow, *values, append_stream_records={"stream_name": "out", "topic": str(position)})
         position = what.stream_slice.range.to_offset
         if what.stream_slice.finished:
             flow.complete()
@@ -103,12 +103,12 @@ async def _follow(client: Client, address: dict[str, Any]) -> list[bytes]:
             return [each.body.data.strip(b'"') for each in records if not each.kind]
 
 
-def _workflow(workflow_id: str) -> dict[str, Any]:
+def workflow_owner(workflow_id: str) -> dict[str, Any]:
     return {"type": "EXECUTION_TYPE_WORKFLOW", "business_id": workflow_id}
 
 
 async def streams(client: Client, name: str) -> None:
-    source: dict[str, Any] = {"stream": "in", "execution": _workflow(name)}
+    source: dict[str, Any] = {"stream": "in", "execution": workflow_owner(name)}
     if client.random.random() < 0.5:
         source = {"stream": f"{name}/source"}
         await client.call("CreateStream", **source)
@@ -126,7 +126,7 @@ async def streams(client: Client, name: str) -> None:
     produced, followed, relayed = await asyncio.gather(
         fill(),
         _follow(client, source),
-        _follow(client, {"stream": "out", "execution": _workflow(name)}),
+        _follow(client, {"stream": "out", "execution": workflow_owner(name)}),
     )
     assert relayed == followed, f"{name} relayed {relayed} of {followed}"
     for producer_id, sent in zip("ab", produced, strict=True):
@@ -136,8 +136,8 @@ async def streams(client: Client, name: str) -> None:
 
 def await_counter(flow: Flow) -> None:
     if channel := flow.argument:
-        _issue(flow, subscribe_notification_channel={"channel": channel, "after_counter": 0})
-    if any(what.notification.counter == _LAST_COUNTER for what, _ in _deliveries(flow)):
+        issue(flow, subscribe_notification_channel={"channel": channel, "after_counter": 0})
+    if any(what.notification.counter == _LAST_COUNTER for what, _ in deliveries(flow)):
         flow.complete()
 
 
@@ -164,7 +164,7 @@ async def _await_heard(client: Client, workflow_id: str, sequence: int) -> None:
 
 async def channels(client: Client, name: str) -> None:
     """Each burst must wake by itself, though its counters are no higher than those before."""
-    address: dict[str, Any] = {"channel": "linked", "execution": _workflow(name)}
+    address: dict[str, Any] = {"channel": "linked", "execution": workflow_owner(name)}
     listeners, subscribed_to = [name], ""
     if client.random.random() < 0.6:
         subscribed_to = f"{name}/channel"

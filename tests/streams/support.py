@@ -50,6 +50,15 @@ def task_failures(events):
     return [getattr(event, field) for event in events if event.HasField(field)]
 
 
+def records(*texts):
+    return [{"body": commands.payload(text)} for text in texts]
+
+
+async def send(stage, texts, **fields):
+    fields = {"stream": "s", "producer_id": "p", "attempt": 1} | fields
+    return await stage.call("AppendStream", records=records(*texts), **fields)
+
+
 async def values(records):
     return [record.value async for record in records]
 
@@ -96,11 +105,11 @@ class Stage:
         described = await self.client.get_workflow_handle(name).describe()
         return described.raw_description.HasField("pending_workflow_task")
 
-    async def reset(self, name, event_id):
+    async def reset(self, name, event_id, run_id=""):
         await self.service.reset_workflow_execution(
             api.ResetWorkflowExecutionRequest(
                 namespace="default",
-                workflow_execution={"workflow_id": name},
+                workflow_execution={"workflow_id": name, "run_id": run_id},
                 workflow_task_finish_event_id=event_id,
                 request_id=str(uuid.uuid4()),
             )

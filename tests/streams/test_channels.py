@@ -7,6 +7,7 @@ import pytest
 
 from tests.rpc.waiting import eventually
 from tests.scenarios import commands
+from tests.streams.attempts import Hear, start, worker
 from tests.streams.support import (
     listen,
     refusal,
@@ -73,7 +74,8 @@ async def test_a_fold_keeps_the_highest_counter_and_names_the_owner(stage):
     for counter in (2, 7, 3):
         await stage.streams.channel("c", workflow_id="w").notify(counter, {"at": str(counter)})
     (folded,) = stream_events((await stage.poll("w")).history.events, "notification")
-    assert (folded.counter, folded.metadata, folded.sequence) == (7, {"at": "7"}, 3)
+    *_, last = await stage.streams.channel("c", workflow_id="w").poll()
+    assert (folded.counter, folded.metadata, folded.sequence) == (7, {"at": "7"}, last.sequence)
     assert (folded.linked_to.business_id, folded.linked_to.run_id) == ("w", handle.result_run_id)
 
 
@@ -128,18 +130,19 @@ async def test_a_reset_run_is_subscribed_again_and_hears_what_it_has_lost(stage)
 
 async def test_a_listener_keeps_its_place_and_a_poll_waits(db_url):
     async with running(db_url) as stage:
-        channel = stage.streams.channel("c", activity_id="export")
+        await stage.start("w")
+        channel = stage.streams.channel("c", workflow_id="w", activity_id="export")
         waiting = asyncio.ensure_future(anext(channel.listen()))
         await channel.describe()
         await channel.notify(1)
-        assert (await waiting).linked_to.business_id == "export"
+        assert (first := await waiting).linked_to.business_id == "export"
         await channel.register("me")
         listening = channel.listen("me")
         for counter in (2, 3):
             await channel.notify(counter)
             assert (await anext(listening)).counter == counter
         assert (await anext(channel.listen("me"))).counter == 3
-        assert [each.counter for each in await channel.poll(1)] == [2, 3]
+        assert [each.counter for each in await channel.poll(first.sequence)] == [2, 3]
         await channel.unregister("me")
         assert (await refusal(anext(channel.listen("me"))))[0] == "NOT_FOUND"
 
@@ -161,8 +164,10 @@ async def test_the_limits_of_a_channel(cramped):
     assert "limit of 10 listeners" in (await refusal(channel.register("late")))[1]
     polled = await stage.call("PollChannel", channel="c")
     assert polled.missed
-    assert [each.sequence for each in polled.notifications] == list(range(2, 12))
-    assert not (await stage.call("PollChannel", channel="c", after_sequence=1)).missed
+    dropped = polled.notifications[0].sequence - 1
+    numbered = [(each.sequence - dropped, each.counter) for each in polled.notifications]
+    assert numbered == [(number, number) for number in range(1, 11)]
+    assert not (await stage.call("PollChannel", channel="c", after_sequence=dropped)).missed
     too_many = stage.call("PollChannel", channel="c", max_notifications=11)
     assert "the limit is 10" in (await refusal(too_many))[1]
     assert "the limit is 2048" in (await refusal(channel.notify(1, {"k": "v" * 2048})))[1]
@@ -208,3 +213,39 @@ async def test_idle_channels_and_finished_streams_expire_unless_they_have_listen
         assert len(await watched.poll()) == 1 and not (await live.describe()).finished
         await eventually(lambda: listeners_are(stage.streams.channel("stale"), 0))
     clock.close()
+
+
+async def test_a_poller_that_returns_to_an_expired_channel_misses_nothing():
+    async def has_expired():
+        return not await channel.poll()
+
+    clock = SkippingClock()
+    async with running(clock=clock) as stage:
+        channel = stage.streams.channel("c")
+        await channel.notify(1)
+        (old,) = await channel.poll()
+        assert not (await stage.call("PollChannel", channel="c")).missed
+        await stage.skip(timedelta(hours=25))
+        await eventually(has_expired)
+        for counter in (2, 3):
+            await channel.notify(counter)
+        assert [each.counter for each in await channel.poll(old.sequence)] == [2, 3]
+        assert (await channel.describe()).accepted_count == 2
+    clock.close()
+
+
+async def test_an_activity_hears_only_what_is_meant_for_its_own_run(stage):
+    def channel(**workflow):
+        return stage.streams.channel("c", activity_id="1", **workflow)
+
+    async with worker(stage.client):
+        other = await start(stage.client, Hear, name="other")
+        assert "the activity's workflow" in (await refusal(channel().notify(9)))[1]
+        for counter in (1, 2):
+            handle = await start(stage.client, Hear)
+            await channel(workflow_id="w").notify(counter)
+            assert await handle.result() == counter
+        await channel(workflow_id="other", run_id=other.result_run_id).notify(3)
+        assert await other.result() == 3
+    mismatched = channel(workflow_id="w", run_id=other.result_run_id)
+    assert (await refusal(mismatched.poll()))[0] == "NOT_FOUND"

@@ -68,16 +68,17 @@ async def events_of(response):
     [
         ("", None),
         ("/workflows/a%2F%7Bb%7D", "EXECUTION_TYPE_WORKFLOW"),
-        ("/activities/a%2F%7Bb%7D", "EXECUTION_TYPE_ACTIVITY"),
+        ("/workflows/a%2F%7Bb%7D/activities/a%2F%7Bb%7D", "EXECUTION_TYPE_ACTIVITY"),
     ],
 )
 async def test_the_five_channel_calls(web, prefix, owner):
     await web.client.start_workflow("ByHand", id="a/{b}", task_queue="q")
     path = f"{prefix}/channels/c"
     await web.ok("POST", f"{path}/register", {"listenerId": "me"})
-    assert await web.ok("POST", f"{path}/notify", {"counter": 3}) == {"sequence": "1"}
+    accepted = await web.ok("POST", f"{path}/notify", {"counter": 3})
     (heard,) = (await web.ok("POST", f"{path}/poll", {"listenerId": "me"}))["notifications"]
     described = await web.ok("GET", path)
+    assert accepted == {"sequence": heard["sequence"]}
     assert heard["counter"] == described["state"]["counter"] == "3"
     assert [each["listenerId"] for each in described["listeners"]] == ["me"]
     assert heard.get("linkedTo") == described.get("linkedTo")
@@ -93,20 +94,23 @@ async def test_a_stream_is_followed_as_events_and_resumed(web):
     await web.ok("PUT", "/streams/s", {"retention": {"maxRecords": 10}})
     producer = await web.streams.stream("s", object).producer("p")
     await producer.append("skipped", "one\n\ndata: two")
-    url = f"{DEFAULT}/streams/s/follow"
+    url, uid = f"{DEFAULT}/streams/s/follow", (await web.ok("GET", "/streams/s"))["streamUid"]
     async with web.session.get(url, params={"lastN": 1}) as response:
         assert response.content_type == "text/event-stream"
         events = events_of(response)
         first = await anext(events)
-        assert (first["id"], json.loads(first["data"])["value"]) == ("1", "one\n\ndata: two")
+        assert (first["id"], json.loads(first["data"])["value"]) == (f"1@{uid}", "one\n\ndata: two")
         await producer.append(b"\xff", topic="bytes")
         second = json.loads((await anext(events))["data"])
         assert (base64.b64decode(second["body"]["data"]), second["topic"]) == (b"\xff", "bytes")
         await producer.finish()
-        assert [event async for event in events] == [{"id": "3", "event": "end", "data": "{}"}]
-    async with web.session.get(url, headers={"Last-Event-ID": "1"}) as response:
-        assert [event["id"] async for event in events_of(response)] == ["2", "3"]
-    async with web.session.get(url, headers={"Last-Event-ID": "3"}) as response:
+        assert [event async for event in events] == [
+            {"id": f"3@{uid}", "event": "end", "data": "{}"}
+        ]
+    for last_id in (first["id"], "1"):
+        async with web.session.get(url, headers={"Last-Event-ID": last_id}) as response:
+            assert [event["id"] async for event in events_of(response)] == [f"2@{uid}", f"3@{uid}"]
+    async with web.session.get(url, headers={"Last-Event-ID": f"3@{uid}"}) as response:
         assert response.status == 204
 
 
@@ -185,9 +189,9 @@ async def test_every_documented_endpoint_needs_a_token_over_mutual_tls(tmp_path)
         schemas = document["components"]["schemas"]
         assert set(re.findall(r'schemas/(\w+)"', json.dumps(document))) == set(schemas)
         operations = [(verb, path) for path, each in document["paths"].items() for verb in each]
-        assert len(operations) == 28
+        assert len(operations) == 35
         for verb, path in operations:
-            url = path.format(namespace="default", business_id="w", channel="c", stream="s")
+            url = re.sub(r"{\w+}", "default", path)
             for token, status in (("", 401), (signed("other:admin"), 403)):
                 headers = {"Authorization": f"Bearer {token}"}
                 async with session.request(verb, url, headers=headers, **options) as response:

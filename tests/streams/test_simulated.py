@@ -3,11 +3,11 @@
 import pytest
 
 from simulation.run import simulate
-from tt_persist.feeds import streams, subscribers
+from tt_persist.feeds import consumed, producers, subscribers, superseding
 from tt_persist.feeds.holdings import channels_of
 from tt_persist.workflow import feed_state
 
-WORKLOADS = ("streams", "channels")
+WORKLOADS = ("streams", "channels", "trimmed_streams", "reused_producers")
 MOST_SEEDS = 100
 
 
@@ -38,7 +38,19 @@ def news_during_a_round_forgotten(patch):
 
 
 def repeated_batch_appended_again(patch):
-    patch(streams, "_duplicates", lambda producer, request: 0)
+    patch(producers, "_duplicates", lambda producer, request: 0)
+
+
+def consumed_records_not_kept(patch):
+    patch(consumed, "keep", lambda run, copies: 0)
+
+
+def deletion_not_announced(patch):
+    patch(subscribers, "announce_deletion", lambda run, info: None)
+
+
+def attempts_joined_in_silence(patch):
+    patch(superseding, "supersede", lambda run, stream, **covered: None)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -53,6 +65,9 @@ def test_no_wake_up_or_record_is_lost(seed):
         (folded_into_what_was_received, "wake_ups"),
         (news_during_a_round_forgotten, "wake_ups"),
         (repeated_batch_appended_again, "workload"),
+        (consumed_records_not_kept, "workload"),
+        (deletion_not_announced, "liveness"),
+        (attempts_joined_in_silence, "workload"),
     ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, plant, checker):

@@ -12,8 +12,10 @@ from tests.scenarios import commands
 from tests.streams.support import (
     append,
     command,
+    records,
     refusal,
     running,
+    send,
     stream_events,
     subscribe,
     task_failures,
@@ -22,7 +24,6 @@ from tests.streams.support import (
 from tt_persist.api import feed_signals
 from tt_persist.api.limits import KIB, MIB, Limits
 from tt_persist.clock import SkippingClock
-from tt_persist.feeds import streams as stream_machine
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.streams import Last
 
@@ -31,18 +32,9 @@ BAD_APPEND = wire.STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS
 BAD_SUBSCRIBE = wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM
 
 
-def records(*texts):
-    return [{"body": commands.payload(text)} for text in texts]
-
-
 def slices(task):
     found = stream_events(task.history.events, "stream_slice")
     return [(each.range.from_offset, each.range.to_offset) for each in found]
-
-
-async def send(stage, texts, **fields):
-    fields = {"stream": "s", "producer_id": "p", "attempt": 1} | fields
-    return await stage.call("AppendStream", records=records(*texts), **fields)
 
 
 async def test_a_producer_is_idempotent_by_attempt_and_sequence(stage):
@@ -58,15 +50,8 @@ async def test_a_producer_is_idempotent_by_attempt_and_sequence(stage):
     for _ in range(2):
         await send(stage, "d", attempt=2, sequence=1)
         await send(stage, "u", attempt=2)
-    assert "".join(await values(stream.read())) == "abcAduu"
-
-
-async def test_the_least_recently_active_producer_is_forgotten(stage, monkeypatch):
-    monkeypatch.setattr(stream_machine, "REMEMBERED_PRODUCERS", 2)
-    stream = await stage.streams.create_stream("s", str)
-    for name in "abacab":
-        await send(stage, name, sequence=1, producer_id=name)
-    assert "".join(await values(stream.read())) == "abcb"
+    assert "".join(await values(stream.read())) == "Aduu"
+    assert "".join(await values(stream.read(include_superseded=True))) == "abcAduu"
 
 
 async def test_an_append_commits_with_its_task_or_not_at_all(db_url):
@@ -169,45 +154,6 @@ async def test_slices_reads_and_pages_keep_within_a_batchs_size(stage):
     assert page.next_page_token and slices(page) == [(6, 7), (4, 6)]
 
 
-async def test_a_subscriber_that_truncation_overtakes_fails_instead_of_skipping(stage):
-    await stage.start("w", subscribe("s", create=True))
-    await send(stage, "abc", execution=OWNER)
-    await stage.streams.stream("s", str, workflow_id="w").truncate(2)
-
-    async def failures():
-        return task_failures(await stage.events("w"))
-
-    polling = asyncio.create_task(stage.poll("w"))
-    (failed,) = await eventually(failures)
-    assert failed.cause == wire.STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE
-    assert "'s' from offset 0" in failed.failure.message
-    assert not polling.done()
-    polling.cancel()
-
-
-@pytest.mark.parametrize("reset", [False, True])
-async def test_a_range_of_an_earlier_subscription_is_still_needed(stage, reset):
-    async def causes():
-        found = {each.cause for each in task_failures(await stage.events("w"))}
-        return wire.STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE in found
-
-    again = [
-        command(unsubscribe_stream={"stream_name_or_id": "s"}),
-        subscribe("s", start_position={"tail": True}),
-    ]
-    await stage.start("w", append("s", "a"), subscribe("s"))
-    await stage.answer(await stage.poll("w"), *again, *again, append("s", "b"))
-    await stage.answer(task := await stage.poll("w"))
-    await stage.streams.stream("s", str, workflow_id="w").truncate(1)
-    if reset:
-        assert "cannot be reset" in (await refusal(stage.reset("w", task.started_event_id + 1)))[1]
-    else:
-        await send(stage, "c", execution=OWNER)
-        polling = asyncio.create_task(stage.poll("w"))
-        await eventually(causes)
-        polling.cancel()
-
-
 @pytest.mark.parametrize("reset", [False, True])
 async def test_a_follower_goes_on_to_a_later_run_that_writes_first(stage, reset):
     handle = await stage.start("w")
@@ -232,7 +178,7 @@ async def test_deliveries_do_not_count_as_signals_after_a_reset():
         assert (await refusal(successor.signal("second")))[0] == "INVALID_ARGUMENT"
 
 
-async def test_a_reset_rewinds_the_subscription_and_not_the_stream(stage):
+async def test_a_reset_rewinds_the_subscription(stage):
     await stage.start("w", subscribe("s", create=True))
     points = []
     for text, issued in (("a", []), ("b", [append("out", "x", finish=True), commands.complete()])):
@@ -243,9 +189,11 @@ async def test_a_reset_rewinds_the_subscription_and_not_the_stream(stage):
     task = await stage.poll("w")
     assert slices(task) == [(0, 1), (1, 2)]
     await stage.answer(task, append("out", "y"))
-    assert await values(stage.streams.stream("out", str, workflow_id="w").read()) == ["x", "y"]
-    await stage.streams.stream("s", str, workflow_id="w").truncate(1)
-    assert "cannot be reset" in (await refusal(stage.reset("w", points[0])))[1]
+    assert await values(stage.streams.stream("out", str, workflow_id="w").read()) == ["y"]
+    await stage.streams.stream("s", str, workflow_id="w").truncate(2)
+    await stage.reset("w", points[0])
+    delivered = stream_events((await stage.poll("w")).history.events, "stream_slice")
+    assert [each.loss for each in delivered] == [0, wire.StreamSlice.LOSS_TRUNCATED]
 
 
 async def test_outside_appends_beyond_a_limit_are_refused_whole(stage):
@@ -257,6 +205,7 @@ async def test_outside_appends_beyond_a_limit_are_refused_whole(stage):
         (records(*["x" * 800 * KIB] * 3), "the limit is 2097152"),
         ([records("x")[0] | {"metadata": {"k": "v" * 2048}}], "2049 bytes; the limit is 2048"),
         ([{}], "has no body"),
+        ([{"kind": wire.STREAM_RECORD_KIND_SUPERSEDE}], "only the server"),
         ([{"kind": 9}], "unknown kind"),
         ([finish, *records("x")], "must be the last"),
     ):
@@ -283,7 +232,7 @@ async def test_a_refused_command_fails_the_task_and_not_the_call(stage):
         ([append("", "x")], BAD_APPEND, "not set"),
         (list(map(append, many)), BAD_APPEND, "limit of 100 streams"),
         (list(map(subscribe, many)), BAD_SUBSCRIBE, "limit of 100 stream subscriptions"),
-        ([subscribe("s0", start_position={"offset": 1})], BAD_SUBSCRIBE, "past the end"),
+        ([subscribe("s0", start_position={"offset": -1})], BAD_SUBSCRIBE, "not be negative"),
         ([subscribe("s0"), subscribe("s0")], BAD_SUBSCRIBE, "already"),
     ]
     for number, (issued, cause, words) in enumerate(cases):

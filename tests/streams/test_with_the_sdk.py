@@ -209,51 +209,6 @@ async def test_a_refused_subscription_fails_the_task_until_the_stream_exists(sta
     await replay(stage, handle)
 
 
-async def test_replay_without_its_records_fails_the_task_and_still_shows(stage):
-    async def causes():
-        found = {each.cause for each in task_failures(await stage.events("w"))}
-        return wire.STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE in found
-
-    async def has_seen():
-        return await handle.query(Read.seen) == ["a", "b"]
-
-    stream = stage.streams.stream("in", str, workflow_id="w")
-    async with worker(stage, max_cached_workflows=0):
-        handle = await start(stage, Read, Reading("in", create=True))
-        producer = await stream.producer("p")
-        await producer.append("a", "b")
-        await eventually(has_seen)
-        await stream.truncate(1)
-        await producer.append("c")
-        await eventually(causes)
-    slices = stream_events(await stage.events("w"), "stream_slice")
-    assert [each.unavailable for each in slices] == [True, False]
-    with pytest.raises(Exception, match="offsets 0 to 2 of the stream 'in' are gone"):
-        await replay(stage, handle)
-
-
-@pytest.mark.parametrize("is_last", [False, True])
-async def test_a_record_that_the_sdk_cannot_decode_is_not_skipped(stage, is_last):
-    async def failures():
-        return task_failures(await stage.events("w"))
-
-    async def slices():
-        return stream_events(await stage.events("w"), "stream_slice")
-
-    stream = await stage.streams.create_stream("s", str)
-    garbled = {"body": {"metadata": {"encoding": b"json/plain"}, "data": b"{"}}
-    await stage.call("AppendStream", stream="s", producer_id="p", records=[garbled])
-    producer = await stream.producer("p")
-    if is_last:
-        await producer.finish()
-    async with worker(stage):
-        await start(stage, Read, Reading("s"))
-        await eventually(slices)
-        await producer.finish()
-        first, *_ = await eventually(failures)
-    assert f"could not decode offsets 0 to {2 if is_last else 1}" in first.failure.message
-
-
 async def test_a_slice_that_comes_with_the_signal_to_close_is_still_read(stage):
     async with worker(stage, max_cached_workflows=0):
         handle = await stage.client.start_workflow(ReadUntilStopped.run, id="w", task_queue="q")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.feed_records import is_data
 from tt_persist.api.limits import Limits
 from tt_persist.proto import stream_pb2 as wire
 
@@ -50,7 +51,9 @@ def check_records(records: Sequence[wire.StreamRecord], limits: Limits) -> None:
         if record.kind == wire.STREAM_RECORD_KIND_FINISH:
             if number < len(records):
                 raise InvalidArgument("A finish record must be the last of its batch.")
-        elif record.kind not in (wire.STREAM_RECORD_KIND_UNSPECIFIED, wire.STREAM_RECORD_KIND_DATA):
+        elif record.kind == wire.STREAM_RECORD_KIND_SUPERSEDE or record.superseded:
+            raise InvalidArgument(f"Record {number} is marked as only the server marks records.")
+        elif not is_data(record):
             raise InvalidArgument(f"Record {number} is of the unknown kind {record.kind}.")
         elif not record.body.metadata:
             raise InvalidArgument(f"Record {number} has no body, or one without an encoding.")

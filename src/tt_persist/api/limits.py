@@ -18,6 +18,7 @@ _MAXIMUMS = {
     "buffered_events_bytes": _LARGEST_PART_OF_A_WRITE,
     "stream_record_bytes": _LARGEST_PART_OF_A_WRITE,
     "stream_batch_bytes": _LARGEST_PART_OF_A_WRITE,
+    "stream_reset_bytes": 2 * _LARGEST_PART_OF_A_WRITE,
     # These are sent in 32-bit fields.
     "history_page_events": _INT32,
     "visibility_page_size": _INT32,
@@ -74,6 +75,10 @@ class Limits:
     """Of a record or a notification."""
     streams_per_run: int = 100
     stream_subscriptions_per_run: int = 100
+    stream_producers: int = 20_000
+    """Remembered by a stream that stands alone, or by all the streams of a run."""
+    stream_reset_bytes: int = 128 * MIB
+    """Of the consumed records that a reset copies to the new run."""
     channel_listeners: int = 1000
     channel_notifications: int = 1000
     """Retained, per channel."""

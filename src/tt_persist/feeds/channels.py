@@ -6,7 +6,14 @@ order and repeats are judged by the channel's own sequence, and counters only fo
 
 from tt_persist.api.errors import FailedPrecondition, not_found
 from tt_persist.api.times import set_ns
-from tt_persist.feeds.holdings import Holder, channels_of, listeners_of, notifications_of, within
+from tt_persist.feeds.holdings import (
+    Holder,
+    channels_of,
+    is_crowded,
+    listeners_of,
+    notifications_of,
+    within,
+)
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.proto.feed_pb2 import StoredChannel, StoredListener
 
@@ -33,6 +40,11 @@ def open_channel(run: Holder, name: str) -> StoredChannel:
 def accept(run: Holder, request: wire.NotifyChannelRequest) -> wire.Notification:
     name, retained = request.channel, notifications_of(run)
     channel = open_channel(run, name)
+    if not channel.state.sequence:
+        # A poller may hold a sequence of an expired channel of this name, of which nothing else
+        # is left. No channel accepts a notification a microsecond, so the clock is above it.
+        channel.base_sequence = run.step.now_ns // 1000
+        channel.state.sequence = channel.dropped_sequence = channel.base_sequence
     notification = wire.Notification(
         channel=name,
         counter=request.counter,
@@ -44,21 +56,20 @@ def accept(run: Holder, request: wire.NotifyChannelRequest) -> wire.Notification
     channel.last_identity = request.identity
     retained.put(within(name, notification.sequence), notification)
     kept = run.step.limits.channel_notifications
-    if _is_crowded(run):
-        kept = min(kept, _retained_count(channel) - 2)
-    while _retained_count(channel) > max(kept, 1):
+    if is_crowded(run):
+        kept = min(kept, retained_count(channel) - 2)
+    while retained_count(channel) > max(kept, 1):
         channel.dropped_sequence += 1
         retained.remove(within(name, channel.dropped_sequence))
     return notification
 
 
-def _retained_count(channel: StoredChannel) -> int:
+def accepted_count(channel: StoredChannel) -> int:
+    return channel.state.sequence - channel.base_sequence
+
+
+def retained_count(channel: StoredChannel) -> int:
     return channel.state.sequence - channel.dropped_sequence
-
-
-def _is_crowded(run: Holder) -> bool:
-    """Writers must not push a workflow over the state limit, which would terminate it."""
-    return run.size_bytes() > run.step.limits.state_bytes // 2
 
 
 def add_listener(run: Holder, name: str, listener_id: str) -> StoredListener:
@@ -67,7 +78,7 @@ def add_listener(run: Holder, name: str, listener_id: str) -> StoredListener:
     if (stored := listeners.edit(within(name, listener_id))) is None:
         if channel.listener_count >= (limit := run.step.limits.channel_listeners):
             raise FailedPrecondition(f"{name!r} has reached its limit of {limit} listeners.")
-        if _is_crowded(run):
+        if is_crowded(run):
             raise FailedPrecondition(f"The owner of {name!r} has no room for another listener.")
         stored = StoredListener()
         stored.listener.listener_id = listener_id
@@ -121,7 +132,10 @@ def acknowledge(run: Holder, request: wire.PollChannelRequest) -> int:
 
 def poll(run: Holder, name: str, after: int, most: int) -> wire.PollChannelResponse:
     channel, retained = channels_of(run).get(name) or StoredChannel(), notifications_of(run)
-    response = wire.PollChannelResponse(missed=after < channel.dropped_sequence)
+    # Any other place before this channel's start is in an earlier one, whose end is unknown.
+    response = wire.PollChannelResponse(
+        missed=(after or channel.base_sequence) < channel.dropped_sequence
+    )
     first, size_bytes = max(after, channel.dropped_sequence) + 1, 0
     for sequence in range(first, channel.state.sequence + 1)[: most or None]:
         notification = retained.get(within(name, sequence))
@@ -142,7 +156,7 @@ def describe(run: Holder, request: wire.DescribeChannelRequest) -> wire.Describe
         linked_to=request.execution if is_linked else None,
         state=channel.state,
         listeners=[stored.listener for key, stored in listeners if key.startswith(prefix)],
-        retained_count=_retained_count(channel),
-        accepted_count=channel.state.sequence,
+        retained_count=retained_count(channel),
+        accepted_count=accepted_count(channel),
         last_identity=channel.last_identity,
     )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tt_persist.api.errors import AlreadyExists
 from tt_persist.execution import StreamWrite
-from tt_persist.feeds import channels, streams, subscribers
+from tt_persist.feeds import channels, producers, streams, subscribers
 from tt_persist.feeds.holdings import channels_of, listeners_of, streams_of
 from tt_persist.machine.run import Run
 from tt_persist.proto import stream_pb2 as wire
@@ -33,15 +33,21 @@ def create_stream(run: FeedRun, request: wire.CreateStreamRequest) -> wire.Strea
     return info
 
 
+def open_producer(run: FeedRun, request: wire.OpenProducerRequest) -> wire.OpenProducerResponse:
+    return producers.open_named(run, streams.open_stream(run, request.stream), request)
+
+
 def append(run: FeedRun, request: wire.AppendStreamRequest) -> wire.AppendStreamResponse:
     stream = streams.open_stream(run, request.stream)
-    response = streams.append_for_producer(run, stream, request)
+    response = producers.append(run, stream, request)
     if (end := response.to_offset) > response.from_offset:
         subscribers.announce(
             run, wire.Notification(channel=request.stream, counter=end, sequence=end)
         )
         if stream.info.finished:
             keep(run)
+        else:
+            run.state.expires_at_ns = 0  # A retry may have opened it again.
     return response
 
 
@@ -63,6 +69,8 @@ def finish_channel(run: FeedRun) -> None:
 
 
 def delete(run: FeedRun) -> None:
+    for _, stream in streams_of(run).items():
+        subscribers.announce_deletion(run, stream.info)
     run.delete = True
 
 

@@ -1,6 +1,5 @@
 """A stream: appending, truncating and finding a place. Each costs the same at any length."""
 
-import hashlib
 from collections.abc import Sequence
 
 from tt_persist.api.errors import FailedPrecondition, InvalidArgument
@@ -10,7 +9,6 @@ from tt_persist.feeds.holdings import Holder, streams_of
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.proto.feed_pb2 import StoredStream
 
-REMEMBERED_PRODUCERS = 1000
 _AGE_STEPS = 16
 """A record outlives `max_age` by at most this fraction of it."""
 
@@ -49,63 +47,10 @@ def append(run: Holder, stream: StoredStream, batch: wire.StreamRecords) -> None
         run.wake_by(stream.ages[0].at_ns + max_age_ns)
 
 
-def append_for_producer(
-    run: Holder, stream: StoredStream, request: wire.AppendStreamRequest
-) -> wire.AppendStreamResponse:
-    producer = _producer(stream, request)
-    duplicates = _duplicates(producer, request)
-    batch = wire.StreamRecords(records=request.records[duplicates:])
-    producer_id, attempt, step = request.producer_id, request.attempt, min(request.sequence, 1)
-    sequence = request.sequence + duplicates
-    for record in batch.records:
-        record.producer_id, record.attempt, record.sequence = producer_id, attempt, sequence
-        sequence += step
-    if step and batch.records:
-        producer.last_sequence, producer.is_fresh = sequence - 1, False
-    from_offset = stream.info.to_offset
-    append(run, stream, batch)
-    return wire.AppendStreamResponse(
-        from_offset=from_offset,
-        to_offset=stream.info.to_offset,
-        duplicates=duplicates,
-        last_sequence=producer.last_sequence,
-    )
-
-
-def _producer(stream: StoredStream, request: wire.AppendStreamRequest) -> StoredStream.Producer:
-    """Its entry, at the request's attempt, as the most recently active."""
-    digest = hashlib.blake2b(request.producer_id.encode(), digest_size=12).digest()
-    producers = stream.producers
-    place = next(
-        (n for n in reversed(range(len(producers))) if producers[n].id_digest == digest), -1
-    )
-    if place < 0:
-        producer = StoredStream.Producer(id_digest=digest, is_fresh=True)
-        if len(producers) >= REMEMBERED_PRODUCERS:
-            del producers[0]
-    else:
-        producer = producers.pop(place)
-    if request.attempt < producer.attempt:
-        raise FailedPrecondition(
-            f"Attempt {producer.attempt} of the producer {request.producer_id!r} "
-            f"has shut out attempt {request.attempt}."
-        )
-    if request.attempt > producer.attempt:
-        producer.attempt, producer.is_fresh = request.attempt, True
-    producers.append(producer)
-    return producers[-1]
-
-
-def _duplicates(producer: StoredStream.Producer, request: wire.AppendStreamRequest) -> int:
-    if not request.sequence or not request.records or producer.is_fresh:
-        return 0
-    expected = producer.last_sequence + 1
-    if request.sequence > expected:
-        raise FailedPrecondition(
-            f"The producer {request.producer_id!r} sent sequence {request.sequence} "
-            f"where {expected} is next."
-        )
-    return min(expected - request.sequence, len(request.records))
+def reopen(stream: StoredStream) -> None:
+    """Let records follow the finish record, since whoever wrote it is running again."""
+    stream.info.finished = stream.finished_by_owner = False
+    stream.finished_by = b""
 
 
 def truncate(run: Holder, stream: StoredStream, offset: int) -> None:
@@ -113,7 +58,14 @@ def truncate(run: Holder, stream: StoredStream, offset: int) -> None:
     _require_reached(info, offset)
     if offset > info.from_offset:
         info.from_offset = offset
-        run.stream_writes = (*run.stream_writes, StreamWrite(info.stream_uid, keep_from=offset))
+        # The store refuses a commit that adds a batch and removes it again.
+        writes = (write for write in run.stream_writes if not _is_added_below(write, info))
+        run.stream_writes = (*writes, StreamWrite(info.stream_uid, keep_from=offset))
+
+
+def _is_added_below(write: StreamWrite, info: wire.StreamInfo) -> bool:
+    batch = write.batch if write.stream_uid == info.stream_uid else None
+    return batch is not None and batch.to_offset <= info.from_offset
 
 
 def drop_aged(run: Holder, stream: StoredStream) -> None:

@@ -8,8 +8,14 @@ from typing import NamedTuple
 
 from tt_persist.feeds import channels
 from tt_persist.feeds.holdings import Holder, channels_of, listeners_of, streams_of, within
-from tt_persist.proto.feed_pb2 import FeedIntent, FeedMembership, JoinFeedResponse, StoredChannel
-from tt_persist.proto.stream_pb2 import Notification
+from tt_persist.proto.feed_pb2 import (
+    FeedIntent,
+    FeedMembership,
+    JoinFeedResponse,
+    StoredChannel,
+    WakeSubscriberRequest,
+)
+from tt_persist.proto.stream_pb2 import Notification, StreamInfo
 
 
 class Round(NamedTuple):
@@ -43,6 +49,20 @@ def announce(run: Holder, notification: Notification) -> None:
     if not _owes(channel):
         run.intents.append(FeedIntent(fan_out=True))
     channels.fold(channel.unsent, notification)
+
+
+def announce_deletion(run: Holder, info: StreamInfo) -> None:
+    """Wake each subscriber that expects more of the stream. It then finds the stream gone."""
+    end = info.to_offset if info.finished else info.to_offset + 1
+    for _, stored in listeners_of(run).items():
+        workflow = stored.listener.workflow
+        wake = WakeSubscriberRequest(
+            run_id=workflow.run_id,
+            notification=Notification(channel=info.stream, counter=end),
+            stream_uid=info.stream_uid,
+        )
+        deletion = FeedIntent.Deletion(workflow_id=workflow.workflow_id, wake=wake)
+        run.intents.append(FeedIntent(report_deletion=deletion))
 
 
 def begin_round(run: Holder) -> Round | None:

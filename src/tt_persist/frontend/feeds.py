@@ -13,8 +13,9 @@ from tt_persist.frontend.lookup import invalid_state
 from tt_persist.frontend.routes import Dependencies, Role, route
 from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.history_pb2 import RunReference
 from tt_persist.rpc import feeds as methods
-from tt_persist.rpc.calls import Method, RequestT, ResponseT
+from tt_persist.rpc.calls import Method, RequestT, ResponseT, Target
 
 STREAM_SERVICE = wire.DESCRIPTOR.services_by_name["StreamService"]
 _WORKFLOW = ExecutionType.EXECUTION_TYPE_WORKFLOW
@@ -38,8 +39,12 @@ class _FeedHandlers:
         owner = None
         if hasattr(request, "execution") and request.HasField("execution"):
             owner = self._checked_owner(request)
+        await self._resolve_owner(namespace, request)
         target = methods.target_of(namespace.id, name, owner)
         return await self._history.call(method, target, request)
+
+    async def _resolve_owner(self, namespace: Namespace, request: Any) -> None:
+        """Complete the request's `execution`, where the subject needs more than was given."""
 
     def _checked_owner(self, request: Any) -> Any:
         owner = request.execution
@@ -47,8 +52,6 @@ class _FeedHandlers:
             allowed = " or ".join(ExecutionType.Name(each) for each in self._owner_types)  # type: ignore[arg-type]
             raise InvalidArgument(f"The type of the execution must be {allowed}.")
         checks.check_required(owner.business_id, "BusinessId", self._limits)
-        if owner.type == _ACTIVITY and owner.run_id:
-            raise checks.unsupported("standalone activities", "an activity's run ID")
         owner.run_id = checks.canonical_run_id(owner.run_id)
         return owner
 
@@ -68,11 +71,27 @@ class StreamHandlers(_FeedHandlers):
         )
         return await self._forward(methods.CREATE_STREAM, namespace, request)
 
+    @route("OpenProducer", Role.WRITER, service=STREAM_SERVICE)
+    async def open_producer(
+        self, namespace: Namespace, request: wire.OpenProducerRequest
+    ) -> wire.OpenProducerResponse:
+        feed_checks.check_name(request.handle_id, "handle ID")
+        feed_checks.check_not_negative(attempt=request.attempt)
+        if request.WhichOneof("producer") in (None, "producer_id"):
+            feed_checks.check_name(request.producer_id, "producer ID")
+        elif not request.execution.run_id:
+            raise InvalidArgument("An activity's producer needs its workflow's ID and run ID.")
+        elif request.HasField("local_activity"):
+            checks.check_required(request.local_activity.activity_id, "ActivityId", self._limits)
+        return await self._forward(methods.OPEN_PRODUCER, namespace, request)
+
     @route("AppendStream", Role.WRITER, service=STREAM_SERVICE)
     async def append(
         self, namespace: Namespace, request: wire.AppendStreamRequest
     ) -> wire.AppendStreamResponse:
-        feed_checks.check_name(request.producer_id, "producer ID")
+        # A handle's producer has been opened, and an activity's ID may be longer than a name.
+        if not request.handle_id:
+            feed_checks.check_name(request.producer_id, "producer ID")
         feed_checks.check_not_negative(attempt=request.attempt, sequence=request.sequence)
         if request.sequence >> 62:
             raise InvalidArgument("sequence must be below 2^62.")
@@ -86,7 +105,7 @@ class StreamHandlers(_FeedHandlers):
         feed_checks.check_position(request.start_position)
         most = self._limits.stream_batch_records
         _check_count(request.max_records, "max_records", most)
-        request.max_records = request.max_records or most
+        feed_checks.check_not_negative(max_bytes=request.max_bytes)
         return await self._forward(methods.READ_STREAM, namespace, request)
 
     @route("DescribeStream", Role.READER, service=STREAM_SERVICE)
@@ -118,6 +137,23 @@ class StreamHandlers(_FeedHandlers):
 
 class ChannelHandlers(_FeedHandlers):
     _owner_types, _name_field = (_WORKFLOW, _ACTIVITY), "channel"
+
+    async def _resolve_owner(self, namespace: Namespace, request: Any) -> None:
+        """An activity's ID is unique only within its workflow's run, so the run is named too."""
+        owner = request.execution
+        if request.workflow_id:
+            if owner.type != _ACTIVITY:
+                raise InvalidArgument("workflow_id is for a channel that is linked to an activity.")
+            checks.check_required(request.workflow_id, "WorkflowId", self._limits)
+            workflow = Target(namespace.id, request.workflow_id)
+            named = RunReference(run_id=owner.run_id)
+            owner.run_id = (
+                await self._history.call(methods.FIND_OWNER_RUN, workflow, named)
+            ).run_id
+        elif owner.type == _ACTIVITY and (owner.run_id or not _only_drains(request)):
+            raise InvalidArgument(
+                "A channel that is linked to an activity needs the ID of the activity's workflow."
+            )
 
     @route("NotifyChannel", Role.WRITER, service=STREAM_SERVICE)
     async def notify(
@@ -159,6 +195,13 @@ class ChannelHandlers(_FeedHandlers):
         self, namespace: Namespace, request: wire.DescribeChannelRequest
     ) -> wire.DescribeChannelResponse:
         return await self._forward(methods.DESCRIBE_CHANNEL, namespace, request)
+
+
+def _only_drains(request: Any) -> bool:
+    """Release 0.1.0 named channels by an activity's ID alone. What they hold can still be read."""
+    if isinstance(request, wire.PollChannelRequest):
+        return not request.wait
+    return isinstance(request, wire.DescribeChannelRequest | wire.UnregisterChannelListenerRequest)
 
 
 def _check_count(count: int, name: str, most: int) -> None:

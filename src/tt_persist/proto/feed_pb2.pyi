@@ -51,33 +51,6 @@ class StoredStream(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class Producer(_message.Message):
-        DESCRIPTOR: _descriptor.Descriptor
-
-        ID_DIGEST_FIELD_NUMBER: _builtins.int
-        ATTEMPT_FIELD_NUMBER: _builtins.int
-        LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
-        IS_FRESH_FIELD_NUMBER: _builtins.int
-        id_digest: _builtins.bytes
-        attempt: _builtins.int
-        last_sequence: _builtins.int
-        is_fresh: _builtins.bool
-        """The attempt has numbered no record yet."""
-        def __init__(
-            self,
-            *,
-            id_digest: _builtins.bytes = ...,
-            attempt: _builtins.int = ...,
-            last_sequence: _builtins.int = ...,
-            is_fresh: _builtins.bool = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "id_digest", b"id_digest", "is_fresh", b"is_fresh", "last_sequence", b"last_sequence"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    @_typing.final
     class Age(_message.Message):
         """The records below `to_offset` were appended no later than this."""
 
@@ -103,12 +76,21 @@ class StoredStream(_message.Message):
     PRODUCERS_FIELD_NUMBER: _builtins.int
     AGES_FIELD_NUMBER: _builtins.int
     FINISHED_BY_OWNER_FIELD_NUMBER: _builtins.int
+    FINISHED_BY_FIELD_NUMBER: _builtins.int
+    OWNER_TO_OFFSET_FIELD_NUMBER: _builtins.int
+    SWEPT_AT_NS_FIELD_NUMBER: _builtins.int
     finished_by_owner: _builtins.bool
+    finished_by: _builtins.bytes
+    """The digest of the ID of the producer that finished the stream."""
+    owner_to_offset: _builtins.int
+    """Where the last record of the owning workflow ends."""
+    swept_at_ns: _builtins.int
+    """When idle producers were last looked for."""
     @_builtins.property
     def info(self) -> _stream_pb2.StreamInfo: ...
     @_builtins.property
-    def producers(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredStream.Producer]:
-        """The least recently active first."""
+    def producers(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredProducer]:
+        """As release 0.1.0 stored them. They become entries of their own at the next write."""
 
     @_builtins.property
     def ages(self) -> _containers.RepeatedCompositeFieldContainer[Global___StoredStream.Age]: ...
@@ -116,17 +98,114 @@ class StoredStream(_message.Message):
         self,
         *,
         info: _stream_pb2.StreamInfo | None = ...,
-        producers: _abc.Iterable[Global___StoredStream.Producer] | None = ...,
+        producers: _abc.Iterable[Global___StoredProducer] | None = ...,
         ages: _abc.Iterable[Global___StoredStream.Age] | None = ...,
         finished_by_owner: _builtins.bool = ...,
+        finished_by: _builtins.bytes = ...,
+        owner_to_offset: _builtins.int = ...,
+        swept_at_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ages", b"ages", "finished_by_owner", b"finished_by_owner", "info", b"info", "producers", b"producers"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ages", b"ages", "finished_by", b"finished_by", "finished_by_owner", b"finished_by_owner", "info", b"info", "owner_to_offset", b"owner_to_offset", "producers", b"producers", "swept_at_ns", b"swept_at_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StoredStream: _TypeAlias = StoredStream  # noqa: Y015
+
+@_typing.final
+class StoredProducer(_message.Message):
+    """Keyed by its stream's name and the digest of its ID."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Activity(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        EVENT_ID_FIELD_NUMBER: _builtins.int
+        EXECUTION_DIGEST_FIELD_NUMBER: _builtins.int
+        RUN_ID_FIELD_NUMBER: _builtins.int
+        event_id: _builtins.int
+        """The activity's Scheduled event or, for a local activity, the first event after it started."""
+        execution_digest: _builtins.bytes
+        """The digest of what tells one execution of the activity from the next."""
+        run_id: _builtins.str
+        """The run that scheduled the activity or, if a reset made that run, the one that it copies."""
+        def __init__(
+            self,
+            *,
+            event_id: _builtins.int = ...,
+            execution_digest: _builtins.bytes = ...,
+            run_id: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["event_id", b"event_id", "execution_digest", b"execution_digest", "run_id", b"run_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    ID_DIGEST_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
+    IS_FRESH_FIELD_NUMBER: _builtins.int
+    HANDLE_DIGEST_FIELD_NUMBER: _builtins.int
+    BASE_SEQUENCE_FIELD_NUMBER: _builtins.int
+    FROM_OFFSET_FIELD_NUMBER: _builtins.int
+    TO_OFFSET_FIELD_NUMBER: _builtins.int
+    ACTIVE_AT_NS_FIELD_NUMBER: _builtins.int
+    CHECKSUMS_FIELD_NUMBER: _builtins.int
+    ACTIVITY_FIELD_NUMBER: _builtins.int
+    IS_CLOSED_FIELD_NUMBER: _builtins.int
+    IS_UNDONE_FIELD_NUMBER: _builtins.int
+    id_digest: _builtins.bytes
+    """Set only in `StoredStream.producers`."""
+    attempt: _builtins.int
+    last_sequence: _builtins.int
+    is_fresh: _builtins.bool
+    """The attempt has numbered no record yet."""
+    handle_digest: _builtins.bytes
+    """The digest of the ID of the only handle that may write."""
+    base_sequence: _builtins.int
+    """Records up to this sequence belong to earlier activities that had the same ID."""
+    from_offset: _builtins.int
+    """The producer's records lie in this range."""
+    to_offset: _builtins.int
+    active_at_ns: _builtins.int
+    is_closed: _builtins.bool
+    """The attempt has said that it is complete."""
+    is_undone: _builtins.bool
+    """A reset has gone back to before the activity ended, so it is expected to run again."""
+    @_builtins.property
+    def checksums(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The checksums of the latest records, up to that of `last_sequence`."""
+
+    @_builtins.property
+    def activity(self) -> Global___StoredProducer.Activity: ...
+    def __init__(
+        self,
+        *,
+        id_digest: _builtins.bytes = ...,
+        attempt: _builtins.int = ...,
+        last_sequence: _builtins.int = ...,
+        is_fresh: _builtins.bool = ...,
+        handle_digest: _builtins.bytes = ...,
+        base_sequence: _builtins.int = ...,
+        from_offset: _builtins.int = ...,
+        to_offset: _builtins.int = ...,
+        active_at_ns: _builtins.int = ...,
+        checksums: _abc.Iterable[_builtins.int] | None = ...,
+        activity: Global___StoredProducer.Activity | None = ...,
+        is_closed: _builtins.bool = ...,
+        is_undone: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_at_ns", b"active_at_ns", "activity", b"activity", "attempt", b"attempt", "base_sequence", b"base_sequence", "checksums", b"checksums", "from_offset", b"from_offset", "handle_digest", b"handle_digest", "id_digest", b"id_digest", "is_closed", b"is_closed", "is_fresh", b"is_fresh", "is_undone", b"is_undone", "last_sequence", b"last_sequence", "to_offset", b"to_offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StoredProducer: _TypeAlias = StoredProducer  # noqa: Y015
 
 @_typing.final
 class StoredChannel(_message.Message):
@@ -140,10 +219,13 @@ class StoredChannel(_message.Message):
     LISTENER_COUNT_FIELD_NUMBER: _builtins.int
     UNSENT_FIELD_NUMBER: _builtins.int
     SENDING_FIELD_NUMBER: _builtins.int
+    BASE_SEQUENCE_FIELD_NUMBER: _builtins.int
     last_identity: _builtins.str
     dropped_sequence: _builtins.int
     """Notifications up to this sequence are no longer retained."""
     listener_count: _builtins.int
+    base_sequence: _builtins.int
+    """The sequence before the first notification's."""
     @_builtins.property
     def state(self) -> _stream_pb2.Notification:
         """All notifications so far, folded."""
@@ -163,10 +245,11 @@ class StoredChannel(_message.Message):
         listener_count: _builtins.int = ...,
         unsent: _stream_pb2.Notification | None = ...,
         sending: _stream_pb2.Notification | None = ...,
+        base_sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["sending", b"sending", "state", b"state", "unsent", b"unsent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped_sequence", b"dropped_sequence", "last_identity", b"last_identity", "listener_count", b"listener_count", "sending", b"sending", "state", b"state", "unsent", b"unsent"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_sequence", b"base_sequence", "dropped_sequence", b"dropped_sequence", "last_identity", b"last_identity", "listener_count", b"listener_count", "sending", b"sending", "state", b"state", "unsent", b"unsent"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -208,18 +291,15 @@ class StreamSubscription(_message.Message):
     SUBSCRIBE_EVENT_ID_FIELD_NUMBER: _builtins.int
     TICKET_FIELD_NUMBER: _builtins.int
     HAS_MORE_FIELD_NUMBER: _builtins.int
-    CONSUMED_EARLIER_FIELD_NUMBER: _builtins.int
+    DELIVERED_EVENT_ID_FIELD_NUMBER: _builtins.int
     subscribe_event_id: _builtins.int
-    """Zero once it has ended. The entry stays, since replay still needs the range."""
+    """Zero in a subscription that ended under release 0.1.0. Others are removed when they end."""
     ticket: _builtins.str
     has_more: _builtins.bool
+    delivered_event_id: _builtins.int
     @_builtins.property
     def consumed(self) -> _stream_pb2.StreamRange:
-        """From the first record that replay needs, to the first that is still to be delivered."""
-
-    @_builtins.property
-    def consumed_earlier(self) -> _containers.RepeatedCompositeFieldContainer[_stream_pb2.StreamRange]:
-        """By the run's earlier subscriptions under this name: of each stream, the range that starts first."""
+        """From where the subscription began, to the first record that is still to be delivered."""
 
     def __init__(
         self,
@@ -228,11 +308,11 @@ class StreamSubscription(_message.Message):
         subscribe_event_id: _builtins.int = ...,
         ticket: _builtins.str = ...,
         has_more: _builtins.bool = ...,
-        consumed_earlier: _abc.Iterable[_stream_pb2.StreamRange] | None = ...,
+        delivered_event_id: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["consumed", b"consumed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["consumed", b"consumed", "consumed_earlier", b"consumed_earlier", "has_more", b"has_more", "subscribe_event_id", b"subscribe_event_id", "ticket", b"ticket"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["consumed", b"consumed", "delivered_event_id", b"delivered_event_id", "has_more", b"has_more", "subscribe_event_id", b"subscribe_event_id", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -285,20 +365,50 @@ Global___ChannelSubscription: _TypeAlias = ChannelSubscription  # noqa: Y015
 
 @_typing.final
 class FeedIntent(_message.Message):
-    """A stream's or a channel's transfer task: wake the subscribed workflows."""
+    """A stream's or a channel's transfer task."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class Deletion(_message.Message):
+        """Carries all that it needs, since the stream is gone when it is carried out."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        WORKFLOW_ID_FIELD_NUMBER: _builtins.int
+        WAKE_FIELD_NUMBER: _builtins.int
+        workflow_id: _builtins.str
+        @_builtins.property
+        def wake(self) -> Global___WakeSubscriberRequest: ...
+        def __init__(
+            self,
+            *,
+            workflow_id: _builtins.str = ...,
+            wake: Global___WakeSubscriberRequest | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["wake", b"wake"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["wake", b"wake", "workflow_id", b"workflow_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     FAN_OUT_FIELD_NUMBER: _builtins.int
+    REPORT_DELETION_FIELD_NUMBER: _builtins.int
     fan_out: _builtins.bool
+    """Wake the subscribed workflows."""
+    @_builtins.property
+    def report_deletion(self) -> Global___FeedIntent.Deletion:
+        """Tell one of them that its stream has been deleted."""
+
     def __init__(
         self,
         *,
         fan_out: _builtins.bool = ...,
+        report_deletion: Global___FeedIntent.Deletion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report_deletion", b"report_deletion"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fan_out", b"fan_out"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fan_out", b"fan_out", "report_deletion", b"report_deletion"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

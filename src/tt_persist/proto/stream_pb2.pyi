@@ -13,6 +13,7 @@ from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from temporalio.api.common.v1 import message_pb2 as _message_pb2
+from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -35,6 +36,10 @@ class _StreamRecordKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stre
     STREAM_RECORD_KIND_DATA: _StreamRecordKind.ValueType  # 1
     STREAM_RECORD_KIND_FINISH: _StreamRecordKind.ValueType  # 2
     """The stream's last record. It needs no body."""
+    STREAM_RECORD_KIND_SUPERSEDE: _StreamRecordKind.ValueType  # 3
+    """The server's notice that a later attempt has replaced some records: those before the notice
+    that have its `producer_id`, at least its `sequence`, and at least `superseded_from_offset`.
+    """
 
 class StreamRecordKind(_StreamRecordKind, metaclass=_StreamRecordKindEnumTypeWrapper): ...
 
@@ -43,6 +48,10 @@ STREAM_RECORD_KIND_UNSPECIFIED: StreamRecordKind.ValueType  # 0
 STREAM_RECORD_KIND_DATA: StreamRecordKind.ValueType  # 1
 STREAM_RECORD_KIND_FINISH: StreamRecordKind.ValueType  # 2
 """The stream's last record. It needs no body."""
+STREAM_RECORD_KIND_SUPERSEDE: StreamRecordKind.ValueType  # 3
+"""The server's notice that a later attempt has replaced some records: those before the notice
+that have its `producer_id`, at least its `sequence`, and at least `superseded_from_offset`.
+"""
 Global___StreamRecordKind: _TypeAlias = StreamRecordKind  # noqa: Y015
 
 class _ChannelKind:
@@ -72,6 +81,7 @@ class _StreamTaskFailedCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[
     STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS: _StreamTaskFailedCause.ValueType  # 1001
     STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM: _StreamTaskFailedCause.ValueType  # 1002
     STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE: _StreamTaskFailedCause.ValueType  # 1003
+    """Found only in histories that release 0.1.0 wrote."""
     STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL: _StreamTaskFailedCause.ValueType  # 1004
     STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL: _StreamTaskFailedCause.ValueType  # 1005
 
@@ -82,6 +92,7 @@ STREAM_TASK_FAILED_CAUSE_UNSPECIFIED: StreamTaskFailedCause.ValueType  # 0
 STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS: StreamTaskFailedCause.ValueType  # 1001
 STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM: StreamTaskFailedCause.ValueType  # 1002
 STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE: StreamTaskFailedCause.ValueType  # 1003
+"""Found only in histories that release 0.1.0 wrote."""
 STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL: StreamTaskFailedCause.ValueType  # 1004
 STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL: StreamTaskFailedCause.ValueType  # 1005
 Global___StreamTaskFailedCause: _TypeAlias = StreamTaskFailedCause  # noqa: Y015
@@ -118,6 +129,8 @@ class StreamRecord(_message.Message):
     METADATA_FIELD_NUMBER: _builtins.int
     TOPIC_FIELD_NUMBER: _builtins.int
     OFFSET_FIELD_NUMBER: _builtins.int
+    SUPERSEDED_FIELD_NUMBER: _builtins.int
+    SUPERSEDED_FROM_OFFSET_FIELD_NUMBER: _builtins.int
     kind: Global___StreamRecordKind.ValueType
     producer_id: _builtins.str
     """Empty if the owning workflow wrote the record. The server sets this and the next two."""
@@ -126,7 +139,11 @@ class StreamRecord(_message.Message):
     """Zero if the producer does not number its records."""
     topic: _builtins.str
     offset: _builtins.int
-    """Set by the server. Offsets start at zero and have no gaps."""
+    """Set by the server, as are the fields below. Offsets start at zero and have no gaps."""
+    superseded: _builtins.bool
+    """A later notice covers this record. Reads leave such records out unless they ask for them."""
+    superseded_from_offset: _builtins.int
+    """Set in a notice."""
     @_builtins.property
     def body(self) -> _message_pb2.Payload: ...
     @_builtins.property
@@ -142,10 +159,12 @@ class StreamRecord(_message.Message):
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         topic: _builtins.str = ...,
         offset: _builtins.int = ...,
+        superseded: _builtins.bool = ...,
+        superseded_from_offset: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["body", b"body"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "body", b"body", "kind", b"kind", "metadata", b"metadata", "offset", b"offset", "producer_id", b"producer_id", "sequence", b"sequence", "topic", b"topic"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "body", b"body", "kind", b"kind", "metadata", b"metadata", "offset", b"offset", "producer_id", b"producer_id", "sequence", b"sequence", "superseded", b"superseded", "superseded_from_offset", b"superseded_from_offset", "topic", b"topic"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -239,6 +258,8 @@ class StreamInfo(_message.Message):
     FINISHED_FIELD_NUMBER: _builtins.int
     RETENTION_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    INTERRUPTION_FIELD_NUMBER: _builtins.int
+    LAST_NOTICE_OFFSET_FIELD_NUMBER: _builtins.int
     stream: _builtins.str
     stream_uid: _builtins.str
     """Tells the stream from an earlier or later one of the same name."""
@@ -247,11 +268,17 @@ class StreamInfo(_message.Message):
     to_offset: _builtins.int
     finished: _builtins.bool
     """No record will follow: the last is a finish record, or the owner has closed."""
+    last_notice_offset: _builtins.int
+    """The offset of the latest notice of superseded records, or zero if there is none."""
     @_builtins.property
     def retention(self) -> Global___StreamRetention: ...
     @_builtins.property
     def owner(self) -> _message_pb2.Execution:
         """The run that holds the stream now."""
+
+    @_builtins.property
+    def interruption(self) -> Global___StreamInterruption:
+        """Set if the stream ended because its owner closed without completing."""
 
     def __init__(
         self,
@@ -263,14 +290,39 @@ class StreamInfo(_message.Message):
         finished: _builtins.bool = ...,
         retention: Global___StreamRetention | None = ...,
         owner: _message_pb2.Execution | None = ...,
+        interruption: Global___StreamInterruption | None = ...,
+        last_notice_offset: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["owner", b"owner", "retention", b"retention"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["interruption", b"interruption", "owner", b"owner", "retention", b"retention"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "from_offset", b"from_offset", "owner", b"owner", "retention", b"retention", "stream", b"stream", "stream_uid", b"stream_uid", "to_offset", b"to_offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "from_offset", b"from_offset", "interruption", b"interruption", "last_notice_offset", b"last_notice_offset", "owner", b"owner", "retention", b"retention", "stream", b"stream", "stream_uid", b"stream_uid", "to_offset", b"to_offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StreamInfo: _TypeAlias = StreamInfo  # noqa: Y015
+
+@_typing.final
+class StreamInterruption(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: _builtins.int
+    NEXT_RUN_ID_FIELD_NUMBER: _builtins.int
+    status: _workflow_pb2.WorkflowExecutionStatus.ValueType
+    next_run_id: _builtins.str
+    """The retry or cron run that follows, whose streams start afresh."""
+    def __init__(
+        self,
+        *,
+        status: _workflow_pb2.WorkflowExecutionStatus.ValueType = ...,
+        next_run_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_run_id", b"next_run_id", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___StreamInterruption: _TypeAlias = StreamInterruption  # noqa: Y015
 
 @_typing.final
 class CreateStreamRequest(_message.Message):
@@ -299,6 +351,120 @@ class CreateStreamRequest(_message.Message):
 Global___CreateStreamRequest: _TypeAlias = CreateStreamRequest  # noqa: Y015
 
 @_typing.final
+class OpenProducerRequest(_message.Message):
+    """Makes the caller the producer's only writer, and says what the producer has written."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LocalActivity(_message.Message):
+        """One execution of a local activity, which has no task token that the server knows."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ACTIVITY_ID_FIELD_NUMBER: _builtins.int
+        EXECUTION_ID_FIELD_NUMBER: _builtins.int
+        activity_id: _builtins.str
+        execution_id: _builtins.str
+        """Any text that differs from one execution to the next."""
+        def __init__(
+            self,
+            *,
+            activity_id: _builtins.str = ...,
+            execution_id: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "execution_id", b"execution_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAMESPACE_FIELD_NUMBER: _builtins.int
+    STREAM_FIELD_NUMBER: _builtins.int
+    EXECUTION_FIELD_NUMBER: _builtins.int
+    HANDLE_ID_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    PRODUCER_ID_FIELD_NUMBER: _builtins.int
+    ACTIVITY_TASK_TOKEN_FIELD_NUMBER: _builtins.int
+    LOCAL_ACTIVITY_FIELD_NUMBER: _builtins.int
+    namespace: _builtins.str
+    stream: _builtins.str
+    handle_id: _builtins.str
+    """Random, and the same if the request is repeated. It shuts out the producer's other handles."""
+    attempt: _builtins.int
+    producer_id: _builtins.str
+    activity_task_token: _builtins.bytes
+    """With these two, the server chooses the producer's ID and attempt."""
+    @_builtins.property
+    def execution(self) -> _message_pb2.Execution: ...
+    @_builtins.property
+    def local_activity(self) -> Global___OpenProducerRequest.LocalActivity: ...
+    def __init__(
+        self,
+        *,
+        namespace: _builtins.str = ...,
+        stream: _builtins.str = ...,
+        execution: _message_pb2.Execution | None = ...,
+        handle_id: _builtins.str = ...,
+        attempt: _builtins.int = ...,
+        producer_id: _builtins.str = ...,
+        activity_task_token: _builtins.bytes = ...,
+        local_activity: Global___OpenProducerRequest.LocalActivity | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activity_task_token", b"activity_task_token", "execution", b"execution", "local_activity", b"local_activity", "producer", b"producer", "producer_id", b"producer_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_task_token", b"activity_task_token", "attempt", b"attempt", "execution", b"execution", "handle_id", b"handle_id", "local_activity", b"local_activity", "namespace", b"namespace", "producer", b"producer", "producer_id", b"producer_id", "stream", b"stream"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_producer: _TypeAlias = _typing.Literal["producer_id", "activity_task_token", "local_activity"]  # noqa: Y015
+    _WhichOneofArgType_producer: _TypeAlias = _typing.Literal["producer", b"producer"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_producer) -> _WhichOneofReturnType_producer | None: ...
+
+Global___OpenProducerRequest: _TypeAlias = OpenProducerRequest  # noqa: Y015
+
+@_typing.final
+class OpenProducerResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PRODUCER_ID_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    FIRST_SEQUENCE_FIELD_NUMBER: _builtins.int
+    LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
+    IS_RETRY_FIELD_NUMBER: _builtins.int
+    FROM_OFFSET_FIELD_NUMBER: _builtins.int
+    TO_OFFSET_FIELD_NUMBER: _builtins.int
+    STREAM_UID_FIELD_NUMBER: _builtins.int
+    producer_id: _builtins.str
+    attempt: _builtins.int
+    first_sequence: _builtins.int
+    """The producer's records have the sequences from `first_sequence` to `last_sequence`."""
+    last_sequence: _builtins.int
+    is_retry: _builtins.bool
+    """Earlier attempts wrote them all. This one has yet to say how many of them stand."""
+    from_offset: _builtins.int
+    """They lie from `from_offset` up to, not including, `to_offset`."""
+    to_offset: _builtins.int
+    stream_uid: _builtins.str
+    def __init__(
+        self,
+        *,
+        producer_id: _builtins.str = ...,
+        attempt: _builtins.int = ...,
+        first_sequence: _builtins.int = ...,
+        last_sequence: _builtins.int = ...,
+        is_retry: _builtins.bool = ...,
+        from_offset: _builtins.int = ...,
+        to_offset: _builtins.int = ...,
+        stream_uid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "first_sequence", b"first_sequence", "from_offset", b"from_offset", "is_retry", b"is_retry", "last_sequence", b"last_sequence", "producer_id", b"producer_id", "stream_uid", b"stream_uid", "to_offset", b"to_offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OpenProducerResponse: _TypeAlias = OpenProducerResponse  # noqa: Y015
+
+@_typing.final
 class AppendStreamRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -309,13 +475,23 @@ class AppendStreamRequest(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     RECORDS_FIELD_NUMBER: _builtins.int
+    HANDLE_ID_FIELD_NUMBER: _builtins.int
+    CLOSE_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     stream: _builtins.str
     producer_id: _builtins.str
     attempt: _builtins.int
     """A higher attempt shuts out the lower ones, even if it brings no record."""
     sequence: _builtins.int
-    """Of the first record, counted from 1. With zero, a repeated request appends again."""
+    """Of the first record, counted from 1. With zero, a repeated request appends again. An attempt's
+    first numbered record supersedes what earlier attempts wrote from that sequence on.
+    """
+    handle_id: _builtins.str
+    """If set, the request is refused once another handle has been opened."""
+    close: _builtins.bool
+    """The attempt has said all that it has to say. Even if it brings no record, it then supersedes
+    what earlier attempts wrote from `sequence` on.
+    """
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     @_builtins.property
@@ -330,10 +506,12 @@ class AppendStreamRequest(_message.Message):
         attempt: _builtins.int = ...,
         sequence: _builtins.int = ...,
         records: _abc.Iterable[Global___StreamRecord] | None = ...,
+        handle_id: _builtins.str = ...,
+        close: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "execution", b"execution", "namespace", b"namespace", "producer_id", b"producer_id", "records", b"records", "sequence", b"sequence", "stream", b"stream"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "close", b"close", "execution", b"execution", "handle_id", b"handle_id", "namespace", b"namespace", "producer_id", b"producer_id", "records", b"records", "sequence", b"sequence", "stream", b"stream"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -381,6 +559,8 @@ class ReadStreamRequest(_message.Message):
     MAX_RECORDS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
     STREAM_UID_FIELD_NUMBER: _builtins.int
+    INCLUDE_SUPERSEDED_FIELD_NUMBER: _builtins.int
+    MAX_BYTES_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     stream: _builtins.str
     max_records: _builtins.int
@@ -389,6 +569,9 @@ class ReadStreamRequest(_message.Message):
     """Wait up to 20 seconds for a record."""
     stream_uid: _builtins.str
     """If set, any other stream of this name is not found."""
+    include_superseded: _builtins.bool
+    max_bytes: _builtins.int
+    """Zero means a full batch. A read gives one record even if that is larger."""
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     @_builtins.property
@@ -403,10 +586,12 @@ class ReadStreamRequest(_message.Message):
         max_records: _builtins.int = ...,
         wait: _builtins.bool = ...,
         stream_uid: _builtins.str = ...,
+        include_superseded: _builtins.bool = ...,
+        max_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution", "start_position", b"start_position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution", "max_records", b"max_records", "namespace", b"namespace", "start_position", b"start_position", "stream", b"stream", "stream_uid", b"stream_uid", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution", "include_superseded", b"include_superseded", "max_bytes", b"max_bytes", "max_records", b"max_records", "namespace", b"namespace", "start_position", b"start_position", "stream", b"stream", "stream_uid", b"stream_uid", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -566,7 +751,9 @@ class Notification(_message.Message):
     counter: _builtins.int
     """The writer's own position. Notifications fold to the highest."""
     sequence: _builtins.int
-    """The channel's count of notifications, up to the last that is folded into this one."""
+    """The place in the channel of the last notification that is folded into this one. Sequences go
+    up by one, from a start above those of any earlier channel of this name.
+    """
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """State, not a log: a folded notification has that of its highest counter."""
@@ -656,11 +843,14 @@ class NotifyChannelRequest(_message.Message):
     COUNTER_FIELD_NUMBER: _builtins.int
     METADATA_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
+    WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     channel: _builtins.str
     counter: _builtins.int
     identity: _builtins.str
     """For audit only. No listener sees it."""
+    workflow_id: _builtins.str
+    """If `execution` is an activity, its workflow. The execution's run ID is then the workflow's."""
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     @_builtins.property
@@ -674,10 +864,11 @@ class NotifyChannelRequest(_message.Message):
         counter: _builtins.int = ...,
         metadata: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         identity: _builtins.str = ...,
+        workflow_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "counter", b"counter", "execution", b"execution", "identity", b"identity", "metadata", b"metadata", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "counter", b"counter", "execution", b"execution", "identity", b"identity", "metadata", b"metadata", "namespace", b"namespace", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -711,10 +902,13 @@ class RegisterChannelListenerRequest(_message.Message):
     EXECUTION_FIELD_NUMBER: _builtins.int
     LISTENER_ID_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
+    WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     channel: _builtins.str
     listener_id: _builtins.str
     identity: _builtins.str
+    workflow_id: _builtins.str
+    """As in `NotifyChannelRequest`."""
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     def __init__(
@@ -725,10 +919,11 @@ class RegisterChannelListenerRequest(_message.Message):
         execution: _message_pb2.Execution | None = ...,
         listener_id: _builtins.str = ...,
         identity: _builtins.str = ...,
+        workflow_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "execution", b"execution", "identity", b"identity", "listener_id", b"listener_id", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "execution", b"execution", "identity", b"identity", "listener_id", b"listener_id", "namespace", b"namespace", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -742,9 +937,12 @@ class UnregisterChannelListenerRequest(_message.Message):
     CHANNEL_FIELD_NUMBER: _builtins.int
     EXECUTION_FIELD_NUMBER: _builtins.int
     LISTENER_ID_FIELD_NUMBER: _builtins.int
+    WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     channel: _builtins.str
     listener_id: _builtins.str
+    workflow_id: _builtins.str
+    """As in `NotifyChannelRequest`."""
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     def __init__(
@@ -754,10 +952,11 @@ class UnregisterChannelListenerRequest(_message.Message):
         channel: _builtins.str = ...,
         execution: _message_pb2.Execution | None = ...,
         listener_id: _builtins.str = ...,
+        workflow_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "execution", b"execution", "listener_id", b"listener_id", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "execution", b"execution", "listener_id", b"listener_id", "namespace", b"namespace", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -789,6 +988,7 @@ class PollChannelRequest(_message.Message):
     LISTENER_ID_FIELD_NUMBER: _builtins.int
     MAX_NOTIFICATIONS_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     channel: _builtins.str
     after_sequence: _builtins.int
@@ -798,6 +998,8 @@ class PollChannelRequest(_message.Message):
     """Zero means all that are retained."""
     wait: _builtins.bool
     """Wait up to 20 seconds for a notification."""
+    workflow_id: _builtins.str
+    """As in `NotifyChannelRequest`."""
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     def __init__(
@@ -810,10 +1012,11 @@ class PollChannelRequest(_message.Message):
         listener_id: _builtins.str = ...,
         max_notifications: _builtins.int = ...,
         wait: _builtins.bool = ...,
+        workflow_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "channel", b"channel", "execution", b"execution", "listener_id", b"listener_id", "max_notifications", b"max_notifications", "namespace", b"namespace", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "channel", b"channel", "execution", b"execution", "listener_id", b"listener_id", "max_notifications", b"max_notifications", "namespace", b"namespace", "wait", b"wait", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -852,8 +1055,11 @@ class DescribeChannelRequest(_message.Message):
     NAMESPACE_FIELD_NUMBER: _builtins.int
     CHANNEL_FIELD_NUMBER: _builtins.int
     EXECUTION_FIELD_NUMBER: _builtins.int
+    WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     namespace: _builtins.str
     channel: _builtins.str
+    workflow_id: _builtins.str
+    """As in `NotifyChannelRequest`."""
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     def __init__(
@@ -862,10 +1068,11 @@ class DescribeChannelRequest(_message.Message):
         namespace: _builtins.str = ...,
         channel: _builtins.str = ...,
         execution: _message_pb2.Execution | None = ...,
+        workflow_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["execution", b"execution"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "execution", b"execution", "namespace", b"namespace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "execution", b"execution", "namespace", b"namespace", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1150,10 +1357,13 @@ class SubscribeStream(_message.Message):
     STREAM_NAME_OR_ID_FIELD_NUMBER: _builtins.int
     START_POSITION_FIELD_NUMBER: _builtins.int
     CREATE_FIELD_NUMBER: _builtins.int
+    STREAM_UID_FIELD_NUMBER: _builtins.int
     stream_name_or_id: _builtins.str
     """A stream of the workflow's own, or else one that stands alone."""
     create: _builtins.bool
     """The workflow's own stream, made if it is missing."""
+    stream_uid: _builtins.str
+    """If set, any other stream of this name counts as deleted."""
     @_builtins.property
     def start_position(self) -> Global___StreamStartPosition: ...
     def __init__(
@@ -1162,10 +1372,11 @@ class SubscribeStream(_message.Message):
         stream_name_or_id: _builtins.str = ...,
         start_position: Global___StreamStartPosition | None = ...,
         create: _builtins.bool = ...,
+        stream_uid: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start_position", b"start_position"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create", b"create", "start_position", b"start_position", "stream_name_or_id", b"stream_name_or_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create", b"create", "start_position", b"start_position", "stream_name_or_id", b"stream_name_or_id", "stream_uid", b"stream_uid"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1323,16 +1534,39 @@ class StreamSlice(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    class _Loss:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _LossEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[StreamSlice._Loss.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        LOSS_UNSPECIFIED: StreamSlice._Loss.ValueType  # 0
+        LOSS_TRUNCATED: StreamSlice._Loss.ValueType  # 1
+        """The range was removed before it could be delivered. Delivery goes on after it."""
+        LOSS_DELETED: StreamSlice._Loss.ValueType  # 2
+        """The stream no longer exists. The range is empty, and the subscription has ended."""
+
+    class Loss(_Loss, metaclass=_LossEnumTypeWrapper): ...
+    LOSS_UNSPECIFIED: StreamSlice.Loss.ValueType  # 0
+    LOSS_TRUNCATED: StreamSlice.Loss.ValueType  # 1
+    """The range was removed before it could be delivered. Delivery goes on after it."""
+    LOSS_DELETED: StreamSlice.Loss.ValueType  # 2
+    """The stream no longer exists. The range is empty, and the subscription has ended."""
+
     RANGE_FIELD_NUMBER: _builtins.int
     FINISHED_FIELD_NUMBER: _builtins.int
     UNAVAILABLE_FIELD_NUMBER: _builtins.int
     START_OFFSET_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
     finished: _builtins.bool
     """The range of such a slice is empty."""
     unavailable: _builtins.bool
-    """Never stored: the records are gone, and no payload follows."""
+    """The records are gone, and no payload follows. Unless `loss` says why, the run did receive
+    them once, and its history cannot be replayed.
+    """
     start_offset: _builtins.int
     """Where the subscription began, so that a worker can tell if its SDK dropped a slice."""
+    loss: Global___StreamSlice.Loss.ValueType
     @_builtins.property
     def range(self) -> Global___StreamRange: ...
     def __init__(
@@ -1342,10 +1576,11 @@ class StreamSlice(_message.Message):
         finished: _builtins.bool = ...,
         unavailable: _builtins.bool = ...,
         start_offset: _builtins.int = ...,
+        loss: Global___StreamSlice.Loss.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["range", b"range"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "range", b"range", "start_offset", b"start_offset", "unavailable", b"unavailable"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finished", b"finished", "loss", b"loss", "range", b"range", "start_offset", b"start_offset", "unavailable", b"unavailable"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -76,6 +76,8 @@ class WorkflowState(_message.Message):
     USES_FEEDS_FIELD_NUMBER: _builtins.int
     HAS_UNDELIVERED_FIELD_NUMBER: _builtins.int
     FEEDS_HANDED_TO_FIELD_NUMBER: _builtins.int
+    CONSUMED_BYTES_FIELD_NUMBER: _builtins.int
+    REUSES_OFFSETS_FIELD_NUMBER: _builtins.int
     workflow_type: _builtins.str
     task_queue: _builtins.str
     status: _workflow_pb2.WorkflowExecutionStatus.ValueType
@@ -127,6 +129,10 @@ class WorkflowState(_message.Message):
     """Records or a notification wait for a workflow task to start."""
     feeds_handed_to: _builtins.str
     """The later run that holds this one's streams and linked channels."""
+    consumed_bytes: _builtins.int
+    """Of the stream records that were delivered to the run, which replay reads besides the history."""
+    reuses_offsets: _builtins.bool
+    """An earlier run of the chain had streams that a retry or a cron run has started afresh."""
     @_builtins.property
     def task(self) -> Global___WorkflowTask: ...
     @_builtins.property
@@ -180,10 +186,12 @@ class WorkflowState(_message.Message):
         uses_feeds: _builtins.bool = ...,
         has_undelivered: _builtins.bool = ...,
         feeds_handed_to: _builtins.str = ...,
+        consumed_bytes: _builtins.int = ...,
+        reuses_offsets: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "consumed_bytes", b"consumed_bytes", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "reuses_offsets", b"reuses_offsets", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

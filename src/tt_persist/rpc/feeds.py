@@ -6,6 +6,7 @@ from temporalio.api.enums.v1 import ExecutionType
 
 from tt_persist.proto import feed_pb2 as internal
 from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.history_pb2 import RunReference
 from tt_persist.rpc.calls import Method, Target
 from tt_persist.rpc.history import SERVICE
 
@@ -15,11 +16,14 @@ def target_of(namespace_id: str, name: str, owner: Execution | None = None) -> T
     if owner is None or not owner.business_id:
         return Target(namespace_id, name)
     if owner.type == ExecutionType.EXECUTION_TYPE_ACTIVITY:
-        return Target(namespace_id, f"{name}\0{owner.business_id}")
+        return Target(
+            namespace_id, "\0".join(filter(None, (name, owner.run_id, owner.business_id)))
+        )
     return Target(namespace_id, owner.business_id)
 
 
 CREATE_STREAM = Method(SERVICE, "CreateStream", wire.CreateStreamRequest, wire.StreamInfo)
+OPEN_PRODUCER = Method(SERVICE, "OpenProducer", wire.OpenProducerRequest, wire.OpenProducerResponse)
 APPEND_STREAM = Method(SERVICE, "AppendStream", wire.AppendStreamRequest, wire.AppendStreamResponse)
 READ_STREAM = Method(SERVICE, "ReadStream", wire.ReadStreamRequest, wire.ReadStreamResponse)
 DESCRIBE_STREAM = Method(SERVICE, "DescribeStream", wire.DescribeStreamRequest, wire.StreamInfo)
@@ -45,8 +49,14 @@ DESCRIBE_SUBSCRIPTIONS = Method(
     wire.DescribeSubscriptionsRequest,
     wire.DescribeSubscriptionsResponse,
 )
+FIND_OWNER_RUN = Method(SERVICE, "FindOwnerRun", RunReference, RunReference)
+"""Gives the ID of a workflow's current run, or checks that it has the one named."""
 
 # Between a workflow and a feed that stands alone. A repeat has no further effect.
 JOIN = Method(SERVICE, "JoinFeed", internal.FeedMembership, internal.JoinFeedResponse)
 LEAVE = Method(SERVICE, "LeaveFeed", internal.FeedMembership, Empty)
+READ_FOR_SUBSCRIBER = Method(
+    SERVICE, "ReadForSubscriber", wire.ReadStreamRequest, wire.ReadStreamResponse
+)
+"""Like `READ_STREAM`, but it starts at the earliest record if the offset has been truncated."""
 WAKE_SUBSCRIBER = Method(SERVICE, "WakeSubscriber", internal.WakeSubscriberRequest, Empty)

@@ -6,6 +6,14 @@ from temporalio import workflow
 with workflow.unsafe.imports_passed_through():
     from tt_persist.streams.channel_handle import ChannelHandle
     from tt_persist.streams.client import StreamClient, activity_producer
+    from tt_persist.streams.errors import (
+        RecordsSuperseded,
+        StreamDeleted,
+        StreamError,
+        StreamInterrupted,
+        StreamTruncated,
+        UnreadableRecords,
+    )
     from tt_persist.streams.in_workflow import (
         ChannelSubscription,
         StreamSubscription,
@@ -13,20 +21,28 @@ with workflow.unsafe.imports_passed_through():
         linked_channel,
         subscribe_to_channel,
     )
-    from tt_persist.streams.stream_handle import Producer, StreamHandle
-    from tt_persist.streams.values import Last, Notification, Record, Start
+    from tt_persist.streams.producer import Producer
+    from tt_persist.streams.stream_handle import StreamHandle
+    from tt_persist.streams.values import After, Last, Notification, Record, Start
 
 __all__ = [
+    "After",
     "ChannelHandle",
     "ChannelSubscription",
     "Last",
     "Notification",
     "Producer",
     "Record",
+    "RecordsSuperseded",
     "Start",
     "StreamClient",
+    "StreamDeleted",
+    "StreamError",
     "StreamHandle",
+    "StreamInterrupted",
     "StreamSubscription",
+    "StreamTruncated",
+    "UnreadableRecords",
     "WorkflowStream",
     "activity_producer",
     "linked_channel",

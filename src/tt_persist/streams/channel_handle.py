@@ -13,9 +13,15 @@ from tt_persist.streams.values import Notification
 class ChannelHandle:
     """Made by `StreamClient.channel`."""
 
-    def __init__(self, connection: Connection, name: str, owner: Execution | None) -> None:
+    def __init__(
+        self, connection: Connection, name: str, owner: Execution | None, workflow_id: str = ""
+    ) -> None:
         self._call, self._identity = connection.call, connection.client.identity
-        self._address: dict[str, Any] = {"channel": name, "execution": owner}
+        self._address: dict[str, Any] = {
+            "channel": name,
+            "execution": owner,
+            "workflow_id": workflow_id,
+        }
 
     async def notify(self, counter: int, metadata: Mapping[str, str] | None = None) -> None:
         """Once this returns, every listener will be woken."""

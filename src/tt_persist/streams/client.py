@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 
 from temporalio import activity
 from temporalio.api.common.v1 import Execution
@@ -13,7 +13,8 @@ from temporalio.client import Client
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.streams.channel_handle import ChannelHandle
 from tt_persist.streams.connection import Connection
-from tt_persist.streams.stream_handle import Producer, StreamHandle
+from tt_persist.streams.producer import Producer
+from tt_persist.streams.stream_handle import StreamHandle
 from tt_persist.streams.values import T
 
 
@@ -63,13 +64,19 @@ class StreamClient:
         run_id: str = "",
         activity_id: str | None = None,
     ) -> ChannelHandle:
-        """A channel linked to the workflow or the activity or, with neither, an independent one."""
-        owner = _workflow(workflow_id, run_id)
-        if activity_id is not None:
-            if owner is not None:
-                raise ValueError("a channel is linked to a workflow or to an activity, not both")
-            owner = Execution(type=ExecutionType.EXECUTION_TYPE_ACTIVITY, business_id=activity_id)
-        return ChannelHandle(self._connection, name, owner)
+        """A channel linked to a workflow or to one of its activities, or an independent one.
+
+        An activity that names its own ID need not name its workflow.
+        """
+        if activity_id is None:
+            return ChannelHandle(self._connection, name, _workflow(workflow_id, run_id))
+        if workflow_id is None and activity.in_activity():
+            info = activity.info()
+            if info.activity_id == activity_id:
+                workflow_id, run_id = info.workflow_id, info.workflow_run_id or ""
+        kind = ExecutionType.EXECUTION_TYPE_ACTIVITY
+        owner = Execution(type=kind, business_id=activity_id, run_id=run_id)
+        return ChannelHandle(self._connection, name, owner, workflow_id or "")
 
     async def describe_subscriptions(
         self, workflow_id: str, run_id: str = ""
@@ -81,16 +88,27 @@ class StreamClient:
 
 
 @contextlib.asynccontextmanager
-async def activity_producer(name: str, value_type: type[T]) -> AsyncIterator[Producer[T]]:
-    """In an async activity: this attempt, as a producer for a stream of its workflow."""
+async def activity_producer(
+    name: str, value_type: type[T], *, resume: bool = False
+) -> AsyncIterator[Producer[T]]:
+    """In an async activity: this attempt, as a producer for a stream of its workflow.
+
+    A retry starts again from its first record or, with `resume`, goes on after the last one stored.
+    """
     info = activity.info()
     if info.workflow_id is None:
         raise RuntimeError("the activity belongs to no workflow")
-    run_id = info.workflow_run_id or ""
+    who: dict[str, Any] = {"activity_task_token": info.task_token}
+    if info.is_local:
+        local = {"activity_id": info.activity_id, "execution_id": info.started_time.isoformat()}
+        who = {"local_activity": local, "attempt": info.attempt}
+    address = {"stream": name, "execution": _workflow(info.workflow_id, info.workflow_run_id or "")}
     async with StreamClient(activity.client()) as streams:
-        stream = streams.stream(name, value_type, workflow_id=info.workflow_id, run_id=run_id)
-        # Activity IDs repeat from run to run, and a stream outlives a continue-as-new.
-        yield await stream.producer(f"{run_id}/{info.activity_id}", info.attempt)
+        producer: Producer[T] = await Producer._open(
+            streams._connection, address, resume=resume, **who
+        )
+        yield producer
+        await producer.close()
 
 
 def _workflow(workflow_id: str | None, run_id: str) -> Execution | None:

@@ -14,8 +14,11 @@ from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
 from tt_persist.api import feed_signals
+from tt_persist.api.feed_records import is_data
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.streams import values
+from tt_persist.streams.errors import StreamDeleted, StreamError, StreamTruncated, UnreadableRecords
+from tt_persist.streams.notices import Notices, OnSuperseded
 from tt_persist.streams.values import Notification, Record, Start, T
 
 _Item = TypeVar("_Item")
@@ -44,22 +47,28 @@ class WorkflowStream(Generic[T]):
         await _issue(wire.StreamCommand(append_stream_records=command))
 
     async def subscribe(
-        self, start: Start = "earliest", *, create: bool = False
+        self,
+        start: Start = "earliest",
+        *,
+        create: bool = False,
+        on_superseded: OnSuperseded | None = None,
     ) -> "StreamSubscription[T]":
         """To the workflow's own stream of this name, or else to the one with this ID.
 
-        With `create`, it is the workflow's own, which need not have been written to yet.
+        With `create`, it is the workflow's own, which need not have been written to yet. Without
+        `on_superseded`, the subscription raises `RecordsSuperseded` where it would call that.
         """
         command = wire.SubscribeStream(
-            stream_name_or_id=self.name, start_position=values.position_of(start), create=create
+            stream_name_or_id=self.name, create=create, **values.start_fields(start)
         )
-        subscription = StreamSubscription(self)
+        notices = Notices(self.name, command.start_position.offset, on_superseded)
+        subscription = StreamSubscription(self, notices)
         await _issue(wire.StreamCommand(subscribe_stream=command))
         return subscription
 
 
 class _Inbox(Generic[_Item]):
-    """What one signal name has delivered, as an async iterator."""
+    """What one signal name has delivered and the workflow has not yet read."""
 
     def __init__(self, signal_name: str) -> None:
         self._signal_name = signal_name
@@ -88,7 +97,7 @@ class _Inbox(Generic[_Item]):
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> _Item:
+    async def _take(self) -> _Item:
         while not self._items:
             if self._ended:
                 raise StopAsyncIteration
@@ -96,30 +105,60 @@ class _Inbox(Generic[_Item]):
         return self._items.popleft()
 
 
-class StreamSubscription(_Inbox[Record[T]]):
-    """Iterate with `async for`. The loop ends when the stream finishes."""
+class StreamSubscription(_Inbox[Record[T] | wire.StreamRecord | StreamError]):
+    """Iterate with `async for`. The loop ends when the stream finishes.
 
-    def __init__(self, stream: WorkflowStream[T]) -> None:
-        self._stream = stream
+    A `StreamError` is raised in the place of the records that it is about. To read on after it,
+    iterate again.
+    """
+
+    def __init__(self, stream: WorkflowStream[T], notices: Notices) -> None:
+        self._stream, self._notices = stream, notices
         self._received = 0
         super().__init__(feed_signals.slice_signal(stream.name))
+
+    async def __anext__(self) -> Record[T]:
+        while not isinstance(item := await self._take(), Record):
+            if isinstance(item, StreamError):
+                raise item
+            self._notices.tell(item)
+        self._notices.note_given(item.producer_id, item.offset, item.sequence)
+        return item
 
     def _receive(self, event: wire.StreamEvent, rest: Sequence[Any]) -> None:
         delivered, name = event.stream_slice, self._stream.name
         first, end = delivered.range.from_offset, delivered.range.to_offset
-        # Either fails the workflow task, and leaves the workflow to be mended or reset.
-        if delivered.unavailable:
+        if delivered.unavailable and not delivered.loss:
+            # The run has acted on these records, so replay cannot go on. This fails the task.
             raise RuntimeError(f"offsets {first} to {end} of the stream {name!r} are gone")
-        if (expected := delivered.start_offset + self._received) != first:
-            raise RuntimeError(
-                f"the SDK could not decode offsets {expected} to {first} of {name!r}"
-            )
-        self._received += end - first
-        headers = wire.StreamRecords.FromString(rest[0]).records
-        for header, value in zip(headers, rest[1:], strict=True):
-            if values.is_data(header):
-                self._items.append(values.record_of(header, self._typed(value)))
-        self._ended = delivered.finished
+        if (expected := delivered.start_offset + self._received) < first:
+            cause = "the SDK could not decode one of them, and has logged why"
+            self._items.append(UnreadableRecords(name, expected, first, cause))
+        self._received, self._ended = end - delivered.start_offset, delivered.finished
+        if delivered.loss == wire.StreamSlice.LOSS_DELETED:
+            self._items.append(StreamDeleted(name, first))
+            self._ended = self._closed = True
+        elif delivered.loss:
+            self._items.append(StreamTruncated(name, first, end))
+        else:
+            self._add_records(delivered.range.stream_uid, rest)
+
+    def _add_records(self, stream_uid: str, arguments: Sequence[Any]) -> None:
+        headers = wire.StreamRecords.FromString(arguments[0]).records
+        for header, value in zip(headers, arguments[1:], strict=True):
+            if header.kind == wire.STREAM_RECORD_KIND_SUPERSEDE:
+                self._items.append(header)
+            elif is_data(header):
+                self._items.append(self._record_or_error(header, value, stream_uid))
+
+    def _record_or_error(
+        self, header: wire.StreamRecord, value: Any, stream_uid: str
+    ) -> Record[T] | UnreadableRecords:
+        try:
+            return values.record_of(header, self._typed(value), stream_uid)
+        except Exception as error:  # A converter, or the type's own checks, may raise anything.
+            cause = f"{type(error).__name__}: {error}"
+            return UnreadableRecords(self._stream.name, header.offset, header.offset + 1, cause)
 
     def _typed(self, value: Any) -> Any:
         """SDKs decode a signal's variable arguments without type hints."""
@@ -141,6 +180,9 @@ class ChannelSubscription(_Inbox[Notification]):
     def __init__(self, channel: str, *, linked: bool) -> None:
         self._channel, self._linked = channel, linked
         super().__init__(feed_signals.notification_signal(channel, linked=linked))
+
+    async def __anext__(self) -> Notification:
+        return await self._take()
 
     def _receive(self, event: wire.StreamEvent, rest: Sequence[Any]) -> None:
         self._items.append(Notification._from_wire(event.notification))

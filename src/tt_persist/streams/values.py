@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Generic, Literal, Self, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from temporalio.api.common.v1 import Execution, Payload
 
+from tt_persist.api import feed_records
 from tt_persist.proto import stream_pb2 as wire
 
 T = TypeVar("T")
@@ -25,6 +26,14 @@ class Record(Generic[T]):
     """Empty if the stream's workflow wrote the record."""
     attempt: int
     sequence: int
+    stream_uid: str = ""
+    superseded: bool = False
+    """True only in a read that asks for superseded records."""
+
+    @property
+    def id(self) -> str:
+        """Names the record for `After`. Unlike the offset, no later stream uses it again."""
+        return feed_records.record_id(self.offset, self.stream_uid)
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +42,7 @@ class Notification:
     counter: int
     metadata: Mapping[str, str]
     sequence: int
-    """How many notifications the channel had accepted by this one."""
+    """Its place in the channel, for `after_sequence`. Sequences go up by one, and never restart."""
     linked_to: Execution | None
 
     @classmethod
@@ -49,25 +58,32 @@ class Last:
     count: int
 
 
-Start: TypeAlias = int | Last | Literal["earliest", "tail"]
+@dataclass(frozen=True, slots=True)
+class After:
+    """Start after the record that has this `Record.id`, in that very stream."""
+
+    record_id: str
 
 
-def position_of(start: Start) -> wire.StreamStartPosition:
+Start: TypeAlias = int | After | Last | Literal["earliest", "tail"]
+
+
+def start_fields(start: Start) -> dict[str, Any]:
+    """The fields that say where to start, in a read or a subscription."""
     match start:
         case int():
-            return wire.StreamStartPosition(offset=start)
+            return {"start_position": {"offset": start}}
+        case After(record_id):
+            offset, stream_uid = feed_records.parse_record_id(record_id)
+            return {"start_position": {"offset": offset + 1}, "stream_uid": stream_uid}
         case Last(count):
-            return wire.StreamStartPosition(last_n=count)
+            return {"start_position": {"last_n": count}}
         case "earliest" | "tail":
-            return wire.StreamStartPosition(**{start: True})
-    raise ValueError(f"start is an offset, Last(n), 'earliest' or 'tail', not {start!r}")
+            return {"start_position": {start: True}}
+    raise ValueError(f"start is an offset, After(id), Last(n), 'earliest' or 'tail', not {start!r}")
 
 
-def is_data(record: wire.StreamRecord) -> bool:
-    return record.kind != wire.STREAM_RECORD_KIND_FINISH
-
-
-def record_of(header: wire.StreamRecord, value: T) -> Record[T]:
+def record_of(header: wire.StreamRecord, value: T, stream_uid: str) -> Record[T]:
     metadata = dict(header.metadata) if header.metadata else {}
     return Record(
         value,
@@ -77,6 +93,8 @@ def record_of(header: wire.StreamRecord, value: T) -> Record[T]:
         header.producer_id,
         header.attempt,
         header.sequence,
+        stream_uid,
+        header.superseded,
     )
 
 

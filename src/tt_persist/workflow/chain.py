@@ -8,7 +8,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist.api.retry import plan_retry
 from tt_persist.api.times import set_ns
-from tt_persist.workflow import repeats, start
+from tt_persist.workflow import feed_state, repeats, start
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
 
@@ -39,6 +39,7 @@ def follow(run: WorkflowRun, template: HistoryEvent, backoff_ns: int) -> str:
     start.open_run(successor, event, run.step.new_id())
     start.schedule_first_task(successor)
     repeats.hand_over(run, successor)
+    feed_state.note_successor(run, successor, attributes.initiator)
     return successor.run_id
 
 

@@ -96,7 +96,7 @@ def _append(
     streams.append(run, stream, batch)
     appended.to_offset = stream.info.to_offset
     if batch.records:
-        stream.finished_by_owner = command.finish
+        stream.finished_by_owner, stream.owner_to_offset = command.finish, appended.to_offset
         note_appended(run, stream.info)
     return wire.StreamEvent(workflow_stream_records_appended=appended)
 
@@ -105,26 +105,45 @@ def _subscribe(run: WorkflowRun, command: wire.SubscribeStream, _: Payloads) -> 
     name, subscriptions = command.stream_name_or_id, feed_state.stream_subscriptions(run)
     feed_checks.check_name(name, "stream name or ID")
     feed_checks.check_position(command.start_position)
-    earlier, limit = subscriptions.get(name), run.step.limits.stream_subscriptions_per_run
-    if earlier is None and len(subscriptions) >= limit:
-        raise FailedPrecondition(f"The run has reached its limit of {limit} stream subscriptions.")
-    if earlier is not None and earlier.subscribe_event_id:
+    current = [key for key, each in subscriptions.items() if each.subscribe_event_id]
+    if name in current:
         raise FailedPrecondition(f"The run is subscribed to the stream {name!r} already.")
-    ticket = ""
-    if command.create or name in streams_of(run):
-        info = streams.open_stream(run, name).info
-    else:
-        ticket, info, _state = join(run, name, run.events.next_id, is_stream=True)
-    start = _empty_range(info, streams.start_offset(info, command.start_position))
+    if len(current) >= (limit := run.step.limits.stream_subscriptions_per_run):
+        raise FailedPrecondition(f"The run has reached its limit of {limit} stream subscriptions.")
+    ticket, info = _find_stream(run, command)
+    position = command.start_position
+    # A place that has been truncated or deleted is not a fault in the workflow's code. It is
+    # reported in a delivery, which the code can catch.
+    offset = (
+        position.offset if position.HasField("offset") else streams.start_offset(info, position)
+    )
+    start = _empty_range(info, offset)
     start.standalone = bool(ticket)
+    if offset > info.to_offset or command.stream_uid not in ("", info.stream_uid):
+        start.stream_uid = ""
     subscription = StreamSubscription(
         consumed=start, subscribe_event_id=run.events.next_id, ticket=ticket
     )
-    feed_state.put_stream_subscription(run, subscription)
-    if info.finished or start.to_offset < info.to_offset:
+    subscriptions.put(name, subscription)
+    if info.finished or offset < info.to_offset or not start.stream_uid:
         subscription.has_more = True
         feed_state.note_undelivered(run)
     return wire.StreamEvent(workflow_stream_subscribed=start)
+
+
+def _find_stream(run: WorkflowRun, command: wire.SubscribeStream) -> tuple[str, wire.StreamInfo]:
+    """The ticket, if the stream stands alone, and the stream. One that is gone has no UID."""
+    name = command.stream_name_or_id
+    if command.create or name in streams_of(run):
+        return "", streams.open_stream(run, name).info
+    try:
+        joined = join(run, name, run.events.next_id, is_stream=True)
+    except NotFound:
+        # Only a stream that existed once has a place to go back to.
+        if command.start_position.offset:
+            return "", wire.StreamInfo(stream=name)
+        raise
+    return joined.ticket, joined.stream
 
 
 def _unsubscribe(
@@ -132,11 +151,9 @@ def _unsubscribe(
 ) -> wire.StreamEvent:
     name = command.stream_name_or_id
     feed_checks.check_name(name, "stream name or ID")
-    ended = wire.Unsubscribed(name=name)
-    if (subscription := feed_state.stream_subscriptions(run).edit(name)) is not None:
-        ended.subscribe_event_id = subscription.subscribe_event_id
-        feed_state.leave(run, name, subscription.ticket, is_stream=True)
-        subscription.subscribe_event_id, subscription.ticket, subscription.has_more = 0, "", False
+    subscription = feed_state.stream_subscriptions(run).get(name) or StreamSubscription()
+    feed_state.end_stream_subscription(run, name)
+    ended = wire.Unsubscribed(name=name, subscribe_event_id=subscription.subscribe_event_id)
     return wire.StreamEvent(workflow_stream_unsubscribed=ended)
 
 

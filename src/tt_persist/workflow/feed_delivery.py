@@ -7,9 +7,11 @@ on nothing can fold into what the task has received.
 from temporalio.api.enums.v1 import event_type_pb2 as types
 
 from tt_persist.api import feed_signals
+from tt_persist.feeds import consumed
 from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.feed_pb2 import StreamSubscription
 from tt_persist.workflow import feed_state
-from tt_persist.workflow.feed_state import Extent, FindLost, Measure, Place, place_in
+from tt_persist.workflow.feed_state import Batch, Place, ReadBatches
 from tt_persist.workflow.run import WorkflowRun
 
 
@@ -28,31 +30,59 @@ def deliver(run: WorkflowRun) -> None:
 def _deliver_slices(run: WorkflowRun) -> bool:
     """One batch of each stream that has more. Says whether any has more still."""
     subscriptions = feed_state.stream_subscriptions(run)
-    spans = {name: each.consumed for name, each in subscriptions.items() if each.has_more}
-    places = tuple(sorted(place_in(span, span.to_offset) for span in spans.values()))
-    extents: list[Extent] = run.step.ask(Measure(places)) if places else []
-    has_more = False
-    for place, (to_offset, info) in zip(places, extents, strict=True):
+    behind = [each for _, each in subscriptions.items() if each.has_more]
+    if not behind:
+        return False
+    # A task may have no room for them all, so the one that has waited longest goes first.
+    behind.sort(key=lambda each: (each.delivered_event_id, each.consumed.stream))
+    places = tuple(Place.after(each.consumed) for each in behind)
+    batches: list[Batch | None] = run.step.ask(ReadBatches(places))
+    has_more = len(batches) < len(places)
+    for place, batch in zip(places, batches, strict=False):
         subscription = subscriptions.edit(place.stream)
         assert subscription is not None
-        subscription.consumed.to_offset = to_offset
-        subscription.has_more = to_offset < info.to_offset
-        has_more = has_more or subscription.has_more
-        if to_offset > place.offset:
-            _add_slice(run, subscription.consumed, place.offset, finished=False)
-        # The end comes without records: an SDK that drops the last of them still hears of it.
-        if info.finished and not subscription.has_more:
-            _add_slice(run, subscription.consumed, to_offset, finished=True)
+        subscription.delivered_event_id = run.events.next_id
+        if batch is None:
+            _add_slice(run, subscription, place.offset, loss=wire.StreamSlice.LOSS_DELETED)
+            feed_state.end_stream_subscription(run, place.stream)
+        else:
+            _deliver_batch(run, subscription, batch)
+            has_more = has_more or subscription.has_more
     return has_more
 
 
+def _deliver_batch(run: WorkflowRun, subscription: StreamSubscription, batch: Batch) -> None:
+    if batch.from_offset > subscription.consumed.to_offset:
+        _add_slice(run, subscription, batch.from_offset, loss=wire.StreamSlice.LOSS_TRUNCATED)
+    if batch.to_offset > batch.from_offset:
+        run.state.consumed_bytes += consumed.keep(run, [(run.events.next_id, batch.records)])
+        _add_slice(run, subscription, batch.to_offset)
+    subscription.has_more = batch.to_offset < batch.info.to_offset
+    # The end comes without records: an SDK that drops the last of them still hears of it.
+    if batch.info.finished and not subscription.has_more:
+        _add_slice(run, subscription, batch.to_offset, finished=True)
+
+
 def _add_slice(
-    run: WorkflowRun, consumed: wire.StreamRange, from_offset: int, *, finished: bool
+    run: WorkflowRun,
+    subscription: StreamSubscription,
+    to_offset: int,
+    *,
+    finished: bool = False,
+    loss: wire.StreamSlice.Loss.ValueType = wire.StreamSlice.LOSS_UNSPECIFIED,
 ) -> None:
-    added = wire.StreamSlice(range=consumed, finished=finished, start_offset=consumed.from_offset)
-    added.range.from_offset = from_offset
-    name = feed_signals.slice_signal(consumed.stream)
-    _add_delivery(run, name, wire.StreamEvent(stream_slice=added))
+    """Deliver the range from the subscription's place to this offset, and move it there."""
+    span = subscription.consumed
+    added = wire.StreamSlice(
+        range=span,
+        finished=finished,
+        start_offset=span.from_offset,
+        loss=loss,
+        unavailable=bool(loss),
+    )
+    added.range.from_offset, added.range.to_offset = span.to_offset, to_offset
+    span.to_offset = to_offset
+    _add_delivery(run, feed_signals.slice_signal(span.stream), wire.StreamEvent(stream_slice=added))
 
 
 def _add_delivery(run: WorkflowRun, signal_name: str, what: wire.StreamEvent) -> None:
@@ -61,17 +91,3 @@ def _add_delivery(run: WorkflowRun, signal_name: str, what: wire.StreamEvent) ->
     signal.signal_name = signal_name
     signal.external_workflow_execution.workflow_id = feed_signals.ADDRESS
     signal.input.payloads.append(feed_signals.as_payload(what))
-
-
-def lost_range(run: WorkflowRun) -> str:
-    """Why the history cannot be replayed, if it cannot."""
-    subscriptions = feed_state.stream_subscriptions(run).items()
-    needed = (span for _, each in subscriptions for span in feed_state.needed_for_replay(each))
-    places = tuple(sorted(place_in(span, span.from_offset) for span in needed))
-    lost: Place | None = run.step.ask(FindLost(places)) if places else None
-    if lost is None:
-        return ""
-    return (
-        f"StreamRangeUnavailable: The run has consumed the stream {lost.stream!r} from offset "
-        f"{lost.offset}, which has been truncated or deleted."
-    )

@@ -1,22 +1,40 @@
 """What the outside does to a workflow's streams, channels and subscriptions."""
 
+from temporalio.api.enums.v1 import WorkflowExecutionStatus
+
 from tt_persist.api.errors import not_found
 from tt_persist.api.feed_signals import notification_signal
-from tt_persist.feeds import channels, streams
+from tt_persist.feeds import channels, producers, streams
 from tt_persist.feeds.holdings import channels_of, streams_of
 from tt_persist.proto import stream_pb2 as wire
-from tt_persist.proto.feed_pb2 import ChannelSubscription, WakeSubscriberRequest
-from tt_persist.workflow import feed_state
+from tt_persist.proto.feed_pb2 import ChannelSubscription, StoredStream, WakeSubscriberRequest
+from tt_persist.workflow import feed_producers, feed_state
+from tt_persist.workflow.fields import attributes_of
 from tt_persist.workflow.run import WorkflowRun
 
 
-def append(run: WorkflowRun, request: wire.AppendStreamRequest) -> wire.AppendStreamResponse:
+def open_producer(
+    run: WorkflowRun,
+    request: wire.OpenProducerRequest,
+    execution: feed_producers.Execution | None,
+) -> wire.OpenProducerResponse:
+    stream = _open_stream(run, request.stream)
+    if execution is None:
+        return producers.open_named(run, stream, request)
+    return feed_producers.open_for(run, stream, execution, request.handle_id)
+
+
+def _open_stream(run: WorkflowRun, name: str) -> StoredStream:
     # The run may have closed because of the very records that a producer now repeats.
-    if request.stream not in streams_of(run):
+    if name not in streams_of(run):
         run.require_open()
     run.state.uses_feeds = True
-    stream = streams.open_stream(run, request.stream)
-    response = streams.append_for_producer(run, stream, request)
+    return streams.open_stream(run, name)
+
+
+def append(run: WorkflowRun, request: wire.AppendStreamRequest) -> wire.AppendStreamResponse:
+    stream = _open_stream(run, request.stream)
+    response = producers.append(run, stream, request)
     if response.to_offset > response.from_offset:
         run.require_open()
         note_appended(run, stream.info)
@@ -82,6 +100,15 @@ def stream_info(run: WorkflowRun, name: str) -> wire.StreamInfo:
     return info
 
 
+def interruption(run: WorkflowRun) -> wire.StreamInterruption | None:
+    """How the closed run has cut short the streams that were not finished, if it has."""
+    if run.state.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED:
+        return None
+    closing = attributes_of(run.events.get(run.events.next_id - 1))
+    next_run_id = getattr(closing, "new_execution_run_id", "")
+    return wire.StreamInterruption(status=run.state.status, next_run_id=next_run_id)
+
+
 def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsResponse:
     response = wire.DescribeSubscriptionsResponse(
         streams=[stream_info(run, name) for name in sorted(dict(streams_of(run).items()))]
@@ -103,8 +130,9 @@ def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsRespon
         info = _describe_channel(
             run, owners or ChannelSubscription(channel=name), wire.CHANNEL_KIND_LINKED
         )
-        info.listener_count, info.accepted_count = channel.listener_count, channel.state.sequence
-        info.retained_count = channel.state.sequence - channel.dropped_sequence
+        info.listener_count = channel.listener_count
+        info.accepted_count = channels.accepted_count(channel)
+        info.retained_count = channels.retained_count(channel)
         response.channel_subscriptions.append(info)
     return response
 

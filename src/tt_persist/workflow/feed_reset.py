@@ -1,21 +1,18 @@
-"""Streams and subscriptions in a run made by a reset.
+"""Subscriptions in a run made by a reset. They go back to the reset point."""
 
-Subscriptions go back to the reset point. Streams do not, since others may have read them.
-"""
-
+import contextlib
 from collections.abc import Iterable
 
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist.api.errors import FailedPrecondition, NotFound
 from tt_persist.api.feed_signals import notification_signal, stream_event_of
-from tt_persist.feeds import streams
+from tt_persist.feeds import consumed
 from tt_persist.feeds.holdings import channels_of, streams_of
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.proto.feed_pb2 import ChannelSubscription, StreamSubscription
-from tt_persist.workflow import feed_state
+from tt_persist.workflow import feed_rewind, feed_state
 from tt_persist.workflow.feed_commands import join
-from tt_persist.workflow.feed_delivery import lost_range
 from tt_persist.workflow.run import WorkflowRun
 
 
@@ -25,22 +22,24 @@ def resume(
     """`current` is the run that this one replaces, in the same commit."""
     if current is not None and current.first_run_id == run.first_run_id:
         feed_state.hand_over(current, run)
+    if (current or base).state.reuses_offsets:
+        run.state.reuses_offsets = True
     if not (base.state.uses_feeds or run.state.uses_feeds):
         return
     run.state.uses_feeds = True
-    for event in kept:
+    events, copied_ids = list(kept), []
+    for event in events:
         if (what := stream_event_of(event)) is not None:
             _replay(run, event, what)
-    for name, _ in streams_of(run).items():
-        stream = streams.open_stream(run, name)
-        # The workflow may write it again.
-        if stream.finished_by_owner:
-            stream.info.finished = stream.finished_by_owner = False
+            if consumed.has_copy(what.stream_slice):
+                copied_ids.append(event.event_id)
+    if copied_ids:
+        copies = run.step.ask(feed_state.ReadConsumed(base.run_id, tuple(copied_ids)))
+        run.state.consumed_bytes = consumed.keep(run, copies)
+    origin = events[0].workflow_execution_started_event_attributes.original_execution_run_id
+    feed_rewind.rewind(run, base, events[-1].event_id + 1, origin)
     for name, of_stream in feed_state.stream_subscriptions(run).items():
-        if of_stream.subscribe_event_id:
-            _resume_stream(run, name, of_stream)
-    if why := lost_range(run):
-        raise FailedPrecondition(f"The run cannot be reset to this point. {why}")
+        _resume_stream(run, name, of_stream)
     for _, of_channel in feed_state.channel_subscriptions(run).items():
         if event_id := of_channel.subscribe_event_id:
             of_channel.ticket, _info, state = join(
@@ -57,14 +56,18 @@ def _replay(run: WorkflowRun, event: HistoryEvent, what: wire.StreamEvent) -> No
     match what.WhichOneof("event"):
         case "workflow_stream_subscribed":
             start = what.workflow_stream_subscribed
-            subscribed = StreamSubscription(consumed=start, subscribe_event_id=event.event_id)
-            feed_state.put_stream_subscription(run, subscribed)
+            subscribed = StreamSubscription(
+                consumed=start, subscribe_event_id=event.event_id, has_more=True
+            )
+            of_streams.put(start.stream, subscribed)
         case "workflow_stream_unsubscribed":
-            if of_stream := of_streams.edit(what.workflow_stream_unsubscribed.name):
-                of_stream.subscribe_event_id = 0
+            of_streams.remove(what.workflow_stream_unsubscribed.name)
+        case "stream_slice" if what.stream_slice.loss == wire.StreamSlice.LOSS_DELETED:
+            of_streams.remove(what.stream_slice.range.stream)
         case "stream_slice":
             if of_stream := of_streams.edit(what.stream_slice.range.stream):
                 of_stream.consumed.to_offset = what.stream_slice.range.to_offset
+                of_stream.has_more = not what.stream_slice.finished
         case "workflow_notification_channel_subscribed":
             joined = what.workflow_notification_channel_subscribed
             if (key := notification_signal(joined.channel, linked=False)) not in of_channels:
@@ -87,24 +90,19 @@ def _replay(run: WorkflowRun, event: HistoryEvent, what: wire.StreamEvent) -> No
 
 
 def _resume_stream(run: WorkflowRun, name: str, subscription: StreamSubscription) -> None:
-    consumed = subscription.consumed
-    info = wire.StreamInfo()
-    if consumed.standalone:
-        try:
-            subscription.ticket, info, _ = join(
-                run, name, subscription.subscribe_event_id, is_stream=True
-            )
-        except NotFound:
-            info.Clear()
-    elif (stream := streams_of(run).get(name)) is not None:
-        info = stream.info
-    if info.stream_uid != consumed.stream_uid or info.from_offset > consumed.from_offset:
+    """If the stream has since been truncated or deleted, the next delivery says so."""
+    span, own = subscription.consumed, streams_of(run).get(name)
+    if span.standalone:
+        with contextlib.suppress(NotFound):
+            joined = join(run, name, subscription.subscribe_event_id, is_stream=True)
+            subscription.ticket = joined.ticket
+    elif span.stream_uid and (own is None or own.info.stream_uid != span.stream_uid):
         raise FailedPrecondition(
-            f"The run cannot be reset to this point: it is subscribed there to the stream "
-            f"{name!r}, which has since been truncated, deleted or left behind by a later start."
+            f"The run cannot be reset to this point: it is subscribed there to its stream "
+            f"{name!r}, which a later start or retry has left behind. Reset it to an earlier point."
         )
-    subscription.has_more = True
-    feed_state.note_undelivered(run)
+    if subscription.has_more:
+        feed_state.note_undelivered(run)
 
 
 def _catch_up(

@@ -1,14 +1,15 @@
 """A workflow's streams, channels and subscriptions, and what it must ask about them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from temporalio.api.common.v1 import Execution, WorkflowExecution
-from temporalio.api.enums.v1 import ExecutionType
+from temporalio.api.enums.v1 import ContinueAsNewInitiator, ExecutionType
 
 from tt_persist.api.feed_signals import notification_signal
-from tt_persist.feeds import channels
-from tt_persist.feeds.holdings import channels_of, copy_holdings, streams_of
+from tt_persist.feeds import channels, producers
+from tt_persist.feeds.holdings import channels_of, copy_holdings, producers_of, streams_of
 from tt_persist.machine.entries import Entries
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.proto.feed_pb2 import ChannelSubscription, FeedMembership, StreamSubscription
@@ -37,55 +38,64 @@ class Joined(NamedTuple):
 
 
 class Place(NamedTuple):
+    """Where a subscription stands in its stream."""
+
     stream: str
     stream_uid: str
     standalone: bool
     offset: int
 
+    @classmethod
+    def after(cls, span: wire.StreamRange) -> "Place":
+        return cls(span.stream, span.stream_uid, span.standalone, span.to_offset)
 
-class Measure(NamedTuple):
-    """Asks how far one batch reaches from each place. The answer is a list of `Extent`s."""
+
+@dataclass(frozen=True, slots=True)
+class ReadBatches:
+    """Asks for the next `Batch` of each stream, or None if the stream is gone.
+
+    The answer is a list, which ends early if one task cannot take them all.
+    """
 
     places: Sequence[Place]
 
 
-class Extent(NamedTuple):
+class Batch(NamedTuple):
+    """A range of a stream. It starts after the place asked for if that has been truncated."""
+
+    from_offset: int
     to_offset: int
+    records: bytes
+    """A serialised `StreamRecords`, without those that are superseded."""
     info: wire.StreamInfo
 
 
-class FindLost(NamedTuple):
-    """Asks for the first of these places whose record is gone, or None."""
+@dataclass(frozen=True, slots=True)
+class ReadConsumed:
+    """Asks for another run's copies of these events' records, as pairs of event ID and data."""
 
-    places: Sequence[Place]
-    lost: bool = True
-    """Tells this question from a `Measure`, which would be an equal tuple."""
+    run_id: str
+    event_ids: Sequence[int]
 
 
-def place_in(span: wire.StreamRange, offset: int) -> Place:
-    return Place(span.stream, span.stream_uid, span.standalone, offset)
+@dataclass(frozen=True, slots=True)
+class FindUndoneAppends:
+    """Asks, by stream UID, for the first offset that another run appended from this event on."""
+
+    run_id: str
+    point: int
+    next_event_id: int
 
 
 def stream_subscriptions(run: WorkflowRun) -> Entries[StreamSubscription]:
     return Entries(run.book, "R", StreamSubscription)
 
 
-def put_stream_subscription(run: WorkflowRun, subscription: StreamSubscription) -> None:
-    """It replaces an ended one of its name, whose records replay still needs."""
-    name, subscriptions = subscription.consumed.stream, stream_subscriptions(run)
-    if (ended := subscriptions.get(name)) is not None:
-        subscription.consumed_earlier.extend(needed_for_replay(ended))
-    subscriptions.put(name, subscription)
-
-
-def needed_for_replay(subscription: StreamSubscription) -> list[wire.StreamRange]:
-    """Of each stream, the consumed range that truncation would reach first."""
-    spans = (*subscription.consumed_earlier, subscription.consumed)
-    first: dict[str, wire.StreamRange] = {}
-    for span in sorted(spans, key=lambda span: span.from_offset):
-        if span.from_offset < span.to_offset:
-            first.setdefault(span.stream_uid, span)
-    return list(first.values())
+def end_stream_subscription(run: WorkflowRun, name: str) -> None:
+    subscriptions = stream_subscriptions(run)
+    if (subscription := subscriptions.get(name)) is not None:
+        leave(run, name, subscription.ticket, is_stream=True)
+        subscriptions.remove(name)
 
 
 def channel_subscriptions(run: WorkflowRun) -> Entries[ChannelSubscription]:
@@ -134,6 +144,15 @@ def leave_all(run: WorkflowRun) -> None:
         leave(run, of_channel.channel, of_channel.ticket, is_stream=False)
 
 
+def note_successor(
+    run: WorkflowRun, successor: WorkflowRun, initiator: ContinueAsNewInitiator.ValueType
+) -> None:
+    """A retry or a cron run starts its streams afresh, so their offsets are used a second time."""
+    restarts = initiator != ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_WORKFLOW
+    if run.state.reuses_offsets or (restarts and streams_of(run)):
+        successor.state.reuses_offsets = True
+
+
 def hand_over(run: WorkflowRun, successor: WorkflowRun) -> None:
     """Streams and linked channels go on in the successor, with what no task has received."""
     # Even if there are none yet: a reader may be waiting for one that the successor makes.
@@ -141,7 +160,20 @@ def hand_over(run: WorkflowRun, successor: WorkflowRun) -> None:
     if not streams_of(run) and not channels_of(run):
         return
     copy_holdings(run, successor)
+    _copy_producers(run, successor)
     successor.state.uses_feeds = True
     for _, subscription in channel_subscriptions(run).items():
         if not subscription.subscribe_event_id and subscription.HasField("held"):
             hold(successor, linked_subscription(successor, subscription.channel), subscription.held)
+
+
+def _copy_producers(run: WorkflowRun, successor: WorkflowRun) -> None:
+    """An activity that has ended writes no more, unless the successor is made by a reset."""
+    finishers = {producers.key_of(each, each.finished_by) for _, each in streams_of(run).items()}
+    is_reset = bool(successor.state.reset_request_id)
+    for key, producer in producers_of(run).items():
+        has_ended = (
+            producer.HasField("activity") and producer.activity.event_id not in run.activities
+        )
+        if not has_ended or is_reset or key in finishers:
+            producers_of(successor).put(key, producer)

@@ -13,7 +13,7 @@ from temporalio.api.update.v1 import Outcome, Request
 from tt_persist.api.errors import ServiceError, not_found
 from tt_persist.api.times import set_ns
 from tt_persist.execution import EventBatch, StoredRun, StreamWrite, WorkflowKey
-from tt_persist.feeds import streams
+from tt_persist.feeds import consumed, streams
 from tt_persist.machine.entries import Entries
 from tt_persist.machine.run import Run
 from tt_persist.proto import workflow_pb2 as stored_form
@@ -145,8 +145,10 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
                 self.deadlines = None
 
     def stream_removals(self) -> Sequence[StreamWrite]:
-        holds = self.state.uses_feeds and not self.state.feeds_handed_to
-        return streams.removal(self) if holds else ()
+        if not self.state.uses_feeds:
+            return ()
+        held = () if self.state.feeds_handed_to else streams.removal(self)
+        return (*held, consumed.removal(self))
 
     def roll_back(self) -> None:
         super().roll_back()

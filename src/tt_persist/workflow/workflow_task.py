@@ -12,7 +12,6 @@ from temporalio.api.history.v1 import WorkflowTaskFailedEventAttributes
 from tt_persist.api.errors import not_found
 from tt_persist.api.times import SECOND_NS
 from tt_persist.proto.matching_pb2 import StartTaskRequest
-from tt_persist.proto.stream_pb2 import STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE
 from tt_persist.proto.tokens_pb2 import WorkflowTaskToken
 from tt_persist.proto.workflow_pb2 import WorkflowIntent, WorkflowTask
 from tt_persist.workflow import buffer, feed_delivery, problems, task_events
@@ -102,18 +101,6 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
         if task.form == WorkflowTask.SPECULATIVE:
             task.sticky_queue = ""
     start(run, request.request_id, request.identity, request.build_id)
-    if state.uses_feeds and not state.sticky_queue and (why := feed_delivery.lost_range(run)):
-        _withhold(run, why)
-
-
-def _withhold(run: WorkflowRun, why: str) -> None:
-    """No worker could replay the started task. As with a bad command, a retry must time out."""
-    run.refusal = not_found(why)
-    if not run.state.task_failures:
-        cause = WorkflowTaskFailedCause.ValueType(STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE)
-        failure = fail(run, cause, SERVER_IDENTITY).failure
-        failure.message, failure.server_failure_info.non_retryable = why, False
-        schedule(run)
 
 
 def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") -> None:
@@ -138,9 +125,9 @@ def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") 
     task.started_event_id = run.events.next_id if written else task.scheduled_event_id + 1
     task.started_at_ns = now_ns
     task.request_id, task.identity, task.build_id = request_id, identity, build_id
-    task.history_bytes = state.history_bytes
+    task.history_bytes = state.history_bytes + state.consumed_bytes
     reasons = SuggestContinueAsNewReason
-    if state.history_bytes >= limits.suggest_continue_bytes:
+    if task.history_bytes >= limits.suggest_continue_bytes:
         task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
     if run.events.next_id >= limits.suggest_continue_events:
         task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)

@@ -14,19 +14,25 @@ class Endpoint(NamedTuple):
     follows: bool = False
 
 
-_ALONE = ExecutionType.EXECUTION_TYPE_UNSPECIFIED
-_WORKFLOW = ExecutionType.EXECUTION_TYPE_WORKFLOW
-_ACTIVITY = ExecutionType.EXECUTION_TYPE_ACTIVITY
-_PREFIXES = {
-    _ALONE: "/namespaces/{namespace}",
-    _WORKFLOW: "/namespaces/{namespace}/workflows/{business_id}",
-    _ACTIVITY: "/namespaces/{namespace}/activities/{business_id}",
-}
-_ANY_OWNER, _STREAM_OWNERS = (_ALONE, _WORKFLOW, _ACTIVITY), (_ALONE, _WORKFLOW)
+class _Owner(NamedTuple):
+    prefix: str
+    type: ExecutionType.ValueType
+
+
+_NAMESPACE = "/namespaces/{namespace}"
+_ALONE = _Owner(_NAMESPACE, ExecutionType.EXECUTION_TYPE_UNSPECIFIED)
+_WORKFLOW = _Owner(_NAMESPACE + "/workflows/{business_id}", ExecutionType.EXECUTION_TYPE_WORKFLOW)
+_ACTIVITIES = [
+    _Owner(
+        _NAMESPACE + workflow + "/activities/{business_id}", ExecutionType.EXECUTION_TYPE_ACTIVITY
+    )
+    for workflow in ("/workflows/{workflow_id}", "")
+]
+_ANY_OWNER, _STREAM_OWNERS = (_ALONE, _WORKFLOW, *_ACTIVITIES), (_ALONE, _WORKFLOW)
 
 ENDPOINTS = tuple(
-    Endpoint(verb, _PREFIXES[owner_type] + path, rpc, owner_type, path.endswith("/follow"))
-    for verb, path, rpc, owner_types in (
+    Endpoint(verb, owner.prefix + path, rpc, owner.type, path.endswith("/follow"))
+    for verb, path, rpc, owners in (
         ("GET", "/channels/{channel}", "DescribeChannel", _ANY_OWNER),
         ("POST", "/channels/{channel}/notify", "NotifyChannel", _ANY_OWNER),
         ("POST", "/channels/{channel}/register", "RegisterChannelListener", _ANY_OWNER),
@@ -36,10 +42,11 @@ ENDPOINTS = tuple(
         ("PUT", "/streams/{stream}", "CreateStream", (_ALONE,)),
         ("DELETE", "/streams/{stream}", "DeleteStream", (_ALONE,)),
         ("GET", "/streams/{stream}", "DescribeStream", _STREAM_OWNERS),
+        ("POST", "/streams/{stream}/open", "OpenProducer", _STREAM_OWNERS),
         ("POST", "/streams/{stream}/append", "AppendStream", _STREAM_OWNERS),
         ("POST", "/streams/{stream}/read", "ReadStream", _STREAM_OWNERS),
         ("POST", "/streams/{stream}/truncate", "TruncateStream", _STREAM_OWNERS),
         ("GET", "/streams/{stream}/follow", "ReadStream", _STREAM_OWNERS),
     )
-    for owner_type in owner_types
+    for owner in owners
 )

@@ -11,7 +11,7 @@ from tt_persist.frontend.feeds import STREAM_SERVICE
 from tt_persist.frontend.http.endpoints import ENDPOINTS, Endpoint
 
 _Json = dict[str, Any]
-_ADDRESS_FIELDS = ("namespace", "execution", "channel", "stream")
+_ADDRESS_FIELDS = ("namespace", "execution", "workflow_id", "channel", "stream")
 _SCALARS: dict[int, _Json] = {
     FieldDescriptor.TYPE_BOOL: {"type": "boolean"},
     FieldDescriptor.TYPE_STRING: {"type": "string"},
@@ -50,7 +50,9 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
     owner = ExecutionType.Name(endpoint.owner_type).removeprefix("EXECUTION_TYPE_").title()
     name = "FollowStream" if endpoint.follows else endpoint.rpc
     parameters = [_parameter(each, "path") for each in re.findall(r"{(\w+)}", endpoint.path)]
-    if endpoint.owner_type == ExecutionType.EXECUTION_TYPE_WORKFLOW:
+    if "{workflow_id}" in endpoint.path:
+        owner = f"Workflow{owner}"
+    if owner.startswith("Workflow"):
         parameters.append(_parameter("runId", "query"))
     success = _content("application/json", _reference(method.output_type, schemas))
     if endpoint.follows:

@@ -29,7 +29,7 @@ from tt_persist.frontend.feeds import STREAM_SERVICE
 from tt_persist.frontend.http import bodies, openapi
 from tt_persist.frontend.http.connection import IDLE_SECONDS, HttpConnection
 from tt_persist.frontend.http.endpoints import ENDPOINTS, Endpoint
-from tt_persist.frontend.http.following import error_json, follow
+from tt_persist.frontend.http.following import Followers, error_json
 from tt_persist.listener import Port
 
 _SMALL_BYTES = 64 * KIB
@@ -104,6 +104,7 @@ class HttpServer:
         self._authenticator, self._limits = authenticator, limits
         self._is_local = False
         self._bodies, self._replies = _Room(), _Room()
+        self._followers = Followers()
         app = web.Application(middlewares=[self._guard])
         app.router.add_get("/openapi.json", _serve_document)
         for endpoint in ENDPOINTS:
@@ -174,7 +175,7 @@ class HttpServer:
             _address(http, endpoint, request)
             call = functools.partial(self._dispatcher.call, route, request, context)
             if endpoint.follows:
-                return await follow(http, request, call)
+                return await self._followers.follow(http, request, call)
             return await self._reply(http, _as_json(await call()))
 
         return serve

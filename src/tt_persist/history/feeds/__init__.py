@@ -19,7 +19,7 @@ def install(shards: ShardController) -> Handlers:
             run_type=standalone.FeedRun,
             wake=standalone.wake,
             intent_type=FeedIntent,
-            deliver=subscribers.fan_out,
+            deliver=subscribers.deliver,
             finish=finish,
         )
     return {**Streams(shards).handlers(), **Channels(shards).handlers(), **subscribers.handlers()}

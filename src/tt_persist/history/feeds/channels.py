@@ -10,6 +10,7 @@ from tt_persist.feeds import channels, standalone
 from tt_persist.feeds.holdings import Holder
 from tt_persist.history.feeds.subject import FeedSubject, holder, watch
 from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.history_pb2 import RunReference
 from tt_persist.rpc import feeds as methods
 from tt_persist.rpc.calls import Handler, Handlers, Target
 from tt_persist.workflow import feed_requests, feed_state
@@ -27,7 +28,12 @@ class Channels(FeedSubject):
             methods.UNREGISTER: self._handler(channels.unregister, channels.unregister),
             methods.DESCRIBE_CHANNEL: self._handler(channels.describe, channels.describe),
             methods.POLL: self._poll,
+            methods.FIND_OWNER_RUN: self._find_owner_run,
         }
+
+    async def _find_owner_run(self, target: Target, request: RunReference) -> RunReference:
+        async with self._open(target, Kind.WORKFLOW) as session:
+            return RunReference(run_id=(await session.load(request.run_id)).run_id)
 
     def _handler(self, standing_alone: _Transition, on_workflow: _Transition) -> Handler:
         async def handle(target: Target, request: Any) -> Message:

@@ -1,16 +1,15 @@
 """Calls on a stream."""
 
-from tt_persist.api.errors import not_found
-from tt_persist.errors import CorruptData
+from tt_persist.api.errors import FailedPrecondition, not_found
 from tt_persist.execution import Kind
-from tt_persist.feeds import standalone, streams
+from tt_persist.feeds import standalone, streams, superseding
 from tt_persist.feeds.holdings import Holder, streams_of
-from tt_persist.history.feeds.records import read_batch
-from tt_persist.history.feeds.subject import FeedSubject, holder, watch
+from tt_persist.history.feeds.records import missing_record, read_next_page, read_page
+from tt_persist.history.feeds.subject import FeedSession, FeedSubject, holder, watch
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.rpc import feeds as methods
 from tt_persist.rpc.calls import Handlers, Target
-from tt_persist.workflow import feed_requests
+from tt_persist.workflow import feed_producers, feed_requests
 from tt_persist.workflow.run import WorkflowRun
 
 
@@ -18,8 +17,10 @@ class Streams(FeedSubject):
     def handlers(self) -> Handlers:
         return {
             methods.CREATE_STREAM: self._create,
+            methods.OPEN_PRODUCER: self._open_producer,
             methods.APPEND_STREAM: self._append,
             methods.READ_STREAM: self._read,
+            methods.READ_FOR_SUBSCRIBER: self._read_for_subscriber,
             methods.DESCRIBE_STREAM: self._describe,
             methods.TRUNCATE_STREAM: self._truncate,
             methods.DELETE_STREAM: self._delete,
@@ -29,6 +30,19 @@ class Streams(FeedSubject):
         async with self._open(target, Kind.STREAM) as session:
             run = await session.current() or session.new_run()
             return await session.apply(run, standalone.create_stream, request)
+
+    async def _open_producer(
+        self, target: Target, request: wire.OpenProducerRequest
+    ) -> wire.OpenProducerResponse:
+        async with self._open(target, Kind.STREAM, request.execution) as session:
+            run = await holder(session, request.execution.run_id)
+            if not isinstance(run, WorkflowRun):
+                return await session.apply(run, standalone.open_producer, request)
+            execution = None
+            if not request.producer_id:
+                scheduler = await session.load(request.execution.run_id)
+                execution = await session.read(scheduler, feed_producers.identify, request)
+            return await session.apply(run, feed_requests.open_producer, request, execution)
 
     async def _append(
         self, target: Target, request: wire.AppendStreamRequest
@@ -45,21 +59,17 @@ class Streams(FeedSubject):
         async with self._open(target, Kind.STREAM, request.execution) as session:
             run = await holder(session, request.execution.run_id)
             info = _info(run, request.stream, request.stream_uid)
+            _require_unambiguous(run, request)
             offset = streams.start_offset(info, request.start_position)
             async for run in watch(session, run, wait=request.wait):  # noqa: B020
-                info = _shown(run, _info(run, request.stream, info.stream_uid))
+                info = await _shown(session, run, _info(run, request.stream, info.stream_uid))
                 if offset < info.to_offset or info.finished:
                     break
-        response = wire.ReadStreamResponse(info=info, next_offset=offset)
-        if offset == info.to_offset:
-            return response
-        end = min(offset + request.max_records, info.to_offset)
-        batch = await read_batch(session.shard, info.stream_uid, offset, end)
-        if not batch.records or offset < info.from_offset:
+            notices = superseding.notices_after(run, info, offset)
+        page = await read_page(session.shard, info, offset, notices, request)
+        if page is None or offset < info.from_offset:
             raise await self._why_missing(target, request, info, offset)
-        response.records.extend(batch.records)
-        response.next_offset += len(batch.records)
-        return response
+        return page
 
     async def _why_missing(
         self, target: Target, request: wire.ReadStreamRequest, info: wire.StreamInfo, offset: int
@@ -69,26 +79,36 @@ class Streams(FeedSubject):
             now = _info(await holder(session, info.owner.run_id), info.stream, info.stream_uid)
         if offset < now.from_offset:
             return streams.truncated(info.stream, offset)
-        return CorruptData(f"stream {info.stream_uid} lacks the record at offset {offset}")
+        return missing_record(info, offset)
+
+    async def _read_for_subscriber(
+        self, target: Target, request: wire.ReadStreamRequest
+    ) -> wire.ReadStreamResponse:
+        # The lock is kept, or a stream that is trimmed at each append could outrun every try.
+        async with self._open(target, Kind.STREAM) as session:
+            run = await holder(session)
+            info = _info(run, request.stream, request.stream_uid)
+            return await read_next_page(session.shard, run, info, request.start_position.offset)
 
     async def _describe(
         self, target: Target, request: wire.DescribeStreamRequest
     ) -> wire.StreamInfo:
         async with self._open(target, Kind.STREAM, request.execution) as session:
             run = await holder(session, request.execution.run_id)
-            return _shown(run, _info(run, request.stream))
+            return await _shown(session, run, _info(run, request.stream))
 
     async def _truncate(
         self, target: Target, request: wire.TruncateStreamRequest
     ) -> wire.StreamInfo:
-        def truncate(run: Holder) -> wire.StreamInfo:
+        def truncate(run: Holder) -> None:
             if (stream := streams_of(run).edit(request.stream)) is None:
                 raise not_found(f"The workflow has no stream {request.stream!r}.")
             streams.truncate(run, stream, request.offset)
-            return _shown(run, _info(run, request.stream))
 
         async with self._open(target, Kind.STREAM, request.execution) as session:
-            return await session.apply(await holder(session, request.execution.run_id), truncate)
+            run = await holder(session, request.execution.run_id)
+            await session.apply(run, truncate)
+            return await _shown(session, run, _info(run, request.stream))
 
     async def _delete(
         self, target: Target, request: wire.DeleteStreamRequest
@@ -110,7 +130,20 @@ def _info(run: Holder, name: str, stream_uid: str = "") -> wire.StreamInfo:
     return info
 
 
-def _shown(run: Holder, info: wire.StreamInfo) -> wire.StreamInfo:
-    if isinstance(run, WorkflowRun) and not run.is_open:
+def _require_unambiguous(run: Holder, request: wire.ReadStreamRequest) -> None:
+    offset = request.start_position.offset
+    is_bare = offset and not request.stream_uid and not request.execution.run_id
+    if is_bare and isinstance(run, WorkflowRun) and run.state.reuses_offsets:
+        raise FailedPrecondition(
+            f"The stream {request.stream!r} was started afresh by a retry or a cron run, so offset "
+            f"{offset} may be that of an earlier one. Resume after a record's ID, or name the run."
+        )
+
+
+async def _shown(session: FeedSession, run: Holder, info: wire.StreamInfo) -> wire.StreamInfo:
+    """The stream as readers see it: it ends when its workflow does."""
+    if isinstance(run, WorkflowRun) and not run.is_open and not info.finished:
         info.finished = True
+        if interruption := await session.read(run, feed_requests.interruption):
+            info.interruption.CopyFrom(interruption)
     return info

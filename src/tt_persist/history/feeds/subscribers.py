@@ -56,7 +56,18 @@ class Subscribers(FeedSubject):
             run = await session.load(request.execution.run_id)
             return feed_requests.describe_subscriptions(run)
 
-    async def fan_out(self, key: WorkflowKey, run_id: str, intent: internal.FeedIntent) -> None:
+    async def deliver(self, key: WorkflowKey, run_id: str, intent: internal.FeedIntent) -> None:
+        if intent.fan_out:
+            await self._fan_out(key, run_id)
+        elif intent.HasField("report_deletion"):
+            deletion = intent.report_deletion
+            target = Target(key.namespace_id, deletion.workflow_id)
+            with contextlib.suppress(NotFound):
+                await self._env.history.call(methods.WAKE_SUBSCRIBER, target, deletion.wake)
+        else:
+            raise NotImplementedError("this release does not know the feed's task")
+
+    async def _fan_out(self, key: WorkflowKey, run_id: str) -> None:
         # The feed has been deleted.
         with contextlib.suppress(NotFound):
             async with self._open(key, key.kind) as session:

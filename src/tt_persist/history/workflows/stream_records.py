@@ -1,36 +1,48 @@
 """The records behind a workflow's history: answering its transitions, and filling in slices."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
+from google.protobuf.message import DecodeError
 from temporalio.api.common.v1 import Payload, Payloads, WorkflowExecution
 from temporalio.api.history.v1 import History
 
 from tt_persist.api import feed_signals
 from tt_persist.api.errors import FailedPrecondition, NotFound, ServiceError, not_found
+from tt_persist.errors import CorruptData
+from tt_persist.feeds import consumed
 from tt_persist.feeds.holdings import streams_of
-from tt_persist.history.feeds.records import read_batch
+from tt_persist.history.feeds.records import read_next_page
 from tt_persist.history.shard import Shard
 from tt_persist.proto import stream_pb2 as wire
 from tt_persist.proto.feed_pb2 import FeedMembership
 from tt_persist.rpc import feeds as methods
-from tt_persist.workflow.feed_state import Extent, FindLost, Join, Joined, Measure, Place, place_in
+from tt_persist.workflow.feed_state import (
+    Batch,
+    FindUndoneAppends,
+    Join,
+    Joined,
+    Place,
+    ReadBatches,
+    ReadConsumed,
+)
+from tt_persist.workflow.reset import events_in
 from tt_persist.workflow.run import WorkflowRun
 
 _NO_BODY = Payload(metadata={"encoding": b"binary/null"})
+_BATCHES_PER_TASK = 4
+"""A workflow task takes no further stream's batch once it has the bytes of this many full ones."""
 
 
 async def answer(shard: Shard, run: WorkflowRun, question: Hashable) -> object:
-    source = _Source(shard, run)
     match question:
         case Join():
             return await _join(shard, run, question)
-        case Measure(places):
-            return [await source.measure(place) for place in places]
-        case FindLost(places):
-            for place in places:
-                if not _holds(await source.describe(place), place):
-                    return place
-            return None
+        case ReadBatches(places):
+            return await _read_batches(shard, run, places)
+        case ReadConsumed(run_id, event_ids):
+            return await _read_all_consumed(shard, run_id, event_ids)
+        case FindUndoneAppends():
+            return await _find_undone_appends(shard, question)
     raise AssertionError(f"a workflow asked {question!r}")
 
 
@@ -38,25 +50,34 @@ async def fill_slices(
     history: History, shard: Shard, run: WorkflowRun, page_bytes: int, *, from_the_end: bool
 ) -> None:
     """Add each slice's records to its event. The page ends with the one that passes the size."""
-    source, events, size_bytes = _Source(shard, run), history.events, 0
+    events, size_bytes = history.events, 0
     for place in reversed(range(len(events))) if from_the_end else range(len(events)):
         event = events[place]
-        what = feed_signals.is_delivery(event) and feed_signals.stream_event_of(event)
-        if not what or not what.HasField("stream_slice"):
+        delivered = consumed.slice_of(event)
+        if delivered is None or delivered.unavailable:
             continue
         arguments = event.workflow_execution_signaled_event_attributes.input
-        if (batch := await source.read_all(what.stream_slice.range)) is None:
-            what.stream_slice.unavailable = True
-            arguments.payloads[0].CopyFrom(feed_signals.as_payload(what))
-            continue
-        _add_records(arguments, batch)
+        data = b""
+        if consumed.has_copy(delivered):
+            copy = await _read_consumed(shard, run.run_id, event.event_id)
+            if copy is None:
+                delivered.unavailable = True
+                what = wire.StreamEvent(stream_slice=delivered)
+                arguments.payloads[0].CopyFrom(feed_signals.as_payload(what))
+                continue
+            data = copy
+        _add_records(arguments, data)
         if (size_bytes := size_bytes + arguments.ByteSize()) > page_bytes:
             del events[slice(place) if from_the_end else slice(place + 1, None)]
             return
 
 
-def _add_records(arguments: Payloads, batch: wire.StreamRecords) -> None:
+def _add_records(arguments: Payloads, data: bytes) -> None:
     """Each body is an argument of its own, so that the worker's codec decodes it."""
+    try:
+        batch = wire.StreamRecords.FromString(data)
+    except DecodeError as error:
+        raise CorruptData("the records that a run has consumed cannot be decoded") from error
     headers = arguments.payloads.add(metadata={"encoding": b"binary/plain"})
     add = arguments.payloads.append
     for record in batch.records:
@@ -82,68 +103,86 @@ async def _join(shard: Shard, run: WorkflowRun, join: Join) -> Joined | ServiceE
     return Joined(member.ticket, joined.stream, joined.channel_state)
 
 
-def _holds(info: wire.StreamInfo, place: Place) -> bool:
-    return info.stream_uid == place.stream_uid and info.from_offset <= place.offset
+async def _read_batches(
+    shard: Shard, run: WorkflowRun, places: Sequence[Place]
+) -> list[Batch | None]:
+    batches: list[Batch | None] = []
+    room_bytes = _BATCHES_PER_TASK * shard.env.limits.stream_batch_bytes
+    for place in places:
+        read = _read_standalone if place.standalone else _read_own
+        batches.append(batch := await read(shard, run, place) if place.stream_uid else None)
+        if batch is not None and (room_bytes := room_bytes - len(batch.records)) <= 0:
+            break
+    return batches
 
 
-class _Source:
-    """The run's own streams are in its shard's store. The others are asked."""
+async def _read_own(shard: Shard, run: WorkflowRun, place: Place) -> Batch | None:
+    stream = streams_of(run).get(place.stream)
+    if stream is None or stream.info.stream_uid != place.stream_uid:
+        return None
+    return _as_batch(place, await read_next_page(shard, run, stream.info, place.offset))
 
-    def __init__(self, shard: Shard, run: WorkflowRun) -> None:
-        self._shard, self._run = shard, run
-        self._call = shard.env.history.call
 
-    async def describe(self, place: Place) -> wire.StreamInfo:
-        """Empty if the stream is gone."""
-        if not place.standalone:
-            stream = streams_of(self._run).get(place.stream)
-            return wire.StreamInfo() if stream is None else stream.info
-        target = methods.target_of(self._run.key.namespace_id, place.stream)
-        request = wire.DescribeStreamRequest(stream=place.stream)
-        try:
-            return await self._call(methods.DESCRIBE_STREAM, target, request)
-        except NotFound:
-            return wire.StreamInfo()
+async def _read_standalone(shard: Shard, run: WorkflowRun, place: Place) -> Batch | None:
+    request = wire.ReadStreamRequest(
+        stream=place.stream,
+        stream_uid=place.stream_uid,
+        start_position=wire.StreamStartPosition(offset=place.offset),
+    )
+    target = methods.target_of(run.key.namespace_id, place.stream)
+    try:
+        page = await shard.env.history.call(methods.READ_FOR_SUBSCRIBER, target, request)
+    except NotFound:
+        return None
+    return _as_batch(place, page)
 
-    async def measure(self, place: Place) -> Extent:
-        """What has been lost makes a slice too, so that the workflow fails instead of skipping."""
-        info = await self.describe(place)
-        if place.offset < info.to_offset and _holds(info, place):
-            batch = await self._read(place, info.to_offset)
-            return Extent(place.offset + max(len(batch.records), 1), info)
-        if _holds(info, place):
-            return Extent(place.offset, info)
-        return Extent(place.offset + 1, wire.StreamInfo())
 
-    async def read_all(self, span: wire.StreamRange) -> wire.StreamRecords | None:
-        """None if any record of the range is gone."""
-        whole = wire.StreamRecords()
-        while (offset := span.from_offset + len(whole.records)) < span.to_offset:
-            batch = await self._read(place_in(span, offset), span.to_offset)
-            if not batch.records:
-                return None
-            if whole.records:
-                whole.MergeFrom(batch)
-            else:
-                whole = batch
-        return whole
+def _as_batch(place: Place, page: wire.ReadStreamResponse) -> Batch:
+    records = wire.StreamRecords(records=page.records).SerializeToString()
+    info = wire.StreamInfo()
+    info.CopyFrom(page.info)  # A part of the page would keep all of it in memory.
+    return Batch(max(place.offset, info.from_offset), page.next_offset, records, info)
 
-    async def _read(self, place: Place, to_offset: int) -> wire.StreamRecords:
-        if not place.standalone:
-            # The rows are asked even if the run has no such stream, as after some resets.
-            info = await self.describe(place)
-            if info.stream_uid == place.stream_uid and place.offset < info.from_offset:
-                return wire.StreamRecords()
-            return await read_batch(self._shard, place.stream_uid, place.offset, to_offset)
-        request = wire.ReadStreamRequest(
-            stream=place.stream,
-            stream_uid=place.stream_uid,
-            start_position=wire.StreamStartPosition(offset=place.offset),
-            max_records=min(to_offset - place.offset, self._shard.env.limits.stream_batch_records),
+
+async def _read_consumed(shard: Shard, run_id: str, event_id: int) -> bytes | None:
+    """None if release 0.1.0, which kept no copies, let the records be truncated."""
+    found = await shard.env.executions.read_stream(
+        shard.shard_id, run_id, event_id, event_id + 1, max_bytes=1
+    )
+    return found[0].data if found else None
+
+
+async def _read_all_consumed(
+    shard: Shard, run_id: str, event_ids: Sequence[int]
+) -> list[tuple[int, bytes]]:
+    copies, size_bytes, limit = [], 0, shard.env.limits.stream_reset_bytes
+    for event_id in event_ids:
+        data = await _read_consumed(shard, run_id, event_id)
+        if data is None:
+            problem = "the records that it received in that event are no longer stored"
+        elif (size_bytes := size_bytes + len(data)) > limit:
+            problem = f"by then it has consumed more than the limit of {limit} bytes of records"
+        else:
+            copies.append((event_id, data))
+            continue
+        raise FailedPrecondition(
+            f"The run cannot be reset to a point after event {event_id}: {problem}."
         )
-        target = methods.target_of(self._run.key.namespace_id, place.stream)
-        try:
-            response = await self._call(methods.READ_STREAM, target, request)
-        except (NotFound, FailedPrecondition):
-            return wire.StreamRecords()
-        return wire.StreamRecords(records=response.records)
+    return copies
+
+
+async def _find_undone_appends(shard: Shard, question: FindUndoneAppends) -> dict[str, int]:
+    first: dict[str, int] = {}
+    event_id, page_events = question.point, shard.env.limits.history_page_events
+    while event_id < question.next_event_id:
+        end = min(event_id + page_events, question.next_event_id)
+        batches = await shard.env.executions.read_history(
+            shard.shard_id, question.run_id, event_id, end
+        )
+        for event in events_in(batches):
+            what = feed_signals.stream_event_of(event) if event.event_id >= event_id else None
+            appended = what and what.workflow_stream_records_appended
+            if appended and appended.from_offset < appended.to_offset:
+                first.setdefault(appended.stream_uid, appended.from_offset)
+        event_id = batches[-1].next_event_id
+    return first

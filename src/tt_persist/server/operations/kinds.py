@@ -34,7 +34,9 @@ _HOLDINGS: dict[str, tuple[str, type[Message]]] = {
     "C": ("channels", feed_pb2.StoredChannel),
     "L": ("listeners", feed_pb2.StoredListener),
     "N": ("notifications", stream_pb2.Notification),
+    "P": ("producers", feed_pb2.StoredProducer),
     "S": ("streams", feed_pb2.StoredStream),
+    "X": ("supersede_notices", stream_pb2.StreamRecords),
 }
 _FEED = StoredKind(FeedRun, feed_pb2.FeedIntent, _HOLDINGS, pending.of_feed)
 

@@ -22,7 +22,7 @@ from tt_persist.server.operations import pending
 from tt_persist.server.operations.damage import Damage, Mend
 from tt_persist.server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
 from tt_persist.server.operations.kinds import KINDS
-from tt_persist.server.operations.streams import held_streams, record_batches
+from tt_persist.server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.stores import Stores
 from tt_persist.visibility import VisibilityRecord
 from tt_persist.worker.checks import Problem, run_faults
@@ -71,7 +71,15 @@ class RunCheck:
             except CorruptData as error:
                 yield found(Problem.BROKEN_STREAM, f"{stream.stream!r}: {error}")
         stored = stored._replace(is_open=run.is_open)
-        for problem, detail in await run_faults(executions, shard_id, stored, Pace(None)):
+        faults = await run_faults(executions, shard_id, stored, Pace(None))
+        # The copies are found through the history, whose own damage is reported once.
+        if not faults:
+            try:
+                async for _ in consumed_batches(executions, shard_id, run):
+                    pass
+            except CorruptData as error:
+                yield found(Problem.BROKEN_STREAM, str(error))
+        for problem, detail in faults:
             point = None
             if problem is Problem.OPEN_RUN_NOT_CURRENT:
                 current = await executions.current_run(shard_id, key)

@@ -21,7 +21,7 @@ from tt_persist.proto.matching_pb2 import QueuedTask
 from tt_persist.proto.outbox_pb2 import OutboxRequest
 from tt_persist.proto.stream_pb2 import StreamRecords
 from tt_persist.server.operations.kinds import KINDS
-from tt_persist.server.operations.streams import held_streams, record_batches
+from tt_persist.server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.stores import Stores
 from tt_persist.worker.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
 
@@ -111,10 +111,14 @@ class _View:
             owner = self._owner(shard_id, key, run_id)
             try:
                 stored = await self._executions.load_run(shard_id, key, run_id)
-                for stream in held_streams(KINDS[key.kind].run_type(key, run_id, stored)):
+                run = KINDS[key.kind].run_type(key, run_id, stored)
+                for stream in held_streams(run):
                     async for batch in record_batches(self._executions, shard_id, stream):
                         records = _decoded(StreamRecords, batch.data)
                         yield owner | {"stream": stream.stream} | records
+                async for name, copy in consumed_batches(self._executions, shard_id, run):
+                    place = {"stream": name, "consumed_in_event": copy.from_offset}
+                    yield owner | place | _decoded(StreamRecords, copy.data)
             except (CorruptData, DecodeError) as error:
                 yield owner | {"damage": str(error)}
 

@@ -1,16 +1,20 @@
-"""The records of the streams that a run holds."""
+"""The records of the streams that a run holds, and its copies of those that it has consumed."""
 
 from collections.abc import AsyncIterator
 from typing import Any
 
 from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, RecordBatch
+from tt_persist.feeds import consumed
 from tt_persist.feeds.holdings import streams_of
 from tt_persist.machine.run import Run
 from tt_persist.proto.stream_pb2 import StreamInfo
+from tt_persist.workflow.reset import events_in
+from tt_persist.workflow.run import WorkflowRun
 
 _READ_BYTES = 1 << 20
 _READ_RECORDS = 1000
+_READ_EVENTS = 256
 
 
 def held_streams(run: Run[Any]) -> list[StreamInfo]:
@@ -35,3 +39,22 @@ async def record_batches(
         offset = batches[-1].to_offset
         for batch in batches:
             yield batch
+
+
+async def consumed_batches(
+    executions: ExecutionStore, shard_id: int, run: Run[Any]
+) -> AsyncIterator[tuple[str, RecordBatch]]:
+    """Each copy with its stream's name. Raises `CorruptData` where one is missing or damaged."""
+    event_id, end = 1, run.events.next_id
+    while isinstance(run, WorkflowRun) and run.state.uses_feeds and event_id < end:
+        page = await executions.read_history(
+            shard_id, run.run_id, event_id, event_id + _READ_EVENTS
+        )
+        if not page:
+            return  # A history that ends early gets a finding of its own.
+        for slice_id, delivered in consumed.copied_in(events_in(page)):
+            found = await executions.read_stream(shard_id, run.run_id, slice_id, slice_id + 1, 1)
+            if not found:
+                raise CorruptData(f"the records that event {slice_id} delivered are not stored")
+            yield delivered.range.stream, found[0]
+        event_id = page[-1].next_event_id

@@ -1,0 +1,274 @@
+"""Producers: no acknowledged record is lost or doubled, and attempts are never joined silently."""
+
+import asyncio
+import dataclasses
+import os
+from datetime import timedelta
+
+import pytest
+from temporalio.api.common.v1 import Payload
+from temporalio.api.workflowservice import v1 as api
+from temporalio.converter import DataConverter, PayloadCodec
+
+from tests.rpc.waiting import eventually
+from tests.scenarios import commands
+from tests.streams.attempts import Gather, Model, Repeat, Say, Speech, start, worker
+from tests.streams.support import append, refusal, running, send, values
+from tt_persist import streams
+from tt_persist.api.limits import Limits
+from tt_persist.clock import SkippingClock
+
+FIRST, SECOND = "The capital is", "Paris is the French capital ."
+
+
+class Salting(PayloadCodec):
+    """Encodes one value differently each time, as encryption does."""
+
+    async def encode(self, payloads):
+        return [
+            Payload(metadata={"encoding": b"salted"}, data=os.urandom(8) + each.SerializeToString())
+            for each in payloads
+        ]
+
+    async def decode(self, payloads):
+        return [
+            Payload.FromString(each.data[8:]) if each.metadata["encoding"] == b"salted" else each
+            for each in payloads
+        ]
+
+
+def words(stage, name="words"):
+    return stage.streams.stream(name, str, workflow_id="w")
+
+
+async def text(records):
+    return " ".join(await values(records))
+
+
+async def test_a_later_handle_shuts_out_the_earlier_and_goes_on_after_it(stage):
+    stream = await stage.streams.create_stream("s", str)
+    older = await stream.producer("web")
+    await older.append("a")
+    newer = await stream.producer("web")
+    await newer.append("b")
+    for call in (older.append("lost"), older.finish()):
+        status, message = await refusal(call)
+        assert (status, "A later handle" in message) == ("FAILED_PRECONDITION", True)
+    assert (await values(stream.read()), newer.appended) == (["a", "b"], 2)
+
+
+async def test_another_record_under_a_used_sequence_is_refused_and_not_dropped(stage):
+    stream = await stage.streams.create_stream("s", str)
+    await send(stage, "a", sequence=1)
+    assert "a different record" in (await refusal(send(stage, "b", sequence=1)))[1]
+    assert await values(stream.read()) == ["a"]
+
+
+async def test_a_handle_does_not_write_to_a_later_stream_of_the_same_name(stage):
+    stream = await stage.streams.create_stream("s", str)
+    producer = await stream.producer("p")
+    await stream.delete()
+    await stage.streams.create_stream("s", str)
+    assert "open the producer again" in (await refusal(producer.append("a")))[1]
+
+
+@pytest.mark.parametrize("local", [False, True])
+async def test_two_activities_with_one_id_are_two_producers(stage, local):
+    async with worker(stage.client):
+        speeches = [Speech(["a b"]), Speech(["c", "c d e"])]
+        await (await start(stage.client, Say, speeches, local)).result()
+    assert await text(words(stage).read()) == "a b c d e"
+
+
+@pytest.mark.parametrize(
+    "attempts",
+    [
+        (FIRST, SECOND),
+        ("a b c", "a b x y"),
+        ("a b c", "a b"),
+        ("a b", ""),
+        ("a b", "x y z", "x y", "x y z w"),
+    ],
+)
+@pytest.mark.parametrize("finish", [False, True])
+async def test_a_read_gives_what_the_last_attempt_said(stage, attempts, finish):
+    async with worker(stage.client):
+        await (await start(stage.client, Say, [Speech(list(attempts), finish)])).result()
+    assert await text(words(stage).read()) == attempts[-1]
+    assert await text(words(stage).follow()) == attempts[-1]
+
+
+async def test_a_retry_that_says_the_same_writes_nothing_twice(db_url):
+    converter = dataclasses.replace(DataConverter.default, payload_codec=Salting())
+    async with running(db_url, converter=converter) as stage, worker(stage.client):
+        await start(stage.client, Say, [Speech(["a b", "a b c", "a b c d"])])
+        records = [each async for each in words(stage).follow()]
+    assert [(each.offset, each.value, each.attempt) for each in records] == [
+        (0, "a", 1),
+        (1, "b", 1),
+        (2, "c", 2),
+        (3, "d", 3),
+    ]
+
+
+async def test_readers_of_a_failed_attempt_are_told_what_is_superseded(stage):
+    model, notices = Model(), []
+    model.may_fail.clear()
+
+    async def has_heard():
+        return await handle.query(Gather.heard) == FIRST
+
+    async with worker(stage.client, model, max_cached_workflows=0):
+        handle = await start(stage.client, Gather, Speech([FIRST, SECOND]))
+        naive, told = words(stage).follow(), words(stage).follow(on_superseded=notices.append)
+        for _ in FIRST.split():
+            await anext(naive)
+        first = [await anext(told) for _ in FIRST.split()]
+        await eventually(has_heard)
+        model.may_fail.set()
+        assert await handle.result() == SECOND
+
+    with pytest.raises(streams.RecordsSuperseded, match="Attempt 2 of the producer"):
+        await anext(naive)
+    second = [each async for each in told]
+    (superseded,) = notices
+    assert [each in superseded for each in first + second] == [True] * 3 + [False] * 6
+    with pytest.raises(streams.RecordsSuperseded):
+        await values(words(stage).read(streams.After(first[1].id)))
+    everything = words(stage).read(include_superseded=True)
+    assert [each.value async for each in everything if each.superseded] == FIRST.split()
+
+
+async def test_a_read_that_a_retry_overtakes_goes_on_to_what_replaces_its_records(stage):
+    stream, notices = await stage.streams.create_stream("s", int), []
+    await (await stream.producer("p")).append(*range(1500))
+    reading = stream.read(on_superseded=notices.append)
+    await anext(reading)
+    await (await stream.producer("p", 2)).append(-1)
+    assert ((await values(reading))[-2:], len(notices)) == ([999, -1], 1)
+
+
+async def test_a_retry_that_resumes_keeps_what_is_stored(stage):
+    stream = await stage.streams.create_stream("s", str)
+    await (await stream.producer("p")).append("tick")
+    retry = await stream.producer("p", 2, resume=True)
+    assert retry.appended == 1
+    await retry.append("tick")
+    await retry.close()
+    assert await values(stream.read()) == ["tick", "tick"]
+
+
+async def test_a_retry_supersedes_what_truncation_keeps_it_from_comparing(stage):
+    stream = await stage.streams.create_stream("s", str)
+    await (await stream.producer("p")).append("a", "b")
+    await stream.truncate(1)
+    await (await stream.producer("p", 2)).append("a", "b", "c")
+    assert await text(stream.read()) == "a b c"
+
+
+async def test_a_producer_is_remembered_after_a_thousand_others(stage):
+    stream = await stage.streams.create_stream("s", str)
+    await (await stream.producer("p")).append("a", "b")
+    await asyncio.gather(*(send(stage, "x", sequence=1, producer_id=str(n)) for n in range(1001)))
+    retry = await stream.producer("p", 2)
+    await retry.append(*["a", "b", "c"][retry.appended :])
+    assert [each.value async for each in stream.read() if each.value != "x"] == ["a", "b", "c"]
+
+
+async def test_only_an_idle_producer_whose_records_are_gone_makes_room_for_another():
+    clock = SkippingClock()
+    async with running(clock=clock, limits=Limits(stream_producers=2)) as stage:
+        stream = await stage.streams.create_stream("s", str)
+        for name in "ab":
+            await send(stage, name, sequence=1, producer_id=name)
+        await stream.truncate(1)
+        assert "the limit is 2" in (await refusal(stream.producer("c")))[1]
+        await stage.skip(timedelta(days=2))
+        await stream.producer("c")
+        assert "the limit is 2" in (await refusal(stream.producer("d")))[1]
+        assert (await send(stage, "b", sequence=1, producer_id="b")).duplicates == 1
+    clock.close()
+
+
+async def test_an_activity_that_an_operator_resets_is_not_shut_out_by_its_own_past(stage):
+    async def open_producer():
+        poll = api.PollActivityTaskQueueRequest(namespace="default", task_queue={"name": "w"})
+        task = await stage.service.poll_activity_task_queue(poll)
+        return task, await opened_by(task)
+
+    def opened_by(task):
+        run_id = task.workflow_execution.run_id
+        owner = {"type": "EXECUTION_TYPE_WORKFLOW", "business_id": "w", "run_id": run_id}
+        return stage.call(
+            "OpenProducer",
+            stream="s",
+            execution=owner,
+            handle_id="h",
+            activity_task_token=task.task_token,
+        )
+
+    async def fail(task):
+        failed = api.RespondActivityTaskFailedRequest(
+            namespace="default", task_token=task.task_token, failure=commands.failure()
+        )
+        await stage.service.respond_activity_task_failed(failed)
+
+    retry = {"initial_interval": commands.duration(0.01)}
+    await stage.start("w", commands.activity(task_queue={"name": "w"}, retry_policy=retry))
+    attempts = []
+    for number in range(3):
+        task, opened = await open_producer()
+        attempts.append((task.attempt, opened.attempt))
+        await fail(task)
+        assert (await refusal(opened_by(task)))[0] == "NOT_FOUND"
+        if number == 1:
+            reset = api.ResetActivityRequest(
+                namespace="default", execution={"workflow_id": "w"}, id="a"
+            )
+            await stage.service.reset_activity(reset)
+    assert attempts == [(1, 1), (2, 2), (1, 3)]
+
+
+@pytest.mark.parametrize("again", ["hello there", "hello there you"])
+async def test_a_reset_runs_the_activity_again_as_a_retry(db_url, again):
+    async with running(db_url) as stage, worker(stage.client, Model("hello there", again)):
+        await (await start(stage.client, Repeat)).result()
+        await stage.reset("w", 4)
+        await asyncio.wait_for(stage.client.get_workflow_handle("w").result(), 60)
+        assert await text(words(stage).read()) == again
+        assert await text(words(stage, "loud").read()) == again.upper()
+
+
+async def test_an_activity_that_says_something_else_after_a_reset_supersedes_its_records(stage):
+    async def is_replaced():
+        return await text(words(stage).read(on_superseded=lambda _: None)) == SECOND
+
+    async with worker(stage.client, Model(FIRST, SECOND)):
+        await (await start(stage.client, Repeat)).result()
+        await stage.reset("w", 4)
+        await eventually(is_replaced)
+    assert (await words(stage).describe()).last_notice_offset
+
+
+async def test_a_reset_supersedes_what_the_workflow_appended_after_its_point(stage):
+    handle = await stage.start("w", append("s", "a"))
+    points = []
+    for issued in ([append("s", "b")], [append("s", "c", finish=True)]):
+        await handle.signal("wake")
+        points.append((task := await stage.poll("w")).started_event_id + 1)
+        await stage.answer(task, *issued)
+    await stage.reset("w", points[0])
+    await stage.answer(await stage.poll("w"), append("s", "B"))
+    assert await text(words(stage, "s").read()) == "a B"
+    message = (await refusal(stage.reset("w", points[1], handle.result_run_id)))[1]
+    assert "an earlier reset has superseded" in message
+    await stage.reset("w", points[0], handle.result_run_id)
+    assert await text(words(stage, "s").read()) == "a"
+
+
+async def test_a_reset_leaves_finished_a_stream_that_was_finished_before_its_point(stage):
+    handle = await stage.start("w", append("s", "a", finish=True))
+    await handle.signal("wake")
+    await stage.answer(task := await stage.poll("w"))
+    await stage.reset("w", task.started_event_id + 1)
+    assert (await words(stage, "s").describe()).finished

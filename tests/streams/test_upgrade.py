@@ -1,0 +1,49 @@
+"""Streams, producers and subscribers that release 0.1.0 stored."""
+
+import asyncio
+import shutil
+
+import sqlalchemy as sa
+from temporalio.client import Client
+
+from tests.operations.support import KEPT_FILES, reports
+from tests.operations.workload import working
+from tests.streams.support import values
+from tt_persist import Server
+from tt_persist.backends.migrations.running import upgrade_schema
+from tt_persist.backends.opening import upgrade, with_schema_lock
+from tt_persist.streams import StreamClient
+
+
+def load_released_rows(url, directory):
+    """Give the empty database the schema and the rows of the file that 0.1.0 wrote."""
+
+    def load(target):
+        upgrade_schema(target, "0004")
+        tables = sa.MetaData()
+        tables.reflect(target)
+        file = shutil.copyfile(KEPT_FILES[0], directory / "released.db")
+        with sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool).connect() as source:
+            for table in tables.sorted_tables:
+                target.execute(table.delete())
+                if rows := source.execute(table.select()).mappings().all():
+                    target.execute(table.insert(), rows)
+
+    with_schema_lock(url, load)
+
+
+async def test_a_released_subscriber_replays_after_truncation(empty_url, tmp_path):
+    await asyncio.to_thread(load_released_rows, empty_url, tmp_path)
+    await upgrade(empty_url)
+    async with Server(empty_url) as server:
+        async with StreamClient(await Client.connect(server.address)) as streams:
+            shared = streams.stream("shared", str)
+            await shared.truncate(3)
+            producer = await shared.producer("specimen")
+            assert producer.appended == 3
+            await producer.append("three")
+            await producer.finish()
+            assert await values(shared.read()) == ["three"]
+        async with working(server) as client:
+            assert await client.get_workflow_handle("subscribed").result() == "one two three 7"
+    assert await reports(empty_url) == []
