@@ -5,7 +5,6 @@ import contextlib
 import gzip
 import random
 import ssl
-import struct
 
 import grpc
 import h2.connection
@@ -13,96 +12,11 @@ import h2.events
 import h2.settings
 import pytest
 
+from tests.listener.support import GZIP, LIMIT, Service, by_hand, message
 from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
-from tt_persist.listener import Failure, Listener, connection, frames, sender
+from tt_persist.listener import connection, frames, sender
 from tt_persist.listener.headers import SUCCESS
-
-LIMIT = 3 * 1024 * 1024
-GZIP = ("grpc-encoding", "gzip")
-
-
-class Service:
-    def __init__(self, tls=None):
-        self.waiting = self.cancelled = 0
-        self.gate = asyncio.Event()
-        handlers = {f"/s/{name}": getattr(self, name) for name in ("echo", "wait", "fail", "head")}
-        self.listener = Listener(handlers, request_bytes=LIMIT, calls_per_connection=500, tls=tls)
-
-    async def echo(self, data, call):
-        return data
-
-    async def head(self, data, call):
-        return f"{dict(call.invocation_metadata())['x']} {call.time_remaining():.0f}".encode()
-
-    async def fail(self, data, call):
-        raise Failure(5, data.decode())
-
-    async def wait(self, data, call):
-        self.waiting += 1
-        try:
-            await self.gate.wait()
-        except asyncio.CancelledError:
-            self.cancelled += 1
-            raise
-        return data
-
-
-@pytest.fixture
-async def service(caplog):
-    service = Service()
-    service.port = await service.listener.start("127.0.0.1", 0)
-    async with grpc.aio.insecure_channel(f"127.0.0.1:{service.port}") as channel:
-        service.call = lambda name, data, **options: channel.unary_unary(f"/s/{name}")(
-            data, **options
-        )
-        yield service
-    await service.listener.stop(0)
-    assert not [record for record in caplog.get_records("call") if record.name == "asyncio"]
-
-
-class ByHand:
-    def __init__(self, reader, writer):
-        self.reader, self.writer = reader, writer
-        self.h2 = h2.connection.H2Connection()
-        self.h2.initiate_connection()
-
-    def request(self, name, body, *headers, end=True, pad=None):
-        stream_id = self.h2.get_next_available_stream_id()
-        fields = {":method": "POST", ":scheme": "http", ":authority": "x", ":path": f"/s/{name}"}
-        fields |= {"content-type": "application/grpc", **dict(headers)}
-        self.h2.send_headers(stream_id, list(fields.items()), priority_weight=7)
-        self.h2.send_data(stream_id, body, end_stream=end, pad_length=pad)
-        return stream_id
-
-    async def until(self, event_type):
-        events = []
-        while not any(isinstance(event, event_type) for event in events):
-            self.writer.write(self.h2.data_to_send())
-            data = await self.reader.read(65536)
-            assert data, "the connection was closed"
-            for event in self.h2.receive_data(data):
-                events.append(event)
-                if isinstance(event, h2.events.DataReceived):
-                    self.h2.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
-        return events
-
-    async def answer(self):
-        events = await self.until(h2.events.StreamEnded)
-        headers = dict(field for event in events for field in getattr(event, "headers", ()))
-        body = b"".join(e.data for e in events if isinstance(e, h2.events.DataReceived))
-        return int(headers[b"grpc-status"]), body
-
-
-@contextlib.asynccontextmanager
-async def by_hand(service):
-    client = ByHand(*await asyncio.open_connection("127.0.0.1", service.port))
-    with contextlib.closing(client.writer):
-        yield client
-
-
-def message(data, compressed=False):
-    return struct.pack(">BI", compressed, len(data)) + data
 
 
 async def test_messages_of_every_size_share_a_connection(service):
@@ -186,7 +100,7 @@ async def test_a_silent_client_loses_its_overdue_call_and_then_its_connection(se
         monkeypatch.setattr(connection, "_PING_AFTER_SECONDS", 0)
         await client.until(h2.events.PingReceived)
         monkeypatch.setattr(connection, "_DEAD_AFTER_SECONDS", 0)
-        await eventually(lambda: not service.listener._shared.connections)
+        await eventually(lambda: not service.listener._connections)
 
 
 async def test_a_browser_is_told_what_the_port_is_for(service):
@@ -214,9 +128,9 @@ async def test_damaged_traffic_ends_at_most_its_own_connection(service):
 
 
 async def test_an_unknown_streaming_method_is_refused_before_its_request_ends(service, monkeypatch):
-    monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(connection, "_CHECK_SECONDS", 3600)
     async with grpc.aio.insecure_channel(f"127.0.0.1:{service.port}") as channel:
-        reflection = channel.stream_stream("/s/reflect")(timeout=30)
+        reflection = channel.stream_stream("/s/reflect")(timeout=10)
         with pytest.raises(grpc.aio.AioRpcError) as caught:
             await reflection.read()
     assert caught.value.code() == grpc.StatusCode.UNIMPLEMENTED
@@ -243,11 +157,11 @@ async def test_a_response_on_its_way_outlasts_a_stop(service, monkeypatch):
         client.request("wait", message(gzip.compress(bytes(1_000_000)), True), GZIP)
         client.writer.write(client.h2.data_to_send())
         await eventually(lambda: service.waiting)
-        (accepted,) = service.listener._shared.connections
+        (accepted,) = service.listener._connections
         stopping = asyncio.create_task(service.listener.stop(60))
-        await eventually(lambda: service.listener._shared.stopping)
+        await eventually(lambda: not accepted._streams.takes_calls)
         service.gate.set()
-        await eventually(lambda: not accepted._calls)
+        await eventually(lambda: not accepted._streams.calls)
         # Clients ping as data arrives, and a closed socket answers by dropping what it has to send.
         received = b""
         while data := await client.reader.read(65536):
@@ -261,14 +175,14 @@ async def test_a_tls_connection_that_is_slow_to_close_does_not_hold_up_a_stop(tm
     (pem := tmp_path / "server.pem").write_bytes(b"".join(issue("localhost")))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)
-    listener = Service(tls).listener
+    listener = Service(tls=tls).listener
     port = await listener.start("127.0.0.1", 0)
     _, writer = await asyncio.open_connection(
         "127.0.0.1", port, ssl=ssl.create_default_context(cafile=pem), server_hostname="localhost"
     )
     with contextlib.closing(writer):
-        await eventually(lambda: listener._shared.connections)
-        (accepted,) = listener._shared.connections
+        await eventually(lambda: listener._connections)
+        (accepted,) = listener._connections
         writer.transport._ssl_protocol._transport.pause_reading()
         writer.write(b"GET / HTTP/1.1\r\n\r\n")
         await eventually(accepted._transport.is_closing)

@@ -9,6 +9,7 @@ import socket
 import zlib
 
 import aiohttp
+import grpc
 import pytest
 from google.protobuf import json_format
 
@@ -29,6 +30,8 @@ async def web(caplog):
     server = Server("memory://", http_port=0)
     async with serving(server) as web:
         web.port = int(server.http_url.rpartition(":")[2])
+        (frontend,) = server._node.frontends.values()
+        web.http_connections = lambda: frontend._http._runner.server.connections
         await web.ok("PUT", "/streams/s")
         yield web
     assert not [record for record in caplog.get_records("call") if record.levelname == "ERROR"]
@@ -236,3 +239,22 @@ async def test_headers_that_never_end_lose_their_connection(web, monkeypatch):
     async with sending(web, head(NOTIFY[1], *lines)) as reader:
         await eventually(lambda: reader.at_eof() or reader.exception())
     await web.ok(*NOTIFY)
+
+
+async def test_a_client_that_stops_reading_loses_its_connection(web, monkeypatch):
+    await web.ok(*APPEND, batch(*[record("AAAA" * 300_000)] * 2))
+    monkeypatch.setattr("tt_persist.frontend.http.connection._STALLED_SECONDS", 0.05)
+    before = len(web.http_connections())
+    async with sending(web, head("/streams/s/read", "") * 20):
+        await eventually(lambda: len(web.http_connections()) > before)
+        await eventually(lambda: len(web.http_connections()) == before)
+
+
+async def test_too_many_records_over_grpc_are_refused_unparsed(web):
+    request = wire.AppendStreamRequest(namespace="default", stream="s", producer_id="p")
+    one_record = wire.AppendStreamRequest(records=[{}]).SerializeToString()
+    async with grpc.aio.insecure_channel(web.client.service_client.config.target_host) as channel:
+        append = channel.unary_unary("/tt_persist.v1.StreamService/AppendStream")
+        # The parser would stumble over the last byte.
+        with pytest.raises(grpc.aio.AioRpcError, match="records; the limit is 1000"):
+            await append(request.SerializeToString() + one_record * 1_300_000 + b"\xff")

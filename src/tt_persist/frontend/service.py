@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from google.protobuf.message import DecodeError
 from google.rpc.code_pb2 import Code
+from google.rpc.status_pb2 import Status
 from prometheus_client import Counter
 
-from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.limits import MIB, Limits
 from tt_persist.clock import Clock
 from tt_persist.frontend.access import Access
 from tt_persist.frontend.cluster import Health
 from tt_persist.frontend.dispatch import Dispatcher
+from tt_persist.frontend.parsing import CHEAP_BYTES, parse_request
 from tt_persist.frontend.routes import Dependencies, Route
 from tt_persist.frontend.status import status_of
 from tt_persist.frontend.subjects import all_routes
@@ -80,6 +80,7 @@ class FrontendService:
             # Above the dispatcher's limits, so that an overloaded client is told instead of queued.
             calls_per_connection=2 * (limits.requests_in_flight + limits.long_polls_in_flight),
             tls=access.ssl_context(),
+            authenticate=None if self._tokens is None else self._refuse_stranger,
         )
 
     async def start(self, ip: str, port: int) -> int:
@@ -108,28 +109,44 @@ class FrontendService:
         await self._listener.stop(_STOP_GRACE_SECONDS)
 
     def _handler(self, route: Route) -> Handler:
-        dispatch, parse = self.dispatcher.call, route.request_type.FromString
+        dispatch, request_type, limits = self.dispatcher.call, route.request_type, self._limits
         name = route.method.name
         count = _REQUESTS.labels(name).inc
 
         async def serve(data: bytes, call: Call) -> bytes:
             count()
             try:
-                try:
-                    request = parse(data)
-                except DecodeError:
-                    raise InvalidArgument(
-                        f"The request is not a valid {route.request_type.__name__} message, "
-                        "or is nested more than 100 deep."
-                    ) from None
+                if len(data) > CHEAP_BYTES:
+                    await self._authenticate(call)
+                request = parse_request(request_type, data, limits)
+                del data
                 return (await dispatch(route, request, call)).SerializeToString()
             except Exception as error:
                 status = status_of(error)
-            _ERRORS.labels(name, Code.Name(status.code)).inc()
-            details = status.SerializeToString() if status.details else b""
-            raise Failure(status.code, status.message, details)
+            raise _counted_failure(name, status)
 
         return serve
+
+    async def _authenticate(self, call: Call) -> None:
+        """The dispatcher checks every call. This comes earlier, to spare costly work."""
+        if self._tokens is not None:
+            headers = dict(call.invocation_metadata())
+            await self._tokens.authenticate(headers.get("authorization", ""))
+
+    async def _refuse_stranger(self, call: Call) -> None:
+        try:
+            return await self._authenticate(call)
+        except Exception as error:
+            status = status_of(error)
+        name = self.dispatcher.routes[call.head.path].method.name
+        _REQUESTS.labels(name).inc()
+        raise _counted_failure(name, status)
+
+
+def _counted_failure(rpc: str, status: Status) -> Failure:
+    _ERRORS.labels(rpc, Code.Name(status.code)).inc()
+    details = status.SerializeToString() if status.details else b""
+    return Failure(status.code, status.message, details)
 
 
 def _bearer_tokens(access: Access) -> "BearerTokens | None":

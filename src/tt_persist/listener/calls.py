@@ -4,6 +4,7 @@ import asyncio
 import struct
 import zlib
 from collections.abc import Awaitable, Callable
+from typing import Protocol
 
 from google.rpc import code_pb2
 
@@ -11,6 +12,8 @@ from tt_persist.listener.headers import RequestHead
 
 MESSAGE_PREFIX = struct.Struct(">BI")
 """Whether the message is compressed, and its length."""
+MOST_INFLATION = 1032
+"""The highest ratio that deflate can reach."""
 
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS + 16, "deflate": zlib.MAX_WBITS}
 
@@ -23,27 +26,43 @@ class Failure(Exception):
         self.code, self.message, self.details = code, message, details
 
 
+class CallOwner(Protocol):
+    """This is the connection of a call, as the listener's bounds see it."""
+
+    def evict(self, call: "Call") -> None: ...
+
+    def on_reserved(self, call: "Call") -> None: ...
+
+
 class Call:
     __slots__ = (
-        "chunks",
+        "body",
+        "expected_bytes",
         "expires_at",
         "head",
-        "received_bytes",
+        "heard_at",
+        "opened_at",
+        "owner",
+        "reserved_at",
+        "reserved_bytes",
         "stream_id",
         "task",
-        "unacknowledged_bytes",
-        "unsent",
         "window",
     )
 
-    def __init__(self, stream_id: int, head: RequestHead, window: int, now: float) -> None:
-        self.stream_id, self.head, self.window = stream_id, head, window
+    def __init__(
+        self, owner: CallOwner, stream_id: int, head: RequestHead, window: int, now: float
+    ) -> None:
+        self.owner, self.stream_id, self.head, self.window = owner, stream_id, head, window
+        self.opened_at = self.heard_at = self.reserved_at = now
         self.expires_at = None if head.timeout_seconds is None else now + head.timeout_seconds
-        self.chunks: list[bytes] | None = []
+        self.body: bytearray | None = bytearray()
         """None once the request is complete."""
-        self.received_bytes = self.unacknowledged_bytes = 0
+        self.expected_bytes = self.reserved_bytes = 0
         self.task: asyncio.Task[None] | None = None
-        self.unsent = memoryview(b"")
+
+    def evict(self) -> None:
+        self.owner.evict(self)
 
     def invocation_metadata(self) -> tuple[tuple[str, str], ...]:
         return self.head.metadata
@@ -58,18 +77,26 @@ Handler = Callable[[bytes, Call], Awaitable[bytes]]
 """From a serialised request to a serialised response. It is cancelled if the client gives up."""
 
 
-def request_of(call: Call, body: bytes, limit_bytes: int) -> bytes:
-    """The one message in a request's body. A body over the limit has been counted, not kept."""
-    size_bytes = call.received_bytes - MESSAGE_PREFIX.size
+def expected_bytes(body: bytearray, limit_bytes: int) -> int:
+    """The size that a body will reach, by the prefix with which it has begun."""
+    size_bytes: int = MESSAGE_PREFIX.unpack_from(body)[1]
     if size_bytes > limit_bytes:
         raise _too_large(str(size_bytes), limit_bytes)
-    if size_bytes < 0 or MESSAGE_PREFIX.unpack_from(body)[1] != size_bytes:
-        raise Failure(code_pb2.INVALID_ARGUMENT, "The request must hold exactly one message.")
-    message = body[MESSAGE_PREFIX.size :]
-    return _decompress(message, call.head.encoding, limit_bytes) if body[0] else message
+    if len(body) > MESSAGE_PREFIX.size + size_bytes:
+        raise _not_one_message()
+    return MESSAGE_PREFIX.size + size_bytes
 
 
-def _decompress(data: bytes, encoding: str, limit_bytes: int) -> bytes:
+def request_of(body: bytearray, encoding: str, limit_bytes: int) -> bytes:
+    """The one message in a whole body, which this consumes."""
+    if len(body) < MESSAGE_PREFIX.size or expected_bytes(body, limit_bytes) != len(body):
+        raise _not_one_message()
+    is_compressed = body[0]
+    del body[: MESSAGE_PREFIX.size]
+    return _decompress(body, encoding, limit_bytes) if is_compressed else bytes(body)
+
+
+def _decompress(data: bytearray, encoding: str, limit_bytes: int) -> bytes:
     if encoding not in _WINDOW_BITS:
         raise Failure(code_pb2.UNIMPLEMENTED, f"The encoding {encoding[:40]!r} is not supported.")
     decompressor = zlib.decompressobj(_WINDOW_BITS[encoding])
@@ -82,6 +109,10 @@ def _decompress(data: bytes, encoding: str, limit_bytes: int) -> bytes:
     if not decompressor.eof:
         raise Failure(code_pb2.INVALID_ARGUMENT, f"The request is not valid {encoding} data.")
     return message
+
+
+def _not_one_message() -> Failure:
+    return Failure(code_pb2.INVALID_ARGUMENT, "The request must hold exactly one message.")
 
 
 def _too_large(size: str, limit_bytes: int) -> Failure:

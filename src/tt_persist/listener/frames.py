@@ -9,7 +9,7 @@ HEADER = struct.Struct(">IBI")
 """Length and type in one word, flags, stream ID."""
 WORD = struct.Struct(">I")
 SETTING = struct.Struct(">HI")
-LARGEST_WINDOW = 0x7FFFFFFF
+LARGEST_WINDOW = LARGEST_STREAM_ID = 0x7FFFFFFF
 DEFAULT_WINDOW = 65_535
 DEFAULT_FRAME_BYTES = 16_384
 LARGEST_FRAME_BYTES = 0xFFFFFF

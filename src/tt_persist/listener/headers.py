@@ -1,6 +1,7 @@
 """The headers of gRPC's requests and responses."""
 
 import base64
+import enum
 import re
 import string
 from collections.abc import Iterable
@@ -9,32 +10,66 @@ from urllib.parse import quote
 
 import hpack
 
+from tt_persist.listener.allowance import Allowance
 from tt_persist.listener.frames import ErrorCode, ProtocolError
 
 HEADER_LIST_BYTES = 64 * 1024
 UNESCAPED = string.punctuation.replace("%", " ")
 """Besides letters and digits, what a status message carries as it is."""
 
-_REMEMBERED_BLOCKS = 64
-_REMEMBERED_BLOCK_BYTES = 4096
+PURPOSE = b"This port serves gRPC, to Temporal's SDKs, CLI and UI.\n"
+
+_REMEMBERED_BYTES = 48 * 1024
+_CALL_BYTES = 512
+_FIELD_BYTES = 160
+"""These two are what Python's objects add to a call, and to each of its fields."""
+_BLOCK_BYTES_PER_WORK = 32
+_HEAD_BYTES_PER_WORK = 2048
+
+_REQUIRED = frozenset((":method", ":scheme", ":path"))
+_PSEUDO = _REQUIRED | {":authority"}
+_OF_TRANSPORT = frozenset(("content-type", "content-length", "te", "grpc-encoding", "grpc-timeout"))
+_OF_HTTP1 = frozenset(
+    ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade")
+)
+_NAME = re.compile(r"[!-9;-@\[-~]+")
+_LENGTH = re.compile(r"[0-9]{1,18}")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
 _UNIT_SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 
 
+class Kind(enum.Enum):
+    GRPC = enum.auto()
+    GET = enum.auto()
+    OTHER_REQUEST = enum.auto()
+    TRAILERS = enum.auto()
+    MALFORMED = enum.auto()
+    """As RFC 9113 has it, in sections 8.1.1 to 8.3.1."""
+
+
 class RequestHead(NamedTuple):
-    path: str
-    is_grpc: bool
-    encoding: str
-    timeout_seconds: float | None
-    metadata: tuple[tuple[str, str], ...]
+    kind: Kind
+    size_bytes: int
+    """About how much memory a call with these headers holds."""
+    path: str = ""
+    encoding: str = ""
+    timeout_seconds: float | None = None
+    content_length: int | None = None
+    metadata: tuple[tuple[str, str], ...] = ()
+    """The fields that are not the transport's own."""
+
+
+NO_HEAD = RequestHead(Kind.OTHER_REQUEST, 0)
 
 
 class HeadDecoder:
     """A client repeats a few blocks, which mean the same until the connection's table moves."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
         self._decoder = hpack.Decoder(HEADER_LIST_BYTES)
         self._known: dict[bytes, RequestHead] = {}
+        self._known_bytes = 0
 
     def decode(self, block: bytes) -> RequestHead:
         if head := self._known.get(block):
@@ -46,27 +81,64 @@ class HeadDecoder:
             head = _head_of(self._decoder.decode(block, raw=True))
         except hpack.HPACKError as error:
             raise ProtocolError(f"bad headers: {error}", ErrorCode.COMPRESSION) from None
+        self._allowance.work_left -= (
+            len(block) // _BLOCK_BYTES_PER_WORK + head.size_bytes // _HEAD_BYTES_PER_WORK
+        )
         moved = (
             len(entries) != count or table.maxsize != size or (entries and entries[0] is not newest)
         )
-        if moved or len(self._known) >= _REMEMBERED_BLOCKS:
+        size_bytes = len(block) + head.size_bytes
+        if moved or self._known_bytes + size_bytes > _REMEMBERED_BYTES:
             self._known.clear()
-        if not moved and len(block) <= _REMEMBERED_BLOCK_BYTES:
+            self._known_bytes = 0
+        if not moved and size_bytes <= _REMEMBERED_BYTES:
             self._known[block] = head
+            self._known_bytes += size_bytes
         return head
 
 
 def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
-    metadata = tuple((name.decode("latin-1"), value.decode("latin-1")) for name, value in fields)
-    headers = dict(metadata)
-    timeout = _TIMEOUT.fullmatch(headers.get("grpc-timeout", ""))
+    own: dict[str, str] = {}
+    metadata = []
+    size_bytes, pseudo_count, is_malformed = _CALL_BYTES, 0, False
+    for index, (raw_name, raw_value) in enumerate(fields):
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        size_bytes += len(value)
+        if name in _PSEUDO:
+            is_malformed |= index != pseudo_count or name in own
+            pseudo_count += 1
+            own[name] = value
+        elif name in _OF_TRANSPORT:
+            is_malformed |= own.setdefault(name, value) != value
+        else:
+            is_malformed |= name in _OF_HTTP1 or not _NAME.fullmatch(name)
+            size_bytes += _FIELD_BYTES + len(name)
+            metadata.append((name, value))
+        if "\0" in value or "\r" in value or "\n" in value:
+            is_malformed = True
+    length = own.get("content-length")
+    if (
+        is_malformed
+        or own.get("te", "trailers").lower() != "trailers"
+        or (length is not None and not _LENGTH.fullmatch(length))
+        or (pseudo_count and not all(map(own.get, _REQUIRED)))
+    ):
+        return RequestHead(Kind.MALFORMED, size_bytes)
+    if not pseudo_count:
+        return RequestHead(Kind.TRAILERS, size_bytes)
+    if own[":method"] == "POST" and own.get("content-type", "").startswith("application/grpc"):
+        kind = Kind.GRPC
+    else:
+        kind = Kind.GET if own[":method"] == "GET" else Kind.OTHER_REQUEST
+    timeout = _TIMEOUT.fullmatch(own.get("grpc-timeout", ""))
     return RequestHead(
-        path=headers.get(":path", ""),
-        is_grpc=headers.get(":method") == "POST"
-        and headers.get("content-type", "").startswith("application/grpc"),
-        encoding=headers.get("grpc-encoding", "identity"),
-        timeout_seconds=int(timeout[1]) * _UNIT_SECONDS[timeout[2]] if timeout else None,
-        metadata=metadata,
+        kind,
+        size_bytes,
+        own[":path"],
+        own.get("grpc-encoding", "identity"),
+        int(timeout[1]) * _UNIT_SECONDS[timeout[2]] if timeout else None,
+        None if length is None else int(length),
+        tuple(metadata),
     )
 
 
@@ -91,9 +163,12 @@ NOT_GRPC = _block(
 )
 
 
-def failure_block(code: int, message: str, details: bytes) -> bytes:
+def failure_block(
+    code: int, message: str, details: bytes = b"", *, as_trailers: bool = False
+) -> bytes:
+    """A whole response that has no message, or only the end of one whose headers were sent."""
     fields = [
-        *_RESPONSE_FIELDS,
+        *(() if as_trailers else _RESPONSE_FIELDS),
         ("grpc-status", str(code)),
         # A header's value cannot begin or end with a space.
         ("grpc-message", re.sub("^ | $", "%20", quote(message, safe=UNESCAPED))),

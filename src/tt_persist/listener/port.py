@@ -11,8 +11,7 @@ import ssl
 import sys
 from collections.abc import Callable
 
-MAXIMUM_CONNECTIONS = 10_000
-
+_MAXIMUM_CONNECTIONS = 10_000
 _BACKLOG = 1024
 _ACCEPTS_PER_TURN = 64
 _HANDSHAKE_SECONDS = 20.0
@@ -38,10 +37,11 @@ class Port:
         share_of_files: float,
     ) -> None:
         self._new_protocol, self._tls = new_protocol, tls
-        self._maximum = int(min(MAXIMUM_CONNECTIONS, _open_files_limit() * share_of_files))
+        self._maximum = int(min(_MAXIMUM_CONNECTIONS, _open_files_limit() * share_of_files))
         self._count = 0
         self._sockets: list[socket.socket] = []
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._accepting: list[asyncio.Task[None]] = []
+        self._connecting: set[asyncio.Task[None]] = set()
         self._warned_at: dict[str, float] = {}
 
     async def open(self, ip: str, port: int) -> int:
@@ -54,22 +54,20 @@ class Port:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise OSError(error.errno, f"Cannot listen on {address}: {cause}") from error
-        for listening in self._sockets:
-            self._keep(asyncio.create_task(self._accept(listening)))
+        self._accepting = [asyncio.create_task(self._accept(each)) for each in self._sockets]
         return int(self._sockets[0].getsockname()[1])
 
     async def close(self) -> None:
         """Stop accepting, and drop the handshakes under way. Established connections stay."""
-        for task in self._tasks:
+        for task in self._accepting:
             task.cancel()
-        if self._tasks:
-            await asyncio.wait(self._tasks)
+        await asyncio.gather(*self._accepting, return_exceptions=True)
         for listening in self._sockets:
             listening.close()
-
-    def _keep(self, task: asyncio.Task[None]) -> None:
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        # Without TLS they end at once, and if cancelled uvloop would not tell their protocols.
+        for task in self._connecting if self._tls else ():
+            task.cancel()
+        await asyncio.gather(*self._connecting, return_exceptions=True)
 
     async def _accept(self, listening: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -91,12 +89,15 @@ class Port:
             self._warn("Refusing connections", f"the port is at its limit of {self._maximum}")
             return
         self._count += 1
-        self._keep(asyncio.create_task(self._connect(accepted)))
+        task = asyncio.create_task(self._connect(accepted))
+        self._connecting.add(task)
+        task.add_done_callback(self._connecting.discard)
 
     async def _connect(self, accepted: socket.socket) -> None:
         try:
             accepted.setblocking(False)
-            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            with contextlib.suppress(OSError):  # macOS refuses it if the client has already left.
+                accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
             _, protocol = await asyncio.get_running_loop().connect_accepted_socket(
                 self._new_protocol,
                 accepted,

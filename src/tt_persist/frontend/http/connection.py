@@ -1,4 +1,4 @@
-"""One HTTP connection, which bounds what a client can send before a request is handled."""
+"""One HTTP connection, which is dropped if its client sends endless headers or stops reading."""
 
 import asyncio
 from typing import cast
@@ -13,6 +13,7 @@ IDLE_SECONDS = 75.0
 
 _HEAD_BYTES = 64 * KIB
 _OVERLONG_HEAD_SECONDS = 10.0
+_STALLED_SECONDS = 60.0
 
 
 class HttpConnection(PortProtocol):
@@ -24,6 +25,7 @@ class HttpConnection(PortProtocol):
         self.closed = self._loop.create_future()
         self._body: StreamReader | None = None
         self._unclaimed_bytes = 0
+        """Received, and not part of the body of a request whose handler has begun."""
 
     @staticmethod
     def begin(http: web.Request) -> None:
@@ -38,10 +40,12 @@ class HttpConnection(PortProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._abort_timer = self._loop.call_later(IDLE_SECONDS, self._transport.abort)
+        self._stall_timer = self._loop.call_later(_STALLED_SECONDS, self._check_progress, 0)
         self._protocol.connection_made(transport)
 
     def connection_lost(self, error: Exception | None) -> None:
         self._abort_timer.cancel()
+        self._stall_timer.cancel()
         self.closed.set_result(None)
         self._protocol.connection_lost(error)
 
@@ -59,4 +63,16 @@ class HttpConnection(PortProtocol):
         self._protocol.pause_writing()
 
     def resume_writing(self) -> None:
+        self._stall_timer.cancel()
+        self._stall_timer = self._loop.call_later(_STALLED_SECONDS, self._check_progress, 0)
         self._protocol.resume_writing()
+
+    def _check_progress(self, unsent_bytes_before: int) -> None:
+        """Even a transport that is closed keeps its socket until its buffer has been taken."""
+        unsent_bytes = self._transport.get_write_buffer_size()
+        if 0 < unsent_bytes_before == unsent_bytes:
+            self._transport.abort()
+        else:
+            self._stall_timer = self._loop.call_later(
+                _STALLED_SECONDS, self._check_progress, unsent_bytes
+            )

@@ -6,6 +6,7 @@ import gc
 import importlib.metadata
 import logging
 import signal
+import sys
 from collections.abc import Iterator
 
 import click
@@ -20,11 +21,14 @@ from tt_persist.server.ports import cannot_listen, check_free, is_loopback
 logger = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_OPEN_FILES = (65_536, 10_240)
+"""Enough for every port's connections, and else the most that older macOS grants."""
 
 
 async def serve_until_signalled(
     server: Server, *, metrics: tuple[str, int] | None = None, quiet: bool = False
 ) -> None:
+    _raise_open_files_limit()
     loop = asyncio.get_running_loop()
     serving = asyncio.create_task(_serve(server, metrics, quiet))
 
@@ -42,6 +46,22 @@ async def serve_until_signalled(
     finally:
         for number, handler in handlers_before.items():
             signal.signal(number, handler)
+
+
+def _raise_open_files_limit() -> None:
+    """The usual soft limits, 1,024 and 256, would leave room for few clients."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft == resource.RLIM_INFINITY or soft >= allowed:
+            return
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            return
 
 
 async def _serve(server: Server, metrics: tuple[str, int] | None, quiet: bool) -> None:

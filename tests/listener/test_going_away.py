@@ -1,0 +1,96 @@
+"""How connections end: by age, and when the server stops."""
+
+import asyncio
+import uuid
+
+import grpc
+from hyperframe.frame import GoAwayFrame, PingFrame, RstStreamFrame
+from temporalio import workflow
+from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from tests.listener.support import raw
+from tests.rpc.waiting import eventually
+from tt_persist import Server
+from tt_persist.listener import connection, frames, server
+from tt_persist.listener.frames import ErrorCode
+
+
+@workflow.defn
+class Echo:
+    @workflow.run
+    async def run(self, text: str) -> str:
+        return text
+
+
+def age_quickly(monkeypatch):
+    """Returns a list that gains an item for each connection made."""
+    made, connection_made = [], connection.Connection.connection_made
+    monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.05)
+    monkeypatch.setattr(connection, "_MAXIMUM_AGE_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr(
+        connection.Connection,
+        "connection_made",
+        lambda self, transport: made.append(connection_made(self, transport)),
+    )
+    return made
+
+
+async def test_a_call_that_crosses_the_notice_of_a_stop_is_served(service, monkeypatch):
+    monkeypatch.setattr(server, "_STOP_NOTICE_SECONDS", 60, raising=False)
+    async with raw(service) as client:
+        await client.settle()
+        stopping = asyncio.create_task(service.listener.stop(60))
+        assert (await client.until(GoAwayFrame)).last_stream_id == 2**31 - 1
+        ping = await client.until(PingFrame)
+        client.request(1, "wait", b"")
+        client.send(frames.PING, frames.ACK, 0, ping.opaque_data)
+        assert (await client.until(GoAwayFrame)).last_stream_id == 1
+        client.request(3, "echo", b"")
+        assert (await client.until(RstStreamFrame, 3)).error_code == ErrorCode.REFUSED_STREAM
+        service.gate.set()
+        assert await client.status(1) == 0
+        assert await client.reader.read() == b""
+    await stopping
+
+
+async def test_an_old_connection_is_asked_to_leave_and_its_calls_finish(service, monkeypatch):
+    age_quickly(monkeypatch)
+    async with raw(service) as client:
+        client.request(1, "wait", b"")
+        assert (await client.until(GoAwayFrame)).error_code == ErrorCode.NONE
+        service.gate.set()
+        assert await client.status(1) == 0
+
+
+async def test_a_call_cannot_keep_an_old_connection_for_ever(service, monkeypatch):
+    age_quickly(monkeypatch)
+    monkeypatch.setattr(connection, "_AGE_GRACE_SECONDS", 0.1)
+    async with raw(service) as client:
+        client.request(1, "wait", b"")
+        await eventually(lambda: service.cancelled)
+
+
+async def test_grpcs_client_loses_no_call_as_connections_age(service, monkeypatch):
+    made = age_quickly(monkeypatch)
+    async with grpc.aio.insecure_channel(f"127.0.0.1:{service.port}") as channel:
+        echo, bodies = channel.unary_unary("/s/echo"), [b"small"] * 10 + [bytes(300_000)]
+        async with asyncio.timeout(20):
+            while len(made) < 5:
+                assert await asyncio.gather(*map(echo, bodies)) == bodies
+
+
+async def test_a_worker_carries_on_as_connections_age(monkeypatch):
+    made = age_quickly(monkeypatch)
+    async with Server("memory://") as temporal:
+        client = await Client.connect(temporal.address)
+        runner = UnsandboxedWorkflowRunner()
+        async with (
+            Worker(client, task_queue="q", workflows=[Echo], workflow_runner=runner),
+            asyncio.timeout(30),
+        ):
+            while len(made) < 5:
+                text = str(uuid.uuid4())
+                assert (
+                    await client.execute_workflow(Echo.run, text, id=text, task_queue="q") == text
+                )

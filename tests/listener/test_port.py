@@ -1,0 +1,79 @@
+"""Where a server listens, and how many connections it takes."""
+
+import asyncio
+import contextlib
+import resource
+import socket
+import ssl
+
+import psutil
+import pytest
+from temporalio.client import Client
+
+from tests.listener.support import Service, raw
+from tests.rpc.certificates import issue
+from tests.rpc.waiting import eventually
+from tests.server.processes import EXECUTABLE, spawn
+from tt_persist.rpc.addresses import split_address
+
+
+@contextlib.asynccontextmanager
+async def serving_with_files(ulimit):
+    script = f'ulimit {ulimit}; exec "$0" serve --db=memory:// --port=0 --http-port=0'
+    with spawn("-c", script, EXECUTABLE, executable="sh") as process:
+        await process.serving()
+        yield process
+
+
+def connect(stack, port, count):
+    return [
+        stack.enter_context(socket.create_connection(("127.0.0.1", port))) for _ in range(count)
+    ]
+
+
+async def test_the_command_raises_its_limit_on_open_files():
+    async with serving_with_files("-Sn 256") as process:
+        soft, hard = psutil.Process(process.popen.pid).rlimit(resource.RLIMIT_NOFILE)
+        assert soft == min(hard, 65_536)
+
+
+async def test_connections_leave_files_for_everything_else():
+    async with serving_with_files("-n 256") as process:
+        address = process.banner("Frontend")
+        client = await Client.connect(address)
+        with contextlib.ExitStack() as stack:
+            for port in (split_address(address)[1], int(process.banner("HTTP").split(":")[-1])):
+                last = connect(stack, port, 200)[-1]
+                last.settimeout(10)
+                assert last.recv(1) == b""
+            assert psutil.Process(process.popen.pid).num_fds() < 240
+            assert [each async for each in client.list_workflows()] == []
+        assert process.output.count("Refusing connections") == 2
+        await eventually(lambda: psutil.Process(process.popen.pid).num_fds() < 60)
+        await Client.connect(address)
+
+
+async def test_handshakes_count_as_connections_and_do_not_hold_up_a_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr("tt_persist.listener.port._MAXIMUM_CONNECTIONS", 2)
+    (pem := tmp_path / "server.pem").write_bytes(b"".join(issue("localhost")))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    service = Service(tls=tls)
+    service.port = await service.listener.start("127.0.0.1", 0)
+    async with raw(service, b"") as first, raw(service, b""), raw(service, b"") as third:
+        async with asyncio.timeout(10):
+            assert await third.reader.read() == b""
+            assert not first.reader.at_eof()
+            await service.listener.stop(60)
+            assert await first.reader.read() == b""
+
+
+@pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="The machine has no IPv6.")
+async def test_an_ipv6_address_takes_ipv4_clients_too():
+    service = Service()
+    # This is loopback, and like `::` it gets IPv4 clients only on a socket that takes both.
+    service.port = await service.listener.start("::ffff:127.0.0.1", 0)
+    async with raw(service) as client:
+        client.request(1, "echo", b"")
+        assert await client.status(1) == 0
+    await service.listener.stop(0)
