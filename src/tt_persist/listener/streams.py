@@ -24,7 +24,7 @@ _LEAST_BYTES_PER_CHECK = 256 * 1024
 """A connection that sends less than this loses its reservations to those that wait."""
 _EARLY_RESET_SECONDS = 1.0
 _REMEMBERED_RESETS = 256
-_INFLATED_BYTES_PER_WORK = 4096
+_REQUEST_BYTES_PER_WORK = 4096
 
 _NO_ROOM = headers.failure_block(
     code_pb2.RESOURCE_EXHAUSTED, "The server holds too many bytes of requests. Try again."
@@ -256,14 +256,14 @@ class Streams:
             try:
                 if (handler := shared.handlers.get(head.path)) is None:
                     raise _unknown_method(call)
-                if body and body[0]:
-                    # A few kilobytes can inflate to the limit, whether or not they are valid.
-                    most_bytes = min(len(body) * calls.MOST_INFLATION, shared.request_bytes)
-                    self._allowance.work_left -= most_bytes // _INFLATED_BYTES_PER_WORK
                 request = calls.request_of(body, head.encoding, shared.request_bytes)
             except Failure as failure:
+                # It may have been inflated up to the limit before it was found wanting.
+                most_bytes = min(len(body) * calls.MOST_INFLATION, shared.request_bytes)
+                self._allowance.work_left -= most_bytes // _REQUEST_BYTES_PER_WORK
                 self.sender.end_with(call, _block_of(failure))
                 return
+            self._allowance.work_left -= len(request) // _REQUEST_BYTES_PER_WORK
             call.task = self._loop.create_task(self._serve(call, handler, request))
             shared.served.add(call.task, head.size_bytes)
 
