@@ -9,6 +9,7 @@ from tt_persist.api.cron import check_cron
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.retry import check_retry_policy
 from tt_persist.api.search_attributes import check_search_attributes
+from tt_persist.api.task_queues import refuse_internal_queue
 from tt_persist.frontend import checks
 from tt_persist.frontend.lookup import invalid_state
 from tt_persist.frontend.routes import Dependencies, Role, route
@@ -92,7 +93,7 @@ def _prepare(
         raise invalid_state(namespace, NamespaceState.REGISTERED)
     checks.check_required(request.workflow_id, "WorkflowId", limits)
     checks.check_required(request.workflow_type.name, "WorkflowType", limits)
-    checks.check_task_queue(request, limits)
+    refuse_internal_queue(checks.check_task_queue(request, limits))
     checks.check_length(request.request_id, "RequestId", limits)
     if not request.request_id:
         request.request_id = deps.new_id()

@@ -61,6 +61,8 @@ class Change:
             self.streams += tuple(run.stream_writes)
         if not run.version:
             self.pointer = PointerMove(run.run_id, current_run_id)
+        run.events.set_task_ids(self.next_task_id)
+        self.next_task_id += run.events.added_count()
         self.writes.append((run, run.seal()))
 
     def _add_task(self, queue: Queue, run: Run[Any], intent: Message | None) -> None:

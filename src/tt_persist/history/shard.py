@@ -99,7 +99,9 @@ class Shard:
         consumes: int | None = None,
     ) -> None:
         """Make the runs' transitions durable, and only then release their effects."""
-        first_id = self.lease.reserve_task_ids(sum(len(run.intents) + 2 for run in runs))
+        first_id = self.lease.reserve_task_ids(
+            sum(len(run.intents) + 2 + run.events.added_count() for run in runs)
+        )
         try:
             change = Change(key, fired, first_id)
             for run in runs:

@@ -54,6 +54,15 @@ class EventLog:
         self._copied = batches
         self.next_id = batches[-1].next_event_id
 
+    def added_count(self) -> int:
+        return 0 if self._added is None else len(self._added.events)
+
+    def set_task_ids(self, first_task_id: int) -> None:
+        """Number the added events in the shard's sequence, which orders them across runs."""
+        if self._added is not None:
+            for task_id, event in enumerate(self._added.events, first_task_id):
+                event.task_id = task_id
+
     def added_bytes(self) -> int:
         return 0 if self._added is None else self._added.ByteSize()
 

@@ -117,6 +117,7 @@ class HistoryPageToken(_message.Message):
     EVENT_ID_FIELD_NUMBER: _builtins.int
     NEXT_EVENT_ID_FIELD_NUMBER: _builtins.int
     UNWRITTEN_EVENTS_FIELD_NUMBER: _builtins.int
+    READS_TO_THE_END_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     event_id: _builtins.int
     """Where the next page begins."""
@@ -124,6 +125,8 @@ class HistoryPageToken(_message.Message):
     """Where the history ends for this reader. Zero follows the run."""
     unwritten_events: _builtins.bytes
     """Events of an unwritten workflow task, which follow the last page."""
+    reads_to_the_end: _builtins.bool
+    """The two fields above are set anew for each page. Not so for a task, whose history is fixed."""
     def __init__(
         self,
         *,
@@ -131,10 +134,11 @@ class HistoryPageToken(_message.Message):
         event_id: _builtins.int = ...,
         next_event_id: _builtins.int = ...,
         unwritten_events: _builtins.bytes = ...,
+        reads_to_the_end: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["event_id", b"event_id", "next_event_id", b"next_event_id", "run_id", b"run_id", "unwritten_events", b"unwritten_events"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event_id", b"event_id", "next_event_id", b"next_event_id", "reads_to_the_end", b"reads_to_the_end", "run_id", b"run_id", "unwritten_events", b"unwritten_events"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

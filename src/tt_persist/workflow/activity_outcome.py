@@ -12,7 +12,7 @@ from tt_persist.proto.tokens_pb2 import ActivityTaskToken
 from tt_persist.proto.workflow_pb2 import PendingActivity
 from tt_persist.workflow import activity as activities
 from tt_persist.workflow import buffer
-from tt_persist.workflow.fields import copy_set
+from tt_persist.workflow.fields import copy_set, note_build
 from tt_persist.workflow.run import WorkflowRun
 
 _RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOUT_TYPE_HEARTBEAT)
@@ -26,6 +26,8 @@ def heartbeat(
     if request.HasField("details"):
         activity.heartbeat_details.CopyFrom(request.details)
     activity.heartbeat_at_ns = run.step.now_ns
+    if request.identity and request.identity != activity.identity:
+        activity.heartbeat_identity = request.identity
     return api.RecordActivityTaskHeartbeatResponse(
         cancel_requested=activity.cancel_requested_event_id != 0,
         activity_paused=activity.HasField("pause"),
@@ -44,6 +46,7 @@ def complete(
     attributes.scheduled_event_id = activity.scheduled_event_id
     attributes.started_event_id = started_event_id
     attributes.identity = request.identity
+    note_build(attributes, request)
     copy_set(attributes, request, "result")
     return api.RespondActivityTaskCompletedResponse()
 
@@ -62,6 +65,7 @@ def fail(
         attributes.scheduled_event_id = activity.scheduled_event_id
         attributes.started_event_id = started_event_id
         attributes.identity = request.identity
+        note_build(attributes, request)
         attributes.retry_state = retry_state
         attributes.cause = request.cause
         copy_set(attributes, request, "failure")
@@ -82,6 +86,7 @@ def cancel(
     attributes.started_event_id = started_event_id
     attributes.latest_cancel_requested_event_id = activity.cancel_requested_event_id
     attributes.identity = request.identity
+    note_build(attributes, request)
     copy_set(attributes, request, "details")
     return api.RespondActivityTaskCanceledResponse()
 

@@ -9,6 +9,7 @@ from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 from tt_persist.api.errors import InvalidArgument
 from tt_persist.api.search_attributes import AttributesTooLarge
+from tt_persist.api.task_queues import refuse_internal_queue
 from tt_persist.api.times import duration_ns
 from tt_persist.workflow.run import WorkflowRun
 
@@ -56,6 +57,8 @@ def check_task_queue(run: WorkflowRun, name: str, command: str) -> str:
     check_name(run, name, "TaskQueue", command)
     if name.startswith(_RESERVED_QUEUE_PREFIX):
         raise InvalidArgument(f"task queue name cannot start with reserved prefix /_sys/: {name}")
+    if name != run.state.task_queue:
+        refuse_internal_queue(name)
     return name
 
 

@@ -25,7 +25,7 @@ from tt_persist.workflow import (
     workflow_task,
 )
 from tt_persist.workflow.checks import BadCommand
-from tt_persist.workflow.fields import copy_set
+from tt_persist.workflow.fields import copy_set, note_build
 from tt_persist.workflow.run import WorkflowRun
 
 _DEFAULT_STICKY_TIMEOUT_NS = 5 * SECOND_NS
@@ -78,8 +78,7 @@ def complete(
         update.reject_ignored(run)
     for event_id in eager_event_ids:
         if (pending := run.activities.edit(event_id)) is not None:
-            build_id = request.worker_version_stamp.build_id
-            activity.start(run, pending, run.step.new_id(), request.identity, build_id)
+            activity.start(run, pending, run.step.new_id(), request.identity, _build_id(request))
             response.activity_tasks.append(activity.task_for_worker(run, pending))
     run.state.ClearField("task")
     _schedule_next(run, request, since_ns)
@@ -114,15 +113,20 @@ def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedReq
     attributes.binary_checksum = request.binary_checksum
     if request.HasField("worker_version_stamp"):
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
-    elif request.binary_checksum:
+    elif build_id := _build_id(request) or request.binary_checksum:
         # Offered no versioning, SDKs send their build ID as the checksum, but replay reads it here.
-        attributes.worker_version.build_id = request.binary_checksum
+        attributes.worker_version.build_id = build_id
+    attributes.worker_deployment_name = request.deployment_options.deployment_name
     copy_set(attributes, request, "sdk_metadata", "metering_metadata")
     state.task_failures = 0
     if state.task_problem:
         problems.clear(run)
     state.close_attempted = False
     return event.event_id
+
+
+def _build_id(request: RespondWorkflowTaskCompletedRequest) -> str:
+    return request.deployment_options.build_id or request.worker_version_stamp.build_id
 
 
 def _set_sticky(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> None:
@@ -149,9 +153,7 @@ def _schedule_next(
     )
     if inline:
         request_id = "request-from-RespondWorkflowTaskCompleted"
-        workflow_task.start(
-            run, request_id, request.identity, request.worker_version_stamp.build_id
-        )
+        workflow_task.start(run, request_id, request.identity, _build_id(request))
 
 
 def _refuse(
@@ -181,10 +183,16 @@ def fail(
 ) -> None:
     run.require_open()
     workflow_task.require_held(run, token)
+    # A rejection needs no event, so it stands. An update that was accepted is sent again.
+    for message in request.messages:
+        waiting = run.waiting_updates.get(message.protocol_instance_id)
+        if waiting is not None and update.is_rejection(message):
+            update.apply_message(run, message)
     if request.cause == Cause.WORKFLOW_TASK_FAILED_CAUSE_GRPC_MESSAGE_TOO_LARGE:
         closing.terminate_by_server(run, "GrpcMessageTooLarge")
         return
     attributes = workflow_task.fail(run, request.cause, request.identity)
     attributes.binary_checksum = request.binary_checksum
+    note_build(attributes, request)
     copy_set(attributes, request, "failure")
     workflow_task.schedule(run)

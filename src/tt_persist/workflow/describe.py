@@ -10,8 +10,9 @@ from temporalio.api.workflow.v1 import PendingActivityInfo, WorkflowExecutionInf
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
 from tt_persist.api.retry import retry_interval_ns
-from tt_persist.api.search_attributes import decode_attributes
+from tt_persist.api.search_attributes import decode_attributes, encode_value
 from tt_persist.api.times import set_ns
+from tt_persist.namespaces import AttributeType
 from tt_persist.proto.workflow_pb2 import PendingActivity
 from tt_persist.visibility import VisibilityRecord
 from tt_persist.workflow import activity as activities
@@ -24,6 +25,13 @@ def visibility_record(run: WorkflowRun) -> VisibilityRecord:
     state, closed = run.state, not run.is_open
     details = WorkflowExecutionInfo()
     _fill_details(run, details)
+    if closed and state.external_payload_count:
+        fields = details.search_attributes.indexed_fields
+        for name, value in (
+            ("TemporalExternalPayloadCount", state.external_payload_count),
+            ("TemporalExternalPayloadSizeBytes", state.external_payload_bytes),
+        ):
+            fields[name].CopyFrom(encode_value(value, AttributeType.INT))
     has_parent, parent = state.HasField("parent"), state.parent
     return VisibilityRecord(
         namespace_id=run.key.namespace_id,
@@ -101,6 +109,8 @@ def _fill_info(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
     info.status = state.status
     info.history_length = run.events.next_id - 1
     info.history_size_bytes = state.history_bytes
+    info.external_payload_count = state.external_payload_count
+    info.external_payload_size_bytes = state.external_payload_bytes
     info.state_transition_count = run.version
     execution_at_ns = state.started_at_ns + state.backoff_ns
     set_ns(info.start_time, state.started_at_ns)
@@ -134,7 +144,7 @@ def _fill_extended_info(run: WorkflowRun, response: DescribeWorkflowExecutionRes
 def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns: int) -> None:
     info.activity_id, info.activity_type.name = activity.activity_id, activity.activity_type
     info.attempt, info.maximum_attempts = activity.attempt, activity.retry_policy.maximum_attempts
-    info.last_worker_identity = activity.identity
+    info.last_worker_identity = activity.identity or activity.heartbeat_identity
     copy_set(info, activity, "heartbeat_details", "last_failure", "priority")
     info.state = _state_of(activity)
     if activity.HasField("pause"):

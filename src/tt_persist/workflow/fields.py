@@ -19,6 +19,12 @@ def copy_set(target: Message, source: Message, *names: str) -> None:
             getattr(target, name).CopyFrom(getattr(source, name))
 
 
+def note_build(attributes: Any, report: Any) -> None:
+    """Record in an event the build of the worker that sent the report, if it names one."""
+    if build_id := report.deployment_options.build_id or report.worker_version.build_id:
+        attributes.worker_version.build_id = build_id
+
+
 def text_payloads(text: str) -> Payloads:
     """What the server itself has to say, as every SDK's default converter reads it."""
     payload = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(text).encode())

@@ -17,9 +17,11 @@ from tt_persist.feeds import consumed, streams
 from tt_persist.machine.entries import Entries
 from tt_persist.machine.run import Run
 from tt_persist.proto import workflow_pb2 as stored_form
+from tt_persist.workflow import external_payloads
 
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 _SPARE_DEADLINES = 64
+_MAXIMUM_INT64 = 2**63 - 1
 
 
 @dataclass(slots=True)
@@ -157,3 +159,7 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
     def _count_events(self, batches: Sequence[EventBatch]) -> None:
         for batch in batches:
             self.state.history_bytes += len(batch.data)
+            if sizes := external_payloads.sizes_in(batch.data):
+                self.state.external_payload_count += len(sizes)
+                total_bytes = self.state.external_payload_bytes + sum(sizes)
+                self.state.external_payload_bytes = min(total_bytes, _MAXIMUM_INT64)

@@ -173,10 +173,13 @@ def schedule_first_task(run: WorkflowRun) -> None:
         workflow_task.schedule(run)
 
 
-def start_eagerly(run: WorkflowRun, event: HistoryEvent, request_id: str, identity: str) -> None:
+def start_eagerly(
+    run: WorkflowRun, event: HistoryEvent, request: StartWorkflowExecutionRequest
+) -> None:
     event.workflow_execution_started_event_attributes.eager_execution_accepted = True
     workflow_task.schedule(run, dispatch=False)
-    workflow_task.start(run, request_id, identity)
+    build_id = request.eager_worker_deployment_options.build_id
+    workflow_task.start(run, request.request_id, request.identity, build_id)
 
 
 def release_child(run: WorkflowRun) -> None:

@@ -266,3 +266,11 @@ async def replies_may_be_empty(stage):
     assert not (await run.pending_activity()).heartbeat_details.payloads
     await stage.call("RespondActivityTaskFailed", task_token=task.polled.task_token)
     await run.until("ActivityFailed")
+
+
+@raw_scenario
+async def heartbeat_names_a_worker_that_polled_without_an_identity(stage):
+    run = await start_idle(stage, c.activity())
+    polled = await run.poll_activity(identity="")
+    await stage.call("RecordActivityTaskHeartbeat", task_token=polled.task_token, identity="late")
+    assert (await run.pending_activity()).last_worker_identity == "late"

@@ -3,7 +3,13 @@
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import raw_scenario, start, start_idle
+from tests.scenarios.by_hand import (
+    raw_scenario,
+    signal_with_start_call,
+    start,
+    start_call,
+    start_idle,
+)
 
 LONG = "x" * 1001
 NEGATIVE = {"seconds": -1}
@@ -181,3 +187,16 @@ async def ids_are_free_again_after_use(stage):
     await (await run.activity()).complete()
     await run.step(c.activity())
     await run.ends_with("ActivityCompleted Task ActivityScheduled")
+
+
+@raw_scenario
+async def internal_task_queue_is_refused(stage):
+    internal = {"task_queue": {"name": "temporal-sys-per-ns-tq"}}
+    for call in (start_call, signal_with_start_call):
+        await call(stage, **internal).refused("INVALID_ARGUMENT", "internal per-namespace")
+    for cause, command in (
+        ("BAD_SCHEDULE_ACTIVITY_ATTRIBUTES", c.activity(**internal)),
+        ("BAD_START_CHILD_EXECUTION_ATTRIBUTES", c.child(f"{stage.name}/child", **internal)),
+        ("BAD_CONTINUE_AS_NEW_ATTRIBUTES", c.continue_as_new(**internal)),
+    ):
+        await each_fails_the_task(stage, cause, command)

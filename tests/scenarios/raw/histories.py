@@ -1,7 +1,7 @@
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import EMPTY_POLL_SECONDS, raw_scenario, start, start_idle
 from tests.scenarios.raw.chains import CLOSE_ONLY
-from tests.scenarios.stage import outline
+from tests.scenarios.stage import eventually, outline
 
 GET = "GetWorkflowExecutionHistory"
 
@@ -105,3 +105,50 @@ async def reversed_history_omits_a_transient_task(stage):
     await (await run.task()).fail()
     await run.task()
     assert len(stage.note("reversed", await run.events(method=f"{GET}Reverse"))) == 4
+
+
+@raw_scenario
+async def later_pages_show_what_came_after_a_speculative_task(stage):
+    run = await start_idle(stage, c.timer(), c.marker())
+    update = await run.admit()
+    first = await run.call(GET, maximum_page_size=2).unrecorded
+    await run.signal()
+    rest = await run.events(token=first.next_page_token, maximum_page_size=2)
+    assert outline(rest).endswith("MarkerRecorded TaskScheduled Signaled")
+    assert [*first.history.events, *rest] == await run.events()
+    await run.terminate()
+    await update.outcome()
+
+
+@raw_scenario
+async def task_ids_rise_through_a_chain(stage):
+    first = await start_idle(stage, c.marker(), c.continue_as_new())
+    second = await first.successor("ContinuedAsNew")
+    await second.step(c.complete())
+    task_ids = [event.task_id for run in (first, second) for event in await run.events()]
+    assert task_ids == sorted(set(task_ids) - {0})
+
+
+@raw_scenario
+async def external_payloads_are_counted(stage):
+    def stored(*sizes):
+        return c.payload("key") | {"external_payloads": [{"size_bytes": size} for size in sizes]}
+
+    async def totals(run):
+        info = (await run.describe()).workflow_execution_info
+        return info.external_payload_count, info.external_payload_size_bytes
+
+    run = await start(stage, input={"payloads": [stored(1000, 200), c.payload("inline")]})
+    assert await totals(run) == (2, 1200)
+    await run.step(c.marker(value={"payloads": [stored(30)]}))
+    await run.signal(header={"fields": {"h": stored(4)}})
+    cause = c.failure(details={"payloads": [stored(50_000)]})
+    await run.step(c.fail(c.failure() | {"cause": cause}))
+    assert await totals(run) == (5, 51_234)
+    query = "TemporalExternalPayloadCount = 5 AND TemporalExternalPayloadSizeBytes = 51234"
+
+    async def is_listed():
+        return (await stage.call("CountWorkflowExecutions", query=query).unrecorded).count
+
+    await eventually(is_listed)
+    assert await totals(await run.reset(4)) == (3, 1204)

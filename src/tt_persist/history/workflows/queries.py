@@ -2,7 +2,7 @@
 
 import asyncio
 
-from temporalio.api.enums.v1 import QueryResultType
+from temporalio.api.enums.v1 import QueryResultType, WorkflowTaskFailedCause
 from temporalio.api.errordetails.v1 import QueryFailedFailure
 from temporalio.api.query.v1 import WorkflowQueryResult
 from temporalio.api.workflowservice import v1 as api
@@ -20,6 +20,10 @@ from tt_persist.workflow import query, workflow_task
 from tt_persist.workflow.run import WorkflowRun
 
 _LONGEST_QUERY_SECONDS = 3600.0
+_TELLING_CAUSES = set(WorkflowTaskFailedCause.values()) - {
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNSPECIFIED,
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
+}
 
 
 class Queries(Subject):
@@ -107,10 +111,14 @@ class Queries(Subject):
 
 
 def _as_result(answer: api.RespondQueryTaskCompletedRequest) -> WorkflowQueryResult:
+    message = answer.error_message
+    # The caller's error has no field for a cause. The usual one says only that the query failed.
+    if answer.cause in _TELLING_CAUSES:
+        message = f"{message} ({WorkflowTaskFailedCause.Name(answer.cause)})".lstrip()
     return WorkflowQueryResult(
         result_type=answer.completed_type,
         answer=answer.query_result if answer.HasField("query_result") else None,
-        error_message=answer.error_message,
+        error_message=message,
         failure=answer.failure if answer.HasField("failure") else None,
     )
 

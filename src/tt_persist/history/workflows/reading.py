@@ -53,8 +53,8 @@ class Reading(Subject):
                     )
                 run = await session.load(place.run_id)
             next_id, is_open = run.events.next_id, run.is_open
-            if not follows and not place.next_event_id:
-                place.next_event_id = next_id
+            if not follows and (place.reads_to_the_end or not place.next_event_id):
+                place.next_event_id, place.reads_to_the_end = next_id, True
                 if not call.omit_unwritten_events:
                     place.unwritten_events = task_events.unwritten(run)
         if place.next_event_id > next_id:

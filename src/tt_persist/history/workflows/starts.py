@@ -100,7 +100,7 @@ class Starts(Subject):
     ) -> api.StartWorkflowExecutionResponse:
         def opening(run: WorkflowRun, event: HistoryEvent) -> None:
             if request.request_eager_execution and not run.state.backoff_ns:
-                start.start_eagerly(run, event, request.request_id, request.identity)
+                start.start_eagerly(run, event, request)
             else:
                 start.schedule_first_task(run)
 
