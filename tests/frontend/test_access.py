@@ -176,6 +176,15 @@ async def test_unusual_but_valid_claims_are_accepted(guarded, claims):
     await guarded.forwarded("StartWorkflowExecution", **START, **as_caller(ADMIN, **claims))
 
 
+async def test_the_permissions_claim_can_have_another_name(keys):
+    name = "https://example.com/roles"
+    async with running(access=Access(jwt_keys=keys, jwt_permissions_claim=name)) as frontend:
+        rpc = "StartWorkflowExecution"
+        await frontend.forwarded(rpc, **START, **as_caller(**{name: ["default:write"]}))
+        error = await frontend.refusal(rpc, **START, **as_caller("default:write"))
+        assert error.code() == StatusCode.PERMISSION_DENIED
+
+
 async def test_a_remembered_token_still_expires(guarded, monkeypatch):
     monkeypatch.setattr(bearer, "_CLOCK_SKEW_SECONDS", 3600)
     caller = as_caller(exp=int(time.time()) - 60)

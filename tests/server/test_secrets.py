@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import socket
+from urllib.parse import urlsplit
 
 import pytest
 from click.testing import CliRunner
@@ -63,6 +64,19 @@ def test_help_keeps_the_password_off_the_command_line(command):
     text = CliRunner().invoke(main, [*command.split(), "--help"]).output
     assert not re.search(r"://\S*:\S*@", text)
     assert "PGPASSWORD" in text
+
+
+@pytest.mark.parametrize(
+    "header", [b"Authorization: Bearer hunter2\n", b"Authorization: Bearer hunter2" + b"x" * 9000]
+)
+async def test_a_malformed_http_request_leaves_its_token_out_of_the_log(caplog, header):
+    caplog.set_level(logging.DEBUG)
+    async with Server("memory://", http_port=0) as server:
+        reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(server.http_url).port)
+        writer.write(b"GET /openapi.json HTTP/1.1\r\nHost: localhost\r\n" + header + b"\r\n\r\n")
+        assert b" 400 " in await reader.readline()
+        writer.close()
+    assert "hunter2" not in caplog.text
 
 
 @pytest.fixture

@@ -24,6 +24,8 @@ class Access:
     jwt_audience: str | None = None
     """What a token's `aud` must name. Without it, a token that has an `aud` is refused."""
     jwt_issuer: str | None = None
+    jwt_permissions_claim: str | None = None
+    """The claim that lists a token's `namespace:role` entries, if it is not `permissions`."""
     behind_tls_proxy: bool = False
     """A proxy ends TLS and is the only way to the ports, so tokens may arrive in plain text."""
 
@@ -32,8 +34,10 @@ class Access:
             raise AccessError("TLS needs both a certificate and its private key.")
         if self.tls_client_ca is not None and self.tls_cert is None:
             raise AccessError("Mutual TLS needs the server's own certificate and private key.")
-        if self.jwt_keys is None and (self.jwt_audience or self.jwt_issuer):
-            raise AccessError("A JWT audience or issuer needs the keys that sign the tokens.")
+        if self.jwt_keys is None and (
+            self.jwt_audience or self.jwt_issuer or self.jwt_permissions_claim
+        ):
+            raise AccessError("A JWT audience, issuer or claim needs the keys that sign tokens.")
 
     @property
     def encrypts(self) -> bool:

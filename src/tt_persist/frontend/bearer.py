@@ -6,6 +6,7 @@ from typing import Any
 import jwt
 
 from tt_persist.api.errors import Unauthenticated
+from tt_persist.frontend.access import Access
 from tt_persist.frontend.permissions import Permissions
 from tt_persist.frontend.signing_keys import SigningKey
 from tt_persist.frontend.trusted_keys import TrustedKeys
@@ -15,10 +16,12 @@ _REMEMBERED_TOKENS = 4096
 
 
 class BearerTokens:
-    def __init__(self, keys_source: str, audience: str | None, issuer: str | None) -> None:
-        self._keys = TrustedKeys(keys_source)
-        self._audience = audience or None
-        self._issuer = issuer or None
+    def __init__(self, access: Access) -> None:
+        assert access.jwt_keys is not None
+        self._keys = TrustedKeys(access.jwt_keys)
+        self._audience = access.jwt_audience or None
+        self._issuer = access.jwt_issuer or None
+        self._permissions_claim = access.jwt_permissions_claim or "permissions"
         self._verified: dict[str, tuple[Permissions, int]] = {}
         self._verified_by: list[SigningKey] = []
 
@@ -42,7 +45,7 @@ class BearerTokens:
         if claims is None:
             raise Unauthenticated("The bearer token is not signed by a key that the server trusts.")
 
-        permissions = Permissions(claims.get("permissions"))
+        permissions = Permissions(claims.get(self._permissions_claim))
         if keys is not self._verified_by or len(self._verified) >= _REMEMBERED_TOKENS:
             self._verified, self._verified_by = {}, keys
         self._verified[authorization] = (permissions, int(claims["exp"]))

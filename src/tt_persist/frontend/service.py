@@ -155,4 +155,4 @@ def _bearer_tokens(access: Access) -> "BearerTokens | None":
     # Imported late: loading the cryptography library would slow every test server's start.
     from tt_persist.frontend.bearer import BearerTokens
 
-    return BearerTokens(access.jwt_keys, access.jwt_audience, access.jwt_issuer)
+    return BearerTokens(access)

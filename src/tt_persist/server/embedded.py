@@ -256,4 +256,4 @@ async def _check_access(access: Access) -> None:
     if access.jwt_keys is not None:
         from tt_persist.frontend.bearer import BearerTokens
 
-        await BearerTokens(access.jwt_keys, access.jwt_audience, access.jwt_issuer).load()
+        await BearerTokens(access).load()

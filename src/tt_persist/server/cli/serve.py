@@ -105,6 +105,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="Demand this `aud` claim. Without it, tokens that have one are refused.",
 )
 @click.option("--jwt-issuer", metavar="TEXT", help="Demand this `iss` claim.")
+@click.option("--jwt-permissions-claim", metavar="NAME", help="Instead of `permissions`.")
 @click.option(
     "--allow-unauthenticated",
     is_flag=True,
@@ -141,6 +142,7 @@ def serve(
     jwt_keys: str | None,
     jwt_audience: str | None,
     jwt_issuer: str | None,
+    jwt_permissions_claim: str | None,
     allow_unauthenticated: bool,
     metrics_port: int | None,
     metrics_ip: str,
@@ -170,6 +172,7 @@ def serve(
             jwt_keys=jwt_keys,
             jwt_audience=jwt_audience,
             jwt_issuer=jwt_issuer,
+            jwt_permissions_claim=jwt_permissions_claim,
             behind_tls_proxy=behind_tls_proxy,
         )
     except AccessError as error:
