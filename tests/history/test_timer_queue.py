@@ -113,3 +113,24 @@ async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_me
         rig.store.faults.clear()
         await asyncio.sleep(10)
         assert len(rig.woken) == 100
+
+
+@in_virtual_time
+async def test_any_number_of_runs_that_are_at_fault_hold_up_no_other(monkeypatch, caplog):
+    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 2)
+    monkeypatch.setattr(timer_queue, "_MOST_DISPLACED", 3)
+
+    def break_down(name):
+        if name != "healthy":
+            raise ValueError("a bug")
+
+    async with running() as rig:
+        rig.before_wake = break_down
+        for name, seconds in (*((number, 1) for number in range(20)), ("healthy", 2)):
+            await rig.apply(name, sleep, seconds)
+        await asyncio.sleep(2.1)
+        assert [name for name, _ in rig.woken] == ["healthy"]
+        assert {record.workflow_id for record in caplog.records} == set(map(str, range(20)))
+        rig.before_wake = None
+        await asyncio.sleep(70)
+        assert (len(rig.woken), await rig.stored_timers()) == (21, [])

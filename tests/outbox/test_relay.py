@@ -3,8 +3,10 @@
 import asyncio
 
 from tests.matching.virtual_time import in_virtual_time
+from tt_persist.api.limits import MIB
 from tt_persist.errors import StoreUnavailable
 from tt_persist.outbox import OutboxRow
+from tt_persist.proto.outbox_pb2 import OutboxRequest
 from tt_persist.worker.relay import Relay
 
 
@@ -52,3 +54,41 @@ async def test_an_absent_database_is_reported_once_and_waited_for(caplog):
     rig.is_away = False
     await asyncio.sleep(0.3)
     assert not rig.waiting and caplog.text.count("The outbox cannot be read") == 1
+
+
+class SlowRig(Rig):
+    """Each request is a large start, which History takes a second to apply."""
+
+    held = most_held = 0
+    error = None
+
+    async def read_waiting(self, target):
+        start = {"workflow_id": f"order-{int(target)}", "identity": "x" * 1_900_000}
+        request = OutboxRequest(start=start).SerializeToString()
+        return [row._replace(request=request) for row in await super().read_waiting(target)]
+
+    async def submit(self, call):
+        if self.error:
+            raise self.error
+        self.held += 1
+        self.most_held = max(self.most_held, self.held)
+        await asyncio.sleep(1)
+        self.held -= 1
+        return await super().submit(call)
+
+
+@in_virtual_time
+async def test_the_requests_that_a_relay_holds_are_bounded_in_bytes():
+    rig = SlowRig()
+    rig.waiting = {id: b"%d" % id for id in range(60)}
+    await asyncio.sleep(10)
+    assert not rig.waiting
+    assert 1 < rig.most_held <= 48 * MIB // 1_900_000
+
+
+@in_virtual_time
+async def test_a_request_that_keeps_being_put_off_is_named(caplog):
+    rig = SlowRig()
+    rig.waiting, rig.error = {7: b"7"}, StoreUnavailable("away")
+    await asyncio.sleep(3)
+    assert [getattr(record, "workflow_id", None) for record in caplog.records] == ["order-7"]

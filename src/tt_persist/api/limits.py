@@ -93,6 +93,9 @@ class Limits:
     """Per frontend, long polls apart."""
     long_polls_in_flight: int = 50_000
     """Per frontend."""
+    requests_in_flight_bytes: int = 128 * MIB
+    long_polls_in_flight_bytes: int = 128 * MIB
+    """Both per frontend. The last quarter of each is kept for requests of up to 16 KiB."""
     pollers_per_queue: int = 5000
     requests_per_workflow: int = 2000
     """Waiting for one workflow's lock."""

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from prometheus_client import Gauge
 
 from tt_persist.api.errors import InvalidArgument, Unavailable, overloaded
+from tt_persist.api.limits import KIB
 from tt_persist.api.tokens import decode_token
 from tt_persist.frontend.lookup import find_by_id, find_by_name, invalid_state
 from tt_persist.frontend.permissions import Permissions
@@ -17,6 +18,9 @@ from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.rpc.calls import deadline
 
 _LONG_POLLS = Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGISTRY)
+
+_SMALL_REQUEST_BYTES = 16 * KIB
+_LARGE_REQUESTS_SHARE = 0.75
 
 Headers = Iterable[tuple[str, Any]]
 
@@ -34,6 +38,31 @@ class Authenticator(Protocol):
     async def authenticate(self, authorization: str) -> Permissions: ...
 
 
+class _InFlight:
+    """The calls of one sort that are being served, bounded in number and in bytes."""
+
+    def __init__(self, what: str, maximum: int, maximum_bytes: int) -> None:
+        self._what, self._maximum, self._maximum_bytes = what, maximum, maximum_bytes
+        self._count = self._size_bytes = 0
+
+    def admit(self, size_bytes: int) -> None:
+        """Large requests leave room for small ones. A lone request may have any size."""
+        if self._count >= self._maximum:
+            raise overloaded(f"The server is at its limit of {self._count} {self._what} in flight.")
+        share = 1 if size_bytes <= _SMALL_REQUEST_BYTES else _LARGE_REQUESTS_SHARE
+        if self._count and self._size_bytes + size_bytes > share * self._maximum_bytes:
+            raise overloaded(
+                f"The server is at its limit of {self._maximum_bytes} bytes of {self._what} "
+                "in flight."
+            )
+        self._count += 1
+        self._size_bytes += size_bytes
+
+    def release(self, size_bytes: int) -> None:
+        self._count -= 1
+        self._size_bytes -= size_bytes
+
+
 class Dispatcher:
     def __init__(
         self, deps: Dependencies, routes: Iterable[Route], authenticator: Authenticator | None
@@ -41,8 +70,14 @@ class Dispatcher:
         self.routes = {route.path: route for route in routes}
         self._deps = deps
         self._authenticator = authenticator
-        self._requests = 0
-        self._long_polls: dict[asyncio.Task[Any], None] = {}
+        limits = deps.limits
+        self._requests = _InFlight(
+            "requests", limits.requests_in_flight, limits.requests_in_flight_bytes
+        )
+        self._long_polls = _InFlight(
+            "long polls", limits.long_polls_in_flight, limits.long_polls_in_flight_bytes
+        )
+        self._polling_tasks: dict[asyncio.Task[Any], None] = {}
         self._stopping = False
 
     async def call(self, route: Route, request: Any, context: CallContext) -> Message:
@@ -62,19 +97,18 @@ class Dispatcher:
         waits = route.long_poll
         if waits is True or (waits is not False and waits(request)):
             return await self._long_poll(route, request, context, permissions)
-        if self._requests >= self._deps.limits.requests_in_flight:
-            raise overloaded(f"The server is at its limit of {self._requests} requests in flight.")
-        self._requests += 1
+        size_bytes = request.ByteSize()
+        self._requests.admit(size_bytes)
         try:
             return await self._handle(route, request, context, permissions)
         finally:
-            self._requests -= 1
+            self._requests.release(size_bytes)
 
     def end_long_polls(self) -> None:
         """Answer the long polls in flight, and refuse new ones."""
         if not self._stopping:
             self._stopping = True
-            for task in self._long_polls:
+            for task in self._polling_tasks:
                 task.cancel()
 
     async def _long_poll(
@@ -82,12 +116,11 @@ class Dispatcher:
     ) -> Message:
         if self._stopping:
             raise _stopping()
-        polls = self._long_polls
-        if len(polls) >= self._deps.limits.long_polls_in_flight:
-            raise overloaded(f"The server is at its limit of {len(polls)} long polls in flight.")
+        size_bytes = request.ByteSize()
+        self._long_polls.admit(size_bytes)
         task = asyncio.current_task()
         assert task is not None
-        polls[task] = None
+        self._polling_tasks[task] = None
         _LONG_POLLS.inc()
         try:
             return await self._handle(route, request, context, permissions)
@@ -98,7 +131,9 @@ class Dispatcher:
                 raise _stopping() from None
             return route.on_stop()
         finally:
-            del polls[task]
+            self._long_polls.release(size_bytes)
+            # A cancelled task keeps its error, whose traceback holds this frame and the request.
+            del self._polling_tasks[task], task
             _LONG_POLLS.dec()
 
     async def _handle(

@@ -128,5 +128,5 @@ def _error_of(check: Callable[[], None]) -> ServiceError | None:
     try:
         check()
     except ServiceError as error:
-        return error
+        return error.with_traceback(None)  # It would hold the caller's frame in a cycle.
     return None

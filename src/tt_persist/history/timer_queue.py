@@ -3,10 +3,11 @@
 import asyncio
 import heapq
 from collections.abc import Awaitable, Callable
+from contextvars import Context
 
 from tt_persist.clock import Alarm
 from tt_persist.execution import TimerKey, TimerTask
-from tt_persist.history.background import Background, retry_seconds
+from tt_persist.history.background import Background, TaskFailures, is_passing, retry_seconds
 from tt_persist.history.environment import Environment
 from tt_persist.history.task_queue import QUEUE_LAG
 
@@ -16,6 +17,8 @@ _CONCURRENCY = 64
 _ATTEMPTS_IN_PLACE = 8
 _MOST_DISPLACED = 1000
 """Timers that keep failing, and are tried again without one of the places."""
+_READ_AGAIN_SECONDS = 60.0
+"""After this long, the failing timers that were left in the table are tried again."""
 _BEGINNING = TimerKey(0, 0)
 
 
@@ -45,7 +48,8 @@ class TimerQueue:
         self._work_beyond_horizon = True
         self._reading = False
         self._firing = self._displaced = 0
-        self._closed = False
+        self._failures = TaskFailures("a timer task")
+        self._will_read_again = self._closed = False
 
     def start(self) -> None:
         self._pump()
@@ -68,7 +72,7 @@ class TimerQueue:
         outcomes = await asyncio.gather(*map(self._fire, due), return_exceptions=True)
         for timer, outcome in zip(due, outcomes, strict=True):
             if isinstance(outcome, Exception):
-                retry_seconds("a timer task", outcome, 1)
+                self._failures.retry_seconds(timer, outcome, 1)
                 self._hold(timer, housekeeping=False)
         return len(due)
 
@@ -162,12 +166,18 @@ class TimerQueue:
                 break
             except Exception as error:
                 attempt += 1
-                wait_seconds = retry_seconds("a timer task", error, attempt)
+                wait_seconds = self._failures.retry_seconds(timer, error, attempt)
+                is_at_fault = not is_passing(error)
             # An outage holds the places, but a run that always fails must not hold one for ever.
-            if has_place and attempt > _ATTEMPTS_IN_PLACE and self._displaced < _MOST_DISPLACED:
-                has_place = False
-                self._displaced += 1
-                self._leave_place()
+            if has_place and (is_at_fault or attempt > _ATTEMPTS_IN_PLACE):
+                if self._displaced < _MOST_DISPLACED:
+                    has_place = False
+                    self._displaced += 1
+                    self._leave_place()
+                elif is_at_fault:
+                    self._read_again_later()
+                    self._leave_place()
+                    return
             await asyncio.sleep(wait_seconds)
         QUEUE_LAG.labels("timer").observe((self._env.clock.now_ns() - timer.fire_at_ns) / 1e9)
         if has_place:
@@ -178,6 +188,22 @@ class TimerQueue:
     def _leave_place(self) -> None:
         self._firing -= 1
         self._pump()
+
+    def _read_again_later(self) -> None:
+        if not self._will_read_again:
+            self._will_read_again = True
+            loop = asyncio.get_running_loop()
+            loop.call_later(_READ_AGAIN_SECONDS, self._read_again, context=Context())
+
+    def _read_again(self) -> None:
+        self._will_read_again = False
+        if self._closed:
+            return
+        if self._reading:
+            self._read_again_later()
+        else:
+            self._cut(_BEGINNING)
+            self._pump()
 
     async def _read_page(self) -> None:
         # While `_reading`, every new timer is held, since the page may or may not show it.

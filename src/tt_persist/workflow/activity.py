@@ -28,6 +28,7 @@ NOT_FOUND = "invalid activityID or activity already timed out or invoking workfl
 def ids(run: WorkflowRun) -> dict[str, int]:
     """Each pending activity's Scheduled event ID, by its activity ID."""
     if run.activity_ids is None:
+        run.changed_indexes = True
         run.activity_ids = {a.activity_id: a.scheduled_event_id for _, a in run.activities.items()}
     return run.activity_ids
 
@@ -106,6 +107,7 @@ def track(run: WorkflowRun, event: HistoryEvent) -> PendingActivity:
     activity.heartbeat_ns = duration_ns(attributes.heartbeat_timeout)
     copy_set(activity, attributes, "retry_policy", "priority")
     ids(run)[activity.activity_id] = event.event_id
+    run.changed_indexes = True
     run.activities.put(event.event_id, activity)
     return activity
 
@@ -114,6 +116,7 @@ def forget(run: WorkflowRun, activity: PendingActivity) -> None:
     run.activities.remove(activity.scheduled_event_id)
     if run.activity_ids is not None:
         del run.activity_ids[activity.activity_id]
+        run.changed_indexes = True
 
 
 def await_attempt(activity: PendingActivity, due_ns: int) -> None:

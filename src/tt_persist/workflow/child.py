@@ -97,6 +97,7 @@ def initiate(
         )
     properties.drop_empty(attributes)
     track(run, event)
+    run.initiated_child_ids.add(command.workflow_id)
     run.intents.append(WorkflowIntent(start_child=event.event_id))
     return event
 

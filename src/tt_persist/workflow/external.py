@@ -65,13 +65,11 @@ def cancel(
 ) -> HistoryEvent:
     namespace = run.step.namespace_named(command.namespace)
     _check_target(run, command.workflow_id, command.run_id, _CANCEL)
-    for event_id in range(completed_event_id + 1, run.events.next_id):
-        child = run.children.get(event_id)
-        if child is not None and child.workflow_id == command.workflow_id:
-            raise InvalidArgument(
-                "Start and RequestCancel for child workflow is not allowed in same workflow task. "
-                f"WorkflowId={command.workflow_id}"
-            )
+    if command.workflow_id in run.initiated_child_ids:
+        raise InvalidArgument(
+            "Start and RequestCancel for child workflow is not allowed in same workflow task. "
+            f"WorkflowId={command.workflow_id}"
+        )
     limit, cause = run.step.limits.pending_cancels, "PENDING_REQUEST_CANCEL_LIMIT_EXCEEDED"
     what = "pending requests to cancel external workflows"
     checks.check_room(run.outgoing_cancels, limit, what, cause)

@@ -59,8 +59,12 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
         super()._begin_afresh()
         self.has_news = False
         """An outside event was added, which a workflow task must carry to the workflow."""
-        self.settled_updates: tuple[str, ...] = ()
+        self.settled_updates: list[str] = []
         """Those that leave `waiting_updates` once the transition is committed."""
+        self.initiated_child_ids: set[str] = set()
+        """The workflow IDs of the children that this transition has initiated."""
+        self.changed_indexes = False
+        """This transition has built an index or changed it, other than by adding a deadline."""
         self.unconfirmed: Sequence[HistoryEvent] = ()
         """The events of this transition's stream and channel commands."""
 
@@ -153,8 +157,14 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
         return (*held, consumed.removal(self))
 
     def roll_back(self) -> None:
+        # Building the indexes reads every entry, which a refused request must not cause.
+        if self.changed_indexes and self.book.changes:
+            self.activity_ids = self.deadlines = None
         super().roll_back()
-        self.activity_ids = self.deadlines = None
+
+    def held_bytes(self) -> int:
+        updates_bytes = sum([each.request.ByteSize() for each in self.waiting_updates.values()])
+        return super().held_bytes() + updates_bytes
 
     def _count_events(self, batches: Sequence[EventBatch]) -> None:
         for batch in batches:

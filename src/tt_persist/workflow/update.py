@@ -206,7 +206,7 @@ def _stop_waiting(
         if waiting is not None and tell is not None:
             tell(waiting)
 
-    run.settled_updates += (update_id,)
+    run.settled_updates.append(update_id)
     run.on_commit.append(effect)
 
 
@@ -264,7 +264,10 @@ def outcome(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> 
     recorded = run.updates.get(update_id)
     if recorded is None or not recorded.accepted_event_id:
         if waiting is not None and waiting.error is not None:
-            raise waiting.error
+            # A copy, since a traceback on the kept error would hold `waiting` in a cycle.
+            raise errors.error_for(
+                waiting.error.code, waiting.error.message, *waiting.error.details
+            )
         raise errors.not_found(f'update "{update_id}" not found')
     if recorded.completed_event_id:
         event = run.events.get(recorded.completed_event_id)

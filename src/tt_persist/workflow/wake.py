@@ -31,6 +31,7 @@ def wake(run: WorkflowRun) -> None:
 
 
 def _reach_deadlines(run: WorkflowRun) -> None:
+    run.changed_indexes = True
     now_ns = run.step.now_ns
     while deadlines := _deadlines(run):
         noted_ns, is_activity, key = deadlines[0]

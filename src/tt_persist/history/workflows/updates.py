@@ -69,8 +69,9 @@ class Updates(Subject):
                     # The run that was joined closed before it saw the update, so one is started.
                     missed = blamed == _UPDATE and isinstance(error, NotFound) and not created
                     if not (missed and may_retry):
-                        errors = (error, None) if blamed == _START else (None, error)
-                        raise joint_failure(*errors) from None
+                        if blamed == _START:
+                            raise joint_failure(error, None) from None
+                        raise joint_failure(None, error) from None
         response.responses.add(start_workflow=started)
         response.responses.add(update_workflow=updated)
         return response
