@@ -63,7 +63,7 @@ _CRON_WORDS = {
     "@hourly": "0 * * * *",
 }
 _LATE_SUNDAY = 7
-# By default Python converts no longer number.
+# Python's int() refuses more digits than this.
 _MAXIMUM_DIGITS = 4300
 _MAXIMUM_STEP = 2**31 - 1
 _UNIT_NS = {
