@@ -55,10 +55,10 @@ def stop_grouping(stores):
     """
     db = stores.executions._db
     if hasattr(db, "_writers"):
-        from tt_persist.backends.postgres.connections import BY_KEY, Pool
+        from tt_persist.backends.postgres.connections import BY_KEY
+        from tt_persist.backends.postgres.pools import Pool
 
-        db._writers = Pool(db._writers._connector, 16, BY_KEY)
-        db._pools += (db._writers,)
+        db._writers = Pool(db._writers._group, 16, BY_KEY)
 
         def run_alone(apply, item):
             return apply(db, [item])

@@ -2,42 +2,35 @@
 
 import asyncio
 import contextlib
-import os
 from urllib.parse import quote, urlsplit
 
+import asyncpg
 import pytest
 
+from tests.backends.own_postgres import installed
+from tests.visibility.seeding import NAMESPACE
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import CannotOpen, OutcomeUnknown, OwnershipLost, StoreUnavailable
 from tt_persist.testing.contract import ConcurrencyContract
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of, start, step
 from tt_persist.testing.pgbouncer import LocalPgBouncer
-from tt_persist.testing.postgres import LocalPostgres, NoPostgres, fresh_schema, run_sql
-
-
-def missing(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+from tt_persist.testing.postgres import LocalPostgres, fresh_schema, run_sql
+from tt_persist.visibility import parse_query, read_page
 
 
 @pytest.fixture(scope="module")
 def cluster():
     """A server of this module's own, since it is stopped and reconfigured."""
-    try:
-        with LocalPostgres() as cluster:
-            run_sql(cluster.url, "CREATE ROLE hasty SUPERUSER LOGIN")
-            run_sql(cluster.url, "ALTER ROLE hasty SET synchronous_commit = off")
-            yield cluster
-    except NoPostgres as error:
-        missing(str(error))
+    with installed(LocalPostgres) as cluster:
+        run_sql(cluster.url, "CREATE ROLE hasty SUPERUSER LOGIN")
+        run_sql(cluster.url, "ALTER ROLE hasty SET synchronous_commit = off")
+        yield cluster
 
 
 @pytest.fixture(scope="module")
 def pooler_url(cluster):
-    try:
-        with LocalPgBouncer(cluster, roles=("postgres", "hasty")) as pooler:
-            yield pooler.url
-    except NoPostgres as error:
-        missing(str(error))
+    with installed(lambda: LocalPgBouncer(cluster, roles=("postgres", "hasty"))) as pooler:
+        yield pooler.url
 
 
 class TestBehindPgBouncer(ConcurrencyContract):
@@ -75,6 +68,20 @@ async def test_a_password_may_hold_anything(cluster):
             async with open_stores(url.replace("postgres@", "careful:hunter2@")):
                 pass
     assert "hunter2" not in str(refused.value)
+
+
+async def test_a_list_on_postgres_12_uses_no_setting_from_13(cluster, monkeypatch):
+    sent, execute = [], asyncpg.Connection.execute
+    twelve = asyncpg.types.ServerVersion(12, 0, 22, "final", 0)
+    monkeypatch.setattr(asyncpg.Connection, "get_server_version", lambda _: twelve)
+    monkeypatch.setattr(
+        asyncpg.Connection, "execute", lambda self, sql: sent.append(sql) or execute(self, sql)
+    )
+    with fresh_schema(cluster.url) as url:
+        async with open_stores(url) as stores:
+            await read_page(stores.visibility, parse_query("", NAMESPACE), 10, b"")
+    assert "enable_sort" in "".join(sent)
+    assert "enable_incremental_sort" not in "".join(sent)
 
 
 async def version_of(store):

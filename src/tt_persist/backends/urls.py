@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
+from tt_persist.backends import libpq
 from tt_persist.errors import CannotOpen
 
 _FORMS = "use memory://, sqlite:///path.db or postgresql://user@host/database"
@@ -35,9 +36,15 @@ class PostgresUrl:
     label: str
     """For messages: the URL without its password or options."""
     schema: str | None
-    connect_timeout_seconds: float
+    connect_timeout_seconds: float | None
+    """None if there is no limit."""
     command_timeout_seconds: float
     behind_pooler: bool
+    pool_size: int
+    keepalives: libpq.Keepalives
+    shuffles_hosts: bool
+    replaces_channel_binding: bool
+    """The server's certificate is verified because the URL requires channel binding."""
 
     def __str__(self) -> str:
         return self.label
@@ -90,30 +97,67 @@ def _parse_postgres(rest: str) -> PostgresUrl:
             "the Postgres URL is not postgresql://user:password@host:port/database; "
             "percent-encode any / ? or @ in the password"
         )
-    user, colon, password = credentials.partition(":")
-    user = quote(unquote(user), safe="")
-    login = f"{user}{colon}{quote(unquote(password), safe='')}@" if credentials else ""
-
-    options = dict(parse_qsl(query.replace("+", "%2B"), keep_blank_values=True))
-    schema = options.pop("schema", None)
+    user, _, password = map(unquote, credentials.partition(":"))
+    names, ports = zip(*map(libpq.split_host, hosts), strict=True)
+    given = {
+        "user": user,
+        "password": password,
+        "dbname": unquote(path[1:]),
+        "host": ",".join(map(unquote, names)),
+        "port": ",".join(ports) if any(ports) else "",
+    }
+    # As in libpq, an option overrides the part of the URL that says the same.
+    for name, value in parse_qsl(query.replace("+", "%2B"), keep_blank_values=True):
+        given["dbname" if name == "database" else name] = value
+    schema = given.pop("schema", None)
     if schema is not None and ("\0" in schema or not 0 < len(schema.encode()) <= _MAX_SCHEMA_BYTES):
         raise CannotOpen(f"the schema's name must have 1 to {_MAX_SCHEMA_BYTES} bytes, and no NUL")
-    connect_timeout_seconds = _pop_seconds(options, "connect_timeout", 5)
-    command_timeout_seconds = _pop_seconds(options, "command_timeout", 30)
-    behind_pooler = options.pop("pgbouncer", "").lower() in ("true", "1", "yes", "on")
-    if "ssl" in options:
-        mode = options.pop("ssl").lower()
-        options.setdefault("sslmode", {"true": "require", "false": "disable"}.get(mode, mode))
-    options.setdefault("target_session_attrs", "read-write")
-    options.setdefault("application_name", "tt-persist")
+    if "ssl" in given:
+        mode = given.pop("ssl").lower()
+        given.setdefault("sslmode", {"true": "require", "false": "disable"}.get(mode, mode))
+    return _postgres_url(libpq.with_defaults(given), schema)
 
+
+def _postgres_url(options: libpq.Options, schema: str | None) -> PostgresUrl:
+    """Takes from `options` all that asyncpg does not know, and leaves the rest to it."""
+    libpq.pop_fixed(options)
+    replaces_channel_binding = libpq.settle_tls(options)
+    addresses = libpq.pop_addresses(options)
+    if replaces_channel_binding and any(host[:1] in ("", "/") for host, _ in addresses):
+        raise CannotOpen("channel_binding=require needs TLS, which a Unix socket does not have")
+    keepalives = libpq.pop_keepalives(options)
+    shuffles_hosts = (
+        libpq.pop_choice(options, "load_balance_hosts", "disable", "random") == "random"
+    )
+    connect_timeout_seconds = _pop_seconds(options, "connect_timeout", 5, may_be_zero=True)
+    command_timeout_seconds = _pop_seconds(options, "command_timeout", 30)
+    pool_size = libpq.pop_number(options, "pool_size", 16, minimum=3)
+    behind_pooler = options.pop("pgbouncer", "").lower() in ("true", "1", "yes", "on")
+    options.setdefault("target_session_attrs", "read-write")
+    options.setdefault("application_name", options.pop("fallback_application_name", "tt-persist"))
+
+    user, password, database = (
+        quote(options.pop(name, ""), safe="") for name in ("user", "password", "dbname")
+    )
+    login = f"{user}:{password}@" if password else f"{user}@" if user else ""
+    path = f"/{database}" if database else ""
+    dsns = []
+    for host, port in addresses:
+        # asyncpg would take the empty text before a port for the name of a host.
+        query = urlencode(options | {"port": port} if port and not host else options)
+        dsns.append(f"postgresql://{login}{host and libpq.join_host(host, port)}{path}?{query}")
+    host_list = ",".join(libpq.join_host(*address) for address in addresses)
     return PostgresUrl(
-        tuple(f"postgresql://{login}{host}{path}?{urlencode(options)}" for host in hosts),
+        tuple(dsns),
         f"postgresql://{user + '@' if user else ''}{host_list}{path}",
         schema,
-        connect_timeout_seconds,
+        connect_timeout_seconds or None,
         command_timeout_seconds,
         behind_pooler,
+        pool_size,
+        keepalives,
+        shuffles_hosts,
+        replaces_channel_binding,
     )
 
 
@@ -122,11 +166,15 @@ def _is_host(text: str) -> bool:
     return found is not None and int(found[1] or 0) <= 65535
 
 
-def _pop_seconds(options: dict[str, str], name: str, default: float) -> float:
+def _pop_seconds(
+    options: libpq.Options, name: str, default: float, *, may_be_zero: bool = False
+) -> float:
     try:
         seconds = float(options.pop(name, default))
     except ValueError:
         seconds = math.nan
+    if may_be_zero and seconds <= 0:
+        return 0
     if not 0 < seconds < math.inf:
         raise CannotOpen(f"{name} must be a positive number of seconds")
     return seconds

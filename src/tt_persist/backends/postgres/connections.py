@@ -1,7 +1,8 @@
 """Connections to the Postgres server that takes writes, directly or through a pooler."""
 
 import asyncio
-import contextlib
+import random
+import ssl
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,13 +10,15 @@ from urllib.parse import parse_qsl, urlsplit
 
 import asyncpg
 
+from tt_persist.backends.libpq import Keepalives
+from tt_persist.backends.postgres.sockets import keep_alive, system_tls
 from tt_persist.backends.urls import PostgresUrl
-from tt_persist.errors import CannotOpen, StoreUnavailable
+from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
 
 if TYPE_CHECKING:
-    Connection = asyncpg.Connection[asyncpg.Record]
+    _DriverConnection = asyncpg.Connection[asyncpg.Record]
 else:
-    Connection = asyncpg.Connection
+    _DriverConnection = asyncpg.Connection
 
 DRIVER_ERRORS = (
     asyncpg.PostgresError,
@@ -33,8 +36,17 @@ BY_KEY = {
 }
 
 _OLDEST_POSTGRES = 12
-_CLOSE_TIMEOUT_SECONDS = 2
 _WAITS_FOR_STANDBYS = ("on", "remote_write", "remote_apply")
+_STANDBY_WAIT_SOURCE = "syncrep.c"
+_POOLER_FULL = "no more connections allowed"
+"""PgBouncer's words, which have no code of their own and are never translated."""
+
+# Of `command_timeout`. Neither limit applies to a commit, and so to its wait for a standby.
+_TIMEOUT_SHARES = {"lock_timeout": 0.8, "statement_timeout": 0.9}
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+
+_READ_SETTINGS = """
+SELECT name, setting, pg_backend_pid() FROM pg_settings WHERE name = ANY ($1::text[])"""
 
 # asyncpg would look these up on each connection, between two SETs that a pooler could separate.
 _ARRAY_TYPES = [
@@ -51,6 +63,38 @@ _ARRAY_TYPES = [
 ]
 
 
+class TooManyConnections(StoreUnavailable):
+    """The server, the database or the role has as many connections as it may."""
+
+
+class Connection(_DriverConnection):
+    """A connection that notices when a commit is reported before the standbys have it."""
+
+    left_standbys_behind = False
+
+    def prepare_for_use(self, keepalives: Keepalives) -> None:
+        types: Any = self.get_settings()
+        types.register_data_types(_ARRAY_TYPES)
+        self.add_log_listener(self._hear)
+        transport: asyncio.Transport = self._transport  # type: ignore[attr-defined]
+        keep_alive(transport.get_extra_info("socket"), keepalives)
+
+    def require_replicated(self) -> None:
+        """Call this after every commit."""
+        if self.left_standbys_behind:
+            self.left_standbys_behind = False
+            raise OutcomeUnknown(
+                "Postgres committed, but its wait for the synchronous standby was cancelled"
+            )
+
+    def _hear(self, _: object, message: Any) -> None:
+        # That warning has no code of its own and its text is translated, so its source tells it.
+        # Others, such as the one about transaction IDs running out, must not stop all writes.
+        source = message.server_source_filename or _STANDBY_WAIT_SOURCE
+        if message.severity_en == "WARNING" and source.endswith(_STANDBY_WAIT_SOURCE):
+            self.left_standbys_behind = True
+
+
 class Reached(NamedTuple):
     connection: Connection
     dsn: str
@@ -61,7 +105,15 @@ class Connector:
 
     def __init__(self, url: PostgresUrl) -> None:
         self.url = url
+        self.major_version = 0
+        self.timeouts_ms = {
+            name: min(max(int(url.command_timeout_seconds * share * 1000), 1), _LONGEST_TIMEOUT_MS)
+            for name, share in _TIMEOUT_SHARES.items()
+        }
+        """What the server is to enforce, so that a statement ends before we stop waiting."""
         self._dsns = list(url.dsns)
+        if url.shuffles_hosts:
+            random.shuffle(self._dsns)
         self._is_direct = False
         self._synchronous_commit = "on"
 
@@ -80,22 +132,46 @@ class Connector:
         """`settings` are for speed alone, and are left out behind a pooler."""
         if not self._is_direct:
             return (await self._reach({}, 0)).connection
-        always = {
+        timeouts = {name: str(limit_ms) for name, limit_ms in self.timeouts_ms.items()}
+        return (await self._reach({**settings, **timeouts, **self.safeguards()}, 256)).connection
+
+    def safeguards(self) -> dict[str, str]:
+        """The settings of a direct connection. A pooler would refuse them."""
+        if not self._is_direct:
+            return {}
+        return {
             "synchronous_commit": self._synchronous_commit,
+            "client_min_messages": "warning",
             "default_transaction_isolation": "read committed",
             "jit": "off",
         }
-        return (await self._reach({**settings, **always}, 256)).connection
+
+    def without_time_limits(self) -> dict[str, str]:
+        """Settings for a long transaction, which limits that suit a server would cut short."""
+        newer = {"transaction_timeout": "0"} if self.major_version >= 17 else {}
+        return {**newer, "statement_timeout": "0"}
+
+    def arguments(self, dsn: str) -> dict[str, Any]:
+        """For `asyncpg.connect`. Call `prepare_for_use` on the connection."""
+        return {
+            "dsn": dsn,
+            "ssl": system_tls(dsn),
+            "timeout": self.url.connect_timeout_seconds,
+            "connection_class": Connection,
+        }
 
     async def _learn(self, connection: Connection) -> None:
-        version = connection.get_server_version().major
+        version = self.major_version = connection.get_server_version().major
         if version < _OLDEST_POSTGRES:
             raise CannotOpen(f"Postgres {_OLDEST_POSTGRES} or later is needed, not {version}")
-        ((pid, mode),) = await connection.fetch(
-            "SELECT pg_backend_pid(), current_setting('synchronous_commit')"
-        )
+        names = ["synchronous_commit", "client_min_messages", *self.timeouts_ms]
+        rows = await connection.fetch(_READ_SETTINGS, names)
+        settings = {name: value for name, value, _ in rows}
         # A pooler greets its clients with a process ID of its own making.
-        self._is_direct = pid == connection.get_server_pid() and not self.url.behind_pooler
+        self._is_direct = rows[0][2] == connection.get_server_pid() and not self.url.behind_pooler
+        for name, limit_ms in self.timeouts_ms.items():
+            self.timeouts_ms[name] = min(int(settings[name]) or limit_ms, limit_ms)
+        mode = settings["synchronous_commit"]
         if mode in _WAITS_FOR_STANDBYS:
             self._synchronous_commit = mode
         elif not self._is_direct:
@@ -103,103 +179,60 @@ class Connector:
                 f"synchronous_commit is {mode}, which can lose acknowledged writes, and a pooler "
                 "keeps it from being overridden; run ALTER ROLE ... SET synchronous_commit = on"
             )
+        if settings["client_min_messages"] == "error" and not self._is_direct:
+            raise CannotOpen(
+                "client_min_messages is error, which hides that a commit has not reached the "
+                "standby, and a pooler keeps it from being overridden; run "
+                "ALTER ROLE ... SET client_min_messages = warning"
+            )
 
     async def _reach(self, settings: dict[str, str], statement_cache_size: int) -> Reached:
-        causes = []
+        causes, failure = [], StoreUnavailable
         for dsn in list(self._dsns):
             try:
-                connection = await asyncpg.connect(
-                    dsn,
-                    timeout=self.url.connect_timeout_seconds,
+                connection: Connection = await asyncpg.connect(
+                    **self.arguments(dsn),
                     server_settings=settings,
                     statement_cache_size=statement_cache_size,
                     max_cached_statement_lifetime=0,
                 )
-            except TimeoutError:
-                causes.append(f"no answer in {self.url.connect_timeout_seconds:g} s")
-            except asyncpg.TargetServerAttributeNotMatched:
-                causes.append("the server is read-only")
-            except FileNotFoundError as error:
-                causes.append(_missing_file(dsn) or describe(error))
+                try:
+                    connection.prepare_for_use(self.url.keepalives)
+                except BaseException:
+                    connection.terminate()
+                    raise
             except (*DRIVER_ERRORS, ValueError) as error:
-                refused = isinstance(error, ConnectionRefusedError)
-                causes.append("connection refused" if refused else describe(error))
+                causes.append(self._cause(dsn, error))
+                if isinstance(error, asyncpg.TooManyConnectionsError) or _POOLER_FULL in str(error):
+                    failure = TooManyConnections
             else:
-                types: Any = connection.get_settings()
-                types.register_data_types(_ARRAY_TYPES)
                 self._dsns.sort(key=lambda other: other != dsn)
                 return Reached(connection, dsn)
-        raise StoreUnavailable(f"no connection to Postgres: {'; '.join(causes)}")
+        raise failure(f"no connection to Postgres: {'; '.join(causes)}")
 
-
-class Pool:
-    """Connections opened on demand. asyncpg's pool spends a task and a reset on each release."""
-
-    def __init__(self, connector: Connector, size: int, settings: Mapping[str, str]) -> None:
-        self._connector = connector
-        self._settings = settings
-        self._slots = asyncio.Semaphore(size)
-        self._idle: list[Connection] = []
-        self._closing: set[asyncio.Task[None]] = set()
-        self._closed = False
-
-    async def acquire(self) -> Connection:
-        """Raises `StoreUnavailable`, in bounded time."""
-        try:
-            if self._slots.locked():
-                async with asyncio.timeout(self._connector.url.command_timeout_seconds):
-                    await self._slots.acquire()
-            else:
-                await self._slots.acquire()
-        except TimeoutError:
-            raise StoreUnavailable("every connection to Postgres stayed busy") from None
-        try:
-            if self._closed:
-                raise StoreUnavailable("the store is closed")
-            while self._idle:
-                if not (connection := self._idle.pop()).is_closed():
-                    return connection
-            return await self._connector.connect(self._settings)
-        except BaseException:
-            self._slots.release()
-            raise
-
-    def release(self, connection: Connection) -> None:
-        if self._closed:
-            connection.terminate()
-        self._idle.append(connection)
-        self._slots.release()
-
-    def discard(self, connection: Connection) -> None:
-        """Give up a connection that may be in a transaction. Its statement is cancelled first."""
-        closing = asyncio.create_task(_close(connection))
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.discard)
-        self._slots.release()
-
-    def drop_idle(self) -> None:
-        while self._idle:
-            self._idle.pop().terminate()
-
-    async def close(self) -> None:
-        self._closed = True
-        idle, self._idle = self._idle, []
-        await asyncio.gather(*map(_close, idle), *self._closing)
-
-
-async def _close(connection: Connection) -> None:
-    try:
-        with contextlib.suppress(*DRIVER_ERRORS):
-            async with asyncio.timeout(_CLOSE_TIMEOUT_SECONDS):
-                await connection.close()
-    finally:
-        connection.terminate()
+    def _cause(self, dsn: str, error: Exception) -> str:
+        match error:
+            case TimeoutError() if self.url.connect_timeout_seconds:
+                return f"no answer in {self.url.connect_timeout_seconds:g} s"
+            case asyncpg.TargetServerAttributeNotMatched():
+                return "the server is read-only"
+            case FileNotFoundError():
+                return _missing_file(dsn) or describe(error)
+            case ConnectionRefusedError():
+                return "connection refused"
+            case ssl.SSLCertVerificationError() if self.url.replaces_channel_binding:
+                return (
+                    f"{describe(error)}; channel_binding=require is met by verifying the server's "
+                    "certificate, so add sslrootcert=FILE with the authority that issued it"
+                )
+        return describe(error)
 
 
 def _missing_file(dsn: str) -> str | None:
     """The `ssl` module's own error does not say which file it wanted."""
     for option, path in parse_qsl(urlsplit(dsn).query):
-        if option in ("sslrootcert", "sslcert", "sslkey", "sslcrl") and not Path(path).exists():
+        is_file = option in ("sslrootcert", "sslcert", "sslkey", "sslcrl") and path != "system"
+        if is_file and not Path(path).exists():
             return f"the {option} file {path} does not exist"
     return None
 

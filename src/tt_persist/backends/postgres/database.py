@@ -5,6 +5,7 @@ the client again, so a client that stops holds no locks, and a pooler can send i
 """
 
 import asyncio
+import contextlib
 import functools
 import re
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
@@ -13,18 +14,20 @@ from typing import Any
 import asyncpg
 
 from tt_persist.backends.group_commit import BatchRejected, GroupCommit, Outcomes
-from tt_persist.backends.postgres.connections import (
-    BY_KEY,
-    DRIVER_ERRORS,
-    Connector,
-    Pool,
-    describe,
-)
+from tt_persist.backends.postgres.connections import BY_KEY, DRIVER_ERRORS, Connector, describe
+from tt_persist.backends.postgres.pools import Pool, PoolGroup
 from tt_persist.backends.rules import KeyTaken
 from tt_persist.errors import InvalidRequest, OutcomeUnknown, StoreError, StoreUnavailable
 
 _RACE_ATTEMPTS = 5
-_BEGIN_READ = "BEGIN READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '30s'"
+_STANDBY_CHECK_SECONDS = 1.0
+_STANDBY_CHECK_TIMEOUT_SECONDS = 5.0
+_BEGIN_READ = """
+BEGIN READ ONLY; SET LOCAL idle_in_transaction_session_timeout = '30s';
+SET LOCAL statement_timeout = {}"""
+_STANDBY_WAITS = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep' LIMIT 1"
+# Locking a row is logged, so this commit waits until the standbys have all that came before it.
+_AWAIT_STANDBYS = "SELECT id FROM tt_cluster WHERE id = 1 FOR KEY SHARE"
 _TABLE_NAME = re.compile(r"(?<![\w.\"'])tt_\w+")
 
 # A statement divides by zero to undo itself when rows changed after its snapshot was taken.
@@ -42,6 +45,8 @@ _NOT_WRITTEN = (
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.SyntaxOrAccessError,
 )
+# These end the statement, and say nothing against the connection or the server.
+_REFUSALS = (*_RACES, *_BAD_VALUES, asyncpg.LockNotAvailableError, asyncpg.QueryCanceledError)
 
 Apply = Callable[["PostgresDatabase", list[Any]], Awaitable[Outcomes]]
 
@@ -50,14 +55,20 @@ class PostgresDatabase:
     """In a statement, each word that starts with `tt_` is a table, and gets the URL's schema."""
 
     def __init__(self, connector: Connector) -> None:
+        self._connector = connector
         self._schema = connector.url.schema
         self._timeout_seconds = connector.url.command_timeout_seconds
         self._groups: dict[Apply, GroupCommit[Any]] = {}
         # Apart, so that slow searches starve neither commits nor the loading of runs.
-        self._writers = Pool(connector, 8, BY_KEY)
-        self._readers = Pool(connector, 4, BY_KEY)
-        self._searchers = Pool(connector, 4, {"plan_cache_mode": "force_custom_plan"})
-        self._pools = (self._writers, self._readers, self._searchers)
+        group, quarter = PoolGroup(connector), max(connector.url.pool_size // 4, 1)
+        self._writers = Pool(group, connector.url.pool_size - 2 * quarter, BY_KEY)
+        self._readers = Pool(group, quarter, BY_KEY)
+        self._searchers = Pool(group, quarter, {"plan_cache_mode": "force_custom_plan"})
+        self._pools = group.pools
+
+    @property
+    def major_version(self) -> int:
+        return self._connector.major_version
 
     def write(
         self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None, lane: int = 0
@@ -76,7 +87,7 @@ class PostgresDatabase:
         """Run a batch's statement. Its result must be small: it is sent while locks are held."""
         for attempt in range(_RACE_ATTEMPTS):
             try:
-                return await self._run(self._writers, sql, arguments)
+                return await self._run_write(sql, arguments)
             except _RACES:
                 continue
             except asyncpg.UniqueViolationError as error:
@@ -123,41 +134,84 @@ class PostgresDatabase:
     ) -> list[Any]:
         try:
             try:
-                return await self._run(pool, sql, arguments, settings)
+                return await self._run_read(pool, sql, arguments, settings)
             except (asyncpg.PostgresConnectionError, asyncpg.AdminShutdownError, ConnectionError):
                 # The connection may have died unnoticed while it was idle.
-                return await self._run(pool, sql, arguments, settings)
+                return await self._run_read(pool, sql, arguments, settings)
         except DRIVER_ERRORS as error:
             raise StoreUnavailable(f"Postgres could not read: {describe(error)}") from error
 
-    async def _run(
-        self, pool: Pool, sql: str, arguments: Sequence[Any], settings: str = ""
+    async def _run_read(
+        self, pool: Pool, sql: str, arguments: Sequence[Any], settings: str
     ) -> list[Any]:
+        sql = in_schema(sql, self._schema)
         connection = await pool.acquire()
         try:
             async with asyncio.timeout(self._timeout_seconds):
-                if not settings:
-                    return await connection.fetch(in_schema(sql, self._schema), *arguments)
-                await connection.execute(f"{_BEGIN_READ}; {settings}")
-                rows = await connection.fetch(in_schema(sql, self._schema), *arguments)
-                await connection.execute("ROLLBACK")
-                settings = ""
-                return rows
-        except (*_RACES, *_BAD_VALUES):
+                if settings:
+                    limit_ms = self._connector.timeouts_ms["statement_timeout"]
+                    await connection.execute(f"{_BEGIN_READ.format(limit_ms)}; {settings}")
+                rows = await connection.fetch(sql, *arguments)
+                if settings:
+                    await connection.execute("ROLLBACK")
+        except BaseException as error:
+            # A caller that gives up on a plain read is no reason to connect again.
+            if not settings and isinstance(error, (asyncio.CancelledError, *_REFUSALS)):
+                pool.release(connection)
+            else:
+                pool.discard(connection)
+            self._note_failure(error)
             raise
-        except DRIVER_ERRORS as error:
+        pool.release(connection)
+        return rows
+
+    async def _run_write(self, sql: str, arguments: Sequence[Any]) -> list[Any]:
+        pool = self._writers
+        connection = await pool.acquire()
+        statement = asyncio.create_task(connection.fetch(in_schema(sql, self._schema), *arguments))
+        try:
+            async with asyncio.timeout(self._timeout_seconds):
+                # Cancelling the statement is for `_see_out` to decide.
+                rows = await asyncio.shield(statement)
+        except BaseException as error:
+            if isinstance(error, _REFUSALS):
+                pool.release(connection)
+            else:
+                pool.discard(connection, after=self._see_out(statement))
+            self._note_failure(error)
+            raise
+        try:
+            connection.require_replicated()
+        finally:
+            pool.release(connection)
+        return rows
+
+    def _note_failure(self, error: BaseException) -> None:
+        if isinstance(error, DRIVER_ERRORS) and not isinstance(error, _REFUSALS):
             # The server may be gone or demoted, and then so are the idle connections' ends.
-            connection.terminate()
-            for other in self._pools:
-                other.drop_idle()
+            for pool in self._pools:
+                pool.drop_idle()
             if isinstance(error, TimeoutError):
                 raise TimeoutError(f"no answer in {self._timeout_seconds:g} s") from None
-            raise
-        finally:
-            if settings:
-                pool.discard(connection)
-            else:
-                pool.release(connection)
+
+    async def _see_out(self, statement: asyncio.Task[Any]) -> None:
+        """Leave a write that nobody awaits alone while commits wait for a standby, then cancel it.
+
+        Cancelling that wait would show readers a write that a failover can lose. Closing the
+        connection would not end it, and the server would fill up with such writes.
+        """
+        statement.add_done_callback(lambda done: done.cancelled() or done.exception())
+        while not statement.done() and await self._commits_await_standby():
+            await asyncio.wait([statement], timeout=_STANDBY_CHECK_SECONDS)
+        statement.cancel()
+        await asyncio.wait([statement])
+
+    async def _commits_await_standby(self) -> bool:
+        """Asks the server that takes writes now, so a failover frees the old one's connections."""
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(_STANDBY_CHECK_TIMEOUT_SECONDS):
+                return bool(await self.query(_STANDBY_WAITS))
+        return False
 
 
 @functools.lru_cache(maxsize=512)
@@ -172,4 +226,13 @@ def quoted(identifier: str) -> str:
 
 
 async def _run_statements(db: PostgresDatabase, statements: list[Any]) -> Outcomes:
-    return await db.execute_each(statements)
+    outcomes = await db.execute_each(statements)
+    if [] in outcomes:
+        # A statement that changes nothing waits for no standby, yet what it found may be a write
+        # that none has: its own first try, if that one's wait was cancelled.
+        try:
+            await db.execute(_AWAIT_STANDBYS)
+        except (StoreError, BatchRejected) as error:
+            doubt = f"Postgres did not confirm: {error}"
+            return [OutcomeUnknown(doubt) if rows == [] else rows for rows in outcomes]
+    return outcomes

@@ -4,6 +4,7 @@ import asyncio
 import uuid
 import zlib
 from collections.abc import Callable
+from typing import Any
 
 from sqlalchemy import Connection, NullPool, text
 from sqlalchemy.exc import SQLAlchemyError
@@ -21,24 +22,31 @@ def change_postgres_schema(url: PostgresUrl, work: Callable[[Connection], object
 
 
 async def _change(url: PostgresUrl, work: Callable[[Connection], object]) -> None:
-    probe, dsn = await Connector(url).probe()
+    connector = Connector(url)
+    probe, dsn = await connector.probe()
     await probe.close()
     engine = create_async_engine(
         "postgresql+asyncpg://",
         poolclass=NullPool,
         isolation_level="READ COMMITTED",
         connect_args={
-            "dsn": dsn,
-            "timeout": url.connect_timeout_seconds,
+            **connector.arguments(dsn),
+            "server_settings": connector.safeguards(),
             # Behind a pooler, a statement's name may be in use by another client.
             "statement_cache_size": 0,
             "prepared_statement_cache_size": 0,
             "prepared_statement_name_func": lambda: f"tt_{uuid.uuid4().hex}",
         },
     )
-    async with engine.begin() as connection:
-        await connection.run_sync(_enter_schema, url.schema)
-        await connection.run_sync(work)
+    async with engine.connect() as connection:
+        driver_connection: Any = (await connection.get_raw_connection()).driver_connection
+        driver_connection.prepare_for_use(url.keepalives)
+        async with connection.begin():
+            for name, value in connector.without_time_limits().items():
+                await connection.exec_driver_sql(f"SET LOCAL {name} = {value}")
+            await connection.run_sync(_enter_schema, url.schema)
+            await connection.run_sync(work)
+        driver_connection.require_replicated()
 
 
 def _enter_schema(connection: Connection, schema: str | None) -> None:

@@ -36,7 +36,7 @@ _WRITES = Writes(
 
 _TABLES = """
 SELECT relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE relkind IN ('r', 'p', 'v') AND (starts_with(relname, 'tt_') OR relname = ANY ($2::name[]))
+WHERE relkind IN ('r', 'p', 'v') AND (starts_with(relname, 'tt_') OR relname = ANY ($2::text[]))
     AND CASE WHEN $1::text IS NULL THEN pg_table_is_visible(c.oid) ELSE nspname = $1 END"""
 
 

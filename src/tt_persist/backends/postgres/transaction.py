@@ -22,9 +22,7 @@ from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
 
-# Limits that suit a server's statements would cut this work short.
-_NO_LIMITS = {"statement_timeout": "0", "idle_in_transaction_session_timeout": "0"}
-_SETTINGS = {**BY_KEY, **_NO_LIMITS, "jit": "off"}
+_SETTINGS = {**BY_KEY, "idle_in_transaction_session_timeout": "0", "jit": "off"}
 
 
 class PostgresTransaction(Transaction):
@@ -75,7 +73,11 @@ async def postgres_transaction(url: PostgresUrl, *, writing: bool) -> AsyncItera
             connection = await connector.connect({})
             stack.callback(connection.terminate)
             mode = "READ COMMITTED" if writing else "REPEATABLE READ, READ ONLY"
-            settings = {**_SETTINGS, "lock_timeout": f"'{url.command_timeout_seconds:f}s'"}
+            settings = {
+                **connector.without_time_limits(),
+                **_SETTINGS,
+                "lock_timeout": f"'{url.command_timeout_seconds:f}s'",
+            }
             await connection.execute(
                 f"BEGIN ISOLATION LEVEL {mode};"
                 + "".join(f"SET LOCAL {name} = {value};" for name, value in settings.items())
@@ -88,7 +90,8 @@ async def postgres_transaction(url: PostgresUrl, *, writing: bool) -> AsyncItera
         yield transaction
         try:
             await connection.execute("COMMIT")
-        except DRIVER_ERRORS as error:
+            connection.require_replicated()
+        except (OutcomeUnknown, *DRIVER_ERRORS) as error:
             if writing:
                 raise OutcomeUnknown(
                     f"{url} did not confirm the commit ({describe(error)}); "

@@ -72,7 +72,7 @@ _GET = f"""
 # It would also keep that handful of runs in memory for a join, and read every run to find them.
 _JOIN_METHODS = ("enable_hashjoin", "enable_mergejoin", "enable_material")
 _FOLLOW_INDEXES = ("jit", "enable_seqscan", *_JOIN_METHODS)
-_WALK_INDEX = (*_FOLLOW_INDEXES, "enable_bitmapscan", "enable_sort", "enable_incremental_sort")
+_WALK_INDEX = (*_FOLLOW_INDEXES, "enable_bitmapscan", "enable_sort")
 
 
 class PostgresVisibilityStore(SqlVisibilityReader):
@@ -94,7 +94,9 @@ class PostgresVisibilityStore(SqlVisibilityReader):
         return await self._db.query(_GET, run_id, namespace_id)
 
     async def _fetch_search(self, sql: str, parameters: Sequence[Any], *, walks: bool) -> Rows:
-        switches = _WALK_INDEX if walks else _FOLLOW_INDEXES
+        switches: tuple[str, ...] = _WALK_INDEX if walks else _FOLLOW_INDEXES
+        if walks and self._db.major_version >= 13:
+            switches += ("enable_incremental_sort",)
         settings = "; ".join(f"SET LOCAL {switch} = off" for switch in switches)
         return await self._db.fetch(sql, *parameters, settings=settings)
 
