@@ -1,8 +1,11 @@
 """Copies and backups are whole or absent."""
 
 import asyncio
+import contextlib
+import dataclasses
 import itertools
 import resource
+import sqlite3
 import stat
 from pathlib import Path
 
@@ -12,6 +15,8 @@ from tests.backends.raw import run_raw
 from tests.backends.test_postgres import cluster, pooler_url  # noqa: F401
 from tests.operations.support import kill_during, reports, rows_by_table
 from tests.operations.workload import QUEUE, Flow, working
+from tests.outbox.support import Application
+from tests.rpc.waiting import eventually
 from tt_persist import Server, open_stores, snapshot
 from tt_persist.backends import schema
 from tt_persist.backends.maintenance.copying import back_up, copy
@@ -22,7 +27,12 @@ from tt_persist.backends.opening import upgrade, with_schema_lock
 from tt_persist.backends.sql import transaction
 from tt_persist.backends.sqlite.transaction import SqliteTransaction
 from tt_persist.errors import CannotOpen, CorruptData, StoreUnavailable, VersionConflict
+from tt_persist.hosts import Host
+from tt_persist.server.topology import Topology
+from tt_persist.testing.contract.samples import outcome_of
+from tt_persist.testing.postgres import free_port
 
+WAITING_FOR_LOCKS = "SELECT count(*) FROM pg_locks WHERE NOT granted"
 NEW_REQUEST = (
     "INSERT INTO tt_outbox (target, request) SELECT target, request FROM tt_outbox LIMIT 1"
 )
@@ -71,6 +81,83 @@ async def test_a_database_that_is_served_is_not_copied_resharded_or_repaired(sql
                 await attempt
     assert not target.exists()
     await reshard(sql_url, 2)
+
+
+@pytest.mark.parametrize(
+    "topology",
+    [
+        Topology(roles=["frontend"]),
+        Topology(roles=["worker"]),
+        Topology(roles=["history"], ports={"history": 0}),
+    ],
+    ids=["frontend", "worker", "static"],
+)
+async def test_a_server_that_joins_no_roster_is_noticed_too(postgres_url, tmp_path, topology):
+    if topology.ports:
+        port = free_port()
+        hosts = [Host("history", f"127.0.0.1:{port}")]
+        topology = dataclasses.replace(topology, ports={"history": port}, static_hosts=hosts)
+    server = Server(postgres_url)
+    server._topology = topology
+    target = f"sqlite:///{tmp_path}/target.db"
+    async with server:
+        for attempt in (
+            lambda: copy(postgres_url, target),
+            lambda: reshard(postgres_url, 2),
+            lambda: reports(postgres_url, repair=True),
+        ):
+            with pytest.raises(CannotOpen, match="it is being served"):
+                await attempt()
+    await copy(postgres_url, target)
+
+
+async def test_a_server_stays_noticed_and_a_killed_one_is_forgotten(postgres_url):
+    async with open_stores(postgres_url, serving=True) as stores:
+        run_raw(postgres_url, "UPDATE tt_hosts SET expires_at_ns = 1")
+
+        async def is_refused():
+            return isinstance(await outcome_of(reports(postgres_url, repair=True)), CannotOpen)
+
+        await eventually(is_refused)
+        assert not (await stores.hosts.heartbeat([], 1)).hosts
+    run_raw(postgres_url, "INSERT INTO tt_hosts VALUES (1, 'a tt-persist server', 'killed')")
+    assert not await is_refused()
+
+
+async def test_a_database_that_a_program_has_open_is_not_copied(sql_url, tmp_path):
+    target = f"sqlite:///{tmp_path}/target.db"
+    async with open_stores(sql_url):
+        with pytest.raises(CannotOpen, match="it is in use"):
+            await copy(sql_url, target)
+    await copy(sql_url, target)
+
+
+async def test_an_application_that_connects_during_a_copy_undoes_it(specimen_file_url, tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def begin_meanwhile(stage, done, total):
+            if (stage, done) == ("Verifying", 0):
+                application = sqlite3.connect(specimen_file_url.removeprefix("sqlite:///"))
+                stack.enter_context(contextlib.closing(application)).execute(NEW_REQUEST)
+
+        with pytest.raises(CannotOpen, match="it is in use"):
+            await copy(specimen_file_url, target := f"sqlite:///{tmp_path}/t.db", begin_meanwhile)
+    assert not rows_by_table(target)["tt_runs"]
+
+
+@pytest.mark.parametrize("sql_url", ["postgres"], indirect=True)
+async def test_a_copy_waits_for_a_request_that_is_yet_to_commit(specimen_url, tmp_path):
+    app, target = Application(specimen_url), f"sqlite:///{tmp_path}/target.db"
+    async with app.asyncpg() as connection, app.asyncpg() as observer, connection.transaction():
+        await app.outbox.start_workflow(connection, "Any", id="late", task_queue=QUEUE)
+        copying = asyncio.create_task(copy(specimen_url, target))
+
+        async def waits_or_is_done():
+            return copying.done() or await observer.fetchval(WAITING_FOR_LOCKS)
+
+        await eventually(waits_or_is_done)
+    await copying
+    assert (await snapshot(target))["outbox"] == (await snapshot(specimen_url))["outbox"]
 
 
 async def test_a_write_to_the_source_undoes_the_copy(specimen_url, tmp_path):
