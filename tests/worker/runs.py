@@ -97,9 +97,11 @@ class World:
         return WorkerService(
             executions=self.stores.executions,
             tasks=self.stores.tasks,
+            hosts=self.stores.hosts,
             visibility=self.stores.visibility,
             namespaces=self.registry,
             history=self,
+            matching=self,
             clock=SystemClock(),
             background=background,
         )

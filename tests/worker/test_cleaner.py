@@ -1,11 +1,14 @@
 """Purging deleted namespaces, and clearing orphans."""
 
 import asyncio
+import contextlib
 import dataclasses
 import uuid
 
 from tests.matching.virtual_time import in_virtual_time
 from tests.worker.runs import world_on
+from tt_persist.backends.maintenance.resharding import reshard
+from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Kind
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import NamespaceRegistry, NamespaceState
@@ -63,6 +66,16 @@ async def test_orphans_are_cleared(db_url, monkeypatch):
         assert await world.worker().step() == 0
         monkeypatch.setattr(cleaner, "TOMBSTONE_SECONDS", -1)
         assert await world.worker().step() == 1
+
+
+async def test_a_worker_that_slept_through_a_reshard_removes_nothing(sqlite_url):
+    async with world_on(sqlite_url) as world:
+        namespace = await world.namespace("default")
+        runs = [await world.run(namespace, str(number)) for number in range(20)]
+        await reshard(sqlite_url, 7)
+        with contextlib.suppress(StoreUnavailable):
+            await world.worker().step()
+        assert all([await run.is_listed() for run in runs])
 
 
 @in_virtual_time

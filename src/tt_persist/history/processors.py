@@ -1,6 +1,7 @@
 """What a shard does with its tasks, for runs of any kind."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -11,8 +12,8 @@ from prometheus_client import Counter
 
 from tt_persist.api.errors import DataLoss, InvalidArgument, NotFound, is_refused_by_store
 from tt_persist.api.limits import MIB
-from tt_persist.errors import CorruptData, InvalidRequest
-from tt_persist.execution import TimerKey, TimerTask, WorkflowKey
+from tt_persist.errors import CorruptData, InvalidRequest, StoreError
+from tt_persist.execution import TimerKey, TimerTask, WorkflowKey, shard_of
 from tt_persist.history.background import UnknownTask
 from tt_persist.history.environment import RunKind
 from tt_persist.history.session import Session
@@ -23,6 +24,7 @@ from tt_persist.rpc.calls import deadline
 from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 
 _TRANSFER_TIMEOUT_SECONDS = 20.0
+_LATE_LISTING_SECONDS = 60.0
 _AFTER_EVERY_VERSION = 1 << 62
 _DETAILS_BYTES_PER_WRITE = 4 * MIB
 """A record's details hold the run's memo, so a whole batch of them could be hundreds of MiB."""
@@ -77,7 +79,7 @@ class ShardProcessors:
 
     async def _list_runs(self, items: Sequence[Item]) -> None:
         changes: list[VisibilityRecord | VisibilityDelete] = []
-        details_bytes = 0
+        details_bytes, read_at = 0, asyncio.get_running_loop().time()
         for key, run_id in dict.fromkeys((item.task.key, item.task.run_id) for item in items):
             kind = self._kind_of(key)
             if kind.visibility_record is None:
@@ -98,9 +100,31 @@ class ShardProcessors:
             except NotFound:
                 pass  # Its namespace has been removed.
             if details_bytes >= _DETAILS_BYTES_PER_WRITE:
-                await self._env.visibility.write(changes)
+                await self._write_listings(changes, read_at)
                 changes, details_bytes = [], 0
-        await self._env.visibility.write(changes)
+        await self._write_listings(changes, read_at)
+
+    async def _write_listings(
+        self, changes: Sequence[VisibilityRecord | VisibilityDelete], read_at: float
+    ) -> None:
+        try:
+            await self._env.visibility.write(changes)
+        finally:
+            # Even if cancelled: a host that was frozen learns just now that it has lost its shard.
+            if asyncio.get_running_loop().time() - read_at > _LATE_LISTING_SECONDS:
+                with contextlib.suppress(StoreError):
+                    await self._unlist_deleted(changes)
+
+    async def _unlist_deleted(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
+        """Another host may have deleted these runs so long ago that their tombstones are gone."""
+        executions = self._env.executions
+        for record in changes:
+            if isinstance(record, VisibilityRecord):
+                key = WorkflowKey(record.namespace_id, record.workflow_id, record.kind)
+                shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
+                if await executions.load_run(shard_id, key, record.run_id) is None:
+                    delete = VisibilityDelete(key.namespace_id, record.run_id, _AFTER_EVERY_VERSION)
+                    await self._env.visibility.write([delete])
 
     async def fire(self, timer: TimerTask) -> None:
         kind, timer_key = self._kind_of(timer.key), TimerKey(timer.fire_at_ns, timer.task_id)

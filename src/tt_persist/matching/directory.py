@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from tt_persist.api.errors import Unavailable, overloaded, refused_by_store
@@ -74,6 +74,30 @@ class Directory:
             if failure is not None:
                 raise Unavailable(f"Task queue {target.name!r} could not be loaded.")
         return partition
+
+    async def while_unloaded(
+        self, target: Target, task_type: TaskType, work: Callable[[], Awaitable[None]]
+    ) -> bool:
+        """Unload a partition, and have its calls wait for `work`. False if it is being loaded."""
+        key = (target, task_type)
+        if key in self._loading:
+            return False
+        if (partition := self.normal.get(key)) is not None:
+            self.unload(partition)
+
+        async def hold() -> StoreError | None:
+            try:
+                await work()
+            except StoreError as error:
+                return error
+            finally:
+                del self._loading[key]
+            return None
+
+        self._loading[key] = self._host.jobs.spawn(hold())
+        if (failure := await asyncio.shield(self._loading[key])) is not None:
+            raise Unavailable(f"Task queue {target.name!r} could not be changed: {failure}")
+        return True
 
     def load_sticky(self, target: Target) -> StickyQueue:
         self.check_owner(target)

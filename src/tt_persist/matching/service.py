@@ -21,6 +21,7 @@ from tt_persist.matching.directory import Directory
 from tt_persist.matching.host import Host, Unloaded
 from tt_persist.matching.partition import Partition, StickyQueue
 from tt_persist.matching.pollers import LONG_POLL_SECONDS, Poller, PollRequest
+from tt_persist.matching.pruning import prune
 from tt_persist.matching.rate_limit import check_rate
 from tt_persist.matching.root import RootPartition
 from tt_persist.proto import matching_pb2
@@ -28,7 +29,7 @@ from tt_persist.proto.tokens_pb2 import QueryTaskToken
 from tt_persist.rpc import matching
 from tt_persist.rpc.calls import Caller, Handlers, Target
 from tt_persist.rpc.partitions import partition_of, root_of
-from tt_persist.tasks import TaskStore, TaskType
+from tt_persist.tasks import TaskQueueKey, TaskStore, TaskType
 
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
 _LOADS_PER_CALL = 3
@@ -96,6 +97,7 @@ class MatchingService:
             matching.FORWARD_WORKFLOW_POLL: self._poll_workflow_task,
             matching.FORWARD_ACTIVITY_POLL: self._poll_activity_task,
             matching.WAKE_PARTITION: self._wake_partition,
+            matching.PRUNE_QUEUE: self._prune_queue,
             matching.SHUTDOWN_WORKER: self._shut_down_worker,
             matching.DESCRIBE_TASK_QUEUE: admin.describe,
             matching.LIST_PARTITIONS: admin.list_partitions,
@@ -207,6 +209,12 @@ class MatchingService:
         if isinstance(partition, ChildPartition):
             partition.wake(request.rate_limited)
         return Empty()
+
+    async def _prune_queue(
+        self, target: Target, request: matching_pb2.PruneQueueRequest
+    ) -> matching_pb2.PruneQueueResponse:
+        key = TaskQueueKey(*target, _task_type(request.task_type))
+        return await prune(self._host, self._directory, key, request)
 
     async def _shut_down_worker(
         self, target: Target, request: api.ShutdownWorkerRequest

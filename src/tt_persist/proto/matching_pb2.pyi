@@ -3,8 +3,10 @@
 isort:skip_file
 Messages between History and Matching. Other calls carry Temporal's public messages."""
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
 from temporalio.api.taskqueue.v1 import message_pb2 as _message_pb2
 from temporalio.api.workflowservice.v1 import request_response_pb2 as _request_response_pb2
@@ -227,6 +229,78 @@ class WakePartitionRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WakePartitionRequest: _TypeAlias = WakePartitionRequest  # noqa: Y015
+
+@_typing.final
+class PruneQueueRequest(_message.Message):
+    """The Worker has found stored tasks that no run wants, or a queue that may be out of use."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Range(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        PRIORITY_FIELD_NUMBER: _builtins.int
+        AFTER_TASK_ID_FIELD_NUMBER: _builtins.int
+        THROUGH_TASK_ID_FIELD_NUMBER: _builtins.int
+        priority: _builtins.int
+        after_task_id: _builtins.int
+        through_task_id: _builtins.int
+        def __init__(
+            self,
+            *,
+            priority: _builtins.int = ...,
+            after_task_id: _builtins.int = ...,
+            through_task_id: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["after_task_id", b"after_task_id", "priority", b"priority", "through_task_id", b"through_task_id"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    UNWANTED_FIELD_NUMBER: _builtins.int
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    @_builtins.property
+    def unwanted(self) -> _containers.RepeatedCompositeFieldContainer[Global___PruneQueueRequest.Range]: ...
+    def __init__(
+        self,
+        *,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+        unwanted: _abc.Iterable[Global___PruneQueueRequest.Range] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_type", b"task_type", "unwanted", b"unwanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PruneQueueRequest: _TypeAlias = PruneQueueRequest  # noqa: Y015
+
+@_typing.final
+class PruneQueueResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DECLINED_FIELD_NUMBER: _builtins.int
+    DELETED_FIELD_NUMBER: _builtins.int
+    declined: _builtins.bool
+    """Nothing was removed, because the queue is in use."""
+    deleted: _builtins.bool
+    """The queue held nothing more, and was removed too."""
+    def __init__(
+        self,
+        *,
+        declined: _builtins.bool = ...,
+        deleted: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declined", b"declined", "deleted", b"deleted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PruneQueueResponse: _TypeAlias = PruneQueueResponse  # noqa: Y015
 
 @_typing.final
 class QueueSettings(_message.Message):

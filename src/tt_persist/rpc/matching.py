@@ -7,6 +7,8 @@ from tt_persist.proto import matching_pb2
 from tt_persist.rpc.calls import Method, RequestT, ResponseT
 
 SERVICE = "matching"
+PRIORITIES = range(1, 6)
+"""Those under which Matching stores tasks."""
 
 
 def _method(
@@ -39,6 +41,8 @@ UPDATE_TASK_QUEUE_CONFIG = _method(
 )
 SHUTDOWN_WORKER = _method("ShutdownWorker", api.ShutdownWorkerRequest, api.ShutdownWorkerResponse)
 """Acts on the target queue alone: the frontend calls it for the sticky and the normal queue."""
+PRUNE_QUEUE = _method("PruneQueue", matching_pb2.PruneQueueRequest, matching_pb2.PruneQueueResponse)
+"""Acts on the target partition alone."""
 
 # Between the partitions of one queue.
 FORWARD_WORKFLOW_POLL = _method(

@@ -121,9 +121,11 @@ class Node:
                 self.workers[name] = WorkerService(
                     executions=stores.executions,
                     tasks=stores.tasks,
+                    hosts=stores.hosts,
                     visibility=stores.visibility,
                     namespaces=resources.namespaces,
                     history=router,
+                    matching=router,
                     clock=resources.clock,
                     relay=await self._relay(router),
                     background=resources.background,

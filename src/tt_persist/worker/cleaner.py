@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tt_persist.api.errors import NotFound, ServiceError
 from tt_persist.errors import OwnershipLost
 from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
+from tt_persist.hosts import HostStore
 from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.namespaces.registry import NamespaceRegistry
 from tt_persist.proto.history_pb2 import RunReference
@@ -19,13 +20,14 @@ from tt_persist.visibility import (
     VisibilityStore,
     scan_namespace,
 )
-from tt_persist.worker.checks import run_exists
+from tt_persist.worker.checks import confirm_shard_count, run_exists
 from tt_persist.worker.metrics import REMOVED
 from tt_persist.worker.paging import PAGE_ROWS, Pace, all_namespaces, all_queues, run_pages
 
 logger = logging.getLogger(__name__)
 
-TOMBSTONE_SECONDS = 3600.0
+TOMBSTONE_SECONDS = 120.0
+"""Twice the delay after which History checks that a listing it wrote has not outlived its run."""
 _PURGES_AT_ONCE = 16
 _PURGE_SECONDS = 30.0
 _ROWS_PER_REMOVAL = 20
@@ -41,6 +43,7 @@ class Cleaner:
 
     executions: ExecutionStore
     tasks: TaskStore
+    hosts: HostStore
     visibility: VisibilityStore
     namespaces: NamespaceRegistry
     history: Caller
@@ -145,6 +148,7 @@ class Cleaner:
 
     async def _delete_rows(self, deletes: list[VisibilityDelete]) -> int:
         if deletes:
+            await confirm_shard_count(self.executions, self.hosts)
             await self.visibility.write(deletes)
             REMOVED.labels("visibility_row").inc(len(deletes))
         return len(deletes)

@@ -13,7 +13,7 @@ FINDINGS = Counter(
 SCANS = Counter("tt_persist_scanner_scans", "Scans completed.", registry=REGISTRY)
 REMOVED = Counter(
     "tt_persist_worker_removed",
-    "What was removed: run, task_queue, visibility_row, tombstone or namespace.",
+    "What was removed: run, backlog_task, task_queue, visibility_row, tombstone or namespace.",
     ["what"],
     registry=REGISTRY,
 )

@@ -9,11 +9,13 @@ from contextlib import suppress
 from tt_persist.clock import Clock
 from tt_persist.errors import StoreError
 from tt_persist.execution import ExecutionStore
+from tt_persist.hosts import HostStore
 from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.namespaces.registry import NamespaceRegistry
 from tt_persist.rpc.calls import Caller
 from tt_persist.tasks import TaskStore
 from tt_persist.visibility import VisibilityStore
+from tt_persist.worker.backlogs import BacklogPruner
 from tt_persist.worker.checks import Finding, check_shard
 from tt_persist.worker.cleaner import Cleaner
 from tt_persist.worker.metrics import FINDINGS, SCANS
@@ -27,9 +29,11 @@ SETTLE_SECONDS = 3.0
 """Longer than a registry caches a namespace, after which no frontend admits calls for it."""
 FIRST_SCAN_SECONDS = 600.0
 BETWEEN_SCANS_SECONDS = 6 * 3600.0
-BETWEEN_TOMBSTONE_PURGES_SECONDS = 600.0
+BETWEEN_TOMBSTONE_PURGES_SECONDS = 30.0
+BETWEEN_PRUNINGS_SECONDS = 600.0
 BETWEEN_OUTBOX_COUNTS_SECONDS = 15.0
 SCANNED_ROWS_PER_SECOND = 100.0
+PRUNED_ROWS_PER_SECOND = 500.0
 LISTED_ROWS_PER_SECOND = 20_000.0
 
 
@@ -41,9 +45,11 @@ class WorkerService:
         *,
         executions: ExecutionStore,
         tasks: TaskStore,
+        hosts: HostStore,
         visibility: VisibilityStore,
         namespaces: NamespaceRegistry,
         history: Caller,
+        matching: Caller,
         clock: Clock,
         relay: Relay | None = None,
         background: bool = True,
@@ -56,9 +62,13 @@ class WorkerService:
         self._cleaner = Cleaner(
             executions=executions,
             tasks=tasks,
+            hosts=hosts,
             visibility=visibility,
             namespaces=namespaces,
             history=history,
+        )
+        self._pruner = BacklogPruner(
+            executions=executions, tasks=tasks, hosts=hosts, matching=matching
         )
         self._deletion_seen = asyncio.Event()
         self._loops: list[asyncio.Task[None]] = []
@@ -81,6 +91,11 @@ class WorkerService:
                     BETWEEN_TOMBSTONE_PURGES_SECONDS,
                     BETWEEN_TOMBSTONE_PURGES_SECONDS,
                 ),
+                _repeat(
+                    lambda: self._pruner.prune_all(Pace(PRUNED_ROWS_PER_SECOND)),
+                    BETWEEN_PRUNINGS_SECONDS,
+                    BETWEEN_PRUNINGS_SECONDS,
+                ),
             )
         ]
         if relay := self._relay:
@@ -94,7 +109,8 @@ class WorkerService:
         removed = await cleaner.purge_namespaces(await cleaner.deleted_namespaces(), pace)
         if self._relay is not None:
             removed += await self._relay.step()
-        return removed + await self._scan(pace) + await cleaner.clear_tombstones(pace)
+        removed += await self._scan(pace) + await self._pruner.prune_all(pace)
+        return removed + await cleaner.clear_tombstones(pace)
 
     async def stop(self) -> None:
         loops, self._loops = self._loops, []
