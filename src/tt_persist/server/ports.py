@@ -21,12 +21,15 @@ def is_loopback(ip: str) -> bool:
 def check_free(ip: str, ports: Iterable[int]) -> None:
     """Binding them all at once also finds a port that is given twice."""
     family = socket.AF_INET6 if ":" in ip else socket.AF_INET
+    takes_both = family == socket.AF_INET6 and socket.has_dualstack_ipv6()
     with contextlib.ExitStack() as bound:
         for port in ports:
             if not 0 <= port <= 65535:
                 raise StartupError(f"{port} is not a port; ports run from 0 to 65535")
             try:
-                bound.enter_context(socket.create_server((ip, port), family=family))
+                bound.enter_context(
+                    socket.create_server((ip, port), family=family, dualstack_ipv6=takes_both)
+                )
             except OSError as error:
                 raise cannot_listen(ip, port, error) from None
 
