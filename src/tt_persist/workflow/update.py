@@ -193,6 +193,9 @@ def _reject(run: WorkflowRun, update_id: str, outcome: Outcome) -> None:
         if recorded.accepted_event_id:
             raise errors.InvalidArgument(f"update {update_id} has already been accepted")
         run.updates.remove(update_id)
+    if not run.is_open and (aborted := run.waiting_updates.get(update_id)):
+        # Messages follow the command that closed the run, but the worker's answer still stands.
+        run.on_commit.append(lambda: setattr(aborted, "rejection", outcome))
     _stop_waiting(run, update_id, lambda waiting: setattr(waiting, "rejection", outcome))
 
 

@@ -384,3 +384,14 @@ async def update_with_start_spares_the_run_that_has_its_update(stage):
     await update
     reply = await _with_start(stage, "TERMINATE_EXISTING")
     assert reply.responses[0].start_workflow.run_id == run.run_id
+
+
+@raw_scenario
+async def task_that_closes_the_run_still_rejects(stage):
+    later = c.continue_as_new(backoff_start_interval=c.HOUR)
+    for number, closing in enumerate((c.complete(), c.fail(), later)):
+        run = await start_idle(stage, workflow_id=f"{stage.name}/{number}")
+        update = await run.admit()
+        task = await run.task()
+        await task.complete(closing, messages=[c.reject(task.polled.messages[0])])
+        assert (await update).outcome.failure.message == "rejected"
