@@ -10,6 +10,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from tests.schedules.support import QUEUE, Job, until, working
 from tt_persist import Limits, Server
 from tt_persist.api.errors import Unavailable
+from tt_persist.batches import run as batch
 from tt_persist.rpc import history
 from tt_persist.rpc.transport import Transport
 from tt_persist.testing import Cluster
@@ -178,6 +179,37 @@ async def test_a_reset_counts_a_workflow_once_and_a_deletion_takes_all_its_runs(
         await start(client, "delete", deletion_operation={}, **fields)
         assert await finished(client, "delete") == (12, 12, 0)
         await count_is(client, ALL, 0)
+
+
+async def test_it_reaches_what_started_just_before_it_and_nothing_started_after():
+    async with Cluster(shards=1, background=False) as cluster:
+        client = await Client.connect(cluster.address)
+        before = await client.start_workflow(Job.run, "wait", id="before", task_queue=QUEUE)
+        await start(client, visibility_query=ALL, termination_operation={})
+        after = await client.start_workflow(Job.run, "wait", id="after", task_queue=QUEUE)
+        while not (await describe(client)).HasField("close_time"):
+            await cluster.settle()
+            await asyncio.sleep(0.05)
+        assert await finished(client) == (1, 1, 0)
+        statuses = [(await job.describe()).status.name for job in (before, after)]
+        assert statuses == ["TERMINATED", "RUNNING"]
+
+
+async def test_a_batch_that_was_begun_in_the_default_order_goes_on_in_it(monkeypatch):
+    """Release 0.1.0 stored no cursor."""
+    begin = batch.start
+
+    def begin_without_cursor(run, *arguments):
+        begin(run, *arguments)
+        run.state.ClearField("cursor")
+
+    monkeypatch.setattr(batch, "start", begin_without_cursor)
+    async with Server("memory://") as server:
+        client = await Client.connect(server.address)
+        jobs = await start_jobs(client, 7)
+        await start(client, visibility_query=ALL, max_operations_per_second=15, **SIGNAL)
+        assert await finished(client) == (7, 7, 0)
+        assert await signal_counts(jobs) == [1] * 7
 
 
 async def test_a_list_counts_the_workflows_that_could_not_be_signalled():

@@ -24,6 +24,8 @@ OPERATION_TYPES = {
 FASTEST_PER_SECOND = 500.0
 _SLOWEST_PER_SECOND = 1 / 86_400
 _PAGE_SECONDS = 0.2
+_LISTING_LAG_NS = SECOND_NS
+"""A query waits so long for the workflows that started just before the batch to be listed."""
 _RUNNING = BatchOperationState.BATCH_OPERATION_STATE_RUNNING
 _COMPLETED = BatchOperationState.BATCH_OPERATION_STATE_COMPLETED
 _FAILED = BatchOperationState.BATCH_OPERATION_STATE_FAILED
@@ -56,12 +58,17 @@ def page_size(request: api.StartBatchOperationRequest) -> int:
     return max(1, int(_per_second(request) * _PAGE_SECONDS))
 
 
-def start(run: BatchRun, request: api.StartBatchOperationRequest) -> None:
+def start(run: BatchRun, request: api.StartBatchOperationRequest, latest_start_ns: int) -> None:
+    """A query leaves alone the workflows that start after `latest_start_ns`."""
     _requests(run).put("", request)
     run.state.status, run.state.started_at_ns = _RUNNING, run.step.now_ns
     run.state.total = len(request.target_executions)
     run.relist = True
-    wake(run)
+    if request.target_executions:
+        wake(run)
+    else:
+        run.state.cursor.latest_start_ns = latest_start_ns
+        run.wake_by(run.step.now_ns + _LISTING_LAG_NS)
 
 
 def wake(run: BatchRun) -> None:

@@ -91,10 +91,13 @@ class ShardProcessors:
                         changes.append(
                             VisibilityDelete(key.namespace_id, run_id, _AFTER_EVERY_VERSION)
                         )
-                    else:
+                    while run is not None:
                         record = await session.read(run, kind.visibility_record)
                         changes.append(record)
                         details_bytes += len(record.details)
+                        # In one write, or a workflow that has continued would seem to have ended.
+                        current = None if run.is_open else await session.current()
+                        run = current if current is not None and current.is_open else None
             except CorruptData as error:
                 _set_aside(key, run_id, error)
             except NotFound:

@@ -10,7 +10,7 @@ from tt_persist.batches import run as batch
 from tt_persist.batches.run import BatchRun
 from tt_persist.execution import Kind, WorkflowKey
 from tt_persist.history.batches.operations import Operation
-from tt_persist.history.batches.pages import choose_page
+from tt_persist.history.batches.pages import choose_page, latest_start_ns
 from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import RunKind
 from tt_persist.history.session import Session
@@ -47,10 +47,12 @@ class _Batches:
     async def start(
         self, target: Target, request: api.StartBatchOperationRequest
     ) -> api.StartBatchOperationResponse:
+        by_query = not request.target_executions
+        latest_ns = await latest_start_ns(self._env, target.namespace_id) if by_query else 0
         async with self._open(target) as session:
             if await session.current() is not None:
                 raise AlreadyExists(f"Batch operation {request.job_id} already exists.")
-            await session.apply(session.new_run(), batch.start, request)
+            await session.apply(session.new_run(), batch.start, request, latest_ns)
         return api.StartBatchOperationResponse()
 
     async def stop(

@@ -10,7 +10,7 @@ from tt_persist.api.errors import DataLoss, NotFound, namespace_not_found
 from tt_persist.batches.run import page_size
 from tt_persist.errors import CorruptData
 from tt_persist.history.environment import Environment
-from tt_persist.proto.batch_pb2 import BatchCursor, BatchPage, BatchProgress, BatchTarget
+from tt_persist.proto.batch_pb2 import BatchPage, BatchProgress, BatchTarget
 from tt_persist.rpc import history
 from tt_persist.rpc.calls import Target
 from tt_persist.visibility import VisibilityRecord, parse_query, read_page
@@ -43,21 +43,16 @@ async def choose_page(
         query = query._replace(where=all_of(query.where, Not(Range(CLOSE_TIME))))
     if not progress.page_number:
         total = await env.visibility.count(query)
-        cursor = BatchCursor(latest_start_ns=await _latest_start_ns(env, query))
-    elif progress.HasField("cursor"):
-        cursor = progress.cursor
-    else:
-        records, token = await read_page(env.visibility, query, size, progress.page_token)
-        return _page(records, token), total
-    return await _next_by_workflow_id(env, query, request, cursor, progress.page_token), total
+    if progress.HasField("cursor"):
+        return await _next_by_workflow_id(env, query, request, progress), total
+    records, token = await read_page(env.visibility, query, size, progress.page_token)
+    return _page(records, token), total
 
 
-async def _latest_start_ns(env: Environment, query: Query) -> int:
-    """Now, or later if a host whose clock is ahead has started one of the matches."""
-    now_ns = env.clock.now_ns()
-    ahead = query._replace(
-        where=all_of(query.where, Range(START_TIME, low=now_ns)), order_by=(_NEWEST_FIRST,)
-    )
+async def latest_start_ns(env: Environment, namespace_id: str) -> int:
+    """Now, or later if a host whose clock is ahead has started a workflow."""
+    now_ns = env.now_ns()
+    ahead = Query(namespace_id, Range(START_TIME, low=now_ns), (_NEWEST_FIRST,))
     latest = await env.visibility.select(ahead, 1)
     return latest[0].start_time_ns if latest else now_ns
 
@@ -66,16 +61,16 @@ async def _next_by_workflow_id(
     env: Environment,
     query: Query,
     request: api.StartBatchOperationRequest,
-    cursor: BatchCursor,
-    token: bytes,
+    progress: BatchProgress,
 ) -> BatchPage:
     """In this order a workflow keeps its place as it closes, continues as new or is reset."""
+    cursor = progress.cursor
     last_id = cursor.last_workflow_id
     query = query._replace(
         where=all_of(query.where, Range(WORKFLOW_ID, low=last_id)),
         order_by=(Order(WORKFLOW_ID), _NEWEST_FIRST),
     )
-    records, token = await read_page(env.visibility, query, page_size(request), token)
+    records, token = await read_page(env.visibility, query, page_size(request), progress.page_token)
     takes_every_run = request.HasField("deletion_operation")
     chosen = []
     for record in records:
