@@ -62,8 +62,8 @@ class Shard:
         self._on_end = on_end
         work = processors(self)
         self._transfers = TaskQueue(Queue.TRANSFER, self.lease, env, work.transfer, _TRANSFER_PACE)
-        self._skips_time = isinstance(env.clock, SkippingClock)
-        pace = _SKIPPING_VISIBILITY_PACE if self._skips_time else _VISIBILITY_PACE
+        self._test_clock = env.clock if isinstance(env.clock, SkippingClock) else None
+        pace = _SKIPPING_VISIBILITY_PACE if self._test_clock else _VISIBILITY_PACE
         self._listings = TaskQueue(Queue.VISIBILITY, self.lease, env, work.list_runs, pace)
         self._timers = TimerQueue(held.shard_id, env, work.fire)
         self._queues = (self._timers, self._transfers, self._listings)
@@ -125,8 +125,9 @@ class Shard:
         for run, write in change.writes:
             is_new = not run.version
             run.settle(write)
-            if self._skips_time:  # `is_busy` may read every pending activity.
-                self.env.clock.set_busy(run.run_id, write is not None and run.is_busy)
+            if self._test_clock is not None:  # Only then, as this reads every pending activity.
+                work = (False, 0) if write is None else (run.is_busy, run.running_activities)
+                self._test_clock.note_run(run.run_id, *work)
             if write is None or write.events:
                 self.watchers.wake(run.run_id, has_closed=write is None or not write.is_open)
             if write is None:

@@ -66,8 +66,13 @@ class Run(Generic[StateT]):
 
     @property
     def is_busy(self) -> bool:
-        """Whether the run waits for a worker, which keeps a test clock from skipping."""
+        """Whether a test clock must wait for a worker, beyond the `running_activities`."""
         return False
+
+    @property
+    def running_activities(self) -> int:
+        """A test clock waits for these too, unless they are sleeping on it."""
+        return 0
 
     def stream_removals(self) -> Sequence[StreamWrite]:
         """Frees the records that go when the run is deleted."""

@@ -63,7 +63,7 @@ async def note_stored_runs(executions: ExecutionStore, clock: SkippingClock) -> 
                 # History reports a corrupt run when it meets one.
                 with contextlib.suppress(CorruptData, DecodeError):
                     run = WorkflowRun(key, run_id, await executions.load_run(shard_id, key, run_id))
-                    clock.set_busy(run_id, run.is_busy)
+                    clock.note_run(run_id, run.is_busy, run.running_activities)
 
 
 def _ends_chain(closing_event: HistoryEvent) -> bool:

@@ -107,8 +107,17 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
     def is_busy(self) -> bool:
         return self.is_open and (
             self.has_task
-            or any(not activity.backing_off for _, activity in self.activities.items())
+            or not all(
+                activity.backing_off or activity.started_at_ns
+                for _, activity in self.activities.items()
+            )
         )
+
+    @property
+    def running_activities(self) -> int:
+        if not self.is_open:
+            return 0
+        return sum(bool(activity.started_at_ns) for _, activity in self.activities.items())
 
     @property
     def has_task(self) -> bool:
