@@ -1,6 +1,7 @@
 """The migrations, and opening databases that are at other revisions."""
 
 import asyncio
+import contextlib
 import os
 import subprocess
 import sys
@@ -16,6 +17,8 @@ from tests.backends.raw import run_raw
 from tt_persist.backends.migrations.running import OPTIONS, declared_schema, upgrade_schema
 from tt_persist.backends.opening import open_stores, upgrade, with_schema_lock
 from tt_persist.backends.revisions import MIGRATIONS, known_revisions
+from tt_persist.backends.sqlite.opening import serving_lock
+from tt_persist.backends.urls import parse_url
 from tt_persist.errors import CannotOpen
 
 ROOT = Path(__file__).parents[2]
@@ -114,6 +117,19 @@ async def test_a_newer_or_foreign_schema_is_left_alone(empty_url, tmp_path, sql,
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
     if not files:
         assert len(await asyncio.to_thread(look, empty_url)) == 1
+
+
+async def test_a_database_that_an_earlier_release_serves_is_not_upgraded(empty_url):
+    await asyncio.to_thread(with_schema_lock, empty_url, lambda c: upgrade_schema(c, "0004"))
+    with contextlib.ExitStack() as serving:
+        if empty_url.startswith("sqlite"):
+            serving.enter_context(serving_lock(parse_url(empty_url)))
+        else:
+            run_raw(empty_url, f"INSERT INTO tt_hosts VALUES ({1 << 62}, 'history', 'host:1')")
+            serving.callback(run_raw, empty_url, "DELETE FROM tt_hosts")
+        with pytest.raises(CannotOpen, match=r"already using|in use, by history"):
+            await upgrade(empty_url)
+    assert (await upgrade(empty_url))[0] == "0004"
 
 
 def test_a_failed_migration_changes_nothing(empty_url):

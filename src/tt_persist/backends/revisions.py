@@ -58,6 +58,10 @@ def stored_revision(table_names: Collection[str], revisions: Collection[str]) ->
     return revision
 
 
+def is_outdated(revision: str | None) -> bool:
+    return revision is not None and revision != known_revisions()[-1]
+
+
 def check_current(revision: str | None) -> None:
     if revision is None:
         raise CannotOpen("it has no tt-persist tables")

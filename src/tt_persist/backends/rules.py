@@ -13,6 +13,7 @@ from tt_persist.backends.arguments import (
     check_type,
     checked_items,
     payload_size,
+    wrong_type,
 )
 from tt_persist.backends.arguments import check_limit as check_limit
 from tt_persist.backends.codec import MAX_ID_BYTES, check_uuid, id_bytes
@@ -48,6 +49,7 @@ from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskQueueLease, TaskType
 MAX_WRITE_BYTES = 256 << 20
 MAX_PRIORITY = 32767
 _MAX_RANGE_ID = MAX_INT64 >> TASK_ID_RANGE_BITS
+_LISTS = frozenset((list, tuple))
 _MAX_KIND = 32767
 _ROW_BYTES = 100
 
@@ -66,10 +68,15 @@ def check_shard(shard_id: int, shard_count: int) -> None:
 
 
 def check_lease(lease: ShardLease, shard_count: int) -> None:
-    check_type(lease, ShardLease, "a lease")
-    check_shard(lease.shard_id, shard_count)
-    _check_range_id(lease.range_id)
-    check_type(lease.owner, str, "an owner")
+    if not isinstance(lease, ShardLease):
+        raise wrong_type(lease, ShardLease, "a lease")
+    shard_id, range_id, owner = lease
+    if not (type(shard_id) is int and 1 <= shard_id <= shard_count):
+        check_shard(shard_id, shard_count)
+    if not (type(range_id) is int and 1 <= range_id <= _MAX_RANGE_ID):
+        _check_range_id(range_id)
+    if not isinstance(owner, str):
+        raise wrong_type(owner, str, "an owner")
 
 
 def _check_range_id(range_id: int) -> None:
@@ -79,39 +86,51 @@ def _check_range_id(range_id: int) -> None:
 
 
 def check_commit(commit: Commit, shard_count: int) -> int:
-    """Raise `InvalidRequest` if the commit is malformed. Returns about its size in bytes."""
-    check_type(commit, Commit, "a commit")
+    """Raise `InvalidRequest` if the commit is malformed. Returns about its size in bytes.
+
+    Every step of every workflow comes through here, so the usual types are tested in line, and a
+    check is called only for a value that fails that test.
+    """
+    if not isinstance(commit, Commit):
+        raise wrong_type(commit, Commit, "a commit")
     lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes, streams = commit
     check_lease(lease, shard_count)
     size_bytes = row_bytes = check_key(key)
+    if not _LISTS.issuperset(map(type, (runs, tasks, timers, spent_timers, streams))):
+        for part in (runs, tasks, timers, spent_timers, streams):
+            check_type(part, Sequence, "a commit's list")
     # Rows that damage has left in the wrong shard can still be removed from it.
     if runs or streams or tasks or timers or consumes is not None:
         _check_home(key, lease, shard_count)
-    for run in checked_items(runs, RunWrite, "the runs"):
+    for run in runs:
         size_bytes += _check_run(run)
     if len(runs) > 1 or delete is not None:
         _check_run_ids(commit)
-    if checked_items(streams, StreamWrite, "the streams"):
+    if streams:
         size_bytes += _check_streams(streams) + len(streams) * row_bytes
     if consumes is not None:
         check_int64(consumes, "a request's ID")
     if pointer is not None:
         _check_pointer(pointer, runs)
-    for queue, task_id, task_key, run_id, data in checked_items(tasks, QueueTask, "the tasks"):
-        check_member(queue, Queue)
-        _check_task_id(task_id, lease.range_id)
-        check_uuid(run_id)
-        size_bytes += payload_size(data)
-        size_bytes += row_bytes if task_key is key else _check_other(task_key, lease, shard_count)
-    for fire_at_ns, task_id, task_key, run_id in checked_items(timers, TimerTask, "the timers"):
-        check_int64(fire_at_ns, "a timer's time")
-        _check_task_id(task_id, lease.range_id)
-        check_uuid(run_id)
-        size_bytes += row_bytes if task_key is key else _check_other(task_key, lease, shard_count)
-    for fire_at_ns, task_id in checked_items(spent_timers, TimerKey, "the spent timers"):
-        check_int64(fire_at_ns, "a timer's time")
-        check_int64(task_id, "a task ID")
-        size_bytes += _ROW_BYTES
+    if tasks:
+        for queue, task_id, own_key, run_id, data in checked_items(tasks, QueueTask, "the tasks"):
+            if type(queue) is not Queue:
+                check_member(queue, Queue)
+            _check_task_id(task_id, lease.range_id)
+            check_uuid(run_id)
+            size_bytes += payload_size(data)
+            size_bytes += row_bytes if own_key is key else _check_other(own_key, lease, shard_count)
+    if timers:
+        for fire_at_ns, task_id, own_key, run_id in checked_items(timers, TimerTask, "the timers"):
+            check_int64(fire_at_ns, "a timer's time")
+            _check_task_id(task_id, lease.range_id)
+            check_uuid(run_id)
+            size_bytes += row_bytes if own_key is key else _check_other(own_key, lease, shard_count)
+    if spent_timers:
+        for fire_at_ns, task_id in checked_items(spent_timers, TimerKey, "the spent timers"):
+            check_int64(fire_at_ns, "a timer's time")
+            check_int64(task_id, "a task ID")
+            size_bytes += _ROW_BYTES
     if len(tasks) > 1 and len({task[:2] for task in tasks}) < len(tasks):
         raise InvalidRequest("the commit holds one task ID twice")
     if timers and len(timers) + len(spent_timers) > 1:
@@ -123,10 +142,13 @@ def check_commit(commit: Commit, shard_count: int) -> int:
 
 def check_key(key: WorkflowKey) -> int:
     """Returns about the size in bytes of a row that holds the key."""
-    check_type(key, WorkflowKey, "a key")
-    check_uuid(key.namespace_id)
-    check_member(key.kind, Kind)
-    return len(id_bytes(key.workflow_id)) + _ROW_BYTES
+    if not isinstance(key, WorkflowKey):
+        raise wrong_type(key, WorkflowKey, "a key")
+    namespace_id, workflow_id, kind = key
+    check_uuid(namespace_id)
+    if type(kind) is not Kind:
+        check_member(kind, Kind)
+    return len(id_bytes(workflow_id)) + _ROW_BYTES
 
 
 def check_key_to_find(key: WorkflowKey) -> None:
@@ -192,8 +214,8 @@ def _check_other(key: WorkflowKey, lease: ShardLease, shard_count: int) -> int:
 
 
 def _check_task_id(task_id: int, range_id: int) -> None:
-    check_int64(task_id, "a task ID")
-    if task_id >> TASK_ID_RANGE_BITS != range_id:
+    if not (isinstance(task_id, int) and task_id >> TASK_ID_RANGE_BITS == range_id):
+        check_int64(task_id, "a task ID")
         raise InvalidRequest(f"task ID {task_id} is outside the lease's range, {range_id}")
 
 
@@ -207,19 +229,22 @@ def _check_pointer(pointer: PointerMove, runs: Sequence[RunWrite]) -> None:
 
 
 def _check_run(run: RunWrite) -> int:
+    if not isinstance(run, RunWrite):
+        raise wrong_type(run, RunWrite, "a run")
     run_id, version, is_open, next_event_id, state, events, entries = run
     check_uuid(run_id)
-    check_int64(version, "a version")
-    check_type(is_open, bool, "is_open")
-    check_int64(next_event_id, "an event ID")
-    if version < 1:
+    if not (isinstance(version, int) and 1 <= version <= MAX_INT64):
+        check_int64(version, "a version")
         raise InvalidRequest(f"{version} is not a version: they start at 1")
+    if not isinstance(is_open, bool):
+        raise wrong_type(is_open, bool, "is_open")
+    check_int64(next_event_id, "an event ID")
     size_bytes = payload_size(state)
     checked_items(events, EventBatch, "the events")
     start = end = first_new_event_id(run)
     for batch_first, batch_next, data in events:
-        check_int64(batch_first, "an event ID")
-        check_int64(batch_next, "an event ID")
+        if not (isinstance(batch_first, int) and isinstance(batch_next, int)):
+            raise InvalidRequest(f"the event IDs of run {run_id} must be int")
         if batch_first != end or batch_next <= end:
             raise InvalidRequest(f"the events of run {run_id} have a gap or overlap at {end}")
         end = batch_next
@@ -240,7 +265,7 @@ def _check_run(run: RunWrite) -> int:
 
 def _check_streams(writes: Sequence[StreamWrite]) -> int:
     size_bytes, kept_from, ends = 0, Counter[str](), set()
-    for stream_uid, _, keep_from in writes:
+    for stream_uid, _, keep_from in checked_items(writes, StreamWrite, "the streams"):
         check_uuid(stream_uid)
         check_int64(keep_from, "an offset")
         kept_from[stream_uid] = max(kept_from[stream_uid], keep_from)

@@ -10,7 +10,7 @@ from tt_persist.backends.opening import MAX_SHARD_COUNT
 from tt_persist.backends.revisions import check_current, opening
 from tt_persist.backends.sql.assembly import settle_cluster
 from tt_persist.backends.sql.hosts import ClusterRow
-from tt_persist.backends.sql.presence import PROGRAM
+from tt_persist.backends.sql.presence import LIVE_HOSTS, PROGRAM
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.sqlite.opening import serving_lock
 from tt_persist.backends.sqlite.transaction import sqlite_transaction
@@ -21,8 +21,6 @@ SqlUrl = SqliteUrl | PostgresUrl
 
 UNREADABLE = (ValueError, TypeError, KeyError, AttributeError, OverflowError)
 """What decoding a damaged row can raise. SQLite lets any column hold a value of any type."""
-
-_LIVE_HOSTS = "SELECT role, address FROM tt_hosts WHERE expires_at_ns > {now_ns}"
 
 
 def parse_sql_url(url: str) -> SqlUrl:
@@ -141,7 +139,7 @@ async def _lock_tables(transaction: Transaction, mode: str) -> None:
 
 
 async def _require_no_heartbeats(transaction: Transaction, *, of_programs: bool = False) -> None:
-    for role, address in await transaction.query(_LIVE_HOSTS.format(now_ns=transaction.now_ns_sql)):
+    for role, address in await transaction.query(LIVE_HOSTS.format(now_ns=transaction.now_ns_sql)):
         who = f"{role.decode()} at {address.decode()}"
         if role.decode() != PROGRAM.role:
             raise CannotOpen(

@@ -10,10 +10,14 @@ from sqlalchemy import Connection, NullPool, text
 from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from tt_persist.backends.migrations.running import revision_of
+from tt_persist.backends.postgres.cluster import NOW_NS
 from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
 from tt_persist.backends.postgres.database import quoted
-from tt_persist.backends.revisions import opening
+from tt_persist.backends.revisions import is_outdated, opening
+from tt_persist.backends.sql.presence import LIVE_HOSTS
 from tt_persist.backends.urls import PostgresUrl
+from tt_persist.errors import CannotOpen
 
 
 def change_postgres_schema(url: PostgresUrl, work: Callable[[Connection], object]) -> None:
@@ -45,8 +49,22 @@ async def _change(url: PostgresUrl, work: Callable[[Connection], object]) -> Non
             for name, value in connector.without_time_limits().items():
                 await connection.exec_driver_sql(f"SET LOCAL {name} = {value}")
             await connection.run_sync(_enter_schema, url.schema)
+            await connection.run_sync(_refuse_earlier_servers)
             await connection.run_sync(work)
         driver_connection.require_replicated()
+
+
+def _refuse_earlier_servers(connection: Connection) -> None:
+    """They would go on writing in the earlier format."""
+    try:
+        revision = revision_of(connection)
+    except CannotOpen:
+        return  # No release serves it, and a migration refuses it by itself.
+    if is_outdated(revision):
+        for role, address in connection.exec_driver_sql(LIVE_HOSTS.format(now_ns=NOW_NS)):
+            raise CannotOpen(
+                f"it is in use, by {role.decode()} at {address.decode()}; stop every server first"
+            )
 
 
 def _enter_schema(connection: Connection, schema: str | None) -> None:

@@ -26,6 +26,8 @@ SERVER = Presence("a tt-persist server", 3.0)
 PROGRAM = Presence("a program that uses the stores", 30.0)
 ROLES = (SERVER.role, PROGRAM.role)
 
+LIVE_HOSTS = "SELECT role, address FROM tt_hosts WHERE expires_at_ns > {now_ns}"
+
 _RENEWALS_PER_TTL = 3
 
 

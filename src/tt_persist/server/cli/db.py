@@ -28,7 +28,8 @@ def db() -> None:
 def upgrade(db: str) -> None:
     """Create the schema, or bring an older one up to date.
 
-    Run it after installing a newer tt-persist. On a schema that is current it does nothing.
+    Run it after installing a newer tt-persist, with the servers stopped. On a schema that is
+    current it does nothing.
     """
     before, now = run(opening.upgrade(db))
     if before is None:
@@ -101,7 +102,7 @@ def backup(db: str, file: Path) -> None:
 @click.argument("source_url")
 @click.argument("target_url")
 def copy(source_url: str, target_url: str) -> None:
-    """Copy a stopped database into an empty one, and verify it.
+    """Copy a database that nobody has open into an empty one, and verify it.
 
     Either may be SQLite or Postgres. The source is only read, and the target gets all or nothing.
     Put Postgres passwords in PGPASSWORD or ~/.pgpass: other users can read a command line.
