@@ -46,7 +46,7 @@ class Slot:
         if len(self.runs) > _RUNS_PER_SLOT:
             closed = (other for other in self.runs.values() if not other.is_open)
             if (oldest := next(closed, run)) is not run:
-                # It stays valid for those who still hold it, since a closed run does not change.
+                # Those who hold it may still read it. Whoever changes it loads it again first.
                 del self.runs[oldest.run_id]
 
     def drop(self, run: Run[Any]) -> None:

@@ -127,4 +127,4 @@ DELETE_CHAIN_FROM = _method("DeleteChainFrom", history_pb2.ChainReference, Empty
 # From the Worker role.
 APPLY_OUTBOX = _method("ApplyOutbox", outbox_pb2.ApplyOutboxRequest, outbox_pb2.ApplyOutboxResponse)
 PURGE_RUN = _method("PurgeRun", history_pb2.RunReference, Empty)
-"""Removes every row of a run of any kind, open or closed, and tells no other run."""
+"""Removes every row of a run of any kind, open or closed. A workflow tells its family."""

@@ -182,10 +182,13 @@ def delete(run: WorkflowRun) -> None:
     """Remove the run. Its tasks outlive it, and tell those who would otherwise wait for it."""
     if run.is_open:
         terminate_by_server(run, "Delete workflow execution")
-    # A child may have been created and be waiting for this run to record its start.
-    run.intents += [
-        WorkflowIntent(close_child=child) for _, child in run.children.items() if not child.started
-    ]
+    for _, child in run.children.items():
+        if not child.started:
+            # It may exist, and be waiting for this run to record its start. The run's close has
+            # seen to its policy, so this task only lets it begin.
+            release = WorkflowIntent(close_child=child)
+            release.close_child.close_policy = ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON
+            run.intents.append(release)
     run.delete = True
 
 

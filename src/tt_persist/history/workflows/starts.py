@@ -36,7 +36,7 @@ async def start_or_join(
         return run
 
     def replace(current: WorkflowRun) -> WorkflowRun:
-        # Terminated first, since a run that has a successor does not report to its parent.
+        # Terminated first, since a run with a successor tells waiting updates to try again.
         new_run_id = run_id or current.step.new_id()
         if current.is_open:
             detail = f"terminated by new runID: {new_run_id}"
