@@ -16,7 +16,6 @@ from tt_persist.rpc.membership import HOST_TTL_SECONDS
 logger = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 5.0
-_LAST_WRITE_SECONDS = 1.0
 _NOTABLE_DIFFERENCE_NS = 5 * 10**9
 
 
@@ -46,8 +45,9 @@ class Timekeeper:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            with contextlib.suppress(StoreError, TimeoutError):
-                await asyncio.wait_for(self._write(), _LAST_WRITE_SECONDS)
+            # A database server may be silent, and five seconds are not worth a slower stop.
+            if not self._follows_database:
+                await _tolerating_outages(self._write())
 
     async def _keep(self) -> None:
         while True:
@@ -97,4 +97,4 @@ async def _tolerating_outages(work: Awaitable[object]) -> None:
     try:
         await work
     except StoreError as error:
-        logger.debug("workflow time was not stored, and will be", extra={"cause": str(error)})
+        logger.debug("workflow time could not be stored", extra={"cause": str(error)})
