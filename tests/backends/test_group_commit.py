@@ -48,9 +48,19 @@ async def test_what_arrives_during_a_batch_forms_the_next(group, batches):
 async def test_a_batch_is_bounded(group, batches):
     half = MAX_BATCH_BYTES // 2
     await together(*(group.submit(n, size) for n, size in enumerate([half, half, 1, 3 * half, 1])))
-    assert batches == [[0, 1], [2], [3], [4]]
+    assert batches == [[0, 1], [2, 4], [3]]
     await together(*(group.submit(n) for n in range(MAX_BATCH_WRITES + 1)))
-    assert [len(batch) for batch in batches[4:]] == [MAX_BATCH_WRITES, 1]
+    assert [len(batch) for batch in batches[3:]] == [MAX_BATCH_WRITES, 1]
+
+
+async def test_small_and_large_writes_take_turns(group, batches):
+    large = [group.submit(f"large {n}", MAX_BATCH_BYTES, key=n) for n in range(3)]
+    behind_its_key = group.submit("after large 2", 1, key=2)
+    for number in range(2):
+        await group.submit(f"small {number}", 1)
+    await together(*large, behind_its_key)
+    order = ["large 0", "small 0", "large 1", "small 1", "large 2", "after large 2"]
+    assert batches == [[item] for item in order]
 
 
 async def test_a_rejected_batch_is_split_down_to_its_cause(group):

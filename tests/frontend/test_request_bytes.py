@@ -18,7 +18,7 @@ CALLS = {
 }
 
 
-async def test_large_starts_do_not_all_get_in_at_once():
+async def test_a_burst_of_large_starts_waits_in_its_client_and_all_succeed():
     async with running() as frontend:
         roles, start = frontend.roles, {**START, "input": payloads(1_900_000)}
         roles.gate.clear()
@@ -30,8 +30,19 @@ async def test_large_starts_do_not_all_get_in_at_once():
             seen = len(roles.calls)
             await asyncio.sleep(0.5)
         roles.gate.set()
-        await asyncio.gather(*calls, return_exceptions=True)
+        await asyncio.gather(*calls)
         assert seen * 1_900_000 <= 128 * MIB
+
+
+async def test_large_long_polls_do_not_keep_other_large_requests_waiting():
+    async with running() as frontend:
+        roles, given = frontend.roles, payloads(1_900_000)
+        roles.gate.clear()
+        rpcs = ["QueryWorkflow"] * 12 + ["StartWorkflowExecution"]
+        calls = [asyncio.create_task(frontend.call(rpc, **CALLS[rpc](given))) for rpc in rpcs]
+        await eventually(lambda: len(roles.calls) == len(calls))
+        roles.gate.set()
+        await asyncio.gather(*calls)
 
 
 @pytest.mark.parametrize("rpc", CALLS)

@@ -14,8 +14,9 @@ from tt_persist.errors import OutcomeUnknown, StoreError, StoreUnavailable
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
 MAX_BATCH_WRITES = 512
-MAX_BATCH_BYTES = 4 << 20
+MAX_BATCH_BYTES = 2 << 20
 """A write larger than this goes alone."""
+_SMALL_WRITE_BYTES = 64 << 10
 _FULL_LANE_WRITES = 24
 
 _COMMIT_SECONDS = Histogram(
@@ -59,6 +60,9 @@ class GroupCommit(Generic[Item]):
     A `StoreError` from `run_batch` is the outcome of all of its items. Writes with equal keys go
     in separate batches, in the order given. A cancelled caller's write still goes.
 
+    After a batch with a large write in it, the small writes go first and by themselves. So a small
+    write waits for one such batch, however many large writes are queued.
+
     One batch is in flight, unless the caller sorts its writes into two lanes that share no rows.
     Then each lane that fills up runs a batch of its own, so that the database works on one while
     the other is being prepared. Under a lighter load the lanes share their batches.
@@ -72,7 +76,7 @@ class GroupCommit(Generic[Item]):
         self._behind: dict[Hashable, deque[_Write[Item]] | None] = {}
         self._drainers: set[asyncio.Task[None]] = set()
         self._batches_in_flight = 0
-        self._drainer_is_starting = False
+        self._drainer_is_starting = self._small_writes_are_next = False
         self._loop = asyncio.get_running_loop()
         self._closed = False
 
@@ -137,10 +141,22 @@ class GroupCommit(Generic[Item]):
                     lane.in_flight = False
 
     def _take_batch(self, lanes: list[_Lane[Item]]) -> list[_Write[Item]]:
+        batch = []
+        if self._small_writes_are_next:
+            for lane in lanes:
+                lane.ready = deque(sorted(lane.ready, key=_is_large))
+            batch = self._take_writes(lanes, only_small=True)
+        batch = batch or self._take_writes(lanes, only_small=False)
+        self._small_writes_are_next = any(map(_is_large, batch))
+        return batch
+
+    def _take_writes(self, lanes: list[_Lane[Item]], *, only_small: bool) -> list[_Write[Item]]:
         batch: list[_Write[Item]] = []
         room_bytes = MAX_BATCH_BYTES
         for ready in [lane.ready for lane in lanes]:
             for _ in range(min(len(ready), MAX_BATCH_WRITES - len(batch))):
+                if only_small and _is_large(ready[0]):
+                    break
                 room_bytes -= ready[0][2]
                 if room_bytes < 0 and batch:
                     return batch
@@ -180,6 +196,10 @@ class GroupCommit(Generic[Item]):
         else:
             _COMMIT_SECONDS.observe(self._loop.time() - started_at)
             _BATCH_WRITES.observe(len(batch))
+
+
+def _is_large(write: _Write[Item]) -> bool:
+    return write[2] > _SMALL_WRITE_BYTES
 
 
 def _fail(batch: list[_Write[Item]], error: StoreError, cause: BaseException | None = None) -> None:

@@ -120,6 +120,8 @@ class FrontendService:
                     await self._authenticate(call)
                 request = parse_request(request_type, data, limits)
                 del data
+                if route.long_poll:
+                    call.release_room()  # It may be waiting for a worker's large request.
                 return (await dispatch(route, request, call)).SerializeToString()
             except Exception as error:
                 status = status_of(error)

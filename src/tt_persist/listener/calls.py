@@ -33,6 +33,8 @@ class CallOwner(Protocol):
 
     def on_reserved(self, call: "Call") -> None: ...
 
+    def release_room(self, call: "Call") -> None: ...
+
 
 class Call:
     __slots__ = (
@@ -63,6 +65,11 @@ class Call:
 
     def evict(self) -> None:
         self.owner.evict(self)
+
+    def release_room(self) -> None:
+        """A large request keeps others waiting until its handler ends, or calls this."""
+        if self.reserved_bytes:
+            self.owner.release_room(self)
 
     def invocation_metadata(self) -> tuple[tuple[str, str], ...]:
         return self.head.metadata

@@ -154,6 +154,9 @@ class Streams:
         call.heard_at = call.reserved_at = self._loop.time()
         self._widen(call.stream_id, call.expected_bytes)
 
+    def release_room(self, call: Call) -> None:
+        self._shared.reservations.release(call)
+
     def evict(self, call: Call) -> None:
         self._refuse(call, _NO_ROOM)
 
@@ -235,14 +238,20 @@ class Streams:
         body, call.body = call.body, None
         assert body is not None
         self._shared.unfinished.release(call)
-        if call.expected_bytes > _STREAM_WINDOW:
-            self._shared.reservations.release(call)
-            if call.task is not None:
-                call.task.cancel()
-                call.task = None
+        if call.task is not None:  # It is still being authenticated.
+            call.task.cancel()
+            call.task = None
         return body
 
     def _finish_request(self, call: Call) -> None:
+        self._begin_answer(call)
+        if call.reserved_bytes and call.task is not None:
+            # So a burst of large requests waits in its clients, and goes at the pace of the work.
+            call.task.add_done_callback(lambda _: self.release_room(call))
+        elif call.expected_bytes > _STREAM_WINDOW:
+            self.release_room(call)
+
+    def _begin_answer(self, call: Call) -> None:
         shared, head, body = self._shared, call.head, self._take_body(call)
         if head.content_length is not None and head.content_length != len(body):
             self._reset(call.stream_id, ErrorCode.PROTOCOL)
@@ -303,6 +312,7 @@ class Streams:
     def _cancel(self, call: Call) -> None:
         if call.body is not None:
             self._take_body(call)
+            self.release_room(call)
         if call.task is not None:
             call.task.cancel()
         self.sender.drop(call)
