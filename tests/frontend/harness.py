@@ -76,13 +76,16 @@ class Frontend:
         self.port, self.address, self.channel = port, f"127.0.0.1:{port}", channel
         self.routes = {route.method.name: route for route in service.dispatcher.routes.values()}
 
-    async def call(self, rpc, *, timeout=60, metadata=None, **fields):
+    async def call(self, rpc, *, timeout=60, metadata=None, compression=None, **fields):
         """In the namespace `default`, unless another is given."""
         route = self.routes[rpc]
         if "namespace" in route.method.input_type.fields_by_name:
             fields.setdefault("namespace", DEFAULT.name)
         data = await self.channel.unary_unary(route.path)(
-            route.request_type(**fields).SerializeToString(), timeout=timeout, metadata=metadata
+            route.request_type(**fields).SerializeToString(),
+            timeout=timeout,
+            metadata=metadata,
+            compression=compression,
         )
         return GetMessageClass(route.method.output_type).FromString(data)
 

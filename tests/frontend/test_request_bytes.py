@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from grpc import StatusCode
+from grpc import Compression, StatusCode
 
 from tests.frontend.harness import RUN, START, payloads, running
 from tests.rpc.waiting import eventually
@@ -18,9 +18,13 @@ CALLS = {
 }
 
 
-async def test_a_burst_of_large_starts_waits_in_its_client_and_all_succeed():
+@pytest.mark.parametrize("compression", [Compression.NoCompression, Compression.Gzip])
+async def test_a_burst_of_large_starts_takes_turns_and_all_succeed(compression):
     async with running() as frontend:
-        roles, start = frontend.roles, {**START, "input": payloads(1_900_000)}
+        roles, start = (
+            frontend.roles,
+            {**START, "input": payloads(1_900_000), "compression": compression},
+        )
         roles.gate.clear()
         calls = [
             asyncio.create_task(frontend.call("StartWorkflowExecution", **start)) for _ in range(80)

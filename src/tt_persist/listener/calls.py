@@ -41,6 +41,7 @@ class Call:
         "body",
         "expected_bytes",
         "expires_at",
+        "granted",
         "head",
         "heard_at",
         "opened_at",
@@ -61,6 +62,8 @@ class Call:
         self.body: bytearray | None = bytearray()
         """None once the request is complete."""
         self.expected_bytes = self.reserved_bytes = 0
+        self.granted: asyncio.Event | None = None
+        """What a whole request waits for, if it needs room to be inflated."""
         self.task: asyncio.Task[None] | None = None
 
     def evict(self) -> None:
@@ -101,6 +104,12 @@ def request_of(body: bytearray, encoding: str, limit_bytes: int) -> bytes:
     is_compressed = body[0]
     del body[: MESSAGE_PREFIX.size]
     return _decompress(body, encoding, limit_bytes) if is_compressed else bytes(body)
+
+
+def stated_inflated_bytes(body: bytearray, encoding: str) -> int:
+    """The size that a whole body's gzip trailer gives, or else 0. Inflating it verifies that."""
+    is_gzip = encoding == "gzip" and len(body) > MESSAGE_PREFIX.size and body[0]
+    return int.from_bytes(body[-4:], "little") if is_gzip else 0
 
 
 def _decompress(data: bytearray, encoding: str, limit_bytes: int) -> bytes:

@@ -150,6 +150,9 @@ class Streams:
                 sender.on_wider_window(call)
 
     def on_reserved(self, call: Call) -> None:
+        if call.granted is not None:
+            call.granted.set()
+            return
         self._shared.unfinished.release(call)
         call.heard_at = call.reserved_at = self._loop.time()
         self._widen(call.stream_id, call.expected_bytes)
@@ -245,11 +248,13 @@ class Streams:
 
     def _finish_request(self, call: Call) -> None:
         self._begin_answer(call)
-        if call.reserved_bytes and call.task is not None:
+        if call.expected_bytes <= _STREAM_WINDOW:
+            return
+        if call.task is None:
+            self.release_room(call)
+        else:
             # So a burst of large requests waits in its clients, and goes at the pace of the work.
             call.task.add_done_callback(lambda _: self.release_room(call))
-        elif call.expected_bytes > _STREAM_WINDOW:
-            self.release_room(call)
 
     def _begin_answer(self, call: Call) -> None:
         shared, head, body = self._shared, call.head, self._take_body(call)
@@ -265,6 +270,10 @@ class Streams:
             try:
                 if (handler := shared.handlers.get(head.path)) is None:
                     raise _unknown_method(call)
+                size_bytes = calls.stated_inflated_bytes(body, head.encoding)
+                if max(_STREAM_WINDOW, 2 * len(body)) < size_bytes <= shared.request_bytes:
+                    self._wait_to_inflate(call, handler, body, size_bytes)
+                    return
                 request = calls.request_of(body, head.encoding, shared.request_bytes)
             except Failure as failure:
                 # It may have been inflated up to the limit before it was found wanting.
@@ -275,6 +284,24 @@ class Streams:
             self._allowance.work_left -= len(request) // _REQUEST_BYTES_PER_WORK
             call.task = self._loop.create_task(self._serve(call, handler, request))
             shared.served.add(call.task, head.size_bytes)
+
+    def _wait_to_inflate(
+        self, call: Call, handler: Handler, body: bytearray, size_bytes: int
+    ) -> None:
+        """A request that compresses well needs room for the size that it will have."""
+        shared, granted = self._shared, asyncio.Event()
+
+        async def inflate_and_handle(_: bytes, call: Call) -> bytes:
+            shared.reservations.ask(call)
+            await granted.wait()
+            encoding, limit_bytes = call.head.encoding, shared.request_bytes
+            return await handler(calls.request_of(body, encoding, limit_bytes), call)
+
+        self._allowance.work_left -= size_bytes // _REQUEST_BYTES_PER_WORK
+        self.release_room(call)
+        call.expected_bytes, call.granted = size_bytes, granted
+        call.task = self._loop.create_task(self._serve(call, inflate_and_handle, b""))
+        shared.served.add(call.task, call.head.size_bytes + len(body))
 
     async def _serve(self, call: Call, handler: Handler, request: bytes) -> None:
         try:
