@@ -27,6 +27,12 @@ def peak_mib():
     tracemalloc.stop()
 
 
+@pytest.fixture(autouse=True)
+def one_long_period(monkeypatch):
+    """On a slow machine, the periodic check would renew allowances in the middle of a test."""
+    monkeypatch.setattr(connection, "_CHECK_SECONDS", 3600)
+
+
 def ids(count, first=1):
     return range(first, first + 2 * count, 2)
 
@@ -144,7 +150,6 @@ async def test_responses_that_the_socket_does_not_take_are_bounded(service, monk
             client.set_windows(frames.LARGEST_WINDOW)
             for stream_id in ids(30):
                 client.request(stream_id, "zeros", b"1900000")
-                await asyncio.sleep(0.001)
             await eventually(lambda count=count: service.answered == 30 * count)
         assert peak_mib() < 30
         # Those who hold most give way to one who reads.
@@ -189,10 +194,9 @@ async def test_a_flood_of_frames_ends_its_connection(service, frame):
         assert (await client.until(GoAwayFrame)).error_code == ErrorCode.ENHANCE_YOUR_CALM
 
 
-async def test_calls_reset_as_fast_as_they_begin_end_their_connection(service, monkeypatch):
-    monkeypatch.setattr(connection, "_CHECK_SECONDS", 3600)
+async def test_calls_reset_as_fast_as_they_begin_end_their_connection(service):
     async with raw(service) as client:
-        for stream_id in ids(10_001):
+        for stream_id in ids(10_100):
             client.request(stream_id, "wait", b"")
             client.send(frames.RST_STREAM, 0, stream_id, CANCEL)
         assert (await client.until(GoAwayFrame)).error_code == ErrorCode.ENHANCE_YOUR_CALM

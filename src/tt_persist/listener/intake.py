@@ -72,7 +72,7 @@ class Reservations:
             if not self._held_by[owner]:
                 del self._held_by[owner]
             self._grant()
-        elif call in (queue := self._waiting.get(owner, {})):
+        elif (queue := self._waiting.get(owner)) and call in queue:
             del queue[call]
             if not queue:
                 del self._waiting[owner]
