@@ -1,6 +1,7 @@
 """How connections end: by age, and when the server stops."""
 
 import asyncio
+import ssl
 import uuid
 
 import grpc
@@ -9,7 +10,8 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from tests.listener.support import raw
+from tests.listener.support import GREETING, Raw, Service, raw
+from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
 from tt_persist import Server
 from tt_persist.listener import connection, frames, server
@@ -52,6 +54,26 @@ async def test_a_call_that_crosses_the_notice_of_a_stop_is_served(service, monke
         assert await client.status(1) == 0
         assert await client.reader.read() == b""
     await stopping
+
+
+async def test_a_stop_does_not_wait_for_an_idle_client_to_end_tls(tmp_path, monkeypatch):
+    monkeypatch.setattr(server, "_STOP_NOTICE_SECONDS", 60, raising=False)
+    monkeypatch.setattr(connection, "_LINGER_SECONDS", 0.01)
+    (pem := tmp_path / "server.pem").write_bytes(b"".join(issue("localhost")))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    listener = Service(tls=tls).listener
+    port = await listener.start("127.0.0.1", 0)
+    options = {"ssl": ssl.create_default_context(cafile=pem), "server_hostname": "localhost"}
+    client = Raw(*await asyncio.open_connection("127.0.0.1", port, **options))
+    client.writer.write(GREETING)
+    await client.settle()
+    stopping = asyncio.create_task(listener.stop(60))
+    client.send(frames.PING, frames.ACK, 0, (await client.until(PingFrame)).opaque_data)
+    client.writer.transport._ssl_protocol._transport.pause_reading()
+    # Left to itself, TLS waits 30 seconds for the peer.
+    await asyncio.wait_for(stopping, 15)
+    client.writer.transport.abort()
 
 
 async def test_an_old_connection_is_asked_to_leave_and_its_calls_finish(service, monkeypatch):

@@ -154,9 +154,9 @@ class Connection(PortProtocol):
         elif payload == _FAREWELL_PING and self._notice_timer is not None:
             # Some clients answer ahead of calls that they had queued, so finish this read first.
             self._cancel_notice_timer()
-            self._notice_timer = self._loop.call_later(0, self._stop_taking_calls)
+            self._notice_timer = self._loop.call_later(0, self._stop_taking_calls, True)
 
-    def _stop_taking_calls(self) -> None:
+    def _stop_taking_calls(self, has_answered: bool = False) -> None:
         streams = self._streams
         self._notice_timer = None
         self._final_stream_id, streams.takes_calls = streams.last_stream_id, False
@@ -165,6 +165,9 @@ class Connection(PortProtocol):
             streams.on_idle = self._linger
         elif self._quiet_since == streams.last_stream_id:
             self._close()
+            if has_answered:
+                # The client has every response, and an idle one may never confirm the end of TLS.
+                self._loop.call_later(_LINGER_SECONDS, self.abort)
         else:
             self._linger()
 
