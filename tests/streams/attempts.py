@@ -66,6 +66,17 @@ class Say:
 
 
 @workflow.defn
+class Relay:
+    """Each run of the chain has an activity say one word."""
+
+    @workflow.run
+    async def run(self, words: list[str]) -> None:
+        await workflow.execute_activity("say", Speech(words[:1]), **OPTIONS)
+        if words[1:]:
+            workflow.continue_as_new(words[1:])
+
+
+@workflow.defn
 class Gather:
     """Reads what an activity says, and discards what is superseded."""
 
@@ -155,7 +166,7 @@ class Hear:
         return await workflow.execute_activity("hear", **OPTIONS)
 
 
-WORKFLOWS = [Say, Gather, Repeat, ReadOn, FailFirst, Hear]
+WORKFLOWS = [Say, Relay, Gather, Repeat, ReadOn, FailFirst, Hear]
 
 
 def worker(client, model=None, **options):

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 import os
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from temporalio.api.common.v1 import Payload
@@ -12,11 +13,12 @@ from temporalio.converter import DataConverter, PayloadCodec
 
 from tests.rpc.waiting import eventually
 from tests.scenarios import commands
-from tests.streams.attempts import Gather, Model, Repeat, Say, Speech, start, worker
-from tests.streams.support import append, refusal, running, send, values
+from tests.streams.attempts import Gather, Model, Say, Speech, start, worker
+from tests.streams.support import refusal, running, send, values
 from tt_persist import streams
 from tt_persist.api.limits import Limits
 from tt_persist.clock import SkippingClock
+from tt_persist.feeds import superseding
 
 FIRST, SECOND = "The capital is", "Paris is the French capital ."
 
@@ -229,46 +231,54 @@ async def test_an_activity_that_an_operator_resets_is_not_shut_out_by_its_own_pa
     assert attempts == [(1, 1), (2, 2), (1, 3)]
 
 
-@pytest.mark.parametrize("again", ["hello there", "hello there you"])
-async def test_a_reset_runs_the_activity_again_as_a_retry(db_url, again):
-    async with running(db_url) as stage, worker(stage.client, Model("hello there", again)):
-        await (await start(stage.client, Repeat)).result()
-        await stage.reset("w", 4)
-        await asyncio.wait_for(stage.client.get_workflow_handle("w").result(), 60)
-        assert await text(words(stage).read()) == again
-        assert await text(words(stage, "loud").read()) == again.upper()
+async def test_a_retry_can_write_to_a_stream_that_it_had_finished_with_no_record(stage):
+    stream = await stage.streams.create_stream("s", str)
+    await (first := await stream.producer("p")).finish()
+    assert "is finished" in (await refusal(first.append("late")))[1]
+    await (await stream.producer("p", 2)).append("a")
+    assert await values(stream.read()) == ["a"]
 
 
-async def test_an_activity_that_says_something_else_after_a_reset_supersedes_its_records(stage):
-    async def is_replaced():
-        return await text(words(stage).read(on_superseded=lambda _: None)) == SECOND
-
-    async with worker(stage.client, Model(FIRST, SECOND)):
-        await (await start(stage.client, Repeat)).result()
-        await stage.reset("w", 4)
-        await eventually(is_replaced)
-    assert (await words(stage).describe()).last_notice_offset
-
-
-async def test_a_reset_supersedes_what_the_workflow_appended_after_its_point(stage):
-    handle = await stage.start("w", append("s", "a"))
-    points = []
-    for issued in ([append("s", "b")], [append("s", "c", finish=True)]):
-        await handle.signal("wake")
-        points.append((task := await stage.poll("w")).started_event_id + 1)
-        await stage.answer(task, *issued)
-    await stage.reset("w", points[0])
-    await stage.answer(await stage.poll("w"), append("s", "B"))
-    assert await text(words(stage, "s").read()) == "a B"
-    message = (await refusal(stage.reset("w", points[1], handle.result_run_id)))[1]
-    assert "an earlier reset has superseded" in message
-    await stage.reset("w", points[0], handle.result_run_id)
-    assert await text(words(stage, "s").read()) == "a"
+async def test_a_later_handle_of_a_retry_goes_on_after_what_the_earlier_has_repeated(stage):
+    stream = await stage.streams.create_stream("s", str)
+    await (await stream.producer("p")).append("a", "b")
+    await (await stream.producer("p", 2)).append("a")
+    later = await stream.producer("p", 2)
+    assert later.appended == 1
+    await later.append("c")
+    assert await text(stream.read()) == "a c"
 
 
-async def test_a_reset_leaves_finished_a_stream_that_was_finished_before_its_point(stage):
-    handle = await stage.start("w", append("s", "a", finish=True))
-    await handle.signal("wake")
-    await stage.answer(task := await stage.poll("w"))
-    await stage.reset("w", task.started_event_id + 1)
-    assert (await words(stage, "s").describe()).finished
+async def test_local_activities_that_share_an_id_are_not_doubled_when_their_task_is_lost(stage):
+    await stage.client.start_workflow("ByHand", id="w", task_queue="w")
+    for is_lost in (True, True, False):
+        task = await stage.poll("w")
+        owner = {"type": "EXECUTION_TYPE_WORKFLOW", "business_id": "w"}
+        address = {
+            "stream": "words",
+            "execution": owner | {"run_id": task.workflow_execution.run_id},
+        }
+        for said in ("ab", "cd"):
+            local = {"activity_id": "same", "execution_id": os.urandom(8).hex()}
+            producer = await streams.Producer._open(
+                stage.streams._connection, address, resume=False, local_activity=local, attempt=1
+            )
+            await producer.append(*said)
+            await producer.close()
+        if is_lost:
+            await stage.service.respond_workflow_task_failed(
+                api.RespondWorkflowTaskFailedRequest(
+                    namespace="default", task_token=task.task_token
+                )
+            )
+    assert await text(words(stage).read()) == "a b c d"
+
+
+async def test_a_page_is_checked_only_against_the_notices_of_its_own_producers(stage):
+    stream = await stage.streams.create_stream("s", str)
+    for attempt in (1, 2):
+        for number in range(50):
+            await send(stage, [str(attempt)], sequence=1, producer_id=str(number), attempt=attempt)
+    with mock.patch.object(superseding, "is_covered", wraps=superseding.is_covered) as compare:
+        assert await values(stream.read()) == ["2"] * 50
+    assert compare.call_count <= 150

@@ -45,6 +45,14 @@ def unpack(run: Holder, stream: StoredStream) -> None:
 
 
 def add(run: Holder, stream: StoredStream, producer_id: str) -> StoredProducer:
+    require_room(run, stream)
+    producer = StoredProducer(is_fresh=True, active_at_ns=run.step.now_ns)
+    producer.from_offset = producer.to_offset = stream.info.to_offset
+    producers_of(run).put(key_of(stream, digest_of(producer_id)), producer)
+    return producer
+
+
+def require_room(run: Holder, stream: StoredStream) -> None:
     producers, limit = producers_of(run), run.step.limits.stream_producers
     if len(producers) >= limit // _SWEEP_SHARE:
         _forget_idle(run, stream)
@@ -53,10 +61,6 @@ def add(run: Holder, stream: StoredStream, producer_id: str) -> StoredProducer:
             f"The stream {stream.info.stream!r} has no room for another producer: the limit is "
             f"{limit}, within half of state_bytes. Use producer IDs again, or truncate the stream."
         )
-    producer = StoredProducer(is_fresh=True, active_at_ns=run.step.now_ns)
-    producer.from_offset = producer.to_offset = stream.info.to_offset
-    producers.put(key_of(stream, digest_of(producer_id)), producer)
-    return producer
 
 
 def _forget_idle(run: Holder, stream: StoredStream) -> None:
@@ -98,12 +102,13 @@ def give_to_handle(
         from_offset=producer.from_offset,
         to_offset=producer.to_offset,
         stream_uid=stream.info.stream_uid,
+        repeated_sequence=producer.repeated_sequence,
     )
 
 
 def begin_attempt(producer: StoredProducer, attempt: int) -> None:
     producer.attempt, producer.is_fresh, producer.handle_digest = attempt, True, b""
-    producer.is_closed = producer.is_undone = False
+    producer.is_closed, producer.repeated_sequence = False, 0
 
 
 def _reach_attempt(producer: StoredProducer, producer_id: str, attempt: int) -> None:
@@ -120,8 +125,11 @@ def append(
     run: Holder, stream: StoredStream, request: wire.AppendStreamRequest
 ) -> wire.AppendStreamResponse:
     producer, from_offset = _writer(run, stream, request), stream.info.to_offset
-    if producer.is_fresh and request.sequence and (request.records or request.close):
-        _take_over(run, stream, producer, request)
+    if producer.is_fresh and request.sequence:
+        if request.records or request.close:
+            _take_over(run, stream, producer, request)
+        else:
+            producer.repeated_sequence = min(request.sequence - 1, producer.last_sequence)
     producer.is_closed = request.close
     duplicates = _duplicates(producer, request)
     batch = wire.StreamRecords(records=request.records[duplicates:])
@@ -132,7 +140,7 @@ def append(
         sequence += step
     streams.append(run, stream, batch)
     if batch.records and stream.info.finished:
-        stream.finished_by = digest_of(producer_id)
+        stream.finished_by, producer.is_fresh = digest_of(producer_id), False
     if batch.records and step:
         producer.last_sequence, producer.to_offset = sequence - 1, stream.info.to_offset
         producer.checksums.extend(map(_checksum, batch.records[-_COMPARED_RECORDS:]))
@@ -175,18 +183,17 @@ def _take_over(
     # Release 0.1.0 did not record who finished a stream.
     may_have_finished = replaces and not (stream.finished_by or stream.finished_by_owner)
     finished_it = stream.finished_by == digest_of(request.producer_id) or may_have_finished
-    if finished_it and producer.last_sequence and (replaces or request.records):
+    if finished_it and (replaces or request.records):
         # An attempt can fail after it has finished the stream, and its retry must not be stuck.
         streams.reopen(stream)
     if replaces:
-        superseding.supersede(
-            run,
-            stream,
-            from_offset=producer.from_offset,
+        notice = wire.StreamRecord(
             producer_id=request.producer_id,
             attempt=request.attempt,
-            from_sequence=request.sequence,
+            sequence=request.sequence,
+            superseded_from_offset=producer.from_offset,
         )
+        superseding.supersede(run, stream, [notice])
     producer.last_sequence, producer.is_fresh = request.sequence - 1, False
     producer.ClearField("checksums")
 

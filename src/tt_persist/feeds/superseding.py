@@ -16,28 +16,18 @@ REMEMBERED_NOTICES = 1000
 """A reader is given the records that an older notice covers, and then that notice."""
 
 
-def supersede(
-    run: Holder,
-    stream: StoredStream,
-    *,
-    from_offset: int,
-    producer_id: str = "",
-    attempt: int = 0,
-    from_sequence: int = 0,
-) -> None:
-    """Append a notice that covers the producer's records from this offset and this sequence on."""
-    info, batch = stream.info, wire.StreamRecords()
-    notice = batch.records.add(
-        kind=wire.STREAM_RECORD_KIND_SUPERSEDE,
-        producer_id=producer_id,
-        attempt=attempt,
-        sequence=from_sequence,
-        superseded_from_offset=from_offset,
-    )
-    streams.append(run, stream, batch)
-    info.last_notice_offset = notice.offset
-    remembered = [*notices_after(run, info, info.from_offset), notice][-REMEMBERED_NOTICES:]
-    notices_of(run).put(info.stream, wire.StreamRecords(records=remembered))
+def supersede(run: Holder, stream: StoredStream, notices: Sequence[wire.StreamRecord]) -> None:
+    """Append the notices, which need only say what they cover."""
+    info, batch_records = stream.info, run.step.limits.stream_batch_records
+    remembered = notices_after(run, info, info.from_offset)
+    for start in range(0, len(notices), batch_records):
+        batch = wire.StreamRecords(records=notices[start : start + batch_records])
+        for notice in batch.records:
+            notice.kind = wire.STREAM_RECORD_KIND_SUPERSEDE
+        streams.append(run, stream, batch)
+        remembered += batch.records
+    info.last_notice_offset = remembered[-1].offset
+    notices_of(run).put(info.stream, wire.StreamRecords(records=remembered[-REMEMBERED_NOTICES:]))
 
 
 def notices_after(run: Holder, info: wire.StreamInfo, offset: int) -> list[wire.StreamRecord]:
@@ -47,12 +37,16 @@ def notices_after(run: Holder, info: wire.StreamInfo, offset: int) -> list[wire.
 
 
 def mark(batch: wire.StreamRecords, notices: Sequence[wire.StreamRecord]) -> None:
-    """Set `superseded` in each record that a notice covers. The batch has no gaps."""
-    records = batch.records
-    start = records[0].offset
-    for notice in notices:
-        for record in records[
-            max(notice.superseded_from_offset - start, 0) : notice.offset - start
-        ]:
-            if is_covered(record, notice):
-                record.superseded = True
+    """Set `superseded` in each record that a notice covers."""
+    if not notices:
+        return
+    # Of notices that differ only in their offset, the last covers all that the others do.
+    widest = {
+        (each.producer_id, each.sequence, each.superseded_from_offset): each for each in notices
+    }
+    by_producer: dict[str, list[wire.StreamRecord]] = {}
+    for notice in widest.values():
+        by_producer.setdefault(notice.producer_id, []).append(notice)
+    for record in batch.records:
+        if any(is_covered(record, each) for each in by_producer.get(record.producer_id, ())):
+            record.superseded = True

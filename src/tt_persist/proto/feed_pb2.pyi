@@ -115,7 +115,9 @@ Global___StoredStream: _TypeAlias = StoredStream  # noqa: Y015
 
 @_typing.final
 class StoredProducer(_message.Message):
-    """Keyed by its stream's name and the digest of its ID."""
+    """Keyed by its stream's name and the digest of its ID. When a later activity has the same ID, the
+    earlier one's entry moves to that key followed by its last sequence.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -126,22 +128,29 @@ class StoredProducer(_message.Message):
         EVENT_ID_FIELD_NUMBER: _builtins.int
         EXECUTION_DIGEST_FIELD_NUMBER: _builtins.int
         RUN_ID_FIELD_NUMBER: _builtins.int
+        PRODUCER_ID_FIELD_NUMBER: _builtins.int
+        TASK_STARTED_AT_NS_FIELD_NUMBER: _builtins.int
         event_id: _builtins.int
         """The activity's Scheduled event or, for a local activity, the first event after it started."""
         execution_digest: _builtins.bytes
         """The digest of what tells one execution of the activity from the next."""
         run_id: _builtins.str
         """The run that scheduled the activity or, if a reset made that run, the one that it copies."""
+        producer_id: _builtins.str
+        task_started_at_ns: _builtins.int
+        """For a local activity, when its workflow task started."""
         def __init__(
             self,
             *,
             event_id: _builtins.int = ...,
             execution_digest: _builtins.bytes = ...,
             run_id: _builtins.str = ...,
+            producer_id: _builtins.str = ...,
+            task_started_at_ns: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["event_id", b"event_id", "execution_digest", b"execution_digest", "run_id", b"run_id"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["event_id", b"event_id", "execution_digest", b"execution_digest", "producer_id", b"producer_id", "run_id", b"run_id", "task_started_at_ns", b"task_started_at_ns"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -157,7 +166,7 @@ class StoredProducer(_message.Message):
     CHECKSUMS_FIELD_NUMBER: _builtins.int
     ACTIVITY_FIELD_NUMBER: _builtins.int
     IS_CLOSED_FIELD_NUMBER: _builtins.int
-    IS_UNDONE_FIELD_NUMBER: _builtins.int
+    REPEATED_SEQUENCE_FIELD_NUMBER: _builtins.int
     id_digest: _builtins.bytes
     """Set only in `StoredStream.producers`."""
     attempt: _builtins.int
@@ -174,8 +183,8 @@ class StoredProducer(_message.Message):
     active_at_ns: _builtins.int
     is_closed: _builtins.bool
     """The attempt has said that it is complete."""
-    is_undone: _builtins.bool
-    """A reset has gone back to before the activity ended, so it is expected to run again."""
+    repeated_sequence: _builtins.int
+    """While the attempt is fresh, it has repeated the earlier attempts' records up to this one."""
     @_builtins.property
     def checksums(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The checksums of the latest records, up to that of `last_sequence`."""
@@ -197,11 +206,11 @@ class StoredProducer(_message.Message):
         checksums: _abc.Iterable[_builtins.int] | None = ...,
         activity: Global___StoredProducer.Activity | None = ...,
         is_closed: _builtins.bool = ...,
-        is_undone: _builtins.bool = ...,
+        repeated_sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_at_ns", b"active_at_ns", "activity", b"activity", "attempt", b"attempt", "base_sequence", b"base_sequence", "checksums", b"checksums", "from_offset", b"from_offset", "handle_digest", b"handle_digest", "id_digest", b"id_digest", "is_closed", b"is_closed", "is_fresh", b"is_fresh", "is_undone", b"is_undone", "last_sequence", b"last_sequence", "to_offset", b"to_offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_at_ns", b"active_at_ns", "activity", b"activity", "attempt", b"attempt", "base_sequence", b"base_sequence", "checksums", b"checksums", "from_offset", b"from_offset", "handle_digest", b"handle_digest", "id_digest", b"id_digest", "is_closed", b"is_closed", "is_fresh", b"is_fresh", "last_sequence", b"last_sequence", "repeated_sequence", b"repeated_sequence", "to_offset", b"to_offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -433,6 +433,7 @@ class OpenProducerResponse(_message.Message):
     FROM_OFFSET_FIELD_NUMBER: _builtins.int
     TO_OFFSET_FIELD_NUMBER: _builtins.int
     STREAM_UID_FIELD_NUMBER: _builtins.int
+    REPEATED_SEQUENCE_FIELD_NUMBER: _builtins.int
     producer_id: _builtins.str
     attempt: _builtins.int
     first_sequence: _builtins.int
@@ -444,6 +445,8 @@ class OpenProducerResponse(_message.Message):
     """They lie from `from_offset` up to, not including, `to_offset`."""
     to_offset: _builtins.int
     stream_uid: _builtins.str
+    repeated_sequence: _builtins.int
+    """In a retry, an earlier handle of this attempt has repeated the records up to this sequence."""
     def __init__(
         self,
         *,
@@ -455,10 +458,11 @@ class OpenProducerResponse(_message.Message):
         from_offset: _builtins.int = ...,
         to_offset: _builtins.int = ...,
         stream_uid: _builtins.str = ...,
+        repeated_sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "first_sequence", b"first_sequence", "from_offset", b"from_offset", "is_retry", b"is_retry", "last_sequence", b"last_sequence", "producer_id", b"producer_id", "stream_uid", b"stream_uid", "to_offset", b"to_offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "first_sequence", b"first_sequence", "from_offset", b"from_offset", "is_retry", b"is_retry", "last_sequence", b"last_sequence", "producer_id", b"producer_id", "repeated_sequence", b"repeated_sequence", "stream_uid", b"stream_uid", "to_offset", b"to_offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -484,7 +488,8 @@ class AppendStreamRequest(_message.Message):
     """A higher attempt shuts out the lower ones, even if it brings no record."""
     sequence: _builtins.int
     """Of the first record, counted from 1. With zero, a repeated request appends again. An attempt's
-    first numbered record supersedes what earlier attempts wrote from that sequence on.
+    first numbered record supersedes what earlier attempts wrote from that sequence on. With no
+    record, a retry says that it has repeated all those before this sequence.
     """
     handle_id: _builtins.str
     """If set, the request is refused once another handle has been opened."""

@@ -28,11 +28,12 @@ class RecordsSuperseded(StreamError):
         self.producer_id = notice.producer_id
         self.from_offset, self.to_offset = notice.superseded_from_offset, notice.offset
         self.from_sequence = notice.sequence
+        cause = f"Attempt {notice.attempt} of the producer" if notice.attempt else "A reset"
         what = (
-            f"Attempt {notice.attempt} of the producer {self.producer_id!r} has superseded its "
-            f"records in the stream {stream!r} from sequence {self.from_sequence}"
+            f"{cause} has superseded the records of {self.producer_id!r} in the stream {stream!r} "
+            f"from sequence {self.from_sequence}"
             if self.producer_id
-            else f"A reset has superseded the workflow's records in the stream {stream!r} "
+            else f"{cause} has superseded the workflow's records in the stream {stream!r} "
             f"from offset {self.from_offset}"
         )
         super().__init__(stream, f"{what}. Pass on_superseded= to discard them and read on.")

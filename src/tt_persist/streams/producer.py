@@ -39,7 +39,7 @@ class Producer(Generic[T]):
         self._next_sequence = opened.last_sequence + 1
         if opened.is_retry and not resume:
             self._earlier = _EarlierRecords(connection, address, opened)
-            self._next_sequence = opened.first_sequence
+            self._next_sequence = max(opened.first_sequence, opened.repeated_sequence + 1)
         self._lock = asyncio.Lock()
         self._in_doubt: wire.AppendStreamRequest | None = None
         self._is_closed = False
@@ -64,6 +64,10 @@ class Producer(Generic[T]):
         async with self._lock:
             await self._settle_doubt()
             repeated = await self._skip_repeats(items, topic, metadata or {})
+            if items and repeated == len(items):
+                # The server must hear of it, for a later handle, and may have shut this one out.
+                await self._send(self._request(sequence=self._next_sequence))
+                return
             bodies = await self._connection.client.data_converter.encode(items[repeated:])
             for batch in values.in_batches(bodies, topic, metadata):
                 request = self._request(sequence=self._next_sequence)
@@ -141,7 +145,7 @@ class Producer(Generic[T]):
                 self._in_doubt = None
             raise
         self._in_doubt, self._is_closed = None, request.close
-        if request.sequence:
+        if request.sequence and (request.records or request.close):
             self._earlier, self._next_sequence = None, response.last_sequence + 1
 
 

@@ -17,7 +17,11 @@ from tt_persist.workflow.run import WorkflowRun
 
 
 def resume(
-    run: WorkflowRun, kept: Iterable[HistoryEvent], base: WorkflowRun, current: WorkflowRun | None
+    run: WorkflowRun,
+    kept: Iterable[HistoryEvent],
+    base: WorkflowRun,
+    current: WorkflowRun | None,
+    since_base: feed_rewind.ActivityProducers,
 ) -> None:
     """`current` is the run that this one replaces, in the same commit."""
     if current is not None and current.first_run_id == run.first_run_id:
@@ -37,7 +41,7 @@ def resume(
         copies = run.step.ask(feed_state.ReadConsumed(base.run_id, tuple(copied_ids)))
         run.state.consumed_bytes = consumed.keep(run, copies)
     origin = events[0].workflow_execution_started_event_attributes.original_execution_run_id
-    feed_rewind.rewind(run, base, events[-1].event_id + 1, origin)
+    feed_rewind.rewind(run, base, events[-1].event_id + 1, origin, since_base)
     for name, of_stream in feed_state.stream_subscriptions(run).items():
         _resume_stream(run, name, of_stream)
     for _, of_channel in feed_state.channel_subscriptions(run).items():

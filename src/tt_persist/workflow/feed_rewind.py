@@ -1,78 +1,136 @@
 """What a reset does to a workflow's own streams.
 
-Their logs are not rewound, since others may have read them. What the workflow appended after the
-reset point is superseded instead, and an activity that runs again is a retry of its producer.
+Their logs are not rewound, since others may have read them. Instead, the reset supersedes what the
+workflow appended after its point, and all that the activities scheduled since have written. An
+activity that was pending at the point runs again as a retry of its producer.
 """
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 from tt_persist.api.errors import FailedPrecondition
 from tt_persist.feeds import producers, streams, superseding
-from tt_persist.feeds.holdings import producers_of, streams_of, within
-from tt_persist.proto.feed_pb2 import StoredStream
+from tt_persist.feeds.holdings import producers_of, streams_of
+from tt_persist.proto import stream_pb2 as wire
+from tt_persist.proto.feed_pb2 import StoredProducer, StoredStream
+from tt_persist.workflow import feed_producers
 from tt_persist.workflow.feed_state import FindUndoneAppends
 from tt_persist.workflow.run import WorkflowRun
 
+ActivityProducers: TypeAlias = dict[str, dict[str, StoredProducer]]
+"""The entries of activities' producers, by their stream's UID and then by their key."""
 
-def rewind(run: WorkflowRun, base: WorkflowRun, point: int, origin: str) -> None:
+
+def collect_activities(run: WorkflowRun, into: ActivityProducers) -> ActivityProducers:
+    """Add the run's entries, in place of any that have the same keys."""
+    uids = {name: stream.info.stream_uid for name, stream in streams_of(run).items()}
+    for key, producer in producers_of(run).items():
+        if producer.HasField("activity"):
+            into.setdefault(uids[key.partition("\0")[0]], {})[key] = producer
+    return into
+
+
+def rewind(
+    run: WorkflowRun, base: WorkflowRun, point: int, origin: str, since_base: ActivityProducers
+) -> None:
     """Undo in `run`, which holds the streams, what followed the event `point` of `base`."""
     if not streams_of(run):
         return
     question = FindUndoneAppends(base.run_id, point, base.events.next_id)
     undone_from: Mapping[str, int] = run.step.ask(question)
+    of_base, of_run = collect_activities(base, {}), collect_activities(run, {})
     for name, _ in streams_of(run).items():
         stream = streams.open_stream(run, name)
         uid, in_base = stream.info.stream_uid, streams_of(base).get(name)
-        if in_base is None or in_base.info.stream_uid != uid:
-            in_base = StoredStream()
-        else:
-            _recall_activities(run, base, stream)
-        _undo_activities(run, stream, point, origin)
-        if _finisher_runs_again(run, stream, in_base, origin):
-            streams.reopen(stream)
-        from_offset = undone_from.get(uid, in_base.info.to_offset)
-        _require_standing(run, stream, in_base, from_offset)
+        base_end = in_base.info.to_offset if in_base and in_base.info.stream_uid == uid else 0
+        from_offset = undone_from.get(uid, base_end)
+        kept = [
+            each
+            for each in of_base.get(uid, {}).values()
+            if each.activity.run_id != origin or each.activity.event_id < point
+        ]
+        _require_standing(run, stream, base_end, from_offset, kept, origin)
+        latest = since_base.get(uid, {}) | of_run.get(uid, {})
+        notices = _undo_activities(run, stream, latest, kept, origin)
         has_appended = uid in undone_from or stream.owner_to_offset > from_offset
         if has_appended or (stream.finished_by_owner and stream.info.to_offset > from_offset):
+            notices.append(wire.StreamRecord(superseded_from_offset=from_offset))
+        if notices:
             streams.reopen(stream)
-            superseding.supersede(run, stream, from_offset=from_offset)
+            superseding.supersede(run, stream, notices)
 
 
-def _recall_activities(run: WorkflowRun, base: WorkflowRun, stream: StoredStream) -> None:
-    """Bring back the producers of the base's activities, which a continue-as-new leaves behind."""
-    known, prefix = producers_of(run), within(stream.info.stream, "")
-    for key, producer in producers_of(base).items():
-        if key.startswith(prefix) and producer.HasField("activity") and key not in known:
-            known.put(key, producer)
+def _undo_activities(
+    run: WorkflowRun,
+    stream: StoredStream,
+    latest: Mapping[str, StoredProducer],
+    kept: list[StoredProducer],
+    origin: str,
+) -> list[wire.StreamRecord]:
+    """Take each producer back to its last activity in `kept`. Returns the notices of the rest."""
+    entries, notices, standing = producers_of(run), [], set(map(_identity, kept))
+    for key, last in sorted(latest.items()):
+        id_digest = producers.digest_of(last.activity.producer_id)
+        if key != producers.key_of(stream, id_digest):
+            continue  # An earlier activity of the same ID, which is reached through the last.
+        first_undone, survivor = None, latest.get(key)
+        while survivor is not None and _identity(survivor) not in standing:
+            earlier_key = feed_producers.key_before(key, first_undone := survivor)
+            survivor = latest.get(earlier_key)
+            entries.remove(earlier_key)
+        runs_again = first_undone is not None or _is_pending(run, last, origin)
+        if runs_again and stream.finished_by == id_digest:
+            streams.reopen(stream)
+        if survivor is None:
+            entries.remove(key)
+        else:
+            entries.put(key, _shut_out(survivor) if runs_again else survivor)
+        if first_undone is not None and last.last_sequence > first_undone.base_sequence:
+            notice = wire.StreamRecord(
+                producer_id=last.activity.producer_id,
+                sequence=first_undone.base_sequence + 1,
+                superseded_from_offset=first_undone.from_offset,
+            )
+            notices.append(notice)
+    return notices
 
 
-def _undo_activities(run: WorkflowRun, stream: StoredStream, point: int, origin: str) -> None:
-    known, prefix = producers_of(run), within(stream.info.stream, "")
-    for key, producer in known.items():
-        activity = producer.activity
-        is_undone = activity.event_id >= point or activity.event_id in run.activities
-        if key.startswith(prefix) and activity.run_id == origin and is_undone:
-            # The replaced run's execution may still be writing, and is shut out.
-            producer.is_undone, producer.handle_digest = True, b""
-            known.put(key, producer)
+def _identity(producer: StoredProducer) -> tuple[str, int, int]:
+    return producer.activity.producer_id, producer.activity.event_id, producer.base_sequence
 
 
-def _finisher_runs_again(
-    run: WorkflowRun, stream: StoredStream, in_base: StoredStream, origin: str
-) -> bool:
-    finisher = producers_of(run).get(producers.key_of(stream, stream.finished_by))
-    if finisher is None or not finisher.HasField("activity"):
-        return False
-    is_of_later_run = finisher.activity.run_id != origin and not in_base.info.finished
-    return finisher.is_undone or is_of_later_run
+def _is_pending(run: WorkflowRun, producer: StoredProducer, origin: str) -> bool:
+    return producer.activity.run_id == origin and producer.activity.event_id in run.activities
+
+
+def _shut_out(producer: StoredProducer) -> StoredProducer:
+    """A copy that no handle may write to, since the replaced run's activity may still try."""
+    copy = StoredProducer()
+    copy.CopyFrom(producer)
+    copy.handle_digest = b""
+    return copy
 
 
 def _require_standing(
-    run: WorkflowRun, stream: StoredStream, in_base: StoredStream, from_offset: int
+    run: WorkflowRun,
+    stream: StoredStream,
+    base_end: int,
+    from_offset: int,
+    kept: list[StoredProducer],
+    origin: str,
 ) -> None:
     """Refuse a history that counts on records which an earlier reset has superseded."""
-    for notice in superseding.notices_after(run, stream.info, in_base.info.to_offset - 1):
-        if not notice.producer_id and notice.superseded_from_offset < from_offset:
+    last_sequences = {
+        each.activity.producer_id: each.last_sequence
+        for each in sorted(kept, key=lambda each: each.last_sequence)
+        if each.activity.run_id == origin and not _is_pending(run, each, origin)
+    }
+    for notice in superseding.notices_after(run, stream.info, base_end - 1):
+        if (
+            notice.sequence <= last_sequences.get(notice.producer_id, 0)
+            if notice.producer_id
+            else notice.superseded_from_offset < from_offset
+        ):
             raise FailedPrecondition(
                 "The run cannot be reset to this point: an earlier reset has superseded what it "
                 f"had appended to the stream {stream.info.stream!r} from offset "

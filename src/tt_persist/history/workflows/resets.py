@@ -5,11 +5,12 @@ import copy
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist.api.errors import FailedPrecondition
 from tt_persist.history.workflows.subject import Subject, WorkflowSession
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Handlers, Target
-from tt_persist.workflow import chain, closing, feed_reset, repeats, reset
+from tt_persist.workflow import chain, closing, feed_reset, feed_rewind, repeats, reset
 from tt_persist.workflow.run import WorkflowRun
 
 _RESETTER = "history-resetter"
@@ -31,13 +32,15 @@ class Resets(Subject):
             reset.check_point(base, point)
             kept = reset.batches_before(await session.read_events(base, 1, point), point)
             later = await _events_to_reapply(session, base, request)
+            has_feeds = current is not None and current.state.uses_feeds
+            producers = await _producers_since(session, base) if has_feeds else {}
             mark = WorkflowIntent.ResetMark(
                 base_run_id=base.run_id, previous_run_id=base.state.reset_run_id
             )
 
             def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
                 reset.branch(run, base, request, kept, later)
-                feed_reset.resume(run, reset.events_in(kept), base, replaced)
+                feed_reset.resume(run, reset.events_in(kept), base, replaced, producers)
                 reset.check_new_run(run, kept)
                 if current is None or current.run_id != base.run_id:
                     # A commit holds two runs at most. The task makes the mark after a crash.
@@ -69,6 +72,25 @@ def _made_by(current: WorkflowRun, request_id: str) -> str:
     if current.state.reset_request_id == request_id:
         return current.run_id
     return repeats.applied_by(current, repeats.Request.RESET, request_id)
+
+
+async def _producers_since(
+    session: WorkflowSession, base: WorkflowRun
+) -> feed_rewind.ActivityProducers:
+    """Those of the activities of the base run, and of each run that its streams have passed to."""
+    found: feed_rewind.ActivityProducers = {}
+    limit = session.shard.env.limits.stream_producers
+    run: WorkflowRun | None = base
+    while run is not None:
+        feed_rewind.collect_activities(run, found)
+        if run is not base and sum(map(len, found.values())) > limit:
+            raise FailedPrecondition(
+                f"The reset would undo the records of more than the limit of {limit} producers. "
+                "Reset a later run."
+            )
+        next_run_id = run.state.feeds_handed_to
+        run = await session.find(next_run_id) if next_run_id else None
+    return found
 
 
 async def _events_to_reapply(
