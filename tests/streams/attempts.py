@@ -143,6 +143,21 @@ class ReadOn:
 
 
 @workflow.defn
+class ReadLater:
+    may_read = False
+
+    @workflow.run
+    async def run(self, stream: str) -> list[str]:
+        records = await WorkflowStream(stream, str).subscribe()
+        await workflow.wait_condition(lambda: self.may_read)
+        return [record.value async for record in records]
+
+    @workflow.signal
+    def read(self) -> None:
+        self.may_read = True
+
+
+@workflow.defn
 class FailFirst:
     @workflow.run
     async def run(self) -> None:
@@ -166,7 +181,7 @@ class Hear:
         return await workflow.execute_activity("hear", **OPTIONS)
 
 
-WORKFLOWS = [Say, Relay, Gather, Repeat, ReadOn, FailFirst, Hear]
+WORKFLOWS = [Say, Relay, Gather, Repeat, ReadOn, ReadLater, FailFirst, Hear]
 
 
 def worker(client, model=None, **options):

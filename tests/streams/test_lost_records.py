@@ -13,8 +13,9 @@ from temporalio.service import RPCError
 
 from tests.operations.support import reports
 from tests.rpc.waiting import eventually
+from tests.schedules.support import until
 from tests.streams import workflows
-from tests.streams.attempts import FailFirst, ReadOn, start, worker
+from tests.streams.attempts import FailFirst, ReadLater, ReadOn, start, worker
 from tests.streams.support import (
     append,
     refusal,
@@ -142,6 +143,22 @@ async def test_a_subscriber_is_told_that_its_stream_is_deleted(stage, is_replace
         # As after a continue-as-new, which passes on the next offset.
         later = await start(stage.client, ReadOn, "s", 1, name="later")
         assert await result_of(stage, later) == ["StreamDeleted"]
+
+
+async def test_a_subscriber_that_has_received_the_end_loses_nothing_by_a_deletion(stage):
+    async def count_slices():
+        return len(stream_events(await stage.events("w"), "stream_slice"))
+
+    stream = await stage.streams.create_stream("s", str)
+    await send(stage, "a")
+    await (await stream.producer("end")).finish()
+    async with worker(stage.client):
+        handle = await start(stage.client, ReadLater, "s")
+        await eventually(count_slices)
+        await stream.delete()
+        await until(count_slices, lambda count: count == 3)
+        await handle.signal(ReadLater.read)
+        assert await result_of(stage, handle) == ["a"]
 
 
 async def test_a_record_of_the_wrong_type_is_an_error_that_the_workflow_can_catch(stage):

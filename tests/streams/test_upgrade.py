@@ -6,7 +6,8 @@ import shutil
 import sqlalchemy as sa
 from temporalio.client import Client
 
-from tests.operations.support import KEPT_FILES, reports
+from tests.backends.raw import run_raw
+from tests.operations.support import KEPT_FILES, of_run, open_kept, reports, run_of
 from tests.operations.workload import working
 from tests.streams.support import values
 from tt_persist import Server
@@ -47,3 +48,13 @@ async def test_a_released_subscriber_replays_after_truncation(empty_url, tmp_pat
         async with working(server) as client:
             assert await client.get_workflow_handle("subscribed").result() == "one two three 7"
     assert await reports(empty_url) == []
+
+
+async def test_records_that_the_release_had_removed_are_damage_only_to_an_open_run(tmp_path):
+    url = await open_kept(KEPT_FILES[0], tmp_path)
+    copies = of_run(url, await run_of(url, "subscribed")).replace("run_id", "stream_uid")
+    run_raw(url, f"DELETE FROM tt_stream_records WHERE {copies}")
+    assert [each.damage.problem for each in await reports(url)] == ["broken_stream"]
+    async with Server(url) as server:
+        await (await Client.connect(server.address)).get_workflow_handle("subscribed").terminate()
+    assert await reports(url) == []

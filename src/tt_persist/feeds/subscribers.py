@@ -52,13 +52,12 @@ def announce(run: Holder, notification: Notification) -> None:
 
 
 def announce_deletion(run: Holder, info: StreamInfo) -> None:
-    """Wake each subscriber that expects more of the stream. It then finds the stream gone."""
-    end = info.to_offset if info.finished else info.to_offset + 1
+    """Wake each subscriber as if there were more. It then finds the stream gone."""
     for _, stored in listeners_of(run).items():
         workflow = stored.listener.workflow
         wake = WakeSubscriberRequest(
             run_id=workflow.run_id,
-            notification=Notification(channel=info.stream, counter=end),
+            notification=Notification(channel=info.stream, counter=info.to_offset + 1),
             stream_uid=info.stream_uid,
         )
         deletion = FeedIntent.Deletion(workflow_id=workflow.workflow_id, wake=wake)

@@ -710,6 +710,7 @@ class WorkflowIntent(_message.Message):
     INQUIRE_FIELD_NUMBER: _builtins.int
     MARK_RESET_BASE_FIELD_NUMBER: _builtins.int
     LEAVE_FEED_FIELD_NUMBER: _builtins.int
+    REJOIN_FEED_FIELD_NUMBER: _builtins.int
     start_child: _builtins.int
     """These three name their Initiated events."""
     signal_external: _builtins.int
@@ -728,6 +729,10 @@ class WorkflowIntent(_message.Message):
     def mark_reset_base(self) -> Global___WorkflowIntent.ResetMark: ...
     @_builtins.property
     def leave_feed(self) -> _feed_pb2.FeedMembership: ...
+    @_builtins.property
+    def rejoin_feed(self) -> _feed_pb2.FeedMembership:
+        """The feed has lost this subscriber, which a repair has found."""
+
     def __init__(
         self,
         *,
@@ -741,12 +746,13 @@ class WorkflowIntent(_message.Message):
         inquire: Global___WorkflowIntent.Inquiry | None = ...,
         mark_reset_base: Global___WorkflowIntent.ResetMark | None = ...,
         leave_feed: _feed_pb2.FeedMembership | None = ...,
+        rejoin_feed: _feed_pb2.FeedMembership | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "inquire", "mark_reset_base", "leave_feed"]  # noqa: Y015
+    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "inquire", "mark_reset_base", "leave_feed", "rejoin_feed"]  # noqa: Y015
     _WhichOneofArgType_intent: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_intent) -> _WhichOneofReturnType_intent | None: ...
 

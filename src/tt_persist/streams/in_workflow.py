@@ -131,6 +131,9 @@ class StreamSubscription(_Inbox[Record[T] | wire.StreamRecord | StreamError]):
         if delivered.unavailable and not delivered.loss:
             # The run has acted on these records, so replay cannot go on. This fails the task.
             raise RuntimeError(f"offsets {first} to {end} of the stream {name!r} are gone")
+        if self._ended and delivered.loss == wire.StreamSlice.LOSS_DELETED:
+            self._closed = True  # It was delivered to its end, so nothing is lost.
+            return
         if (expected := delivered.start_offset + self._received) < first:
             cause = "the SDK could not decode one of them, and has logged why"
             self._items.append(UnreadableRecords(name, expected, first, cause))

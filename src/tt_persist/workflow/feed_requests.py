@@ -7,7 +7,12 @@ from tt_persist.api.feed_signals import notification_signal
 from tt_persist.feeds import channels, producers, streams
 from tt_persist.feeds.holdings import channels_of, streams_of
 from tt_persist.proto import stream_pb2 as wire
-from tt_persist.proto.feed_pb2 import ChannelSubscription, StoredStream, WakeSubscriberRequest
+from tt_persist.proto.feed_pb2 import (
+    ChannelSubscription,
+    FeedMembership,
+    StoredStream,
+    WakeSubscriberRequest,
+)
 from tt_persist.workflow import feed_producers, feed_state
 from tt_persist.workflow.fields import attributes_of
 from tt_persist.workflow.run import WorkflowRun
@@ -89,6 +94,14 @@ def wake_subscriber(run: WorkflowRun, request: WakeSubscriberRequest) -> None:
                 feed_state.hold(run, subscription, news)
             return
     raise not_found("the run is not subscribed")
+
+
+def look_for_stream(run: WorkflowRun, member: FeedMembership) -> None:
+    """Have the next workflow task read the stream, although no record was announced."""
+    subscription = feed_state.stream_subscriptions(run).edit(member.name)
+    if run.is_open and subscription is not None and subscription.ticket == member.ticket:
+        subscription.has_more = True
+        feed_state.note_undelivered(run)
 
 
 def stream_info(run: WorkflowRun, name: str) -> wire.StreamInfo:

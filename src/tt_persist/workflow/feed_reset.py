@@ -100,6 +100,8 @@ def _resume_stream(run: WorkflowRun, name: str, subscription: StreamSubscription
         with contextlib.suppress(NotFound):
             joined = join(run, name, subscription.subscribe_event_id, is_stream=True)
             subscription.ticket = joined.ticket
+            if joined.stream.stream_uid != span.stream_uid:
+                subscription.has_more = True
     elif span.stream_uid and (own is None or own.info.stream_uid != span.stream_uid):
         raise FailedPrecondition(
             f"The run cannot be reset to this point: it is subscribed there to its stream "

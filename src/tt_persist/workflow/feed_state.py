@@ -132,16 +132,25 @@ def linked_subscription(run: WorkflowRun, channel: str) -> ChannelSubscription:
 
 def leave(run: WorkflowRun, name: str, ticket: str, *, is_stream: bool) -> None:
     if ticket:
-        execution = WorkflowExecution(workflow_id=run.key.workflow_id, run_id=run.run_id)
-        member = FeedMembership(is_stream=is_stream, name=name, workflow=execution, ticket=ticket)
-        run.intents.append(WorkflowIntent(leave_feed=member))
+        run.intents.append(WorkflowIntent(leave_feed=_membership(run, name, ticket, is_stream)))
 
 
 def leave_all(run: WorkflowRun) -> None:
-    for name, of_stream in stream_subscriptions(run).items():
-        leave(run, name, of_stream.ticket, is_stream=True)
-    for _, of_channel in channel_subscriptions(run).items():
-        leave(run, of_channel.channel, of_channel.ticket, is_stream=False)
+    run.intents.extend(WorkflowIntent(leave_feed=each) for each in memberships(run))
+
+
+def memberships(run: WorkflowRun) -> list[FeedMembership]:
+    """The run's subscriptions to streams and channels that stand alone."""
+    named = [(name, each.ticket, True) for name, each in stream_subscriptions(run).items()]
+    named += [(each.channel, each.ticket, False) for _, each in channel_subscriptions(run).items()]
+    return [
+        _membership(run, name, ticket, is_stream) for name, ticket, is_stream in named if ticket
+    ]
+
+
+def _membership(run: WorkflowRun, name: str, ticket: str, is_stream: bool) -> FeedMembership:
+    execution = WorkflowExecution(workflow_id=run.key.workflow_id, run_id=run.run_id)
+    return FeedMembership(is_stream=is_stream, name=name, workflow=execution, ticket=ticket)
 
 
 def note_successor(

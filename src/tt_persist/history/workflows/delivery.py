@@ -19,13 +19,14 @@ from tt_persist.history.controller import ShardController
 from tt_persist.history.workflows.subject import Subject
 from tt_persist.namespaces import NamespaceState
 from tt_persist.proto import history_pb2 as internal
+from tt_persist.proto.feed_pb2 import FeedMembership, WakeSubscriberRequest
 from tt_persist.proto.matching_pb2 import AddTaskRequest
 from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.rpc import feeds, matching, schedules
 from tt_persist.rpc import history as methods
 from tt_persist.rpc.calls import Target
 from tt_persist.workflow import child as children
-from tt_persist.workflow import external, reset, scheduled
+from tt_persist.workflow import external, feed_requests, reset, scheduled
 from tt_persist.workflow.fields import copy_set
 from tt_persist.workflow.run import WorkflowRun
 from tt_persist.workflow.workflow_task import SERVER_IDENTITY
@@ -77,6 +78,8 @@ class Delivery(Subject):
                 feed = feeds.target_of(key.namespace_id, intent.leave_feed.name)
                 with contextlib.suppress(NotFound, DataLoss):
                     await self._env.history.call(feeds.LEAVE, feed, intent.leave_feed)
+            case "rejoin_feed":
+                await self._rejoin_feed(key, run_id, intent.rejoin_feed)
             case "close_child":
                 await self._close_child(key, run_id, intent.close_child)
                 if not intent.close_child.started:
@@ -129,6 +132,16 @@ class Delivery(Subject):
     async def _namespace_name(self, namespace_id: str) -> str | None:
         namespace = await self._env.namespaces.get_by_id(namespace_id)
         return namespace.name if namespace and namespace.state != NamespaceState.DELETED else None
+
+    async def _rejoin_feed(self, key: WorkflowKey, run_id: str, member: FeedMembership) -> None:
+        """A channel is made again and joined. A stream's next delivery says that it is gone."""
+        if member.is_stream:
+            await self._on_run(key, run_id, feed_requests.look_for_stream, member)
+            return
+        feed = feeds.target_of(key.namespace_id, member.name)
+        joined = await self._env.history.call(feeds.JOIN, feed, member)
+        news = WakeSubscriberRequest(run_id=run_id, notification=joined.channel_state)
+        await self._on_run(key, run_id, feed_requests.wake_subscriber, news)
 
     async def _dispatch(self, key: WorkflowKey, run_id: str, what: WorkflowIntent.Dispatch) -> None:
         request = AddTaskRequest(task_type=what.task_type)

@@ -8,16 +8,18 @@ from temporalio.api.enums.v1 import ParentClosePolicy
 
 from tt_persist.batches.run import BatchRun
 from tt_persist.errors import CorruptData
-from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
+from tt_persist.execution import ExecutionStore, Kind, WorkflowKey, shard_of
 from tt_persist.feeds import subscribers
+from tt_persist.feeds.holdings import listeners_of, within
 from tt_persist.feeds.standalone import FeedRun
 from tt_persist.machine.run import Run
 from tt_persist.proto.batch_pb2 import BatchIntent
+from tt_persist.proto.feed_pb2 import FeedIntent, FeedMembership
 from tt_persist.proto.matching_pb2 import QueuedTask
 from tt_persist.proto.schedule_pb2 import ScheduleIntent
 from tt_persist.proto.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.schedules.run import ScheduleRun
-from tt_persist.workflow import reset
+from tt_persist.workflow import feed_state, reset
 from tt_persist.workflow.run import WorkflowRun
 
 
@@ -55,6 +57,9 @@ async def of_workflow(run: WorkflowRun, executions: ExecutionStore) -> AsyncIter
             is_workflow_task = intent.HasField("dispatch") and not intent.dispatch.attempt
             if not (is_workflow_task and run.state.task.deadline_ns):
                 yield Owed(run, intent)
+        for member in feed_state.memberships(run):
+            if await _has_lost_feed(run, member, executions):
+                yield Owed(run, WorkflowIntent(rejoin_feed=member))
     for event_id, child in run.children.numbered() if not run.state.reset_run_id else ():
         key = WorkflowKey(child.namespace_id, child.workflow_id)
         chain = await _chain(executions, key, child.first_run_id) if child.started else None
@@ -126,11 +131,17 @@ def identity(intent: Message) -> str:
                 return "report the ending"
             case "close_child":
                 return f"close {intent.close_child.first_run_id}"
+            case "rejoin_feed" if intent.rejoin_feed.is_stream:
+                return f"report the loss of {intent.rejoin_feed.name}"
+    if isinstance(intent, FeedIntent) and intent.HasField("report_deletion"):
+        return f"report the loss of {intent.report_deletion.wake.notification.channel}"
     return intent.SerializeToString(deterministic=True).hex()
 
 
 def chain_served(intent: Message) -> str:
-    """The first run of a chain whose task this may as well be, or else nothing."""
+    """A subscriber, or the first run of a chain, whose task this may as well be, if any."""
+    if isinstance(intent, FeedIntent):
+        return intent.report_deletion.wake.run_id
     if isinstance(intent, WorkflowIntent) and (which := intent.WhichOneof("intent")):
         return getattr(getattr(intent, which), "first_run_id", "")
     return ""
@@ -157,6 +168,27 @@ async def _chain(executions: ExecutionStore, key: WorkflowKey, first_run_id: str
         return None
     goes_on = run.is_open and run.first_run_id == first_run_id
     return _Chain(key, first_run_id, run if goes_on else None)
+
+
+async def _has_lost_feed(
+    run: WorkflowRun, member: FeedMembership, executions: ExecutionStore
+) -> bool:
+    """Whether the run waits for a stream or a channel that will never wake it."""
+    subscription = feed_state.stream_subscriptions(run).get(member.name)
+    if member.is_stream and subscription is not None and subscription.has_more:
+        return False
+    kind = Kind.STREAM if member.is_stream else Kind.CHANNEL
+    key = WorkflowKey(run.key.namespace_id, member.name, kind)
+    shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
+    try:
+        if (current := await executions.current_run(shard_id, key)) is None:
+            return True
+        if (stored := await executions.load_run(shard_id, key, current.run_id)) is None:
+            return False  # The pointer gets a finding of its own.
+        feed = FeedRun(key, stored.run_id, stored)
+    except (CorruptData, DecodeError):
+        return False
+    return within(member.name, run.run_id) not in listeners_of(feed)
 
 
 async def _has_lost_parent(child: WorkflowRun, executions: ExecutionStore) -> bool:

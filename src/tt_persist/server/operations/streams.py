@@ -54,7 +54,9 @@ async def consumed_batches(
             return  # A history that ends early gets a finding of its own.
         for slice_id, delivered in consumed.copied_in(events_in(page)):
             found = await executions.read_stream(shard_id, run.run_id, slice_id, slice_id + 1, 1)
-            if not found:
+            if found:
+                yield delivered.range.stream, found[0]
+            # Release 0.1.0 counted no bytes, and allowed a closed run's records to be truncated.
+            elif run.is_open or run.state.consumed_bytes:
                 raise CorruptData(f"the records that event {slice_id} delivered are not stored")
-            yield delivered.range.stream, found[0]
         event_id = page[-1].next_event_id
