@@ -50,7 +50,7 @@ def deletion_not_announced(patch):
 
 
 def attempts_joined_in_silence(patch):
-    patch(superseding, "supersede", lambda run, stream, **covered: None)
+    patch(superseding, "supersede", lambda run, stream, notices: None)
 
 
 @pytest.mark.parametrize("seed", range(5))
