@@ -96,7 +96,8 @@ async def test_a_call_cannot_keep_an_old_connection_for_ever(service, monkeypatc
 async def test_grpcs_client_loses_no_call_as_connections_age(service, monkeypatch):
     made = age_quickly(monkeypatch)
     async with grpc.aio.insecure_channel(f"127.0.0.1:{service.port}") as channel:
-        echo, bodies = channel.unary_unary("/s/echo"), [b"small"] * 10 + [bytes(300_000)]
+        # With any server, the client itself fails a call over 256 KiB that it had yet to send.
+        echo, bodies = channel.unary_unary("/s/echo"), [b"small"] * 10 + [bytes(200_000)]
         async with asyncio.timeout(20):
             while len(made) < 5:
                 assert await asyncio.gather(*map(echo, bodies)) == bodies
