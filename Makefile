@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test lint proto lock bench bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream fixture-db
+.PHONY: run test lint proto lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -35,6 +35,9 @@ $(BENCH_READY): $(READY) benchmarks/requirements.lock
 bench: $(BENCH_READY)
 	$(BIN)/pytest benchmarks/test_against_temporal.py benchmarks/test_commits.py
 	$(BIN)/python -m benchmarks.chart build/performance.svg
+
+bench-isolation: $(READY)
+	$(BIN)/pytest benchmarks/test_isolation.py
 
 bench-all: $(BENCH_READY)
 	$(BIN)/pytest benchmarks

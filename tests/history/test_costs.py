@@ -51,10 +51,10 @@ async def cancel_children(stage, count):
     return await calls_made_by(stage.answer(task, *cancels)) / count
 
 
-async def signal_beside_activities(stage, count):
-    await stage.answer(await stage.begin("a"), *activities(count))
+async def answer_beside_paused_activities(stage, count):
+    task = await stage.answer_and_go_on(await stage.begin("a"), *activities(count))
     await stage.call(history.PAUSE_ACTIVITY, "a", type="Act")
-    return await calls_made_by(stage.signal("a"))
+    return await calls_made_by(stage.answer(task))
 
 
 async def schedule_after_a_refusal(stage, count):
@@ -86,7 +86,7 @@ async def signal_behind_buffered_signals(stage, count):
     "cost",
     [
         cancel_children,
-        signal_beside_activities,
+        answer_beside_paused_activities,
         schedule_after_a_refusal,
         signal_beside_waiting_clients,
         signal_behind_buffered_signals,

@@ -252,6 +252,22 @@ class ExecutionStoreContract(StreamRecordsContract):
                 overlapping = [b for b in batches if max(first, b[0]) < min(end, b[1])]
                 assert await store.read_history(1, RUN_A, first, end) == overlapping
 
+    async def test_reads_of_history_and_tasks_stop_at_a_size(self, stores: Stores) -> None:
+        store = stores.executions
+        lease = await store.take_shard(1, "a")
+        batches = [EventBatch(n, n + 1, b"ten bytes.") for n in range(1, 7)]
+        tasks = [
+            QueueTask(Queue.TRANSFER, task_id(lease, n), KEY, RUN_A, b"ten bytes.")
+            for n in range(4)
+        ]
+        run = RunWrite(RUN_A, 1, True, 7, b"", batches)
+        await store.commit(Commit(lease, KEY, [run], tasks=tasks))
+        for max_bytes, count in ((0, 1), (10, 1), (11, 2), (30, 3), (1 << 70, 4)):
+            assert await store.read_history(1, RUN_A, 2, 6, max_bytes) == batches[1:5][:count]
+            from_the_end = await store.read_history(1, RUN_A, 2, 6, max_bytes, True)
+            assert from_the_end == batches[1:5][-count:]
+            assert await store.read_tasks(1, Queue.TRANSFER, 0, 9, max_bytes) == tasks[:count]
+
     async def test_a_commit_may_hold_a_whole_long_history(self, stores: Stores) -> None:
         store = stores.executions
         lease = await store.take_shard(1, "a")

@@ -1,0 +1,64 @@
+"""Small workflows, one at a time, from a process that a load's own client cannot slow down."""
+
+import asyncio
+import contextlib
+import sys
+import time
+from pathlib import Path
+
+from temporalio.client import Client
+
+from benchmarks.driver import Driver
+
+_PAUSE_SECONDS = 0.05
+_GIVE_UP_SECONDS = 20
+
+
+class Bystander:
+    def __init__(self, process):
+        self._process = process
+
+    async def seconds(self):
+        """How long each workflow has taken since the last call, including the one under way."""
+        self._process.stdin.write(b"\n")
+        line = await self._process.stdout.readline()
+        assert line, "the bystander has failed"
+        return [float(word) for word in line.split()]
+
+
+@contextlib.asynccontextmanager
+async def bystander(address):
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", __name__, address),
+        stdin=asyncio.subprocess.PIPE,
+        stdout=asyncio.subprocess.PIPE,
+        cwd=Path(__file__).parents[1],
+    )
+    try:
+        yield Bystander(process)
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+async def _run_workflows(address):
+    driver, durations = Driver(await Client.connect(address)), []
+    async with driver.working():
+        asked = asyncio.create_task(asyncio.to_thread(sys.stdin.readline))
+        while True:
+            began = time.perf_counter()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(driver.one_activity_workflow(), _GIVE_UP_SECONDS)
+            durations.append(time.perf_counter() - began)
+            if asked.done():
+                if not asked.result():
+                    return
+                print(*durations, flush=True)
+                durations.clear()
+                asked = asyncio.create_task(asyncio.to_thread(sys.stdin.readline))
+            await asyncio.sleep(_PAUSE_SECONDS)
+
+
+if __name__ == "__main__":
+    asyncio.run(_run_workflows(sys.argv[1]))
