@@ -42,6 +42,7 @@ class WorkflowTime:
     MAXIMUM_LEAD_NS = 48 * 3600 * 10**9
     """A longer step back is followed, or one absurd date would stay with a database for good."""
     _SLOWDOWN = 10
+    _RECENT_NS = 10 * 10**9
 
     def __init__(self) -> None:
         self.skipped_ns = 0
@@ -85,9 +86,13 @@ class WorkflowTime:
         self._offset_ns = min(max(offset_ns, lowest_ns), highest_ns)
 
     def carry_on(self, then_reference_ns: int, then_lead_ns: int) -> None:
-        """Be no earlier than a process whose `read` once gave these would be by now."""
+        """Be no earlier than a process whose `read` once gave these is known to have reached."""
         reference_ns, _ = self.read()
-        passed_ns = max(reference_ns - then_reference_ns, 0)
+        passed_ns = reference_ns - then_reference_ns
+        if not 0 <= passed_ns <= self._RECENT_NS:
+            # The reference may have been put right since. Adding the lead to that step would
+            # fire timers early.
+            passed_ns = 0
         reached_ns = then_reference_ns + then_lead_ns + passed_ns - passed_ns // self._SLOWDOWN
         self._last_ns = max(self._last_ns, reached_ns)
 

@@ -67,7 +67,8 @@ async def test_the_newest_file_holds_every_kind_and_fills_every_table(specimen_f
     statuses = {run["listing"]["status"] for run in runs if run["listing"]}
     assert statuses >= set(range(1, WorkflowExecutionStatus.TIMED_OUT + 1))
     empty = [name for name, rows in rows_by_table(specimen_file_url).items() if not rows]
-    assert empty == ["tt_hosts"]
+    # The newest file was written before there was a `tt_clock`.
+    assert sorted(empty) == ["tt_clock", "tt_hosts"]
 
 
 async def test_runs_are_read_as_history_reads_them():

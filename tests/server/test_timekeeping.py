@@ -11,10 +11,13 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from tests.backends.raw import run_raw
 from tests.rpc.waiting import eventually
 from tt_persist import Server, clock, open_stores
-from tt_persist.backends.maintenance.copying import back_up
-from tt_persist.hosts import Host
+from tt_persist.backends.maintenance import copying
+from tt_persist.backends.sql import presence
+from tt_persist.hosts import ClockRecord, Host
+from tt_persist.server import timekeeping
 from tt_persist.testing import Cluster
 from tt_persist.testing.environment import SkippingEnvironment
 
@@ -46,13 +49,36 @@ class Nap:
         return (workflow.now() - began).total_seconds()
 
 
+@workflow.defn
+class NapWhenTold:
+    told = False
+
+    @workflow.run
+    async def run(self) -> float:
+        await workflow.wait_condition(lambda: self.told)
+        await workflow.sleep(0.01)
+        return 0.01
+
+    @workflow.signal
+    def tell(self) -> None:
+        self.told = True
+
+    @workflow.query
+    def is_told(self) -> bool:
+        return self.told
+
+
 @contextlib.asynccontextmanager
 async def working(server):
     async with server:
         client = await Client.connect(server.address)
         runner = UnsandboxedWorkflowRunner()
         async with Worker(
-            client, task_queue="q", workflows=[Nap], workflow_runner=runner, max_cached_workflows=0
+            client,
+            task_queue="q",
+            workflows=[Nap, NapWhenTold],
+            workflow_runner=runner,
+            max_cached_workflows=0,
         ):
             yield client
 
@@ -82,7 +108,7 @@ async def test_skipped_time_outlives_the_server(sqlite_url, tmp_path, ending, ti
             for suffix in ("", "-wal"):
                 shutil.copy(sqlite_url.removeprefix("sqlite:///") + suffix, f"{copy}{suffix}")
         elif ending == "restored":
-            await back_up(sqlite_url, copy)
+            await copying.back_up(sqlite_url, copy)
     url = sqlite_url if ending == "stopped" else f"sqlite:///{copy}"
     async with working(Server(url, time_skipping=time_skipping)) as client:
         assert 1 <= await nap_seconds(client) < 3600
@@ -149,7 +175,7 @@ async def test_a_host_whose_clock_is_ahead_fires_nothing_early(postgres_url, wal
 async def test_a_database_whose_clock_was_set_back_delays_no_timer_and_no_take_over(postgres_url):
     async with open_stores(postgres_url) as stores:
         # What a cluster leaves when the database's clock is an hour ahead.
-        database_ns, record = await stores.clock.read()
+        database_ns, _, record = await stores.clock.read()
         await stores.clock.write(record._replace(reference_ns=database_ns + HOUR_NS))
         await stores.hosts.heartbeat([Host("history", "127.0.0.1:1")], 3603)
     async with working(Server(postgres_url)) as client:
@@ -159,14 +185,88 @@ async def test_a_database_whose_clock_was_set_back_delays_no_timer_and_no_take_o
         assert started_at - datetime.now(UTC) > timedelta(minutes=50)
 
 
-async def test_the_clocks_record_is_no_host_and_does_not_expire(sql_url):
-    async with open_stores(sql_url) as stores:
-        _, record = await stores.clock.read()
-        record = record._replace(reference_ns=2**62, skipped_ns=1)
+async def test_a_host_that_died_idle_before_a_step_back_delays_no_take_over(postgres_url):
+    async with open_stores(postgres_url) as stores:
+        dead = [Host("history", "127.0.0.1:1"), Host(presence.SERVER.role, "killed")]
+        await stores.hosts.heartbeat(dead, 3603)
+    async with working(Server(postgres_url)) as client:
+        await start_nap(client, 0.01)
+        await nap_seconds(client)
+
+
+@pytest.fixture
+def short_period(monkeypatch):
+    monkeypatch.setattr(timekeeping, "_PERIOD_SECONDS", 0.02)
+
+
+async def record_in(stores):
+    return (await stores.clock.read()).record
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_a_recorded_lead_hastens_no_timer_once_the_clock_is_put_right(
+    sqlite_url, wall, short_period, restarts
+):
+    async def has_lead():
+        async with open_stores(sqlite_url) as stores:
+            return (await record_in(stores)).lead_ns
+
+    async def is_pending(client):
+        await asyncio.sleep(0.1)
+        await start_nap(client, 0.01)
+        await nap_seconds(client)
+        return (await client.get_workflow_handle("long").describe()).history_length == 5
+
+    async with working(Server(sqlite_url)) as client:
+        await start_nap(client, 600, "long")
+        wall.error_ns = -HOUR_NS
+        await eventually(has_lead)
+        if not restarts:
+            wall.error_ns = 0
+            assert await is_pending(client)
+    if restarts:
+        wall.error_ns = 0
+        async with working(Server(sqlite_url)) as client:
+            assert await is_pending(client)
+
+
+async def test_the_time_is_recorded_after_commits_and_not_while_idle(sql_url, short_period):
+    async with open_stores(sql_url) as stores, Server(sql_url) as server:
+        await asyncio.sleep(0.2)
+        assert await record_in(stores) == ClockRecord()
+        client = await Client.connect(server.address)
+        handle = await client.start_workflow(Nap.run, 1, id="nap", task_queue="unserved")
+        started_ns = (await handle.describe()).start_time.timestamp() * 1e9
+
+        async def covers_the_start():
+            return (await record_in(stores)).reference_ns >= started_ns
+
+        await eventually(covers_the_start)
+        record = await record_in(stores)
+        await asyncio.sleep(0.2)
+        assert await record_in(stores) == record
+
+
+async def test_a_copy_keeps_the_record(sqlite_url, postgres_url):
+    record = ClockRecord(2**62, 2, 3)
+    async with open_stores(sqlite_url) as stores:
         await stores.clock.write(record)
-        host = Host("history", "a")
-        assert (await stores.hosts.heartbeat([host], 60)).hosts == [host]
-        assert (await stores.clock.read())[1] == record
+    assert (await copying.copy(sqlite_url, postgres_url))["tt_clock"] == 1
+    async with open_stores(postgres_url) as stores:
+        assert await record_in(stores) == record
+
+
+async def test_new_timers_fire_in_a_file_whose_skips_were_never_recorded(sqlite_url):
+    """Release 0.1.0 left such files."""
+    async with working(Server(sqlite_url, time_skipping=True)) as client:
+        await SkippingEnvironment(client).sleep(timedelta(days=30))
+        await client.start_workflow(NapWhenTold.run, id="open", task_queue="q")
+        await client.get_workflow_handle("open").query(NapWhenTold.is_told)
+    run_raw(sqlite_url, "DELETE FROM tt_clock")
+    async with working(Server(sqlite_url)) as client:
+        await client.get_workflow_handle("open").signal(NapWhenTold.tell)
+        await start_nap(client, 0.01)
+        assert await nap_seconds(client, "open") == 0.01 <= await nap_seconds(client)
 
 
 class Machine:
@@ -192,9 +292,10 @@ def test_the_wall_clock_catches_up_with_an_hours_lead_in_ten_hours(machine):
     first = clock.WorkflowTime()
     first.now_ns()
     machine.wall_offset_ns -= HOUR_NS
-    reading = first.read()
     for lead_minutes in (54, 48, 42, 36, 30, 24, 18, 12, 6, 0, 0):
-        machine.passed_ns += HOUR_NS
+        machine.passed_ns += HOUR_NS - 5 * SECOND_NS
+        reading = first.read()
+        machine.passed_ns += 5 * SECOND_NS
         restarted = clock.WorkflowTime()
         restarted.carry_on(*reading)
         expected_ns = machine.time_ns() + lead_minutes * 60 * SECOND_NS

@@ -177,6 +177,11 @@ hosts = _table(
     address=LargeBinary,
 )
 
+# Where workflow time stands: one row, once a server has recorded it.
+clock = _table(
+    "tt_clock", "id", reference_ns=BigInteger, lead_ns=BigInteger, skipped_ns=BigInteger, id=Integer
+)
+
 # Requests that applications write in their own transactions. An `id` is never used twice.
 # `target` is a 16-byte digest of the namespace's name and the workflow ID.
 outbox = Table(

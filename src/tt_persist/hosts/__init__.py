@@ -1,6 +1,6 @@
 """What hosts share through the database: membership as heartbeats, and the time."""
 
-from tt_persist.hosts.clock import ClockRecord, ClockStore
+from tt_persist.hosts.clock import ClockReading, ClockRecord, ClockStore
 from tt_persist.hosts.store import Host, HostStore, Roster
 
-__all__ = ["ClockRecord", "ClockStore", "Host", "HostStore", "Roster"]
+__all__ = ["ClockReading", "ClockRecord", "ClockStore", "Host", "HostStore", "Roster"]

@@ -15,12 +15,22 @@ class ClockRecord(NamedTuple):
     """How far tests have skipped ahead, in all."""
 
 
+class ClockReading(NamedTuple):
+    database_ns: int
+    """What the database's own clock shows."""
+    served_until_ns: int
+    """When, by that clock, the last heartbeat of any server expires. 0 if there is none."""
+    record: ClockRecord
+
+
 class ClockStore(Protocol):
-    async def read(self) -> tuple[int, ClockRecord]:
-        """The database's own time, and the record."""
+    async def read(self) -> ClockReading: ...
 
     def write(self, record: ClockRecord) -> Awaitable[object]:
         """Replace the record. The write is queued by the call, before it is awaited."""
+
+    async def wait_for_commit(self) -> None:
+        """Return once these stores have committed to a run since their last `write`."""
 
     async def shorten_heartbeats(self, ttl_seconds: float) -> None:
         """Have no host's heartbeat last longer than this from now."""

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 _PERIOD_SECONDS = 5.0
 _NOTABLE_DIFFERENCE_NS = 5 * 10**9
+_NOTABLE_LEAD_NS = 10**8
+"""Less than this is the drift between two clocks."""
 
 
 class Timekeeper:
@@ -36,8 +38,8 @@ class Timekeeper:
         self._time.skipped_ns = (await self._read()).skipped_ns
         self._log_difference()
         self._time.on_skip = self._write_now
-        self._write_now()
-        self._start(self._keep())
+        self._start(self._cover_commits())
+        self._start(self._watch_for_steps())
         try:
             yield
         finally:
@@ -49,24 +51,33 @@ class Timekeeper:
             if not self._follows_database:
                 await _tolerating_outages(self._write())
 
-    async def _keep(self) -> None:
+    async def _cover_commits(self) -> None:
+        """Keep the record within a period of the last commit, and write nothing while idle."""
+        while True:
+            await self._store.wait_for_commit()
+            await _tolerating_outages(self._write())
+            await asyncio.sleep(_PERIOD_SECONDS)
+
+    async def _watch_for_steps(self) -> None:
         while True:
             await asyncio.sleep(_PERIOD_SECONDS)
-            await _tolerating_outages(self._renew())
-
-    async def _renew(self) -> None:
-        await self._read()
-        await self._write()
+            if self._follows_database:
+                await _tolerating_outages(self._read())
+            _, lead_ns = self._time.read()
+            if lead_ns > _NOTABLE_LEAD_NS:
+                await _tolerating_outages(self._write())
 
     async def _read(self) -> ClockRecord:
         asked_at_ns = time.monotonic_ns()
-        database_ns, record = await self._store.read()
+        database_ns, served_until_ns, record = await self._store.read()
         if self._follows_database:
             self._time.follow(database_ns, asked_at_ns)
         self._time.carry_on(record.reference_ns, record.lead_ns)
-        if self._follows_database and record.reference_ns - database_ns > _NOTABLE_DIFFERENCE_NS:
+        set_back_ns = max(record.reference_ns, served_until_ns) - database_ns
+        if self._follows_database and set_back_ns > _NOTABLE_DIFFERENCE_NS:
             # A host that died before the clock was set back would keep its shards for as long.
             await self._store.shorten_heartbeats(HOST_TTL_SECONDS)
+            await self._store.write(ClockRecord(*self._time.read(), record.skipped_ns))
         return record
 
     def _write(self) -> Awaitable[object]:

@@ -25,7 +25,6 @@ from tt_persist.backends.maintenance.progress import Meter, Progress
 from tt_persist.backends.migrations.running import create_schema, upgrade_schema
 from tt_persist.backends.opening import with_schema_lock
 from tt_persist.backends.revisions import VERSION_TABLE, opening
-from tt_persist.backends.sql.clock import copy_clock_record
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.sqlite.migrating import change_sqlite_schema
 from tt_persist.backends.sqlite.transaction import fold_in_log
@@ -144,7 +143,6 @@ async def _transfer(
             )
     if name := await _first_to_differ(target, digests, Meter(progress, "Verifying", total)):
         raise CorruptData(f"{name} read back differently from {target.label}; nothing was copied")
-    await copy_clock_record(source, target)
     return counts, digests
 
 

@@ -13,15 +13,13 @@ WITH founded AS (
 INSERT INTO tt_shards (shard_id, range_id, owner)
 SELECT generate_series(1, shard_count), 0, '' FROM founded"""
 
-# Negative times are the clock's record.
 _HEARTBEAT = f"""
 WITH beats AS (
     SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::int8[]) AS w (role, address, ttl)),
 forgotten AS (
     DELETE FROM tt_hosts WHERE (role, address) IN (
         SELECT role, address FROM tt_hosts
-        WHERE expires_at_ns >= 0 AND expires_at_ns < {NOW_NS}
-            AND (role, address) NOT IN (SELECT role, address FROM beats)
+        WHERE expires_at_ns < {NOW_NS} AND (role, address) NOT IN (SELECT role, address FROM beats)
         FOR UPDATE SKIP LOCKED))
 INSERT INTO tt_hosts (role, address, expires_at_ns)
 SELECT role, address, {NOW_NS} + ttl FROM beats ORDER BY role, address

@@ -50,12 +50,13 @@ async def settle_cluster(
 def assemble(
     db: Database, writes: Writes, cluster: ClusterRow, now_ns_sql: str, visibility: VisibilityStore
 ) -> Stores:
+    clock = SqlClockStore(db, now_ns_sql)
     return Stores(
-        executions=SqlExecutionStore(db, writes, cluster.shard_count),
+        executions=SqlExecutionStore(db, writes, cluster.shard_count, clock.note_commit),
         tasks=SqlTaskStore(db, writes),
         namespaces=SqlNamespaceStore(db),
         visibility=visibility,
         hosts=SqlHostStore(db, writes, cluster, now_ns_sql),
         outbox=SqlOutboxStore(db),
-        clock=SqlClockStore(db, now_ns_sql),
+        clock=clock,
     )

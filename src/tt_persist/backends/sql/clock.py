@@ -1,27 +1,27 @@
-"""The clock store on SQL.
+"""The clock store on SQL."""
 
-The record is three rows of `tt_hosts`, each with one field in `expires_at_ns`. The fields are
-stored as their bitwise complements, which are negative, so that no roster ever lists the rows.
-"""
-
+import asyncio
 from collections.abc import Awaitable
 
-from tt_persist.backends import schema
+from tt_persist.backends.sql import presence
 from tt_persist.backends.sql.database import Database
-from tt_persist.backends.sql.transaction import Transaction
-from tt_persist.hosts import ClockRecord
+from tt_persist.errors import CorruptData
+from tt_persist.hosts import ClockReading, ClockRecord
 
-_ROLE = b"clock"
+_ROW_ID = 1
 
 _READ = """
-SELECT NULL, {now_ns}
-UNION ALL
-SELECT address, expires_at_ns FROM tt_hosts WHERE role = $1"""
+SELECT {now_ns}, served.until_ns,
+    coalesce(reference_ns, 0), coalesce(lead_ns, 0), coalesce(skipped_ns, 0)
+FROM (SELECT coalesce(max(expires_at_ns), 0) AS until_ns FROM tt_hosts WHERE role = $1) AS served
+    LEFT JOIN tt_clock ON id = $2"""
 
 _WRITE = """
-INSERT INTO tt_hosts (role, address, expires_at_ns) VALUES ($1, $2, $3), ($1, $4, $5), ($1, $6, $7)
-ON CONFLICT (role, address) DO UPDATE SET expires_at_ns = excluded.expires_at_ns
-RETURNING address"""
+INSERT INTO tt_clock (id, reference_ns, lead_ns, skipped_ns) VALUES ($1, $2, $3, $4)
+ON CONFLICT (id) DO UPDATE SET
+    reference_ns = excluded.reference_ns, lead_ns = excluded.lead_ns,
+    skipped_ns = excluded.skipped_ns
+RETURNING id"""
 
 _SHORTEN = "UPDATE tt_hosts SET expires_at_ns = {now_ns} + $1 WHERE expires_at_ns > {now_ns} + $1"
 
@@ -31,22 +31,24 @@ class SqlClockStore:
         self._db = db
         self._read_sql = _READ.format(now_ns=now_ns_sql)
         self._shorten_sql = _SHORTEN.format(now_ns=now_ns_sql)
+        self._committed = asyncio.Event()
 
-    async def read(self) -> tuple[int, ClockRecord]:
-        values = dict(await self._db.query(self._read_sql, _ROLE))
-        fields = (~values.get(name.encode(), ~0) for name in ClockRecord._fields)
-        return values[None], ClockRecord(*fields)
+    async def read(self) -> ClockReading:
+        rows = await self._db.query(self._read_sql, presence.SERVER.role.encode(), _ROW_ID)
+        database_ns, served_until_ns, *fields = rows[0]
+        if not all(isinstance(field, int) and field >= 0 for field in fields):
+            raise CorruptData("the record of workflow time is damaged")
+        return ClockReading(database_ns, served_until_ns, ClockRecord(*fields))
 
     def write(self, record: ClockRecord) -> Awaitable[object]:
-        rows = ((name.encode(), ~value) for name, value in record._asdict().items())
-        return self._db.change(_WRITE, _ROLE, *(column for row in rows for column in row))
+        self._committed.clear()
+        return self._db.change(_WRITE, _ROW_ID, *record)
+
+    def note_commit(self) -> None:
+        self._committed.set()
+
+    async def wait_for_commit(self) -> None:
+        await self._committed.wait()
 
     async def shorten_heartbeats(self, ttl_seconds: float) -> None:
         await self._db.change(self._shorten_sql, int(ttl_seconds * 1e9))
-
-
-async def copy_clock_record(source: Transaction, target: Transaction) -> None:
-    columns = schema.hosts.columns.keys()
-    await target.query("DELETE FROM tt_hosts WHERE role = $1", _ROLE)
-    async for page in source.scan(schema.hosts, columns, "role = $1", _ROLE):
-        await target.insert(schema.hosts, columns, page)

@@ -1,5 +1,6 @@
 """The execution store on SQL. Its fenced writes are in each backend's `commits` module."""
 
+from collections.abc import Callable
 from typing import cast
 
 from tt_persist.backends import rules
@@ -109,10 +110,13 @@ WHERE shard_id = $1 AND (fire_at_ns, task_id) > ($2, $3) ORDER BY fire_at_ns, ta
 
 
 class SqlExecutionStore:
-    def __init__(self, db: Database, writes: Writes, shard_count: int) -> None:
+    def __init__(
+        self, db: Database, writes: Writes, shard_count: int, on_commit: Callable[[], None]
+    ) -> None:
         self._db = db
         self._writes = writes
         self._shard_count = shard_count
+        self._on_commit = on_commit
 
     @property
     def shard_count(self) -> int:
@@ -140,6 +144,7 @@ class SqlExecutionStore:
         lane = commit.lease.shard_id & 1
         if await self._db.write(self._writes.commit, commit, size_bytes, commit.key, lane):
             raise await self._lost(commit.lease)
+        self._on_commit()
 
     async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
         rules.check_key_to_find(key)

@@ -18,8 +18,7 @@ _HEARTBEAT = f"""
 INSERT OR REPLACE INTO tt_hosts (role, address, expires_at_ns)
 SELECT column1, column2, {NOW_NS} + column3 FROM {{rows}}"""
 
-# Negative times are the clock's record.
-_FORGET_EXPIRED = f"DELETE FROM tt_hosts WHERE expires_at_ns >= 0 AND expires_at_ns < {NOW_NS}"
+_FORGET_EXPIRED = f"DELETE FROM tt_hosts WHERE expires_at_ns < {NOW_NS}"
 
 
 def found_cluster(connection: sqlite3.Connection, rows: list[ClusterRow]) -> None:
