@@ -22,7 +22,7 @@ _WORKING_BYTES = 96 * MIB
 _COPIES = 4
 """Of a request that is being served: received, parsed, as an event, and serialised."""
 _LEVEL_BYTES = 48 * MIB
-"""The last round's peak may pass the earlier ones by this much."""
+"""The last round's peak may pass the earlier ones by this much, as the cache may be filling."""
 _CACHE_BYTES = Limits().cache_bytes
 _SERVED_BYTES = _COPIES * 16 * MIB
 """For the large requests of one connection."""
@@ -42,7 +42,7 @@ LOADS = [
     Load("2,000 activities on 20 busy queues", loads.activities_on_busy_queues, 0, rounds=2),
     Load("Starting and cancelling 2,000 children", loads.cancelling_children, 0, rounds=2),
     Load("HTTP appends of 1,300,000 empty records", loads.http_appends_of_empty_records, 0),
-    Load("Closed runs with 64 large activities", loads.closed_runs_with_large_activities, 0),
+    Load("Closed runs with 64 large activities", loads.closed_runs_with_large_activities, 0, 5),
     Load("400 refused 1.9 MB completions", loads.refused_completions, 0),
     Load("300 concurrent 1.9 MB starts", loads.concurrent_large_starts, _SERVED_BYTES, rounds=2),
     Load("The same, compressed", loads.concurrent_compressed_starts, _SERVED_BYTES, rounds=2),

@@ -131,6 +131,22 @@ async def test_starting_an_activity_does_not_fetch_the_inputs_of_the_others():
 
 
 @in_virtual_time
+async def test_a_reset_reads_the_events_that_it_drops_a_page_at_a_time():
+    async with staged(background=False) as stage:
+        task = await stage.begin("a")
+        for _ in range(10):
+            task = await stage.answer_and_go_on(task, commands.marker(value=commands.blob(800)))
+        await stage.signal("a")
+        sizes = sizes_fetched(stage)
+        await stage.call(
+            history.RESET_WORKFLOW, "a", workflow_task_finish_event_id=4, request_id="reset"
+        )
+        assert max(sizes) < 2 * MIB
+        events = (await stage.read("a")).history.events
+        assert any(each.HasField("workflow_execution_signaled_event_attributes") for each in events)
+
+
+@in_virtual_time
 async def test_restoring_the_options_of_many_activities_is_not_repeated_for_each():
     costs = []
     for count in (10, 10, 60):

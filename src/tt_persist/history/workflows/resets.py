@@ -1,11 +1,13 @@
 """Resetting a workflow to an earlier workflow task."""
 
 import copy
+from collections.abc import AsyncIterator
 
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import FailedPrecondition
+from tt_persist.api.limits import MIB
 from tt_persist.history.workflows.subject import Subject, WorkflowSession
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.rpc import history as methods
@@ -14,6 +16,7 @@ from tt_persist.workflow import chain, closing, feed_reset, feed_rewind, repeats
 from tt_persist.workflow.run import WorkflowRun
 
 _RESETTER = "history-resetter"
+_PAGE_BYTES = MIB
 
 
 class Resets(Subject):
@@ -93,6 +96,19 @@ async def _producers_since(
     return found
 
 
+async def _events_from(
+    session: WorkflowSession, run: WorkflowRun, first_id: int
+) -> AsyncIterator[HistoryEvent]:
+    """The stored events, read a page at a time, and then the buffered ones."""
+    while batches := await session.read_events(run, first_id, run.events.next_id, _PAGE_BYTES):
+        for event in reset.events_in(batches):
+            if event.event_id >= first_id:
+                yield event
+        first_id = batches[-1].next_event_id
+    for _, event in run.buffer.numbered():
+        yield event
+
+
 async def _events_to_reapply(
     session: WorkflowSession, base: WorkflowRun, request: api.ResetWorkflowExecutionRequest
 ) -> list[HistoryEvent]:
@@ -101,9 +117,10 @@ async def _events_to_reapply(
     run: WorkflowRun | None = base
     first_id, count, size_bytes = request.workflow_task_finish_event_id, 0, 0
     while run is not None:
-        batches = await session.read_events(run, first_id, run.events.next_id)
-        stored = [event for event in reset.events_in(batches) if event.event_id >= first_id]
-        for event in (*stored, *(buffered for _, buffered in run.buffer.numbered())):
+        next_run_id = ""
+        async for event in _events_from(session, run, first_id):
+            continued = event.workflow_execution_continued_as_new_event_attributes
+            next_run_id = continued.new_execution_run_id
             if reset.is_request_to_reapply(event, request):
                 count, size_bytes = count + 1, size_bytes + event.ByteSize()
             elif run is not base or event.event_type not in reset.CHILD_PROGRESS:
@@ -112,7 +129,5 @@ async def _events_to_reapply(
             events.append(copy.deepcopy(event))
         # A chain may be far too long to read to its end.
         reset.check_size(session.shard.env.limits, count, size_bytes)
-        continued = stored[-1].workflow_execution_continued_as_new_event_attributes
-        next_run_id = continued.new_execution_run_id
         run, first_id = await session.find(next_run_id) if next_run_id else None, 1
     return events
