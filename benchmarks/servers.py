@@ -83,24 +83,27 @@ async def temporal_on_postgres(postgres, folder):
             ["setup-schema", "--version=0.0"],
             ["update-schema", f"--schema-name=postgresql/v12/{name}"],
         ):
-            subprocess.run([*tool, f"--database={name}", *step], check=True, capture_output=True)
+            command = [*tool, f"--database={name}", *step]
+            login = os.environ | {"SQL_PASSWORD": postgres.password}
+            subprocess.run(command, env=login, check=True, capture_output=True)
     port = free_port()
     # JSON is YAML too.
     tuning, config = folder / "tuning.yaml", folder / "config.yaml"
     tuning.write_text(json.dumps({key: [{"value": value}] for key, value in TUNING.items()}))
-    config.write_text(json.dumps(_config(postgres.port, port, tuning)))
+    config.write_text(json.dumps(_config(postgres, port, tuning)))
     command = [server, f"--config-file={config}", "--allow-no-auth", "start"]
     async with _temporal(command, port) as running:
         yield running
 
 
-def _config(postgres_port, port, tuning):
+def _config(postgres, port, tuning):
     # Temporal stores these as 16-bit signed numbers, which the system's free ports overflow.
     membership_ports = itertools.count(26_933)
 
     def store(name, connections):
         sql = {"pluginName": "postgres12", "databaseName": name, "user": "postgres"}
-        sql |= {"connectAddr": f"127.0.0.1:{postgres_port}", "connectProtocol": "tcp"}
+        sql |= {"connectAddr": f"127.0.0.1:{postgres.port}", "connectProtocol": "tcp"}
+        sql |= {"password": postgres.password}
         return {"sql": sql | {"maxConns": connections, "maxIdleConns": connections}}
 
     def service(grpc_port):

@@ -35,7 +35,7 @@ class PostgresCluster(Deployment):
         await self.add_standby()
         self.pooler = self.cleanup.enter_context(LocalPgBouncer(self.primary, pool_size=10))
         both = f"127.0.0.1:{self.primary.port},127.0.0.1:{self.standby.port}"
-        self.url = f"postgresql://postgres@{both}/postgres{_TIMEOUTS}"
+        self.url = f"postgresql://postgres:{self.primary.password}@{both}/postgres{_TIMEOUTS}"
         pooled = self.pooler.url + _TIMEOUTS
         self._stores = await self.cleanup.enter_async_context(open_stores(self.url))
 

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
 
-from tt_persist.testing.postgres import NoPostgres
+from tt_persist.testing.postgres import NoPostgres, run_sql
 
 
 @contextlib.contextmanager
@@ -18,6 +19,20 @@ def installed(make_server):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
     with server:
         yield server
+
+
+def create_role(cluster, name, options="SUPERUSER"):
+    """It has the cluster's password."""
+    run_sql(cluster.url, f"CREATE ROLE {name} {options} LOGIN PASSWORD '{cluster.password}'")
+
+
+def as_role(url, name):
+    return url.replace("//postgres:", f"//{name}:")
+
+
+def with_login(url, login):
+    parts = urlsplit(url)
+    return parts._replace(netloc=f"{login}@{parts.netloc.rpartition('@')[2]}").geturl()
 
 
 async def ask(cluster, sql):

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import asyncpg
 import pytest
 
-from tests.backends.own_postgres import installed
+from tests.backends.own_postgres import as_role, create_role, installed, with_login
 from tests.visibility.seeding import NAMESPACE
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import CannotOpen, OutcomeUnknown, OwnershipLost, StoreUnavailable
@@ -22,7 +22,7 @@ from tt_persist.visibility import parse_query, read_page
 def cluster():
     """A server of this module's own, since it is stopped and reconfigured."""
     with installed(LocalPostgres) as cluster:
-        run_sql(cluster.url, "CREATE ROLE hasty SUPERUSER LOGIN")
+        create_role(cluster, "hasty")
         run_sql(cluster.url, "ALTER ROLE hasty SET synchronous_commit = off")
         yield cluster
 
@@ -44,7 +44,7 @@ class TestBehindPgBouncer(ConcurrencyContract):
 
 
 async def test_asynchronous_commit_is_overridden(cluster):
-    async with open_stores(cluster.url.replace("postgres@", "hasty@")) as stores:
+    async with open_stores(as_role(cluster.url, "hasty")) as stores:
         rows = await stores.executions._db.execute("SHOW synchronous_commit")
     assert rows[0][0] == "on"
 
@@ -57,15 +57,12 @@ async def test_asynchronous_commit_is_refused_behind_a_pooler(pooler_url):
 
 async def test_a_password_may_hold_anything(cluster):
     password = "p@ss:/?#%+ é"
-    rules = cluster.directory / "pg_hba.conf"
-    rules.write_text("host all careful 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
     run_sql(cluster.url, f"CREATE ROLE careful SUPERUSER LOGIN PASSWORD '{password}'")
-    await asyncio.to_thread(cluster.restart)
     with fresh_schema(cluster.url) as url:
-        async with open_stores(url.replace("postgres@", f"careful:{quote(password, safe='')}@")):
+        async with open_stores(with_login(url, f"careful:{quote(password, safe='')}")):
             pass
         with pytest.raises(CannotOpen, match="password authentication failed") as refused:
-            async with open_stores(url.replace("postgres@", "careful:hunter2@")):
+            async with open_stores(with_login(url, "careful:hunter2")):
                 pass
     assert "hunter2" not in str(refused.value)
 
@@ -152,7 +149,7 @@ async def test_a_hung_write_is_unknown_and_a_new_lease_fences_it(cluster):
     flowing.set()
     with fresh_schema(cluster.url) as url:
         async with open_stores(url) as direct, proxy_to(cluster.port, flowing) as port:
-            proxied = urlsplit(url)._replace(netloc=f"postgres@127.0.0.1:{port}").geturl()
+            proxied = url.replace(f":{cluster.port}/", f":{port}/")
             async with open_stores(f"{proxied}&command_timeout=2") as stores:
                 store = stores.executions
                 lease = await store.take_shard(1, "a")

@@ -7,7 +7,7 @@ import asyncpg
 import pytest
 from sqlalchemy import text
 
-from tests.backends.own_postgres import ask, count_backends, installed
+from tests.backends.own_postgres import as_role, ask, count_backends, create_role, installed
 from tests.rpc.waiting import eventually
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.opening import open_stores, with_schema_lock
@@ -22,9 +22,9 @@ SEARCH = "SET LOCAL jit = off"
 @pytest.fixture(scope="module")
 def cluster():
     with installed(LocalPostgres) as cluster:
-        run_sql(cluster.url, "CREATE ROLE rationed LOGIN CONNECTION LIMIT 3")
+        create_role(cluster, "rationed", "CONNECTION LIMIT 3")
         run_sql(cluster.url, "GRANT CREATE ON DATABASE postgres TO rationed")
-        run_sql(cluster.url, "CREATE ROLE hurried SUPERUSER LOGIN")
+        create_role(cluster, "hurried")
         yield cluster
 
 
@@ -92,14 +92,14 @@ async def work_on_every_pool(stores):
 
 
 async def test_callers_wait_when_the_role_has_no_more_connections(direct_url):
-    async with open_stores(direct_url.replace("postgres@", "rationed@")) as stores:
+    async with open_stores(as_role(direct_url, "rationed")) as stores:
         # The writers take all that is left, and must give one back for the searches.
         await asyncio.gather(*(stores.executions.take_shard(n, "a") for n in range(1, 17)))
         await work_on_every_pool(stores)
 
 
 async def test_a_connection_that_never_comes_names_the_limit(cluster, direct_url):
-    url = direct_url.replace("postgres@", "rationed@")
+    url = as_role(direct_url, "rationed")
     async with open_stores(f"{url}&command_timeout=1.5") as stores:
         await ask(cluster, "ALTER ROLE rationed CONNECTION LIMIT 0")
         try:
@@ -155,7 +155,7 @@ async def test_migrations_and_maintenance_outlast_the_roles_time_limits(cluster,
         pass
     await ask(cluster, "ALTER ROLE hurried RESET ALL")
     await ask(cluster, f"ALTER ROLE hurried SET {limit} = '500ms'")
-    url, sleep = direct_url.replace("postgres@", "hurried@"), "SELECT 1 FROM pg_sleep(0.7)"
+    url, sleep = as_role(direct_url, "hurried"), "SELECT 1 FROM pg_sleep(0.7)"
     slept = []
     await asyncio.to_thread(with_schema_lock, url, lambda db: slept.append(db.scalar(text(sleep))))
     async with reading(parse_sql_url(url)) as transaction:

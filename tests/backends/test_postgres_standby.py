@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from tests.backends.own_postgres import ask, count_backends, installed
+from tests.backends.own_postgres import as_role, ask, count_backends, create_role, installed
 from tests.rpc.waiting import eventually
 from tt_persist import Server
 from tt_persist.backends.maintenance.opening import parse_sql_url, rewriting
@@ -30,7 +30,7 @@ def cluster():
         patch.setenv("LANGUAGE", "de")
         patch.setenv("LC_ALL", "C.UTF-8")
         with installed(LocalPostgres) as cluster:
-            run_sql(cluster.url, "CREATE ROLE quiet SUPERUSER LOGIN")
+            create_role(cluster, "quiet")
             run_sql(cluster.url, "ALTER ROLE quiet SET client_min_messages = error")
             yield cluster
 
@@ -103,7 +103,7 @@ async def test_a_commit_whose_wait_was_cancelled_is_not_acknowledged(cluster, ur
 
 
 async def test_a_role_that_hides_warnings_hides_no_cancelled_wait(cluster, pooler, direct_url):
-    url = direct_url.replace("postgres@", "quiet@")
+    url = as_role(direct_url, "quiet")
     async with open_stores(url) as stores, cancelling_waits(cluster):
         with pytest.raises(OutcomeUnknown, match="standby"):
             await stores.executions.take_shard(1, "a")

@@ -57,8 +57,9 @@ def cluster(files):
 
 
 @pytest.fixture
-def connect(cluster, files):
+def connect(cluster, files, bare_environment, monkeypatch):
     """Opens a URL template, and tells the session's user, name and means of transport."""
+    monkeypatch.setenv("PGPASSWORD", cluster.password)
 
     async def connect(template):
         socket = quote(str(files), safe="")

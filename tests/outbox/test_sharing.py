@@ -10,14 +10,14 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import Column, Integer, MetaData, Table, text
 
-from tests.backends.test_postgres import missing
+from tests.backends.own_postgres import create_role, installed
 from tests.outbox.support import QUEUE, Application, View, closing
 from tests.rpc.waiting import eventually
 from tt_persist import AsyncOutbox, open_stores
 from tt_persist.backends.sqlite import connections
 from tt_persist.testing import Cluster
 from tt_persist.testing.pgbouncer import LocalPgBouncer
-from tt_persist.testing.postgres import LocalPostgres, NoPostgres, run_sql
+from tt_persist.testing.postgres import LocalPostgres, run_sql
 
 
 def include_name(name, type_, parent_names):
@@ -56,15 +56,12 @@ async def test_an_applications_migrations_leave_our_tables_alone(app, sql_url):
 @pytest.fixture
 def pooler_url():
     """Logs in as `postgres` or as `shop`, by the database's name."""
-    try:
-        with (
-            LocalPostgres() as server,
-            LocalPgBouncer(server, roles=("postgres", "shop")) as pooler,
-        ):
-            run_sql(server.url, "CREATE ROLE shop LOGIN")
-            yield pooler.url
-    except NoPostgres as error:
-        missing(str(error))
+    with (
+        installed(LocalPostgres) as server,
+        installed(lambda: LocalPgBouncer(server, roles=("postgres", "shop"))) as pooler,
+    ):
+        create_role(server, "shop", options="")
+        yield pooler.url
 
 
 async def test_a_named_schema_through_pgbouncer_with_only_the_right_to_insert(pooler_url):

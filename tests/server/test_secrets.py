@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import pytest
 from click.testing import CliRunner
 
+from tests.backends.own_postgres import with_login
 from tests.frontend.signing import KEY, public_pem
 from tests.rpc.certificates import issue
 from tt_persist import Access, Server, StartupError
@@ -25,10 +26,7 @@ def cluster():
     """A server on which the role `careful` needs its password."""
     try:
         with LocalPostgres() as cluster:
-            rules = cluster.directory / "pg_hba.conf"
-            rules.write_text("host all careful 127.0.0.1/32 scram-sha-256\n" + rules.read_text())
             run_sql(cluster.url, f"CREATE ROLE careful SUPERUSER LOGIN PASSWORD '{PASSWORD}'")
-            cluster.restart()
             yield cluster
     except NoPostgres as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
@@ -40,7 +38,7 @@ def test_commands_find_a_password_that_is_not_in_the_url(cluster, tmp_path, sour
     file = tmp_path / (".pgpass" if source == ".pgpass" else "passwords")
     given = {"PGPASSWORD": {source: PASSWORD}, "PGPASSFILE": {source: str(file)}, ".pgpass": {}}
     with fresh_schema(cluster.url) as url:
-        url = url.replace("postgres@", "careful@")
+        url = with_login(url, "careful")
         assert CliRunner(env=absent).invoke(main, ["db", "upgrade", "--db", url]).exit_code == 1
 
         file.touch(0o600)

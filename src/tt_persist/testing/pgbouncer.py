@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from tt_persist.testing.postgres import LocalPostgres, NoPostgres, free_port
+from tt_persist.testing.postgres import LocalPostgres, NoPostgres, free_port, give_to_postgres
 
 
 class LocalPgBouncer:
     """Each of `roles` is a database's name, and logs in to `postgres` as that role.
 
+    The roles need the cluster's password, and so do the pooler's clients.
     It discards all session state after every transaction, so that relying on any shows at once.
     """
 
@@ -32,16 +33,18 @@ class LocalPgBouncer:
         self._roles = roles
         self._pool_size = pool_size
         self.port = free_port()
-        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        self.url = f"postgresql://postgres:{cluster.password}@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as stack:
             directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="tt-persist-"))
             self._settings = Path(directory, "pgbouncer.ini")
             self._log = Path(directory, "pgbouncer.log")
+            self._users = Path(directory, "users.txt")
+            self._users.write_text(f'"postgres" "{self._cluster.password}"\n')
             self._configure()
-            # As root it becomes `postgres`, which has to read the settings to reload them.
-            Path(directory).chmod(0o755)
+            for path in (Path(directory), self._settings, self._users):
+                give_to_postgres(path)
             self.start()
             self._cleanup = stack.pop_all()
         return self
@@ -70,7 +73,8 @@ class LocalPgBouncer:
         self._process.send_signal(signal.SIGHUP)
 
     def _configure(self) -> None:
-        server = f"host=127.0.0.1 port={self._cluster.port} dbname=postgres"
+        cluster = self._cluster
+        server = f"host=127.0.0.1 port={cluster.port} dbname=postgres password={cluster.password}"
         lines = [
             "[databases]",
             *(f"{role} = {server} user={role}" for role in self._roles),
@@ -78,7 +82,8 @@ class LocalPgBouncer:
             "listen_addr = 127.0.0.1",
             f"listen_port = {self.port}",
             "unix_socket_dir =",
-            "auth_type = any",
+            "auth_type = scram-sha-256",
+            f"auth_file = {self._users}",
             "pool_mode = transaction",
             f"default_pool_size = {self._pool_size}",
             "server_round_robin = 1",
@@ -88,4 +93,3 @@ class LocalPgBouncer:
             *(["user = postgres"] if os.geteuid() == 0 else []),
         ]
         self._settings.write_text("\n".join(lines) + "\n")
-        self._settings.chmod(0o644)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -73,7 +74,8 @@ class LocalPostgres:
     """A throwaway cluster from the installed `initdb`, on loopback, that can be restarted.
 
     As a context manager it is created and started, then stopped and removed. `settings` are
-    Postgres's own. With `standby_of` it is a streaming replica of that cluster.
+    Postgres's own. With `standby_of` it is a streaming replica of that cluster. `url` holds a
+    random password, because any user of the machine can reach loopback.
     """
 
     def __init__(
@@ -83,7 +85,8 @@ class LocalPostgres:
         self._primary = standby_of
         self._settings = {"max_connections": "200", **settings}
         self.port = port or free_port()
-        self.url = f"postgresql://postgres@127.0.0.1:{self.port}/postgres"
+        self.password: str = standby_of.password if standby_of else secrets.token_hex(16)
+        self.url = f"postgresql://postgres:{self.password}@127.0.0.1:{self.port}/postgres"
 
     def __enter__(self) -> Self:
         self.directory = Path(tempfile.mkdtemp(prefix="tt-persist-postgres-"))
@@ -118,12 +121,18 @@ class LocalPostgres:
         self._run("pg_ctl", "promote", "--wait")
 
     def _create(self) -> None:
-        if _is_root():
-            shutil.chown(self.directory, "postgres")
+        give_to_postgres(self.directory)
         if self._primary is None:
-            self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+            with tempfile.TemporaryDirectory() as folder:
+                give_to_postgres(Path(folder))
+                password_file = Path(folder, "password")
+                password_file.write_text(self.password)
+                give_to_postgres(password_file)
+                login = ("-U", "postgres", "-A", "scram-sha-256", f"--pwfile={password_file}")
+                self._run("initdb", *login, "-E", "UTF8", "--no-sync")
         else:
-            self._run("pg_basebackup", "-d", self._primary.url, "-R", "-c", "fast", "--no-sync")
+            primary = f"postgresql://postgres@127.0.0.1:{self._primary.port}/postgres"
+            self._run("pg_basebackup", "-d", primary, "-R", "-c", "fast", "--no-sync")
         settings = {
             "listen_addresses": "127.0.0.1",
             "port": str(self.port),
@@ -139,6 +148,7 @@ class LocalPostgres:
         done = subprocess.run(
             [self._binaries / program, "-D", self.directory, *arguments],
             cwd=self.directory,
+            env=os.environ | {"PGPASSWORD": self.password},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -148,6 +158,12 @@ class LocalPostgres:
             log = self.directory / "server.log"
             details = done.stderr + (log.read_text()[-2000:] if log.exists() else "")
             raise RuntimeError(f"{program} failed: {details}")
+
+
+def give_to_postgres(path: Path) -> None:
+    """Lets the servers use a private file or folder: under root, they run as `postgres`."""
+    if _is_root():
+        shutil.chown(path, "postgres")
 
 
 def _is_root() -> bool:
