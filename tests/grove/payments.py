@@ -4,6 +4,7 @@ import asyncio
 import threading
 from dataclasses import dataclass
 
+from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from tests.grove.support import Probe
@@ -43,6 +44,16 @@ async def charge_async(result):
     while not proceed.is_set():
         await asyncio.sleep(0.01)
     return _end(result)
+
+
+async def charge_in_parts(result):
+    info = activity.info()
+    Probe.current.calls.append(list(info.heartbeat_details))
+    if info.attempt == 1:
+        activity.heartbeat("first part")
+        await asyncio.sleep(0.6)  # The worker heartbeats meanwhile.
+        raise ApplicationError("the second part failed")
+    return RESULTS[result]
 
 
 def refund(id, amount):

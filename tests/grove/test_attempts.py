@@ -116,6 +116,15 @@ async def test_a_cancellation_that_heartbeats_bring_lets_the_function_end(
     assert probe.calls == ["charging", "charged", "refund p1"]
 
 
+async def test_the_workers_heartbeats_keep_the_functions_own_details(
+    client, tmp_path, short_heartbeats
+):
+    registry, probe = shop(tmp_path, "charge_in_parts", "retry_policy { backoff: 10ms }")
+    async with serving(client, registry):
+        await (await registry.start(client, "main", {"result": "fitting"})).result()
+    assert probe.calls == [[], ["first part"]]
+
+
 async def test_a_worker_that_stops_lets_a_thread_deliver_its_result(client, tmp_path, monkeypatch):
     monkeypatch.setattr("tt_persist.grove.runtime.modules._SHUTDOWN_GRACE", timedelta(0))
     registry, probe = shop(tmp_path, settings="retry_policy { max_attempts: 1 }")
@@ -145,6 +154,28 @@ async def test_a_slow_operation_gets_longer_each_time(client, tmp_path, monkeypa
     calls = await scheduled(handle)
     assert [each.heartbeat_timeout.ToMilliseconds() for each in calls][:3] == [400, 800, 1600]
     assert {each.activity_id for each in calls} == {"a"}
+
+
+@pytest.mark.parametrize("setting", ["timeout: 5m", "retry_policy { max_attempts: 3 }"])
+async def test_a_slow_operation_may_be_given_settings_while_it_runs(
+    client, tmp_path, monkeypatch, setting
+):
+    timeout = "tt_persist.grove.runtime.attempts.HEARTBEAT_TIMEOUT"
+    monkeypatch.setattr(timeout, timedelta(milliseconds=400))
+    source = "service old { operation slow {} } workflow main v1 { step a = fetch old.slow }"
+    async with serving(client, registry := load(tmp_path, source)):
+        handle = await registry.start(client, "main")
+        await until(lambda: scheduled(handle))
+    await take_and_die(client, "old")
+    await until(lambda: events(handle, "activity_task_timed_out"))
+
+    @activity.defn
+    async def slow() -> None:
+        pass
+
+    edited = load(tmp_path, source.replace("{}", f"{{ {setting} }}"))
+    async with serving(client, edited, Worker(client, task_queue="old", activities=[slow])):
+        assert await handle.result() is None
 
 
 async def test_every_slot_of_every_module_has_a_thread(client, tmp_path):

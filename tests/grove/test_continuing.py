@@ -4,7 +4,9 @@ import asyncio
 from datetime import timedelta
 
 import pytest
+from temporalio import workflow
 from temporalio.common import RetryPolicy
+from temporalio.worker import Worker
 
 from tests.grove.support import PROBE, Probe, events, failure_of, load, serving, until
 
@@ -75,6 +77,31 @@ async def test_a_checkpoint_in_the_input_skips_nothing_even_on_a_retry(client, t
     async with serving(client, registry), asyncio.timeout(30):
         handle = await start(client, input, retry_policy=retries(2))
         assert "not approved" in (await failure_of(handle)).message
+
+
+@workflow.defn(sandboxed=False)
+class Dispatcher:
+    @workflow.run
+    async def run(self, input: dict) -> None:
+        workflow.continue_as_new(input, workflow="app.main.main.v1", task_queue="app.main")
+
+
+@pytest.mark.parametrize(
+    ("input", "message"),
+    [
+        ({"$checkpoint": CHECKPOINT}, "from another workflow"),
+        ({"$checkpoint": {"input": {}, "inbox": CHECKPOINT["inbox"]}}, "from another workflow"),
+        ({"id": "x"}, "not approved"),
+    ],
+    ids=["results", "signals", "none"],
+)
+async def test_another_workflow_can_pass_on_an_input_but_no_checkpoint(
+    client, tmp_path, input, message
+):
+    dispatcher = Worker(client, task_queue="front", workflows=[Dispatcher])
+    async with serving(client, load(tmp_path, GUARDED), dispatcher), asyncio.timeout(30):
+        handle = await client.start_workflow(Dispatcher.run, input, id="w", task_queue="front")
+        assert message in (await failure_of(handle)).message
 
 
 async def test_cron_runs_take_no_checkpoint_and_keep_their_schedule(client, tmp_path):

@@ -4,7 +4,7 @@ import asyncio
 import contextvars
 import inspect
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from typing import Any, Literal
 from temporalio import activity
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
+from temporalio.worker import ActivityInboundInterceptor, ActivityOutboundInterceptor, Interceptor
 from typing_extensions import TypedDict
 
 from tt_persist.grove.runtime import wire
@@ -35,6 +36,8 @@ _OVERDUE_FRACTION = 0.9
 # An attempt keeps its worker's slot until its thread ends, so the slots bound the threads. A
 # smaller bound here would make attempts spend their timeouts in a queue.
 _THREADS = ThreadPoolExecutor(sys.maxsize, thread_name_prefix="grove")
+
+_CURRENT: contextvars.ContextVar["Attempt"] = contextvars.ContextVar("attempt")
 
 State = Literal["running", "returned", "raised", "interrupted"]
 
@@ -64,6 +67,7 @@ class Attempt:
         self._began = self._loop.time()
         self._dropped_by_server: asyncio.Future[None] = self._loop.create_future()
         self._on_thread = False
+        self.heartbeat_details: Sequence[Any] = self._info.heartbeat_details
 
     async def call(self, function: Callable[[], Any]) -> Any:
         """Calls a function that is not `async` on a thread."""
@@ -79,6 +83,7 @@ class Attempt:
 
     async def supervise(self, awaitable: Awaitable[RawValue]) -> RawValue:
         """Gives the outcome of the work, which is interrupted only if no one can use it."""
+        _CURRENT.set(self)
         work = asyncio.ensure_future(awaitable)
         reporting = asyncio.create_task(self._report_if_overdue(work))
         heartbeat_timeout = self._info.heartbeat_timeout
@@ -86,7 +91,7 @@ class Attempt:
         cancellation = None
         while not reporting.done():
             if heartbeat_timeout:
-                activity.heartbeat(*self._info.heartbeat_details)
+                activity.heartbeat(*self.heartbeat_details)
             try:
                 await asyncio.wait([reporting], timeout=interval.total_seconds())
             except asyncio.CancelledError:
@@ -148,3 +153,22 @@ class Attempt:
         except RPCError as error:
             if error.status != RPCStatusCode.NOT_FOUND:  # The run has ended.
                 activity.logger.warning("Cannot report an overdue attempt: %s", error.message)
+
+
+class HeartbeatDetailsKeeper(Interceptor):
+    """Has the worker's heartbeats repeat the function's own details, which they would erase."""
+
+    def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
+        return _Inbound(next)
+
+
+class _Inbound(ActivityInboundInterceptor):
+    def init(self, outbound: ActivityOutboundInterceptor) -> None:
+        super().init(_Outbound(outbound))
+
+
+class _Outbound(ActivityOutboundInterceptor):
+    def heartbeat(self, *details: Any) -> None:
+        super().heartbeat(*details)
+        if attempt := _CURRENT.get(None):
+            attempt.heartbeat_details = details

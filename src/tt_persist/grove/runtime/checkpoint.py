@@ -7,7 +7,7 @@ from typing import Any, Self
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy
 
-from tt_persist.grove.runtime import wire
+from tt_persist.grove.runtime import origin, wire
 
 # No field of a record can have this name.
 _MARKER = "$checkpoint"
@@ -51,8 +51,12 @@ class Checkpoint:
         data = wire.unpack(payload, "the workflow's input")
         return cls(**data[_MARKER]) if isinstance(data, dict) and _MARKER in data else cls(data)
 
+    @property
+    def holds_only_input(self) -> bool:
+        return self == type(self)(self.input)
+
     def pack(self) -> RawValue:
-        return wire.pack({_MARKER: vars(self)})
+        return origin.mark(wire.pack({_MARKER: vars(self)}))
 
 
 def remaining_retries() -> RetryPolicy | None:

@@ -13,7 +13,7 @@ from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
-from tt_persist.grove.runtime import attempts, edits, wire
+from tt_persist.grove.runtime import attempts, edits, origin, wire
 from tt_persist.grove.runtime.activities import Activity, cause_of
 from tt_persist.grove.runtime.checkpoint import Checkpoint, remaining_retries
 from tt_persist.grove.runtime.effects import Effect
@@ -86,6 +86,9 @@ class Flow(Generic[Input]):
         self._is_from_0_1_0 = not edits.began_after_0_1_0()
         unpack = Checkpoint.unpack_as_recorded if self._is_from_0_1_0 else Checkpoint.unpack
         self._state = unpack(payload)
+        self._is_origin_in_doubt = not (
+            self._is_from_0_1_0 or self._state.holds_only_input or origin.is_marked(payload)
+        )
         self._is_resumed = self._state.fingerprint is not None or bool(self._state.results)
         self._state.input = self._conform_saved(
             definition.input, self._state.input, "the workflow's input"
@@ -188,6 +191,8 @@ class Flow(Generic[Input]):
 
     async def finish(self, result: Callable[[], object] | None = None) -> RawValue:
         """Runs the steps, then gives the result; or compensates, then raises."""
+        if self._is_origin_in_doubt:
+            await self._check_origin()
         self._check_steps()
         try:
             await self._run_steps()
@@ -197,6 +202,17 @@ class Flow(Generic[Input]):
         except (asyncio.CancelledError, FailureError) as error:
             self._failure = self._failure or ("return", error)
         raise await self._unwind(*self._failure)
+
+    async def _check_origin(self) -> None:
+        """Fails the workflow, with no step run or undone, if Grove did not write its checkpoint."""
+        is_foreign = origin.ask_about_previous_run()
+        try:
+            await workflow.wait_condition(is_foreign.done)
+        except asyncio.CancelledError as error:
+            self._failure = ("return", error)  # The steps in a real checkpoint have to be undone.
+            await despite_cancellation(is_foreign.done)
+        if is_foreign.result():
+            raise wire.TypeMismatch("the workflow's input is a $checkpoint from another workflow")
 
     def _check_steps(self) -> None:
         """Raises `StepsEdited` unless the history and the checkpoint belong to these steps."""

@@ -23,8 +23,9 @@ from temporalio.worker import Worker
 
 from tt_persist.grove.language.source import GroveError
 from tt_persist.grove.runtime.activities import MAX_CONCURRENT_ACTIVITIES, Activity, Relay
-from tt_persist.grove.runtime.attempts import HEARTBEAT_INTERVAL
+from tt_persist.grove.runtime.attempts import HEARTBEAT_INTERVAL, HeartbeatDetailsKeeper
 from tt_persist.grove.runtime.flow import Workflow
+from tt_persist.grove.runtime.origin import has_another_type
 
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 _SHUTDOWN_GRACE = timedelta(seconds=10)
@@ -56,7 +57,9 @@ class Module:
             client,
             task_queue=self.task_queue,
             workflows=[*self.workflows, Relay] if relays else list(self.workflows),
-            activities=list(self.activities),
+            activities=[*self.activities, has_another_type],
+            no_remote_activities=not self.activities,
+            interceptors=[HeartbeatDetailsKeeper()],
             max_concurrent_activities=MAX_CONCURRENT_ACTIVITIES,
             max_heartbeat_throttle_interval=HEARTBEAT_INTERVAL,
             graceful_shutdown_timeout=_SHUTDOWN_GRACE,

@@ -46,7 +46,8 @@ class Scheduler:
         doubles = may_reschedule() and not (
             activity.timeout or activity.heartbeats or policy.maximum_attempts
         )
-        permanent = [*(policy.non_retryable_error_types or ()), RESULT_TOO_LARGE]
+        declared = policy.non_retryable_error_types or ()
+        permanent = [*declared, RESULT_TOO_LARGE]
         if doubles:
             permanent.append(_HEARTBEAT_TIMEOUT_ERROR)
         while True:
@@ -66,7 +67,9 @@ class Scheduler:
             try:
                 return await handle or wire.NO_PAYLOAD
             except exceptions.ActivityError as error:
-                if not (doubles and _is_heartbeat_timeout(error.cause) and may_reschedule()):
+                # The history decides, and not `doubles`: the settings may have been edited since.
+                is_ours = _was_left_unretried(error) and _HEARTBEAT_TIMEOUT_ERROR not in declared
+                if not (is_ours and may_reschedule()):
                     raise
             finally:
                 self._handles.remove(handle)
@@ -79,8 +82,10 @@ def _heartbeat_timeout(activity: Activity[Any, Any], silence: timedelta) -> time
     return None
 
 
-def _is_heartbeat_timeout(cause: BaseException | None) -> bool:
+def _was_left_unretried(error: exceptions.ActivityError) -> bool:
+    """Whether a heartbeat timeout ended the activity because it was listed as permanent."""
     return (
-        isinstance(cause, exceptions.TimeoutError)
-        and cause.type == exceptions.TimeoutType.HEARTBEAT
+        error.retry_state == exceptions.RetryState.NON_RETRYABLE_FAILURE
+        and isinstance(error.cause, exceptions.TimeoutError)
+        and error.cause.type == exceptions.TimeoutType.HEARTBEAT
     )
