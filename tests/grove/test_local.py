@@ -63,8 +63,11 @@ def test_a_stub_that_cannot_be_used_stops_the_run(tmp_path, stubs, message):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
-@pytest.mark.parametrize(("answer", "is_called"), [(b"\n", False), (b"y\n", True)])
-def test_at_a_terminal_real_functions_need_consent(tmp_path, answer, is_called):
+@pytest.mark.parametrize(
+    ("answer", "piped", "is_called"),
+    [(b"\n", "stderr", False), (b"y\n", "stderr", True), (b"\n", "stdout", False)],
+)
+def test_at_a_terminal_real_functions_need_consent(tmp_path, answer, piped, is_called):
     mark = tmp_path / "called"
     (tmp_path / "bank.py").write_text(f"def pay(): open({str(mark)!r}, 'w').close()")
     source = "activity pay v1 { python: bank.pay } workflow w v1 { step a = call pay::v1 }"
@@ -72,13 +75,14 @@ def test_at_a_terminal_real_functions_need_consent(tmp_path, answer, is_called):
     keyboard, terminal = os.openpty()
     try:
         os.write(keyboard, answer)
-        streams = {"stdin": terminal, "stdout": terminal, "stderr": subprocess.PIPE}
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), terminal) | {piped: subprocess.PIPE}
         done = subprocess.run([*COMMAND, "run", "w", tmp_path], cwd=ROOT, timeout=120, **streams)
+        shown = done.stderr or os.read(keyboard, 4096)
     finally:
         os.close(keyboard)
         os.close(terminal)
     assert mark.exists() == is_called
-    assert b"These have no --stub and run for real: bank.pay" in done.stderr
+    assert b"These have no --stub and run for real: bank.pay" in shown
 
 
 @pytest.mark.parametrize(

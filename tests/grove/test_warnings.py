@@ -51,7 +51,7 @@ def test_a_step_that_can_outrun_a_refusal(tmp_path, steps):
         f"{REVIEW} after pay {PAY}",
         f"{REVIEW} step r = fetch bank.rate step a = call act::v1 {{ name: r }} after refusal",
         f'step refusal = fail "refused" when input.id == "" {PAY}',
-        r'step a = fail "${HOME} $a {a} {\"input\": 1} ${inputs} ${\u0069nput.id}"',
+        r'step a = fail "${HOME} $a {a} {\"input\": 1} ${inputs} {id} ${\u0069nput.id}"',
     ],
 )
 def test_what_is_in_order_passes(tmp_path, steps):
@@ -76,6 +76,8 @@ async def test_a_refusal_stops_the_steps_that_become_ready_with_it(client, tmp_p
         ('step a = fail "{input.id} was refused"', "input.id"),
         (f'{PAY} step a = fail "{{{{ pay }}}}"', "pay"),
         (f'{PAY} compensate call act::v1 {{ name: "${{pay}}" }}', "pay"),
+        ('step a = fail "${  input.id }"', "input.id"),
+        ('step a = fail "order ${id}"', "id"),
         ('search { id: "$input.id" }', "input.id"),
         ('output: [String] return ["#{workflow_id}"]', "workflow_id"),
     ],

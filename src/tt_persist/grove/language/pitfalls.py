@@ -9,7 +9,7 @@ from tt_persist.grove.language import program, syntax
 
 # `${x}`, `#{x}`, `{{ x }}`, `{x.y}` and `$x.y`, as other languages write a value into a string.
 _PLACEHOLDER = re.compile(
-    r"(?P<opening>[$#{]?\{\s?|\$)(?P<path>(?P<root>[A-Za-z_]\w*+)(?:\.\w++)*+)", re.ASCII
+    r"(?P<opening>[$#{]?\{\s*+|\$)(?P<path>(?P<root>[A-Za-z_]\w*+)(?:\.\w++)*+)", re.ASCII
 )
 
 Finding = tuple[Token, str]
@@ -17,7 +17,7 @@ Finding = tuple[Token, str]
 
 def find_pitfalls(block: syntax.Block, workflow: program.Workflow) -> Iterator[Finding]:
     written = {str(x.at): x for x in block.members if isinstance(x, syntax.Step)}
-    yield from _placeholders(block, written.keys())
+    yield from _placeholders(block, written.keys(), workflow.input.fields.keys())
     for step, guard in _unguarded(workflow.steps, written):
         message = (
             f"step '{step}' can start before '{guard}' has decided whether to fail, and nothing "
@@ -27,7 +27,9 @@ def find_pitfalls(block: syntax.Block, workflow: program.Workflow) -> Iterator[F
         yield written[step].at, message
 
 
-def _placeholders(block: syntax.Block, steps: Collection[str]) -> Iterator[Finding]:
+def _placeholders(
+    block: syntax.Block, steps: Collection[str], input_fields: Collection[str]
+) -> Iterator[Finding]:
     roots = {program.INPUT, program.WORKFLOW_ID, *steps}
     for node in _values(block):
         for leaf in syntax.leaves(node):
@@ -38,11 +40,12 @@ def _placeholders(block: syntax.Block, steps: Collection[str]) -> Iterator[Findi
                 opening, path, root = found.group("opening", "path", "root")
                 # `{a}` or `$a` may well be text, even beside a step named `a`.
                 is_bare = opening.strip() in ("{", "$") and path == root != program.WORKFLOW_ID
-                if root in roots and not is_bare:
+                if (root in roots or root in input_fields) and not is_bare:
+                    value = path if root in roots else f"{program.INPUT}.{path}"
                     escape = f"\\u{ord(root[0]):04x}{root[1:]}"
                     message = (
                         f"a string does not interpolate '{path}'; join the parts, as in "
-                        f"\"text \" + {path}, or to keep this text write '{root}' as {escape}"
+                        f"\"text \" + {value}, or to keep this text write '{root}' as {escape}"
                     )
                     yield leaf.at, message
                     break

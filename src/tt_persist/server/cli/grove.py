@@ -188,7 +188,7 @@ def run(
         sys.path.append(str(Path.cwd()))
         if not address and (real := registry.real_functions(workflow, stand_ins)):
             click.echo(f"These have no --stub and run for real: {', '.join(real)}", err=True)
-            if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+            if not yes and sys.stdin.isatty() and (sys.stdout.isatty() or sys.stderr.isatty()):
                 click.confirm("Call them?", abort=True, err=True)
 
         async def run_on_server() -> Any:
