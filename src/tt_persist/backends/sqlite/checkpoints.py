@@ -17,7 +17,6 @@ from pathlib import Path
 
 from tt_persist.backends.sqlite import connections
 from tt_persist.backends.sqlite.connections import (
-    BUSY_TIMEOUT_SECONDS,
     CHECKPOINT_BYTES,
     connect,
     connect_reader,
@@ -133,11 +132,12 @@ def _begin_reading(connection: sqlite3.Connection) -> None:
 
 @contextlib.contextmanager
 def _impatient(connection: sqlite3.Connection) -> Iterator[None]:
+    usual_milliseconds = pragma(connection, "busy_timeout")
     connection.execute(f"PRAGMA busy_timeout = {_PATIENCE_SECONDS * 1000:.0f}")
     try:
         yield
     finally:
-        connection.execute(f"PRAGMA busy_timeout = {BUSY_TIMEOUT_SECONDS * 1000}")
+        connection.execute(f"PRAGMA busy_timeout = {usual_milliseconds}")
 
 
 def _can_shrink(connection: sqlite3.Connection) -> bool:
