@@ -126,3 +126,9 @@ def test_the_keys_can_come_from_the_environment(no_binding):
     runner = CliRunner(env={"TT_PERSIST_JWT_KEYS": "keys"})
     result = runner.invoke(main, ["serve", "--db=memory://", "--ip=0.0.0.0"])
     assert "--behind-tls-proxy" in result.stderr
+
+
+def test_an_empty_variable_does_not_turn_tokens_off(no_binding):
+    runner = CliRunner(env={"TT_PERSIST_JWT_KEYS": ""})
+    result = runner.invoke(main, ["serve", "--db=memory://", "--port=0"])
+    assert "JWT keys is empty" in result.stderr

@@ -34,6 +34,8 @@ class Access:
             raise AccessError("TLS needs both a certificate and its private key.")
         if self.tls_client_ca is not None and self.tls_cert is None:
             raise AccessError("Mutual TLS needs the server's own certificate and private key.")
+        if self.jwt_keys == "":
+            raise AccessError("The name of the JWT keys is empty: give a file or a URL.")
         if self.jwt_keys is None and (
             self.jwt_audience or self.jwt_issuer or self.jwt_permissions_claim
         ):

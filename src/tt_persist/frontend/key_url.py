@@ -26,7 +26,9 @@ def describe_source(source: str) -> str:
     """The name of a file or URL of keys, as it may be shown in a message."""
     scheme, is_url, rest = source.strip().partition("://")
     if not is_url:
-        return source
+        # A URL whose scheme is mistyped or missing is taken for a file.
+        before, _, after = source.rpartition("@")
+        return f"...@{after.partition('?')[0]}" if ":" in before else source
     rest = rest.removeprefix(_user_part(rest))
     if "@" in rest:
         # This may be the end of a password that holds a bare / ? or #.

@@ -50,9 +50,9 @@ def _read(path: str) -> bytes:
     try:
         return read_file(path, "JWT keys")
     except AccessError as error:
-        if isinstance(error.__cause__, FileNotFoundError):
-            raise
-        raise KeysUnavailable(str(error)) from error
+        message = str(error).replace(path, describe_source(path))
+        is_gone = isinstance(error.__cause__, FileNotFoundError)
+        raise (AccessError if is_gone else KeysUnavailable)(message) from None
 
 
 def _from_pem(data: bytes) -> list[SigningKey]:

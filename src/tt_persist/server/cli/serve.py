@@ -1,6 +1,7 @@
 """`tt-persist serve`."""
 
 import contextlib
+import os
 from pathlib import Path
 
 import click
@@ -96,6 +97,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "--jwt-keys",
     metavar="FILE|URL",
     envvar="TT_PERSIST_JWT_KEYS",
+    # Click takes an empty variable for an unset one, which would let every caller in.
+    default=lambda: os.environ.get("TT_PERSIST_JWT_KEYS"),
     show_envvar=True,
     help="Demand bearer tokens signed by these keys: a PEM or JWKS file, or a JWKS URL.",
 )
