@@ -14,7 +14,7 @@ from tt_persist.backends.opening import open_stores, with_schema_lock
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of
 from tt_persist.testing.pgbouncer import LocalPgBouncer
-from tt_persist.testing.postgres import LocalPostgres, fresh_schema, run_sql
+from tt_persist.testing.postgres import LocalPostgres, run_sql
 
 SEARCH = "SET LOCAL jit = off"
 
@@ -32,19 +32,6 @@ def cluster():
 def pooler(cluster):
     with installed(lambda: LocalPgBouncer(cluster, pool_size=20)) as pooler:
         yield pooler
-
-
-@pytest.fixture
-def direct_url(cluster):
-    with fresh_schema(cluster.url) as url:
-        yield url
-
-
-@pytest.fixture(params=["direct", "pooled"])
-def url(request, cluster, direct_url):
-    if request.param == "direct":
-        return direct_url
-    return direct_url.replace(cluster.url, request.getfixturevalue("pooler").url)
 
 
 async def until_none(cluster, condition="true"):

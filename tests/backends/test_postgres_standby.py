@@ -42,19 +42,6 @@ def pooler(cluster):
         yield pooler
 
 
-@pytest.fixture
-def direct_url(cluster):
-    with fresh_schema(cluster.url) as url:
-        yield url
-
-
-@pytest.fixture(params=["direct", "pooled"])
-def url(request, cluster, direct_url):
-    if request.param == "direct":
-        return direct_url
-    return direct_url.replace(cluster.url, request.getfixturevalue("pooler").url)
-
-
 @contextlib.asynccontextmanager
 async def standby_away(cluster):
     async def name_standby(name):
