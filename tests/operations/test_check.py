@@ -126,6 +126,7 @@ async def test_what_is_lost_is_found_kept_and_discarded_only_by_name(specimen_ur
             {Problem.CORRUPT_ROW, Problem.MISSING_TASK},
             True,
         ),
+        ("REPLACE INTO tt_clock VALUES (0, 0, 'a month', 1)", {Problem.CORRUPT_ROW}, True),
         ("UPDATE tt_timers SET kind = 99", {Problem.CORRUPT_ROW, Problem.MISSING_TIMER}, True),
         ("UPDATE tt_namespaces SET details = x'7b'", {Problem.CORRUPT_ROW}, False),
         ("UPDATE tt_stream_records SET data = stream_uid", {Problem.BROKEN_STREAM}, False),

@@ -13,7 +13,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.backends.raw import run_raw
 from tests.rpc.waiting import eventually
-from tt_persist import Server, clock, open_stores
+from tt_persist import Server, clock, open_stores, snapshot
 from tt_persist.backends.maintenance import copying
 from tt_persist.backends.sql import presence
 from tt_persist.hosts import ClockRecord, Host
@@ -252,8 +252,7 @@ async def test_a_copy_keeps_the_record(sqlite_url, postgres_url):
     async with open_stores(sqlite_url) as stores:
         await stores.clock.write(record)
     assert (await copying.copy(sqlite_url, postgres_url))["tt_clock"] == 1
-    async with open_stores(postgres_url) as stores:
-        assert await record_in(stores) == record
+    assert (await snapshot(postgres_url))["clock"] == [record._asdict()]
 
 
 async def test_new_timers_fire_in_a_file_whose_skips_were_never_recorded(sqlite_url):

@@ -25,6 +25,10 @@ class Mender:
         """Must follow the last `add_task`."""
         await self._numbering.finish(self._shard_count)
 
+    async def forget_time(self) -> None:
+        """Workflow time then follows its clock, as in a new database."""
+        await self._transaction.query("DELETE FROM tt_clock")
+
     async def point(self, key: WorkflowKey, run_id: str) -> None:
         owner = self._owner(key, run_id)
         await self.remove(Place(schema.current_runs, owner[:-1]))

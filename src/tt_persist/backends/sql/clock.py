@@ -37,7 +37,9 @@ class SqlClockStore:
         rows = await self._db.query(self._read_sql, presence.SERVER.role.encode(), _ROW_ID)
         database_ns, served_until_ns, *fields = rows[0]
         if not all(isinstance(field, int) and field >= 0 for field in fields):
-            raise CorruptData("the record of workflow time is damaged")
+            raise CorruptData(
+                "the record of workflow time is damaged; `tt-persist db check --repair` removes it"
+            )
         return ClockReading(database_ns, served_until_ns, ClockRecord(*fields))
 
     def write(self, record: ClockRecord) -> Awaitable[object]:

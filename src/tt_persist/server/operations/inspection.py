@@ -37,6 +37,7 @@ class Inspection:
         # Tasks are noted before the runs that need them, and runs before what names them.
         for stage in (
             self._leases,
+            self._clock,
             self._namespaces,
             self._queue_tasks,
             self._timers,
@@ -54,6 +55,13 @@ class Inspection:
             if shard_id not in self._range_ids:
                 detail = "the shard has no lease, so no host can take it"
                 yield Damage(Problem.BROKEN_LEASE, detail, Mender.renew_leases, shard_id)
+
+    async def _clock(self) -> AsyncIterator[Damage]:
+        assert self._stores.clock is not None
+        try:
+            await self._stores.clock.read()
+        except CorruptData as error:
+            yield Damage(Problem.CORRUPT_ROW, str(error), Mender.forget_time)
 
     async def _namespaces(self) -> AsyncIterator[Damage]:
         async for namespace_id in self._audit.namespace_ids():

@@ -62,6 +62,7 @@ async def snapshot_sections(
         yield {
             "namespaces": view.namespaces(),
             "shards": view.shards(),
+            "clock": view.clock(),
             "runs": view.runs(),
             "stream_records": view.stream_records(),
             "queue_tasks": view.queue_tasks(),
@@ -101,6 +102,10 @@ class _View:
         for lease in (await self._stores.hosts.heartbeat((), 0)).leases:
             if lease.shard_id in self._shard_ids:
                 yield lease._asdict()
+
+    async def clock(self) -> AsyncIterator[Item]:
+        if self._stores.clock is not None:
+            yield (await self._stores.clock.read()).record._asdict()
 
     async def runs(self) -> AsyncIterator[Item]:
         async for shard_id, key, run_id in self._shown_runs():
