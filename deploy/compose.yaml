@@ -12,7 +12,8 @@ x-role: &role
     postgres:
       condition: service_healthy
   environment:
-    TT_PERSIST_DB: postgresql://tt_persist@postgres/tt_persist
+    # Without TLS, as this network never leaves the machine. Remove the option for another database.
+    TT_PERSIST_DB: postgresql://tt_persist@postgres/tt_persist?sslmode=disable
     PGPASSWORD: ${POSTGRES_PASSWORD:?set a password}
   entrypoint:
     - tt-persist

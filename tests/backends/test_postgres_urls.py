@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
 
@@ -103,6 +103,49 @@ BY_SOCKET = ("postgres", "tt-persist", "socket")
 )
 async def test_a_url_that_libpq_takes_leads_to_the_same_place(connect, url, expected):
     assert await connect(url) == expected
+
+
+def tls_modes(url):
+    queries = (parse_qs(urlsplit(dsn).query) for dsn in parse_url(f"postgresql://{url}").dsns)
+    return [query.get("sslmode", [None])[0] for query in queries]
+
+
+@pytest.mark.parametrize(
+    ("url", "modes"),
+    [
+        ("db.example/app", ["require"]),
+        ("192.0.2.1,[2001:db8::1],localhost.example/app", ["require"] * 3),
+        ("localhost,LOCALHOST:1,127.0.0.2,[::1],%2Frun,db.example/app", [None] * 5 + ["require"]),
+        ("/app", [None]),
+        ("localhost/app?host=db.example", ["require"]),
+        ("localhost/app?hostaddr=192.0.2.1", ["require"]),
+        ("db.example/app?sslmode=", ["require"]),
+        ("db.example/app?sslmode=prefer", ["prefer"]),
+        ("db.example/app?ssl=false", ["disable"]),
+    ],
+)
+def test_tls_is_required_beyond_loopback_unless_the_url_says_otherwise(url, modes):
+    assert tls_modes(url) == modes
+
+
+def test_the_environment_or_a_service_can_say_otherwise_too(monkeypatch, tmp_path):
+    monkeypatch.setenv("PGHOST", "db.example")
+    assert tls_modes("/app") == ["require"]
+    (tmp_path / ".pg_service.conf").write_text("[flows]\nsslmode=allow\n")
+    assert tls_modes("/app?service=flows") == ["allow"]
+    monkeypatch.setenv("PGSSLMODE", "disable")
+    assert tls_modes("/app") == ["disable"]
+
+
+async def test_a_distant_server_without_tls_is_refused_with_the_option_to_add(connect, monkeypatch):
+    monkeypatch.setattr("tt_persist.backends.libpq.is_local", lambda host: False)
+    assert await connect(LOCAL) == USUAL
+    with LocalPostgres() as plain:
+        with pytest.raises(CannotOpen, match=r"does not offer TLS.* add sslmode=disable"):
+            async with open_stores(plain.url):
+                pass
+        async with open_stores(f"{plain.url}?sslmode=disable") as stores:
+            assert await stores.hosts.cluster_id()
 
 
 def test_a_port_among_the_options_is_the_port():

@@ -5,6 +5,7 @@ or a service file it would ignore one.
 """
 
 import configparser
+import ipaddress
 import os
 import re
 from pathlib import Path
@@ -181,6 +182,16 @@ def settle_tls(options: Options) -> bool:
             "from a public authority"
         )
     return binds
+
+
+def is_local(host: str) -> bool:
+    """Whether a connection to this host stays on the machine. No name is looked up."""
+    if host[:1] in ("", "/") or host.lower() == "localhost":
+        return True
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
 
 
 def default_file(name: str) -> str | None:

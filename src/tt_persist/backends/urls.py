@@ -143,8 +143,12 @@ def _postgres_url(options: libpq.Options, schema: str | None) -> PostgresUrl:
     path = f"/{database}" if database else ""
     dsns = []
     for host, port in addresses:
-        # asyncpg would take the empty text before a port for the name of a host.
-        query = urlencode(options | {"port": port} if port and not host else options)
+        # libpq's default falls back to plain text, with every payload and the cluster's secret.
+        defaults = {} if libpq.is_local(host) else {"sslmode": "require"}
+        if port and not host:
+            # asyncpg would take the empty text before a port for the name of a host.
+            defaults["port"] = port
+        query = urlencode(defaults | options)
         dsns.append(f"postgresql://{login}{host and libpq.join_host(host, port)}{path}?{query}")
     host_list = ",".join(libpq.join_host(*address) for address in addresses)
     return PostgresUrl(

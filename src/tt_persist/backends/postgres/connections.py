@@ -40,6 +40,8 @@ _WAITS_FOR_STANDBYS = ("on", "remote_write", "remote_apply")
 _STANDBY_WAIT_SOURCE = "syncrep.c"
 _POOLER_FULL = "no more connections allowed"
 """PgBouncer's words, which have no code of their own and are never translated."""
+_NO_TLS = "rejected SSL upgrade"
+"""asyncpg's words, for which it has no class of error."""
 
 # Of `command_timeout`. Neither limit applies to a commit, and so to its wait for a standby.
 _TIMEOUT_SHARES = {"lock_timeout": 0.8, "statement_timeout": 0.9}
@@ -220,6 +222,11 @@ class Connector:
                 return _missing_file(dsn) or describe(error)
             case ConnectionRefusedError():
                 return "connection refused"
+            case ConnectionError() if _NO_TLS in str(error):
+                return (
+                    "the server does not offer TLS; turn that on, or if nobody else can read "
+                    "the network, add sslmode=disable to the URL"
+                )
             case ssl.SSLCertVerificationError() if self.url.replaces_channel_binding:
                 return (
                     f"{describe(error)}; channel_binding=require is met by verifying the server's "
