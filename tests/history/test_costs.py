@@ -8,7 +8,7 @@ import pytest
 from tests.history.stage import activities, staged
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
-from tt_persist.api.errors import NotFound
+from tt_persist.api.errors import InvalidArgument, NotFound
 from tt_persist.api.limits import KIB, MIB
 from tt_persist.api.tokens import encode_token
 from tt_persist.proto.tokens_pb2 import ActivityTaskToken
@@ -144,6 +144,30 @@ async def test_a_reset_reads_the_events_that_it_drops_a_page_at_a_time():
         assert max(sizes) < 2 * MIB
         events = (await stage.read("a")).history.events
         assert any(each.HasField("workflow_execution_signaled_event_attributes") for each in events)
+
+
+@in_virtual_time
+async def test_small_upserts_do_not_each_measure_the_whole_memo_and_still_meet_its_limit():
+    measured_bytes = 0
+
+    def note(frame, event, function):
+        nonlocal measured_bytes
+        if event == "c_call" and function.__name__ == "ByteSize":
+            measured_bytes += function()
+
+    async with staged(background=False, memo_bytes=110 * KIB) as stage:
+        task = await stage.answer_and_go_on(
+            await stage.begin("a"), commands.upsert_memo(large="x" * 100 * KIB)
+        )
+        sys.setprofile(note)
+        try:
+            task = await stage.answer_and_go_on(task, *[commands.upsert_memo(n="x" * KIB)] * 100)
+        finally:
+            sys.setprofile(None)
+        assert 100 * KIB < measured_bytes < MIB
+        more = [commands.upsert_memo(**{name: "x" * 4 * KIB}) for name in "abc"]
+        with pytest.raises(InvalidArgument, match="Memo exceeds size limit"):
+            await stage.answer(task, *more)
 
 
 @in_virtual_time

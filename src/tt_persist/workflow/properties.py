@@ -1,12 +1,12 @@
 """A run's memo and search attributes."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 
 from temporalio.api.command.v1 import (
     ModifyWorkflowPropertiesCommandAttributes,
     UpsertWorkflowSearchAttributesCommandAttributes,
 )
-from temporalio.api.common.v1 import Payload, SearchAttributes
+from temporalio.api.common.v1 import Memo, Payload, SearchAttributes
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import (
     HistoryEvent,
@@ -103,6 +103,12 @@ def upsert_search_attributes(
     return event
 
 
+def _size_of_fields(memo: Memo, names: Iterable[str]) -> int:
+    return Memo(
+        fields={name: memo.fields[name] for name in names if name in memo.fields}
+    ).ByteSize()
+
+
 def upsert_memo(
     run: WorkflowRun, command: ModifyWorkflowPropertiesCommandAttributes, completed_event_id: int
 ) -> HistoryEvent:
@@ -113,6 +119,15 @@ def upsert_memo(
     attributes = event.workflow_properties_modified_event_attributes
     attributes.workflow_task_completed_event_id = completed_event_id
     attributes.upserted_memo.CopyFrom(command.upserted_memo)
-    merged = merge(run, command.upserted_memo.fields, {}).memo
-    checks.check_memo(run, merged, "ModifyWorkflowPropertiesCommandAttributes. Memo")
+    # Only the named fields are measured, or each of many small upserts would cost the whole memo.
+    names, memo = command.upserted_memo.fields, merge(run, {}, {}).memo
+    if run.memo_bytes is None:
+        run.memo_bytes = memo.ByteSize()
+    run.memo_bytes -= _size_of_fields(memo, names)
+    _merge(memo.fields, names, _unsets_memo)
+    run.memo_bytes += _size_of_fields(memo, names)
+    if run.memo_bytes > run.step.limits.memo_bytes:
+        raise checks.Oversized(
+            "ModifyWorkflowPropertiesCommandAttributes. Memo exceeds size limit."
+        )
     return event

@@ -63,6 +63,8 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
         """Those that leave `waiting_updates` once the transition is committed."""
         self.initiated_child_ids: set[str] = set()
         """The workflow IDs of the children that this transition has initiated."""
+        self.memo_bytes: int | None = None
+        """The memo's size, once this transition has upserted it."""
         self.changed_indexes = False
         """This transition has built an index or changed it, other than by adding a deadline."""
         self.unconfirmed: Sequence[HistoryEvent] = ()

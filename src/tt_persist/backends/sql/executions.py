@@ -61,20 +61,24 @@ WHERE shard_id = $1 AND (namespace_id, kind, workflow_id) > ($2, $3, $4)
 ORDER BY namespace_id, kind, workflow_id LIMIT $5"""
 
 # The row with no data tells where the history should end, so a missing tail is noticed too.
-# Neither database reads a value in order to tell its length.
+# Neither database reads a value in order to tell its length. With `min` in place of `LIMIT 1`,
+# Postgres may scan the rest of the history.
 _READ_HISTORY_IN_ORDER = f"""
-SELECT first_event_id, next_event_id, data, checksum FROM tt_events
-WHERE shard_id = $1 AND run_id = $2 AND next_event_id IN (
-    SELECT next_event_id FROM (
+WITH page AS (
+    SELECT min(next_event_id) AS lowest, max(next_event_id) AS highest FROM (
         SELECT next_event_id, sum(size) OVER (ORDER BY next_event_id {{}}) - size AS bytes_before
         FROM (
             SELECT next_event_id, length(data) AS size FROM tt_events
             WHERE shard_id = $1 AND run_id = $2 AND next_event_id > $3
             AND next_event_id <= coalesce(
-                (SELECT min(next_event_id) FROM tt_events
-                 WHERE shard_id = $1 AND run_id = $2 AND next_event_id >= $4),
+                (SELECT next_event_id FROM tt_events
+                 WHERE shard_id = $1 AND run_id = $2 AND next_event_id >= $4
+                 ORDER BY next_event_id LIMIT 1),
                 {MAX_INT64})) AS sized) AS summed
     WHERE bytes_before < $5)
+SELECT first_event_id, next_event_id, data, checksum FROM tt_events
+WHERE shard_id = $1 AND run_id = $2
+AND next_event_id BETWEEN (SELECT lowest FROM page) AND (SELECT highest FROM page)
 UNION ALL
 SELECT 0, next_event_id, NULL, 0 FROM tt_runs WHERE shard_id = $1 AND run_id = $2"""
 _READ_HISTORY = _READ_HISTORY_IN_ORDER.format("ASC")
