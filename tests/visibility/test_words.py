@@ -1,15 +1,17 @@
 """Text search in scripts that have combining marks, in new indexes and in those of 0.1.0."""
 
+import asyncio
 import re
 import unicodedata
 
-import pytest
-
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
-from tt_persist.backends.opening import open_stores
-from tt_persist.backends.sql.visibility import rows
+from tt_persist.backends.migrations.running import upgrade_schema
+from tt_persist.backends.opening import open_stores, upgrade, with_schema_lock
+from tt_persist.backends.sql.visibility.rows import writes_for
+from tt_persist.backends.visibility_tables import runs, terms
 from tt_persist.testing.contract.visibility import find, record
+from tt_persist.visibility import values
 
 TEXTS = {
     1: "काम",
@@ -44,23 +46,32 @@ ANSWERS = {
 }
 
 
-@pytest.fixture
-async def stores(sql_url):
-    async with open_stores(sql_url) as stores:
-        yield stores
-
-
-def released_terms(attribute):
+def released_words(text):
     """The words as 0.1.0 cut them."""
-    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", attribute.value).casefold())
-    return set(re.findall(r"[^\W_]+", plain))
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text).casefold())
+    return [word[:255] for word in re.findall(r"[^\W_]+", plain)]
 
 
-async def write_as_released(stores, records, monkeypatch):
+async def write_as_released(url, records, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(rows, "searchable", released_terms)
-        patch.setattr(rows, "_term_bytes", lambda value, _: value.encode())
-        await stores.visibility.write(records)
+        patch.setattr(values, "words", released_words)
+        writes = writes_for(records)
+
+    def load(connection):
+        upgrade_schema(connection, "0004")
+        connection.execute(runs.insert(), [write.run._asdict() for write in writes])
+        rows = [term for write in writes for term in write.terms]
+        connection.execute(
+            terms.insert(), [dict(zip(terms.c.keys(), row, strict=True)) for row in rows]
+        )
+
+    await asyncio.to_thread(with_schema_lock, url, load)
+
+
+async def misindexed(url, records):
+    async with reading(parse_sql_url(url)) as transaction:
+        audit = Audit(transaction)
+        return [each for each in records if not await audit.is_indexed(each)]
 
 
 async def test_a_word_is_found_whole_with_its_marks(db_url):
@@ -69,25 +80,18 @@ async def test_a_word_is_found_whole_with_its_marks(db_url):
         assert {query: await find(stores, query) for query in ANSWERS} == ANSWERS
 
 
-async def test_words_that_were_indexed_in_pieces_are_found_whole(stores, monkeypatch):
-    for query, answer in ANSWERS.items():
-        await write_as_released(stores, RECORDS, monkeypatch)
-        assert await find(stores, query) == answer, query
+async def test_an_upgrade_joins_the_words_that_were_indexed_in_pieces(empty_url, monkeypatch):
+    await write_as_released(empty_url, RECORDS, monkeypatch)
+    await upgrade(empty_url)
+    async with open_stores(empty_url) as stores:
+        assert {query: await find(stores, query) for query in ANSWERS} == ANSWERS
+    assert await misindexed(empty_url, RECORDS) == []
 
 
-async def test_a_run_is_indexed_again_once_and_only_if_a_search_concerns_it(stores, monkeypatch):
-    records = [record(number, text="काम") for number in range(1, 101)]
-    await write_as_released(stores, [*records, record(101, text="राम plain")], monkeypatch)
-    written, write = [], stores.visibility.write
-    monkeypatch.setattr(stores.visibility, "write", lambda c: written.extend(c) or write(c))
-    for _ in range(2):
-        assert len(await find(stores, "text = 'काम plain'")) == 101
-    assert sorted(written) == sorted(records)
-
-
-async def test_a_check_does_not_take_pieces_for_damage(stores, sql_url, monkeypatch):
-    await write_as_released(stores, RECORDS, monkeypatch)
-    async with reading(parse_sql_url(sql_url)) as transaction:
-        audit = Audit(transaction)
-        assert all([await audit.is_indexed(each) for each in RECORDS])
-        assert not await audit.is_indexed(record(1, text="राम"))
+async def test_an_upgrade_reaches_every_run_and_keeps_its_other_terms(empty_url, monkeypatch):
+    texts = ["काम काम", "\u093e", "कि" * 200, "plain", "東京 café", "ｶﾞ"]
+    records = [record(n, text=texts[n % len(texts)], word="काम") for n in range(1, 1202)]
+    records.append(record(1202, word="काम"))
+    await write_as_released(empty_url, records, monkeypatch)
+    await upgrade(empty_url)
+    assert await misindexed(empty_url, records) == []

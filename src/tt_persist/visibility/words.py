@@ -10,7 +10,7 @@ import unicodedata
 
 _LONGEST_WORD = 255
 _MARKABLE = "[\u0590-\U0010ffff]"
-_FIRST_MARKABLE = re.compile(_MARKABLE)
+_ANY_MARKABLE = re.compile(_MARKABLE)
 _LETTERS = r"[^\W_]+"
 _JOINERS = "\u200c\u200d"
 _VARIATION_SELECTORS = "\ufe00-\ufe0f\U000e0100-\U000e01ef"
@@ -20,21 +20,11 @@ _EUROPEAN_ACCENTS = re.compile("[\u0300-\u036f]")
 def words(text: str) -> list[str]:
     """Its runs of letters and digits with their marks, without case or accents."""
     folded = _folded(text)
-    if markable_stem(folded) is None:
-        return pieces(text)
+    if not _ANY_MARKABLE.search(folded):
+        # The full patterns are slow to build, and most text has no need of them.
+        return [each[:_LONGEST_WORD] for each in re.findall(_LETTERS, folded)]
     word, optional_marks = _patterns()
     return [optional_marks.sub("", each)[:_LONGEST_WORD] for each in word.findall(folded)]
-
-
-def pieces(text: str) -> list[str]:
-    """Its runs of letters and digits alone, which end at each mark."""
-    return [each[:_LONGEST_WORD] for each in re.findall(_LETTERS, _folded(text))]
-
-
-def markable_stem(word: str) -> str | None:
-    """The word up to and including its first markable letter, or None if it has none."""
-    letter = _FIRST_MARKABLE.search(word)
-    return word[: letter.end()] if letter else None
 
 
 def _folded(text: str) -> str:

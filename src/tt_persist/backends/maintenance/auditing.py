@@ -12,12 +12,7 @@ from tt_persist.backends.maintenance.opening import UNREADABLE, declared_tables
 from tt_persist.backends.maintenance.resharding import following_tables
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, key_of
-from tt_persist.backends.sql.visibility.rows import (
-    TERM_COLUMNS,
-    TOMBSTONE,
-    terms_with_cut_words,
-    writes_for,
-)
+from tt_persist.backends.sql.visibility.rows import TERM_COLUMNS, TOMBSTONE, writes_for
 from tt_persist.execution import Kind, WorkflowKey
 from tt_persist.visibility import VisibilityRecord
 
@@ -105,8 +100,7 @@ class Audit:
         """Whether searches by the record's attributes find it, and no others do."""
         (write,) = writes_for([record])
         ids = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
-        stored = set(map(tuple, await self._transaction.query(_TERMS, *ids)))
-        return stored == set(write.terms) or stored == terms_with_cut_words(record)
+        return set(map(tuple, await self._transaction.query(_TERMS, *ids))) == set(write.terms)
 
     async def _owners(self, table: Table, where: str) -> AsyncIterator[tuple[int, str]]:
         """The distinct values of the key's first two columns."""

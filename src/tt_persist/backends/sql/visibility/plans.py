@@ -51,14 +51,7 @@ class SizesPlan(NamedTuple):
     limit: int
 
 
-class TermPlan(NamedTuple):
-    """The IDs of up to `limit` runs that have a term with this prefix."""
-
-    prefix: bytes
-    limit: int
-
-
-Plan = PagePlan | CountPlan | GroupsPlan | SizesPlan | TermPlan
+Plan = PagePlan | CountPlan | GroupsPlan | SizesPlan
 
 
 def candidates(query: Query) -> list[Source]:

@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from tt_persist.backends.codec import uuid_text, uuid_to_find
+from tt_persist.backends.codec import uuid_to_find
 from tt_persist.backends.sql.visibility.plans import (
     CountPlan,
     GroupsPlan,
@@ -17,15 +17,14 @@ from tt_persist.backends.sql.visibility.plans import (
     Plan,
     SizesPlan,
     Source,
-    TermPlan,
     candidates,
     is_in_default_order,
 )
-from tt_persist.backends.sql.visibility.rows import cut_word_prefixes, loaded, record_from
+from tt_persist.backends.sql.visibility.rows import loaded, record_from
 from tt_persist.backends.visibility_rules import check_grouping, check_query, check_select
 from tt_persist.visibility.paging import page_length
 from tt_persist.visibility.query import Group, Position, Query
-from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
+from tt_persist.visibility.records import VisibilityRecord
 
 Rows = Sequence[Sequence[Any]]
 
@@ -36,7 +35,6 @@ _FEW_MATCHES = 10_000
 """Below this, sorting a source's runs beats walking an index in order until a page is full."""
 
 _SMALL_DETAILS_BYTES = 8192
-_REINDEXED_AT_ONCE = 32
 
 
 class SqlVisibilityReader(abc.ABC):
@@ -44,10 +42,6 @@ class SqlVisibilityReader(abc.ABC):
 
     def __init__(self) -> None:
         self._searches = asyncio.Semaphore(SEARCHES_AT_ONCE)
-
-    @abc.abstractmethod
-    async def write(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
-        """See `VisibilityStore.write`."""
 
     @abc.abstractmethod
     async def _fetch_run(self, run_id: bytes, namespace_id: bytes) -> Rows:
@@ -94,7 +88,6 @@ class SqlVisibilityReader(abc.ABC):
         return [Group(loaded(field, value), runs) for value, runs in rows]
 
     async def _source(self, query: Query, *, wants_default_order: bool = False) -> Source:
-        await self._reindex_cut_words(query)
         sources = candidates(query)
         if len(sources) == 1 and (not wants_default_order or is_in_default_order(sources[0])):
             return sources[0]
@@ -103,20 +96,6 @@ class SqlVisibilityReader(abc.ABC):
         if size < _FEW_MATCHES or not wants_default_order:
             return smallest
         return next(filter(is_in_default_order, sources), None)
-
-    async def _reindex_cut_words(self, query: Query) -> None:
-        """Write again the runs in which 0.1.0 may have cut one of the query's words at its marks.
-
-        A write replaces all of a run's terms, so each run is written again at most once.
-        """
-        for prefix in cut_word_prefixes(query):
-            while rows := await self._run(TermPlan(prefix, _REINDEXED_AT_ONCE), walks=True):
-                run_ids = {uuid_text(row[0]) for row in rows}
-                found = [await self.get(query.namespace_id, run_id) for run_id in run_ids]
-                records = [record for record in found if record is not None]
-                if not records:
-                    break
-                await self.write(records)
 
     async def _run(self, plan: Plan, *, walks: bool = False) -> Rows:
         async with self._searches:

@@ -20,10 +20,9 @@ from tt_persist.visibility.fields import (
     RUN_ID,
     Field,
 )
-from tt_persist.visibility.query import In, Query, Scalar, tests_in
+from tt_persist.visibility.query import Query, Scalar
 from tt_persist.visibility.records import OPEN_NS, Attribute, VisibilityDelete, VisibilityRecord
 from tt_persist.visibility.values import NUMBER_BOUND, is_uuid, searchable
-from tt_persist.visibility.words import markable_stem, pieces
 
 TOMBSTONE = -1
 """The kind of a deleted run's row."""
@@ -35,9 +34,6 @@ _NUMBER_BYTES = 9
 _NUMBER_OFFSET = 2 * NUMBER_BOUND
 _SIGN_BIT = 1 << 63
 _ALL_BITS = (1 << 64) - 1
-# Release 0.1.0 indexed the pieces between a word's combining marks. This byte, which UTF-8 never
-# has, sets whole words of the scripts concerned apart from such pieces.
-_WHOLE_WORD = b"\xfe"
 
 
 class RunRow(NamedTuple):
@@ -161,36 +157,6 @@ def stored(query: Query, field: Field, value: Scalar) -> int | bytes | None:
     return value.encode()
 
 
-def cut_word_prefixes(query: Query) -> list[bytes]:
-    """How the terms start that 0.1.0 made of the words which this query looks for.
-
-    Every run that the query would wrongly miss for being indexed in pieces has such a term.
-    """
-    prefixes = (
-        term_prefix(query.namespace_id, query.kind, *test.field) + stem.encode()
-        for test in tests_in(query.where)
-        if isinstance(test, In) and test.field.type is AttributeType.TEXT
-        for word in test.values
-        if (stem := markable_stem(str(word)))
-    )
-    return list(dict.fromkeys(prefixes))
-
-
-def terms_with_cut_words(record: VisibilityRecord) -> set[TermRow]:
-    """The terms that 0.1.0 wrote for a record, which stay until a search needs them replaced."""
-    others = [each for each in record.attributes if each.type is not AttributeType.TEXT]
-    run, terms = _write_for(record._replace(attributes=others))
-    found = set(terms)
-    for name, type_, text in record.attributes:
-        if type_ is AttributeType.TEXT:
-            prefix = term_prefix(record.namespace_id, record.kind, name, type_)
-            found.update(
-                (*run[:2], prefix + piece.encode(), run.close_time_ns, run.start_time_ns)
-                for piece in pieces(str(text)) or [""]
-            )
-    return found
-
-
 def loaded(field: Field, value: Any) -> Scalar | None:
     if not isinstance(value, bytes):
         return None if value is None else int(value)
@@ -204,8 +170,7 @@ def loaded(field: Field, value: Any) -> Scalar | None:
 def _term_bytes(value: Scalar, type_: AttributeType) -> bytes:
     """Bytes that sort as the values of this type do."""
     if isinstance(value, str):
-        is_markable = type_ is AttributeType.TEXT and markable_stem(value) is not None
-        return (_WHOLE_WORD if is_markable else b"") + value.encode()
+        return value.encode()
     if type_ is AttributeType.BOOL:
         return bytes([int(value)])
     if type_ is AttributeType.DOUBLE:

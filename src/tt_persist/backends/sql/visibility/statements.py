@@ -42,7 +42,6 @@ from tt_persist.backends.sql.visibility.plans import (
     Plan,
     SizesPlan,
     Source,
-    TermPlan,
     is_in_default_order,
 )
 from tt_persist.backends.sql.visibility.rows import stored
@@ -77,8 +76,6 @@ def compile_plan(plan: Plan, dialect_url: str) -> tuple[str, Sequence[Any]]:
             statement = _groups(*plan)
         case SizesPlan():
             statement = _sizes(*plan)
-        case TermPlan():
-            statement = _runs_with_term(*plan)
     state = statement.compile(dialect=_dialect(dialect_url)).construct_expanded_state()
     return state.statement, state.positional_parameters
 
@@ -135,11 +132,6 @@ def _sizes(query: Query, sources: Sequence[Source], limit: int) -> Select[Any]:
     return select(
         *(select(func.count()).select_from(each.subquery()).scalar_subquery() for each in entries)
     )
-
-
-def _runs_with_term(prefix: bytes, limit: int) -> Select[Any]:
-    in_range = terms.c.term >= parameter(prefix), terms.c.term < parameter(prefix + b"\xff")
-    return select(terms.c.run_id).where(*in_range).order_by(terms.c.term).limit(parameter(limit))
 
 
 @functools.cache
