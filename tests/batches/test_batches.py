@@ -10,7 +10,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from tests.schedules.support import QUEUE, Job, until, working
 from tt_persist import Limits, Server
 from tt_persist.api.errors import Unavailable
+from tt_persist.backends.memory.visibility import MemoryVisibilityStore
 from tt_persist.batches import run as batch
+from tt_persist.errors import StoreUnavailable
 from tt_persist.rpc import history
 from tt_persist.rpc.transport import Transport
 from tt_persist.testing import Cluster
@@ -193,6 +195,35 @@ async def test_it_reaches_what_started_just_before_it_and_nothing_started_after(
         assert await finished(client) == (1, 1, 0)
         statuses = [(await job.describe()).status.name for job in (before, after)]
         assert statuses == ["TERMINATED", "RUNNING"]
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+async def test_it_waits_for_lists_however_far_they_lag(crashes, monkeypatch):
+    write, held_back = MemoryVisibilityStore.write, {"job-0", "job-3"}
+
+    async def write_unless_held_back(store, changes):
+        if held_back & {change.workflow_id for change in changes}:
+            raise StoreUnavailable("busy")
+        await write(store, changes)
+
+    monkeypatch.setattr(MemoryVisibilityStore, "write", write_unless_held_back)
+    async with Cluster(history=2) as cluster:
+        client = await Client.connect(cluster.address)
+        jobs = [
+            await client.start_workflow(Job.run, "wait", id=f"job-{n}", task_queue=QUEUE)
+            for n in range(5)
+        ]
+        await start(client, visibility_query=ALL, **SIGNAL)
+        if crashes:
+            await cluster.crash(cluster.owner("history", "job-0"))
+        await asyncio.sleep(1.5)
+        # What starts later is not waited for, or a busy server would hold the batch for ever.
+        held_back.clear()
+        await count_is(client, ALL, 5)
+        held_back.add("later")
+        await client.start_workflow(Job.run, "wait", id="later", task_queue=QUEUE)
+        assert await finished(client) == (5, 5, 0)
+        assert await signal_counts(jobs) == [1] * 5
 
 
 async def test_a_batch_that_was_begun_in_the_default_order_goes_on_in_it(monkeypatch):

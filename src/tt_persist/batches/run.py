@@ -1,5 +1,7 @@
 """One batch operation: it chooses a page of workflows, stores it, acts on it, and counts."""
 
+from collections.abc import Container
+
 from temporalio.api.batch.v1 import BatchOperationInfo
 from temporalio.api.enums.v1 import BatchOperationState, BatchOperationType, WorkflowExecutionStatus
 from temporalio.api.workflowservice import v1 as api
@@ -9,7 +11,7 @@ from tt_persist.api.times import SECOND_NS, set_ns
 from tt_persist.execution import Kind
 from tt_persist.machine.entries import Entries
 from tt_persist.machine.run import Run
-from tt_persist.proto.batch_pb2 import BatchIntent, BatchPage, BatchProgress
+from tt_persist.proto.batch_pb2 import BatchCursor, BatchIntent, BatchPage, BatchProgress
 from tt_persist.visibility import VisibilityRecord
 
 OPERATION_TYPES = {
@@ -24,8 +26,8 @@ OPERATION_TYPES = {
 FASTEST_PER_SECOND = 500.0
 _SLOWEST_PER_SECOND = 1 / 86_400
 _PAGE_SECONDS = 0.2
-_LISTING_LAG_NS = SECOND_NS
-"""A query waits so long for the workflows that started just before the batch to be listed."""
+_SHORTEST_LISTING_WAIT_NS = SECOND_NS // 10
+_LONGEST_LISTING_WAIT_NS = 5 * SECOND_NS
 _RUNNING = BatchOperationState.BATCH_OPERATION_STATE_RUNNING
 _COMPLETED = BatchOperationState.BATCH_OPERATION_STATE_COMPLETED
 _FAILED = BatchOperationState.BATCH_OPERATION_STATE_FAILED
@@ -58,17 +60,33 @@ def page_size(request: api.StartBatchOperationRequest) -> int:
     return max(1, int(_per_second(request) * _PAGE_SECONDS))
 
 
-def start(run: BatchRun, request: api.StartBatchOperationRequest, latest_start_ns: int) -> None:
-    """A query leaves alone the workflows that start after `latest_start_ns`."""
+def start(run: BatchRun, request: api.StartBatchOperationRequest, cursor: BatchCursor | None) -> None:
+    """A batch by query has a cursor, and one by list has none."""
     _requests(run).put("", request)
     run.state.status, run.state.started_at_ns = _RUNNING, run.step.now_ns
     run.state.total = len(request.target_executions)
     run.relist = True
-    if request.target_executions:
-        wake(run)
+    if cursor is not None:
+        run.state.cursor.CopyFrom(cursor)
+    _go_on_once_listed(run)
+
+
+def await_listings(run: BatchRun, lagging_shard_ids: Container[int]) -> None:
+    """Stop waiting for the other shards, which have listed what they had."""
+    unlisted = run.state.cursor.unlisted
+    if run.is_open and unlisted:
+        for shard_id in [each for each in unlisted if each not in lagging_shard_ids]:
+            del unlisted[shard_id]
+        _go_on_once_listed(run)
+
+
+def _go_on_once_listed(run: BatchRun) -> None:
+    if run.state.cursor.unlisted:
+        now_ns = run.step.now_ns
+        wait_ns = max((now_ns - run.state.started_at_ns) // 2, _SHORTEST_LISTING_WAIT_NS)
+        run.wake_by(now_ns + min(wait_ns, _LONGEST_LISTING_WAIT_NS))
     else:
-        run.state.cursor.latest_start_ns = latest_start_ns
-        run.wake_by(run.step.now_ns + _LISTING_LAG_NS)
+        wake(run)
 
 
 def wake(run: BatchRun) -> None:

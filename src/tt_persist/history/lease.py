@@ -53,6 +53,10 @@ class Lease:
     def release_task_ids(self, first_id: int) -> None:
         self._committing.discard(first_id)
 
+    def last_task_id(self) -> int:
+        """No task that has been committed, by this owner or an earlier one, has a higher ID."""
+        return self._next_task_id - 1
+
     def settled_task_id(self) -> int:
         """No task up to this ID is still to be committed."""
         return min(self._next_task_id, self._first_id_in_doubt, *self._committing) - 1

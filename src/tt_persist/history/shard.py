@@ -74,6 +74,10 @@ class Shard:
     def finished(self) -> Finished:
         return Finished(self._transfers.finished_level(), self._listings.finished_level())
 
+    def has_unlisted(self, through_task_id: int) -> bool:
+        """Whether lists may not yet show a commit whose tasks have IDs up to this one."""
+        return self._listings.has_unfinished(through_task_id)
+
     async def step(self) -> int:
         return sum([await queue.step() for queue in self._queues])
 

@@ -171,16 +171,23 @@ class TaskQueue:
 
     def finished_level(self) -> int:
         """No task up to this ID is unfinished, unread or still committing."""
-        blockers = [ids.first for ids in self._only_stored() if ids]
-        blockers += [min(self._unfinished)] if self._unfinished else []
         level = min(self._lease.settled_task_id(), self._highest_done_id)
-        return min([level, *(task_id - 1 for task_id in blockers)])
+        return min([level, *(task_id - 1 for task_id in self._first_unfinished_ids())])
+
+    def has_unfinished(self, through_task_id: int) -> bool:
+        """Whether a committed task up to this ID may be unfinished."""
+        return any(task_id <= through_task_id for task_id in self._first_unfinished_ids())
 
     async def acknowledge(self) -> None:
         level = self.finished_level()
         if level > self._acknowledged_id:
             await self._lease.acknowledge(self._queue, level)
             self._acknowledged_id = level
+
+    def _first_unfinished_ids(self) -> list[int]:
+        """The lowest ID in each place where tasks wait."""
+        first_ids = [ids.first for ids in self._only_stored() if ids]
+        return [*first_ids, min(self._unfinished)] if self._unfinished else first_ids
 
     def _only_stored(self) -> tuple[TaskIds | None, ...]:
         fresh, failed = self._fresh, self._failed

@@ -90,24 +90,96 @@ class BatchCursor(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class UnlistedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     LAST_WORKFLOW_ID_FIELD_NUMBER: _builtins.int
     LATEST_START_NS_FIELD_NUMBER: _builtins.int
+    UNLISTED_FIELD_NUMBER: _builtins.int
     last_workflow_id: _builtins.str
     latest_start_ns: _builtins.int
     """Workflows that start later than this are left alone."""
+    @_builtins.property
+    def unlisted(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """The shards that have yet to list all that they had when the batch started, each with the last
+        task ID that it had given out by then. The first page waits until none is left.
+        """
+
     def __init__(
         self,
         *,
         last_workflow_id: _builtins.str = ...,
         latest_start_ns: _builtins.int = ...,
+        unlisted: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_workflow_id", b"last_workflow_id", "latest_start_ns", b"latest_start_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last_workflow_id", b"last_workflow_id", "latest_start_ns", b"latest_start_ns", "unlisted", b"unlisted"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___BatchCursor: _TypeAlias = BatchCursor  # noqa: Y015
+
+@_typing.final
+class ListingLagRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THROUGH_TASK_ID_FIELD_NUMBER: _builtins.int
+    through_task_id: _builtins.int
+    """Zero means every task that has been committed so far."""
+    def __init__(
+        self,
+        *,
+        through_task_id: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["through_task_id", b"through_task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListingLagRequest: _TypeAlias = ListingLagRequest  # noqa: Y015
+
+@_typing.final
+class ListingLag(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    THROUGH_TASK_ID_FIELD_NUMBER: _builtins.int
+    NOW_NS_FIELD_NUMBER: _builtins.int
+    through_task_id: _builtins.int
+    """The ID that was asked about, if a visibility task up to it is unfinished. Otherwise zero."""
+    now_ns: _builtins.int
+    """No workflow that the host has started has a later start time."""
+    def __init__(
+        self,
+        *,
+        through_task_id: _builtins.int = ...,
+        now_ns: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["now_ns", b"now_ns", "through_task_id", b"through_task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListingLag: _TypeAlias = ListingLag  # noqa: Y015
 
 @_typing.final
 class BatchPage(_message.Message):

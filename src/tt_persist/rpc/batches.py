@@ -2,6 +2,7 @@
 
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist.proto.batch_pb2 import ListingLag, ListingLagRequest
 from tt_persist.rpc.calls import Method
 from tt_persist.rpc.history import SERVICE
 
@@ -12,3 +13,5 @@ STOP = Method(SERVICE, "StopBatch", api.StopBatchOperationRequest, api.StopBatch
 DESCRIBE = Method(
     SERVICE, "DescribeBatch", api.DescribeBatchOperationRequest, api.DescribeBatchOperationResponse
 )
+FIND_LISTING_LAG = Method(SERVICE, "FindListingLag", ListingLagRequest, ListingLag)
+"""Asks about a whole shard. The target's name is any that belongs to it."""

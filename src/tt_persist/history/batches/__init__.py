@@ -9,12 +9,13 @@ from tt_persist.api.errors import AlreadyExists, NotFound
 from tt_persist.batches import run as batch
 from tt_persist.batches.run import BatchRun
 from tt_persist.execution import Kind, WorkflowKey
+from tt_persist.history.batches import listing_lag
 from tt_persist.history.batches.operations import Operation
-from tt_persist.history.batches.pages import choose_page, latest_start_ns
+from tt_persist.history.batches.pages import choose_page
 from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import RunKind
 from tt_persist.history.session import Session
-from tt_persist.proto.batch_pb2 import BatchIntent, BatchPage, BatchProgress
+from tt_persist.proto.batch_pb2 import BatchIntent, BatchPage, BatchProgress, ListingLag, ListingLagRequest
 from tt_persist.rpc import batches as methods
 from tt_persist.rpc.calls import Handlers, Target
 from tt_persist.visibility import BadQuery
@@ -36,6 +37,7 @@ def install(shards: ShardController) -> Handlers:
         methods.START: batches.start,
         methods.STOP: batches.stop,
         methods.DESCRIBE: batches.describe,
+        methods.FIND_LISTING_LAG: batches.find_listing_lag,
     }
 
 
@@ -47,12 +49,13 @@ class _Batches:
     async def start(
         self, target: Target, request: api.StartBatchOperationRequest
     ) -> api.StartBatchOperationResponse:
-        by_query = not request.target_executions
-        latest_ns = await latest_start_ns(self._env, target.namespace_id) if by_query else 0
+        cursor = None
+        if not request.target_executions:
+            cursor = await listing_lag.first_cursor(self._env, target.namespace_id)
         async with self._open(target) as session:
             if await session.current() is not None:
                 raise AlreadyExists(f"Batch operation {request.job_id} already exists.")
-            await session.apply(session.new_run(), batch.start, request, latest_ns)
+            await session.apply(session.new_run(), batch.start, request, cursor)
         return api.StartBatchOperationResponse()
 
     async def stop(
@@ -70,6 +73,11 @@ class _Batches:
         async with self._open(target) as session:
             return await session.read(await session.load(""), batch.describe)
 
+    async def find_listing_lag(self, target: Target, request: ListingLagRequest) -> ListingLag:
+        # Leaving the session confirms the lease: a deposed owner knows nothing of later tasks.
+        async with self._open(target) as session:
+            return listing_lag.lag_of(session.shard, request)
+
     async def deliver(self, key: WorkflowKey, run_id: str, intent: BatchIntent) -> None:
         """Do one page. No lock is held meanwhile, so the batch can be described and stopped."""
         with contextlib.suppress(NotFound):
@@ -79,6 +87,11 @@ class _Batches:
                     return
                 request, progress = run.request, BatchProgress()
                 progress.CopyFrom(run.state)
+            if unlisted := progress.cursor.unlisted:
+                left = await listing_lag.still_unlisted(self._env, key.namespace_id, unlisted)
+                async with self._open(key) as session:
+                    await session.apply(await session.load(run_id), batch.await_listings, left)
+                return
             page = await self._stored_page(key, run_id, request, progress)
             if page is None:
                 return

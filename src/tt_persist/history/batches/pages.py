@@ -49,14 +49,6 @@ async def choose_page(
     return _page(records, token), total
 
 
-async def latest_start_ns(env: Environment, namespace_id: str) -> int:
-    """Now, or later if a host whose clock is ahead has started a workflow."""
-    now_ns = env.now_ns()
-    ahead = Query(namespace_id, Range(START_TIME, low=now_ns), (_NEWEST_FIRST,))
-    latest = await env.visibility.select(ahead, 1)
-    return latest[0].start_time_ns if latest else now_ns
-
-
 async def _next_by_workflow_id(
     env: Environment,
     query: Query,
