@@ -4,17 +4,38 @@ import asyncio
 import contextlib
 from typing import Any
 
+from temporalio.api.history.v1 import HistoryEvent
+
 from simulation.client import Client
+from simulation.flow import Flow
 from simulation.ledger import Ledger
-from simulation.workloads.endings import expect_endings
+from simulation.workloads.endings import expect_endings, expect_last_ending
 from simulation.workloads.messages import FINISH
+from tests.scenarios import commands
 from tt_persist.api.errors import AlreadyExists
 
 _TARGETS = 3
 
 
+def roam(flow: Flow) -> None:
+    """Continues as new as often as its argument says, and then waits."""
+    if flow.events["workflow_execution_cancel_requested"]:
+        flow.commands.append(commands.cancel())
+    elif FINISH in flow.signals:
+        flow.complete()
+    elif flow.argument and flow.timer("stay", 0.1):
+        flow.continue_as_new(flow.argument - 1)
+
+
+def roam_and_leave(flow: Flow) -> None:
+    if flow.argument:
+        roam(flow)
+    else:
+        flow.complete()
+
+
 async def batch_signals(client: Client, name: str) -> None:
-    targets = await _start_targets(client, name, "listen")
+    targets = await _start_targets(client, name, "roam", _turns(client))
     await _run_batch(client, name, targets, signal_operation={"signal": "all"})
     for target in targets:
         client.promise_signal(target, "all")
@@ -25,11 +46,11 @@ async def batch_stops(client: Client, name: str) -> None:
     operation, ending = client.random.choice(
         (("cancellation_operation", "CANCELED"), ("termination_operation", "TERMINATED"))
     )
-    targets = await _start_targets(client, name, "idle")
+    targets = await _start_targets(client, name, "roam", _turns(client))
     request: dict[str, Any] = {operation: {}}
     await _run_batch(client, name, targets, **request)
     for target in targets:
-        expect_endings(client, target, ending)
+        expect_last_ending(client, target, ending)
 
 
 async def batch_resets(client: Client, name: str) -> None:
@@ -56,6 +77,28 @@ async def batch_deletions(client: Client, name: str) -> None:
     client.final_checks.append(check)
 
 
+async def batch_deletions_of_chains(client: Client, name: str) -> None:
+    targets = await _start_targets(client, name, "roam_and_leave", 4)
+    await _run_batch(client, name, dict.fromkeys(targets, ""), by_list=True, deletion_operation={})
+
+    def check(ledger: Ledger) -> None:
+        for target, run_id in targets.items():
+            run = ledger.runs[run_id]
+            while next_run_id := _continued_as(run.events[-1]):
+                run = ledger.runs[next_run_id]
+            assert run.deleted, f"{target} has outlived its deletion"
+
+    client.final_checks.append(check)
+
+
+def _continued_as(event: HistoryEvent) -> str:
+    return event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
+
+
+def _turns(client: Client) -> int:
+    return client.random.choice((0, 3, 10))
+
+
 async def _start_targets(
     client: Client, name: str, program: str, argument: object = ""
 ) -> dict[str, str]:
@@ -74,10 +117,7 @@ async def _run_batch(
             for target, run_id in targets.items()
         ]
     else:
-        query = request["visibility_query"] = f"WorkflowId STARTS_WITH '{name}/'"
-        await client.call_until(
-            lambda counted: counted.count == _TARGETS, "CountWorkflowExecutions", query=query
-        )
+        request["visibility_query"] = f"WorkflowId STARTS_WITH '{name}/'"
     # Pages of one workflow, of two, or of all.
     request["max_operations_per_second"] = client.random.choice((5, 10, 0))
     # An earlier copy of the request may have started it.
@@ -90,5 +130,5 @@ async def _run_batch(
     assert (done, failed) == (_TARGETS, 0), f"{name} counts {done} as done and {failed} as failed"
 
 
-PROGRAMS = ()
-WORKLOADS = (batch_signals, batch_stops, batch_resets, batch_deletions)
+PROGRAMS = (roam, roam_and_leave)
+WORKLOADS = (batch_signals, batch_stops, batch_resets, batch_deletions, batch_deletions_of_chains)
