@@ -36,17 +36,25 @@ _BAD_VALUES = (
     asyncpg.DataError,
     asyncpg.CardinalityViolationError,
     asyncpg.IntegrityConstraintViolationError,
-    asyncpg.ProgramLimitExceededError,
 )
 # These are raised before the commit. Others, such as a shutdown, can follow it.
 _NOT_WRITTEN = (
     asyncpg.DiskFullError,
     asyncpg.LockNotAvailableError,
+    # Sizes are checked before a write. This also means that transaction IDs have run out, which
+    # lasts only until a vacuum.
+    asyncpg.ProgramLimitExceededError,
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.SyntaxOrAccessError,
 )
 # These end the statement, and say nothing against the connection or the server.
-_REFUSALS = (*_RACES, *_BAD_VALUES, asyncpg.LockNotAvailableError, asyncpg.QueryCanceledError)
+_REFUSALS = (
+    *_RACES,
+    *_BAD_VALUES,
+    asyncpg.LockNotAvailableError,
+    asyncpg.ProgramLimitExceededError,
+    asyncpg.QueryCanceledError,
+)
 
 Apply = Callable[["PostgresDatabase", list[Any]], Awaitable[Outcomes]]
 
