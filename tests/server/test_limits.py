@@ -10,10 +10,12 @@ from temporalio.client import Client, Schedule, ScheduleActionStartWorkflow, Sch
 from temporalio.service import RetryConfig, RPCError, RPCStatusCode
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
+from tests.backends.raw import run_raw
+from tests.operations.support import reports
 from tests.rpc.waiting import eventually
 from tt_persist import Limits, Server
-from tt_persist.backends.memory.executions import MemoryExecutionStore
 from tt_persist.errors import InvalidRequest
+from tt_persist.history.lease import Lease
 
 LONGEST_ID_BYTES = 1900
 
@@ -38,6 +40,11 @@ def worker(client, queue):
     return Worker(
         client, task_queue=queue, workflows=[Parent], activities=[nothing], workflow_runner=runner
     )
+
+
+async def termination_of(client, workflow_id):
+    events = (await client.get_workflow_handle(workflow_id).fetch_history()).events
+    return events[-1].workflow_execution_terminated_event_attributes.reason
 
 
 @pytest.mark.parametrize("limit", [{"id_bytes": 1901}, {"memo_bytes": -1}, {"cache_bytes": 1.5}])
@@ -96,21 +103,87 @@ async def test_what_a_store_refuses_is_reported_once_as_permanent(caplog):
             await client.execute_workflow(Parent.run, "", id="bystander", task_queue="q")
         assert (await client.count_workflows("WorkflowId = 'listed'")).count == 1
         assert not [record for record in caplog.records if "fail" in record.message]
+        assert "2200 bytes" in await termination_of(client, "long queue")
+        assert "3000 bytes" in await termination_of(client, "long child")
+        # It is missing from lists, but waits for nothing that was dropped.
+        assert (await client.get_workflow_handle("long type").describe()).status.name == "RUNNING"
 
 
-async def test_a_timer_whose_write_is_refused_is_dropped(caplog, monkeypatch):
-    commit, attempts = MemoryExecutionStore.commit, []
+async def refuse_a_timer(url, refusals, caplog, monkeypatch):
+    """Start a delayed workflow, refuse its next commits, and return why it was terminated."""
+    commit, attempts = Lease.commit, []
 
-    async def refuse_firing(store, change):
+    async def refuse(lease, change):
         if change.runs and change.spent_timers:
             attempts.append(change)
-            raise InvalidRequest("too large")
-        await commit(store, change)
+            if len(attempts) <= refusals:
+                raise InvalidRequest("too large")
+        await commit(lease, change)
 
-    monkeypatch.setattr(MemoryExecutionStore, "commit", refuse_firing)
-    async with Server("memory://") as server:
+    with monkeypatch.context() as patch:
+        patch.setattr(Lease, "commit", refuse)
+        async with Server(url) as server:
+            client, delay = await Client.connect(server.address), timedelta(milliseconds=50)
+            await client.start_workflow(Parent.run, "", id="w", task_queue="q", start_delay=delay)
+            await eventually(lambda: "refuses" in caplog.text or len(attempts) > 2)
+            reason = await termination_of(client, "w")
+    assert len(attempts) == 2 and "failed" not in caplog.text
+    return reason
+
+
+async def test_a_workflow_whose_timer_is_refused_is_terminated(sql_url, caplog, monkeypatch):
+    assert "too large" in await refuse_a_timer(sql_url, 1, caplog, monkeypatch)
+    assert await reports(sql_url) == []
+
+
+async def test_a_repair_restores_a_timer_if_the_termination_is_refused_too(
+    sql_url, caplog, monkeypatch
+):
+    assert not await refuse_a_timer(sql_url, 2, caplog, monkeypatch)
+    assert [each.outcome for each in await reports(sql_url, repair=True)] == ["repaired"]
+    async with Server(sql_url) as server:
         client = await Client.connect(server.address)
-        delay = timedelta(milliseconds=50)
-        await client.start_workflow("T", id="delayed", task_queue="q", start_delay=delay)
-        await eventually(lambda: "refuses" in caplog.text or len(attempts) > 1)
-        assert len(attempts) == 1 and "failed" not in caplog.text
+        async with worker(client, "q"):
+            await client.get_workflow_handle("w").result()
+
+
+async def test_a_repair_restores_a_task_if_the_termination_is_refused_too(
+    sql_url, caplog, monkeypatch
+):
+    commit = Lease.commit
+
+    async def refuse(lease, change):
+        if change.key.workflow_id == "child" or not all(run.is_open for run in change.runs):
+            raise InvalidRequest("too large")
+        await commit(lease, change)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Lease, "commit", refuse)
+        async with Server(sql_url) as server:
+            client = await Client.connect(server.address)
+            await client.start_workflow(Parent.run, "child", id="w", task_queue="q")
+            async with worker(client, "q"):
+                await eventually(lambda: "dropped a task" in caplog.text)
+    assert [each.outcome for each in await reports(sql_url, repair=True)] == ["repaired"]
+    async with Server(sql_url) as server:
+        client = await Client.connect(server.address)
+        async with worker(client, "q"):
+            await client.get_workflow_handle("w").result()
+
+
+async def test_work_outlasts_postgres_running_out_of_transaction_ids(postgres_url, caplog):
+    """Postgres then refuses every write, with the code that it also gives to oversized values."""
+    refuse_child = """
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            RAISE program_limit_exceeded USING MESSAGE = 'database is not accepting commands';
+        END $$;
+        CREATE TRIGGER refuse BEFORE INSERT ON tt_runs
+        FOR EACH ROW WHEN (NEW.workflow_id = 'child') EXECUTE FUNCTION refuse()"""
+    async with Server(postgres_url) as server:
+        await asyncio.to_thread(run_raw, postgres_url, refuse_child)
+        client = await Client.connect(server.address)
+        async with worker(client, "q"):
+            parent = await client.start_workflow(Parent.run, "child", id="w", task_queue="q")
+            await eventually(lambda: "keeps failing" in caplog.text or "dropped" in caplog.text)
+            await asyncio.to_thread(run_raw, postgres_url, "DROP FUNCTION refuse CASCADE")
+            await asyncio.wait_for(parent.result(), 20)

@@ -35,6 +35,8 @@ class RunKind(Generic[RunT]):
     """Given the shard, finds out what a transition asks with `step.ask`."""
     delete: Callable[[RunT], None] | None = None
     """The transition that removes a run, open or closed, if other runs must hear of that."""
+    terminate: Callable[[RunT, str], None] | None = None
+    """The transition that closes an open run which cannot go on, given the reason."""
 
 
 @dataclass(slots=True, kw_only=True)

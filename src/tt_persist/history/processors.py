@@ -67,6 +67,8 @@ class ShardProcessors:
             except (InvalidRequest, InvalidArgument) as error:
                 if not is_refused_by_store(error):
                     raise
+                async with Session(self._shard, kind, task.key, trusting=True) as session:
+                    await _terminate(session, kind, task.run_id, error)
                 _drop_refused(task.key, task.run_id, error)
 
     async def list_runs(self, items: Sequence[Item]) -> None:
@@ -138,6 +140,7 @@ class ShardProcessors:
             except CorruptData as error:
                 _set_aside(timer.key, timer.run_id, error)
             except InvalidRequest as error:
+                await _terminate(session, kind, timer.run_id, error)
                 _drop_refused(timer.key, timer.run_id, error)
             except NotFound:
                 pass  # Its namespace has been removed.
@@ -167,8 +170,18 @@ def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData) -> None:
     )
 
 
+async def _terminate(
+    session: Session[Any], kind: RunKind[Any], run_id: str, refusal: Exception
+) -> None:
+    """Close a run that would wait for ever for its refused task, so that its users learn why."""
+    with contextlib.suppress(InvalidRequest, CorruptData, NotFound):
+        run = await session.load(run_id)
+        if run.is_open and kind.terminate is not None:
+            await session.apply(run, kind.terminate, f"The workflow cannot go on: {refusal}")
+
+
 def _drop_refused(key: WorkflowKey, run_id: str, error: Exception) -> None:
-    """No retry could succeed. The run is as it was, so a repair restores the task."""
+    """No retry could succeed. If the run still needs the task, a repair restores it."""
     _REFUSED.inc()
     _log.error(
         "dropped a task whose write the database refuses; see `tt-persist db check`",

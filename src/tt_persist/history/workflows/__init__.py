@@ -18,7 +18,7 @@ from tt_persist.history.workflows.updates import Updates
 from tt_persist.history.workflows.worker_tasks import WorkerTasks
 from tt_persist.proto.workflow_pb2 import WorkflowIntent
 from tt_persist.rpc.calls import Handler, Handlers, Method
-from tt_persist.workflow.closing import delete
+from tt_persist.workflow.closing import delete, terminate_by_server
 from tt_persist.workflow.describe import visibility_record
 from tt_persist.workflow.finish import finish
 from tt_persist.workflow.run import WorkflowRun
@@ -48,6 +48,7 @@ def install(shards: ShardController) -> Handlers:
         visibility_record=visibility_record,
         answer=answer,
         delete=delete,
+        terminate=terminate_by_server,
     )
     handlers: dict[Method[Any, Any], Handler] = {}
     for subject in _SUBJECTS:
