@@ -60,7 +60,9 @@ def page_size(request: api.StartBatchOperationRequest) -> int:
     return max(1, int(_per_second(request) * _PAGE_SECONDS))
 
 
-def start(run: BatchRun, request: api.StartBatchOperationRequest, cursor: BatchCursor | None) -> None:
+def start(
+    run: BatchRun, request: api.StartBatchOperationRequest, cursor: BatchCursor | None
+) -> None:
     """A batch by query has a cursor, and one by list has none."""
     _requests(run).put("", request)
     run.state.status, run.state.started_at_ns = _RUNNING, run.step.now_ns

@@ -7,6 +7,7 @@ hands the memory to the next, with its own requests added. Only the current run 
 import bisect
 import enum
 import hashlib
+import re
 import struct
 import uuid
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _SHARE_OF_STATE = 1 / 8
 _KEY_BYTES = 16
 _RECORD = struct.Struct(f">{_KEY_BYTES}s16sq")
 """The request's key, the UUID of the run that applied it, and when it entered the memory."""
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class Request(bytes, enum.Enum):
@@ -92,7 +94,9 @@ def _own_requests(run: WorkflowRun) -> Iterator[tuple[Request, str]]:
     for request_id, _ in run.attached_requests.items():
         yield Request.START, request_id
     for update_id, update in sorted(run.updates.items(), key=lambda u: u[1].completed_event_id):
-        if update.completed_event_id:
+        # An SDK makes a UUID for each call. A program that names its updates may use a name, such
+        # as "approve", once in every run, and Temporal runs each of those.
+        if update.completed_event_id and _GENERATED_ID.fullmatch(update_id):
             yield Request.UPDATE, update_id
     for request_id, _ in sorted(run.received_signals.items(), key=lambda s: s[1].received_at_ns):
         yield Request.SIGNAL, request_id

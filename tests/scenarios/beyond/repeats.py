@@ -14,6 +14,7 @@ from tests.scenarios.by_hand import (
 from tests.scenarios.stage import NAMESPACE
 
 _USE_EXISTING = {"workflow_id_conflict_policy": "WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING"}
+_GENERATED_ID = "5b0c6c1e-8f0d-4d55-9a44-0c1f0f6b7a21"
 
 
 async def _continued(run):
@@ -23,7 +24,8 @@ async def _continued(run):
 
 async def _complete_update(run, call, *commands):
     task = await run.task()
-    messages = [c.accept(task.polled.messages[0]), c.respond()]
+    (request,) = task.polled.messages
+    messages = [c.accept(request), c.respond(request.protocol_instance_id)]
     await task.complete(*map(c.place, messages), *commands, messages=messages)
     return await call
 
@@ -111,22 +113,46 @@ async def start_is_repeated_after_continue_as_new(stage):
 @raw_scenario
 async def update_is_repeated_after_continue_as_new(stage):
     """The same update ID with another input is another update."""
-    run = await start(stage)
-    await _complete_update(run, await run.admit(), c.continue_as_new())
+    run, current = await start(stage), tracked(stage, "")
+    await _complete_update(run, await run.admit(_GENERATED_ID), c.continue_as_new())
     following = await run.successor("ContinuedAsNew")
-    repeated = await following.update(timeout=10)
+    repeated = await current.update(_GENERATED_ID, timeout=10)
     assert c.values(repeated.outcome.success) == ["done"]
     assert repeated.update_ref.workflow_execution.run_id == run.run_id
     await following.step()
-    other = await _complete_update(following, following.update(**update_request(args=c.blob(1))))
+    changed = update_request(_GENERATED_ID, args=c.blob(1))
+    other = await _complete_update(following, current.update(**changed))
     assert other.update_ref.workflow_execution.run_id == following.run_id
+
+
+@raw_scenario
+async def update_that_a_program_names_is_run_again_by_each_run(stage):
+    run = await start(stage)
+    await _complete_update(run, await run.admit("approve"), c.continue_as_new())
+    following = await run.successor("ContinuedAsNew")
+    await following.step()
+    again = await _complete_update(following, tracked(stage, "").update("approve"))
+    assert again.update_ref.workflow_execution.run_id == following.run_id
+
+
+@raw_scenario
+async def update_that_names_a_later_run_is_no_repeat(stage):
+    run = await start(stage)
+    await _complete_update(run, await run.admit(_GENERATED_ID), c.continue_as_new())
+    following = await run.successor("ContinuedAsNew")
+    await following.step()
+    again = await _complete_update(following, following.update(_GENERATED_ID))
+    assert again.update_ref.workflow_execution.run_id == following.run_id
 
 
 @raw_scenario
 async def update_with_start_is_repeated_until_a_run_completes_it(stage):
     starting = start_request(stage, **_USE_EXISTING)
     updating = {"namespace": NAMESPACE, "workflow_execution": {"workflow_id": stage.name}}
-    operations = [{"start_workflow": starting}, {"update_workflow": updating | update_request()}]
+    operations = [
+        {"start_workflow": starting},
+        {"update_workflow": updating | update_request(_GENERATED_ID)},
+    ]
 
     def send():
         return stage.call("ExecuteMultiOperation", operations=operations, timeout=20)

@@ -15,7 +15,13 @@ from tt_persist.history.batches.pages import choose_page
 from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import RunKind
 from tt_persist.history.session import Session
-from tt_persist.proto.batch_pb2 import BatchIntent, BatchPage, BatchProgress, ListingLag, ListingLagRequest
+from tt_persist.proto.batch_pb2 import (
+    BatchIntent,
+    BatchPage,
+    BatchProgress,
+    ListingLag,
+    ListingLagRequest,
+)
 from tt_persist.rpc import batches as methods
 from tt_persist.rpc.calls import Handlers, Target
 from tt_persist.visibility import BadQuery

@@ -30,7 +30,9 @@ class Updates(Subject):
         async with self._open(target) as session:
             run = await session.load(request.workflow_execution.run_id)
             run.require_chain(request.first_execution_run_id)
-            run = await _completed_earlier(session, run, request) or run
+            # A request that names its run cannot have reached another.
+            if not request.workflow_execution.run_id:
+                run = await _completed_earlier(session, run, request) or run
             return await _admit_and_wait(session, run, request)
 
     async def _poll(
