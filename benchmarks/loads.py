@@ -141,9 +141,10 @@ async def _streamed(body):
 
 
 async def closed_runs_with_large_activities(scene):
-    given = _random(58_000)
+    driver, given = Driver(scene.client, "large-activities"), _random(58_000)
     for _ in range(scaled(40)):
-        driver, task = await scene.begin()
+        await driver.start()
+        task = await driver.next_workflow_task()
         await driver.decide(
             task,
             *(commands.activity(str(n), task_queue=driver.queue, input=given) for n in range(64)),

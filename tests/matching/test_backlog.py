@@ -235,3 +235,17 @@ async def test_a_host_does_not_load_a_queue_that_is_not_its_own(owner):
             await rig.hosts["a"].handlers[matching.ADD_TASK](QUEUE, AddTaskRequest(task_type=1))
         assert raised.value.owner == (owner or "")
         assert not rig.store.calls
+
+
+@in_virtual_time
+async def test_many_backlogs_share_a_bound_on_the_tasks_in_memory(monkeypatch):
+    monkeypatch.setattr(backlog, "READ_AHEAD_TASKS", 500, raising=False)
+    async with running() as rig:
+        for number in range(20):
+            await rig.add_all(names(200), to=QUEUE._replace(name=f"idle-{number}"))
+        await rig.add_all(names(2000))
+        await settle()
+        gc.collect()
+        assert sum(type(each) is Task for each in gc.get_objects()) < 1000
+        assert await rig.take(2000) == names(2000)
+        assert rig.store.calls["read"] < 30

@@ -18,6 +18,9 @@ from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueLease
 logger = logging.getLogger(__name__)
 
 PAGE_TASKS = 256
+READ_AHEAD_TASKS = 20_000
+"""With this many in memory on a host, a backlog reads only as far ahead as its workers take."""
+_SMALLEST_PAGE_TASKS = 4
 WRITE_BATCH_TASKS = 500
 RANGE_BITS = 20
 IDS_PER_RANGE = 1 << RANGE_BITS
@@ -49,7 +52,7 @@ class Backlog:
         self._unwritten: deque[Task] = deque()
         self._request_ids: dict[int, str] = {}
         self._gauge = metrics.BY_TYPE[taken.lease.key.task_type].backlog
-        self._reported_count = 0
+        self._reported_count = self._reported_read_ahead = 0
         self._acknowledge_timer: asyncio.TimerHandle | None = None
         self._acknowledge_due = False
         self._running = False
@@ -152,7 +155,7 @@ class Backlog:
             self._unwritten
             or self._acknowledge_due
             or self._lease_in_doubt
-            or any(map(_wants_page, self._lanes.by_urgency))
+            or any(map(self._wants_page, self._lanes.by_urgency))
         )
 
     async def _run(self) -> None:
@@ -211,7 +214,7 @@ class Backlog:
 
     def _note_written(self, task: Task, task_id: int) -> None:
         lane = task.lane
-        if not lane.has_unread and len(lane.buffer) < 2 * PAGE_TASKS:
+        if not lane.has_unread and len(lane.buffer) < 2 * self._page_tasks(lane):
             _buffer(task, task_id)
             return
         lane.has_unread = True
@@ -221,9 +224,10 @@ class Backlog:
 
     async def _read(self) -> None:
         key = self.lease.key
-        for lane in filter(_wants_page, self._lanes.by_urgency):
-            rows = await self._host.tasks.read(key, lane.priority, lane.read_level, PAGE_TASKS)
-            lane.has_unread = len(rows) == PAGE_TASKS
+        for lane in filter(self._wants_page, self._lanes.by_urgency):
+            limit = self._page_tasks(lane)
+            rows = await self._host.tasks.read(key, lane.priority, lane.read_level, limit)
+            lane.has_unread = len(rows) == limit
             lane.unread_count = max(0, lane.unread_count - len(rows)) if lane.has_unread else 0
             for row in rows:
                 try:
@@ -272,10 +276,18 @@ class Backlog:
         count = 0 if self._closed else sum(lane.stored_count() for lane in self._lanes.by_urgency)
         self._gauge.inc(count - self._reported_count)
         self._reported_count = count
+        held = 0 if self._closed else sum(len(lane.unfinished) for lane in self._lanes.by_urgency)
+        self._host.read_ahead.task_count += held - self._reported_read_ahead
+        self._reported_read_ahead = held
 
+    def _page_tasks(self, lane: Lane) -> int:
+        if self._host.read_ahead.task_count < READ_AHEAD_TASKS:
+            return PAGE_TASKS
+        # Finished tasks are removed every second, so their count is about a second's work.
+        return min(PAGE_TASKS, max(_SMALLEST_PAGE_TASKS, lane.finished_count))
 
-def _wants_page(lane: Lane) -> bool:
-    return lane.has_unread and len(lane.buffer) <= PAGE_TASKS // 2
+    def _wants_page(self, lane: Lane) -> bool:
+        return lane.has_unread and len(lane.buffer) <= self._page_tasks(lane) // 2
 
 
 def _settle(task: Task, outcome: Outcome) -> None:

@@ -47,6 +47,13 @@ class Jobs:
             logger.error("Background work failed", exc_info=error)
 
 
+@dataclass(slots=True)
+class ReadAhead:
+    """How many stored tasks all the backlogs have in memory."""
+
+    task_count: int = 0
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Host:
     address: str
@@ -59,5 +66,6 @@ class Host:
     background: bool
     query_budget: ByteBudget
     jobs: Jobs = field(default_factory=Jobs)
+    read_ahead: ReadAhead = field(default_factory=ReadAhead)
     held_adders: set[asyncio.Future[Any]] = field(default_factory=set)
     """The callers whose tasks met no poller, and were held in memory instead of stored."""
