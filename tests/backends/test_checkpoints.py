@@ -9,7 +9,7 @@ import pytest
 
 from tests.backends.test_sqlite import MEGABYTE, big_run, on_writer, until
 from tt_persist.backends.opening import open_stores
-from tt_persist.backends.sqlite import connections, database
+from tt_persist.backends.sqlite import checkpoints, connections, database
 from tt_persist.testing.contract.samples import RUN_A, uuid_of
 
 
@@ -81,3 +81,18 @@ async def test_a_server_keeps_the_log_short_whoever_writes(
         application.execute("INSERT INTO orders VALUES (zeroblob(30000000))")
         await until(lambda: log.stat().st_size < MEGABYTE)
     assert application.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+
+
+async def test_a_server_outwaits_the_checkpoint_that_follows_an_applications_commit(
+    sqlite_url, path, application, monkeypatch
+):
+    """A busy application is in one whenever the write lock is free."""
+    copy_log, under_way = checkpoints._copy_log, [(1, -1, -1)] * 5
+    monkeypatch.setattr(checkpoints, "_PATIENCE_SECONDS", 5.0)
+    monkeypatch.setattr(
+        checkpoints, "_copy_log", lambda copier: under_way.pop() if under_way else copy_log(copier)
+    )
+    async with open_stores(sqlite_url, serving=True) as stores:
+        application.execute("INSERT INTO orders VALUES (zeroblob(20000000))")
+        await stores.executions.take_shard(1, "a")
+        assert path.stat().st_size > 19 * MEGABYTE

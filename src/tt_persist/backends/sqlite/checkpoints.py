@@ -12,7 +12,7 @@ still to copy prevents a restart. Any other holds read lock 0, so no checkpoint 
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tt_persist.backends.sqlite import connections
@@ -26,6 +26,7 @@ from tt_persist.backends.sqlite.connections import (
 
 _SPARE_PAGES = 256
 _VACUUM_STEP_PAGES = 1024
+_RETRY_SECONDS = 0.005
 _PATIENCE_SECONDS = 0.1
 """Commits queue behind this work, so it does not wait long for readers or other processes."""
 
@@ -82,20 +83,15 @@ class Checkpointer:
             # A connection cannot checkpoint while it holds the write lock itself.
             self._copier = connect(self._path)
             prepare_writer(self._copier)
+        copier = self._copier
         writer.execute("BEGIN IMMEDIATE")
         try:
-            # One that is under way may have read the header before the last restart.
-            is_busy, _, _ = _copy_log(self._copier)
-            if is_busy:
+            # One that is under way may have read the header before the last restart. It must be
+            # waited for: a busy application is in one whenever it does not hold the write lock.
+            if not _within(_PATIENCE_SECONDS, lambda: not _copy_log(copier)[0]):
                 return False
             with self._unpinned():
-                deadline = time.monotonic() + wait_seconds
-                while True:
-                    is_busy, pages, copied_pages = _copy_log(self._copier)
-                    is_whole = not is_busy and copied_pages == pages
-                    if is_whole or time.monotonic() >= deadline:
-                        return is_whole
-                    time.sleep(0.005)
+                return _within(wait_seconds, lambda: _copies_whole_log(copier))
         finally:
             writer.rollback()
 
@@ -123,6 +119,20 @@ def _copy_log(connection: sqlite3.Connection) -> tuple[int, int, int]:
     """Whether another checkpoint is under way, the pages in the log, and how many are copied."""
     row: tuple[int, int, int] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0]
     return row
+
+
+def _copies_whole_log(connection: sqlite3.Connection) -> bool:
+    is_busy, pages, copied_pages = _copy_log(connection)
+    return not is_busy and copied_pages == pages
+
+
+def _within(seconds: float, succeeds: Callable[[], bool]) -> bool:
+    deadline = time.monotonic() + seconds
+    while not succeeds():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_RETRY_SECONDS)
+    return True
 
 
 def _begin_reading(connection: sqlite3.Connection) -> None:
