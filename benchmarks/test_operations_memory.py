@@ -107,6 +107,8 @@ def test_memory_does_not_grow_with_the_database(postgres_server_url, tmp_path, r
                 "copy, SQLite to Postgres": ("copy", file_url, postgres_url),
                 "check, Postgres": ("check", "--db", postgres_url),
                 "copy, Postgres to SQLite": ("copy", postgres_url, f"sqlite:///{directory}/to.db"),
+                "reopen, Postgres": ("reopen", "--db", postgres_url),
+                "reopen, SQLite": ("reopen", "--db", file_url),
                 "reshard, Postgres": ("reshard", "--db", postgres_url, "--shards", 16),
                 "reshard, SQLite": ("reshard", "--db", file_url, "--shards", 16),
             }

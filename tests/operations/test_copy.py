@@ -20,6 +20,7 @@ from tests.rpc.waiting import eventually
 from tt_persist import Server, open_stores, snapshot
 from tt_persist.backends import schema
 from tt_persist.backends.maintenance.copying import back_up, copy
+from tt_persist.backends.maintenance.moving import reopen
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.backends.migrations.running import upgrade_schema
@@ -47,6 +48,7 @@ async def test_every_row_survives_a_round_trip(
     assert rows_by_table(returned) == rows_by_table(specimen_file_url)
 
     highest = max(row["id"] for row in (await snapshot(returned))["outbox"])
+    await reopen(postgres_url)
     for url in (postgres_url, returned):
         run_raw(url, NEW_REQUEST)
         assert max(row["id"] for row in (await snapshot(url))["outbox"]) == highest + 1

@@ -8,17 +8,19 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from sqlalchemy import Connection, MetaData, Table
 
 from tt_persist.backends import schema
+from tt_persist.backends.maintenance.moving import close_to_writes, is_backup
 from tt_persist.backends.maintenance.opening import (
     declared_tables,
+    holding_alone,
     keeping_servers_out,
     parse_sql_url,
     read_cluster,
     reading,
-    reading_alone,
     rewriting,
 )
 from tt_persist.backends.maintenance.progress import Meter, Progress
@@ -38,30 +40,44 @@ Counts = dict[str, int]
 _LEFT_BEHIND = (schema.hosts.name, VERSION_TABLE)
 
 
-async def copy(source_url: str, target_url: str, progress: Progress | None = None) -> Counts:
-    """The source is only read. The target gets its tables, then all of the rows or none."""
+class Copied(NamedTuple):
+    counts: Counts
+    closed_source: bool
+
+
+async def copy(source_url: str, target_url: str, progress: Progress | None = None) -> Copied:
+    """Give the target its tables, then all of the rows or none.
+
+    The source is then closed to writes, which would be left behind, unless it is a backup.
+    """
     source_at, target_at = parse_sql_url(source_url), parse_sql_url(target_url)
     if source_at == target_at:
         raise CannotOpen("the source and the target are the same database")
     tables = _carried(declared_tables())
     async with contextlib.AsyncExitStack() as until_committed:
         until_committed.enter_context(keeping_servers_out(source_at))
-        async with reading_alone(source_at) as source:
+        async with holding_alone(source_at, writing=False) as source:
             await read_cluster(source)
+            is_move = not await is_backup(source, source_at)
         await asyncio.to_thread(with_schema_lock, target_url, create_schema)
         async with rewriting(target_at) as target:
             await _require_empty(target, tables)
             async with reading(source_at) as source:
                 counts, digests = await _transfer(source, target, tables, progress)
             # Whoever wrote meanwhile has left a difference, or is still there.
-            later = await until_committed.enter_async_context(reading_alone(source_at))
+            later = await until_committed.enter_async_context(
+                holding_alone(source_at, writing=is_move)
+            )
             meter = Meter(progress, "Reading the source again", sum(counts.values()))
             if table := await _first_to_differ(later, digests, meter):
                 raise VersionConflict(
                     f"{table} changed in {source_at} during the copy, so nothing was copied; "
                     "stop whatever writes to it, and copy again"
                 )
-    return counts
+            if is_move:
+                # This commits after the target does, so a failure leaves the source usable.
+                await close_to_writes(later, source_at)
+    return Copied(counts, is_move)
 
 
 async def back_up(url: str, path: Path, progress: Progress | None = None) -> Counts:

@@ -44,26 +44,24 @@ async def reading(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[T
 
 
 @contextlib.asynccontextmanager
-async def changing(url: SqlUrl) -> AsyncIterator[Transaction]:
+async def changing(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[Transaction]:
     """A short transaction that writes while servers go on."""
     async with _begin(url, writing=True) as transaction:
-        _require_current(transaction)
+        if not any_revision:
+            _require_current(transaction)
         yield transaction
 
 
 @contextlib.asynccontextmanager
-async def reading_alone(url: SqlUrl) -> AsyncIterator[Transaction]:
-    """As `reading`, but refuses a database that others have open, and holds off every writer."""
-    async with contextlib.AsyncExitStack() as stack:
-        if isinstance(url, SqliteUrl):
-            transaction = await stack.enter_async_context(_begin(url, writing=False, alone=True))
-        else:
-            # The reader begins after the lock, to see the transactions that the lock waited for.
-            locker = await stack.enter_async_context(reading(url))
-            await _require_no_heartbeats(locker, of_programs=True)
-            await _lock_tables(locker, "SHARE")
-            transaction = await stack.enter_async_context(_begin(url, writing=False))
+async def holding_alone(url: SqlUrl, *, writing: bool) -> AsyncIterator[Transaction]:
+    """Refuses a database that others have open, and holds off every writer."""
+    is_postgres = isinstance(url, PostgresUrl)
+    # Only a writing transaction on Postgres sees the commits that its lock waited for.
+    async with _begin(url, writing=writing or is_postgres, alone=True) as transaction:
         _require_current(transaction)
+        if is_postgres:
+            await _require_no_heartbeats(transaction, of_programs=True)
+            await _lock_tables(transaction)
         await _require_no_heartbeats(transaction, of_programs=True)
         yield transaction
 
@@ -81,7 +79,7 @@ async def rewriting(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator
             if isinstance(url, PostgresUrl):
                 # First, so that a refusal does not hold up a live cluster.
                 await _require_no_heartbeats(transaction)
-                await _lock_tables(transaction, "EXCLUSIVE")
+                await _lock_tables(transaction)
             await _require_no_heartbeats(transaction)
             yield transaction
 
@@ -133,9 +131,9 @@ def keeping_servers_out(url: SqlUrl) -> Iterator[None]:
         yield
 
 
-async def _lock_tables(transaction: Transaction, mode: str) -> None:
+async def _lock_tables(transaction: Transaction) -> None:
     names = ", ".join(table.name for table in declared_tables())
-    await transaction.query(f"LOCK TABLE {names} IN {mode} MODE")
+    await transaction.query(f"LOCK TABLE {names} IN EXCLUSIVE MODE")
 
 
 async def _require_no_heartbeats(transaction: Transaction, *, of_programs: bool = False) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from tt_persist.backends.moved import check_not_moved
 from tt_persist.backends.postgres import cluster, commits, queues
 from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
 from tt_persist.backends.postgres.database import PostgresDatabase
@@ -55,6 +56,7 @@ async def open_postgres(
                 revision = await read_revision(db, url)
             check_current(revision)
             if serving or create:
+                await check_not_moved(db, url)
                 # Before the shard count is read, so that no reshard can come between the two.
                 await stack.enter_async_context(
                     announcing(db, _WRITES, SERVER if serving else PROGRAM)

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 
 import filelock
 
+from tt_persist.backends.moved import check_not_moved
 from tt_persist.backends.revisions import check_current, opening
 from tt_persist.backends.sql.assembly import assemble, settle_cluster
 from tt_persist.backends.sql.database import Writes
@@ -55,6 +56,8 @@ async def open_sqlite(
                 await asyncio.to_thread(_create_schema, url)
                 revision = await writer.call(read_revision)
             check_current(revision)
+            if serving or create:
+                await check_not_moved(db, url)
             withdraw_public_access(url.path)
             await writer.call(prepare_writer)
             if serving:

@@ -104,14 +104,30 @@ def backup(db: str, file: Path) -> None:
 def copy(source_url: str, target_url: str) -> None:
     """Copy a database that nobody has open into an empty one, and verify it.
 
-    Either may be SQLite or Postgres. The source is only read, and the target gets all or nothing.
+    Either may be SQLite or Postgres. The target gets all or nothing. Unless the source is a backup,
+    it then refuses writes until `db reopen`, so that no work is left behind in it.
+
     Put Postgres passwords in PGPASSWORD or ~/.pgpass: other users can read a command line.
     """
     from tt_persist.backends.maintenance.copying import copy
 
     with showing_progress() as progress:
-        counts = run(copy(source_url, target_url, progress))
-    click.echo(f"Copied {_extent(counts)}, and verified them.")
+        copied = run(copy(source_url, target_url, progress))
+    click.echo(f"Copied {_extent(copied.counts)}, and verified them.")
+    if copied.closed_source:
+        click.echo("The source now refuses writes. `tt-persist db reopen` undoes that.")
+
+
+@db.command()
+@db_option
+def reopen(db: str) -> None:
+    """Let the source of a `db copy` take writes again.
+
+    It lacks whatever the copy has done since, and the two share nothing from then on.
+    """
+    from tt_persist.backends.maintenance.moving import reopen
+
+    click.echo("It takes writes again." if run(reopen(db)) else "It takes writes already.")
 
 
 @db.command()
