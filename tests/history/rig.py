@@ -115,6 +115,7 @@ class Rig:
             address=address,
             executions=self.store,
             visibility=self.stores.visibility,
+            hosts=self.stores.hosts,
             namespaces=NamespaceRegistry(self.stores.namespaces),
             history=None,
             matching=None,

@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from tt_persist.api.limits import Limits
 from tt_persist.clock import Clock
 from tt_persist.execution import ExecutionStore, Kind, WorkflowKey
+from tt_persist.hosts import HostStore
 from tt_persist.machine.run import Run
 from tt_persist.namespaces import NamespaceRegistry
 from tt_persist.rpc.calls import Caller
@@ -44,6 +45,7 @@ class Environment:
     address: str
     executions: ExecutionStore
     visibility: VisibilityStore
+    hosts: HostStore
     namespaces: NamespaceRegistry
     history: Caller
     matching: Caller

@@ -14,11 +14,12 @@ from tt_persist.api.errors import DataLoss, InvalidArgument, NotFound, is_refuse
 from tt_persist.api.limits import MIB
 from tt_persist.errors import CorruptData, InvalidRequest, StoreError
 from tt_persist.execution import TimerKey, TimerTask, WorkflowKey, shard_of
-from tt_persist.history.background import UnknownTask
+from tt_persist.history.background import UnknownTask, uninterrupted
 from tt_persist.history.environment import RunKind
 from tt_persist.history.session import Session
 from tt_persist.history.shard import Shard
 from tt_persist.history.task_queue import Item
+from tt_persist.hosts import confirm_shard_count
 from tt_persist.metrics import REGISTRY
 from tt_persist.rpc.calls import deadline
 from tt_persist.visibility import VisibilityDelete, VisibilityRecord
@@ -112,13 +113,16 @@ class ShardProcessors:
     async def _write_listings(
         self, changes: Sequence[VisibilityRecord | VisibilityDelete], read_at: float
     ) -> None:
+        if any(isinstance(change, VisibilityDelete) for change in changes):
+            # A reshard ends the lease, and makes every run that it moves seem deleted.
+            await self._shard.lease.confirm()
         try:
             await self._env.visibility.write(changes)
         finally:
             # Even if cancelled: a host that was frozen learns just now that it has lost its shard.
             if asyncio.get_running_loop().time() - read_at > _LATE_LISTING_SECONDS:
                 with contextlib.suppress(StoreError):
-                    await self._unlist_deleted(changes)
+                    await uninterrupted(self._unlist_deleted(changes))
 
     async def _unlist_deleted(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
         """Another host may have deleted these runs so long ago that their tombstones are gone."""
@@ -128,6 +132,7 @@ class ShardProcessors:
                 key = WorkflowKey(record.namespace_id, record.workflow_id, record.kind)
                 shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
                 if await executions.load_run(shard_id, key, record.run_id) is None:
+                    await confirm_shard_count(executions, self._env.hosts)
                     delete = VisibilityDelete(key.namespace_id, record.run_id, _AFTER_EVERY_VERSION)
                     await self._env.visibility.write([delete])
 

@@ -11,6 +11,7 @@ from tt_persist.execution import ExecutionStore, Kind, ShardLease
 from tt_persist.history import batches, feeds, schedules, workflows
 from tt_persist.history.controller import ShardController
 from tt_persist.history.environment import Environment
+from tt_persist.hosts import HostStore
 from tt_persist.machine.run import Run
 from tt_persist.namespaces import NamespaceRegistry
 from tt_persist.proto.history_pb2 import RunReference
@@ -29,6 +30,7 @@ class HistoryService:
         address: str,
         executions: ExecutionStore,
         visibility: VisibilityStore,
+        hosts: HostStore,
         namespaces: NamespaceRegistry,
         history: Caller,
         matching: Caller,
@@ -42,6 +44,7 @@ class HistoryService:
                 address=address,
                 executions=executions,
                 visibility=visibility,
+                hosts=hosts,
                 namespaces=namespaces,
                 history=history,
                 matching=matching,

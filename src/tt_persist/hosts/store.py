@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from tt_persist.execution import ShardLease
+from tt_persist.errors import StoreUnavailable
+from tt_persist.execution import ExecutionStore, ShardLease
 
 
 class Host(NamedTuple):
@@ -34,3 +35,13 @@ class HostStore(Protocol):
 
     async def peer_secret(self) -> bytes:
         """Random bytes made with the database. Hosts prove to each other that they can read it."""
+
+
+async def confirm_shard_count(executions: ExecutionStore, hosts: HostStore) -> None:
+    """Call before acting on a run's absence. After a reshard, every run would seem absent."""
+    stored_count = len((await hosts.heartbeat((), 0)).leases)
+    if stored_count != executions.shard_count:
+        raise StoreUnavailable(
+            f"the database now has {stored_count} shards, not {executions.shard_count}; "
+            "restart this server"
+        )

@@ -78,6 +78,7 @@ class Node:
                 self.history[name] = HistoryService(
                     address=name,
                     executions=stores.executions,
+                    hosts=stores.hosts,
                     visibility=stores.visibility,
                     namespaces=resources.namespaces,
                     history=router,

@@ -9,12 +9,11 @@ from google.protobuf.message import DecodeError
 
 from tt_persist.api.errors import ServiceError
 from tt_persist.execution import CurrentRun, ExecutionStore, WorkflowKey, shard_of
-from tt_persist.hosts import HostStore
+from tt_persist.hosts import HostStore, confirm_shard_count
 from tt_persist.proto.matching_pb2 import PruneQueueRequest, PruneQueueResponse, QueuedTask
 from tt_persist.rpc import matching
 from tt_persist.rpc.calls import Caller, Target, deadline
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskStore
-from tt_persist.worker.checks import confirm_shard_count
 from tt_persist.worker.metrics import REMOVED
 from tt_persist.worker.paging import PAGE_ROWS, Pace, all_queues
 

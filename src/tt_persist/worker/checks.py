@@ -7,9 +7,8 @@ import enum
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from tt_persist.errors import CorruptData, StoreUnavailable
+from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, StoredRun, WorkflowKey, shard_of
-from tt_persist.hosts import HostStore
 from tt_persist.worker.paging import Pace, pointer_pages, run_pages
 
 _EVENTS_PER_READ = 256
@@ -101,16 +100,6 @@ async def run_exists(
         return await executions.load_run(shard_id, key, run_id) is not None
     except CorruptData:
         return True
-
-
-async def confirm_shard_count(executions: ExecutionStore, hosts: HostStore) -> None:
-    """Call before acting on a run's absence. After a reshard, every run would seem absent."""
-    stored_count = len((await hosts.heartbeat((), 0)).leases)
-    if stored_count != executions.shard_count:
-        raise StoreUnavailable(
-            f"the database now has {stored_count} shards, not {executions.shard_count}; "
-            "restart this server"
-        )
 
 
 async def run_faults(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tt_persist.api.errors import NotFound, ServiceError
 from tt_persist.errors import OwnershipLost
 from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
-from tt_persist.hosts import HostStore
+from tt_persist.hosts import HostStore, confirm_shard_count
 from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.namespaces.registry import NamespaceRegistry
 from tt_persist.proto.history_pb2 import RunReference
@@ -20,7 +20,7 @@ from tt_persist.visibility import (
     VisibilityStore,
     scan_namespace,
 )
-from tt_persist.worker.checks import confirm_shard_count, run_exists
+from tt_persist.worker.checks import run_exists
 from tt_persist.worker.metrics import REMOVED
 from tt_persist.worker.paging import PAGE_ROWS, Pace, all_namespaces, all_queues, run_pages
 
