@@ -66,6 +66,24 @@ async def test_a_reset_supersedes_the_activities_of_the_runs_that_followed(stage
             assert await text(stage) == "a b c d"
 
 
+@pytest.mark.parametrize("undoes_first_activity", [False, True])
+async def test_a_run_that_a_reset_has_left_behind_counts_on_the_runs_before_it(
+    stage, undoes_first_activity
+):
+    async with worker(stage.client):
+        await (handle := await start(stage.client, Relay, ["a", "b"])).result()
+        left_behind = (await stage.client.get_workflow_handle("w").describe()).run_id
+        first = stage.client.get_workflow_handle("w", run_id=handle.result_run_id)
+        early, late = await completed_tasks(first)
+        await reset_and_finish(stage, early if undoes_first_activity else late, first.run_id)
+        if undoes_first_activity:
+            message = (await refusal(stage.reset("w", FIRST_TASK, left_behind)))[1]
+            assert "an earlier reset has superseded" in message
+        else:
+            await reset_and_finish(stage, FIRST_TASK, left_behind)
+        assert await text(stage) == "a b"
+
+
 async def test_a_reset_that_would_undo_too_many_producers_is_refused():
     async with running(limits=Limits(stream_producers=2)) as stage, worker(stage.client):
         await (handle := await start(stage.client, Relay, ["a", "b", "c", "d"])).result()

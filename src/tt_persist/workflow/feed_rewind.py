@@ -44,13 +44,22 @@ def rewind(
         uid, in_base = stream.info.stream_uid, streams_of(base).get(name)
         base_end = in_base.info.to_offset if in_base and in_base.info.stream_uid == uid else 0
         from_offset = undone_from.get(uid, base_end)
+        latest = since_base.get(uid, {}) | of_run.get(uid, {})
+        in_history = list(of_base.get(uid, {}).values())
+        known = {each.activity.producer_id for each in in_history}
+        # An earlier reset can have brought back the activities of the runs before the base.
+        in_history += [
+            each
+            for each in latest.values()
+            if each.activity.producer_id not in known and each.from_offset < base_end
+        ]
         kept = [
             each
-            for each in of_base.get(uid, {}).values()
+            for each in in_history
             if each.activity.run_id != origin or each.activity.event_id < point
         ]
-        _require_standing(run, stream, base_end, from_offset, kept, origin)
-        latest = since_base.get(uid, {}) | of_run.get(uid, {})
+        ended = [each for each in kept if not _is_pending(run, each, origin)]
+        _require_standing(run, stream, base_end, from_offset, ended, known)
         notices = _undo_activities(run, stream, latest, kept, origin)
         has_appended = uid in undone_from or stream.owner_to_offset > from_offset
         if has_appended or (stream.finished_by_owner and stream.info.to_offset > from_offset):
@@ -116,21 +125,24 @@ def _require_standing(
     stream: StoredStream,
     base_end: int,
     from_offset: int,
-    kept: list[StoredProducer],
-    origin: str,
+    ended: list[StoredProducer],
+    known: set[str],
 ) -> None:
-    """Refuse a history that counts on records which an earlier reset has superseded."""
-    last_sequences = {
-        each.activity.producer_id: each.last_sequence
-        for each in sorted(kept, key=lambda each: each.last_sequence)
-        if each.activity.run_id == origin and not _is_pending(run, each, origin)
-    }
+    """Refuse a history that counts on records which an earlier reset has superseded.
+
+    It counts on the activities that have `ended`, and on those older than the `known` ones.
+    """
+    by_sequence = sorted(ended, key=lambda each: each.last_sequence)
+    last_sequences = {each.activity.producer_id: each.last_sequence for each in by_sequence}
     for notice in superseding.notices_after(run, stream.info, base_end - 1):
-        if (
-            notice.sequence <= last_sequences.get(notice.producer_id, 0)
-            if notice.producer_id
-            else notice.superseded_from_offset < from_offset
-        ):
+        if not notice.producer_id:
+            is_counted_on = notice.superseded_from_offset < from_offset
+        elif notice.producer_id in known:
+            is_counted_on = notice.sequence <= last_sequences.get(notice.producer_id, 0)
+        else:
+            is_of_activity = not notice.attempt or notice.producer_id in last_sequences
+            is_counted_on = is_of_activity and notice.superseded_from_offset < base_end
+        if is_counted_on:
             raise FailedPrecondition(
                 "The run cannot be reset to this point: an earlier reset has superseded what it "
                 f"had appended to the stream {stream.info.stream!r} from offset "
