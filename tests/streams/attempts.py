@@ -67,11 +67,12 @@ class Say:
 
 @workflow.defn
 class Relay:
-    """Each run of the chain has an activity say one word."""
+    """Each run of the chain says one text, with an activity for each word."""
 
     @workflow.run
     async def run(self, words: list[str]) -> None:
-        await workflow.execute_activity("say", Speech(words[:1]), **OPTIONS)
+        for word in words[0].split():
+            await workflow.execute_activity("say", Speech([word]), activity_id="same", **OPTIONS)
         if words[1:]:
             workflow.continue_as_new(words[1:])
 

@@ -249,29 +249,47 @@ async def test_a_later_handle_of_a_retry_goes_on_after_what_the_earlier_has_repe
     assert await text(stream.read()) == "a c"
 
 
+async def open_local(stage, task):
+    run_id = task.workflow_execution.run_id
+    owner = {"type": "EXECUTION_TYPE_WORKFLOW", "business_id": "w", "run_id": run_id}
+    local = {"activity_id": "same", "execution_id": os.urandom(8).hex()}
+    address = {"stream": "words", "execution": owner}
+    return await streams.Producer._open(
+        stage.streams._connection, address, resume=False, local_activity=local, attempt=1
+    )
+
+
+async def say_locally(stage, task, said):
+    await (producer := await open_local(stage, task)).append(*said)
+    await producer.close()
+
+
+async def lose(stage, task):
+    failed = api.RespondWorkflowTaskFailedRequest(namespace="default", task_token=task.task_token)
+    await stage.service.respond_workflow_task_failed(failed)
+
+
 async def test_local_activities_that_share_an_id_are_not_doubled_when_their_task_is_lost(stage):
     await stage.client.start_workflow("ByHand", id="w", task_queue="w")
     for is_lost in (True, True, False):
         task = await stage.poll("w")
-        owner = {"type": "EXECUTION_TYPE_WORKFLOW", "business_id": "w"}
-        address = {
-            "stream": "words",
-            "execution": owner | {"run_id": task.workflow_execution.run_id},
-        }
         for said in ("ab", "cd"):
-            local = {"activity_id": "same", "execution_id": os.urandom(8).hex()}
-            producer = await streams.Producer._open(
-                stage.streams._connection, address, resume=False, local_activity=local, attempt=1
-            )
-            await producer.append(*said)
-            await producer.close()
+            await say_locally(stage, task, said)
         if is_lost:
-            await stage.service.respond_workflow_task_failed(
-                api.RespondWorkflowTaskFailedRequest(
-                    namespace="default", task_token=task.task_token
-                )
-            )
+            await lose(stage, task)
     assert await text(words(stage).read()) == "a b c d"
+
+
+async def test_a_local_activity_is_not_doubled_when_the_task_that_it_ended_in_is_lost(stage):
+    await stage.client.start_workflow("ByHand", id="w", task_queue="w")
+    producer = await open_local(stage, task := await stage.poll("w"))
+    await producer.append("a")
+    await stage.answer(task, force_create_new_workflow_task=True)
+    task = await stage.poll("w")
+    await producer.close()
+    await lose(stage, task)
+    await say_locally(stage, await stage.poll("w"), "a")
+    assert await text(words(stage).read()) == "a"
 
 
 async def test_a_page_is_checked_only_against_the_notices_of_its_own_producers(stage):

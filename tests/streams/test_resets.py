@@ -66,6 +66,16 @@ async def test_a_reset_supersedes_the_activities_of_the_runs_that_followed(stage
             assert await text(stage) == "a b c d"
 
 
+async def test_a_run_that_a_reset_has_made_across_a_continuation_can_be_reset_again(stage):
+    async with worker(stage.client):
+        await (handle := await start(stage.client, Relay, ["a b", "c"])).result()
+        first = stage.client.get_workflow_handle("w", run_id=handle.result_run_id)
+        await reset_and_finish(stage, (await completed_tasks(first))[-1], first.run_id)
+        made_id = (await first.describe()).raw_description.workflow_extended_info.reset_run_id
+        await reset_and_finish(stage, FIRST_TASK, made_id)
+    assert await text(stage) == "a b c"
+
+
 @pytest.mark.parametrize("undoes_first_activity", [False, True])
 async def test_a_run_that_a_reset_has_left_behind_counts_on_the_runs_before_it(
     stage, undoes_first_activity

@@ -4,12 +4,14 @@ import asyncio
 import shutil
 
 import sqlalchemy as sa
+from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 
 from tests.backends.raw import run_raw
 from tests.operations.support import KEPT_FILES, of_run, open_kept, reports, run_of
 from tests.operations.workload import working
-from tests.streams.support import values
+from tests.scenarios import commands
+from tests.streams.support import send, values
 from tt_persist import Server
 from tt_persist.backends.migrations.running import upgrade_schema
 from tt_persist.backends.opening import upgrade, with_schema_lock
@@ -58,3 +60,23 @@ async def test_records_that_the_release_had_removed_are_damage_only_to_an_open_r
     async with Server(url) as server:
         await (await Client.connect(server.address)).get_workflow_handle("subscribed").terminate()
     assert await reports(url) == []
+
+
+async def test_an_activity_keeps_the_producer_that_the_release_gave_it_after_a_reset(stage):
+    await stage.start("w")
+    await stage.reset("w", 4)
+    await stage.answer(await stage.poll("w"), commands.activity(task_queue={"name": "w"}))
+    poll = api.PollActivityTaskQueueRequest(namespace="default", task_queue={"name": "w"})
+    task = await stage.service.poll_activity_task_queue(poll)
+    run_id = task.workflow_execution.run_id
+    owner = {"type": "EXECUTION_TYPE_WORKFLOW", "business_id": "w", "run_id": run_id}
+    released_id = f"{run_id}/{task.activity_id}"
+    await send(stage, "ab", sequence=1, producer_id=released_id, execution=owner)
+    opened = await stage.call(
+        "OpenProducer",
+        stream="s",
+        execution=owner,
+        handle_id="h",
+        activity_task_token=task.task_token,
+    )
+    assert (opened.producer_id, opened.last_sequence, opened.is_retry) == (released_id, 2, True)

@@ -26,7 +26,7 @@ from temporalio.api.common.v1 import message_pb2 as temporal_dot_api_dot_common_
 from tt_persist.proto import stream_pb2 as tt__persist_dot_proto_dot_stream__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btt_persist/proto/feed.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a\x1dtt_persist/proto/stream.proto\"\"\n\tFeedState\x12\x15\n\rexpires_at_ns\x18\x01 \x01(\x03\"\x9f\x02\n\x0cStoredStream\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x30\n\tproducers\x18\x02 \x03(\x0b\x32\x1d.tt_persist.v1.StoredProducer\x12-\n\x04\x61ges\x18\x03 \x03(\x0b\x32\x1f.tt_persist.v1.StoredStream.Age\x12\x19\n\x11\x66inished_by_owner\x18\x04 \x01(\x08\x12\x13\n\x0b\x66inished_by\x18\x05 \x01(\x0c\x12\x17\n\x0fowner_to_offset\x18\x06 \x01(\x03\x12\x13\n\x0bswept_at_ns\x18\x07 \x01(\x03\x1a\'\n\x03\x41ge\x12\r\n\x05\x61t_ns\x18\x01 \x01(\x03\x12\x11\n\tto_offset\x18\x02 \x01(\x03\"\xbd\x03\n\x0eStoredProducer\x12\x11\n\tid_digest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x15\n\rlast_sequence\x18\x03 \x01(\x03\x12\x10\n\x08is_fresh\x18\x04 \x01(\x08\x12\x15\n\rhandle_digest\x18\x05 \x01(\x0c\x12\x15\n\rbase_sequence\x18\x06 \x01(\x03\x12\x13\n\x0b\x66rom_offset\x18\x07 \x01(\x03\x12\x11\n\tto_offset\x18\x08 \x01(\x03\x12\x14\n\x0c\x61\x63tive_at_ns\x18\t \x01(\x03\x12\x11\n\tchecksums\x18\n \x03(\x07\x12\x38\n\x08\x61\x63tivity\x18\x0b \x01(\x0b\x32&.tt_persist.v1.StoredProducer.Activity\x12\x11\n\tis_closed\x18\x0c \x01(\x08\x12\x19\n\x11repeated_sequence\x18\r \x01(\x03\x1aw\n\x08\x41\x63tivity\x12\x10\n\x08\x65vent_id\x18\x01 \x01(\x03\x12\x18\n\x10\x65xecution_digest\x18\x02 \x01(\x0c\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x13\n\x0bproducer_id\x18\x04 \x01(\t\x12\x1a\n\x12task_started_at_ns\x18\x05 \x01(\x03\"\xf6\x01\n\rStoredChannel\x12*\n\x05state\x18\x01 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x15\n\rlast_identity\x18\x02 \x01(\t\x12\x18\n\x10\x64ropped_sequence\x18\x03 \x01(\x03\x12\x16\n\x0elistener_count\x18\x04 \x01(\x05\x12+\n\x06unsent\x18\x05 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12,\n\x07sending\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x15\n\rbase_sequence\x18\x07 \x01(\x03\"R\n\x0eStoredListener\x12\x30\n\x08listener\x18\x01 \x01(\x0b\x32\x1e.tt_persist.v1.ChannelListener\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"\xa2\x01\n\x12StreamSubscription\x12,\n\x08\x63onsumed\x18\x01 \x01(\x0b\x32\x1a.tt_persist.v1.StreamRange\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08has_more\x18\x04 \x01(\x08\x12\x1a\n\x12\x64\x65livered_event_id\x18\x06 \x01(\x03J\x04\x08\x05\x10\x06\"\xdc\x01\n\x13\x43hannelSubscription\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x03\x12\x14\n\x0clast_counter\x18\x05 \x01(\x03\x12)\n\x04held\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x1a\n\x12\x64\x65livered_event_id\x18\x07 \x01(\x03\x12\x19\n\x11\x64\x65livered_counter\x18\x08 \x01(\x03\"\xaf\x01\n\nFeedIntent\x12\x0f\n\x07\x66\x61n_out\x18\x01 \x01(\x08\x12;\n\x0freport_deletion\x18\x02 \x01(\x0b\x32\".tt_persist.v1.FeedIntent.Deletion\x1aS\n\x08\x44\x65letion\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x32\n\x04wake\x18\x02 \x01(\x0b\x32$.tt_persist.v1.WakeSubscriberRequest\"~\n\x0e\x46\x65\x65\x64Membership\x12\x11\n\tis_stream\x18\x01 \x01(\x08\x12\x0c\n\x04name\x18\x02 \x01(\t\x12;\n\x08workflow\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x0e\n\x06ticket\x18\x04 \x01(\t\"q\n\x10JoinFeedResponse\x12)\n\x06stream\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x32\n\rchannel_state\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\"n\n\x15WakeSubscriberRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x31\n\x0cnotification\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x12\n\nstream_uid\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1btt_persist/proto/feed.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a\x1dtt_persist/proto/stream.proto\"\"\n\tFeedState\x12\x15\n\rexpires_at_ns\x18\x01 \x01(\x03\"\x9f\x02\n\x0cStoredStream\x12\'\n\x04info\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x30\n\tproducers\x18\x02 \x03(\x0b\x32\x1d.tt_persist.v1.StoredProducer\x12-\n\x04\x61ges\x18\x03 \x03(\x0b\x32\x1f.tt_persist.v1.StoredStream.Age\x12\x19\n\x11\x66inished_by_owner\x18\x04 \x01(\x08\x12\x13\n\x0b\x66inished_by\x18\x05 \x01(\x0c\x12\x17\n\x0fowner_to_offset\x18\x06 \x01(\x03\x12\x13\n\x0bswept_at_ns\x18\x07 \x01(\x03\x1a\'\n\x03\x41ge\x12\r\n\x05\x61t_ns\x18\x01 \x01(\x03\x12\x11\n\tto_offset\x18\x02 \x01(\x03\"\xde\x03\n\x0eStoredProducer\x12\x11\n\tid_digest\x18\x01 \x01(\x0c\x12\x0f\n\x07\x61ttempt\x18\x02 \x01(\x05\x12\x15\n\rlast_sequence\x18\x03 \x01(\x03\x12\x10\n\x08is_fresh\x18\x04 \x01(\x08\x12\x15\n\rhandle_digest\x18\x05 \x01(\x0c\x12\x15\n\rbase_sequence\x18\x06 \x01(\x03\x12\x13\n\x0b\x66rom_offset\x18\x07 \x01(\x03\x12\x11\n\tto_offset\x18\x08 \x01(\x03\x12\x14\n\x0c\x61\x63tive_at_ns\x18\t \x01(\x03\x12\x11\n\tchecksums\x18\n \x03(\x07\x12\x38\n\x08\x61\x63tivity\x18\x0b \x01(\x0b\x32&.tt_persist.v1.StoredProducer.Activity\x12\x11\n\tis_closed\x18\x0c \x01(\x08\x12\x19\n\x11repeated_sequence\x18\r \x01(\x03\x1a\x97\x01\n\x08\x41\x63tivity\x12\x10\n\x08\x65vent_id\x18\x01 \x01(\x03\x12\x18\n\x10\x65xecution_digest\x18\x02 \x01(\x0c\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12\x13\n\x0bproducer_id\x18\x04 \x01(\t\x12\x1a\n\x12task_started_at_ns\x18\x05 \x01(\x03\x12\x1e\n\x16\x66irst_execution_digest\x18\x06 \x01(\x0c\"\xf6\x01\n\rStoredChannel\x12*\n\x05state\x18\x01 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x15\n\rlast_identity\x18\x02 \x01(\t\x12\x18\n\x10\x64ropped_sequence\x18\x03 \x01(\x03\x12\x16\n\x0elistener_count\x18\x04 \x01(\x05\x12+\n\x06unsent\x18\x05 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12,\n\x07sending\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x15\n\rbase_sequence\x18\x07 \x01(\x03\"R\n\x0eStoredListener\x12\x30\n\x08listener\x18\x01 \x01(\x0b\x32\x1e.tt_persist.v1.ChannelListener\x12\x0e\n\x06ticket\x18\x02 \x01(\t\"\xa2\x01\n\x12StreamSubscription\x12,\n\x08\x63onsumed\x18\x01 \x01(\x0b\x32\x1a.tt_persist.v1.StreamRange\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08has_more\x18\x04 \x01(\x08\x12\x1a\n\x12\x64\x65livered_event_id\x18\x06 \x01(\x03J\x04\x08\x05\x10\x06\"\xdc\x01\n\x13\x43hannelSubscription\x12\x0f\n\x07\x63hannel\x18\x01 \x01(\t\x12\x1a\n\x12subscribe_event_id\x18\x02 \x01(\x03\x12\x0e\n\x06ticket\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x03\x12\x14\n\x0clast_counter\x18\x05 \x01(\x03\x12)\n\x04held\x18\x06 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x1a\n\x12\x64\x65livered_event_id\x18\x07 \x01(\x03\x12\x19\n\x11\x64\x65livered_counter\x18\x08 \x01(\x03\"\xaf\x01\n\nFeedIntent\x12\x0f\n\x07\x66\x61n_out\x18\x01 \x01(\x08\x12;\n\x0freport_deletion\x18\x02 \x01(\x0b\x32\".tt_persist.v1.FeedIntent.Deletion\x1aS\n\x08\x44\x65letion\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x32\n\x04wake\x18\x02 \x01(\x0b\x32$.tt_persist.v1.WakeSubscriberRequest\"~\n\x0e\x46\x65\x65\x64Membership\x12\x11\n\tis_stream\x18\x01 \x01(\x08\x12\x0c\n\x04name\x18\x02 \x01(\t\x12;\n\x08workflow\x18\x03 \x01(\x0b\x32).temporal.api.common.v1.WorkflowExecution\x12\x0e\n\x06ticket\x18\x04 \x01(\t\"q\n\x10JoinFeedResponse\x12)\n\x06stream\x18\x01 \x01(\x0b\x32\x19.tt_persist.v1.StreamInfo\x12\x32\n\rchannel_state\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\"n\n\x15WakeSubscriberRequest\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\x31\n\x0cnotification\x18\x02 \x01(\x0b\x32\x1b.tt_persist.v1.Notification\x12\x12\n\nstream_uid\x18\x03 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,25 +40,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STOREDSTREAM_AGE']._serialized_start=400
   _globals['_STOREDSTREAM_AGE']._serialized_end=439
   _globals['_STOREDPRODUCER']._serialized_start=442
-  _globals['_STOREDPRODUCER']._serialized_end=887
-  _globals['_STOREDPRODUCER_ACTIVITY']._serialized_start=768
-  _globals['_STOREDPRODUCER_ACTIVITY']._serialized_end=887
-  _globals['_STOREDCHANNEL']._serialized_start=890
-  _globals['_STOREDCHANNEL']._serialized_end=1136
-  _globals['_STOREDLISTENER']._serialized_start=1138
-  _globals['_STOREDLISTENER']._serialized_end=1220
-  _globals['_STREAMSUBSCRIPTION']._serialized_start=1223
-  _globals['_STREAMSUBSCRIPTION']._serialized_end=1385
-  _globals['_CHANNELSUBSCRIPTION']._serialized_start=1388
-  _globals['_CHANNELSUBSCRIPTION']._serialized_end=1608
-  _globals['_FEEDINTENT']._serialized_start=1611
-  _globals['_FEEDINTENT']._serialized_end=1786
-  _globals['_FEEDINTENT_DELETION']._serialized_start=1703
-  _globals['_FEEDINTENT_DELETION']._serialized_end=1786
-  _globals['_FEEDMEMBERSHIP']._serialized_start=1788
-  _globals['_FEEDMEMBERSHIP']._serialized_end=1914
-  _globals['_JOINFEEDRESPONSE']._serialized_start=1916
-  _globals['_JOINFEEDRESPONSE']._serialized_end=2029
-  _globals['_WAKESUBSCRIBERREQUEST']._serialized_start=2031
-  _globals['_WAKESUBSCRIBERREQUEST']._serialized_end=2141
+  _globals['_STOREDPRODUCER']._serialized_end=920
+  _globals['_STOREDPRODUCER_ACTIVITY']._serialized_start=769
+  _globals['_STOREDPRODUCER_ACTIVITY']._serialized_end=920
+  _globals['_STOREDCHANNEL']._serialized_start=923
+  _globals['_STOREDCHANNEL']._serialized_end=1169
+  _globals['_STOREDLISTENER']._serialized_start=1171
+  _globals['_STOREDLISTENER']._serialized_end=1253
+  _globals['_STREAMSUBSCRIPTION']._serialized_start=1256
+  _globals['_STREAMSUBSCRIPTION']._serialized_end=1418
+  _globals['_CHANNELSUBSCRIPTION']._serialized_start=1421
+  _globals['_CHANNELSUBSCRIPTION']._serialized_end=1641
+  _globals['_FEEDINTENT']._serialized_start=1644
+  _globals['_FEEDINTENT']._serialized_end=1819
+  _globals['_FEEDINTENT_DELETION']._serialized_start=1736
+  _globals['_FEEDINTENT_DELETION']._serialized_end=1819
+  _globals['_FEEDMEMBERSHIP']._serialized_start=1821
+  _globals['_FEEDMEMBERSHIP']._serialized_end=1947
+  _globals['_JOINFEEDRESPONSE']._serialized_start=1949
+  _globals['_JOINFEEDRESPONSE']._serialized_end=2062
+  _globals['_WAKESUBSCRIBERREQUEST']._serialized_start=2064
+  _globals['_WAKESUBSCRIBERREQUEST']._serialized_end=2174
 # @@protoc_insertion_point(module_scope)

@@ -130,8 +130,11 @@ class StoredProducer(_message.Message):
         RUN_ID_FIELD_NUMBER: _builtins.int
         PRODUCER_ID_FIELD_NUMBER: _builtins.int
         TASK_STARTED_AT_NS_FIELD_NUMBER: _builtins.int
+        FIRST_EXECUTION_DIGEST_FIELD_NUMBER: _builtins.int
         event_id: _builtins.int
-        """The activity's Scheduled event or, for a local activity, the first event after it started."""
+        """The activity's Scheduled event or, for a local activity, the event that ends the workflow
+        task in which it last opened or closed the producer.
+        """
         execution_digest: _builtins.bytes
         """The digest of what tells one execution of the activity from the next."""
         run_id: _builtins.str
@@ -139,6 +142,8 @@ class StoredProducer(_message.Message):
         producer_id: _builtins.str
         task_started_at_ns: _builtins.int
         """For a local activity, when its workflow task started."""
+        first_execution_digest: _builtins.bytes
+        """The `execution_digest` of its first execution, which names the activity across resets."""
         def __init__(
             self,
             *,
@@ -147,10 +152,11 @@ class StoredProducer(_message.Message):
             run_id: _builtins.str = ...,
             producer_id: _builtins.str = ...,
             task_started_at_ns: _builtins.int = ...,
+            first_execution_digest: _builtins.bytes = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["event_id", b"event_id", "execution_digest", b"execution_digest", "producer_id", b"producer_id", "run_id", b"run_id", "task_started_at_ns", b"task_started_at_ns"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["event_id", b"event_id", "execution_digest", b"execution_digest", "first_execution_digest", b"first_execution_digest", "producer_id", b"producer_id", "run_id", b"run_id", "task_started_at_ns", b"task_started_at_ns"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

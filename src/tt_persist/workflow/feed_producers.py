@@ -38,13 +38,10 @@ def identify(run: WorkflowRun, request: wire.OpenProducerRequest) -> Execution:
     started = run.events.get(1).workflow_execution_started_event_attributes
     origin = started.original_execution_run_id
     if request.HasField("local_activity"):
-        local, task = request.local_activity, run.state.task
-        activity = StoredProducer.Activity(
-            run_id=origin,
-            event_id=max(run.events.next_id, task.started_event_id + 1),
-            execution_digest=producers.digest_of(local.execution_id),
-            task_started_at_ns=task.started_at_ns,
-        )
+        local = request.local_activity
+        digest = producers.digest_of(local.execution_id)
+        activity = StoredProducer.Activity(run_id=origin, execution_digest=digest)
+        _place_in_task(run, activity)
         return Execution(run.run_id, local.activity_id, request.attempt, activity, is_local=True)
     token = decode_token(ActivityTaskToken, request.activity_task_token)
     pending = run.activities.get(token.scheduled_event_id) if token.run_id == run.run_id else None
@@ -75,9 +72,26 @@ def open_for(
             _begin_another_activity(run, stream, key, producer)
         # An activity counts its attempts from 1 again after a reset, and a producer must not.
         producers.begin_attempt(producer, max(execution.attempt, producer.attempt + 1))
+        first_digest = producer.activity.first_execution_digest
         producer.activity.CopyFrom(execution.activity)
+        producer.activity.first_execution_digest = (
+            first_digest or execution.activity.execution_digest
+        )
         producer.activity.producer_id = producer_id
     return producers.give_to_handle(stream, producer, producer_id, handle_id)
+
+
+def note_closed(run: WorkflowRun, stream: StoredStream, producer_id: str) -> None:
+    """A local activity may outlast a workflow task, and runs again if its last one is lost."""
+    producer = producers.find(run, stream, producer_id)
+    if producer is not None and producer.activity.task_started_at_ns:
+        _place_in_task(run, producer.activity)
+
+
+def _place_in_task(run: WorkflowRun, local: StoredProducer.Activity) -> None:
+    task = run.state.task
+    local.event_id = max(run.events.next_id, task.started_event_id + 1)
+    local.task_started_at_ns = task.started_at_ns
 
 
 def key_before(key: str, producer: StoredProducer) -> str:
@@ -91,6 +105,7 @@ def _begin_another_activity(
     """Leave the records so far to the earlier activity, whose entry a reset may go back to."""
     earlier = StoredProducer()
     earlier.CopyFrom(producer)
+    producer.ClearField("activity")
     producer.base_sequence, producer.attempt = producer.last_sequence, 0
     producer.from_offset = producer.to_offset = stream.info.to_offset
     if earlier.last_sequence > earlier.base_sequence and earlier.HasField("activity"):

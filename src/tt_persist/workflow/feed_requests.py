@@ -40,6 +40,8 @@ def _open_stream(run: WorkflowRun, name: str) -> StoredStream:
 def append(run: WorkflowRun, request: wire.AppendStreamRequest) -> wire.AppendStreamResponse:
     stream = _open_stream(run, request.stream)
     response = producers.append(run, stream, request)
+    if request.close and run.has_started_task:
+        feed_producers.note_closed(run, stream, request.producer_id)
     if response.to_offset > response.from_offset:
         run.require_open()
         note_appended(run, stream.info)

@@ -5,6 +5,7 @@ workflow appended after its point, and all that the activities scheduled since h
 activity that was pending at the point runs again as a retry of its producer.
 """
 
+import itertools
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -82,30 +83,41 @@ def _undo_activities(
         id_digest = producers.digest_of(last.activity.producer_id)
         if key != producers.key_of(stream, id_digest):
             continue  # An earlier activity of the same ID, which is reached through the last.
-        first_undone, survivor = None, latest.get(key)
-        while survivor is not None and _identity(survivor) not in standing:
-            earlier_key = feed_producers.key_before(key, first_undone := survivor)
-            survivor = latest.get(earlier_key)
-            entries.remove(earlier_key)
-        runs_again = first_undone is not None or _is_pending(run, last, origin)
+        chain = _activities_under(key, latest)
+        survivors = list(itertools.dropwhile(lambda each: _identity(each) not in standing, chain))
+        undone = chain[: len(chain) - len(survivors)]
+        runs_again = bool(undone) or _is_pending(run, last, origin)
         if runs_again and stream.finished_by == id_digest:
             streams.reopen(stream)
-        if survivor is None:
-            entries.remove(key)
-        else:
-            entries.put(key, _shut_out(survivor) if runs_again else survivor)
-        if first_undone is not None and last.last_sequence > first_undone.base_sequence:
+        entries.remove(key)
+        for each in undone:
+            entries.remove(feed_producers.key_before(key, each))
+        # A continue-as-new leaves entries behind, so those that stand are put back.
+        if survivors:
+            entries.put(key, _shut_out(survivors[0]) if runs_again else survivors[0])
+        for later, earlier in itertools.pairwise(survivors):
+            entries.put(feed_producers.key_before(key, later), earlier)
+        if undone and last.last_sequence > undone[-1].base_sequence:
             notice = wire.StreamRecord(
                 producer_id=last.activity.producer_id,
-                sequence=first_undone.base_sequence + 1,
-                superseded_from_offset=first_undone.from_offset,
+                sequence=undone[-1].base_sequence + 1,
+                superseded_from_offset=undone[-1].from_offset,
             )
             notices.append(notice)
     return notices
 
 
-def _identity(producer: StoredProducer) -> tuple[str, int, int]:
-    return producer.activity.producer_id, producer.activity.event_id, producer.base_sequence
+def _activities_under(key: str, entries: Mapping[str, StoredProducer]) -> list[StoredProducer]:
+    """The entries of the activities that have had one ID, the last first."""
+    chain = [entries[key]]
+    while (earlier := entries.get(feed_producers.key_before(key, chain[-1]))) is not None:
+        chain.append(earlier)
+    return chain
+
+
+def _identity(producer: StoredProducer) -> tuple[str, bytes]:
+    """Event IDs would not do, since the runs that resets make use them again."""
+    return producer.activity.producer_id, producer.activity.first_execution_digest
 
 
 def _is_pending(run: WorkflowRun, producer: StoredProducer, origin: str) -> bool:
