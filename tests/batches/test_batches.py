@@ -13,6 +13,7 @@ from tt_persist.api.errors import Unavailable
 from tt_persist.backends.memory.visibility import MemoryVisibilityStore
 from tt_persist.batches import run as batch
 from tt_persist.errors import StoreUnavailable
+from tt_persist.history.environment import Environment
 from tt_persist.rpc import history
 from tt_persist.rpc.transport import Transport
 from tt_persist.testing import Cluster
@@ -183,10 +184,16 @@ async def test_a_reset_counts_a_workflow_once_and_a_deletion_takes_all_its_runs(
         await count_is(client, ALL, 0)
 
 
-async def test_it_reaches_what_started_just_before_it_and_nothing_started_after():
+@pytest.mark.parametrize("ahead_ns", [0, 60 * 10**9], ids=["same clock", "clock ahead"])
+async def test_it_reaches_what_started_just_before_it_and_nothing_started_after(
+    ahead_ns, monkeypatch
+):
+    now_ns = Environment.now_ns
     async with Cluster(shards=1, background=False) as cluster:
         client = await Client.connect(cluster.address)
-        before = await client.start_workflow(Job.run, "wait", id="before", task_queue=QUEUE)
+        with monkeypatch.context() as patch:
+            patch.setattr(Environment, "now_ns", lambda env: now_ns(env) + ahead_ns)
+            before = await client.start_workflow(Job.run, "wait", id="before", task_queue=QUEUE)
         await start(client, visibility_query=ALL, termination_operation={})
         after = await client.start_workflow(Job.run, "wait", id="after", task_queue=QUEUE)
         while not (await describe(client)).HasField("close_time"):

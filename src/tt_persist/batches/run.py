@@ -70,6 +70,7 @@ def start(
     run.relist = True
     if cursor is not None:
         run.state.cursor.CopyFrom(cursor)
+        run.state.last_task_ids.update(cursor.unlisted)
     _go_on_once_listed(run)
 
 

@@ -25,29 +25,33 @@ _sym_db = _symbol_database.Default()
 from temporalio.api.enums.v1 import batch_operation_pb2 as temporal_dot_api_dot_enums_dot_v1_dot_batch__operation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctt_persist/proto/batch.proto\x12\rtt_persist.v1\x1a+temporal/api/enums/v1/batch_operation.proto\"\xd5\x02\n\rBatchProgress\x12:\n\x06status\x18\x01 \x01(\x0e\x32*.temporal.api.enums.v1.BatchOperationState\x12\x15\n\rstarted_at_ns\x18\x02 \x01(\x03\x12\x14\n\x0c\x63losed_at_ns\x18\x03 \x01(\x03\x12\r\n\x05total\x18\x04 \x01(\x03\x12\x11\n\tcompleted\x18\x05 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x03\x12\x13\n\x0bpage_number\x18\x07 \x01(\x03\x12&\n\x04page\x18\x08 \x01(\x0b\x32\x18.tt_persist.v1.BatchPage\x12\x12\n\npage_token\x18\t \x01(\x0c\x12\x13\n\x0blist_offset\x18\n \x01(\x03\x12\x17\n\x0fnext_page_at_ns\x18\x0b \x01(\x03\x12*\n\x06\x63ursor\x18\x0c \x01(\x0b\x32\x1a.tt_persist.v1.BatchCursor\"\xad\x01\n\x0b\x42\x61tchCursor\x12\x18\n\x10last_workflow_id\x18\x01 \x01(\t\x12\x17\n\x0flatest_start_ns\x18\x02 \x01(\x03\x12:\n\x08unlisted\x18\x03 \x03(\x0b\x32(.tt_persist.v1.BatchCursor.UnlistedEntry\x1a/\n\rUnlistedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\",\n\x11ListingLagRequest\x12\x17\n\x0fthrough_task_id\x18\x01 \x01(\x03\"5\n\nListingLag\x12\x17\n\x0fthrough_task_id\x18\x01 \x01(\x03\x12\x0e\n\x06now_ns\x18\x02 \x01(\x03\"\x93\x01\n\tBatchPage\x12+\n\x07targets\x18\x01 \x03(\x0b\x32\x1a.tt_persist.v1.BatchTarget\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\x0c\x12\x0f\n\x07is_last\x18\x03 \x01(\x08\x12/\n\x0bnext_cursor\x18\x04 \x01(\x0b\x32\x1a.tt_persist.v1.BatchCursor\"Z\n\x0b\x42\x61tchTarget\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x14\n\x0c\x66irst_run_id\x18\x03 \x01(\t\x12\x10\n\x08was_open\x18\x04 \x01(\x08\"\"\n\x0b\x42\x61tchIntent\x12\x13\n\x0bpage_number\x18\x01 \x01(\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ctt_persist/proto/batch.proto\x12\rtt_persist.v1\x1a+temporal/api/enums/v1/batch_operation.proto\"\xcf\x03\n\rBatchProgress\x12:\n\x06status\x18\x01 \x01(\x0e\x32*.temporal.api.enums.v1.BatchOperationState\x12\x15\n\rstarted_at_ns\x18\x02 \x01(\x03\x12\x14\n\x0c\x63losed_at_ns\x18\x03 \x01(\x03\x12\r\n\x05total\x18\x04 \x01(\x03\x12\x11\n\tcompleted\x18\x05 \x01(\x03\x12\x0e\n\x06\x66\x61iled\x18\x06 \x01(\x03\x12\x13\n\x0bpage_number\x18\x07 \x01(\x03\x12&\n\x04page\x18\x08 \x01(\x0b\x32\x18.tt_persist.v1.BatchPage\x12\x12\n\npage_token\x18\t \x01(\x0c\x12\x13\n\x0blist_offset\x18\n \x01(\x03\x12\x17\n\x0fnext_page_at_ns\x18\x0b \x01(\x03\x12*\n\x06\x63ursor\x18\x0c \x01(\x0b\x32\x1a.tt_persist.v1.BatchCursor\x12\x44\n\rlast_task_ids\x18\r \x03(\x0b\x32-.tt_persist.v1.BatchProgress.LastTaskIdsEntry\x1a\x32\n\x10LastTaskIdsEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"\xad\x01\n\x0b\x42\x61tchCursor\x12\x18\n\x10last_workflow_id\x18\x01 \x01(\t\x12\x17\n\x0flatest_start_ns\x18\x02 \x01(\x03\x12:\n\x08unlisted\x18\x03 \x03(\x0b\x32(.tt_persist.v1.BatchCursor.UnlistedEntry\x1a/\n\rUnlistedEntry\x12\x0b\n\x03key\x18\x01 \x01(\x05\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\",\n\x11ListingLagRequest\x12\x17\n\x0fthrough_task_id\x18\x01 \x01(\x03\"5\n\nListingLag\x12\x17\n\x0fthrough_task_id\x18\x01 \x01(\x03\x12\x0e\n\x06now_ns\x18\x02 \x01(\x03\"\x93\x01\n\tBatchPage\x12+\n\x07targets\x18\x01 \x03(\x0b\x32\x1a.tt_persist.v1.BatchTarget\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\x0c\x12\x0f\n\x07is_last\x18\x03 \x01(\x08\x12/\n\x0bnext_cursor\x18\x04 \x01(\x0b\x32\x1a.tt_persist.v1.BatchCursor\"Z\n\x0b\x42\x61tchTarget\x12\x13\n\x0bworkflow_id\x18\x01 \x01(\t\x12\x0e\n\x06run_id\x18\x02 \x01(\t\x12\x14\n\x0c\x66irst_run_id\x18\x03 \x01(\t\x12\x10\n\x08was_open\x18\x04 \x01(\x08\"\"\n\x0b\x42\x61tchIntent\x12\x13\n\x0bpage_number\x18\x01 \x01(\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'tt_persist.proto.batch_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_BATCHPROGRESS_LASTTASKIDSENTRY']._loaded_options = None
+  _globals['_BATCHPROGRESS_LASTTASKIDSENTRY']._serialized_options = b'8\001'
   _globals['_BATCHCURSOR_UNLISTEDENTRY']._loaded_options = None
   _globals['_BATCHCURSOR_UNLISTEDENTRY']._serialized_options = b'8\001'
   _globals['_BATCHPROGRESS']._serialized_start=93
-  _globals['_BATCHPROGRESS']._serialized_end=434
-  _globals['_BATCHCURSOR']._serialized_start=437
-  _globals['_BATCHCURSOR']._serialized_end=610
-  _globals['_BATCHCURSOR_UNLISTEDENTRY']._serialized_start=563
-  _globals['_BATCHCURSOR_UNLISTEDENTRY']._serialized_end=610
-  _globals['_LISTINGLAGREQUEST']._serialized_start=612
-  _globals['_LISTINGLAGREQUEST']._serialized_end=656
-  _globals['_LISTINGLAG']._serialized_start=658
-  _globals['_LISTINGLAG']._serialized_end=711
-  _globals['_BATCHPAGE']._serialized_start=714
-  _globals['_BATCHPAGE']._serialized_end=861
-  _globals['_BATCHTARGET']._serialized_start=863
-  _globals['_BATCHTARGET']._serialized_end=953
-  _globals['_BATCHINTENT']._serialized_start=955
-  _globals['_BATCHINTENT']._serialized_end=989
+  _globals['_BATCHPROGRESS']._serialized_end=556
+  _globals['_BATCHPROGRESS_LASTTASKIDSENTRY']._serialized_start=506
+  _globals['_BATCHPROGRESS_LASTTASKIDSENTRY']._serialized_end=556
+  _globals['_BATCHCURSOR']._serialized_start=559
+  _globals['_BATCHCURSOR']._serialized_end=732
+  _globals['_BATCHCURSOR_UNLISTEDENTRY']._serialized_start=685
+  _globals['_BATCHCURSOR_UNLISTEDENTRY']._serialized_end=732
+  _globals['_LISTINGLAGREQUEST']._serialized_start=734
+  _globals['_LISTINGLAGREQUEST']._serialized_end=778
+  _globals['_LISTINGLAG']._serialized_start=780
+  _globals['_LISTINGLAG']._serialized_end=833
+  _globals['_BATCHPAGE']._serialized_start=836
+  _globals['_BATCHPAGE']._serialized_end=983
+  _globals['_BATCHTARGET']._serialized_start=985
+  _globals['_BATCHTARGET']._serialized_end=1075
+  _globals['_BATCHINTENT']._serialized_start=1077
+  _globals['_BATCHINTENT']._serialized_end=1111
 # @@protoc_insertion_point(module_scope)

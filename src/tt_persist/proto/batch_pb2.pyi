@@ -27,6 +27,26 @@ class BatchProgress(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class LastTaskIdsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     STATUS_FIELD_NUMBER: _builtins.int
     STARTED_AT_NS_FIELD_NUMBER: _builtins.int
     CLOSED_AT_NS_FIELD_NUMBER: _builtins.int
@@ -39,6 +59,7 @@ class BatchProgress(_message.Message):
     LIST_OFFSET_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_AT_NS_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    LAST_TASK_IDS_FIELD_NUMBER: _builtins.int
     status: _batch_operation_pb2.BatchOperationState.ValueType
     started_at_ns: _builtins.int
     closed_at_ns: _builtins.int
@@ -60,6 +81,12 @@ class BatchProgress(_message.Message):
     def cursor(self) -> Global___BatchCursor:
         """Unset in a batch that was begun in the default order of lists, which it must keep."""
 
+    @_builtins.property
+    def last_task_ids(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
+        """The cursor's `unlisted` as it was at the start. A workflow whose first event has a task ID up
+        to its shard's started before the batch, whatever the clocks say.
+        """
+
     def __init__(
         self,
         *,
@@ -75,10 +102,11 @@ class BatchProgress(_message.Message):
         list_offset: _builtins.int = ...,
         next_page_at_ns: _builtins.int = ...,
         cursor: Global___BatchCursor | None = ...,
+        last_task_ids: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "page", b"page"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_at_ns", b"closed_at_ns", "completed", b"completed", "cursor", b"cursor", "failed", b"failed", "list_offset", b"list_offset", "next_page_at_ns", b"next_page_at_ns", "page", b"page", "page_number", b"page_number", "page_token", b"page_token", "started_at_ns", b"started_at_ns", "status", b"status", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["closed_at_ns", b"closed_at_ns", "completed", b"completed", "cursor", b"cursor", "failed", b"failed", "last_task_ids", b"last_task_ids", "list_offset", b"list_offset", "next_page_at_ns", b"next_page_at_ns", "page", b"page", "page_number", b"page_number", "page_token", b"page_token", "started_at_ns", b"started_at_ns", "status", b"status", "total", b"total"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,14 +1,17 @@
 """Choosing the runs that a batch acts on next."""
 
+import contextlib
 from collections.abc import Sequence
 
 from temporalio.api.common.v1 import Execution
+from temporalio.api.history.v1 import History
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist.api.errors import DataLoss, NotFound, namespace_not_found
 from tt_persist.batches.run import page_size
 from tt_persist.errors import CorruptData
+from tt_persist.execution import shard_of
 from tt_persist.history.environment import Environment
 from tt_persist.proto.batch_pb2 import BatchPage, BatchProgress, BatchTarget
 from tt_persist.rpc import history
@@ -67,7 +70,7 @@ async def _next_by_workflow_id(
     chosen = []
     for record in records:
         is_wanted = takes_every_run or record.workflow_id != last_id
-        if is_wanted and not await _began_after(env, record, cursor.latest_start_ns):
+        if is_wanted and not await _began_after(env, record, progress):
             chosen.append(record)
             last_id = record.workflow_id
     page = _page(chosen, token)
@@ -76,12 +79,21 @@ async def _next_by_workflow_id(
     return page
 
 
-async def _began_after(env: Environment, record: VisibilityRecord, at_ns: int) -> bool:
-    """Whether the first run of the record's chain started after this time."""
+async def _began_after(env: Environment, record: VisibilityRecord, progress: BatchProgress) -> bool:
+    """Whether the first run of the record's chain started after the batch."""
+    at_ns = progress.cursor.latest_start_ns
     if record.start_time_ns <= at_ns:
         return False
     first = await env.visibility.get(record.namespace_id, _first_run_id(record))
-    return first is not None and first.start_time_ns > at_ns
+    if first is None or first.start_time_ns <= at_ns:
+        return False
+    # The time allows for clocks that were ahead, but only of the starts that lists showed by then.
+    shard_id = shard_of(first.namespace_id, first.workflow_id, env.executions.shard_count)
+    if last_task_id := progress.last_task_ids.get(shard_id):
+        with contextlib.suppress(CorruptData):
+            for batch in await env.executions.read_history(shard_id, first.run_id, 1, 2):
+                return History.FromString(batch.data).events[0].task_id > last_task_id
+    return True
 
 
 def _page(records: Sequence[VisibilityRecord], token: bytes) -> BatchPage:
