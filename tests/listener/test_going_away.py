@@ -85,6 +85,38 @@ async def test_an_old_connection_is_asked_to_leave_and_its_calls_finish(service,
         assert await client.status(1) == 0
 
 
+async def test_an_old_connections_last_response_reaches_a_slow_reader(service, monkeypatch):
+    age_quickly(monkeypatch)
+    monkeypatch.setattr(connection, "_LINGER_SECONDS", 0.01)
+    async with raw(service) as client:
+        client.request(1, "zeros", b"1000000")
+        client.send(frames.PING, frames.ACK, 0, (await client.until(PingFrame)).opaque_data)
+        assert (await client.until(GoAwayFrame)).last_stream_id == 1
+        client.set_windows(frames.LARGEST_WINDOW)
+        await eventually(lambda: service.listener._shared.unsent.held_bytes == 0)
+        await asyncio.sleep(0.1)
+        # Clients send pings and window updates as they read, which a closed socket answers by
+        # dropping all that it has yet to deliver.
+        client.send(frames.PING, 0, 0, bytes(8))
+        assert await client.status(1) == 0
+    await eventually(lambda: not service.listener._connections)
+
+
+async def test_a_connection_ages_only_when_the_port_has_room_for_its_successor(monkeypatch):
+    monkeypatch.setattr("tt_persist.listener.port._MAXIMUM_CONNECTIONS", 3)
+    age_quickly(monkeypatch)
+    service = Service()
+    service.port = await service.listener.start("127.0.0.1", 0)
+    async with raw(service) as first, raw(service) as second:
+        told = {asyncio.create_task(each.until(GoAwayFrame)): each for each in (first, second)}
+        (done,), (waiting,) = await asyncio.wait(told, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.sleep(0.2)
+        assert not waiting.done()
+        told[done].writer.close()
+        await waiting
+    await service.listener.stop(0)
+
+
 async def test_a_call_cannot_keep_an_old_connection_for_ever(service, monkeypatch):
     age_quickly(monkeypatch)
     monkeypatch.setattr(connection, "_AGE_GRACE_SECONDS", 0.1)

@@ -8,9 +8,10 @@ import ssl
 
 import psutil
 import pytest
+import uvloop
 from temporalio.client import Client
 
-from tests.listener.support import Service, raw
+from tests.listener.support import GREETING, Raw, Service, raw
 from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
 from tests.server.processes import EXECUTABLE, spawn
@@ -49,6 +50,7 @@ async def test_connections_leave_files_for_everything_else():
             assert psutil.Process(process.popen.pid).num_fds() < 240
             assert [each async for each in client.list_workflows()] == []
         assert process.output.count("Refusing connections") == 2
+        assert "ulimit -n" in process.output
         await eventually(lambda: psutil.Process(process.popen.pid).num_fds() < 60)
         await Client.connect(address)
 
@@ -66,6 +68,35 @@ async def test_handshakes_count_as_connections_and_do_not_hold_up_a_stop(tmp_pat
             assert not first.reader.at_eof()
             await service.listener.stop(60)
             assert await first.reader.read() == b""
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
+def test_a_tls_connection_gives_back_its_place_however_it_ends(run, tmp_path):
+    (pem := tmp_path / "server.pem").write_bytes(b"".join(issue("localhost")))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    options = {"ssl": ssl.create_default_context(cafile=pem), "server_hostname": "localhost"}
+
+    async def come_and_go():
+        listener = Service(tls=tls).listener
+        port = await listener.start("127.0.0.1", 0)
+        free_before = listener._port.free_connections
+        for instead_of_handshake in (b"", GREETING):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.write(instead_of_handshake)
+            writer.write_eof()
+            await reader.read()
+            writer.close()
+        for is_abrupt in (False, True):
+            client = Raw(*await asyncio.open_connection("127.0.0.1", port, **options))
+            client.writer.write(GREETING)
+            await client.settle()
+            assert listener._port.free_connections < free_before
+            (client.writer.transport.abort if is_abrupt else client.writer.close)()
+        await eventually(lambda: listener._port.free_connections == free_before)
+        await listener.stop(0)
+
+    run(come_and_go())
 
 
 @pytest.mark.skipif(not socket.has_dualstack_ipv6(), reason="The machine has no IPv6.")

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import math
 import random
+from collections.abc import Callable
 from typing import cast
 
 from tt_persist.listener import frames, headers
@@ -21,7 +23,6 @@ _LINGER_SECONDS = 1.0
 _MAXIMUM_AGE_SECONDS = 300.0
 """Clients then connect anew, so a load balancer can spread them over servers added since."""
 _AGE_JITTER = 0.1
-_AGE_NOTICE_SECONDS = 30.0
 _AGE_GRACE_SECONDS = 600.0
 
 _FAREWELL_PING = b"farewell"
@@ -33,8 +34,14 @@ _log = logging.getLogger(__name__)
 
 
 class Connection(PortProtocol):
-    def __init__(self, shared: Shared, connections: set["Connection"]) -> None:
-        self._shared, self._connections = shared, connections
+    def __init__(
+        self,
+        shared: Shared,
+        connections: set["Connection"],
+        book_successor: Callable[["Connection"], bool],
+    ) -> None:
+        self._shared, self._connections, self._book_successor = shared, connections, book_successor
+        self._grace_ends_at = math.inf
         self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()
         self._allowance = Allowance()
@@ -181,9 +188,11 @@ class Connection(PortProtocol):
         self._sender.send(frames.frame(frames.GOAWAY, 0, 0, payload))
 
     def _linger(self) -> None:
-        # A closed socket that hears from its client drops the responses it has yet to deliver.
+        """Leave the closing to the client, which alone knows when it has the last response.
+
+        A closed socket that hears from its client drops what it has yet to deliver.
+        """
         self._sender.end()
-        self._loop.call_later(_LINGER_SECONDS, self._close)
 
     def _fail(self, error: ProtocolError) -> None:
         _log.debug("closed a connection that broke HTTP/2", extra={"cause": str(error)})
@@ -206,16 +215,17 @@ class Connection(PortProtocol):
         self._check_timer = self._loop.call_later(_CHECK_SECONDS, self._check)
         self._allowance.begin_period()
         age_seconds, silent_seconds = now - self._opened_at, now - self._heard_at
-        overdue_seconds = age_seconds - _MAXIMUM_AGE_SECONDS * self._age_factor
         if (
             silent_seconds > _DEAD_AFTER_SECONDS
-            or overdue_seconds > _AGE_GRACE_SECONDS
+            or now > self._grace_ends_at
             or (self._greeting is not None and age_seconds > _GREETING_SECONDS)
         ):
             self.abort()
         elif self._greeting is None:
             if silent_seconds > _PING_AFTER_SECONDS:
                 self._sender.send(frames.frame(frames.PING, 0, 0, bytes(8)))
-            if overdue_seconds > 0 and not self._has_given_notice:
-                self.go_away(_AGE_NOTICE_SECONDS)
+            is_old = age_seconds > _MAXIMUM_AGE_SECONDS * self._age_factor
+            if is_old and not self._has_given_notice and self._book_successor(self):
+                self._grace_ends_at = now + _AGE_GRACE_SECONDS
+                self.go_away(_AGE_GRACE_SECONDS)
             self._streams.expire(now)

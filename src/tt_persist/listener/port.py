@@ -44,6 +44,10 @@ class Port:
         self._connecting: set[asyncio.Task[None]] = set()
         self._warned_at: dict[str, float] = {}
 
+    @property
+    def free_connections(self) -> int:
+        return self._maximum - self._count
+
     async def open(self, ip: str, port: int) -> int:
         """Returns the port. Raises an `OSError` that names the address and the cause."""
         address = f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
@@ -84,9 +88,12 @@ class Port:
             await asyncio.sleep(0)
 
     def _admit(self, accepted: socket.socket) -> None:
-        if self._count >= self._maximum:
+        if not self.free_connections:
             accepted.close()
-            self._warn("Refusing connections", f"the port is at its limit of {self._maximum}")
+            cause = f"the port is at its limit of {self._maximum}"
+            if self._maximum < _MAXIMUM_CONNECTIONS:
+                cause += ", its share of the process's limit on open files (ulimit -n)"
+            self._warn("Refusing connections", cause)
             return
         self._count += 1
         task = asyncio.create_task(self._connect(accepted))
@@ -94,12 +101,14 @@ class Port:
         task.add_done_callback(self._connecting.discard)
 
     async def _connect(self, accepted: socket.socket) -> None:
+        # With TLS, uvloop would return its own wrapper in place of this.
+        protocol = self._new_protocol()
         try:
             accepted.setblocking(False)
             with contextlib.suppress(OSError):  # macOS refuses it if the client has already left.
                 accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            _, protocol = await asyncio.get_running_loop().connect_accepted_socket(
-                self._new_protocol,
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: protocol,
                 accepted,
                 ssl=self._tls,
                 ssl_handshake_timeout=_HANDSHAKE_SECONDS if self._tls else None,

@@ -31,8 +31,11 @@ class Listener:
         """
         self._shared = Shared(handlers, request_bytes, calls_per_connection, authenticate)
         self._connections: set[Connection] = set()
+        self._retiring: set[Connection] = set()
         self._port = Port(
-            lambda: Connection(self._shared, self._connections), tls, share_of_files=_SHARE_OF_FILES
+            lambda: Connection(self._shared, self._connections, self._book_successor),
+            tls,
+            share_of_files=_SHARE_OF_FILES,
         )
         if tls is not None:
             tls.set_alpn_protocols(["h2"])
@@ -54,6 +57,14 @@ class Listener:
         await self._all_closed()
         if self._shared.served.tasks:
             await asyncio.wait(self._shared.served.tasks)
+
+    def _book_successor(self, old: Connection) -> bool:
+        """Whether the port has room for the client to connect anew while its old calls finish."""
+        if len(self._retiring) >= self._port.free_connections:
+            return False
+        self._retiring.add(old)
+        old.closed.add_done_callback(lambda _: self._retiring.remove(old))
+        return True
 
     async def _all_closed(self) -> None:
         if self._connections:
