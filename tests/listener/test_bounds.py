@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import gzip
+import random
 import struct
 import tracemalloc
 
+import grpc
 import pytest
 from hyperframe.frame import GoAwayFrame, HeadersFrame, WindowUpdateFrame
 
 from tests.listener.support import GZIP, LIMIT, Service, fields_of, message, raw
 from tests.rpc.waiting import eventually
-from tt_persist.listener import Failure, connection, frames, sender
+from tt_persist.listener import Failure, connection, frames, intake, sender
 from tt_persist.listener.frames import ErrorCode
 
 MIB = 1024 * 1024
@@ -91,6 +93,33 @@ async def test_many_large_requests_are_slowed_and_all_served(service, peak_mib):
     sizes = await asyncio.gather(*(service.call("length", body) for _ in range(100)))
     assert sizes == [b"1900000"] * 100
     assert peak_mib() < 64
+
+
+async def test_compressed_requests_wait_in_their_client_as_others_do(service, monkeypatch):
+    monkeypatch.setattr(intake, "_RESERVED_BYTES_PER_CONNECTION", MIB)
+    monkeypatch.setattr(intake, "_SERVED_HEAD_BYTES", 3 * MIB)
+    monkeypatch.setattr(intake, "_SERVED_HEAD_BYTES_IF_LARGE", 3 * MIB)
+    body = random.Random(0).randbytes(100_000) + bytes(200_000)
+    calls = [service.call("length", body, compression=grpc.Compression.Gzip) for _ in range(60)]
+    assert await asyncio.gather(*calls) == [b"300000"] * 60
+    await eventually(lambda: service.listener._shared.reservations.held_bytes == 0)
+
+
+async def test_requests_that_wait_to_be_inflated_leave_room_for_small_calls(service, monkeypatch):
+    monkeypatch.setattr(intake, "_SERVED_HEAD_BYTES", 200_000)
+    monkeypatch.setattr(intake, "_SERVED_HEAD_BYTES_IF_LARGE", 200_000)
+    monkeypatch.setattr(intake, "_UNFINISHED_BYTES", 100_000)
+    inflating = message(gzip.compress(bytes(LIMIT), mtime=0), True)
+    async with raw(service) as client:
+        for stream_id in ids(100):
+            client.headers(stream_id, fields_of("wait", GZIP))
+            client.send(frames.DATA, frames.END_STREAM, stream_id, inflating)
+        assert await client.status() == 8
+        await client.settle()
+        assert await service.call("echo", b"small") == b"small"
+    shared = service.listener._shared
+    bounds = shared.unfinished, shared.reservations, shared.served
+    await eventually(lambda: not any(bound.held_bytes for bound in bounds))
 
 
 async def test_connections_share_the_room_for_large_requests_and_take_turns(service):
@@ -210,6 +239,26 @@ async def test_a_ping_and_window_updates_for_every_call_are_no_flood(service):
             for window in (0, stream_id):
                 client.send(frames.WINDOW_UPDATE, 0, window, struct.pack(">I", 5))
         assert await client.status(stream_id) == 0
+
+
+async def test_a_ping_and_a_window_update_for_every_long_polls_answer_are_no_flood(
+    service, monkeypatch
+):
+    monkeypatch.setattr("tt_persist.listener.allowance._OVERHEAD_FRAMES", 10)
+    async with raw(service) as client:
+        for stream_id in ids(400):
+            client.request(stream_id, "wait", b"")
+        await eventually(lambda: service.waiting == 400)
+        (polling,) = service.listener._connections
+        for _ in range(2):
+            polling._allowance.begin_period()
+        service.gate.set()
+        assert await client.status(stream_id) == 0
+        for _ in range(400):
+            client.send(frames.WINDOW_UPDATE, 0, 0, struct.pack(">I", 5))
+            client.send(frames.PING, 0, 0, bytes(8))
+        client.request(801, "echo", b"")
+        assert await client.status(801) == 0
 
 
 async def test_costly_requests_leave_turns_for_others(service):

@@ -4,7 +4,7 @@ from tt_persist.listener.frames import ErrorCode, ProtocolError
 
 _WORK_PER_TURN = 512
 _OVERHEAD_FRAMES = 1000
-_OVERHEAD_FRAMES_PER_CALL = 4
+_OVERHEAD_FRAMES_PER_CALL_EVENT = 4
 _BYTES_PER_OVERHEAD_FRAME = 128
 _EARLY_RESETS = 10_000
 
@@ -19,7 +19,9 @@ class Allowance:
     def __init__(self) -> None:
         self.work_left = _WORK_PER_TURN
         """In this turn of the event loop. The unit is about what an ordinary frame costs."""
-        self.calls = self.transferred_bytes = 0
+        self.call_events = 0
+        """Starts and ends. An answer draws pings and window updates long after its poll began."""
+        self.transferred_bytes = 0
         self._earned_before = self._overhead_frames = self._early_resets = 0
 
     def begin_turn(self) -> None:
@@ -27,7 +29,7 @@ class Allowance:
 
     def begin_period(self) -> None:
         self._earned_before = self._earned()
-        self.calls = self.transferred_bytes = self._overhead_frames = self._early_resets = 0
+        self.call_events = self.transferred_bytes = self._overhead_frames = self._early_resets = 0
 
     def count_overhead(self, frames: int = 1) -> None:
         self._overhead_frames += frames
@@ -41,6 +43,6 @@ class Allowance:
 
     def _earned(self) -> int:
         return (
-            self.calls * _OVERHEAD_FRAMES_PER_CALL
+            self.call_events * _OVERHEAD_FRAMES_PER_CALL_EVENT
             + self.transferred_bytes // _BYTES_PER_OVERHEAD_FRAME
         )

@@ -62,20 +62,34 @@ class Reservations:
         self._waiting.setdefault(call.owner, OrderedDict())[call] = None
         self._grant()
 
+    def ask_for_more(self, call: Call) -> None:
+        """Trade the call's room for first place in its connection's queue.
+
+        At the back, a whole burst would be let in and held before any of it was served.
+        """
+        self._free(call)
+        queue = self._waiting.setdefault(call.owner, OrderedDict())
+        queue[call] = None
+        queue.move_to_end(call, last=False)
+        self._grant()
+
     def release(self, call: Call) -> None:
         """Free the call's room, or its place in the queue."""
         owner = call.owner
         if call.reserved_bytes:
-            self.held_bytes -= call.reserved_bytes
-            self._held_by[owner] -= call.reserved_bytes
-            call.reserved_bytes = 0
-            if not self._held_by[owner]:
-                del self._held_by[owner]
+            self._free(call)
             self._grant()
         elif (queue := self._waiting.get(owner)) and call in queue:
             del queue[call]
             if not queue:
                 del self._waiting[owner]
+
+    def _free(self, call: Call) -> None:
+        self.held_bytes -= call.reserved_bytes
+        self._held_by[call.owner] -= call.reserved_bytes
+        call.reserved_bytes = 0
+        if not self._held_by[call.owner]:
+            del self._held_by[call.owner]
 
     def _grant(self) -> None:
         while self.held_bytes < _RESERVED_BYTES and (owner := self._next_in_turn()):

@@ -78,7 +78,7 @@ class Streams:
         if not self.takes_calls or len(self.calls) >= shared.calls_per_connection:
             self._reset(stream_id, ErrorCode.REFUSED_STREAM)
             return
-        self._allowance.calls += 1
+        self._allowance.call_events += 1
         call = Call(self, stream_id, head, self._initial_window, self._loop.time())
         self.calls[stream_id] = call
         if ends:
@@ -150,10 +150,10 @@ class Streams:
                 sender.on_wider_window(call)
 
     def on_reserved(self, call: Call) -> None:
+        self._shared.unfinished.release(call)
         if call.granted is not None:
             call.granted.set()
             return
-        self._shared.unfinished.release(call)
         call.heard_at = call.reserved_at = self._loop.time()
         self._widen(call.stream_id, call.expected_bytes)
 
@@ -292,16 +292,23 @@ class Streams:
         shared, granted = self._shared, asyncio.Event()
 
         async def inflate_and_handle(_: bytes, call: Call) -> bytes:
-            shared.reservations.ask(call)
             await granted.wait()
             encoding, limit_bytes = call.head.encoding, shared.request_bytes
             return await handler(calls.request_of(body, encoding, limit_bytes), call)
 
         self._allowance.work_left -= size_bytes // _REQUEST_BYTES_PER_WORK
-        self.release_room(call)
         call.expected_bytes, call.granted = size_bytes, granted
         call.task = self._loop.create_task(self._serve(call, inflate_and_handle, b""))
-        shared.served.add(call.task, call.head.size_bytes + len(body))
+        held_bytes = call.head.size_bytes + len(body)
+        if call.reserved_bytes:
+            shared.served.add(call.task, held_bytes)
+            shared.reservations.ask_for_more(call)
+            return
+        shared.served.add(call.task, call.head.size_bytes)
+        shared.reservations.ask(call)
+        if not call.reserved_bytes:
+            # It came without asking, as the first bytes of any other request that waits did.
+            shared.unfinished.hold(call, held_bytes)
 
     async def _serve(self, call: Call, handler: Handler, request: bytes) -> None:
         try:
@@ -325,10 +332,13 @@ class Streams:
         self.sender.send(frames.word_frame(frames.WINDOW_UPDATE, stream_id, increment))
 
     def _refuse(self, call: Call, block: bytes) -> None:
-        """Answer a request that has not ended, and tell the client to send no more of it."""
+        """Answer a request that has not been served, and tell the client to send no more of it."""
         last = frames.END_HEADERS | frames.END_STREAM
         self.sender.send(frames.frame(frames.HEADERS, last, call.stream_id, block))
-        self._reset(call.stream_id, ErrorCode.NONE)
+        if call.body is None:
+            self._cancel(call)
+        else:
+            self._reset(call.stream_id, ErrorCode.NONE)
 
     def _reset(self, stream_id: int, code: ErrorCode) -> None:
         self._reset_by_us.append(stream_id)
@@ -337,6 +347,7 @@ class Streams:
             self._cancel(call)
 
     def _cancel(self, call: Call) -> None:
+        self._shared.unfinished.release(call)
         if call.body is not None:
             self._take_body(call)
             self.release_room(call)
@@ -347,6 +358,7 @@ class Streams:
 
     def _forget(self, call: Call) -> None:
         call.task = None
+        self._allowance.call_events += 1
         del self.calls[call.stream_id]
         if self.on_idle is not None and not self.calls:
             self.on_idle()
