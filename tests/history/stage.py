@@ -91,7 +91,7 @@ class Stage:
 
 
 @contextlib.asynccontextmanager
-async def staged(database="memory://", *, background=True, **limits):
+async def staged(database="memory://", *, background=True, clock=None, **limits):
     stage = Stage()
     stage.transport = Transport()
     async with Cluster(
@@ -100,6 +100,7 @@ async def staged(database="memory://", *, background=True, **limits):
         shards=1,
         limits=Limits(**limits),
         background=background,
+        clock=clock,
         transport=stage.transport,
         wrap_stores=stage.watch_stores,
     ) as stage.cluster:

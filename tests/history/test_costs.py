@@ -11,6 +11,7 @@ from tests.scenarios import commands
 from tt_persist.api.errors import InvalidArgument, NotFound
 from tt_persist.api.limits import KIB, MIB
 from tt_persist.api.tokens import encode_token
+from tt_persist.clock import SkippingClock
 from tt_persist.proto.tokens_pb2 import ActivityTaskToken
 from tt_persist.rpc import history
 
@@ -57,6 +58,12 @@ async def answer_beside_paused_activities(stage, count):
     return await calls_made_by(stage.answer(task))
 
 
+async def pause_one_more_activity(stage, count):
+    await stage.answer(await stage.begin("a"), *activities(count))
+    await stage.call(history.PAUSE_ACTIVITY, "a", id="0")
+    return await calls_made_by(stage.call(history.PAUSE_ACTIVITY, "a", id="1"))
+
+
 async def schedule_after_a_refusal(stage, count):
     task = await stage.answer_and_go_on(await stage.begin("a"), *activities(count))
     stale = encode_token(ActivityTaskToken(activity_id="gone"))
@@ -87,6 +94,7 @@ async def signal_behind_buffered_signals(stage, count):
     [
         cancel_children,
         answer_beside_paused_activities,
+        pause_one_more_activity,
         schedule_after_a_refusal,
         signal_beside_waiting_clients,
         signal_behind_buffered_signals,
@@ -98,6 +106,16 @@ async def test_a_step_costs_the_same_in_a_run_that_holds_more(cost):
     for count in (40, 40, 400):  # The first round fills the caches of modules.
         async with staged(background=False) as stage:
             costs.append(await cost(stage, count))
+    assert costs[2] < 1.3 * costs[1]
+
+
+@in_virtual_time
+async def test_under_time_skipping_a_commit_does_not_read_every_pending_activity():
+    costs = []
+    for count in (40, 40, 400):
+        async with staged(background=False, clock=SkippingClock()) as stage:
+            await stage.answer(await stage.begin("a"), *activities(count))
+            costs.append(await calls_made_by(stage.signal("a")))
     assert costs[2] < 1.3 * costs[1]
 
 

@@ -129,7 +129,7 @@ class Shard:
         for run, write in change.writes:
             is_new = not run.version
             run.settle(write)
-            if self._test_clock is not None:  # Only then, as this reads every pending activity.
+            if self._test_clock is not None:
                 work = (False, 0) if write is None else (run.is_busy, run.running_activities)
                 self._test_clock.note_run(run.run_id, *work)
             if write is None or write.events:

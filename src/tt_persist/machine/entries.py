@@ -1,11 +1,13 @@
 """The keyed parts of a run's state. A commit rewrites only those that changed."""
 
-from collections.abc import Iterator, Mapping
-from typing import Generic, TypeVar
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 from google.protobuf.message import Message
 
 EntryT = TypeVar("EntryT", bound=Message)
+_Labeller = Callable[[Any], str]
 
 _INLINE_ENTRIES = 12
 _INLINE_ENTRY_BYTES = 512
@@ -20,13 +22,15 @@ class EntryBook:
     entries travel inside the state; the others have rows of their own.
     """
 
-    __slots__ = ("changes", "counts", "inline", "saved", "size_bytes")
+    __slots__ = ("_tallies", "changes", "counts", "inline", "saved", "size_bytes")
 
     def __init__(self, inline: Mapping[str, bytes], rows: Mapping[bytes, bytes]) -> None:
         self.inline = dict(inline)
         self.saved: dict[str, dict[str, bytes]] = {}
         self.changes: dict[str, Message | None] = {}
         self.counts: dict[str, int] = {}
+        self._tallies: dict[tuple[str, type[Message], _Labeller], Counter[str]] = {}
+        """What `count_by` has been asked for, over the saved entries."""
         self.size_bytes = 0
         stored = {**inline, **{name.decode(): data for name, data in rows.items()}}
         for name, data in sorted(stored.items()):
@@ -36,12 +40,29 @@ class EntryBook:
     def held_bytes(self) -> int:
         return self.size_bytes + _ENTRY_OVERHEAD_BYTES * sum(map(len, self.saved.values()))
 
+    def count_by(self, letter: str, entry_type: type[Message], label_of: _Labeller) -> Counter[str]:
+        saved, asked = self.saved.get(letter, {}), (letter, entry_type, label_of)
+        if asked not in self._tallies:
+            self._tallies[asked] = Counter(
+                map(label_of, map(entry_type.FromString, saved.values()))
+            )
+        counts = self._tallies[asked].copy()
+        for name, entry in self.changes.items():
+            if name[0] == letter:
+                if (before := saved.get(name[1:])) is not None:
+                    counts[label_of(entry_type.FromString(before))] -= 1
+                if entry is not None:
+                    counts[label_of(entry)] += 1
+        return +counts
+
     def discard_changes(self) -> None:
         self.changes.clear()
         self.counts.clear()
 
     def seal(self) -> list[tuple[bytes, bytes | None]]:
         """Make the changes the saved entries, and return the rows to write or remove."""
+        for asked in self._tallies:
+            self._tallies[asked] = self.count_by(*asked)
         rows: list[tuple[bytes, bytes | None]] = []
         for name, entry in self.changes.items():
             collection, key = self.saved.setdefault(name[0], {}), name[1:]
@@ -115,6 +136,14 @@ class Entries(Generic[EntryT]):
     def numbered(self) -> list[tuple[int, EntryT]]:
         """The entries of a collection whose keys are integers, in order."""
         return sorted(((int(key), entry) for key, entry in self.items()), key=lambda pair: pair[0])
+
+    def count_by(self, label_of: Callable[[EntryT], str]) -> Counter[str]:
+        """How many entries have each label.
+
+        The counts are kept, so after the first call with this function only changed entries are
+        read. It must therefore be a module's function, and not a fresh closure.
+        """
+        return self._book.count_by(self._letter, self._type, label_of)
 
     def size_bytes(self) -> int:
         """The size of the serialised entries. Only those that have changed are serialised."""

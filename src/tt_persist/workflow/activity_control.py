@@ -127,9 +127,12 @@ def _soon_ns(run: WorkflowRun, jitter: Duration) -> int:
     return run.step.now_ns + (duration_ns(jitter) * zlib.crc32(run.step.new_id().encode()) >> 32)
 
 
+def _pause_label(activity: PendingActivity) -> str:
+    return f"property:activityType={activity.activity_type}" if activity.HasField("pause") else ""
+
+
 def _list_paused(run: WorkflowRun) -> None:
-    types = {each.activity_type for _, each in run.activities.items() if each.HasField("pause")}
-    value = tuple(f"property:activityType={name}" for name in sorted(types))
+    value = tuple(sorted(filter(None, run.activities.count_by(_pause_label))))
     properties.merge(
         run, {}, {"TemporalPauseInfo": encode_value(value, AttributeType.KEYWORD_LIST)}
     )

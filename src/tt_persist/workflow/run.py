@@ -107,19 +107,11 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
 
     @property
     def is_busy(self) -> bool:
-        return self.is_open and (
-            self.has_task
-            or not all(
-                activity.backing_off or activity.started_at_ns
-                for _, activity in self.activities.items()
-            )
-        )
+        return self.is_open and (self.has_task or "queued" in self.activities.count_by(_phase_of))
 
     @property
     def running_activities(self) -> int:
-        if not self.is_open:
-            return 0
-        return sum(bool(activity.started_at_ns) for _, activity in self.activities.items())
+        return self.activities.count_by(_phase_of)["running"] if self.is_open else 0
 
     @property
     def has_task(self) -> bool:
@@ -174,8 +166,10 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
         super().roll_back()
 
     def held_bytes(self) -> int:
-        updates_bytes = sum([each.request.ByteSize() for each in self.waiting_updates.values()])
-        return super().held_bytes() + updates_bytes
+        size_bytes = super().held_bytes()
+        for update in self.waiting_updates.values():
+            size_bytes += update.request.ByteSize()
+        return size_bytes
 
     def _count_events(self, batches: Sequence[EventBatch]) -> None:
         for batch in batches:
@@ -184,3 +178,9 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
                 self.state.external_payload_count += len(sizes)
                 total_bytes = self.state.external_payload_bytes + sum(sizes)
                 self.state.external_payload_bytes = min(total_bytes, _MAXIMUM_INT64)
+
+
+def _phase_of(activity: stored_form.PendingActivity) -> str:
+    if activity.started_at_ns:
+        return "running"
+    return "backing off" if activity.backing_off else "queued"
