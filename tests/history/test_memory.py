@@ -167,6 +167,30 @@ async def test_the_runs_that_calls_wait_on_are_bounded(sqlite_url):
                 assert 0 < len(calls) - len(refusals) <= 4
 
 
+async def test_the_large_runs_that_calls_work_on_are_bounded(monkeypatch):
+    monkeypatch.setattr("tt_persist.history.cache._LOADED_BYTES", 2 * MIB, raising=False)
+    names, memo = [str(number) for number in range(COUNT)], {"fields": {"m": LARGE["payloads"][0]}}
+    may_commit = asyncio.Event()
+
+    async def commit_later(commit):
+        await may_commit.wait()
+        return await commit()
+
+    async with staged(background=False, cached_workflows=0) as stage:
+        await stage.start("small")
+        for name in names:
+            await stage.start(name, memo=memo)
+        for _ in range(2):  # The room comes back.
+            may_commit.clear()
+            held = stage.store.faults["commit"] = [commit_later] * (COUNT + 1)
+            calls = [asyncio.create_task(stage.signal(name)) for name in [*names, "small"]]
+            await eventually(lambda c=calls, h=held: len(h) == sum(call.done() for call in c))
+            may_commit.set()
+            outcomes = await asyncio.gather(*calls, return_exceptions=True)
+            refused = [isinstance(each, ResourceExhausted) for each in outcomes]
+            assert refused == [False] * 4 + [True] * (COUNT - 4) + [False]
+
+
 async def test_the_queries_that_wait_for_a_worker_are_bounded(sqlite_url):
     async with staged(sqlite_url, background=False, waiting_queries_bytes=2 * MIB) as stage:
         await stage.answer(await stage.begin("a", input=LARGE))

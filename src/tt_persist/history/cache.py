@@ -5,12 +5,17 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from tt_persist.api.limits import Limits
+from tt_persist.api.byte_budget import ByteBudget
+from tt_persist.api.limits import KIB, MIB, Limits
 from tt_persist.execution import ShardLease, WorkflowKey
 from tt_persist.machine.run import Run
 
 _RUNS_PER_SLOT = 3
 _RUN_OVERHEAD_BYTES = 4096
+_LOADED_BYTES = 128 * MIB
+"""Of the large runs that calls and tasks have read from the store, and are working on."""
+_SMALL_RUN_BYTES = 16 * KIB
+"""The number of calls and tasks that run at once is bound enough for these."""
 
 
 class Slot:
@@ -20,6 +25,7 @@ class Slot:
         "current_run_id",
         "knows_current",
         "lease",
+        "loaded_bytes",
         "lock",
         "runs",
         "size_bytes",
@@ -32,14 +38,17 @@ class Slot:
         self.lease = lease
         self.lock = asyncio.Lock()
         self.users = 0
-        self.size_bytes = self.waited_bytes = 0
+        self.size_bytes = self.loaded_bytes = self.waited_bytes = 0
         self.knows_current = False
         self.current_run_id: str | None = None
         self.runs: dict[str, Run[Any]] = {}
         self.waiters: dict[asyncio.Future[bool], Callable[[], bool]] = {}
 
     def held_bytes(self) -> int:
-        return sum([run.held_bytes() for run in self.runs.values()])
+        size_bytes = 0
+        for run in self.runs.values():
+            size_bytes += run.held_bytes()
+        return size_bytes
 
     def keep(self, run: Run[Any]) -> None:
         self.runs[run.run_id] = run
@@ -75,7 +84,8 @@ def resolve(waiter: asyncio.Future[bool], is_ready: bool) -> None:
 class RunCache:
     """Evicts the least recently used. A slot in use is never evicted.
 
-    Calls may wait on a slot for a long time, so those slots have a bound of their own.
+    So the slots that calls wait on have a bound of their own, and so have the large runs that
+    calls load.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -83,6 +93,7 @@ class RunCache:
         self._in_use: dict[WorkflowKey, Slot] = {}
         self._idle: OrderedDict[WorkflowKey, Slot] = OrderedDict()
         self._idle_bytes = self._waited_bytes = 0
+        self._loaded = ByteBudget(_LOADED_BYTES)
 
     def use(self, key: WorkflowKey, lease: ShardLease) -> Slot:
         slot = self._in_use.get(key)
@@ -93,8 +104,23 @@ class RunCache:
         slot.users += 1
         return slot
 
+    def make_room_to_keep(self, slot: Slot, run: Run[Any]) -> bool:
+        """Count a run that was just read from the store. False if that would pass the bound."""
+        if run.size_bytes() <= _SMALL_RUN_BYTES:
+            return True
+        self._uncount_loaded(slot)
+        size_bytes = slot.held_bytes() + run.held_bytes()
+        if self._loaded.try_take(size_bytes):
+            slot.loaded_bytes = size_bytes
+        return bool(slot.loaded_bytes)
+
+    def _uncount_loaded(self, slot: Slot) -> None:
+        self._loaded.give_back(slot.loaded_bytes)
+        slot.loaded_bytes = 0
+
     def make_room_to_wait(self, slot: Slot) -> bool:
         """Count the slot as one that a call waits on. False if that would pass the bound."""
+        self._uncount_loaded(slot)
         counted_before = slot.waited_bytes
         self._count_waited(slot)
         if self._waited_bytes > self._limits.cache_bytes:
@@ -115,6 +141,8 @@ class RunCache:
         elif slot.waited_bytes:
             self._waited_bytes -= slot.waited_bytes
             slot.waited_bytes = 0
+        if slot.loaded_bytes and not slot.users:
+            self._uncount_loaded(slot)
         if slot.users or self._in_use.get(key) is not slot:
             return
         del self._in_use[key]

@@ -131,6 +131,10 @@ class Session(Generic[RunT]):
                 run = self._kind.run_type(self.key, run_id, stored)
             except DecodeError as error:
                 raise CorruptData(f"the state of run {run_id} cannot be decoded") from error
+            if not shard.cache.make_room_to_keep(self._slot, run):
+                raise overloaded(
+                    "The large runs that are being worked on have filled their memory."
+                )
             self._slot.keep(run)
         return cast(RunT, run)
 
