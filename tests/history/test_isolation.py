@@ -111,3 +111,12 @@ async def test_a_warning_names_the_workflow_and_is_not_repeated_for_each_task(ca
         await asyncio.sleep(5)
         warned = [getattr(record, "workflow_id", None) for record in caplog.records]
         assert warned == ["order-7"]
+
+
+@in_virtual_time
+async def test_a_burst_of_activities_reaches_an_unloaded_queue_in_order():
+    async with staged() as stage:
+        await stage.answer(await stage.begin("a"), *activities(300))
+        await asyncio.sleep(1)
+        started = [(await stage.poll_activity("idle")).activity_id for _ in range(300)]
+        assert started == [str(number) for number in range(300)]

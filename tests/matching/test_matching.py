@@ -5,12 +5,13 @@ import asyncio
 import pytest
 from temporalio.api.workflowservice import v1 as api
 
-from tests.matching.rig import name_of, names, now, running, settle
+from tests.matching.rig import QUEUE, name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist.api.errors import Internal, ResourceExhausted, Unavailable
 from tt_persist.api.limits import Limits
 from tt_persist.matching import durable
 from tt_persist.metrics import REGISTRY
+from tt_persist.tasks import TaskType
 
 
 def matches(source):
@@ -206,6 +207,29 @@ async def test_a_poll_cancelled_as_its_response_arrives_leaves_the_task():
 
 
 @in_virtual_time
+async def test_responses_for_polls_that_have_gone_are_kept_briefly_and_within_a_bound(monkeypatch):
+    def kept():
+        queue = rig.hosts["a"]._directory.normal[QUEUE, TaskType.ACTIVITY]
+        return [task.response is not None for task in queue.lanes[0].again]
+
+    monkeypatch.setattr("tt_persist.matching.host._KEPT_RESPONSES_BYTES", 20, raising=False)
+    async with running() as rig:
+        for round_names in (names(4), names(8)[4:]):  # The room comes back.
+            rig.history.after = slowly
+            polls = [rig.poll() for _ in round_names]
+            await settle()
+            adds = [rig.add(name) for name in round_names]
+            await settle()
+            for poll in polls:
+                poll.cancel()
+            await asyncio.gather(*adds)
+            assert sorted(kept()) == [False, False, True, True]
+            await asyncio.sleep(2)
+            assert kept() == [False] * 4
+            assert sorted(await rig.take(4)) == round_names
+
+
+@in_virtual_time
 async def test_an_undelivered_task_that_has_since_timed_out_is_dropped():
     async with running() as rig:
         rig.history.after = slowly
@@ -294,3 +318,16 @@ async def test_stopping_releases_every_caller():
         with pytest.raises(Unavailable, match="shutting down"):
             await add
         assert len(asyncio.all_tasks()) == 1
+
+
+@pytest.mark.parametrize("per_iteration", [1, 8])
+@in_virtual_time
+async def test_tasks_that_come_while_their_queue_is_loaded_keep_their_order(per_iteration):
+    async with running() as rig:
+        adds = []
+        for name in names(80):
+            adds.append(rig.add(name))
+            if len(adds) % per_iteration == 0:
+                await asyncio.sleep(0)
+        await asyncio.gather(*adds)
+        assert await rig.take(80) == names(80)

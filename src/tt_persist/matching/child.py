@@ -101,7 +101,7 @@ class ChildPartition(DurablePartition):
             start_request_id=task.request_id,
         )
         # Two partitions that used one request ID could both deliver the task.
-        task.request_id, task.response = "", None
+        task.request_id, task.response, task.was_started = "", None, False
         outer_deadline = deadline.set(self._loop.time() + limit_seconds)
         try:
             response = await self._host.matching.call(matching.ADD_TASK, self._root, request)

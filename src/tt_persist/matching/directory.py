@@ -32,6 +32,8 @@ class Directory:
     def __init__(self, host: Host, partitions: int) -> None:
         self.normal: dict[tuple[Target, int], DurablePartition] = {}
         self.sticky: dict[Target, StickyQueue] = {}
+        self.arrivals: dict[tuple[Target, int], dict[object, None]] = {}
+        """The calls of `load_in_order` that have yet to return, in the order in which they came."""
         self.stopped = False
         self._host = host
         self._partitions = partitions
@@ -74,6 +76,26 @@ class Directory:
             if failure is not None:
                 raise Unavailable(f"Task queue {target.name!r} could not be loaded.")
         return partition
+
+    async def load_in_order(self, target: Target, task_type: TaskType) -> DurablePartition:
+        """Like `load`, but no caller passes an earlier one.
+
+        Those who wait for a load resume a few iterations of the event loop after it has ended. So
+        while a partition has `arrivals`, later callers must come here although it is loaded.
+        """
+        key, ticket = (target, task_type), object()
+        line = self.arrivals.setdefault(key, {})
+        line[ticket] = None
+        try:
+            while True:
+                partition = await self.load(target, task_type)
+                if next(iter(line)) is ticket:
+                    return partition
+                await asyncio.sleep(0)
+        finally:
+            del line[ticket]
+            if not line:
+                del self.arrivals[key]
 
     async def while_unloaded(
         self, target: Target, task_type: TaskType, work: Callable[[], Awaitable[None]]

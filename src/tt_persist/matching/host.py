@@ -8,12 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from tt_persist.api.byte_budget import ByteBudget
-from tt_persist.api.limits import Limits
+from tt_persist.api.limits import MIB, Limits
 from tt_persist.clock import Clock
 from tt_persist.rpc.calls import Caller
 from tt_persist.tasks import TaskStore
 
 logger = logging.getLogger(__name__)
+
+_KEPT_RESPONSES_BYTES = 16 * MIB
 _T = TypeVar("_T")
 
 
@@ -67,5 +69,7 @@ class Host:
     query_budget: ByteBudget
     jobs: Jobs = field(default_factory=Jobs)
     read_ahead: ReadAhead = field(default_factory=ReadAhead)
+    response_budget: ByteBudget = field(default_factory=lambda: ByteBudget(_KEPT_RESPONSES_BYTES))
+    """For the responses whose polls have gone, which are kept for the next poller."""
     held_adders: set[asyncio.Future[Any]] = field(default_factory=set)
     """The callers whose tasks met no poller, and were held in memory instead of stored."""

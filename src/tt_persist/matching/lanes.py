@@ -33,7 +33,10 @@ class Task:
     request_id = ""
     """Kept over attempts, so that a start whose answer was lost is recognised by History."""
     failures = 0
+    was_started = False
+    """For a poller that has since gone."""
     response: Any = None
+    """What that poller was to get, while it is fresh and the host has room for it."""
     started_at = 0.0
 
     def __init__(self, queued: QueuedTask, lane: "Lane") -> None:

@@ -220,7 +220,7 @@ class Matcher:
         finally:
             deadline.reset(outer_deadline)
         self._failures_in_a_row = 0
-        if task.response is None:
+        if not task.was_started:
             task.started_at = now
             self._count_match(task)
         return response
@@ -254,8 +254,18 @@ class Matcher:
         elif work is not None:
             started = Task(work.queued, work.lane)
             started.request_id, started.started_at = work.request_id, work.started_at
-            started.response = response
+            started.was_started = True
+            # Without the response, the next poller has History repeat it.
+            if self._host.response_budget.try_take(size_bytes := response.ByteSize()):
+                started.response = response
+                self._loop.call_later(
+                    RESPONSE_FRESH_SECONDS, self._drop_response, started, size_bytes
+                )
             self._put_back(started)
+
+    def _drop_response(self, task: Task, size_bytes: int) -> None:
+        task.response = None
+        self._host.response_budget.give_back(size_bytes)
 
     def _finish(self, task: Task) -> None:
         task.answer(Outcome.TAKEN)

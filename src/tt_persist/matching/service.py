@@ -110,11 +110,11 @@ class MatchingService:
         if request.sticky:
             queue = self._sticky_queue(target)
             return _added(queue is not None and await queue.add(request))
-        directory = self._directory
+        directory, key = self._directory, (target, request.task_type)
         for _ in range(_LOADS_PER_CALL):
-            partition = directory.normal.get((target, request.task_type)) or await directory.load(
-                target, _task_type(request.task_type)
-            )
+            partition = directory.normal.get(key)
+            if partition is None or key in directory.arrivals:
+                partition = await directory.load_in_order(target, _task_type(request.task_type))
             try:
                 return _added(await partition.add(request))
             except Unloaded:
