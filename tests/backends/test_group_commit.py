@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from tests.matching.virtual_time import in_virtual_time
 from tt_persist.backends.group_commit import (
     MAX_BATCH_BYTES,
     MAX_BATCH_WRITES,
@@ -53,7 +54,31 @@ async def test_a_batch_is_bounded(group, batches):
     assert [len(batch) for batch in batches[3:]] == [MAX_BATCH_WRITES, 1]
 
 
-async def test_small_and_large_writes_take_turns(group, batches):
+def timed_group(batches, large_seconds):
+    async def run_batch(items):
+        batches.append(items)
+        await asyncio.sleep(large_seconds if items[0].startswith("large") else 0)
+        return items
+
+    return GroupCommit(run_batch)
+
+
+@in_virtual_time
+async def test_a_chain_of_small_writes_does_not_wait_for_a_large_one_at_each_step():
+    batches = []
+    group = timed_group(batches, large_seconds=0.05)
+    large = [group.submit(f"large {n}", MAX_BATCH_BYTES) for n in range(3)]
+    for _ in range(25):
+        await group.submit("small", 1)
+        await asyncio.sleep(0.002)
+    await together(*large)
+    assert [number for number, batch in enumerate(batches) if batch != ["small"]] == [0, 12, 24]
+
+
+@in_virtual_time
+async def test_small_and_large_writes_take_turns():
+    batches = []
+    group = timed_group(batches, large_seconds=0)
     large = [group.submit(f"large {n}", MAX_BATCH_BYTES, key=n) for n in range(3)]
     behind_its_key = group.submit("after large 2", 1, key=2)
     for number in range(2):

@@ -17,6 +17,9 @@ MAX_BATCH_WRITES = 512
 MAX_BATCH_BYTES = 2 << 20
 """A write larger than this goes alone."""
 _SMALL_WRITE_BYTES = 64 << 10
+_LONGEST_SMALL_TURN_SECONDS = 0.1
+_FOLLOW_UP_SECONDS = 0.005
+"""During the small writes' turn, how long large ones wait for a small one to cause the next."""
 _FULL_LANE_WRITES = 24
 
 _COMMIT_SECONDS = Histogram(
@@ -60,8 +63,9 @@ class GroupCommit(Generic[Item]):
     A `StoreError` from `run_batch` is the outcome of all of its items. Writes with equal keys go
     in separate batches, in the order given. A cancelled caller's write still goes.
 
-    After a batch with a large write in it, the small writes go first and by themselves. So a small
-    write waits for one such batch, however many large writes are queued.
+    After a batch with a large write in it, the small writes go first and by themselves, for as long
+    as that batch took. So a small write waits for one such batch, however many large writes are
+    queued, and the steps of a workflow do not each wait for another.
 
     One batch is in flight, unless the caller sorts its writes into two lanes that share no rows.
     Then each lane that fills up runs a batch of its own, so that the database works on one while
@@ -77,6 +81,7 @@ class GroupCommit(Generic[Item]):
         self._drainers: set[asyncio.Task[None]] = set()
         self._batches_in_flight = 0
         self._drainer_is_starting = self._small_writes_are_next = False
+        self._small_turn_ends_at = 0.0
         self._loop = asyncio.get_running_loop()
         self._closed = False
 
@@ -129,7 +134,9 @@ class GroupCommit(Generic[Item]):
             for lane in lanes:
                 lane.in_flight = True
             try:
+                began_at = self._loop.time()
                 await self._commit(batch)
+                await self._share_time(batch, began_at)
             except asyncio.CancelledError:
                 _fail(batch, OutcomeUnknown("the store was stopped during the write"))
                 while batch := self._take_batch(self._turns):
@@ -146,9 +153,18 @@ class GroupCommit(Generic[Item]):
             for lane in lanes:
                 lane.ready = deque(sorted(lane.ready, key=_is_large))
             batch = self._take_writes(lanes, only_small=True)
-        batch = batch or self._take_writes(lanes, only_small=False)
-        self._small_writes_are_next = any(map(_is_large, batch))
-        return batch
+        return batch or self._take_writes(lanes, only_small=False)
+
+    async def _share_time(self, committed: list[_Write[Item]], began_at: float) -> None:
+        """Begin the small writes' turn, end it, or keep it open for the next of them."""
+        now = self._loop.time()
+        if any(map(_is_large, committed)):
+            self._small_writes_are_next = True
+            self._small_turn_ends_at = now + min(now - began_at, _LONGEST_SMALL_TURN_SECONDS)
+        elif now >= self._small_turn_ends_at:
+            self._small_writes_are_next = False
+        elif {_is_large(write) for lane in self._lanes for write in lane.ready} == {True}:
+            await asyncio.sleep(_FOLLOW_UP_SECONDS)
 
     def _take_writes(self, lanes: list[_Lane[Item]], *, only_small: bool) -> list[_Write[Item]]:
         batch: list[_Write[Item]] = []
