@@ -251,7 +251,7 @@ async def test_a_copy_keeps_the_record(sqlite_url, postgres_url):
     record = ClockRecord(2**62, 2, 3)
     async with open_stores(sqlite_url) as stores:
         await stores.clock.write(record)
-    assert (await copying.copy(sqlite_url, postgres_url))["tt_clock"] == 1
+    assert (await copying.copy(sqlite_url, postgres_url)).counts["tt_clock"] == 1
     assert (await snapshot(postgres_url))["clock"] == [record._asdict()]
 
 
