@@ -14,6 +14,7 @@ from tt_persist.api.tokens import encode_token
 from tt_persist.clock import SkippingClock
 from tt_persist.proto.tokens_pb2 import ActivityTaskToken
 from tt_persist.rpc import history
+from tt_persist.workflow import external_payloads
 
 
 async def calls_made_by(work):
@@ -117,6 +118,18 @@ async def test_under_time_skipping_a_commit_does_not_read_every_pending_activity
             await stage.answer(await stage.begin("a"), *activities(count))
             costs.append(await calls_made_by(stage.signal("a")))
     assert costs[2] < 1.3 * costs[1]
+
+
+@in_virtual_time
+async def test_ordinary_events_are_not_parsed_in_search_of_external_payloads(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(external_payloads, "_payloads_in", lambda each: parsed.append(each) or ())
+    async with staged(background=False) as stage:
+        task = await stage.answer_and_go_on(await stage.begin("a"), *activities(1))
+        assert not parsed
+        stored_elsewhere = {"payloads": [{"external_payloads": [{"size_bytes": 100}]}]}
+        await stage.answer(task, commands.activity("other", input=stored_elsewhere))
+        assert len(parsed) == 1
 
 
 @pytest.mark.parametrize("reverse", [False, True])

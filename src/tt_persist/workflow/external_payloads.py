@@ -9,9 +9,13 @@ from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload, SearchAttributes
 from temporalio.api.history.v1 import History
 
-_MAYBE_EXTERNAL = re.compile(rb"\x1a(?:\x00|[\x02-\x7f]\x08)")
+_MAYBE_EXTERNAL = re.compile(rb"\x1a(?<!\x11\x00{7}\x40\x1a)(?:\x00|[\x02-\x7f]\x08)")
 """How an entry of `Payload.external_payloads` begins when it is serialised: field 3, a length,
-and unless it is empty its own field 1. Most batches lack these bytes, and need not be parsed."""
+and unless it is empty its own field 1. Most batches lack these bytes, and need not be parsed.
+
+A retry policy's maximum interval begins the same way. It is told apart by what precedes it in
+nearly every activity: the default backoff coefficient, 2.0.
+"""
 _MAXIMUM_SEARCHED_BYTES = 32 * 1024
 """A larger batch is mostly the data of payloads, which is faster to parse than to search."""
 
