@@ -36,8 +36,8 @@ _HELD_BYTES = 4 * MIB
 _PAGE_TASKS = 500
 _PAGE_BYTES = MIB
 _SMALL_TASK_BYTES = 4 * KIB
-_IDS_PER_TASK = 4
-"""A shard's queues and timers share one series of IDs, so a queue has about one in so many."""
+_IDS_PER_TASK = 8
+"""Tasks, timers and events share one series of IDs, so a queue has about one in so many."""
 _ATTEMPTS_WHEN_READ_AGAIN = 9
 """The table keeps no count. This one gives the longest wait, and a warning at the next failure."""
 _RETRIES = "retries"
