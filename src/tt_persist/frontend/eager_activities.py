@@ -19,6 +19,8 @@ _LOOKUP_TIMEOUT_SECONDS = 2.0
 # Longer than a lookup may take, so that an outage of Matching delays few completions.
 _AFTER_FAILURE_SECONDS = 10.0
 _REMEMBERED_QUEUES = 10_000
+_QUEUES_PER_TASK = 10
+"""An SDK asks for its own queue's activities only. Those of further queues are not eager."""
 
 
 class _Answer(NamedTuple):
@@ -38,18 +40,16 @@ class EagerActivities:
         self, namespace_id: str, request: api.RespondWorkflowTaskCompletedRequest
     ) -> None:
         """Send through its queue each eager activity that is not known to be free of a limit."""
-        own_queue = ""
+        is_unlimited: dict[str, bool] = {}
         for command in request.commands:
             activity = command.schedule_activity_task_command_attributes
             if not activity.request_eager_execution:
                 continue
-            # A worker runs only its own queue's activities, so one queue is all there is to ask.
-            own_queue = own_queue or activity.task_queue.name
-            activity.request_eager_execution = (
-                0 < len(own_queue) <= self._id_bytes
-                and activity.task_queue.name == own_queue
-                and await self._is_unlimited(Target(namespace_id, own_queue))
-            )
+            name = activity.task_queue.name
+            may_ask = 0 < len(name) <= self._id_bytes and len(is_unlimited) < _QUEUES_PER_TASK
+            if may_ask and name not in is_unlimited:
+                is_unlimited[name] = await self._is_unlimited(Target(namespace_id, name))
+            activity.request_eager_execution = is_unlimited.get(name, False)
 
     async def _is_unlimited(self, queue: Target) -> bool:
         answer = self._answers.get(queue)
