@@ -41,6 +41,10 @@ _IDS_PER_TASK = 8
 _ATTEMPTS_WHEN_READ_AGAIN = 9
 """The table keeps no count. This one gives the longest wait, and a warning at the next failure."""
 _RETRIES = "retries"
+_FAILURES_PER_PAUSE = 16
+_PAUSE_SECONDS = 0.01
+"""Tasks that fail wait for no commit, so a flood of them would never leave the event loop idle.
+SQLite's thread would then hardly get the GIL, and every other workflow's commits would crawl."""
 _SOONEST_ACKNOWLEDGE_SECONDS = 0.03
 _LATEST_ACKNOWLEDGE_SECONDS = 1.0
 _UNACKNOWLEDGED_SHARE = 0.2
@@ -112,7 +116,8 @@ class TaskQueue:
         self._work = Background()
         self._unfinished: dict[int, Item] = {}
         self._ready = ReadyTasks[Item]()
-        self._running = 0
+        self._running = self._failures_since_pause = 0
+        self._is_paused = False
         self._fresh, self._failed = _Pool(), _Pool()
         self._resting = TaskIds()
         """Failed tasks that are only stored, and not yet due to be read again."""
@@ -218,6 +223,8 @@ class TaskQueue:
                 self._work.start(self._read(pool, _begin_reading(pool)))
 
     def _start_ready(self) -> None:
+        if self._is_paused:
+            return
         pace = self._pace
         while self._running < pace.concurrency and (turn := self._ready.take(pace.batch_size)):
             self._running += 1
@@ -281,8 +288,17 @@ class TaskQueue:
                 self._leave_in_table(item.task.task_id)
         if not self._env.background:
             self._retry(kept)
-        elif kept:
+            return
+        if kept:
             self._loop.call_later(wait_seconds, self._retry, kept, context=Context())
+        self._failures_since_pause += 1
+        if self._failures_since_pause >= _FAILURES_PER_PAUSE and not self._is_paused:
+            self._is_paused = True
+            self._loop.call_later(_PAUSE_SECONDS, self._end_pause, context=Context())
+
+    def _end_pause(self) -> None:
+        self._is_paused, self._failures_since_pause = False, 0
+        self._pump()
 
     def _retry(self, batch: list[Item]) -> None:
         for item in batch:

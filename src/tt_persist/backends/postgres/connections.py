@@ -146,6 +146,8 @@ class Connector:
             "client_min_messages": "warning",
             "default_transaction_isolation": "read committed",
             "jit": "off",
+            # Or large payloads pile up unwritten, and every commit waits for a checkpoint's sync.
+            "backend_flush_after": "256kB",
         }
 
     def without_time_limits(self) -> dict[str, str]:
