@@ -47,7 +47,7 @@ def workflow_commits(lease, *, first_version=1, identity=None):
     return commits
 
 
-def stop_grouping(stores):
+async def stop_grouping(stores):
     """Give every commit a transaction of its own, with the same statements and durability.
 
     On SQLite that is one hop to the writer thread for each. On Postgres it is one statement for

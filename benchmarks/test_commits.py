@@ -64,7 +64,7 @@ async def commits_per_second(store, plans):
 def test_fenced_commits(benchmark, bench, report, writers):
     grouped, baseline = bench.open().executions, None
     if bench.backend != "memory":
-        stop_grouping(alone := bench.open())
+        bench.run(stop_grouping(alone := bench.open()))
         baseline = alone.executions
     rates, baseline_rates = [], []
 

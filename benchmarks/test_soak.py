@@ -1,7 +1,8 @@
-"""Ten minutes of load on Postgres, with closed workflows expiring all the while."""
+"""Fifteen minutes of steady load on Postgres, with closed workflows expiring all the while."""
 
 import asyncio
 import dataclasses
+import itertools
 import statistics
 import time
 from typing import NamedTuple
@@ -19,7 +20,9 @@ from tt_persist.testing.postgres import LocalPostgres
 
 pytestmark = pytest.mark.timeout(1200)
 
-WINDOWS = 10
+WORKFLOWS_PER_SECOND = 100
+"""Steady, since the runs that are kept, and so the database's size, follow the rate."""
+WINDOWS = 15
 WINDOW_SECONDS = max(scaled(60), 3)
 RETENTION_SECONDS = scaled(30)
 """Shorter than a client may ask for, so it is set in the store."""
@@ -69,8 +72,10 @@ async def test_nothing_drifts(report):
         connection = await asyncpg.connect(postgres.url)
         async with tt_persist_server(postgres.url) as server:
             driver, durations, finished, settled = Driver(server.client), [], 0, []
+            start_times = itertools.count(time.perf_counter(), 1 / WORKFLOWS_PER_SECOND)
 
             async def one_workflow():
+                await asyncio.sleep(next(start_times) - time.perf_counter())
                 began = time.perf_counter()
                 await driver.one_activity_workflow()
                 durations.append(time.perf_counter() - began)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import Counter
 
 import pytest
 from temporalio.api.enums.v1 import EventType
@@ -11,7 +12,7 @@ from tests.history.stage import activities, staged
 from tests.history.test_task_queue import refusing
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
-from tt_persist.api.errors import InvalidArgument
+from tt_persist.api.errors import InvalidArgument, Unavailable
 from tt_persist.history import task_queue
 
 
@@ -81,6 +82,21 @@ async def test_a_burst_of_tasks_is_spread_over_iterations_of_the_loop():
             await asyncio.sleep(0)
             most = max(most, len(rig.delivered) - before)
         assert most <= 8
+
+
+@in_virtual_time
+async def test_a_flood_of_failing_tasks_leaves_the_loop_idle_between_bursts():
+    async def refuse(number):
+        attempts_at[asyncio.get_running_loop().time()] += 1
+        raise Unavailable("away")
+
+    attempts_at = Counter()
+    async with running() as rig:
+        rig.before_delivery = refuse
+        await rig.apply("many", send, *range(1000))
+        await asyncio.sleep(2)
+    assert attempts_at.total() >= 1000
+    assert max(attempts_at.values()) <= 40
 
 
 @in_virtual_time
