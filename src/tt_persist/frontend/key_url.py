@@ -5,7 +5,6 @@ A URL may hold a secret in its user part or its query, so no message here quotes
 
 import base64
 import http.client
-import ipaddress
 import string
 import urllib.error
 import urllib.request
@@ -13,6 +12,7 @@ from typing import IO
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 from tt_persist.frontend.access import AccessError
+from tt_persist.rpc.addresses import names_loopback
 
 FETCH_TIMEOUT_SECONDS = 5
 _MAXIMUM_BYTES = 1024 * 1024
@@ -120,8 +120,4 @@ def _split(url: str) -> SplitResult | None:
 def _is_protected(parts: SplitResult) -> bool:
     if parts.scheme != "http":
         return parts.scheme == "https"
-    try:
-        host = parts.hostname or ""
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+    return names_loopback(parts.hostname or "")

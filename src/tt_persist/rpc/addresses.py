@@ -4,6 +4,14 @@ import ipaddress
 import re
 
 
+def names_loopback(host: str) -> bool:
+    """Whether the host is `localhost` or a loopback address. No name is resolved."""
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import ipaddress
 import json
 import logging
 from collections.abc import Iterable, Iterator
@@ -31,6 +30,7 @@ from tt_persist.frontend.http.connection import IDLE_SECONDS, HttpConnection
 from tt_persist.frontend.http.endpoints import ENDPOINTS, Endpoint
 from tt_persist.frontend.http.following import Followers, error_json
 from tt_persist.listener import Port
+from tt_persist.rpc.addresses import names_loopback
 
 _SMALL_BYTES = 64 * KIB
 """A body or a reply up to this size is never refused for lack of room."""
@@ -126,7 +126,7 @@ class HttpServer:
 
     async def start(self, ip: str, port: int) -> int:
         """Listen, and return the port. Raises `OSError`."""
-        self._is_local = _names_loopback(ip) and not self._access.authenticates
+        self._is_local = names_loopback(ip) and not self._access.authenticates
         await self._runner.setup()
         return await self._port.open(ip, port)
 
@@ -158,7 +158,7 @@ class HttpServer:
         if origin is not None and origin.partition("://")[2] != http.host:
             raise PermissionDenied("Requests from pages of another origin are refused.")
         name = http.host.rpartition(":")[0] if not http.host.endswith("]") else http.host
-        if self._is_local and not _names_loopback((name or http.host).strip("[]")):
+        if self._is_local and not names_loopback((name or http.host).strip("[]")):
             raise PermissionDenied("Without authentication, Host must be localhost or its address.")
 
     def _handler(self, endpoint: Endpoint) -> Handler:
@@ -262,10 +262,3 @@ def _failure(error: Exception, status: int | None = None) -> web.Response:
     code, text = error_json(error)
     headers = _FAILURE_HEADERS.get(code)
     return web.json_response(text=text, status=status or _STATUSES.get(code, 500), headers=headers)
-
-
-def _names_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

@@ -11,6 +11,7 @@ from google.protobuf.empty_pb2 import Empty
 from tt_persist.api.errors import DataLoss, NotFound
 from tt_persist.execution import Kind, WorkflowKey
 from tt_persist.feeds import subscribers
+from tt_persist.history.background import UnknownTask
 from tt_persist.history.feeds.subject import FeedSession, FeedSubject, holder
 from tt_persist.proto import feed_pb2 as internal
 from tt_persist.proto import stream_pb2 as wire
@@ -65,7 +66,7 @@ class Subscribers(FeedSubject):
             with contextlib.suppress(NotFound):
                 await self._env.history.call(methods.WAKE_SUBSCRIBER, target, deletion.wake)
         else:
-            raise NotImplementedError("this release does not know the feed's task")
+            raise UnknownTask("what this task of a feed is for")
 
     async def _fan_out(self, key: WorkflowKey, run_id: str) -> None:
         # The feed has been deleted.

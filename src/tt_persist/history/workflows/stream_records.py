@@ -8,6 +8,7 @@ from temporalio.api.history.v1 import History
 
 from tt_persist.api import feed_signals
 from tt_persist.api.errors import FailedPrecondition, NotFound, ServiceError, not_found
+from tt_persist.api.limits import MIB
 from tt_persist.errors import CorruptData
 from tt_persist.feeds import consumed
 from tt_persist.feeds.holdings import streams_of
@@ -173,11 +174,10 @@ async def _read_all_consumed(
 
 async def _find_undone_appends(shard: Shard, question: FindUndoneAppends) -> dict[str, int]:
     first: dict[str, int] = {}
-    event_id, page_events = question.point, shard.env.limits.history_page_events
+    event_id = question.point
     while event_id < question.next_event_id:
-        end = min(event_id + page_events, question.next_event_id)
         batches = await shard.env.executions.read_history(
-            shard.shard_id, question.run_id, event_id, end
+            shard.shard_id, question.run_id, event_id, question.next_event_id, MIB
         )
         for event in events_in(batches):
             what = feed_signals.stream_event_of(event) if event.event_id >= event_id else None

@@ -14,7 +14,6 @@ from tt_persist.workflow.run import WorkflowRun
 
 _READ_BYTES = 1 << 20
 _READ_RECORDS = 1000
-_READ_EVENTS = 256
 
 
 def held_streams(run: Run[Any]) -> list[StreamInfo]:
@@ -47,9 +46,7 @@ async def consumed_batches(
     """Each copy with its stream's name. Raises `CorruptData` where one is missing or damaged."""
     event_id, end = 1, run.events.next_id
     while isinstance(run, WorkflowRun) and run.state.uses_feeds and event_id < end:
-        page = await executions.read_history(
-            shard_id, run.run_id, event_id, event_id + _READ_EVENTS
-        )
+        page = await executions.read_history(shard_id, run.run_id, event_id, end, _READ_BYTES)
         if not page:
             return  # A history that ends early gets a finding of its own.
         for slice_id, delivered in consumed.copied_in(events_in(page)):
