@@ -7,11 +7,11 @@ import time
 from temporalio.api.workflowservice import v1 as api
 
 from tests.scenarios import commands
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster import history, matching
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist.execution import shard_of
-from tt_persist.proto.history_pb2 import GetHistoryRequest
-from tt_persist.rpc import history, matching
-from tt_persist.rpc.calls import Target
 
 QUEUE = {"name": "bench"}
 _SCHEDULE = api.RespondWorkflowTaskCompletedRequest(commands=[commands.activity(task_queue=QUEUE)])

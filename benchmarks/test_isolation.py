@@ -13,7 +13,7 @@ import pytest
 from benchmarks import loads
 from benchmarks.bystander import bystander
 from tests.server.processes import serve
-from tt_persist.api.limits import MIB, Limits
+from tt_persist._api.limits import MIB, Limits
 
 _CALM_SECONDS = 2
 _SAMPLE_SECONDS = 0.02

@@ -11,6 +11,7 @@ import pytest
 from benchmarks.scale import scaled
 from tests.operations.support import KEPT_FILES, open_kept, run_of
 from tt_persist import open_stores
+from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist.execution import (
     TASK_ID_RANGE_BITS,
     Commit,
@@ -21,7 +22,6 @@ from tt_persist.execution import (
     WorkflowKey,
     shard_of,
 )
-from tt_persist.proto.machine_pb2 import StoredState
 from tt_persist.testing.postgres import fresh_schema
 
 RUN_COUNTS = (scaled(10_000), scaled(100_000))
@@ -32,7 +32,7 @@ MODELS = ("completed", "sleeping-0", "described", "undispatched")
 # The child's own figure: what its parent is told includes the parent's memory at the fork.
 MEASURED = """
 import atexit, re, sys
-from tt_persist.server.cli import main
+from tt_persist._server.cli import main
 peak_kb = lambda: re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]
 atexit.register(lambda: print(peak_kb(), file=sys.stderr))
 main()

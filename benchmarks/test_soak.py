@@ -14,7 +14,7 @@ from benchmarks.driver import Driver, percentiles_ms, repeating
 from benchmarks.scale import scaled
 from benchmarks.servers import tt_persist_server
 from tt_persist import Server, open_stores
-from tt_persist.api.times import SECOND_NS
+from tt_persist._api.times import SECOND_NS
 from tt_persist.backends.maintenance.opening import declared_tables
 from tt_persist.testing.postgres import LocalPostgres
 

@@ -9,10 +9,10 @@ from chaos.deployment import Deployment, off_loop
 from chaos.hosts import Host
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.placement import Placement
 from tt_persist.errors import StoreError
 from tt_persist.hosts import Roster
-from tt_persist.rpc.calls import Target
-from tt_persist.rpc.placement import Placement
 from tt_persist.testing.pgbouncer import LocalPgBouncer
 from tt_persist.testing.postgres import LocalPostgres, run_sql
 

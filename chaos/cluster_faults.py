@@ -12,8 +12,8 @@ from chaos.cluster import PostgresCluster
 from chaos.deployment import Fault, Strike, off_loop
 from chaos.hosts import Host
 from tests.rpc.waiting import eventually
+from tt_persist._cluster.membership import HOST_TTL_SECONDS
 from tt_persist.hosts import Roster
-from tt_persist.rpc.membership import HOST_TTL_SECONDS
 from tt_persist.testing.postgres import LocalPostgres
 
 _LAPSED = "missed its heartbeats"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from chaos.hosts import Host
-from tt_persist.history.background import uninterrupted
+from tt_persist._runtime.background import uninterrupted
 
 _Result = TypeVar("_Result")
 

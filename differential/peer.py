@@ -11,7 +11,7 @@ import subprocess
 
 from tests.scenarios.catalogue import LOWERED_LIMITS, SEARCH_ATTRIBUTES
 from tests.scenarios.stage import OTHER_NAMESPACE, eventually
-from tt_persist.api.limits import Limits
+from tt_persist._api.limits import Limits
 
 START_TIMEOUT_SECONDS = 120
 

@@ -1,4 +1,4 @@
-"""Compile `proto/` against the API messages in the installed `temporalio` wheel.
+"""Compile the package's .proto files against the API messages in the installed `temporalio` wheel.
 
 With file names as arguments, compile only those.
 """
@@ -30,7 +30,7 @@ def imported_descriptors() -> bytes:
 
 def main() -> None:
     sources = [Path(name).resolve() for name in sys.argv[1:]]
-    sources = sources or sorted((ROOT / "proto").rglob("*.proto"))
+    sources = sources or sorted((ROOT / "src").rglob("*.proto"))
     plugins = Path(sys.executable).parent
     with tempfile.TemporaryDirectory() as scratch:
         descriptors = Path(scratch, "imports.pb")
@@ -43,7 +43,7 @@ def main() -> None:
                     "import sys, grpc_tools.protoc as p; exit(p.main(sys.argv))",
                 ),
                 f"--descriptor_set_in={descriptors}",
-                f"--proto_path={ROOT / 'proto'}",
+                f"--proto_path={ROOT / 'src'}",
                 f"--python_out={scratch}",
                 f"--mypy_out=quiet:{scratch}",
                 *map(str, sources),

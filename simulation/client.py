@@ -9,15 +9,15 @@ from temporalio.api.history.v1 import HistoryEvent
 from simulation.ledger import Ledger
 from simulation.world import World
 from tests.scenarios.commands import duration, payloads
-from tt_persist.api.errors import (
+from tt_persist._api.errors import (
     AlreadyExists,
     DeadlineExceeded,
     FailedPrecondition,
     ResourceExhausted,
     Unavailable,
 )
+from tt_persist._roles.frontend.dispatch import Dispatcher
 from tt_persist.errors import StoreUnavailable
-from tt_persist.frontend.dispatch import Dispatcher
 
 NAMESPACE = "default"
 TASK_QUEUE = "work"

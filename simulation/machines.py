@@ -10,10 +10,10 @@ from simulation.loop import Process
 from simulation.network import Endpoint, Network
 from simulation.plan import Plan
 from simulation.world import SkewedClock, World
+from tt_persist._cluster.membership import HeartbeatMembership
+from tt_persist._server.node import Node, Resources
 from tt_persist.errors import StoreError
 from tt_persist.namespaces import NamespaceRegistry
-from tt_persist.rpc.membership import HeartbeatMembership
-from tt_persist.server.node import Node, Resources
 
 _RESTART_SECONDS = 0.3
 

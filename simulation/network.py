@@ -6,9 +6,9 @@ from typing import Any
 
 from simulation.loop import Process, settle
 from simulation.world import World
-from tt_persist.api.errors import DeadlineExceeded, ServiceError, Unavailable
-from tt_persist.rpc.calls import Handlers, Method, Target, WrongOwner, deadline
-from tt_persist.rpc.transport import NotDelivered, Transport
+from tt_persist._api.errors import DeadlineExceeded, ServiceError, Unavailable
+from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner, deadline
+from tt_persist._cluster.transport import NotDelivered, Transport
 
 
 class Network:

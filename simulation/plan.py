@@ -9,10 +9,10 @@ from typing import NamedTuple
 import pytest
 
 from simulation.world import Rates
-from tt_persist.api.limits import Limits
-from tt_persist.history import lease, ready_tasks, task_ids, task_queue, timer_queue
-from tt_persist.matching import backlog
-from tt_persist.worker import service as worker
+from tt_persist._api.limits import Limits
+from tt_persist._roles.history import lease, ready_tasks, task_ids, task_queue, timer_queue
+from tt_persist._roles.housekeeping import service as worker
+from tt_persist._roles.matching import backlog
 
 _SHAPES = (
     (("history", "matching"),),

@@ -14,7 +14,7 @@ from simulation.client import TASK_QUEUE, Client, Sighting
 from simulation.flow import Flow, Program
 from simulation.world import World
 from tests.scenarios import commands
-from tt_persist.api.errors import InvalidArgument, NotFound
+from tt_persist._api.errors import InvalidArgument, NotFound
 
 REJECTED_UPDATE = "unwelcome"
 _POLL_SECONDS = 10.0

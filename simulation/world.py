@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from random import Random
 
 from simulation.loop import VirtualLoop
-from tt_persist.clock import Alarm
+from tt_persist._runtime.clock import Alarm
 
 _EPOCH_NS = 1_800_000_000 * 10**9
 LATEST_SECONDS = 4.0

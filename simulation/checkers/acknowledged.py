@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from simulation.checkers.evidence import Evidence
 from simulation.flow import by_kind
-from tt_persist.api.feed_signals import RESERVED_PREFIX
+from tt_persist._api.streams.signals import RESERVED_PREFIX
 
 _UNIQUE_IN_A_RUN_BY = {
     "activity_task_completed": "scheduled_event_id",

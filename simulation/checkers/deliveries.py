@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterable
 from temporalio.api.history.v1 import HistoryEvent
 
 from simulation.checkers.evidence import Evidence
-from tt_persist.api.feed_signals import is_delivery, stream_event_of
+from tt_persist._api.streams.signals import is_delivery, stream_event_of
 
 
 async def check(evidence: Evidence) -> AsyncIterator[str]:

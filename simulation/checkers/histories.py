@@ -6,7 +6,7 @@ from simulation.checkers.deliveries import as_stored
 from simulation.checkers.evidence import Evidence
 from simulation.flow import by_kind
 from simulation.ledger import RecordedRun
-from tt_persist.worker.checks import check_shard
+from tt_persist._roles.housekeeping.checks import check_shard
 
 
 async def check(evidence: Evidence) -> AsyncIterator[str]:

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator
 
 from simulation.checkers.evidence import Evidence
+from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist.execution import Queue
-from tt_persist.proto.machine_pb2 import StoredState
 
 _ALL = 10_000
 _PRIORITIES = range(1, 6)

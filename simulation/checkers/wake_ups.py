@@ -4,11 +4,11 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from simulation.checkers.evidence import Evidence
+from tt_persist._kinds.feeds.machine.holdings import Holder, channels_of, streams_of
+from tt_persist._kinds.feeds.machine.standalone import FeedRun
+from tt_persist._kinds.workflow.components.streams import state as feed_state
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.execution import Kind, WorkflowKey, shard_of
-from tt_persist.feeds.holdings import Holder, channels_of, streams_of
-from tt_persist.feeds.standalone import FeedRun
-from tt_persist.workflow import feed_state
-from tt_persist.workflow.run import WorkflowRun
 
 _RunT = TypeVar("_RunT", bound=Holder)
 

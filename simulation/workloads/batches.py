@@ -12,7 +12,7 @@ from simulation.ledger import Ledger
 from simulation.workloads.endings import expect_endings, expect_last_ending
 from simulation.workloads.messages import FINISH
 from tests.scenarios import commands
-from tt_persist.api.errors import AlreadyExists
+from tt_persist._api.errors import AlreadyExists
 
 _TARGETS = 3
 

@@ -7,7 +7,7 @@ from simulation.flow import Flow
 from simulation.ledger import Ledger
 from simulation.workloads.endings import expect_endings
 from simulation.workloads.messages import FINISH
-from tt_persist.api.errors import NotFound
+from tt_persist._api.errors import NotFound
 
 
 def work_and_listen(flow: Flow) -> None:

@@ -11,9 +11,9 @@ from simulation.client import Client
 from simulation.flow import Flow
 from simulation.workloads.endings import expect_endings
 from tests.scenarios import commands
-from tt_persist.api import feed_signals
-from tt_persist.api.errors import FailedPrecondition, NotFound
-from tt_persist.proto import stream_pb2 as wire
+from tt_persist._api.errors import FailedPrecondition, NotFound
+from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams import stream_pb2 as wire
 
 _LAST_COUNTER = 100
 

@@ -9,10 +9,10 @@ from simulation.client import Client
 from simulation.flow import Flow
 from simulation.workloads.endings import expect_endings
 from simulation.workloads.feeds import deliveries, issue, workflow_owner
-from tt_persist.api import feed_signals
-from tt_persist.api.errors import FailedPrecondition, NotFound
-from tt_persist.api.feed_records import is_covered, is_data
-from tt_persist.proto import stream_pb2 as wire
+from tt_persist._api.errors import FailedPrecondition, NotFound
+from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._api.streams.records import is_covered, is_data
 
 _FINISH = [{"kind": wire.STREAM_RECORD_KIND_FINISH}]
 

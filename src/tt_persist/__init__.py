@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tt_persist.api.limits import Limits
+    from tt_persist._api.limits import Limits
+    from tt_persist._roles.frontend.access import Access
+    from tt_persist._server.embedded import Server
+    from tt_persist._server.errors import StartupError
+    from tt_persist._server.operations.snapshot import snapshot
+    from tt_persist._transactions import AsyncOutbox, Outbox
     from tt_persist.backends.opening import open_stores
-    from tt_persist.frontend.access import Access
-    from tt_persist.server.embedded import Server
-    from tt_persist.server.errors import StartupError
-    from tt_persist.server.operations.snapshot import snapshot
-    from tt_persist.transactions import AsyncOutbox, Outbox
 
 __all__ = [
     "Access",
@@ -25,14 +25,14 @@ __all__ = [
 
 # Loaded on first use, so that the stores work without grpc being imported.
 _MODULES = {
-    "Access": "tt_persist.frontend.access",
-    "AsyncOutbox": "tt_persist.transactions",
-    "Limits": "tt_persist.api.limits",
-    "Outbox": "tt_persist.transactions",
-    "Server": "tt_persist.server.embedded",
-    "StartupError": "tt_persist.server.errors",
+    "Access": "tt_persist._roles.frontend.access",
+    "AsyncOutbox": "tt_persist._transactions",
+    "Limits": "tt_persist._api.limits",
+    "Outbox": "tt_persist._transactions",
+    "Server": "tt_persist._server.embedded",
+    "StartupError": "tt_persist._server.errors",
     "open_stores": "tt_persist.backends.opening",
-    "snapshot": "tt_persist.server.operations.snapshot",
+    "snapshot": "tt_persist._server.operations.snapshot",
 }
 
 if not TYPE_CHECKING:

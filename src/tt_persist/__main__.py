@@ -1,3 +1,3 @@
-from tt_persist.server.cli import main
+from tt_persist._server.cli import main
 
 main(prog_name="tt-persist")

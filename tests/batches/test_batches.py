@@ -9,15 +9,15 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from tests.schedules.support import QUEUE, Job, until, working
 from tt_persist import Limits, Server
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster import history
+from tt_persist._cluster.transport import Transport
+from tt_persist._kinds.batch import machine as batch
+from tt_persist._roles.history.environment import Environment
 from tt_persist.backends.memory.visibility import MemoryVisibilityStore
-from tt_persist.batches import run as batch
 from tt_persist.errors import StoreUnavailable
-from tt_persist.history.environment import Environment
-from tt_persist.rpc import history
-from tt_persist.rpc.transport import Transport
 from tt_persist.testing import Cluster
-from tt_persist.testing.environment import SkippingEnvironment
+from tt_persist.testing._environment import SkippingEnvironment
 
 ALL = "WorkflowType = 'Job'"
 SIGNAL = {"signal_operation": {"signal": "ping", "identity": "operator"}}

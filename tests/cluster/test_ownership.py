@@ -8,11 +8,11 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice import v1 as api
 
 from tests.rpc.waiting import eventually
+from tt_persist._cluster import history, matching
+from tt_persist._cluster.calls import Target, deadline
+from tt_persist._cluster.partitions import partition_of
+from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist.execution import shard_of
-from tt_persist.proto.history_pb2 import GetHistoryRequest
-from tt_persist.rpc import history, matching
-from tt_persist.rpc.calls import Target, deadline
-from tt_persist.rpc.partitions import partition_of
 from tt_persist.testing import Cluster
 
 

@@ -10,15 +10,15 @@ from google.protobuf.message_factory import GetMessageClass
 from google.rpc.status_pb2 import Status
 from temporalio.api.common.v1 import Payload, Payloads
 
-from tt_persist.api.limits import Limits
-from tt_persist.api.tokens import encode_token
+from tt_persist._api.limits import Limits
+from tt_persist._api.tokens import encode_token
+from tt_persist._api.tokens_pb2 import ActivityTaskToken
+from tt_persist._cluster.calls import seconds_left
+from tt_persist._roles.frontend.service import FrontendService
+from tt_persist._runtime.clock import SystemClock
+from tt_persist._server.ids import new_id
 from tt_persist.backends.opening import open_stores
-from tt_persist.clock import SystemClock
-from tt_persist.frontend.service import FrontendService
 from tt_persist.namespaces import Namespace, NamespaceRegistry
-from tt_persist.proto.tokens_pb2 import ActivityTaskToken
-from tt_persist.rpc.calls import seconds_left
-from tt_persist.server.ids import new_id
 
 DAY_NS = 86_400 * 10**9
 DEFAULT = Namespace("00000000-0000-7000-8000-0000000aaaaa", "default", DAY_NS)

@@ -15,12 +15,12 @@ from temporalio.service import TLSConfig
 from tests.frontend.harness import DEFAULT, OTHER, RUN, START, running, token
 from tests.frontend.signing import KEY, PEM, STRANGERS_KEY, as_caller, public_pem, signed
 from tests.rpc.certificates import issue
-from tt_persist.clock import SkippingClock
-from tt_persist.frontend import bearer
-from tt_persist.frontend.access import Access, AccessError
-from tt_persist.frontend.routes import Role, Scope
-from tt_persist.frontend.subjects import Refusal
-from tt_persist.proto.tokens_pb2 import WorkflowTaskToken
+from tt_persist._api.tokens_pb2 import WorkflowTaskToken
+from tt_persist._kinds.base.rpcs import Role, Scope
+from tt_persist._roles.frontend import bearer
+from tt_persist._roles.frontend.access import Access, AccessError
+from tt_persist._roles.frontend.subjects import Refusal
+from tt_persist._runtime.clock import SkippingClock
 
 PKCS8 = serialization.PrivateFormat.PKCS8
 ADMIN = "temporal-system:admin"

@@ -6,9 +6,9 @@ from pathlib import Path
 from grpc import StatusCode
 
 from tests.frontend.harness import running
-from tt_persist.clock import SkippingClock
-from tt_persist.frontend.routes import Role, Scope
-from tt_persist.frontend.subjects import Refusal
+from tt_persist._kinds.base.rpcs import Role, Scope
+from tt_persist._roles.frontend.subjects import Refusal
+from tt_persist._runtime.clock import SkippingClock
 
 PAGE = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
 ROLE_NAMES = {Role.READER: "read", Role.WRITER: "write", Role.ADMIN: "admin"}

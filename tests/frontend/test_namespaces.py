@@ -7,8 +7,8 @@ from temporalio.api.enums.v1 import NamespaceState
 from temporalio.api.errordetails import v1 as details
 
 from tests.frontend.harness import DEFAULT, RUN, START, detail_of, running, token
+from tt_persist._runtime.clock import SkippingClock
 from tt_persist.backends.opening import open_stores
-from tt_persist.clock import SkippingClock
 from tt_persist.namespaces import NamespaceRegistry
 
 DAY = {"workflow_execution_retention_period": {"seconds": 86_400}}

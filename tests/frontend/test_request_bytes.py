@@ -7,7 +7,7 @@ from grpc import Compression, StatusCode
 
 from tests.frontend.harness import RUN, START, payloads, running
 from tests.rpc.waiting import eventually
-from tt_persist.api.limits import KIB, MIB, Limits
+from tt_persist._api.limits import KIB, MIB, Limits
 
 CALLS = {
     "StartWorkflowExecution": lambda args: {**START, "input": args},

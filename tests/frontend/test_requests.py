@@ -11,12 +11,12 @@ from temporalio.api.errordetails.v1 import MultiOperationExecutionFailure
 from temporalio.api.failure.v1 import Failure, MultiOperationExecutionAborted
 
 from tests.frontend.harness import DEFAULT, OTHER, RUN, START, detail_of, payloads, token
-from tt_persist.api.failures import CAUSES_PER_FAILURE, chain_of
-from tt_persist.api.limits import MIB
-from tt_persist.api.tokens import decode_token
-from tt_persist.proto.tokens_pb2 import ActivityTaskToken, QueryTaskToken, WorkflowTaskToken
-from tt_persist.rpc import history, matching
-from tt_persist.rpc.calls import Target
+from tt_persist._api.failures import CAUSES_PER_FAILURE, chain_of
+from tt_persist._api.limits import MIB
+from tt_persist._api.tokens import decode_token
+from tt_persist._api.tokens_pb2 import ActivityTaskToken, QueryTaskToken, WorkflowTaskToken
+from tt_persist._cluster import history, matching
+from tt_persist._cluster.calls import Target
 
 LONG = "é" * 501
 BIG = payloads(2 * MIB)

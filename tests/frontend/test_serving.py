@@ -15,9 +15,9 @@ from temporalio.service import RPCError, RPCStatusCode
 from tests.frontend.harness import RUN, START, detail_of, payloads, running
 from tests.rpc.waiting import eventually
 from tt_persist import errors as store_errors
-from tt_persist.api.errors import InvalidArgument
-from tt_persist.api.limits import MIB, Limits
-from tt_persist.listener import calls
+from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.limits import MIB, Limits
+from tt_persist._grpc import calls
 
 QUEUE = {"task_queue": {"name": "q"}}
 SECRET = "postgresql://user:hunter2@db/app"
@@ -37,7 +37,7 @@ async def test_the_text_of_a_fault_stays_on_the_server(frontend, caplog, raised,
     error = await frontend.refusal("DescribeWorkflowExecution", execution=RUN)
     assert error.code() == code
     assert "hunter2" not in repr(error) and "Traceback" not in repr(error)
-    assert [record.name for record in caplog.records] == ["tt_persist.frontend.status"]
+    assert [record.name for record in caplog.records] == ["tt_persist._roles.frontend.status"]
 
 
 @pytest.mark.parametrize("unit", ["x", "€", "\0\n%", "😀"])

@@ -18,7 +18,7 @@ from tests.frontend.harness import running
 from tests.frontend.signing import KEY, STRANGERS_KEY, as_caller, jwks, public_pem
 from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
-from tt_persist.frontend.access import Access, AccessError
+from tt_persist._roles.frontend.access import Access, AccessError
 
 OLD = as_caller(headers={"kid": "old"})
 NEW = as_caller(key=STRANGERS_KEY, headers={"kid": "new"})

@@ -1,7 +1,7 @@
 from grpc import StatusCode
 
 from tests.frontend.harness import running
-from tt_persist.clock import SkippingClock
+from tt_persist._runtime.clock import SkippingClock
 
 YEAR_SECONDS = 365 * 86_400
 

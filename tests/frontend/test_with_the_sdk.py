@@ -17,7 +17,7 @@ from tests.frontend.harness import payloads
 from tests.frontend.signing import KEY, public_pem, signed
 from tests.rpc.waiting import eventually
 from tt_persist import Access, Server
-from tt_persist.api.limits import MIB
+from tt_persist._api.limits import MIB
 
 
 @activity.defn

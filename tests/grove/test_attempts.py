@@ -126,7 +126,7 @@ async def test_the_workers_heartbeats_keep_the_functions_own_details(
 
 
 async def test_a_worker_that_stops_lets_a_thread_deliver_its_result(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("tt_persist.grove.runtime.modules._SHUTDOWN_GRACE", timedelta(0))
+    monkeypatch.setattr("tt_persist.grove.runtime._modules._SHUTDOWN_GRACE", timedelta(0))
     registry, probe = shop(tmp_path, settings="retry_policy { max_attempts: 1 }")
     async with running(await registry.worker(client, "main")):
         handle = await registry.start(client, "main", {"result": "fitting"})
@@ -138,7 +138,7 @@ async def test_a_worker_that_stops_lets_a_thread_deliver_its_result(client, tmp_
 
 
 async def test_a_slow_operation_gets_longer_each_time(client, tmp_path, monkeypatch):
-    timeout = "tt_persist.grove.runtime.attempts.HEARTBEAT_TIMEOUT"
+    timeout = "tt_persist.grove.runtime._attempts.HEARTBEAT_TIMEOUT"
     monkeypatch.setattr(timeout, timedelta(milliseconds=400))
     source = "service old { operation slow {} } workflow main v1 { step a = fetch old.slow }"
     registry = load(tmp_path, source)
@@ -160,7 +160,7 @@ async def test_a_slow_operation_gets_longer_each_time(client, tmp_path, monkeypa
 async def test_a_slow_operation_may_be_given_settings_while_it_runs(
     client, tmp_path, monkeypatch, setting
 ):
-    timeout = "tt_persist.grove.runtime.attempts.HEARTBEAT_TIMEOUT"
+    timeout = "tt_persist.grove.runtime._attempts.HEARTBEAT_TIMEOUT"
     monkeypatch.setattr(timeout, timedelta(milliseconds=400))
     source = "service old { operation slow {} } workflow main v1 { step a = fetch old.slow }"
     async with serving(client, registry := load(tmp_path, source)):
@@ -216,7 +216,7 @@ async def test_a_function_that_ends_after_its_timeout_is_compensated_if_it_retur
 
 
 async def test_a_function_that_never_ends_is_reported(client, tmp_path, monkeypatch):
-    monkeypatch.setattr("tt_persist.grove.runtime.effects.OVERDUE_WAIT", timedelta(seconds=1))
+    monkeypatch.setattr("tt_persist.grove.runtime._effects.OVERDUE_WAIT", timedelta(seconds=1))
     registry, probe = shop(tmp_path, "charge", ONE_SHORT_ATTEMPT, '{ id: "order" }')
     async with serving(client, registry):
         failure = await failure_of(await registry.start(client, "main", {"result": "fitting"}))
@@ -233,7 +233,7 @@ async def test_a_function_that_never_ends_is_reported(client, tmp_path, monkeypa
 async def test_a_step_whose_worker_died_is_compensated_or_reported(
     client, tmp_path, monkeypatch, refund, calls, kind
 ):
-    monkeypatch.setattr("tt_persist.grove.runtime.effects.REPORT_WAIT", timedelta(milliseconds=50))
+    monkeypatch.setattr("tt_persist.grove.runtime._effects.REPORT_WAIT", timedelta(milliseconds=50))
     registry, probe = shop(tmp_path, "charge", ONE_SHORT_ATTEMPT, refund)
     async with running(await registry.worker(client, "main")):
         handle = await registry.start(client, "main", {"result": "fitting"})

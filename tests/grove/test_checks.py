@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tt_persist.grove import SourceError
-from tt_persist.grove.language.checker import check
-from tt_persist.grove.language.source import Source
+from tt_persist.grove._language.checker import check
+from tt_persist.grove._language.source import Source
 
 LIBRARY = """
 type Item { sku: String, price: Decimal }

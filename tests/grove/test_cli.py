@@ -10,10 +10,10 @@ from click.testing import CliRunner
 
 from tests.grove.support import EXAMPLE, HOSTILE, ROOT, running
 from tests.grove.test_example import FULFILLED, ORDER, legacy
-from tt_persist.server.cli import main
+from tt_persist._server.cli import main
 
 STUB = ("--stub", "legacy_billing.calculate_tax=legacy_billing.tax_on")
-COMMAND = (sys.executable, "-c", "from tt_persist.server.cli import main; main()", "grove")
+COMMAND = (sys.executable, "-c", "from tt_persist._server.cli import main; main()", "grove")
 
 
 def grove(*arguments):

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from tests.grove.support import EXAMPLE, HOSTILE
 from tt_persist.grove import SourceError
-from tt_persist.grove.codegen.layout import quoted
-from tt_persist.grove.codegen.modules import generate
-from tt_persist.grove.language.checker import check
-from tt_persist.grove.language.source import Source
+from tt_persist.grove._codegen.layout import quoted
+from tt_persist.grove._codegen.modules import generate
+from tt_persist.grove._language.checker import check
+from tt_persist.grove._language.source import Source
 
 ORDERS = re.sub(
     r"(billing|shipping)::|^(project|module) \w+",

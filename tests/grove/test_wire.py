@@ -5,7 +5,8 @@ import pytest
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from tt_persist.grove.runtime import DateTime, Decimal, Int, wire
+from tt_persist.grove.runtime import DateTime, Decimal, Int
+from tt_persist.grove.runtime import _wire as wire
 
 
 def received(text):

@@ -10,11 +10,11 @@ from google.protobuf.wrappers_pb2 import Int64Value
 from tests.matching.rig import WatchedStore
 from tests.matching.virtual_time import LoopClock
 from tt_persist import open_stores
-from tt_persist.api.limits import Limits
+from tt_persist._api.limits import Limits
+from tt_persist._kinds.base.run import Run
+from tt_persist._roles.history.controller import ShardController
+from tt_persist._roles.history.environment import Environment, RunKind
 from tt_persist.execution import Kind, Queue, WorkflowKey
-from tt_persist.history.controller import ShardController
-from tt_persist.history.environment import Environment, RunKind
-from tt_persist.machine.run import Run
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.visibility import VisibilityRecord

@@ -8,10 +8,10 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.matching.rig import WatchedStore
 from tests.scenarios import commands
-from tt_persist.api.limits import Limits
-from tt_persist.rpc import history, matching
-from tt_persist.rpc.calls import Target
-from tt_persist.rpc.transport import Transport
+from tt_persist._api.limits import Limits
+from tt_persist._cluster import history, matching
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.transport import Transport
 from tt_persist.testing import Cluster
 
 

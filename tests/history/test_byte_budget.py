@@ -1,7 +1,7 @@
 import asyncio
 
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.byte_budget import ByteBudget
+from tt_persist._runtime.byte_budget import ByteBudget
 
 
 @in_virtual_time

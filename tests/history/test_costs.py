@@ -8,13 +8,13 @@ import pytest
 from tests.history.stage import activities, staged
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
-from tt_persist.api.errors import InvalidArgument, NotFound
-from tt_persist.api.limits import KIB, MIB
-from tt_persist.api.tokens import encode_token
-from tt_persist.clock import SkippingClock
-from tt_persist.proto.tokens_pb2 import ActivityTaskToken
-from tt_persist.rpc import history
-from tt_persist.workflow import external_payloads
+from tt_persist._api.errors import InvalidArgument, NotFound
+from tt_persist._api.limits import KIB, MIB
+from tt_persist._api.tokens import encode_token
+from tt_persist._api.tokens_pb2 import ActivityTaskToken
+from tt_persist._cluster import history
+from tt_persist._kinds.workflow.machine import external_payloads
+from tt_persist._runtime.clock import SkippingClock
 
 
 async def calls_made_by(work):

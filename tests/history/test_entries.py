@@ -5,7 +5,7 @@ from collections import Counter
 
 from google.protobuf.wrappers_pb2 import StringValue
 
-from tt_persist.machine.entries import Entries, EntryBook
+from tt_persist._kinds.base.entries import Entries, EntryBook
 
 
 def label_of(entry):

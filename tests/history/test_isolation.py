@@ -12,8 +12,8 @@ from tests.history.stage import activities, staged
 from tests.history.test_task_queue import refusing
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
-from tt_persist.api.errors import InvalidArgument, Unavailable
-from tt_persist.history import task_queue
+from tt_persist._api.errors import InvalidArgument, Unavailable
+from tt_persist._roles.history import task_queue
 
 
 @pytest.fixture

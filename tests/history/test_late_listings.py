@@ -6,11 +6,11 @@ import pytest
 
 from tests.history.rig import NAMESPACE_ID, add, key, relist, running
 from tests.matching.virtual_time import in_virtual_time
+from tt_persist._roles.housekeeping.cleaner import TOMBSTONE_SECONDS
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Commit, RunDelete
 from tt_persist.hosts import Roster
 from tt_persist.visibility import Query
-from tt_persist.worker.cleaner import TOMBSTONE_SECONDS
 
 
 async def list_late(rig):

@@ -4,10 +4,10 @@ import pytest
 
 from tests.history.rig import add, delayed, failing, metric, running, send, sleep
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import NotFound, Unavailable
+from tt_persist._api.errors import NotFound, Unavailable
+from tt_persist._cluster.calls import WrongOwner
+from tt_persist._roles.history import lease
 from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreUnavailable
-from tt_persist.history import lease
-from tt_persist.rpc.calls import WrongOwner
 
 
 async def until_served(call, *args):

@@ -5,7 +5,7 @@ from tests.scenarios.by_hand import start_idle
 from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage, eventually
-from tt_persist.history.processors import ShardProcessors
+from tt_persist._roles.history.processors import ShardProcessors
 
 
 async def test_a_run_that_has_continued_is_never_listed_without_its_successor(monkeypatch):

@@ -10,16 +10,16 @@ from google.protobuf.message import Message
 from tests.history.stage import activities, staged
 from tests.rpc.waiting import eventually
 from tests.scenarios import commands
-from tt_persist.api.errors import (
+from tt_persist._api.errors import (
     AlreadyExists,
     DeadlineExceeded,
     InvalidArgument,
     NotFound,
     ResourceExhausted,
 )
-from tt_persist.api.limits import KIB, MIB
-from tt_persist.rpc import history
-from tt_persist.rpc.calls import deadline
+from tt_persist._api.limits import KIB, MIB
+from tt_persist._cluster import history
+from tt_persist._cluster.calls import deadline
 
 LARGE = commands.blob(500)
 COUNT = 16
@@ -168,7 +168,7 @@ async def test_the_runs_that_calls_wait_on_are_bounded(sqlite_url):
 
 
 async def test_the_large_runs_that_calls_work_on_are_bounded(monkeypatch):
-    monkeypatch.setattr("tt_persist.history.cache._LOADED_BYTES", 2 * MIB, raising=False)
+    monkeypatch.setattr("tt_persist._roles.history.cache._LOADED_BYTES", 2 * MIB, raising=False)
     names, memo = [str(number) for number in range(COUNT)], {"fields": {"m": LARGE["payloads"][0]}}
     may_commit = asyncio.Event()
 
@@ -222,8 +222,10 @@ async def signal_others(stage, name):
 async def test_payloads_on_their_way_to_other_runs_are_bounded(
     sqlite_url, growth, monkeypatch, send, method
 ):
-    monkeypatch.setattr("tt_persist.history.task_queue._HELD_BYTES", MIB, raising=False)
-    monkeypatch.setattr("tt_persist.history.workflows.delivery._CARRIED_BYTES", MIB, raising=False)
+    monkeypatch.setattr("tt_persist._roles.history.task_queue._HELD_BYTES", MIB, raising=False)
+    monkeypatch.setattr(
+        "tt_persist._kinds.workflow.effects.delivery._CARRIED_BYTES", MIB, raising=False
+    )
     arrived, is_open = [], asyncio.Event()
 
     async def receive_slowly(target, request):

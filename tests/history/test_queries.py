@@ -4,8 +4,8 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.cluster.test_ownership import Driver
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.proto.matching_pb2 import StartTaskRequest
-from tt_persist.rpc import history
+from tt_persist._cluster import history
+from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist.testing import Cluster
 
 

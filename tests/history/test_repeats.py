@@ -6,12 +6,12 @@ import pytest
 from temporalio.api.workflowservice import v1 as api
 
 from tests.history.rig import NAMESPACE_ID, key
-from tt_persist.api.limits import KIB, Limits
-from tt_persist.api.times import SECOND_NS
-from tt_persist.machine.step import Step
+from tt_persist._api.limits import KIB, Limits
+from tt_persist._api.times import SECOND_NS
+from tt_persist._kinds.base.step import Step
+from tt_persist._kinds.workflow.machine import chain, closing, repeats, signal, start
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import Namespace
-from tt_persist.workflow import chain, closing, repeats, signal, start
-from tt_persist.workflow.run import WorkflowRun
 
 MINUTE_NS = 60 * SECOND_NS
 

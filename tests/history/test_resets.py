@@ -9,8 +9,8 @@ from tests.scenarios.by_hand import start_idle
 from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage
-from tt_persist.api.errors import Unavailable
-from tt_persist.history.shard import Shard
+from tt_persist._api.errors import Unavailable
+from tt_persist._roles.history.shard import Shard
 
 
 @pytest.mark.parametrize("ending", ["completed", "continued"])

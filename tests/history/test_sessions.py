@@ -4,7 +4,7 @@ import pytest
 
 from tests.history.rig import add, delayed, failing, running, send
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import InvalidArgument, ResourceExhausted
+from tt_persist._api.errors import InvalidArgument, ResourceExhausted
 from tt_persist.errors import StoreUnavailable
 
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from tt_persist.history import task_ids
-from tt_persist.history.task_ids import TaskIds
+from tt_persist._roles.history import task_ids
+from tt_persist._roles.history.task_ids import TaskIds
 
 
 @pytest.mark.parametrize("maximum_ranges", [4, 1000])

@@ -4,10 +4,10 @@ import pytest
 
 from tests.history.rig import NAMESPACE_ID, delayed, failing, metric, relist, running, send
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._roles.history import task_queue
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Queue
-from tt_persist.history import task_queue
 from tt_persist.visibility import Query
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from tests.history.rig import AlarmClock, delayed, failing, running, sleep
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._roles.history import timer_queue
 from tt_persist.errors import StoreUnavailable
-from tt_persist.history import timer_queue
 
 HELD = 40
 

@@ -10,7 +10,7 @@ import h2.events
 import hpack
 from hyperframe import frame as wire
 
-from tt_persist.listener import Failure, Listener, frames
+from tt_persist._grpc import Failure, Listener, frames
 
 LIMIT = 3 * 1024 * 1024
 GREETING = frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0)

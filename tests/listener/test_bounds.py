@@ -13,8 +13,8 @@ from hyperframe.frame import GoAwayFrame, HeadersFrame, WindowUpdateFrame
 
 from tests.listener.support import GZIP, LIMIT, Service, fields_of, message, raw
 from tests.rpc.waiting import eventually
-from tt_persist.listener import Failure, connection, frames, intake, sender
-from tt_persist.listener.frames import ErrorCode
+from tt_persist._grpc import Failure, connection, frames, intake, sender
+from tt_persist._grpc.frames import ErrorCode
 
 MIB = 1024 * 1024
 CANCEL = struct.pack(">I", ErrorCode.CANCEL)
@@ -52,7 +52,7 @@ async def test_unfinished_headers_are_bounded_over_all_connections(service, peak
 
 
 async def test_a_header_block_that_never_ends_gives_way(service, monkeypatch):
-    monkeypatch.setattr("tt_persist.listener.intake._UNFINISHED_BYTES", 20_000)
+    monkeypatch.setattr("tt_persist._grpc.intake._UNFINISHED_BYTES", 20_000)
     async with raw(service) as first, raw(service) as second:
         for client in (first, second):
             client.send(frames.HEADERS, 0, 1, bytes(16_000))
@@ -75,7 +75,7 @@ async def test_the_headers_of_calls_being_served_are_bounded(service):
 
 async def test_a_request_that_stops_arriving_expires(service, monkeypatch):
     monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.01)
-    monkeypatch.setattr("tt_persist.listener.streams._UNFINISHED_SECONDS", 0.01)
+    monkeypatch.setattr("tt_persist._grpc.streams._UNFINISHED_SECONDS", 0.01)
     async with raw(service) as client:
         client.headers(1, fields_of("echo"))
         assert await client.status(1) == 14
@@ -244,7 +244,7 @@ async def test_a_ping_and_window_updates_for_every_call_are_no_flood(service):
 async def test_a_ping_and_a_window_update_for_every_long_polls_answer_are_no_flood(
     service, monkeypatch
 ):
-    monkeypatch.setattr("tt_persist.listener.allowance._OVERHEAD_FRAMES", 10)
+    monkeypatch.setattr("tt_persist._grpc.allowance._OVERHEAD_FRAMES", 10)
     async with raw(service) as client:
         for stream_id in ids(400):
             client.request(stream_id, "wait", b"")

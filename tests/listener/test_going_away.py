@@ -14,8 +14,8 @@ from tests.listener.support import GREETING, Raw, Service, raw
 from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
 from tt_persist import Server
-from tt_persist.listener import connection, frames, server
-from tt_persist.listener.frames import ErrorCode
+from tt_persist._grpc import connection, frames, server
+from tt_persist._grpc.frames import ErrorCode
 
 
 @workflow.defn
@@ -103,7 +103,7 @@ async def test_an_old_connections_last_response_reaches_a_slow_reader(service, m
 
 
 async def test_a_connection_ages_only_when_the_port_has_room_for_its_successor(monkeypatch):
-    monkeypatch.setattr("tt_persist.listener.port._MAXIMUM_CONNECTIONS", 3)
+    monkeypatch.setattr("tt_persist._grpc.port._MAXIMUM_CONNECTIONS", 3)
     age_quickly(monkeypatch)
     service = Service()
     service.port = await service.listener.start("127.0.0.1", 0)

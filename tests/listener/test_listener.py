@@ -15,8 +15,8 @@ import pytest
 from tests.listener.support import GZIP, LIMIT, Service, by_hand, message
 from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
-from tt_persist.listener import connection, frames, sender
-from tt_persist.listener.headers import SUCCESS
+from tt_persist._grpc import connection, frames, sender
+from tt_persist._grpc.headers import SUCCESS
 
 
 async def test_messages_of_every_size_share_a_connection(service):

@@ -6,8 +6,8 @@ import pytest
 from hyperframe.frame import DataFrame, GoAwayFrame, HeadersFrame, RstStreamFrame
 
 from tests.listener.support import fields_of, message, raw
-from tt_persist.listener import frames
-from tt_persist.listener.frames import ErrorCode
+from tt_persist._grpc import frames
+from tt_persist._grpc.frames import ErrorCode
 
 METHOD, SCHEME, PATH, TYPE = GOOD = fields_of("echo")
 CANCEL = struct.pack(">I", ErrorCode.CANCEL)

@@ -10,14 +10,14 @@ from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
 
 from tests.matching.virtual_time import LoopClock
-from tt_persist.api.errors import NotFound
-from tt_persist.api.limits import Limits
+from tt_persist._api.errors import NotFound
+from tt_persist._api.limits import Limits
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Target, WrongOwner, deadline
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
+from tt_persist._cluster.partitions import PartitionedCaller, partition_of
+from tt_persist._roles.matching.service import MatchingService
 from tt_persist.backends.opening import open_stores
-from tt_persist.matching.service import MatchingService
-from tt_persist.proto.matching_pb2 import AddTaskRequest, QueuedTask
-from tt_persist.rpc import matching
-from tt_persist.rpc.calls import Target, WrongOwner, deadline
-from tt_persist.rpc.partitions import PartitionedCaller, partition_of
 from tt_persist.tasks import TaskQueueKey, TaskType
 
 NAMESPACE = "00000000-0000-7000-8000-000000000001"

@@ -9,8 +9,8 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.matching.rig import QUEUE, name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import InvalidArgument, Unimplemented
-from tt_persist.rpc import matching
+from tt_persist._api.errors import InvalidArgument, Unimplemented
+from tt_persist._cluster import matching
 from tt_persist.tasks import TaskType
 
 

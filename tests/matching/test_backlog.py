@@ -7,14 +7,14 @@ import pytest
 
 from tests.matching.rig import KEY, QUEUE, name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import WrongOwner
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
+from tt_persist._roles.matching import backlog, directory
+from tt_persist._roles.matching.lanes import Task
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
-from tt_persist.matching import backlog, directory
-from tt_persist.matching.lanes import Task
 from tt_persist.metrics import REGISTRY
-from tt_persist.proto.matching_pb2 import AddTaskRequest, QueuedTask
-from tt_persist.rpc import matching
-from tt_persist.rpc.calls import WrongOwner
 from tt_persist.tasks import BacklogTask
 
 

@@ -7,9 +7,9 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.matching.rig import QUEUE, name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import Internal, ResourceExhausted, Unavailable
-from tt_persist.api.limits import Limits
-from tt_persist.matching import durable
+from tt_persist._api.errors import Internal, ResourceExhausted, Unavailable
+from tt_persist._api.limits import Limits
+from tt_persist._roles.matching import durable
 from tt_persist.metrics import REGISTRY
 from tt_persist.tasks import TaskType
 
@@ -212,7 +212,7 @@ async def test_responses_for_polls_that_have_gone_are_kept_briefly_and_within_a_
         queue = rig.hosts["a"]._directory.normal[QUEUE, TaskType.ACTIVITY]
         return [task.response is not None for task in queue.lanes[0].again]
 
-    monkeypatch.setattr("tt_persist.matching.host._KEPT_RESPONSES_BYTES", 20, raising=False)
+    monkeypatch.setattr("tt_persist._roles.matching.host._KEPT_RESPONSES_BYTES", 20, raising=False)
     async with running() as rig:
         for round_names in (names(4), names(8)[4:]):  # The room comes back.
             rig.history.after = slowly

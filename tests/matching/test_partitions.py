@@ -9,11 +9,11 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.matching.rig import QUEUE, child, name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist.errors import OutcomeUnknown
-from tt_persist.rpc import matching
-from tt_persist.rpc.calls import Target
-from tt_persist.rpc.partitions import partition_of, root_of
 
 PAIRS = list(itertools.product(range(3), repeat=2))
 

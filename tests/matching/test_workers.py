@@ -7,12 +7,12 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.matching.rig import QUEUE, STICKY, child, name_of, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.errors import DeadlineExceeded, FailedPrecondition, NotFound
-from tt_persist.api.tokens import decode_token
-from tt_persist.proto.matching_pb2 import DispatchQueryRequest
-from tt_persist.proto.tokens_pb2 import QueryTaskToken
-from tt_persist.rpc import matching
-from tt_persist.rpc.calls import Target
+from tt_persist._api.errors import DeadlineExceeded, FailedPrecondition, NotFound
+from tt_persist._api.tokens import decode_token
+from tt_persist._api.tokens_pb2 import QueryTaskToken
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.matching_pb2 import DispatchQueryRequest
 from tt_persist.tasks import TaskType
 
 

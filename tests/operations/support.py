@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from tt_persist import snapshot
+from tt_persist._server.operations.check import check
 from tt_persist.backends.opening import upgrade
-from tt_persist.server.operations.check import check
 
 KEPT_FILES = sorted(
     (Path(__file__).parent / "kept").glob("*.db"),

@@ -22,12 +22,12 @@ from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._kinds.workflow.effects.delivery import Delivery
+from tt_persist._roles.history.processors import ShardProcessors
+from tt_persist._roles.housekeeping.checks import Problem
 from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.errors import CorruptData, InvalidRequest
-from tt_persist.history.processors import ShardProcessors
-from tt_persist.history.workflows.delivery import Delivery
-from tt_persist.worker.checks import Problem
 
 # Each is a workflow ID, a statement about its run, and the problems that follow.
 DERIVABLE = [

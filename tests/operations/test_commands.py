@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from tests.backends.raw import run_raw
 from tests.operations.support import of_run, run_of
 from tt_persist import open_stores, snapshot
+from tt_persist._server.cli import main
 from tt_persist.execution import shard_of
-from tt_persist.server.cli import main
 from tt_persist.testing.contract.samples import KEY, RUN_A, start
 
 

@@ -18,6 +18,7 @@ from tests.operations.workload import QUEUE, Flow, working
 from tests.outbox.support import Application
 from tests.rpc.waiting import eventually
 from tt_persist import Server, open_stores, snapshot
+from tt_persist._server.topology import Topology
 from tt_persist.backends import schema
 from tt_persist.backends.maintenance.copying import back_up, copy
 from tt_persist.backends.maintenance.moving import reopen
@@ -29,7 +30,6 @@ from tt_persist.backends.sql import transaction
 from tt_persist.backends.sqlite.transaction import SqliteTransaction
 from tt_persist.errors import CannotOpen, CorruptData, StoreUnavailable, VersionConflict
 from tt_persist.hosts import Host
-from tt_persist.server.topology import Topology
 from tt_persist.testing.contract.samples import outcome_of
 from tt_persist.testing.postgres import free_port
 

@@ -7,6 +7,7 @@ import pytest
 from tests.backends.raw import run_raw
 from tests.operations.support import kill_during, of_run, reports, rows_by_table, run_of
 from tt_persist import open_stores, snapshot
+from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.backends.sql import transaction
 from tt_persist.errors import OwnershipLost, StoreUnavailable
@@ -21,7 +22,6 @@ from tt_persist.execution import (
     WorkflowKey,
     shard_of,
 )
-from tt_persist.proto.machine_pb2 import StoredState
 from tt_persist.testing.contract.samples import KEY
 
 FIRE_AT_NS = 10**18

@@ -18,7 +18,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.schedules.support import until
 from tt_persist import Server
-from tt_persist.clock import SystemClock
+from tt_persist._runtime.clock import SystemClock
 from tt_persist.streams import WorkflowStream, subscribe_to_channel
 
 QUEUE, UNSERVED_QUEUE = "flows", "unserved"
@@ -127,7 +127,7 @@ class _PastClock(SystemClock):
 async def serving_in_the_past(url, **options):
     """No `WAIT` ends on this server, and every one has ended when another opens the database."""
     async with contextlib.AsyncExitStack() as stack:
-        with mock.patch("tt_persist.server.embedded.SystemClock", _PastClock):
+        with mock.patch("tt_persist._server.embedded.SystemClock", _PastClock):
             server = await stack.enter_async_context(Server(url, retention=CENTURY, **options))
         yield await stack.enter_async_context(working(server, on_every_queue=False))
 

@@ -10,7 +10,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from tests.outbox.support import QUEUE, View
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
 from tt_persist.errors import OutcomeUnknown, VersionConflict
 from tt_persist.outbox import target_of
 from tt_persist.testing import Cluster

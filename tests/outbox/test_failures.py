@@ -13,12 +13,12 @@ from tests.backends.raw import run_raw
 from tests.outbox.support import QUEUE, Application, View
 from tests.rpc.waiting import eventually
 from tt_persist import AsyncOutbox, Limits, open_stores
+from tt_persist._roles.housekeeping import service
+from tt_persist._server.cli import main
 from tt_persist.backends.opening import upgrade
 from tt_persist.metrics import REGISTRY
-from tt_persist.server.cli import main
 from tt_persist.testing import Cluster
 from tt_persist.testing.contract.arguments import refuses_wrong_types
-from tt_persist.worker import service
 
 on_sqlite = pytest.mark.parametrize("sql_url", ["sqlite"], indirect=True)
 

@@ -3,11 +3,11 @@
 import asyncio
 
 from tests.matching.virtual_time import in_virtual_time
-from tt_persist.api.limits import MIB
+from tt_persist._api.limits import MIB
+from tt_persist._api.outbox_pb2 import OutboxRequest
+from tt_persist._roles.housekeeping.relay import Relay
 from tt_persist.errors import StoreUnavailable
 from tt_persist.outbox import OutboxRow
-from tt_persist.proto.outbox_pb2 import OutboxRequest
-from tt_persist.worker.relay import Relay
 
 
 class Rig:

@@ -3,12 +3,12 @@ import asyncio
 import pytest
 from google.protobuf.wrappers_pb2 import StringValue
 
-from tt_persist.api.errors import Unavailable
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster.calls import Method, Target, WrongOwner, deadline
+from tt_persist._cluster.membership import Membership
+from tt_persist._cluster.router import Router
+from tt_persist._cluster.transport import Transport
 from tt_persist.hosts import Host
-from tt_persist.rpc.calls import Method, Target, WrongOwner, deadline
-from tt_persist.rpc.membership import Membership
-from tt_persist.rpc.router import Router
-from tt_persist.rpc.transport import Transport
 
 NAME = Method("history", "Name", StringValue, StringValue)
 TARGET = Target("ns", "workflow")

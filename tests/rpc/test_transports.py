@@ -11,15 +11,15 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from tests.rpc.certificates import issue
 from tests.server.processes import free_port
-from tt_persist.api import errors
-from tt_persist.api.limits import MIB, Limits
+from tt_persist._api import errors
+from tt_persist._api.limits import MIB, Limits
+from tt_persist._cluster.calls import Method, Target, WrongOwner, deadline, seconds_left
+from tt_persist._cluster.envelope import encode_call, encode_reply
+from tt_persist._cluster.network import GrpcTransport, Listener
+from tt_persist._cluster.peer_tls import PeerTls, tls_from_secret
+from tt_persist._cluster.tap import TappedTransport
+from tt_persist._cluster.transport import NotDelivered, Transport
 from tt_persist.errors import CorruptData, InvalidRequest, OutcomeUnknown
-from tt_persist.rpc.calls import Method, Target, WrongOwner, deadline, seconds_left
-from tt_persist.rpc.envelope import encode_call, encode_reply
-from tt_persist.rpc.network import GrpcTransport, Listener
-from tt_persist.rpc.peer_tls import PeerTls, tls_from_secret
-from tt_persist.rpc.tap import TappedTransport
-from tt_persist.rpc.transport import NotDelivered, Transport
 
 ECHO = Method("history", "Echo", BytesValue, BytesValue)
 TARGET = Target("ns", "a\0 wörkflow")

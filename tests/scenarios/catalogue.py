@@ -12,7 +12,7 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 
 from tests.scenarios.stage import IDENTITY, Connection, Stage
-from tt_persist.api.limits import KIB, Limits
+from tt_persist._api.limits import KIB, Limits
 
 # Low enough to reach in a moment. Scenarios that are about something else stay under them.
 LOWERED_LIMITS = {

@@ -5,7 +5,7 @@ import contextlib
 import tt_persist
 from tests.scenarios.catalogue import LOWERED_LIMITS, SEARCH_ATTRIBUTES
 from tests.scenarios.stage import NAMESPACE, OTHER_NAMESPACE
-from tt_persist.api.limits import Limits
+from tt_persist._api.limits import Limits
 
 
 @contextlib.asynccontextmanager

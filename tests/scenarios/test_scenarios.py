@@ -5,7 +5,7 @@ import pytest
 from tests.scenarios.catalogue import play_all, scenarios_in
 from tests.scenarios.random_play import random_scenarios
 from tests.scenarios.server import own_server
-from tt_persist.history.workflows.delivery import Delivery
+from tt_persist._kinds.workflow.effects.delivery import Delivery
 
 SETS = {
     "sdk": scenarios_in("sdk"),

@@ -2,8 +2,8 @@ import pytest
 import tzlocal
 from temporalio.api.schedule.v1 import CalendarSpec, Range, ScheduleSpec, StructuredCalendarSpec
 
-from tt_persist.api.errors import InvalidArgument
-from tt_persist.schedules.spec import canonicalise
+from tt_persist._api.errors import InvalidArgument
+from tt_persist._kinds.schedule.machine.spec import canonicalise
 
 
 def canonical(*crons, **fields):

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from temporalio.api.schedule.v1 import CalendarSpec, Range, ScheduleSpec, StructuredCalendarSpec
 
-from tt_persist.api.calendars.timetable import END_OF_TIME_NS, SearchSpent, Timetable, rules_of
-from tt_persist.schedules.spec import canonicalise
+from tt_persist._api.calendars.timetable import END_OF_TIME_NS, SearchSpent, Timetable, rules_of
+from tt_persist._kinds.schedule.machine.spec import canonicalise
 
 NS = 10**9
 # Each zone with a day on which its clocks change, or a month or year ends.

@@ -8,17 +8,17 @@ from temporalio.api.enums.v1 import ScheduleOverlapPolicy, WorkflowExecutionStat
 from temporalio.api.schedule.v1 import CalendarSpec, Schedule
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist.api.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
-from tt_persist.api.limits import Limits
+from tt_persist._api.errors import FailedPrecondition, InvalidArgument, ResourceExhausted
+from tt_persist._api.limits import Limits
+from tt_persist._kinds.base.step import Step
+from tt_persist._kinds.schedule.machine import actions, changes
+from tt_persist._kinds.schedule.machine.advance import advance
+from tt_persist._kinds.schedule.machine.describe import describe, matching_times
+from tt_persist._kinds.schedule.machine.run import ScheduleRun
+from tt_persist._kinds.schedule.machine.spec import canonicalise
+from tt_persist._kinds.workflow.calls_pb2 import ScheduledChainClosed
 from tt_persist.execution import Kind, TimerKey, WorkflowKey
-from tt_persist.machine.step import Step
 from tt_persist.namespaces import Namespace
-from tt_persist.proto.history_pb2 import ScheduledChainClosed
-from tt_persist.schedules import actions, changes
-from tt_persist.schedules.advance import advance
-from tt_persist.schedules.describe import describe, matching_times
-from tt_persist.schedules.run import ScheduleRun
-from tt_persist.schedules.spec import canonicalise
 
 NS = 10**9
 BEGINNING = datetime(2030, 1, 1, tzinfo=UTC)
@@ -299,7 +299,7 @@ def test_a_patch_repeated_after_many_others_is_applied_once():
 
 
 def test_a_request_that_could_not_be_remembered_is_refused(monkeypatch):
-    monkeypatch.setattr("tt_persist.schedules.requests.MAXIMUM_PER_HOUR", 5)
+    monkeypatch.setattr("tt_persist._kinds.schedule.machine.requests.MAXIMUM_PER_HOUR", 5)
     schedule = Driven(state={"paused": True})
     for number in range(105):
         schedule.patch(str(number), pause="still")

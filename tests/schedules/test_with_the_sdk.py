@@ -31,7 +31,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from tests.schedules.support import QUEUE, Job, until, working
 from tt_persist import Server
 from tt_persist.testing import Cluster
-from tt_persist.testing.environment import SkippingEnvironment
+from tt_persist.testing._environment import SkippingEnvironment
 
 TEAM = SearchAttributeKey.for_keyword("Team")
 NEW_YEAR = datetime(2020, 1, 1, tzinfo=UTC)

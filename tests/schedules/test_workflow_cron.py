@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tt_persist.api.cron import check_cron, next_cron_time_ns
-from tt_persist.api.errors import InvalidArgument
+from tt_persist._api.cron import check_cron, next_cron_time_ns
+from tt_persist._api.errors import InvalidArgument
 
 NS = 10**9
 NEW_YORK = "CRON_TZ=America/New_York"

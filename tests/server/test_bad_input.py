@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.server.processes import free_port
-from tt_persist.server.cli import main
+from tt_persist._server.cli import main
 
 POSTGRES = "postgresql://app:hunter2@127.0.0.1:{closed}/app"
 

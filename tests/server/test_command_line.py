@@ -14,7 +14,7 @@ from temporalio.testing import WorkflowEnvironment
 
 from tests.server.processes import EXECUTABLE, free_port, serve, spawn
 from tests.server.workflows import QUEUE, Quadruple, Sleeper, check_quadruples, worker
-from tt_persist.server.cli import main
+from tt_persist._server.cli import main
 
 
 async def test_serve_stores_in_the_working_directory_reports_and_stops_on_sigterm(tmp_path):

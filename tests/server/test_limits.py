@@ -14,8 +14,8 @@ from tests.backends.raw import run_raw
 from tests.operations.support import reports
 from tests.rpc.waiting import eventually
 from tt_persist import Limits, Server
+from tt_persist._roles.history.lease import Lease
 from tt_persist.errors import InvalidRequest
-from tt_persist.history.lease import Lease
 
 LONGEST_ID_BYTES = 1900
 

@@ -1,6 +1,6 @@
 import logging
 
-from tt_persist.server.cli.logs import RepeatedWarnings
+from tt_persist._server.cli.logs import RepeatedWarnings
 
 
 def test_only_a_warning_that_repeats_within_its_second_is_dropped():

@@ -15,7 +15,7 @@ from tests.backends.own_postgres import with_login
 from tests.frontend.signing import KEY, public_pem
 from tests.rpc.certificates import issue
 from tt_persist import Access, Server, StartupError
-from tt_persist.server.cli import main
+from tt_persist._server.cli import main
 from tt_persist.testing.postgres import LocalPostgres, NoPostgres, fresh_schema, run_sql
 
 PASSWORD = "p@ss/?#%+ é"

@@ -12,7 +12,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.server.workflows import QUEUE, Persistent, Sleeper, check_quadruples, worker
 from tt_persist import Server
-from tt_persist.testing.environment import SkippingEnvironment
+from tt_persist.testing._environment import SkippingEnvironment
 from tt_persist.testing.fixtures import (  # noqa: F401
     tt_client,
     tt_server,

@@ -13,13 +13,14 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.backends.raw import run_raw
 from tests.rpc.waiting import eventually
-from tt_persist import Server, clock, open_stores, snapshot
+from tt_persist import Server, open_stores, snapshot
+from tt_persist._runtime import clock
+from tt_persist._server import timekeeping
 from tt_persist.backends.maintenance import copying
 from tt_persist.backends.sql import presence
 from tt_persist.hosts import ClockRecord, Host
-from tt_persist.server import timekeeping
 from tt_persist.testing import Cluster
-from tt_persist.testing.environment import SkippingEnvironment
+from tt_persist.testing._environment import SkippingEnvironment
 
 SECOND_NS = 10**9
 HOUR_NS = 3600 * SECOND_NS

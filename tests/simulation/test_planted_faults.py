@@ -6,15 +6,15 @@ import contextlib
 import pytest
 
 from simulation.run import simulate
+from tt_persist._kinds.workflow.machine import repeats, signal
+from tt_persist._roles.history.change import Change
+from tt_persist._roles.history.lease import Lease
+from tt_persist._roles.history.task_queue import TaskQueue
+from tt_persist._roles.history.timer_queue import TimerQueue
+from tt_persist._roles.matching import backlog
 from tt_persist.backends.memory.executions import MemoryExecutionStore
 from tt_persist.errors import OutcomeUnknown, StoreError
 from tt_persist.execution import TASK_ID_RANGE_BITS
-from tt_persist.history.change import Change
-from tt_persist.history.lease import Lease
-from tt_persist.history.task_queue import TaskQueue
-from tt_persist.history.timer_queue import TimerQueue
-from tt_persist.matching import backlog
-from tt_persist.workflow import repeats, signal
 
 MOST_SEEDS = 200
 

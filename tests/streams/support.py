@@ -11,11 +11,11 @@ from temporalio.converter import DataConverter
 from temporalio.service import RPCError
 
 from tests.scenarios import commands
-from tt_persist.api import feed_signals
+from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist.execution import shard_of
-from tt_persist.proto import stream_pb2 as wire
 from tt_persist.streams import StreamClient
-from tt_persist.testing.cluster import Cluster
+from tt_persist.testing._cluster import Cluster
 
 
 def command(*bodies, quiet=True, **fields):

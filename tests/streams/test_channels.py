@@ -16,9 +16,9 @@ from tests.streams.support import (
     stream_events,
     task_failures,
 )
-from tt_persist.api.limits import KIB, Limits
-from tt_persist.clock import SkippingClock
-from tt_persist.proto import stream_pb2 as wire
+from tt_persist._api.limits import KIB, Limits
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._runtime.clock import SkippingClock
 
 BAD_SUBSCRIBE = wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL
 BAD_UNSUBSCRIBE = wire.STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL

@@ -10,8 +10,8 @@ from tests.rpc.waiting import eventually
 from tests.streams.attempts import ReadOn, start, worker
 from tests.streams.support import listen, running, send, stream_events, subscribe
 from tests.streams.test_lost_records import await_seen, result_of
-from tt_persist.api.errors import Unavailable
-from tt_persist.history.feeds.subscribers import Subscribers
+from tt_persist._api.errors import Unavailable
+from tt_persist._kinds.feeds.effects.subscribers import Subscribers
 
 
 async def discard(url, name):
@@ -44,7 +44,9 @@ async def test_a_subscriber_of_a_discarded_channel_hears_the_next_one(
         await stage.start("w", listen("c"))
     await discard(sqlite_url, "c")
     if is_notified_first:
-        with mock.patch("tt_persist.feeds.subscribers.join", side_effect=Unavailable("not yet")):
+        with mock.patch(
+            "tt_persist._kinds.feeds.machine.subscribers.join", side_effect=Unavailable("not yet")
+        ):
             async with running(sqlite_url) as stage:
                 await stage.streams.channel("c").notify(7)
     async with running(sqlite_url) as stage:

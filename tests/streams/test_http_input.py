@@ -17,8 +17,8 @@ from tests.frontend.signing import KEY, public_pem, signed
 from tests.rpc.waiting import eventually
 from tests.streams.test_http import DEFAULT, serving
 from tt_persist import Access, Server
-from tt_persist.frontend.http import server as http_server
-from tt_persist.proto import stream_pb2 as wire
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._roles.frontend.http import server as http_server
 
 APPEND = "POST", "/streams/s/append"
 NOTIFY = "POST", "/channels/c/notify"
@@ -234,7 +234,7 @@ async def test_replies_that_nobody_reads_are_bounded(web, monkeypatch):
 
 
 async def test_headers_that_never_end_lose_their_connection(web, monkeypatch):
-    monkeypatch.setattr("tt_persist.frontend.http.connection._OVERLONG_HEAD_SECONDS", 0.01)
+    monkeypatch.setattr("tt_persist._roles.frontend.http.connection._OVERLONG_HEAD_SECONDS", 0.01)
     lines = [f"X-{n}: {'v' * 8000}" for n in range(100)]
     async with sending(web, head(NOTIFY[1], *lines)) as reader:
         await eventually(lambda: reader.at_eof() or reader.exception())
@@ -243,7 +243,7 @@ async def test_headers_that_never_end_lose_their_connection(web, monkeypatch):
 
 async def test_a_client_that_stops_reading_loses_its_connection(web, monkeypatch):
     await web.ok(*APPEND, batch(*[record("AAAA" * 300_000)] * 2))
-    monkeypatch.setattr("tt_persist.frontend.http.connection._STALLED_SECONDS", 0.05)
+    monkeypatch.setattr("tt_persist._roles.frontend.http.connection._STALLED_SECONDS", 0.05)
     before = len(web.http_connections())
     async with sending(web, head("/streams/s/read", "") * 20):
         await eventually(lambda: len(web.http_connections()) > before)

@@ -29,8 +29,8 @@ from tests.streams.support import (
 from tests.streams.test_http import DEFAULT, events_of, serving
 from tests.streams.test_with_the_sdk import worker as plain_worker
 from tt_persist import Server, snapshot, streams
-from tt_persist.api.limits import KIB, Limits
-from tt_persist.clock import SkippingClock
+from tt_persist._api.limits import KIB, Limits
+from tt_persist._runtime.clock import SkippingClock
 
 RETRY = RetryPolicy(initial_interval=timedelta(milliseconds=10))
 

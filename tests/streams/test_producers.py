@@ -16,9 +16,9 @@ from tests.scenarios import commands
 from tests.streams.attempts import Gather, Model, Say, Speech, start, worker
 from tests.streams.support import refusal, running, send, values
 from tt_persist import streams
-from tt_persist.api.limits import Limits
-from tt_persist.clock import SkippingClock
-from tt_persist.feeds import superseding
+from tt_persist._api.limits import Limits
+from tt_persist._kinds.feeds.machine import superseding
+from tt_persist._runtime.clock import SkippingClock
 
 FIRST, SECOND = "The capital is", "Paris is the French capital ."
 

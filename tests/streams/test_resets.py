@@ -7,7 +7,7 @@ import pytest
 from tests.rpc.waiting import eventually
 from tests.streams.attempts import Model, Relay, Repeat, Say, Speech, start, worker
 from tests.streams.support import append, refusal, running, values
-from tt_persist.api.limits import Limits
+from tt_persist._api.limits import Limits
 
 FIRST_TASK = 4
 

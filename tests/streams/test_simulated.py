@@ -3,9 +3,9 @@
 import pytest
 
 from simulation.run import simulate
-from tt_persist.feeds import consumed, producers, subscribers, superseding
-from tt_persist.feeds.holdings import channels_of
-from tt_persist.workflow import feed_state
+from tt_persist._kinds.feeds.machine import consumed, producers, subscribers, superseding
+from tt_persist._kinds.feeds.machine.holdings import channels_of
+from tt_persist._kinds.workflow.components.streams import state as feed_state
 
 WORKLOADS = ("streams", "channels", "trimmed_streams", "reused_producers")
 MOST_SEEDS = 100

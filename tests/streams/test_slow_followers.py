@@ -8,8 +8,8 @@ import tracemalloc
 from tests.rpc.waiting import eventually
 from tests.streams.test_http import DEFAULT, events_of, serving
 from tt_persist import Server
-from tt_persist.api.limits import KIB, MIB
-from tt_persist.frontend.http import following
+from tt_persist._api.limits import KIB, MIB
+from tt_persist._roles.frontend.http import following
 
 RECORDS = 200
 

@@ -21,10 +21,10 @@ from tests.streams.support import (
     task_failures,
     values,
 )
-from tt_persist.api import feed_signals
-from tt_persist.api.limits import KIB, MIB, Limits
-from tt_persist.clock import SkippingClock
-from tt_persist.proto import stream_pb2 as wire
+from tt_persist._api.limits import KIB, MIB, Limits
+from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._runtime.clock import SkippingClock
 from tt_persist.streams import Last
 
 OWNER = {"type": "EXECUTION_TYPE_WORKFLOW", "business_id": "w"}

@@ -27,7 +27,7 @@ from tests.streams.workflows import (
     await_echo,
     speak,
 )
-from tt_persist.proto import stream_pb2 as wire
+from tt_persist._api.streams import stream_pb2 as wire
 
 
 class Reversing(PayloadCodec):

@@ -8,7 +8,7 @@ from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 
 from tests.frontend.harness import Frontend, Roles, service_on
-from tt_persist.api.search_attributes import encode_value
+from tt_persist._api.search_attributes import encode_value
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import NamespaceRegistry
 from tt_persist.testing.contract.visibility import NAMESPACE, record, run_id

@@ -7,8 +7,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from tt_persist._server.cli import main
 from tt_persist.backends.opening import open_stores, upgrade
-from tt_persist.server.cli import main
 from tt_persist.testing.contract.visibility import NAMESPACE, record, run_id
 
 HOSTILE = "\x1b]0;title\x07[bold]\x9b2J\u202e\nx"

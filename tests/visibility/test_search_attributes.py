@@ -3,9 +3,9 @@ import dataclasses
 import pytest
 from temporalio.api.common.v1 import Payload, SearchAttributes
 
-from tt_persist.api.errors import InvalidArgument
-from tt_persist.api.limits import Limits
-from tt_persist.api.search_attributes import (
+from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.limits import Limits
+from tt_persist._api.search_attributes import (
     check_search_attributes,
     decode_attributes,
     encode_value,

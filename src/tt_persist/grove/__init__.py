@@ -7,7 +7,7 @@ if find_spec("pydantic") is None:
         "Grove needs its extra: pip install 'tt-persist[grove]'", name="pydantic"
     )
 
-from tt_persist.grove.language.source import GroveError, Problem, SourceError
-from tt_persist.grove.registry import Registry, load
+from tt_persist.grove._language.source import GroveError, Problem, SourceError
+from tt_persist.grove._registry import Registry, load
 
 __all__ = ["GroveError", "Problem", "Registry", "SourceError", "load"]

@@ -4,9 +4,9 @@ from temporalio import workflow
 
 # A workflow's sandbox would otherwise load protobuf and gRPC anew for every run.
 with workflow.unsafe.imports_passed_through():
-    from tt_persist.streams.channel_handle import ChannelHandle
-    from tt_persist.streams.client import StreamClient, activity_producer
-    from tt_persist.streams.errors import (
+    from tt_persist.streams._channel_handle import ChannelHandle
+    from tt_persist.streams._client import StreamClient, activity_producer
+    from tt_persist.streams._errors import (
         RecordsSuperseded,
         StreamDeleted,
         StreamError,
@@ -14,16 +14,16 @@ with workflow.unsafe.imports_passed_through():
         StreamTruncated,
         UnreadableRecords,
     )
-    from tt_persist.streams.in_workflow import (
+    from tt_persist.streams._in_workflow import (
         ChannelSubscription,
         StreamSubscription,
         WorkflowStream,
         linked_channel,
         subscribe_to_channel,
     )
-    from tt_persist.streams.producer import Producer
-    from tt_persist.streams.stream_handle import StreamHandle
-    from tt_persist.streams.values import After, Last, Notification, Record, Start
+    from tt_persist.streams._producer import Producer
+    from tt_persist.streams._stream_handle import StreamHandle
+    from tt_persist.streams._values import After, Last, Notification, Record, Start
 
 __all__ = [
     "After",

@@ -6,7 +6,7 @@ For the fixtures, put `pytest_plugins = ["tt_persist.testing.fixtures"]` in the 
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tt_persist.testing.cluster import Cluster
+    from tt_persist.testing._cluster import Cluster
 
 __all__ = ["Cluster"]
 
@@ -16,6 +16,6 @@ if not TYPE_CHECKING:
         # Loaded on first use, so that the contract suite runs without grpc being imported.
         if name != "Cluster":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from tt_persist.testing.cluster import Cluster
+        from tt_persist.testing._cluster import Cluster
 
         return Cluster

@@ -8,8 +8,8 @@ import pytest_asyncio
 from temporalio.client import Client
 from temporalio.testing import WorkflowEnvironment
 
-from tt_persist.server.embedded import Server
-from tt_persist.testing.environment import SkippingEnvironment
+from tt_persist._server.embedded import Server
+from tt_persist.testing._environment import SkippingEnvironment
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from tests.scenarios.by_hand import (
 )
 from tests.scenarios.raw.activity_control import change
 from tests.scenarios.raw.bad_commands import each_fails_the_task
-from tt_persist.api.failures import chain_of
+from tt_persist._api.failures import chain_of
 
 
 @raw_scenario

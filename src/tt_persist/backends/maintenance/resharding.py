@@ -12,6 +12,7 @@ from operator import itemgetter
 from google.protobuf.message import DecodeError
 from sqlalchemy import Table
 
+from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist.backends import schema
 from tt_persist.backends.codec import checksum, uuid_text, verified
 from tt_persist.backends.maintenance.numbering import Numbering
@@ -27,7 +28,6 @@ from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, equalities, key_of, parameters
 from tt_persist.errors import CorruptData
 from tt_persist.execution import shard_of
-from tt_persist.proto.machine_pb2 import StoredState
 
 _WORKFLOW = ("namespace_id", "workflow_id")
 _RUN = ("shard_id", "run_id")

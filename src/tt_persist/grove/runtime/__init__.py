@@ -1,9 +1,9 @@
 """What generated code imports. Generated files outlive releases, so these names are public."""
 
-from tt_persist.grove.runtime.activities import Activity
-from tt_persist.grove.runtime.flow import Flow, Signal, Workflow
-from tt_persist.grove.runtime.modules import Module
-from tt_persist.grove.runtime.wire import NO_PAYLOAD, DateTime, Decimal, Empty, Int, Maybe
+from tt_persist.grove.runtime._activities import Activity
+from tt_persist.grove.runtime._flow import Flow, Signal, Workflow
+from tt_persist.grove.runtime._modules import Module
+from tt_persist.grove.runtime._wire import NO_PAYLOAD, DateTime, Decimal, Empty, Int, Maybe
 
 __all__ = [
     "NO_PAYLOAD",

@@ -1,0 +1,145 @@
+"""Checks that requests share. Where Temporal makes the same check, the message is Temporal's."""
+
+import re
+import uuid
+from collections.abc import Sequence
+
+from google.protobuf.message import Message
+from temporalio.api.common.v1 import Link, WorkflowExecution
+from temporalio.api.deployment.v1 import WorkerDeploymentOptions
+from temporalio.api.enums.v1 import TaskQueueKind, WorkerVersioningMode
+from temporalio.api.taskqueue.v1 import TaskQueue
+
+from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.limits import Limits
+
+PAYLOAD_TOO_LARGE = "Blob data size exceeds limit."
+LINKS_PER_REQUEST = 10
+LINK_BYTES = 4000
+
+_PARTITION_PREFIX = "/_sys/"
+_CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_NORMAL = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
+_STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
+_VERSIONED = WorkerVersioningMode.WORKER_VERSIONING_MODE_VERSIONED
+_LINK_FIELDS = {
+    "workflow_event": ("namespace", "workflow_id", "run_id"),
+    "workflow": ("namespace", "workflow_id", "run_id"),
+    "activity": ("namespace", "activity_id", "run_id"),
+    "nexus_operation": ("namespace", "operation_id", "run_id"),
+    "batch_job": ("job_id",),
+}
+
+
+def unsupported(feature: str, field: str) -> InvalidArgument:
+    """For an option that is not built. SDKs do not retry this status."""
+    return InvalidArgument(f"tt-persist does not support {feature}, which {field} asks for.")
+
+
+def check_length(text: str, name: str, limits: Limits) -> None:
+    if len(text.encode()) > limits.id_bytes:
+        raise InvalidArgument(f"{name} length exceeds limit.")
+
+
+def check_required(text: str, name: str, limits: Limits) -> None:
+    if not text:
+        raise InvalidArgument(f"{name} is not set on request.")
+    check_length(text, name, limits)
+
+
+def check_present(request: Message, field: str, name: str) -> None:
+    if not request.HasField(field):
+        raise InvalidArgument(f"{name} is not set on request.")
+
+
+def check_payloads(payloads: Message, limits: Limits) -> None:
+    if payloads.ByteSize() > limits.payload_bytes:
+        raise InvalidArgument(PAYLOAD_TOO_LARGE)
+
+
+def check_enum(request: Message, field: str) -> None:
+    """Protobuf lets through the values that a newer API has added."""
+    known = request.DESCRIPTOR.fields_by_name[field].enum_type
+    assert known is not None
+    value = getattr(request, field)
+    if value not in known.values_by_number:
+        raise InvalidArgument(f"Unknown {known.name}: {value}.")
+
+
+def canonical_run_id(run_id: str) -> str:
+    if not run_id or _CANONICAL_UUID.fullmatch(run_id):
+        return run_id
+    try:
+        return str(uuid.UUID(run_id))
+    except ValueError:
+        raise InvalidArgument("Invalid RunId.") from None
+
+
+def check_execution(request: Message, field: str, limits: Limits) -> str:
+    """Check the run that `field` names, spell its ID as it is stored, and give its workflow ID."""
+    check_present(request, field, "Execution")
+    execution: WorkflowExecution = getattr(request, field)
+    workflow_id = execution.workflow_id
+    check_required(workflow_id, "WorkflowId", limits)
+    if run_id := execution.run_id:
+        execution.run_id = canonical_run_id(run_id)
+    return workflow_id
+
+
+def check_task_queue(
+    request: Message, limits: Limits, field: str = "task_queue", *, partition_allowed: bool = False
+) -> str:
+    """Check the queue in `field`, fill in its kind, and give its name."""
+    if not request.HasField(field):
+        raise InvalidArgument("taskQueue is not set")
+    queue: TaskQueue = getattr(request, field)
+    name, kind = queue.name, queue.kind
+    check_queue_name(name, limits, partition_allowed=partition_allowed)
+    if not kind:
+        queue.kind = _NORMAL
+    elif kind == _STICKY:
+        if normal_name := queue.normal_name:
+            check_queue_name(normal_name, limits, partition_allowed=True)
+    elif kind != _NORMAL:
+        raise unsupported("task queues other than normal and sticky ones", f"{field}.kind")
+    return name
+
+
+def check_queue_name(name: str, limits: Limits, *, partition_allowed: bool = False) -> None:
+    if not name:
+        raise InvalidArgument("missing task queue name")
+    if len(name.encode()) > limits.id_bytes:
+        raise InvalidArgument("taskQueue length exceeds limit")
+    if name.startswith(_PARTITION_PREFIX) and not partition_allowed:
+        raise InvalidArgument(
+            f"task queue name cannot start with reserved prefix {_PARTITION_PREFIX}"
+        )
+
+
+def check_unversioned(options: WorkerDeploymentOptions, use_versioning: bool = False) -> None:
+    """A worker may name its build and deployment, but not ask to be routed by them."""
+    if use_versioning or options.worker_versioning_mode == _VERSIONED:
+        raise unsupported("worker versioning", "this worker's configuration")
+
+
+def check_links(links: Sequence[Link]) -> None:
+    if len(links) > LINKS_PER_REQUEST:
+        raise InvalidArgument(
+            f"cannot attach more than {LINKS_PER_REQUEST} links per request, got {len(links)}"
+        )
+    for link in links:
+        if (size_bytes := link.ByteSize()) > LINK_BYTES:
+            raise InvalidArgument(f"link exceeds allowed size of {LINK_BYTES}, got {size_bytes}")
+        variant = link.WhichOneof("variant")
+        if variant is None or variant not in _LINK_FIELDS:
+            raise InvalidArgument("unsupported link variant")
+        for field in _LINK_FIELDS[variant]:
+            if not getattr(getattr(link, variant), field):
+                kind, part = variant.replace("_", " "), field.replace("_id", " ID")
+                raise InvalidArgument(f"{kind} link must not have an empty {part} field")
+        reference = link.workflow_event.event_ref
+        if reference.event_id and not reference.event_type:
+            raise InvalidArgument(
+                "workflow event link ref cannot have an unspecified event type "
+                "and a non-zero event ID"
+            )

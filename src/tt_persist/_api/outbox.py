@@ -1,0 +1,21 @@
+"""Reading a request from the outbox."""
+
+from google.protobuf.message import DecodeError
+
+from tt_persist._api.outbox_pb2 import OutboxRequest
+
+
+def decode_request(data: bytes) -> OutboxRequest:
+    """Bytes that cannot be read give a request with no operation."""
+    try:
+        return OutboxRequest.FromString(data)
+    except (DecodeError, TypeError):
+        return OutboxRequest()
+
+
+def addressee(request: OutboxRequest) -> tuple[str, str]:
+    """The namespace's name and the workflow ID."""
+    if request.HasField("signal"):
+        return request.signal.namespace, request.signal.workflow_execution.workflow_id
+    start = request.start if request.HasField("start") else request.signal_with_start
+    return start.namespace, start.workflow_id

@@ -1,0 +1,262 @@
+"""The transport between processes: gRPC over mutual TLS, with a listener for each host."""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Callable, Mapping
+from contextvars import Context
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import grpc
+from google.protobuf.message import Message
+
+from tt_persist._api.errors import DeadlineExceeded, ServiceError, Unavailable, Unimplemented
+from tt_persist._api.limits import MIB, Limits
+from tt_persist._cluster.addresses import join_address
+from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner, deadline
+from tt_persist._cluster.envelope import decode_call, decode_reply, encode_call, encode_reply
+from tt_persist._cluster.transport import NotDelivered, Transport
+
+if TYPE_CHECKING:
+    from tt_persist._cluster.peer_tls import PeerTls
+
+logger = logging.getLogger(__name__)
+
+_CONNECT_SECONDS = 0.5
+_DRAIN_SECONDS = 0.5
+"""How long calls to a host that is leaving, or has left, get to finish."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    """Port 0 takes a free port. Peers are told the port that is bound, unless another is given."""
+
+    ip: str
+    port: int
+    advertised_host: str
+    advertised_port: int | None = None
+
+
+class GrpcTransport(Transport):
+    """Serves only callers that hold `secret`. Calls to hosts of this process stay direct.
+
+    Hosts prove themselves with the secret too, unless `tls` gives them certificates of their own.
+    """
+
+    def __init__(
+        self,
+        *,
+        listeners: Mapping[str, Listener],
+        secret: bytes,
+        limits: Limits,
+        tls: "PeerTls | None" = None,
+        on_stray_call: Callable[[], None] = lambda: None,
+    ) -> None:
+        # Imported late: loading the cryptography library would slow every test server's start.
+        from tt_persist._cluster.peer_tls import tls_from_secret
+
+        super().__init__()
+        self._listeners = listeners
+        self._as_caller = tls_from_secret(secret)
+        self._as_host = tls or self._as_caller
+        self._on_stray_call = on_stray_call
+        # The largest message is a workflow task: history, pending updates and queries.
+        message_bytes = min(
+            limits.history_bytes
+            + limits.updates_in_flight_bytes
+            + 4 * max(limits.event_batch_bytes, limits.payload_bytes)
+            + limits.state_bytes,
+            2047 * MIB,
+        )
+        self._options = [
+            ("grpc.max_receive_message_length", message_bytes),
+            ("grpc.max_send_message_length", message_bytes),
+        ]
+        self._servers: dict[str, grpc.aio.Server] = {}
+        self._peers: dict[str, _Peer] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    async def reserve(self, role: str) -> str:
+        listener = self._listeners.get(role)
+        if listener is None:
+            return await super().reserve(role)
+        server = grpc.aio.server(
+            options=[
+                *self._options,
+                ("grpc.so_reuseport", 0),
+                # Callers bound their own calls; gRPC would cancel a burst of over 1,000.
+                ("grpc.server.max_pending_requests", 1_000_000),
+                ("grpc.server.max_pending_requests_hard_limit", 1_000_000),
+            ]
+        )
+        credentials = grpc.ssl_server_credentials(
+            [(self._as_host.private_key, self._as_host.certificate)],
+            root_certificates=self._as_caller.trusted,
+            require_client_auth=True,
+        )
+        port = server.add_secure_port(join_address(listener.ip, listener.port), credentials)
+        address = join_address(listener.advertised_host, listener.advertised_port or port)
+        self._servers[address] = server
+        return address
+
+    async def serve(self, address: str, handlers: Handlers) -> None:
+        await super().serve(address, handlers)
+        server = self._servers[address]
+        server.add_generic_rpc_handlers(
+            [
+                grpc.method_handlers_generic_handler(
+                    _grpc_service(service),
+                    {
+                        method.name: grpc.unary_unary_rpc_method_handler(
+                            functools.partial(self._answer, address, method)
+                        )
+                        for method in handlers
+                        if method.service == service
+                    },
+                )
+                for service in {method.service for method in handlers}
+            ]
+        )
+        await server.start()
+
+    def keep_only(self, addresses: frozenset[str]) -> None:
+        for address in self._peers.keys() - addresses:
+            closing = asyncio.create_task(
+                self._peers.pop(address).close(_DRAIN_SECONDS), context=Context()
+            )
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
+
+    async def close(self) -> None:
+        servers, self._servers = self._servers, {}
+        peers, self._peers = self._peers, {}
+        await asyncio.gather(
+            *(server.stop(_DRAIN_SECONDS) for server in servers.values()),
+            *(peer.close(None) for peer in peers.values()),
+            *self._closing,
+        )
+
+    async def send(
+        self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
+    ) -> Any:
+        if address in self._servers:
+            return await super().send(source, address, method, target, request)
+        peer = self._peers.get(address)
+        if peer is None:
+            peer = self._peers[address] = _Peer(address, self._dial(address))
+        reply = await peer.call(_path(method), encode_call(target, request))
+        return decode_reply(method.response_type, reply)
+
+    def _dial(self, address: str) -> grpc.aio.Channel:
+        options: list[tuple[str, int | str]] = [
+            *self._options,
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 500),
+            ("grpc.dns_min_time_between_resolutions_ms", 1000),
+            ("grpc.ssl_target_name_override", self._as_host.server_name),
+        ]
+        credentials = grpc.ssl_channel_credentials(
+            self._as_host.trusted, self._as_caller.private_key, self._as_caller.certificate
+        )
+        return grpc.aio.secure_channel(f"dns:///{address}", credentials, options)
+
+    async def _answer(
+        self,
+        address: str,
+        method: Method[Any, Any],
+        data: bytes,
+        context: grpc.aio.ServicerContext[bytes, bytes],
+    ) -> bytes:
+        target, request = decode_call(method.request_type, data)
+        if (remaining_seconds := context.time_remaining()) is not None:
+            deadline.set(asyncio.get_running_loop().time() + remaining_seconds)
+        outcome: Message | ServiceError | WrongOwner
+        try:
+            outcome = await super().send("", address, method, target, request)
+        except ServiceError as error:
+            outcome = error
+        except WrongOwner as error:
+            # The caller may have seen a newer roster than this process has.
+            self._on_stray_call()
+            outcome = error
+        except NotDelivered:
+            outcome = WrongOwner("")
+        return encode_reply(outcome)
+
+
+class _Peer:
+    """The connection to one host of another process."""
+
+    def __init__(self, address: str, channel: grpc.aio.Channel) -> None:
+        self._address = address
+        self._channel = channel
+        self._stubs: dict[str, grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]] = {}
+        self._closed = False
+        self._complained = False
+
+    async def close(self, grace_seconds: float | None) -> None:
+        self._closed = True
+        await self._channel.close(grace_seconds)
+
+    async def call(self, path: str, data: bytes) -> bytes:
+        await self._connect()
+        stub = self._stubs.get(path)
+        if stub is None:
+            stub = self._stubs[path] = self._channel.unary_unary(path)
+        expires_at = deadline.get()
+        timeout = None if expires_at is None else expires_at - asyncio.get_running_loop().time()
+        try:
+            reply = await stub(data, timeout=timeout)
+        except grpc.aio.AioRpcError as error:
+            raise self._explain(error, path) from None
+        except asyncio.CancelledError:
+            # Closing a channel cancels its calls, which is not to cancel their callers.
+            task = asyncio.current_task()
+            if task is not None and task.cancelling():
+                raise
+            raise Unavailable(f"The host {self._address} left during the call.") from None
+        self._complained = False
+        return reply
+
+    async def _connect(self) -> None:
+        """gRPC's UNAVAILABLE does not say whether a call was sent, so connect before sending."""
+        loop = asyncio.get_running_loop()
+        gives_up_at = loop.time() + _CONNECT_SECONDS
+        while not self._closed:
+            state = self._channel.get_state(try_to_connect=True)
+            if state is grpc.ChannelConnectivity.READY:
+                return
+            if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE or loop.time() > gives_up_at:
+                self._complain(
+                    "no connection: see that it runs, with this database and the same "
+                    "--tls-peer-ca, and that on another machine it has an --ip beyond loopback"
+                )
+                break
+            await asyncio.sleep(0.005)
+        raise NotDelivered(f"{self._address} cannot be reached")
+
+    def _explain(self, error: grpc.aio.AioRpcError, path: str) -> Exception:
+        code = error.code()
+        if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+            return DeadlineExceeded("The deadline passed.")
+        self._complain(f"{code.name}: {error.details()}")
+        if code is grpc.StatusCode.UNIMPLEMENTED:
+            return Unimplemented(f"The host {self._address} does not implement {path}.")
+        return Unavailable(f"The call to the host {self._address} failed ({code.name}).")
+
+    def _complain(self, cause: str) -> None:
+        if not self._complained:
+            self._complained = True
+            logger.warning("Cannot call a peer", extra={"peer": self._address, "cause": cause})
+
+
+def _grpc_service(service: str) -> str:
+    return f"tt_persist.v1.{service}"
+
+
+def _path(method: Method[Any, Any]) -> str:
+    return f"/{_grpc_service(method.service)}/{method.name}"

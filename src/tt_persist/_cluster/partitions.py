@@ -1,0 +1,56 @@
+"""Names of task queue partitions, and a client that spreads calls over them."""
+
+from typing import Any
+
+from temporalio.api.enums.v1 import TaskQueueKind
+
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Caller, Method, RequestT, ResponseT, Target
+
+PARTITION_PREFIX = "/_sys/"
+_REMEMBERED_QUEUES = 10_000
+
+
+def partition_of(root: Target, number: int) -> Target:
+    """Partition 0 is the root, and bears the queue's own name."""
+    if number == 0:
+        return root
+    return Target(root.namespace_id, f"{PARTITION_PREFIX}{root.name}/{number}")
+
+
+def root_of(partition: Target) -> Target:
+    if not partition.name.startswith(PARTITION_PREFIX):
+        return partition
+    name, _, number = partition.name.removeprefix(PARTITION_PREFIX).rpartition("/")
+    return Target(partition.namespace_id, name) if name and number.isdecimal() else partition
+
+
+class PartitionedCaller:
+    """Sends a queue's tasks and polls to each of its partitions in turn, and the rest as it is."""
+
+    def __init__(self, inner: Caller, partitions: int) -> None:
+        self._inner = inner
+        self._partitions = partitions
+        self._turns: dict[tuple[Method[Any, Any], int, Target], int] = {}
+
+    async def call(
+        self, method: Method[RequestT, ResponseT], target: Target, request: RequestT
+    ) -> ResponseT:
+        return await self._inner.call(method, self._choose(method, target, request), request)
+
+    def _choose(self, method: Method[Any, Any], target: Target, request: Any) -> Target:
+        if method is matching.ADD_TASK:
+            stays = request.sticky or request.forwarded_from
+            key = (method, request.task_type, target)
+        elif method is matching.POLL_WORKFLOW_TASK or method is matching.POLL_ACTIVITY_TASK:
+            stays = request.task_queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY
+            key = (method, 0, target)
+        else:
+            return target
+        if stays or target.name.startswith(PARTITION_PREFIX):
+            return target
+        if len(self._turns) > _REMEMBERED_QUEUES:
+            self._turns.clear()
+        number = self._turns.get(key, 0)
+        self._turns[key] = (number + 1) % self._partitions
+        return partition_of(target, number)

@@ -1,0 +1,65 @@
+"""A wire tap: internal calls as readable proto3 JSON between named hosts."""
+
+import asyncio
+import itertools
+import json
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+from google.protobuf.json_format import Error, MessageToDict
+from google.protobuf.message import Message
+
+from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.transport import Transport, TransportWrapper
+
+
+class Frame(NamedTuple):
+    """One step of a call. `source` is the caller, also in the frame that ends the call."""
+
+    call_id: int
+    kind: Literal["request", "response", "error", "cancel"]
+    source: str
+    destination: str
+    method: str
+    target: Target
+    body: dict[str, Any]
+
+    def __str__(self) -> str:
+        arrow = "->" if self.kind in ("request", "cancel") else "<-"
+        return (
+            f"#{self.call_id} {self.source} {arrow} {self.destination} {self.method} "
+            f"{json.dumps(self.target.name)} {self.kind} {json.dumps(self.body)}"
+        )
+
+
+class TappedTransport(TransportWrapper):
+    def __init__(self, inner: Transport, tap: Callable[[Frame], None]) -> None:
+        super().__init__(inner)
+        self._tap = tap
+        self._call_ids = itertools.count(1)
+
+    async def send(
+        self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
+    ) -> Any:
+        body = _as_json(request)
+        sent = Frame(next(self._call_ids), "request", source, address, method.name, target, body)
+        self._tap(sent)
+        try:
+            response = await super().send(source, address, method, target, request)
+        except asyncio.CancelledError:
+            self._tap(sent._replace(kind="cancel", body={}))
+            raise
+        except Exception as error:
+            body = {"error": type(error).__name__, "message": str(error)}
+            self._tap(sent._replace(kind="error", body=body))
+            raise
+        self._tap(sent._replace(kind="response", body=_as_json(response)))
+        return response
+
+
+def _as_json(message: Message) -> dict[str, Any]:
+    """Watching must not fail a call, and some valid messages have no JSON form."""
+    try:
+        return MessageToDict(message)
+    except (Error, TypeError, ValueError) as error:
+        return {"unprintable": str(error)}

@@ -1,0 +1,137 @@
+"""One call: its request as it arrives, and what its handler sees."""
+
+import asyncio
+import struct
+import zlib
+from collections.abc import Awaitable, Callable
+from typing import Protocol
+
+from google.rpc import code_pb2
+
+from tt_persist._grpc.headers import RequestHead
+
+MESSAGE_PREFIX = struct.Struct(">BI")
+"""Whether the message is compressed, and its length."""
+MOST_INFLATION = 1032
+"""The highest ratio that deflate can reach."""
+
+_WINDOW_BITS = {"gzip": zlib.MAX_WBITS + 16, "deflate": zlib.MAX_WBITS}
+
+
+class Failure(Exception):
+    """A handler's answer other than OK. Message and details must fit in 16 KiB together."""
+
+    def __init__(self, code: int, message: str, details: bytes = b"") -> None:
+        super().__init__(message)
+        self.code, self.message, self.details = code, message, details
+
+
+class CallOwner(Protocol):
+    """This is the connection of a call, as the listener's bounds see it."""
+
+    def evict(self, call: "Call") -> None: ...
+
+    def on_reserved(self, call: "Call") -> None: ...
+
+    def release_room(self, call: "Call") -> None: ...
+
+
+class Call:
+    __slots__ = (
+        "body",
+        "expected_bytes",
+        "expires_at",
+        "granted",
+        "head",
+        "heard_at",
+        "opened_at",
+        "owner",
+        "reserved_at",
+        "reserved_bytes",
+        "stream_id",
+        "task",
+        "window",
+    )
+
+    def __init__(
+        self, owner: CallOwner, stream_id: int, head: RequestHead, window: int, now: float
+    ) -> None:
+        self.owner, self.stream_id, self.head, self.window = owner, stream_id, head, window
+        self.opened_at = self.heard_at = self.reserved_at = now
+        self.expires_at = None if head.timeout_seconds is None else now + head.timeout_seconds
+        self.body: bytearray | None = bytearray()
+        """None once the request is complete."""
+        self.expected_bytes = self.reserved_bytes = 0
+        self.granted: asyncio.Event | None = None
+        """What a whole request waits for, if it needs room to be inflated."""
+        self.task: asyncio.Task[None] | None = None
+
+    def evict(self) -> None:
+        self.owner.evict(self)
+
+    def release_room(self) -> None:
+        """A large request keeps others waiting until its handler ends, or calls this."""
+        if self.reserved_bytes:
+            self.owner.release_room(self)
+
+    def invocation_metadata(self) -> tuple[tuple[str, str], ...]:
+        return self.head.metadata
+
+    def time_remaining(self) -> float | None:
+        if self.expires_at is None:
+            return None
+        return max(self.expires_at - asyncio.get_running_loop().time(), 0.0)
+
+
+Handler = Callable[[bytes, Call], Awaitable[bytes]]
+"""From a serialised request to a serialised response. It is cancelled if the client gives up."""
+
+
+def expected_bytes(body: bytearray, limit_bytes: int) -> int:
+    """The size that a body will reach, by the prefix with which it has begun."""
+    size_bytes: int = MESSAGE_PREFIX.unpack_from(body)[1]
+    if size_bytes > limit_bytes:
+        raise _too_large(str(size_bytes), limit_bytes)
+    if len(body) > MESSAGE_PREFIX.size + size_bytes:
+        raise _not_one_message()
+    return MESSAGE_PREFIX.size + size_bytes
+
+
+def request_of(body: bytearray, encoding: str, limit_bytes: int) -> bytes:
+    """The one message in a whole body, which this consumes."""
+    if len(body) < MESSAGE_PREFIX.size or expected_bytes(body, limit_bytes) != len(body):
+        raise _not_one_message()
+    is_compressed = body[0]
+    del body[: MESSAGE_PREFIX.size]
+    return _decompress(body, encoding, limit_bytes) if is_compressed else bytes(body)
+
+
+def stated_inflated_bytes(body: bytearray, encoding: str) -> int:
+    """The size that a whole body's gzip trailer gives, or else 0. Inflating it verifies that."""
+    is_gzip = encoding == "gzip" and len(body) > MESSAGE_PREFIX.size and body[0]
+    return int.from_bytes(body[-4:], "little") if is_gzip else 0
+
+
+def _decompress(data: bytearray, encoding: str, limit_bytes: int) -> bytes:
+    if encoding not in _WINDOW_BITS:
+        raise Failure(code_pb2.UNIMPLEMENTED, f"The encoding {encoding[:40]!r} is not supported.")
+    decompressor = zlib.decompressobj(_WINDOW_BITS[encoding])
+    try:
+        message = decompressor.decompress(data, limit_bytes + 1)
+    except zlib.error:
+        message = b""
+    if len(message) > limit_bytes:
+        raise _too_large(f"over {limit_bytes} after decompression", limit_bytes)
+    if not decompressor.eof:
+        raise Failure(code_pb2.INVALID_ARGUMENT, f"The request is not valid {encoding} data.")
+    return message
+
+
+def _not_one_message() -> Failure:
+    return Failure(code_pb2.INVALID_ARGUMENT, "The request must hold exactly one message.")
+
+
+def _too_large(size: str, limit_bytes: int) -> Failure:
+    # SDKs know by these words, which are grpc-go's, that a retry cannot help.
+    message = f"grpc: received message larger than max ({size} vs. {limit_bytes})"
+    return Failure(code_pb2.RESOURCE_EXHAUSTED, message)

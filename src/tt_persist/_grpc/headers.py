@@ -1,0 +1,178 @@
+"""The headers of gRPC's requests and responses."""
+
+import base64
+import enum
+import re
+import string
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import hpack
+
+from tt_persist._grpc.allowance import Allowance
+from tt_persist._grpc.frames import ErrorCode, ProtocolError
+
+HEADER_LIST_BYTES = 64 * 1024
+UNESCAPED = string.punctuation.replace("%", " ")
+"""Besides letters and digits, what a status message carries as it is."""
+
+PURPOSE = b"This port serves gRPC, to Temporal's SDKs, CLI and UI.\n"
+
+_REMEMBERED_BYTES = 48 * 1024
+_CALL_BYTES = 512
+_FIELD_BYTES = 160
+"""These two are what Python's objects add to a call, and to each of its fields."""
+_BLOCK_BYTES_PER_WORK = 32
+_HEAD_BYTES_PER_WORK = 2048
+
+_REQUIRED = frozenset((":method", ":scheme", ":path"))
+_PSEUDO = _REQUIRED | {":authority"}
+_OF_TRANSPORT = frozenset(("content-type", "content-length", "te", "grpc-encoding", "grpc-timeout"))
+_OF_HTTP1 = frozenset(
+    ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade")
+)
+_NAME = re.compile(r"[!-9;-@\[-~]+")
+_LENGTH = re.compile(r"[0-9]{1,18}")
+_TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
+_UNIT_SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
+
+
+class Kind(enum.Enum):
+    GRPC = enum.auto()
+    GET = enum.auto()
+    OTHER_REQUEST = enum.auto()
+    TRAILERS = enum.auto()
+    MALFORMED = enum.auto()
+    """As RFC 9113 has it, in sections 8.1.1 to 8.3.1."""
+
+
+class RequestHead(NamedTuple):
+    kind: Kind
+    size_bytes: int
+    """About how much memory a call with these headers holds."""
+    path: str = ""
+    encoding: str = ""
+    timeout_seconds: float | None = None
+    content_length: int | None = None
+    metadata: tuple[tuple[str, str], ...] = ()
+    """The fields that are not the transport's own."""
+
+
+NO_HEAD = RequestHead(Kind.OTHER_REQUEST, 0)
+
+
+class HeadDecoder:
+    """A client repeats a few blocks, which mean the same until the connection's table moves."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance = allowance
+        self._decoder = hpack.Decoder(HEADER_LIST_BYTES)
+        self._known: dict[bytes, RequestHead] = {}
+        self._known_bytes = 0
+
+    def decode(self, block: bytes) -> RequestHead:
+        if head := self._known.get(block):
+            return head
+        table = self._decoder.header_table
+        entries = table.dynamic_entries
+        newest, count, size = entries[0] if entries else None, len(entries), table.maxsize
+        try:
+            head = _head_of(self._decoder.decode(block, raw=True))
+        except hpack.HPACKError as error:
+            raise ProtocolError(f"bad headers: {error}", ErrorCode.COMPRESSION) from None
+        self._allowance.work_left -= (
+            len(block) // _BLOCK_BYTES_PER_WORK + head.size_bytes // _HEAD_BYTES_PER_WORK
+        )
+        moved = (
+            len(entries) != count or table.maxsize != size or (entries and entries[0] is not newest)
+        )
+        size_bytes = len(block) + head.size_bytes
+        if moved or self._known_bytes + size_bytes > _REMEMBERED_BYTES:
+            self._known.clear()
+            self._known_bytes = 0
+        if not moved and size_bytes <= _REMEMBERED_BYTES:
+            self._known[block] = head
+            self._known_bytes += size_bytes
+        return head
+
+
+def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
+    own: dict[str, str] = {}
+    metadata = []
+    size_bytes, pseudo_count, is_malformed = _CALL_BYTES, 0, False
+    for index, (raw_name, raw_value) in enumerate(fields):
+        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+        size_bytes += len(value)
+        if name in _PSEUDO:
+            is_malformed |= index != pseudo_count or name in own
+            pseudo_count += 1
+            own[name] = value
+        elif name in _OF_TRANSPORT:
+            is_malformed |= own.setdefault(name, value) != value
+        else:
+            is_malformed |= name in _OF_HTTP1 or not _NAME.fullmatch(name)
+            size_bytes += _FIELD_BYTES + len(name)
+            metadata.append((name, value))
+        if "\0" in value or "\r" in value or "\n" in value:
+            is_malformed = True
+    length = own.get("content-length")
+    if (
+        is_malformed
+        or own.get("te", "trailers").lower() != "trailers"
+        or (length is not None and not _LENGTH.fullmatch(length))
+        or (pseudo_count and not all(map(own.get, _REQUIRED)))
+    ):
+        return RequestHead(Kind.MALFORMED, size_bytes)
+    if not pseudo_count:
+        return RequestHead(Kind.TRAILERS, size_bytes)
+    if own[":method"] == "POST" and own.get("content-type", "").startswith("application/grpc"):
+        kind = Kind.GRPC
+    else:
+        kind = Kind.GET if own[":method"] == "GET" else Kind.OTHER_REQUEST
+    timeout = _TIMEOUT.fullmatch(own.get("grpc-timeout", ""))
+    return RequestHead(
+        kind,
+        size_bytes,
+        own[":path"],
+        own.get("grpc-encoding", "identity"),
+        int(timeout[1]) * _UNIT_SECONDS[timeout[2]] if timeout else None,
+        None if length is None else int(length),
+        tuple(metadata),
+    )
+
+
+def _block(*fields: tuple[str, str]) -> bytes:
+    """A block that uses no dynamic table, so it is valid on any connection at any time."""
+    encoder = hpack.Encoder()
+    encoder.header_table_size = 0
+    return encoder.encode(
+        [hpack.NeverIndexedHeaderTuple(*field) for field in fields], huffman=False
+    )
+
+
+_RESPONSE_FIELDS = (
+    (":status", "200"),
+    ("content-type", "application/grpc"),
+    ("grpc-accept-encoding", "gzip,deflate"),
+)
+RESPONSE = _block(*_RESPONSE_FIELDS)
+SUCCESS = _block(("grpc-status", "0"))
+NOT_GRPC = _block(
+    (":status", "415"), ("grpc-status", "3"), ("grpc-message", "This port serves gRPC.")
+)
+
+
+def failure_block(
+    code: int, message: str, details: bytes = b"", *, as_trailers: bool = False
+) -> bytes:
+    """A whole response that has no message, or only the end of one whose headers were sent."""
+    fields = [
+        *(() if as_trailers else _RESPONSE_FIELDS),
+        ("grpc-status", str(code)),
+        # A header's value cannot begin or end with a space.
+        ("grpc-message", re.sub("^ | $", "%20", quote(message, safe=UNESCAPED))),
+    ]
+    if details:
+        fields.append(("grpc-status-details-bin", base64.b64encode(details).decode().rstrip("=")))
+    return _block(*fields)

@@ -1,0 +1,171 @@
+"""A run's history: the events being added, and the few committed ones that are in memory."""
+
+from collections.abc import Iterable, Sequence
+
+from temporalio.api.history.v1 import History, HistoryEvent
+
+from tt_persist._kinds.base.step import EventNeeded
+from tt_persist.execution import EventBatch
+
+_BATCH_BYTES = 32 * 1024
+"""A larger batch holds one event. So whoever needs an event reads and parses little else."""
+_RECENT_BATCHES = 64
+_RECENT_BYTES = 256 * 1024
+_LENT_BYTES = 256 * 1024
+_BATCH_OVERHEAD_BYTES = 160
+
+
+class EventLog:
+    """Events are serialised once, as `History` messages, and kept so. Such batches concatenate."""
+
+    __slots__ = (
+        "_added",
+        "_copied",
+        "_lent",
+        "_lent_bytes",
+        "_recent",
+        "_recent_bytes",
+        "committed_next_id",
+        "next_id",
+    )
+
+    def __init__(self, next_id: int) -> None:
+        self.next_id = self.committed_next_id = next_id
+        self._added: History | None = None
+        self._copied: Sequence[EventBatch] = ()
+        self.forget_committed()
+
+    def forget_committed(self) -> None:
+        """Free the committed events. They are read again when they are needed."""
+        self._recent: list[EventBatch] = []
+        self._lent: list[EventBatch] = []
+        self._recent_bytes = self._lent_bytes = 0
+
+    def add(self) -> HistoryEvent:
+        if self._added is None:
+            self._added = History()
+        event = self._added.events.add()
+        event.event_id = self.next_id
+        self.next_id += 1
+        return event
+
+    def begin_with(self, batches: Sequence[EventBatch]) -> None:
+        """Start a new run's history as a copy of another's."""
+        self._copied = batches
+        self.next_id = batches[-1].next_event_id
+
+    def added_count(self) -> int:
+        return 0 if self._added is None else len(self._added.events)
+
+    def set_task_ids(self, first_task_id: int) -> None:
+        """Number the added events in the shard's sequence, which orders them across runs."""
+        if self._added is not None:
+            for task_id, event in enumerate(self._added.events, first_task_id):
+                event.task_id = task_id
+
+    def added_bytes(self) -> int:
+        return 0 if self._added is None else self._added.ByteSize()
+
+    def get(self, event_id: int) -> HistoryEvent:
+        """The event, for reading. Raises `EventNeeded` if it is not at hand."""
+        if self._added is not None and event_id >= (first_id := self._added.events[0].event_id):
+            return self._added.events[event_id - first_id]
+        batch = self._batch_of(event_id)
+        if batch is None:
+            raise EventNeeded(event_id)
+        return History.FromString(batch.data).events[event_id - batch.first_event_id]
+
+    def require(self, event_ids: Iterable[int]) -> None:
+        """Ask for many committed events at once, so that the transition is repeated only once."""
+        if missing := [event_id for event_id in event_ids if not self.has(event_id)]:
+            raise EventNeeded(*missing)
+
+    def has(self, event_id: int) -> bool:
+        """Whether this committed event is at hand."""
+        return self._batch_of(event_id) is not None
+
+    def _batch_of(self, event_id: int) -> EventBatch | None:
+        for batches in (self._recent, self._lent, self._copied):
+            for batch in reversed(batches):
+                if batch.first_event_id <= event_id < batch.next_event_id:
+                    return batch
+        return None
+
+    def lend(self, batch: EventBatch, event_id: int) -> None:
+        """Supply the batch that holds a needed event."""
+        # Release 0.1.0 stored large batches. The parts that follow the event are needed next.
+        self._lent += sorted(
+            _split(batch), key=lambda part: (part.next_event_id > event_id, -part.first_event_id)
+        )
+        self._lent_bytes += len(batch.data)
+
+    def trim_lent(self) -> None:
+        """Free the batches that were lent longest ago. No transition may be waiting for them."""
+        while self._lent_bytes > _LENT_BYTES or len(self._lent) > _RECENT_BATCHES:
+            self._lent_bytes -= len(self._lent.pop(0).data)
+
+    def recent(self, first_id: int, next_id: int) -> list[EventBatch] | None:
+        """The committed batches that overlap the range, if all are at hand."""
+        recent = self._recent
+        if not recent or recent[0].first_event_id > first_id:
+            return None
+        start = len(recent) - 1
+        while recent[start].first_event_id > first_id:
+            start -= 1
+        return [batch for batch in recent[start:] if batch.first_event_id < next_id]
+
+    def held_bytes(self) -> int:
+        batch_count = len(self._recent) + len(self._lent)
+        return self._recent_bytes + self._lent_bytes + batch_count * _BATCH_OVERHEAD_BYTES
+
+    def discard_added(self) -> None:
+        self.next_id = self.committed_next_id
+        self._added, self._copied = None, ()
+
+    def seal(self) -> Sequence[EventBatch]:
+        """The batches to commit."""
+        if self._added is None:
+            return self._copied
+        first_id = self.next_id - len(self._added.events)
+        added = EventBatch(first_id, self.next_id, self._added.SerializeToString())
+        return (*self._copied, *_split(added))
+
+    def settle(self, batches: Sequence[EventBatch]) -> None:
+        """The sealed batches are durable."""
+        self.committed_next_id = self.next_id
+        self._added, self._copied = None, ()
+        recent = self._recent
+        for batch in batches:
+            recent.append(batch)
+            self._recent_bytes += len(batch.data)
+            while len(recent) > _RECENT_BATCHES or (
+                self._recent_bytes > _RECENT_BYTES and len(recent) > 1
+            ):
+                self._recent_bytes -= len(recent.pop(0).data)
+
+
+def _split(batch: EventBatch) -> Sequence[EventBatch]:
+    """Cut a batch between events, into batches of at most `_BATCH_BYTES` or of one event."""
+    first_id, next_id, data = batch
+    if len(data) <= _BATCH_BYTES:
+        return (batch,)
+    parts, start, offset = [], 0, 0
+    for event_id in range(first_id, next_id):
+        end = _end_of_event(data, offset)
+        if end - start > _BATCH_BYTES and offset > start:
+            parts.append(EventBatch(first_id, event_id, data[start:offset]))
+            first_id, start = event_id, offset
+        offset = end
+    parts.append(EventBatch(first_id, next_id, data[start:]))
+    return parts
+
+
+def _end_of_event(data: bytes, offset: int) -> int:
+    """In a serialised `History`, an event is a one-byte tag, a varint length and its bytes."""
+    length = shift = 0
+    while True:
+        offset += 1
+        length |= (data[offset] & 0x7F) << shift
+        shift += 7
+        if data[offset] < 0x80:
+            return offset + 1 + length

@@ -1,0 +1,59 @@
+"""Listing and counting runs of any kind, with a client's query and page token."""
+
+import contextlib
+from collections.abc import Iterator
+
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.search_attributes import encode_value
+from tt_persist._kinds.base.rpcs import Dependencies
+from tt_persist.execution.records import Kind
+from tt_persist.namespaces import AttributeType, Namespace
+from tt_persist.visibility import BadQuery, Page, Query, parse_query, read_page
+from tt_persist.visibility.fields import STATUS, STATUS_NAMES
+
+MOST_GROUPS = 10_000
+
+
+def parse(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:
+    with _refusing_bad_queries():
+        return parse_query(text, namespace, kind)
+
+
+async def read(deps: Dependencies, query: Query, size: int, token: bytes) -> Page:
+    if query.group_by is not None:
+        raise InvalidArgument("invalid query: GROUP BY can be used only to count")
+    largest = deps.limits.visibility_page_size
+    size = size if 0 < size < largest else largest
+    with _refusing_bad_queries():
+        return await read_page(deps.visibility, query, size, token)
+
+
+async def count_into(
+    response: api.CountWorkflowExecutionsResponse | api.CountSchedulesResponse,
+    deps: Dependencies,
+    query: Query,
+) -> None:
+    field = query.group_by
+    if field is None:
+        response.count = await deps.visibility.count(query)
+        return
+    groups = await deps.visibility.count_groups(query, MOST_GROUPS + 1)
+    if len(groups) > MOST_GROUPS:
+        raise InvalidArgument(f"GROUP BY {field.name} makes more than {MOST_GROUPS:,} groups")
+    for value, runs in groups:
+        if field == STATUS:
+            payload = encode_value(STATUS_NAMES[int(value or 0)], AttributeType.KEYWORD)
+        else:
+            payload = encode_value(value, field.type)
+        response.count += runs
+        response.groups.add(group_values=[payload], count=runs)
+
+
+@contextlib.contextmanager
+def _refusing_bad_queries() -> Iterator[None]:
+    try:
+        yield
+    except BadQuery as error:
+        raise InvalidArgument(f"invalid query: {error}") from None

@@ -1,0 +1,84 @@
+"""Finding out whether lists show every workflow that had started when a batch did.
+
+Lists lag behind commits by no fixed time. So a batch notes how far each shard's task IDs had come,
+and runs its query once every shard has finished its visibility tasks up to there.
+"""
+
+import asyncio
+import functools
+import itertools
+from collections.abc import Mapping
+
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.batch import calls as methods
+from tt_persist._kinds.batch.batch_pb2 import BatchCursor, ListingLag, ListingLagRequest
+from tt_persist._roles.history.environment import Environment
+from tt_persist._roles.history.shard import Shard
+from tt_persist.execution import shard_of
+from tt_persist.visibility.fields import START_TIME
+from tt_persist.visibility.query import Order, Query, Range
+
+_SHARDS_AT_ONCE = 64
+
+
+async def first_cursor(env: Environment, namespace_id: str) -> BatchCursor:
+    """The cursor of a batch that starts now."""
+    every_shard = dict.fromkeys(range(1, env.executions.shard_count + 1), 0)
+    lags = await _ask(env, namespace_id, every_shard)
+    now_ns = max(lag.now_ns for lag in lags.values())
+    # A shard's earlier owner may have had a clock that was ahead of them all.
+    ahead = Query(
+        namespace_id, Range(START_TIME, low=now_ns), (Order(START_TIME, descending=True),)
+    )
+    latest = await env.visibility.select(ahead, 1)
+    return BatchCursor(
+        latest_start_ns=latest[0].start_time_ns if latest else now_ns, unlisted=_lagging(lags)
+    )
+
+
+async def still_unlisted(
+    env: Environment, namespace_id: str, unlisted: Mapping[int, int]
+) -> dict[int, int]:
+    return _lagging(await _ask(env, namespace_id, unlisted))
+
+
+def lag_of(shard: Shard, request: ListingLagRequest) -> ListingLag:
+    task_id = request.through_task_id or shard.lease.last_task_id()
+    lagging_id = task_id if shard.has_unlisted(task_id) else 0
+    return ListingLag(through_task_id=lagging_id, now_ns=shard.env.now_ns())
+
+
+async def _ask(
+    env: Environment, namespace_id: str, task_ids: Mapping[int, int]
+) -> dict[int, ListingLag]:
+    names = _name_in_each_shard(namespace_id, env.executions.shard_count)
+    shard_ids, lags = sorted(task_ids), []
+    for first in range(0, len(shard_ids), _SHARDS_AT_ONCE):
+        calls = (
+            env.history.call(
+                methods.FIND_LISTING_LAG,
+                Target(namespace_id, names[shard_id]),
+                ListingLagRequest(through_task_id=task_ids[shard_id]),
+            )
+            for shard_id in shard_ids[first : first + _SHARDS_AT_ONCE]
+        )
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            lags.append(outcome)
+    return dict(zip(shard_ids, lags, strict=True))
+
+
+def _lagging(lags: Mapping[int, ListingLag]) -> dict[int, int]:
+    return {shard_id: lag.through_task_id for shard_id, lag in lags.items() if lag.through_task_id}
+
+
+@functools.lru_cache(4)
+def _name_in_each_shard(namespace_id: str, shard_count: int) -> dict[int, str]:
+    """Calls are routed by name, so this finds a name that leads to each shard."""
+    names: dict[int, str] = {}
+    candidates = map(str, itertools.count())
+    while len(names) < shard_count:
+        name = next(candidates)
+        names.setdefault(shard_of(namespace_id, name, shard_count), name)
+    return names

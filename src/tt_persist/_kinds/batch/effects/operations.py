@@ -1,0 +1,190 @@
+"""What a batch does to one run. Doing it twice has the effect of once."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterable
+
+from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.enums.v1 import EventType, ResetReapplyType
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound
+from tt_persist._cluster import history
+from tt_persist._cluster.calls import Caller, Target
+from tt_persist._kinds.batch.batch_pb2 import BatchTarget
+from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
+from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist.errors import CorruptData
+
+_EVENTS_PER_READ = 100
+_LASTING_ERRORS = (InvalidArgument, FailedPrecondition, Internal, DataLoss, CorruptData)
+_log = logging.getLogger(__name__)
+
+
+class Operation:
+    def __init__(
+        self,
+        caller: Caller,
+        namespace_id: str,
+        batch_run_id: str,
+        request: api.StartBatchOperationRequest,
+    ) -> None:
+        self._call = caller.call
+        self._namespace_id = namespace_id
+        self._batch_run_id = batch_run_id
+        self._request = request
+
+    async def apply_to_all(self, targets: Iterable[BatchTarget]) -> int:
+        """How many failed for good. Runs of one workflow ID take their turns in order."""
+        by_id: dict[str, list[BatchTarget]] = {}
+        for target in targets:
+            by_id.setdefault(target.workflow_id, []).append(target)
+
+        async def failures_among(runs: list[BatchTarget]) -> int:
+            return [await self._apply(each) for each in runs].count(False)
+
+        failed = 0
+        groups = map(failures_among, by_id.values())
+        for outcome in await asyncio.gather(*groups, return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+            failed += outcome
+        return failed
+
+    async def _apply(self, chosen: BatchTarget) -> bool:
+        """Whether it was done. Raises if it may yet be."""
+        if not chosen.run_id:
+            return False
+        target, request = Target(self._namespace_id, chosen.workflow_id), self._request
+        execution = WorkflowExecution(workflow_id=chosen.workflow_id, run_id=chosen.run_id)
+        operation = request.WhichOneof("operation")
+        try:
+            match operation:
+                case "signal_operation":
+                    await self._signal(target, execution, chosen.first_run_id)
+                case "cancellation_operation":
+                    await self._cancel(target, execution, chosen.first_run_id)
+                case "termination_operation":
+                    await self._terminate(target, execution, chosen.first_run_id)
+                case "deletion_operation" if chosen.was_open:
+                    chain = ChainReference(first_run_id=chosen.first_run_id, run_id=chosen.run_id)
+                    await self._call(history.DELETE_CHAIN_FROM, target, chain)
+                case "deletion_operation":
+                    deletion = api.DeleteWorkflowExecutionRequest(workflow_execution=execution)
+                    await self._call(history.DELETE_WORKFLOW, target, deletion)
+                case "reset_operation":
+                    await self._reset(target, execution)
+        except NotFound:
+            # A run that has closed or gone is what the other three ask for.
+            return operation not in ("signal_operation", "reset_operation")
+        except _LASTING_ERRORS as error:
+            _log.warning(
+                "a batch operation failed on a workflow",
+                extra={"job_id": request.job_id, "workflow_id": target.name, "error": str(error)},
+            )
+            return False
+        return True
+
+    async def _signal(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
+        signal = self._request.signal_operation
+        request = api.SignalWorkflowExecutionRequest(
+            workflow_execution=execution,
+            signal_name=signal.signal,
+            identity=signal.identity,
+            request_id=self._batch_run_id,
+        )
+        copy_set(request, signal, "input", "header")
+        while True:
+            try:
+                await self._call(history.SIGNAL_WORKFLOW, target, request)
+                return
+            except NotFound:
+                described = await self._call(
+                    history.DESCRIBE_WORKFLOW, target, api.DescribeWorkflowExecutionRequest()
+                )
+                current = described.workflow_execution_info
+                if (
+                    current.first_run_id != chain_id
+                    or current.execution.run_id == request.workflow_execution.run_id
+                ):
+                    raise
+                request.workflow_execution.run_id = current.execution.run_id
+
+    async def _cancel(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
+        request = api.RequestCancelWorkflowExecutionRequest(
+            workflow_execution=execution,
+            first_execution_run_id=chain_id,
+            identity=self._request.cancellation_operation.identity,
+            reason=self._request.reason,
+            request_id=self._batch_run_id,
+        )
+        await self._call(history.CANCEL_WORKFLOW, target, request)
+
+    async def _terminate(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
+        termination = self._request.termination_operation
+        request = api.TerminateWorkflowExecutionRequest(
+            workflow_execution=execution,
+            first_execution_run_id=chain_id,
+            identity=termination.identity,
+            reason=self._request.reason,
+        )
+        copy_set(request, termination, "details")
+        await self._call(history.TERMINATE_WORKFLOW, target, request)
+
+    async def _reset(self, target: Target, execution: WorkflowExecution) -> None:
+        """Runs of one workflow ID share a request ID, so a batch resets each ID once."""
+        reset = self._request.reset_operation
+        options = reset.options
+        request = api.ResetWorkflowExecutionRequest(
+            workflow_execution=execution,
+            workflow_task_finish_event_id=options.workflow_task_id,
+            reason=self._request.reason,
+            identity=reset.identity,
+            request_id=self._batch_run_id,
+            reset_reapply_type=options.reset_reapply_type
+            or ResetReapplyType.RESET_REAPPLY_TYPE_ALL_ELIGIBLE,
+            reset_reapply_exclude_types=options.reset_reapply_exclude_types,
+        )
+        if not options.HasField("workflow_task_id"):
+            events = self._events(target, execution, options.HasField("last_workflow_task"))
+            request.workflow_task_finish_event_id = await _task_ending(events)
+        await self._call(history.RESET_WORKFLOW, target, request)
+
+    async def _events(
+        self, target: Target, execution: WorkflowExecution, backwards: bool
+    ) -> AsyncIterator[HistoryEvent]:
+        token = b""
+        while True:
+            page: (
+                api.GetWorkflowExecutionHistoryResponse
+                | api.GetWorkflowExecutionHistoryReverseResponse
+            )
+            if backwards:
+                reverse = api.GetWorkflowExecutionHistoryReverseRequest(
+                    execution=execution, maximum_page_size=_EVENTS_PER_READ, next_page_token=token
+                )
+                page = await self._call(history.GET_HISTORY_REVERSE, target, reverse)
+            else:
+                forward = api.GetWorkflowExecutionHistoryRequest(
+                    execution=execution, maximum_page_size=_EVENTS_PER_READ, next_page_token=token
+                )
+                call = GetHistoryRequest(request=forward, omit_unwritten_events=True)
+                page = await self._call(history.GET_HISTORY, target, call)
+            for event in page.history.events:
+                yield event
+            if not (token := page.next_page_token):
+                return
+
+
+async def _task_ending(events: AsyncIterator[HistoryEvent]) -> int:
+    """The first completion among the events, or else what follows the run's first task."""
+    scheduled_ids = []
+    async for event in events:
+        if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:
+            return event.event_id
+        if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED:
+            scheduled_ids.append(event.event_id)
+    if not scheduled_ids:
+        raise FailedPrecondition("the run has had no workflow task to be reset to")
+    return min(scheduled_ids) + 1

@@ -1,0 +1,77 @@
+"""Reading a stream's records from the store."""
+
+from collections.abc import Sequence
+
+from google.protobuf.message import DecodeError
+
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._kinds.feeds.machine import superseding
+from tt_persist._kinds.feeds.machine.holdings import Holder
+from tt_persist._roles.history.shard import Shard
+from tt_persist.errors import CorruptData
+
+
+async def read_next_page(
+    shard: Shard, run: Holder, info: wire.StreamInfo, offset: int
+) -> wire.ReadStreamResponse:
+    """A batch from this offset or, if that is truncated, from the earliest. `run` is locked."""
+    offset = max(offset, info.from_offset)
+    notices = superseding.notices_after(run, info, offset)
+    page = await read_page(shard, info, offset, notices, wire.ReadStreamRequest())
+    if page is None:
+        raise missing_record(info, offset)
+    return page
+
+
+def missing_record(info: wire.StreamInfo, offset: int) -> CorruptData:
+    return CorruptData(f"stream {info.stream_uid} lacks the record at offset {offset}")
+
+
+async def read_page(
+    shard: Shard,
+    info: wire.StreamInfo,
+    offset: int,
+    notices: Sequence[wire.StreamRecord],
+    options: wire.ReadStreamRequest,
+) -> wire.ReadStreamResponse | None:
+    """The stream's records from this offset, up to a batch. None if the first is not stored."""
+    page, limits = wire.ReadStreamResponse(info=info, next_offset=offset), shard.env.limits
+    if offset == info.to_offset:
+        return page
+    end = min(offset + (options.max_records or limits.stream_batch_records), info.to_offset)
+    max_bytes = min(options.max_bytes or limits.stream_batch_bytes, limits.stream_batch_bytes)
+    batch = await _read_batch(shard, info.stream_uid, offset, end, max_bytes)
+    if not batch.records:
+        return None
+    page.next_offset += len(batch.records)
+    superseding.mark(batch, notices)
+    if notices and not options.include_superseded:
+        page.records.extend(record for record in batch.records if not record.superseded)
+    else:
+        page.records.extend(batch.records)
+    return page
+
+
+async def _read_batch(
+    shard: Shard, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
+) -> wire.StreamRecords:
+    stored = await shard.env.executions.read_stream(
+        shard.shard_id, stream_uid, from_offset, to_offset, max_bytes
+    )
+    if not stored or stored[0].from_offset > from_offset:
+        return wire.StreamRecords()
+    data = b"".join([each.data for each in stored])
+    try:
+        batch = wire.StreamRecords.FromString(data)
+    except DecodeError as error:
+        raise CorruptData(f"the records of stream {stream_uid} cannot be decoded") from error
+    del batch.records[to_offset - stored[0].from_offset :]
+    del batch.records[: from_offset - stored[0].from_offset]
+    if len(data) > max_bytes:
+        size_bytes = 0
+        for count, record in enumerate(batch.records):
+            size_bytes += record.ByteSize()
+            if count and size_bytes > max_bytes:
+                del batch.records[count:]
+                break
+    return batch

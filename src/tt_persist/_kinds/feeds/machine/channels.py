@@ -1,0 +1,162 @@
+"""A channel: its folded state, its latest notifications and its listeners.
+
+Every notification wakes, whatever its counter: only the listener knows what it has read. So
+order and repeats are judged by the channel's own sequence, and counters only fold.
+"""
+
+from tt_persist._api.errors import FailedPrecondition, not_found
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._api.times import set_ns
+from tt_persist._kinds.feeds.feed_pb2 import StoredChannel, StoredListener
+from tt_persist._kinds.feeds.machine.holdings import (
+    Holder,
+    channels_of,
+    is_crowded,
+    listeners_of,
+    notifications_of,
+    within,
+)
+
+_POLL_BYTES = 2 * 1024 * 1024
+
+
+def fold(into: wire.Notification, later: wire.Notification) -> None:
+    if later.counter >= into.counter:
+        into.CopyFrom(later)
+    into.sequence = later.sequence
+
+
+def open_channel(run: Holder, name: str) -> StoredChannel:
+    """The channel, to be changed. It is made if it is missing."""
+    channels = channels_of(run)
+    if (channel := channels.edit(name)) is None:
+        if len(channels) >= (limit := run.step.limits.channel_subscriptions_per_run):
+            raise FailedPrecondition(f"The run has reached its limit of {limit} linked channels.")
+        channel = StoredChannel(state=wire.Notification(channel=name))
+        channels.put(name, channel)
+    return channel
+
+
+def accept(run: Holder, request: wire.NotifyChannelRequest) -> wire.Notification:
+    name, retained = request.channel, notifications_of(run)
+    channel = open_channel(run, name)
+    if not channel.state.sequence:
+        # A poller may hold a sequence of an expired channel of this name, of which nothing else
+        # is left. No channel accepts a notification a microsecond, so the clock is above it.
+        channel.base_sequence = run.step.now_ns // 1000
+        channel.state.sequence = channel.dropped_sequence = channel.base_sequence
+    notification = wire.Notification(
+        channel=name,
+        counter=request.counter,
+        metadata=request.metadata,
+        linked_to=request.execution if request.HasField("execution") else None,
+        sequence=channel.state.sequence + 1,
+    )
+    fold(channel.state, notification)
+    channel.last_identity = request.identity
+    retained.put(within(name, notification.sequence), notification)
+    kept = run.step.limits.channel_notifications
+    if is_crowded(run):
+        kept = min(kept, retained_count(channel) - 2)
+    while retained_count(channel) > max(kept, 1):
+        channel.dropped_sequence += 1
+        retained.remove(within(name, channel.dropped_sequence))
+    return notification
+
+
+def accepted_count(channel: StoredChannel) -> int:
+    return channel.state.sequence - channel.base_sequence
+
+
+def retained_count(channel: StoredChannel) -> int:
+    return channel.state.sequence - channel.dropped_sequence
+
+
+def add_listener(run: Holder, name: str, listener_id: str) -> StoredListener:
+    """The listener, to be changed. A new one has seen all that came before."""
+    channel, listeners = open_channel(run, name), listeners_of(run)
+    if (stored := listeners.edit(within(name, listener_id))) is None:
+        if channel.listener_count >= (limit := run.step.limits.channel_listeners):
+            raise FailedPrecondition(f"{name!r} has reached its limit of {limit} listeners.")
+        if is_crowded(run):
+            raise FailedPrecondition(f"The owner of {name!r} has no room for another listener.")
+        stored = StoredListener()
+        stored.listener.listener_id = listener_id
+        stored.listener.acknowledged_sequence = channel.state.sequence
+        set_ns(stored.listener.registered_time, run.step.now_ns)
+        listeners.put(within(name, listener_id), stored)
+        channel.listener_count += 1
+    return stored
+
+
+def remove_listener(run: Holder, name: str, listener_id: str) -> None:
+    listeners_of(run).remove(within(name, listener_id))
+    open_channel(run, name).listener_count -= 1
+
+
+def register(run: Holder, request: wire.RegisterChannelListenerRequest) -> wire.ChannelListener:
+    _polling_listener(run, request.channel, request.listener_id)
+    listener = add_listener(run, request.channel, request.listener_id).listener
+    listener.identity = request.identity
+    return listener
+
+
+def unregister(
+    run: Holder, request: wire.UnregisterChannelListenerRequest
+) -> wire.UnregisterChannelListenerResponse:
+    if _polling_listener(run, request.channel, request.listener_id) is not None:
+        remove_listener(run, request.channel, request.listener_id)
+    return wire.UnregisterChannelListenerResponse()
+
+
+def _polling_listener(run: Holder, name: str, listener_id: str) -> wire.ChannelListener | None:
+    stored = listeners_of(run).edit(within(name, listener_id))
+    if stored is not None and stored.ticket:
+        raise FailedPrecondition(f"The listener {listener_id!r} is a workflow's subscription.")
+    return None if stored is None else stored.listener
+
+
+def acknowledge(run: Holder, request: wire.PollChannelRequest) -> int:
+    """The sequence after which the poll reads."""
+    channel = channels_of(run).get(request.channel) or StoredChannel()
+    # A place beyond the end is one in an earlier channel of this name.
+    after = request.after_sequence if request.after_sequence <= channel.state.sequence else 0
+    if not request.listener_id:
+        return after
+    listener = _polling_listener(run, request.channel, request.listener_id)
+    if listener is None:
+        raise not_found(f"The channel has no listener {request.listener_id!r}.")
+    listener.acknowledged_sequence = max(listener.acknowledged_sequence, after)
+    return listener.acknowledged_sequence
+
+
+def poll(run: Holder, name: str, after: int, most: int) -> wire.PollChannelResponse:
+    channel, retained = channels_of(run).get(name) or StoredChannel(), notifications_of(run)
+    # Any other place before this channel's start is in an earlier one, whose end is unknown.
+    response = wire.PollChannelResponse(
+        missed=(after or channel.base_sequence) < channel.dropped_sequence
+    )
+    first, size_bytes = max(after, channel.dropped_sequence) + 1, 0
+    for sequence in range(first, channel.state.sequence + 1)[: most or None]:
+        notification = retained.get(within(name, sequence))
+        assert notification is not None
+        response.notifications.append(notification)
+        if (size_bytes := size_bytes + notification.ByteSize()) > _POLL_BYTES:
+            break
+    return response
+
+
+def describe(run: Holder, request: wire.DescribeChannelRequest) -> wire.DescribeChannelResponse:
+    name, is_linked = request.channel, request.HasField("execution")
+    channel = channels_of(run).get(name) or StoredChannel(state=wire.Notification(channel=name))
+    prefix = within(name, "")
+    listeners = sorted(listeners_of(run).items(), key=lambda pair: pair[0])
+    return wire.DescribeChannelResponse(
+        kind=wire.CHANNEL_KIND_LINKED if is_linked else wire.CHANNEL_KIND_INDEPENDENT,
+        linked_to=request.execution if is_linked else None,
+        state=channel.state,
+        listeners=[stored.listener for key, stored in listeners if key.startswith(prefix)],
+        retained_count=retained_count(channel),
+        accepted_count=accepted_count(channel),
+        last_identity=channel.last_identity,
+    )

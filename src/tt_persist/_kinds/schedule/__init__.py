@@ -1,0 +1,1 @@
+"""A schedule is a run that starts workflows at the times of its spec."""

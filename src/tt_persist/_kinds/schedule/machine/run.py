@@ -1,0 +1,70 @@
+"""One schedule in memory."""
+
+from temporalio.api.enums.v1 import ScheduleOverlapPolicy
+
+from tt_persist._api.calendars.timetable import Timetable, rules_of
+from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.run import Run
+from tt_persist._kinds.schedule.schedule_pb2 import (
+    BufferedAction,
+    LaunchedAction,
+    ScheduleDefinition,
+    ScheduleOutcome,
+    ScheduleProgress,
+)
+
+
+class ScheduleRun(Run[ScheduleProgress]):
+    """Open from its creation until it is deleted. It has no events."""
+
+    state_type = ScheduleProgress
+
+    @property
+    def is_open(self) -> bool:
+        return True
+
+    @property
+    def definition(self) -> ScheduleDefinition:
+        """Assign to it to commit a change."""
+        return Entries(self.book, "d", ScheduleDefinition).get("") or ScheduleDefinition()
+
+    @definition.setter
+    def definition(self, definition: ScheduleDefinition) -> None:
+        Entries(self.book, "d", ScheduleDefinition).put("", definition)
+
+    @property
+    def outcome(self) -> ScheduleOutcome:
+        """Assign to it to commit a change."""
+        return Entries(self.book, "o", ScheduleOutcome).get("") or ScheduleOutcome()
+
+    @outcome.setter
+    def outcome(self, outcome: ScheduleOutcome) -> None:
+        Entries(self.book, "o", ScheduleOutcome).put("", outcome)
+
+    @property
+    def may_act(self) -> bool:
+        """Of its own accord. Triggers and backfills act regardless."""
+        switches = self.state.switches
+        return not switches.paused and (
+            not switches.limited_actions or switches.remaining_actions > 0
+        )
+
+    @property
+    def exclusive(self) -> LaunchedAction | None:
+        """The workflow that a new action would overlap."""
+        return next((each for each in self.state.launched if each.exclusive), None)
+
+    @property
+    def identity(self) -> str:
+        return f"temporal-scheduler-{self.step.namespace.name}-{self.key.workflow_id}"
+
+    def launched(self, first_run_id: str) -> LaunchedAction | None:
+        matching = (each for each in self.state.launched if each.execution.run_id == first_run_id)
+        return next(matching, None)
+
+    def overlap_policy(self, action: BufferedAction) -> ScheduleOverlapPolicy.ValueType:
+        return action.overlap_policy or self.state.policies.overlap_policy
+
+    def timetable(self) -> Timetable:
+        jitter_seed = f"{self.key.namespace_id}/{self.key.workflow_id}"
+        return Timetable(rules_of(self.definition.spec), jitter_seed)

@@ -1,0 +1,108 @@
+"""A schedule's spec in the one form that is stored and shown: ranges, intervals and a zone."""
+
+import tzlocal
+from temporalio.api.schedule.v1 import IntervalSpec, ScheduleSpec, StructuredCalendarSpec
+
+from tt_persist._api.calendars.notation import (
+    FIELDS,
+    BadSpec,
+    read_calendar,
+    read_cron,
+    read_zone_name,
+)
+from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.times import SECOND_NS, duration_ns
+
+MOST_ENTRIES = 1000
+"""Calendars, cron strings, intervals and exclusions together."""
+LARGEST_SPEC_BYTES = 256 * 1024
+_LONGEST_COMMENT_BYTES = 200
+_ZONE_CONFLICT = "conflicting timezone names"
+
+
+def canonicalise(spec: ScheduleSpec) -> None:
+    """Rewrite the spec in place, or raise `InvalidArgument`."""
+    try:
+        _check_size(spec)
+        _read_texts(spec)
+        for calendar in (*spec.structured_calendar, *spec.exclude_structured_calendar):
+            _settle_calendar(calendar)
+        for interval in spec.interval:
+            _check_interval(interval)
+        # Ranges are larger than their text, and a client must be able to send them back.
+        _check_size(spec)
+    except BadSpec as error:
+        raise InvalidArgument(f"Invalid schedule spec: {error}") from None
+
+
+def _check_size(spec: ScheduleSpec) -> None:
+    entries = sum(len(value) for field, value in spec.ListFields() if field.is_repeated)
+    if entries > MOST_ENTRIES:
+        raise BadSpec(f"more than {MOST_ENTRIES:,} calendars, intervals and exclusions")
+    if spec.ByteSize() > LARGEST_SPEC_BYTES:
+        raise BadSpec(f"larger than {LARGEST_SPEC_BYTES:,} bytes")
+    if spec.timezone_data:
+        raise BadSpec("tt-persist does not support timezone_data; give timezone_name alone")
+
+
+def _read_texts(spec: ScheduleSpec) -> None:
+    spec.structured_calendar.extend(map(read_calendar, spec.calendar))
+    spec.exclude_structured_calendar.extend(map(read_calendar, spec.exclude_calendar))
+    spec.timezone_name = _zone_name(spec.timezone_name)
+    cron_zones = set()
+    for times, zone_name in map(read_cron, spec.cron_string):
+        if isinstance(times, IntervalSpec):
+            spec.interval.append(times)
+        else:
+            spec.structured_calendar.append(times)
+            cron_zones.add(_zone_name(zone_name) or spec.timezone_name)
+    if len(cron_zones) > 1 or (spec.timezone_name and cron_zones - {spec.timezone_name}):
+        raise BadSpec(_ZONE_CONFLICT)
+    if cron_zones:
+        (spec.timezone_name,) = cron_zones
+    del spec.calendar[:], spec.exclude_calendar[:], spec.cron_string[:]
+
+
+def _zone_name(text: str) -> str:
+    if text.strip().lower() == "local":
+        return _local_zone_name()
+    return read_zone_name(text) if text else ""
+
+
+def _local_zone_name() -> str:
+    """This host's zone, whose name is stored so that the schedule means the same on every host."""
+    try:
+        return read_zone_name(str(tzlocal.get_localzone()))
+    except (KeyError, ValueError, OSError):
+        raise BadSpec(
+            "the name of the server's Local time zone is unknown; give one, such as Europe/Paris"
+        ) from None
+
+
+def _settle_calendar(calendar: StructuredCalendarSpec) -> None:
+    """Check each range, and fill in its end and step."""
+    for field in FIELDS:
+        bounds = f"not in range [{field.lowest}-{field.highest}]"
+        for each in getattr(calendar, field.name):
+            if not field.lowest <= each.start <= field.highest:
+                fault = f"Start is {bounds}"
+            elif each.end and not each.start <= each.end <= field.highest:
+                fault = f"End is before Start or {bounds}"
+            elif each.step < 0:
+                fault = "has invalid Step"
+            else:
+                each.end, each.step = each.end or each.start, each.step or 1
+                continue
+            raise BadSpec(f"invalid calendar spec: {field.label} {fault}")
+    if len(calendar.comment.encode()) > _LONGEST_COMMENT_BYTES:
+        raise BadSpec("invalid calendar spec: comment is too long")
+
+
+def _check_interval(interval: IntervalSpec) -> None:
+    every_ns, phase_ns = duration_ns(interval.interval), duration_ns(interval.phase)
+    if every_ns < SECOND_NS:
+        raise BadSpec("interval is too small")
+    if phase_ns < 0:
+        raise BadSpec("phase is negative")
+    if phase_ns >= every_ns:
+        raise BadSpec("phase cannot be greater than Interval")

@@ -1,0 +1,1 @@
+"""A workflow is a run that follows a worker's commands and records them as events."""

@@ -1,0 +1,1 @@
+"""The declarations of a workflow's RPCs, as the frontend reads them."""

@@ -1,0 +1,1 @@
+"""The activities that a workflow has scheduled."""

@@ -1,0 +1,1 @@
+"""The streams and channels that a workflow holds or subscribes to."""

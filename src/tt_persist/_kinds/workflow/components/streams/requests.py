@@ -1,0 +1,167 @@
+"""What the outside does to a workflow's streams, channels and subscriptions."""
+
+from temporalio.api.enums.v1 import WorkflowExecutionStatus
+
+from tt_persist._api.errors import not_found
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._api.streams.signals import notification_signal
+from tt_persist._kinds.feeds.feed_pb2 import (
+    ChannelSubscription,
+    FeedMembership,
+    StoredStream,
+    WakeSubscriberRequest,
+)
+from tt_persist._kinds.feeds.machine import channels, producers, streams
+from tt_persist._kinds.feeds.machine.holdings import channels_of, streams_of
+from tt_persist._kinds.workflow.components.streams import producers as feed_producers
+from tt_persist._kinds.workflow.components.streams import state as feed_state
+from tt_persist._kinds.workflow.machine.fields import attributes_of
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+
+
+def open_producer(
+    run: WorkflowRun,
+    request: wire.OpenProducerRequest,
+    execution: feed_producers.Execution | None,
+) -> wire.OpenProducerResponse:
+    stream = _open_stream(run, request.stream)
+    if execution is None:
+        return producers.open_named(run, stream, request)
+    return feed_producers.open_for(run, stream, execution, request.handle_id)
+
+
+def _open_stream(run: WorkflowRun, name: str) -> StoredStream:
+    # The run may have closed because of the very records that a producer now repeats.
+    if name not in streams_of(run):
+        run.require_open()
+    run.state.uses_feeds = True
+    return streams.open_stream(run, name)
+
+
+def append(run: WorkflowRun, request: wire.AppendStreamRequest) -> wire.AppendStreamResponse:
+    stream = _open_stream(run, request.stream)
+    response = producers.append(run, stream, request)
+    if request.close and run.has_started_task:
+        feed_producers.note_closed(run, stream, request.producer_id)
+    if response.to_offset > response.from_offset:
+        run.require_open()
+        note_appended(run, stream.info)
+    return response
+
+
+def note_appended(run: WorkflowRun, info: wire.StreamInfo) -> None:
+    _has_grown(run, info.stream, info.stream_uid, info.to_offset)
+
+
+def _has_grown(run: WorkflowRun, name: str, stream_uid: str, to_offset: int) -> bool:
+    """Says whether the run is subscribed."""
+    subscription = feed_state.stream_subscriptions(run).edit(name)
+    if (
+        subscription is None
+        or not subscription.subscribe_event_id
+        or subscription.consumed.stream_uid != stream_uid
+    ):
+        return False
+    if to_offset > subscription.consumed.to_offset:
+        subscription.has_more = True
+        feed_state.note_undelivered(run)
+    return True
+
+
+def notify(run: WorkflowRun, request: wire.NotifyChannelRequest) -> wire.NotifyChannelResponse:
+    run.require_open()
+    notification = channels.accept(run, request)
+    feed_state.hold(run, feed_state.linked_subscription(run, request.channel), notification)
+    return wire.NotifyChannelResponse(sequence=notification.sequence)
+
+
+def register(
+    run: WorkflowRun, request: wire.RegisterChannelListenerRequest
+) -> wire.ChannelListener:
+    run.require_open()
+    run.state.uses_feeds = True
+    return channels.register(run, request)
+
+
+def wake_subscriber(run: WorkflowRun, request: WakeSubscriberRequest) -> None:
+    """Raises `NotFound` if the feed should forget the run."""
+    run.require_open()
+    news = request.notification
+    if request.stream_uid:
+        if _has_grown(run, news.channel, request.stream_uid, news.counter):
+            return
+    else:
+        key = notification_signal(news.channel, linked=False)
+        if (subscription := feed_state.channel_subscriptions(run).edit(key)) is not None:
+            if news.sequence > subscription.sequence:
+                feed_state.hold(run, subscription, news)
+            return
+    raise not_found("the run is not subscribed")
+
+
+def look_for_stream(run: WorkflowRun, member: FeedMembership) -> None:
+    """Have the next workflow task read the stream, although no record was announced."""
+    subscription = feed_state.stream_subscriptions(run).edit(member.name)
+    if run.is_open and subscription is not None and subscription.ticket == member.ticket:
+        subscription.has_more = True
+        feed_state.note_undelivered(run)
+
+
+def stream_info(run: WorkflowRun, name: str) -> wire.StreamInfo:
+    """A stream that nothing has been written to yet is empty, and has no UID."""
+    stream = streams_of(run).get(name)
+    info = wire.StreamInfo(stream=name, owner=feed_state.as_owner(run))
+    if stream is not None:
+        info.MergeFrom(stream.info)
+    return info
+
+
+def interruption(run: WorkflowRun) -> wire.StreamInterruption | None:
+    """How the closed run has cut short the streams that were not finished, if it has."""
+    if run.state.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED:
+        return None
+    closing = attributes_of(run.events.get(run.events.next_id - 1))
+    next_run_id = getattr(closing, "new_execution_run_id", "")
+    return wire.StreamInterruption(status=run.state.status, next_run_id=next_run_id)
+
+
+def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsResponse:
+    response = wire.DescribeSubscriptionsResponse(
+        streams=[stream_info(run, name) for name in sorted(dict(streams_of(run).items()))]
+    )
+    for name, of_stream in sorted(feed_state.stream_subscriptions(run).items()):
+        if of_stream.subscribe_event_id:
+            response.stream_subscriptions.add(
+                stream_name_or_id=name,
+                subscribe_event_id=of_stream.subscribe_event_id,
+                next_offset=of_stream.consumed.to_offset,
+            )
+    subscriptions = feed_state.channel_subscriptions(run)
+    for _, of_channel in sorted(subscriptions.items()):
+        if of_channel.subscribe_event_id:
+            info = _describe_channel(run, of_channel, wire.CHANNEL_KIND_INDEPENDENT)
+            response.channel_subscriptions.append(info)
+    for name, channel in sorted(channels_of(run).items()):
+        owners = subscriptions.get(notification_signal(name, linked=True))
+        info = _describe_channel(
+            run, owners or ChannelSubscription(channel=name), wire.CHANNEL_KIND_LINKED
+        )
+        info.listener_count = channel.listener_count
+        info.accepted_count = channels.accepted_count(channel)
+        info.retained_count = channels.retained_count(channel)
+        response.channel_subscriptions.append(info)
+    return response
+
+
+def _describe_channel(
+    run: WorkflowRun, subscription: ChannelSubscription, kind: wire.ChannelKind.ValueType
+) -> wire.ChannelSubscriptionInfo:
+    is_under_way = run.is_open and subscription.delivered_event_id > run.state.last_started_event_id
+    return wire.ChannelSubscriptionInfo(
+        channel=subscription.channel,
+        kind=kind,
+        subscribe_event_id=subscription.subscribe_event_id,
+        last_counter=subscription.last_counter,
+        held_counter=subscription.held.counter if subscription.HasField("held") else None,
+        scheduled_counter=subscription.delivered_counter if is_under_way else None,
+    )

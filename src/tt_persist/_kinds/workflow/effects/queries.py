@@ -1,0 +1,132 @@
+"""Queries: carried by the pending workflow task, or else sent to a worker on their own."""
+
+import asyncio
+
+from temporalio.api.enums.v1 import QueryResultType, WorkflowTaskFailedCause
+from temporalio.api.errordetails.v1 import QueryFailedFailure
+from temporalio.api.query.v1 import WorkflowQueryResult
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import DeadlineExceeded, InvalidArgument, Unavailable
+from tt_persist._api.times import SECOND_NS
+from tt_persist._api.tokens_pb2 import HistoryPageToken
+from tt_persist._cluster import history as methods
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Handlers, Target, deadline, seconds_left
+from tt_persist._cluster.matching_pb2 import DispatchQueryRequest
+from tt_persist._kinds.workflow.effects.pages import describe_run, read_page
+from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
+from tt_persist._kinds.workflow.machine import query, workflow_task
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+
+_LONGEST_QUERY_SECONDS = 3600.0
+_TELLING_CAUSES = set(WorkflowTaskFailedCause.values()) - {
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNSPECIFIED,
+    WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
+}
+
+
+class Queries(Subject):
+    def handlers(self) -> Handlers:
+        return {methods.QUERY_WORKFLOW: self._query}
+
+    async def _query(
+        self, target: Target, request: api.QueryWorkflowRequest
+    ) -> api.QueryWorkflowResponse:
+        response = api.QueryWorkflowResponse()
+        async with self._open(target) as session:
+            run = await session.load(request.execution.run_id)
+            if query.is_rejected(run, request.query_reject_condition):
+                response.query_rejected.status = run.state.status
+                return response
+            while not query.can_go_direct(run):
+                if result := await self._wait_for_task(session, run, request):
+                    if result.answer.ByteSize() > self._env.limits.payload_bytes:
+                        raise InvalidArgument("Blob data size exceeds limit.")
+                    return _answer(result)
+            query.require_ready(run, 0)
+            dispatch = DispatchQueryRequest()
+            describe_run(dispatch.task, run)
+            dispatch.task.query.CopyFrom(request.query)
+            dispatch.task.attempt = 1
+            state = run.state
+            sticky = Target(target.namespace_id, state.sticky_queue)
+            sticky_seconds = state.sticky_timeout_ns / SECOND_NS
+            normal = Target(target.namespace_id, state.task_queue)
+            whole = HistoryPageToken(
+                run_id=run.run_id, event_id=1, next_event_id=run.events.next_id
+            )
+
+        if sticky.name:
+            if answer := await self._ask_sticky_worker(sticky, dispatch, sticky_seconds):
+                return _answer(answer)
+            await self._forget_sticky_worker(target, run.run_id, sticky.name)
+        task, page_size = dispatch.task, self._env.limits.history_page_events
+        task.next_page_token = await read_page(task.history, session, run, whole, page_size)
+        del run, state  # The wait for a worker can be long, and the cache may evict the run.
+        reply = await self._env.matching.call(matching.DISPATCH_QUERY, normal, dispatch)
+        return _answer(_as_result(reply.answer))
+
+    async def _wait_for_task(
+        self, session: WorkflowSession, run: WorkflowRun, request: api.QueryWorkflowRequest
+    ) -> WorkflowQueryResult | None:
+        """The answer, or None once no workflow task is left to carry the query."""
+        wait_seconds = seconds_left(_LONGEST_QUERY_SECONDS)
+        query.require_ready(run, self._env.clock.now_ns() + int(wait_seconds * SECOND_NS))
+        query_id = self._env.new_id()
+        waiting = await session.read(run, query.hold, query_id, request.query)
+        try:
+            was_ready = await session.wait(
+                run, lambda: waiting.result is not None or query.can_go_direct(run), wait_seconds
+            )
+        finally:
+            run.waiting_queries.pop(query_id, None)
+        if waiting.result is not None:
+            return waiting.result
+        if run.discarded:
+            raise Unavailable("buffered query cleared, please retry")
+        if not was_ready:
+            raise DeadlineExceeded("query timed out before a worker completed the workflow task")
+        return None
+
+    async def _ask_sticky_worker(
+        self, sticky: Target, dispatch: DispatchQueryRequest, wait_seconds: float
+    ) -> WorkflowQueryResult | None:
+        request = DispatchQueryRequest(task=dispatch.task, sticky=True)
+        request.task.history.SetInParent()
+        outer = deadline.set(asyncio.get_running_loop().time() + seconds_left(wait_seconds))
+        try:
+            reply = await self._env.matching.call(matching.DISPATCH_QUERY, sticky, request)
+        except DeadlineExceeded:
+            return None
+        finally:
+            deadline.reset(outer)
+        return _as_result(reply.answer) if reply.HasField("answer") else None
+
+    async def _forget_sticky_worker(self, target: Target, run_id: str, sticky_queue: str) -> None:
+        async with self._open(target, trusting=True) as session:
+            run = await session.load(run_id)
+            if run.state.sticky_queue == sticky_queue:
+                await session.apply(run, workflow_task.clear_sticky)
+
+
+def _as_result(answer: api.RespondQueryTaskCompletedRequest) -> WorkflowQueryResult:
+    message = answer.error_message
+    # The caller's error has no field for a cause. The usual one says only that the query failed.
+    if answer.cause in _TELLING_CAUSES:
+        message = f"{message} ({WorkflowTaskFailedCause.Name(answer.cause)})".lstrip()
+    return WorkflowQueryResult(
+        result_type=answer.completed_type,
+        answer=answer.query_result if answer.HasField("query_result") else None,
+        error_message=message,
+        failure=answer.failure if answer.HasField("failure") else None,
+    )
+
+
+def _answer(result: WorkflowQueryResult) -> api.QueryWorkflowResponse:
+    if result.result_type != QueryResultType.QUERY_RESULT_TYPE_ANSWERED:
+        failure = result.failure if result.HasField("failure") else None
+        raise InvalidArgument(result.error_message, QueryFailedFailure(failure=failure))
+    return api.QueryWorkflowResponse(
+        query_result=result.answer if result.HasField("answer") else None
+    )

@@ -1,0 +1,135 @@
+"""Resetting a workflow to an earlier workflow task."""
+
+import copy
+from collections.abc import AsyncIterator
+
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import FailedPrecondition
+from tt_persist._api.limits import MIB
+from tt_persist._cluster import history as methods
+from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._kinds.workflow.components.streams import reset as feed_reset
+from tt_persist._kinds.workflow.components.streams import rewind as feed_rewind
+from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
+from tt_persist._kinds.workflow.machine import chain, closing, repeats, reset
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
+
+_RESETTER = "history-resetter"
+_PAGE_BYTES = MIB
+
+
+class Resets(Subject):
+    def handlers(self) -> Handlers:
+        return {methods.RESET_WORKFLOW: self._reset}
+
+    async def _reset(
+        self, target: Target, request: api.ResetWorkflowExecutionRequest
+    ) -> api.ResetWorkflowExecutionResponse:
+        point, run_id = request.workflow_task_finish_event_id, self._env.new_id()
+        async with self._open(target) as session:
+            current = await session.current()
+            if current is not None and (made_id := _made_by(current, request.request_id)):
+                return api.ResetWorkflowExecutionResponse(run_id=made_id)
+            base = await session.load(request.workflow_execution.run_id)
+            reset.check_point(base, point)
+            kept = reset.batches_before(await session.read_events(base, 1, point), point)
+            later = await _events_to_reapply(session, base, request)
+            has_feeds = current is not None and current.state.uses_feeds
+            producers = await _producers_since(session, base) if has_feeds else {}
+            mark = WorkflowIntent.ResetMark(
+                base_run_id=base.run_id, previous_run_id=base.state.reset_run_id
+            )
+
+            def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
+                reset.branch(run, base, request, kept, later)
+                feed_reset.resume(run, reset.events_in(kept), base, replaced, producers)
+                reset.check_new_run(run, kept)
+                if current is None or current.run_id != base.run_id:
+                    # A commit holds two runs at most. The task makes the mark after a crash.
+                    run.intents.append(WorkflowIntent(mark_reset_base=mark))
+
+            def replace(run: WorkflowRun) -> None:
+                successor = chain.new_successor(run, run_id)
+                branch(successor, run if run.is_open or run.state.uses_feeds else None)
+                repeats.hand_to_reset(run, successor, base)
+                if run.run_id == base.run_id:
+                    reset.mark_base(run, mark, run_id)
+                termination = api.TerminateWorkflowExecutionRequest(
+                    reason=request.reason, identity=request.identity or _RESETTER
+                )
+                if run.is_open:
+                    closing.terminate(run, termination)
+
+            # Runs are loaded again, since reading the chain may have pushed them out of the cache.
+            if current is not None:
+                await session.apply(await session.load(current.run_id), replace)
+            else:
+                await session.apply(session.new_run(run_id), branch)
+            await session.apply(await session.load(base.run_id), reset.mark_base, mark, run_id)
+        return api.ResetWorkflowExecutionResponse(run_id=run_id)
+
+
+def _made_by(current: WorkflowRun, request_id: str) -> str:
+    """The ID of the run that a reset with this request ID has made, or else nothing."""
+    if current.state.reset_request_id == request_id:
+        return current.run_id
+    return repeats.applied_by(current, repeats.Request.RESET, request_id)
+
+
+async def _producers_since(
+    session: WorkflowSession, base: WorkflowRun
+) -> feed_rewind.ActivityProducers:
+    """Those of the activities of the base run, and of each run that its streams have passed to."""
+    found: feed_rewind.ActivityProducers = {}
+    limit = session.shard.env.limits.stream_producers
+    run: WorkflowRun | None = base
+    while run is not None:
+        feed_rewind.collect_activities(run, found)
+        if run is not base and sum(map(len, found.values())) > limit:
+            raise FailedPrecondition(
+                f"The reset would undo the records of more than the limit of {limit} producers. "
+                "Reset a later run."
+            )
+        next_run_id = run.state.feeds_handed_to
+        run = await session.find(next_run_id) if next_run_id else None
+    return found
+
+
+async def _events_from(
+    session: WorkflowSession, run: WorkflowRun, first_id: int
+) -> AsyncIterator[HistoryEvent]:
+    """The stored events, read a page at a time, and then the buffered ones."""
+    while batches := await session.read_events(run, first_id, run.events.next_id, _PAGE_BYTES):
+        for event in reset.events_in(batches):
+            if event.event_id >= first_id:
+                yield event
+        first_id = batches[-1].next_event_id
+    for _, event in run.buffer.numbered():
+        yield event
+
+
+async def _events_to_reapply(
+    session: WorkflowSession, base: WorkflowRun, request: api.ResetWorkflowExecutionRequest
+) -> list[HistoryEvent]:
+    """From the base run after the reset point, and from the runs that it continued as."""
+    events: list[HistoryEvent] = []
+    run: WorkflowRun | None = base
+    first_id, count, size_bytes = request.workflow_task_finish_event_id, 0, 0
+    while run is not None:
+        next_run_id = ""
+        async for event in _events_from(session, run, first_id):
+            continued = event.workflow_execution_continued_as_new_event_attributes
+            next_run_id = continued.new_execution_run_id
+            if reset.is_request_to_reapply(event, request):
+                count, size_bytes = count + 1, size_bytes + event.ByteSize()
+            elif run is not base or event.event_type not in reset.CHILD_PROGRESS:
+                continue
+            # A copy does not keep the rest of its batch in memory.
+            events.append(copy.deepcopy(event))
+        # A chain may be far too long to read to its end.
+        reset.check_size(session.shard.env.limits, count, size_bytes)
+        run, first_id = await session.find(next_run_id) if next_run_id else None, 1
+    return events

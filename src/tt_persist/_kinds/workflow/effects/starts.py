@@ -1,0 +1,167 @@
+"""Starting a workflow, or joining the run that its ID already has."""
+
+from collections.abc import Callable
+
+from temporalio.api.enums.v1 import EventType, WorkflowIdConflictPolicy
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._cluster import history as methods
+from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
+from tt_persist._kinds.workflow.effects.pages import fill_started_task
+from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
+from tt_persist._kinds.workflow.machine import chain, closing, repeats, signal, start
+from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist.errors import AlreadyRunning, VersionConflict
+
+_USE_EXISTING = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
+
+Opening = Callable[[WorkflowRun, HistoryEvent], None]
+"""What follows the Started event in a new run's first commit."""
+
+
+async def start_or_join(
+    session: WorkflowSession,
+    request: api.StartWorkflowExecutionRequest,
+    opening: Opening,
+    on_behalf: StartOnBehalfRequest | None = None,
+) -> tuple[WorkflowRun, bool]:
+    """The run that answers the request, and whether this call has created it."""
+    run_id = on_behalf.run_id if on_behalf else ""
+
+    def open_run(run: WorkflowRun) -> WorkflowRun:
+        opening(run, start.begin(run, request, on_behalf))
+        return run
+
+    def replace(current: WorkflowRun) -> WorkflowRun:
+        # Terminated first, since a run with a successor tells waiting updates to try again.
+        new_run_id = run_id or current.step.new_id()
+        if current.is_open:
+            detail = f"terminated by new runID: {new_run_id}"
+            closing.terminate_by_server(current, "TerminateIfRunning WorkflowIdReusePolicy", detail)
+        run = chain.new_successor(current, new_run_id)
+        repeats.hand_to_new_chain(current, run)
+        return open_run(run)
+
+    if not session.knows_current:
+        # Most IDs are new, so the commit is tried before anything is read.
+        try:
+            return await session.apply(session.new_run(run_id), open_run), True
+        except (AlreadyRunning, VersionConflict):
+            pass
+    if run_id and (earlier := await session.find(run_id)):
+        return earlier, False
+    current = await session.current()
+    if current is None:
+        return await session.apply(session.new_run(run_id), open_run), True
+    if start.was_started_by(current, request.request_id):
+        return current, False
+    earlier_id = repeats.applied_by(current, repeats.Request.START, request.request_id)
+    if earlier_id and (earlier := await session.find(earlier_id)):
+        return earlier, False
+    start.check_id_policies(current, request)
+    if current.is_open and request.workflow_id_conflict_policy == _USE_EXISTING:
+        return current, False
+    return await session.apply(current, replace), True
+
+
+def start_response(
+    run: WorkflowRun, request: api.StartWorkflowExecutionRequest
+) -> api.StartWorkflowExecutionResponse:
+    response = api.StartWorkflowExecutionResponse(
+        run_id=run.run_id,
+        first_execution_run_id=run.first_run_id,
+        started=run.state.request_id == request.request_id,
+        status=run.state.status,
+    )
+    link = response.link.workflow_event
+    link.namespace, link.workflow_id, link.run_id = request.namespace, run.key[1], run.run_id
+    if not response.started and (attached := run.attached_requests.get(request.request_id)):
+        link.request_id_ref.request_id = request.request_id
+        link.request_id_ref.event_type = attached.event_type
+    else:
+        link.event_ref.event_id = 1
+        link.event_ref.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED
+    return response
+
+
+class Starts(Subject):
+    def handlers(self) -> Handlers:
+        return {
+            methods.START_WORKFLOW: self._start,
+            methods.START_ON_BEHALF: self._start_on_behalf,
+            methods.SIGNAL_WITH_START: self._signal_with_start,
+        }
+
+    async def _start(
+        self, target: Target, request: api.StartWorkflowExecutionRequest
+    ) -> api.StartWorkflowExecutionResponse:
+        def opening(run: WorkflowRun, event: HistoryEvent) -> None:
+            if request.request_eager_execution and not run.state.backoff_ns:
+                start.start_eagerly(run, event, request)
+            else:
+                start.schedule_first_task(run)
+
+        async with self._open(target) as session:
+            run, _ = await start_or_join(session, request, opening)
+            if run.is_open and not start.was_started_by(run, request.request_id):
+                await session.apply(run, start.attach, request)
+            response = start_response(run, request)
+            if request.request_eager_execution and run.state.task.request_id == request.request_id:
+                await fill_started_task(response.eager_workflow_task, session, run, partial=False)
+        return response
+
+    async def _start_on_behalf(
+        self, target: Target, on_behalf: StartOnBehalfRequest
+    ) -> api.StartWorkflowExecutionResponse:
+        async with self._open(target) as session:
+            run, _ = await start_or_join(
+                session, on_behalf.request, lambda run, _: start.schedule_first_task(run), on_behalf
+            )
+            return start_response(run, on_behalf.request)
+
+    async def _signal_with_start(
+        self, target: Target, request: api.SignalWithStartWorkflowExecutionRequest
+    ) -> api.SignalWithStartWorkflowExecutionResponse:
+        def opening(run: WorkflowRun, _: HistoryEvent) -> None:
+            signal.receive(run, request)
+            start.schedule_first_task(run)
+
+        async with self._open(target) as session:
+            run, created = await session.current(), False
+            if run is not None and (receiver_id := signal.received_by(run, request.request_id)):
+                run = await session.find(receiver_id) or run
+            else:
+                run, created = await start_or_join(session, _start_request(request), opening)
+                if not created:
+                    await session.apply(run, signal.receive, request)
+            return api.SignalWithStartWorkflowExecutionResponse(
+                run_id=run.run_id,
+                first_execution_run_id=run.first_run_id,
+                started=created,
+            )
+
+
+def _start_request(
+    request: api.SignalWithStartWorkflowExecutionRequest,
+) -> api.StartWorkflowExecutionRequest:
+    plain = api.StartWorkflowExecutionRequest(
+        namespace=request.namespace,
+        workflow_id=request.workflow_id,
+        identity=request.identity,
+        request_id=request.request_id,
+        cron_schedule=request.cron_schedule,
+        workflow_id_reuse_policy=request.workflow_id_reuse_policy,
+        workflow_id_conflict_policy=request.workflow_id_conflict_policy or _USE_EXISTING,
+        links=request.links,
+    )
+    copy_set(
+        plain,
+        request,
+        *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
+        *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
+        *("retry_policy", "workflow_start_delay", "user_metadata", "priority"),
+    )
+    return plain

@@ -1,0 +1,186 @@
+"""A run as clients see it: described, and listed."""
+
+from temporalio.api.enums.v1 import (
+    EventType,
+    PendingActivityState,
+    PendingWorkflowTaskState,
+    TaskQueueKind,
+)
+from temporalio.api.workflow.v1 import PendingActivityInfo, WorkflowExecutionInfo
+from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
+
+from tt_persist._api.retry import retry_interval_ns
+from tt_persist._api.search_attributes import decode_attributes, encode_value
+from tt_persist._api.times import set_ns
+from tt_persist._kinds.workflow.components.activities import commands as activities
+from tt_persist._kinds.workflow.components.activities import options as activity_options
+from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.workflow_pb2 import PendingActivity
+from tt_persist.namespaces import AttributeType
+from tt_persist.visibility import VisibilityRecord
+
+
+def visibility_record(run: WorkflowRun) -> VisibilityRecord:
+    state, closed = run.state, not run.is_open
+    details = WorkflowExecutionInfo()
+    _fill_details(run, details)
+    if closed and state.external_payload_count:
+        fields = details.search_attributes.indexed_fields
+        for name, value in (
+            ("TemporalExternalPayloadCount", state.external_payload_count),
+            ("TemporalExternalPayloadSizeBytes", state.external_payload_bytes),
+        ):
+            fields[name].CopyFrom(encode_value(value, AttributeType.INT))
+    has_parent, parent = state.HasField("parent"), state.parent
+    return VisibilityRecord(
+        namespace_id=run.key.namespace_id,
+        run_id=run.run_id,
+        version=run.version,
+        workflow_id=run.key.workflow_id,
+        start_time_ns=state.started_at_ns,
+        execution_time_ns=state.started_at_ns + state.backoff_ns,
+        workflow_type=state.workflow_type,
+        task_queue=state.task_queue,
+        status=state.status,
+        close_time_ns=state.closed_at_ns if closed else None,
+        history_length=run.events.next_id - 1 if closed else None,
+        history_size_bytes=state.history_bytes if closed else None,
+        state_transition_count=run.version if closed else None,
+        parent_workflow_id=parent.execution.workflow_id if has_parent else None,
+        parent_run_id=parent.execution.run_id if has_parent else None,
+        root_workflow_id=parent.root.workflow_id or run.key.workflow_id,
+        root_run_id=parent.root.run_id or run.run_id,
+        attributes=decode_attributes(details.search_attributes, run.step.namespace),
+        details=details.SerializeToString(),
+    )
+
+
+def _fill_details(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
+    info.first_run_id = run.first_run_id
+    info.parent_namespace_id = run.state.parent.namespace_id
+    copy_set(info, run.state, "priority")
+    if (properties := run.properties.get("")) is not None:
+        copy_set(info, properties, "memo", "search_attributes")
+
+
+def describe(run: WorkflowRun) -> DescribeWorkflowExecutionResponse:
+    state = run.state
+    response = DescribeWorkflowExecutionResponse()
+    config = response.execution_config
+    config.task_queue.name = state.task_queue
+    config.task_queue.kind = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
+    first = run.events.get(1)
+    started = first.workflow_execution_started_event_attributes
+    copy_set(config, started, "workflow_execution_timeout", "workflow_run_timeout")
+    set_ns(config.default_workflow_task_timeout, state.task_timeout_ns)
+    copy_set(config, first, "user_metadata")
+    _fill_info(run, response.workflow_execution_info)
+    _fill_extended_info(run, response)
+    for _, activity in run.activities.numbered():
+        _fill_activity(activity, response.pending_activities.add(), run.step.now_ns)
+    for initiated_event_id, child in run.children.numbered():
+        response.pending_children.add(
+            workflow_id=child.workflow_id,
+            run_id=child.first_run_id if child.started else "",
+            workflow_type_name=child.workflow_type,
+            initiated_id=initiated_event_id,
+            parent_close_policy=child.close_policy,
+        )
+    if run.has_task:
+        pending = response.pending_workflow_task
+        pending.state = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED
+        pending.attempt = state.task_failures + 1
+        set_ns(pending.scheduled_time, state.task.scheduled_at_ns)
+        set_ns(pending.original_scheduled_time, state.task.first_scheduled_at_ns)
+        if run.has_started_task:
+            pending.state = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
+            set_ns(pending.started_time, state.task.started_at_ns)
+    return response
+
+
+def _fill_info(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
+    state = run.state
+    _fill_details(run, info)
+    info.memo.SetInParent()
+    info.search_attributes.SetInParent()
+    info.execution.workflow_id, info.execution.run_id = run.key.workflow_id, run.run_id
+    info.type.name, info.task_queue = state.workflow_type, state.task_queue
+    info.status = state.status
+    info.history_length = run.events.next_id - 1
+    info.history_size_bytes = state.history_bytes
+    info.external_payload_count = state.external_payload_count
+    info.external_payload_size_bytes = state.external_payload_bytes
+    info.state_transition_count = run.version
+    execution_at_ns = state.started_at_ns + state.backoff_ns
+    set_ns(info.start_time, state.started_at_ns)
+    set_ns(info.execution_time, execution_at_ns)
+    if state.HasField("parent"):
+        info.parent_execution.CopyFrom(state.parent.execution)
+    info.root_execution.CopyFrom(state.parent.root if state.HasField("parent") else info.execution)
+    if not run.is_open:
+        set_ns(info.close_time, state.closed_at_ns)
+        info.execution_duration.FromNanoseconds(state.closed_at_ns - execution_at_ns)
+
+
+def _fill_extended_info(run: WorkflowRun, response: DescribeWorkflowExecutionResponse) -> None:
+    state, info = run.state, response.workflow_extended_info
+    info.cancel_requested, info.reset_run_id = state.cancel_requested, state.reset_run_id
+    set_ns(info.original_start_time, state.original_started_at_ns or state.started_at_ns)
+    if state.original_started_at_ns:
+        set_ns(info.last_reset_time, state.started_at_ns)
+    if state.execution_expires_at_ns:
+        set_ns(info.execution_expiration_time, state.execution_expires_at_ns)
+    if state.run_expires_at_ns:
+        set_ns(info.run_expiration_time, state.run_expires_at_ns)
+    started = info.request_id_infos[state.request_id]
+    started.event_type, started.event_id = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED, 1
+    for request_id, attached in run.attached_requests.items():
+        shown = info.request_id_infos[request_id]
+        shown.event_type, shown.event_id = attached.event_type, attached.event_id
+        shown.buffered = not attached.event_id
+
+
+def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns: int) -> None:
+    info.activity_id, info.activity_type.name = activity.activity_id, activity.activity_type
+    info.attempt, info.maximum_attempts = activity.attempt, activity.retry_policy.maximum_attempts
+    info.last_worker_identity = activity.identity or activity.heartbeat_identity
+    copy_set(info, activity, "heartbeat_details", "last_failure", "priority")
+    info.state = _state_of(activity)
+    if activity.HasField("pause"):
+        info.paused = True
+        info.pause_info.CopyFrom(activity.pause)
+    for timestamp, at_ns in (
+        (info.scheduled_time, activity.attempt_scheduled_at_ns),
+        (info.last_started_time, activity.started_at_ns),
+        (info.last_heartbeat_time, activity.heartbeat_at_ns),
+        (info.last_attempt_complete_time, activity.last_attempt_ended_at_ns),
+        (info.expiration_time, activities.deadlines_ns(activity)[0]),
+    ):
+        if at_ns:
+            set_ns(timestamp, at_ns)
+    waits = not activity.started_at_ns and not activity.cancel_requested_event_id
+    if waits and activity.backing_off and activity.attempt_scheduled_at_ns > now_ns:
+        set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)
+        since_ns = activity.last_attempt_ended_at_ns or now_ns
+        set_ns(info.current_retry_interval, activity.attempt_scheduled_at_ns - since_ns)
+    elif waits:
+        wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
+        set_ns(info.current_retry_interval, wait_ns)
+    options = info.activity_options
+    options.CopyFrom(activity_options.current(activity))
+    options.task_queue.normal_name = activity.task_queue
+    options.task_queue.ClearField("kind")
+
+
+def _state_of(activity: PendingActivity) -> PendingActivityState.ValueType:
+    states, paused = PendingActivityState, activity.HasField("pause")
+    if activity.cancel_requested_event_id:
+        return states.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
+    if activity.started_at_ns and paused:
+        return states.PENDING_ACTIVITY_STATE_PAUSE_REQUESTED
+    if activity.started_at_ns:
+        return states.PENDING_ACTIVITY_STATE_STARTED
+    if paused:
+        return states.PENDING_ACTIVITY_STATE_PAUSED
+    return states.PENDING_ACTIVITY_STATE_SCHEDULED

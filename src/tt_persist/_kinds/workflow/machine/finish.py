@@ -1,0 +1,42 @@
+"""The end of every transition: the workflow hears its news, and the run keeps within limits."""
+
+from tt_persist._api.errors import InvalidArgument
+from tt_persist._kinds.workflow.machine import closing, workflow_task
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+
+
+def finish(run: WorkflowRun) -> None:
+    if run.has_news:
+        if _buffer_is_full(run):
+            workflow_task.force_close(run)
+        workflow_task.ensure(run)
+    grows = run.events.next_id != run.events.committed_next_id or run.book.changes
+    if not run.version or not grows:
+        return
+    if reason := _exceeded_limit(run):
+        run.roll_back()
+        closing.terminate_by_server(run, reason)
+        run.refusal = InvalidArgument(reason)
+
+
+def _buffer_is_full(run: WorkflowRun) -> bool:
+    limits = run.step.limits
+    if not run.buffer:
+        return False
+    return (
+        len(run.buffer) > limits.buffered_events
+        or run.buffer.size_bytes() > limits.buffered_events_bytes
+    )
+
+
+def _exceeded_limit(run: WorkflowRun) -> str:
+    limits = run.step.limits
+    if not run.is_open:
+        return ""
+    if run.state.history_bytes > limits.history_bytes:
+        return "Workflow history size exceeds limit."
+    if run.events.next_id - 1 > limits.history_events:
+        return "Workflow history count exceeds limit."
+    if run.size_bytes() > limits.state_bytes:
+        return "Workflow mutable state size exceeds limit."
+    return ""

@@ -1,0 +1,143 @@
+"""A workflow ID's memory of the requests that it has applied, by which it knows a repeat.
+
+A caller whose reply was lost sends its request again, by then perhaps to a later run. So each run
+hands the memory to the next, with its own requests added. Only the current run holds it.
+"""
+
+import bisect
+import enum
+import hashlib
+import re
+import struct
+import uuid
+from collections.abc import Iterator
+
+from tt_persist._api.times import SECOND_NS
+from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.workflow_pb2 import AppliedRequests
+
+_RECENT_NS = 600 * SECOND_NS
+_LATEST_REQUESTS = 1000
+_SHARE_OF_STATE = 1 / 8
+_KEY_BYTES = 16
+_RECORD = struct.Struct(f">{_KEY_BYTES}s16sq")
+"""The request's key, the UUID of the run that applied it, and when it entered the memory."""
+_GENERATED_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+class Request(bytes, enum.Enum):
+    """The kinds of request, each with its own space of IDs. The values are a stored format."""
+
+    START = b"S"
+    SIGNAL = b"s"
+    UPDATE = b"u"
+    CANCEL = b"c"
+    RESET = b"R"
+    PAUSE_ACTIVITY = b"p"
+
+
+def applied_by(run: WorkflowRun, kind: Request, request_id: str) -> str:
+    """The ID of the run that applied a remembered request, or else nothing."""
+    records = _records(run) if request_id else b""
+    offset = records.rfind(_key(kind, request_id)) if records else -1
+    return "" if offset < 0 else str(uuid.UUID(bytes=_RECORD.unpack_from(records, offset)[1]))
+
+
+def remember(run: WorkflowRun, kind: Request, request_id: str) -> None:
+    """Note a request of which the run keeps no other record."""
+    if request_id:
+        _store(run, _latest_or_recent(run, _records(run) + _record(run, kind, request_id)))
+
+
+def hand_over(run: WorkflowRun, successor: WorkflowRun) -> None:
+    """Move the memory to the next run of the chain."""
+    _store(successor, _latest_or_recent(run, _take(run)))
+
+
+def hand_to_new_chain(run: WorkflowRun, successor: WorkflowRun) -> None:
+    """Move the recent part of the memory to a workflow that uses the ID again."""
+    records = _take(run)
+    if run.state.closed_at_ns > run.step.now_ns - _RECENT_NS:
+        _store(successor, _last(records, min(_recent_count(run, records), _LATEST_REQUESTS)))
+
+
+def hand_to_reset(run: WorkflowRun, successor: WorkflowRun, base: WorkflowRun) -> None:
+    """Move the memory to a run that was branched from `base`, less what the reset undoes.
+
+    The new run knows from its own history what it has kept or reapplied. Anything else that came
+    after the base started has had no effect on it, and may be sent again.
+    """
+    kept = b"".join(
+        _RECORD.pack(key, run_id, at_ns)
+        for key, run_id, at_ns in _RECORD.iter_unpack(_take(run))
+        if at_ns <= base.state.started_at_ns or key[:1] in (Request.START, Request.RESET)
+    )
+    _store(successor, _latest_or_recent(run, kept))
+
+
+def _take(run: WorkflowRun) -> bytes:
+    """The memory with the run's own requests added. The run is left without it."""
+    records = _records(run) + b"".join(_record(run, *each) for each in _own_requests(run))
+    _entries(run).remove("")
+    return records
+
+
+def _own_requests(run: WorkflowRun) -> Iterator[tuple[Request, str]]:
+    """Oldest first, as far as that is known."""
+    state = run.state
+    # A parent or a schedule chooses the run's ID, and knows its start again by that.
+    if not state.first_run_id and not state.HasField("parent") and not state.schedule_id:
+        yield Request.START, state.request_id
+    if state.reset_request_id:
+        yield Request.RESET, state.reset_request_id
+    for request_id, _ in run.attached_requests.items():
+        yield Request.START, request_id
+    for update_id, update in sorted(run.updates.items(), key=lambda u: u[1].completed_event_id):
+        # An SDK makes a UUID for each call. A program that names its updates may use a name, such
+        # as "approve", once in every run, and Temporal runs each of those.
+        if update.completed_event_id and _GENERATED_ID.fullmatch(update_id):
+            yield Request.UPDATE, update_id
+    for request_id, _ in sorted(run.received_signals.items(), key=lambda s: s[1].received_at_ns):
+        yield Request.SIGNAL, request_id
+
+
+def _latest_or_recent(run: WorkflowRun, records: bytes) -> bytes:
+    room = int(run.step.limits.state_bytes * _SHARE_OF_STATE) // _RECORD.size
+    return _last(records, min(max(_recent_count(run, records), _LATEST_REQUESTS), room))
+
+
+def _recent_count(run: WorkflowRun, records: bytes) -> int:
+    offsets = range(0, len(records), _RECORD.size)
+    since_ns = run.step.now_ns - _RECENT_NS
+    return len(offsets) - bisect.bisect(
+        offsets, since_ns, key=lambda offset: _RECORD.unpack_from(records, offset)[2]
+    )
+
+
+def _last(records: bytes, count: int) -> bytes:
+    return records[max(len(records) - count * _RECORD.size, 0) :]
+
+
+def _key(kind: Request, request_id: str) -> bytes:
+    """With 120 bits of digest, two keys are as unlikely to meet as two random UUIDs."""
+    return kind.value + hashlib.blake2b(request_id.encode(), digest_size=_KEY_BYTES - 1).digest()
+
+
+def _record(run: WorkflowRun, kind: Request, request_id: str) -> bytes:
+    return _RECORD.pack(_key(kind, request_id), uuid.UUID(run.run_id).bytes, run.step.now_ns)
+
+
+def _records(run: WorkflowRun) -> bytes:
+    applied = _entries(run).get("")
+    return b"" if applied is None else applied.records
+
+
+def _store(run: WorkflowRun, records: bytes) -> None:
+    if records:
+        _entries(run).put("", AppliedRequests(records=records))
+
+
+def _entries(run: WorkflowRun) -> Entries[AppliedRequests]:
+    """At most one entry, under the empty key."""
+    return Entries(run.book, "q", AppliedRequests)

@@ -1,0 +1,87 @@
+"""Signals and cancellation requests that a run receives."""
+
+from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import InvalidArgument, busy_workflow, not_found
+from tt_persist._api.streams.signals import refuse_reserved
+from tt_persist._kinds.workflow.calls_pb2 import Sender
+from tt_persist._kinds.workflow.machine import buffer, repeats
+from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.workflow_pb2 import ReceivedSignal
+
+
+def refuse_while_closing(run: WorkflowRun) -> None:
+    """A steady flow of signals would otherwise keep the run from ever closing."""
+    if run.state.close_attempted and run.has_started_task:
+        raise busy_workflow("workflow operation can not be applied because workflow is closing")
+
+
+def require_sender_allowed(run: WorkflowRun, sender: Sender) -> None:
+    if sender.child_only and run.state.parent.execution != sender.execution:
+        raise not_found("workflow parent does not match")
+
+
+def received_by(run: WorkflowRun, request_id: str) -> str:
+    """The ID of the run, this or an earlier one, that has received the signal, or else nothing."""
+    if request_id in run.received_signals:
+        return run.run_id
+    return repeats.applied_by(run, repeats.Request.SIGNAL, request_id)
+
+
+def receive(
+    run: WorkflowRun,
+    request: api.SignalWorkflowExecutionRequest | api.SignalWithStartWorkflowExecutionRequest,
+    sender: Sender | None = None,
+) -> None:
+    if received_by(run, request.request_id):
+        return
+    refuse_reserved(request.signal_name)
+    run.require_open()
+    if run.state.signal_count >= run.step.limits.signals_per_run > 0:
+        raise InvalidArgument("exceeded workflow execution limit for signal events")
+    refuse_while_closing(run)
+    event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED)
+    event.links.extend(request.links)
+    attributes = event.workflow_execution_signaled_event_attributes
+    attributes.signal_name, attributes.identity = request.signal_name, request.identity
+    attributes.request_id = request.request_id
+    copy_set(attributes, request, "header")
+    if isinstance(request, api.SignalWorkflowExecutionRequest):
+        copy_set(attributes, request, "input")
+        if run.state.backoff_ns and run.never_had_task:
+            run.has_news = False
+    elif request.HasField("signal_input"):
+        attributes.input.CopyFrom(request.signal_input)
+    if sender is not None:
+        require_sender_allowed(run, sender)
+        attributes.external_workflow_execution.CopyFrom(sender.execution)
+    run.state.signal_count += 1
+    if request.request_id:
+        run.received_signals.put(request.request_id, ReceivedSignal(received_at_ns=run.step.now_ns))
+
+
+def request_cancel(
+    run: WorkflowRun,
+    request: api.RequestCancelWorkflowExecutionRequest,
+    sender: Sender | None = None,
+) -> None:
+    """Succeeds with no effect on a closed run, and the second time."""
+    if not run.is_open:
+        return
+    run.require_chain(request.first_execution_run_id)
+    if sender is not None:
+        require_sender_allowed(run, sender)
+    kind = repeats.Request.CANCEL
+    if run.state.cancel_requested or repeats.applied_by(run, kind, request.request_id):
+        return
+    repeats.remember(run, kind, request.request_id)
+    run.state.cancel_requested = True
+    event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED)
+    event.links.extend(request.links)
+    attributes = event.workflow_execution_cancel_requested_event_attributes
+    attributes.cause, attributes.identity = request.reason, request.identity
+    if sender is not None:
+        attributes.external_workflow_execution.CopyFrom(sender.execution)
+        attributes.external_initiated_event_id = sender.initiated_event_id

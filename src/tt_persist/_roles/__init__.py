@@ -1,0 +1,1 @@
+"""The server's four roles, which know each other only through routed calls."""

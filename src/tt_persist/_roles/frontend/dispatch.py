@@ -1,0 +1,175 @@
+"""What every call passes through, whatever its transport: access, admission and namespace."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from google.protobuf.message import Message
+from prometheus_client import Gauge
+
+from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded
+from tt_persist._api.limits import KIB
+from tt_persist._api.tokens import decode_token
+from tt_persist._cluster.calls import deadline
+from tt_persist._kinds.base.lookup import find_by_id, find_by_name, invalid_state
+from tt_persist._kinds.base.rpcs import Dependencies, Route, Scope
+from tt_persist._roles.frontend.permissions import Permissions
+from tt_persist.metrics import REGISTRY
+from tt_persist.namespaces import Namespace, NamespaceState
+
+_LONG_POLLS = Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGISTRY)
+
+_SMALL_REQUEST_BYTES = 16 * KIB
+_LARGE_REQUESTS_SHARE = 0.75
+
+Headers = Iterable[tuple[str, Any]]
+
+
+class CallContext(Protocol):
+    """The part of gRPC's servicer context that another transport has to imitate."""
+
+    def invocation_metadata(self) -> Headers | None:
+        """With names in lower case."""
+
+    def time_remaining(self) -> float | None: ...
+
+
+class Authenticator(Protocol):
+    async def authenticate(self, authorization: str) -> Permissions: ...
+
+
+class _InFlight:
+    """The calls of one sort that are being served, bounded in number and in bytes."""
+
+    def __init__(self, what: str, maximum: int, maximum_bytes: int) -> None:
+        self._what, self._maximum, self._maximum_bytes = what, maximum, maximum_bytes
+        self._count = self._size_bytes = 0
+
+    def admit(self, size_bytes: int) -> None:
+        """Large requests leave room for small ones. A lone request may have any size."""
+        if self._count >= self._maximum:
+            raise overloaded(f"The server is at its limit of {self._count} {self._what} in flight.")
+        share = 1 if size_bytes <= _SMALL_REQUEST_BYTES else _LARGE_REQUESTS_SHARE
+        if self._count and self._size_bytes + size_bytes > share * self._maximum_bytes:
+            raise overloaded(
+                f"The server is at its limit of {self._maximum_bytes} bytes of {self._what} "
+                "in flight."
+            )
+        self._count += 1
+        self._size_bytes += size_bytes
+
+    def release(self, size_bytes: int) -> None:
+        self._count -= 1
+        self._size_bytes -= size_bytes
+
+
+class Dispatcher:
+    def __init__(
+        self, deps: Dependencies, routes: Iterable[Route], authenticator: Authenticator | None
+    ) -> None:
+        self.routes = {route.path: route for route in routes}
+        self._deps = deps
+        self._authenticator = authenticator
+        limits = deps.limits
+        self._requests = _InFlight(
+            "requests", limits.requests_in_flight, limits.requests_in_flight_bytes
+        )
+        self._long_polls = _InFlight(
+            "long polls", limits.long_polls_in_flight, limits.long_polls_in_flight_bytes
+        )
+        self._polling_tasks: dict[asyncio.Task[Any], None] = {}
+        self._stopping = False
+
+    async def call(self, route: Route, request: Any, context: CallContext) -> Message:
+        """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors."""
+        permissions = None
+        if self._authenticator is not None:
+            # Before admission, so that strangers cannot use up the room.
+            headers = dict(context.invocation_metadata() or ())
+            permissions = await self._authenticator.authenticate(headers.get("authorization", ""))
+        remaining_seconds = context.time_remaining()
+        deadline.set(
+            None
+            if remaining_seconds is None
+            else asyncio.get_running_loop().time() + remaining_seconds
+        )
+
+        waits = route.long_poll
+        if waits is True or (waits is not False and waits(request)):
+            return await self._long_poll(route, request, context, permissions)
+        size_bytes = request.ByteSize()
+        self._requests.admit(size_bytes)
+        try:
+            return await self._handle(route, request, context, permissions)
+        finally:
+            self._requests.release(size_bytes)
+
+    def end_long_polls(self) -> None:
+        """Answer the long polls in flight, and refuse new ones."""
+        if not self._stopping:
+            self._stopping = True
+            for task in self._polling_tasks:
+                task.cancel()
+
+    async def _long_poll(
+        self, route: Route, request: Any, context: CallContext, permissions: Permissions | None
+    ) -> Message:
+        if self._stopping:
+            raise _stopping()
+        size_bytes = request.ByteSize()
+        self._long_polls.admit(size_bytes)
+        task = asyncio.current_task()
+        assert task is not None
+        self._polling_tasks[task] = None
+        _LONG_POLLS.inc()
+        try:
+            return await self._handle(route, request, context, permissions)
+        except asyncio.CancelledError:
+            if not self._stopping or task.uncancel():
+                raise
+            if route.on_stop is None:
+                raise _stopping() from None
+            return route.on_stop()
+        finally:
+            self._long_polls.release(size_bytes)
+            # A cancelled task keeps its error, whose traceback holds this frame and the request.
+            del self._polling_tasks[task], task
+            _LONG_POLLS.dec()
+
+    async def _handle(
+        self, route: Route, request: Any, context: CallContext, permissions: Permissions | None
+    ) -> Message:
+        if route.token_type is not None:
+            token: Any = decode_token(route.token_type, request.task_token)
+            if not request.namespace:
+                request.namespace = (await find_by_id(self._deps, token.namespace_id)).name
+        if permissions is not None:
+            _authorize(route, request, permissions)
+        if route.scope is Scope.CLUSTER or route.scope is Scope.NAME:
+            return await route.handler(request)
+
+        namespace: Namespace = await find_by_name(self._deps, request.namespace)
+        if namespace.state is NamespaceState.DELETED:
+            raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
+        if route.token_type is not None:
+            if token.namespace_id != namespace.id:
+                raise InvalidArgument(
+                    "Operation requested with a token from a different namespace."
+                )
+            return await route.handler(namespace, token, request)
+        if route.wants_headers:
+            return await route.handler(
+                namespace, request, dict(context.invocation_metadata() or ())
+            )
+        return await route.handler(namespace, request)
+
+
+def _authorize(route: Route, request: Any, permissions: Permissions) -> None:
+    permissions.require(route.role, "" if route.scope is Scope.CLUSTER else request.namespace)
+    if route.also_acts_in is not None:
+        for name in route.also_acts_in(request):
+            permissions.require(route.role, name)
+
+
+def _stopping() -> Unavailable:
+    return Unavailable("The server is shutting down.")

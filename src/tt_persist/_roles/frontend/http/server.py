@@ -1,0 +1,264 @@
+"""The HTTP listener. Every request goes through the dispatcher, as a gRPC call does."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import logging
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from google.protobuf import json_format
+from google.rpc import code_pb2 as codes
+
+from tt_persist._api.errors import (
+    InvalidArgument,
+    NotFound,
+    PermissionDenied,
+    Unavailable,
+    overloaded,
+)
+from tt_persist._api.limits import KIB, MIB, Limits
+from tt_persist._cluster.addresses import names_loopback
+from tt_persist._grpc import Port
+from tt_persist._kinds.feeds.api import STREAM_SERVICE
+from tt_persist._roles.frontend.access import Access
+from tt_persist._roles.frontend.dispatch import Authenticator, Dispatcher
+from tt_persist._roles.frontend.http import bodies, openapi
+from tt_persist._roles.frontend.http.connection import IDLE_SECONDS, HttpConnection
+from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
+from tt_persist._roles.frontend.http.following import Followers, error_json
+
+_SMALL_BYTES = 64 * KIB
+"""A body or a reply up to this size is never refused for lack of room."""
+_IN_FLIGHT_BYTES = 64 * MIB
+"""The bound on larger bodies that are being received, and the same on larger replies."""
+_TRANSFER_SECONDS = 60.0
+_SHARE_OF_FILES = 0.25
+_CALL_SECONDS = 30.0
+_STOP_GRACE_SECONDS = 2.0
+_STATUSES = {
+    codes.INVALID_ARGUMENT: 400,
+    codes.FAILED_PRECONDITION: 400,
+    codes.UNAUTHENTICATED: 401,
+    codes.PERMISSION_DENIED: 403,
+    codes.NOT_FOUND: 404,
+    codes.ALREADY_EXISTS: 409,
+    codes.RESOURCE_EXHAUSTED: 429,
+    codes.UNAVAILABLE: 503,
+    codes.DEADLINE_EXCEEDED: 504,
+}
+_FAILURE_HEADERS = {
+    codes.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
+    codes.RESOURCE_EXHAUSTED: {"Retry-After": "1"},
+}
+
+logger = logging.getLogger(__name__)
+# aiohttp answers malformed HTTP with 400, and would log it as our error, with the client's bytes.
+logger.addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+)
+
+
+class _CallContext(NamedTuple):
+    authorization: str
+
+    def invocation_metadata(self) -> Iterable[tuple[str, str]]:
+        return (("authorization", self.authorization),)
+
+    def time_remaining(self) -> float:
+        return _CALL_SECONDS
+
+
+class _Room:
+    """This counts the bytes that large transfers in one direction hold, over all connections."""
+
+    def __init__(self) -> None:
+        self._held_bytes = 0
+
+    @property
+    def is_full(self) -> bool:
+        return self._held_bytes >= _IN_FLIGHT_BYTES
+
+    @contextlib.contextmanager
+    def holding(self, size_bytes: int) -> Iterator[None]:
+        self._held_bytes += size_bytes
+        try:
+            yield
+        finally:
+            self._held_bytes -= size_bytes
+
+
+class HttpServer:
+    def __init__(
+        self,
+        dispatcher: Dispatcher,
+        access: Access,
+        authenticator: Authenticator | None,
+        limits: Limits,
+    ) -> None:
+        self._dispatcher, self._access = dispatcher, access
+        self._authenticator, self._limits = authenticator, limits
+        self._is_local = False
+        self._bodies, self._replies = _Room(), _Room()
+        self._followers = Followers()
+        app = web.Application(middlewares=[self._guard])
+        app.router.add_get("/openapi.json", _serve_document)
+        for endpoint in ENDPOINTS:
+            # By default aiohttp matches no ID that holds a brace.
+            path = endpoint.path.replace("}", ":[^/]+}")
+            app.router.add_route(endpoint.verb, path, self._handler(endpoint))
+        self._runner = web.AppRunner(
+            app,
+            logger=logger,
+            access_log=None,
+            handler_cancellation=True,
+            shutdown_timeout=_STOP_GRACE_SECONDS,
+            keepalive_timeout=IDLE_SECONDS,
+            read_bufsize=_SMALL_BYTES,
+            # aiohttp would inflate a body before its sender is authenticated.
+            auto_decompress=False,
+        )
+        self._port = Port(self._connect, access.ssl_context(), share_of_files=_SHARE_OF_FILES)
+
+    async def start(self, ip: str, port: int) -> int:
+        """Listen, and return the port. Raises `OSError`."""
+        self._is_local = names_loopback(ip) and not self._access.authenticates
+        await self._runner.setup()
+        return await self._port.open(ip, port)
+
+    async def stop(self) -> None:
+        await self._port.close()
+        await self._runner.cleanup()
+
+    def _connect(self) -> HttpConnection:
+        assert self._runner.server is not None
+        return HttpConnection(self._runner.server())
+
+    @web.middleware
+    async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        HttpConnection.begin(request)
+        try:
+            self._refuse_other_sites(request)
+            return await handler(request)
+        except bodies.BodyTooLarge as error:
+            return _failure(error, 413)
+        except web.HTTPClientError as error:
+            problem = f"There is no endpoint {request.method} {request.path!r}. See /openapi.json."
+            return _failure(NotFound(problem), error.status)
+        except Exception as error:
+            return _failure(error)
+
+    def _refuse_other_sites(self, http: web.Request) -> None:
+        """A page in the user's browser can reach loopback, by a form or by rebinding its name."""
+        origin = http.headers.get("Origin")
+        if origin is not None and origin.partition("://")[2] != http.host:
+            raise PermissionDenied("Requests from pages of another origin are refused.")
+        name = http.host.rpartition(":")[0] if not http.host.endswith("]") else http.host
+        if self._is_local and not names_loopback((name or http.host).strip("[]")):
+            raise PermissionDenied("Without authentication, Host must be localhost or its address.")
+
+    def _handler(self, endpoint: Endpoint) -> Handler:
+        route = self._dispatcher.routes[f"/{STREAM_SERVICE.full_name}/{endpoint.rpc}"]
+
+        async def serve(http: web.Request) -> web.StreamResponse:
+            context = _CallContext(http.headers.get("Authorization", ""))
+            if self._authenticator is not None:
+                # The dispatcher checks again. This keeps a stranger's body from being read.
+                permissions = await self._authenticator.authenticate(context.authorization)
+                permissions.require(route.role, http.match_info["namespace"])
+            request: Any = route.request_type()
+            bodies.parse_into(request, await self._receive(http), self._limits)
+            _address(http, endpoint, request)
+            call = functools.partial(self._dispatcher.call, route, request, context)
+            if endpoint.follows:
+                return await self._followers.follow(http, request, call)
+            return await self._reply(http, _as_json(await call()))
+
+        return serve
+
+    async def _receive(self, http: web.Request) -> bytes:
+        expected_bytes = http.content_length or bodies.BODY_BYTES
+        if expected_bytes > bodies.BODY_BYTES:
+            raise bodies.BodyTooLarge
+        body = bytearray()
+        try:
+            async with asyncio.timeout(_TRANSFER_SECONDS):
+                if not await _read_to_end(http, body, _SMALL_BYTES):
+                    if self._bodies.is_full:
+                        raise overloaded("The server is receiving too many large bodies.")
+                    with self._bodies.holding(expected_bytes):
+                        if not await _read_to_end(http, body, bodies.BODY_BYTES):
+                            raise bodies.BodyTooLarge
+            encoding = http.headers.get("Content-Encoding", "").lower()
+            return bodies.decompressed(bytes(body), encoding)
+        except TimeoutError:
+            raise InvalidArgument(f"The body took over {_TRANSFER_SECONDS:.0f} s.") from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise InvalidArgument("The body is cut short, or its chunks are malformed.") from None
+        finally:
+            body.clear()  # An error's traceback would keep it.
+
+    async def _reply(self, http: web.Request, body: bytes) -> web.StreamResponse:
+        response = web.Response(body=body, content_type="application/json", charset="utf-8")
+        if len(body) <= _SMALL_BYTES:
+            return response
+        if self._replies.is_full:
+            raise Unavailable("Clients have too many large replies left to read. Try again.")
+        # The response holds the body, and the transport may hold a copy.
+        with self._replies.holding(2 * len(body)):
+            try:
+                async with asyncio.timeout(_TRANSFER_SECONDS):
+                    await response.prepare(http)
+                    await response.write_eof()
+            except (TimeoutError, ConnectionError):
+                if http.transport is not None:
+                    http.transport.abort()
+        # aiohttp keeps a connection's last response for as long as the connection is idle.
+        response.body = None
+        return response
+
+
+async def _read_to_end(http: web.Request, body: bytearray, maximum_bytes: int) -> bool:
+    """Add to `body` until the request ends, and return False if it passes the maximum first."""
+    while len(body) <= maximum_bytes:
+        if not (chunk := await http.content.readany()):
+            return True
+        body += chunk
+    return False
+
+
+def _as_json(reply: Any) -> bytes:
+    fields = json_format.MessageToDict(reply, always_print_fields_with_no_presence=True)
+    return json.dumps(fields).encode()
+
+
+async def _serve_document(http: web.Request) -> web.Response:
+    return web.json_response(openapi.document())
+
+
+def _address(http: web.Request, endpoint: Endpoint, request: Any) -> None:
+    known = {"runId"} if endpoint.owner_type else set()
+    known |= {"offset", "lastN", "tail"} if endpoint.follows else set()
+    if unknown := http.query.keys() - known:
+        raise InvalidArgument(f"Unknown query parameter {min(unknown)!r}.")
+    for field, _ in request.ListFields():
+        if field.name == "execution" or field.name in http.match_info:
+            raise InvalidArgument(f"{field.name} is given by the path, not by the body.")
+    try:
+        for name, value in http.match_info.items():
+            setattr(request.execution if name == "business_id" else request, name, value)
+        if endpoint.owner_type:
+            request.execution.type = endpoint.owner_type
+            request.execution.run_id = http.query.get("runId", "")
+    except ValueError:
+        raise InvalidArgument("The URL is not valid UTF-8.") from None
+
+
+def _failure(error: Exception, status: int | None = None) -> web.Response:
+    code, text = error_json(error)
+    headers = _FAILURE_HEADERS.get(code)
+    return web.json_response(text=text, status=status or _STATUSES.get(code, 500), headers=headers)

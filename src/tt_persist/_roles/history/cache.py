@@ -1,0 +1,171 @@
+"""A bounded cache of runs. The shard's lease is what makes it trustworthy."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from tt_persist._api.limits import KIB, MIB, Limits
+from tt_persist._kinds.base.run import Run
+from tt_persist._runtime.byte_budget import ByteBudget
+from tt_persist.execution import ShardLease, WorkflowKey
+
+_RUNS_PER_SLOT = 3
+_RUN_OVERHEAD_BYTES = 4096
+_LOADED_BYTES = 128 * MIB
+"""Of the large runs that calls and tasks have read from the store, and are working on."""
+_SMALL_RUN_BYTES = 16 * KIB
+"""The number of calls and tasks that run at once is bound enough for these."""
+
+
+class Slot:
+    """One workflow ID: its lock, what is known of its runs, and who waits for them to change."""
+
+    __slots__ = (
+        "current_run_id",
+        "knows_current",
+        "lease",
+        "loaded_bytes",
+        "lock",
+        "runs",
+        "size_bytes",
+        "users",
+        "waited_bytes",
+        "waiters",
+    )
+
+    def __init__(self, lease: ShardLease) -> None:
+        self.lease = lease
+        self.lock = asyncio.Lock()
+        self.users = 0
+        self.size_bytes = self.loaded_bytes = self.waited_bytes = 0
+        self.knows_current = False
+        self.current_run_id: str | None = None
+        self.runs: dict[str, Run[Any]] = {}
+        self.waiters: dict[asyncio.Future[bool], Callable[[], bool]] = {}
+
+    def held_bytes(self) -> int:
+        size_bytes = 0
+        for run in self.runs.values():
+            size_bytes += run.held_bytes()
+        return size_bytes
+
+    def keep(self, run: Run[Any]) -> None:
+        self.runs[run.run_id] = run
+        if len(self.runs) > _RUNS_PER_SLOT:
+            closed = (other for other in self.runs.values() if not other.is_open)
+            if (oldest := next(closed, run)) is not run:
+                # Those who hold it may still read it. Whoever changes it loads it again first.
+                del self.runs[oldest.run_id]
+
+    def drop(self, run: Run[Any]) -> None:
+        run.discarded = True
+        self.runs.pop(run.run_id, None)
+
+    def forget(self) -> None:
+        """Memory may differ from the store."""
+        for run in list(self.runs.values()):
+            self.drop(run)
+        self.knows_current, self.current_run_id = False, None
+        for waiter in self.waiters:
+            resolve(waiter, True)
+
+    def notify(self) -> None:
+        for waiter, is_ready in self.waiters.items():
+            if is_ready():
+                resolve(waiter, True)
+
+
+def resolve(waiter: asyncio.Future[bool], is_ready: bool) -> None:
+    if not waiter.done():
+        waiter.set_result(is_ready)
+
+
+class RunCache:
+    """Evicts the least recently used. A slot in use is never evicted.
+
+    So the slots that calls wait on have a bound of their own, and so have the large runs that
+    calls load.
+    """
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._in_use: dict[WorkflowKey, Slot] = {}
+        self._idle: OrderedDict[WorkflowKey, Slot] = OrderedDict()
+        self._idle_bytes = self._waited_bytes = 0
+        self._loaded = ByteBudget(_LOADED_BYTES)
+
+    def use(self, key: WorkflowKey, lease: ShardLease) -> Slot:
+        slot = self._in_use.get(key)
+        if slot is None:
+            slot = self._idle.pop(key, None) or Slot(lease)
+            self._idle_bytes -= slot.size_bytes
+            self._in_use[key] = slot
+        slot.users += 1
+        return slot
+
+    def make_room_to_keep(self, slot: Slot, run: Run[Any]) -> bool:
+        """Count a run that was just read from the store. False if that would pass the bound."""
+        if run.size_bytes() <= _SMALL_RUN_BYTES:
+            return True
+        self._uncount_loaded(slot)
+        size_bytes = slot.held_bytes() + run.held_bytes()
+        if self._loaded.try_take(size_bytes):
+            slot.loaded_bytes = size_bytes
+        return bool(slot.loaded_bytes)
+
+    def _uncount_loaded(self, slot: Slot) -> None:
+        self._loaded.give_back(slot.loaded_bytes)
+        slot.loaded_bytes = 0
+
+    def make_room_to_wait(self, slot: Slot) -> bool:
+        """Count the slot as one that a call waits on. False if that would pass the bound."""
+        self._uncount_loaded(slot)
+        counted_before = slot.waited_bytes
+        self._count_waited(slot)
+        if self._waited_bytes > self._limits.cache_bytes:
+            for run in slot.runs.values():
+                run.events.forget_committed()
+            self._count_waited(slot)
+        return bool(counted_before) or self._waited_bytes <= self._limits.waited_runs_bytes
+
+    def _count_waited(self, slot: Slot) -> None:
+        self._waited_bytes -= slot.waited_bytes
+        slot.waited_bytes = slot.held_bytes()
+        self._waited_bytes += slot.waited_bytes
+
+    def release(self, key: WorkflowKey, slot: Slot) -> None:
+        slot.users -= 1
+        if slot.waiters:
+            self.make_room_to_wait(slot)
+        elif slot.waited_bytes:
+            self._waited_bytes -= slot.waited_bytes
+            slot.waited_bytes = 0
+        if slot.loaded_bytes and not slot.users:
+            self._uncount_loaded(slot)
+        if slot.users or self._in_use.get(key) is not slot:
+            return
+        del self._in_use[key]
+        if not slot.runs:
+            return
+        slot.size_bytes = slot.held_bytes() + len(slot.runs) * _RUN_OVERHEAD_BYTES
+        idle, limits = self._idle, self._limits
+        idle[key] = slot
+        self._idle_bytes += slot.size_bytes
+        # The slot just used stays even if it alone is too large, or each step would reload it.
+        while len(idle) > limits.cached_workflows or (
+            self._idle_bytes > limits.cache_bytes and len(idle) > 1
+        ):
+            self._idle_bytes -= idle.popitem(last=False)[1].size_bytes
+
+    def drop_shard(self, lease: ShardLease) -> None:
+        """Forget all that was learnt under the lease."""
+        for key in _held_under(lease, self._in_use):
+            self._in_use.pop(key).forget()
+        for key in _held_under(lease, self._idle):
+            self._idle_bytes -= self._idle.pop(key).size_bytes
+
+
+def _held_under(lease: ShardLease, slots: dict[WorkflowKey, Slot]) -> list[WorkflowKey]:
+    # An `OrderedDict` would look up every key again.
+    return [key for key, slot in dict.items(slots) if slot.lease is lease]

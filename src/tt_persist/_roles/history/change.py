@@ -1,0 +1,97 @@
+"""Turns the transitions of one workflow ID's runs into one commit."""
+
+from typing import Any
+
+from google.protobuf.message import Message
+
+from tt_persist._kinds.base.run import Run
+from tt_persist._roles.history.environment import Environment
+from tt_persist.execution import (
+    Commit,
+    PointerMove,
+    Queue,
+    QueueTask,
+    RunDelete,
+    RunWrite,
+    ShardLease,
+    StreamWrite,
+    TimerKey,
+    TimerTask,
+    WorkflowKey,
+)
+
+
+class Change:
+    __slots__ = (
+        "delete",
+        "fired",
+        "key",
+        "next_task_id",
+        "pointer",
+        "spent_timers",
+        "streams",
+        "tasks",
+        "timers",
+        "writes",
+    )
+
+    def __init__(self, key: WorkflowKey, fired: TimerKey | None, first_task_id: int) -> None:
+        self.key, self.fired = key, fired
+        self.next_task_id = first_task_id
+        self.writes: list[tuple[Run[Any], RunWrite | None]] = []
+        self.tasks: list[tuple[QueueTask, Message | None]] = []
+        self.timers: list[tuple[TimerTask, bool]] = []
+        self.spent_timers = [fired] if fired else []
+        self.pointer: PointerMove | None = None
+        self.delete: RunDelete | None = None
+        self.streams: tuple[StreamWrite, ...] = ()
+
+    def add(self, run: Run[Any], current_run_id: str | None, env: Environment) -> None:
+        for intent in run.intents:
+            self._add_task(Queue.TRANSFER, run, intent)
+        if (run.relist or run.delete) and env.kinds[self.key.kind].visibility_record:
+            self._add_task(Queue.VISIBILITY, run, None)
+        self._replace_timer(run, 0 if run.delete else run.wake_at_ns)
+        if run.delete:
+            self.delete = RunDelete(run.run_id, run.version)
+            self.streams += tuple(run.stream_removals())
+            self.writes.append((run, None))
+            return
+        if run.stream_writes:
+            self.streams += tuple(run.stream_writes)
+        if not run.version:
+            self.pointer = PointerMove(run.run_id, current_run_id)
+        run.events.set_task_ids(self.next_task_id)
+        self.next_task_id += run.events.added_count()
+        self.writes.append((run, run.seal()))
+
+    def _add_task(self, queue: Queue, run: Run[Any], intent: Message | None) -> None:
+        data = b"" if intent is None else intent.SerializeToString()
+        self.tasks.append((QueueTask(queue, self.next_task_id, self.key, run.run_id, data), intent))
+        self.next_task_id += 1
+
+    def _replace_timer(self, run: Run[Any], wake_at_ns: int) -> None:
+        if run.timer is not None:
+            if run.timer.fire_at_ns == wake_at_ns and self.fired is None:
+                return
+            if run.timer != self.fired:
+                self.spent_timers.append(run.timer)
+            run.timer = None
+        if wake_at_ns:
+            run.timer = TimerKey(wake_at_ns, self.next_task_id)
+            self.timers.append((TimerTask(*run.timer, self.key, run.run_id), not run.is_open))
+            self.next_task_id += 1
+
+    def as_commit(self, lease: ShardLease, consumes: int | None) -> Commit:
+        return Commit(
+            lease,
+            self.key,
+            [write for _, write in self.writes if write is not None],
+            self.pointer,
+            [task for task, _ in self.tasks],
+            [timer for timer, _ in self.timers],
+            self.spent_timers,
+            self.delete,
+            consumes,
+            self.streams,
+        )

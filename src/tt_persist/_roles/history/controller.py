@@ -1,0 +1,150 @@
+"""Takes the shards that membership gives this host, keeps them, and hands them over."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster.calls import Target, WrongOwner, seconds_left
+from tt_persist._roles.history.cache import RunCache
+from tt_persist._roles.history.environment import Environment, RunKind, RunT
+from tt_persist._roles.history.processors import ShardProcessors
+from tt_persist._roles.history.session import Session
+from tt_persist._roles.history.shard import Finished, Shard
+from tt_persist._runtime.background import Background, retry_seconds
+from tt_persist.errors import StoreError
+from tt_persist.execution import ShardLease, WorkflowKey, shard_of
+from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
+
+_WAIT_FOR_SHARD_SECONDS = 5.0
+_HAND_OVER_SECONDS = 2.0
+_SHORTEST_TURN_SECONDS = 0.05
+"""Two hosts that both think a shard is theirs take it from each other no faster than this."""
+_RELEASED = "released"
+
+_log = logging.getLogger(__name__)
+_LEASE_CHANGES = Counter(
+    "tt_persist_shard_lease_changes",
+    "Shard leases acquired, and ended by reason.",
+    ["change"],
+    registry=REGISTRY,
+)
+_OWNED = Gauge("tt_persist_shards_owned", "Shards that are loaded.", registry=REGISTRY)
+_TAKE_OVER = Histogram(
+    "tt_persist_shard_take_over_seconds",
+    "From wanting a shard until serving it.",
+    buckets=LATENCY_BUCKETS_SECONDS,
+    registry=REGISTRY,
+)
+
+
+class ShardController:
+    def __init__(self, env: Environment) -> None:
+        self.env = env
+        self._shard_count = env.executions.shard_count
+        self._cache = RunCache(env.limits)
+        self._owner_of: Callable[[int], str | None] = lambda shard_id: None
+        self._shards: dict[int, Shard] = {}
+        self._taking: dict[int, asyncio.Task[None]] = {}
+        self._taken_at: dict[int, float] = {}
+        self._finished: dict[int, Finished] = {}
+        """Of shards that were lost, so that one which comes back repeats few tasks."""
+        self._work = Background()
+
+    def open(
+        self, kind: RunKind[RunT], target: Target | WorkflowKey, *, trusting: bool = False
+    ) -> Session[RunT]:
+        shard_id = shard_of(target[0], target[1], self._shard_count)
+        shard = self._shards.get(shard_id) or self._await_shard(shard_id)
+        return Session(shard, kind, WorkflowKey(target[0], target[1], kind.kind), trusting=trusting)
+
+    async def _await_shard(self, shard_id: int) -> Shard:
+        if taking := self._taking.get(shard_id):
+            await asyncio.wait([taking], timeout=seconds_left(_WAIT_FOR_SHARD_SECONDS))
+            if not taking.done():
+                raise Unavailable("The database cannot be written to just now.")
+        if shard := self._shards.get(shard_id):
+            return shard
+        raise WrongOwner(self._owner_of(shard_id) or "")
+
+    def assign(self, owner_of: Callable[[int], str | None]) -> None:
+        self._owner_of = owner_of
+        for shard_id in range(1, self._shard_count + 1):
+            owner = owner_of(shard_id)
+            if owner == self.env.address:
+                self._want(shard_id)
+            elif taking := self._taking.pop(shard_id, None):
+                taking.cancel()
+            elif shard := self._shards.get(shard_id):
+                shard.lease.end(owner or "", _RELEASED)
+
+    def observe(self, leases: Sequence[ShardLease]) -> None:
+        for lease in leases:
+            shard = self._shards.get(lease.shard_id)
+            if shard is not None and lease.range_id > shard.lease.held.range_id:
+                shard.lease.end(lease.owner, "taken")
+
+    async def ready(self) -> None:
+        while self._taking:
+            await asyncio.wait(list(self._taking.values()))
+
+    async def step(self) -> int:
+        await self.ready()
+        done = 0
+        for shard in list(self._shards.values()):
+            with contextlib.suppress(WrongOwner):
+                done += await shard.step()
+        return done
+
+    async def stop(self) -> None:
+        self.assign(lambda shard_id: None)
+        await self._work.join()
+
+    def _want(self, shard_id: int) -> None:
+        if shard_id not in self._shards and shard_id not in self._taking:
+            self._taking[shard_id] = self._work.start(self._take(shard_id))
+
+    async def _take(self, shard_id: int) -> None:
+        loop, attempt = asyncio.get_running_loop(), 0
+        began = loop.time()
+        if shard_id in self._taken_at:
+            await asyncio.sleep(self._taken_at[shard_id] + _SHORTEST_TURN_SECONDS - began)
+        while True:
+            try:
+                held = await self.env.executions.take_shard(shard_id, self.env.address)
+                break
+            except Exception as error:
+                attempt += 1
+                await asyncio.sleep(min(retry_seconds("taking a shard", error, attempt), 1.0))
+        del self._taking[shard_id]
+        self._taken_at[shard_id] = loop.time()
+        finished = self._finished.pop(shard_id, Finished())
+        self._shards[shard_id] = Shard(
+            held, self.env, self._cache, ShardProcessors, self._on_end, finished
+        )
+        _TAKE_OVER.observe(loop.time() - began)
+        _LEASE_CHANGES.labels("acquired").inc()
+        _OWNED.inc()
+        _log.debug("took a shard", extra={"shard": shard_id, "range_id": held.range_id})
+
+    def _on_end(self, shard: Shard, reason: str) -> None:
+        del self._shards[shard.shard_id]
+        self._finished[shard.shard_id] = shard.finished()
+        _LEASE_CHANGES.labels(reason).inc()
+        _OWNED.dec()
+        level = logging.DEBUG if reason == _RELEASED else logging.INFO
+        _log.log(level, "a shard's lease ended", extra={"shard": shard.shard_id, "reason": reason})
+        self._work.start(self._retire(shard, reason))
+        if self._owner_of(shard.shard_id) == self.env.address:
+            self._want(shard.shard_id)
+
+    async def _retire(self, shard: Shard, reason: str) -> None:
+        await shard.join()
+        if reason == _RELEASED:
+            # This only spares the next owner from repeating tasks, so it may fail.
+            with contextlib.suppress(WrongOwner, Unavailable, StoreError, TimeoutError):
+                async with asyncio.timeout(_HAND_OVER_SECONDS):
+                    await shard.acknowledge()

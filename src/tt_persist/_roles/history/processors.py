@@ -1,0 +1,194 @@
+"""What a shard does with its tasks, for runs of any kind."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+from prometheus_client import Counter
+
+from tt_persist._api.errors import DataLoss, InvalidArgument, NotFound, is_refused_by_store
+from tt_persist._api.limits import MIB
+from tt_persist._cluster.calls import deadline
+from tt_persist._roles.history.environment import RunKind
+from tt_persist._roles.history.session import Session
+from tt_persist._roles.history.shard import Shard
+from tt_persist._roles.history.task_queue import Item
+from tt_persist._runtime.background import UnknownTask, uninterrupted
+from tt_persist.errors import CorruptData, InvalidRequest, StoreError
+from tt_persist.execution import TimerKey, TimerTask, WorkflowKey, shard_of
+from tt_persist.hosts import confirm_shard_count
+from tt_persist.metrics import REGISTRY
+from tt_persist.visibility import VisibilityDelete, VisibilityRecord
+
+_TRANSFER_TIMEOUT_SECONDS = 20.0
+_LATE_LISTING_SECONDS = 60.0
+_AFTER_EVERY_VERSION = 1 << 62
+_DETAILS_BYTES_PER_WRITE = 4 * MIB
+"""A record's details hold the run's memo, so a whole batch of them could be hundreds of MiB."""
+_log = logging.getLogger(__name__)
+_SET_ASIDE = Counter(
+    "tt_persist_corrupt_run_tasks",
+    "Tasks that were dropped because their run is corrupt.",
+    registry=REGISTRY,
+)
+_REFUSED = Counter(
+    "tt_persist_refused_tasks",
+    "Tasks that were dropped because a store can never take what they write.",
+    registry=REGISTRY,
+)
+
+
+class ShardProcessors:
+    def __init__(self, shard: Shard) -> None:
+        self._shard = shard
+        self._env = shard.env
+
+    async def transfer(self, items: Sequence[Item]) -> None:
+        for item in items:
+            task = item.task
+            kind = self._kind_of(task.key)
+            try:
+                intent = item.intent or _decode_intent(kind, task.data)
+            except DecodeError:
+                _set_aside(
+                    task.key, task.run_id, CorruptData("a task of the run cannot be decoded")
+                )
+                continue
+            deadline.set(asyncio.get_running_loop().time() + _TRANSFER_TIMEOUT_SECONDS)
+            try:
+                await kind.deliver(task.key, task.run_id, intent)
+            except CorruptData as error:
+                _set_aside(task.key, task.run_id, error)
+            except DataLoss:
+                _set_aside(task.key, task.run_id, CorruptData("its task is for a corrupt run"))
+            except (InvalidRequest, InvalidArgument) as error:
+                if not is_refused_by_store(error):
+                    raise
+                async with Session(self._shard, kind, task.key, trusting=True) as session:
+                    await _terminate(session, kind, task.run_id, error)
+                _drop_refused(task.key, task.run_id, error)
+
+    async def list_runs(self, items: Sequence[Item]) -> None:
+        try:
+            await self._list_runs(items)
+        except InvalidRequest as error:
+            if len(items) > 1:
+                raise  # The queue halves the batch until it has found the run at fault.
+            _drop_refused(items[0].task.key, items[0].task.run_id, error)
+
+    async def _list_runs(self, items: Sequence[Item]) -> None:
+        changes: list[VisibilityRecord | VisibilityDelete] = []
+        details_bytes, read_at = 0, asyncio.get_running_loop().time()
+        for key, run_id in dict.fromkeys((item.task.key, item.task.run_id) for item in items):
+            kind = self._kind_of(key)
+            if kind.visibility_record is None:
+                raise UnknownTask(f"how to list a {key.kind.name.lower()}")
+            try:
+                async with Session(self._shard, kind, key, trusting=True) as session:
+                    run = await session.find(run_id)
+                    if run is None:
+                        changes.append(
+                            VisibilityDelete(key.namespace_id, run_id, _AFTER_EVERY_VERSION)
+                        )
+                    while run is not None:
+                        record = await session.read(run, kind.visibility_record)
+                        changes.append(record)
+                        details_bytes += len(record.details)
+                        # In one write, or a workflow that has continued would seem to have ended.
+                        current = None if run.is_open else await session.current()
+                        run = current if current is not None and current.is_open else None
+            except CorruptData as error:
+                _set_aside(key, run_id, error)
+            except NotFound:
+                pass  # Its namespace has been removed.
+            if details_bytes >= _DETAILS_BYTES_PER_WRITE:
+                await self._write_listings(changes, read_at)
+                changes, details_bytes = [], 0
+        await self._write_listings(changes, read_at)
+
+    async def _write_listings(
+        self, changes: Sequence[VisibilityRecord | VisibilityDelete], read_at: float
+    ) -> None:
+        if any(isinstance(change, VisibilityDelete) for change in changes):
+            # A reshard ends the lease, and makes every run that it moves seem deleted.
+            await self._shard.lease.confirm()
+        try:
+            await self._env.visibility.write(changes)
+        finally:
+            # Even if cancelled: a host that was frozen learns just now that it has lost its shard.
+            if asyncio.get_running_loop().time() - read_at > _LATE_LISTING_SECONDS:
+                with contextlib.suppress(StoreError):
+                    await uninterrupted(self._unlist_deleted(changes))
+
+    async def _unlist_deleted(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
+        """Another host may have deleted these runs so long ago that their tombstones are gone."""
+        executions = self._env.executions
+        for record in changes:
+            if isinstance(record, VisibilityRecord):
+                key = WorkflowKey(record.namespace_id, record.workflow_id, record.kind)
+                shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
+                if await executions.load_run(shard_id, key, record.run_id) is None:
+                    await confirm_shard_count(executions, self._env.hosts)
+                    delete = VisibilityDelete(key.namespace_id, record.run_id, _AFTER_EVERY_VERSION)
+                    await self._env.visibility.write([delete])
+
+    async def fire(self, timer: TimerTask) -> None:
+        kind, timer_key = self._kind_of(timer.key), TimerKey(timer.fire_at_ns, timer.task_id)
+        async with Session(self._shard, kind, timer.key, trusting=True) as session:
+            try:
+                await session.fire(await session.find(timer.run_id), timer_key)
+                return
+            except CorruptData as error:
+                _set_aside(timer.key, timer.run_id, error)
+            except InvalidRequest as error:
+                await _terminate(session, kind, timer.run_id, error)
+                _drop_refused(timer.key, timer.run_id, error)
+            except NotFound:
+                pass  # Its namespace has been removed.
+            await session.fire(None, timer_key)
+
+    def _kind_of(self, key: WorkflowKey) -> RunKind[Any]:
+        kind = self._env.kinds.get(key.kind)
+        if kind is None:
+            raise UnknownTask(f"runs of kind {int(key.kind)}")
+        return kind
+
+
+def _decode_intent(kind: RunKind[Any], data: bytes) -> Message:
+    """Every kind's intent says what to do by which of its fields is set."""
+    intent = kind.intent_type.FromString(data)
+    if unknown := UnknownFieldSet(intent):
+        raise UnknownTask(f"field {unknown[0].field_number} of {intent.DESCRIPTOR.name}")
+    return intent
+
+
+def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData) -> None:
+    """A corrupt run must not stop its shard. Once it is mended, a repair restores its tasks."""
+    _SET_ASIDE.inc()
+    _log.error(
+        "set aside a corrupt run; see `tt-persist db check`",
+        extra={"workflow_id": key.workflow_id, "run_id": run_id, "error": str(error)},
+    )
+
+
+async def _terminate(
+    session: Session[Any], kind: RunKind[Any], run_id: str, refusal: Exception
+) -> None:
+    """Close a run that would wait for ever for its refused task, so that its users learn why."""
+    with contextlib.suppress(InvalidRequest, CorruptData, NotFound):
+        run = await session.load(run_id)
+        if run.is_open and kind.terminate is not None:
+            await session.apply(run, kind.terminate, f"The workflow cannot go on: {refusal}")
+
+
+def _drop_refused(key: WorkflowKey, run_id: str, error: Exception) -> None:
+    """No retry could succeed. If the run still needs the task, a repair restores it."""
+    _REFUSED.inc()
+    _log.error(
+        "dropped a task whose write the database refuses; see `tt-persist db check`",
+        extra={"workflow_id": key.workflow_id, "run_id": run_id, "error": str(error)},
+    )

@@ -1,0 +1,322 @@
+"""Holding one workflow ID's lock: load its runs, apply transitions, wait for changes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from types import TracebackType
+from typing import Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+
+from google.protobuf.message import DecodeError
+
+from tt_persist._api.errors import (
+    ServiceError,
+    Unavailable,
+    busy_workflow,
+    namespace_not_found,
+    not_found,
+    overloaded,
+)
+from tt_persist._cluster.calls import WrongOwner
+from tt_persist._kinds.base.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
+from tt_persist._roles.history.cache import Slot, resolve
+from tt_persist._roles.history.environment import RunKind, RunT
+from tt_persist._roles.history.shard import Shard
+from tt_persist._runtime.background import uninterrupted
+from tt_persist.errors import CorruptData
+from tt_persist.execution import EventBatch, TimerKey, WorkflowKey
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+class Session(Generic[RunT]):
+    """An async context manager.
+
+    A commit proves that the cache was current. A session that commits nothing confirms the lease
+    before it ends, since a deposed owner's answer, even a refusal, could lose work. With
+    `trusting`, only a refusal is confirmed: for answers that can be late but not wrong.
+    """
+
+    __slots__ = (
+        "_entered", "_kind", "_locked", "_proven", "_shard", "_slot", "_trusting", "consumes",
+        "key", "shard",
+    )  # fmt: skip
+
+    def __init__(
+        self,
+        shard: Shard | Awaitable[Shard],
+        kind: RunKind[RunT],
+        key: WorkflowKey,
+        *,
+        trusting: bool = False,
+    ) -> None:
+        self._shard, self._kind, self.key, self._trusting = shard, kind, key, trusting
+        self._entered = self._locked = self._proven = False
+        self.consumes: int | None = None
+        """A row of the outbox, until a commit has removed it. A refusal's commit leaves it."""
+
+    async def __aenter__(self) -> Self:
+        shard = self.shard = self._shard if isinstance(self._shard, Shard) else await self._shard
+        shard.lease.require_held()
+        slot = self._enter()
+        try:
+            if slot.users - len(slot.waiters) > shard.env.limits.requests_per_workflow:
+                raise busy_workflow("Too many requests are waiting for this workflow.")
+            await self._lock()
+        except BaseException:
+            self._leave()
+            raise
+        return self
+
+    async def __aexit__(
+        self,
+        error_type: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._leave()
+        # `WrongOwner` says that nothing was done, so it must not follow a commit, or one in doubt.
+        if self._proven:
+            if isinstance(error, WrongOwner):
+                raise Unavailable("The shard has moved. The request may have been applied.")
+        elif (error is None and not self._trusting) or (
+            isinstance(error, ServiceError) and not isinstance(error, Unavailable)
+        ):
+            await self.shard.lease.confirm()
+
+    def _enter(self) -> Slot:
+        self._slot = self.shard.cache.use(self.key, self.shard.lease.held)
+        self._entered = True
+        return self._slot
+
+    async def _lock(self) -> None:
+        await self._slot.lock.acquire()
+        self._locked = True
+        self.shard.lease.require_held()
+
+    def _unlock(self) -> None:
+        if self._locked:
+            self._locked = False
+            self._slot.lock.release()
+
+    def _leave(self) -> None:
+        self._unlock()
+        if self._entered:
+            self._entered = False
+            self.shard.cache.release(self.key, self._slot)
+            del self._slot
+
+    @property
+    def knows_current(self) -> bool:
+        """If not, a new run may still be committed: the store refuses it unless it is the first."""
+        return self._slot.knows_current
+
+    async def current(self) -> RunT | None:
+        slot = self._slot
+        if not slot.knows_current:
+            pointer = await self.shard.env.executions.current_run(self.shard.shard_id, self.key)
+            slot.knows_current, slot.current_run_id = True, pointer.run_id if pointer else None
+        return await self.find(slot.current_run_id) if slot.current_run_id else None
+
+    async def find(self, run_id: str) -> RunT | None:
+        """An empty ID means the current run."""
+        if not run_id:
+            return await self.current()
+        run = self._slot.runs.get(run_id)
+        if run is None:
+            shard = self.shard
+            stored = await shard.env.executions.load_run(shard.shard_id, self.key, run_id)
+            if stored is None:
+                return None
+            try:
+                run = self._kind.run_type(self.key, run_id, stored)
+            except DecodeError as error:
+                raise CorruptData(f"the state of run {run_id} cannot be decoded") from error
+            if not shard.cache.make_room_to_keep(self._slot, run):
+                raise overloaded(
+                    "The large runs that are being worked on have filled their memory."
+                )
+            self._slot.keep(run)
+        return cast(RunT, run)
+
+    async def load(self, run_id: str) -> RunT:
+        run = await self.find(run_id)
+        if run is not None:
+            return run
+        what, name = self.key.kind.name.lower(), self.key.workflow_id
+        if run_id:
+            raise not_found(f"{what} execution not found for ID {name} and run ID {run_id}")
+        raise not_found(f"{what} not found for ID: {name}")
+
+    def new_run(self, run_id: str = "") -> RunT:
+        """Becomes the current run when a transition on it is committed."""
+        return self._kind.run_type(self.key, run_id or self.shard.env.new_id())
+
+    async def apply(
+        self,
+        run: RunT,
+        transition: Callable[Concatenate[RunT, _Arguments], _Result],
+        /,
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        """Apply the transition and commit what it changed. If it raises, nothing has changed."""
+        result = await self.read(run, transition, *args, **kwargs)
+        refusal = run.refusal
+        await self._commit(run, None)
+        if refusal is not None:
+            try:
+                raise refusal
+            finally:
+                # The traceback holds this frame, and the cycle would keep the request alive.
+                del refusal
+        return result
+
+    async def fire(self, run: RunT | None, timer: TimerKey) -> None:
+        """Wake the run unless it has a later timer by now, and in any case spend this one."""
+        # The clock is not asked again: if it had stepped back, the run would lose its only timer.
+        if run is not None and run.timer and run.timer.fire_at_ns <= timer.fire_at_ns:
+            await self.read(run, self._wake)
+            await self._commit(run, timer)
+        else:
+            await uninterrupted(self.shard.commit(self.key, self._slot, (), timer))
+
+    def _wake(self, run: RunT) -> None:
+        run.wake_at_ns = 0
+        self._kind.wake(run)
+
+    async def read(
+        self,
+        run: RunT,
+        transition: Callable[Concatenate[RunT, _Arguments], _Result],
+        /,
+        *args: _Arguments.args,
+        **kwargs: _Arguments.kwargs,
+    ) -> _Result:
+        """Call a function that needs `run.step` or events, and commit nothing."""
+        env = self.shard.env
+        namespace = await env.namespaces.get_by_id(self.key.namespace_id)
+        if namespace is None:
+            raise namespace_not_found(self.key.namespace_id)
+        step = run.step = Step(env.now_ns(), namespace, env.limits, env.new_id)
+        try:
+            while True:
+                try:
+                    result = transition(run, *args, **kwargs)
+                    if self._kind.finish is not None:
+                        self._kind.finish(run)
+                    return result
+                except (EventNeeded, AnswerNeeded, NamespaceNeeded) as needed:
+                    run.roll_back()
+                    # Its traceback holds what the attempt made, which need not wait for the store.
+                    await self._supply(run, needed.with_traceback(None))
+                except BaseException:
+                    run.roll_back()
+                    raise
+        finally:
+            step.answers = None
+            run.events.trim_lent()
+
+    async def _supply(
+        self, run: RunT, needed: EventNeeded | AnswerNeeded | NamespaceNeeded
+    ) -> None:
+        step = run.step
+        if isinstance(needed, EventNeeded):
+            for event_id in needed.event_ids:
+                if not run.events.has(event_id):
+                    batches = await self.read_events(run, event_id, event_id + 1)
+                    run.events.lend(batches[0], event_id)
+        elif isinstance(needed, AnswerNeeded):
+            assert self._kind.answer is not None
+            answer = await self._kind.answer(self.shard, run, needed.question)
+            step.answers = {**(step.answers or {}), needed.question: answer}
+        else:
+            step.other_namespaces[needed.name] = await self.shard.env.namespaces.get(needed.name)
+
+    async def _commit(self, run: RunT, fired: TimerKey | None) -> None:
+        successor = run.successor
+        runs = [run] if fired is not None or run.is_changed() else []
+        if not runs:
+            run.settle(None)
+        if successor is not None:
+            runs.append(successor)
+            # The store compares the pointer, and a run that is followed may be known by ID alone.
+            if not self._slot.knows_current:
+                self._slot.knows_current, self._slot.current_run_id = True, run.run_id
+        if runs:
+            consumes = self.consumes if run.refusal is None else None
+            await uninterrupted(self.shard.commit(self.key, self._slot, runs, fired, consumes))
+            if consumes is not None:
+                self.consumes = None
+            self._proven = True
+        else:
+            self._slot.notify()
+
+    async def wait(self, run: RunT, is_ready: Callable[[], bool], timeout_seconds: float) -> bool:
+        """Give up the lock until a commit makes `is_ready` true, or the time is up. Says which.
+
+        Returns False at once if the run is discarded: its state may then never have been stored.
+        """
+        if run.discarded or is_ready():
+            return not run.discarded
+        loop, slot = asyncio.get_running_loop(), self._slot
+        if not self.shard.cache.make_room_to_wait(slot):
+            raise overloaded("The runs that calls are waiting on have filled their memory.")
+        waiter: asyncio.Future[bool] = loop.create_future()
+        slot.waiters[waiter] = lambda: run.discarded or is_ready()
+        timeout = loop.call_later(timeout_seconds, resolve, waiter, False)
+        self._unlock()
+        try:
+            was_ready = await waiter
+        finally:
+            timeout.cancel()
+            del slot.waiters[waiter]
+        await self._lock()
+        return was_ready and not run.discarded
+
+    async def watch(self, run_id: str, timeout_seconds: float, *, until_closed: bool) -> bool:
+        """Give up the lock and the runs until this one has new events, or else has closed.
+
+        The cache may evict the runs meanwhile, so the caller must keep none. After True it loads
+        the run again. After False the time is up, and the session is good only for leaving.
+        """
+        self.shard.lease.require_held()
+        self._leave()
+        if not await self.shard.watchers.wait(run_id, timeout_seconds, until_closed=until_closed):
+            return False
+        self.shard.lease.require_held()
+        self._enter()
+        await self._lock()
+        return True
+
+    async def read_events(
+        self,
+        run: RunT,
+        first_id: int,
+        next_id: int,
+        max_bytes: int | None = None,
+        *,
+        from_the_end: bool = False,
+    ) -> Sequence[EventBatch]:
+        """The committed batches that overlap the range. May be called after the session ends.
+
+        They may stop at `max_bytes`, counted from the range's start or else `from_the_end`.
+        """
+        if first_id >= next_id:
+            return ()
+        batches = run.events.recent(first_id, next_id)
+        if batches is not None:
+            return batches
+        store, shard_id = self.shard.env.executions, self.shard.shard_id
+        batches = await store.read_history(
+            shard_id, run.run_id, first_id, next_id, max_bytes, from_the_end
+        )
+        is_full = max_bytes is not None and sum(len(each.data) for each in batches) >= max_bytes
+        if (
+            batches
+            and (batches[0].first_event_id <= first_id or (is_full and from_the_end))
+            and (batches[-1].next_event_id >= next_id or (is_full and not from_the_end))
+        ):
+            return batches
+        if await store.load_run(shard_id, self.key, run.run_id):
+            raise CorruptData(f"run {run.run_id} lacks events from {first_id} to {next_id}")
+        raise not_found("workflow execution has been deleted")

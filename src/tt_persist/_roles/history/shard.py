@@ -1,0 +1,143 @@
+"""A loaded shard: its lease and its queues, and the commit that feeds them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from tt_persist._kinds.base.run import Run
+from tt_persist._roles.history.cache import RunCache, Slot
+from tt_persist._roles.history.change import Change
+from tt_persist._roles.history.environment import Environment
+from tt_persist._roles.history.lease import Lease
+from tt_persist._roles.history.task_queue import Item, Pace, TaskQueue
+from tt_persist._roles.history.timer_queue import TimerQueue
+from tt_persist._roles.history.watchers import Watchers
+from tt_persist._runtime.clock import SkippingClock
+from tt_persist.execution import (
+    Queue,
+    ShardLease,
+    TimerKey,
+    TimerTask,
+    WorkflowKey,
+)
+
+_TRANSFER_PACE = Pace(batch_size=1, concurrency=256)
+# The wait lets a short run's start and close become one write.
+_VISIBILITY_PACE = Pace(batch_size=200, concurrency=1, gather_seconds=0.25)
+# A clock that skips time waits for the queues, so there the wait would delay every skip.
+_SKIPPING_VISIBILITY_PACE = _VISIBILITY_PACE._replace(gather_seconds=0.0)
+
+
+class Finished(NamedTuple):
+    """The ID up to which each queue's tasks are done. It stays true whoever takes the lease."""
+
+    transfer_id: int = 0
+    visibility_id: int = 0
+
+
+class Processors(Protocol):
+    """What is done with a shard's tasks."""
+
+    def transfer(self, items: Sequence[Item]) -> Awaitable[None]: ...
+
+    def list_runs(self, items: Sequence[Item]) -> Awaitable[None]: ...
+
+    def fire(self, timer: TimerTask) -> Awaitable[None]: ...
+
+
+class Shard:
+    def __init__(
+        self,
+        held: ShardLease,
+        env: Environment,
+        cache: RunCache,
+        processors: Callable[["Shard"], Processors],
+        on_end: Callable[["Shard", str], None],
+        finished: Finished,
+    ) -> None:
+        self.shard_id = held.shard_id
+        self.env, self.cache = env, cache
+        self.lease = Lease(held, env.executions, self._close)
+        self.watchers = Watchers()
+        self._on_end = on_end
+        work = processors(self)
+        self._transfers = TaskQueue(Queue.TRANSFER, self.lease, env, work.transfer, _TRANSFER_PACE)
+        self._test_clock = env.clock if isinstance(env.clock, SkippingClock) else None
+        pace = _SKIPPING_VISIBILITY_PACE if self._test_clock else _VISIBILITY_PACE
+        self._listings = TaskQueue(Queue.VISIBILITY, self.lease, env, work.list_runs, pace)
+        self._timers = TimerQueue(held.shard_id, env, work.fire)
+        self._queues = (self._timers, self._transfers, self._listings)
+        self._timers.start()
+        self._transfers.start(finished.transfer_id)
+        self._listings.start(finished.visibility_id)
+
+    def finished(self) -> Finished:
+        return Finished(self._transfers.finished_level(), self._listings.finished_level())
+
+    def has_unlisted(self, through_task_id: int) -> bool:
+        """Whether lists may not yet show a commit whose tasks have IDs up to this one."""
+        return self._listings.has_unfinished(through_task_id)
+
+    async def step(self) -> int:
+        return sum([await queue.step() for queue in self._queues])
+
+    async def join(self) -> None:
+        await asyncio.gather(*(queue.join() for queue in self._queues))
+
+    async def acknowledge(self) -> None:
+        await asyncio.gather(self._transfers.acknowledge(), self._listings.acknowledge())
+
+    def _close(self, reason: str) -> None:
+        for queue in self._queues:
+            queue.close()
+        self.cache.drop_shard(self.lease.held)
+        self.watchers.wake_all()
+        self._on_end(self, reason)
+
+    async def commit(
+        self,
+        key: WorkflowKey,
+        slot: Slot,
+        runs: Sequence[Run[Any]],
+        fired: TimerKey | None = None,
+        consumes: int | None = None,
+    ) -> None:
+        """Make the runs' transitions durable, and only then release their effects."""
+        first_id = self.lease.reserve_task_ids(
+            sum(len(run.intents) + 2 + run.events.added_count() for run in runs)
+        )
+        try:
+            change = Change(key, fired, first_id)
+            for run in runs:
+                change.add(run, slot.current_run_id, self.env)
+            await self.lease.commit(change.as_commit(self.lease.held, consumes))
+            self._release(slot, change)
+        except BaseException:
+            slot.forget()
+            raise
+        finally:
+            self.lease.release_task_ids(first_id)
+
+    def _release(self, slot: Slot, change: Change) -> None:
+        # First, since a stored task that its queue never heard of would be acknowledged undone.
+        for task, intent in change.tasks:
+            (self._listings if intent is None else self._transfers).offer(task, intent)
+        if change.timers or change.spent_timers:
+            self._timers.update(change.timers, change.spent_timers)
+        if change.pointer is not None:
+            slot.knows_current, slot.current_run_id = True, change.pointer.run_id
+        for run, write in change.writes:
+            is_new = not run.version
+            run.settle(write)
+            if self._test_clock is not None:
+                work = (False, 0) if write is None else (run.is_busy, run.running_activities)
+                self._test_clock.note_run(run.run_id, *work)
+            if write is None or write.events:
+                self.watchers.wake(run.run_id, has_closed=write is None or not write.is_open)
+            if write is None:
+                slot.drop(run)
+                if slot.current_run_id == run.run_id:
+                    slot.current_run_id = None
+            elif is_new:
+                slot.keep(run)
+        slot.notify()

@@ -1,0 +1,189 @@
+"""Carries the requests that applications have committed from the outbox to History."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+from tt_persist import errors as store_errors
+from tt_persist._api import errors
+from tt_persist._api.limits import MIB
+from tt_persist._api.outbox import addressee, decode_request
+from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, OutboxRequest
+from tt_persist._cluster.calls import deadline
+from tt_persist._roles.housekeeping.metrics import OUTBOX_REQUESTS, OUTBOX_ROWS
+from tt_persist._runtime.byte_budget import ByteBudget
+from tt_persist.outbox import OutboxRow, OutboxStore
+
+logger = logging.getLogger(__name__)
+
+IDLE_PAUSE_SECONDS = 0.25
+_BUSY_PAUSE_SECONDS = 0.01
+_TARGETS_AT_ONCE = 128
+_TARGETS_PER_PAGE = 512
+_HELD_BYTES = 48 * MIB
+"""Of the requests that one relay has read and not yet settled."""
+_LARGEST_READ_BYTES = 5 * MIB
+"""More than a read returns: a few small requests, and then one of the largest size."""
+_CALL_SECONDS = 5.0
+_FIRST_RETRY_SECONDS = 0.05
+_LONGEST_RETRY_SECONDS = 10.0
+_QUIET_ATTEMPTS = 5
+
+_REFUSALS = (
+    errors.AlreadyExists,
+    errors.DataLoss,
+    errors.FailedPrecondition,
+    errors.InvalidArgument,
+    errors.NotFound,
+    errors.PermissionDenied,
+    errors.Unimplemented,
+    store_errors.CorruptData,
+    store_errors.InvalidRequest,
+)
+"""Trying again would not help. After any other error the request keeps its place."""
+
+Submit = Callable[[ApplyOutboxRequest], Awaitable[bool]]
+
+
+class _Setback(NamedTuple):
+    attempts: int
+    retry_at: float
+
+
+class Relay:
+    """Keeps no position in the outbox, since a lower ID can be committed after a higher one.
+
+    Each turn of a workflow ID reads its requests from the first. Several relays may run: one that
+    is late finds the row gone, and then History's commit is refused.
+    """
+
+    def __init__(self, store: OutboxStore, submit: Submit) -> None:
+        self._store = store
+        self._submit = submit
+        self._room = asyncio.Semaphore(_TARGETS_AT_ONCE)
+        self._budget = ByteBudget(_HELD_BYTES)
+        self._in_turn: set[bytes] = set()
+        self._setbacks: dict[bytes, _Setback] = {}
+        self._is_moving = False
+
+    async def run(self) -> None:
+        pause_seconds, failing = IDLE_PAUSE_SECONDS, False
+        async with asyncio.TaskGroup() as turns:
+            while True:
+                try:
+                    if await self._sweep(turns):
+                        pause_seconds = _BUSY_PAUSE_SECONDS
+                    failing = False
+                except Exception as error:
+                    if not failing:
+                        _warn("The outbox cannot be read", error)
+                    failing = True
+                await asyncio.sleep(pause_seconds)
+                pause_seconds = min(2 * pause_seconds, IDLE_PAUSE_SECONDS)
+
+    async def step(self) -> int:
+        """Give each workflow ID one turn, and count the requests that no longer wait."""
+        return sum([await self._take_turn(target) async for target in self._targets()])
+
+    async def measure(self) -> int:
+        counts = await self._store.count()
+        OUTBOX_ROWS.labels("waiting").set(counts.waiting)
+        OUTBOX_ROWS.labels("failed").set(counts.failed)
+        return counts.failed
+
+    async def _sweep(self, turns: asyncio.TaskGroup) -> bool:
+        """Begin a turn for each workflow ID that is due one. Says whether work is moving."""
+        loop, unseen = asyncio.get_running_loop(), set(self._setbacks)
+        async for target in self._targets():
+            unseen.discard(target)
+            setback = self._setbacks.get(target)
+            if target not in self._in_turn and not (setback and loop.time() < setback.retry_at):
+                await self._room.acquire()
+                self._in_turn.add(target)
+                self._is_moving = True
+                turns.create_task(self._take_turn_in_room(target))
+        for target in unseen:
+            self._setbacks.pop(target, None)
+        was_moving, self._is_moving = self._is_moving, False
+        return was_moving
+
+    async def _targets(self) -> AsyncIterator[bytes]:
+        after = b""
+        while True:
+            page = await self._store.list_targets(after, _TARGETS_PER_PAGE)
+            for after in page:
+                yield after
+            if len(page) < _TARGETS_PER_PAGE:
+                return
+
+    async def _take_turn_in_room(self, target: bytes) -> None:
+        try:
+            await self._take_turn(target)
+        finally:
+            self._in_turn.remove(target)
+            self._room.release()
+
+    async def _take_turn(self, target: bytes) -> int:
+        settled, held_bytes = 0, _LARGEST_READ_BYTES
+        rows: list[OutboxRow] = []
+        await self._budget.take(held_bytes)
+        try:
+            rows = await self._store.read_waiting(target)
+            spare_bytes = held_bytes - sum(len(row.request) for row in rows)
+            self._budget.give_back(spare_bytes)
+            held_bytes -= spare_bytes
+            for row in rows:
+                await self._settle(row)
+                self._setbacks.pop(target, None)
+                self._is_moving = True
+                settled += 1
+        except Exception as error:
+            self._put_off(target, error, rows[settled] if rows else None)
+        finally:
+            self._budget.give_back(held_bytes)
+        return settled
+
+    async def _settle(self, row: OutboxRow) -> None:
+        call = ApplyOutboxRequest(id=row.id, request=decode_request(row.request))
+        outer = deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
+        try:
+            consumed = await self._submit(call)
+        except _REFUSALS as error:
+            # If the row is gone, the refusal is of a repeat, and the request itself succeeded.
+            if await self._store.fail(row.id, str(error)):
+                _report(call, error)
+        else:
+            if consumed or await self._store.finish(row.id):
+                OUTBOX_REQUESTS.labels("applied").inc()
+        finally:
+            deadline.reset(outer)
+
+    def _put_off(self, target: bytes, error: Exception, row: OutboxRow | None) -> None:
+        attempts = self._setbacks.get(target, _Setback(0, 0)).attempts + 1
+        seconds = min(_FIRST_RETRY_SECONDS * 2 ** min(attempts - 1, 16), _LONGEST_RETRY_SECONDS)
+        self._setbacks[target] = _Setback(attempts, asyncio.get_running_loop().time() + seconds)
+        OUTBOX_REQUESTS.labels("put_off").inc()
+        if attempts % _QUIET_ATTEMPTS == 0:
+            about = _about(row.id, decode_request(row.request)) if row else {}
+            _warn("A request from the outbox keeps being put off", error, **about)
+
+
+def _report(call: ApplyOutboxRequest, error: Exception) -> None:
+    OUTBOX_REQUESTS.labels("failed").inc()
+    logger.error(
+        "A request from the outbox cannot be applied, and is kept: see `tt-persist outbox list`",
+        extra={**_about(call.id, call.request), "cause": str(error)},
+    )
+
+
+def _about(row_id: int, request: OutboxRequest) -> dict[str, object]:
+    namespace, workflow_id = addressee(request)
+    return {"id": row_id, "namespace": namespace[:200], "workflow_id": workflow_id[:200]}
+
+
+def _warn(message: str, error: Exception, **about: object) -> None:
+    expected = isinstance(error, store_errors.StoreError | errors.ServiceError | TimeoutError)
+    logger.warning(
+        message, extra={**about, "cause": str(error)}, exc_info=None if expected else error
+    )

@@ -1,0 +1,242 @@
+"""Calls about a task queue as a whole: describe, configure, list partitions."""
+
+import asyncio
+from collections.abc import Iterable
+
+from temporalio.api.enums.v1 import (
+    BuildIdTaskReachability,
+    DescribeTaskQueueMode,
+    TaskQueueKind,
+    TaskQueueType,
+)
+from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueuePartitionMetadata, TaskQueueStats
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import InvalidArgument, Unavailable, Unimplemented
+from tt_persist._api.times import duration_ns, set_ns, timestamp_ns
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.matching_pb2 import QueueSettings
+from tt_persist._cluster.partitions import partition_of, root_of
+from tt_persist._roles.matching import backlog
+from tt_persist._roles.matching.directory import Directory
+from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.host import Host
+from tt_persist._roles.matching.lanes import DEFAULT_PRIORITY
+from tt_persist._roles.matching.partition import Partition
+from tt_persist._roles.matching.rate_limit import check_rate
+from tt_persist._roles.matching.root import RootPartition
+from tt_persist.errors import StoreError
+from tt_persist.tasks import TaskType
+
+_WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
+_ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+
+
+class Admin:
+    def __init__(self, host: Host, directory: Directory, partitions: int) -> None:
+        self._host = host
+        self._directory = directory
+        self._partitions = partitions
+
+    async def describe(
+        self, target: Target, request: api.DescribeTaskQueueRequest
+    ) -> api.DescribeTaskQueueResponse:
+        if request.api_mode == DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED:
+            return await self._describe_by_version(target, request)
+        response = await self._describe(
+            target, request.task_queue_type or _WORKFLOW, _is_sticky(request)
+        )
+        if not _is_sticky(request):
+            response.versioning_info.current_version = "__unversioned__"
+        if not request.report_stats:
+            response.ClearField("stats")
+            response.ClearField("stats_by_priority_key")
+        if not request.report_config:
+            response.ClearField("config")
+        if not request.include_task_queue_status:
+            response.ClearField("task_queue_status")
+        return response
+
+    async def list_partitions(
+        self, target: Target, request: api.ListTaskQueuePartitionsRequest
+    ) -> api.ListTaskQueuePartitionsResponse:
+        self._directory.check_owner(target)
+        partitions = [
+            TaskQueuePartitionMetadata(
+                key=partition.name, owner_host_name=self._directory.owner_of(partition)
+            )
+            for partition in (partition_of(root_of(target), n) for n in range(self._partitions))
+        ]
+        return api.ListTaskQueuePartitionsResponse(
+            activity_task_queue_partitions=partitions, workflow_task_queue_partitions=partitions
+        )
+
+    async def update_config(
+        self, target: Target, request: api.UpdateTaskQueueConfigRequest
+    ) -> api.UpdateTaskQueueConfigResponse:
+        _check_config_update(request, self._host.limits.id_bytes)
+        root = await self._directory.load(target, TaskType(request.task_queue_type))
+        if not isinstance(root, RootPartition):
+            raise InvalidArgument("Configure the task queue itself, not one of its partitions.")
+
+        def change(settings: QueueSettings) -> None:
+            update, config = request.update_queue_rate_limit, settings.config.queue_rate_limit
+            config.Clear()
+            if update.HasField("rate_limit"):
+                config.rate_limit.CopyFrom(update.rate_limit)
+            config.metadata.reason = update.reason
+            config.metadata.update_identity = request.identity
+            set_ns(config.metadata.update_time, self._host.clock.now_ns())
+
+        if request.HasField("update_queue_rate_limit"):
+            try:
+                await root.backlog.change_settings(change)
+            except StoreError as error:
+                raise Unavailable("The task queue's configuration may not be saved.") from error
+            await root.wake_children()
+        return api.UpdateTaskQueueConfigResponse(config=root.backlog.settings.config)
+
+    async def _describe_by_version(
+        self, target: Target, request: api.DescribeTaskQueueRequest
+    ) -> api.DescribeTaskQueueResponse:
+        if _is_sticky(request) or root_of(target) != target:
+            raise InvalidArgument(
+                "Enhanced DescribeTaskQueue is not valid for a sticky queue or a partition."
+            )
+        response = api.DescribeTaskQueueResponse()
+        build_ids = list(request.versions.build_ids)
+        if request.versions.unversioned or request.versions.all_active or not build_ids:
+            build_ids.append("")
+        for build_id in dict.fromkeys(build_ids):
+            # Every task goes to unversioned workers, whose build ID is the empty one.
+            version = response.versions_info[build_id]
+            if request.report_task_reachability:
+                version.task_reachability = (
+                    BuildIdTaskReachability.BUILD_ID_TASK_REACHABILITY_UNREACHABLE
+                    if build_id
+                    else BuildIdTaskReachability.BUILD_ID_TASK_REACHABILITY_REACHABLE
+                )
+            for task_type in dict.fromkeys(request.task_queue_types or (_WORKFLOW, _ACTIVITY)):
+                info = version.types_info[task_type]
+                described = api.DescribeTaskQueueResponse()
+                if not build_id:
+                    described = await self._describe(target, task_type, sticky=False)
+                if request.report_pollers:
+                    info.pollers.extend(described.pollers)
+                if request.report_stats:
+                    info.stats.CopyFrom(described.stats)
+        return response
+
+    async def _describe(
+        self, target: Target, task_type: TaskQueueType.ValueType, sticky: bool
+    ) -> api.DescribeTaskQueueResponse:
+        """All there is to say. A root speaks for its children too."""
+        self._directory.check_owner(target)
+        response = api.DescribeTaskQueueResponse()
+        _add_stats(response.stats, TaskQueueStats())
+        if sticky:
+            if queue := self._directory.sticky.get(target):
+                self._report(queue, response)
+            return response
+        if task_type not in (_WORKFLOW, _ACTIVITY):
+            return response
+        partition = await self._directory.load(target, TaskType(task_type))
+        try:
+            await partition.backlog.read_ahead()
+        except StoreError as error:
+            raise Unavailable("The task queue's backlog could not be read.") from error
+        self._report(partition, response)
+        _report_status(partition, response)
+        if isinstance(partition, RootPartition):
+            if partition.backlog.settings.HasField("config"):
+                response.config.CopyFrom(partition.backlog.settings.config)
+            await self._add_children(partition.children, task_type, response)
+        return response
+
+    def _report(self, partition: Partition, response: api.DescribeTaskQueueResponse) -> None:
+        now, now_ns = asyncio.get_running_loop().time(), self._host.clock.now_ns()
+        response.pollers.extend(partition.pollers.describe(now, now_ns))
+        limit = partition.rate_limit
+        if limit.per_second is not None:
+            response.effective_rate_limit.requests_per_second = limit.per_second
+            response.effective_rate_limit.rate_limit_source = limit.source
+        _add_stats(response.stats_by_priority_key[DEFAULT_PRIORITY], TaskQueueStats())
+        for lane in partition.lanes.by_urgency:
+            stats = TaskQueueStats(
+                approximate_backlog_count=lane.waiting_count(),
+                rate_limiting_active=limit.is_active(now),
+            )
+            stats.tasks_add_rate, stats.tasks_dispatch_rate = lane.rates(now)
+            ages_ns = [now_ns - task.queued.scheduled_at_ns for task in partition.heads(lane)]
+            set_ns(stats.approximate_backlog_age, max([0, *ages_ns]))
+            _add_stats(response.stats_by_priority_key[lane.priority], stats)
+            _add_stats(response.stats, stats)
+
+    async def _add_children(
+        self,
+        children: list[Target],
+        task_type: TaskQueueType.ValueType,
+        response: api.DescribeTaskQueueResponse,
+    ) -> None:
+        request = api.DescribeTaskQueueRequest(task_queue_type=task_type, report_stats=True)
+        call = self._host.matching.call
+        pollers = list(response.pollers)
+        for described in await asyncio.gather(
+            *(call(matching.DESCRIBE_TASK_QUEUE, child, request) for child in children)
+        ):
+            pollers.extend(described.pollers)
+            _add_stats(response.stats, described.stats)
+            for priority, stats in described.stats_by_priority_key.items():
+                _add_stats(response.stats_by_priority_key[priority], stats)
+        del response.pollers[:]
+        response.pollers.extend(_latest_by_identity(pollers))
+        response.task_queue_status.backlog_count_hint = response.stats.approximate_backlog_count
+
+
+def _is_sticky(request: api.DescribeTaskQueueRequest) -> bool:
+    return request.task_queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY
+
+
+def _report_status(partition: DurablePartition, response: api.DescribeTaskQueueResponse) -> None:
+    status, lane = response.task_queue_status, partition.lanes[DEFAULT_PRIORITY]
+    status.backlog_count_hint = response.stats.approximate_backlog_count
+    status.read_level, status.ack_level = lane.read_level, lane.finished_level()
+    status.rate_per_second = response.effective_rate_limit.requests_per_second
+    status.task_id_block.start_id = partition.backlog.lease.range_id << backlog.RANGE_BITS
+    status.task_id_block.end_id = status.task_id_block.start_id + backlog.IDS_PER_RANGE - 1
+
+
+def _add_stats(total: TaskQueueStats, part: TaskQueueStats) -> None:
+    total.approximate_backlog_count += part.approximate_backlog_count
+    total.tasks_add_rate += part.tasks_add_rate
+    total.tasks_dispatch_rate += part.tasks_dispatch_rate
+    total.rate_limiting_active |= part.rate_limiting_active
+    ages = (total.approximate_backlog_age, part.approximate_backlog_age)
+    set_ns(total.approximate_backlog_age, max(map(duration_ns, ages)))
+
+
+def _latest_by_identity(pollers: Iterable[PollerInfo]) -> Iterable[PollerInfo]:
+    oldest_first = sorted(pollers, key=lambda poller: timestamp_ns(poller.last_access_time))
+    return {poller.identity: poller for poller in oldest_first}.values()
+
+
+def _check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: int) -> None:
+    if (
+        request.update_fairness_key_rate_limit_default.HasField("rate_limit")
+        or request.set_fairness_weight_overrides
+    ):
+        raise Unimplemented("Task queue fairness (key rate limits and weights) is not supported.")
+    if request.update_queue_concurrency_limit.HasField("concurrency_limit"):
+        raise Unimplemented("Task queue concurrency limits are not supported.")
+    if request.task_queue_type == TaskQueueType.TASK_QUEUE_TYPE_NEXUS:
+        raise Unimplemented("Nexus task queues are not supported.")
+    if request.task_queue_type not in (_WORKFLOW, _ACTIVITY):
+        raise InvalidArgument("The task queue type must be workflow or activity.")
+    update = request.update_queue_rate_limit
+    if update.HasField("rate_limit"):
+        if request.task_queue_type == _WORKFLOW:
+            raise InvalidArgument("Setting rate limit on workflow task queues is not allowed.")
+        check_rate(update.rate_limit.requests_per_second, "The queue's requests_per_second")
+    if len(update.reason.encode()) > text_bytes:
+        raise InvalidArgument(f"The reason is longer than {text_bytes} bytes.")

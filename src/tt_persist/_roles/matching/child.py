@@ -1,0 +1,150 @@
+"""A child partition: it matches what it can, and takes surplus tasks and polls to the root.
+
+While any poll waits here, one waits at the root; while any task does, some are offered there.
+So a task and a poller on any two partitions meet.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from tt_persist._api.errors import ServiceError
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Method, deadline, seconds_left
+from tt_persist._cluster.matching_pb2 import AddTaskRequest
+from tt_persist._cluster.partitions import root_of
+from tt_persist._roles.matching import durable, matcher
+from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.host import Host
+from tt_persist._roles.matching.lanes import Lane, Task
+from tt_persist._roles.matching.pollers import Poller
+from tt_persist.tasks import TakenQueue, TaskType
+
+OFFERS_IN_FLIGHT = 4
+OFFER_SECONDS = 10.0
+_FIRST_OFFER_SECONDS = 2.0
+_ROOT_RETRY_SECONDS = 0.25
+
+
+class ChildPartition(DurablePartition):
+    def __init__(
+        self, host: Host, taken: TakenQueue, unload: Callable[[DurablePartition], None]
+    ) -> None:
+        super().__init__(host, taken, unload)
+        self._root = root_of(self.target)
+        self._poll_method: Method[Any, Any] = (
+            matching.FORWARD_WORKFLOW_POLL
+            if self.task_type is TaskType.WORKFLOW
+            else matching.FORWARD_ACTIVITY_POLL
+        )
+        self._root_is_limited = True  # Until the root says otherwise.
+        self._offers: dict[Task, asyncio.Task[None]] = {}
+        self._forwarded_poll: asyncio.Task[None] | None = None
+
+    def wake(self, rate_limited: bool) -> None:
+        self.used_at = self._loop.time()
+        self._root_is_limited = rate_limited
+        self._pump()
+
+    def heads(self, lane: Lane) -> list[Task]:
+        return super().heads(lane) + [task for task in self._offers if task.lane is lane]
+
+    def close(self) -> None:
+        super().close()
+        for job in (*self._offers.values(), self._forwarded_poll):
+            if job is not None:
+                # Not at once: a job that has yet to begin would never release its caller.
+                self._loop.call_soon(job.cancel)
+
+    @property
+    def _matches_here(self) -> bool:
+        """A rate limit is exact only if one partition starts every task."""
+        return not self._root_is_limited and self.rate_limit.per_second is None
+
+    def _claim_poller(self, lane: Lane) -> Poller | None:
+        return super()._claim_poller(lane) if self._matches_here else None
+
+    def _task_for_poller(self) -> Task | None:
+        return self._next_task() if self._matches_here else None
+
+    def _take_token(self, now: float) -> float:
+        return 0.0
+
+    def _on_waiting_poller(self) -> None:
+        self._pump()
+
+    def _pump(self) -> None:
+        if self.closed:
+            return
+        super()._pump()
+        while len(self._offers) < OFFERS_IN_FLIGHT and (task := self._next_task()) is not None:
+            self._offers[task] = self._host.jobs.spawn(self._offer(task))
+        if self._forwarded_poll is None and self.pollers.any_waiting():
+            self._forwarded_poll = self._host.jobs.spawn(self._forward_poll(self.pollers.claim()))
+
+    async def _leave_waiting(self, task: Task, request: AddTaskRequest) -> bool:
+        self.used_at = self._loop.time()
+        if not self._offers and self.lanes.is_first(task.lane):
+            try:
+                if await self._forward_task(task, 0.0, seconds_left(_FIRST_OFFER_SECONDS)):
+                    return False
+            except ServiceError:
+                pass  # The backlog keeps the task until the root is back.
+        return await super()._leave_waiting(task, request)
+
+    async def _forward_task(self, task: Task, wait_seconds: float, limit_seconds: float) -> bool:
+        request = AddTaskRequest(
+            task_type=self.task_type,  # type: ignore[arg-type]
+            task=task.queued,
+            forwarded_from=self.target.name,
+            wait_seconds=wait_seconds,
+            start_request_id=task.request_id,
+        )
+        # Two partitions that used one request ID could both deliver the task.
+        task.request_id, task.response, task.was_started = "", None, False
+        outer_deadline = deadline.set(self._loop.time() + limit_seconds)
+        try:
+            response = await self._host.matching.call(matching.ADD_TASK, self._root, request)
+        finally:
+            deadline.reset(outer_deadline)
+        task.lane.dispatched += not response.declined
+        return not response.declined
+
+    async def _offer(self, task: Task) -> None:
+        wait_seconds = durable.HOLD_SECONDS if task.is_awaited else OFFER_SECONDS
+        settle = self._put_back
+        try:
+            if await self._forward_task(task, wait_seconds, wait_seconds + matcher.START_SECONDS):
+                self._failures_in_a_row = 0
+                settle = self._finish
+        except Exception as error:
+            self._note_failure(task, error)
+            settle = self._retry
+        finally:
+            del self._offers[task]
+            settle(task)
+            self._pump()
+
+    async def _forward_poll(self, poller: Poller) -> None:
+        job = asyncio.current_task()
+        assert job is not None and poller.future is not None
+
+        def withdraw(_: object) -> None:
+            job.cancel()
+
+        poller.future.add_done_callback(withdraw)
+        deadline.set(poller.expires_at)
+        try:
+            response = await self._host.matching.call(self._poll_method, self._root, poller.request)
+        except ServiceError:
+            await asyncio.sleep(_ROOT_RETRY_SECONDS)
+        else:
+            if not response.task_token:
+                poller.give(None)
+            elif not poller.give(response) and self.pollers.any_waiting():
+                self.pollers.claim().give(response)
+        finally:
+            poller.future.remove_done_callback(withdraw)
+            self._forwarded_poll = None
+            self._resume(poller)
+            self._pump()

@@ -1,0 +1,219 @@
+"""The queues that a host has loaded: it loads each once, tends it, and lets it go."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from tt_persist._api.errors import Unavailable, overloaded, refused_by_store
+from tt_persist._cluster.calls import Target, WrongOwner
+from tt_persist._cluster.matching_pb2 import QueueSettings
+from tt_persist._cluster.partitions import root_of
+from tt_persist._roles.matching import metrics
+from tt_persist._roles.matching.child import ChildPartition
+from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.host import Host
+from tt_persist._roles.matching.partition import Partition, StickyQueue
+from tt_persist._roles.matching.root import RootPartition
+from tt_persist.errors import InvalidRequest, StoreError
+from tt_persist.tasks import TaskQueueKey, TaskType
+
+logger = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 5.0
+IDLE_SECONDS = 300.0
+LOADED_QUEUES = 100_000
+UNSETTLED_SWEEP_SECONDS = 1.0
+UNSETTLED_SECONDS = 10.0
+"""How long after a change of membership hosts may still disagree about an owner."""
+
+
+class Directory:
+    def __init__(self, host: Host, partitions: int) -> None:
+        self.normal: dict[tuple[Target, int], DurablePartition] = {}
+        self.sticky: dict[Target, StickyQueue] = {}
+        self.arrivals: dict[tuple[Target, int], dict[object, None]] = {}
+        """The calls of `load_in_order` that have yet to return, in the order in which they came."""
+        self.stopped = False
+        self._host = host
+        self._partitions = partitions
+        self._owner_of: Callable[[Target], str | None] = lambda _: host.address
+        self._loading: dict[tuple[Target, int], asyncio.Task[StoreError | None]] = {}
+        self._unsettled_until = 0.0
+        self._sweep_timer: asyncio.TimerHandle | None = None
+
+    def owner_of(self, target: Target) -> str:
+        """Empty while membership names nobody."""
+        return self._owner_of(target) or ""
+
+    def check_owner(self, target: Target) -> None:
+        if (owner := self.owner_of(target)) != self._host.address:
+            raise WrongOwner(owner)
+        if self.stopped:
+            raise Unavailable("Matching is shutting down.")
+
+    def assign(self, owner_of: Callable[[Target], str | None]) -> None:
+        self._owner_of = owner_of
+        for partition in self._all():
+            if self.owner_of(partition.target) != self._host.address:
+                self.unload(partition)
+        self._unsettled_until = asyncio.get_running_loop().time() + UNSETTLED_SECONDS
+        if self._sweep_timer is not None:
+            self._sweep_timer.cancel()
+            self._sweep_timer = None
+            self._sweep_later()
+
+    async def load(self, target: Target, task_type: TaskType) -> DurablePartition:
+        key = (target, task_type)
+        while (partition := self.normal.get(key)) is None:
+            self.check_owner(target)
+            if key not in self._loading:
+                self._check_room()
+                self._loading[key] = self._host.jobs.spawn(self._take(target, task_type))
+            failure = await asyncio.shield(self._loading[key])
+            if isinstance(failure, InvalidRequest):
+                raise refused_by_store(str(failure))
+            if failure is not None:
+                raise Unavailable(f"Task queue {target.name!r} could not be loaded.")
+        return partition
+
+    async def load_in_order(self, target: Target, task_type: TaskType) -> DurablePartition:
+        """Like `load`, but no caller passes an earlier one.
+
+        Those who wait for a load resume a few iterations of the event loop after it has ended. So
+        while a partition has `arrivals`, later callers must come here although it is loaded.
+        """
+        key, ticket = (target, task_type), object()
+        line = self.arrivals.setdefault(key, {})
+        line[ticket] = None
+        try:
+            while True:
+                partition = await self.load(target, task_type)
+                if next(iter(line)) is ticket:
+                    return partition
+                await asyncio.sleep(0)
+        finally:
+            del line[ticket]
+            if not line:
+                del self.arrivals[key]
+
+    async def while_unloaded(
+        self, target: Target, task_type: TaskType, work: Callable[[], Awaitable[None]]
+    ) -> bool:
+        """Unload a partition, and have its calls wait for `work`. False if it is being loaded."""
+        key = (target, task_type)
+        if key in self._loading:
+            return False
+        if (partition := self.normal.get(key)) is not None:
+            self.unload(partition)
+
+        async def hold() -> StoreError | None:
+            try:
+                await work()
+            except StoreError as error:
+                return error
+            finally:
+                del self._loading[key]
+            return None
+
+        self._loading[key] = self._host.jobs.spawn(hold())
+        if (failure := await asyncio.shield(self._loading[key])) is not None:
+            raise Unavailable(f"Task queue {target.name!r} could not be changed: {failure}")
+        return True
+
+    def load_sticky(self, target: Target) -> StickyQueue:
+        self.check_owner(target)
+        self._check_room()
+        queue = self.sticky[target] = StickyQueue(self._host, target)
+        self._sweep_later()
+        return queue
+
+    def unload(self, partition: Partition) -> None:
+        if partition.closed:
+            return
+        if isinstance(partition, StickyQueue):
+            del self.sticky[partition.target]
+        else:
+            del self.normal[partition.target, partition.task_type]
+        partition.close()
+
+    def stop(self) -> None:
+        self.stopped = True
+        if self._sweep_timer is not None:
+            self._sweep_timer.cancel()
+        for partition in self._all():
+            self.unload(partition)
+
+    async def sweep(self) -> int:
+        """Unload idle queues and check on the rest. Counts the queues that went."""
+        now = asyncio.get_running_loop().time()
+        partitions = self._all()
+        unsettled = now < self._unsettled_until or not self._host.background
+        checks = []
+        for partition in partitions:
+            for lane in partition.lanes.by_urgency:
+                lane.sample(now)
+            if partition.is_idle(IDLE_SECONDS, now):
+                self.unload(partition)
+            elif isinstance(partition, DurablePartition):
+                # Pollers never write, so nothing else would tell them that another host has
+                # taken the queue and stored tasks in it.
+                confirm = partition.pollers.seen_at >= partition.confirmed_at or (
+                    unsettled and bool(partition.pollers.present)
+                )
+                if confirm:
+                    partition.confirmed_at = now
+                    checks.append(self.confirm_lease(partition))
+                if isinstance(partition, RootPartition) and partition.needs_children(now):
+                    checks.append(partition.wake_children(confirm_lease=confirm))
+        await asyncio.gather(*checks)
+        return sum(partition.closed for partition in partitions)
+
+    async def confirm_lease(self, partition: DurablePartition) -> None:
+        # A lost lease unloads the partition, and after any other failure a later check will do.
+        with suppress(StoreError):
+            await partition.backlog.confirm_lease()
+
+    def _all(self) -> list[Partition]:
+        return [*self.normal.values(), *self.sticky.values()]
+
+    def _check_room(self) -> None:
+        if len(self.normal) + len(self.sticky) + len(self._loading) >= LOADED_QUEUES:
+            raise overloaded(f"This Matching host already has {LOADED_QUEUES} task queues in use.")
+
+    async def _take(self, target: Target, task_type: TaskType) -> StoreError | None:
+        """Load the partition. A failure is returned, since every caller may have given up."""
+        host = self._host
+        is_root = root_of(target) == target
+        try:
+            taken = await host.tasks.take_queue(TaskQueueKey(*target, task_type), host.address)
+            metrics.LEASES_TAKEN.inc()
+            settings = QueueSettings.FromString(taken.settings)
+            if is_root and self._partitions > max(settings.partitions, 1):
+                settings.partitions = self._partitions
+                taken = taken._replace(settings=settings.SerializeToString())
+                await host.tasks.save_settings(taken.lease, taken.settings)
+        except StoreError as error:
+            extra = {"task_queue": target.name, "error": str(error)}
+            logger.warning("A task queue could not be loaded", extra=extra)
+            return error
+        finally:
+            del self._loading[target, task_type]
+        if not self.stopped and self.owner_of(target) == host.address:
+            kind = RootPartition if is_root else ChildPartition
+            self.normal[target, task_type] = kind(host, taken, self.unload)
+            self._sweep_later()
+        return None
+
+    def _sweep_later(self) -> None:
+        if self._sweep_timer is None and self._host.background and not self.stopped:
+            loop = asyncio.get_running_loop()
+            settled = loop.time() >= self._unsettled_until
+            seconds = SWEEP_SECONDS if settled else UNSETTLED_SWEEP_SECONDS
+            self._sweep_timer = loop.call_later(seconds, self._sweep_now)
+
+    def _sweep_now(self) -> None:
+        self._sweep_timer = None
+        if self.normal or self.sticky:
+            self._host.jobs.spawn(self.sweep())
+            self._sweep_later()

@@ -1,0 +1,160 @@
+"""A partition of a normal task queue: a task that finds no poller goes to its backlog."""
+
+import asyncio
+from collections.abc import Callable
+
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.matching_pb2 import AddTaskRequest
+from tt_persist._roles.matching import matcher
+from tt_persist._roles.matching.backlog import Backlog
+from tt_persist._roles.matching.host import Host, Unloaded
+from tt_persist._roles.matching.lanes import Lane, Outcome, Task
+from tt_persist._roles.matching.partition import Partition
+from tt_persist.tasks import TakenQueue
+
+# Busy pollers are likely to be back before a write would pay. Each held task occupies one of
+# History's transfer slots, so few are held, and not for long: over all of a host's queues, fewer
+# than History runs at once for one workflow.
+HOLD_SECONDS = 1.0
+HELD_TASKS = 128
+SHORT_BACKLOG_TASKS = 200
+BUSY_POLLER_SECONDS = 2.0
+
+
+class DurablePartition(Partition):
+    def __init__(
+        self, host: Host, taken: TakenQueue, unload: Callable[["DurablePartition"], None]
+    ) -> None:
+        key = taken.lease.key
+        super().__init__(host, Target(key.namespace_id, key.name), key.task_type)
+        self.backlog = Backlog(host, taken, self.lanes, self._on_stored, lambda: unload(self))
+        self.confirmed_at = self._loop.time()
+        self._hold_timer: asyncio.TimerHandle | None = None
+        self.backlog.wake()
+
+    async def add(self, request: AddTaskRequest) -> bool:
+        """Returns once the task is started, stale or stored; False if an offer is declined."""
+        lane = self.lanes[request.task.priority]
+        task = Task(request.task, lane)
+        if request.forwarded_from:
+            task.offered, task.request_id = True, request.start_request_id
+        else:
+            lane.added += 1
+        if (poller := self._claim_poller(lane)) is not None:
+            if await self._match_new(task, poller):
+                return True
+            task.adder = self._loop.create_future()
+            self._retry(task)
+        elif not await self._leave_waiting(task, request):
+            return not task.offered
+        assert task.adder is not None
+        try:
+            outcome = await task.adder
+        except asyncio.CancelledError:
+            for tasks in (lane.held, lane.offers):
+                if task in tasks and not task.request_id:
+                    tasks.remove(task)
+            raise
+        if outcome is Outcome.UNLOADED:
+            raise Unloaded
+        if outcome is Outcome.FAILED:
+            raise Unavailable(f"Task queue {self.target.name!r} could not take the task.")
+        return outcome is Outcome.TAKEN
+
+    def close(self) -> None:
+        super().close()
+        if self._hold_timer is not None:
+            self._hold_timer.cancel()
+        self.backlog.close()
+
+    async def _leave_waiting(self, task: Task, request: AddTaskRequest) -> bool:
+        """Queue a task that met no poller, and give it an adder. False if that is not needed."""
+        now = self.used_at = self._loop.time()
+        task.adder = self._loop.create_future()
+        lane = task.lane
+        if self.closed:
+            task.answer(Outcome.UNLOADED)
+        elif (
+            self._host.background
+            and self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
+            and lane.waiting_count() < SHORT_BACKLOG_TASKS
+            and len(self._host.held_adders) < HELD_TASKS
+        ):
+            # Behind a short backlog too, or under steady load one write would cause the next.
+            task.held_until = now + HOLD_SECONDS
+            lane.held.append(task)
+            self._host.held_adders.add(task.adder)
+            task.adder.add_done_callback(self._host.held_adders.discard)
+            self._watch_held()
+            self._pump()
+        else:
+            self._spool_held(lane)
+            self.backlog.append(task)
+        return True
+
+    def _watch_held(self) -> None:
+        if self._hold_timer is None:
+            due = min(lane.held[0].held_until for lane in self.lanes.by_urgency if lane.held)
+            self._hold_timer = self._loop.call_at(due, self._end_hold, due)
+
+    def _end_hold(self, due: float) -> None:
+        self._hold_timer = None
+        for lane in self.lanes.by_urgency:
+            if lane.held and lane.held[0].held_until <= due:
+                self._spool_held(lane)
+        if any(lane.held for lane in self.lanes.by_urgency):
+            self._watch_held()
+
+    def _spool_held(self, lane: Lane) -> None:
+        # All of them, or later tasks, which go straight to the backlog, would overtake the rest.
+        while lane.held:
+            self.backlog.append(lane.held.popleft())
+
+    def _on_stored(self) -> None:
+        self._pump()
+
+    def _on_unread(self) -> None:
+        self.backlog.wake()
+
+    def _finish(self, task: Task) -> None:
+        if task.task_id:
+            self.backlog.finish(task)
+        else:
+            task.answer(Outcome.TAKEN)
+
+    def _put_back(self, task: Task) -> None:
+        if self.closed or task.offered or not task.is_awaited:
+            super()._put_back(task)
+        elif self._loop.time() < task.held_until:
+            task.lane.held.appendleft(task)
+            self._watch_held()
+            self._pump()
+        else:
+            self.backlog.append(task)
+
+    def _retry(self, task: Task) -> None:
+        if self.closed:
+            task.answer(Outcome.UNLOADED)
+        elif task.is_awaited and not task.offered:
+            self.backlog.append(task)
+        elif task.task_id and task.failures >= matcher.START_ATTEMPTS:
+            self._move_to_back(task)
+        else:
+            super()._retry(task)
+
+    def _move_to_back(self, task: Task) -> None:
+        """Store a failing task anew, so that its row stops holding back the removal of others."""
+
+        def settle(stored: asyncio.Future[Outcome]) -> None:
+            if stored.result() is Outcome.TAKEN:
+                self.backlog.finish(task)
+            else:
+                task.failures = 1
+                self._retry(task)
+
+        copy = Task(task.queued, task.lane)
+        copy.request_id, task.request_id = task.request_id, ""
+        copy.adder = self._loop.create_future()
+        copy.adder.add_done_callback(settle)
+        self.backlog.append(copy)

@@ -1,0 +1,304 @@
+"""Pairs a partition's tasks with its pollers, and has History start them.
+
+Of a task and a poll, the one that comes second makes the start inside its own call, so the
+usual match spawns nothing. A start that is cut short is made again under the same request ID.
+"""
+
+import asyncio
+import logging
+import math
+from typing import Any
+
+from tt_persist._api.errors import DataLoss, NotFound, ServiceError
+from tt_persist._cluster import history
+from tt_persist._cluster.calls import Method, Target, deadline
+from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._roles.matching import metrics
+from tt_persist._roles.matching.host import Host
+from tt_persist._roles.matching.lanes import Lane, Lanes, Outcome, Task
+from tt_persist._roles.matching.pollers import Poller, Pollers
+from tt_persist._roles.matching.queries import Queries, Query
+from tt_persist._roles.matching.rate_limit import RateLimit
+from tt_persist.tasks import TaskType
+
+logger = logging.getLogger(__name__)
+
+START_SECONDS = 10.0
+START_ATTEMPTS = 5
+FIRST_RETRY_SECONDS = 0.1
+RESPONSE_FRESH_SECONDS = 1.0
+# When every start fails the fault is History's, and running through the backlog would not help.
+_FAILURES_BEFORE_PAUSE = 4
+_PAUSE_SECONDS = 0.05
+_SHORTEST_WAIT_SECONDS = 0.001
+
+
+class Matcher:
+    """Keeps tasks in memory only. Subclasses decide what becomes of one that has to wait."""
+
+    def __init__(self, host: Host, target: Target, task_type: TaskType) -> None:
+        self.target = target
+        self.task_type = task_type
+        self.lanes = Lanes()
+        self.pollers = Pollers()
+        self.queries = Queries()
+        self.rate_limit = RateLimit()
+        self.closed = False
+        self._host = host
+        self._loop = asyncio.get_running_loop()
+        self._metrics = metrics.BY_TYPE[task_type]
+        self._start_method: Method[StartTaskRequest, Any] = (
+            history.START_WORKFLOW_TASK
+            if task_type is TaskType.WORKFLOW
+            else history.START_ACTIVITY_TASK
+        )
+        self._sticky_queue = ""
+        self._failures_in_a_row = 0
+        self._paused_until = 0.0
+        self._pump_timer: asyncio.TimerHandle | None = None
+
+    def close(self) -> None:
+        """Release every caller, but for those whose start is in flight."""
+        self.closed = True
+        if self._pump_timer is not None:
+            self._pump_timer.cancel()
+        while self.pollers.any_waiting():
+            self.pollers.claim().give(None)
+        self.queries.abandon()
+        for lane in self.lanes.by_urgency:
+            for tasks in (lane.again, lane.buffer, lane.held, lane.offers):
+                while tasks:
+                    tasks.pop().answer(Outcome.UNLOADED)
+
+    def _claim_poller(self, lane: Lane) -> Poller | None:
+        """A waiting poller that a new task may have at once."""
+        if self.pollers.any_waiting() and self.lanes.is_first(lane) and self._may_dispatch():
+            return self.pollers.claim()
+        return None
+
+    async def _match_new(self, task: Task, poller: Poller) -> bool:
+        """False if the start failed, in which case the caller must call `_retry`."""
+        response = None
+        try:
+            response = await self._start(task, poller)
+        except asyncio.CancelledError:
+            self._put_back(task)
+            raise
+        except Exception as error:
+            self._note_failure(task, error)
+            return False
+        finally:
+            self._deliver(task, poller, response)
+        return True
+
+    async def _serve(self, poller: Poller) -> Any:
+        """The response for a poll that has just come, or None when its time is up."""
+        while not self.closed:
+            if self.queries.unsent:
+                return self.queries.unsent.popleft().task
+            if (task := self._task_for_poller()) is None:
+                return await self._wait(poller)
+            if (response := await self._match_waiting(task, poller)) is not None:
+                poller.work = task
+                return response
+            if self._loop.time() >= poller.expires_at:
+                break
+        return None
+
+    async def _wait(self, poller: Poller) -> Any:
+        future = poller.future = self._loop.create_future()
+        timer = self._loop.call_at(poller.expires_at, poller.give, None)
+        self.pollers.wait(poller)
+        self._on_waiting_poller()
+        try:
+            return await future
+        except asyncio.CancelledError:
+            if not future.cancelled() and future.result() is not None:
+                self._hand_on(poller.work, future.result())
+            raise
+        finally:
+            timer.cancel()
+
+    def _on_waiting_poller(self) -> None:
+        pass
+
+    def _pump(self) -> None:
+        """Pair whatever waits on both sides."""
+        while not self.closed and self.pollers.any_waiting():
+            if self.queries.unsent:
+                query = self.queries.unsent.popleft()
+                self.pollers.claim().give(query.task, query)
+            elif (task := self._task_for_poller()) is not None:
+                self._host.jobs.spawn(self._dispatch(task, self.pollers.claim()))
+            else:
+                break
+
+    async def _dispatch(self, task: Task, poller: Poller) -> None:
+        response = None
+        try:
+            response = await self._match_waiting(task, poller)
+        finally:
+            self._deliver(task, poller, response)
+
+    def _task_for_poller(self) -> Task | None:
+        return self._next_task()
+
+    def _next_task(self) -> Task | None:
+        for lane in self.lanes.by_urgency:
+            if source := lane.next_source():
+                if not self._may_dispatch():
+                    return None
+                task = source.popleft()
+                if lane.has_unread:
+                    self._on_unread()
+                return task
+            if lane.has_backlog():
+                return None
+        return None
+
+    def _on_unread(self) -> None:
+        pass
+
+    def _may_dispatch(self) -> bool:
+        """Takes a token. If the answer is no, arranges to pump when it may be yes."""
+        if self.rate_limit.per_second is None and not self._failures_in_a_row:
+            return True
+        now = self._loop.time()
+        wait_seconds = max(0.0, self._paused_until - now) or self._take_token(now)
+        if wait_seconds and self._pump_timer is None and wait_seconds != math.inf:
+            self._pump_timer = self._loop.call_later(
+                max(wait_seconds, _SHORTEST_WAIT_SECONDS), self._pump_afresh
+            )
+        return not wait_seconds
+
+    def _take_token(self, now: float) -> float:
+        return self.rate_limit.take(now)
+
+    def _pump_afresh(self) -> None:
+        if self._pump_timer is not None:
+            self._pump_timer.cancel()
+            self._pump_timer = None
+        self._pump()
+
+    async def _match_waiting(self, task: Task, poller: Poller) -> Any:
+        try:
+            response = await self._start(task, poller)
+        except asyncio.CancelledError:
+            self._put_back(task)
+            raise
+        except Exception as error:
+            self._note_failure(task, error)
+            self._retry(task)
+            return None
+        self._finish(task)
+        return response
+
+    async def _start(self, task: Task, poller: Poller) -> Any:
+        """The poll response, or None if History no longer wants the task."""
+        now = self._loop.time()
+        if task.response is not None and now - task.started_at < RESPONSE_FRESH_SECONDS:
+            return task.response
+        task.request_id = task.request_id or self._host.new_id()
+        poll: Any = poller.request
+        request = StartTaskRequest(
+            task=task.queued,
+            request_id=task.request_id,
+            identity=poll.identity,
+            build_id=poll.deployment_options.build_id or poll.worker_version_capabilities.build_id,
+        )
+        if self.task_type is TaskType.WORKFLOW:
+            request.sticky_queue = self._sticky_queue
+            request.binary_checksum = poll.binary_checksum
+        target = Target(self.target.namespace_id, task.queued.workflow_id)
+        outer_deadline = deadline.set(min(now + START_SECONDS, deadline.get() or math.inf))
+        try:
+            response = await self._host.history.call(self._start_method, target, request)
+        except (NotFound, DataLoss):  # History reports a corrupt run; a repair restores its task.
+            self._failures_in_a_row = 0
+            self.rate_limit.refund()
+            return None
+        finally:
+            deadline.reset(outer_deadline)
+        self._failures_in_a_row = 0
+        if not task.was_started:
+            task.started_at = now
+            self._count_match(task)
+        return response
+
+    def _count_match(self, task: Task) -> None:
+        if task.offered:
+            self._metrics.forwarded_matches.inc()
+            return
+        task.lane.dispatched += 1
+        (self._metrics.backlog_matches if task.task_id else self._metrics.sync_matches).inc()
+
+    def _deliver(self, task: Task, poller: Poller, response: Any) -> None:
+        if response is None:
+            self._resume(poller)
+        elif not poller.give(response, task):
+            self._hand_on(task, response)
+
+    def _resume(self, poller: Poller) -> None:
+        """Let a claimed poller go on waiting."""
+        if self.closed or self._loop.time() >= poller.expires_at:
+            poller.give(None)
+        elif poller.future is not None and not poller.future.done():
+            self.pollers.wait(poller, first=True)
+            self._pump()
+
+    def _hand_on(self, work: Task | Query | None, response: Any) -> None:
+        """Keep for the next poller what one that has gone was to get."""
+        if isinstance(work, Query):
+            self.queries.send_again(work)
+            self._pump()
+        elif work is not None:
+            started = Task(work.queued, work.lane)
+            started.request_id, started.started_at = work.request_id, work.started_at
+            started.was_started = True
+            # Without the response, the next poller has History repeat it.
+            if self._host.response_budget.try_take(size_bytes := response.ByteSize()):
+                started.response = response
+                self._loop.call_later(
+                    RESPONSE_FRESH_SECONDS, self._drop_response, started, size_bytes
+                )
+            self._put_back(started)
+
+    def _drop_response(self, task: Task, size_bytes: int) -> None:
+        task.response = None
+        self._host.response_budget.give_back(size_bytes)
+
+    def _finish(self, task: Task) -> None:
+        task.answer(Outcome.TAKEN)
+
+    def _put_back(self, task: Task) -> None:
+        if self.closed:
+            task.answer(Outcome.UNLOADED)
+            return
+        # The child keeps an offered task. This copy stays too, for History may have started it.
+        task.answer(Outcome.DECLINED)
+        task.lane.again.appendleft(task)
+        self._pump()
+
+    def _note_failure(self, task: Task, error: Exception) -> None:
+        task.failures += 1
+        self._failures_in_a_row += 1
+        if self._failures_in_a_row >= _FAILURES_BEFORE_PAUSE:
+            self._paused_until = self._loop.time() + _PAUSE_SECONDS
+        self._metrics.start_failures.inc()
+        expected = isinstance(error, ServiceError)
+        logger.log(
+            logging.DEBUG if expected and task.failures < START_ATTEMPTS else logging.WARNING,
+            "A task could not be started",
+            extra={
+                "task_queue": self.target.name,
+                "workflow_id": task.queued.workflow_id,
+                "error": str(error),
+            },
+            exc_info=None if expected else error,
+        )
+
+    def _retry(self, task: Task) -> None:
+        """Set aside a task whose start failed, so that those behind it can go."""
+        task.answer(Outcome.FAILED)
+        if task.failures < START_ATTEMPTS:
+            self._loop.call_later(FIRST_RETRY_SECONDS * 2**task.failures / 2, self._put_back, task)

@@ -1,0 +1,150 @@
+"""What callers can ask of any loaded queue, and the sticky queue, which needs no more."""
+
+import asyncio
+from typing import Any
+
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import (
+    DeadlineExceeded,
+    FailedPrecondition,
+    concurrency_limit,
+    overloaded,
+)
+from tt_persist._cluster.calls import Target, seconds_left
+from tt_persist._cluster.matching_pb2 import AddTaskRequest
+from tt_persist._roles.matching.host import Host, Unloaded
+from tt_persist._roles.matching.lanes import Lane, Task
+from tt_persist._roles.matching.matcher import Matcher
+from tt_persist._roles.matching.pollers import Poller, patience_seconds
+from tt_persist._roles.matching.queries import Query
+from tt_persist.tasks import TaskType
+
+STICKY_WORKER_GONE_SECONDS = 10.0
+STICKY_TASKS = 10_000
+QUERIES_PER_QUEUE = 10_000
+QUERY_WORKER_GONE_SECONDS = 20.0
+_LAST_CHANCE_SECONDS = 1.0
+_IDLE_POLLER_SECONDS = 1.0
+_LATE_TASK_NS = 200_000_000
+_SCALE_UP_EVERY_SECONDS = 0.1
+
+
+class Partition(Matcher):
+    def __init__(self, host: Host, target: Target, task_type: TaskType) -> None:
+        super().__init__(host, target, task_type)
+        self.used_at = self._loop.time()
+        self._scale_up_at = 0.0
+
+    async def poll(self, poller: Poller) -> Any:
+        """A poll response, or None if there was nothing to do."""
+        limit = self._host.limits.pollers_per_queue
+        if len(self.pollers.present) >= limit:
+            raise concurrency_limit(
+                f"Task queue {self.target.name!r} already has {limit} polls waiting."
+            )
+        now = self._loop.time()
+        self.pollers.enter(poller, now)
+        limited = poller.rate is not None or self.rate_limit.per_second is not None
+        if limited and self.rate_limit.note_poll(poller.rate, now):
+            self._pump_afresh()
+        try:
+            response = await self._serve(poller)
+        finally:
+            now = self._loop.time()
+            self.pollers.leave(poller, now)
+        if response is None and self.closed:
+            raise Unloaded
+        if isinstance(poller.work, Task):
+            self._advise(response, poller, poller.work, now)
+        return response
+
+    async def query(
+        self, task: api.PollWorkflowTaskQueueResponse
+    ) -> api.RespondQueryTaskCompletedRequest:
+        if len(self.queries.unanswered) >= QUERIES_PER_QUEUE:
+            raise concurrency_limit(
+                f"Task queue {self.target.name!r} already has {QUERIES_PER_QUEUE} queries waiting."
+            )
+        size_bytes = task.ByteSize()
+        if not self._host.query_budget.try_take(size_bytes):
+            raise overloaded("The queries that wait for workers have filled their memory.")
+        self.used_at = self._loop.time()
+        query = Query(task, self.target, self._host.new_id())
+        self.queries.add(query)
+        try:
+            self._pump()
+            await asyncio.wait([query.answer], timeout=patience_seconds())
+            if not query.answer.done():
+                if query in self.queries.unsent:
+                    self._explain_silence()
+                await asyncio.wait([query.answer], timeout=seconds_left(_LAST_CHANCE_SECONDS))
+        finally:
+            self.queries.remove(query)
+            self._host.query_budget.give_back(size_bytes)
+        if not query.answer.done():
+            raise DeadlineExceeded("No worker answered the query in time.")
+        if (answer := query.answer.result()) is None:
+            raise Unloaded
+        return answer
+
+    def heads(self, lane: Lane) -> list[Task]:
+        """Tasks among which is the lane's oldest."""
+        return [tasks[0] for tasks in (lane.again, lane.buffer, lane.held) if tasks]
+
+    def is_idle(self, seconds: float, now: float) -> bool:
+        return not (
+            now - self.used_at < seconds
+            or self.pollers.seen_within(seconds, now)
+            or self.queries.unanswered
+        )
+
+    def _explain_silence(self) -> None:
+        if not self.pollers.seen_within(QUERY_WORKER_GONE_SECONDS, self._loop.time()):
+            raise FailedPrecondition("no poller seen for task queue recently, worker may be down")
+
+    def _advise(self, response: Any, poller: Poller, task: Task, now: float) -> None:
+        """Tell a worker that scales its pollers whether it has too many or too few."""
+        if task.lane.is_empty():
+            if now - poller.began_at >= _IDLE_POLLER_SECONDS and not task.task_id:
+                response.poller_scaling_decision.poll_request_delta_suggestion = -1
+            return
+        if self.task_type is TaskType.WORKFLOW:
+            response.backlog_count_hint = task.lane.waiting_count()
+        if (
+            now >= self._scale_up_at
+            and not self.rate_limit.is_active(now)
+            and self._host.clock.now_ns() - task.queued.scheduled_at_ns > _LATE_TASK_NS
+        ):
+            self._scale_up_at = now + _SCALE_UP_EVERY_SECONDS
+            response.poller_scaling_decision.poll_request_delta_suggestion = 1
+
+
+class StickyQueue(Partition):
+    """One worker's own queue. It stores nothing: History moves a task that nobody starts."""
+
+    def __init__(self, host: Host, target: Target) -> None:
+        super().__init__(host, target, TaskType.WORKFLOW)
+        self._sticky_queue = target.name
+
+    def has_worker(self) -> bool:
+        return self.pollers.seen_within(STICKY_WORKER_GONE_SECONDS, self._loop.time())
+
+    async def add(self, request: AddTaskRequest) -> bool:
+        """False if the task is declined."""
+        lane = self.lanes[request.task.priority]
+        task = Task(request.task, lane)
+        if (poller := self._claim_poller(lane)) is not None:
+            lane.added += 1
+            if not await self._match_new(task, poller):
+                self._retry(task)
+            return True
+        if not self.has_worker() or len(lane.held) >= STICKY_TASKS:
+            return False
+        lane.added += 1
+        lane.held.append(task)
+        self._pump()
+        return True
+
+    def _explain_silence(self) -> None:
+        """The caller tries the normal queue next."""

@@ -1,0 +1,121 @@
+"""The long polls on one partition, and the workers that made them."""
+
+import asyncio
+import math
+from collections import deque
+from typing import Any
+
+from temporalio.api.taskqueue.v1 import PollerInfo
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.times import SECOND_NS, set_ns
+from tt_persist._cluster.calls import seconds_left
+
+PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
+
+LONG_POLL_SECONDS = 60.0
+_MARGIN_SECONDS = 1.0
+_REMEMBERED_WORKERS = 1000
+_REMEMBERED_SECONDS = 300.0
+_UNLIMITED_RATE = 100_000.0
+"""What Temporal reports for a poller that names no rate."""
+
+
+def patience_seconds() -> float:
+    """How long a call may wait for its counterpart and still be answered before its deadline."""
+    left = seconds_left(LONG_POLL_SECONDS + _MARGIN_SECONDS)
+    return left - min(_MARGIN_SECONDS, left / 4)
+
+
+class Poller:
+    future: asyncio.Future[Any] | None = None
+    """While it waits. The result is a poll response, or None to end the poll."""
+    work: Any = None
+    """The task or query behind that response."""
+    is_waiting = False
+
+    def __init__(self, request: PollRequest, rate: float | None, now: float) -> None:
+        self.request = request
+        self.rate = rate
+        self.began_at = now
+        self.expires_at = now + patience_seconds()
+
+    def give(self, response: Any, work: Any = None) -> bool:
+        """False if the poll has ended."""
+        if self.future is None or self.future.done():
+            return False
+        self.work = work
+        self.future.set_result(response)
+        return True
+
+
+class Pollers:
+    def __init__(self) -> None:
+        self.present: dict[Poller, None] = {}
+        self.waiting: deque[Poller] = deque()
+        """Those for which no task is being started."""
+        self.seen_at = -math.inf
+        self._workers: dict[str, tuple[float, PollRequest, float | None]] = {}
+
+    def enter(self, poller: Poller, now: float) -> None:
+        self.present[poller] = None
+        self.seen_at = now
+        identity = poller.request.identity
+        if self._workers.pop(identity, None) is None and len(self._workers) >= _REMEMBERED_WORKERS:
+            del self._workers[next(iter(self._workers))]
+        self._workers[identity] = (now, poller.request, poller.rate)
+
+    def leave(self, poller: Poller, now: float) -> None:
+        del self.present[poller]
+        self.seen_at = now
+        if poller.is_waiting:
+            poller.is_waiting = False
+            self.waiting.remove(poller)
+
+    def wait(self, poller: Poller, *, first: bool = False) -> None:
+        poller.is_waiting = True
+        if first:
+            self.waiting.appendleft(poller)
+        else:
+            self.waiting.append(poller)
+
+    def any_waiting(self) -> bool:
+        """Drops polls that have just ended, so that `claim` may follow."""
+        while self.waiting:
+            future = self.waiting[0].future
+            if future is not None and not future.done():
+                return True
+            self.claim()
+        return False
+
+    def claim(self) -> Poller:
+        poller = self.waiting.popleft()
+        poller.is_waiting = False
+        return poller
+
+    def seen_within(self, seconds: float, now: float) -> bool:
+        return bool(self.present) or now - self.seen_at < seconds
+
+    def dismiss(self, worker_instance_key: str, identity: str) -> None:
+        """End one worker's polls. One whose task is being started still gets it."""
+        self._workers.pop(identity, None)
+        for poller in self.present:
+            if worker_instance_key and poller.request.worker_instance_key == worker_instance_key:
+                poller.expires_at = -math.inf
+                if poller.is_waiting:
+                    poller.give(None)
+
+    def describe(self, now: float, now_ns: int) -> list[PollerInfo]:
+        described = []
+        for identity, (seen_at, request, rate) in self._workers.items():
+            if identity and now - seen_at < _REMEMBERED_SECONDS:
+                info = PollerInfo(
+                    identity=identity, rate_per_second=_UNLIMITED_RATE if rate is None else rate
+                )
+                set_ns(info.last_access_time, now_ns - int((now - seen_at) * SECOND_NS))
+                if request.HasField("worker_version_capabilities"):
+                    info.worker_version_capabilities.CopyFrom(request.worker_version_capabilities)
+                if request.HasField("deployment_options"):
+                    info.deployment_options.CopyFrom(request.deployment_options)
+                described.append(info)
+        return described

@@ -1,0 +1,85 @@
+"""A queue's root partition: it keeps the settings, and is where its children's surplus meets."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable
+
+from tt_persist._api.errors import ServiceError
+from tt_persist._cluster import matching
+from tt_persist._cluster.calls import Target, deadline
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, WakePartitionRequest
+from tt_persist._cluster.partitions import partition_of
+from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.host import Host
+from tt_persist._roles.matching.lanes import Outcome, Task
+from tt_persist.tasks import TakenQueue
+
+logger = logging.getLogger(__name__)
+
+WAKE_EVERY_SECONDS = 5.0
+
+
+class RootPartition(DurablePartition):
+    def __init__(
+        self, host: Host, taken: TakenQueue, unload: Callable[[DurablePartition], None]
+    ) -> None:
+        super().__init__(host, taken, unload)
+        self._woke_children_at = -math.inf
+        self._on_stored()
+
+    def needs_children(self, now: float) -> bool:
+        return bool(self.children) and self.pollers.seen_within(WAKE_EVERY_SECONDS, now)
+
+    async def wake_children(self, *, confirm_lease: bool = False) -> None:
+        """A child that is not loaded offers nothing, and its backlog would be stranded."""
+        self._woke_children_at = self._loop.time()
+        request = WakePartitionRequest(
+            task_type=self.task_type,  # type: ignore[arg-type]
+            rate_limited=self.rate_limit.per_second is not None,
+            confirm_lease=confirm_lease,
+        )
+        await asyncio.gather(*(self._wake(child, request) for child in self.children))
+
+    async def _wake(self, child: Target, request: WakePartitionRequest) -> None:
+        deadline.set(self._loop.time() + WAKE_EVERY_SECONDS)
+        try:
+            await self._host.matching.call(matching.WAKE_PARTITION, child, request)
+        except ServiceError as error:
+            extra = {"task_queue": child.name, "error": str(error)}
+            logger.info("A task queue partition could not be reached", extra=extra)
+
+    def _on_waiting_poller(self) -> None:
+        if self.children and self._loop.time() - self._woke_children_at >= WAKE_EVERY_SECONDS:
+            self._woke_children_at = self._loop.time()
+            self._host.jobs.spawn(self.wake_children())
+
+    def _on_stored(self) -> None:
+        settings = self.backlog.settings
+        self.children = [partition_of(self.target, n) for n in range(1, settings.partitions)]
+        limit = settings.config.queue_rate_limit
+        rate = limit.rate_limit.requests_per_second if limit.HasField("rate_limit") else None
+        if self.rate_limit.configure(rate, self._loop.time()):
+            self._pump_afresh()
+        else:
+            self._pump()
+
+    async def _leave_waiting(self, task: Task, request: AddTaskRequest) -> bool:
+        if not task.offered:
+            return await super()._leave_waiting(task, request)
+        self.used_at = self._loop.time()
+        if task.request_id:
+            self._put_back(task)
+        if task.request_id or not request.wait_seconds:
+            return False
+        timer = self._loop.call_later(request.wait_seconds, self._decline, task)
+        task.adder = self._loop.create_future()
+        task.adder.add_done_callback(lambda _: timer.cancel())
+        task.lane.offers.append(task)
+        self._pump()
+        return True
+
+    def _decline(self, task: Task) -> None:
+        if task in task.lane.offers:
+            task.lane.offers.remove(task)
+            task.answer(Outcome.DECLINED)

@@ -1,0 +1,274 @@
+"""Matching's handlers. Each finds its partition, and looks again if it is unloaded meanwhile."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from temporalio.api.enums.v1 import TaskQueueKind
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.errors import InvalidArgument, Unavailable, not_found
+from tt_persist._api.limits import Limits
+from tt_persist._api.tokens import decode_token
+from tt_persist._api.tokens_pb2 import QueryTaskToken
+from tt_persist._cluster import matching, matching_pb2
+from tt_persist._cluster.calls import Caller, Handlers, Target
+from tt_persist._cluster.partitions import partition_of, root_of
+from tt_persist._roles.matching.admin import Admin
+from tt_persist._roles.matching.child import ChildPartition
+from tt_persist._roles.matching.directory import Directory
+from tt_persist._roles.matching.host import Host, Unloaded
+from tt_persist._roles.matching.partition import Partition, StickyQueue
+from tt_persist._roles.matching.pollers import LONG_POLL_SECONDS, Poller, PollRequest
+from tt_persist._roles.matching.pruning import prune
+from tt_persist._roles.matching.rate_limit import check_rate
+from tt_persist._roles.matching.root import RootPartition
+from tt_persist._runtime.byte_budget import ByteBudget
+from tt_persist._runtime.clock import Clock
+from tt_persist.errors import StoreError
+from tt_persist.tasks import TaskQueueKey, TaskStore, TaskType
+
+_STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
+_LOADS_PER_CALL = 3
+_STOP_GRACE_SECONDS = 2.0
+_REMEMBERED_SHUTDOWNS = 10_000
+
+
+class MatchingService:
+    """With `background` off no task is held in memory, and `step` does the housekeeping."""
+
+    def __init__(
+        self,
+        *,
+        address: str,
+        tasks: TaskStore,
+        history: Caller,
+        matching: Caller,
+        clock: Clock,
+        limits: Limits,
+        new_id: Callable[[], str],
+        partitions: int = 1,
+        background: bool = True,
+    ) -> None:
+        if partitions < 1:
+            raise ValueError(f"a task queue needs at least one partition; got {partitions}")
+        self._host = Host(
+            address=address,
+            tasks=tasks,
+            history=history,
+            matching=matching,
+            clock=clock,
+            limits=limits,
+            new_id=new_id,
+            background=background,
+            query_budget=ByteBudget(limits.waiting_queries_bytes),
+        )
+        self._partitions = partitions
+        self._directory = Directory(self._host, partitions)
+        self._shut_down_until: dict[tuple[Target, int, str], float] = {}
+        self.handlers = self._handlers(Admin(self._host, self._directory, partitions))
+
+    def assign(self, owner_of: Callable[[Target], str | None]) -> None:
+        """Take note of new membership, and unload what now belongs to another host."""
+        self._directory.assign(owner_of)
+
+    async def step(self) -> int:
+        """Remove finished tasks, confirm leases and unload idle queues. Counts what changed."""
+        changes = 0
+        for partition in list(self._directory.normal.values()):
+            with suppress(StoreError):
+                changes += await partition.backlog.acknowledge()
+        return changes + await self._directory.sweep()
+
+    async def stop(self) -> None:
+        self._directory.stop()
+        await self._host.jobs.stop(_STOP_GRACE_SECONDS)
+
+    def _handlers(self, admin: Admin) -> Handlers:
+        return {
+            matching.ADD_TASK: self._add_task,
+            matching.DISPATCH_QUERY: self._dispatch_query,
+            matching.ANSWER_QUERY: self._answer_query,
+            matching.POLL_WORKFLOW_TASK: self._poll_workflow_task,
+            matching.POLL_ACTIVITY_TASK: self._poll_activity_task,
+            matching.FORWARD_WORKFLOW_POLL: self._poll_workflow_task,
+            matching.FORWARD_ACTIVITY_POLL: self._poll_activity_task,
+            matching.WAKE_PARTITION: self._wake_partition,
+            matching.PRUNE_QUEUE: self._prune_queue,
+            matching.SHUTDOWN_WORKER: self._shut_down_worker,
+            matching.DESCRIBE_TASK_QUEUE: admin.describe,
+            matching.LIST_PARTITIONS: admin.list_partitions,
+            matching.UPDATE_TASK_QUEUE_CONFIG: admin.update_config,
+        }
+
+    async def _add_task(
+        self, target: Target, request: matching_pb2.AddTaskRequest
+    ) -> matching_pb2.AddTaskResponse:
+        if request.sticky:
+            queue = self._sticky_queue(target)
+            return _added(queue is not None and await queue.add(request))
+        directory, key = self._directory, (target, request.task_type)
+        for _ in range(_LOADS_PER_CALL):
+            partition = directory.normal.get(key)
+            if partition is None or key in directory.arrivals:
+                partition = await directory.load_in_order(target, _task_type(request.task_type))
+            try:
+                return _added(await partition.add(request))
+            except Unloaded:
+                continue
+        raise _contested(target)
+
+    async def _poll_workflow_task(
+        self, target: Target, request: api.PollWorkflowTaskQueueRequest
+    ) -> api.PollWorkflowTaskQueueResponse:
+        sticky = request.task_queue.kind == _STICKY
+        response = await self._poll(target, TaskType.WORKFLOW, sticky, request, None)
+        return api.PollWorkflowTaskQueueResponse() if response is None else response
+
+    async def _poll_activity_task(
+        self, target: Target, request: api.PollActivityTaskQueueRequest
+    ) -> api.PollActivityTaskQueueResponse:
+        rate = None
+        if request.task_queue_metadata.HasField("max_tasks_per_second"):
+            rate = request.task_queue_metadata.max_tasks_per_second.value
+            check_rate(rate, "max_tasks_per_second")
+        response = await self._poll(target, TaskType.ACTIVITY, False, request, rate)
+        return api.PollActivityTaskQueueResponse() if response is None else response
+
+    async def _poll(
+        self,
+        target: Target,
+        task_type: TaskType,
+        sticky: bool,
+        request: PollRequest,
+        rate: float | None,
+    ) -> Any:
+        loop, directory = asyncio.get_running_loop(), self._directory
+        poller = Poller(request, rate, loop.time())
+        partition: Partition | None
+        while True:
+            if sticky:
+                partition = directory.sticky.get(target)
+            else:
+                partition = directory.normal.get((target, task_type)) or await directory.load(
+                    target, task_type
+                )
+            if self._shut_down_until and loop.time() < self._shut_down_until.get(
+                (target, task_type, request.worker_instance_key), 0.0
+            ):
+                return None
+            try:
+                return await (partition or directory.load_sticky(target)).poll(poller)
+            except Unloaded:
+                stays_here = directory.owner_of(target) == self._host.address
+                if loop.time() >= poller.expires_at or (
+                    stays_here and (sticky or directory.stopped)
+                ):
+                    return None
+
+    async def _dispatch_query(
+        self, target: Target, request: matching_pb2.DispatchQueryRequest
+    ) -> matching_pb2.DispatchQueryResponse:
+        for _ in range(_LOADS_PER_CALL):
+            partition: Partition
+            if not request.sticky:
+                partition = await self._directory.load(target, TaskType.WORKFLOW)
+            elif (queue := self._sticky_queue(target)) and queue.has_worker():
+                partition = queue
+            else:
+                return matching_pb2.DispatchQueryResponse()
+            with suppress(Unloaded):
+                answer = await partition.query(request.task)
+                return matching_pb2.DispatchQueryResponse(answer=answer)
+        raise _contested(target)
+
+    async def _answer_query(
+        self, target: Target, request: api.RespondQueryTaskCompletedRequest
+    ) -> Empty:
+        query_id = decode_token(QueryTaskToken, request.task_token).query_id
+        directory = self._directory
+        for queue in (
+            directory.sticky.get(target),
+            directory.normal.get((target, TaskType.WORKFLOW)),
+        ):
+            if queue is not None and queue.queries.answer(query_id, request):
+                return Empty()
+        directory.check_owner(target)
+        raise not_found("query task not found, or already expired")
+
+    async def _wake_partition(
+        self, target: Target, request: matching_pb2.WakePartitionRequest
+    ) -> Empty:
+        task_type = _task_type(request.task_type)
+        if request.confirm_lease and (loaded := self._directory.normal.get((target, task_type))):
+            await self._directory.confirm_lease(loaded)
+        partition = await self._directory.load(target, task_type)
+        if isinstance(partition, ChildPartition):
+            partition.wake(request.rate_limited)
+        return Empty()
+
+    async def _prune_queue(
+        self, target: Target, request: matching_pb2.PruneQueueRequest
+    ) -> matching_pb2.PruneQueueResponse:
+        key = TaskQueueKey(*target, _task_type(request.task_type))
+        return await prune(self._host, self._directory, key, request)
+
+    async def _shut_down_worker(
+        self, target: Target, request: api.ShutdownWorkerRequest
+    ) -> api.ShutdownWorkerResponse:
+        self._directory.check_owner(target)
+        if target.name == request.sticky_task_queue:
+            self._refuse_late_polls(target, TaskType.WORKFLOW, request.worker_instance_key)
+            if queue := self._directory.sticky.get(target):
+                self._directory.unload(queue)
+            return api.ShutdownWorkerResponse()
+        count = self._partitions
+        named_types: list[int] = list(request.task_queue_types)
+        for task_type in TaskType:
+            if named_types and task_type not in named_types:
+                continue
+            self._refuse_late_polls(target, task_type, request.worker_instance_key)
+            if partition := self._directory.normal.get((target, task_type)):
+                partition.pollers.dismiss(request.worker_instance_key, request.identity)
+                if isinstance(partition, RootPartition):
+                    count = max(count, len(partition.children) + 1)
+        if root_of(target) == target:
+            children = (partition_of(target, number) for number in range(1, count))
+            call = self._host.matching.call
+            await asyncio.gather(
+                *(call(matching.SHUTDOWN_WORKER, child, request) for child in children)
+            )
+        return api.ShutdownWorkerResponse()
+
+    def _refuse_late_polls(self, target: Target, task_type: TaskType, worker_key: str) -> None:
+        """A poll that was sent before the shutdown may arrive after it, and must not wait."""
+        if not worker_key:
+            return
+        now, until = asyncio.get_running_loop().time(), self._shut_down_until
+        until.pop((target, task_type, worker_key), None)
+        while until and (len(until) >= _REMEMBERED_SHUTDOWNS or next(iter(until.values())) < now):
+            del until[next(iter(until))]
+        until[target, task_type, worker_key] = now + LONG_POLL_SECONDS
+
+    def _sticky_queue(self, target: Target) -> StickyQueue | None:
+        queue = self._directory.sticky.get(target)
+        if queue is None:
+            self._directory.check_owner(target)
+        return queue
+
+
+def _added(taken: bool) -> matching_pb2.AddTaskResponse:
+    return matching_pb2.AddTaskResponse() if taken else matching_pb2.AddTaskResponse(declined=True)
+
+
+def _task_type(number: int) -> TaskType:
+    try:
+        return TaskType(number)
+    except ValueError:
+        raise InvalidArgument(f"Task queue type {number} is not supported.") from None
+
+
+def _contested(target: Target) -> Unavailable:
+    return Unavailable(f"Task queue {target.name!r} keeps changing owners.")

@@ -1,0 +1,45 @@
+"""What every subcommand shares: the database option, the event loop and the way to fail."""
+
+import asyncio
+import sys
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+import click
+
+from tt_persist._server.errors import StartupError
+from tt_persist.errors import StoreError
+
+_T = TypeVar("_T")
+
+DEFAULT_DB = "sqlite:///tt-persist.db"
+
+db_option = click.option(
+    "--db",
+    metavar="URL",
+    envvar="TT_PERSIST_DB",
+    default=DEFAULT_DB,
+    show_default=True,
+    show_envvar=True,
+    help="memory://, sqlite:///PATH or postgresql://USER@HOST/DATABASE. "
+    "Put the password in PGPASSWORD or ~/.pgpass: other users can read a command line.",
+)
+
+
+def run(main: Coroutine[Any, Any, _T]) -> _T:
+    """Run it to its end. A failure that is not our bug becomes a message and exit status 1."""
+    try:
+        if sys.platform == "win32":
+            return asyncio.run(main)
+        import uvloop
+
+        return uvloop.run(main)
+    except (StoreError, StartupError) as error:
+        raise click.ClickException(str(error)) from error
+    except Exception as error:
+        # Imported late: it loads the SDK, which commands on the stores alone can do without.
+        from tt_persist._api.errors import ServiceError
+
+        if isinstance(error, ServiceError):
+            raise click.ClickException(error.message) from error
+        raise

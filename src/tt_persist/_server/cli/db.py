@@ -1,0 +1,201 @@
+"""`tt-persist db`: work on a database, with no server."""
+
+import json
+import sys
+import textwrap
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tt_persist._server.cli.common import db_option, run
+from tt_persist._server.cli.private_output import keep_output_private
+from tt_persist._server.cli.progress import showing_progress
+from tt_persist.backends import opening
+
+if TYPE_CHECKING:
+    from tt_persist._server.operations.check import Report, Summary
+
+
+@click.group()
+def db() -> None:
+    """Look after a database."""
+
+
+@db.command()
+@db_option
+def upgrade(db: str) -> None:
+    """Create the schema, or bring an older one up to date.
+
+    Run it after installing a newer tt-persist, with the servers stopped. On a schema that is
+    current it does nothing.
+    """
+    before, now = run(opening.upgrade(db))
+    if before is None:
+        click.echo(f"Created the schema at revision {now}.")
+    elif before != now:
+        click.echo(f"Upgraded the schema from revision {before} to {now}.")
+    else:
+        click.echo(f"The schema is up to date, at revision {now}.")
+
+
+@db.command()
+@db_option
+@click.option("--repair", is_flag=True, help="Rebuild what can be derived. Stop the servers first.")
+@click.option(
+    "--discard",
+    metavar="UUID",
+    type=click.UUID,
+    multiple=True,
+    help="With --repair: delete a run or a stream that is beyond repair. May be repeated.",
+)
+def check(db: str, repair: bool, discard: tuple[uuid.UUID, ...]) -> None:
+    """Verify everything that is stored, and name each broken run.
+
+    It reads the database as of one moment, so servers may go on. The exit status is 1 if any
+    damage remains.
+    """
+    if discard and not repair:
+        raise click.UsageError("--discard needs --repair")
+    from tt_persist._server.operations.check import check
+
+    doomed = [str(run_id) for run_id in discard]
+    with showing_progress() as progress:
+        summary = run(check(db, _show_damage, repair=repair, discard=doomed, progress=progress))
+    click.echo(_verdict(summary, repair))
+    if summary.failed_requests:
+        click.echo(
+            f"The outbox holds {_some(summary.failed_requests, 'failed request')}; "
+            "see `tt-persist outbox list`."
+        )
+    if summary.found > (summary.repairable if repair else 0):
+        sys.exit(1)
+
+
+@db.command()
+@db_option
+@click.option("--namespace", "-n", help="Only this namespace.")
+@click.option("--workflow-id", "-w", help="Only this ID's runs, and their tasks.")
+def snapshot(db: str, namespace: str | None, workflow_id: str | None) -> None:
+    """Print what is stored, as of one moment, as JSON.
+
+    It is for reading. To keep a database, use `db backup`.
+    """
+    keep_output_private()
+    run(_print_snapshot(db, _text(namespace), _text(workflow_id)))
+
+
+@db.command()
+@db_option
+@click.argument("file", type=click.Path(path_type=Path))
+def backup(db: str, file: Path) -> None:
+    """Write a consistent copy to a new SQLite FILE, while servers go on."""
+    from tt_persist.backends.maintenance.copying import back_up
+
+    with showing_progress() as progress:
+        counts = run(back_up(db, file.absolute(), progress))
+    click.echo(f"Wrote {_extent(counts)} to {click.format_filename(file)}, and verified them.")
+
+
+@db.command()
+@click.argument("source_url")
+@click.argument("target_url")
+def copy(source_url: str, target_url: str) -> None:
+    """Copy a database that nobody has open into an empty one, and verify it.
+
+    Either may be SQLite or Postgres. The target gets all or nothing. Unless the source is a backup,
+    it then refuses writes until `db reopen`, so that no work is left behind in it.
+
+    Put Postgres passwords in PGPASSWORD or ~/.pgpass: other users can read a command line.
+    """
+    from tt_persist.backends.maintenance.copying import copy
+
+    with showing_progress() as progress:
+        copied = run(copy(source_url, target_url, progress))
+    click.echo(f"Copied {_extent(copied.counts)}, and verified them.")
+    if copied.closed_source:
+        click.echo("The source now refuses writes. `tt-persist db reopen` undoes that.")
+
+
+@db.command()
+@db_option
+def reopen(db: str) -> None:
+    """Let the source of a `db copy` take writes again.
+
+    It lacks whatever the copy has done since, and the two share nothing from then on.
+    """
+    from tt_persist.backends.maintenance.moving import reopen
+
+    click.echo("It takes writes again." if run(reopen(db)) else "It takes writes already.")
+
+
+@db.command()
+@db_option
+@click.option(
+    "--shards",
+    type=click.IntRange(1, opening.MAX_SHARD_COUNT),
+    required=True,
+    help="The new shard count.",
+)
+def reshard(db: str, shards: int) -> None:
+    """Change the shard count of a stopped cluster, all or nothing."""
+    from tt_persist.backends.maintenance.resharding import reshard
+
+    with showing_progress() as progress:
+        before = run(reshard(db, shards, progress))
+    click.echo(f"Resharded from {before} to {_some(shards, 'shard')}.")
+
+
+def _show_damage(report: "Report") -> None:
+    damage, where = report.damage, []
+    if damage.key is not None:
+        # As Python literals, so that no ID can forge a line or steer a terminal.
+        kind = damage.key.kind.name.lower()
+        where += [f"namespace {report.namespace!r}", f"{kind} {damage.key.workflow_id!r}"]
+    if damage.run_id is not None:
+        noun = "stream" if damage.problem == "records_without_stream" else "run"
+        where.append(f"{noun} {damage.run_id}")
+    if damage.shard_id is not None:
+        where.append(f"shard {damage.shard_id}")
+    parts = (damage.problem, ", ".join(where), f"{damage.detail} ({report.outcome})")
+    print(": ".join(filter(None, parts)), flush=True)
+
+
+def _verdict(summary: "Summary", repair: bool) -> str:
+    checked = f"Checked {_some(summary.runs, 'run')}"
+    if not summary.found:
+        return f"{checked}: no damage."
+    found = f"{checked}: {_some(summary.found, 'problem')}"
+    if repair:
+        return f"{found}, {summary.repairable:,} put right."
+    return f"{found}, of which --repair can put {summary.repairable:,} right."
+
+
+async def _print_snapshot(db: str, namespace: str | None, workflow_id: str | None) -> None:
+    from tt_persist._server.operations.snapshot import snapshot_sections
+
+    write = sys.stdout.write
+    async with snapshot_sections(db, namespace, workflow_id) as sections:
+        for place, (name, items) in enumerate(sections.items()):
+            write(f'{"," if place else "{"}\n  "{name}": [')
+            comma = ""
+            async for item in items:
+                write(f"{comma}\n{textwrap.indent(json.dumps(item, indent=2), '    ')}")
+                comma = ","
+            write("\n  ]" if comma else "]")
+        write("\n}\n")
+
+
+def _text(argument: str | None) -> str | None:
+    if argument is not None and click.format_filename(argument) != argument:
+        raise click.UsageError(f"{argument!a} is not valid Unicode")
+    return argument
+
+
+def _extent(counts: dict[str, int]) -> str:
+    return f"{_some(counts['tt_runs'], 'run')} in {_some(sum(counts.values()), 'row')}"
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

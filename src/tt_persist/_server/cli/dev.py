@@ -1,0 +1,143 @@
+"""The command lines with which Temporal's SDKs start their test servers."""
+
+import dataclasses
+import logging
+import urllib.parse
+from datetime import timedelta
+
+import click
+
+from tt_persist._api.limits import Limits
+from tt_persist._server.cli import logs
+from tt_persist._server.cli.common import run
+from tt_persist._server.cli.foreground import serve_until_signalled
+from tt_persist._server.cli.serve import PORT
+from tt_persist._server.cli.settings import limits_from, split_pairs
+from tt_persist._server.embedded import Server
+
+logger = logging.getLogger(__name__)
+
+_PARTITION_KEYS = ("matching.numtaskqueuereadpartitions", "matching.numtaskqueuewritepartitions")
+_NO_UI = "there is no built-in web UI; run Temporal's UI and point it at this server"
+_LACKING = {
+    "ui-port": _NO_UI,
+    "ui-ip": _NO_UI,
+    "ui-public-path": _NO_UI,
+    "ui-asset-path": _NO_UI,
+    "ui-codec-endpoint": _NO_UI,
+    "http-port": "Temporal's HTTP API is not served",
+    "sqlite-pragma": "SQLite always runs with journal_mode=WAL and synchronous=FULL",
+}
+# SDKs put these on every command line, and what they ask for always holds here.
+_ALWAYS_SO = {
+    ("frontend.enableserverversioncheck", "false"),
+    ("frontend.enableupdateworkflowexecution", "true"),
+    ("frontend.enableupdateworkflowexecutionasyncaccepted", "true"),
+}
+
+
+@click.group()
+def server() -> None:
+    """Stand in for `temporal server`, for tools that spawn a development server."""
+
+
+@server.command("start-dev")
+@click.option("--ip", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", "-p", type=PORT, metavar="PORT", default=7233, show_default=True)
+@click.option("--db-filename", "-f", metavar="FILE", help="A SQLite file. Without it, memory.")
+@click.option("--namespace", "-n", multiple=True, metavar="NAME", help="Created with `default`.")
+@click.option("--search-attribute", multiple=True, metavar="NAME=TYPE", callback=split_pairs)
+@click.option(
+    "--dynamic-config-value",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=split_pairs,
+    help="Temporal's keys for limits and partitions apply. Others are logged as unused.",
+)
+@click.option("--headless", is_flag=True, expose_value=False, help="There is no UI in any case.")
+@click.option("--metrics-port", type=PORT, metavar="PORT", help="Serve Prometheus metrics.")
+@click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback.")
+@click.option("--log-level", type=logs.LEVEL, default="warn", show_default=True)
+@click.option("--log-format", type=logs.FORMAT, default="pretty", show_default=True)
+def start_dev(
+    *,
+    ip: str,
+    port: int,
+    db_filename: str | None,
+    namespace: tuple[str, ...],
+    search_attribute: list[tuple[str, str]],
+    dynamic_config_value: list[tuple[str, str]],
+    metrics_port: int | None,
+    allow_unauthenticated: bool,
+    log_level: str,
+    log_format: str,
+    **lacking: tuple[str, ...],
+) -> None:
+    """Run a development server, with the flags of `temporal server start-dev`.
+
+    \b
+    This is what a Python test runs when it calls:
+      WorkflowEnvironment.start_local(dev_server_existing_path=shutil.which("tt-persist"))
+    """
+    logs.configure_logs(log_level, log_format)
+    for flag, reason in _LACKING.items():
+        if lacking[flag.replace("-", "_")]:
+            logger.warning("A flag has no effect", extra={"flag": f"--{flag}", "reason": reason})
+    limits, partitions = _read_dynamic_config(dynamic_config_value)
+    development_server = Server(
+        f"sqlite:///{urllib.parse.quote(db_filename)}" if db_filename else "memory://",
+        ip=ip,
+        port=port,
+        namespaces=namespace,
+        search_attributes=dict(search_attribute),
+        retention=timedelta(days=1),
+        limits=limits,
+        allow_unauthenticated=allow_unauthenticated,
+        partitions=partitions,
+    )
+    metrics = None if metrics_port is None else (ip, metrics_port)
+    run(serve_until_signalled(development_server, metrics=metrics))
+
+
+start_dev.params.extend(
+    click.Option([f"--{flag}"], multiple=True, hidden=True) for flag in _LACKING
+)
+
+
+def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int]:
+    """Keys ignore letter case, as Temporal's do."""
+    limit_names = {
+        limit.metadata["temporal_key"].lower(): limit.name
+        for limit in dataclasses.fields(Limits)
+        if "temporal_key" in limit.metadata
+    }
+    limits, partition_counts, unused = [], [], []
+    for key, value in pairs:
+        if key.lower() in limit_names:
+            limits.append((limit_names[key.lower()], value))
+        elif key.lower() in _PARTITION_KEYS:
+            if not value.isdecimal():
+                message = f"{key} takes a whole number, not {value!r}"
+                raise click.BadParameter(message, param_hint="--dynamic-config-value")
+            partition_counts.append(int(value))
+        elif (key.lower(), value) not in _ALWAYS_SO:
+            unused.append(key)
+    if unused:
+        logger.warning("Dynamic config keys are unused here", extra={"keys": unused})
+    return limits_from(limits, "--dynamic-config-value"), max(partition_counts, default=1)
+
+
+@click.command()
+@click.argument("port", type=PORT)
+@click.option("--enable-time-skipping", is_flag=True, help="Start with the clock unlocked.")
+def time_skipping(port: int, enable_time_skipping: bool) -> None:
+    """Run a time-skipping test server in memory, on 127.0.0.1:PORT.
+
+    \b
+    This is what a Python test runs when it calls:
+      WorkflowEnvironment.start_time_skipping(test_server_existing_path=shutil.which("tt-persist"))
+    """
+    logs.configure_logs("warn", "pretty")
+    test_server = Server("memory://", port=port, time_skipping=True)
+    test_server._starts_locked = not enable_time_skipping
+    run(serve_until_signalled(test_server, quiet=True))

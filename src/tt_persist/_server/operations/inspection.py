@@ -1,0 +1,193 @@
+"""A walk over every table of one transaction, in search of damage."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from google.protobuf.message import DecodeError
+
+from tt_persist._cluster.matching_pb2 import QueuedTask
+from tt_persist._roles.housekeeping.checks import Problem
+from tt_persist._server.operations import pending
+from tt_persist._server.operations.damage import Damage, Mend
+from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
+from tt_persist._server.operations.kinds import KINDS
+from tt_persist._server.operations.run_check import RunCheck
+from tt_persist.backends.maintenance.auditing import Audit, OwnedRow
+from tt_persist.backends.maintenance.mending import Mender
+from tt_persist.backends.maintenance.opening import UNREADABLE
+from tt_persist.backends.maintenance.progress import Meter
+from tt_persist.errors import CorruptData, InvalidRequest
+from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, shard_of
+from tt_persist.namespaces import Namespace
+from tt_persist.stores import Stores
+
+
+class Inspection:
+    """A `Damage` may be mended before the next is read."""
+
+    def __init__(self, stores: Stores, audit: Audit, evidence: Evidence, meter: Meter) -> None:
+        self._stores, self._audit, self._evidence, self._meter = stores, audit, evidence, meter
+        self._shard_count = stores.executions.shard_count
+        self._range_ids: dict[int, int] = {}
+        self.namespaces: dict[str, Namespace | None] = {}
+        """None for one that cannot be read."""
+        self.run_count = 0
+
+    async def damage(self) -> AsyncIterator[Damage]:
+        # Tasks are noted before the runs that need them, and runs before what names them.
+        for stage in (
+            self._leases,
+            self._clock,
+            self._namespaces,
+            self._queue_tasks,
+            self._timers,
+            self._backlog,
+            self._runs,
+            self._pointers,
+            self._orphans,
+        ):
+            async for damage in stage():
+                yield damage
+
+    async def _leases(self) -> AsyncIterator[Damage]:
+        self._range_ids = await self._audit.range_ids()
+        for shard_id in range(1, self._shard_count + 1):
+            if shard_id not in self._range_ids:
+                detail = "the shard has no lease, so no host can take it"
+                yield Damage(Problem.BROKEN_LEASE, detail, Mender.renew_leases, shard_id)
+
+    async def _clock(self) -> AsyncIterator[Damage]:
+        assert self._stores.clock is not None
+        try:
+            await self._stores.clock.read()
+        except CorruptData as error:
+            yield Damage(Problem.CORRUPT_ROW, str(error), Mender.forget_time)
+
+    async def _namespaces(self) -> AsyncIterator[Damage]:
+        async for namespace_id in self._audit.namespace_ids():
+            try:
+                namespace = await self._stores.namespaces.get_by_id(namespace_id)
+            except UNREADABLE:
+                namespace = None
+            self.namespaces[namespace_id] = namespace
+            if namespace is None:
+                yield Damage(Problem.CORRUPT_ROW, f"namespace {namespace_id} cannot be read")
+
+    async def _queue_tasks(self) -> AsyncIterator[Damage]:
+        async for row in self._audit.queue_tasks():
+            shard_id, task_id, queue, data = row.values
+            if damage := self._astray(row, _removal(row)):
+                yield damage
+                continue
+            assert row.key is not None
+            try:
+                fact, chain_id = TO_BE_LISTED, ""
+                if Queue(queue) is Queue.TRANSFER:
+                    intent = KINDS[row.key.kind].intent_type.FromString(data)
+                    fact, chain_id = pending.identity(intent), pending.chain_served(intent)
+            except (DecodeError, *UNREADABLE):
+                yield _about(row, Problem.CORRUPT_ROW, "a task cannot be decoded", _removal(row))
+                continue
+            self._evidence.note(row.run_id, fact)
+            if chain_id:
+                self._evidence.note(chain_id, fact)
+            if damage := self._beyond_lease(shard_id, task_id):
+                yield damage
+
+    async def _timers(self) -> AsyncIterator[Damage]:
+        async for row in self._audit.timers():
+            shard_id, task_id, fire_at_ns = row.values
+            if damage := self._astray(row, _removal(row)):
+                yield damage
+                continue
+            self._evidence.note(row.run_id, timer_fact(fire_at_ns, task_id))
+            if damage := self._beyond_lease(shard_id, task_id):
+                yield damage
+
+    async def _backlog(self) -> AsyncIterator[Damage]:
+        async for place, data in self._audit.backlog():
+            self._meter.advance(1)
+            try:
+                task = QueuedTask.FromString(data)
+            except (DecodeError, TypeError):
+                remove = partial(Mender.remove, place=place)
+                yield Damage(Problem.CORRUPT_ROW, "a backlog task cannot be decoded", remove)
+                continue
+            self._evidence.note(task.run_id, pending.dispatch_identity(task))
+
+    async def _runs(self) -> AsyncIterator[Damage]:
+        run_check = RunCheck(self._stores, self._audit, self._evidence, self.namespaces)
+        async for row in self._audit.runs():
+            self.run_count += 1
+            self._evidence.note(row.run_id, STORED)
+            if damage := self._astray(row, None):
+                yield damage
+                continue
+            assert row.key is not None
+            self._evidence.note(row.run_id, repr(row.key))
+            try:
+                async for damage in run_check.of(row.values[0], row.key, row.run_id):
+                    yield damage
+            except (CorruptData, DecodeError, InvalidRequest, *UNREADABLE) as error:
+                yield _about(row, Problem.CORRUPT_ROW, f"the run cannot be read: {error!r}", None)
+
+    async def _pointers(self) -> AsyncIterator[Damage]:
+        async for row in self._audit.pointers():
+            if damage := self._astray(row, _removal(row)):
+                yield damage
+                continue
+            if not self._evidence.has(row.run_id, repr(row.key)):
+                detail = "the current run of this workflow ID is not stored"
+                # The run may be astray, and come home with a reshard.
+                mend = None if self._evidence.has(row.run_id, STORED) else _removal(row)
+                yield _about(row, Problem.POINTER_TO_NOTHING, detail, mend)
+
+    async def _orphans(self) -> AsyncIterator[Damage]:
+        async for table, shard_id, run_id in self._audit.rows_without_run():
+            detail = f"{table} has rows of a run that is not stored"
+            yield Damage(Problem.ROWS_WITHOUT_RUN, detail, None, shard_id, None, run_id)
+        has = self._evidence.has
+        async for shard_id, stream_uid in self._audit.streams():
+            if not has(stream_uid, STORED):
+                detail = "no run that can be read holds the stream of these records"
+                yield Damage(
+                    Problem.RECORDS_WITHOUT_STREAM, detail, None, shard_id, None, stream_uid
+                )
+        async for row in self._audit.listings():
+            if not (has(row.run_id, STORED) or has(row.run_id, TO_BE_LISTED)):
+                unlist = partial(Mender.unlist, stored_run_id=row.place.primary_key[0])
+                detail = "searches find a run that is not stored"
+                yield _about(row, Problem.LISTING_WITHOUT_RUN, detail, unlist)
+
+    def _astray(self, row: OwnedRow, if_unreadable: Mend | None) -> Damage | None:
+        """Also counts the row as done."""
+        self._meter.advance(1)
+        table = row.place.table.name
+        if row.key is None or row.key.kind not in KINDS:
+            detail = f"a row of {table} names no workflow that can exist"
+            return _about(row, Problem.CORRUPT_ROW, detail, if_unreadable)
+        home = shard_of(row.key.namespace_id, row.key.workflow_id, self._shard_count)
+        if home != row.values[0]:
+            detail = (
+                f"its row of {table} belongs in shard {home}; "
+                f"`tt-persist db reshard --shards {self._shard_count}` moves it there"
+            )
+            return _about(row, Problem.WRONG_SHARD, detail, None)
+        return None
+
+    def _beyond_lease(self, shard_id: int, task_id: int) -> Damage | None:
+        if shard_id not in self._range_ids:
+            return None
+        if task_id >> TASK_ID_RANGE_BITS <= self._range_ids[shard_id]:
+            return None
+        del self._range_ids[shard_id]  # Once for each shard is enough.
+        detail = f"task {task_id} is above the shard's range, so its owner may never read it"
+        return Damage(Problem.BROKEN_LEASE, detail, Mender.renew_leases, shard_id)
+
+
+def _about(row: OwnedRow, problem: Problem, detail: str, mend: Mend | None) -> Damage:
+    return Damage(problem, detail, mend, row.values[0] if row.values else None, row.key, row.run_id)
+
+
+def _removal(row: OwnedRow) -> Mend:
+    return partial(Mender.remove, place=row.place)

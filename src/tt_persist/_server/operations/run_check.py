@@ -1,0 +1,132 @@
+"""One run against its pointer, its tasks and its listing."""
+
+import time
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from typing import Any
+
+from google.protobuf import text_format
+from google.protobuf.message import DecodeError
+
+from tt_persist._api.limits import Limits
+from tt_persist._kinds.base.run import Run
+from tt_persist._kinds.base.step import Step
+from tt_persist._roles.housekeeping.checks import Problem, run_faults
+from tt_persist._roles.housekeeping.paging import Pace
+from tt_persist._server.ids import new_id
+from tt_persist._server.operations import pending
+from tt_persist._server.operations.damage import Damage, Mend
+from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
+from tt_persist._server.operations.kinds import KINDS
+from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
+from tt_persist.backends.maintenance.auditing import Audit
+from tt_persist.backends.maintenance.mending import Mender
+from tt_persist.backends.maintenance.opening import UNREADABLE
+from tt_persist.errors import CorruptData, InvalidRequest
+from tt_persist.execution import WorkflowKey
+from tt_persist.namespaces import Namespace, NamespaceState
+from tt_persist.stores import Stores
+from tt_persist.visibility import VisibilityRecord
+
+# A record's other fields depend on when it was written.
+_LISTED_FIELDS = ("workflow_id", "kind", "workflow_type", "task_queue", "status", "close_time_ns")
+_LONGEST_DETAIL = 160
+
+
+class RunCheck:
+    """`evidence` must already hold every task. A `Damage` may be mended before the next is read."""
+
+    def __init__(
+        self,
+        stores: Stores,
+        audit: Audit,
+        evidence: Evidence,
+        namespaces: Mapping[str, Namespace | None],
+    ) -> None:
+        self._stores, self._audit, self._evidence = stores, audit, evidence
+        self._namespaces = namespaces
+        self._limits = Limits()
+
+    async def of(self, shard_id: int, key: WorkflowKey, run_id: str) -> AsyncIterator[Damage]:
+        executions, kind = self._stores.executions, KINDS[key.kind]
+        found = partial(Damage, shard_id=shard_id, key=key, run_id=run_id)
+        try:
+            stored = await executions.load_run(shard_id, key, run_id)
+            if stored is None:
+                raise CorruptData("the run is listed, but cannot be found by its key")
+            run = kind.run_type(key, run_id, stored)
+        except (CorruptData, DecodeError) as error:
+            yield found(Problem.CORRUPT_STATE, str(error))
+            return
+        if stored.is_open != run.is_open:
+            detail = f"its state says that it is {'open' if run.is_open else 'closed'}"
+            yield found(
+                Problem.WRONG_OPEN_FLAG, detail, lambda m: m.set_open(key, run_id, run.is_open)
+            )
+        for stream in held_streams(run):
+            self._evidence.note(stream.stream_uid, STORED)
+            try:
+                async for _ in record_batches(executions, shard_id, stream):
+                    pass
+            except CorruptData as error:
+                yield found(Problem.BROKEN_STREAM, f"{stream.stream!r}: {error}")
+        stored = stored._replace(is_open=run.is_open)
+        faults = await run_faults(executions, shard_id, stored, Pace(None))
+        # The copies are found through the history, whose own damage is reported once.
+        if not faults:
+            try:
+                async for _ in consumed_batches(executions, shard_id, run):
+                    pass
+            except CorruptData as error:
+                yield found(Problem.BROKEN_STREAM, str(error))
+        for problem, detail in faults:
+            point = None
+            if problem is Problem.OPEN_RUN_NOT_CURRENT:
+                current = await executions.current_run(shard_id, key)
+                if current is None or not current.is_open:
+                    point = partial(Mender.point, key=key, run_id=run_id)
+            yield found(problem, detail, point)
+
+        if key.namespace_id not in self._namespaces:
+            yield found(Problem.UNKNOWN_NAMESPACE, "its namespace is not stored")
+        namespace = self._namespaces.get(key.namespace_id)
+        # The tasks of a deleted namespace are dropped while its runs wait to be removed.
+        if namespace is not None and namespace.state is not NamespaceState.DELETED:
+            run.step = Step(time.time_ns(), namespace, self._limits, new_id)
+            async for problem, detail, mend in self._derived(run):
+                yield found(problem, detail, mend)
+
+    async def _derived(self, run: Run[Any]) -> AsyncIterator[tuple[Problem, str, Mend]]:
+        kind, has = KINDS[run.key.kind], self._evidence.has
+        if run.timer is not None and not has(run.run_id, timer_fact(*run.timer)):
+            add_timer = partial(Mender.add_timer, key=run.key, run_id=run.run_id, timer=run.timer)
+            yield Problem.MISSING_TIMER, "nothing will wake it at its next deadline", add_timer
+        async for owner, intent in kind.owed(run, self._stores.executions):
+            if not has(owner.run_id, pending.identity(intent)):
+                text = text_format.MessageToString(intent, as_one_line=True)[:_LONGEST_DETAIL]
+                data = intent.SerializeToString()
+                add_task = partial(Mender.add_task, key=owner.key, run_id=owner.run_id, data=data)
+                yield Problem.MISSING_TASK, f"no task is stored for: {text}", add_task
+        if kind.visibility_record is not None and not has(run.run_id, TO_BE_LISTED):
+            due = kind.visibility_record(run)
+            if fault := await self._listing_fault(due):
+                yield *fault, partial(Mender.list_run, record=due)
+
+    async def _listing_fault(self, due: VisibilityRecord) -> tuple[Problem, str] | None:
+        try:
+            listed = await self._stores.visibility.get(due.namespace_id, due.run_id)
+            if listed is None:
+                return Problem.MISSING_LISTING, "searches do not find it"
+            wrong = [name for name in _LISTED_FIELDS if getattr(listed, name) != getattr(due, name)]
+            if listed.version > due.version:
+                wrong.append("version")
+            # An attribute that the namespace has gained or lost since is on one side only.
+            values = {attribute[:2]: attribute.value for attribute in listed.attributes}
+            wrong += [a.name for a in due.attributes if values.get(a[:2], a.value) != a.value]
+            if wrong:
+                return Problem.STALE_LISTING, f"it is listed with a wrong {', '.join(wrong)}"
+            if not await self._audit.is_indexed(listed):
+                return Problem.STALE_LISTING, "its search attributes are wrongly indexed"
+        except (InvalidRequest, *UNREADABLE):
+            return Problem.STALE_LISTING, "its listing cannot be read"
+        return None

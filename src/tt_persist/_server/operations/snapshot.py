@@ -1,0 +1,264 @@
+"""The stores' contents as JSON values, for inspection."""
+
+import base64
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError, Message
+from temporalio.api.history.v1 import History
+
+from tt_persist._api.outbox_pb2 import OutboxRequest
+from tt_persist._api.streams.stream_pb2 import StreamRecords
+from tt_persist._cluster.matching_pb2 import QueuedTask
+from tt_persist._kinds.base.run_pb2 import StoredState
+from tt_persist._roles.housekeeping.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
+from tt_persist._roles.matching.lanes import LOWEST_PRIORITY
+from tt_persist._server.operations.kinds import KINDS
+from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
+from tt_persist.backends.maintenance.opening import parse_sql_url, reading
+from tt_persist.backends.maintenance.views import stores_in
+from tt_persist.errors import CorruptData, InvalidRequest
+from tt_persist.execution import Queue, StoredRun, TimerKey, WorkflowKey, shard_of
+from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.stores import Stores
+
+Item = dict[str, Any]
+Sections = dict[str, AsyncIterator[Item]]
+
+_LARGE_ROWS = 16
+"""How many are read at once of rows that can each hold a payload."""
+
+
+async def snapshot(
+    source: str | Stores, *, namespace: str | None = None, workflow_id: str | None = None
+) -> dict[str, list[Item]]:
+    """What `tt-persist db snapshot` prints, all in memory. Raises a `StoreError`.
+
+    A database URL is read as of one moment, and may be in use. Open stores, which may be those of
+    `memory://`, are read as they change. Later releases may change what is inside a section.
+    """
+    async with snapshot_sections(source, namespace, workflow_id) as sections:
+        return {name: [item async for item in items] for name, items in sections.items()}
+
+
+@contextlib.asynccontextmanager
+async def snapshot_sections(
+    source: str | Stores, namespace: str | None, workflow_id: str | None
+) -> AsyncIterator[Sections]:
+    """The same, with one item in memory at a time."""
+    async with contextlib.AsyncExitStack() as stack:
+        if isinstance(source, str):
+            source = await stores_in(
+                await stack.enter_async_context(reading(parse_sql_url(source)))
+            )
+        every = all_namespaces(NamespaceRegistry(source.namespaces))
+        chosen = [each async for each in every if namespace in (None, each.name)]
+        if namespace is not None and not chosen:
+            raise InvalidRequest(f"there is no namespace {namespace!r}")
+        view = _View(source, chosen, namespace, workflow_id)
+        yield {
+            "namespaces": view.namespaces(),
+            "shards": view.shards(),
+            "clock": view.clock(),
+            "runs": view.runs(),
+            "stream_records": view.stream_records(),
+            "queue_tasks": view.queue_tasks(),
+            "timers": view.timers(),
+            "backlog": view.backlog(),
+            "outbox": view.outbox(),
+        }
+
+
+class _View:
+    def __init__(
+        self,
+        stores: Stores,
+        namespaces: list[Namespace],
+        namespace: str | None,
+        workflow_id: str | None,
+    ) -> None:
+        self._stores, self._executions = stores, stores.executions
+        self._namespaces = {each.id: each for each in namespaces}
+        self._namespace, self._workflow_id = namespace, workflow_id
+        count = stores.executions.shard_count
+        self._shard_ids = list(range(1, count + 1))
+        if workflow_id is not None:
+            self._shard_ids = sorted({shard_of(n.id, workflow_id, count) for n in namespaces})
+
+    async def namespaces(self) -> AsyncIterator[Item]:
+        for namespace in self._namespaces.values():
+            types = {name: type_.name for name, type_ in namespace.search_attributes.items()}
+            yield {
+                **{f.name: getattr(namespace, f.name) for f in dataclasses.fields(namespace)},
+                "state": namespace.state.name,
+                "data": dict(namespace.data),
+                "search_attributes": types,
+            }
+
+    async def shards(self) -> AsyncIterator[Item]:
+        for lease in (await self._stores.hosts.heartbeat((), 0)).leases:
+            if lease.shard_id in self._shard_ids:
+                yield lease._asdict()
+
+    async def clock(self) -> AsyncIterator[Item]:
+        if self._stores.clock is not None:
+            yield (await self._stores.clock.read()).record._asdict()
+
+    async def runs(self) -> AsyncIterator[Item]:
+        async for shard_id, key, run_id in self._shown_runs():
+            yield await self._run(shard_id, key, run_id)
+
+    async def stream_records(self) -> AsyncIterator[Item]:
+        async for shard_id, key, run_id in self._shown_runs():
+            owner = self._owner(shard_id, key, run_id)
+            try:
+                stored = await self._executions.load_run(shard_id, key, run_id)
+                run = KINDS[key.kind].run_type(key, run_id, stored)
+                for stream in held_streams(run):
+                    async for batch in record_batches(self._executions, shard_id, stream):
+                        records = _decoded(StreamRecords, batch.data)
+                        yield owner | {"stream": stream.stream} | records
+                async for name, copy in consumed_batches(self._executions, shard_id, run):
+                    place = {"stream": name, "consumed_in_event": copy.from_offset}
+                    yield owner | place | _decoded(StreamRecords, copy.data)
+            except (CorruptData, DecodeError) as error:
+                yield owner | {"damage": str(error)}
+
+    async def queue_tasks(self) -> AsyncIterator[Item]:
+        for shard_id in self._shard_ids:
+            for queue in Queue:
+                after = 0
+                while page := await self._executions.read_tasks(
+                    shard_id, queue, after, _LARGE_ROWS
+                ):
+                    after = page[-1].task_id
+                    for _, task_id, key, run_id, data in page:
+                        if self._shows(*key[:2]):
+                            yield self._owner(shard_id, key, run_id) | {
+                                "queue": queue.name,
+                                "task_id": task_id,
+                                "intent": _decoded(KINDS[key.kind].intent_type, data),
+                            }
+
+    async def timers(self) -> AsyncIterator[Item]:
+        for shard_id in self._shard_ids:
+            after = None
+            while page := await self._executions.read_timers(shard_id, after, PAGE_ROWS):
+                after = TimerKey(*page[-1][:2])
+                for fire_at_ns, task_id, key, run_id in page:
+                    if self._shows(*key[:2]):
+                        timer = TimerKey(fire_at_ns, task_id)._asdict()
+                        yield self._owner(shard_id, key, run_id) | timer
+
+    async def backlog(self) -> AsyncIterator[Item]:
+        async for queue in all_queues(self._stores.tasks):
+            for priority in range(1, LOWEST_PRIORITY + 1):
+                after = 0
+                while page := await self._stores.tasks.read(queue, priority, after, PAGE_ROWS):
+                    after = page[-1].task_id
+                    for row in page:
+                        task = _decoded(QueuedTask, row.data)
+                        if self._shows(queue.namespace_id, task.get("workflow_id")):
+                            yield {
+                                "namespace": self._name_of(queue.namespace_id),
+                                "task_queue": queue.name,
+                                "task_type": queue.task_type.name,
+                                "priority": priority,
+                                "task_id": row.task_id,
+                                "task": task,
+                            }
+
+    async def outbox(self) -> AsyncIterator[Item]:
+        outbox = self._stores.outbox
+        for failed in (False, True):
+            after = 0
+            while outbox and (page := await outbox.list_after(after, _LARGE_ROWS, failed=failed)):
+                after = page[-1].id
+                for row in page:
+                    request = _decoded(OutboxRequest, row.request)
+                    call: Item = next((v for v in request.values() if isinstance(v, dict)), {})
+                    target = call.get("workflow_execution", call).get("workflow_id")
+                    in_namespace = self._namespace in (None, call.get("namespace"))
+                    if in_namespace and self._workflow_id in (None, target):
+                        yield {"id": row.id, "failure": row.failure, "request": request}
+
+    async def _shown_runs(self) -> AsyncIterator[tuple[int, WorkflowKey, str]]:
+        for shard_id in self._shard_ids:
+            async for page in run_pages(self._executions, shard_id):
+                for key, run_id in page:
+                    if self._shows(*key[:2]):
+                        yield shard_id, key, run_id
+
+    async def _run(self, shard_id: int, key: WorkflowKey, run_id: str) -> Item:
+        """As much as can be read, and then `damage` if that is not all."""
+        item = self._owner(shard_id, key, run_id)
+        current = await self._executions.current_run(shard_id, key)
+        item["is_current"] = current is not None and current.run_id == run_id
+        try:
+            if stored := await self._executions.load_run(shard_id, key, run_id):
+                item |= _state(stored)
+                item["listing"] = await self._listing(key.namespace_id, run_id)
+                batches = await self._executions.read_history(
+                    shard_id, run_id, 1, stored.next_event_id
+                )
+                item["history"] = [_decoded(History, b.data) for b in batches]
+        except (CorruptData, DecodeError, ValueError) as error:
+            item["damage"] = str(error)
+        return item
+
+    async def _listing(self, namespace_id: str, run_id: str) -> Item | None:
+        record = await self._stores.visibility.get(namespace_id, run_id)
+        if record is None:
+            return None
+        repeated = ("namespace_id", "run_id", "workflow_id", "kind", "details")
+        listing = {name: value for name, value in record._asdict().items() if name not in repeated}
+        listing["attributes"] = {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, _, value in record.attributes
+        }
+        return listing
+
+    def _shows(self, namespace_id: str, workflow_id: str | None) -> bool:
+        in_namespace = self._namespace is None or namespace_id in self._namespaces
+        return in_namespace and self._workflow_id in (None, workflow_id)
+
+    def _name_of(self, namespace_id: str) -> str:
+        namespace = self._namespaces.get(namespace_id)
+        return namespace.name if namespace else namespace_id
+
+    def _owner(self, shard_id: int, key: WorkflowKey, run_id: str) -> Item:
+        return {
+            "shard_id": shard_id,
+            "namespace": self._name_of(key.namespace_id),
+            "kind": key.kind.name,
+            "workflow_id": key.workflow_id,
+            "run_id": run_id,
+        }
+
+
+def _state(stored: StoredRun) -> Item:
+    kind, envelope = KINDS[stored.key.kind], StoredState.FromString(stored.state)
+    rows = {name.decode(): data for name, data in stored.entries.items()}
+    entries: dict[str, Item] = {}
+    for name, data in sorted({**envelope.entries, **rows}.items()):
+        collection, entry_type = kind.entry_types.get(name[0], (name[0], None))
+        entries.setdefault(collection, {})[name[1:]] = _decoded(entry_type, data)
+    return {
+        "version": stored.version,
+        "is_open": stored.is_open,
+        "wake_at_ns": envelope.wake_at_ns or None,
+        "state": _decoded(kind.run_type.state_type, envelope.body),
+        "entries": entries,
+    }
+
+
+def _decoded(message_type: type[Message] | None, data: bytes) -> Item:
+    # A client can store an `Any` of an unknown type, or a time that JSON has no form for.
+    with contextlib.suppress(DecodeError, json_format.Error, TypeError, ValueError):
+        if message_type is not None:
+            message = message_type.FromString(data)
+            return json_format.MessageToDict(message, preserving_proto_field_name=True)
+    return {"base64": base64.b64encode(data).decode()}

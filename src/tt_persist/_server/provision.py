@@ -1,0 +1,59 @@
+"""The namespaces and search attributes that a server is told to have."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Mapping
+
+from tt_persist._server.errors import StartupError
+from tt_persist.errors import AlreadyExists
+from tt_persist.namespaces import AttributeType, Namespace, NamespaceRegistry
+from tt_persist.visibility.fields import TYPE_NAMES, is_reserved
+
+DEFAULT_NAMESPACE = "default"
+
+
+def attribute_types(search_attributes: Mapping[str, str]) -> dict[str, AttributeType]:
+    """Reads Temporal's type names, such as Keyword or KeywordList, in any letter case."""
+    by_plain_name = {name.lower(): type_ for type_, name in TYPE_NAMES.items()}
+    types = {}
+    for name, type_name in search_attributes.items():
+        if not name or is_reserved(name):
+            raise StartupError(f"{name!r} cannot be the name of a custom search attribute")
+        type_ = by_plain_name.get(type_name.replace("_", "").lower())
+        if type_ is None:
+            raise StartupError(
+                f"the search attribute {name} has the unknown type {type_name!r}; "
+                f"the types are {', '.join(TYPE_NAMES.values())}"
+            )
+        types[name] = type_
+    return types
+
+
+async def ensure_namespace(
+    registry: NamespaceRegistry,
+    name: str,
+    retention_ns: int,
+    attributes: Mapping[str, AttributeType],
+    new_id: Callable[[], str],
+) -> Namespace:
+    """Create it, or add to it the attributes that it lacks. Nothing else of it is changed."""
+
+    def with_attributes(stored: Namespace) -> Namespace:
+        for attribute, type_ in attributes.items():
+            if (stored_type := stored.search_attributes.get(attribute, type_)) != type_:
+                raise StartupError(
+                    f"the search attribute {attribute} of namespace {name} already has the type "
+                    f"{TYPE_NAMES[stored_type]}"
+                )
+        merged = {**stored.search_attributes, **attributes}
+        return dataclasses.replace(stored, search_attributes=merged)
+
+    while (namespace := await registry.get(name)) is None:
+        # Processes that start together all try; one wins.
+        with contextlib.suppress(AlreadyExists):
+            await registry.create(
+                Namespace(new_id(), name, retention_ns, search_attributes=attributes)
+            )
+    if with_attributes(namespace) != namespace:
+        return await registry.update(namespace.id, with_attributes) or namespace
+    return namespace

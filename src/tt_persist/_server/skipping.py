@@ -1,0 +1,71 @@
+"""What a time-skipping server must know of the work under way."""
+
+import contextlib
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from temporalio.api.enums.v1 import HistoryEventFilterType
+from temporalio.api.history.v1 import HistoryEvent
+
+from tt_persist._cluster import history
+from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.transport import Transport, TransportWrapper
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._roles.housekeeping.paging import pointer_pages
+from tt_persist._runtime.clock import SkippingClock
+from tt_persist.errors import CorruptData
+from tt_persist.execution import ExecutionStore, Kind
+
+_WAIT_ON_WORKFLOW_TIME = frozenset(
+    {history.GET_HISTORY, history.POLL_UPDATE, history.UPDATE_WORKFLOW, history.UPDATE_WITH_START}
+)
+_RELOCK_SECONDS = 0.5
+
+
+class SkippingTransport(TransportWrapper):
+    """Holds the clock during each short call to History, and after a result is handed out.
+
+    An SDK locks the clock again once it has a result. Until then nothing else would stop time
+    from skipping to the timers of other workflows.
+    """
+
+    def __init__(self, inner: Transport, clock: SkippingClock) -> None:
+        super().__init__(inner)
+        self._clock = clock
+
+    async def send(
+        self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
+    ) -> Any:
+        call = object()
+        if method.service == history.SERVICE and method not in _WAIT_ON_WORKFLOW_TIME:
+            self._clock.set_busy(call, True)
+        try:
+            response = await super().send(source, address, method, target, request)
+        finally:
+            self._clock.set_busy(call, False)
+        if (
+            method is history.GET_HISTORY
+            and request.request.history_event_filter_type
+            == HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
+            and any(map(_ends_chain, response.history.events))
+        ):
+            self._clock.await_lock(_RELOCK_SECONDS)
+        return response
+
+
+async def note_stored_runs(executions: ExecutionStore, clock: SkippingClock) -> None:
+    """Have the clock wait for the tasks that were outstanding when the last server stopped."""
+    for shard_id in range(1, executions.shard_count + 1):
+        async for page in pointer_pages(executions, shard_id):
+            for key, run_id in page:
+                if key.kind != Kind.WORKFLOW:
+                    continue
+                # History reports a corrupt run when it meets one.
+                with contextlib.suppress(CorruptData, DecodeError):
+                    run = WorkflowRun(key, run_id, await executions.load_run(shard_id, key, run_id))
+                    clock.note_run(run_id, run.is_busy, run.running_activities)
+
+
+def _ends_chain(closing_event: HistoryEvent) -> bool:
+    attributes = getattr(closing_event, str(closing_event.WhichOneof("attributes")))
+    return not getattr(attributes, "new_execution_run_id", "")

@@ -1,0 +1,111 @@
+"""Keeps workflow time in the database, so that it carries on across restarts and hosts."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Coroutine
+from contextvars import Context
+from typing import Any
+
+from tt_persist._cluster.membership import HOST_TTL_SECONDS
+from tt_persist._runtime.clock import WorkflowTime
+from tt_persist.errors import StoreError
+from tt_persist.hosts import ClockRecord, ClockStore
+
+logger = logging.getLogger(__name__)
+
+_PERIOD_SECONDS = 5.0
+_NOTABLE_DIFFERENCE_NS = 5 * 10**9
+_NOTABLE_LEAD_NS = 10**8
+"""Less than this is the drift between two clocks."""
+
+
+class Timekeeper:
+    """With `follows_database`, time comes from the database's clock, which all hosts share."""
+
+    def __init__(
+        self, store: ClockStore, workflow_time: WorkflowTime, *, follows_database: bool
+    ) -> None:
+        self._store = store
+        self._time = workflow_time
+        self._follows_database = follows_database
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Must be entered before the time is first read."""
+        self._time.skipped_ns = (await self._read()).skipped_ns
+        self._log_difference()
+        self._time.on_skip = self._write_now
+        self._start(self._cover_commits())
+        self._start(self._watch_for_steps())
+        try:
+            yield
+        finally:
+            self._time.on_skip = None
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            # A database server may be silent, and five seconds are not worth a slower stop.
+            if not self._follows_database:
+                await _tolerating_outages(self._write())
+
+    async def _cover_commits(self) -> None:
+        """Keep the record within a period of the last commit, and write nothing while idle."""
+        while True:
+            await self._store.wait_for_commit()
+            await _tolerating_outages(self._write())
+            await asyncio.sleep(_PERIOD_SECONDS)
+
+    async def _watch_for_steps(self) -> None:
+        while True:
+            await asyncio.sleep(_PERIOD_SECONDS)
+            if self._follows_database:
+                await _tolerating_outages(self._read())
+            _, lead_ns = self._time.read()
+            if lead_ns > _NOTABLE_LEAD_NS:
+                await _tolerating_outages(self._write())
+
+    async def _read(self) -> ClockRecord:
+        asked_at_ns = time.monotonic_ns()
+        database_ns, served_until_ns, record = await self._store.read()
+        if self._follows_database:
+            self._time.follow(database_ns, asked_at_ns)
+        self._time.carry_on(record.reference_ns, record.lead_ns)
+        set_back_ns = max(record.reference_ns, served_until_ns) - database_ns
+        if self._follows_database and set_back_ns > _NOTABLE_DIFFERENCE_NS:
+            # A host that died before the clock was set back would keep its shards for as long.
+            await self._store.shorten_heartbeats(HOST_TTL_SECONDS)
+            await self._store.write(ClockRecord(*self._time.read(), record.skipped_ns))
+        return record
+
+    def _write(self) -> Awaitable[object]:
+        return self._store.write(ClockRecord(*self._time.read(), self._time.skipped_ns))
+
+    def _write_now(self) -> None:
+        """SQLite commits in order, so a skip is stored no later than anything done after it."""
+        self._start(_tolerating_outages(self._write()))
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _log_difference(self) -> None:
+        ahead_ns = self._time.now_ns() - time.time_ns()
+        if abs(ahead_ns) > _NOTABLE_DIFFERENCE_NS:
+            logger.warning(
+                "workflow time differs from this machine's clock",
+                extra={
+                    "ahead_seconds": round(ahead_ns / 1e9),
+                    "skipped_seconds": round(self._time.skipped_ns / 1e9),
+                },
+            )
+
+
+async def _tolerating_outages(work: Awaitable[object]) -> None:
+    try:
+        await work
+    except StoreError as error:
+        logger.debug("workflow time could not be stored", extra={"cause": str(error)})

@@ -1,1 +1,0 @@
-"""Batch operations as state machines. No I/O, clock or randomness."""

@@ -1,0 +1,135 @@
+"""Activities: how one is scheduled, and how a worker performs it."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from temporalio import activity, workflow
+from temporalio.client import WorkflowFailureError
+from temporalio.common import RawValue, RetryPolicy, WorkflowIDConflictPolicy
+from temporalio.exceptions import ActivityError
+
+from tt_persist.grove._language.source import GroveError
+from tt_persist.grove.runtime import _salvage as salvage
+from tt_persist.grove.runtime import _wire as wire
+from tt_persist.grove.runtime._attempts import Attempt, is_compensable
+
+if TYPE_CHECKING:
+    from tt_persist.grove.runtime._flow import Flow
+
+MAX_CONCURRENT_ACTIVITIES = 100
+
+MAX_ATTEMPT_LENGTH = timedelta(days=365)
+"""Stands for no timeout, because Temporal requires one."""
+
+Input = TypeVar("Input")
+Output = TypeVar("Output")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activity(Generic[Input, Output]):
+    """One of Grove's activities, or an operation of a service."""
+
+    name: str
+    task_queue: str
+    input: Any
+    output: Any
+    timeout: timedelta | None = None
+    """For one attempt. Without it, an attempt lasts for as long as its worker heartbeats."""
+
+    heartbeats: bool = False
+    """Whether its worker is known to heartbeat, as Grove's own do."""
+
+    retry_policy: RetryPolicy | None = None
+    function: str | None = None
+    """The dotted name of the Python function, if this module performs the activity."""
+
+    async def call(self, flow: "Flow[Any]", input: Input) -> Output:
+        arguments = wire.arguments(self.input, input, f"the input of {self.name}")
+        raw = await flow.execute(self, arguments)
+        result: Output = wire.decode(self.output, raw, f"the result of {self.name}")
+        return result
+
+    def find_function(self) -> Callable[..., Any]:
+        """Raises `GroveError` unless the function exists and takes the input's fields."""
+        assert self.function
+        try:
+            function: Callable[..., Any] = pkgutil.resolve_name(self.function)
+        except Exception as error:
+            reason = f"{type(error).__name__}: {error}"
+            raise GroveError(f"cannot import {self.function}: {reason}") from error
+        fields = self.input.__annotations__
+        try:
+            inspect.signature(function).bind(**fields)
+        except (TypeError, ValueError) as error:
+            call = f"{self.function}({', '.join(f'{name}=...' for name in fields)})"
+            raise GroveError(f"cannot call {call}: {error}") from error
+        return function
+
+    async def perform(self, payload: RawValue) -> RawValue:
+        """Calls the Python function, with the input's fields as keyword arguments."""
+        assert self.function
+        function = pkgutil.resolve_name(self.function)
+        call = partial(function, **wire.decode(self.input, payload, f"the input of {self.name}"))
+        attempt = Attempt()
+
+        async def work() -> RawValue:
+            result = await attempt.call(call)
+            try:
+                return wire.encode(self.output, result, f"the result of {self.function}")
+            except wire.TypeMismatch as error:
+                if not is_compensable(activity.info()):
+                    raise
+                usable = salvage.to_json(self.output, result)
+                raise wire.TypeMismatch(error.message, usable) from None
+
+        return await attempt.supervise(work())
+
+    async def relay(self, payload: RawValue) -> RawValue:
+        """Passes a call on to a service's operation, which only a workflow can schedule."""
+        return await Attempt().supervise(self._relay(payload))
+
+    async def _relay(self, payload: RawValue) -> RawValue:
+        what = f"the input of {self.name}"
+        argument = wire.pack(wire.decode(self.input, payload, what) or None)
+        info = activity.info()
+        timeout = self.timeout or info.start_to_close_timeout or MAX_ATTEMPT_LENGTH
+        try:
+            result: RawValue = await activity.client().execute_workflow(
+                "grove.relay",
+                args=[self.name, self.task_queue, timeout.total_seconds(), argument],
+                id=f"grove.relay/{info.workflow_run_id}/{info.activity_id}",
+                id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+                task_queue=info.task_queue,
+                result_type=RawValue,
+            )
+        except WorkflowFailureError as error:
+            raise cause_of(error.cause) from None
+        what = f"the result of {self.name}"
+        return wire.pack(wire.decode(self.output, result, what))
+
+
+@workflow.defn(name="grove.relay", sandboxed=False)
+class Relay:
+    """One attempt at an operation. Retrying is up to the policy of whoever called."""
+
+    @workflow.run
+    async def run(self, name: str, queue: str, timeout_seconds: float, input: RawValue) -> RawValue:
+        result: RawValue = await workflow.execute_activity(
+            name,
+            args=[input] if input.payload.data else [],
+            task_queue=queue,
+            start_to_close_timeout=timedelta(seconds=timeout_seconds),
+            retry_policy=RetryPolicy(maximum_attempts=1),
+            result_type=RawValue,
+        )
+        return result
+
+
+def cause_of(error: BaseException) -> BaseException:
+    """What an activity raised, out of the error that says no more than that it failed."""
+    return (error.cause or error) if isinstance(error, ActivityError) else error

@@ -1,0 +1,195 @@
+"""Appending to a stream from outside its workflow, exactly once and attempt by attempt."""
+
+import asyncio
+import uuid
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, Generic, Self
+
+from temporalio.api.common.v1 import Payload
+from temporalio.common import RawValue
+from temporalio.service import RPCError, RPCStatusCode
+
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._api.streams.records import is_data
+from tt_persist.streams import _values as values
+from tt_persist.streams._connection import PASSING, Connection
+from tt_persist.streams._values import T
+
+
+class Producer(Generic[T]):
+    """One attempt's writer. It numbers its records, so a repeated request appends them once.
+
+    A retry starts from its first record again. For as long as it repeats what the attempt before
+    it stored, nothing is written. Its first record that differs supersedes the rest of those.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        address: Mapping[str, Any],
+        handle_id: str,
+        opened: wire.OpenProducerResponse,
+        *,
+        resume: bool,
+    ) -> None:
+        self._connection, self._address = connection, address
+        self._handle_id, self._opened = handle_id, opened
+        self._earlier: _EarlierRecords | None = None
+        self._next_sequence = opened.last_sequence + 1
+        if opened.is_retry and not resume:
+            self._earlier = _EarlierRecords(connection, address, opened)
+            self._next_sequence = max(opened.first_sequence, opened.repeated_sequence + 1)
+        self._lock = asyncio.Lock()
+        self._in_doubt: wire.AppendStreamRequest | None = None
+        self._is_closed = False
+
+    @classmethod
+    async def _open(
+        cls, connection: Connection, address: Mapping[str, Any], *, resume: bool, **who: Any
+    ) -> Self:
+        request = wire.OpenProducerRequest(handle_id=str(uuid.uuid4()), **address, **who)
+        opened = await connection.call("OpenProducer", request, wire.OpenProducerResponse)
+        return cls(connection, address, request.handle_id, opened, resume=resume)
+
+    @property
+    def appended(self) -> int:
+        """How many records this attempt has appended or, with `resume`, all attempts have."""
+        return self._next_sequence - self._opened.first_sequence
+
+    async def append(
+        self, *items: T, topic: str = "", metadata: Mapping[str, str] | None = None
+    ) -> None:
+        """Returns once the records are durable. Many at a time cost little more than one."""
+        async with self._lock:
+            await self._settle_doubt()
+            repeated = await self._skip_repeats(items, topic, metadata or {})
+            if items and repeated == len(items):
+                # The server must hear of it, for a later handle, and may have shut this one out.
+                await self._send(self._request(sequence=self._next_sequence))
+                return
+            bodies = await self._connection.client.data_converter.encode(items[repeated:])
+            for batch in values.in_batches(bodies, topic, metadata):
+                request = self._request(sequence=self._next_sequence)
+                for body in batch:
+                    request.records.add(body=body, topic=topic, metadata=metadata)
+                await self._send(request)
+
+    async def close(self) -> None:
+        """Say that this attempt is complete, which supersedes whatever an earlier one said beyond.
+
+        `finish` and the end of `activity_producer` do this too.
+        """
+        async with self._lock:
+            await self._close()
+
+    async def finish(self) -> None:
+        """Readers stop here, and no record can follow. A finished stream stays as it is."""
+        async with self._lock:
+            await self._settle_doubt()
+            if self._earlier is not None:
+                await self._close()
+            last = wire.StreamRecord(kind=wire.STREAM_RECORD_KIND_FINISH)
+            try:
+                await self._send(self._request(records=[last], close=True))
+            except RPCError as error:
+                if error.status != RPCStatusCode.FAILED_PRECONDITION:
+                    raise
+                # If it was this handle that was refused, and not the record, this raises too.
+                await self._send(self._request(close=True))
+
+    async def _close(self) -> None:
+        await self._settle_doubt()
+        if not self._is_closed:
+            await self._send(self._request(sequence=self._next_sequence, close=True))
+
+    async def _skip_repeats(
+        self, items: Sequence[T], topic: str, metadata: Mapping[str, str]
+    ) -> int:
+        """How many of the first items the earlier attempts have stored in their place."""
+        if self._earlier is None:
+            return 0
+        # A codec may encrypt one value differently each time, so they are compared without it.
+        bodies = self._connection.client.data_converter.payload_converter.to_payloads(items)
+        for count, body in enumerate(bodies):
+            stored = await self._earlier.find(self._next_sequence)
+            if stored is None or (stored.body, stored.topic) != (body, topic):
+                return count
+            if dict(stored.metadata) != dict(metadata):
+                return count
+            self._next_sequence += 1
+        return len(bodies)
+
+    def _request(self, **fields: Any) -> wire.AppendStreamRequest:
+        return wire.AppendStreamRequest(
+            producer_id=self._opened.producer_id,
+            attempt=self._opened.attempt,
+            handle_id=self._handle_id,
+            **self._address,
+            **fields,
+        )
+
+    async def _settle_doubt(self) -> None:
+        """Other records under the numbers of a batch that did land would be refused."""
+        if self._in_doubt is not None and self._in_doubt.sequence:
+            await self._send(self._in_doubt)
+
+    async def _send(self, request: wire.AppendStreamRequest) -> None:
+        self._in_doubt = request
+        try:
+            response = await self._connection.call(
+                "AppendStream", request, wire.AppendStreamResponse
+            )
+        except RPCError as error:
+            if error.status not in PASSING and error.status != RPCStatusCode.INTERNAL:
+                self._in_doubt = None
+            raise
+        self._in_doubt, self._is_closed = None, request.close
+        if request.sequence and (request.records or request.close):
+            self._earlier, self._next_sequence = None, response.last_sequence + 1
+
+
+class _EarlierRecords:
+    """The records that stand of a producer's earlier attempts, read a page at a time."""
+
+    def __init__(
+        self, connection: Connection, address: Mapping[str, Any], opened: wire.OpenProducerResponse
+    ) -> None:
+        self._connection, self._opened = connection, opened
+        self._request = wire.ReadStreamRequest(stream_uid=opened.stream_uid, **address)
+        self._request.start_position.offset = opened.from_offset
+        self._records: deque[wire.StreamRecord] = deque()
+
+    async def find(self, sequence: int) -> wire.StreamRecord | None:
+        """The record with its body decoded by the codec. Each call asks for no earlier one."""
+        while sequence <= self._opened.last_sequence:
+            while self._records and self._records[0].sequence < sequence:
+                self._records.popleft()
+            if self._records:
+                return self._records[0] if self._records[0].sequence == sequence else None
+            if self._request.start_position.offset >= self._opened.to_offset:
+                break
+            await self._read_page()
+        return None
+
+    async def _read_page(self) -> None:
+        position = self._request.start_position
+        try:
+            page = await self._connection.call("ReadStream", self._request, wire.ReadStreamResponse)
+        except RPCError as error:
+            if error.status != RPCStatusCode.FAILED_PRECONDITION:
+                raise
+            # What has been truncated cannot be compared, and so counts as different.
+            position.offset = self._opened.to_offset
+            return
+        producer_id = self._opened.producer_id
+        own = [each for each in page.records if is_data(each) and each.producer_id == producer_id]
+        for record, body in zip(own, await self._decoded([each.body for each in own]), strict=True):
+            record.body.CopyFrom(body)
+        self._records.extend(own)
+        position.offset = page.next_offset
+
+    async def _decoded(self, bodies: list[Payload]) -> list[Payload]:
+        converter = self._connection.client.data_converter
+        raw = await converter.decode(bodies, [RawValue] * len(bodies)) if bodies else []
+        return [each.payload for each in raw]

@@ -1,0 +1,110 @@
+"""A stream, from outside its workflow: reading, following and producing."""
+
+from collections.abc import AsyncIterator
+from typing import Any, Generic
+
+from temporalio.api.common.v1 import Execution, Payload
+
+from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._api.streams.records import is_data
+from tt_persist.streams import _values as values
+from tt_persist.streams._connection import Connection
+from tt_persist.streams._errors import StreamInterrupted
+from tt_persist.streams._notices import Notices, OnSuperseded
+from tt_persist.streams._producer import Producer
+from tt_persist.streams._values import Record, Start, T
+
+
+class StreamHandle(Generic[T]):
+    """Made by `StreamClient.stream` and `StreamClient.create_stream`."""
+
+    def __init__(
+        self, connection: Connection, name: str, value_type: type[T], owner: Execution | None
+    ) -> None:
+        self._connection, self._value_type = connection, value_type
+        self._address: dict[str, Any] = {"stream": name, "execution": owner}
+
+    def read(
+        self,
+        start: Start = "earliest",
+        *,
+        on_superseded: OnSuperseded | None = None,
+        include_superseded: bool = False,
+    ) -> AsyncIterator[Record[T]]:
+        """The records that the stream has now."""
+        request = self._read_request(start, include_superseded=include_superseded)
+        return self._records(request, on_superseded, follow=False)
+
+    def follow(
+        self, start: Start = "earliest", *, on_superseded: OnSuperseded | None = None
+    ) -> AsyncIterator[Record[T]]:
+        """The records as they come, until the stream finishes.
+
+        Raises `StreamInterrupted` if its workflow closes first without completing. If records that
+        were given are superseded, it calls `on_superseded` or else raises `RecordsSuperseded`.
+        """
+        return self._records(self._read_request(start), on_superseded, follow=True)
+
+    def _read_request(self, start: Start, **fields: Any) -> wire.ReadStreamRequest:
+        return wire.ReadStreamRequest(**values.start_fields(start), **self._address, **fields)
+
+    async def _records(
+        self, request: wire.ReadStreamRequest, on_superseded: OnSuperseded | None, *, follow: bool
+    ) -> AsyncIterator[Record[T]]:
+        notices, end = Notices(request.stream, request.start_position.offset, on_superseded), None
+        # The first read does not wait, so that a retry cannot move the place of "tail".
+        while True:
+            page = await self._connection.call("ReadStream", request, wire.ReadStreamResponse)
+            info = page.info
+            # A page leaves out what has been superseded since the read began, so the read must
+            # go on to the notice and to the records that replace them.
+            if follow or end is None or info.last_notice_offset >= end:
+                end = info.to_offset
+            records = [each for each in page.records if each.offset < end]
+            decoded = iter(await self._decode([each.body for each in records if is_data(each)]))
+            for record in records:
+                if is_data(record):
+                    if not record.superseded:
+                        notices.note_given(record.producer_id, record.offset, record.sequence)
+                    yield values.record_of(record, next(decoded), info.stream_uid)
+                elif record.kind == wire.STREAM_RECORD_KIND_SUPERSEDE:
+                    notices.tell(record)
+            if page.next_offset >= end and (info.finished or not follow):
+                if follow and info.HasField("interruption"):
+                    raise StreamInterrupted(request.stream, info.interruption)
+                return
+            request.start_position.offset, request.wait = page.next_offset, follow
+            request.stream_uid = info.stream_uid
+            if info.HasField("owner"):
+                request.execution.CopyFrom(info.owner)
+
+    async def _decode(self, bodies: list[Payload]) -> list[T]:
+        hints: Any = None if self._value_type is object else [self._value_type] * len(bodies)
+        return await self._connection.client.data_converter.decode(bodies, hints) if bodies else []
+
+    async def producer(
+        self, producer_id: str, attempt: int = 1, *, resume: bool = False
+    ) -> Producer[T]:
+        """The only writer under this ID from now on: earlier handles and attempts are shut out.
+
+        A higher attempt starts again from its first record. With `resume`, it goes on after the
+        records of the earlier attempts, as a later handle of the same attempt always does.
+        """
+        return await Producer._open(
+            self._connection, self._address, resume=resume, producer_id=producer_id, attempt=attempt
+        )
+
+    async def describe(self) -> wire.StreamInfo:
+        request = wire.DescribeStreamRequest(**self._address)
+        return await self._connection.call("DescribeStream", request, wire.StreamInfo)
+
+    async def truncate(self, offset: int) -> None:
+        """Remove the records before this offset."""
+        request = wire.TruncateStreamRequest(offset=offset, **self._address)
+        await self._connection.call("TruncateStream", request, wire.StreamInfo)
+
+    async def delete(self) -> None:
+        if self._address["execution"] is not None:
+            raise ValueError("a workflow's stream is deleted with the workflow")
+        request = wire.DeleteStreamRequest(stream=self._address["stream"])
+        await self._connection.call("DeleteStream", request, wire.DeleteStreamResponse)

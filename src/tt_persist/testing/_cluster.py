@@ -1,0 +1,244 @@
+"""Any number of hosts in one process, to be added, stopped and crashed."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+from tt_persist._api.limits import Limits
+from tt_persist._cluster.calls import Caller, Target
+from tt_persist._cluster.membership import HeartbeatMembership, Membership
+from tt_persist._cluster.network import GrpcTransport, Listener
+from tt_persist._cluster.router import Router
+from tt_persist._cluster.tap import Frame, TappedTransport
+from tt_persist._cluster.transport import Transport
+from tt_persist._runtime.clock import Clock, SystemClock, WorkflowTime
+from tt_persist._server import ids
+from tt_persist._server.node import Node, Resources
+from tt_persist._server.provision import DEFAULT_NAMESPACE, ensure_namespace
+from tt_persist._server.roles import MEMBER_ROLES
+from tt_persist._server.timekeeping import Timekeeper
+from tt_persist.backends.opening import open_stores
+from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.stores import Stores
+from tt_persist.testing._crashes import Power
+
+_RETENTION_NS = 86_400 * 10**9
+_MOST_ROUNDS = 10_000
+
+
+@dataclass(frozen=True, slots=True)
+class _Running:
+    role: str
+    node: Node
+    power: Power
+
+
+class Cluster:
+    """An async context manager. Hosts are named `history-1`, `matching-2` and so on.
+
+    Args:
+        database: A URL, or stores that are already open.
+        frontend, history, matching, worker: How many hosts of each role to start with.
+        background: If false, queued work waits for `step` or `settle`.
+        heartbeats: Each host follows the roster in the database, so news takes time to spread
+            and a crashed host is missed only when its entry expires. Otherwise all hosts learn
+            of a change at once.
+        grpc: Hosts call each other through sockets on loopback, and are named by their addresses.
+        tap: Is shown every internal call.
+        transport: Carries calls in place of the in-process transport.
+        wrap_stores: Gives each host, by its role, the stores that it is to use.
+    """
+
+    stores: Stores
+    namespace: Namespace
+    """The namespace `default`."""
+    caller: Caller
+    """Calls History and Matching as a frontend would."""
+
+    def __init__(
+        self,
+        database: str | Stores = "memory://",
+        *,
+        frontend: int = 1,
+        history: int = 1,
+        matching: int = 1,
+        worker: int = 0,
+        shards: int | None = None,
+        partitions: int = 1,
+        limits: Limits | None = None,
+        background: bool = True,
+        heartbeats: bool = False,
+        grpc: bool = False,
+        tap: Callable[[Frame], None] | None = None,
+        transport: Transport | None = None,
+        wrap_stores: Callable[[str, Stores], Stores] = lambda _, stores: stores,
+        clock: Clock | None = None,
+        new_id: Callable[[], str] = ids.new_id,
+    ) -> None:
+        if grpc and transport is not None:
+            raise ValueError("give either grpc=True or a transport")
+        self._database = database
+        self._first_hosts = {
+            "history": history,
+            "matching": matching,
+            "worker": worker,
+            "frontend": frontend,
+        }
+        self._shards = shards
+        self._partitions = partitions
+        self._limits = limits or Limits()
+        self._background = background
+        self._heartbeats = heartbeats
+        self._grpc = grpc
+        self._tap = tap
+        self._shared_transport = transport or Transport()
+        self._wrap_stores = wrap_stores
+        self._time = WorkflowTime()
+        self._clock = clock or SystemClock(self._time)
+        self._new_id = new_id
+        self._running: dict[str, _Running] = {}
+        self._frontend_addresses: dict[str, str] = {}
+        self._names = Transport()
+        self._exit = contextlib.AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        async with contextlib.AsyncExitStack() as stack:
+            if isinstance(self._database, str):
+                self.stores = await stack.enter_async_context(
+                    open_stores(self._database, shard_count=self._shards, serving=True)
+                )
+            else:
+                self.stores = self._database
+            if self.stores.clock is not None:
+                timekeeper = Timekeeper(self.stores.clock, self._time, follows_database=False)
+                await stack.enter_async_context(timekeeper.running())
+            self._registry = NamespaceRegistry(self.stores.namespaces)
+            self.namespace = await ensure_namespace(
+                self._registry, DEFAULT_NAMESPACE, _RETENTION_NS, {}, self._new_id
+            )
+            self._shared_membership = Membership(self.stores.executions.shard_count)
+            # The test's own calls come from a node with no hosts.
+            self._outside = Node(await self._resources(self.stores, Power()))
+            stack.push_async_callback(self._stop_node, self._outside, True)
+            stack.push_async_callback(self._stop_all)
+            for role, count in self._first_hosts.items():
+                for _ in range(count):
+                    await self.add(role)
+            await self._outside.start()
+            outside = self._outside.resources
+            self.caller = Router("test", outside.transport, outside.membership)
+            self._exit = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._exit.aclose()
+
+    @property
+    def address(self) -> str:
+        """Of the first frontend that is running, for `Client.connect`."""
+        return self.address_of(self.hosts("frontend")[0])
+
+    def address_of(self, frontend: str) -> str:
+        return self._frontend_addresses[frontend]
+
+    def hosts(self, role: str) -> list[str]:
+        return [name for name, host in self._running.items() if host.role == role]
+
+    def owner(self, role: str, name: str) -> str | None:
+        """The History host of a workflow ID, or the Matching host of a queue, in `default`."""
+        placement = self._outside.resources.membership.placement
+        return placement.owner(role, Target(self.namespace.id, name))
+
+    async def add(self, role: str) -> str:
+        """Start another host, and return its name once it serves its share."""
+        power = Power()
+        node = Node(await self._resources(self._wrap_stores(role, self.stores), power))
+        async with contextlib.AsyncExitStack() as on_failure:
+            on_failure.push_async_callback(self._stop_node, node, True)
+            name = await node.add(role)
+            if role not in MEMBER_ROLES:
+                # With gRPC each host has a transport of its own, which numbers from 1.
+                name = await self._names.reserve(role)
+            for frontend in node.frontends.values():
+                self._frontend_addresses[name] = f"127.0.0.1:{await frontend.start('127.0.0.1', 0)}"
+            await node.start()
+            on_failure.pop_all()
+        self._running[name] = _Running(role, node, power)
+        return name
+
+    async def stop(self, name: str) -> None:
+        """Stop a host gracefully: it leaves the roster and hands its work over."""
+        await self._stop_node(self._running.pop(name).node, True)
+
+    async def crash(self, name: str) -> None:
+        """Cut a host off from the database and from other hosts, in the middle of its work."""
+        host = self._running.pop(name)
+        host.power.cut()
+        await self._stop_node(host.node, not self._heartbeats)
+
+    async def step(self) -> int:
+        """Have each host do the queued work that is due, once. Returns how much there was."""
+        done = 0
+        for host in list(self._running.values()):
+            node = host.node
+            for history in node.history.values():
+                await history.ready()
+                done += await history.step()
+            for matching in node.matching.values():
+                done += await matching.step()
+            for worker in node.workers.values():
+                done += await worker.step()
+        return done
+
+    async def settle(self) -> None:
+        """Step until nothing is due."""
+        for _ in range(_MOST_ROUNDS):
+            if not await self.step():
+                return
+            await asyncio.sleep(0)
+        raise RuntimeError(f"the cluster still has work after {_MOST_ROUNDS} steps")
+
+    async def _resources(self, stores: Stores, power: Power) -> Resources:
+        stores = power.guard_stores(stores)
+        membership = self._shared_membership
+        if self._heartbeats:
+            membership = HeartbeatMembership(stores.hosts, stores.executions.shard_count)
+        transport = self._shared_transport
+        if self._grpc:
+            transport = GrpcTransport(
+                listeners=dict.fromkeys(MEMBER_ROLES, Listener("127.0.0.1", 0, "127.0.0.1")),
+                secret=await stores.hosts.peer_secret(),
+                limits=self._limits,
+                on_stray_call=membership.refresh_soon,
+            )
+        if self._tap is not None:
+            transport = TappedTransport(transport, self._tap)
+        return Resources(
+            stores=stores,
+            namespaces=self._registry,
+            transport=power.guard_transport(transport),
+            membership=membership,
+            clock=self._clock,
+            new_id=self._new_id,
+            limits=self._limits,
+            partitions=self._partitions,
+            background=self._background,
+        )
+
+    async def _stop_node(self, node: Node, leaving: bool) -> None:
+        async with contextlib.AsyncExitStack() as afterwards:
+            if self._grpc:
+                afterwards.push_async_callback(node.resources.transport.close)
+            afterwards.push_async_callback(node.resources.membership.stop)
+            await node.stop(leaving=leaving)
+
+    async def _stop_all(self) -> None:
+        # Nobody is left to hand over to, so no host is told that the others have gone.
+        for host in self._running.values():
+            host.node.resources.membership.watchers.clear()
+        async with contextlib.AsyncExitStack() as in_reverse:
+            for role in ("matching", "history", "worker", "frontend"):
+                for name in self.hosts(role):
+                    in_reverse.push_async_callback(self.stop, name)

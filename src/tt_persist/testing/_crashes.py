@@ -1,0 +1,89 @@
+"""A crash inside a process that lives on: the host can no longer affect anything outside it."""
+
+import asyncio
+import dataclasses
+import functools
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from tt_persist._api.errors import Unavailable
+from tt_persist._cluster.calls import Handler, Handlers, Method, Target
+from tt_persist._cluster.transport import NotDelivered, Transport, TransportWrapper
+from tt_persist.errors import StoreUnavailable
+from tt_persist.stores import Stores
+
+
+class Power:
+    """One host's switch. Writes that are already in flight when it is cut may still commit."""
+
+    def __init__(self) -> None:
+        self.is_cut = False
+        self._serving: dict[asyncio.Timeout, None] = {}
+
+    def cut(self) -> None:
+        self.is_cut = True
+        for scope in self._serving:
+            scope.reschedule(0)
+
+    def guard_stores(self, stores: Stores) -> Stores:
+        guarded: dict[str, Any] = {
+            store.name: _GuardedStore(getattr(stores, store.name), self)
+            for store in dataclasses.fields(stores)
+            if getattr(stores, store.name) is not None
+        }
+        return Stores(**guarded)
+
+    def guard_transport(self, transport: Transport) -> Transport:
+        return _GuardedTransport(transport, self)
+
+    async def handle(self, handler: Handler, target: Target, request: Any) -> Any:
+        # A timeout scope cancels the handler without cancelling the caller, whose task it shares.
+        scope = asyncio.timeout(None)
+        if not self.is_cut:
+            try:
+                async with scope:
+                    self._serving[scope] = None
+                    response = await handler(target, request)
+                if not self.is_cut:
+                    return response
+            except Exception:
+                if not self.is_cut:
+                    raise
+            finally:
+                self._serving.pop(scope, None)
+        raise Unavailable("The host crashed.")
+
+
+class _GuardedStore:
+    def __init__(self, store: object, power: Power) -> None:
+        self._store = store
+        self._power = power
+
+    def __getattr__(self, name: str) -> object:
+        member = getattr(self._store, name)
+        return functools.partial(self._call, member) if callable(member) else member
+
+    async def _call(self, method: Callable[..., Awaitable[Any]], *args: Any, **kwargs: Any) -> Any:
+        if self._power.is_cut:
+            raise StoreUnavailable("the host has crashed")
+        return await method(*args, **kwargs)
+
+
+class _GuardedTransport(TransportWrapper):
+    def __init__(self, inner: Transport, power: Power) -> None:
+        super().__init__(inner)
+        self._power = power
+
+    async def serve(self, address: str, handlers: Handlers) -> None:
+        guarded = {
+            method: functools.partial(self._power.handle, handler)
+            for method, handler in handlers.items()
+        }
+        await super().serve(address, guarded)
+
+    async def send(
+        self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
+    ) -> Any:
+        if self._power.is_cut:
+            raise NotDelivered(f"{source} has crashed")
+        return await super().send(source, address, method, target, request)

@@ -1,5 +1,0 @@
-"""Starting and signalling workflows inside an application's own database transaction."""
-
-from tt_persist.transactions.outboxes import AsyncOutbox, Outbox, StartOptions
-
-__all__ = ["AsyncOutbox", "Outbox", "StartOptions"]
