@@ -1,6 +1,6 @@
 """Draw which parts of tt_persist import which, as a Mermaid flowchart on standard output.
 
-With a package's name, such as `history`, draw the modules inside it instead.
+With a package's name, such as `_kinds`, draw the modules inside it instead.
 """
 
 import argparse
@@ -9,22 +9,24 @@ import itertools
 import grimp
 
 ROOT = "tt_persist"
+ROLES = f"{ROOT}._roles"
 # Nearly everything imports these, and their arrows would hide the rest.
-UBIQUITOUS = {
-    f"{ROOT}.{name}" for name in ("__main__", "api", "clock", "errors", "metrics", "proto")
-}
+UBIQUITOUS = {f"{ROOT}.{name}" for name in ("__main__", "_api", "_runtime", "errors", "metrics")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("package", nargs="?")
-    parser.add_argument("--all", action="store_true", help="keep api, errors and the like")
+    parser.add_argument("--all", action="store_true", help="keep _api, errors and the like")
     arguments = parser.parse_args()
     graph = grimp.build_graph(ROOT, cache_dir=None)
     package = f"{ROOT}.{arguments.package}" if arguments.package else ROOT
     if package not in graph.modules:
         parser.error(f"there is no package {package}")
-    parts = sorted(graph.find_children(package) - (set() if arguments.all else UBIQUITOUS))
+    children = graph.find_children(package) - (set() if arguments.all else UBIQUITOUS)
+    if ROLES in children:
+        children = (children - {ROLES}) | graph.find_children(ROLES)
+    parts = sorted(children)
     print("flowchart LR")
     for part in parts:
         print(f'  {node(part)}["{part.rpartition(".")[2]}"]')

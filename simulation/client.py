@@ -64,8 +64,8 @@ class Client:
         self.final_checks: list[Callable[[Ledger], None]] = []
         """Each is called once the run has come to rest, and asserts."""
         self._dispatcher = dispatcher
-        self._routes = {route.method.name: route for route in dispatcher.routes.values()}
-        self._routes |= dispatcher.routes
+        self._routes = {route.name: route for route in dispatcher.rpcs.values()}
+        self._routes |= dispatcher.rpcs
 
     async def call_once(self, rpc: str, timeout_seconds: float = 3.0, /, **fields: Any) -> Any:
         """`rpc` is a method's name or, if two services have that name, its path."""

@@ -12,8 +12,8 @@ from tt_persist import Limits, Server
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster import history
 from tt_persist._cluster.transport import Transport
+from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.batch import machine as batch
-from tt_persist._roles.history.environment import Environment
 from tt_persist.backends.memory.visibility import MemoryVisibilityStore
 from tt_persist.errors import StoreUnavailable
 from tt_persist.testing import Cluster
@@ -188,11 +188,11 @@ async def test_a_reset_counts_a_workflow_once_and_a_deletion_takes_all_its_runs(
 async def test_it_reaches_what_started_just_before_it_and_nothing_started_after(
     ahead_ns, monkeypatch
 ):
-    now_ns = Environment.now_ns
+    now_ns = HistoryDependencies.now_ns
     async with Cluster(shards=1, background=False) as cluster:
         client = await Client.connect(cluster.address)
         with monkeypatch.context() as patch:
-            patch.setattr(Environment, "now_ns", lambda env: now_ns(env) + ahead_ns)
+            patch.setattr(HistoryDependencies, "now_ns", lambda deps: now_ns(deps) + ahead_ns)
             before = await client.start_workflow(Job.run, "wait", id="before", task_queue=QUEUE)
         await start(client, visibility_query=ALL, termination_operation={})
         after = await client.start_workflow(Job.run, "wait", id="after", task_queue=QUEUE)

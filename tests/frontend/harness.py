@@ -10,10 +10,13 @@ from google.protobuf.message_factory import GetMessageClass
 from google.rpc.status_pb2 import Status
 from temporalio.api.common.v1 import Payload, Payloads
 
+from tt_persist import Access
 from tt_persist._api.limits import Limits
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster.calls import seconds_left
+from tt_persist._kinds.base.rpcs import FrontendDependencies
+from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.frontend.service import FrontendService
 from tt_persist._runtime.clock import SystemClock
 from tt_persist._server.ids import new_id
@@ -74,12 +77,12 @@ class Frontend:
     def __init__(self, service, roles, registry, port, channel):
         self.service, self.roles, self.registry = service, roles, registry
         self.port, self.address, self.channel = port, f"127.0.0.1:{port}", channel
-        self.routes = {route.method.name: route for route in service.dispatcher.routes.values()}
+        self.routes = {route.name: route for route in service.dispatcher.rpcs.values()}
 
     async def call(self, rpc, *, timeout=60, metadata=None, compression=None, **fields):
         """In the namespace `default`, unless another is given."""
         route = self.routes[rpc]
-        if "namespace" in route.method.input_type.fields_by_name:
+        if "namespace" in route.descriptor.input_type.fields_by_name:
             fields.setdefault("namespace", DEFAULT.name)
         data = await self.channel.unary_unary(route.path)(
             route.request_type(**fields).SerializeToString(),
@@ -87,7 +90,7 @@ class Frontend:
             metadata=metadata,
             compression=compression,
         )
-        return GetMessageClass(route.method.output_type).FromString(data)
+        return GetMessageClass(route.descriptor.output_type).FromString(data)
 
     async def forwarded(self, rpc, **fields):
         """The request that the call sent on."""
@@ -110,18 +113,21 @@ def detail_of(error, detail_type):
     return detail
 
 
-def service_on(stores, roles, registry, **options):
-    return FrontendService(
+def service_on(stores, roles, registry, *, access=None, limits=None, test_clock=None):
+    deps = FrontendDependencies(
         visibility=stores.visibility,
         namespaces=registry,
         history=roles,
         matching=roles,
-        clock=SystemClock(),
+        clock=test_clock or SystemClock(),
+        limits=limits or Limits(),
         new_id=new_id,
         cluster_id="cluster",
         shard_count=4,
-        **{"limits": Limits(), **options},
+        registers_on_first_use=test_clock is not None,
     )
+    rpcs = [rpc for kind in KINDS.values() for rpc in kind.rpcs]
+    return FrontendService(deps, rpcs, access or Access())
 
 
 @contextlib.asynccontextmanager

@@ -16,10 +16,10 @@ from tests.frontend.harness import DEFAULT, OTHER, RUN, START, running, token
 from tests.frontend.signing import KEY, PEM, STRANGERS_KEY, as_caller, public_pem, signed
 from tests.rpc.certificates import issue
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
-from tt_persist._kinds.base.rpcs import Role, Scope
+from tt_persist._kinds.base.rpcs import Permission, Scope
 from tt_persist._roles.frontend import bearer
 from tt_persist._roles.frontend.access import Access, AccessError
-from tt_persist._roles.frontend.subjects import Refusal
+from tt_persist._roles.frontend.unserved import Refusal
 from tt_persist._runtime.clock import SkippingClock
 
 PKCS8 = serialization.PrivateFormat.PKCS8
@@ -50,8 +50,8 @@ async def guarded(keys):
 async def test_no_rpc_of_any_service_is_open(keys, skipping):
     clock = SkippingClock() if skipping else None
     async with running(access=Access(jwt_keys=keys), test_clock=clock) as frontend:
-        routes = frontend.service.dispatcher.routes.values()
-        services = {route.method.containing_service for route in routes}
+        routes = frontend.service.dispatcher.rpcs.values()
+        services = {route.descriptor.containing_service for route in routes}
         assert {"WorkflowService", "OperatorService", "TestService", "Health"} <= {
             service.name for service in services
         }
@@ -66,8 +66,8 @@ async def test_no_rpc_of_any_service_is_open(keys, skipping):
 async def test_a_role_in_one_namespace_opens_nothing_in_another(guarded):
     caller, for_anyone = as_caller(f"{OTHER.name}:admin"), set()
     for rpc, route in guarded.routes.items():
-        if route.role is Role.NONE:
-            for_anyone |= set() if isinstance(route.handler, Refusal) else {rpc}
+        if route.permission is Permission.NONE:
+            for_anyone |= set() if isinstance(route.serve, Refusal) else {rpc}
             continue
         attempts = [{}]
         if route.token_type:
@@ -91,7 +91,7 @@ async def test_a_reader_can_only_read(guarded):
     reads += ("ReadStream",)
     caller = as_caller("temporal-system:read")
     for rpc, route in guarded.routes.items():
-        if route.role is not Role.NONE and not rpc.startswith(reads):
+        if route.permission is not Permission.NONE and not rpc.startswith(reads):
             task = {"task_token": token(route.token_type)} if route.token_type else {}
             error = await guarded.refusal(rpc, **caller, **task)
             assert error.code() == StatusCode.PERMISSION_DENIED, rpc

@@ -6,12 +6,12 @@ from pathlib import Path
 from grpc import StatusCode
 
 from tests.frontend.harness import running
-from tt_persist._kinds.base.rpcs import Role, Scope
-from tt_persist._roles.frontend.subjects import Refusal
+from tt_persist._kinds.base.rpcs import Permission, Scope
+from tt_persist._roles.frontend.unserved import Refusal
 from tt_persist._runtime.clock import SkippingClock
 
 PAGE = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
-ROLE_NAMES = {Role.READER: "read", Role.WRITER: "write", Role.ADMIN: "admin"}
+ROLE_NAMES = {Permission.READER: "read", Permission.WRITER: "write", Permission.ADMIN: "admin"}
 
 
 def rows(heading):
@@ -27,16 +27,16 @@ def rows(heading):
 
 
 def permission(route):
-    if route.role is Role.NONE:
+    if route.permission is Permission.NONE:
         return "any"
-    return ("system " if route.scope is Scope.CLUSTER else "") + ROLE_NAMES[route.role]
+    return ("system " if route.scope is Scope.CLUSTER else "") + ROLE_NAMES[route.permission]
 
 
 async def test_the_page_lists_every_rpc_as_it_is_served():
     async with running(test_clock=SkippingClock()) as frontend:
         routes = frontend.routes
-    assert len(routes) == len(frontend.service.dispatcher.routes), "two services share a name"
-    refused = {rpc for rpc, route in routes.items() if isinstance(route.handler, Refusal)}
+    assert len(routes) == len(frontend.service.dispatcher.rpcs), "two services share a name"
+    refused = {rpc for rpc, route in routes.items() if isinstance(route.serve, Refusal)}
     assert rows("Served") == {rpc: permission(routes[rpc]) for rpc in routes.keys() - refused}
     assert rows("Not served").keys() == refused
 

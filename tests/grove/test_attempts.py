@@ -37,7 +37,9 @@ def _held_functions():
 @pytest.fixture
 def short_heartbeats(monkeypatch):
     runtime = "tt_persist.grove.runtime"
-    monkeypatch.setattr(f"{runtime}.attempts.HEARTBEAT_TIMEOUT", timedelta(seconds=SILENCE_SECONDS))
+    monkeypatch.setattr(
+        f"{runtime}._attempts.HEARTBEAT_TIMEOUT", timedelta(seconds=SILENCE_SECONDS)
+    )
     monkeypatch.setattr(f"{runtime}.modules.HEARTBEAT_INTERVAL", timedelta(milliseconds=100))
 
 

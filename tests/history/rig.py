@@ -11,9 +11,10 @@ from tests.matching.rig import WatchedStore
 from tests.matching.virtual_time import LoopClock
 from tt_persist import open_stores
 from tt_persist._api.limits import Limits
+from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.run import Run
+from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.controller import ShardController
-from tt_persist._roles.history.environment import Environment, RunKind
 from tt_persist.execution import Kind, Queue, WorkflowKey
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import Namespace, NamespaceRegistry
@@ -34,6 +35,7 @@ class AlarmClock(LoopClock):
 
 
 class Tally(Run):
+    kind, noun = Kind.WORKFLOW, "workflow"
     state_type = Int64Value
     is_open = True
 
@@ -53,7 +55,7 @@ def sleep(run, seconds):
 
 def relist(run, value=0):
     """The value is listed as the run's status."""
-    run.state.value, run.relist = value, True
+    run.state.value, run.visibility_changed = value, True
 
 
 def failing(error):
@@ -105,13 +107,17 @@ class Rig:
         self.delivered, self.woken, self.hosts = [], [], []
         self.before_delivery = self.before_wake = None
         self._numbers = itertools.count(1)
-        self.kind = RunKind(
-            Kind.WORKFLOW, Tally, self._wake, Int64Value, self._deliver, None, _record
+        self.kind = KindSpec(
+            run_type=Tally,
+            wake=self._wake,
+            intent_type=Int64Value,
+            deliver=self._deliver,
+            visibility_record=_record,
         )
 
     async def move_to(self, address):
         """Start another host, and tell every host that it has the shard."""
-        env = Environment(
+        deps = HistoryDependencies(
             address=address,
             executions=self.store,
             visibility=self.stores.visibility,
@@ -123,18 +129,17 @@ class Rig:
             limits=self._limits,
             new_id=lambda: str(uuid.UUID(int=next(self._numbers))),
             background=True,
-            kinds={Kind.WORKFLOW: self.kind},
         )
         for host in self.hosts:
             await host.stop()
-        self.host = ShardController(env)
+        self.host = ShardController(deps, {Kind.WORKFLOW: self.kind})
         self.hosts.append(self.host)
         self.host.assign(lambda _: address)
         await self.host.ready()
         await asyncio.sleep(0.001)
 
     def open(self, name, **options):
-        return self.host.open(self.kind, key(name), **options)
+        return self.host.open(Tally, key(name), **options)
 
     async def apply(self, name, transition, *args):
         async with self.open(name) as session:
@@ -154,7 +159,7 @@ class Rig:
     async def stored_timers(self):
         return await self.stores.executions.read_timers(SHARD, None, EVERYTHING)
 
-    async def _deliver(self, key, run_id, intent):
+    async def _deliver(self, engine, key, run_id, intent):
         if self.before_delivery:
             await self.before_delivery(intent.value)
         self.delivered.append(intent.value)

@@ -10,14 +10,14 @@ from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage
 from tt_persist._api.errors import Unavailable
-from tt_persist._roles.history.shard import Shard
+from tt_persist._roles.history.shard import LoadedShard
 
 
 @pytest.mark.parametrize("ending", ["completed", "continued"])
 async def test_the_base_names_the_new_run_though_the_call_ends_at_its_first_commit(
     sqlite_url, monkeypatch, ending
 ):
-    commit, committed = Shard.commit, []
+    commit, committed = LoadedShard.commit, []
 
     async def commit_once(*arguments):
         if committed:
@@ -28,7 +28,7 @@ async def test_the_base_names_the_new_run_though_the_call_ends_at_its_first_comm
         later = c.continue_as_new(backoff_start_interval=c.HOUR)
         closing = c.complete() if ending == "completed" else later
         base = await start_idle(Stage("w", connection), closing)
-        monkeypatch.setattr(Shard, "commit", commit_once)
+        monkeypatch.setattr(LoadedShard, "commit", commit_once)
         await base.reset_call(4).outcome()
     monkeypatch.undo()
 

@@ -9,7 +9,6 @@ from tests.operations.support import KEPT_FILES, open_kept, reports, rows_by_tab
 from tests.operations.workload import Flow, finish, for_each, working
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
-from tt_persist._server.operations.kinds import KINDS
 from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.execution import Kind
 from tt_persist.streams import StreamClient
@@ -69,13 +68,3 @@ async def test_the_newest_file_holds_every_kind_and_fills_every_table(specimen_f
     empty = [name for name, rows in rows_by_table(specimen_file_url).items() if not rows]
     # The newest file was written before there was a `tt_clock`.
     assert sorted(empty) == ["tt_clock", "tt_hosts"]
-
-
-async def test_runs_are_read_as_history_reads_them():
-    async with Server("memory://") as server:
-        (history,) = server._node.history.values()
-        served = history._shards.env.kinds
-    fields = ("run_type", "intent_type", "visibility_record")
-    assert {kind: [getattr(each, name) for name in fields] for kind, each in KINDS.items()} == {
-        kind: [getattr(each, name) for name in fields] for kind, each in served.items()
-    }

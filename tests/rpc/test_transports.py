@@ -286,11 +286,11 @@ async def test_the_wire_shows_neither_payloads_nor_the_secret():
     assert not any(text in seen for text in (b"private", b"Echo", SECRET))
 
 
-@pytest.mark.parametrize("trusting", ["the shared certificate", "the CA"])
-async def test_hosts_talk_over_tls(trusting):
+@pytest.mark.parametrize("allow_stale", ["the shared certificate", "the CA"])
+async def test_hosts_talk_over_tls(allow_stale):
     authority = issue("authority")
     certificate, key = issue("cluster.test", authority)
-    trusted = authority[0] if trusting == "the CA" else certificate
+    trusted = authority[0] if allow_stale == "the CA" else certificate
     tls = PeerTls(certificate, key, trusted, "cluster.test")
     async with linked(grpc_transport(tls=tls), grpc_transport(tls=tls)) as link:
         assert (await link.call(b"private")).value == b"private"

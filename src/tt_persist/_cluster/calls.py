@@ -30,7 +30,7 @@ class Target(NamedTuple):
     name: str
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False)
 class Method(Generic[RequestT, ResponseT]):
     service: str
     name: str

@@ -12,7 +12,9 @@ from tt_persist._cluster.partitions import PartitionedCaller
 from tt_persist._cluster.placement import Placement
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.transport import Transport
-from tt_persist._kinds.base.rpcs import Dependencies
+from tt_persist._kinds.base.engine import HistoryDependencies
+from tt_persist._kinds.base.rpcs import FrontendDependencies
+from tt_persist._kinds.registry import KINDS
 from tt_persist._kinds.workflow.api import outbox
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.service import FrontendService
@@ -75,7 +77,7 @@ class Node:
             queues = PartitionedCaller(router, resources.partitions)
         match role:
             case "history":
-                self.history[name] = HistoryService(
+                deps = HistoryDependencies(
                     address=name,
                     executions=stores.executions,
                     hosts=stores.hosts,
@@ -88,6 +90,7 @@ class Node:
                     new_id=resources.new_id,
                     background=resources.background,
                 )
+                self.history[name] = HistoryService(deps, KINDS)
                 await resources.transport.serve(name, self.history[name].handlers)
             case "matching":
                 self.matching[name] = MatchingService(
@@ -103,21 +106,9 @@ class Node:
                 )
                 await resources.transport.serve(name, self.matching[name].handlers)
             case "frontend":
-                clock = resources.clock
-                self.frontends[name] = FrontendService(
-                    visibility=stores.visibility,
-                    namespaces=resources.namespaces,
-                    history=router,
-                    matching=queues,
-                    clock=clock,
-                    limits=resources.limits,
-                    new_id=resources.new_id,
-                    cluster_id=await stores.hosts.cluster_id(),
-                    shard_count=stores.executions.shard_count,
-                    access=resources.access,
-                    test_clock=clock if isinstance(clock, SkippingClock) else None,
-                    store_name=resources.store_name,
-                )
+                rpcs = [rpc for kind in KINDS.values() for rpc in kind.rpcs]
+                frontend_deps = await self._frontend_deps(router, queues)
+                self.frontends[name] = FrontendService(frontend_deps, rpcs, resources.access)
             case "worker":
                 self.workers[name] = WorkerService(
                     executions=stores.executions,
@@ -137,14 +128,20 @@ class Node:
 
     async def _relay(self, router: Router) -> Relay | None:
         """The Worker's relay, which checks requests with the frontend's own handlers."""
-        resources, stores = self.resources, self.resources.stores
-        if stores.outbox is None:
+        if (store := self.resources.stores.outbox) is None:
             return None
-        deps = Dependencies(
+        return Relay(
+            store, functools.partial(outbox.submit, await self._frontend_deps(router, router))
+        )
+
+    async def _frontend_deps(self, history: Caller, matching: Caller) -> FrontendDependencies:
+        resources, stores = self.resources, self.resources.stores
+        return FrontendDependencies(
+            store_name=resources.store_name,
             visibility=stores.visibility,
             namespaces=resources.namespaces,
-            history=router,
-            matching=router,
+            history=history,
+            matching=matching,
             clock=resources.clock,
             limits=resources.limits,
             new_id=resources.new_id,
@@ -152,7 +149,6 @@ class Node:
             shard_count=stores.executions.shard_count,
             registers_on_first_use=isinstance(resources.clock, SkippingClock),
         )
-        return Relay(stores.outbox, functools.partial(outbox.submit, deps))
 
     async def start(self) -> None:
         """Join the roster, and return once this node's shards are loaded."""

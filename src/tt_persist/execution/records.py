@@ -37,7 +37,7 @@ class WorkflowKey(NamedTuple):
 
     namespace_id: str
     workflow_id: str
-    kind: Kind = Kind.WORKFLOW
+    kind: int = Kind.WORKFLOW
 
 
 class CurrentRun(NamedTuple):

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
@@ -165,3 +166,22 @@ class Entries(Generic[EntryT]):
 
     def _count(self, change: int) -> None:
         self._book.counts[self._letter] = self._book.counts.get(self._letter, 0) + change
+
+
+class _HasEntries(Protocol):
+    book: EntryBook
+
+
+@dataclass(frozen=True, slots=True)
+class Collection(Generic[EntryT]):
+    """The declaration of one collection of entries, which its kind lists in its specification."""
+
+    letter: str
+    """Starts the stored name of each entry, so it never changes and is never reused."""
+    name: str
+    """What a snapshot calls the collection."""
+    entry_type: type[EntryT]
+
+    def of(self, run: _HasEntries) -> Entries[EntryT]:
+        """Return this collection in the run."""
+        return Entries(run.book, self.letter, self.entry_type)

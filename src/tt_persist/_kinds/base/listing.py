@@ -7,7 +7,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.search_attributes import encode_value
-from tt_persist._kinds.base.rpcs import Dependencies
+from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist.execution.records import Kind
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.visibility import BadQuery, Page, Query, parse_query, read_page
@@ -21,7 +21,7 @@ def parse(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:
         return parse_query(text, namespace, kind)
 
 
-async def read(deps: Dependencies, query: Query, size: int, token: bytes) -> Page:
+async def read(deps: FrontendDependencies, query: Query, size: int, token: bytes) -> Page:
     if query.group_by is not None:
         raise InvalidArgument("invalid query: GROUP BY can be used only to count")
     largest = deps.limits.visibility_page_size
@@ -32,7 +32,7 @@ async def read(deps: Dependencies, query: Query, size: int, token: bytes) -> Pag
 
 async def count_into(
     response: api.CountWorkflowExecutionsResponse | api.CountSchedulesResponse,
-    deps: Dependencies,
+    deps: FrontendDependencies,
     query: Query,
 ) -> None:
     field = query.group_by

@@ -9,7 +9,7 @@ from tt_persist._api.checks import check_length
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument, namespace_not_found
 from tt_persist._api.limits import Limits
 from tt_persist._api.times import SECOND_NS
-from tt_persist._kinds.base.rpcs import Dependencies
+from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist.errors import AlreadyExists
 from tt_persist.namespaces import Namespace, NamespaceState
 
@@ -23,7 +23,7 @@ def check_namespace_name(name: str, limits: Limits) -> None:
     check_length(name, "Namespace", limits)
 
 
-async def find_by_name(deps: Dependencies, name: str) -> Namespace:
+async def find_by_name(deps: FrontendDependencies, name: str) -> Namespace:
     check_namespace_name(name, deps.limits)
     namespace = await deps.namespaces.get(name)
     if namespace is None and deps.registers_on_first_use:
@@ -35,7 +35,7 @@ async def find_by_name(deps: Dependencies, name: str) -> Namespace:
     return namespace
 
 
-async def find_by_id(deps: Dependencies, namespace_id: str) -> Namespace:
+async def find_by_id(deps: FrontendDependencies, namespace_id: str) -> Namespace:
     check_length(namespace_id, "NamespaceId", deps.limits)
     namespace = await deps.namespaces.get_by_id(namespace_id)
     if namespace is None:

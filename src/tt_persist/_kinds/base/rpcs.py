@@ -1,57 +1,32 @@
-"""How a subject declares the RPCs that it serves.
-
-A subject is a class that is built from `Dependencies` and marks its handlers with `route`. By
-the time a handler runs, the call has been authenticated, authorised and admitted, and
-`rpc.calls.deadline` is set. The handler owns its request and may change it. It fails by raising
-a `ServiceError` or letting a store's error through.
-"""
+"""How an RPC of the public API is declared."""
 
 import enum
-import inspect
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import KW_ONLY, dataclass, field
+from operator import attrgetter
+from typing import Any, Protocol
 
-from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
-from google.protobuf.message_factory import GetMessageClass
 from temporalio.api.operatorservice.v1 import service_pb2 as operator_service_pb2
 from temporalio.api.workflowservice.v1 import service_pb2 as workflow_service_pb2
 
-from tt_persist._api.limits import Limits
-from tt_persist._cluster.calls import Caller
-from tt_persist._runtime.clock import Clock
-from tt_persist.namespaces import NamespaceRegistry
+from tt_persist._api.fields import Fields
+from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
+from tt_persist._cluster.dependencies import Dependencies
+from tt_persist._cluster.history import SERVICE as HISTORY
+from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.visibility import VisibilityReader
 
 WORKFLOW_SERVICE = workflow_service_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
 OPERATOR_SERVICE = operator_service_pb2.DESCRIPTOR.services_by_name["OperatorService"]
 
-RouteHandler = Callable[..., Awaitable[Message]]
-_Handler = TypeVar("_Handler", bound=RouteHandler)
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Dependencies:
-    visibility: VisibilityReader
-    namespaces: NamespaceRegistry
-    history: Caller
-    matching: Caller
-    clock: Clock
-    limits: Limits
-    new_id: Callable[[], str]
-    cluster_id: str
-    shard_count: int
-    store_name: str = ""
-    registers_on_first_use: bool = False
-    """Any namespace name is valid, as on Temporal's time-skipping test server."""
-
-
-class Role(enum.IntEnum):
-    """Temporal's levels of permission. Each includes those below it."""
+class Permission(enum.IntEnum):
+    """The levels of access that Temporal calls roles. Each includes those below it."""
 
     NONE = 0
-    """Any authenticated caller."""
+    """Any authenticated caller has this."""
     WORKER = 1
     """As in Temporal, no RPC settles for this: workers need `WRITER`."""
     READER = 2
@@ -60,78 +35,106 @@ class Role(enum.IntEnum):
 
 
 class Scope(enum.Enum):
-    """Where the caller needs the role, and what the handler is given."""
+    """Where the caller of an RPC needs its permission."""
 
     NAMESPACE = enum.auto()
-    """`handler(namespace, request)`, for the namespace that `request.namespace` names."""
-    TASK = enum.auto()
-    """`handler(namespace, token, request)`, for the namespace that issued `request.task_token`."""
+    """In the namespace that the request or its task token names, which must exist."""
     NAME = enum.auto()
-    """`handler(request)`: the role is needed in `request.namespace`, which need not exist."""
+    """In `request.namespace`, which need not exist."""
     CLUSTER = enum.auto()
-    """`handler(request)`: the role is needed in every namespace."""
+    """In every namespace."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Route:
-    method: MethodDescriptor
-    request_type: type[Message]
-    handler: RouteHandler
-    role: Role
-    scope: Scope
-    token_type: type[Message] | None = None
-    long_poll: bool | Callable[[Any], bool] = False
-    on_stop: Callable[[], Message] | None = None
-    wants_headers: bool = False
-    also_acts_in: Callable[[Any], Iterable[str]] | None = None
+@dataclass(slots=True, kw_only=True)
+class FrontendDependencies(Dependencies):
+    """What the frontend can reach. Of the stores, it reads only namespaces and visibility."""
 
-    @property
-    def path(self) -> str:
-        return f"/{self.method.containing_service.full_name}/{self.method.name}"
+    namespaces: NamespaceRegistry
+    visibility: VisibilityReader
+    cluster_id: str
+    shard_count: int
+    store_name: str = ""
+    registers_on_first_use: bool = False
+    """Any namespace name is valid, as on Temporal's time-skipping test server."""
 
 
-def route(
-    name: str,
-    role: Role,
-    *,
-    service: ServiceDescriptor = WORKFLOW_SERVICE,
-    scope: Scope = Scope.NAMESPACE,
-    token_type: type[Message] | None = None,
-    long_poll: bool | Callable[[Any], bool] = False,
-    on_stop: Callable[[], Message] | None = None,
-    wants_headers: bool = False,
-    also_acts_in: Callable[[Any], Iterable[str]] | None = None,
-) -> Callable[[_Handler], _Handler]:
-    """Mark a method as the handler of an RPC.
+class CallContext(Protocol):
+    """What a transport knows about a call, under the names of gRPC's servicer context."""
 
-    `token_type` implies `Scope.TASK`. A `long_poll` (which may depend on the request) counts
-    towards its own limit, and is ended when the server stops: with the reply that `on_stop`
-    makes, or else with UNAVAILABLE. With `wants_headers`, a `Scope.NAMESPACE` handler gets the
-    call's metadata as a third argument. `also_acts_in` finds other namespaces in a request,
-    where the caller needs the same role.
+    def invocation_metadata(self) -> Iterable[tuple[str, Any]] | None:
+        """Return the call's headers, with their names in lower case."""
+
+    def time_remaining(self) -> float | None:
+        """Return the seconds until the caller's deadline, if it has one."""
+
+
+class Call:
+    """One request's context in the frontend, once it is authenticated, authorised and admitted."""
+
+    __slots__ = ("context", "deps", "limits", "namespace", "token")
+
+    namespace: Namespace
+    """The request's namespace, which is set only in `Scope.NAMESPACE`."""
+    token: Any
+    """The decoded task token, which is set only for an RPC with a `token_type`."""
+
+    def __init__(self, deps: FrontendDependencies, context: CallContext | None = None) -> None:
+        self.deps, self.limits, self.context = deps, deps.limits, context
+
+    def forward(self, rpc: "Rpc[RequestT, ResponseT]", request: RequestT) -> Awaitable[ResponseT]:
+        """Send a checked request to the History host that owns its routing key."""
+        name = rpc.key_of(request if rpc.token_type is None else self.token)
+        return self.deps.history.call(rpc, Target(self.namespace.id, name), request)
+
+
+@dataclass(eq=False)
+class Rpc(Method[RequestT, ResponseT]):
+    """The declaration of one RPC, from which the frontend and History both serve it.
+
+    The frontend requires the `permission`, refuses the `fields` that are not built, calls `check`,
+    and forwards the request by its `routing_key`. History then applies the `transition`, or calls
+    the function that is marked with `handles`. Inside the server, an `Rpc` is the `Method` by which
+    anyone calls that handler.
     """
-    method = service.methods_by_name[name]
-    options = {
-        "method": method,
-        "request_type": GetMessageClass(method.input_type),
-        "role": role,
-        "scope": Scope.TASK if token_type else scope,
-        "token_type": token_type,
-        "long_poll": long_poll,
-        "on_stop": on_stop,
-        "wants_headers": wants_headers,
-        "also_acts_in": also_acts_in,
-    }
 
-    def mark(handler: _Handler) -> _Handler:
-        vars(handler).setdefault("routes", []).append(options)
-        return handler
+    service: str = field(default=HISTORY, init=False)
+    _: KW_ONLY
+    name: str = ""
+    """The RPC's name in its service. By default it is the request's, without "Request"."""
+    public_service: ServiceDescriptor = WORKFLOW_SERVICE
+    permission: Permission
+    scope: Scope = Scope.NAMESPACE
+    also_acts_in: Callable[[RequestT], Iterable[str]] | None = None
+    """Finds other namespaces in a request, where the caller needs the same permission."""
+    fields: Fields
+    """The frontend itself reads `namespace` and `task_token`, so those need not be named."""
+    token_type: type[Message] | None = None
+    """The message in `request.task_token`, which then holds the routing key."""
+    routing_key: str = ""
+    """The dotted path of the ID by which History finds the shard and locks the run."""
+    run_id: str = ""
+    """The dotted path of the run ID for the `transition`. Without one, the current run is used."""
+    check: Callable[[Call, RequestT], None] | None = None
+    """Refuses a request that is wrong whatever the run's state, and fills in its defaults."""
+    serve: Callable[[Call, RequestT], Awaitable[ResponseT]] | None = None
+    """Answers in the frontend, for an RPC that is more than one call to History."""
+    transition: Callable[[Any, RequestT], ResponseT | None] | None = None
+    """Is applied to the locked run and committed. None stands for an empty response."""
+    long_poll: bool | Callable[[RequestT], bool] = False
+    """A long poll counts towards a limit of its own, and is ended when the server stops."""
+    on_stop: Callable[[], ResponseT] | None = None
+    """Makes the reply to a long poll that is ended. Without it the status is UNAVAILABLE."""
 
-    return mark
+    def __post_init__(self) -> None:
+        self.name = self.name or self.request_type.__name__.removesuffix("Request")
+        self.descriptor = self.public_service.methods_by_name[self.name]
+        self.path = f"/{self.public_service.full_name}/{self.name}"
+        self.key_of: Callable[[Any], str] = attrgetter(self.routing_key)
+        assert self.routing_key or self.serve, f"nothing answers {self.name}"
 
-
-def routes_of(subject: object) -> Iterator[Route]:
-    for _, handler in inspect.getmembers(subject, inspect.ismethod):
-        marks: list[dict[str, Any]] = getattr(handler, "routes", [])
-        for options in marks:
-            yield Route(handler=handler, **options)
+    def validate(self, call: Call, request: RequestT) -> None:
+        """Refuse the fields that are not built, and then run the RPC's own `check`."""
+        if self.fields.refused:
+            self.fields.check(request)
+        if self.check is not None:
+            self.check(call, request)

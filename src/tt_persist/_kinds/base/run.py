@@ -1,7 +1,7 @@
 """A run of any kind, in memory: its committed state, and what a transition is doing to it."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, Self, TypeVar
+from typing import ClassVar, Generic, Self, TypeVar
 
 from google.protobuf.message import Message
 
@@ -23,6 +23,10 @@ class Run(Generic[StateT]):
     its state type and its collections of entries.
     """
 
+    kind: ClassVar[int]
+    """The number under which runs of this kind are stored. It never changes."""
+    noun: ClassVar[str]
+    """What messages call a run of this kind."""
     state_type: type[StateT]
     step: Step
 
@@ -47,7 +51,7 @@ class Run(Generic[StateT]):
         self.intents: list[Message] = []
         """Become transfer tasks."""
         self.stream_writes: Sequence[StreamWrite] = ()
-        self.relist = False
+        self.visibility_changed = False
         """The run's visibility record has changed."""
         self.delete = False
         """Remove the run's rows instead of writing them."""
@@ -101,7 +105,7 @@ class Run(Generic[StateT]):
             self.events.next_id != self.events.committed_next_id
             or self.book.changes
             or self.intents
-            or self.relist
+            or self.visibility_changed
             or self.delete
             or self.wake_at_ns != (self.timer.fire_at_ns if self.timer else 0)
             or self.state.SerializeToString() != self._body

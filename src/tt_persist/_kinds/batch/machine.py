@@ -8,7 +8,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import not_found
 from tt_persist._api.times import SECOND_NS, set_ns
-from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.entries import Collection, Entries
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.batch.batch_pb2 import BatchCursor, BatchIntent, BatchPage, BatchProgress
 from tt_persist.execution import Kind
@@ -37,8 +37,11 @@ _LISTED_STATUSES = {
     _FAILED: WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_FAILED,
 }
 
+REQUEST = Collection("r", "request", api.StartBatchOperationRequest)
+
 
 class BatchRun(Run[BatchProgress]):
+    kind, noun = Kind.BATCH, "batch"
     state_type = BatchProgress
 
     @property
@@ -67,7 +70,7 @@ def start(
     _requests(run).put("", request)
     run.state.status, run.state.started_at_ns = _RUNNING, run.step.now_ns
     run.state.total = len(request.target_executions)
-    run.relist = True
+    run.visibility_changed = True
     if cursor is not None:
         run.state.cursor.CopyFrom(cursor)
         run.state.last_task_ids.update(cursor.unlisted)
@@ -144,7 +147,9 @@ def stop(run: BatchRun) -> None:
     _close(run, _FAILED)
 
 
-def describe(run: BatchRun) -> api.DescribeBatchOperationResponse:
+def describe(
+    run: BatchRun, _: api.DescribeBatchOperationRequest
+) -> api.DescribeBatchOperationResponse:
     state, request = run.state, run.request
     response = api.DescribeBatchOperationResponse(
         total_operation_count=state.total,
@@ -190,7 +195,7 @@ def _fill_summary(
 def _close(run: BatchRun, status: BatchOperationState.ValueType) -> None:
     run.state.status, run.state.closed_at_ns = status, run.step.now_ns
     run.wake_at_ns = run.step.now_ns + run.step.namespace.retention_ns
-    run.relist = True
+    run.visibility_changed = True
 
 
 def _per_second(request: api.StartBatchOperationRequest) -> float:
@@ -199,4 +204,4 @@ def _per_second(request: api.StartBatchOperationRequest) -> float:
 
 
 def _requests(run: BatchRun) -> Entries[api.StartBatchOperationRequest]:
-    return Entries(run.book, "r", api.StartBatchOperationRequest)
+    return REQUEST.of(run)

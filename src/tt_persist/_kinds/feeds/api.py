@@ -11,8 +11,9 @@ from tt_persist._api.streams import checks as feed_checks
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import duration_ns
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
+from tt_persist._kinds.base.legacy import route
 from tt_persist._kinds.base.lookup import invalid_state
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist._kinds.feeds import calls as methods
 from tt_persist._kinds.workflow.calls_pb2 import RunReference
 from tt_persist.namespaces import Namespace, NamespaceState
@@ -27,7 +28,7 @@ class _FeedHandlers:
     _owner_types: tuple[int, ...]
     _name_field: str
 
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._history = deps.history
         self._limits = deps.limits
 
@@ -59,7 +60,7 @@ class _FeedHandlers:
 class StreamHandlers(_FeedHandlers):
     _owner_types, _name_field = (_WORKFLOW,), "stream"
 
-    @route("CreateStream", Role.WRITER, service=STREAM_SERVICE)
+    @route("CreateStream", Permission.WRITER, service=STREAM_SERVICE)
     async def create(
         self, namespace: Namespace, request: wire.CreateStreamRequest
     ) -> wire.StreamInfo:
@@ -71,7 +72,7 @@ class StreamHandlers(_FeedHandlers):
         )
         return await self._forward(methods.CREATE_STREAM, namespace, request)
 
-    @route("OpenProducer", Role.WRITER, service=STREAM_SERVICE)
+    @route("OpenProducer", Permission.WRITER, service=STREAM_SERVICE)
     async def open_producer(
         self, namespace: Namespace, request: wire.OpenProducerRequest
     ) -> wire.OpenProducerResponse:
@@ -85,7 +86,7 @@ class StreamHandlers(_FeedHandlers):
             checks.check_required(request.local_activity.activity_id, "ActivityId", self._limits)
         return await self._forward(methods.OPEN_PRODUCER, namespace, request)
 
-    @route("AppendStream", Role.WRITER, service=STREAM_SERVICE)
+    @route("AppendStream", Permission.WRITER, service=STREAM_SERVICE)
     async def append(
         self, namespace: Namespace, request: wire.AppendStreamRequest
     ) -> wire.AppendStreamResponse:
@@ -98,7 +99,7 @@ class StreamHandlers(_FeedHandlers):
         feed_checks.check_records(request.records, self._limits)
         return await self._forward(methods.APPEND_STREAM, namespace, request)
 
-    @route("ReadStream", Role.READER, service=STREAM_SERVICE, long_poll=_WAITS)
+    @route("ReadStream", Permission.READER, service=STREAM_SERVICE, long_poll=_WAITS)
     async def read(
         self, namespace: Namespace, request: wire.ReadStreamRequest
     ) -> wire.ReadStreamResponse:
@@ -108,26 +109,26 @@ class StreamHandlers(_FeedHandlers):
         feed_checks.check_not_negative(max_bytes=request.max_bytes)
         return await self._forward(methods.READ_STREAM, namespace, request)
 
-    @route("DescribeStream", Role.READER, service=STREAM_SERVICE)
+    @route("DescribeStream", Permission.READER, service=STREAM_SERVICE)
     async def describe(
         self, namespace: Namespace, request: wire.DescribeStreamRequest
     ) -> wire.StreamInfo:
         return await self._forward(methods.DESCRIBE_STREAM, namespace, request)
 
-    @route("TruncateStream", Role.WRITER, service=STREAM_SERVICE)
+    @route("TruncateStream", Permission.WRITER, service=STREAM_SERVICE)
     async def truncate(
         self, namespace: Namespace, request: wire.TruncateStreamRequest
     ) -> wire.StreamInfo:
         feed_checks.check_not_negative(offset=request.offset)
         return await self._forward(methods.TRUNCATE_STREAM, namespace, request)
 
-    @route("DeleteStream", Role.WRITER, service=STREAM_SERVICE)
+    @route("DeleteStream", Permission.WRITER, service=STREAM_SERVICE)
     async def delete(
         self, namespace: Namespace, request: wire.DeleteStreamRequest
     ) -> wire.DeleteStreamResponse:
         return await self._forward(methods.DELETE_STREAM, namespace, request)
 
-    @route("DescribeSubscriptions", Role.READER, service=STREAM_SERVICE)
+    @route("DescribeSubscriptions", Permission.READER, service=STREAM_SERVICE)
     async def describe_subscriptions(
         self, namespace: Namespace, request: wire.DescribeSubscriptionsRequest
     ) -> wire.DescribeSubscriptionsResponse:
@@ -155,7 +156,7 @@ class ChannelHandlers(_FeedHandlers):
                 "A channel that is linked to an activity needs the ID of the activity's workflow."
             )
 
-    @route("NotifyChannel", Role.WRITER, service=STREAM_SERVICE)
+    @route("NotifyChannel", Permission.WRITER, service=STREAM_SERVICE)
     async def notify(
         self, namespace: Namespace, request: wire.NotifyChannelRequest
     ) -> wire.NotifyChannelResponse:
@@ -164,7 +165,7 @@ class ChannelHandlers(_FeedHandlers):
         feed_checks.check_text(request.identity, "identity")
         return await self._forward(methods.NOTIFY, namespace, request)
 
-    @route("RegisterChannelListener", Role.WRITER, service=STREAM_SERVICE)
+    @route("RegisterChannelListener", Permission.WRITER, service=STREAM_SERVICE)
     async def register(
         self, namespace: Namespace, request: wire.RegisterChannelListenerRequest
     ) -> wire.ChannelListener:
@@ -172,7 +173,7 @@ class ChannelHandlers(_FeedHandlers):
         feed_checks.check_text(request.identity, "identity")
         return await self._forward(methods.REGISTER, namespace, request)
 
-    @route("UnregisterChannelListener", Role.WRITER, service=STREAM_SERVICE)
+    @route("UnregisterChannelListener", Permission.WRITER, service=STREAM_SERVICE)
     async def unregister(
         self, namespace: Namespace, request: wire.UnregisterChannelListenerRequest
     ) -> wire.UnregisterChannelListenerResponse:
@@ -180,7 +181,7 @@ class ChannelHandlers(_FeedHandlers):
         return await self._forward(methods.UNREGISTER, namespace, request)
 
     # A poll can move a listener's place, which a mere reader must not do.
-    @route("PollChannel", Role.WRITER, service=STREAM_SERVICE, long_poll=_WAITS)
+    @route("PollChannel", Permission.WRITER, service=STREAM_SERVICE, long_poll=_WAITS)
     async def poll(
         self, namespace: Namespace, request: wire.PollChannelRequest
     ) -> wire.PollChannelResponse:
@@ -190,7 +191,7 @@ class ChannelHandlers(_FeedHandlers):
         _check_count(request.max_notifications, "max_notifications", most)
         return await self._forward(methods.POLL, namespace, request)
 
-    @route("DescribeChannel", Role.READER, service=STREAM_SERVICE)
+    @route("DescribeChannel", Permission.READER, service=STREAM_SERVICE)
     async def describe(
         self, namespace: Namespace, request: wire.DescribeChannelRequest
     ) -> wire.DescribeChannelResponse:

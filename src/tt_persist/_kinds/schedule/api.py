@@ -9,7 +9,8 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.search_attributes import check_search_attributes
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base import listing
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist._kinds.schedule import calls as methods
 from tt_persist._kinds.schedule.machine.actions import LONGEST_NOTES_BYTES, plain_start
 from tt_persist._kinds.schedule.machine.describe import PAUSED_ATTRIBUTE
@@ -23,11 +24,11 @@ _ALLOW_DUPLICATE = WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICAT
 
 
 class ScheduleHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._deps = deps
         self._call = deps.history.call
 
-    @route("CreateSchedule", Role.WRITER)
+    @route("CreateSchedule", Permission.WRITER)
     async def create(
         self, namespace: Namespace, request: api.CreateScheduleRequest
     ) -> api.CreateScheduleResponse:
@@ -37,7 +38,7 @@ class ScheduleHandlers:
         _check_patch(request.initial_patch)
         return await self._call(methods.CREATE, target, request)
 
-    @route("UpdateSchedule", Role.WRITER)
+    @route("UpdateSchedule", Permission.WRITER)
     async def update(
         self, namespace: Namespace, request: api.UpdateScheduleRequest
     ) -> api.UpdateScheduleResponse:
@@ -46,7 +47,7 @@ class ScheduleHandlers:
         self._prepare(namespace, request)
         return await self._call(methods.UPDATE, target, request)
 
-    @route("PatchSchedule", Role.WRITER)
+    @route("PatchSchedule", Permission.WRITER)
     async def patch(
         self, namespace: Namespace, request: api.PatchScheduleRequest
     ) -> api.PatchScheduleResponse:
@@ -56,21 +57,21 @@ class ScheduleHandlers:
         _check_patch(request.patch)
         return await self._call(methods.PATCH, target, request)
 
-    @route("DeleteSchedule", Role.WRITER)
+    @route("DeleteSchedule", Permission.WRITER)
     async def delete(
         self, namespace: Namespace, request: api.DeleteScheduleRequest
     ) -> api.DeleteScheduleResponse:
         target = self._target(namespace, request.schedule_id)
         return await self._call(methods.DELETE, target, request)
 
-    @route("DescribeSchedule", Role.READER)
+    @route("DescribeSchedule", Permission.READER)
     async def describe(
         self, namespace: Namespace, request: api.DescribeScheduleRequest
     ) -> api.DescribeScheduleResponse:
         target = self._target(namespace, request.schedule_id)
         return await self._call(methods.DESCRIBE, target, request)
 
-    @route("ListScheduleMatchingTimes", Role.READER)
+    @route("ListScheduleMatchingTimes", Permission.READER)
     async def list_matching_times(
         self, namespace: Namespace, request: api.ListScheduleMatchingTimesRequest
     ) -> api.ListScheduleMatchingTimesResponse:
@@ -79,7 +80,7 @@ class ScheduleHandlers:
         checks.check_present(request, "end_time", "EndTime")
         return await self._call(methods.LIST_MATCHING_TIMES, target, request)
 
-    @route("ListSchedules", Role.READER)
+    @route("ListSchedules", Permission.READER)
     async def list_schedules(
         self, namespace: Namespace, request: api.ListSchedulesRequest
     ) -> api.ListSchedulesResponse:
@@ -92,7 +93,7 @@ class ScheduleHandlers:
             response.schedules.add().MergeFromString(record.details)
         return response
 
-    @route("CountSchedules", Role.READER)
+    @route("CountSchedules", Permission.READER)
     async def count_schedules(
         self, namespace: Namespace, request: api.CountSchedulesRequest
     ) -> api.CountSchedulesResponse:

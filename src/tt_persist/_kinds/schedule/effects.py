@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
@@ -12,17 +13,14 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Handlers, Target, seconds_left
+from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.schedule import calls as methods
 from tt_persist._kinds.schedule.machine import actions, changes, describe
-from tt_persist._kinds.schedule.machine.advance import advance
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 from tt_persist._kinds.schedule.schedule_pb2 import ScheduleIntent
 from tt_persist._kinds.workflow.calls_pb2 import ScheduledChainClosed
-from tt_persist._roles.history.controller import ShardController
-from tt_persist._roles.history.environment import RunKind
-from tt_persist._roles.history.session import Session
 from tt_persist._runtime.background import UnknownTask
-from tt_persist.execution import Kind, WorkflowKey
+from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import NamespaceState
 
 _Result = TypeVar("_Result")
@@ -31,25 +29,15 @@ _ANSWER_MARGIN_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
-def install(shards: ShardController) -> Handlers:
-    shards.env.kinds[Kind.SCHEDULE] = RunKind(
-        kind=Kind.SCHEDULE,
-        run_type=ScheduleRun,
-        wake=advance,
-        intent_type=ScheduleIntent,
-        deliver=_Delivery(shards).deliver,
-        visibility_record=describe.visibility_record,
-    )
-    return _Requests(shards).handlers()
-
-
 class _Subject:
-    def __init__(self, shards: ShardController) -> None:
-        self._shards = shards
-        self._env = shards.env
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._deps = engine.deps
 
-    def _open(self, target: Target | WorkflowKey) -> Session[ScheduleRun]:
-        return self._shards.open(self._env.kinds[Kind.SCHEDULE], target)
+    def _open(
+        self, target: Target | WorkflowKey
+    ) -> AbstractAsyncContextManager[Session[ScheduleRun]]:
+        return self._engine.open(ScheduleRun, target)
 
 
 class _Requests(_Subject):
@@ -80,14 +68,14 @@ class _Requests(_Subject):
         self, target: Target, request: api.UpdateScheduleRequest
     ) -> api.UpdateScheduleResponse:
         async with self._open(target) as session:
-            await session.apply(await session.load(""), changes.update, request)
+            await session.apply(await session.load(), changes.update, request)
         return api.UpdateScheduleResponse()
 
     async def _patch(
         self, target: Target, request: api.PatchScheduleRequest
     ) -> api.PatchScheduleResponse:
         async with self._open(target) as session:
-            run = await session.load("")
+            run = await session.load()
             await session.apply(run, changes.patch, request)
             await self._await_starts(session, run)
         return api.PatchScheduleResponse()
@@ -99,7 +87,7 @@ class _Requests(_Subject):
         def have_started() -> bool:
             return all(each.started for each in map(run.launched, awaited) if each is not None)
 
-        if self._env.background:
+        if self._deps.background:
             wait_seconds = seconds_left(_WAIT_FOR_STARTS_SECONDS, _ANSWER_MARGIN_SECONDS)
             await session.wait(run, have_started, wait_seconds)
 
@@ -107,24 +95,24 @@ class _Requests(_Subject):
         self, target: Target, request: api.DeleteScheduleRequest
     ) -> api.DeleteScheduleResponse:
         async with self._open(target) as session:
-            await session.apply(await session.load(""), changes.delete)
+            await session.apply(await session.load(), changes.delete)
         return api.DeleteScheduleResponse()
 
     async def _describe(
         self, target: Target, request: api.DescribeScheduleRequest
     ) -> api.DescribeScheduleResponse:
         async with self._open(target) as session:
-            return await session.read(await session.load(""), describe.describe)
+            return await session.evaluate(await session.load(), describe.describe)
 
     async def _list_matching_times(
         self, target: Target, request: api.ListScheduleMatchingTimesRequest
     ) -> api.ListScheduleMatchingTimesResponse:
         async with self._open(target) as session:
-            return await session.read(await session.load(""), describe.matching_times, request)
+            return await session.evaluate(await session.load(), describe.matching_times, request)
 
     async def _record_chain_closed(self, target: Target, closed: ScheduledChainClosed) -> Empty:
         async with self._open(target) as session:
-            await session.apply(await session.load(""), actions.record_closed, closed)
+            await session.apply(await session.load(), actions.record_closed, closed)
         return Empty()
 
 
@@ -152,12 +140,12 @@ class _Delivery(_Subject):
         call = await self._apply(key, run_id, lambda run: actions.start_request(run, chain.run_id))
         if call is None:
             return
-        namespace = await self._env.namespaces.get_by_id(key.namespace_id)
+        namespace = await self._deps.namespaces.get_by_id(key.namespace_id)
         try:
             if namespace is None or namespace.state is not NamespaceState.REGISTERED:
                 raise InvalidArgument("the namespace takes no new workflows")
             target = Target(key.namespace_id, chain.workflow_id)
-            await self._env.history.call(history.START_ON_BEHALF, target, call)
+            await self._deps.history.call(history.START_ON_BEHALF, target, call)
         except (AlreadyExists, InvalidArgument) as error:
             in_use = isinstance(error, AlreadyExists)
             _log.log(
@@ -174,7 +162,7 @@ class _Delivery(_Subject):
     async def _stop(self, key: WorkflowKey, run_id: str, intent: ScheduleIntent) -> None:
         identity = await self._apply(key, run_id, lambda run: run.identity)
         chain = intent.cancel if intent.HasField("cancel") else intent.terminate
-        target, call = Target(key.namespace_id, chain.workflow_id), self._env.history.call
+        target, call = Target(key.namespace_id, chain.workflow_id), self._deps.history.call
         if intent.HasField("cancel"):
             cancellation = api.RequestCancelWorkflowExecutionRequest(
                 first_execution_run_id=chain.run_id,

@@ -8,13 +8,13 @@ from temporalio.api.operatorservice import v1 as operator
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import NotFound
+from tt_persist._kinds.base.legacy import route
 from tt_persist._kinds.base.rpcs import (
     OPERATOR_SERVICE,
     WORKFLOW_SERVICE,
-    Dependencies,
-    Role,
+    FrontendDependencies,
+    Permission,
     Scope,
-    route,
 )
 
 HEALTH_SERVICE = cast(ServiceDescriptor, health_pb2.DESCRIPTOR.services_by_name["Health"])
@@ -34,10 +34,10 @@ _SUPPORTED_CLIENTS = {
 
 
 class ClusterHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._deps = deps
 
-    @route("GetSystemInfo", Role.NONE, scope=Scope.CLUSTER)
+    @route("GetSystemInfo", Permission.NONE, scope=Scope.CLUSTER)
     async def system_info(self, request: api.GetSystemInfoRequest) -> api.GetSystemInfoResponse:
         return api.GetSystemInfoResponse(
             server_version=TEMPORAL_VERSION,
@@ -54,7 +54,7 @@ class ClusterHandlers:
             ),
         )
 
-    @route("GetClusterInfo", Role.READER, scope=Scope.CLUSTER)
+    @route("GetClusterInfo", Permission.READER, scope=Scope.CLUSTER)
     async def cluster_info(self, request: api.GetClusterInfoRequest) -> api.GetClusterInfoResponse:
         return api.GetClusterInfoResponse(
             supported_clients=_SUPPORTED_CLIENTS,
@@ -66,7 +66,7 @@ class ClusterHandlers:
             visibility_store=self._deps.store_name,
         )
 
-    @route("ListClusters", Role.ADMIN, service=OPERATOR_SERVICE, scope=Scope.CLUSTER)
+    @route("ListClusters", Permission.ADMIN, service=OPERATOR_SERVICE, scope=Scope.CLUSTER)
     async def clusters(
         self, request: operator.ListClustersRequest
     ) -> operator.ListClustersResponse:
@@ -82,10 +82,10 @@ class ClusterHandlers:
 class Health:
     """gRPC's health check, as a route so that it is authenticated like any other."""
 
-    def __init__(self) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self.serving = False
 
-    @route("Check", Role.NONE, service=HEALTH_SERVICE, scope=Scope.CLUSTER)
+    @route("Check", Permission.NONE, service=HEALTH_SERVICE, scope=Scope.CLUSTER)
     async def check(self, request: health_pb2.HealthCheckRequest) -> health_pb2.HealthCheckResponse:
         if request.service not in ("", WORKFLOW_SERVICE.full_name, OPERATOR_SERVICE.full_name):
             raise NotFound("unknown service")

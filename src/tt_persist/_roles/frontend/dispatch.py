@@ -12,26 +12,15 @@ from tt_persist._api.limits import KIB
 from tt_persist._api.tokens import decode_token
 from tt_persist._cluster.calls import deadline
 from tt_persist._kinds.base.lookup import find_by_id, find_by_name, invalid_state
-from tt_persist._kinds.base.rpcs import Dependencies, Route, Scope
+from tt_persist._kinds.base.rpcs import Call, CallContext, FrontendDependencies, Rpc, Scope
 from tt_persist._roles.frontend.permissions import Permissions
 from tt_persist.metrics import REGISTRY
-from tt_persist.namespaces import Namespace, NamespaceState
+from tt_persist.namespaces import NamespaceState
 
 _LONG_POLLS = Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGISTRY)
 
 _SMALL_REQUEST_BYTES = 16 * KIB
 _LARGE_REQUESTS_SHARE = 0.75
-
-Headers = Iterable[tuple[str, Any]]
-
-
-class CallContext(Protocol):
-    """The part of gRPC's servicer context that another transport has to imitate."""
-
-    def invocation_metadata(self) -> Headers | None:
-        """With names in lower case."""
-
-    def time_remaining(self) -> float | None: ...
 
 
 class Authenticator(Protocol):
@@ -65,9 +54,12 @@ class _InFlight:
 
 class Dispatcher:
     def __init__(
-        self, deps: Dependencies, routes: Iterable[Route], authenticator: Authenticator | None
+        self,
+        deps: FrontendDependencies,
+        rpcs: Iterable[Rpc[Any, Any]],
+        authenticator: Authenticator | None,
     ) -> None:
-        self.routes = {route.path: route for route in routes}
+        self.rpcs = {rpc.path: rpc for rpc in rpcs}
         self._deps = deps
         self._authenticator = authenticator
         limits = deps.limits
@@ -80,7 +72,7 @@ class Dispatcher:
         self._polling_tasks: dict[asyncio.Task[Any], None] = {}
         self._stopping = False
 
-    async def call(self, route: Route, request: Any, context: CallContext) -> Message:
+    async def call(self, rpc: Rpc[Any, Any], request: Any, context: CallContext) -> Message:
         """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors."""
         permissions = None
         if self._authenticator is not None:
@@ -94,13 +86,13 @@ class Dispatcher:
             else asyncio.get_running_loop().time() + remaining_seconds
         )
 
-        waits = route.long_poll
+        waits = rpc.long_poll
         if waits is True or (waits is not False and waits(request)):
-            return await self._long_poll(route, request, context, permissions)
+            return await self._long_poll(rpc, request, context, permissions)
         size_bytes = request.ByteSize()
         self._requests.admit(size_bytes)
         try:
-            return await self._handle(route, request, context, permissions)
+            return await self._handle(rpc, request, context, permissions)
         finally:
             self._requests.release(size_bytes)
 
@@ -112,7 +104,11 @@ class Dispatcher:
                 task.cancel()
 
     async def _long_poll(
-        self, route: Route, request: Any, context: CallContext, permissions: Permissions | None
+        self,
+        rpc: Rpc[Any, Any],
+        request: Any,
+        context: CallContext,
+        permissions: Permissions | None,
     ) -> Message:
         if self._stopping:
             raise _stopping()
@@ -123,13 +119,13 @@ class Dispatcher:
         self._polling_tasks[task] = None
         _LONG_POLLS.inc()
         try:
-            return await self._handle(route, request, context, permissions)
+            return await self._handle(rpc, request, context, permissions)
         except asyncio.CancelledError:
             if not self._stopping or task.uncancel():
                 raise
-            if route.on_stop is None:
+            if rpc.on_stop is None:
                 raise _stopping() from None
-            return route.on_stop()
+            return rpc.on_stop()
         finally:
             self._long_polls.release(size_bytes)
             # A cancelled task keeps its error, whose traceback holds this frame and the request.
@@ -137,38 +133,39 @@ class Dispatcher:
             _LONG_POLLS.dec()
 
     async def _handle(
-        self, route: Route, request: Any, context: CallContext, permissions: Permissions | None
+        self,
+        rpc: Rpc[Any, Any],
+        request: Any,
+        context: CallContext,
+        permissions: Permissions | None,
     ) -> Message:
-        if route.token_type is not None:
-            token: Any = decode_token(route.token_type, request.task_token)
+        call = Call(self._deps, context)
+        if rpc.token_type is not None:
+            call.token = decode_token(rpc.token_type, request.task_token)
             if not request.namespace:
-                request.namespace = (await find_by_id(self._deps, token.namespace_id)).name
+                request.namespace = (await find_by_id(self._deps, call.token.namespace_id)).name
         if permissions is not None:
-            _authorize(route, request, permissions)
-        if route.scope is Scope.CLUSTER or route.scope is Scope.NAME:
-            return await route.handler(request)
-
-        namespace: Namespace = await find_by_name(self._deps, request.namespace)
-        if namespace.state is NamespaceState.DELETED:
-            raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
-        if route.token_type is not None:
-            if token.namespace_id != namespace.id:
+            _authorize(rpc, request, permissions)
+        if rpc.scope is Scope.NAMESPACE:
+            namespace = call.namespace = await find_by_name(self._deps, request.namespace)
+            if namespace.state is NamespaceState.DELETED:
+                raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
+            if rpc.token_type is not None and call.token.namespace_id != namespace.id:
                 raise InvalidArgument(
                     "Operation requested with a token from a different namespace."
                 )
-            return await route.handler(namespace, token, request)
-        if route.wants_headers:
-            return await route.handler(
-                namespace, request, dict(context.invocation_metadata() or ())
-            )
-        return await route.handler(namespace, request)
+        rpc.validate(call, request)
+        response: Message = await (
+            rpc.serve(call, request) if rpc.serve else call.forward(rpc, request)
+        )
+        return response
 
 
-def _authorize(route: Route, request: Any, permissions: Permissions) -> None:
-    permissions.require(route.role, "" if route.scope is Scope.CLUSTER else request.namespace)
-    if route.also_acts_in is not None:
-        for name in route.also_acts_in(request):
-            permissions.require(route.role, name)
+def _authorize(rpc: Rpc[Any, Any], request: Any, permissions: Permissions) -> None:
+    permissions.require(rpc.permission, "" if rpc.scope is Scope.CLUSTER else request.namespace)
+    if rpc.also_acts_in is not None:
+        for name in rpc.also_acts_in(request):
+            permissions.require(rpc.permission, name)
 
 
 def _stopping() -> Unavailable:

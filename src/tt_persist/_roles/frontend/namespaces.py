@@ -20,13 +20,14 @@ from tt_persist._api.errors import AlreadyExists, InvalidArgument, namespace_not
 from tt_persist._api.text import cut
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns
 from tt_persist._api.tokens import decode_token, encode_token
+from tt_persist._kinds.base.legacy import route
 from tt_persist._kinds.base.lookup import (
     check_namespace_name,
     find_by_id,
     find_by_name,
     public_state,
 )
-from tt_persist._kinds.base.rpcs import OPERATOR_SERVICE, Dependencies, Role, Scope, route
+from tt_persist._kinds.base.rpcs import OPERATOR_SERVICE, FrontendDependencies, Permission, Scope
 from tt_persist._roles.frontend.cluster import CLUSTER_NAME
 from tt_persist._roles.frontend.permissions import SYSTEM_NAMESPACE
 from tt_persist.namespaces import Namespace, NamespaceState
@@ -38,11 +39,11 @@ _Description = TypeVar("_Description", api.DescribeNamespaceResponse, api.Update
 
 
 class NamespaceHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._deps = deps
         self._registry = deps.namespaces
 
-    @route("RegisterNamespace", Role.ADMIN, scope=Scope.NAME)
+    @route("RegisterNamespace", Permission.ADMIN, scope=Scope.NAME)
     async def register(
         self, request: api.RegisterNamespaceRequest
     ) -> api.RegisterNamespaceResponse:
@@ -68,7 +69,7 @@ class NamespaceHandlers:
             ) from None
         return api.RegisterNamespaceResponse()
 
-    @route("DescribeNamespace", Role.READER, scope=Scope.NAME)
+    @route("DescribeNamespace", Permission.READER, scope=Scope.NAME)
     async def describe(
         self, request: api.DescribeNamespaceRequest
     ) -> api.DescribeNamespaceResponse:
@@ -77,7 +78,7 @@ class NamespaceHandlers:
         namespace = await self._find(request.namespace, request.id)
         return self._described(namespace, api.DescribeNamespaceResponse())
 
-    @route("ListNamespaces", Role.READER, scope=Scope.CLUSTER)
+    @route("ListNamespaces", Permission.READER, scope=Scope.CLUSTER)
     async def list_page(self, request: api.ListNamespacesRequest) -> api.ListNamespacesResponse:
         size = request.page_size if 0 < request.page_size < _PAGE_SIZE else _PAGE_SIZE
         after = None
@@ -93,7 +94,7 @@ class NamespaceHandlers:
             response.next_page_token = encode_token(StringValue(value=found[size - 1].name))
         return response
 
-    @route("UpdateNamespace", Role.ADMIN)
+    @route("UpdateNamespace", Permission.ADMIN)
     async def update(
         self, namespace: Namespace, request: api.UpdateNamespaceRequest
     ) -> api.UpdateNamespaceResponse:
@@ -128,14 +129,14 @@ class NamespaceHandlers:
 
         return self._described(await self._change(namespace, change), api.UpdateNamespaceResponse())
 
-    @route("DeprecateNamespace", Role.ADMIN)
+    @route("DeprecateNamespace", Permission.ADMIN)
     async def deprecate(
         self, namespace: Namespace, request: api.DeprecateNamespaceRequest
     ) -> api.DeprecateNamespaceResponse:
         await self._change(namespace, lambda stored: _in_state(stored, NamespaceState.DEPRECATED))
         return api.DeprecateNamespaceResponse()
 
-    @route("DeleteNamespace", Role.ADMIN, service=OPERATOR_SERVICE, scope=Scope.NAME)
+    @route("DeleteNamespace", Permission.ADMIN, service=OPERATOR_SERVICE, scope=Scope.NAME)
     async def delete(
         self, request: operator.DeleteNamespaceRequest
     ) -> operator.DeleteNamespaceResponse:

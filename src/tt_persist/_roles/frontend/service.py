@@ -1,27 +1,28 @@
 """The Frontend role's gRPC server."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
 from prometheus_client import Counter
 
-from tt_persist._api.limits import MIB, Limits
-from tt_persist._cluster.calls import Caller
+from tt_persist._api.limits import MIB
 from tt_persist._grpc import Call, Failure, Handler, Listener
-from tt_persist._kinds.base.rpcs import Dependencies, Route
+from tt_persist._kinds.base.legacy import legacy_rpcs
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Rpc
 from tt_persist._roles.frontend.access import Access
-from tt_persist._roles.frontend.cluster import Health
+from tt_persist._roles.frontend.cluster import ClusterHandlers, Health
 from tt_persist._roles.frontend.dispatch import Dispatcher
+from tt_persist._roles.frontend.namespaces import NamespaceHandlers
 from tt_persist._roles.frontend.parsing import CHEAP_BYTES, parse_request
 from tt_persist._roles.frontend.status import status_of
-from tt_persist._roles.frontend.subjects import all_routes
-from tt_persist._roles.frontend.time_skipping import SkippingClock
-from tt_persist._runtime.clock import Clock
+from tt_persist._roles.frontend.task_queues import TaskQueueHandlers
+from tt_persist._roles.frontend.time_skipping import TimeSkippingHandlers
+from tt_persist._roles.frontend.unserved import with_refusals
+from tt_persist._roles.frontend.visibility import VisibilityHandlers
+from tt_persist._runtime.clock import SkippingClock
 from tt_persist.metrics import REGISTRY
-from tt_persist.namespaces import NamespaceRegistry
-from tt_persist.visibility import VisibilityReader
 
 if TYPE_CHECKING:
     from tt_persist._roles.frontend.bearer import BearerTokens
@@ -38,42 +39,27 @@ _OPEN = Access()
 
 
 class FrontendService:
+    """The Frontend role, which serves its own RPCs and those that the kinds of run declare."""
+
     def __init__(
-        self,
-        *,
-        visibility: VisibilityReader,
-        namespaces: NamespaceRegistry,
-        history: Caller,
-        matching: Caller,
-        clock: Clock,
-        limits: Limits,
-        new_id: Callable[[], str],
-        cluster_id: str,
-        shard_count: int,
-        access: Access = _OPEN,
-        test_clock: SkippingClock | None = None,
-        store_name: str = "",
+        self, deps: FrontendDependencies, kind_rpcs: Iterable[Rpc[Any, Any]], access: Access = _OPEN
     ) -> None:
-        deps = Dependencies(
-            visibility=visibility,
-            namespaces=namespaces,
-            history=history,
-            matching=matching,
-            clock=clock,
-            limits=limits,
-            new_id=new_id,
-            cluster_id=cluster_id,
-            shard_count=shard_count,
-            store_name=store_name,
-            registers_on_first_use=test_clock is not None,
-        )
+        limits = deps.limits
         self._tokens = _bearer_tokens(access)
-        self._health = Health()
+        self._health = deps.per_host(Health)
         self._access, self._limits = access, limits
         self._http: HttpServer | None = None
-        self.dispatcher = Dispatcher(deps, all_routes(deps, self._health, test_clock), self._tokens)
+        rpcs = [
+            *kind_rpcs,
+            *legacy_rpcs(
+                Health, ClusterHandlers, NamespaceHandlers, TaskQueueHandlers, VisibilityHandlers
+            ),
+        ]
+        if isinstance(deps.clock, SkippingClock):
+            rpcs += legacy_rpcs(TimeSkippingHandlers)
+        self.dispatcher = Dispatcher(deps, with_refusals(rpcs), self._tokens)
         self._listener = Listener(
-            {path: self._handler(route) for path, route in self.dispatcher.routes.items()},
+            {path: self._handler(rpc) for path, rpc in self.dispatcher.rpcs.items()},
             request_bytes=max(
                 _REQUEST_BYTES, limits.event_batch_bytes, limits.payload_bytes + limits.memo_bytes
             ),
@@ -108,9 +94,9 @@ class FrontendService:
             await self._http.stop()
         await self._listener.stop(_STOP_GRACE_SECONDS)
 
-    def _handler(self, route: Route) -> Handler:
-        dispatch, request_type, limits = self.dispatcher.call, route.request_type, self._limits
-        name = route.method.name
+    def _handler(self, rpc: Rpc[Any, Any]) -> Handler:
+        dispatch, request_type, limits = self.dispatcher.call, rpc.request_type, self._limits
+        name = rpc.name
         count = _REQUESTS.labels(name).inc
 
         async def serve(data: bytes, call: Call) -> bytes:
@@ -120,9 +106,9 @@ class FrontendService:
                     await self._authenticate(call)
                 request = parse_request(request_type, data, limits)
                 del data
-                if route.long_poll:
+                if rpc.long_poll:
                     call.release_room()  # It may be waiting for a worker's large request.
-                return (await dispatch(route, request, call)).SerializeToString()
+                return (await dispatch(rpc, request, call)).SerializeToString()
             except Exception as error:
                 status = status_of(error)
             raise _counted_failure(name, status)
@@ -140,13 +126,13 @@ class FrontendService:
             return await self._authenticate(call)
         except Exception as error:
             status = status_of(error)
-        name = self.dispatcher.routes[call.head.path].method.name
+        name = self.dispatcher.rpcs[call.head.path].name
         _REQUESTS.labels(name).inc()
         raise _counted_failure(name, status)
 
 
-def _counted_failure(rpc: str, status: Status) -> Failure:
-    _ERRORS.labels(rpc, Code.Name(status.code)).inc()
+def _counted_failure(rpc_name: str, status: Status) -> Failure:
+    _ERRORS.labels(rpc_name, Code.Name(status.code)).inc()
     details = status.SerializeToString() if status.details else b""
     return Failure(status.code, status.message, details)
 

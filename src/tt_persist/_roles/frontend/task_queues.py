@@ -11,7 +11,8 @@ from tt_persist._api import checks
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target, seconds_left
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist.namespaces import Namespace
 
 logger = logging.getLogger(__name__)
@@ -23,13 +24,13 @@ _NEXUS = TaskQueueType.TASK_QUEUE_TYPE_NEXUS
 
 
 class TaskQueueHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._matching = deps.matching
         self._limits = deps.limits
 
     @route(
         "PollWorkflowTaskQueue",
-        Role.WRITER,
+        Permission.WRITER,
         long_poll=True,
         on_stop=api.PollWorkflowTaskQueueResponse,
     )
@@ -41,7 +42,7 @@ class TaskQueueHandlers:
 
     @route(
         "PollActivityTaskQueue",
-        Role.WRITER,
+        Permission.WRITER,
         long_poll=True,
         on_stop=api.PollActivityTaskQueueResponse,
     )
@@ -51,7 +52,7 @@ class TaskQueueHandlers:
         target = Target(namespace.id, self._check_poll(request))
         return await self._matching.call(matching.POLL_ACTIVITY_TASK, target, request)
 
-    @route("DescribeTaskQueue", Role.READER)
+    @route("DescribeTaskQueue", Permission.READER)
     async def describe(
         self, namespace: Namespace, request: api.DescribeTaskQueueRequest
     ) -> api.DescribeTaskQueueResponse:
@@ -73,14 +74,14 @@ class TaskQueueHandlers:
         target = Target(namespace.id, name)
         return await self._matching.call(matching.DESCRIBE_TASK_QUEUE, target, request)
 
-    @route("ListTaskQueuePartitions", Role.READER)
+    @route("ListTaskQueuePartitions", Permission.READER)
     async def list_partitions(
         self, namespace: Namespace, request: api.ListTaskQueuePartitionsRequest
     ) -> api.ListTaskQueuePartitionsResponse:
         target = Target(namespace.id, checks.check_task_queue(request, self._limits))
         return await self._matching.call(matching.LIST_PARTITIONS, target, request)
 
-    @route("UpdateTaskQueueConfig", Role.WRITER)
+    @route("UpdateTaskQueueConfig", Permission.WRITER)
     async def update_config(
         self, namespace: Namespace, request: api.UpdateTaskQueueConfigRequest
     ) -> api.UpdateTaskQueueConfigResponse:
@@ -89,7 +90,7 @@ class TaskQueueHandlers:
         target = Target(namespace.id, request.task_queue)
         return await self._matching.call(matching.UPDATE_TASK_QUEUE_CONFIG, target, request)
 
-    @route("ShutdownWorker", Role.WRITER)
+    @route("ShutdownWorker", Permission.WRITER)
     async def shutdown_worker(
         self, namespace: Namespace, request: api.ShutdownWorkerRequest
     ) -> api.ShutdownWorkerResponse:

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Protocol
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.testservice import v1 as api
@@ -10,46 +9,30 @@ from temporalio.api.testservice.v1 import service_pb2
 
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.times import duration_ns, set_ns, timestamp_ns
-from tt_persist._kinds.base.rpcs import Role, Scope, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission, Scope
+from tt_persist._runtime.clock import SkippingClock
 
 TEST_SERVICE = service_pb2.DESCRIPTOR.services_by_name["TestService"]
 
 
-class SkippingClock(Protocol):
-    """A clock that jumps to its next alarm while nothing holds a lock on it.
-
-    It refuses, with `ValueError`, to release a lock that is not held or to go beyond its range.
-    """
-
-    def now_ns(self) -> int: ...
-
-    def lock(self) -> None: ...
-
-    def unlock(self) -> None: ...
-
-    async def sleep_until(self, when_ns: int) -> None:
-        """Leaves the locks as they are."""
-
-    async def skip_until(self, when_ns: int) -> None:
-        """Unlock, and lock again exactly at that time or when cancelled."""
-
-
 class TimeSkippingHandlers:
-    def __init__(self, clock: SkippingClock) -> None:
-        self._clock = clock
+    def __init__(self, deps: FrontendDependencies) -> None:
+        assert isinstance(deps.clock, SkippingClock)
+        self._clock = deps.clock
 
-    @route("GetCurrentTime", Role.NONE, service=TEST_SERVICE, scope=Scope.CLUSTER)
+    @route("GetCurrentTime", Permission.NONE, service=TEST_SERVICE, scope=Scope.CLUSTER)
     async def current_time(self, request: Empty) -> api.GetCurrentTimeResponse:
         response = api.GetCurrentTimeResponse()
         set_ns(response.time, self._clock.now_ns())
         return response
 
-    @route("LockTimeSkipping", Role.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER)
+    @route("LockTimeSkipping", Permission.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER)
     async def lock(self, request: api.LockTimeSkippingRequest) -> api.LockTimeSkippingResponse:
         self._clock.lock()
         return api.LockTimeSkippingResponse()
 
-    @route("UnlockTimeSkipping", Role.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER)
+    @route("UnlockTimeSkipping", Permission.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER)
     async def unlock(
         self, request: api.UnlockTimeSkippingRequest
     ) -> api.UnlockTimeSkippingResponse:
@@ -57,13 +40,15 @@ class TimeSkippingHandlers:
             self._clock.unlock()
         return api.UnlockTimeSkippingResponse()
 
-    @route("Sleep", Role.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER, long_poll=True)
+    @route("Sleep", Permission.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER, long_poll=True)
     async def sleep(self, request: api.SleepRequest) -> api.SleepResponse:
         with _refusals_of_the_clock():
             await self._clock.sleep_until(self._end_ns(request))
         return api.SleepResponse()
 
-    @route("SleepUntil", Role.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER, long_poll=True)
+    @route(
+        "SleepUntil", Permission.ADMIN, service=TEST_SERVICE, scope=Scope.CLUSTER, long_poll=True
+    )
     async def sleep_until(self, request: api.SleepUntilRequest) -> api.SleepResponse:
         with _refusals_of_the_clock():
             await self._clock.sleep_until(timestamp_ns(request.timestamp))
@@ -71,7 +56,7 @@ class TimeSkippingHandlers:
 
     @route(
         "UnlockTimeSkippingWithSleep",
-        Role.ADMIN,
+        Permission.ADMIN,
         service=TEST_SERVICE,
         scope=Scope.CLUSTER,
         long_poll=True,

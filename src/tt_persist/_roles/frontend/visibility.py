@@ -14,7 +14,8 @@ from tt_persist._api.errors import AlreadyExists, InvalidArgument, namespace_not
 from tt_persist._api.search_attributes import type_of
 from tt_persist._api.times import set_ns, timestamp_ns
 from tt_persist._kinds.base import listing
-from tt_persist._kinds.base.rpcs import OPERATOR_SERVICE, Dependencies, Role, Scope, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import OPERATOR_SERVICE, FrontendDependencies, Permission, Scope
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.visibility import Query, VisibilityRecord
 from tt_persist.visibility.fields import (
@@ -45,12 +46,12 @@ _Listing = TypeVar(
 
 
 class VisibilityHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._deps = deps
         self._namespaces = deps.namespaces
         self._limits = deps.limits
 
-    @route("ListWorkflowExecutions", Role.READER)
+    @route("ListWorkflowExecutions", Permission.READER)
     async def list_workflows(
         self, namespace: Namespace, request: service.ListWorkflowExecutionsRequest
     ) -> service.ListWorkflowExecutionsResponse:
@@ -58,7 +59,7 @@ class VisibilityHandlers:
         query = listing.parse(request.query, namespace)
         return await self._fill(response, namespace, query, request.page_size, request)
 
-    @route("ScanWorkflowExecutions", Role.READER)
+    @route("ScanWorkflowExecutions", Permission.READER)
     async def scan_workflows(
         self, namespace: Namespace, request: service.ScanWorkflowExecutionsRequest
     ) -> service.ScanWorkflowExecutionsResponse:
@@ -66,7 +67,7 @@ class VisibilityHandlers:
         query = listing.parse(request.query, namespace)
         return await self._fill(response, namespace, query, request.page_size, request)
 
-    @route("ListOpenWorkflowExecutions", Role.READER)
+    @route("ListOpenWorkflowExecutions", Permission.READER)
     async def list_open(
         self, namespace: Namespace, request: service.ListOpenWorkflowExecutionsRequest
     ) -> service.ListOpenWorkflowExecutionsResponse:
@@ -75,7 +76,7 @@ class VisibilityHandlers:
         query = Query(namespace.id, all_of(Not(Range(CLOSE_TIME)), started, _filtered(request)))
         return await self._fill(response, namespace, query, request.maximum_page_size, request)
 
-    @route("ListClosedWorkflowExecutions", Role.READER)
+    @route("ListClosedWorkflowExecutions", Permission.READER)
     async def list_closed(
         self, namespace: Namespace, request: service.ListClosedWorkflowExecutionsRequest
     ) -> service.ListClosedWorkflowExecutionsResponse:
@@ -89,7 +90,7 @@ class VisibilityHandlers:
         query = Query(namespace.id, where)
         return await self._fill(response, namespace, query, request.maximum_page_size, request)
 
-    @route("CountWorkflowExecutions", Role.READER)
+    @route("CountWorkflowExecutions", Permission.READER)
     async def count_workflows(
         self, namespace: Namespace, request: service.CountWorkflowExecutionsRequest
     ) -> service.CountWorkflowExecutionsResponse:
@@ -97,14 +98,14 @@ class VisibilityHandlers:
         await listing.count_into(response, self._deps, listing.parse(request.query, namespace))
         return response
 
-    @route("GetSearchAttributes", Role.NONE, scope=Scope.CLUSTER)
+    @route("GetSearchAttributes", Permission.NONE, scope=Scope.CLUSTER)
     async def get_search_attributes(
         self, request: service.GetSearchAttributesRequest
     ) -> service.GetSearchAttributesResponse:
         """This call names no namespace, so it has no custom attributes to give."""
         return service.GetSearchAttributesResponse(keys=_value_types(_BUILT_IN))
 
-    @route("ListSearchAttributes", Role.READER, service=OPERATOR_SERVICE)
+    @route("ListSearchAttributes", Permission.READER, service=OPERATOR_SERVICE)
     async def list_search_attributes(
         self, namespace: Namespace, request: operator.ListSearchAttributesRequest
     ) -> operator.ListSearchAttributesResponse:
@@ -113,7 +114,7 @@ class VisibilityHandlers:
             system_attributes=_value_types(_BUILT_IN),
         )
 
-    @route("AddSearchAttributes", Role.ADMIN, service=OPERATOR_SERVICE)
+    @route("AddSearchAttributes", Permission.ADMIN, service=OPERATOR_SERVICE)
     async def add_search_attributes(
         self, namespace: Namespace, request: operator.AddSearchAttributesRequest
     ) -> operator.AddSearchAttributesResponse:
@@ -136,7 +137,7 @@ class VisibilityHandlers:
         await self._change_attributes(namespace, add)
         return operator.AddSearchAttributesResponse()
 
-    @route("RemoveSearchAttributes", Role.ADMIN, service=OPERATOR_SERVICE)
+    @route("RemoveSearchAttributes", Permission.ADMIN, service=OPERATOR_SERVICE)
     async def remove_search_attributes(
         self, namespace: Namespace, request: operator.RemoveSearchAttributesRequest
     ) -> operator.RemoveSearchAttributesResponse:

@@ -5,7 +5,7 @@ from typing import Any
 from google.protobuf.message import Message
 
 from tt_persist._kinds.base.run import Run
-from tt_persist._roles.history.environment import Environment
+from tt_persist._kinds.base.spec import KindSpec
 from tt_persist.execution import (
     Commit,
     PointerMove,
@@ -46,10 +46,10 @@ class Change:
         self.delete: RunDelete | None = None
         self.streams: tuple[StreamWrite, ...] = ()
 
-    def add(self, run: Run[Any], current_run_id: str | None, env: Environment) -> None:
+    def add(self, kind: KindSpec[Any], run: Run[Any], current_run_id: str | None) -> None:
         for intent in run.intents:
             self._add_task(Queue.TRANSFER, run, intent)
-        if (run.relist or run.delete) and env.kinds[self.key.kind].visibility_record:
+        if (run.visibility_changed or run.delete) and kind.visibility_record:
             self._add_task(Queue.VISIBILITY, run, None)
         self._replace_timer(run, 0 if run.delete else run.wake_at_ns)
         if run.delete:

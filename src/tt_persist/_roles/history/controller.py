@@ -3,17 +3,20 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram
 
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster.calls import Target, WrongOwner, seconds_left
+from tt_persist._kinds.base.engine import HistoryDependencies, RunT
+from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache
-from tt_persist._roles.history.environment import Environment, RunKind, RunT
 from tt_persist._roles.history.processors import ShardProcessors
-from tt_persist._roles.history.session import Session
-from tt_persist._roles.history.shard import Finished, Shard
+from tt_persist._roles.history.session import LockedSession
+from tt_persist._roles.history.shard import Finished, LoadedShard
 from tt_persist._runtime.background import Background, retry_seconds
 from tt_persist.errors import StoreError
 from tt_persist.execution import ShardLease, WorkflowKey, shard_of
@@ -28,7 +31,7 @@ _RELEASED = "released"
 _log = logging.getLogger(__name__)
 _LEASE_CHANGES = Counter(
     "tt_persist_shard_lease_changes",
-    "Shard leases acquired, and ended by reason.",
+    "LoadedShard leases acquired, and ended by reason.",
     ["change"],
     registry=REGISTRY,
 )
@@ -42,12 +45,12 @@ _TAKE_OVER = Histogram(
 
 
 class ShardController:
-    def __init__(self, env: Environment) -> None:
-        self.env = env
-        self._shard_count = env.executions.shard_count
-        self._cache = RunCache(env.limits)
+    def __init__(self, deps: HistoryDependencies, kinds: Mapping[int, KindSpec[Any]]) -> None:
+        self.deps, self.kinds = deps, kinds
+        self._shard_count = deps.executions.shard_count
+        self._cache = RunCache(deps.limits)
         self._owner_of: Callable[[int], str | None] = lambda shard_id: None
-        self._shards: dict[int, Shard] = {}
+        self._shards: dict[int, LoadedShard] = {}
         self._taking: dict[int, asyncio.Task[None]] = {}
         self._taken_at: dict[int, float] = {}
         self._finished: dict[int, Finished] = {}
@@ -55,13 +58,14 @@ class ShardController:
         self._work = Background()
 
     def open(
-        self, kind: RunKind[RunT], target: Target | WorkflowKey, *, trusting: bool = False
-    ) -> Session[RunT]:
+        self, run_type: type[RunT], target: Target | WorkflowKey, *, allow_stale: bool = False
+    ) -> LockedSession[RunT]:
         shard_id = shard_of(target[0], target[1], self._shard_count)
         shard = self._shards.get(shard_id) or self._await_shard(shard_id)
-        return Session(shard, kind, WorkflowKey(target[0], target[1], kind.kind), trusting=trusting)
+        key = WorkflowKey(target[0], target[1], run_type.kind)
+        return LockedSession(shard, self.kinds[key.kind], key, allow_stale=allow_stale)
 
-    async def _await_shard(self, shard_id: int) -> Shard:
+    async def _await_shard(self, shard_id: int) -> LoadedShard:
         if taking := self._taking.get(shard_id):
             await asyncio.wait([taking], timeout=seconds_left(_WAIT_FOR_SHARD_SECONDS))
             if not taking.done():
@@ -74,7 +78,7 @@ class ShardController:
         self._owner_of = owner_of
         for shard_id in range(1, self._shard_count + 1):
             owner = owner_of(shard_id)
-            if owner == self.env.address:
+            if owner == self.deps.address:
                 self._want(shard_id)
             elif taking := self._taking.pop(shard_id, None):
                 taking.cancel()
@@ -114,7 +118,7 @@ class ShardController:
             await asyncio.sleep(self._taken_at[shard_id] + _SHORTEST_TURN_SECONDS - began)
         while True:
             try:
-                held = await self.env.executions.take_shard(shard_id, self.env.address)
+                held = await self.deps.executions.take_shard(shard_id, self.deps.address)
                 break
             except Exception as error:
                 attempt += 1
@@ -122,15 +126,20 @@ class ShardController:
         del self._taking[shard_id]
         self._taken_at[shard_id] = loop.time()
         finished = self._finished.pop(shard_id, Finished())
-        self._shards[shard_id] = Shard(
-            held, self.env, self._cache, ShardProcessors, self._on_end, finished
+        self._shards[shard_id] = LoadedShard(
+            held,
+            self.deps,
+            self._cache,
+            partial(ShardProcessors, self, self.kinds),
+            self._on_end,
+            finished,
         )
         _TAKE_OVER.observe(loop.time() - began)
         _LEASE_CHANGES.labels("acquired").inc()
         _OWNED.inc()
         _log.debug("took a shard", extra={"shard": shard_id, "range_id": held.range_id})
 
-    def _on_end(self, shard: Shard, reason: str) -> None:
+    def _on_end(self, shard: LoadedShard, reason: str) -> None:
         del self._shards[shard.shard_id]
         self._finished[shard.shard_id] = shard.finished()
         _LEASE_CHANGES.labels(reason).inc()
@@ -138,10 +147,10 @@ class ShardController:
         level = logging.DEBUG if reason == _RELEASED else logging.INFO
         _log.log(level, "a shard's lease ended", extra={"shard": shard.shard_id, "reason": reason})
         self._work.start(self._retire(shard, reason))
-        if self._owner_of(shard.shard_id) == self.env.address:
+        if self._owner_of(shard.shard_id) == self.deps.address:
             self._want(shard.shard_id)
 
-    async def _retire(self, shard: Shard, reason: str) -> None:
+    async def _retire(self, shard: LoadedShard, reason: str) -> None:
         await shard.join()
         if reason == _RELEASED:
             # This only spares the next owner from repeating tasks, so it may fail.

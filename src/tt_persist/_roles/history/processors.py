@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -13,9 +13,10 @@ from prometheus_client import Counter
 from tt_persist._api.errors import DataLoss, InvalidArgument, NotFound, is_refused_by_store
 from tt_persist._api.limits import MIB
 from tt_persist._cluster.calls import deadline
-from tt_persist._roles.history.environment import RunKind
-from tt_persist._roles.history.session import Session
-from tt_persist._roles.history.shard import Shard
+from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.base.spec import KindSpec
+from tt_persist._roles.history.session import LockedSession
+from tt_persist._roles.history.shard import LoadedShard
 from tt_persist._roles.history.task_queue import Item
 from tt_persist._runtime.background import UnknownTask, uninterrupted
 from tt_persist.errors import CorruptData, InvalidRequest, StoreError
@@ -43,16 +44,20 @@ _REFUSED = Counter(
 
 
 class ShardProcessors:
-    def __init__(self, shard: Shard) -> None:
-        self._shard = shard
-        self._env = shard.env
+    def __init__(
+        self, engine: Engine, kinds: Mapping[int, KindSpec[Any]], shard: LoadedShard
+    ) -> None:
+        self._engine, self._kinds, self._shard = engine, kinds, shard
+        self._deps = shard.deps
 
     async def transfer(self, items: Sequence[Item]) -> None:
         for item in items:
             task = item.task
             kind = self._kind_of(task.key)
+            if kind.intent_type is None or kind.deliver is None:
+                raise UnknownTask(f"the intents of a {kind.run_type.noun}")
             try:
-                intent = item.intent or _decode_intent(kind, task.data)
+                intent = item.intent or _decode_intent(kind.intent_type, task.data)
             except DecodeError:
                 _set_aside(
                     task.key, task.run_id, CorruptData("a task of the run cannot be decoded")
@@ -60,7 +65,7 @@ class ShardProcessors:
                 continue
             deadline.set(asyncio.get_running_loop().time() + _TRANSFER_TIMEOUT_SECONDS)
             try:
-                await kind.deliver(task.key, task.run_id, intent)
+                await kind.deliver(self._engine, task.key, task.run_id, intent)
             except CorruptData as error:
                 _set_aside(task.key, task.run_id, error)
             except DataLoss:
@@ -68,7 +73,7 @@ class ShardProcessors:
             except (InvalidRequest, InvalidArgument) as error:
                 if not is_refused_by_store(error):
                     raise
-                async with Session(self._shard, kind, task.key, trusting=True) as session:
+                async with LockedSession(self._shard, kind, task.key, allow_stale=True) as session:
                     await _terminate(session, kind, task.run_id, error)
                 _drop_refused(task.key, task.run_id, error)
 
@@ -86,16 +91,16 @@ class ShardProcessors:
         for key, run_id in dict.fromkeys((item.task.key, item.task.run_id) for item in items):
             kind = self._kind_of(key)
             if kind.visibility_record is None:
-                raise UnknownTask(f"how to list a {key.kind.name.lower()}")
+                raise UnknownTask(f"how to list a {kind.run_type.noun}")
             try:
-                async with Session(self._shard, kind, key, trusting=True) as session:
+                async with LockedSession(self._shard, kind, key, allow_stale=True) as session:
                     run = await session.find(run_id)
                     if run is None:
                         changes.append(
                             VisibilityDelete(key.namespace_id, run_id, _AFTER_EVERY_VERSION)
                         )
                     while run is not None:
-                        record = await session.read(run, kind.visibility_record)
+                        record = await session.evaluate(run, kind.visibility_record)
                         changes.append(record)
                         details_bytes += len(record.details)
                         # In one write, or a workflow that has continued would seem to have ended.
@@ -117,7 +122,7 @@ class ShardProcessors:
             # A reshard ends the lease, and makes every run that it moves seem deleted.
             await self._shard.lease.confirm()
         try:
-            await self._env.visibility.write(changes)
+            await self._deps.visibility.write(changes)
         finally:
             # Even if cancelled: a host that was frozen learns just now that it has lost its shard.
             if asyncio.get_running_loop().time() - read_at > _LATE_LISTING_SECONDS:
@@ -126,19 +131,19 @@ class ShardProcessors:
 
     async def _unlist_deleted(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
         """Another host may have deleted these runs so long ago that their tombstones are gone."""
-        executions = self._env.executions
+        executions = self._deps.executions
         for record in changes:
             if isinstance(record, VisibilityRecord):
                 key = WorkflowKey(record.namespace_id, record.workflow_id, record.kind)
                 shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
                 if await executions.load_run(shard_id, key, record.run_id) is None:
-                    await confirm_shard_count(executions, self._env.hosts)
+                    await confirm_shard_count(executions, self._deps.hosts)
                     delete = VisibilityDelete(key.namespace_id, record.run_id, _AFTER_EVERY_VERSION)
-                    await self._env.visibility.write([delete])
+                    await self._deps.visibility.write([delete])
 
     async def fire(self, timer: TimerTask) -> None:
         kind, timer_key = self._kind_of(timer.key), TimerKey(timer.fire_at_ns, timer.task_id)
-        async with Session(self._shard, kind, timer.key, trusting=True) as session:
+        async with LockedSession(self._shard, kind, timer.key, allow_stale=True) as session:
             try:
                 await session.fire(await session.find(timer.run_id), timer_key)
                 return
@@ -151,16 +156,16 @@ class ShardProcessors:
                 pass  # Its namespace has been removed.
             await session.fire(None, timer_key)
 
-    def _kind_of(self, key: WorkflowKey) -> RunKind[Any]:
-        kind = self._env.kinds.get(key.kind)
+    def _kind_of(self, key: WorkflowKey) -> KindSpec[Any]:
+        kind = self._kinds.get(key.kind)
         if kind is None:
             raise UnknownTask(f"runs of kind {int(key.kind)}")
         return kind
 
 
-def _decode_intent(kind: RunKind[Any], data: bytes) -> Message:
+def _decode_intent(intent_type: type[Message], data: bytes) -> Message:
     """Every kind's intent says what to do by which of its fields is set."""
-    intent = kind.intent_type.FromString(data)
+    intent = intent_type.FromString(data)
     if unknown := UnknownFieldSet(intent):
         raise UnknownTask(f"field {unknown[0].field_number} of {intent.DESCRIPTOR.name}")
     return intent
@@ -176,7 +181,7 @@ def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData) -> None:
 
 
 async def _terminate(
-    session: Session[Any], kind: RunKind[Any], run_id: str, refusal: Exception
+    session: LockedSession[Any], kind: KindSpec[Any], run_id: str, refusal: Exception
 ) -> None:
     """Close a run that would wait for ever for its refused task, so that its users learn why."""
     with contextlib.suppress(InvalidRequest, CorruptData, NotFound):

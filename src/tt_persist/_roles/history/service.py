@@ -1,65 +1,38 @@
-"""One History host."""
+"""One History host, which serves the RPCs of whatever kinds of run it is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
 
-from tt_persist._api.limits import Limits
 from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Caller, Handler, Method, Target
+from tt_persist._cluster.calls import Handler, Method, Target
+from tt_persist._kinds.base.engine import Engine, HistoryDependencies
+from tt_persist._kinds.base.rpcs import Rpc
 from tt_persist._kinds.base.run import Run
-from tt_persist._kinds.batch import effects as batches
-from tt_persist._kinds.feeds import effects as feeds
-from tt_persist._kinds.schedule import effects as schedules
-from tt_persist._kinds.workflow import effects as workflows
+from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._kinds.workflow.calls_pb2 import RunReference
 from tt_persist._roles.history.controller import ShardController
-from tt_persist._roles.history.environment import Environment
-from tt_persist._runtime.clock import Clock
-from tt_persist.execution import ExecutionStore, Kind, ShardLease
-from tt_persist.hosts import HostStore
-from tt_persist.namespaces import NamespaceRegistry
-from tt_persist.visibility import VisibilityStore
-
-# Each adds its kinds of run to the environment, and returns its handlers.
-_SUBJECTS = (workflows.install, schedules.install, batches.install, feeds.install)
+from tt_persist.execution import ShardLease
 
 
 class HistoryService:
-    def __init__(
-        self,
-        *,
-        address: str,
-        executions: ExecutionStore,
-        visibility: VisibilityStore,
-        hosts: HostStore,
-        namespaces: NamespaceRegistry,
-        history: Caller,
-        matching: Caller,
-        clock: Clock,
-        limits: Limits,
-        new_id: Callable[[], str],
-        background: bool = True,
-    ) -> None:
-        self._shards = ShardController(
-            Environment(
-                address=address,
-                executions=executions,
-                visibility=visibility,
-                hosts=hosts,
-                namespaces=namespaces,
-                history=history,
-                matching=matching,
-                clock=clock,
-                limits=limits,
-                new_id=new_id,
-                background=background,
-            )
-        )
+    """The History role: `handlers` answers internal calls for the shards that it is assigned."""
+
+    def __init__(self, deps: HistoryDependencies, kinds: Mapping[int, KindSpec[Any]]) -> None:
+        self._shards = engine = ShardController(deps, kinds)
         self.handlers: dict[Method[Any, Any], Handler] = {methods.PURGE_RUN: self._purge}
-        for install in _SUBJECTS:
-            self.handlers.update(install(self._shards))
+        for kind in kinds.values():
+            for rpc in kind.rpcs:
+                if rpc.transition is not None:
+                    self.handlers[rpc] = _transition_handler(engine, kind.run_type, rpc)
+            for method, serve in kind.handlers:
+                self.handlers[method] = partial(serve, engine)
+            if kind.legacy is not None:
+                self.handlers.update(kind.legacy(engine))
 
     def assign(self, owner_of: Callable[[int], str | None]) -> None:
         """Take and hand over shards, in the background, as membership now says."""
@@ -80,11 +53,21 @@ class HistoryService:
         await self._shards.stop()
 
     async def _purge(self, target: Target, request: RunReference) -> Empty:
-        kind = self._shards.env.kinds[Kind(request.kind)]
-        async with self._shards.open(kind, target) as session:
-            await session.apply(await session.load(request.run_id), kind.delete or _delete)
+        kind = self._shards.kinds[request.kind]
+        async with self._shards.open(kind.run_type, target) as session:
+            await session.apply(await session.load(request.run_id), kind.delete)
         return Empty()
 
 
-def _delete(run: Run[Any]) -> None:
-    run.delete = True
+def _transition_handler(engine: Engine, run_type: type[Run[Any]], rpc: Rpc[Any, Any]) -> Handler:
+    """Make the handler of an RPC that is one transition: lock, load, apply, commit."""
+    transition, run_id_of = rpc.transition, attrgetter(rpc.run_id) if rpc.run_id else None
+    assert transition is not None
+
+    async def serve(target: Target, request: Message) -> Message:
+        async with engine.open(run_type, target) as session:
+            run = await session.load(run_id_of(request) if run_id_of else "")
+            response: Message | None = await session.apply(run, transition, request)
+        return rpc.response_type() if response is None else response
+
+    return serve

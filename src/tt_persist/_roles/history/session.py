@@ -16,10 +16,11 @@ from tt_persist._api.errors import (
     overloaded,
 )
 from tt_persist._cluster.calls import WrongOwner
+from tt_persist._kinds.base.engine import RunT
+from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._kinds.base.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
 from tt_persist._roles.history.cache import Slot, resolve
-from tt_persist._roles.history.environment import RunKind, RunT
-from tt_persist._roles.history.shard import Shard
+from tt_persist._roles.history.shard import LoadedShard
 from tt_persist._runtime.background import uninterrupted
 from tt_persist.errors import CorruptData
 from tt_persist.execution import EventBatch, TimerKey, WorkflowKey
@@ -28,38 +29,48 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class Session(Generic[RunT]):
+class LockedSession(Generic[RunT]):
     """An async context manager.
 
     A commit proves that the cache was current. A session that commits nothing confirms the lease
     before it ends, since a deposed owner's answer, even a refusal, could lose work. With
-    `trusting`, only a refusal is confirmed: for answers that can be late but not wrong.
+    `allow_stale`, only a refusal is confirmed: for answers that can be late but not wrong.
     """
 
     __slots__ = (
-        "_entered", "_kind", "_locked", "_proven", "_shard", "_slot", "_trusting", "consumes",
-        "key", "shard",
+        "_allow_stale",
+        "_entered",
+        "_kind",
+        "_locked",
+        "_proven",
+        "_shard",
+        "_slot",
+        "consumes",
+        "key",
+        "shard",
     )  # fmt: skip
 
     def __init__(
         self,
-        shard: Shard | Awaitable[Shard],
-        kind: RunKind[RunT],
+        shard: LoadedShard | Awaitable[LoadedShard],
+        kind: KindSpec[RunT],
         key: WorkflowKey,
         *,
-        trusting: bool = False,
+        allow_stale: bool = False,
     ) -> None:
-        self._shard, self._kind, self.key, self._trusting = shard, kind, key, trusting
+        self._shard, self._kind, self.key, self._allow_stale = shard, kind, key, allow_stale
         self._entered = self._locked = self._proven = False
         self.consumes: int | None = None
         """A row of the outbox, until a commit has removed it. A refusal's commit leaves it."""
 
     async def __aenter__(self) -> Self:
-        shard = self.shard = self._shard if isinstance(self._shard, Shard) else await self._shard
+        shard = self.shard = (
+            self._shard if isinstance(self._shard, LoadedShard) else await self._shard
+        )
         shard.lease.require_held()
         slot = self._enter()
         try:
-            if slot.users - len(slot.waiters) > shard.env.limits.requests_per_workflow:
+            if slot.users - len(slot.waiters) > shard.deps.limits.requests_per_workflow:
                 raise busy_workflow("Too many requests are waiting for this workflow.")
             await self._lock()
         except BaseException:
@@ -78,7 +89,7 @@ class Session(Generic[RunT]):
         if self._proven:
             if isinstance(error, WrongOwner):
                 raise Unavailable("The shard has moved. The request may have been applied.")
-        elif (error is None and not self._trusting) or (
+        elif (error is None and not self._allow_stale) or (
             isinstance(error, ServiceError) and not isinstance(error, Unavailable)
         ):
             await self.shard.lease.confirm()
@@ -113,7 +124,7 @@ class Session(Generic[RunT]):
     async def current(self) -> RunT | None:
         slot = self._slot
         if not slot.knows_current:
-            pointer = await self.shard.env.executions.current_run(self.shard.shard_id, self.key)
+            pointer = await self.shard.deps.executions.current_run(self.shard.shard_id, self.key)
             slot.knows_current, slot.current_run_id = True, pointer.run_id if pointer else None
         return await self.find(slot.current_run_id) if slot.current_run_id else None
 
@@ -124,7 +135,7 @@ class Session(Generic[RunT]):
         run = self._slot.runs.get(run_id)
         if run is None:
             shard = self.shard
-            stored = await shard.env.executions.load_run(shard.shard_id, self.key, run_id)
+            stored = await shard.deps.executions.load_run(shard.shard_id, self.key, run_id)
             if stored is None:
                 return None
             try:
@@ -138,18 +149,18 @@ class Session(Generic[RunT]):
             self._slot.keep(run)
         return cast(RunT, run)
 
-    async def load(self, run_id: str) -> RunT:
+    async def load(self, run_id: str = "") -> RunT:
         run = await self.find(run_id)
         if run is not None:
             return run
-        what, name = self.key.kind.name.lower(), self.key.workflow_id
+        what, name = self._kind.run_type.noun, self.key.workflow_id
         if run_id:
             raise not_found(f"{what} execution not found for ID {name} and run ID {run_id}")
         raise not_found(f"{what} not found for ID: {name}")
 
     def new_run(self, run_id: str = "") -> RunT:
         """Becomes the current run when a transition on it is committed."""
-        return self._kind.run_type(self.key, run_id or self.shard.env.new_id())
+        return self._kind.run_type(self.key, run_id or self.shard.deps.new_id())
 
     async def apply(
         self,
@@ -160,7 +171,7 @@ class Session(Generic[RunT]):
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
         """Apply the transition and commit what it changed. If it raises, nothing has changed."""
-        result = await self.read(run, transition, *args, **kwargs)
+        result = await self.evaluate(run, transition, *args, **kwargs)
         refusal = run.refusal
         await self._commit(run, None)
         if refusal is not None:
@@ -175,16 +186,16 @@ class Session(Generic[RunT]):
         """Wake the run unless it has a later timer by now, and in any case spend this one."""
         # The clock is not asked again: if it had stepped back, the run would lose its only timer.
         if run is not None and run.timer and run.timer.fire_at_ns <= timer.fire_at_ns:
-            await self.read(run, self._wake)
+            await self.evaluate(run, self._wake)
             await self._commit(run, timer)
         else:
-            await uninterrupted(self.shard.commit(self.key, self._slot, (), timer))
+            await uninterrupted(self.shard.commit(self._kind, self.key, self._slot, (), timer))
 
     def _wake(self, run: RunT) -> None:
         run.wake_at_ns = 0
         self._kind.wake(run)
 
-    async def read(
+    async def evaluate(
         self,
         run: RunT,
         transition: Callable[Concatenate[RunT, _Arguments], _Result],
@@ -193,11 +204,11 @@ class Session(Generic[RunT]):
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
         """Call a function that needs `run.step` or events, and commit nothing."""
-        env = self.shard.env
-        namespace = await env.namespaces.get_by_id(self.key.namespace_id)
+        deps = self.shard.deps
+        namespace = await deps.namespaces.get_by_id(self.key.namespace_id)
         if namespace is None:
             raise namespace_not_found(self.key.namespace_id)
-        step = run.step = Step(env.now_ns(), namespace, env.limits, env.new_id)
+        step = run.step = Step(deps.now_ns(), namespace, deps.limits, deps.new_id)
         try:
             while True:
                 try:
@@ -230,7 +241,7 @@ class Session(Generic[RunT]):
             answer = await self._kind.answer(self.shard, run, needed.question)
             step.answers = {**(step.answers or {}), needed.question: answer}
         else:
-            step.other_namespaces[needed.name] = await self.shard.env.namespaces.get(needed.name)
+            step.other_namespaces[needed.name] = await self.shard.deps.namespaces.get(needed.name)
 
     async def _commit(self, run: RunT, fired: TimerKey | None) -> None:
         successor = run.successor
@@ -244,7 +255,9 @@ class Session(Generic[RunT]):
                 self._slot.knows_current, self._slot.current_run_id = True, run.run_id
         if runs:
             consumes = self.consumes if run.refusal is None else None
-            await uninterrupted(self.shard.commit(self.key, self._slot, runs, fired, consumes))
+            await uninterrupted(
+                self.shard.commit(self._kind, self.key, self._slot, runs, fired, consumes)
+            )
             if consumes is not None:
                 self.consumes = None
             self._proven = True
@@ -306,7 +319,7 @@ class Session(Generic[RunT]):
         batches = run.events.recent(first_id, next_id)
         if batches is not None:
             return batches
-        store, shard_id = self.shard.env.executions, self.shard.shard_id
+        store, shard_id = self.shard.deps.executions, self.shard.shard_id
         batches = await store.read_history(
             shard_id, run.run_id, first_id, next_id, max_bytes, from_the_end
         )

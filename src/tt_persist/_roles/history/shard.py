@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.run import Run
+from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache, Slot
 from tt_persist._roles.history.change import Change
-from tt_persist._roles.history.environment import Environment
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.task_queue import Item, Pace, TaskQueue
 from tt_persist._roles.history.timer_queue import TimerQueue
@@ -45,27 +46,27 @@ class Processors(Protocol):
     def fire(self, timer: TimerTask) -> Awaitable[None]: ...
 
 
-class Shard:
+class LoadedShard:
     def __init__(
         self,
         held: ShardLease,
-        env: Environment,
+        deps: HistoryDependencies,
         cache: RunCache,
-        processors: Callable[["Shard"], Processors],
-        on_end: Callable[["Shard", str], None],
+        processors: Callable[["LoadedShard"], Processors],
+        on_end: Callable[["LoadedShard", str], None],
         finished: Finished,
     ) -> None:
         self.shard_id = held.shard_id
-        self.env, self.cache = env, cache
-        self.lease = Lease(held, env.executions, self._close)
+        self.deps, self.cache = deps, cache
+        self.lease = Lease(held, deps.executions, self._close)
         self.watchers = Watchers()
         self._on_end = on_end
         work = processors(self)
-        self._transfers = TaskQueue(Queue.TRANSFER, self.lease, env, work.transfer, _TRANSFER_PACE)
-        self._test_clock = env.clock if isinstance(env.clock, SkippingClock) else None
+        self._transfers = TaskQueue(Queue.TRANSFER, self.lease, deps, work.transfer, _TRANSFER_PACE)
+        self._test_clock = deps.clock if isinstance(deps.clock, SkippingClock) else None
         pace = _SKIPPING_VISIBILITY_PACE if self._test_clock else _VISIBILITY_PACE
-        self._listings = TaskQueue(Queue.VISIBILITY, self.lease, env, work.list_runs, pace)
-        self._timers = TimerQueue(held.shard_id, env, work.fire)
+        self._listings = TaskQueue(Queue.VISIBILITY, self.lease, deps, work.list_runs, pace)
+        self._timers = TimerQueue(held.shard_id, deps, work.fire)
         self._queues = (self._timers, self._transfers, self._listings)
         self._timers.start()
         self._transfers.start(finished.transfer_id)
@@ -74,7 +75,10 @@ class Shard:
     def finished(self) -> Finished:
         return Finished(self._transfers.finished_level(), self._listings.finished_level())
 
-    def has_unlisted(self, through_task_id: int) -> bool:
+    def last_task_id(self) -> int:
+        return self.lease.last_task_id()
+
+    def has_visibility_backlog(self, through_task_id: int) -> bool:
         """Whether lists may not yet show a commit whose tasks have IDs up to this one."""
         return self._listings.has_unfinished(through_task_id)
 
@@ -96,6 +100,7 @@ class Shard:
 
     async def commit(
         self,
+        kind: KindSpec[Any],
         key: WorkflowKey,
         slot: Slot,
         runs: Sequence[Run[Any]],
@@ -109,7 +114,7 @@ class Shard:
         try:
             change = Change(key, fired, first_id)
             for run in runs:
-                change.add(run, slot.current_run_id, self.env)
+                change.add(kind, run, slot.current_run_id)
             await self.lease.commit(change.as_commit(self.lease.held, consumes))
             self._release(slot, change)
         except BaseException:

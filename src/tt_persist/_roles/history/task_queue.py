@@ -17,7 +17,7 @@ from google.protobuf.message import Message
 from prometheus_client import Gauge, Histogram
 
 from tt_persist._api.limits import KIB, MIB
-from tt_persist._roles.history.environment import Environment
+from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.ready_tasks import Line, ReadyTasks
 from tt_persist._roles.history.task_ids import TaskIds
@@ -105,11 +105,11 @@ class TaskQueue:
         self,
         queue: Queue,
         lease: Lease,
-        env: Environment,
+        deps: HistoryDependencies,
         process: Callable[[Sequence[Item]], Awaitable[None]],
         pace: Pace,
     ) -> None:
-        self._queue, self._lease, self._env = queue, lease, env
+        self._queue, self._lease, self._deps = queue, lease, deps
         self._process, self._pace = process, pace
         self._name = queue.name.lower()
         self._loop = asyncio.get_running_loop()
@@ -136,7 +136,7 @@ class TaskQueue:
             self._highest_done_id = finished_id
         self._fresh.unread.add(self._highest_done_id + 1, last_inherited_id)
         self._pump()
-        if self._highest_done_id and self._env.background:
+        if self._highest_done_id and self._deps.background:
             self._plan_acknowledgement()
 
     def offer(self, task: QueueTask, intent: Message | None) -> None:
@@ -168,7 +168,7 @@ class TaskQueue:
     def close(self) -> None:
         self._closed = True
         self._work.cancel()
-        self._env.clock.set_busy(self, False)
+        self._deps.clock.set_busy(self, False)
         self._report_held(0)
 
     async def join(self) -> None:
@@ -200,7 +200,7 @@ class TaskQueue:
 
     def _line_of(self, task: QueueTask) -> Hashable:
         """A batch comes from one line, so a queue that batches keeps all workflows together."""
-        return task.key if self._pace.batch_size == 1 and self._env.background else None
+        return task.key if self._pace.batch_size == 1 and self._deps.background else None
 
     def _pool_of(self, item: Item) -> _Pool:
         return self._failed if item.attempts else self._fresh
@@ -213,8 +213,8 @@ class TaskQueue:
     def _pump(self) -> None:
         if self._closed:
             return
-        self._env.clock.set_busy(self, bool(self._unfinished) or any(self._only_stored()))
-        if not self._env.background:
+        self._deps.clock.set_busy(self, bool(self._unfinished) or any(self._only_stored()))
+        if not self._deps.background:
             return
         self._start_ready()
         # A page of failed tasks may overfill its pool. Others then make way, as they next fail.
@@ -286,7 +286,7 @@ class TaskQueue:
                 kept.append(item)
             else:
                 self._leave_in_table(item.task.task_id)
-        if not self._env.background:
+        if not self._deps.background:
             self._retry(kept)
             return
         if kept:
@@ -306,7 +306,7 @@ class TaskQueue:
         self._pump()
 
     def _leave_in_table(self, task_id: int) -> None:
-        if not self._resting and self._env.background:
+        if not self._resting and self._deps.background:
             self._loop.call_later(LONGEST_RETRY_SECONDS, self._end_rest, context=Context())
         self._resting.add(task_id, task_id)
         del self._unfinished[task_id]
@@ -320,7 +320,7 @@ class TaskQueue:
         limit, attempt = min(wanted.count(), _PAGE_TASKS), 0
         while True:
             try:
-                page = await self._env.executions.read_tasks(
+                page = await self._deps.executions.read_tasks(
                     self._lease.held.shard_id, self._queue, wanted.first - 1, limit, _PAGE_BYTES
                 )
                 break

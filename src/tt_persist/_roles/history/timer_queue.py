@@ -5,7 +5,7 @@ import heapq
 from collections.abc import Awaitable, Callable
 from contextvars import Context
 
-from tt_persist._roles.history.environment import Environment
+from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._roles.history.task_queue import QUEUE_LAG
 from tt_persist._runtime.background import Background, TaskFailures, is_passing, retry_seconds
 from tt_persist._runtime.clock import Alarm
@@ -36,9 +36,9 @@ class TimerQueue:
     """A timer leaves the table with the commit that replaces it, so there is no level to track."""
 
     def __init__(
-        self, shard_id: int, env: Environment, fire: Callable[[TimerTask], Awaitable[None]]
+        self, shard_id: int, deps: HistoryDependencies, fire: Callable[[TimerTask], Awaitable[None]]
     ) -> None:
-        self._shard_id, self._env, self._fire = shard_id, env, fire
+        self._shard_id, self._deps, self._fire = shard_id, deps, fire
         self._work = Background()
         self._held: dict[TimerKey, TimerTask] = {}
         # A test clock skips ahead for work, but not in order to delete a closed run.
@@ -79,7 +79,7 @@ class TimerQueue:
     def close(self) -> None:
         self._closed = True
         self._work.cancel()
-        self._env.clock.set_busy(self, False)
+        self._deps.clock.set_busy(self, False)
         for lane in self._lanes:
             self._set_alarm(lane, None)
 
@@ -116,7 +116,7 @@ class TimerQueue:
         return heap[0] if heap else None
 
     def _take_due(self) -> TimerTask | None:
-        now_ns = self._env.clock.now_ns()
+        now_ns = self._deps.clock.now_ns()
         for lane in self._lanes:
             key = self._earliest(lane)
             if key is not None and key.fire_at_ns <= now_ns:
@@ -127,7 +127,7 @@ class TimerQueue:
         return self._horizon is not None and not self._held and not self._reading
 
     def _pump(self) -> None:
-        if self._closed or not self._env.background:
+        if self._closed or not self._deps.background:
             return
         while self._firing < _CONCURRENCY and (timer := self._take_due()):
             self._firing += 1
@@ -135,7 +135,7 @@ class TimerQueue:
         if self._needs_page():
             self._reading = True
             self._work.start(self._read_page())
-        self._env.clock.set_busy(self, self._reading or self._firing > 0)
+        self._deps.clock.set_busy(self, self._reading or self._firing > 0)
         if self._firing < _CONCURRENCY:
             for lane in self._lanes:
                 key = self._earliest(lane)
@@ -150,7 +150,7 @@ class TimerQueue:
             lane.alarm.cancel()
         lane.alarm, lane.alarm_at_ns = None, at_ns
         if at_ns is not None:
-            lane.alarm = self._env.clock.call_at(
+            lane.alarm = self._deps.clock.call_at(
                 at_ns, lambda: self._ring(lane), background=lane.housekeeping
             )
 
@@ -179,7 +179,7 @@ class TimerQueue:
                     self._leave_place()
                     return
             await asyncio.sleep(wait_seconds)
-        QUEUE_LAG.labels("timer").observe((self._env.clock.now_ns() - timer.fire_at_ns) / 1e9)
+        QUEUE_LAG.labels("timer").observe((self._deps.clock.now_ns() - timer.fire_at_ns) / 1e9)
         if has_place:
             self._leave_place()
         else:
@@ -211,7 +211,7 @@ class TimerQueue:
         after = None if self._horizon == _BEGINNING else self._horizon
         while True:
             try:
-                page = await self._env.executions.read_timers(self._shard_id, after, _PAGE_TIMERS)
+                page = await self._deps.executions.read_timers(self._shard_id, after, _PAGE_TIMERS)
                 break
             except Exception as error:
                 attempt += 1

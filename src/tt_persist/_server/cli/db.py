@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tt_persist._kinds.registry import KINDS
 from tt_persist._server.cli.common import db_option, run
 from tt_persist._server.cli.private_output import keep_output_private
 from tt_persist._server.cli.progress import showing_progress
@@ -151,7 +152,7 @@ def _show_damage(report: "Report") -> None:
     damage, where = report.damage, []
     if damage.key is not None:
         # As Python literals, so that no ID can forge a line or steer a terminal.
-        kind = damage.key.kind.name.lower()
+        kind = KINDS[damage.key.kind].run_type.noun
         where += [f"namespace {report.namespace!r}", f"{kind} {damage.key.workflow_id!r}"]
     if damage.run_id is not None:
         noun = "stream" if damage.problem == "records_without_stream" else "run"

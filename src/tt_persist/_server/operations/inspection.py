@@ -3,14 +3,15 @@
 from collections.abc import AsyncIterator
 from functools import partial
 
+from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
 from tt_persist._cluster.matching_pb2 import QueuedTask
+from tt_persist._kinds.registry import KINDS
+from tt_persist._kinds.workflow.effects.owed import dispatch_identity
 from tt_persist._roles.housekeeping.checks import Problem
-from tt_persist._server.operations import pending
 from tt_persist._server.operations.damage import Damage, Mend
 from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
-from tt_persist._server.operations.kinds import KINDS
 from tt_persist._server.operations.run_check import RunCheck
 from tt_persist.backends.maintenance.auditing import Audit, OwnedRow
 from tt_persist.backends.maintenance.mending import Mender
@@ -83,8 +84,10 @@ class Inspection:
             try:
                 fact, chain_id = TO_BE_LISTED, ""
                 if Queue(queue) is Queue.TRANSFER:
-                    intent = KINDS[row.key.kind].intent_type.FromString(data)
-                    fact, chain_id = pending.identity(intent), pending.chain_served(intent)
+                    kind = KINDS[row.key.kind]
+                    intent = (kind.intent_type or Empty).FromString(data)
+                    fact = kind.task_identity(intent)
+                    chain_id = kind.also_serves(intent) if kind.also_serves else ""
             except (DecodeError, *UNREADABLE):
                 yield _about(row, Problem.CORRUPT_ROW, "a task cannot be decoded", _removal(row))
                 continue
@@ -113,7 +116,7 @@ class Inspection:
                 remove = partial(Mender.remove, place=place)
                 yield Damage(Problem.CORRUPT_ROW, "a backlog task cannot be decoded", remove)
                 continue
-            self._evidence.note(task.run_id, pending.dispatch_identity(task))
+            self._evidence.note(task.run_id, dispatch_identity(task))
 
     async def _runs(self) -> AsyncIterator[Damage]:
         run_check = RunCheck(self._stores, self._audit, self._evidence, self.namespaces)

@@ -11,13 +11,12 @@ from google.protobuf.message import DecodeError
 from tt_persist._api.limits import Limits
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.step import Step
+from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.checks import Problem, run_faults
 from tt_persist._roles.housekeeping.paging import Pace
 from tt_persist._server.ids import new_id
-from tt_persist._server.operations import pending
 from tt_persist._server.operations.damage import Damage, Mend
 from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
-from tt_persist._server.operations.kinds import KINDS
 from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.mending import Mender
@@ -101,8 +100,8 @@ class RunCheck:
         if run.timer is not None and not has(run.run_id, timer_fact(*run.timer)):
             add_timer = partial(Mender.add_timer, key=run.key, run_id=run.run_id, timer=run.timer)
             yield Problem.MISSING_TIMER, "nothing will wake it at its next deadline", add_timer
-        async for owner, intent in kind.owed(run, self._stores.executions):
-            if not has(owner.run_id, pending.identity(intent)):
+        async for owner, intent in kind.owed_tasks(run, self._stores.executions):
+            if not has(owner.run_id, KINDS[owner.key.kind].task_identity(intent)):
                 text = text_format.MessageToString(intent, as_one_line=True)[:_LONGEST_DETAIL]
                 data = intent.SerializeToString()
                 add_task = partial(Mender.add_task, key=owner.key, run_id=owner.run_id, data=data)

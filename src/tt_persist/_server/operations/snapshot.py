@@ -14,9 +14,9 @@ from tt_persist._api.outbox_pb2 import OutboxRequest
 from tt_persist._api.streams.stream_pb2 import StreamRecords
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
+from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
 from tt_persist._roles.matching.lanes import LOWEST_PRIORITY
-from tt_persist._server.operations.kinds import KINDS
 from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.maintenance.views import stores_in
@@ -233,7 +233,7 @@ class _View:
         return {
             "shard_id": shard_id,
             "namespace": self._name_of(key.namespace_id),
-            "kind": key.kind.name,
+            "kind": KINDS[key.kind].run_type.noun.upper(),
             "workflow_id": key.workflow_id,
             "run_id": run_id,
         }
@@ -242,9 +242,10 @@ class _View:
 def _state(stored: StoredRun) -> Item:
     kind, envelope = KINDS[stored.key.kind], StoredState.FromString(stored.state)
     rows = {name.decode(): data for name, data in stored.entries.items()}
+    declared = {each.letter: (each.name, each.entry_type) for each in kind.collections}
     entries: dict[str, Item] = {}
     for name, data in sorted({**envelope.entries, **rows}.items()):
-        collection, entry_type = kind.entry_types.get(name[0], (name[0], None))
+        collection, entry_type = declared.get(name[0], (name[0], None))
         entries.setdefault(collection, {})[name[1:]] = _decoded(entry_type, data)
     return {
         "version": stored.version,

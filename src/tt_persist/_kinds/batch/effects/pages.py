@@ -11,9 +11,9 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import DataLoss, NotFound, namespace_not_found
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.batch.batch_pb2 import BatchPage, BatchProgress, BatchTarget
 from tt_persist._kinds.batch.machine import page_size
-from tt_persist._roles.history.environment import Environment
 from tt_persist.errors import CorruptData
 from tt_persist.execution import shard_of
 from tt_persist.visibility import VisibilityRecord, parse_query, read_page
@@ -25,7 +25,7 @@ _NEWEST_FIRST = Order(START_TIME, descending=True)
 
 
 async def choose_page(
-    env: Environment,
+    deps: HistoryDependencies,
     namespace_id: str,
     request: api.StartBatchOperationRequest,
     progress: BatchProgress,
@@ -35,25 +35,25 @@ async def choose_page(
     if listed := request.target_executions:
         end = progress.list_offset + size
         part = listed[progress.list_offset : end]
-        targets = [await _pin(env, namespace_id, each) for each in part]
+        targets = [await _pin(deps, namespace_id, each) for each in part]
         return BatchPage(targets=targets, is_last=end >= len(listed)), total
 
-    namespace = await env.namespaces.get_by_id(namespace_id)
+    namespace = await deps.namespaces.get_by_id(namespace_id)
     if namespace is None:
         raise namespace_not_found(namespace_id)
     query = parse_query(request.visibility_query, namespace)
     if request.WhichOneof("operation") not in _ALSO_FOR_CLOSED_RUNS:
         query = query._replace(where=all_of(query.where, Not(Range(CLOSE_TIME))))
     if not progress.page_number:
-        total = await env.visibility.count(query)
+        total = await deps.visibility.count(query)
     if progress.HasField("cursor"):
-        return await _next_by_workflow_id(env, query, request, progress), total
-    records, token = await read_page(env.visibility, query, size, progress.page_token)
+        return await _next_by_workflow_id(deps, query, request, progress), total
+    records, token = await read_page(deps.visibility, query, size, progress.page_token)
     return _page(records, token), total
 
 
 async def _next_by_workflow_id(
-    env: Environment,
+    deps: HistoryDependencies,
     query: Query,
     request: api.StartBatchOperationRequest,
     progress: BatchProgress,
@@ -65,12 +65,14 @@ async def _next_by_workflow_id(
         where=all_of(query.where, Range(WORKFLOW_ID, low=last_id)),
         order_by=(Order(WORKFLOW_ID), _NEWEST_FIRST),
     )
-    records, token = await read_page(env.visibility, query, page_size(request), progress.page_token)
+    records, token = await read_page(
+        deps.visibility, query, page_size(request), progress.page_token
+    )
     takes_every_run = request.HasField("deletion_operation")
     chosen = []
     for record in records:
         is_wanted = takes_every_run or record.workflow_id != last_id
-        if is_wanted and not await _began_after(env, record, progress):
+        if is_wanted and not await _began_after(deps, record, progress):
             chosen.append(record)
             last_id = record.workflow_id
     page = _page(chosen, token)
@@ -79,19 +81,21 @@ async def _next_by_workflow_id(
     return page
 
 
-async def _began_after(env: Environment, record: VisibilityRecord, progress: BatchProgress) -> bool:
+async def _began_after(
+    deps: HistoryDependencies, record: VisibilityRecord, progress: BatchProgress
+) -> bool:
     """Whether the first run of the record's chain started after the batch."""
     at_ns = progress.cursor.latest_start_ns
     if record.start_time_ns <= at_ns:
         return False
-    first = await env.visibility.get(record.namespace_id, _first_run_id(record))
+    first = await deps.visibility.get(record.namespace_id, _first_run_id(record))
     if first is None or first.start_time_ns <= at_ns:
         return False
     # The time allows for clocks that were ahead, but only of the starts that lists showed by then.
-    shard_id = shard_of(first.namespace_id, first.workflow_id, env.executions.shard_count)
+    shard_id = shard_of(first.namespace_id, first.workflow_id, deps.executions.shard_count)
     if last_task_id := progress.last_task_ids.get(shard_id):
         with contextlib.suppress(CorruptData):
-            for batch in await env.executions.read_history(shard_id, first.run_id, 1, 2):
+            for batch in await deps.executions.read_history(shard_id, first.run_id, 1, 2):
                 return History.FromString(batch.data).events[0].task_id > last_task_id
     return True
 
@@ -112,13 +116,13 @@ def _first_run_id(record: VisibilityRecord) -> str:
     return WorkflowExecutionInfo.FromString(record.details).first_run_id
 
 
-async def _pin(env: Environment, namespace_id: str, execution: Execution) -> BatchTarget:
+async def _pin(deps: HistoryDependencies, namespace_id: str, execution: Execution) -> BatchTarget:
     """Name the current run now, or a repeat might reach the run that follows it."""
     workflow_id = execution.business_id
     if execution.run_id:
         return BatchTarget(workflow_id=workflow_id, run_id=execution.run_id)
     try:
-        described = await env.history.call(
+        described = await deps.history.call(
             history.DESCRIBE_WORKFLOW,
             Target(namespace_id, workflow_id),
             api.DescribeWorkflowExecutionRequest(),

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from google.protobuf.message import DecodeError
 
 from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._kinds.base.engine import Shard
 from tt_persist._kinds.feeds.machine import superseding
 from tt_persist._kinds.feeds.machine.holdings import Holder
-from tt_persist._roles.history.shard import Shard
 from tt_persist.errors import CorruptData
 
 
@@ -35,7 +35,7 @@ async def read_page(
     options: wire.ReadStreamRequest,
 ) -> wire.ReadStreamResponse | None:
     """The stream's records from this offset, up to a batch. None if the first is not stored."""
-    page, limits = wire.ReadStreamResponse(info=info, next_offset=offset), shard.env.limits
+    page, limits = wire.ReadStreamResponse(info=info, next_offset=offset), shard.deps.limits
     if offset == info.to_offset:
         return page
     end = min(offset + (options.max_records or limits.stream_batch_records), info.to_offset)
@@ -55,7 +55,7 @@ async def read_page(
 async def _read_batch(
     shard: Shard, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
 ) -> wire.StreamRecords:
-    stored = await shard.env.executions.read_stream(
+    stored = await shard.deps.executions.read_stream(
         shard.shard_id, stream_uid, from_offset, to_offset, max_bytes
     )
     if not stored or stored[0].from_offset > from_offset:

@@ -42,7 +42,7 @@ class Streams(FeedSubject):
             execution = None
             if not request.producer_id:
                 scheduler = await session.load(request.execution.run_id)
-                execution = await session.read(scheduler, feed_producers.identify, request)
+                execution = await session.evaluate(scheduler, feed_producers.identify, request)
             return await session.apply(run, feed_requests.open_producer, request, execution)
 
     async def _append(
@@ -145,6 +145,6 @@ async def _shown(session: FeedSession, run: Holder, info: wire.StreamInfo) -> wi
     """The stream as readers see it: it ends when its workflow does."""
     if isinstance(run, WorkflowRun) and not run.is_open and not info.finished:
         info.finished = True
-        if interruption := await session.read(run, feed_requests.interruption):
+        if interruption := await session.evaluate(run, feed_requests.interruption):
             info.interruption.CopyFrom(interruption)
     return info

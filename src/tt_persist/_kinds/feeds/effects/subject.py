@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 from typing import Any, cast
 
 from temporalio.api.common.v1 import Execution
@@ -9,29 +10,31 @@ from temporalio.api.enums.v1 import ExecutionType
 
 from tt_persist._api.errors import not_found
 from tt_persist._cluster.calls import Target, seconds_left
+from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.feeds.machine.holdings import Holder
-from tt_persist._roles.history.controller import ShardController
-from tt_persist._roles.history.session import Session
+from tt_persist._kinds.feeds.machine.standalone import ChannelRun, StreamRun
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.execution import Kind, WorkflowKey
 
 FeedSession = Session[Any]
 
+_RUN_TYPES: Any = {each.kind: each for each in (WorkflowRun, StreamRun, ChannelRun)}
 _LONG_POLL_SECONDS = 20.0
 _ANSWER_MARGIN_SECONDS = 1.0
 
 
 class FeedSubject:
-    def __init__(self, shards: ShardController) -> None:
-        self._shards = shards
-        self._env = shards.env
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._deps = engine.deps
 
     def _open(
-        self, target: Target | WorkflowKey, kind: Kind, owner: Execution | None = None
-    ) -> FeedSession:
+        self, target: Target | WorkflowKey, kind: int, owner: Execution | None = None
+    ) -> AbstractAsyncContextManager[FeedSession]:
         """`kind` is that of the holder unless a workflow owns the feed."""
         if owner is not None and owner.type == ExecutionType.EXECUTION_TYPE_WORKFLOW:
             kind = Kind.WORKFLOW
-        return self._shards.open(self._env.kinds[kind], target)
+        return self._engine.open(_RUN_TYPES[kind], target)
 
 
 async def holder(session: FeedSession, run_id: str = "") -> Holder:

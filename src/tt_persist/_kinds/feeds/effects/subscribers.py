@@ -5,6 +5,7 @@ A workflow calls a feed while it holds its lock, so a feed never holds its own d
 
 import asyncio
 import contextlib
+from contextlib import AbstractAsyncContextManager
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -29,7 +30,9 @@ class Subscribers(FeedSubject):
             methods.DESCRIBE_SUBSCRIPTIONS: self._describe,
         }
 
-    def _open_feed(self, target: Target, member: internal.FeedMembership) -> FeedSession:
+    def _open_feed(
+        self, target: Target, member: internal.FeedMembership
+    ) -> AbstractAsyncContextManager[FeedSession]:
         return self._open(target, Kind.STREAM if member.is_stream else Kind.CHANNEL)
 
     async def _join(
@@ -64,7 +67,7 @@ class Subscribers(FeedSubject):
             deletion = intent.report_deletion
             target = Target(key.namespace_id, deletion.workflow_id)
             with contextlib.suppress(NotFound):
-                await self._env.history.call(methods.WAKE_SUBSCRIBER, target, deletion.wake)
+                await self._deps.history.call(methods.WAKE_SUBSCRIBER, target, deletion.wake)
         else:
             raise UnknownTask("what this task of a feed is for")
 
@@ -94,7 +97,7 @@ class Subscribers(FeedSubject):
             )
             target = Target(namespace_id, member.workflow.workflow_id)
             try:
-                await self._env.history.call(methods.WAKE_SUBSCRIBER, target, request)
+                await self._deps.history.call(methods.WAKE_SUBSCRIBER, target, request)
             except NotFound:
                 gone.append(member)
             except DataLoss:

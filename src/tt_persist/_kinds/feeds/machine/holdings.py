@@ -6,7 +6,7 @@ Their letters are capitals, apart from those of a kind's own collections.
 from typing import Any
 
 from tt_persist._api.streams.stream_pb2 import Notification, StreamRecords
-from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.entries import Collection, Entries
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.feeds.feed_pb2 import (
     StoredChannel,
@@ -17,33 +17,41 @@ from tt_persist._kinds.feeds.feed_pb2 import (
 
 Holder = Run[Any]
 
+STREAMS = Collection("S", "streams", StoredStream)
+PRODUCERS = Collection("P", "producers", StoredProducer)
+SUPERSEDE_NOTICES = Collection("X", "supersede_notices", StreamRecords)
+CHANNELS = Collection("C", "channels", StoredChannel)
+LISTENERS = Collection("L", "listeners", StoredListener)
+NOTIFICATIONS = Collection("N", "notifications", Notification)
+HOLDINGS = (STREAMS, PRODUCERS, SUPERSEDE_NOTICES, CHANNELS, LISTENERS, NOTIFICATIONS)
+
 
 def streams_of(run: Holder) -> Entries[StoredStream]:
-    return Entries(run.book, "S", StoredStream)
+    return STREAMS.of(run)
 
 
 def producers_of(run: Holder) -> Entries[StoredProducer]:
     """Keyed by `within` the digest of the producer's ID."""
-    return Entries(run.book, "P", StoredProducer)
+    return PRODUCERS.of(run)
 
 
 def notices_of(run: Holder) -> Entries[StreamRecords]:
     """Each stream's latest notices of superseded records, keyed by the stream's name."""
-    return Entries(run.book, "X", StreamRecords)
+    return SUPERSEDE_NOTICES.of(run)
 
 
 def channels_of(run: Holder) -> Entries[StoredChannel]:
-    return Entries(run.book, "C", StoredChannel)
+    return CHANNELS.of(run)
 
 
 def listeners_of(run: Holder) -> Entries[StoredListener]:
     """Keyed by `within` the listener's ID."""
-    return Entries(run.book, "L", StoredListener)
+    return LISTENERS.of(run)
 
 
 def notifications_of(run: Holder) -> Entries[Notification]:
     """Keyed by `within` the notification's sequence."""
-    return Entries(run.book, "N", Notification)
+    return NOTIFICATIONS.of(run)
 
 
 def within(name: str, key: object) -> str:

@@ -8,7 +8,7 @@ from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.feeds.feed_pb2 import FeedState
 from tt_persist._kinds.feeds.machine import channels, producers, streams, subscribers
 from tt_persist._kinds.feeds.machine.holdings import channels_of, listeners_of, streams_of
-from tt_persist.execution import StreamWrite
+from tt_persist.execution import Kind, StreamWrite
 
 
 class FeedRun(Run[FeedState]):
@@ -21,6 +21,14 @@ class FeedRun(Run[FeedState]):
 
     def stream_removals(self) -> Sequence[StreamWrite]:
         return streams.removal(self)
+
+
+class StreamRun(FeedRun):
+    kind, noun = Kind.STREAM, "stream"
+
+
+class ChannelRun(FeedRun):
+    kind, noun = Kind.CHANNEL, "channel"
 
 
 def create_stream(run: FeedRun, request: wire.CreateStreamRequest) -> wire.StreamInfo:

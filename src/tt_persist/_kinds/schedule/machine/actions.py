@@ -89,7 +89,7 @@ def record_closed(run: ScheduleRun, closed: ScheduledChainClosed) -> None:
     for recent in state.info.recent_actions:
         if recent.start_workflow_result.run_id == closed.first_run_id:
             recent.start_workflow_status = closed.status
-            run.relist = True
+            run.visibility_changed = True
     if launched is not None:
         if launched.exclusive:
             _keep_outcome(run, closed)

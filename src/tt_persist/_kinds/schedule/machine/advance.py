@@ -29,7 +29,7 @@ def advance(run: ScheduleRun) -> None:
     elif _is_finished(run):
         run.wake_at_ns = state.active_at_ns + KEPT_WHEN_FINISHED_NS
         run.delete = run.wake_at_ns <= now_ns
-    run.relist = True
+    run.visibility_changed = True
 
 
 def resume_from_now(run: ScheduleRun) -> None:

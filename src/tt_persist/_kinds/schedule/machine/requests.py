@@ -6,13 +6,15 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from tt_persist._api.errors import concurrency_limit
 from tt_persist._api.times import SECOND_NS
-from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 
 MAXIMUM_PER_HOUR = 100_000
 _LATEST_KEPT = 100
 _OTHERS_KEPT_MINUTES = 60
 _DIGEST_BYTES = 8
+
+OLDER_REQUESTS = Collection("r", "older_requests", BytesValue)
 
 
 def is_repeat(run: ScheduleRun, request_id: str) -> bool:
@@ -24,7 +26,7 @@ def is_repeat(run: ScheduleRun, request_id: str) -> bool:
     if not request_id:
         return False
     digest = hashlib.blake2b(request_id.encode(), digest_size=_DIGEST_BYTES).digest()
-    latest, displaced = run.state.request_digests, Entries(run.book, "r", BytesValue)
+    latest, displaced = run.state.request_digests, OLDER_REQUESTS.of(run)
     by_minute = {minute: entry.value for minute, entry in displaced.numbered()}
     if digest in latest or any(digest in digests for digests in by_minute.values()):
         return True

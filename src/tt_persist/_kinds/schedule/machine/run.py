@@ -3,7 +3,7 @@
 from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 
 from tt_persist._api.calendars.timetable import Timetable, rules_of
-from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.schedule.schedule_pb2 import (
     BufferedAction,
@@ -12,11 +12,16 @@ from tt_persist._kinds.schedule.schedule_pb2 import (
     ScheduleOutcome,
     ScheduleProgress,
 )
+from tt_persist.execution import Kind
+
+DEFINITION = Collection("d", "definition", ScheduleDefinition)
+OUTCOME = Collection("o", "outcome", ScheduleOutcome)
 
 
 class ScheduleRun(Run[ScheduleProgress]):
     """Open from its creation until it is deleted. It has no events."""
 
+    kind, noun = Kind.SCHEDULE, "schedule"
     state_type = ScheduleProgress
 
     @property
@@ -26,20 +31,20 @@ class ScheduleRun(Run[ScheduleProgress]):
     @property
     def definition(self) -> ScheduleDefinition:
         """Assign to it to commit a change."""
-        return Entries(self.book, "d", ScheduleDefinition).get("") or ScheduleDefinition()
+        return DEFINITION.of(self).get("") or ScheduleDefinition()
 
     @definition.setter
     def definition(self, definition: ScheduleDefinition) -> None:
-        Entries(self.book, "d", ScheduleDefinition).put("", definition)
+        DEFINITION.of(self).put("", definition)
 
     @property
     def outcome(self) -> ScheduleOutcome:
         """Assign to it to commit a change."""
-        return Entries(self.book, "o", ScheduleOutcome).get("") or ScheduleOutcome()
+        return OUTCOME.of(self).get("") or ScheduleOutcome()
 
     @outcome.setter
     def outcome(self, outcome: ScheduleOutcome) -> None:
-        Entries(self.book, "o", ScheduleOutcome).put("", outcome)
+        OUTCOME.of(self).put("", outcome)
 
     @property
     def may_act(self) -> bool:

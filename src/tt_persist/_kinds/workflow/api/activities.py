@@ -12,7 +12,8 @@ from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist._kinds.workflow.api.failures import fit_failure, server_failure
 from tt_persist.namespaces import Namespace
 
@@ -29,11 +30,11 @@ _HEARTBEAT_TOO_LARGE = "Heartbeat details exceed size limit."
 class ActivityHandlers:
     """A report that is too large succeeds as a call, and fails the activity for good."""
 
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._history = deps.history
         self._limits = deps.limits
 
-    @route("RecordActivityTaskHeartbeat", Role.WRITER, token_type=ActivityTaskToken)
+    @route("RecordActivityTaskHeartbeat", Permission.WRITER, token_type=ActivityTaskToken)
     async def heartbeat(
         self,
         namespace: Namespace,
@@ -46,7 +47,7 @@ class ActivityHandlers:
             return api.RecordActivityTaskHeartbeatResponse(cancel_requested=True)
         return await self._history.call(history.HEARTBEAT_ACTIVITY, target, request)
 
-    @route("RespondActivityTaskCompleted", Role.WRITER, token_type=ActivityTaskToken)
+    @route("RespondActivityTaskCompleted", Permission.WRITER, token_type=ActivityTaskToken)
     async def complete(
         self,
         namespace: Namespace,
@@ -59,7 +60,7 @@ class ActivityHandlers:
             return api.RespondActivityTaskCompletedResponse()
         return await self._history.call(history.COMPLETE_ACTIVITY, target, request)
 
-    @route("RespondActivityTaskCanceled", Role.WRITER, token_type=ActivityTaskToken)
+    @route("RespondActivityTaskCanceled", Permission.WRITER, token_type=ActivityTaskToken)
     async def cancel(
         self,
         namespace: Namespace,
@@ -72,7 +73,7 @@ class ActivityHandlers:
             return api.RespondActivityTaskCanceledResponse()
         return await self._history.call(history.CANCEL_ACTIVITY, target, request)
 
-    @route("RespondActivityTaskFailed", Role.WRITER, token_type=ActivityTaskToken)
+    @route("RespondActivityTaskFailed", Permission.WRITER, token_type=ActivityTaskToken)
     async def fail(
         self,
         namespace: Namespace,
@@ -83,7 +84,7 @@ class ActivityHandlers:
             raise InvalidArgument("Failure must have ApplicationFailureInfo.")
         return await self._fail(namespace, token, request)
 
-    @route("RecordActivityTaskHeartbeatById", Role.WRITER)
+    @route("RecordActivityTaskHeartbeatById", Permission.WRITER)
     async def heartbeat_by_id(
         self, namespace: Namespace, request: api.RecordActivityTaskHeartbeatByIdRequest
     ) -> api.RecordActivityTaskHeartbeatByIdResponse:
@@ -95,7 +96,7 @@ class ActivityHandlers:
             activity_reset=response.activity_reset,
         )
 
-    @route("RespondActivityTaskCompletedById", Role.WRITER)
+    @route("RespondActivityTaskCompletedById", Permission.WRITER)
     async def complete_by_id(
         self, namespace: Namespace, request: api.RespondActivityTaskCompletedByIdRequest
     ) -> api.RespondActivityTaskCompletedByIdResponse:
@@ -103,7 +104,7 @@ class ActivityHandlers:
         await self.complete(namespace, *report)
         return api.RespondActivityTaskCompletedByIdResponse()
 
-    @route("RespondActivityTaskCanceledById", Role.WRITER)
+    @route("RespondActivityTaskCanceledById", Permission.WRITER)
     async def cancel_by_id(
         self, namespace: Namespace, request: api.RespondActivityTaskCanceledByIdRequest
     ) -> api.RespondActivityTaskCanceledByIdResponse:
@@ -111,7 +112,7 @@ class ActivityHandlers:
         await self.cancel(namespace, *report)
         return api.RespondActivityTaskCanceledByIdResponse()
 
-    @route("RespondActivityTaskFailedById", Role.WRITER)
+    @route("RespondActivityTaskFailedById", Permission.WRITER)
     async def fail_by_id(
         self, namespace: Namespace, request: api.RespondActivityTaskFailedByIdRequest
     ) -> api.RespondActivityTaskFailedByIdResponse:

@@ -9,16 +9,17 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.times import duration_ns
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist.namespaces import Namespace
 
 
 class ActivityControlHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._history = deps.history
         self._limits = deps.limits
 
-    @route("PauseActivity", Role.WRITER)
+    @route("PauseActivity", Permission.WRITER)
     async def pause(
         self, namespace: Namespace, request: api.PauseActivityRequest
     ) -> api.PauseActivityResponse:
@@ -26,7 +27,7 @@ class ActivityControlHandlers:
         checks.check_length(request.reason, "Reason", self._limits)
         return await self._history.call(history.PAUSE_ACTIVITY, target, request)
 
-    @route("UnpauseActivity", Role.WRITER)
+    @route("UnpauseActivity", Permission.WRITER)
     async def unpause(
         self, namespace: Namespace, request: api.UnpauseActivityRequest
     ) -> api.UnpauseActivityResponse:
@@ -34,7 +35,7 @@ class ActivityControlHandlers:
         _check_jitter(request)
         return await self._history.call(history.UNPAUSE_ACTIVITY, target, request)
 
-    @route("ResetActivity", Role.WRITER)
+    @route("ResetActivity", Permission.WRITER)
     async def reset(
         self, namespace: Namespace, request: api.ResetActivityRequest
     ) -> api.ResetActivityResponse:
@@ -42,7 +43,7 @@ class ActivityControlHandlers:
         _check_jitter(request)
         return await self._history.call(history.RESET_ACTIVITY, target, request)
 
-    @route("UpdateActivityOptions", Role.WRITER)
+    @route("UpdateActivityOptions", Permission.WRITER)
     async def update_options(
         self, namespace: Namespace, request: api.UpdateActivityOptionsRequest
     ) -> api.UpdateActivityOptionsResponse:

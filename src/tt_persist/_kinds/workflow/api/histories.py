@@ -9,7 +9,8 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist.namespaces import Namespace
 
@@ -18,13 +19,13 @@ _CLIENTS_SHOWN_ONLY_STORED_EVENTS = ("temporal-cli", "temporal-ui")
 
 
 class HistoryHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._history = deps.history
         self._limits = deps.limits
 
     @route(
         "GetWorkflowExecutionHistory",
-        Role.READER,
+        Permission.READER,
         long_poll=attrgetter("wait_new_event"),
         wants_headers=True,
     )
@@ -46,7 +47,7 @@ class HistoryHandlers:
         )
         return await self._history.call(history.GET_HISTORY, target, adapted)
 
-    @route("GetWorkflowExecutionHistoryReverse", Role.READER)
+    @route("GetWorkflowExecutionHistoryReverse", Permission.READER)
     async def reverse(
         self, namespace: Namespace, request: api.GetWorkflowExecutionHistoryReverseRequest
     ) -> api.GetWorkflowExecutionHistoryReverseResponse:

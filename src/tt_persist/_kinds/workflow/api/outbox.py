@@ -9,13 +9,13 @@ from tt_persist._api.outbox_pb2 import ApplyOutboxRequest
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Caller, Method, RequestT, ResponseT, Target
 from tt_persist._kinds.base.lookup import find_by_name, invalid_state
-from tt_persist._kinds.base.rpcs import Dependencies
+from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist._kinds.workflow.api.starts import StartHandlers
 from tt_persist._kinds.workflow.api.workflows import WorkflowHandlers
 from tt_persist.namespaces import NamespaceState
 
 
-async def submit(deps: Dependencies, call: ApplyOutboxRequest) -> bool:
+async def submit(deps: FrontendDependencies, call: ApplyOutboxRequest) -> bool:
     """Check the request and have History apply it. Says whether that removed its row."""
     request = call.request
     operation = request.WhichOneof("operation")

@@ -13,8 +13,9 @@ from tt_persist._api.search_attributes import check_search_attributes
 from tt_persist._api.task_queues import refuse_internal_queue
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.legacy import route
 from tt_persist._kinds.base.lookup import invalid_state
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist.namespaces import Namespace, NamespaceState
 
 _AnyStart = api.StartWorkflowExecutionRequest | api.SignalWithStartWorkflowExecutionRequest
@@ -45,10 +46,10 @@ _OPTIONS_LEFT_OUT = {
 
 
 class StartHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._deps = deps
 
-    @route("StartWorkflowExecution", Role.WRITER)
+    @route("StartWorkflowExecution", Permission.WRITER)
     async def start(
         self, namespace: Namespace, request: api.StartWorkflowExecutionRequest
     ) -> api.StartWorkflowExecutionResponse:
@@ -56,7 +57,7 @@ class StartHandlers:
         target = Target(namespace.id, request.workflow_id)
         return await self._deps.history.call(history.START_WORKFLOW, target, request)
 
-    @route("SignalWithStartWorkflowExecution", Role.WRITER)
+    @route("SignalWithStartWorkflowExecution", Permission.WRITER)
     async def signal_with_start(
         self, namespace: Namespace, request: api.SignalWithStartWorkflowExecutionRequest
     ) -> api.SignalWithStartWorkflowExecutionResponse:
@@ -74,7 +75,7 @@ class StartHandlers:
 
 
 def prepare_start(
-    request: api.StartWorkflowExecutionRequest, namespace: Namespace, deps: Dependencies
+    request: api.StartWorkflowExecutionRequest, namespace: Namespace, deps: FrontendDependencies
 ) -> None:
     """Check a start and fill in its defaults, so that it is fit for History."""
     _prepare(request, namespace, deps, _FAIL)
@@ -85,7 +86,7 @@ def prepare_start(
 def _prepare(
     request: _AnyStart,
     namespace: Namespace,
-    deps: Dependencies,
+    deps: FrontendDependencies,
     default_conflict_policy: WorkflowIdConflictPolicy.ValueType,
 ) -> None:
     limits = deps.limits

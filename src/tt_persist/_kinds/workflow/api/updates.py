@@ -12,7 +12,8 @@ from tt_persist._api.multi_operation import joint_failure
 from tt_persist._api.times import duration_ns
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist._kinds.workflow.api.starts import prepare_start
 from tt_persist.namespaces import Namespace
 
@@ -21,17 +22,17 @@ _COMPLETED = Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
 
 
 class UpdateHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._deps = deps
 
-    @route("UpdateWorkflowExecution", Role.WRITER, long_poll=True)
+    @route("UpdateWorkflowExecution", Permission.WRITER, long_poll=True)
     async def update(
         self, namespace: Namespace, request: api.UpdateWorkflowExecutionRequest
     ) -> api.UpdateWorkflowExecutionResponse:
         target = Target(namespace.id, self._prepare_update(request))
         return await self._deps.history.call(history.UPDATE_WORKFLOW, target, request)
 
-    @route("PollWorkflowExecutionUpdate", Role.READER, long_poll=True)
+    @route("PollWorkflowExecutionUpdate", Permission.READER, long_poll=True)
     async def poll(
         self, namespace: Namespace, request: api.PollWorkflowExecutionUpdateRequest
     ) -> api.PollWorkflowExecutionUpdateResponse:
@@ -43,7 +44,7 @@ class UpdateHandlers:
         target = Target(namespace.id, workflow_id)
         return await self._deps.history.call(history.POLL_UPDATE, target, request)
 
-    @route("ExecuteMultiOperation", Role.WRITER, long_poll=True)
+    @route("ExecuteMultiOperation", Permission.WRITER, long_poll=True)
     async def update_with_start(
         self, namespace: Namespace, request: api.ExecuteMultiOperationRequest
     ) -> api.ExecuteMultiOperationResponse:

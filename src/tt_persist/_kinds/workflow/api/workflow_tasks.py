@@ -9,7 +9,8 @@ from tt_persist._api import checks
 from tt_persist._api.tokens_pb2 import QueryTaskToken, WorkflowTaskToken
 from tt_persist._cluster import history, matching
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist._kinds.workflow.api.eager_activities import EagerActivities
 from tt_persist._kinds.workflow.api.failures import fit_failure
 from tt_persist.namespaces import Namespace
@@ -24,7 +25,7 @@ def _namespaces_in_commands(request: api.RespondWorkflowTaskCompletedRequest) ->
 
 
 class WorkflowTaskHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._history = deps.history
         self._matching = deps.matching
         self._limits = deps.limits
@@ -32,7 +33,7 @@ class WorkflowTaskHandlers:
 
     @route(
         "RespondWorkflowTaskCompleted",
-        Role.WRITER,
+        Permission.WRITER,
         token_type=WorkflowTaskToken,
         also_acts_in=_namespaces_in_commands,
     )
@@ -55,7 +56,7 @@ class WorkflowTaskHandlers:
         target = Target(namespace.id, token.workflow_id)
         return await self._history.call(history.COMPLETE_WORKFLOW_TASK, target, request)
 
-    @route("RespondWorkflowTaskFailed", Role.WRITER, token_type=WorkflowTaskToken)
+    @route("RespondWorkflowTaskFailed", Permission.WRITER, token_type=WorkflowTaskToken)
     async def fail(
         self,
         namespace: Namespace,
@@ -67,7 +68,7 @@ class WorkflowTaskHandlers:
         target = Target(namespace.id, token.workflow_id)
         return await self._history.call(history.FAIL_WORKFLOW_TASK, target, request)
 
-    @route("RespondQueryTaskCompleted", Role.WRITER, token_type=QueryTaskToken)
+    @route("RespondQueryTaskCompleted", Permission.WRITER, token_type=QueryTaskToken)
     async def answer_query(
         self,
         namespace: Namespace,

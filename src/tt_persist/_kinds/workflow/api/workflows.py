@@ -7,16 +7,17 @@ from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Dependencies, Role, route
+from tt_persist._kinds.base.legacy import route
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
 from tt_persist.namespaces import Namespace
 
 
 class WorkflowHandlers:
-    def __init__(self, deps: Dependencies) -> None:
+    def __init__(self, deps: FrontendDependencies) -> None:
         self._history = deps.history
         self._limits = deps.limits
 
-    @route("SignalWorkflowExecution", Role.WRITER)
+    @route("SignalWorkflowExecution", Permission.WRITER)
     async def signal(
         self, namespace: Namespace, request: api.SignalWorkflowExecutionRequest
     ) -> api.SignalWorkflowExecutionResponse:
@@ -28,7 +29,7 @@ class WorkflowHandlers:
         target = Target(namespace.id, workflow_id)
         return await self._history.call(history.SIGNAL_WORKFLOW, target, request)
 
-    @route("QueryWorkflow", Role.READER, long_poll=True)
+    @route("QueryWorkflow", Permission.READER, long_poll=True)
     async def query(
         self, namespace: Namespace, request: api.QueryWorkflowRequest
     ) -> api.QueryWorkflowResponse:
@@ -42,14 +43,14 @@ class WorkflowHandlers:
         target = Target(namespace.id, workflow_id)
         return await self._history.call(history.QUERY_WORKFLOW, target, request)
 
-    @route("DescribeWorkflowExecution", Role.READER)
+    @route("DescribeWorkflowExecution", Permission.READER)
     async def describe(
         self, namespace: Namespace, request: api.DescribeWorkflowExecutionRequest
     ) -> api.DescribeWorkflowExecutionResponse:
         target = Target(namespace.id, checks.check_execution(request, "execution", self._limits))
         return await self._history.call(history.DESCRIBE_WORKFLOW, target, request)
 
-    @route("RequestCancelWorkflowExecution", Role.WRITER)
+    @route("RequestCancelWorkflowExecution", Permission.WRITER)
     async def cancel(
         self, namespace: Namespace, request: api.RequestCancelWorkflowExecutionRequest
     ) -> api.RequestCancelWorkflowExecutionResponse:
@@ -60,7 +61,7 @@ class WorkflowHandlers:
         target = Target(namespace.id, workflow_id)
         return await self._history.call(history.CANCEL_WORKFLOW, target, request)
 
-    @route("TerminateWorkflowExecution", Role.WRITER)
+    @route("TerminateWorkflowExecution", Permission.WRITER)
     async def terminate(
         self, namespace: Namespace, request: api.TerminateWorkflowExecutionRequest
     ) -> api.TerminateWorkflowExecutionResponse:
@@ -73,7 +74,7 @@ class WorkflowHandlers:
         target = Target(namespace.id, workflow_id)
         return await self._history.call(history.TERMINATE_WORKFLOW, target, request)
 
-    @route("ResetWorkflowExecution", Role.WRITER)
+    @route("ResetWorkflowExecution", Permission.WRITER)
     async def reset(
         self, namespace: Namespace, request: api.ResetWorkflowExecutionRequest
     ) -> api.ResetWorkflowExecutionResponse:
@@ -88,7 +89,7 @@ class WorkflowHandlers:
         target = Target(namespace.id, workflow_id)
         return await self._history.call(history.RESET_WORKFLOW, target, request)
 
-    @route("DeleteWorkflowExecution", Role.WRITER)
+    @route("DeleteWorkflowExecution", Permission.WRITER)
     async def delete(
         self, namespace: Namespace, request: api.DeleteWorkflowExecutionRequest
     ) -> api.DeleteWorkflowExecutionResponse:
@@ -96,7 +97,7 @@ class WorkflowHandlers:
         target = Target(namespace.id, workflow_id)
         return await self._history.call(history.DELETE_WORKFLOW, target, request)
 
-    @route("ResetStickyTaskQueue", Role.WRITER)
+    @route("ResetStickyTaskQueue", Permission.WRITER)
     async def reset_sticky_queue(
         self, namespace: Namespace, request: api.ResetStickyTaskQueueRequest
     ) -> api.ResetStickyTaskQueueResponse:

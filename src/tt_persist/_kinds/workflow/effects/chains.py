@@ -27,8 +27,8 @@ class Chains(Subject):
             while (run := await session.find(run_id)) is not None:
                 if run.is_open:
                     return ChainEnding()
-                if not (next_run_id := await session.read(run, _next_run_id)):
-                    event = await session.read(run, _closing_event)
+                if not (next_run_id := await session.evaluate(run, _next_run_id)):
+                    event = await session.evaluate(run, _closing_event)
                     return ChainEnding(run_id=run_id, closing_event=event, status=run.state.status)
                 run_id = next_run_id
         # Its last run has been removed, and to those who wait that is a termination.
@@ -42,7 +42,7 @@ class Chains(Subject):
             run_ids, run_id = [], chain.run_id
             while run_id and (run := await session.find(run_id)):
                 run_ids.append(run_id)
-                run_id = "" if run.is_open else await session.read(run, _next_run_id)
+                run_id = "" if run.is_open else await session.evaluate(run, _next_run_id)
             current = await _current_of(session, chain)
             if current is not None and current.run_id not in run_ids:
                 run_ids.append(current.run_id)

@@ -128,7 +128,7 @@ class Control(Subject):
             run = await session.find(request.parent_run_id)
             if run is None or not child.awaits(run, request):
                 # A reset gives the parent's children to a new run.
-                run = await session.load("")
+                run = await session.load()
             await session.apply(run, child.record_closed, request)
         return Empty()
 

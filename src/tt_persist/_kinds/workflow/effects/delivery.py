@@ -16,6 +16,7 @@ from tt_persist._cluster import history as methods
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
+from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.feeds import calls as feeds
 from tt_persist._kinds.feeds.feed_pb2 import FeedMembership, WakeSubscriberRequest
 from tt_persist._kinds.schedule import calls as schedules
@@ -28,7 +29,6 @@ from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.machine.workflow_task import SERVER_IDENTITY
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
-from tt_persist._roles.history.controller import ShardController
 from tt_persist._runtime.background import UnknownTask
 from tt_persist._runtime.byte_budget import ByteBudget
 from tt_persist.execution import WorkflowKey
@@ -50,12 +50,16 @@ _CANCEL_TARGET_NOT_FOUND = (
 )
 
 
+def _new_budget(deps: object) -> ByteBudget:
+    return ByteBudget(_CARRIED_BYTES)
+
+
 class Delivery(Subject):
     """No lock is held during a call, so two runs that address each other cannot deadlock."""
 
-    def __init__(self, shards: ShardController) -> None:
-        super().__init__(shards)
-        self._room = ByteBudget(_CARRIED_BYTES)
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._room = engine.deps.per_host(_new_budget)
 
     async def deliver(self, key: WorkflowKey, run_id: str, intent: WorkflowIntent) -> None:
         match intent.WhichOneof("intent"):
@@ -80,7 +84,7 @@ class Delivery(Subject):
             case "leave_feed":
                 feed = feeds.target_of(key.namespace_id, intent.leave_feed.name)
                 with contextlib.suppress(NotFound, DataLoss):
-                    await self._env.history.call(feeds.LEAVE, feed, intent.leave_feed)
+                    await self._deps.history.call(feeds.LEAVE, feed, intent.leave_feed)
             case "rejoin_feed":
                 await self._rejoin_feed(key, run_id, intent.rejoin_feed)
             case "close_child":
@@ -106,7 +110,7 @@ class Delivery(Subject):
     ) -> _Result | None:
         """None if the run is gone. A deposed owner sees old state, but none older than the task."""
         with contextlib.suppress(NotFound):
-            async with self._open(key, trusting=True) as session:
+            async with self._open(key, allow_stale=True) as session:
                 return await session.apply(await session.load(run_id), transition, *args, **kwargs)
         return None
 
@@ -133,7 +137,7 @@ class Delivery(Subject):
             self._room.give_back(size_bytes)
 
     async def _namespace_name(self, namespace_id: str) -> str | None:
-        namespace = await self._env.namespaces.get_by_id(namespace_id)
+        namespace = await self._deps.namespaces.get_by_id(namespace_id)
         return namespace.name if namespace and namespace.state != NamespaceState.DELETED else None
 
     async def _rejoin_feed(self, key: WorkflowKey, run_id: str, member: FeedMembership) -> None:
@@ -142,7 +146,7 @@ class Delivery(Subject):
             await self._on_run(key, run_id, feed_requests.look_for_stream, member)
             return
         feed = feeds.target_of(key.namespace_id, member.name)
-        joined = await self._env.history.call(feeds.JOIN, feed, member)
+        joined = await self._deps.history.call(feeds.JOIN, feed, member)
         news = WakeSubscriberRequest(run_id=run_id, notification=joined.channel_state)
         await self._on_run(key, run_id, feed_requests.wake_subscriber, news)
 
@@ -152,7 +156,7 @@ class Delivery(Subject):
         task.workflow_id, task.run_id = key.workflow_id, run_id
         task.scheduled_event_id, task.attempt = what.scheduled_event_id, what.attempt
         task.priority, task.scheduled_at_ns = what.priority, what.scheduled_at_ns
-        call = self._env.matching.call
+        call = self._deps.matching.call
         if what.sticky_queue:
             sticky = AddTaskRequest(task_type=what.task_type, task=task, sticky=True)
             reply = await call(matching.ADD_TASK, Target(key[0], what.sticky_queue), sticky)
@@ -187,7 +191,7 @@ class Delivery(Subject):
         target = Target(child.namespace_id, child.workflow_id)
         with contextlib.suppress(NotFound):
             reference = internal.RunReference(run_id=child.first_run_id)
-            await self._env.history.call(methods.RELEASE_CHILD, target, reference)
+            await self._deps.history.call(methods.RELEASE_CHILD, target, reference)
 
     async def _try_start(
         self, target: Target, request: internal.StartOnBehalfRequest
@@ -195,13 +199,13 @@ class Delivery(Subject):
         if await self._namespace_name(target.namespace_id) is None:
             return causes.START_CHILD_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
         try:
-            await self._env.history.call(methods.START_ON_BEHALF, target, request)
+            await self._deps.history.call(methods.START_ON_BEHALF, target, request)
         except AlreadyExists:
             return causes.START_CHILD_WORKFLOW_EXECUTION_FAILED_CAUSE_WORKFLOW_ALREADY_EXISTS
         return None
 
     async def _close_child(self, key: WorkflowKey, run_id: str, child: PendingChild) -> None:
-        target, call = Target(child.namespace_id, child.workflow_id), self._env.history.call
+        target, call = Target(child.namespace_id, child.workflow_id), self._deps.history.call
         sender = _sender(key, run_id, 0, child_only=False)
         with contextlib.suppress(NotFound):
             if child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE:
@@ -219,7 +223,7 @@ class Delivery(Subject):
     async def _inquire(self, inquiry: WorkflowIntent.Inquiry) -> None:
         key, chain_id = WorkflowKey(inquiry.namespace_id, inquiry.workflow_id), inquiry.first_run_id
         chain = internal.ChainReference(first_run_id=chain_id, run_id=chain_id)
-        ending = await self._env.history.call(methods.FIND_CHAIN_ENDING, Target(*key[:2]), chain)
+        ending = await self._deps.history.call(methods.FIND_CHAIN_ENDING, Target(*key[:2]), chain)
         if not ending.run_id:
             return  # It will report when it closes.
         event = ending.closing_event
@@ -243,14 +247,14 @@ class Delivery(Subject):
         )
         target = Target(parent.namespace_id, parent.execution.workflow_id)
         with contextlib.suppress(NotFound):
-            await self._env.history.call(methods.RECORD_CHILD_CLOSED, target, request)
+            await self._deps.history.call(methods.RECORD_CHILD_CLOSED, target, request)
 
     async def _report_to_schedule(
         self, key: WorkflowKey, closed: internal.ScheduledChainClosed
     ) -> None:
         target = Target(key.namespace_id, closed.schedule_id)
         with contextlib.suppress(NotFound):
-            await self._env.history.call(schedules.RECORD_CHAIN_CLOSED, target, closed)
+            await self._deps.history.call(schedules.RECORD_CHAIN_CLOSED, target, closed)
 
     async def _signal(self, key: WorkflowKey, run_id: str, event: HistoryEvent) -> None:
         event_id = event.event_id
@@ -268,7 +272,7 @@ class Delivery(Subject):
                 cause = causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
             else:
                 target = _other(key, sent.namespace_id, sent.workflow_execution)
-                await self._env.history.call(methods.SIGNAL_FROM_WORKFLOW, target, call)
+                await self._deps.history.call(methods.SIGNAL_FROM_WORKFLOW, target, call)
         except NotFound:
             cause = _SIGNAL_TARGET_NOT_FOUND
         except InvalidArgument:
@@ -293,7 +297,7 @@ class Delivery(Subject):
                 cause = causes.CANCEL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
             else:
                 target = _other(key, sent.namespace_id, sent.workflow_execution)
-                await self._env.history.call(methods.CANCEL_FROM_WORKFLOW, target, call)
+                await self._deps.history.call(methods.CANCEL_FROM_WORKFLOW, target, call)
         except NotFound:
             cause = _CANCEL_TARGET_NOT_FOUND
         await self._on_run(

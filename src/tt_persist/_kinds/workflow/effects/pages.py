@@ -96,5 +96,5 @@ async def fill_started_task(
         next_event_id=run.events.next_id,
         unwritten_events=task_events.unwritten(run),
     )
-    page_size = session.shard.env.limits.history_page_events
+    page_size = session.shard.deps.limits.history_page_events
     task.next_page_token = await read_page(task.history, session, run, wanted, page_size)

@@ -41,7 +41,7 @@ class Queries(Subject):
                 return response
             while not query.can_go_direct(run):
                 if result := await self._wait_for_task(session, run, request):
-                    if result.answer.ByteSize() > self._env.limits.payload_bytes:
+                    if result.answer.ByteSize() > self._deps.limits.payload_bytes:
                         raise InvalidArgument("Blob data size exceeds limit.")
                     return _answer(result)
             query.require_ready(run, 0)
@@ -61,10 +61,10 @@ class Queries(Subject):
             if answer := await self._ask_sticky_worker(sticky, dispatch, sticky_seconds):
                 return _answer(answer)
             await self._forget_sticky_worker(target, run.run_id, sticky.name)
-        task, page_size = dispatch.task, self._env.limits.history_page_events
+        task, page_size = dispatch.task, self._deps.limits.history_page_events
         task.next_page_token = await read_page(task.history, session, run, whole, page_size)
         del run, state  # The wait for a worker can be long, and the cache may evict the run.
-        reply = await self._env.matching.call(matching.DISPATCH_QUERY, normal, dispatch)
+        reply = await self._deps.matching.call(matching.DISPATCH_QUERY, normal, dispatch)
         return _answer(_as_result(reply.answer))
 
     async def _wait_for_task(
@@ -72,9 +72,9 @@ class Queries(Subject):
     ) -> WorkflowQueryResult | None:
         """The answer, or None once no workflow task is left to carry the query."""
         wait_seconds = seconds_left(_LONGEST_QUERY_SECONDS)
-        query.require_ready(run, self._env.clock.now_ns() + int(wait_seconds * SECOND_NS))
-        query_id = self._env.new_id()
-        waiting = await session.read(run, query.hold, query_id, request.query)
+        query.require_ready(run, self._deps.clock.now_ns() + int(wait_seconds * SECOND_NS))
+        query_id = self._deps.new_id()
+        waiting = await session.evaluate(run, query.hold, query_id, request.query)
         try:
             was_ready = await session.wait(
                 run, lambda: waiting.result is not None or query.can_go_direct(run), wait_seconds
@@ -96,7 +96,7 @@ class Queries(Subject):
         request.task.history.SetInParent()
         outer = deadline.set(asyncio.get_running_loop().time() + seconds_left(wait_seconds))
         try:
-            reply = await self._env.matching.call(matching.DISPATCH_QUERY, sticky, request)
+            reply = await self._deps.matching.call(matching.DISPATCH_QUERY, sticky, request)
         except DeadlineExceeded:
             return None
         finally:
@@ -104,7 +104,7 @@ class Queries(Subject):
         return _as_result(reply.answer) if reply.HasField("answer") else None
 
     async def _forget_sticky_worker(self, target: Target, run_id: str, sticky_queue: str) -> None:
-        async with self._open(target, trusting=True) as session:
+        async with self._open(target, allow_stale=True) as session:
             run = await session.load(run_id)
             if run.state.sticky_queue == sticky_queue:
                 await session.apply(run, workflow_task.clear_sticky)

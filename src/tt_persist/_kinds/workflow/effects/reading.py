@@ -32,7 +32,7 @@ class Reading(Subject):
         self, target: Target, request: api.DescribeWorkflowExecutionRequest
     ) -> api.DescribeWorkflowExecutionResponse:
         async with self._open(target) as session:
-            return await session.read(await session.load(request.execution.run_id), describe)
+            return await session.evaluate(await session.load(request.execution.run_id), describe)
 
     async def _get_history(
         self, target: Target, call: GetHistoryRequest
@@ -42,7 +42,7 @@ class Reading(Subject):
         only_close = request.history_event_filter_type == _CLOSE_EVENT
         follows = request.wait_new_event and not place.next_event_id
         # A follower of a named run can be told too little by a deposed owner, but nothing wrong.
-        async with self._open(target, trusting=follows and bool(place.run_id)) as session:
+        async with self._open(target, allow_stale=follows and bool(place.run_id)) as session:
             run = await session.load(place.run_id)
             place.run_id, place.event_id = run.run_id, place.event_id or 1
             if follows and run.is_open and (only_close or run.events.next_id <= place.event_id):

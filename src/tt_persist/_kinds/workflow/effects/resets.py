@@ -28,7 +28,7 @@ class Resets(Subject):
     async def _reset(
         self, target: Target, request: api.ResetWorkflowExecutionRequest
     ) -> api.ResetWorkflowExecutionResponse:
-        point, run_id = request.workflow_task_finish_event_id, self._env.new_id()
+        point, run_id = request.workflow_task_finish_event_id, self._deps.new_id()
         async with self._open(target) as session:
             current = await session.current()
             if current is not None and (made_id := _made_by(current, request.request_id)):
@@ -84,7 +84,7 @@ async def _producers_since(
 ) -> feed_rewind.ActivityProducers:
     """Those of the activities of the base run, and of each run that its streams have passed to."""
     found: feed_rewind.ActivityProducers = {}
-    limit = session.shard.env.limits.stream_producers
+    limit = session.shard.deps.limits.stream_producers
     run: WorkflowRun | None = base
     while run is not None:
         feed_rewind.collect_activities(run, found)
@@ -130,6 +130,6 @@ async def _events_to_reapply(
             # A copy does not keep the rest of its batch in memory.
             events.append(copy.deepcopy(event))
         # A chain may be far too long to read to its end.
-        reset.check_size(session.shard.env.limits, count, size_bytes)
+        reset.check_size(session.shard.deps.limits, count, size_bytes)
         run, first_id = await session.find(next_run_id) if next_run_id else None, 1
     return events

@@ -10,6 +10,7 @@ from tt_persist._api.errors import FailedPrecondition, NotFound, ServiceError, n
 from tt_persist._api.limits import MIB
 from tt_persist._api.streams import signals as feed_signals
 from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._kinds.base.engine import Shard
 from tt_persist._kinds.feeds import calls as methods
 from tt_persist._kinds.feeds.effects.records import read_next_page
 from tt_persist._kinds.feeds.feed_pb2 import FeedMembership
@@ -26,7 +27,6 @@ from tt_persist._kinds.workflow.components.streams.state import (
 )
 from tt_persist._kinds.workflow.machine.reset import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._roles.history.shard import Shard
 from tt_persist.errors import CorruptData
 
 _NO_BODY = Payload(metadata={"encoding": b"binary/null"})
@@ -92,11 +92,11 @@ async def _join(shard: Shard, run: WorkflowRun, join: Join) -> Joined | ServiceE
         is_stream=join.is_stream,
         name=join.name,
         workflow=WorkflowExecution(workflow_id=run.key.workflow_id, run_id=join.run_id),
-        ticket=shard.env.new_id(),
+        ticket=shard.deps.new_id(),
     )
     target = methods.target_of(run.key.namespace_id, join.name)
     try:
-        joined = await shard.env.history.call(methods.JOIN, target, member)
+        joined = await shard.deps.history.call(methods.JOIN, target, member)
     except NotFound:
         return not_found(f"No stream of the workflow is named {join.name!r}, and none has that ID.")
     except FailedPrecondition as refusal:
@@ -108,7 +108,7 @@ async def _read_batches(
     shard: Shard, run: WorkflowRun, places: Sequence[Place]
 ) -> list[Batch | None]:
     batches: list[Batch | None] = []
-    room_bytes = _BATCHES_PER_TASK * shard.env.limits.stream_batch_bytes
+    room_bytes = _BATCHES_PER_TASK * shard.deps.limits.stream_batch_bytes
     for place in places:
         read = _read_standalone if place.standalone else _read_own
         batches.append(batch := await read(shard, run, place) if place.stream_uid else None)
@@ -132,7 +132,7 @@ async def _read_standalone(shard: Shard, run: WorkflowRun, place: Place) -> Batc
     )
     target = methods.target_of(run.key.namespace_id, place.stream)
     try:
-        page = await shard.env.history.call(methods.READ_FOR_SUBSCRIBER, target, request)
+        page = await shard.deps.history.call(methods.READ_FOR_SUBSCRIBER, target, request)
     except NotFound:
         return None
     return _as_batch(place, page)
@@ -147,7 +147,7 @@ def _as_batch(place: Place, page: wire.ReadStreamResponse) -> Batch:
 
 async def _read_consumed(shard: Shard, run_id: str, event_id: int) -> bytes | None:
     """None if release 0.1.0, which kept no copies, let the records be truncated."""
-    found = await shard.env.executions.read_stream(
+    found = await shard.deps.executions.read_stream(
         shard.shard_id, run_id, event_id, event_id + 1, max_bytes=1
     )
     return found[0].data if found else None
@@ -156,7 +156,7 @@ async def _read_consumed(shard: Shard, run_id: str, event_id: int) -> bytes | No
 async def _read_all_consumed(
     shard: Shard, run_id: str, event_ids: Sequence[int]
 ) -> list[tuple[int, bytes]]:
-    copies, size_bytes, limit = [], 0, shard.env.limits.stream_reset_bytes
+    copies, size_bytes, limit = [], 0, shard.deps.limits.stream_reset_bytes
     for event_id in event_ids:
         data = await _read_consumed(shard, run_id, event_id)
         if data is None:
@@ -176,7 +176,7 @@ async def _find_undone_appends(shard: Shard, question: FindUndoneAppends) -> dic
     first: dict[str, int] = {}
     event_id = question.point
     while event_id < question.next_event_id:
-        batches = await shard.env.executions.read_history(
+        batches = await shard.deps.executions.read_history(
             shard.shard_id, question.run_id, event_id, question.next_event_id, MIB
         )
         for event in events_in(batches):

@@ -1,10 +1,11 @@
 """The base of each group of workflow handlers."""
 
+from contextlib import AbstractAsyncContextManager
+
 from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._roles.history.controller import ShardController
-from tt_persist._roles.history.session import Session
-from tt_persist.execution import Kind, WorkflowKey
+from tt_persist.execution import WorkflowKey
 
 WorkflowSession = Session[WorkflowRun]
 
@@ -12,12 +13,14 @@ LONG_POLL_SECONDS = 20.0
 
 
 class Subject:
-    def __init__(self, shards: ShardController) -> None:
-        self._shards = shards
-        self._env = shards.env
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._deps = engine.deps
 
     def handlers(self) -> Handlers:
         return {}
 
-    def _open(self, target: Target | WorkflowKey, *, trusting: bool = False) -> WorkflowSession:
-        return self._shards.open(self._env.kinds[Kind.WORKFLOW], target, trusting=trusting)
+    def _open(
+        self, target: Target | WorkflowKey, *, allow_stale: bool = False
+    ) -> AbstractAsyncContextManager[WorkflowSession]:
+        return self._engine.open(WorkflowRun, target, allow_stale=allow_stale)

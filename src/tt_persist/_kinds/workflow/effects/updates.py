@@ -117,7 +117,9 @@ async def _completed_earlier(
     earlier = await session.find(run_id)
     if earlier is None or earlier.first_run_id != run.first_run_id:
         return None
-    return earlier if await session.read(earlier, update.has_completed, request.request) else None
+    return (
+        earlier if await session.evaluate(earlier, update.has_completed, request.request) else None
+    )
 
 
 async def _admit_and_wait(
@@ -147,5 +149,5 @@ async def _wait(
     reference.workflow_execution.workflow_id = run.key.workflow_id
     reference.workflow_execution.run_id = run.run_id
     if response.stage == update.COMPLETED:
-        response.outcome.CopyFrom(await session.read(run, update.outcome, update_id, waiting))
+        response.outcome.CopyFrom(await session.evaluate(run, update.outcome, update_id, waiting))
     return response

@@ -202,7 +202,7 @@ def _close(
     state.closed_at_ns = step.now_ns
     state.ClearField("task")
     run.wake_at_ns = state.retained_until_ns = step.now_ns + step.namespace.retention_ns
-    run.relist = True
+    run.visibility_changed = True
     if run.buffer:
         for sequence, _ in run.buffer.items():
             run.buffer.remove(sequence)

@@ -37,7 +37,7 @@ def merge(
     run.properties.put("", properties)
     _merge(properties.memo.fields, memo, _unsets_memo)
     _merge(properties.search_attributes.indexed_fields, search_attributes, is_empty)
-    run.relist = True
+    run.visibility_changed = True
     return properties
 
 

@@ -13,7 +13,7 @@ import uuid
 from collections.abc import Iterator
 
 from tt_persist._api.times import SECOND_NS
-from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.entries import Collection, Entries
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import AppliedRequests
 
@@ -35,6 +35,9 @@ class Request(bytes, enum.Enum):
     CANCEL = b"c"
     RESET = b"R"
     PAUSE_ACTIVITY = b"p"
+
+
+APPLIED_REQUESTS = Collection("q", "applied_requests", AppliedRequests)
 
 
 def applied_by(run: WorkflowRun, kind: Request, request_id: str) -> str:
@@ -140,4 +143,4 @@ def _store(run: WorkflowRun, records: bytes) -> None:
 
 def _entries(run: WorkflowRun) -> Entries[AppliedRequests]:
     """At most one entry, under the empty key."""
-    return Entries(run.book, "q", AppliedRequests)
+    return APPLIED_REQUESTS.of(run)

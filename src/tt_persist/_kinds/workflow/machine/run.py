@@ -12,16 +12,27 @@ from temporalio.api.update.v1 import Outcome, Request
 
 from tt_persist._api.errors import ServiceError, not_found
 from tt_persist._api.times import set_ns
-from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.entries import Collection, Entries
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.feeds.machine import consumed, streams
 from tt_persist._kinds.workflow import workflow_pb2 as stored_form
 from tt_persist._kinds.workflow.machine import external_payloads
-from tt_persist.execution import EventBatch, StoredRun, StreamWrite, WorkflowKey
+from tt_persist.execution import EventBatch, Kind, StoredRun, StreamWrite, WorkflowKey
 
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 _SPARE_DEADLINES = 64
 _MAXIMUM_INT64 = 2**63 - 1
+
+ACTIVITIES = Collection("a", "activities", stored_form.PendingActivity)
+BUFFERED_EVENTS = Collection("b", "buffered_events", HistoryEvent)
+TIMERS = Collection("t", "timers", stored_form.PendingTimer)
+CHILDREN = Collection("c", "children", stored_form.PendingChild)
+ATTACHED_REQUESTS = Collection("i", "attached_requests", stored_form.AttachedRequest)
+PROPERTIES = Collection("p", "properties", stored_form.WorkflowProperties)
+RECEIVED_SIGNALS = Collection("r", "received_signals", stored_form.ReceivedSignal)
+OUTGOING_SIGNALS = Collection("s", "outgoing_signals", Empty)
+OUTGOING_CANCELS = Collection("x", "outgoing_cancels", Empty)
+UPDATES = Collection("u", "updates", stored_form.RecordedUpdate)
 
 
 @dataclass(slots=True)
@@ -41,13 +52,14 @@ class WaitingQuery:
 
 
 class WorkflowRun(Run[stored_form.WorkflowState]):
+    kind, noun = Kind.WORKFLOW, "workflow"
     state_type = stored_form.WorkflowState
 
     def __init__(self, key: WorkflowKey, run_id: str, stored: StoredRun | None = None) -> None:
         super().__init__(key, run_id, stored)
-        self.activities = Entries(self.book, "a", stored_form.PendingActivity)
-        self.buffer = Entries(self.book, "b", HistoryEvent)
-        self.timers = Entries(self.book, "t", stored_form.PendingTimer)
+        self.activities = ACTIVITIES.of(self)
+        self.buffer = BUFFERED_EVENTS.of(self)
+        self.timers = TIMERS.of(self)
         self.waiting_updates: dict[str, WaitingUpdate] = {}
         self.waiting_queries: dict[str, WaitingQuery] = {}
         # Both indexes are built from the entries when first needed.
@@ -73,33 +85,33 @@ class WorkflowRun(Run[stored_form.WorkflowState]):
     # Most runs never use these collections, so their views are made on demand.
     @property
     def children(self) -> Entries[stored_form.PendingChild]:
-        return Entries(self.book, "c", stored_form.PendingChild)
+        return CHILDREN.of(self)
 
     @property
     def attached_requests(self) -> Entries[stored_form.AttachedRequest]:
-        return Entries(self.book, "i", stored_form.AttachedRequest)
+        return ATTACHED_REQUESTS.of(self)
 
     @property
     def properties(self) -> Entries[stored_form.WorkflowProperties]:
         """At most one entry, under the empty key."""
-        return Entries(self.book, "p", stored_form.WorkflowProperties)
+        return PROPERTIES.of(self)
 
     @property
     def received_signals(self) -> Entries[stored_form.ReceivedSignal]:
-        return Entries(self.book, "r", stored_form.ReceivedSignal)
+        return RECEIVED_SIGNALS.of(self)
 
     @property
     def outgoing_signals(self) -> Entries[Empty]:
         """Keyed by their Initiated events' IDs, as are `outgoing_cancels`."""
-        return Entries(self.book, "s", Empty)
+        return OUTGOING_SIGNALS.of(self)
 
     @property
     def outgoing_cancels(self) -> Entries[Empty]:
-        return Entries(self.book, "x", Empty)
+        return OUTGOING_CANCELS.of(self)
 
     @property
     def updates(self) -> Entries[stored_form.RecordedUpdate]:
-        return Entries(self.book, "u", stored_form.RecordedUpdate)
+        return UPDATES.of(self)
 
     @property
     def is_open(self) -> bool:

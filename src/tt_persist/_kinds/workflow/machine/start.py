@@ -145,7 +145,7 @@ def track(run: WorkflowRun, attributes: WorkflowExecutionStartedEventAttributes)
         properties.merge(run, attributes.memo.fields, attributes.search_attributes.indexed_fields)
     if state.run_timeout_ns:
         set_expiry(run, timestamp_ns(attributes.workflow_execution_expiration_time))
-    run.relist = True
+    run.visibility_changed = True
 
 
 def set_expiry(run: WorkflowRun, execution_expires_at_ns: int) -> None:

@@ -162,18 +162,18 @@ class HttpServer:
             raise PermissionDenied("Without authentication, Host must be localhost or its address.")
 
     def _handler(self, endpoint: Endpoint) -> Handler:
-        route = self._dispatcher.routes[f"/{STREAM_SERVICE.full_name}/{endpoint.rpc}"]
+        rpc = self._dispatcher.rpcs[f"/{STREAM_SERVICE.full_name}/{endpoint.rpc}"]
 
         async def serve(http: web.Request) -> web.StreamResponse:
             context = _CallContext(http.headers.get("Authorization", ""))
             if self._authenticator is not None:
                 # The dispatcher checks again. This keeps a stranger's body from being read.
                 permissions = await self._authenticator.authenticate(context.authorization)
-                permissions.require(route.role, http.match_info["namespace"])
-            request: Any = route.request_type()
+                permissions.require(rpc.permission, http.match_info["namespace"])
+            request: Any = rpc.request_type()
             bodies.parse_into(request, await self._receive(http), self._limits)
             _address(http, endpoint, request)
-            call = functools.partial(self._dispatcher.call, route, request, context)
+            call = functools.partial(self._dispatcher.call, rpc, request, context)
             if endpoint.follows:
                 return await self._followers.follow(http, request, call)
             return await self._reply(http, _as_json(await call()))

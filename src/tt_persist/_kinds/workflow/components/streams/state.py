@@ -9,7 +9,7 @@ from temporalio.api.enums.v1 import ContinueAsNewInitiator, ExecutionType
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.signals import notification_signal
-from tt_persist._kinds.base.entries import Entries
+from tt_persist._kinds.base.entries import Collection, Entries
 from tt_persist._kinds.feeds.feed_pb2 import ChannelSubscription, FeedMembership, StreamSubscription
 from tt_persist._kinds.feeds.machine import channels, producers
 from tt_persist._kinds.feeds.machine.holdings import (
@@ -20,6 +20,9 @@ from tt_persist._kinds.feeds.machine.holdings import (
 )
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
+
+STREAM_SUBSCRIPTIONS = Collection("R", "stream_subscriptions", StreamSubscription)
+CHANNEL_SUBSCRIPTIONS = Collection("U", "channel_subscriptions", ChannelSubscription)
 
 
 class Join(NamedTuple):
@@ -93,7 +96,7 @@ class FindUndoneAppends:
 
 
 def stream_subscriptions(run: WorkflowRun) -> Entries[StreamSubscription]:
-    return Entries(run.book, "R", StreamSubscription)
+    return STREAM_SUBSCRIPTIONS.of(run)
 
 
 def end_stream_subscription(run: WorkflowRun, name: str) -> None:
@@ -104,7 +107,7 @@ def end_stream_subscription(run: WorkflowRun, name: str) -> None:
 
 
 def channel_subscriptions(run: WorkflowRun) -> Entries[ChannelSubscription]:
-    return Entries(run.book, "U", ChannelSubscription)
+    return CHANNEL_SUBSCRIPTIONS.of(run)
 
 
 def as_owner(run: WorkflowRun) -> Execution:

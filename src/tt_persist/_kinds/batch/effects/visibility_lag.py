@@ -9,54 +9,60 @@ import functools
 import itertools
 from collections.abc import Mapping
 
-from tt_persist._cluster.calls import Target
-from tt_persist._kinds.batch import calls as methods
+from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.history import SERVICE
+from tt_persist._kinds.base.engine import Engine, HistoryDependencies
+from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.batch.batch_pb2 import BatchCursor, ListingLag, ListingLagRequest
-from tt_persist._roles.history.environment import Environment
-from tt_persist._roles.history.shard import Shard
+from tt_persist._kinds.batch.machine import BatchRun
 from tt_persist.execution import shard_of
 from tt_persist.visibility.fields import START_TIME
 from tt_persist.visibility.query import Order, Query, Range
 
 _SHARDS_AT_ONCE = 64
+_FIND_LAG = Method(SERVICE, "FindListingLag", ListingLagRequest, ListingLag)
+"""Asks about a whole shard. The target's name is any that belongs to the shard."""
 
 
-async def first_cursor(env: Environment, namespace_id: str) -> BatchCursor:
+async def first_cursor(deps: HistoryDependencies, namespace_id: str) -> BatchCursor:
     """The cursor of a batch that starts now."""
-    every_shard = dict.fromkeys(range(1, env.executions.shard_count + 1), 0)
-    lags = await _ask(env, namespace_id, every_shard)
+    every_shard = dict.fromkeys(range(1, deps.executions.shard_count + 1), 0)
+    lags = await _ask(deps, namespace_id, every_shard)
     now_ns = max(lag.now_ns for lag in lags.values())
     # A shard's earlier owner may have had a clock that was ahead of them all.
     ahead = Query(
         namespace_id, Range(START_TIME, low=now_ns), (Order(START_TIME, descending=True),)
     )
-    latest = await env.visibility.select(ahead, 1)
+    latest = await deps.visibility.select(ahead, 1)
     return BatchCursor(
         latest_start_ns=latest[0].start_time_ns if latest else now_ns, unlisted=_lagging(lags)
     )
 
 
 async def still_unlisted(
-    env: Environment, namespace_id: str, unlisted: Mapping[int, int]
+    deps: HistoryDependencies, namespace_id: str, unlisted: Mapping[int, int]
 ) -> dict[int, int]:
-    return _lagging(await _ask(env, namespace_id, unlisted))
+    return _lagging(await _ask(deps, namespace_id, unlisted))
 
 
-def lag_of(shard: Shard, request: ListingLagRequest) -> ListingLag:
-    task_id = request.through_task_id or shard.lease.last_task_id()
-    lagging_id = task_id if shard.has_unlisted(task_id) else 0
-    return ListingLag(through_task_id=lagging_id, now_ns=shard.env.now_ns())
+@handles(_FIND_LAG)
+async def find_lag(engine: Engine, target: Target, request: ListingLagRequest) -> ListingLag:
+    # Leaving the session confirms the lease: a deposed owner knows nothing of later tasks.
+    async with engine.open(BatchRun, target) as session:
+        task_id = request.through_task_id or session.shard.last_task_id()
+        lagging_id = task_id if session.shard.has_visibility_backlog(task_id) else 0
+        return ListingLag(through_task_id=lagging_id, now_ns=engine.deps.now_ns())
 
 
 async def _ask(
-    env: Environment, namespace_id: str, task_ids: Mapping[int, int]
+    deps: HistoryDependencies, namespace_id: str, task_ids: Mapping[int, int]
 ) -> dict[int, ListingLag]:
-    names = _name_in_each_shard(namespace_id, env.executions.shard_count)
+    names = _name_in_each_shard(namespace_id, deps.executions.shard_count)
     shard_ids, lags = sorted(task_ids), []
     for first in range(0, len(shard_ids), _SHARDS_AT_ONCE):
         calls = (
-            env.history.call(
-                methods.FIND_LISTING_LAG,
+            deps.history.call(
+                _FIND_LAG,
                 Target(namespace_id, names[shard_id]),
                 ListingLagRequest(through_task_id=task_ids[shard_id]),
             )

@@ -1,21 +1,16 @@
 """The transfer tasks on which a run's pending work depends, derived from stored state."""
 
 from collections.abc import AsyncIterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 from temporalio.api.enums.v1 import ParentClosePolicy
 
 from tt_persist._cluster.matching_pb2 import QueuedTask
-from tt_persist._kinds.base.run import Run
-from tt_persist._kinds.batch.batch_pb2 import BatchIntent
-from tt_persist._kinds.batch.machine import BatchRun
-from tt_persist._kinds.feeds.feed_pb2 import FeedIntent, FeedMembership
-from tt_persist._kinds.feeds.machine import subscribers
+from tt_persist._kinds.base.spec import OwedTask
+from tt_persist._kinds.feeds.feed_pb2 import FeedMembership
 from tt_persist._kinds.feeds.machine.holdings import listeners_of, within
 from tt_persist._kinds.feeds.machine.standalone import FeedRun
-from tt_persist._kinds.schedule.machine.run import ScheduleRun
-from tt_persist._kinds.schedule.schedule_pb2 import ScheduleIntent
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.machine import reset
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -24,14 +19,7 @@ from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, Kind, WorkflowKey, shard_of
 
 
-class Owed(NamedTuple):
-    """A task that must be stored, as a task of `run`."""
-
-    run: Run[Any]
-    intent: Message
-
-
-class _Chain(NamedTuple):
+class Chain(NamedTuple):
     """A chain of runs that another run has started."""
 
     key: WorkflowKey
@@ -46,24 +34,24 @@ class _Chain(NamedTuple):
             return False
         return terminate or not run.state.cancel_requested
 
-    def owes(self, intent: WorkflowIntent) -> Owed:
+    def owes(self, intent: WorkflowIntent) -> OwedTask:
         """A task outlives its run, so the first run can have one even if it is gone."""
-        return Owed(WorkflowRun(self.key, self.first_run_id), intent)
+        return OwedTask(WorkflowRun(self.key, self.first_run_id), intent)
 
 
-async def of_workflow(run: WorkflowRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
+async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncIterator[OwedTask]:
     if run.is_open:
         for intent in reset.pending_intents(run):
             # A sticky or speculative task may be in memory only. Its deadline then brings it back.
             is_workflow_task = intent.HasField("dispatch") and not intent.dispatch.attempt
             if not (is_workflow_task and run.state.task.deadline_ns):
-                yield Owed(run, intent)
+                yield OwedTask(run, intent)
         for member in feed_state.memberships(run):
             if await _has_lost_feed(run, member, executions):
-                yield Owed(run, WorkflowIntent(rejoin_feed=member))
+                yield OwedTask(run, WorkflowIntent(rejoin_feed=member))
     for event_id, child in run.children.numbered() if not run.state.reset_run_id else ():
         key = WorkflowKey(child.namespace_id, child.workflow_id)
-        chain = await _chain(executions, key, child.first_run_id) if child.started else None
+        chain = await find_chain(executions, key, child.first_run_id) if child.started else None
         if chain is not None and (owed := _between(run, event_id, child, chain)):
             yield owed
     if run.is_open and run.state.awaits_parent and await _has_lost_parent(run, executions):
@@ -73,79 +61,41 @@ async def of_workflow(run: WorkflowRun, executions: ExecutionStore) -> AsyncIter
             first_run_id=run.run_id,
             close_policy=ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON,
         )
-        yield Owed(run, WorkflowIntent(close_child=orphan))
+        yield OwedTask(run, WorkflowIntent(close_child=orphan))
 
 
-def _between(parent: WorkflowRun, event_id: int, child: PendingChild, chain: _Chain) -> Owed | None:
+def _between(
+    parent: WorkflowRun, event_id: int, child: PendingChild, chain: Chain
+) -> OwedTask | None:
     if chain.open_run is None:
         return chain.owes(reset.inquiry(parent, event_id, child)) if parent.is_open else None
     if chain.open_run.state.awaits_parent:
-        return Owed(parent, WorkflowIntent(start_child=event_id))
+        return OwedTask(parent, WorkflowIntent(start_child=event_id))
     terminate = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE
     cancel = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_REQUEST_CANCEL
     if not parent.is_open and (terminate or cancel) and chain.has_missed_stop(terminate=terminate):
-        return Owed(parent, WorkflowIntent(close_child=child))
+        return OwedTask(parent, WorkflowIntent(close_child=child))
     return None
 
 
-async def of_schedule(run: ScheduleRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
-    for launched in run.state.launched:
-        execution = launched.execution
-        if not launched.started:
-            yield Owed(run, ScheduleIntent(start=execution))
-            continue
-        key = WorkflowKey(run.key.namespace_id, execution.workflow_id)
-        chain = await _chain(executions, key, execution.run_id)
-        if chain is None:
-            continue
-        if chain.open_run is None:
-            inquiry = WorkflowIntent.Inquiry(
-                namespace_id=key.namespace_id,
-                workflow_id=key.workflow_id,
-                first_run_id=execution.run_id,
-                schedule_id=run.key.workflow_id,
-            )
-            yield chain.owes(WorkflowIntent(inquire=inquiry))
-        elif launched.terminate_sent and chain.has_missed_stop(terminate=True):
-            yield Owed(run, ScheduleIntent(terminate=execution))
-        elif launched.cancel_sent and chain.has_missed_stop(terminate=False):
-            yield Owed(run, ScheduleIntent(cancel=execution))
-
-
-async def of_batch(run: BatchRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
-    if run.is_open and run.timer is None:
-        yield Owed(run, BatchIntent(page_number=run.state.page_number))
-
-
-async def of_feed(run: FeedRun, executions: ExecutionStore) -> AsyncIterator[Owed]:
-    for intent in subscribers.pending_intents(run):
-        yield Owed(run, intent)
-
-
-def identity(intent: Message) -> str:
-    """What two tasks of one run have in common if either does the other's work."""
-    if isinstance(intent, WorkflowIntent):
-        match intent.WhichOneof("intent"):
-            case "dispatch":
-                return dispatch_identity(intent.dispatch)
-            case "report_to_parent" | "report_to_schedule" | "inquire":
-                return "report the ending"
-            case "close_child":
-                return f"close {intent.close_child.first_run_id}"
-            case "rejoin_feed" if intent.rejoin_feed.is_stream:
-                return f"report the loss of {intent.rejoin_feed.name}"
-    if isinstance(intent, FeedIntent) and intent.HasField("report_deletion"):
-        return f"report the loss of {intent.report_deletion.wake.notification.channel}"
+def task_identity(intent: WorkflowIntent) -> str:
+    """Give two intents of one run the same text if either does the other's work."""
+    match intent.WhichOneof("intent"):
+        case "dispatch":
+            return dispatch_identity(intent.dispatch)
+        case "report_to_parent" | "report_to_schedule" | "inquire":
+            return "report the ending"
+        case "close_child":
+            return f"close {intent.close_child.first_run_id}"
+        case "rejoin_feed" if intent.rejoin_feed.is_stream:
+            return f"report the loss of {intent.rejoin_feed.name}"
     return intent.SerializeToString(deterministic=True).hex()
 
 
-def chain_served(intent: Message) -> str:
-    """A subscriber, or the first run of a chain, whose task this may as well be, if any."""
-    if isinstance(intent, FeedIntent):
-        return intent.report_deletion.wake.run_id
-    if isinstance(intent, WorkflowIntent) and (which := intent.WhichOneof("intent")):
-        return getattr(getattr(intent, which), "first_run_id", "")
-    return ""
+def also_serves(intent: WorkflowIntent) -> str:
+    """Name the first run of the chain that the intent is about, whose task it may as well be."""
+    which = intent.WhichOneof("intent")
+    return getattr(getattr(intent, which), "first_run_id", "") if which else ""
 
 
 def dispatch_identity(task: WorkflowIntent.Dispatch | QueuedTask) -> str:
@@ -154,7 +104,9 @@ def dispatch_identity(task: WorkflowIntent.Dispatch | QueuedTask) -> str:
     return f"dispatch {task.scheduled_event_id} {scheduled_at_ns}"
 
 
-async def _chain(executions: ExecutionStore, key: WorkflowKey, first_run_id: str) -> _Chain | None:
+async def find_chain(
+    executions: ExecutionStore, key: WorkflowKey, first_run_id: str
+) -> Chain | None:
     """None if it is damaged, and so gets a finding of its own."""
     shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
     try:
@@ -163,12 +115,12 @@ async def _chain(executions: ExecutionStore, key: WorkflowKey, first_run_id: str
             shard_id, key, current.run_id if current else first_run_id
         )
         if stored is None:
-            return None if current else _Chain(key, first_run_id, None)
+            return None if current else Chain(key, first_run_id, None)
         run = WorkflowRun(key, stored.run_id, stored)
     except (CorruptData, DecodeError):
         return None
     goes_on = run.is_open and run.first_run_id == first_run_id
-    return _Chain(key, first_run_id, run if goes_on else None)
+    return Chain(key, first_run_id, run if goes_on else None)
 
 
 async def _has_lost_feed(

@@ -1,0 +1,42 @@
+"""What the server does with each field of a message that a client sends."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.message import Message
+
+from tt_persist._api.checks import unsupported
+
+
+class Fields:
+    """Sorts the fields of a message into those that are read, harmless and refused.
+
+    `read` and `harmless` are names separated by spaces. A field is harmless if ignoring it loses
+    nothing that its sender could notice. `refused` maps a name to the feature that it asks for.
+    A dotted name, such as `options.build_id`, sorts the fields of a nested message one by one.
+    A test fails on any field that the installed SDK defines and that is not named here.
+    """
+
+    def __init__(
+        self, read: str = "", harmless: str = "", refused: Mapping[str, str] | None = None
+    ) -> None:
+        self.read, self.harmless, self.refused = read.split(), harmless.split(), refused or {}
+        self._refused_tree: dict[str, Any] = {}
+        for path in self.refused:
+            *parents, name = path.split(".")
+            branch = self._refused_tree
+            for parent in parents:
+                branch = branch.setdefault(parent, {})
+            branch[name] = path
+
+    def check(self, message: Message) -> None:
+        """Raise `InvalidArgument` if the message sets a field that is refused."""
+        self._check(message, self._refused_tree)
+
+    def _check(self, message: Message, tree: dict[str, Any]) -> None:
+        for field, value in message.ListFields():
+            if isinstance(rule := tree.get(field.name), str):
+                raise unsupported(self.refused[rule], rule)
+            if rule is not None:
+                for nested in (value,) if isinstance(value, Message) else value:
+                    self._check(nested, rule)

@@ -1,0 +1,101 @@
+"""The specification of a kind of run, which is all that the rest of the server knows of it."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from google.protobuf.message import Message
+
+from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
+from tt_persist._kinds.base.engine import Engine, RunT, Shard
+from tt_persist._kinds.base.entries import Collection
+from tt_persist._kinds.base.rpcs import Rpc
+from tt_persist._kinds.base.run import Run
+from tt_persist.execution import ExecutionStore, WorkflowKey
+from tt_persist.visibility import VisibilityRecord
+
+_DeclaredT = TypeVar("_DeclaredT")
+_Serve = Callable[[Engine, Target, RequestT], Awaitable[ResponseT]]
+
+
+class Handler(NamedTuple):
+    """The function with which History serves a method that is more than one transition."""
+
+    method: Method[Any, Any]
+    serve: _Serve[Any, Any]
+
+
+def handles(
+    method: Method[RequestT, ResponseT],
+) -> Callable[[_Serve[RequestT, ResponseT]], Handler]:
+    """Mark `serve(engine, target, request)` as History's handler of the method."""
+    return lambda serve: Handler(method, serve)
+
+
+def declared_in(sort: type[_DeclaredT], *modules: ModuleType) -> list[_DeclaredT]:
+    """Collect the modules' `Rpc`s or `Handler`s, so that adding one needs no second edit."""
+    found = (each for module in modules for each in vars(module).values())
+    return list(dict.fromkeys(each for each in found if isinstance(each, sort)))
+
+
+class OwedTask(NamedTuple):
+    """A transfer task that must be stored for `run`, or some pending work would wait for ever."""
+
+    run: Run[Any]
+    intent: Message
+
+
+async def _nothing_owed(run: Run[Any], executions: ExecutionStore) -> AsyncIterator[OwedTask]:
+    return
+    yield
+
+
+def _same_bytes(intent: Message) -> str:
+    return intent.SerializeToString(deterministic=True).hex()
+
+
+def _remove(run: Run[Any]) -> None:
+    run.delete = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class KindSpec(Generic[RunT]):
+    """Everything that the frontend, History and `db check` need of one kind of run."""
+
+    run_type: type[RunT]
+    collections: Sequence[Collection[Any]] = ()
+    rpcs: Sequence[Rpc[Any, Any]] = ()
+    handlers: Sequence[Handler] = ()
+    legacy: Callable[[Engine], Any] | None = None
+
+    # Transitions that the engine applies on its own.
+    wake: Callable[[RunT], None]
+    """Runs when the run's timer fires, and asks for the next one with `wake_by`."""
+    finish: Callable[[RunT], None] | None = None
+    """Runs at the end of every transition."""
+    delete: Callable[[RunT], None] = _remove
+    """Removes the run, open or closed, and tells any runs that wait for it."""
+    terminate: Callable[[RunT, str], None] | None = None
+    """Closes an open run that cannot go on, given the reason."""
+
+    # Effects, which the engine runs outside transitions.
+    intent_type: type[Message] | None = None
+    deliver: Callable[[Engine, WorkflowKey, str, Any], Awaitable[None]] | None = None
+    """Carries out a run's intent. It is repeated until it returns, and sometimes after."""
+    answer: Callable[[Shard, RunT, Hashable], Awaitable[object]] | None = None
+    """Finds out what a transition has asked with `step.ask`."""
+    visibility_record: Callable[[RunT], VisibilityRecord] | None = None
+    """Describes the run to the visibility store. Without it, the kind is not listed."""
+
+    # What `db check` needs to find lost tasks and restore them.
+    owed_tasks: Callable[[RunT, ExecutionStore], AsyncIterator[OwedTask]] = _nothing_owed
+    """Derives from stored state the transfer tasks on which the run's pending work depends."""
+    task_identity: Callable[[Any], str] = _same_bytes
+    """Gives two intents of one run the same text if either does the other's work."""
+    also_serves: Callable[[Any], str] | None = None
+    """Names another run, if any, whose owed task this intent can stand in for."""
+
+    def __post_init__(self) -> None:
+        letters = [collection.letter for collection in self.collections]
+        assert len(set(letters)) == len(letters), f"two collections share a letter: {letters}"

@@ -1,0 +1,14 @@
+"""The kinds of run that the server has. A new kind is registered by adding it here."""
+
+from typing import Any
+
+from tt_persist._kinds.base.spec import KindSpec
+from tt_persist._kinds.batch.spec import BATCH
+from tt_persist._kinds.feeds.spec import CHANNEL, STREAM
+from tt_persist._kinds.schedule.spec import SCHEDULE
+from tt_persist._kinds.workflow.spec import WORKFLOW
+
+KINDS: dict[int, KindSpec[Any]] = {
+    kind.run_type.kind: kind for kind in (WORKFLOW, SCHEDULE, BATCH, STREAM, CHANNEL)
+}
+"""Each kind's specification, by the number under which its runs are stored."""

@@ -1,0 +1,74 @@
+"""The refusal that answers each RPC of Temporal's services which is not built."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from tt_persist._api.errors import Unimplemented
+from tt_persist._api.fields import Fields
+from tt_persist._kinds.base.rpcs import (
+    OPERATOR_SERVICE,
+    WORKFLOW_SERVICE,
+    Call,
+    Permission,
+    Rpc,
+    Scope,
+)
+from tt_persist._roles.frontend.cluster import HEALTH_SERVICE
+from tt_persist._roles.frontend.time_skipping import TEST_SERVICE
+
+_FEATURES_LEFT_OUT = (
+    ("Nexus", ("Nexus",)),
+    ("worker versioning", ("Deployment", "BuildId", "Versioning", "Reachability")),
+    ("standalone activities", ("ActivityExecution",)),
+    ("multi-cluster replication", ("RemoteCluster",)),
+    ("archival", ("Archived",)),
+    ("pausing a workflow", ("Pause", "Unpause")),
+    ("workflow rules", ("WorkflowRule",)),
+    ("worker heartbeats and remote configuration", ("Worker",)),
+)
+"""Each with the words by which the names of its RPCs are known. The first match counts."""
+
+
+def with_refusals(served: Sequence[Rpc[Any, Any]]) -> list[Rpc[Any, Any]]:
+    """Return the RPCs that are served, and a refusal for every other method of the services."""
+    names = {rpc.descriptor.full_name for rpc in served}
+    assert len(names) == len(served), "one RPC is declared twice"
+    services = (WORKFLOW_SERVICE, OPERATOR_SERVICE, TEST_SERVICE, HEALTH_SERVICE)
+    methods = (method for service in services for method in service.methods)
+    return [*served, *(_refusal(method) for method in methods if method.full_name not in names)]
+
+
+class Refusal:
+    """The handler of an RPC that is not served."""
+
+    def __init__(self, method: MethodDescriptor) -> None:
+        self._message = f"{method.name} is not served by tt-persist{_reason(method)}."
+
+    async def __call__(self, call: Call, request: Message) -> NoReturn:
+        raise Unimplemented(self._message)
+
+
+def _reason(method: MethodDescriptor) -> str:
+    if method.containing_service is TEST_SERVICE:
+        return ", unless it is started as a time-skipping test server"
+    for feature, words in _FEATURES_LEFT_OUT:
+        if any(word in method.name for word in words):
+            return f", which does not support {feature}"
+    return ""
+
+
+def _refusal(method: MethodDescriptor) -> Rpc[Any, Any]:
+    return Rpc(
+        GetMessageClass(method.input_type),
+        GetMessageClass(method.output_type),
+        name=method.name,
+        public_service=method.containing_service,
+        permission=Permission.NONE,
+        scope=Scope.CLUSTER,
+        fields=Fields(),
+        serve=Refusal(method),
+    )
