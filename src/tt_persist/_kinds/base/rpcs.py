@@ -4,7 +4,8 @@ import enum
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from operator import attrgetter
-from typing import Any, Protocol
+from types import ModuleType
+from typing import Any, Protocol, TypeVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
@@ -20,6 +21,8 @@ from tt_persist.visibility import VisibilityReader
 
 WORKFLOW_SERVICE = workflow_service_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
 OPERATOR_SERVICE = operator_service_pb2.DESCRIPTOR.services_by_name["OperatorService"]
+
+_DeclaredT = TypeVar("_DeclaredT")
 
 
 class Permission(enum.IntEnum):
@@ -138,3 +141,9 @@ class Rpc(Method[RequestT, ResponseT]):
             self.fields.check(request)
         if self.check is not None:
             self.check(call, request)
+
+
+def declared_in(sort: type[_DeclaredT], *modules: ModuleType) -> list[_DeclaredT]:
+    """Collect the modules' `Rpc`s or `Handler`s, so that adding one needs no second edit."""
+    found = (each for module in modules for each in vars(module).values())
+    return list(dict.fromkeys(each for each in found if isinstance(each, sort)))

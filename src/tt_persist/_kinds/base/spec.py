@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
-from types import ModuleType
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple
 
 from google.protobuf.message import Message
 
@@ -15,7 +14,6 @@ from tt_persist._kinds.base.run import Run
 from tt_persist.execution import ExecutionStore, WorkflowKey
 from tt_persist.visibility import VisibilityRecord
 
-_DeclaredT = TypeVar("_DeclaredT")
 _Serve = Callable[[Engine, Target, RequestT], Awaitable[ResponseT]]
 
 
@@ -31,12 +29,6 @@ def handles(
 ) -> Callable[[_Serve[RequestT, ResponseT]], Handler]:
     """Mark `serve(engine, target, request)` as History's handler of the method."""
     return lambda serve: Handler(method, serve)
-
-
-def declared_in(sort: type[_DeclaredT], *modules: ModuleType) -> list[_DeclaredT]:
-    """Collect the modules' `Rpc`s or `Handler`s, so that adding one needs no second edit."""
-    found = (each for module in modules for each in vars(module).values())
-    return list(dict.fromkeys(each for each in found if isinstance(each, sort)))
 
 
 class OwedTask(NamedTuple):

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from tt_persist._kinds.base.rpcs import Rpc
-from tt_persist._kinds.base.spec import Handler, KindSpec, OwedTask, declared_in
+from tt_persist._kinds.base.rpcs import Rpc, declared_in
+from tt_persist._kinds.base.spec import Handler, KindSpec, OwedTask
 from tt_persist._kinds.batch import api, machine
 from tt_persist._kinds.batch.batch_pb2 import BatchIntent
 from tt_persist._kinds.batch.effects import handlers, visibility_lag

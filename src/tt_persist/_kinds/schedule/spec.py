@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from tt_persist._kinds.base.legacy import legacy_rpcs
-from tt_persist._kinds.base.spec import KindSpec, OwedTask
+from tt_persist._kinds.base.rpcs import Rpc, declared_in
+from tt_persist._kinds.base.spec import Handler, KindSpec, OwedTask
 from tt_persist._kinds.schedule import api, effects
 from tt_persist._kinds.schedule.machine import describe
 from tt_persist._kinds.schedule.machine.advance import advance
@@ -42,11 +42,11 @@ async def _owed_tasks(run: ScheduleRun, executions: ExecutionStore) -> AsyncIter
 SCHEDULE = KindSpec(
     run_type=ScheduleRun,
     collections=(DEFINITION, OUTCOME, OLDER_REQUESTS),
-    rpcs=legacy_rpcs(api.ScheduleHandlers),
-    legacy=lambda engine: effects._Requests(engine).handlers(),
+    rpcs=declared_in(Rpc, api),
+    handlers=declared_in(Handler, effects),
     wake=advance,
     intent_type=ScheduleIntent,
-    deliver=lambda engine, *task: effects._Delivery(engine).deliver(*task),
+    deliver=effects.deliver,
     visibility_record=describe.visibility_record,
     owed_tasks=_owed_tasks,
 )

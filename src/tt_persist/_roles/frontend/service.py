@@ -10,15 +10,13 @@ from prometheus_client import Counter
 from tt_persist._api.limits import MIB
 from tt_persist._grpc import Call, Failure, Handler, Listener
 from tt_persist._kinds.base.legacy import legacy_rpcs
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Rpc
+from tt_persist._kinds.base.rpcs import FrontendDependencies, Rpc, declared_in
+from tt_persist._roles.frontend import cluster, namespaces, task_queues, time_skipping
 from tt_persist._roles.frontend.access import Access
-from tt_persist._roles.frontend.cluster import ClusterHandlers, Health
+from tt_persist._roles.frontend.cluster import Health
 from tt_persist._roles.frontend.dispatch import Dispatcher
-from tt_persist._roles.frontend.namespaces import NamespaceHandlers
 from tt_persist._roles.frontend.parsing import CHEAP_BYTES, parse_request
 from tt_persist._roles.frontend.status import status_of
-from tt_persist._roles.frontend.task_queues import TaskQueueHandlers
-from tt_persist._roles.frontend.time_skipping import TimeSkippingHandlers
 from tt_persist._roles.frontend.unserved import with_refusals
 from tt_persist._roles.frontend.visibility import VisibilityHandlers
 from tt_persist._runtime.clock import SkippingClock
@@ -51,12 +49,11 @@ class FrontendService:
         self._http: HttpServer | None = None
         rpcs = [
             *kind_rpcs,
-            *legacy_rpcs(
-                Health, ClusterHandlers, NamespaceHandlers, TaskQueueHandlers, VisibilityHandlers
-            ),
+            *declared_in(Rpc, cluster, namespaces, task_queues),
+            *legacy_rpcs(VisibilityHandlers),
         ]
         if isinstance(deps.clock, SkippingClock):
-            rpcs += legacy_rpcs(TimeSkippingHandlers)
+            rpcs += declared_in(Rpc, time_skipping)
         self.dispatcher = Dispatcher(deps, with_refusals(rpcs), self._tokens)
         self._listener = Listener(
             {path: self._handler(rpc) for path, rpc in self.dispatcher.rpcs.items()},

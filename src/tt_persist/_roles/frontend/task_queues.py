@@ -1,4 +1,4 @@
-"""Polls, and the calls that describe or configure a task queue."""
+"""The RPCs that poll, describe and configure task queues, which Matching answers."""
 
 import functools
 import logging
@@ -9,124 +9,184 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
+from tt_persist._api.fields import Fields
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target, seconds_left
-from tt_persist._kinds.base.legacy import route
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
-from tt_persist.namespaces import Namespace
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
-_SHORTEST_POLL_SECONDS = 2.0
+_MIN_POLL_SECONDS = 2.0
 _WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
 _ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
 _NEXUS = TaskQueueType.TASK_QUEUE_TYPE_NEXUS
+_POLL = """task_queue identity worker_instance_key worker_version_capabilities deployment_options
+session_options"""
+# These offer or describe features that the server never uses and does not advertise.
+_POLL_HINTS = "poller_group_id worker_control_task_queue poller_pool_info"
+_NO_SESSIONS = Fields(refused={"session_options": "worker sessions"})
 
 
-class TaskQueueHandlers:
-    def __init__(self, deps: FrontendDependencies) -> None:
-        self._matching = deps.matching
-        self._limits = deps.limits
+async def _poll_workflow_task(
+    call: Call, request: api.PollWorkflowTaskQueueRequest
+) -> api.PollWorkflowTaskQueueResponse:
+    target = Target(call.namespace.id, _check_poll(call, request))
+    return await call.deps.matching.call(matching.POLL_WORKFLOW_TASK, target, request)
 
-    @route(
-        "PollWorkflowTaskQueue",
-        Permission.WRITER,
-        long_poll=True,
-        on_stop=api.PollWorkflowTaskQueueResponse,
-    )
-    async def poll_workflow_task(
-        self, namespace: Namespace, request: api.PollWorkflowTaskQueueRequest
-    ) -> api.PollWorkflowTaskQueueResponse:
-        target = Target(namespace.id, self._check_poll(request))
-        return await self._matching.call(matching.POLL_WORKFLOW_TASK, target, request)
 
-    @route(
-        "PollActivityTaskQueue",
-        Permission.WRITER,
-        long_poll=True,
-        on_stop=api.PollActivityTaskQueueResponse,
-    )
-    async def poll_activity_task(
-        self, namespace: Namespace, request: api.PollActivityTaskQueueRequest
-    ) -> api.PollActivityTaskQueueResponse:
-        target = Target(namespace.id, self._check_poll(request))
-        return await self._matching.call(matching.POLL_ACTIVITY_TASK, target, request)
+POLL_WORKFLOW_TASK = Rpc(
+    api.PollWorkflowTaskQueueRequest,
+    api.PollWorkflowTaskQueueResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read=f"{_POLL} binary_checksum", harmless=f"{_POLL_HINTS} capabilities"),
+    long_poll=True,
+    on_stop=api.PollWorkflowTaskQueueResponse,
+    serve=_poll_workflow_task,
+)
 
-    @route("DescribeTaskQueue", Permission.READER)
-    async def describe(
-        self, namespace: Namespace, request: api.DescribeTaskQueueRequest
-    ) -> api.DescribeTaskQueueResponse:
-        enhanced = request.api_mode == DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED
-        name = checks.check_task_queue(request, self._limits, partition_allowed=not enhanced)
-        checks.check_enum(request, "task_queue_type")
-        if enhanced and request.task_queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY:
-            raise InvalidArgument(
-                "Enhanced DescribeTaskQueue is not valid for a sticky queue, "
-                "use api_mode=UNSPECIFIED or a normal queue."
-            )
-        if enhanced or not request.task_queue_type:
-            request.task_queue_type = _WORKFLOW
-        if request.task_queue_type == _NEXUS:
-            # The web UI asks about all three types, and there are truly no Nexus pollers.
-            return api.DescribeTaskQueueResponse()
-        if not request.task_queue_types:
-            request.task_queue_types.extend((_WORKFLOW, _ACTIVITY))
-        target = Target(namespace.id, name)
-        return await self._matching.call(matching.DESCRIBE_TASK_QUEUE, target, request)
 
-    @route("ListTaskQueuePartitions", Permission.READER)
-    async def list_partitions(
-        self, namespace: Namespace, request: api.ListTaskQueuePartitionsRequest
-    ) -> api.ListTaskQueuePartitionsResponse:
-        target = Target(namespace.id, checks.check_task_queue(request, self._limits))
-        return await self._matching.call(matching.LIST_PARTITIONS, target, request)
+async def _poll_activity_task(
+    call: Call, request: api.PollActivityTaskQueueRequest
+) -> api.PollActivityTaskQueueResponse:
+    target = Target(call.namespace.id, _check_poll(call, request))
+    return await call.deps.matching.call(matching.POLL_ACTIVITY_TASK, target, request)
 
-    @route("UpdateTaskQueueConfig", Permission.WRITER)
-    async def update_config(
-        self, namespace: Namespace, request: api.UpdateTaskQueueConfigRequest
-    ) -> api.UpdateTaskQueueConfigResponse:
-        checks.check_queue_name(request.task_queue, self._limits)
-        checks.check_length(request.identity, "Identity", self._limits)
-        target = Target(namespace.id, request.task_queue)
-        return await self._matching.call(matching.UPDATE_TASK_QUEUE_CONFIG, target, request)
 
-    @route("ShutdownWorker", Permission.WRITER)
-    async def shutdown_worker(
-        self, namespace: Namespace, request: api.ShutdownWorkerRequest
-    ) -> api.ShutdownWorkerResponse:
-        for name in (request.sticky_task_queue, request.task_queue):
-            if name:
-                checks.check_queue_name(name, self._limits)
-                target = Target(namespace.id, name)
-                await self._matching.call(matching.SHUTDOWN_WORKER, target, request)
-        return api.ShutdownWorkerResponse()
+POLL_ACTIVITY_TASK = Rpc(
+    api.PollActivityTaskQueueRequest,
+    api.PollActivityTaskQueueResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read=f"{_POLL} task_queue_metadata", harmless=_POLL_HINTS),
+    long_poll=True,
+    on_stop=api.PollActivityTaskQueueResponse,
+    serve=_poll_activity_task,
+)
 
-    def _check_poll(
-        self, request: api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
-    ) -> str:
-        remaining_seconds = seconds_left(math.inf)
-        if remaining_seconds == math.inf:
-            raise InvalidArgument("Context timeout is not set.")
-        if remaining_seconds < _SHORTEST_POLL_SECONDS:
-            raise FailedPrecondition("Context timeout is too short.")
-        checks.check_length(request.identity, "Identity", self._limits)
-        name = checks.check_task_queue(request, self._limits)
-        try:
-            checks.check_unversioned(
-                request.deployment_options, request.worker_version_capabilities.use_versioning
-            )
-            if request.HasField("session_options"):
-                raise checks.unsupported("worker sessions", "session_options")
-        except InvalidArgument as error:
-            _warn_once(request.namespace, request.task_queue.normal_name or name, error.message)
-            raise
-        return name
+
+async def _describe(
+    call: Call, request: api.DescribeTaskQueueRequest
+) -> api.DescribeTaskQueueResponse:
+    enhanced = request.api_mode == DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED
+    name = checks.check_task_queue(request, call.limits, partition_allowed=not enhanced)
+    checks.check_enum(request, "task_queue_type")
+    if enhanced and request.task_queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY:
+        raise InvalidArgument(
+            "Enhanced DescribeTaskQueue is not valid for a sticky queue, "
+            "use api_mode=UNSPECIFIED or a normal queue."
+        )
+    if enhanced or not request.task_queue_type:
+        request.task_queue_type = _WORKFLOW
+    if request.task_queue_type == _NEXUS:
+        # The web UI asks about all three types, and there are truly no Nexus pollers.
+        return api.DescribeTaskQueueResponse()
+    if not request.task_queue_types:
+        request.task_queue_types.extend((_WORKFLOW, _ACTIVITY))
+    target = Target(call.namespace.id, name)
+    return await call.deps.matching.call(matching.DESCRIBE_TASK_QUEUE, target, request)
+
+
+DESCRIBE = Rpc(
+    api.DescribeTaskQueueRequest,
+    api.DescribeTaskQueueResponse,
+    permission=Permission.READER,
+    fields=Fields(
+        read="""task_queue task_queue_type report_stats report_config include_task_queue_status
+        api_mode versions task_queue_types report_pollers report_task_reachability"""
+    ),
+    serve=_describe,
+)
+
+
+async def _list_partitions(
+    call: Call, request: api.ListTaskQueuePartitionsRequest
+) -> api.ListTaskQueuePartitionsResponse:
+    target = Target(call.namespace.id, checks.check_task_queue(request, call.limits))
+    return await call.deps.matching.call(matching.LIST_PARTITIONS, target, request)
+
+
+LIST_PARTITIONS = Rpc(
+    api.ListTaskQueuePartitionsRequest,
+    api.ListTaskQueuePartitionsResponse,
+    permission=Permission.READER,
+    fields=Fields(read="task_queue"),
+    serve=_list_partitions,
+)
+
+
+async def _update_config(
+    call: Call, request: api.UpdateTaskQueueConfigRequest
+) -> api.UpdateTaskQueueConfigResponse:
+    checks.check_queue_name(request.task_queue, call.limits)
+    checks.check_length(request.identity, "Identity", call.limits)
+    target = Target(call.namespace.id, request.task_queue)
+    return await call.deps.matching.call(matching.UPDATE_TASK_QUEUE_CONFIG, target, request)
+
+
+UPDATE_CONFIG = Rpc(
+    api.UpdateTaskQueueConfigRequest,
+    api.UpdateTaskQueueConfigResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        # Matching refuses the last three as unimplemented, unless they only remove a limit.
+        read="""identity task_queue task_queue_type update_queue_rate_limit
+        update_fairness_key_rate_limit_default set_fairness_weight_overrides
+        update_queue_concurrency_limit""",
+        # No override can be set, so there is none to remove.
+        harmless="unset_fairness_weight_overrides",
+    ),
+    serve=_update_config,
+)
+
+
+async def _shutdown_worker(
+    call: Call, request: api.ShutdownWorkerRequest
+) -> api.ShutdownWorkerResponse:
+    for name in (request.sticky_task_queue, request.task_queue):
+        if name:
+            checks.check_queue_name(name, call.limits)
+            target = Target(call.namespace.id, name)
+            await call.deps.matching.call(matching.SHUTDOWN_WORKER, target, request)
+    return api.ShutdownWorkerResponse()
+
+
+SHUTDOWN_WORKER = Rpc(
+    api.ShutdownWorkerRequest,
+    api.ShutdownWorkerResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read="sticky_task_queue task_queue task_queue_types identity worker_instance_key",
+        # These are for the registry of workers, whose RPCs are refused.
+        harmless="reason worker_heartbeat",
+    ),
+    serve=_shutdown_worker,
+)
+
+
+def _check_poll(
+    call: Call, request: api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
+) -> str:
+    remaining_seconds = seconds_left(math.inf)
+    if remaining_seconds == math.inf:
+        raise InvalidArgument("Context timeout is not set.")
+    if remaining_seconds < _MIN_POLL_SECONDS:
+        raise FailedPrecondition("Context timeout is too short.")
+    checks.check_length(request.identity, "Identity", call.limits)
+    name = checks.check_task_queue(request, call.limits)
+    try:
+        checks.check_unversioned(
+            request.deployment_options, request.worker_version_capabilities.use_versioning
+        )
+        _NO_SESSIONS.check(request)
+    except InvalidArgument as error:
+        _warn_once(request.namespace, request.task_queue.normal_name or name, error.message)
+        raise
+    return name
 
 
 @functools.lru_cache(maxsize=256)
 def _warn_once(namespace: str, task_queue: str, cause: str) -> None:
-    """SDKs retry a refused poll for a minute in silence, which looks like an idle worker."""
-    logger.warning(
+    """Log a refused poll. SDKs retry it for a minute in silence, like an idle worker."""
+    _log.warning(
         "Refusing a worker's polls",
         extra={"namespace": namespace, "task_queue": task_queue, "cause": cause},
     )

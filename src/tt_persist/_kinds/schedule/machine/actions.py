@@ -19,17 +19,17 @@ from tt_persist.namespaces import AttributeType
 
 RECENT_ACTIONS = 10
 LONGEST_NOTES_BYTES = 1000
+START_FIELDS = (
+    *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
+    *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
+    *("retry_policy", "user_metadata", "priority", "versioning_override"),
+)
+"""The fields of a schedule's action that go unchanged into each start."""
 
 
 def plain_start(workflow: NewWorkflowExecutionInfo) -> StartWorkflowExecutionRequest:
     request = StartWorkflowExecutionRequest()
-    copy_set(
-        request,
-        workflow,
-        *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
-        *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
-        *("retry_policy", "user_metadata", "priority", "versioning_override"),
-    )
+    copy_set(request, workflow, *START_FIELDS)
     return request
 
 

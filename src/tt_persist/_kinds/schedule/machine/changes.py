@@ -72,7 +72,7 @@ def patch(run: ScheduleRun, request: api.PatchScheduleRequest) -> None:
         advance(run)
 
 
-def delete(run: ScheduleRun) -> None:
+def delete(run: ScheduleRun, _: api.DeleteScheduleRequest) -> None:
     run.delete = True
 
 

@@ -25,7 +25,7 @@ _LISTED_TIMES = 5
 _LISTED_SPEC_ENTRIES = 10
 
 
-def describe(run: ScheduleRun) -> api.DescribeScheduleResponse:
+def describe(run: ScheduleRun, _: api.DescribeScheduleRequest) -> api.DescribeScheduleResponse:
     state, definition = run.state, run.definition
     response = api.DescribeScheduleResponse(info=state.info, conflict_token=conflict_token(run))
     copy_set(response.schedule, definition, "spec", "action")
