@@ -95,7 +95,7 @@ class Driven:
 
     @property
     def info(self):
-        return describe(self.run).info
+        return describe(self.run, None).info
 
 
 @pytest.mark.parametrize(
