@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from simulation.checkers.evidence import Evidence
-from tt_persist._kinds.feeds.machine.holdings import Holder, channels_of, streams_of
-from tt_persist._kinds.feeds.machine.standalone import FeedRun
+from tt_persist._kinds.channel.machine.channels import CHANNELS
+from tt_persist._kinds.feed_base.machine import FeedRun, Holder
+from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.execution import Kind, WorkflowKey, shard_of
@@ -22,14 +23,14 @@ async def check(evidence: Evidence) -> AsyncIterator[str]:
         for name, reading in feed_state.stream_subscriptions(run).items():
             standalone = WorkflowKey(key.namespace_id, name, Kind.STREAM)
             holder = await _current(evidence, standalone, FeedRun) if reading.ticket else run
-            stream = holder and streams_of(holder).get(name)
+            stream = holder and STREAMS.of(holder).get(name)
             if stream and reading.consumed.to_offset < stream.info.to_offset:
                 yield f"{key.workflow_id} sleeps at offset {reading.consumed.to_offset} of {name}"
         for _, listening in feed_state.channel_subscriptions(run).items():
             name = listening.channel
             standalone = WorkflowKey(key.namespace_id, name, Kind.CHANNEL)
             holder = await _current(evidence, standalone, FeedRun) if listening.ticket else run
-            channel = holder and channels_of(holder).get(name)
+            channel = holder and CHANNELS.of(holder).get(name)
             if channel and (
                 listening.HasField("held") or listening.sequence < channel.state.sequence
             ):

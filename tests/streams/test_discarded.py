@@ -11,7 +11,7 @@ from tests.streams.attempts import ReadOn, start, worker
 from tests.streams.support import listen, running, send, stream_events, subscribe
 from tests.streams.test_lost_records import await_seen, result_of
 from tt_persist._api.errors import Unavailable
-from tt_persist._kinds.feeds.effects.subscribers import Subscribers
+from tt_persist._kinds.feed_base.effects.subscribers import Subscribers
 
 
 async def discard(url, name):
@@ -45,7 +45,7 @@ async def test_a_subscriber_of_a_discarded_channel_hears_the_next_one(
     await discard(sqlite_url, "c")
     if is_notified_first:
         with mock.patch(
-            "tt_persist._kinds.feeds.machine.subscribers.join", side_effect=Unavailable("not yet")
+            "tt_persist._kinds.channel.machine.subscribers.join", side_effect=Unavailable("not yet")
         ):
             async with running(sqlite_url) as stage:
                 await stage.streams.channel("c").notify(7)

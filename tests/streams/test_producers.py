@@ -17,7 +17,7 @@ from tests.streams.attempts import Gather, Model, Say, Speech, start, worker
 from tests.streams.support import refusal, running, send, values
 from tt_persist import streams
 from tt_persist._api.limits import Limits
-from tt_persist._kinds.feeds.machine import superseding
+from tt_persist._kinds.stream.machine import superseding
 from tt_persist._runtime.clock import SkippingClock
 
 FIRST, SECOND = "The capital is", "Paris is the French capital ."

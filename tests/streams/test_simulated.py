@@ -3,8 +3,10 @@
 import pytest
 
 from simulation.run import simulate
-from tt_persist._kinds.feeds.machine import consumed, producers, subscribers, superseding
-from tt_persist._kinds.feeds.machine.holdings import channels_of
+from tt_persist._kinds.channel.machine import subscribers
+from tt_persist._kinds.channel.machine.channels import CHANNELS
+from tt_persist._kinds.stream.machine import producers, superseding
+from tt_persist._kinds.workflow.components.streams import consumed
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 
 WORKLOADS = ("streams", "channels", "trimmed_streams", "reused_producers")
@@ -30,7 +32,7 @@ def news_during_a_round_forgotten(patch):
     announce = subscribers.announce
 
     def announce_unless_sending(run, notification):
-        channel = channels_of(run).get(notification.channel)
+        channel = CHANNELS.of(run).get(notification.channel)
         if channel is None or not channel.HasField("sending"):
             announce(run, notification)
 

@@ -4,7 +4,6 @@ from tt_persist._cluster.calls import Handlers
 from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.base.legacy import legacy_rpcs
 from tt_persist._kinds.base.spec import KindSpec
-from tt_persist._kinds.feeds.machine.holdings import HOLDINGS
 from tt_persist._kinds.workflow.api import (
     activities,
     activity_control,
@@ -16,6 +15,7 @@ from tt_persist._kinds.workflow.api import (
 )
 from tt_persist._kinds.workflow.components.streams.state import (
     CHANNEL_SUBSCRIPTIONS,
+    HOLDINGS,
     STREAM_SUBSCRIPTIONS,
 )
 from tt_persist._kinds.workflow.effects import owed

@@ -17,7 +17,7 @@ from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
 from temporalio.api.failure.v1 import message_pb2 as _message_pb2_1
 from temporalio.api.history.v1 import message_pb2 as _message_pb2_3
 from temporalio.api.workflow.v1 import message_pb2 as _message_pb2_2
-from tt_persist._kinds.feeds import feed_pb2 as _feed_pb2
+from tt_persist._kinds.feed_base import feed_pb2 as _feed_pb2
 from tt_persist._kinds.workflow import calls_pb2 as _calls_pb2
 import builtins as _builtins
 import sys

@@ -5,8 +5,8 @@ from typing import Any
 
 from tt_persist._api.streams.stream_pb2 import StreamInfo
 from tt_persist._kinds.base.run import Run
-from tt_persist._kinds.feeds.machine import consumed
-from tt_persist._kinds.feeds.machine.holdings import streams_of
+from tt_persist._kinds.stream.machine.streams import STREAMS
+from tt_persist._kinds.workflow.components.streams import consumed
 from tt_persist._kinds.workflow.machine.reset import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.errors import CorruptData
@@ -19,7 +19,7 @@ _READ_RECORDS = 1000
 def held_streams(run: Run[Any]) -> list[StreamInfo]:
     """Those whose records go when the run does. The others have passed to a later run."""
     held = {write.stream_uid for write in run.stream_removals()}
-    infos = (stream.info for _, stream in streams_of(run).items())
+    infos = (stream.info for _, stream in STREAMS.of(run).items())
     return [info for info in infos if info.stream_uid in held]
 
 

@@ -17,8 +17,8 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._kinds.base.engine import Engine
-from tt_persist._kinds.feeds import calls as feeds
-from tt_persist._kinds.feeds.feed_pb2 import FeedMembership, WakeSubscriberRequest
+from tt_persist._kinds.feed_base import calls as feeds
+from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership, WakeSubscriberRequest
 from tt_persist._kinds.schedule import calls as schedules
 from tt_persist._kinds.workflow import calls_pb2 as internal
 from tt_persist._kinds.workflow.components import children, external

@@ -8,9 +8,9 @@ from temporalio.api.enums.v1 import ParentClosePolicy
 
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.spec import OwedTask
-from tt_persist._kinds.feeds.feed_pb2 import FeedMembership
-from tt_persist._kinds.feeds.machine.holdings import listeners_of, within
-from tt_persist._kinds.feeds.machine.standalone import FeedRun
+from tt_persist._kinds.channel.machine.channels import LISTENERS
+from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership
+from tt_persist._kinds.feed_base.machine import FeedRun, within
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.machine import reset
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -141,7 +141,7 @@ async def _has_lost_feed(
         feed = FeedRun(key, stored.run_id, stored)
     except (CorruptData, DecodeError):
         return False
-    return within(member.name, run.run_id) not in listeners_of(feed)
+    return within(member.name, run.run_id) not in LISTENERS.of(feed)
 
 
 async def _has_lost_parent(child: WorkflowRun, executions: ExecutionStore) -> bool:

@@ -11,11 +11,11 @@ from tt_persist._api.limits import MIB
 from tt_persist._api.streams import signals as feed_signals
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._kinds.base.engine import Shard
-from tt_persist._kinds.feeds import calls as methods
-from tt_persist._kinds.feeds.effects.records import read_next_page
-from tt_persist._kinds.feeds.feed_pb2 import FeedMembership
-from tt_persist._kinds.feeds.machine import consumed
-from tt_persist._kinds.feeds.machine.holdings import streams_of
+from tt_persist._kinds.feed_base import calls as methods
+from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership
+from tt_persist._kinds.stream.effects.records import read_next_page
+from tt_persist._kinds.stream.machine.streams import STREAMS
+from tt_persist._kinds.workflow.components.streams import consumed
 from tt_persist._kinds.workflow.components.streams.state import (
     Batch,
     FindUndoneAppends,
@@ -118,7 +118,7 @@ async def _read_batches(
 
 
 async def _read_own(shard: Shard, run: WorkflowRun, place: Place) -> Batch | None:
-    stream = streams_of(run).get(place.stream)
+    stream = STREAMS.of(run).get(place.stream)
     if stream is None or stream.info.stream_uid != place.stream_uid:
         return None
     return _as_batch(place, await read_next_page(shard, run, stream.info, place.offset))

@@ -14,8 +14,9 @@ from tt_persist._api.errors import ServiceError, not_found
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.entries import Collection, Entries
 from tt_persist._kinds.base.run import Run
-from tt_persist._kinds.feeds.machine import consumed, streams
+from tt_persist._kinds.stream.machine import streams
 from tt_persist._kinds.workflow import workflow_pb2 as stored_form
+from tt_persist._kinds.workflow.components.streams import consumed
 from tt_persist._kinds.workflow.machine import external_payloads
 from tt_persist.execution import EventBatch, Kind, StoredRun, StreamWrite, WorkflowKey
 

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from temporalio.api.enums.v1 import ExecutionType
 
-from tt_persist._kinds.feeds.api import STREAM_SERVICE
+from tt_persist._kinds.feed_base.api import STREAM_SERVICE
 from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
 
 _Json = dict[str, Any]

@@ -24,7 +24,7 @@ from tt_persist._api.errors import (
 from tt_persist._api.limits import KIB, MIB, Limits
 from tt_persist._cluster.addresses import names_loopback
 from tt_persist._grpc import Port
-from tt_persist._kinds.feeds.api import STREAM_SERVICE
+from tt_persist._kinds.feed_base.api import STREAM_SERVICE
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.dispatch import Authenticator, Dispatcher
 from tt_persist._roles.frontend.http import bodies, openapi

@@ -11,9 +11,9 @@ from tt_persist._api.errors import FailedPrecondition, InvalidArgument, NotFound
 from tt_persist._api.streams import checks as feed_checks
 from tt_persist._api.streams import signals as feed_signals
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.feeds.feed_pb2 import ChannelSubscription, StreamSubscription
-from tt_persist._kinds.feeds.machine import streams
-from tt_persist._kinds.feeds.machine.holdings import streams_of
+from tt_persist._kinds.feed_base.feed_pb2 import ChannelSubscription, StreamSubscription
+from tt_persist._kinds.stream.machine import streams
+from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.components.streams.requests import note_appended
 from tt_persist._kinds.workflow.components.streams.state import Join, Joined
@@ -135,7 +135,7 @@ def _subscribe(run: WorkflowRun, command: wire.SubscribeStream, _: Payloads) -> 
 def _find_stream(run: WorkflowRun, command: wire.SubscribeStream) -> tuple[str, wire.StreamInfo]:
     """The ticket, if the stream stands alone, and the stream. One that is gone has no UID."""
     name = command.stream_name_or_id
-    if command.create or name in streams_of(run):
+    if command.create or name in STREAMS.of(run):
         return "", streams.open_stream(run, name).info
     try:
         joined = join(run, name, run.events.next_id, is_stream=True)

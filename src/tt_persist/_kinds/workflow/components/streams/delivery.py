@@ -8,8 +8,8 @@ from temporalio.api.enums.v1 import event_type_pb2 as types
 
 from tt_persist._api.streams import signals as feed_signals
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.feeds.feed_pb2 import StreamSubscription
-from tt_persist._kinds.feeds.machine import consumed
+from tt_persist._kinds.feed_base.feed_pb2 import StreamSubscription
+from tt_persist._kinds.workflow.components.streams import consumed
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.components.streams.state import Batch, Place, ReadBatches
 from tt_persist._kinds.workflow.machine.run import WorkflowRun

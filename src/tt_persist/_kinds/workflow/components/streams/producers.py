@@ -12,9 +12,9 @@ from tt_persist._api.errors import not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._kinds.feeds.feed_pb2 import StoredProducer, StoredStream
-from tt_persist._kinds.feeds.machine import producers
-from tt_persist._kinds.feeds.machine.holdings import producers_of
+from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
+from tt_persist._kinds.stream.machine import producers
+from tt_persist._kinds.stream.machine.streams import PRODUCERS
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _CONTINUED_AS_NEW = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
@@ -110,7 +110,7 @@ def _begin_another_activity(
     producer.from_offset = producer.to_offset = stream.info.to_offset
     if earlier.last_sequence > earlier.base_sequence and earlier.HasField("activity"):
         producers.require_room(run, stream)
-        producers_of(run).put(key_before(key, producer), earlier)
+        PRODUCERS.of(run).put(key_before(key, producer), earlier)
 
 
 def _is_another_activity(run: WorkflowRun, producer: StoredProducer, execution: Execution) -> bool:
@@ -139,7 +139,7 @@ def _merge_lost_activities(
     run: WorkflowRun, key: str, producer: StoredProducer, execution: Execution
 ) -> None:
     """The task runs its first activity of this ID again, as a retry of all that it had run."""
-    entries = producers_of(run)
+    entries = PRODUCERS.of(run)
     while (earlier := entries.get(key_before(key, producer))) is not None:
         if not _was_in_lost_task(run, earlier, execution):
             return

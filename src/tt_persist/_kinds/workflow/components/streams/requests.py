@@ -5,14 +5,16 @@ from temporalio.api.enums.v1 import WorkflowExecutionStatus
 from tt_persist._api.errors import not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.signals import notification_signal
-from tt_persist._kinds.feeds.feed_pb2 import (
+from tt_persist._kinds.channel.machine import channels
+from tt_persist._kinds.channel.machine.channels import CHANNELS
+from tt_persist._kinds.feed_base.feed_pb2 import (
     ChannelSubscription,
     FeedMembership,
     StoredStream,
     WakeSubscriberRequest,
 )
-from tt_persist._kinds.feeds.machine import channels, producers, streams
-from tt_persist._kinds.feeds.machine.holdings import channels_of, streams_of
+from tt_persist._kinds.stream.machine import producers, streams
+from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.workflow.components.streams import producers as feed_producers
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.machine.fields import attributes_of
@@ -32,7 +34,7 @@ def open_producer(
 
 def _open_stream(run: WorkflowRun, name: str) -> StoredStream:
     # The run may have closed because of the very records that a producer now repeats.
-    if name not in streams_of(run):
+    if name not in STREAMS.of(run):
         run.require_open()
     run.state.uses_feeds = True
     return streams.open_stream(run, name)
@@ -109,7 +111,7 @@ def look_for_stream(run: WorkflowRun, member: FeedMembership) -> None:
 
 def stream_info(run: WorkflowRun, name: str) -> wire.StreamInfo:
     """A stream that nothing has been written to yet is empty, and has no UID."""
-    stream = streams_of(run).get(name)
+    stream = STREAMS.of(run).get(name)
     info = wire.StreamInfo(stream=name, owner=feed_state.as_owner(run))
     if stream is not None:
         info.MergeFrom(stream.info)
@@ -127,7 +129,7 @@ def interruption(run: WorkflowRun) -> wire.StreamInterruption | None:
 
 def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsResponse:
     response = wire.DescribeSubscriptionsResponse(
-        streams=[stream_info(run, name) for name in sorted(dict(streams_of(run).items()))]
+        streams=[stream_info(run, name) for name in sorted(dict(STREAMS.of(run).items()))]
     )
     for name, of_stream in sorted(feed_state.stream_subscriptions(run).items()):
         if of_stream.subscribe_event_id:
@@ -141,7 +143,7 @@ def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsRespon
         if of_channel.subscribe_event_id:
             info = _describe_channel(run, of_channel, wire.CHANNEL_KIND_INDEPENDENT)
             response.channel_subscriptions.append(info)
-    for name, channel in sorted(channels_of(run).items()):
+    for name, channel in sorted(CHANNELS.of(run).items()):
         owners = subscriptions.get(notification_signal(name, linked=True))
         info = _describe_channel(
             run, owners or ChannelSubscription(channel=name), wire.CHANNEL_KIND_LINKED

@@ -8,9 +8,10 @@ from temporalio.api.history.v1 import HistoryEvent
 from tt_persist._api.errors import FailedPrecondition, NotFound
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.signals import notification_signal, stream_event_of
-from tt_persist._kinds.feeds.feed_pb2 import ChannelSubscription, StreamSubscription
-from tt_persist._kinds.feeds.machine import consumed
-from tt_persist._kinds.feeds.machine.holdings import channels_of, streams_of
+from tt_persist._kinds.channel.machine.channels import CHANNELS
+from tt_persist._kinds.feed_base.feed_pb2 import ChannelSubscription, StreamSubscription
+from tt_persist._kinds.stream.machine.streams import STREAMS
+from tt_persist._kinds.workflow.components.streams import consumed
 from tt_persist._kinds.workflow.components.streams import rewind as feed_rewind
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.components.streams.commands import join
@@ -51,7 +52,7 @@ def resume(
                 run, of_channel.channel, event_id, is_stream=False
             )
             _catch_up(run, of_channel, state)
-    for name, channel in channels_of(run).items():
+    for name, channel in CHANNELS.of(run).items():
         _catch_up(run, feed_state.linked_subscription(run, name), channel.state)
 
 
@@ -96,7 +97,7 @@ def _replay(run: WorkflowRun, event: HistoryEvent, what: wire.StreamEvent) -> No
 
 def _resume_stream(run: WorkflowRun, name: str, subscription: StreamSubscription) -> None:
     """If the stream has since been truncated or deleted, the next delivery says so."""
-    span, own = subscription.consumed, streams_of(run).get(name)
+    span, own = subscription.consumed, STREAMS.of(run).get(name)
     if span.standalone:
         with contextlib.suppress(NotFound):
             joined = join(run, name, subscription.subscribe_event_id, is_stream=True)

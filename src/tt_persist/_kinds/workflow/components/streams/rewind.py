@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.feeds.feed_pb2 import StoredProducer, StoredStream
-from tt_persist._kinds.feeds.machine import producers, streams, superseding
-from tt_persist._kinds.feeds.machine.holdings import producers_of, streams_of
+from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
+from tt_persist._kinds.stream.machine import producers, streams, superseding
+from tt_persist._kinds.stream.machine.streams import PRODUCERS, STREAMS
 from tt_persist._kinds.workflow.components.streams import producers as feed_producers
 from tt_persist._kinds.workflow.components.streams.state import FindUndoneAppends
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -24,8 +24,8 @@ ActivityProducers: TypeAlias = dict[str, dict[str, StoredProducer]]
 
 def collect_activities(run: WorkflowRun, into: ActivityProducers) -> ActivityProducers:
     """Add the run's entries, in place of any that have the same keys."""
-    uids = {name: stream.info.stream_uid for name, stream in streams_of(run).items()}
-    for key, producer in producers_of(run).items():
+    uids = {name: stream.info.stream_uid for name, stream in STREAMS.of(run).items()}
+    for key, producer in PRODUCERS.of(run).items():
         if producer.HasField("activity"):
             into.setdefault(uids[key.partition("\0")[0]], {})[key] = producer
     return into
@@ -35,14 +35,14 @@ def rewind(
     run: WorkflowRun, base: WorkflowRun, point: int, origin: str, since_base: ActivityProducers
 ) -> None:
     """Undo in `run`, which holds the streams, what followed the event `point` of `base`."""
-    if not streams_of(run):
+    if not STREAMS.of(run):
         return
     question = FindUndoneAppends(base.run_id, point, base.events.next_id)
     undone_from: Mapping[str, int] = run.step.ask(question)
     of_base, of_run = collect_activities(base, {}), collect_activities(run, {})
-    for name, _ in streams_of(run).items():
+    for name, _ in STREAMS.of(run).items():
         stream = streams.open_stream(run, name)
-        uid, in_base = stream.info.stream_uid, streams_of(base).get(name)
+        uid, in_base = stream.info.stream_uid, STREAMS.of(base).get(name)
         base_end = in_base.info.to_offset if in_base and in_base.info.stream_uid == uid else 0
         from_offset = undone_from.get(uid, base_end)
         latest = since_base.get(uid, {}) | of_run.get(uid, {})
@@ -78,7 +78,7 @@ def _undo_activities(
     origin: str,
 ) -> list[wire.StreamRecord]:
     """Take each producer back to its last activity in `kept`. Returns the notices of the rest."""
-    entries, notices, standing = producers_of(run), [], set(map(_identity, kept))
+    entries, notices, standing = PRODUCERS.of(run), [], set(map(_identity, kept))
     for key, last in sorted(latest.items()):
         id_digest = producers.digest_of(last.activity.producer_id)
         if key != producers.key_of(stream, id_digest):

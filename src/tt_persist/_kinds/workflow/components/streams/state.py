@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from temporalio.api.common.v1 import Execution, WorkflowExecution
 from temporalio.api.enums.v1 import ContinueAsNewInitiator, ExecutionType
@@ -10,19 +10,21 @@ from temporalio.api.enums.v1 import ContinueAsNewInitiator, ExecutionType
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.signals import notification_signal
 from tt_persist._kinds.base.entries import Collection, Entries
-from tt_persist._kinds.feeds.feed_pb2 import ChannelSubscription, FeedMembership, StreamSubscription
-from tt_persist._kinds.feeds.machine import channels, producers
-from tt_persist._kinds.feeds.machine.holdings import (
-    channels_of,
-    copy_holdings,
-    producers_of,
-    streams_of,
+from tt_persist._kinds.channel.machine import channels
+from tt_persist._kinds.channel.machine.channels import CHANNELS
+from tt_persist._kinds.feed_base.feed_pb2 import (
+    ChannelSubscription,
+    FeedMembership,
+    StreamSubscription,
 )
+from tt_persist._kinds.stream.machine import producers, streams
+from tt_persist._kinds.stream.machine.streams import PRODUCERS, STREAMS
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 STREAM_SUBSCRIPTIONS = Collection("R", "stream_subscriptions", StreamSubscription)
 CHANNEL_SUBSCRIPTIONS = Collection("U", "channel_subscriptions", ChannelSubscription)
+HOLDINGS = (*streams.COLLECTIONS, *channels.COLLECTIONS)
 
 
 class Join(NamedTuple):
@@ -166,7 +168,7 @@ def note_successor(
 ) -> None:
     """A retry or a cron run starts its streams afresh, so their offsets are used a second time."""
     restarts = initiator != ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_WORKFLOW
-    if run.state.reuses_offsets or (restarts and streams_of(run)):
+    if run.state.reuses_offsets or (restarts and STREAMS.of(run)):
         successor.state.reuses_offsets = True
 
 
@@ -174,9 +176,12 @@ def hand_over(run: WorkflowRun, successor: WorkflowRun) -> None:
     """Streams and linked channels go on in the successor, with what no task has received."""
     # Even if there are none yet: a reader may be waiting for one that the successor makes.
     run.state.feeds_handed_to = successor.run_id
-    if not streams_of(run) and not channels_of(run):
+    if not STREAMS.of(run) and not CHANNELS.of(run):
         return
-    copy_holdings(run, successor)
+    copied: Sequence[Collection[Any]] = (STREAMS, streams.SUPERSEDE_NOTICES, *channels.COLLECTIONS)
+    for collection in copied:
+        for key, entry in collection.of(run).items():
+            collection.of(successor).put(key, entry)
     _copy_producers(run, successor)
     successor.state.uses_feeds = True
     for _, subscription in channel_subscriptions(run).items():
@@ -186,11 +191,11 @@ def hand_over(run: WorkflowRun, successor: WorkflowRun) -> None:
 
 def _copy_producers(run: WorkflowRun, successor: WorkflowRun) -> None:
     """An activity that has ended writes no more, unless the successor is made by a reset."""
-    finishers = {producers.key_of(each, each.finished_by) for _, each in streams_of(run).items()}
+    finishers = {producers.key_of(each, each.finished_by) for _, each in STREAMS.of(run).items()}
     is_reset = bool(successor.state.reset_request_id)
-    for key, producer in producers_of(run).items():
+    for key, producer in PRODUCERS.of(run).items():
         has_ended = (
             producer.HasField("activity") and producer.activity.event_id not in run.activities
         )
         if not has_ended or is_reset or key in finishers:
-            producers_of(successor).put(key, producer)
+            PRODUCERS.of(successor).put(key, producer)

@@ -11,8 +11,8 @@ from temporalio.api.enums.v1 import ExecutionType
 from tt_persist._api.errors import not_found
 from tt_persist._cluster.calls import Target, seconds_left
 from tt_persist._kinds.base.engine import Engine, Session
-from tt_persist._kinds.feeds.machine.holdings import Holder
-from tt_persist._kinds.feeds.machine.standalone import ChannelRun, StreamRun
+from tt_persist._kinds.feed_base.machine import Holder
+from tt_persist._kinds.stream.machine.standalone import ChannelRun, StreamRun
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.execution import Kind, WorkflowKey
 

@@ -7,10 +7,11 @@ from google.protobuf.message import Message
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Handler, Handlers, Target
-from tt_persist._kinds.feeds import calls as methods
-from tt_persist._kinds.feeds.effects.subject import FeedSubject, holder, watch
-from tt_persist._kinds.feeds.machine import channels, standalone
-from tt_persist._kinds.feeds.machine.holdings import Holder
+from tt_persist._kinds.channel.machine import channels
+from tt_persist._kinds.feed_base import calls as methods
+from tt_persist._kinds.feed_base.effects.holders import FeedSubject, holder, watch
+from tt_persist._kinds.feed_base.machine import Holder
+from tt_persist._kinds.stream.machine import standalone
 from tt_persist._kinds.workflow.calls_pb2 import RunReference
 from tt_persist._kinds.workflow.components.streams import requests as feed_requests
 from tt_persist._kinds.workflow.components.streams import state as feed_state

@@ -7,21 +7,17 @@ task at a time wakes them all, and whatever comes meanwhile folds into the next.
 from typing import NamedTuple
 
 from tt_persist._api.streams.stream_pb2 import Notification, StreamInfo
-from tt_persist._kinds.feeds.feed_pb2 import (
+from tt_persist._kinds.channel.machine import channels
+from tt_persist._kinds.channel.machine.channels import CHANNELS, LISTENERS
+from tt_persist._kinds.feed_base.feed_pb2 import (
     FeedIntent,
     FeedMembership,
     JoinFeedResponse,
     StoredChannel,
     WakeSubscriberRequest,
 )
-from tt_persist._kinds.feeds.machine import channels
-from tt_persist._kinds.feeds.machine.holdings import (
-    Holder,
-    channels_of,
-    listeners_of,
-    streams_of,
-    within,
-)
+from tt_persist._kinds.feed_base.machine import Holder, within
+from tt_persist._kinds.stream.machine.streams import STREAMS
 
 
 class Round(NamedTuple):
@@ -34,7 +30,7 @@ def join(run: Holder, member: FeedMembership) -> JoinFeedResponse:
     stored = channels.add_listener(run, member.name, member.workflow.run_id)
     stored.listener.workflow.CopyFrom(member.workflow)
     stored.ticket = member.ticket
-    stream = streams_of(run).get(member.name)
+    stream = STREAMS.of(run).get(member.name)
     return JoinFeedResponse(
         stream=None if stream is None else stream.info,
         channel_state=channels.open_channel(run, member.name).state,
@@ -42,13 +38,13 @@ def join(run: Holder, member: FeedMembership) -> JoinFeedResponse:
 
 
 def leave(run: Holder, member: FeedMembership) -> None:
-    stored = listeners_of(run).get(within(member.name, member.workflow.run_id))
+    stored = LISTENERS.of(run).get(within(member.name, member.workflow.run_id))
     if stored is not None and stored.ticket == member.ticket:
         channels.remove_listener(run, member.name, member.workflow.run_id)
 
 
 def announce(run: Holder, notification: Notification) -> None:
-    channel = channels_of(run).get(notification.channel)
+    channel = CHANNELS.of(run).get(notification.channel)
     if channel is None or not channel.listener_count:
         return
     channel = channels.open_channel(run, notification.channel)
@@ -59,7 +55,7 @@ def announce(run: Holder, notification: Notification) -> None:
 
 def announce_deletion(run: Holder, info: StreamInfo) -> None:
     """Wake each subscriber as if there were more. It then finds the stream gone."""
-    for _, stored in listeners_of(run).items():
+    for _, stored in LISTENERS.of(run).items():
         workflow = stored.listener.workflow
         wake = WakeSubscriberRequest(
             run_id=workflow.run_id,
@@ -71,7 +67,7 @@ def announce_deletion(run: Holder, info: StreamInfo) -> None:
 
 
 def begin_round(run: Holder) -> Round | None:
-    name = next((name for name, channel in channels_of(run).items() if _owes(channel)), None)
+    name = next((name for name, channel in CHANNELS.of(run).items() if _owes(channel)), None)
     if name is None:
         return None
     channel = channels.open_channel(run, name)
@@ -80,10 +76,10 @@ def begin_round(run: Holder) -> Round | None:
         channel.ClearField("unsent")
     members = [
         FeedMembership(name=name, workflow=stored.listener.workflow, ticket=stored.ticket)
-        for _, stored in listeners_of(run).items()
+        for _, stored in LISTENERS.of(run).items()
         if stored.ticket
     ]
-    stream = streams_of(run).get(name)
+    stream = STREAMS.of(run).get(name)
     return Round(channel.sending, "" if stream is None else stream.info.stream_uid, members)
 
 
@@ -99,7 +95,7 @@ def end_round(run: Holder, sent: Notification, gone: list[FeedMembership]) -> No
 
 def pending_intents(run: Holder) -> list[FeedIntent]:
     """The transfer tasks that the run's state depends on."""
-    return [FeedIntent(fan_out=True) for _, channel in channels_of(run).items() if _owes(channel)]
+    return [FeedIntent(fan_out=True) for _, channel in CHANNELS.of(run).items() if _owes(channel)]
 
 
 def _owes(channel: StoredChannel) -> bool:

@@ -14,7 +14,7 @@ from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
 from tt_persist._kinds.base.legacy import route
 from tt_persist._kinds.base.lookup import invalid_state
 from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
-from tt_persist._kinds.feeds import calls as methods
+from tt_persist._kinds.feed_base import calls as methods
 from tt_persist._kinds.workflow.calls_pb2 import RunReference
 from tt_persist.namespaces import Namespace, NamespaceState
 

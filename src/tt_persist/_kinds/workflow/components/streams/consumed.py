@@ -11,7 +11,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.streams import signals as feed_signals
 from tt_persist._api.streams.stream_pb2 import StreamSlice
-from tt_persist._kinds.feeds.machine.holdings import Holder
+from tt_persist._kinds.feed_base.machine import Holder
 from tt_persist.execution import RecordBatch, StreamWrite
 
 

@@ -6,8 +6,8 @@ from google.protobuf.message import DecodeError
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._kinds.base.engine import Shard
-from tt_persist._kinds.feeds.machine import superseding
-from tt_persist._kinds.feeds.machine.holdings import Holder
+from tt_persist._kinds.feed_base.machine import Holder
+from tt_persist._kinds.stream.machine import superseding
 from tt_persist.errors import CorruptData
 
 

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_covered
-from tt_persist._kinds.feeds.feed_pb2 import StoredStream
-from tt_persist._kinds.feeds.machine import streams
-from tt_persist._kinds.feeds.machine.holdings import Holder, notices_of
+from tt_persist._kinds.feed_base.feed_pb2 import StoredStream
+from tt_persist._kinds.feed_base.machine import Holder
+from tt_persist._kinds.stream.machine import streams
+from tt_persist._kinds.stream.machine.streams import SUPERSEDE_NOTICES
 
 REMEMBERED_NOTICES = 1000
 """A reader is given the records that an older notice covers, and then that notice."""
@@ -27,12 +28,16 @@ def supersede(run: Holder, stream: StoredStream, notices: Sequence[wire.StreamRe
         streams.append(run, stream, batch)
         remembered += batch.records
     info.last_notice_offset = remembered[-1].offset
-    notices_of(run).put(info.stream, wire.StreamRecords(records=remembered[-REMEMBERED_NOTICES:]))
+    SUPERSEDE_NOTICES.of(run).put(
+        info.stream, wire.StreamRecords(records=remembered[-REMEMBERED_NOTICES:])
+    )
 
 
 def notices_after(run: Holder, info: wire.StreamInfo, offset: int) -> list[wire.StreamRecord]:
     """The remembered notices that can cover a record at or after this offset."""
-    notices = notices_of(run).get(info.stream) if info.last_notice_offset > offset else None
+    notices = (
+        SUPERSEDE_NOTICES.of(run).get(info.stream) if info.last_notice_offset > offset else None
+    )
     return [] if notices is None else [each for each in notices.records if each.offset > offset]
 
 

@@ -7,15 +7,14 @@ order and repeats are judged by the channel's own sequence, and counters only fo
 from tt_persist._api.errors import FailedPrecondition, not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import set_ns
-from tt_persist._kinds.feeds.feed_pb2 import StoredChannel, StoredListener
-from tt_persist._kinds.feeds.machine.holdings import (
-    Holder,
-    channels_of,
-    is_crowded,
-    listeners_of,
-    notifications_of,
-    within,
-)
+from tt_persist._kinds.base.entries import Collection
+from tt_persist._kinds.feed_base.feed_pb2 import StoredChannel, StoredListener
+from tt_persist._kinds.feed_base.machine import Holder, is_half_full, within
+
+CHANNELS = Collection("C", "channels", StoredChannel)
+LISTENERS = Collection("L", "listeners", StoredListener)
+NOTIFICATIONS = Collection("N", "notifications", wire.Notification)
+COLLECTIONS = (CHANNELS, LISTENERS, NOTIFICATIONS)
 
 _POLL_BYTES = 2 * 1024 * 1024
 
@@ -28,7 +27,7 @@ def fold(into: wire.Notification, later: wire.Notification) -> None:
 
 def open_channel(run: Holder, name: str) -> StoredChannel:
     """The channel, to be changed. It is made if it is missing."""
-    channels = channels_of(run)
+    channels = CHANNELS.of(run)
     if (channel := channels.edit(name)) is None:
         if len(channels) >= (limit := run.step.limits.channel_subscriptions_per_run):
             raise FailedPrecondition(f"The run has reached its limit of {limit} linked channels.")
@@ -38,7 +37,7 @@ def open_channel(run: Holder, name: str) -> StoredChannel:
 
 
 def accept(run: Holder, request: wire.NotifyChannelRequest) -> wire.Notification:
-    name, retained = request.channel, notifications_of(run)
+    name, retained = request.channel, NOTIFICATIONS.of(run)
     channel = open_channel(run, name)
     if not channel.state.sequence:
         # A poller may hold a sequence of an expired channel of this name, of which nothing else
@@ -56,7 +55,7 @@ def accept(run: Holder, request: wire.NotifyChannelRequest) -> wire.Notification
     channel.last_identity = request.identity
     retained.put(within(name, notification.sequence), notification)
     kept = run.step.limits.channel_notifications
-    if is_crowded(run):
+    if is_half_full(run):
         kept = min(kept, retained_count(channel) - 2)
     while retained_count(channel) > max(kept, 1):
         channel.dropped_sequence += 1
@@ -74,11 +73,11 @@ def retained_count(channel: StoredChannel) -> int:
 
 def add_listener(run: Holder, name: str, listener_id: str) -> StoredListener:
     """The listener, to be changed. A new one has seen all that came before."""
-    channel, listeners = open_channel(run, name), listeners_of(run)
+    channel, listeners = open_channel(run, name), LISTENERS.of(run)
     if (stored := listeners.edit(within(name, listener_id))) is None:
         if channel.listener_count >= (limit := run.step.limits.channel_listeners):
             raise FailedPrecondition(f"{name!r} has reached its limit of {limit} listeners.")
-        if is_crowded(run):
+        if is_half_full(run):
             raise FailedPrecondition(f"The owner of {name!r} has no room for another listener.")
         stored = StoredListener()
         stored.listener.listener_id = listener_id
@@ -90,7 +89,7 @@ def add_listener(run: Holder, name: str, listener_id: str) -> StoredListener:
 
 
 def remove_listener(run: Holder, name: str, listener_id: str) -> None:
-    listeners_of(run).remove(within(name, listener_id))
+    LISTENERS.of(run).remove(within(name, listener_id))
     open_channel(run, name).listener_count -= 1
 
 
@@ -110,7 +109,7 @@ def unregister(
 
 
 def _polling_listener(run: Holder, name: str, listener_id: str) -> wire.ChannelListener | None:
-    stored = listeners_of(run).edit(within(name, listener_id))
+    stored = LISTENERS.of(run).edit(within(name, listener_id))
     if stored is not None and stored.ticket:
         raise FailedPrecondition(f"The listener {listener_id!r} is a workflow's subscription.")
     return None if stored is None else stored.listener
@@ -118,7 +117,7 @@ def _polling_listener(run: Holder, name: str, listener_id: str) -> wire.ChannelL
 
 def acknowledge(run: Holder, request: wire.PollChannelRequest) -> int:
     """The sequence after which the poll reads."""
-    channel = channels_of(run).get(request.channel) or StoredChannel()
+    channel = CHANNELS.of(run).get(request.channel) or StoredChannel()
     # A place beyond the end is one in an earlier channel of this name.
     after = request.after_sequence if request.after_sequence <= channel.state.sequence else 0
     if not request.listener_id:
@@ -131,7 +130,7 @@ def acknowledge(run: Holder, request: wire.PollChannelRequest) -> int:
 
 
 def poll(run: Holder, name: str, after: int, most: int) -> wire.PollChannelResponse:
-    channel, retained = channels_of(run).get(name) or StoredChannel(), notifications_of(run)
+    channel, retained = CHANNELS.of(run).get(name) or StoredChannel(), NOTIFICATIONS.of(run)
     # Any other place before this channel's start is in an earlier one, whose end is unknown.
     response = wire.PollChannelResponse(
         missed=(after or channel.base_sequence) < channel.dropped_sequence
@@ -148,9 +147,9 @@ def poll(run: Holder, name: str, after: int, most: int) -> wire.PollChannelRespo
 
 def describe(run: Holder, request: wire.DescribeChannelRequest) -> wire.DescribeChannelResponse:
     name, is_linked = request.channel, request.HasField("execution")
-    channel = channels_of(run).get(name) or StoredChannel(state=wire.Notification(channel=name))
+    channel = CHANNELS.of(run).get(name) or StoredChannel(state=wire.Notification(channel=name))
     prefix = within(name, "")
-    listeners = sorted(listeners_of(run).items(), key=lambda pair: pair[0])
+    listeners = sorted(LISTENERS.of(run).items(), key=lambda pair: pair[0])
     return wire.DescribeChannelResponse(
         kind=wire.CHANNEL_KIND_LINKED if is_linked else wire.CHANNEL_KIND_INDEPENDENT,
         linked_to=request.execution if is_linked else None,

@@ -3,11 +3,12 @@
 from tt_persist._api.errors import FailedPrecondition, not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Handlers, Target
-from tt_persist._kinds.feeds import calls as methods
-from tt_persist._kinds.feeds.effects.records import missing_record, read_next_page, read_page
-from tt_persist._kinds.feeds.effects.subject import FeedSession, FeedSubject, holder, watch
-from tt_persist._kinds.feeds.machine import standalone, streams, superseding
-from tt_persist._kinds.feeds.machine.holdings import Holder, streams_of
+from tt_persist._kinds.feed_base import calls as methods
+from tt_persist._kinds.feed_base.effects.holders import FeedSession, FeedSubject, holder, watch
+from tt_persist._kinds.feed_base.machine import Holder
+from tt_persist._kinds.stream.effects.records import missing_record, read_next_page, read_page
+from tt_persist._kinds.stream.machine import standalone, streams, superseding
+from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.workflow.components.streams import producers as feed_producers
 from tt_persist._kinds.workflow.components.streams import requests as feed_requests
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -102,7 +103,7 @@ class Streams(FeedSubject):
         self, target: Target, request: wire.TruncateStreamRequest
     ) -> wire.StreamInfo:
         def truncate(run: Holder) -> None:
-            if (stream := streams_of(run).edit(request.stream)) is None:
+            if (stream := STREAMS.of(run).edit(request.stream)) is None:
                 raise not_found(f"The workflow has no stream {request.stream!r}.")
             streams.truncate(run, stream, request.offset)
 
@@ -123,7 +124,7 @@ def _info(run: Holder, name: str, stream_uid: str = "") -> wire.StreamInfo:
     if isinstance(run, WorkflowRun):
         info = feed_requests.stream_info(run, name)
     else:
-        stream = streams_of(run).get(name)
+        stream = STREAMS.of(run).get(name)
         assert stream is not None
         info = stream.info
     if stream_uid not in ("", info.stream_uid):

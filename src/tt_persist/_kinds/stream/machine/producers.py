@@ -6,9 +6,10 @@ import zlib
 from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import SECOND_NS
-from tt_persist._kinds.feeds.feed_pb2 import StoredProducer, StoredStream
-from tt_persist._kinds.feeds.machine import streams, superseding
-from tt_persist._kinds.feeds.machine.holdings import Holder, is_crowded, producers_of, within
+from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
+from tt_persist._kinds.feed_base.machine import Holder, is_half_full, within
+from tt_persist._kinds.stream.machine import streams, superseding
+from tt_persist._kinds.stream.machine.streams import PRODUCERS
 
 _COMPARED_RECORDS = 16
 """A repeat of one of a producer's latest records is checked to be the same record."""
@@ -28,7 +29,7 @@ def key_of(stream: StoredStream, id_digest: bytes) -> str:
 def find(run: Holder, stream: StoredStream, producer_id: str) -> StoredProducer | None:
     """The producer's entry, to be changed, if the stream has one."""
     unpack(run, stream)
-    producer = producers_of(run).edit(key_of(stream, digest_of(producer_id)))
+    producer = PRODUCERS.of(run).edit(key_of(stream, digest_of(producer_id)))
     if producer is not None:
         producer.active_at_ns = run.step.now_ns
     return producer
@@ -40,7 +41,7 @@ def unpack(run: Holder, stream: StoredStream) -> None:
         producer = StoredProducer(to_offset=stream.info.to_offset, active_at_ns=run.step.now_ns)
         producer.MergeFrom(packed)
         producer.ClearField("id_digest")
-        producers_of(run).put(key_of(stream, packed.id_digest), producer)
+        PRODUCERS.of(run).put(key_of(stream, packed.id_digest), producer)
     stream.ClearField("producers")
 
 
@@ -48,15 +49,15 @@ def add(run: Holder, stream: StoredStream, producer_id: str) -> StoredProducer:
     require_room(run, stream)
     producer = StoredProducer(is_fresh=True, active_at_ns=run.step.now_ns)
     producer.from_offset = producer.to_offset = stream.info.to_offset
-    producers_of(run).put(key_of(stream, digest_of(producer_id)), producer)
+    PRODUCERS.of(run).put(key_of(stream, digest_of(producer_id)), producer)
     return producer
 
 
 def require_room(run: Holder, stream: StoredStream) -> None:
-    producers, limit = producers_of(run), run.step.limits.stream_producers
+    producers, limit = PRODUCERS.of(run), run.step.limits.stream_producers
     if len(producers) >= limit // _SWEEP_SHARE:
         _forget_idle(run, stream)
-    if len(producers) >= limit or is_crowded(run):
+    if len(producers) >= limit or is_half_full(run):
         raise FailedPrecondition(
             f"The stream {stream.info.stream!r} has no room for another producer: the limit is "
             f"{limit}, within half of state_bytes. Use producer IDs again, or truncate the stream."
@@ -65,7 +66,7 @@ def require_room(run: Holder, stream: StoredStream) -> None:
 
 def _forget_idle(run: Holder, stream: StoredStream) -> None:
     """Forget the producers of which the stream holds no record, so none could be doubled."""
-    now_ns, producers = run.step.now_ns, producers_of(run)
+    now_ns, producers = run.step.now_ns, PRODUCERS.of(run)
     if now_ns - stream.swept_at_ns < _SWEEP_INTERVAL_NS:
         return
     stream.swept_at_ns, prefix = now_ns, within(stream.info.stream, "")

@@ -4,27 +4,19 @@ from collections.abc import Sequence
 
 from tt_persist._api.errors import AlreadyExists
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.base.run import Run
-from tt_persist._kinds.feeds.feed_pb2 import FeedState
-from tt_persist._kinds.feeds.machine import channels, producers, streams, subscribers
-from tt_persist._kinds.feeds.machine.holdings import channels_of, listeners_of, streams_of
+from tt_persist._kinds.channel.machine import channels, subscribers
+from tt_persist._kinds.channel.machine.channels import CHANNELS, LISTENERS
+from tt_persist._kinds.feed_base.machine import FeedRun
+from tt_persist._kinds.stream.machine import producers, streams
+from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist.execution import Kind, StreamWrite
-
-
-class FeedRun(Run[FeedState]):
-    state_type = FeedState
-
-    @property
-    def is_open(self) -> bool:
-        # Its timer only tidies up, so a test clock has no reason to skip to it.
-        return False
-
-    def stream_removals(self) -> Sequence[StreamWrite]:
-        return streams.removal(self)
 
 
 class StreamRun(FeedRun):
     kind, noun = Kind.STREAM, "stream"
+
+    def stream_removals(self) -> Sequence[StreamWrite]:
+        return streams.removal(self)
 
 
 class ChannelRun(FeedRun):
@@ -77,20 +69,20 @@ def finish_channel(run: FeedRun) -> None:
 
 
 def delete(run: FeedRun) -> None:
-    for _, stream in streams_of(run).items():
+    for _, stream in STREAMS.of(run).items():
         subscribers.announce_deletion(run, stream.info)
     run.delete = True
 
 
 def wake(run: FeedRun) -> None:
-    for name, _ in streams_of(run).items():
+    for name, _ in STREAMS.of(run).items():
         streams.drop_aged(run, streams.open_stream(run, name))
     if expires_at_ns := run.state.expires_at_ns:
         if expires_at_ns > run.step.now_ns:
             run.wake_by(expires_at_ns)
-        elif listeners_of(run):
+        elif LISTENERS.of(run):
             # Old news wakes nobody, and finds the runs whose subscription never committed.
-            for _, channel in channels_of(run).items():
+            for _, channel in CHANNELS.of(run).items():
                 subscribers.announce(run, channel.state)
             keep(run)
         else:

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from tt_persist._kinds.base.legacy import legacy_rpcs
 from tt_persist._kinds.base.spec import KindSpec, OwedTask
-from tt_persist._kinds.feeds import api
-from tt_persist._kinds.feeds.effects.channels import Channels
-from tt_persist._kinds.feeds.effects.streams import Streams
-from tt_persist._kinds.feeds.effects.subscribers import Subscribers
-from tt_persist._kinds.feeds.feed_pb2 import FeedIntent
-from tt_persist._kinds.feeds.machine import standalone, subscribers
-from tt_persist._kinds.feeds.machine.holdings import HOLDINGS
-from tt_persist._kinds.feeds.machine.standalone import FeedRun
+from tt_persist._kinds.channel.effects import Channels
+from tt_persist._kinds.channel.machine import channels, subscribers
+from tt_persist._kinds.feed_base import api
+from tt_persist._kinds.feed_base.effects.subscribers import Subscribers
+from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent
+from tt_persist._kinds.feed_base.machine import FeedRun
+from tt_persist._kinds.stream.effects.handlers import Streams
+from tt_persist._kinds.stream.machine import standalone, streams
 from tt_persist.execution import ExecutionStore
 
 
@@ -29,7 +29,7 @@ def _task_identity(intent: FeedIntent) -> str:
 
 STREAM: KindSpec[FeedRun] = KindSpec(
     run_type=standalone.StreamRun,
-    collections=HOLDINGS,
+    collections=(*streams.COLLECTIONS, *channels.COLLECTIONS),
     rpcs=legacy_rpcs(api.StreamHandlers),
     legacy=lambda engine: {**Streams(engine).handlers(), **Subscribers(engine).handlers()},
     wake=standalone.wake,

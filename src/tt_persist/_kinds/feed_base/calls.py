@@ -7,7 +7,7 @@ from temporalio.api.enums.v1 import ExecutionType
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.history import SERVICE
-from tt_persist._kinds.feeds import feed_pb2 as internal
+from tt_persist._kinds.feed_base import feed_pb2 as internal
 from tt_persist._kinds.workflow.calls_pb2 import RunReference
 
 

@@ -12,10 +12,10 @@ from google.protobuf.empty_pb2 import Empty
 from tt_persist._api.errors import DataLoss, NotFound
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Handlers, Target
-from tt_persist._kinds.feeds import calls as methods
-from tt_persist._kinds.feeds import feed_pb2 as internal
-from tt_persist._kinds.feeds.effects.subject import FeedSession, FeedSubject, holder
-from tt_persist._kinds.feeds.machine import subscribers
+from tt_persist._kinds.channel.machine import subscribers
+from tt_persist._kinds.feed_base import calls as methods
+from tt_persist._kinds.feed_base import feed_pb2 as internal
+from tt_persist._kinds.feed_base.effects.holders import FeedSession, FeedSubject, holder
 from tt_persist._kinds.workflow.components.streams import requests as feed_requests
 from tt_persist._runtime.background import UnknownTask
 from tt_persist.execution import Kind, WorkflowKey

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import duration_ns
-from tt_persist._kinds.feeds.feed_pb2 import StoredStream
-from tt_persist._kinds.feeds.machine.holdings import Holder, streams_of
+from tt_persist._kinds.base.entries import Collection
+from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
+from tt_persist._kinds.feed_base.machine import Holder
 from tt_persist.execution import RecordBatch, StreamWrite
+
+STREAMS = Collection("S", "streams", StoredStream)
+PRODUCERS = Collection("P", "producers", StoredProducer)
+SUPERSEDE_NOTICES = Collection("X", "supersede_notices", wire.StreamRecords)
+COLLECTIONS = (STREAMS, PRODUCERS, SUPERSEDE_NOTICES)
 
 _AGE_STEPS = 16
 """A record outlives `max_age` by at most this fraction of it."""
@@ -15,7 +21,7 @@ _AGE_STEPS = 16
 
 def open_stream(run: Holder, name: str) -> StoredStream:
     """The stream, to be changed. It is made if it is missing."""
-    streams = streams_of(run)
+    streams = STREAMS.of(run)
     if (stream := streams.edit(name)) is None:
         if len(streams) >= (limit := run.step.limits.streams_per_run):
             raise FailedPrecondition(f"The run has reached its limit of {limit} streams.")
@@ -78,7 +84,7 @@ def drop_aged(run: Holder, stream: StoredStream) -> None:
 
 def removal(run: Holder) -> Sequence[StreamWrite]:
     """Frees the records of all the run's streams."""
-    infos = [stream.info for _, stream in streams_of(run).items()]
+    infos = [stream.info for _, stream in STREAMS.of(run).items()]
     return [StreamWrite(info.stream_uid, keep_from=info.to_offset) for info in infos]
 
 

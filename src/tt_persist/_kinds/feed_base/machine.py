@@ -1,0 +1,44 @@
+"""The runs that hold streams and channels."""
+
+from typing import Any
+
+from tt_persist._kinds.base.run import Run
+from tt_persist._kinds.feed_base.feed_pb2 import FeedState
+
+Holder = Run[Any]
+"""A run that holds feeds. Their collections have capital letters, which no kind uses for others."""
+
+
+class FeedRun(Run[FeedState]):
+    """A standalone run, which holds one stream or one channel and nothing else."""
+
+    state_type = FeedState
+
+    @property
+    def is_open(self) -> bool:
+        # Its timer only cleans up, so a test clock has no reason to skip to it.
+        return False
+
+    @property
+    def stream_uid(self) -> str:
+        """The UID of the run's stream, which is empty for a channel."""
+        return ""
+
+
+def within(name: str, key: object) -> str:
+    """Return the key of an entry that belongs to the stream or the channel of this name."""
+    return f"{name}\0{key}"
+
+
+def is_half_full(run: Holder) -> bool:
+    """Say whether the run's state has passed half of its limit, beyond which feeds may not grow.
+
+    Outside writers must not push a workflow over the limit itself, which would terminate it.
+    """
+    return run.size_bytes() > run.step.limits.state_bytes // 2
+
+
+def retain(run: FeedRun) -> None:
+    """Have the run expire when the namespace's retention has passed from now."""
+    run.state.expires_at_ns = run.step.now_ns + run.step.namespace.retention_ns
+    run.wake_by(run.state.expires_at_ns)

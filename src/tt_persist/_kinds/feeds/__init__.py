@@ -1,1 +1,0 @@
-"""Streams and channels, as runs of their own and as parts of a workflow."""

@@ -1,0 +1,1 @@
+"""What History does for streams outside their transitions."""
