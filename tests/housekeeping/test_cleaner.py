@@ -8,7 +8,7 @@ import uuid
 from tests.housekeeping.runs import world_on
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._roles.housekeeping import cleaner, paging, service
-from tt_persist.backends.maintenance.resharding import reshard
+from tt_persist._server.operations.resharding import reshard
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Kind
 from tt_persist.metrics import REGISTRY

@@ -19,7 +19,8 @@ KEPT_FILES = sorted(
 
 _KILLED = """
 import asyncio, os, signal, sys
-from tt_persist.backends.maintenance import copying, resharding
+from tt_persist._server.operations import resharding
+from tt_persist.backends.maintenance import copying
 
 def die_part_way(stage, done, total):
     if done > total * 0.75:

@@ -26,7 +26,7 @@ from tt_persist._api.errors import Unavailable
 from tt_persist._kinds.workflow.effects.delivery import Delivery
 from tt_persist._roles.history.processors import ShardProcessors
 from tt_persist._roles.housekeeping.checks import Problem
-from tt_persist.backends.maintenance.resharding import reshard
+from tt_persist._server.operations.resharding import reshard
 from tt_persist.errors import CorruptData, InvalidRequest
 
 # Each is a workflow ID, a statement about its run, and the problems that follow.

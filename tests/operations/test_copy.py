@@ -18,12 +18,12 @@ from tests.operations.workload import QUEUE, Flow, working
 from tests.outbox.support import Application
 from tests.rpc.waiting import eventually
 from tt_persist import Server, open_stores, snapshot
+from tt_persist._server.operations.resharding import reshard
 from tt_persist._server.topology import Topology
 from tt_persist.backends import schema
 from tt_persist.backends.maintenance.copying import back_up, copy
 from tt_persist.backends.maintenance.moving import reopen
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
-from tt_persist.backends.maintenance.resharding import reshard
 from tt_persist.backends.migrations.running import upgrade_schema
 from tt_persist.backends.opening import upgrade, with_schema_lock
 from tt_persist.backends.sql import transaction

@@ -7,8 +7,8 @@ from tests.operations.support import kill_during, reports
 from tests.operations.workload import catch, finish, flows, for_each, serving_in_the_past, working
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
+from tt_persist._server.operations.resharding import reshard
 from tt_persist.backends.maintenance.copying import copy
-from tt_persist.backends.maintenance.resharding import reshard
 
 WORKFLOWS = int(os.environ.get("TT_PERSIST_JOURNEY_WORKFLOWS", "60"))
 

@@ -9,7 +9,7 @@ from tests.operations.support import KEPT_FILES, open_kept, reports, rows_by_tab
 from tests.operations.workload import Flow, finish, for_each, working
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
-from tt_persist.backends.maintenance.resharding import reshard
+from tt_persist._server.operations.resharding import reshard
 from tt_persist.execution import Kind
 from tt_persist.streams import StreamClient
 

@@ -12,7 +12,7 @@ from tt_persist.backends.sql.visibility import reader
 from tt_persist.backends.sqlite.visibility import SqliteVisibilityStore
 from tt_persist.testing.contract import visibility as shop
 from tt_persist.visibility import VisibilityDelete, parse_query, read_page
-from tt_persist.visibility.parsing import DEEPEST_LOGIC, MOST_CONDITIONS
+from tt_persist.visibility.parsing import MAX_CONDITIONS, MAX_LOGIC_DEPTH
 
 RUNS = 5000
 SQLITE_STEPS_PER_ROW = 5
@@ -117,12 +117,12 @@ async def test_a_keyword_search_reads_few_rows_of_a_large_table_without_statisti
 
 async def test_the_largest_queries_run(sql_url):
     deepest = "word != 'a'"
-    for level in range(DEEPEST_LOGIC - 1):
+    for level in range(MAX_LOGIC_DEPTH - 1):
         deepest = f"int != {level} {'AND' if level % 2 else 'OR'} ({deepest})"
     searches = (
         deepest.replace("int !=", "int >") + " ORDER BY word, int, double, flag, time",
-        " AND ".join(f"word != '{n}'" for n in range(MOST_CONDITIONS)),
-        " OR ".join(f"HistoryLength BETWEEN {n} AND {n}" for n in range(MOST_CONDITIONS)),
+        " AND ".join(f"word != '{n}'" for n in range(MAX_CONDITIONS)),
+        " OR ".join(f"HistoryLength BETWEEN {n} AND {n}" for n in range(MAX_CONDITIONS)),
         f"int IN ({','.join(map(str, range(4990)))})",
     )
     async with open_stores(sql_url) as stores:

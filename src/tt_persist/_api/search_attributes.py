@@ -10,7 +10,7 @@ from tt_persist._api.limits import Limits
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.visibility.fields import PREDEFINED, SETTABLE_PREDEFINED, SYSTEM, TYPE_NAMES
 from tt_persist.visibility.literals import read_time_ns, write_time
-from tt_persist.visibility.records import LONGEST_KEYWORD_BYTES, Attribute, AttributeValue
+from tt_persist.visibility.records import MAX_KEYWORD_BYTES, Attribute, AttributeValue
 
 _JSON = b"json/plain"
 
@@ -155,6 +155,6 @@ def _scalar(value: object, type_: AttributeType) -> AttributeValue:
 def _keyword(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(json.dumps(value)[:200])
-    if len(value.encode()) > LONGEST_KEYWORD_BYTES:
-        raise ValueError(f"a keyword holds at most {LONGEST_KEYWORD_BYTES} bytes")
+    if len(value.encode()) > MAX_KEYWORD_BYTES:
+        raise ValueError(f"a keyword holds at most {MAX_KEYWORD_BYTES} bytes")
     return value

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from tt_persist.errors import InvalidRequest
+from tt_persist.execution.records import MAX_KIND
 
 MAX_INT64 = (1 << 63) - 1
 MAX_SECONDS = 10**9
@@ -37,6 +38,11 @@ def checked_items(items: Sequence[_Item], expected: type, subject: str) -> Seque
 def check_member(value: int, members: type[enum.IntEnum]) -> None:
     if type(value) is not members and not (isinstance(value, int) and value in list(members)):
         raise InvalidRequest(f"{value!r:.80} is not a {members.__name__}")
+
+
+def check_kind(kind: int) -> None:
+    if not (isinstance(kind, int) and 0 <= kind <= MAX_KIND):
+        raise InvalidRequest(f"{kind!r:.80} is not a kind of run: they run from 0 to {MAX_KIND}")
 
 
 def check_int64(number: int, subject: str) -> None:

@@ -6,11 +6,13 @@ import zlib
 
 from tt_persist.backends.arguments import check_type, wrong_type
 from tt_persist.errors import CorruptData, InvalidRequest
+from tt_persist.execution import Kind
 
 MAX_ID_BYTES = 2000
 """Twice Temporal's limit, which leaves room for prefixes and still fits a Postgres index."""
 
 _CANONICAL_UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_BUILT_IN_KINDS = {int(kind): kind for kind in Kind}
 
 
 def check_uuid(text: str) -> None:
@@ -58,6 +60,11 @@ def id_to_find(text: str) -> bytes:
     """For look-ups: an ID that could not have been stored matches no row."""
     check_type(text, str, "an ID or a name")
     return text.encode(errors="surrogatepass")
+
+
+def kind_of(number: int) -> int:
+    """Return a stored kind: its member of `Kind` if it is built in, and else the number."""
+    return _BUILT_IN_KINDS.get(number, number)
 
 
 def checksum(data: bytes) -> int:

@@ -8,6 +8,7 @@ from tt_persist.backends.arguments import (
     MAX_INT64,
     check_bounds,
     check_int64,
+    check_kind,
     check_member,
     check_seconds,
     check_type,
@@ -50,7 +51,6 @@ MAX_WRITE_BYTES = 256 << 20
 MAX_PRIORITY = 32767
 _MAX_RANGE_ID = MAX_INT64 >> TASK_ID_RANGE_BITS
 _LISTS = frozenset((list, tuple))
-_MAX_KIND = 32767
 _ROW_BYTES = 100
 
 
@@ -147,7 +147,7 @@ def check_key(key: WorkflowKey) -> int:
     namespace_id, workflow_id, kind = key
     check_uuid(namespace_id)
     if type(kind) is not Kind:
-        check_member(kind, Kind)
+        check_kind(kind)
     return len(id_bytes(workflow_id)) + _ROW_BYTES
 
 
@@ -156,15 +156,12 @@ def check_key_to_find(key: WorkflowKey) -> None:
     check_type(key, WorkflowKey, "a key")
     check_type(key.namespace_id, str, "a UUID")
     check_type(key.workflow_id, str, "an ID or a name")
-    # A read can return the key of a kind that a later release added.
-    if not (isinstance(key.kind, int) and 0 <= key.kind <= _MAX_KIND):
-        raise InvalidRequest(f"{key.kind!r:.80} is not a Kind")
+    check_kind(key.kind)
 
 
 def check_key_bound(after: WorkflowKey | None) -> None:
     if after is not None:
-        check_key_to_find(after)
-        check_key(after._replace(kind=Kind.WORKFLOW))
+        check_key(after)
 
 
 def check_history_read(

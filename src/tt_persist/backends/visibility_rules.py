@@ -5,20 +5,19 @@ from collections.abc import Sequence
 
 from tt_persist.backends.arguments import (
     check_int64,
+    check_kind,
     check_limit,
-    check_member,
     check_seconds,
     check_type,
     checked_items,
 )
 from tt_persist.backends.codec import check_uuid
 from tt_persist.errors import InvalidRequest
-from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import Field
 from tt_persist.visibility.query import Condition, Order, Position, Query
 from tt_persist.visibility.records import (
-    LONGEST_KEYWORD_BYTES,
+    MAX_KEYWORD_BYTES,
     OPEN_NS,
     Attribute,
     VisibilityDelete,
@@ -40,7 +39,7 @@ def check_changes(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> Non
 
 def _check_record(record: VisibilityRecord) -> None:
     check_type(record, VisibilityRecord, "a change")
-    check_member(record.kind, Kind)
+    check_kind(record.kind)
     check_type(record.details, bytes, "the details")
     for run_id in (record.parent_run_id, record.root_run_id):
         if run_id is not None:
@@ -49,10 +48,8 @@ def _check_record(record: VisibilityRecord) -> None:
         name for name in (record.parent_workflow_id, record.root_workflow_id) if name is not None
     )
     for name in (record.workflow_id, record.workflow_type, record.task_queue, *related):
-        if not is_text(name, LONGEST_KEYWORD_BYTES):
-            raise InvalidRequest(
-                f"IDs and names must be text of at most {LONGEST_KEYWORD_BYTES} bytes"
-            )
+        if not is_text(name, MAX_KEYWORD_BYTES):
+            raise InvalidRequest(f"IDs and names must be text of at most {MAX_KEYWORD_BYTES} bytes")
     optional = (
         record.close_time_ns,
         record.history_length,
@@ -84,7 +81,7 @@ def check_query(query: Query) -> None:
     """Its condition and fields come from `parse_query`, which has checked what is inside them."""
     check_type(query, Query, "a query")
     check_type(query.namespace_id, str, "a UUID")
-    check_member(query.kind, Kind)
+    check_kind(query.kind)
     if not isinstance(query.where, Condition):
         raise InvalidRequest("a query's condition must come from parse_query")
     checked_items(query.order_by, Order, "the orders")

@@ -9,8 +9,12 @@ TASK_ID_RANGE_BITS = 20
 """A lease may number its tasks from `range_id << 20` up to the start of the next range."""
 
 
+MAX_KIND = 32767
+"""The highest number that a kind of run can have. The lowest is 0."""
+
+
 class Kind(enum.IntEnum):
-    """What sort of thing a run is. Each kind has its own space of workflow IDs."""
+    """The numbers of the built-in kinds of run. A store takes any number up to `MAX_KIND`."""
 
     WORKFLOW = 0
     SCHEDULE = 1

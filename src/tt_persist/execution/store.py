@@ -26,8 +26,8 @@ class ExecutionStore(Protocol):
     other. Reads see only durable data.
 
     Namespace and run IDs are UUIDs in lower case with hyphens. Workflow IDs, owners and entry keys
-    are anything up to 2,000 bytes. A look-up by any other text finds nothing. A value of the wrong
-    type is an `InvalidRequest`.
+    are anything up to 2,000 bytes. A look-up by any other text finds nothing. A kind is any number
+    from 0 to 32,767, built in or not. A value of the wrong type is an `InvalidRequest`.
     """
 
     @property
@@ -110,8 +110,7 @@ class ExecutionStore(Protocol):
     ) -> list[QueueTask]:
         """Tasks above `after_task_id`, in ID order.
 
-        They stop with the one that brings their data to `max_bytes`. A task, like a timer, may be
-        of a kind that a later release added. Its key then has a plain integer for a kind.
+        They stop with the one that brings their data to `max_bytes`.
         """
 
     async def acknowledge_tasks(

@@ -61,10 +61,13 @@ def page_length(sizes_bytes: Iterable[int], limit: int) -> int:
 
 
 async def scan_namespace(
-    reader: VisibilityReader, namespace_id: str, page_size: int = 1000
+    reader: VisibilityReader, namespace_id: str, page_size: int = 1000, kinds: Iterable[int] = Kind
 ) -> AsyncIterator[list[VisibilityRecord]]:
-    """Every record of every kind. One that closes meanwhile may come twice; none is missed."""
-    for kind in Kind:
+    """Yield, in pages, a namespace's records of these kinds: by default, the built-in ones.
+
+    A run that closes meanwhile may come twice. None is missed.
+    """
+    for kind in kinds:
         query = Query(namespace_id, kind=kind)
         after = None
         while records := await reader.select(query, page_size, after):

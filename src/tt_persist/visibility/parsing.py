@@ -34,10 +34,10 @@ from tt_persist.visibility.query import (
 from tt_persist.visibility.syntax import fault, read_tree, shown, unquote
 
 # SQLite's parser has a stack of 100, expressions 1,000 deep and 32,766 parameters.
-DEEPEST_LOGIC = 16
-MOST_CONDITIONS = 250
-MOST_VALUES = 5000
-MOST_ORDERS = 5
+MAX_LOGIC_DEPTH = 16
+MAX_CONDITIONS = 250
+MAX_VALUES = 5000
+MAX_ORDERS = 5
 
 _TABLES = ("executions", "workflows")
 
@@ -52,7 +52,7 @@ class Statement(NamedTuple):
     limit: int | None = None
 
 
-def parse_query(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:
+def parse_query(text: str, namespace: Namespace, kind: int = Kind.WORKFLOW) -> Query:
     """Read a list filter, with its GROUP BY or ORDER BY. Raises `BadQuery`."""
     tree = read_tree(text)
     select, *_, limit = tree.children
@@ -79,7 +79,7 @@ def parse_statement(text: str, namespace: Namespace) -> Statement:
 
 
 class _Reader:
-    def __init__(self, namespace: Namespace, kind: Kind) -> None:
+    def __init__(self, namespace: Namespace, kind: int) -> None:
         self._namespace = namespace
         self._kind = kind
         self._fields = known_fields(namespace.search_attributes)
@@ -100,7 +100,7 @@ class _Reader:
         orders = self._orders(order_by) if order_by else ()
         if group and orders:
             raise fault(_tokens(order_by)[0], "ORDER BY cannot be used with GROUP BY")
-        if self._kind is Kind.WORKFLOW and DIVISION not in self._resolved.values():
+        if self._kind == Kind.WORKFLOW and DIVISION not in self._resolved.values():
             condition = all_of(condition, Not(Range(DIVISION)))
         return Query(self._namespace.id, condition, orders, group, self._kind)
 
@@ -150,8 +150,8 @@ class _Reader:
         for name, direction in (order.children for order in node.children[1:]):
             field = self._single_valued(name, "ORDER BY")
             orders.setdefault(field, Order(field, bool(direction) and direction.type == "DESC"))
-            if len(orders) > MOST_ORDERS:
-                raise fault(name, f"ORDER BY takes at most {MOST_ORDERS} attributes")
+            if len(orders) > MAX_ORDERS:
+                raise fault(name, f"ORDER BY takes at most {MAX_ORDERS} attributes")
         return tuple(orders.values())
 
     def _single_valued(self, name: Token, clause: str) -> Field:
@@ -176,7 +176,7 @@ class _Reader:
                 for field in self._fields.values()
                 if field.name not in self._namespace.search_attributes and _bare(field.name) == bare
             ]
-            if bare == "scheduleid" and self._kind is Kind.SCHEDULE:
+            if bare == "scheduleid" and self._kind == Kind.SCHEDULE:
                 near = [WORKFLOW_ID]
         if len(near) == 1:
             return near[0]
@@ -205,15 +205,15 @@ def _tokens(node: Tree[Token]) -> list[Token]:
 
 
 def _check_size(condition: Condition) -> None:
-    if _depth(condition) > DEEPEST_LOGIC:
-        raise BadQuery(f"AND and OR are nested within each other more than {DEEPEST_LOGIC} deep")
+    if _depth(condition) > MAX_LOGIC_DEPTH:
+        raise BadQuery(f"AND and OR are nested within each other more than {MAX_LOGIC_DEPTH} deep")
     every_test = list(tests_in(condition))
     # The test for presence that comes with a negation is not one that the user wrote.
     tests = [test for test in every_test if test != Range(test.field)]
-    if len(tests) > MOST_CONDITIONS or len(every_test) > 2 * MOST_CONDITIONS:
-        raise BadQuery(f"a query has at most {MOST_CONDITIONS} conditions; IN (...) counts as one")
-    if sum(len(test.values) for test in tests if isinstance(test, In)) > MOST_VALUES:
-        raise BadQuery(f"a query has at most {MOST_VALUES:,} values")
+    if len(tests) > MAX_CONDITIONS or len(every_test) > 2 * MAX_CONDITIONS:
+        raise BadQuery(f"a query has at most {MAX_CONDITIONS} conditions; IN (...) counts as one")
+    if sum(len(test.values) for test in tests if isinstance(test, In)) > MAX_VALUES:
+        raise BadQuery(f"a query has at most {MAX_VALUES:,} values")
 
 
 def _depth(condition: Condition) -> int:

@@ -67,7 +67,7 @@ class Query(NamedTuple):
     where: Condition = EVERYTHING
     order_by: tuple[Order, ...] = ()
     group_by: Field | None = None
-    kind: Kind = Kind.WORKFLOW
+    kind: int = Kind.WORKFLOW
 
 
 Position = tuple[Scalar | None, ...]

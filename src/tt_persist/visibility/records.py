@@ -9,7 +9,7 @@ from tt_persist.namespaces import AttributeType
 AttributeValue = str | int | float | bool | tuple[str, ...]
 """A Datetime is an int, and a KeywordList a tuple."""
 
-LONGEST_KEYWORD_BYTES = 2560
+MAX_KEYWORD_BYTES = 2560
 """Of a Keyword, an item of a KeywordList or a workflow ID: what fits in a Postgres index."""
 
 OPEN_NS = 2**63 - 1
@@ -34,7 +34,7 @@ class VisibilityRecord(NamedTuple):
     workflow_id: str
     start_time_ns: int
     execution_time_ns: int
-    kind: Kind = Kind.WORKFLOW
+    kind: int = Kind.WORKFLOW
     workflow_type: str = ""
     task_queue: str = ""
     status: int = 1

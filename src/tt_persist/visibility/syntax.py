@@ -8,10 +8,10 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from tt_persist.visibility.query import BadQuery
 
-LONGEST_QUERY_CHARACTERS = 200_000
-MOST_TOKENS = 10_000
+MAX_QUERY_CHARACTERS = 200_000
+MAX_TOKENS = 10_000
 """Names, values, operators and punctuation: enough for an IN list of nearly 5,000."""
-DEEPEST_PARENTHESES = 100
+MAX_PARENTHESIS_DEPTH = 100
 
 # Word processors and chat programs turn straight quotes into these.
 _CURLY_SINGLE = "\u2018\u2019"
@@ -108,9 +108,9 @@ _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
 
 
 def read_tree(text: str) -> Tree[Token]:
-    if len(text) > LONGEST_QUERY_CHARACTERS:
+    if len(text) > MAX_QUERY_CHARACTERS:
         raise BadQuery(
-            f"the query has {len(text):,} characters; the limit is {LONGEST_QUERY_CHARACTERS:,}"
+            f"the query has {len(text):,} characters; the limit is {MAX_QUERY_CHARACTERS:,}"
         )
     if stray := re.search("[\ud800-\udfff]", text):
         raise _fault(stray.start(), "the query is not valid UTF-8")
@@ -120,10 +120,10 @@ def read_tree(text: str) -> Tree[Token]:
     try:
         for count, token in enumerate(parser.lexer_thread.lex(parser.parser_state), 1):
             depth += (token.type == "_OPEN") - (token.type == "_CLOSE")
-            if depth > DEEPEST_PARENTHESES:
-                raise fault(token, f"parentheses are nested more than {DEEPEST_PARENTHESES} deep")
-            if count > MOST_TOKENS:
-                raise fault(token, f"a query has at most {MOST_TOKENS:,} words, values and signs")
+            if depth > MAX_PARENTHESIS_DEPTH:
+                raise fault(token, f"parentheses are nested more than {MAX_PARENTHESIS_DEPTH} deep")
+            if count > MAX_TOKENS:
+                raise fault(token, f"a query has at most {MAX_TOKENS:,} words, values and signs")
             parser.feed_token(token)
             previous = token
         tree: Tree[Token] = parser.feed_eof()

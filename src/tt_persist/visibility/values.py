@@ -8,7 +8,7 @@ from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import RECORD_FIELDS, Field
 from tt_persist.visibility.query import Position, Query, Scalar
 from tt_persist.visibility.records import (
-    LONGEST_KEYWORD_BYTES,
+    MAX_KEYWORD_BYTES,
     OPEN_NS,
     Attribute,
     VisibilityRecord,
@@ -63,7 +63,7 @@ def fits(value: object, type_: AttributeType) -> bool:
     """Whether a store can hold this value for an attribute of this type."""
     match type_:
         case AttributeType.KEYWORD:
-            return is_text(value, LONGEST_KEYWORD_BYTES)
+            return is_text(value, MAX_KEYWORD_BYTES)
         case AttributeType.KEYWORD_LIST:
             return type(value) is tuple and all(fits(item, AttributeType.KEYWORD) for item in value)
         case AttributeType.TEXT:

@@ -141,7 +141,7 @@ def reopen(db: str) -> None:
 )
 def reshard(db: str, shards: int) -> None:
     """Change the shard count of a stopped cluster, all or nothing."""
-    from tt_persist.backends.maintenance.resharding import reshard
+    from tt_persist._server.operations.resharding import reshard
 
     with showing_progress() as progress:
         before = run(reshard(db, shards, progress))

@@ -10,10 +10,10 @@ from tt_persist._server.operations.damage import Damage
 from tt_persist._server.operations.evidence import Evidence
 from tt_persist._server.operations.inspection import Inspection
 from tt_persist.backends.maintenance.auditing import Audit
-from tt_persist.backends.maintenance.mending import Mender
 from tt_persist.backends.maintenance.numbering import Numbering
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading, rewriting
 from tt_persist.backends.maintenance.progress import Meter, Progress
+from tt_persist.backends.maintenance.repairing import Repairer
 from tt_persist.backends.maintenance.views import stores_in
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.stores import Stores
@@ -61,20 +61,20 @@ async def check(
         if summary.found and repair:
             raise CorruptData("the file itself is damaged, and writing to it could lose more")
 
-        mender = None
+        repairer = None
         if repair:
             numbering = await Numbering.begin(transaction)
-            mender = Mender(transaction, stores.executions.shard_count, numbering)
+            repairer = Repairer(transaction, stores.executions.shard_count, numbering)
         evidence = stack.enter_context(contextlib.closing(Evidence()))
         meter = Meter(progress, "Checking", await audit.row_count())
         inspection = Inspection(stores, audit, evidence, meter)
         doomed: set[tuple[int, str]] = set()
         async for damage in inspection.damage():
-            outcome: Outcome = "repairable" if damage.mend else "not repairable"
-            if mender and damage.mend:
-                await damage.mend(mender)
+            outcome: Outcome = "repairable" if damage.repair else "not repairable"
+            if repairer and damage.repair:
+                await damage.repair(repairer)
                 outcome = "repaired"
-            elif mender and damage.shard_id is not None and damage.run_id in discard:
+            elif repairer and damage.shard_id is not None and damage.run_id in discard:
                 assert damage.run_id is not None
                 doomed.add((damage.shard_id, damage.run_id))
                 discarded.add(damage.run_id)
@@ -87,17 +87,17 @@ async def check(
             raise InvalidRequest(
                 f"{sound[0]} is not among those beyond repair, so nothing was changed"
             )
-        if mender and summary.repairable:
+        if repairer and summary.repairable:
             for shard_id, run_id in doomed:
-                await mender.discard(shard_id, run_id)
+                await repairer.discard(shard_id, run_id)
             if doomed:
                 async for damage in _left_waiting(stores, audit, progress):
-                    assert damage.mend is not None
-                    await damage.mend(mender)
+                    assert damage.repair is not None
+                    await damage.repair(repairer)
                     summary.found += 1
                     summary.repairable += 1
                     report(Report(damage, _namespace_of(damage, inspection), "repaired"))
-            await mender.renew_leases()
+            await repairer.renew_leases()
         summary.runs = inspection.run_count
         if stores.outbox is not None:
             summary.failed_requests = (await stores.outbox.count()).failed

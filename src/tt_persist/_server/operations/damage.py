@@ -4,18 +4,18 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from tt_persist._roles.housekeeping.checks import Problem
-from tt_persist.backends.maintenance.mending import Mender
+from tt_persist.backends.maintenance.repairing import Repairer
 from tt_persist.execution import WorkflowKey
 
-Mend = Callable[[Mender], Awaitable[None]]
+Repair = Callable[[Repairer], Awaitable[None]]
 
 
 class Damage(NamedTuple):
-    """`mend` is None for what cannot be derived again. The rest is given as far as it is known."""
+    """`repair` is None for what cannot be derived again. The rest is given where it is known."""
 
     problem: Problem
     detail: str
-    mend: Mend | None = None
+    repair: Repair | None = None
     shard_id: int | None = None
     key: WorkflowKey | None = None
     run_id: str | None = None

@@ -10,13 +10,13 @@ from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.registry import KINDS
 from tt_persist._kinds.workflow.effects.owed import dispatch_identity
 from tt_persist._roles.housekeeping.checks import Problem
-from tt_persist._server.operations.damage import Damage, Mend
+from tt_persist._server.operations.damage import Damage, Repair
 from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
 from tt_persist._server.operations.run_check import RunCheck
 from tt_persist.backends.maintenance.auditing import Audit, OwnedRow
-from tt_persist.backends.maintenance.mending import Mender
 from tt_persist.backends.maintenance.opening import UNREADABLE
 from tt_persist.backends.maintenance.progress import Meter
+from tt_persist.backends.maintenance.repairing import Repairer
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, shard_of
 from tt_persist.namespaces import Namespace
@@ -24,7 +24,7 @@ from tt_persist.stores import Stores
 
 
 class Inspection:
-    """A `Damage` may be mended before the next is read."""
+    """A `Damage` may be repaired before the next is read."""
 
     def __init__(self, stores: Stores, audit: Audit, evidence: Evidence, meter: Meter) -> None:
         self._stores, self._audit, self._evidence, self._meter = stores, audit, evidence, meter
@@ -55,14 +55,14 @@ class Inspection:
         for shard_id in range(1, self._shard_count + 1):
             if shard_id not in self._range_ids:
                 detail = "the shard has no lease, so no host can take it"
-                yield Damage(Problem.BROKEN_LEASE, detail, Mender.renew_leases, shard_id)
+                yield Damage(Problem.BROKEN_LEASE, detail, Repairer.renew_leases, shard_id)
 
     async def _clock(self) -> AsyncIterator[Damage]:
         assert self._stores.clock is not None
         try:
             await self._stores.clock.read()
         except CorruptData as error:
-            yield Damage(Problem.CORRUPT_ROW, str(error), Mender.forget_time)
+            yield Damage(Problem.CORRUPT_ROW, str(error), Repairer.reset_clock)
 
     async def _namespaces(self) -> AsyncIterator[Damage]:
         async for namespace_id in self._audit.namespace_ids():
@@ -113,7 +113,7 @@ class Inspection:
             try:
                 task = QueuedTask.FromString(data)
             except (DecodeError, TypeError):
-                remove = partial(Mender.remove, place=place)
+                remove = partial(Repairer.remove, place=place)
                 yield Damage(Problem.CORRUPT_ROW, "a backlog task cannot be decoded", remove)
                 continue
             self._evidence.note(task.run_id, dispatch_identity(task))
@@ -142,8 +142,8 @@ class Inspection:
             if not self._evidence.has(row.run_id, repr(row.key)):
                 detail = "the current run of this workflow ID is not stored"
                 # The run may be astray, and come home with a reshard.
-                mend = None if self._evidence.has(row.run_id, STORED) else _removal(row)
-                yield _about(row, Problem.POINTER_TO_NOTHING, detail, mend)
+                repair = None if self._evidence.has(row.run_id, STORED) else _removal(row)
+                yield _about(row, Problem.POINTER_TO_NOTHING, detail, repair)
 
     async def _orphans(self) -> AsyncIterator[Damage]:
         async for table, shard_id, run_id in self._audit.rows_without_run():
@@ -156,13 +156,13 @@ class Inspection:
                 yield Damage(
                     Problem.RECORDS_WITHOUT_STREAM, detail, None, shard_id, None, stream_uid
                 )
-        async for row in self._audit.listings():
+        async for row in self._audit.visibility_rows():
             if not (has(row.run_id, STORED) or has(row.run_id, TO_BE_LISTED)):
-                unlist = partial(Mender.unlist, stored_run_id=row.place.primary_key[0])
+                remove = partial(Repairer.remove_visibility, stored_run_id=row.place.primary_key[0])
                 detail = "searches find a run that is not stored"
-                yield _about(row, Problem.LISTING_WITHOUT_RUN, detail, unlist)
+                yield _about(row, Problem.LISTING_WITHOUT_RUN, detail, remove)
 
-    def _astray(self, row: OwnedRow, if_unreadable: Mend | None) -> Damage | None:
+    def _astray(self, row: OwnedRow, if_unreadable: Repair | None) -> Damage | None:
         """Also counts the row as done."""
         self._meter.advance(1)
         table = row.place.table.name
@@ -185,12 +185,14 @@ class Inspection:
             return None
         del self._range_ids[shard_id]  # Once for each shard is enough.
         detail = f"task {task_id} is above the shard's range, so its owner may never read it"
-        return Damage(Problem.BROKEN_LEASE, detail, Mender.renew_leases, shard_id)
+        return Damage(Problem.BROKEN_LEASE, detail, Repairer.renew_leases, shard_id)
 
 
-def _about(row: OwnedRow, problem: Problem, detail: str, mend: Mend | None) -> Damage:
-    return Damage(problem, detail, mend, row.values[0] if row.values else None, row.key, row.run_id)
+def _about(row: OwnedRow, problem: Problem, detail: str, repair: Repair | None) -> Damage:
+    return Damage(
+        problem, detail, repair, row.values[0] if row.values else None, row.key, row.run_id
+    )
 
 
-def _removal(row: OwnedRow) -> Mend:
-    return partial(Mender.remove, place=row.place)
+def _removal(row: OwnedRow) -> Repair:
+    return partial(Repairer.remove, place=row.place)

@@ -15,12 +15,12 @@ from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.checks import Problem, run_faults
 from tt_persist._roles.housekeeping.paging import Pace
 from tt_persist._server.ids import new_id
-from tt_persist._server.operations.damage import Damage, Mend
+from tt_persist._server.operations.damage import Damage, Repair
 from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
 from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.backends.maintenance.auditing import Audit
-from tt_persist.backends.maintenance.mending import Mender
 from tt_persist.backends.maintenance.opening import UNREADABLE
+from tt_persist.backends.maintenance.repairing import Repairer
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import Namespace, NamespaceState
@@ -33,7 +33,7 @@ _LONGEST_DETAIL = 160
 
 
 class RunCheck:
-    """`evidence` must already hold every task. A `Damage` may be mended before the next is read."""
+    """`evidence` must already hold every task. A `Damage` may be repaired before the next."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class RunCheck:
             if problem is Problem.OPEN_RUN_NOT_CURRENT:
                 current = await executions.current_run(shard_id, key)
                 if current is None or not current.is_open:
-                    point = partial(Mender.point, key=key, run_id=run_id)
+                    point = partial(Repairer.set_current_run, key=key, run_id=run_id)
             yield found(problem, detail, point)
 
         if key.namespace_id not in self._namespaces:
@@ -92,24 +92,24 @@ class RunCheck:
         # The tasks of a deleted namespace are dropped while its runs wait to be removed.
         if namespace is not None and namespace.state is not NamespaceState.DELETED:
             run.step = Step(time.time_ns(), namespace, self._limits, new_id)
-            async for problem, detail, mend in self._derived(run):
-                yield found(problem, detail, mend)
+            async for problem, detail, repair in self._derived(run):
+                yield found(problem, detail, repair)
 
-    async def _derived(self, run: Run[Any]) -> AsyncIterator[tuple[Problem, str, Mend]]:
+    async def _derived(self, run: Run[Any]) -> AsyncIterator[tuple[Problem, str, Repair]]:
         kind, has = KINDS[run.key.kind], self._evidence.has
         if run.timer is not None and not has(run.run_id, timer_fact(*run.timer)):
-            add_timer = partial(Mender.add_timer, key=run.key, run_id=run.run_id, timer=run.timer)
+            add_timer = partial(Repairer.add_timer, key=run.key, run_id=run.run_id, timer=run.timer)
             yield Problem.MISSING_TIMER, "nothing will wake it at its next deadline", add_timer
         async for owner, intent in kind.owed_tasks(run, self._stores.executions):
             if not has(owner.run_id, KINDS[owner.key.kind].task_identity(intent)):
                 text = text_format.MessageToString(intent, as_one_line=True)[:_LONGEST_DETAIL]
                 data = intent.SerializeToString()
-                add_task = partial(Mender.add_task, key=owner.key, run_id=owner.run_id, data=data)
+                add_task = partial(Repairer.add_task, key=owner.key, run_id=owner.run_id, data=data)
                 yield Problem.MISSING_TASK, f"no task is stored for: {text}", add_task
         if kind.visibility_record is not None and not has(run.run_id, TO_BE_LISTED):
             due = kind.visibility_record(run)
             if fault := await self._listing_fault(due):
-                yield *fault, partial(Mender.list_run, record=due)
+                yield *fault, partial(Repairer.write_visibility, record=due)
 
     async def _listing_fault(self, due: VisibilityRecord) -> tuple[Problem, str] | None:
         try:

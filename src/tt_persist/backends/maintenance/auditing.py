@@ -7,13 +7,15 @@ from typing import NamedTuple
 from sqlalchemy import Table
 
 from tt_persist.backends import schema, visibility_tables
-from tt_persist.backends.codec import uuid_bytes, uuid_text
+from tt_persist.backends.arguments import check_kind
+from tt_persist.backends.codec import kind_of, uuid_bytes, uuid_text
 from tt_persist.backends.maintenance.opening import UNREADABLE, declared_tables
 from tt_persist.backends.maintenance.resharding import following_tables
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, key_of
 from tt_persist.backends.sql.visibility.rows import TERM_COLUMNS, TOMBSTONE, writes_for
-from tt_persist.execution import Kind, WorkflowKey
+from tt_persist.errors import InvalidRequest
+from tt_persist.execution import WorkflowKey
 from tt_persist.visibility import VisibilityRecord
 
 # SQLite 3.40 says this of every sound row, since the column is declared before the table's key.
@@ -73,7 +75,7 @@ class Audit:
     def timers(self) -> AsyncIterator[OwnedRow]:
         return self._owned(schema.timers, "shard_id", "task_id", "fire_at_ns")
 
-    def listings(self) -> AsyncIterator[OwnedRow]:
+    def visibility_rows(self) -> AsyncIterator[OwnedRow]:
         # The plus keeps the scan on the primary key.
         return self._owned(visibility_tables.runs, where=f"kind + 0 <> {TOMBSTONE}")
 
@@ -122,9 +124,10 @@ class Audit:
 
 
 def _key(namespace_id: bytes, workflow_id: bytes, kind: int, run_id: bytes) -> WorkflowKey | None:
-    with contextlib.suppress(*UNREADABLE):
+    with contextlib.suppress(InvalidRequest, *UNREADABLE):
+        check_kind(kind)
         if len(namespace_id) == len(run_id) == 16 and isinstance(run_id, bytes):
-            return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), Kind(kind))
+            return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), kind_of(kind))
     return None
 
 

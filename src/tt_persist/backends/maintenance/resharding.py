@@ -5,14 +5,11 @@ unique only within a shard, so every one is replaced, in the tables and in the s
 """
 
 import contextlib
-from collections.abc import Sequence
-from itertools import groupby
-from operator import itemgetter
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
-from google.protobuf.message import DecodeError
 from sqlalchemy import Table
 
-from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist.backends import schema
 from tt_persist.backends.codec import checksum, uuid_text, verified
 from tt_persist.backends.maintenance.numbering import Numbering
@@ -27,7 +24,11 @@ from tt_persist.backends.opening import check_shard_count
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, equalities, key_of, parameters
 from tt_persist.errors import CorruptData
-from tt_persist.execution import shard_of
+from tt_persist.execution import TimerKey, shard_of
+
+RenumberState = Callable[[bytes, Mapping[TimerKey, int]], bytes | None]
+"""Given a run's state and the new task IDs of its timers, returns the state with those IDs in it,
+or None to leave it as it is."""
 
 _WORKFLOW = ("namespace_id", "workflow_id")
 _RUN = ("shard_id", "run_id")
@@ -51,7 +52,9 @@ def _sharded_tables() -> list[Table]:
     return [t for t in declared_tables() if "shard_id" in t.c and t is not schema.shards]
 
 
-async def reshard(url: str, shard_count: int, progress: Progress | None = None) -> int:
+async def change_shard_count(
+    url: str, shard_count: int, renumber_state: RenumberState, progress: Progress | None
+) -> int:
     """Returns the count before. With the same count, it moves rows that are astray."""
     check_shard_count(shard_count)
     async with rewriting(parse_sql_url(url)) as transaction:
@@ -62,7 +65,7 @@ async def reshard(url: str, shard_count: int, progress: Progress | None = None) 
         total = sum([await transaction.count(table) for table in (*numbered, *tables)])
         meter = Meter(progress, "Resharding", total)
         for table in numbered:
-            await _renumber(transaction, table, numbering, meter)
+            await _renumber(transaction, table, numbering, renumber_state, meter)
         for table in tables:
             await _move(transaction, table, shard_count, meter)
         await numbering.finish(shard_count)
@@ -71,7 +74,11 @@ async def reshard(url: str, shard_count: int, progress: Progress | None = None) 
 
 
 async def _renumber(
-    transaction: Transaction, table: Table, numbering: Numbering, meter: Meter
+    transaction: Transaction,
+    table: Table,
+    numbering: Numbering,
+    renumber_state: RenumberState,
+    meter: Meter,
 ) -> None:
     """In key order, so each workflow's tasks keep their order."""
     key = key_of(table)
@@ -82,24 +89,25 @@ async def _renumber(
         changes = [(numbering.take(), *row) for row in page]
         await transaction.execute_many(update, [change[:-1] for change in changes])
         if table is schema.timers:
-            await _rename_timers(transaction, changes)
+            await _renumber_states(transaction, changes, renumber_state)
         meter.advance(len(page))
 
 
-async def _rename_timers(transaction: Transaction, changes: Sequence[Row]) -> None:
-    """Each change is a new task ID, and then a timer's shard ID, time, task ID and run ID."""
-    new_ids = {tuple(timer): new_id for new_id, *timer in changes}
-    for shard_id, timers in groupby(new_ids, key=itemgetter(0)):
-        run_ids, states = [timer[-1] for timer in timers], []
-        read = _READ_STATES.format(parameters(len(run_ids), 1))
-        for run_id, data, stored_checksum in await transaction.query(read, shard_id, *run_ids):
+async def _renumber_states(
+    transaction: Transaction, changes: Sequence[Row], renumber_state: RenumberState
+) -> None:
+    """Put the new task IDs of these timers in the states of their runs."""
+    shards: dict[int, dict[bytes, dict[TimerKey, int]]] = defaultdict(lambda: defaultdict(dict))
+    for new_id, shard_id, fire_at_ns, task_id, run_id in changes:
+        shards[shard_id][run_id][TimerKey(fire_at_ns, task_id)] = new_id
+    for shard_id, new_ids in shards.items():
+        read, states = _READ_STATES.format(parameters(len(new_ids), 1)), []
+        for run_id, data, stored_checksum in await transaction.query(read, shard_id, *new_ids):
             # A damaged state is left as it is: a new checksum would hide the damage.
-            with contextlib.suppress(CorruptData, DecodeError):
-                state = StoredState.FromString(verified(data, stored_checksum, "a state"))
-                if new_id := new_ids.get((shard_id, state.wake_at_ns, state.wake_task_id, run_id)):
-                    state.wake_task_id = new_id
-                    data = state.SerializeToString()
-                    states.append((shard_id, run_id, data, checksum(data)))
+            with contextlib.suppress(CorruptData):
+                state = renumber_state(verified(data, stored_checksum, "a state"), new_ids[run_id])
+                if state is not None:
+                    states.append((shard_id, run_id, state, checksum(state)))
         await transaction.execute_many(_WRITE_STATE, states)
 
 

@@ -1,7 +1,6 @@
 """The execution store on SQL. Its fenced writes are in each backend's `commits` module."""
 
 from collections.abc import Callable
-from typing import cast
 
 from tt_persist.backends import rules
 from tt_persist.backends.arguments import MAX_INT64, check_limit
@@ -9,6 +8,7 @@ from tt_persist.backends.codec import (
     check_uuid,
     id_bytes,
     id_to_find,
+    kind_of,
     uuid_bytes,
     uuid_text,
     uuid_to_find,
@@ -20,7 +20,6 @@ from tt_persist.execution import (
     Commit,
     CurrentRun,
     EventBatch,
-    Kind,
     Queue,
     QueueTask,
     RecordBatch,
@@ -30,8 +29,6 @@ from tt_persist.execution import (
     TimerTask,
     WorkflowKey,
 )
-
-_KINDS = {int(kind): kind for kind in Kind}
 
 # On Postgres this waits for the batches that hold the row FOR SHARE.
 _TAKE_SHARD = """
@@ -299,9 +296,7 @@ def _key_to_find(key: WorkflowKey) -> tuple[bytes, int, bytes]:
 
 
 def _key(namespace_id: bytes, kind: int, workflow_id: bytes) -> WorkflowKey:
-    # A later release's kind stays a number, so that its row does not spoil the whole page.
-    known = _KINDS.get(kind, cast(Kind, kind))
-    return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), known)
+    return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), kind_of(kind))
 
 
 def _room_bytes(max_bytes: int | None) -> int:

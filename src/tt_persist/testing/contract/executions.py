@@ -24,6 +24,7 @@ from tt_persist.execution import (
     TimerTask,
     shard_of,
 )
+from tt_persist.execution.records import MAX_KIND
 from tt_persist.stores import Stores
 from tt_persist.testing.contract.arguments import refuses_wrong_types
 from tt_persist.testing.contract.samples import (
@@ -338,7 +339,7 @@ class ExecutionStoreContract(StreamRecordsContract):
         store = stores.executions
         lease = await store.take_shard(1, "a")
         keys = [key_in(1, text) for text in AWKWARD_IDS]
-        keys += [KEY._replace(kind=kind) for kind in Kind]
+        keys += [KEY._replace(kind=kind) for kind in (*Kind, 100, MAX_KIND)]
         runs = [(key, uuid_of(n << 123)) for n, key in enumerate(keys)]
         for n, (key, run_id) in reversed(list(enumerate(runs))):
             await store.commit(with_everything(start(lease, run_id, key), n))
@@ -351,6 +352,7 @@ class ExecutionStoreContract(StreamRecordsContract):
         assert [task.key for task in await store.read_tasks(1, Queue.TRANSFER, 0, 99)] == keys
         for key, run_id in runs:
             assert await store.current_run(1, key) == CurrentRun(run_id, True)
+            assert await store.load_run(1, key, run_id) is not None
 
     async def test_execution_methods_refuse_values_of_the_wrong_type(self, stores: Stores) -> None:
         store = stores.executions

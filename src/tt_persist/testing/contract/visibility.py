@@ -9,6 +9,7 @@ import pytest
 
 from tt_persist.errors import InvalidRequest
 from tt_persist.execution import Kind
+from tt_persist.execution.records import MAX_KIND
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.stores import Stores
 from tt_persist.testing.contract.arguments import refuses_wrong_types
@@ -24,7 +25,7 @@ from tt_persist.visibility import (
     scan_namespace,
 )
 from tt_persist.visibility.fields import STATUS
-from tt_persist.visibility.records import LONGEST_KEYWORD_BYTES
+from tt_persist.visibility.records import MAX_KEYWORD_BYTES
 
 NAMESPACE = Namespace(
     str(uuid.UUID(int=1 << 100)),
@@ -62,7 +63,7 @@ def numbers(records: Sequence[VisibilityRecord]) -> list[int]:
     return [uuid.UUID(each.run_id).int for each in records]
 
 
-async def find(stores: Stores, text: str = "", kind: Kind = Kind.WORKFLOW) -> list[int]:
+async def find(stores: Stores, text: str = "", kind: int = Kind.WORKFLOW) -> list[int]:
     """The numbers of the matching runs, in order, after checking that the count agrees."""
     query = parse_query(text, NAMESPACE, kind)
     found = await stores.visibility.select(query, 1000)
@@ -127,7 +128,7 @@ _ANSWERS = {
 
 class VisibilityStoreContract(StoreContract):
     async def test_a_record_reads_back_unchanged(self, stores: Stores) -> None:
-        longest = "".join(chr(0x10000 + n * 1543) for n in range(LONGEST_KEYWORD_BYTES // 4))
+        longest = "".join(chr(0x10000 + n * 1543) for n in range(MAX_KEYWORD_BYTES // 4))
         full = record(
             7,
             version=2**63 - 1,
@@ -203,7 +204,7 @@ class VisibilityStoreContract(StoreContract):
             record(2, parent_run_id="2"),
             record(2, workflow_id="\ud800"),
             record(2, close_time_ns=2**63),
-            record(2, word="x" * (LONGEST_KEYWORD_BYTES + 1)),
+            record(2, word="x" * (MAX_KEYWORD_BYTES + 1)),
             record(2, double=float("nan")),
             record(2, int="1"),
         ],
@@ -239,6 +240,14 @@ class VisibilityStoreContract(StoreContract):
             numbers(each) async for each in scan_namespace(stores.visibility, NAMESPACE.id, 1)
         ]
         assert scanned == [[4], [1], [2]]
+
+    async def test_a_kind_need_not_be_built_in(self, stores: Stores) -> None:
+        records = [record(1, word="a"), record(2, kind=MAX_KIND, word="a")]
+        await stores.visibility.write(records)
+        for text in ("", "word = 'a'"):
+            assert await find(stores, text, MAX_KIND) == [2]
+        scan = scan_namespace(stores.visibility, NAMESPACE.id, kinds=[MAX_KIND])
+        assert [page async for page in scan] == [records[1:]]
 
     async def test_a_division_is_listed_only_when_named(self, stores: Stores) -> None:
         division = Attribute("TemporalNamespaceDivision", AttributeType.KEYWORD, "tools")

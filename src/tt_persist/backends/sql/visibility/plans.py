@@ -16,7 +16,7 @@ Source = In | Range | None
 """An indexed condition that every match meets, or None for the namespace's own listing."""
 
 _INDEXED_RECORD_FIELDS = (RUN_ID, WORKFLOW_ID, PARENT_WORKFLOW_ID)
-_MOST_CANDIDATES = 4
+_MAX_CANDIDATES = 4
 
 
 class PagePlan(NamedTuple):
@@ -65,7 +65,7 @@ def candidates(query: Query) -> list[Source]:
     for each in found:
         if isinstance(each, In) and each.field == RUN_ID:
             return [each]
-    sources: list[Source] = [*found[:_MOST_CANDIDATES]]
+    sources: list[Source] = [*found[:_MAX_CANDIDATES]]
     # An index in the default order can be narrowed by close time, as the listing can.
     if not found or (_limits_close_time(query) and not any(map(is_in_default_order, found))):
         sources.append(None)

@@ -8,9 +8,8 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tt_persist.backends.codec import uuid_bytes, uuid_text
+from tt_persist.backends.codec import kind_of, uuid_bytes, uuid_text
 from tt_persist.backends.visibility_rules import check_changes
-from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import (
     DIVISION,
@@ -122,7 +121,7 @@ def record_from(columns: Sequence[Any]) -> VisibilityRecord:
         workflow_id=row.workflow_id.decode(),
         start_time_ns=row.start_time_ns,
         execution_time_ns=row.execution_time_ns,
-        kind=Kind(row.kind),
+        kind=kind_of(row.kind),
         workflow_type=row.workflow_type.decode(),
         task_queue=row.task_queue.decode(),
         status=row.status,
@@ -140,7 +139,7 @@ def record_from(columns: Sequence[Any]) -> VisibilityRecord:
 
 
 @functools.lru_cache(maxsize=4096)
-def term_prefix(namespace_id: str, kind: Kind, name: str, type_: AttributeType) -> bytes:
+def term_prefix(namespace_id: str, kind: int, name: str, type_: AttributeType) -> bytes:
     """The type is part of it, so an attribute added again with another type starts empty."""
     identity = f"{namespace_id} {kind:d} {type_:d} {name}".encode()
     return hashlib.blake2b(identity, digest_size=_PREFIX_BYTES).digest()

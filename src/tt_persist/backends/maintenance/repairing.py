@@ -15,7 +15,7 @@ _KEY = ("shard_id", "namespace_id", "kind", "workflow_id")
 _OWNER = (*_KEY, "run_id")
 
 
-class Mender:
+class Repairer:
     def __init__(self, transaction: Transaction, shard_count: int, numbering: Numbering) -> None:
         self._transaction = transaction
         self._shard_count = shard_count
@@ -25,11 +25,11 @@ class Mender:
         """Must follow the last `add_task`."""
         await self._numbering.finish(self._shard_count)
 
-    async def forget_time(self) -> None:
+    async def reset_clock(self) -> None:
         """Workflow time then follows its clock, as in a new database."""
         await self._transaction.query("DELETE FROM tt_clock")
 
-    async def point(self, key: WorkflowKey, run_id: str) -> None:
+    async def set_current_run(self, key: WorkflowKey, run_id: str) -> None:
         owner = self._owner(key, run_id)
         await self.remove(Place(schema.current_runs, owner[:-1]))
         await self._transaction.insert(schema.current_runs, _OWNER, [owner])
@@ -49,15 +49,15 @@ class Mender:
         columns = (*_OWNER, "queue", "task_id", "data")
         await self._transaction.insert(schema.queue_tasks, columns, [row])
 
-    async def list_run(self, record: VisibilityRecord) -> None:
+    async def write_visibility(self, record: VisibilityRecord) -> None:
         """Whatever version the stored record claims to have."""
         (write,) = writes_for([record])
-        await self.unlist(write.run.run_id)
+        await self.remove_visibility(write.run.run_id)
         await self._transaction.insert(visibility_tables.runs, RunRow._fields, [write.run])
         columns = TERM_COLUMNS.split(", ")
         await self._transaction.insert(visibility_tables.terms, columns, write.terms)
 
-    async def unlist(self, stored_run_id: bytes) -> None:
+    async def remove_visibility(self, stored_run_id: bytes) -> None:
         for table in (visibility_tables.runs, visibility_tables.terms):
             delete = f"DELETE FROM {table.name} WHERE run_id = $1"
             await self._transaction.query(delete, stored_run_id)
@@ -72,7 +72,7 @@ class Mender:
             column = "stream_uid" if table is schema.stream_records else "run_id"
             delete = f"DELETE FROM {table.name} WHERE shard_id = $1 AND {column} = $2"
             await self._transaction.query(delete, shard_id, uuid_bytes(uuid))
-        await self.unlist(uuid_bytes(uuid))
+        await self.remove_visibility(uuid_bytes(uuid))
 
     def _owner(self, key: WorkflowKey, run_id: str) -> Row:
         shard_id = shard_of(key.namespace_id, key.workflow_id, self._shard_count)
