@@ -3,9 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from tt_persist._api.checks import unsupported
+
+
+def is_repeated(field: FieldDescriptor) -> bool:
+    """Say whether a field is repeated. Protobuf 5 lacks `is_repeated`, and 7 lacks `label`."""
+    return isinstance(field.default_value, list)
 
 
 class Fields:

@@ -11,6 +11,7 @@ from tt_persist._api.calendars.notation import (
     read_zone_name,
 )
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.fields import is_repeated
 from tt_persist._api.times import SECOND_NS, duration_ns
 
 MOST_ENTRIES = 1000
@@ -36,7 +37,7 @@ def canonicalise(spec: ScheduleSpec) -> None:
 
 
 def _check_size(spec: ScheduleSpec) -> None:
-    entries = sum(len(value) for field, value in spec.ListFields() if field.is_repeated)
+    entries = sum(len(value) for field, value in spec.ListFields() if is_repeated(field))
     if entries > MOST_ENTRIES:
         raise BadSpec(f"more than {MOST_ENTRIES:,} calendars, intervals and exclusions")
     if spec.ByteSize() > LARGEST_SPEC_BYTES:

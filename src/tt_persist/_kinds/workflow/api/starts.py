@@ -8,6 +8,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.fields import is_repeated
 from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.search_attributes import check_search_attributes
 from tt_persist._api.task_queues import refuse_internal_queue
@@ -129,7 +130,7 @@ def _prepare(
                 checks.check_enum(request, name)
             case _ if name in _DURATIONS:
                 _check_duration(value, _DURATIONS[name])
-            case _ if name in _OPTIONS_LEFT_OUT and (field.is_repeated or value.ByteSize()):
+            case _ if name in _OPTIONS_LEFT_OUT and (is_repeated(field) or value.ByteSize()):
                 raise checks.unsupported(_OPTIONS_LEFT_OUT[name], name)
     _settle_id_policies(request, default_conflict_policy)
 

@@ -32,7 +32,7 @@ def _payloads_in(message: Message) -> Iterator[Payload]:
     for field, value in message.ListFields():
         if field.message_type not in _HOLDERS:
             continue
-        parts: Iterable[Any] = value if field.is_repeated else (value,)
+        parts: Iterable[Any] = (value,) if isinstance(value, Message) else value
         for part in value.values() if isinstance(value, Mapping) else parts:
             if isinstance(part, Payload):
                 yield part

@@ -10,6 +10,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.fields import is_repeated
 from tt_persist._api.limits import MIB, Limits
 
 BODY_BYTES = 4 * MIB
@@ -99,7 +100,7 @@ def _check_fields(fields: dict[str, Any], descriptor: Any, limits: Limits) -> No
         if field.message_type is not None and field.message_type.GetOptions().map_entry:
             field = field.message_type.fields_by_name["value"]
             items = list(value.values()) if isinstance(value, dict) else []
-        elif field.is_repeated:
+        elif is_repeated(field):
             items = value if isinstance(value, list) else []
             if len(items) > (maximum := limits.stream_batch_records):
                 raise InvalidArgument(f"The batch has {len(items)} {name}; the limit is {maximum}.")

@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from temporalio.api.enums.v1 import ExecutionType
 
+from tt_persist._api.fields import is_repeated
 from tt_persist._kinds.feed_base.api import STREAM_SERVICE
 from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
 
@@ -106,4 +107,4 @@ def _field(field: Any, schemas: _Json) -> _Json:
         schema = {"type": "string", "enum": list(field.enum_type.values_by_name)}
     else:
         schema = _SCALARS[field.type]
-    return {"type": "array", "items": schema} if field.is_repeated else schema
+    return {"type": "array", "items": schema} if is_repeated(field) else schema
