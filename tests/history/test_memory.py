@@ -168,7 +168,7 @@ async def test_the_runs_that_calls_wait_on_are_bounded(sqlite_url):
 
 
 async def test_the_large_runs_that_calls_work_on_are_bounded(monkeypatch):
-    monkeypatch.setattr("tt_persist._roles.history.cache._LOADED_BYTES", 2 * MIB, raising=False)
+    monkeypatch.setattr("tt_persist._roles.history.cache._MAX_LOADED_BYTES", 2 * MIB)
     names, memo = [str(number) for number in range(COUNT)], {"fields": {"m": LARGE["payloads"][0]}}
     may_commit = asyncio.Event()
 

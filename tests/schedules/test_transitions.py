@@ -299,7 +299,7 @@ def test_a_patch_repeated_after_many_others_is_applied_once():
 
 
 def test_a_request_that_could_not_be_remembered_is_refused(monkeypatch):
-    monkeypatch.setattr("tt_persist._kinds.schedule.machine.requests.MAXIMUM_PER_HOUR", 5)
+    monkeypatch.setattr("tt_persist._kinds.schedule.machine.requests.MAX_PER_HOUR", 5)
     schedule = Driven(state={"paused": True})
     for number in range(105):
         schedule.patch(str(number), pause="still")

@@ -1,1 +1,1 @@
-"""What the state machines of every kind of run share. No I/O, no clock, no randomness."""
+"""What every kind of run is built from: its state in memory, its RPCs and its specification."""

@@ -13,7 +13,7 @@ _Labeller = Callable[[Any], str]
 _INLINE_ENTRIES = 12
 _INLINE_ENTRY_BYTES = 512
 _ENTRY_OVERHEAD_BYTES = 256
-"""What Python takes for an entry's key and value, and for its place in a run's indexes."""
+"""The memory that Python takes for an entry's key and value, and its place in a run's indexes."""
 
 
 class EntryBook:
@@ -31,7 +31,7 @@ class EntryBook:
         self.changes: dict[str, Message | None] = {}
         self.counts: dict[str, int] = {}
         self._tallies: dict[tuple[str, type[Message], _Labeller], Counter[str]] = {}
-        """What `count_by` has been asked for, over the saved entries."""
+        """The counts over the saved entries, for each question that `count_by` has been asked."""
         self.size_bytes = 0
         stored = {**inline, **{name.decode(): data for name, data in rows.items()}}
         for name, data in sorted(stored.items()):
@@ -91,7 +91,7 @@ class EntryBook:
 
 
 class Entries(Generic[EntryT]):
-    """One collection in a run's `EntryBook`. Its letter is part of the stored format."""
+    """A view of one collection of a run's entries, which works like a mapping."""
 
     __slots__ = ("_book", "_letter", "_type")
 
@@ -101,7 +101,7 @@ class Entries(Generic[EntryT]):
         self._type = entry_type
 
     def get(self, key: object) -> EntryT | None:
-        """For reading: a change to the result may be lost."""
+        """Return the entry, for reading only: a change to it may be lost."""
         name = f"{self._letter}{key}"
         if name in self._book.changes:
             return self._book.changes[name]  # type: ignore[return-value]
@@ -110,7 +110,7 @@ class Entries(Generic[EntryT]):
         return None if data is None else self._type.FromString(data)
 
     def edit(self, key: object) -> EntryT | None:
-        """Changes to the result are committed with the transition."""
+        """Return the entry, such that changes to it are committed with the transition."""
         entry = self.get(key)
         if entry is not None:
             self._book.changes[f"{self._letter}{key}"] = entry
@@ -127,7 +127,7 @@ class Entries(Generic[EntryT]):
             self._book.changes[f"{self._letter}{key}"] = None
 
     def items(self) -> Iterator[tuple[str, EntryT]]:
-        """In no promised order. Entries may be changed or removed meanwhile."""
+        """Yield the keys and entries in no promised order. They may be changed meanwhile."""
         keys = dict.fromkeys(self._book.saved.get(self._letter, ()))
         keys.update((name[1:], None) for name in self._book.changes if name[0] == self._letter)
         for key in keys:
@@ -135,11 +135,11 @@ class Entries(Generic[EntryT]):
                 yield key, entry
 
     def numbered(self) -> list[tuple[int, EntryT]]:
-        """The entries of a collection whose keys are integers, in order."""
+        """Return the entries of a collection whose keys are integers, in order."""
         return sorted(((int(key), entry) for key, entry in self.items()), key=lambda pair: pair[0])
 
     def count_by(self, label_of: Callable[[EntryT], str]) -> Counter[str]:
-        """How many entries have each label.
+        """Count the entries that have each label.
 
         The counts are kept, so after the first call with this function only changed entries are
         read. It must therefore be a module's function, and not a fresh closure.
@@ -147,7 +147,7 @@ class Entries(Generic[EntryT]):
         return self._book.count_by(self._letter, self._type, label_of)
 
     def size_bytes(self) -> int:
-        """The size of the serialised entries. Only those that have changed are serialised."""
+        """Return the size of the serialised entries, measuring only those that have changed."""
         sizes = {key: len(data) for key, data in self._book.saved.get(self._letter, {}).items()}
         for name, entry in self._book.changes.items():
             if name[0] == self._letter:
@@ -177,9 +177,9 @@ class Collection(Generic[EntryT]):
     """The declaration of one collection of entries, which its kind lists in its specification."""
 
     letter: str
-    """Starts the stored name of each entry, so it never changes and is never reused."""
+    """The first letter of each entry's stored name. It never changes and is never reused."""
     name: str
-    """What a snapshot calls the collection."""
+    """The collection's name in a snapshot."""
     entry_type: type[EntryT]
 
     def of(self, run: _HasEntries) -> Entries[EntryT]:

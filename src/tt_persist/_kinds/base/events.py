@@ -8,21 +8,25 @@ from tt_persist._kinds.base.step import EventNeeded
 from tt_persist.execution import EventBatch
 
 _BATCH_BYTES = 32 * 1024
-"""A larger batch holds one event. So whoever needs an event reads and parses little else."""
+"""The maximum size of a batch of several events, so that a reader of one parses little else."""
 _RECENT_BATCHES = 64
 _RECENT_BYTES = 256 * 1024
-_LENT_BYTES = 256 * 1024
+_LOADED_BYTES = 256 * 1024
 _BATCH_OVERHEAD_BYTES = 160
 
 
 class EventLog:
-    """Events are serialised once, as `History` messages, and kept so. Such batches concatenate."""
+    """The events of one run that are in memory: those being added, recent ones and loaded ones.
+
+    Events are serialised once, as `History` messages, and kept in that form. Such batches
+    concatenate, so a page of history is served without being parsed.
+    """
 
     __slots__ = (
         "_added",
         "_copied",
-        "_lent",
-        "_lent_bytes",
+        "_loaded",
+        "_loaded_bytes",
         "_recent",
         "_recent_bytes",
         "committed_next_id",
@@ -38,8 +42,8 @@ class EventLog:
     def forget_committed(self) -> None:
         """Free the committed events. They are read again when they are needed."""
         self._recent: list[EventBatch] = []
-        self._lent: list[EventBatch] = []
-        self._recent_bytes = self._lent_bytes = 0
+        self._loaded: list[EventBatch] = []
+        self._recent_bytes = self._loaded_bytes = 0
 
     def add(self) -> HistoryEvent:
         if self._added is None:
@@ -67,7 +71,7 @@ class EventLog:
         return 0 if self._added is None else self._added.ByteSize()
 
     def get(self, event_id: int) -> HistoryEvent:
-        """The event, for reading. Raises `EventNeeded` if it is not at hand."""
+        """Return an event for reading. Raises `EventNeeded` if it is not in memory."""
         if self._added is not None and event_id >= (first_id := self._added.events[0].event_id):
             return self._added.events[event_id - first_id]
         batch = self._batch_of(event_id)
@@ -81,31 +85,31 @@ class EventLog:
             raise EventNeeded(*missing)
 
     def has(self, event_id: int) -> bool:
-        """Whether this committed event is at hand."""
+        """Say whether this committed event is in memory."""
         return self._batch_of(event_id) is not None
 
     def _batch_of(self, event_id: int) -> EventBatch | None:
-        for batches in (self._recent, self._lent, self._copied):
+        for batches in (self._recent, self._loaded, self._copied):
             for batch in reversed(batches):
                 if batch.first_event_id <= event_id < batch.next_event_id:
                     return batch
         return None
 
-    def lend(self, batch: EventBatch, event_id: int) -> None:
-        """Supply the batch that holds a needed event."""
+    def keep_loaded(self, batch: EventBatch, event_id: int) -> None:
+        """Keep a batch that was read from the store because a transition needs this event."""
         # Release 0.1.0 stored large batches. The parts that follow the event are needed next.
-        self._lent += sorted(
+        self._loaded += sorted(
             _split(batch), key=lambda part: (part.next_event_id > event_id, -part.first_event_id)
         )
-        self._lent_bytes += len(batch.data)
+        self._loaded_bytes += len(batch.data)
 
-    def trim_lent(self) -> None:
-        """Free the batches that were lent longest ago. No transition may be waiting for them."""
-        while self._lent_bytes > _LENT_BYTES or len(self._lent) > _RECENT_BATCHES:
-            self._lent_bytes -= len(self._lent.pop(0).data)
+    def trim_loaded(self) -> None:
+        """Free the batches that were loaded longest ago. No transition may be waiting for them."""
+        while self._loaded_bytes > _LOADED_BYTES or len(self._loaded) > _RECENT_BATCHES:
+            self._loaded_bytes -= len(self._loaded.pop(0).data)
 
     def recent(self, first_id: int, next_id: int) -> list[EventBatch] | None:
-        """The committed batches that overlap the range, if all are at hand."""
+        """Return the committed batches that overlap the range, if all are in memory."""
         recent = self._recent
         if not recent or recent[0].first_event_id > first_id:
             return None
@@ -115,15 +119,15 @@ class EventLog:
         return [batch for batch in recent[start:] if batch.first_event_id < next_id]
 
     def held_bytes(self) -> int:
-        batch_count = len(self._recent) + len(self._lent)
-        return self._recent_bytes + self._lent_bytes + batch_count * _BATCH_OVERHEAD_BYTES
+        batch_count = len(self._recent) + len(self._loaded)
+        return self._recent_bytes + self._loaded_bytes + batch_count * _BATCH_OVERHEAD_BYTES
 
     def discard_added(self) -> None:
         self.next_id = self.committed_next_id
         self._added, self._copied = None, ()
 
     def seal(self) -> Sequence[EventBatch]:
-        """The batches to commit."""
+        """Return the batches to commit."""
         if self._added is None:
             return self._copied
         first_id = self.next_id - len(self._added.events)
@@ -131,7 +135,7 @@ class EventLog:
         return (*self._copied, *_split(added))
 
     def settle(self, batches: Sequence[EventBatch]) -> None:
-        """The sealed batches are durable."""
+        """Keep the sealed batches as recent ones, now that they are durable."""
         self.committed_next_id = self.next_id
         self._added, self._copied = None, ()
         recent = self._recent
@@ -161,7 +165,7 @@ def _split(batch: EventBatch) -> Sequence[EventBatch]:
 
 
 def _end_of_event(data: bytes, offset: int) -> int:
-    """In a serialised `History`, an event is a one-byte tag, a varint length and its bytes."""
+    """Return the offset after an event, which is a one-byte tag, a varint length and its bytes."""
     length = shift = 0
     while True:
         offset += 1

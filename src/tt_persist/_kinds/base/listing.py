@@ -1,4 +1,4 @@
-"""Listing and counting runs of any kind, with a client's query and page token."""
+"""Visibility queries for the List and Count RPCs of every kind of run."""
 
 import contextlib
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.visibility import BadQuery, Page, Query, parse_query, read_page
 from tt_persist.visibility.fields import STATUS, STATUS_NAMES
 
-MOST_GROUPS = 10_000
+MAX_GROUPS = 10_000
 
 
 def parse(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:
@@ -24,8 +24,8 @@ def parse(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:
 async def read(deps: FrontendDependencies, query: Query, size: int, token: bytes) -> Page:
     if query.group_by is not None:
         raise InvalidArgument("invalid query: GROUP BY can be used only to count")
-    largest = deps.limits.visibility_page_size
-    size = size if 0 < size < largest else largest
+    max_size = deps.limits.visibility_page_size
+    size = size if 0 < size < max_size else max_size
     with _refusing_bad_queries():
         return await read_page(deps.visibility, query, size, token)
 
@@ -39,9 +39,9 @@ async def count_into(
     if field is None:
         response.count = await deps.visibility.count(query)
         return
-    groups = await deps.visibility.count_groups(query, MOST_GROUPS + 1)
-    if len(groups) > MOST_GROUPS:
-        raise InvalidArgument(f"GROUP BY {field.name} makes more than {MOST_GROUPS:,} groups")
+    groups = await deps.visibility.count_groups(query, MAX_GROUPS + 1)
+    if len(groups) > MAX_GROUPS:
+        raise InvalidArgument(f"GROUP BY {field.name} makes more than {MAX_GROUPS:,} groups")
     for value, runs in groups:
         if field == STATUS:
             payload = encode_value(STATUS_NAMES[int(value or 0)], AttributeType.KEYWORD)

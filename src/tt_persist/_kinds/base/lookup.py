@@ -1,4 +1,4 @@
-"""From the name or ID in a request to a namespace."""
+"""The frontend's look-ups of the namespace that a request names."""
 
 import contextlib
 
@@ -14,7 +14,7 @@ from tt_persist.errors import AlreadyExists
 from tt_persist.namespaces import Namespace, NamespaceState
 
 _FIRST_USE_RETENTION_NS = 3650 * 86_400 * SECOND_NS
-"""Long, so that a test can skip years and still read the runs that closed on the way."""
+"""The retention of a namespace made on first use. A test can skip years and still read its runs."""
 
 
 def check_namespace_name(name: str, limits: Limits) -> None:

@@ -16,11 +16,11 @@ StateT = TypeVar("StateT", bound=Message)
 
 
 class Run(Generic[StateT]):
-    """A transition is a function that changes a run in place, given `run.step`.
+    """One run in memory, which each kind subclasses to name its number and its state's type.
 
-    It edits `state` and the entries, and leaves its other output on the run. The engine commits
-    all of that, or calls `roll_back` if the transition raises. A kind subclasses this to name
-    its state type and its collections of entries.
+    A transition is a function that changes a run in place, given `run.step`. It edits `state` and
+    the entries, adds events, and leaves its other output in the attributes below. The engine
+    commits all of that, or calls `roll_back` if the transition raises.
     """
 
     kind: ClassVar[int]
@@ -41,7 +41,7 @@ class Run(Generic[StateT]):
             TimerKey(envelope.wake_at_ns, envelope.wake_task_id) if envelope.wake_at_ns else None
         )
         self.discarded = False
-        """The engine has dropped this object, and with it what was only in memory."""
+        """Whether the engine has dropped this object, and with it what was only in memory."""
         self._body = envelope.body
         self._begin_afresh()
 
@@ -49,37 +49,37 @@ class Run(Generic[StateT]):
         # Parsing anew also frees what protobuf's arena keeps of overwritten fields.
         self.state: StateT = self.state_type.FromString(self._body)
         self.intents: list[Message] = []
-        """Become transfer tasks."""
+        """The work that must follow the commit. Each intent is stored as a transfer task."""
         self.stream_writes: Sequence[StreamWrite] = ()
         self.visibility_changed = False
-        """The run's visibility record has changed."""
+        """Whether the commit needs a visibility task, to write the run's record again."""
         self.delete = False
-        """Remove the run's rows instead of writing them."""
+        """Whether the commit removes the run's rows instead of writing them."""
         self.successor: Self | None = None
         """A new run, committed with this one, that becomes current."""
         self.refusal: ServiceError | None = None
-        """Raised to the caller once the transition has been committed."""
+        """An error that the caller gets once the transition has been committed."""
         self.on_commit: list[Callable[[], None]] = []
         """Changes to what lives only in memory, made once the transition is durable."""
         self.wake_at_ns = self.timer.fire_at_ns if self.timer else 0
 
     @property
     def is_open(self) -> bool:
-        """While it is, the run must be closed before another can become current."""
+        """Say whether the run is open. It must close before another can become current."""
         raise NotImplementedError
 
     @property
     def is_busy(self) -> bool:
-        """Whether a test clock must wait for a worker, beyond the `running_activities`."""
+        """Say whether time skipping must wait for a worker to take or finish one of its tasks."""
         return False
 
     @property
     def running_activities(self) -> int:
-        """A test clock waits for these too, unless they are sleeping on it."""
+        """Count the started activities. Time skipping waits for those that are not asleep."""
         return 0
 
     def stream_removals(self) -> Sequence[StreamWrite]:
-        """Frees the records that go when the run is deleted."""
+        """Return the writes that remove the stream records which go with a deleted run."""
         return ()
 
     def wake_by(self, deadline_ns: int) -> None:
@@ -93,11 +93,11 @@ class Run(Generic[StateT]):
         self._begin_afresh()
 
     def size_bytes(self) -> int:
-        """Of the committed state and entries."""
+        """Return the size of the committed state and entries."""
         return len(self._body) + self.book.size_bytes
 
     def held_bytes(self) -> int:
-        """The memory that the run keeps between transitions. Its state is also kept parsed."""
+        """Estimate the memory that the run keeps between transitions, its parsed state included."""
         return 2 * len(self._body) + self.book.held_bytes() + self.events.held_bytes()
 
     def is_changed(self) -> bool:
@@ -112,7 +112,7 @@ class Run(Generic[StateT]):
         )
 
     def seal(self) -> RunWrite:
-        """The write for this transition. If it is not committed, the run must be discarded."""
+        """Return this transition's write. If that is not committed, the run must be discarded."""
         batches = self.events.seal()
         self._count_events(batches)
         rows = self.book.seal()
@@ -131,7 +131,7 @@ class Run(Generic[StateT]):
         )
 
     def settle(self, write: RunWrite | None) -> None:
-        """The write is durable, or there was nothing to write."""
+        """Finish a transition whose write is durable, or which had nothing to write."""
         if write is not None:
             self.version = write.version
             self.events.settle(write.events)
@@ -141,4 +141,4 @@ class Run(Generic[StateT]):
             effect()
 
     def _count_events(self, batches: Sequence[EventBatch]) -> None:
-        """Lets a kind note the size of its new events in its state."""
+        """Let a kind note the size of its new events in its state."""

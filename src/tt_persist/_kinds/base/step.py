@@ -9,27 +9,33 @@ from tt_persist.namespaces import Namespace
 
 
 class EventNeeded(Exception):
-    """Asks the engine to load events, and to apply the transition again from the start."""
+    """Raised by a transition, so that the engine loads these events and applies it again."""
 
     def __init__(self, *event_ids: int) -> None:
         self.event_ids = event_ids
 
 
 class NamespaceNeeded(Exception):
-    """Asks the engine to look up a namespace, and to apply the transition again."""
+    """Raised by a transition, so that the engine looks up a namespace and applies it again."""
 
     def __init__(self, name: str) -> None:
         self.name = name
 
 
 class AnswerNeeded(Exception):
-    """Asks the run's kind to find something out, and the engine to apply the transition again."""
+    """Raised by a transition, so that the engine calls the kind's `answer` and applies it again."""
 
     def __init__(self, question: Hashable) -> None:
         self.question = question
 
 
 class Step:
+    """The inputs of one transition: the time, the namespace, the limits and a source of IDs.
+
+    A transition does no I/O. If it needs something that is not in memory, it raises one of the
+    exceptions above, and is rolled back and repeated once the engine has fetched that.
+    """
+
     __slots__ = ("answers", "limits", "namespace", "new_id", "now_ns", "other_namespaces")
 
     def __init__(
@@ -43,13 +49,13 @@ class Step:
         self.other_namespaces: dict[str, Namespace | None] = {}
 
     def ask(self, question: Hashable) -> Any:
-        """The transition must ask the same when it is applied again."""
+        """Return the kind's answer to a question. A repeated transition must ask the same one."""
         if self.answers is None or question not in self.answers:
             raise AnswerNeeded(question)
         return self.answers[question]
 
     def namespace_named(self, name: str) -> Namespace:
-        """An empty name means the run's own namespace."""
+        """Return the namespace of this name. An empty name means the run's own."""
         if not name or name == self.namespace.name:
             return self.namespace
         if name not in self.other_namespaces:

@@ -1,4 +1,4 @@
-"""One batch operation: it chooses a page of workflows, stores it, acts on it, and counts."""
+"""A batch's transitions. It chooses a page of workflows, stores it, acts on it, and counts."""
 
 from collections.abc import Container
 
@@ -21,17 +21,17 @@ OPERATION_TYPES = {
     "deletion_operation": BatchOperationType.BATCH_OPERATION_TYPE_DELETE,
     "reset_operation": BatchOperationType.BATCH_OPERATION_TYPE_RESET,
 }
-"""Those that are built, by their field in the request."""
+"""The operations that are built, by their field in the request."""
 
-FASTEST_PER_SECOND = 500.0
-_SLOWEST_PER_SECOND = 1 / 86_400
+MAX_PER_SECOND = 500.0
+_MIN_PER_SECOND = 1 / 86_400
 _PAGE_SECONDS = 0.2
-_SHORTEST_LISTING_WAIT_NS = SECOND_NS // 10
-_LONGEST_LISTING_WAIT_NS = 5 * SECOND_NS
+_MIN_VISIBILITY_WAIT_NS = SECOND_NS // 10
+_MAX_VISIBILITY_WAIT_NS = 5 * SECOND_NS
 _RUNNING = BatchOperationState.BATCH_OPERATION_STATE_RUNNING
 _COMPLETED = BatchOperationState.BATCH_OPERATION_STATE_COMPLETED
 _FAILED = BatchOperationState.BATCH_OPERATION_STATE_FAILED
-_LISTED_STATUSES = {
+_VISIBILITY_STATUSES = {
     _RUNNING: WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING,
     _COMPLETED: WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED,
     _FAILED: WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_FAILED,
@@ -41,6 +41,8 @@ REQUEST = Collection("r", "request", api.StartBatchOperationRequest)
 
 
 class BatchRun(Run[BatchProgress]):
+    """One batch operation, which is open until its last page is done or it is stopped."""
+
     kind, noun = Kind.BATCH, "batch"
     state_type = BatchProgress
 
@@ -66,31 +68,31 @@ def page_size(request: api.StartBatchOperationRequest) -> int:
 def start(
     run: BatchRun, request: api.StartBatchOperationRequest, cursor: BatchCursor | None
 ) -> None:
-    """A batch by query has a cursor, and one by list has none."""
+    """Begin a batch. One by query has a cursor, and one by list has none."""
     _requests(run).put("", request)
     run.state.status, run.state.started_at_ns = _RUNNING, run.step.now_ns
     run.state.total = len(request.target_executions)
     run.visibility_changed = True
     if cursor is not None:
         run.state.cursor.CopyFrom(cursor)
-        run.state.last_task_ids.update(cursor.unlisted)
-    _go_on_once_listed(run)
+        run.state.last_task_ids.update(cursor.lagging_shards)
+    _go_on_once_visible(run)
 
 
-def await_listings(run: BatchRun, lagging_shard_ids: Container[int]) -> None:
-    """Stop waiting for the other shards, which have listed what they had."""
-    unlisted = run.state.cursor.unlisted
-    if run.is_open and unlisted:
-        for shard_id in [each for each in unlisted if each not in lagging_shard_ids]:
-            del unlisted[shard_id]
-        _go_on_once_listed(run)
+def await_visibility(run: BatchRun, lagging_shard_ids: Container[int]) -> None:
+    """Stop waiting for every shard but these, whose visibility tasks still lag."""
+    lagging_shards = run.state.cursor.lagging_shards
+    if run.is_open and lagging_shards:
+        for shard_id in [each for each in lagging_shards if each not in lagging_shard_ids]:
+            del lagging_shards[shard_id]
+        _go_on_once_visible(run)
 
 
-def _go_on_once_listed(run: BatchRun) -> None:
-    if run.state.cursor.unlisted:
+def _go_on_once_visible(run: BatchRun) -> None:
+    if run.state.cursor.lagging_shards:
         now_ns = run.step.now_ns
-        wait_ns = max((now_ns - run.state.started_at_ns) // 2, _SHORTEST_LISTING_WAIT_NS)
-        run.wake_by(now_ns + min(wait_ns, _LONGEST_LISTING_WAIT_NS))
+        wait_ns = max((now_ns - run.state.started_at_ns) // 2, _MIN_VISIBILITY_WAIT_NS)
+        run.wake_by(now_ns + min(wait_ns, _MAX_VISIBILITY_WAIT_NS))
     else:
         wake(run)
 
@@ -103,7 +105,7 @@ def wake(run: BatchRun) -> None:
 
 
 def keep_page(run: BatchRun, number: int, page: BatchPage, total: int) -> BatchPage | None:
-    """The page to act on, which is the first that was kept under this number."""
+    """Store a chosen page unless one has this number already, and return the page to act on."""
     state = run.state
     if not run.is_at(number):
         return None
@@ -116,7 +118,7 @@ def keep_page(run: BatchRun, number: int, page: BatchPage, total: int) -> BatchP
 
 
 def count_page(run: BatchRun, number: int, failed: int) -> None:
-    """A page that was under way when the batch was stopped still counts."""
+    """Count a finished page and go on. One that was under way at a stop still counts."""
     state = run.state
     if state.page_number != number:
         return
@@ -165,7 +167,7 @@ def describe(
 
 
 def visibility_record(run: BatchRun) -> VisibilityRecord:
-    """Its `details` are a `BatchOperationInfo`."""
+    """Build the batch's visibility record, whose `details` are a `BatchOperationInfo`."""
     state, info = run.state, BatchOperationInfo()
     _fill_summary(run, info)
     return VisibilityRecord(
@@ -176,7 +178,7 @@ def visibility_record(run: BatchRun) -> VisibilityRecord:
         start_time_ns=state.started_at_ns,
         execution_time_ns=state.started_at_ns,
         kind=Kind.BATCH,
-        status=_LISTED_STATUSES[state.status],
+        status=_VISIBILITY_STATUSES[state.status],
         close_time_ns=state.closed_at_ns or None,
         details=info.SerializeToString(),
     )
@@ -199,8 +201,8 @@ def _close(run: BatchRun, status: BatchOperationState.ValueType) -> None:
 
 
 def _per_second(request: api.StartBatchOperationRequest) -> float:
-    asked = request.max_operations_per_second or FASTEST_PER_SECOND
-    return max(_SLOWEST_PER_SECOND, min(asked, FASTEST_PER_SECOND))
+    asked = request.max_operations_per_second or MAX_PER_SECOND
+    return max(_MIN_PER_SECOND, min(asked, MAX_PER_SECOND))
 
 
 def _requests(run: BatchRun) -> Entries[api.StartBatchOperationRequest]:

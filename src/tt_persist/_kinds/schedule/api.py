@@ -14,7 +14,7 @@ from tt_persist._kinds.base import listing
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist._kinds.schedule.machine import changes, describe
 from tt_persist._kinds.schedule.machine.actions import (
-    LONGEST_NOTES_BYTES,
+    MAX_NOTES_BYTES,
     START_FIELDS,
     plain_start,
 )
@@ -202,5 +202,5 @@ def _check_patch(patch: SchedulePatch) -> None:
 
 
 def _check_notes(notes: str) -> None:
-    if len(notes.encode()) > LONGEST_NOTES_BYTES:
+    if len(notes.encode()) > MAX_NOTES_BYTES:
         raise InvalidArgument("Schedule notes exceeds limit.")

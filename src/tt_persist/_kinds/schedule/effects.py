@@ -56,7 +56,7 @@ async def patch(
 
 
 async def _await_starts(engine: Engine, session: Session[ScheduleRun], run: ScheduleRun) -> None:
-    """Clients expect to see a triggered workflow as soon as they describe the schedule."""
+    """Wait briefly for triggered workflows, which clients expect the next describe to show."""
     awaited = [each.execution.run_id for each in run.state.launched if not each.started]
 
     def have_started() -> bool:

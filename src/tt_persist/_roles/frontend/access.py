@@ -1,4 +1,4 @@
-"""Who may connect: TLS, mutual TLS and bearer tokens."""
+"""The settings that say who may connect: TLS, mutual TLS and bearer tokens."""
 
 import codecs
 import ssl
@@ -12,22 +12,25 @@ class AccessError(ValueError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Access:
-    """With nothing set, the frontend speaks plain text and lets every caller do everything."""
+    """How a `Server` encrypts its connections and authenticates its callers.
+
+    With nothing set, the frontend speaks plain text and lets every caller do everything.
+    """
 
     tls_cert: Path | None = None
     """The server's PEM certificate, followed by any intermediates."""
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
-    """Requires of clients a certificate from one of the authorities in this PEM file."""
+    """A PEM file of authorities. Each client must then show a certificate from one of them."""
     jwt_keys: str | None = field(default=None, repr=False)
-    """Requires a bearer token signed by a key in this PEM file, JWKS file or JWKS URL."""
+    """A PEM file, JWKS file or JWKS URL. Each call then needs a token signed by one of its keys."""
     jwt_audience: str | None = None
-    """What a token's `aud` must name. Without it, a token that has an `aud` is refused."""
+    """The name that a token's `aud` must hold. Without it, a token with an `aud` is refused."""
     jwt_issuer: str | None = None
     jwt_permissions_claim: str | None = None
     """The claim that lists a token's `namespace:role` entries, if it is not `permissions`."""
     behind_tls_proxy: bool = False
-    """A proxy ends TLS and is the only way to the ports, so tokens may arrive in plain text."""
+    """Whether a proxy ends TLS and is the only way to the ports, so tokens may be in plain text."""
 
     def __post_init__(self) -> None:
         if (self.tls_cert is None) != (self.tls_key is None):
@@ -47,16 +50,16 @@ class Access:
 
     @property
     def authenticates(self) -> bool:
-        """Whether a stranger who can reach the port is turned away."""
+        """Say whether a caller who can reach the port must also prove who it is."""
         return self.tls_client_ca is not None or self.jwt_keys is not None
 
     @property
     def exposes_tokens(self) -> bool:
-        """Whether someone on the clients' network could read their tokens."""
+        """Say whether someone on the clients' network could read their tokens."""
         return self.jwt_keys is not None and not (self.encrypts or self.behind_tls_proxy)
 
     def ssl_context(self) -> ssl.SSLContext | None:
-        """New TLS settings for one listener. Raises `AccessError`."""
+        """Make the TLS settings for one listener, if there are any. Raises `AccessError`."""
         if self.tls_cert is None or self.tls_key is None:
             return None
         _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.tls_cert, "TLS certificate")

@@ -1,4 +1,4 @@
-"""Checks JWT bearer tokens, and remembers the good ones for a short while."""
+"""Authentication by JWT bearer tokens."""
 
 import time
 from typing import Any
@@ -16,6 +16,8 @@ _REMEMBERED_TOKENS = 4096
 
 
 class BearerTokens:
+    """Verifies tokens, and caches each good one until it expires or the keys are read again."""
+
     def __init__(self, access: Access) -> None:
         assert access.jwt_keys is not None
         self._keys = TrustedKeys(access.jwt_keys)
@@ -26,7 +28,7 @@ class BearerTokens:
         self._verified_by: list[SigningKey] = []
 
     async def load(self) -> None:
-        """Raises `AccessError`."""
+        """Read the signing keys at start-up. Raises `AccessError`."""
         await self._keys.load()
 
     async def authenticate(self, authorization: str) -> Permissions:
@@ -52,7 +54,7 @@ class BearerTokens:
         return permissions
 
     def _verify(self, token: str, keys: list[SigningKey]) -> dict[str, Any] | None:
-        """The token's claims, or None if no key signed it."""
+        """Return the token's claims, or None if none of the keys signed it."""
         try:
             header = jwt.get_unverified_header(token)
             for key in keys:

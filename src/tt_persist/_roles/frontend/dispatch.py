@@ -1,4 +1,4 @@
-"""What every call passes through, whatever its transport: access, admission and namespace."""
+"""What every call passes through on any transport: access, admission and its namespace."""
 
 import asyncio
 from collections.abc import Iterable
@@ -24,6 +24,8 @@ _LARGE_REQUESTS_SHARE = 0.75
 
 
 class Authenticator(Protocol):
+    """Turns a call's `authorization` header into its permissions, or raises `Unauthenticated`."""
+
     async def authenticate(self, authorization: str) -> Permissions: ...
 
 
@@ -35,7 +37,10 @@ class _InFlight:
         self._count = self._size_bytes = 0
 
     def admit(self, size_bytes: int) -> None:
-        """Large requests leave room for small ones. A lone request may have any size."""
+        """Count a call or refuse it.
+
+        Large ones leave space for small ones, unless they are alone.
+        """
         if self._count >= self._maximum:
             raise overloaded(f"The server is at its limit of {self._count} {self._what} in flight.")
         share = 1 if size_bytes <= _SMALL_REQUEST_BYTES else _LARGE_REQUESTS_SHARE
@@ -53,6 +58,8 @@ class _InFlight:
 
 
 class Dispatcher:
+    """Serves each RPC from its declaration. `rpcs` holds the declarations by their gRPC paths."""
+
     def __init__(
         self,
         deps: FrontendDependencies,
@@ -76,7 +83,7 @@ class Dispatcher:
         """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors."""
         permissions = None
         if self._authenticator is not None:
-            # Before admission, so that strangers cannot use up the room.
+            # Before admission, so that unauthenticated callers cannot use up the limits.
             headers = dict(context.invocation_metadata() or ())
             permissions = await self._authenticator.authenticate(headers.get("authorization", ""))
         remaining_seconds = context.time_remaining()

@@ -1,4 +1,4 @@
-"""From the bytes of a gRPC request to its message."""
+"""The parsing of a gRPC request's bytes into its message."""
 
 from google.protobuf.message import DecodeError, Message
 
@@ -7,7 +7,7 @@ from tt_persist._api.limits import KIB, Limits
 from tt_persist._api.streams.stream_pb2 import AppendStreamRequest
 
 CHEAP_BYTES = 64 * KIB
-"""Whatever a request up to this size holds, it is parsed in a few milliseconds."""
+"""The size up to which any request is parsed in a few milliseconds, whatever it holds."""
 
 _OTHER_FIELDS = 64
 _VARINT, _LENGTH_DELIMITED = 0, 2
@@ -30,7 +30,7 @@ def parse_request(request_type: type[Message], data: bytes, limits: Limits) -> M
 
 
 def _has_more_fields(data: bytes, maximum: int) -> bool:
-    """Step over the top-level fields. What this cannot step over is left to the real parser."""
+    """Say whether a message has too many top-level fields. Malformed data is left to the parser."""
     offset = 0
     for _ in range(maximum):
         tag, offset = _varint(data, offset)
@@ -43,7 +43,7 @@ def _has_more_fields(data: bytes, maximum: int) -> bool:
 
 
 def _varint(data: bytes, offset: int) -> tuple[int, int]:
-    """Returns the number at `offset`, and the offset after it."""
+    """Return the number at `offset`, and the offset after it."""
     value = 0
     for index, byte in enumerate(data[offset : offset + _VARINT_BYTES]):
         value |= (byte & 0x7F) << 7 * index

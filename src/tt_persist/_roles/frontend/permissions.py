@@ -6,7 +6,7 @@ from tt_persist._api.errors import PermissionDenied
 from tt_persist._kinds.base.rpcs import Permission
 
 SYSTEM_NAMESPACE = "temporal-system"
-"""A role here is held in every namespace, and in the cluster as a whole."""
+"""The name under which a role is held in every namespace, and in the cluster as a whole."""
 
 _ROLES = {
     "worker": Permission.WORKER,
@@ -18,8 +18,10 @@ _ROLE_NAMES = {role: name for name, role in _ROLES.items()}
 
 
 class Permissions:
+    """One caller's permission in each namespace."""
+
     def __init__(self, claim: object) -> None:
-        """`claim` is a list of `namespace:role`. Anything else in it grants nothing."""
+        """Read a claim, which is a list of `namespace:role`. Anything else in it grants nothing."""
         self._roles: dict[str, Permission] = {}
         for entry in claim if isinstance(claim, list) else ():
             if isinstance(entry, str):
@@ -29,7 +31,7 @@ class Permissions:
         self._system_role = self._roles.get(SYSTEM_NAMESPACE, Permission.NONE)
 
     def require(self, role: Permission, namespace: str = "") -> None:
-        """With no namespace, the role is needed in the cluster."""
+        """Raise `PermissionDenied` without this role in the namespace, or else in the cluster."""
         if self._system_role < role and self._roles.get(namespace, Permission.NONE) < role:
             reason = f"needs the permission {namespace or SYSTEM_NAMESPACE}:{_ROLE_NAMES[role]}"
             raise PermissionDenied(

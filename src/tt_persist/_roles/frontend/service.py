@@ -63,7 +63,7 @@ class FrontendService:
             # Above the dispatcher's limits, so that an overloaded client is told instead of queued.
             calls_per_connection=2 * (limits.requests_in_flight + limits.long_polls_in_flight),
             tls=access.ssl_context(),
-            authenticate=None if self._tokens is None else self._refuse_stranger,
+            authenticate=None if self._tokens is None else self._refuse_unauthenticated,
         )
 
     async def start(self, ip: str, port: int) -> int:
@@ -80,7 +80,7 @@ class FrontendService:
         return await self._http.start(ip, port)
 
     def set_serving(self, serving: bool) -> None:
-        """What the health check answers. Calls are served either way."""
+        """Set what the health check answers. Calls are served either way."""
         self._health.serving = serving
 
     async def stop(self) -> None:
@@ -113,12 +113,12 @@ class FrontendService:
         return serve
 
     async def _authenticate(self, call: Call) -> None:
-        """The dispatcher checks every call. This comes earlier, to spare costly work."""
+        """Check the token before costly work. The dispatcher checks every call again."""
         if self._tokens is not None:
             headers = dict(call.invocation_metadata())
             await self._tokens.authenticate(headers.get("authorization", ""))
 
-    async def _refuse_stranger(self, call: Call) -> None:
+    async def _refuse_unauthenticated(self, call: Call) -> None:
         try:
             return await self._authenticate(call)
         except Exception as error:

@@ -20,6 +20,8 @@ _CURVE_ALGORITHMS = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "E
 
 
 class SigningKey(NamedTuple):
+    """A public key, with its JWKS key ID if it has one, and the algorithms that it may verify."""
+
     id: str | None
     key: Any
     algorithms: list[str]
@@ -81,7 +83,7 @@ def _from_jwks(document: Any) -> list[SigningKey]:
 
 
 def _algorithms(key: object) -> list[str]:
-    """The key decides the algorithm, so a token cannot choose "none" or a shared secret."""
+    """List the key's algorithms. A token does not choose, so it cannot ask for "none" or HMAC."""
     if isinstance(key, rsa.RSAPublicKey):
         return ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
     if isinstance(key, ec.EllipticCurvePublicKey) and key.curve.name in _CURVE_ALGORITHMS:

@@ -1,4 +1,4 @@
-"""Keeps the signing keys that the server trusts in step with their file or URL."""
+"""The signing keys that the server trusts, kept in step with their file or URL."""
 
 import asyncio
 import logging
@@ -14,7 +14,7 @@ from tt_persist._roles.frontend.key_url import (
 )
 from tt_persist._roles.frontend.signing_keys import SigningKey, load_keys
 
-logger = logging.getLogger(__name__)
+_log = logging.getLogger(__name__)
 
 KEYS_MAX_AGE_SECONDS = 60.0
 """No token is accepted unless the source was asked for its keys within this time."""
@@ -25,6 +25,8 @@ OUTAGE_GRACE_SECONDS = 3600.0
 
 
 class TrustedKeys:
+    """A cache of the signing keys, which reads them again as they age."""
+
     def __init__(self, source: str) -> None:
         self._source = source
         self._keys: list[SigningKey] = []
@@ -37,7 +39,7 @@ class TrustedKeys:
         self._asked_at = self._answered_at = _now()
 
     async def current(self) -> list[SigningKey]:
-        """The keys, as the same list until they are read again. Raises `Unavailable`."""
+        """Return the keys, as the same list until they are read again. Raises `Unavailable`."""
         now = _now()
         age_seconds = now - self._asked_at
         if age_seconds >= KEYS_MAX_AGE_SECONDS or now - self._answered_at > OUTAGE_GRACE_SECONDS:
@@ -48,7 +50,7 @@ class TrustedKeys:
         return self._keys
 
     async def reloaded(self) -> list[SigningKey]:
-        """The keys, read again unless that was just tried. Raises `Unavailable`."""
+        """Return the keys, read again unless that was just tried. Raises `Unavailable`."""
         if _now() - self._asked_at >= KEYS_MIN_AGE_SECONDS:
             # A caller that gives up must not take the answer away from the others.
             await asyncio.shield(self._start_reload())
@@ -68,13 +70,11 @@ class TrustedKeys:
             self._asked_at = _now()
             seconds_left = max(0, round(self._answered_at + OUTAGE_GRACE_SECONDS - self._asked_at))
             extra = {"cause": str(error), "seconds_until_calls_are_refused": seconds_left}
-            logger.warning("Cannot read the JWT keys", extra=extra)
+            _log.warning("Cannot read the JWT keys", extra=extra)
             return
         except AccessError as error:
             self._keys = []
-            logger.warning(
-                "No JWT key is left: every token is refused", extra={"cause": str(error)}
-            )
+            _log.warning("No JWT key is left: every token is refused", extra={"cause": str(error)})
         self._asked_at = self._answered_at = _now()
 
     async def _read(self) -> list[SigningKey]:

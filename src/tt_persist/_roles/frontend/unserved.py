@@ -30,7 +30,7 @@ _FEATURES_LEFT_OUT = (
     ("workflow rules", ("WorkflowRule",)),
     ("worker heartbeats and remote configuration", ("Worker",)),
 )
-"""Each with the words by which the names of its RPCs are known. The first match counts."""
+"""Each feature that is not built, with words from its RPCs' names. The first match counts."""
 
 
 def with_refusals(served: Sequence[Rpc[Any, Any]]) -> list[Rpc[Any, Any]]:

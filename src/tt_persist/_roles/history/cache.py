@@ -12,14 +12,14 @@ from tt_persist.execution import ShardLease, WorkflowKey
 
 _RUNS_PER_SLOT = 3
 _RUN_OVERHEAD_BYTES = 4096
-_LOADED_BYTES = 128 * MIB
-"""Of the large runs that calls and tasks have read from the store, and are working on."""
+_MAX_LOADED_BYTES = 128 * MIB
+"""The memory allowed for large runs that calls and tasks have loaded and are working on."""
 _SMALL_RUN_BYTES = 16 * KIB
-"""The number of calls and tasks that run at once is bound enough for these."""
+"""Runs up to this size are not counted: the limits on concurrent calls and tasks bound them."""
 
 
 class Slot:
-    """One workflow ID: its lock, what is known of its runs, and who waits for them to change."""
+    """The cache's entry for one workflow ID: its lock, its loaded runs, and who waits on them."""
 
     __slots__ = (
         "current_run_id",
@@ -63,7 +63,7 @@ class Slot:
         self.runs.pop(run.run_id, None)
 
     def forget(self) -> None:
-        """Memory may differ from the store."""
+        """Discard the runs and wake their waiters, because memory may differ from the store."""
         for run in list(self.runs.values()):
             self.drop(run)
         self.knows_current, self.current_run_id = False, None
@@ -82,10 +82,10 @@ def resolve(waiter: asyncio.Future[bool], is_ready: bool) -> None:
 
 
 class RunCache:
-    """Evicts the least recently used. A slot in use is never evicted.
+    """The mutable state cache of one History host, which evicts the least recently used slot.
 
-    So the slots that calls wait on have a bound of their own, and so have the large runs that
-    calls load.
+    A slot in use is never evicted. So the slots that calls wait on have a bound of their own, and
+    so have the large runs that calls load.
     """
 
     def __init__(self, limits: Limits) -> None:
@@ -93,7 +93,7 @@ class RunCache:
         self._in_use: dict[WorkflowKey, Slot] = {}
         self._idle: OrderedDict[WorkflowKey, Slot] = OrderedDict()
         self._idle_bytes = self._waited_bytes = 0
-        self._loaded = ByteBudget(_LOADED_BYTES)
+        self._loaded = ByteBudget(_MAX_LOADED_BYTES)
 
     def use(self, key: WorkflowKey, lease: ShardLease) -> Slot:
         slot = self._in_use.get(key)
@@ -104,7 +104,7 @@ class RunCache:
         slot.users += 1
         return slot
 
-    def make_room_to_keep(self, slot: Slot, run: Run[Any]) -> bool:
+    def admit_loaded(self, slot: Slot, run: Run[Any]) -> bool:
         """Count a run that was just read from the store. False if that would pass the bound."""
         if run.size_bytes() <= _SMALL_RUN_BYTES:
             return True
@@ -118,7 +118,7 @@ class RunCache:
         self._loaded.give_back(slot.loaded_bytes)
         slot.loaded_bytes = 0
 
-    def make_room_to_wait(self, slot: Slot) -> bool:
+    def admit_waiting(self, slot: Slot) -> bool:
         """Count the slot as one that a call waits on. False if that would pass the bound."""
         self._uncount_loaded(slot)
         counted_before = slot.waited_bytes
@@ -137,7 +137,7 @@ class RunCache:
     def release(self, key: WorkflowKey, slot: Slot) -> None:
         slot.users -= 1
         if slot.waiters:
-            self.make_room_to_wait(slot)
+            self.admit_waiting(slot)
         elif slot.waited_bytes:
             self._waited_bytes -= slot.waited_bytes
             slot.waited_bytes = 0

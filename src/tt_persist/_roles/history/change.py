@@ -1,4 +1,4 @@
-"""Turns the transitions of one workflow ID's runs into one commit."""
+"""The assembly of one commit from the transitions of one workflow ID's runs."""
 
 from typing import Any
 
@@ -22,6 +22,8 @@ from tt_persist.execution import (
 
 
 class Change:
+    """A commit in the making, with the in-memory objects that follow it once it is durable."""
+
     __slots__ = (
         "delete",
         "fired",

@@ -1,4 +1,4 @@
-"""One holding of a shard's lease: every fenced write goes through it."""
+"""The fence as History sees it: every write to a shard goes through its `Lease`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,9 +12,11 @@ _TASK_IDS = 1 << TASK_ID_RANGE_BITS
 
 
 class Lease:
-    """Ends, for good, when it is taken, when a write's outcome is unknown, or when it is spent.
+    """One holding of a shard's range ID, which also gives out that range's task IDs.
 
-    The remedy is the same for all three: take the shard again, and trust nothing from before.
+    It ends for good when another host takes the shard, when a write's outcome is unknown, or when
+    its task IDs run out. The remedy is the same for all three: take the shard again, and trust
+    nothing from before.
     """
 
     def __init__(
@@ -41,7 +43,7 @@ class Lease:
             self._on_end(reason)
 
     def reserve_task_ids(self, count: int) -> int:
-        """The first of `count` IDs, which hold back acknowledgement until `release_task_ids`."""
+        """Return the first of `count` new IDs. No queue acknowledges past it until its release."""
         if self._next_task_id + count + 1 > self._end_task_id:
             self.end(self.held.owner, "spent")
         self.require_held()
@@ -54,11 +56,11 @@ class Lease:
         self._committing.discard(first_id)
 
     def last_task_id(self) -> int:
-        """No task that has been committed, by this owner or an earlier one, has a higher ID."""
+        """Return an ID that no committed task exceeds, whichever owner wrote it."""
         return self._next_task_id - 1
 
     def settled_task_id(self) -> int:
-        """No task up to this ID is still to be committed."""
+        """Return the highest ID up to which no task is still to be committed."""
         return min(self._next_task_id, self._first_id_in_doubt, *self._committing) - 1
 
     async def commit(self, commit: Commit) -> None:
@@ -76,7 +78,10 @@ class Lease:
         await self._fenced(self._store.acknowledge_tasks(self.held, queue, through_task_id))
 
     async def confirm(self) -> None:
-        """Callers share a read, but only one that began after they came."""
+        """Check with the store that the lease is still held, or raise `WrongOwner`.
+
+        Concurrent callers share a read, but only one that began after they called.
+        """
         self.require_held()
         wanted = self._reads_begun + 1
         async with self._confirming:

@@ -1,4 +1,4 @@
-"""What a shard does with its tasks, for runs of any kind."""
+"""The executors of a shard's transfer, visibility and timer tasks, for runs of any kind."""
 
 import asyncio
 import contextlib
@@ -26,10 +26,10 @@ from tt_persist.metrics import REGISTRY
 from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 
 _TRANSFER_TIMEOUT_SECONDS = 20.0
-_LATE_LISTING_SECONDS = 60.0
+_LATE_VISIBILITY_SECONDS = 60.0
 _AFTER_EVERY_VERSION = 1 << 62
 _DETAILS_BYTES_PER_WRITE = 4 * MIB
-"""A record's details hold the run's memo, so a whole batch of them could be hundreds of MiB."""
+"""The size at which visibility records are written. With their memos a batch could be huge."""
 _log = logging.getLogger(__name__)
 _SET_ASIDE = Counter(
     "tt_persist_corrupt_run_tasks",
@@ -44,6 +44,8 @@ _REFUSED = Counter(
 
 
 class ShardProcessors:
+    """Carries out one shard's tasks. An exception leaves a task queued, to be tried again."""
+
     def __init__(
         self, engine: Engine, kinds: Mapping[int, KindSpec[Any]], shard: LoadedShard
     ) -> None:
@@ -111,11 +113,11 @@ class ShardProcessors:
             except NotFound:
                 pass  # Its namespace has been removed.
             if details_bytes >= _DETAILS_BYTES_PER_WRITE:
-                await self._write_listings(changes, read_at)
+                await self._write_visibility(changes, read_at)
                 changes, details_bytes = [], 0
-        await self._write_listings(changes, read_at)
+        await self._write_visibility(changes, read_at)
 
-    async def _write_listings(
+    async def _write_visibility(
         self, changes: Sequence[VisibilityRecord | VisibilityDelete], read_at: float
     ) -> None:
         if any(isinstance(change, VisibilityDelete) for change in changes):
@@ -125,12 +127,14 @@ class ShardProcessors:
             await self._deps.visibility.write(changes)
         finally:
             # Even if cancelled: a host that was frozen learns just now that it has lost its shard.
-            if asyncio.get_running_loop().time() - read_at > _LATE_LISTING_SECONDS:
+            if asyncio.get_running_loop().time() - read_at > _LATE_VISIBILITY_SECONDS:
                 with contextlib.suppress(StoreError):
-                    await uninterrupted(self._unlist_deleted(changes))
+                    await uninterrupted(self._remove_deleted_runs(changes))
 
-    async def _unlist_deleted(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
-        """Another host may have deleted these runs so long ago that their tombstones are gone."""
+    async def _remove_deleted_runs(
+        self, changes: Sequence[VisibilityRecord | VisibilityDelete]
+    ) -> None:
+        """Undo a late visibility write, for runs whose deletion is older than its tombstone."""
         executions = self._deps.executions
         for record in changes:
             if isinstance(record, VisibilityRecord):
@@ -164,7 +168,7 @@ class ShardProcessors:
 
 
 def _decode_intent(intent_type: type[Message], data: bytes) -> Message:
-    """Every kind's intent says what to do by which of its fields is set."""
+    """Parse an intent. One with a field that this release does not know must stay queued."""
     intent = intent_type.FromString(data)
     if unknown := UnknownFieldSet(intent):
         raise UnknownTask(f"field {unknown[0].field_number} of {intent.DESCRIPTOR.name}")
@@ -172,7 +176,7 @@ def _decode_intent(intent_type: type[Message], data: bytes) -> Message:
 
 
 def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData) -> None:
-    """A corrupt run must not stop its shard. Once it is mended, a repair restores its tasks."""
+    """Log a corrupt run's task as dropped, so that it cannot stop the shard. Repair restores it."""
     _SET_ASIDE.inc()
     _log.error(
         "set aside a corrupt run; see `tt-persist db check`",
@@ -191,7 +195,7 @@ async def _terminate(
 
 
 def _drop_refused(key: WorkflowKey, run_id: str, error: Exception) -> None:
-    """No retry could succeed. If the run still needs the task, a repair restores it."""
+    """Log a task as dropped because no retry could succeed. Repair restores it if it is needed."""
     _REFUSED.inc()
     _log.error(
         "dropped a task whose write the database refuses; see `tt-persist db check`",

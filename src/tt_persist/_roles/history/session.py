@@ -1,4 +1,4 @@
-"""Holding one workflow ID's lock: load its runs, apply transitions, wait for changes."""
+"""History's session: it locks a workflow ID, loads runs, applies transitions and commits."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -30,19 +30,14 @@ _Result = TypeVar("_Result")
 
 
 class LockedSession(Generic[RunT]):
-    """An async context manager.
-
-    A commit proves that the cache was current. A session that commits nothing confirms the lease
-    before it ends, since a deposed owner's answer, even a refusal, could lose work. With
-    `allow_stale`, only a refusal is confirmed: for answers that can be late but not wrong.
-    """
+    """The implementation of `_kinds.base.engine.Session`, which documents its methods."""
 
     __slots__ = (
         "_allow_stale",
         "_entered",
+        "_has_committed",
         "_kind",
         "_locked",
-        "_proven",
         "_shard",
         "_slot",
         "consumes",
@@ -59,9 +54,8 @@ class LockedSession(Generic[RunT]):
         allow_stale: bool = False,
     ) -> None:
         self._shard, self._kind, self.key, self._allow_stale = shard, kind, key, allow_stale
-        self._entered = self._locked = self._proven = False
+        self._entered = self._locked = self._has_committed = False
         self.consumes: int | None = None
-        """A row of the outbox, until a commit has removed it. A refusal's commit leaves it."""
 
     async def __aenter__(self) -> Self:
         shard = self.shard = (
@@ -86,7 +80,7 @@ class LockedSession(Generic[RunT]):
     ) -> None:
         self._leave()
         # `WrongOwner` says that nothing was done, so it must not follow a commit, or one in doubt.
-        if self._proven:
+        if self._has_committed:
             if isinstance(error, WrongOwner):
                 raise Unavailable("The shard has moved. The request may have been applied.")
         elif (error is None and not self._allow_stale) or (
@@ -118,7 +112,6 @@ class LockedSession(Generic[RunT]):
 
     @property
     def knows_current(self) -> bool:
-        """If not, a new run may still be committed: the store refuses it unless it is the first."""
         return self._slot.knows_current
 
     async def current(self) -> RunT | None:
@@ -129,7 +122,6 @@ class LockedSession(Generic[RunT]):
         return await self.find(slot.current_run_id) if slot.current_run_id else None
 
     async def find(self, run_id: str) -> RunT | None:
-        """An empty ID means the current run."""
         if not run_id:
             return await self.current()
         run = self._slot.runs.get(run_id)
@@ -142,7 +134,7 @@ class LockedSession(Generic[RunT]):
                 run = self._kind.run_type(self.key, run_id, stored)
             except DecodeError as error:
                 raise CorruptData(f"the state of run {run_id} cannot be decoded") from error
-            if not shard.cache.make_room_to_keep(self._slot, run):
+            if not shard.cache.admit_loaded(self._slot, run):
                 raise overloaded(
                     "The large runs that are being worked on have filled their memory."
                 )
@@ -159,7 +151,6 @@ class LockedSession(Generic[RunT]):
         raise not_found(f"{what} not found for ID: {name}")
 
     def new_run(self, run_id: str = "") -> RunT:
-        """Becomes the current run when a transition on it is committed."""
         return self._kind.run_type(self.key, run_id or self.shard.deps.new_id())
 
     async def apply(
@@ -170,7 +161,6 @@ class LockedSession(Generic[RunT]):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        """Apply the transition and commit what it changed. If it raises, nothing has changed."""
         result = await self.evaluate(run, transition, *args, **kwargs)
         refusal = run.refusal
         await self._commit(run, None)
@@ -183,7 +173,7 @@ class LockedSession(Generic[RunT]):
         return result
 
     async def fire(self, run: RunT | None, timer: TimerKey) -> None:
-        """Wake the run unless it has a later timer by now, and in any case spend this one."""
+        """Wake the run unless it has a later timer by now, and in any case remove this timer."""
         # The clock is not asked again: if it had stepped back, the run would lose its only timer.
         if run is not None and run.timer and run.timer.fire_at_ns <= timer.fire_at_ns:
             await self.evaluate(run, self._wake)
@@ -203,7 +193,6 @@ class LockedSession(Generic[RunT]):
         *args: _Arguments.args,
         **kwargs: _Arguments.kwargs,
     ) -> _Result:
-        """Call a function that needs `run.step` or events, and commit nothing."""
         deps = self.shard.deps
         namespace = await deps.namespaces.get_by_id(self.key.namespace_id)
         if namespace is None:
@@ -225,7 +214,7 @@ class LockedSession(Generic[RunT]):
                     raise
         finally:
             step.answers = None
-            run.events.trim_lent()
+            run.events.trim_loaded()
 
     async def _supply(
         self, run: RunT, needed: EventNeeded | AnswerNeeded | NamespaceNeeded
@@ -235,7 +224,7 @@ class LockedSession(Generic[RunT]):
             for event_id in needed.event_ids:
                 if not run.events.has(event_id):
                     batches = await self.read_events(run, event_id, event_id + 1)
-                    run.events.lend(batches[0], event_id)
+                    run.events.keep_loaded(batches[0], event_id)
         elif isinstance(needed, AnswerNeeded):
             assert self._kind.answer is not None
             answer = await self._kind.answer(self.shard, run, needed.question)
@@ -260,19 +249,15 @@ class LockedSession(Generic[RunT]):
             )
             if consumes is not None:
                 self.consumes = None
-            self._proven = True
+            self._has_committed = True
         else:
             self._slot.notify()
 
     async def wait(self, run: RunT, is_ready: Callable[[], bool], timeout_seconds: float) -> bool:
-        """Give up the lock until a commit makes `is_ready` true, or the time is up. Says which.
-
-        Returns False at once if the run is discarded: its state may then never have been stored.
-        """
         if run.discarded or is_ready():
             return not run.discarded
         loop, slot = asyncio.get_running_loop(), self._slot
-        if not self.shard.cache.make_room_to_wait(slot):
+        if not self.shard.cache.admit_waiting(slot):
             raise overloaded("The runs that calls are waiting on have filled their memory.")
         waiter: asyncio.Future[bool] = loop.create_future()
         slot.waiters[waiter] = lambda: run.discarded or is_ready()
@@ -287,11 +272,6 @@ class LockedSession(Generic[RunT]):
         return was_ready and not run.discarded
 
     async def watch(self, run_id: str, timeout_seconds: float, *, until_closed: bool) -> bool:
-        """Give up the lock and the runs until this one has new events, or else has closed.
-
-        The cache may evict the runs meanwhile, so the caller must keep none. After True it loads
-        the run again. After False the time is up, and the session is good only for leaving.
-        """
         self.shard.lease.require_held()
         self._leave()
         if not await self.shard.watchers.wait(run_id, timeout_seconds, until_closed=until_closed):
@@ -310,10 +290,6 @@ class LockedSession(Generic[RunT]):
         *,
         from_the_end: bool = False,
     ) -> Sequence[EventBatch]:
-        """The committed batches that overlap the range. May be called after the session ends.
-
-        They may stop at `max_bytes`, counted from the range's start or else `from_the_end`.
-        """
         if first_id >= next_id:
             return ()
         batches = run.events.recent(first_id, next_id)

@@ -1,4 +1,4 @@
-"""Calls that wait for a run's history to grow, and meanwhile keep nothing of the run in memory."""
+"""Long polls that wait for a run's history to grow, and keep nothing of the run in memory."""
 
 import asyncio
 
@@ -6,13 +6,13 @@ from tt_persist._roles.history.cache import resolve
 
 
 class Watchers:
-    """One shard's watchers. A commit costs nothing for those that it does not wake."""
+    """The history long polls of one shard. A commit pays only for those that it wakes."""
 
     def __init__(self) -> None:
         self._waiting: dict[tuple[str, bool], dict[asyncio.Future[bool], None]] = {}
 
     async def wait(self, run_id: str, timeout_seconds: float, *, until_closed: bool) -> bool:
-        """False if the time is up first. True if the run must be looked at again."""
+        """Wait until the run must be looked at again, and say whether that came in time."""
         loop, key = asyncio.get_running_loop(), (run_id, until_closed)
         woken: asyncio.Future[bool] = loop.create_future()
         together = self._waiting.setdefault(key, {})
@@ -27,7 +27,7 @@ class Watchers:
                 del self._waiting[key]
 
     def wake(self, run_id: str, *, has_closed: bool) -> None:
-        """The run has new events. A deleted run counts as closed."""
+        """Wake the polls of a run that has new events. A deleted run counts as closed."""
         for until_closed in (False, True) if has_closed else (False,):
             for woken in self._waiting.pop((run_id, until_closed), ()):
                 resolve(woken, True)

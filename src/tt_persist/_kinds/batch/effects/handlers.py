@@ -52,7 +52,7 @@ async def stop(
 
 
 async def deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: BatchIntent) -> None:
-    """Do one page. No lock is held meanwhile, so the batch can be described and stopped."""
+    """Act on one page. No lock is held meanwhile, so the batch can be described and stopped."""
     with contextlib.suppress(NotFound):
         async with engine.open(BatchRun, key) as session:
             run = await session.load(run_id)
@@ -60,10 +60,10 @@ async def deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: BatchIn
                 return
             request, progress = run.request, BatchProgress()
             progress.CopyFrom(run.state)
-        if unlisted := progress.cursor.unlisted:
-            left = await visibility_lag.still_unlisted(engine.deps, key.namespace_id, unlisted)
+        if lagging_shards := progress.cursor.lagging_shards:
+            left = await visibility_lag.still_lagging(engine.deps, key.namespace_id, lagging_shards)
             async with engine.open(BatchRun, key) as session:
-                await session.apply(await session.load(run_id), batch.await_listings, left)
+                await session.apply(await session.load(run_id), batch.await_visibility, left)
             return
         page = await _stored_page(engine, key, run_id, request, progress)
         if page is None:

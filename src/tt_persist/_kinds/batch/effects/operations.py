@@ -1,4 +1,4 @@
-"""What a batch does to one run. Doing it twice has the effect of once."""
+"""What a batch does to one run. Each operation is idempotent, since a page may be repeated."""
 
 import asyncio
 import logging
@@ -18,11 +18,13 @@ from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist.errors import CorruptData
 
 _EVENTS_PER_READ = 100
-_LASTING_ERRORS = (InvalidArgument, FailedPrecondition, Internal, DataLoss, CorruptData)
+_PERMANENT_ERRORS = (InvalidArgument, FailedPrecondition, Internal, DataLoss, CorruptData)
 _log = logging.getLogger(__name__)
 
 
 class Operation:
+    """One batch's signal, cancellation, termination, deletion or reset, ready to be applied."""
+
     def __init__(
         self,
         caller: Caller,
@@ -36,7 +38,10 @@ class Operation:
         self._request = request
 
     async def apply_to_all(self, targets: Iterable[BatchTarget]) -> int:
-        """How many failed for good. Runs of one workflow ID take their turns in order."""
+        """Apply it to a page, and count the permanent failures.
+
+        Runs of one ID are taken in order.
+        """
         by_id: dict[str, list[BatchTarget]] = {}
         for target in targets:
             by_id.setdefault(target.workflow_id, []).append(target)
@@ -53,7 +58,7 @@ class Operation:
         return failed
 
     async def _apply(self, chosen: BatchTarget) -> bool:
-        """Whether it was done. Raises if it may yet be."""
+        """Apply it to one run, and say whether it succeeded. A transient error is raised."""
         if not chosen.run_id:
             return False
         target, request = Target(self._namespace_id, chosen.workflow_id), self._request
@@ -78,7 +83,7 @@ class Operation:
         except NotFound:
             # A run that has closed or gone is what the other three ask for.
             return operation not in ("signal_operation", "reset_operation")
-        except _LASTING_ERRORS as error:
+        except _PERMANENT_ERRORS as error:
             _log.warning(
                 "a batch operation failed on a workflow",
                 extra={"job_id": request.job_id, "workflow_id": target.name, "error": str(error)},
@@ -133,7 +138,7 @@ class Operation:
         await self._call(history.TERMINATE_WORKFLOW, target, request)
 
     async def _reset(self, target: Target, execution: WorkflowExecution) -> None:
-        """Runs of one workflow ID share a request ID, so a batch resets each ID once."""
+        """Reset a run. Runs of one workflow ID share a request ID, so each ID is reset once."""
         reset = self._request.reset_operation
         options = reset.options
         request = api.ResetWorkflowExecutionRequest(
@@ -178,7 +183,7 @@ class Operation:
 
 
 async def _task_ending(events: AsyncIterator[HistoryEvent]) -> int:
-    """The first completion among the events, or else what follows the run's first task."""
+    """Find the reset point: the first completed task among the events, or else the first task."""
     scheduled_ids = []
     async for event in events:
         if event.event_type == EventType.EVENT_TYPE_WORKFLOW_TASK_COMPLETED:

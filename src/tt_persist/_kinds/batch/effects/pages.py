@@ -1,4 +1,4 @@
-"""Choosing the runs that a batch acts on next."""
+"""The choice of the runs that a batch acts on next."""
 
 import contextlib
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ async def choose_page(
     request: api.StartBatchOperationRequest,
     progress: BatchProgress,
 ) -> tuple[BatchPage, int]:
-    """The page, and how many runs the batch is thought to have. May raise `BadQuery`."""
+    """Return the next page and an estimate of the batch's total. It may raise `BadQuery`."""
     size, total = page_size(request), progress.total
     if listed := request.target_executions:
         end = progress.list_offset + size
@@ -58,7 +58,7 @@ async def _next_by_workflow_id(
     request: api.StartBatchOperationRequest,
     progress: BatchProgress,
 ) -> BatchPage:
-    """In this order a workflow keeps its place as it closes, continues as new or is reset."""
+    """Read a page by workflow ID, an order that closing, continuing and resets do not change."""
     cursor = progress.cursor
     last_id = cursor.last_workflow_id
     query = query._replace(
@@ -84,7 +84,7 @@ async def _next_by_workflow_id(
 async def _began_after(
     deps: HistoryDependencies, record: VisibilityRecord, progress: BatchProgress
 ) -> bool:
-    """Whether the first run of the record's chain started after the batch."""
+    """Say whether the first run of the record's chain started after the batch."""
     at_ns = progress.cursor.latest_start_ns
     if record.start_time_ns <= at_ns:
         return False

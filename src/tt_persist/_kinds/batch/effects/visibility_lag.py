@@ -1,6 +1,6 @@
-"""Finding out whether lists show every workflow that had started when a batch did.
+"""The wait until the visibility store has every workflow that started before a batch.
 
-Lists lag behind commits by no fixed time. So a batch notes how far each shard's task IDs had come,
+Visibility lags by no fixed time. So a batch notes how far each shard's task IDs had come,
 and runs its query once every shard has finished its visibility tasks up to there.
 """
 
@@ -13,19 +13,19 @@ from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.history import SERVICE
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.spec import handles
-from tt_persist._kinds.batch.batch_pb2 import BatchCursor, ListingLag, ListingLagRequest
+from tt_persist._kinds.batch.batch_pb2 import BatchCursor, VisibilityLag, VisibilityLagRequest
 from tt_persist._kinds.batch.machine import BatchRun
 from tt_persist.execution import shard_of
 from tt_persist.visibility.fields import START_TIME
 from tt_persist.visibility.query import Order, Query, Range
 
 _SHARDS_AT_ONCE = 64
-_FIND_LAG = Method(SERVICE, "FindListingLag", ListingLagRequest, ListingLag)
+_FIND_LAG = Method(SERVICE, "FindVisibilityLag", VisibilityLagRequest, VisibilityLag)
 """Asks about a whole shard. The target's name is any that belongs to the shard."""
 
 
 async def first_cursor(deps: HistoryDependencies, namespace_id: str) -> BatchCursor:
-    """The cursor of a batch that starts now."""
+    """Make the cursor of a batch that starts now."""
     every_shard = dict.fromkeys(range(1, deps.executions.shard_count + 1), 0)
     lags = await _ask(deps, namespace_id, every_shard)
     now_ns = max(lag.now_ns for lag in lags.values())
@@ -35,28 +35,28 @@ async def first_cursor(deps: HistoryDependencies, namespace_id: str) -> BatchCur
     )
     latest = await deps.visibility.select(ahead, 1)
     return BatchCursor(
-        latest_start_ns=latest[0].start_time_ns if latest else now_ns, unlisted=_lagging(lags)
+        latest_start_ns=latest[0].start_time_ns if latest else now_ns, lagging_shards=_lagging(lags)
     )
 
 
-async def still_unlisted(
-    deps: HistoryDependencies, namespace_id: str, unlisted: Mapping[int, int]
+async def still_lagging(
+    deps: HistoryDependencies, namespace_id: str, lagging_shards: Mapping[int, int]
 ) -> dict[int, int]:
-    return _lagging(await _ask(deps, namespace_id, unlisted))
+    return _lagging(await _ask(deps, namespace_id, lagging_shards))
 
 
 @handles(_FIND_LAG)
-async def find_lag(engine: Engine, target: Target, request: ListingLagRequest) -> ListingLag:
+async def find_lag(engine: Engine, target: Target, request: VisibilityLagRequest) -> VisibilityLag:
     # Leaving the session confirms the lease: a deposed owner knows nothing of later tasks.
     async with engine.open(BatchRun, target) as session:
         task_id = request.through_task_id or session.shard.last_task_id()
         lagging_id = task_id if session.shard.has_visibility_backlog(task_id) else 0
-        return ListingLag(through_task_id=lagging_id, now_ns=engine.deps.now_ns())
+        return VisibilityLag(through_task_id=lagging_id, now_ns=engine.deps.now_ns())
 
 
 async def _ask(
     deps: HistoryDependencies, namespace_id: str, task_ids: Mapping[int, int]
-) -> dict[int, ListingLag]:
+) -> dict[int, VisibilityLag]:
     names = _name_in_each_shard(namespace_id, deps.executions.shard_count)
     shard_ids, lags = sorted(task_ids), []
     for first in range(0, len(shard_ids), _SHARDS_AT_ONCE):
@@ -64,7 +64,7 @@ async def _ask(
             deps.history.call(
                 _FIND_LAG,
                 Target(namespace_id, names[shard_id]),
-                ListingLagRequest(through_task_id=task_ids[shard_id]),
+                VisibilityLagRequest(through_task_id=task_ids[shard_id]),
             )
             for shard_id in shard_ids[first : first + _SHARDS_AT_ONCE]
         )
@@ -75,13 +75,13 @@ async def _ask(
     return dict(zip(shard_ids, lags, strict=True))
 
 
-def _lagging(lags: Mapping[int, ListingLag]) -> dict[int, int]:
+def _lagging(lags: Mapping[int, VisibilityLag]) -> dict[int, int]:
     return {shard_id: lag.through_task_id for shard_id, lag in lags.items() if lag.through_task_id}
 
 
 @functools.lru_cache(4)
 def _name_in_each_shard(namespace_id: str, shard_count: int) -> dict[int, str]:
-    """Calls are routed by name, so this finds a name that leads to each shard."""
+    """Find a name that hashes to each shard, since calls are routed by name."""
     names: dict[int, str] = {}
     candidates = map(str, itertools.count())
     while len(names) < shard_count:

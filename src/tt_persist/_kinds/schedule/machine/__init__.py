@@ -1,1 +1,1 @@
-"""Schedules as state machines, and their calendar arithmetic. No I/O, clock or randomness."""
+"""A schedule's transitions, which have no I/O, clock or randomness."""

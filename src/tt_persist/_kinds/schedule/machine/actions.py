@@ -18,7 +18,7 @@ from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist.namespaces import AttributeType
 
 RECENT_ACTIONS = 10
-LONGEST_NOTES_BYTES = 1000
+MAX_NOTES_BYTES = 1000
 START_FIELDS = (
     *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
     *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
@@ -34,7 +34,7 @@ def plain_start(workflow: NewWorkflowExecutionInfo) -> StartWorkflowExecutionReq
 
 
 def start_request(run: ScheduleRun, first_run_id: str) -> StartOnBehalfRequest | None:
-    """None if the start has been dealt with."""
+    """Build the request that starts this action's workflow, or None if that is already done."""
     launched = run.launched(first_run_id)
     if launched is None or launched.started:
         return None
@@ -82,7 +82,7 @@ def record_refused(run: ScheduleRun, first_run_id: str, *, id_in_use: bool) -> N
 
 
 def record_closed(run: ScheduleRun, closed: ScheduledChainClosed) -> None:
-    """The report may overtake the record of the start, and may come again."""
+    """Record that a workflow has closed. The report may overtake its start, and may repeat."""
     state, launched = run.state, run.launched(closed.first_run_id)
     if launched is not None and not launched.started:
         _count_start(run, launched)
@@ -135,6 +135,6 @@ def _pause_on_failure(run: ScheduleRun, closed: ScheduledChainClosed, workflow_i
     else:
         return
     # Cut to fit, so that a client can send the schedule back in an update.
-    state.switches.notes = notes.encode()[:LONGEST_NOTES_BYTES].decode(errors="ignore")
+    state.switches.notes = notes.encode()[:MAX_NOTES_BYTES].decode(errors="ignore")
     state.switches.paused = True
     state.revision += 1

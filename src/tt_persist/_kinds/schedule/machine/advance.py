@@ -1,4 +1,4 @@
-"""Bringing a schedule up to the present: times that have come, backfills, and its next wake."""
+"""The transition that brings a schedule up to the present: due times, backfills and its timer."""
 
 from itertools import islice
 
@@ -7,33 +7,36 @@ from tt_persist._api.times import SECOND_NS, duration_ns
 from tt_persist._kinds.schedule.machine import overlap
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 
-MOST_BUFFERED = 1000
-KEPT_WHEN_FINISHED_NS = 7 * 86_400 * SECOND_NS
+MAX_BUFFERED = 1000
+RETENTION_WHEN_FINISHED_NS = 7 * 86_400 * SECOND_NS
 # Backfills leave room for the schedule's own times.
-_MOST_BUFFERED_BY_BACKFILLS = MOST_BUFFERED // 2
+_MAX_BUFFERED_BY_BACKFILLS = MAX_BUFFERED // 2
 _TIMES_PER_TRANSITION = 1000
 
 
 def advance(run: ScheduleRun) -> None:
-    """Ends every transition that changes a schedule. Long work goes on in the next wake."""
+    """Buffer what is due, start what may start, and set the timer.
+
+    Every transition that changes a schedule ends with this. Long work goes on when the timer fires.
+    """
     state, now_ns = run.state, run.step.now_ns
     buffer_due_times(run)
     _buffer_backfills(run)
     overlap.drain_buffer(run)
-    if not run.may_act:
+    if not run.may_act_on_schedule:
         state.due_ns = 0
     # With a full buffer the schedule's times wait at the cursor, until a start or close makes room.
-    run.wake_at_ns = state.due_ns if len(state.buffer) < MOST_BUFFERED else 0
-    if state.backfills and len(state.buffer) < _MOST_BUFFERED_BY_BACKFILLS:
+    run.wake_at_ns = state.due_ns if len(state.buffer) < MAX_BUFFERED else 0
+    if state.backfills and len(state.buffer) < _MAX_BUFFERED_BY_BACKFILLS:
         run.wake_by(now_ns)
     elif _is_finished(run):
-        run.wake_at_ns = state.active_at_ns + KEPT_WHEN_FINISHED_NS
+        run.wake_at_ns = state.active_at_ns + RETENTION_WHEN_FINISHED_NS
         run.delete = run.wake_at_ns <= now_ns
     run.visibility_changed = True
 
 
 def resume_from_now(run: ScheduleRun) -> None:
-    """After a change to the spec or the switches. Times that have passed are not made up."""
+    """Move the cursor to now after an update or an unpause. Missed times are not made up."""
     state, now_ns = run.state, run.step.now_ns
     if state.due_ns and state.cursor_ns < now_ns:
         # A time that is only waiting out its jitter has not passed.
@@ -56,8 +59,9 @@ def drop_held_times(run: ScheduleRun) -> None:
 
 
 def buffer_due_times(run: ScheduleRun) -> None:
+    """Buffer an action for each time that has come, unless it is beyond the catch-up window."""
     state, now_ns = run.state, run.step.now_ns
-    if not run.may_act or not 0 < state.due_ns <= now_ns:
+    if not run.may_act_on_schedule or not 0 < state.due_ns <= now_ns:
         return
     timetable = run.timetable()
     oldest_ns = now_ns - duration_ns(state.policies.catchup_window)
@@ -66,7 +70,7 @@ def buffer_due_times(run: ScheduleRun) -> None:
         state.info.missed_catchup_window += missed
     try:
         for taken, time in enumerate(timetable.times(state.cursor_ns)):
-            is_full = taken == _TIMES_PER_TRANSITION or len(state.buffer) >= MOST_BUFFERED
+            is_full = taken == _TIMES_PER_TRANSITION or len(state.buffer) >= MAX_BUFFERED
             if time.due_ns > now_ns or is_full:
                 state.cursor_ns, state.due_ns = time.nominal_ns - 1, time.due_ns
                 return
@@ -85,7 +89,7 @@ def _buffer_backfills(run: ScheduleRun) -> None:
     if not state.backfills:
         return
     timetable = run.timetable()
-    while state.backfills and (room := _MOST_BUFFERED_BY_BACKFILLS - len(state.buffer)) > 0:
+    while state.backfills and (room := _MAX_BUFFERED_BY_BACKFILLS - len(state.buffer)) > 0:
         backfill = state.backfills[0]
         try:
             for time in islice(timetable.times(backfill.cursor_ns, backfill.end_ns), room):
@@ -105,7 +109,10 @@ def _buffer_backfills(run: ScheduleRun) -> None:
 
 
 def _is_finished(run: ScheduleRun) -> bool:
-    """A paused schedule may be resumed, and one with no times exists to be triggered."""
+    """Say whether nothing is left to do.
+
+    A paused schedule, or one with no times, waits for users.
+    """
     state = run.state
     has_work = state.due_ns or state.buffer or state.backfills or state.launched
     return not has_work and not state.switches.paused and not run.timetable().is_empty

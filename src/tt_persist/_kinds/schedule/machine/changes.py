@@ -1,4 +1,4 @@
-"""What clients do to a schedule. The frontend has checked the requests and canonicalised specs."""
+"""The transitions for clients' changes to a schedule, whose requests the frontend has checked."""
 
 from temporalio.api.enums.v1 import ScheduleOverlapPolicy
 from temporalio.api.errordetails.v1 import WorkflowExecutionAlreadyStartedFailure
@@ -15,7 +15,7 @@ from tt_persist._api.errors import (
 from tt_persist._api.search_attributes import is_empty, with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._kinds.schedule.machine.advance import (
-    MOST_BUFFERED,
+    MAX_BUFFERED,
     advance,
     buffer_due_times,
     drop_held_times,
@@ -25,10 +25,10 @@ from tt_persist._kinds.schedule.machine.requests import is_repeat
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 from tt_persist._kinds.workflow.machine.fields import copy_set
 
-MOST_BACKFILLS = 1000
-MOST_BACKFILLED_TIMES = 1_000_000
+MAX_BACKFILLS = 1000
+MAX_BACKFILLED_TIMES = 1_000_000
 _DEFAULT_CATCH_UP_NS = 365 * 86_400 * SECOND_NS
-_SHORTEST_CATCH_UP_NS = 10 * SECOND_NS
+_MIN_CATCH_UP_NS = 10 * SECOND_NS
 
 
 def conflict_token(run: ScheduleRun) -> bytes:
@@ -79,7 +79,7 @@ def delete(run: ScheduleRun, _: api.DeleteScheduleRequest) -> None:
 def _define(
     run: ScheduleRun, request: api.CreateScheduleRequest | api.UpdateScheduleRequest
 ) -> None:
-    """A memo or search attributes that the request leaves out stay as they are."""
+    """Store a new definition. A memo or search attributes that the request omits are kept."""
     state, schedule, definition = run.state, request.schedule, run.definition
     keeps_its_times = state.due_ns and definition.spec == schedule.spec
     if not keeps_its_times:
@@ -102,7 +102,7 @@ def _define(
     )
     has_window = policies.HasField("catchup_window")
     window_ns = duration_ns(policies.catchup_window) if has_window else _DEFAULT_CATCH_UP_NS
-    set_ns(policies.catchup_window, max(window_ns, _SHORTEST_CATCH_UP_NS))
+    set_ns(policies.catchup_window, max(window_ns, _MIN_CATCH_UP_NS))
     state.switches.CopyFrom(schedule.state)
     state.revision += 1
     state.active_at_ns = run.step.now_ns
@@ -126,8 +126,8 @@ def _patch(run: ScheduleRun, patch: SchedulePatch) -> None:
 
 
 def _trigger(run: ScheduleRun, trigger: TriggerImmediatelyRequest) -> None:
-    if len(run.state.buffer) >= MOST_BUFFERED:
-        raise concurrency_limit(f"The schedule already has {MOST_BUFFERED:,} actions waiting.")
+    if len(run.state.buffer) >= MAX_BUFFERED:
+        raise concurrency_limit(f"The schedule already has {MAX_BUFFERED:,} actions waiting.")
     at_ns = timestamp_ns(trigger.scheduled_time)
     if at_ns > END_OF_TIME_NS:
         raise InvalidArgument("A trigger's scheduled time cannot be after the year 2100.")
@@ -139,12 +139,12 @@ def _trigger(run: ScheduleRun, trigger: TriggerImmediatelyRequest) -> None:
 
 
 def _take_place_in_second(run: ScheduleRun) -> int:
-    """How many actions have this second in their workflow ID already. A trigger joins them."""
+    """Count a trigger among this second's actions, and return how many came before it."""
     state, second = run.state, run.step.now_ns // SECOND_NS
     if state.trigger_second != second:
         second_ns = second * SECOND_NS
         has_own_time = (
-            run.may_act
+            run.may_act_on_schedule
             and second_ns > timestamp_ns(state.info.create_time)
             and run.timetable().count(second_ns - 1, second_ns)[0] > 0
         )
@@ -155,8 +155,8 @@ def _take_place_in_second(run: ScheduleRun) -> int:
 
 def _add_backfills(run: ScheduleRun, patch: SchedulePatch) -> None:
     backfills, timetable, total = run.state.backfills, run.timetable(), 0
-    if len(backfills) + len(patch.backfill_request) > MOST_BACKFILLS:
-        raise InvalidArgument(f"A schedule can have at most {MOST_BACKFILLS:,} backfills to do.")
+    if len(backfills) + len(patch.backfill_request) > MAX_BACKFILLS:
+        raise InvalidArgument(f"A schedule can have at most {MAX_BACKFILLS:,} backfills to do.")
     for asked in patch.backfill_request:
         start_ns, end_ns = timestamp_ns(asked.start_time), timestamp_ns(asked.end_time)
         if not asked.HasField("start_time") or not asked.HasField("end_time") or start_ns > end_ns:
@@ -164,9 +164,9 @@ def _add_backfills(run: ScheduleRun, patch: SchedulePatch) -> None:
         start_ns, end_ns = (min(max(ns, 0), END_OF_TIME_NS) for ns in (start_ns, end_ns))
         found, reached_ns = timetable.count(start_ns - 1, end_ns)
         total += found
-        if total > MOST_BACKFILLED_TIMES:
+        if total > MAX_BACKFILLED_TIMES:
             raise InvalidArgument(
-                f"One request can backfill at most {MOST_BACKFILLED_TIMES:,} times."
+                f"One request can backfill at most {MAX_BACKFILLED_TIMES:,} times."
             )
         if reached_ns < end_ns:
             raise InvalidArgument("The backfill is too long to search: send it in shorter parts.")

@@ -18,7 +18,7 @@ from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility import Attribute, VisibilityRecord
 
-MOST_MATCHING_TIMES = 1000
+MAX_MATCHING_TIMES = 1000
 PAUSED_ATTRIBUTE = "TemporalSchedulePaused"
 _DESCRIBED_TIMES = 10
 _LISTED_TIMES = 5
@@ -41,7 +41,7 @@ def describe(run: ScheduleRun, _: api.DescribeScheduleRequest) -> api.DescribeSc
 
 
 def visibility_record(run: ScheduleRun) -> VisibilityRecord:
-    """Its `details` are a `ScheduleListEntry`."""
+    """Build the schedule's visibility record, whose `details` are a `ScheduleListEntry`."""
     state, definition = run.state, run.definition
     entry = ScheduleListEntry(schedule_id=run.key.workflow_id)
     _fill_properties(run, entry)
@@ -77,11 +77,11 @@ def visibility_record(run: ScheduleRun) -> VisibilityRecord:
 def matching_times(
     run: ScheduleRun, request: api.ListScheduleMatchingTimesRequest
 ) -> api.ListScheduleMatchingTimesResponse:
-    """As in Temporal, the start of the range is left out."""
+    """List the spec's times in a range. As in Temporal, the start of the range is left out."""
     start_ns, end_ns = timestamp_ns(request.start_time), timestamp_ns(request.end_time)
     times = run.timetable().times_due(start_ns, end_ns)
     try:
-        found = [time.due_ns for time in islice(times, MOST_MATCHING_TIMES)]
+        found = [time.due_ns for time in islice(times, MAX_MATCHING_TIMES)]
     except SearchSpent:
         raise InvalidArgument(
             "The range is too long to search with this spec: ask for a shorter one."
@@ -100,7 +100,7 @@ def _fill_properties(
 
 
 def _future_times(run: ScheduleRun, count: int) -> list[Timestamp]:
-    """A paused schedule shows the times that it would have."""
+    """Return the next times. A paused schedule shows those that it would have had."""
     state, found = run.state, []
     if state.switches.limited_actions:
         count = max(0, min(count, state.switches.remaining_actions))

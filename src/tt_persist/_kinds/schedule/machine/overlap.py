@@ -1,4 +1,4 @@
-"""Deciding which buffered actions start, wait or are skipped."""
+"""The overlap policies, which decide whether a buffered action starts, waits or is skipped."""
 
 from datetime import UTC, datetime
 
@@ -8,8 +8,8 @@ from tt_persist._api.times import SECOND_NS
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 from tt_persist._kinds.schedule.schedule_pb2 import BufferedAction, LaunchedAction, ScheduleIntent
 
-MOST_LAUNCHED = 50
-"""Starts in flight for one schedule. Others wait in the buffer."""
+MAX_LAUNCHED = 50
+"""The maximum number of starts in flight for one schedule. Others wait in the buffer."""
 
 _ALLOW_ALL = policies.SCHEDULE_OVERLAP_POLICY_ALLOW_ALL
 _BUFFER_ONE = policies.SCHEDULE_OVERLAP_POLICY_BUFFER_ONE
@@ -22,23 +22,27 @@ def drain_buffer(run: ScheduleRun) -> None:
     state, running = run.state, run.exclusive
     chosen: BufferedAction | None = None
     waiting: list[BufferedAction] = []
-    is_turn_taken = False
+    has_one_waiting = False
     for action in state.buffer:
         policy = run.overlap_policy(action)
         displaces = policy in (_CANCEL_OTHER, _TERMINATE_OTHER)
-        if not action.manual and not run.may_act and (running is None or policy == _ALLOW_ALL):
+        if (
+            not action.manual
+            and not run.may_act_on_schedule
+            and (running is None or policy == _ALLOW_ALL)
+        ):
             continue
         if policy == _ALLOW_ALL:
-            if len(state.launched) < MOST_LAUNCHED:
+            if len(state.launched) < MAX_LAUNCHED:
                 _launch(run, action, exclusive=False)
             else:
                 waiting.append(action)
         elif running is None and (chosen is None or displaces):
             state.info.overlap_skipped += chosen is not None
             chosen = action
-        elif displaces or policy == _BUFFER_ALL or (policy == _BUFFER_ONE and not is_turn_taken):
+        elif displaces or policy == _BUFFER_ALL or (policy == _BUFFER_ONE and not has_one_waiting):
             waiting.append(action)
-            is_turn_taken = True
+            has_one_waiting = True
             if displaces and running is not None:
                 _stop(run, running, terminate=policy == _TERMINATE_OTHER)
         else:
@@ -47,7 +51,7 @@ def drain_buffer(run: ScheduleRun) -> None:
         del state.buffer[:]
         state.buffer.extend(waiting)
     if chosen is not None:
-        if chosen.manual or run.may_act:
+        if chosen.manual or run.may_act_on_schedule:
             _launch(run, chosen, exclusive=True)
         else:
             drain_buffer(run)
@@ -73,7 +77,10 @@ def _launch(run: ScheduleRun, action: BufferedAction, *, exclusive: bool) -> Non
 
 
 def _stop(run: ScheduleRun, running: LaunchedAction, *, terminate: bool) -> None:
-    """A workflow that is still being started is stopped once it has been."""
+    """Cancel or terminate the running workflow.
+
+    One that is still starting is stopped afterwards.
+    """
     if not running.started or running.terminate_sent:
         return
     if terminate:

@@ -1,4 +1,4 @@
-"""Remembering the request IDs of a schedule's updates and patches, so that each is applied once."""
+"""Deduplication of a schedule's updates and patches by their request IDs."""
 
 import hashlib
 
@@ -9,7 +9,7 @@ from tt_persist._api.times import SECOND_NS
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 
-MAXIMUM_PER_HOUR = 100_000
+MAX_PER_HOUR = 100_000
 _LATEST_KEPT = 100
 _OTHERS_KEPT_MINUTES = 60
 _DIGEST_BYTES = 8
@@ -18,7 +18,7 @@ OLDER_REQUESTS = Collection("r", "older_requests", BytesValue)
 
 
 def is_repeat(run: ScheduleRun, request_id: str) -> bool:
-    """Whether the schedule has seen this request. If not, it is remembered.
+    """Say whether the schedule has seen this request ID, and remember an ID that is new.
 
     The latest requests stay in the state. Those that they displace are kept for another hour, in
     an entry for each minute, so that a commit rewrites few of them.
@@ -34,9 +34,9 @@ def is_repeat(run: ScheduleRun, request_id: str) -> bool:
     for minute in [each for each in by_minute if each < this_minute - _OTHERS_KEPT_MINUTES]:
         displaced.remove(minute)
         del by_minute[minute]
-    if sum(map(len, by_minute.values())) >= MAXIMUM_PER_HOUR * _DIGEST_BYTES:
+    if sum(map(len, by_minute.values())) >= MAX_PER_HOUR * _DIGEST_BYTES:
         raise concurrency_limit(
-            f"A schedule takes at most {MAXIMUM_PER_HOUR:,} updates and patches an hour."
+            f"A schedule takes at most {MAX_PER_HOUR:,} updates and patches an hour."
         )
     latest.append(digest)
     if len(latest) > _LATEST_KEPT:

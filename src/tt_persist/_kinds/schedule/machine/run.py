@@ -19,7 +19,7 @@ OUTCOME = Collection("o", "outcome", ScheduleOutcome)
 
 
 class ScheduleRun(Run[ScheduleProgress]):
-    """Open from its creation until it is deleted. It has no events."""
+    """A schedule, which is open from its creation until it is deleted, and has no events."""
 
     kind, noun = Kind.SCHEDULE, "schedule"
     state_type = ScheduleProgress
@@ -30,7 +30,7 @@ class ScheduleRun(Run[ScheduleProgress]):
 
     @property
     def definition(self) -> ScheduleDefinition:
-        """Assign to it to commit a change."""
+        """The spec, action and properties. A change is committed only if it is assigned."""
         return DEFINITION.of(self).get("") or ScheduleDefinition()
 
     @definition.setter
@@ -39,7 +39,7 @@ class ScheduleRun(Run[ScheduleProgress]):
 
     @property
     def outcome(self) -> ScheduleOutcome:
-        """Assign to it to commit a change."""
+        """The last result and failure. A change is committed only if it is assigned."""
         return OUTCOME.of(self).get("") or ScheduleOutcome()
 
     @outcome.setter
@@ -47,8 +47,8 @@ class ScheduleRun(Run[ScheduleProgress]):
         OUTCOME.of(self).put("", outcome)
 
     @property
-    def may_act(self) -> bool:
-        """Of its own accord. Triggers and backfills act regardless."""
+    def may_act_on_schedule(self) -> bool:
+        """Say whether the spec's times start workflows. Triggers and backfills always do."""
         switches = self.state.switches
         return not switches.paused and (
             not switches.limited_actions or switches.remaining_actions > 0
@@ -56,7 +56,7 @@ class ScheduleRun(Run[ScheduleProgress]):
 
     @property
     def exclusive(self) -> LaunchedAction | None:
-        """The workflow that a new action would overlap."""
+        """Return the running workflow that a new action would overlap, if there is one."""
         return next((each for each in self.state.launched if each.exclusive), None)
 
     @property
