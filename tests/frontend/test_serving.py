@@ -37,7 +37,7 @@ async def test_the_text_of_a_fault_stays_on_the_server(frontend, caplog, raised,
     error = await frontend.refusal("DescribeWorkflowExecution", execution=RUN)
     assert error.code() == code
     assert "hunter2" not in repr(error) and "Traceback" not in repr(error)
-    assert [record.name for record in caplog.records] == ["tt_persist._roles.frontend.status"]
+    assert [record.name for record in caplog.records] == ["tt_persist._cluster.error_mapping"]
 
 
 @pytest.mark.parametrize("unit", ["x", "€", "\0\n%", "😀"])

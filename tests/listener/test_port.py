@@ -15,7 +15,7 @@ from tests.listener.support import GREETING, Raw, Service, raw
 from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
 from tests.server.processes import EXECUTABLE, spawn
-from tt_persist._cluster.addresses import split_address
+from tt_persist._runtime.addresses import split_address
 
 
 @contextlib.asynccontextmanager

@@ -16,6 +16,7 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target, WrongOwner, deadline
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
 from tt_persist._cluster.partitions import PartitionedCaller, partition_of
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.service import MatchingService
 from tt_persist.backends.opening import open_stores
 from tt_persist.tasks import TaskQueueKey, TaskType
@@ -84,15 +85,17 @@ class Rig:
         self.client = PartitionedCaller(self, partitions)
         self.hosts = {
             address: MatchingService(
-                address=address,
-                tasks=self.store,
-                history=self.history,
-                matching=self.client,
-                clock=LoopClock(),
-                limits=limits or Limits(),
-                new_id=self._ids.__next__,
-                partitions=partitions,
-                background=background,
+                MatchingDependencies(
+                    address=address,
+                    tasks=self.store,
+                    history=self.history,
+                    matching=self.client,
+                    clock=LoopClock(),
+                    limits=limits or Limits(),
+                    new_id=self._ids.__next__,
+                    partitions=partitions,
+                    background=background,
+                )
             )
             for address in "abc"[:hosts]
         }

@@ -212,7 +212,7 @@ async def test_responses_for_polls_that_have_gone_are_kept_briefly_and_within_a_
         queue = rig.hosts["a"]._directory.normal[QUEUE, TaskType.ACTIVITY]
         return [task.response is not None for task in queue.lanes[0].again]
 
-    monkeypatch.setattr("tt_persist._roles.matching.host._KEPT_RESPONSES_BYTES", 20, raising=False)
+    monkeypatch.setattr("tt_persist._roles.matching.dependencies._KEPT_RESPONSES_BYTES", 20)
     async with running() as rig:
         for round_names in (names(4), names(8)[4:]):  # The room comes back.
             rig.history.after = slowly

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable, Mapping
-from contextvars import Context
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +12,11 @@ from google.protobuf.message import Message
 
 from tt_persist._api.errors import DeadlineExceeded, ServiceError, Unavailable, Unimplemented
 from tt_persist._api.limits import MIB, Limits
-from tt_persist._cluster.addresses import join_address
 from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner, deadline
 from tt_persist._cluster.envelope import decode_call, decode_reply, encode_call, encode_reply
 from tt_persist._cluster.transport import NotDelivered, Transport
+from tt_persist._runtime.addresses import join_address
+from tt_persist._runtime.background import Background
 
 if TYPE_CHECKING:
     from tt_persist._cluster.peer_tls import PeerTls
@@ -75,7 +75,7 @@ class GrpcTransport(Transport):
         ]
         self._servers: dict[str, grpc.aio.Server] = {}
         self._peers: dict[str, _Peer] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = Background()
 
     async def reserve(self, role: str) -> str:
         listener = self._listeners.get(role)
@@ -122,11 +122,7 @@ class GrpcTransport(Transport):
 
     def keep_only(self, addresses: frozenset[str]) -> None:
         for address in self._peers.keys() - addresses:
-            closing = asyncio.create_task(
-                self._peers.pop(address).close(_DRAIN_SECONDS), context=Context()
-            )
-            self._closing.add(closing)
-            closing.add_done_callback(self._closing.discard)
+            self._closing.start(self._peers.pop(address).close(_DRAIN_SECONDS))
 
     async def close(self) -> None:
         servers, self._servers = self._servers, {}
@@ -134,7 +130,7 @@ class GrpcTransport(Transport):
         await asyncio.gather(
             *(server.stop(_DRAIN_SECONDS) for server in servers.values()),
             *(peer.close(None) for peer in peers.values()),
-            *self._closing,
+            self._closing.join(),
         )
 
     async def send(

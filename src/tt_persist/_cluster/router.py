@@ -8,12 +8,12 @@ from tt_persist._api.errors import Unavailable
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target, WrongOwner, seconds_left
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.transport import NotDelivered, Transport
+from tt_persist._runtime.backoff import Backoff
 from tt_persist.hosts import Host
 from tt_persist.metrics import REGISTRY
 
 LONGEST_SEARCH_SECONDS = 10.0
-_FIRST_PAUSE_SECONDS = 0.002
-_LONGEST_PAUSE_SECONDS = 0.1
+_BACKOFF = Backoff(first_seconds=0.002, max_seconds=0.1)
 
 _REROUTED = Counter(
     "tt_persist_rerouted_calls",
@@ -81,13 +81,14 @@ class _Search:
         self.role = role
         self.tried: list[str | None] = []
         self._ends_at = asyncio.get_running_loop().time() + seconds_left(LONGEST_SEARCH_SECONDS)
-        self._pause_seconds = _FIRST_PAUSE_SECONDS
+        self._rounds = 0
 
     async def pause(self) -> bool:
         """Wait for the next round, unless time would run out first."""
-        if asyncio.get_running_loop().time() + self._pause_seconds >= self._ends_at:
+        self._rounds += 1
+        seconds = _BACKOFF.seconds_after(self._rounds)
+        if asyncio.get_running_loop().time() + seconds >= self._ends_at:
             return False
-        await asyncio.sleep(self._pause_seconds)
-        self._pause_seconds = min(2 * self._pause_seconds, _LONGEST_PAUSE_SECONDS)
+        await asyncio.sleep(seconds)
         self.tried.clear()
         return True

@@ -1,21 +1,14 @@
 """How a call reaches a host. This one stays in the process; others build on it."""
 
-import logging
 from collections import Counter
 from typing import Any
 
 from tt_persist._api.errors import (
-    DataLoss,
-    Internal,
     ServiceError,
-    Unavailable,
     Unimplemented,
-    refused_by_store,
 )
 from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner
-from tt_persist.errors import CorruptData, InvalidRequest, StoreError
-
-logger = logging.getLogger(__name__)
+from tt_persist._cluster.error_mapping import error_for_caller
 
 
 class NotDelivered(Exception):
@@ -65,7 +58,7 @@ class Transport:
         except (ServiceError, WrongOwner):
             raise
         except Exception as error:
-            raise _for_caller(error, address, method) from error
+            raise error_for_caller(error, host=address, method=method.name) from error
 
 
 class TransportWrapper(Transport):
@@ -93,20 +86,3 @@ class TransportWrapper(Transport):
         self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
     ) -> Any:
         return await self._inner.send(source, address, method, target, request)
-
-
-def _for_caller(error: Exception, address: str, method: Method[Any, Any]) -> ServiceError:
-    """Log the cause, and keep it from the client, since it may describe the database."""
-    extra = {"host": address, "method": method.name, "cause": str(error)}
-    if isinstance(error, CorruptData):
-        logger.error("Stored data is damaged", extra=extra)
-        return DataLoss("Stored data is damaged. The server's log says where.")
-    if isinstance(error, InvalidRequest):
-        # This cause describes the request, and the caller needs it to put the request right.
-        logger.warning("The store refused a write", extra=extra)
-        return refused_by_store(str(error))
-    if isinstance(error, StoreError):
-        logger.warning("A call failed in the store", extra=extra)
-        return Unavailable("The database is unavailable. Try again.")
-    logger.error("A handler failed", extra=extra, exc_info=error)
-    return Internal("Internal error. The server's log has the cause.")

@@ -11,6 +11,9 @@ import ssl
 import sys
 from collections.abc import Callable
 
+from tt_persist._runtime.addresses import join_address
+from tt_persist._runtime.background import Background
+
 _MAXIMUM_CONNECTIONS = 10_000
 _BACKLOG = 1024
 _ACCEPTS_PER_TURN = 64
@@ -40,8 +43,8 @@ class Port:
         self._maximum = int(min(_MAXIMUM_CONNECTIONS, _open_files_limit() * share_of_files))
         self._count = 0
         self._sockets: list[socket.socket] = []
-        self._accepting: list[asyncio.Task[None]] = []
-        self._connecting: set[asyncio.Task[None]] = set()
+        self._accepting = Background()
+        self._connecting = Background()
         self._warned_at: dict[str, float] = {}
 
     @property
@@ -50,7 +53,7 @@ class Port:
 
     async def open(self, ip: str, port: int) -> int:
         """Returns the port. Raises an `OSError` that names the address and the cause."""
-        address = f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+        address = join_address(ip, port)
         if not 0 <= port <= 0xFFFF:
             raise OSError(f"Cannot listen on {address}: a port is from 0 to 65535")
         try:
@@ -58,20 +61,19 @@ class Port:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise OSError(error.errno, f"Cannot listen on {address}: {cause}") from error
-        self._accepting = [asyncio.create_task(self._accept(each)) for each in self._sockets]
+        for listening in self._sockets:
+            self._accepting.start(self._accept(listening))
         return int(self._sockets[0].getsockname()[1])
 
     async def close(self) -> None:
         """Stop accepting, and drop the handshakes under way. Established connections stay."""
-        for task in self._accepting:
-            task.cancel()
-        await asyncio.gather(*self._accepting, return_exceptions=True)
+        await self._accepting.stop()
         for listening in self._sockets:
             listening.close()
         # Without TLS they end at once, and if cancelled uvloop would not tell their protocols.
-        for task in self._connecting if self._tls else ():
-            task.cancel()
-        await asyncio.gather(*self._connecting, return_exceptions=True)
+        if self._tls:
+            self._connecting.cancel()
+        await self._connecting.join()
 
     async def _accept(self, listening: socket.socket) -> None:
         loop = asyncio.get_running_loop()
@@ -96,9 +98,7 @@ class Port:
             self._warn("Refusing connections", cause)
             return
         self._count += 1
-        task = asyncio.create_task(self._connect(accepted))
-        self._connecting.add(task)
-        task.add_done_callback(self._connecting.discard)
+        self._connecting.start(self._connect(accepted))
 
     async def _connect(self, accepted: socket.socket) -> None:
         # With TLS, uvloop would return its own wrapper in place of this.

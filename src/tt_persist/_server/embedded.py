@@ -8,16 +8,16 @@ from types import TracebackType
 from typing import Self
 
 from tt_persist._api.limits import Limits
-from tt_persist._cluster.addresses import join_address
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._roles.frontend.access import Access, AccessError
+from tt_persist._runtime.addresses import is_loopback, join_address
 from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock, WorkflowTime
 from tt_persist._server.errors import StartupError
 from tt_persist._server.ids import new_id
 from tt_persist._server.node import Node, Resources
-from tt_persist._server.ports import cannot_listen, check_free, is_loopback
+from tt_persist._server.ports import cannot_listen, check_free, check_ip
 from tt_persist._server.provision import DEFAULT_NAMESPACE, attribute_types, ensure_namespace
 from tt_persist._server.skipping import SkippingTransport, note_stored_runs
 from tt_persist._server.timekeeping import Timekeeper
@@ -213,6 +213,7 @@ class Server:
 
     def _check(self, store_name: str) -> None:
         """Everything that can be refused before the database is opened, or created."""
+        check_ip(self._ip)
         is_public = "frontend" in self._topology.roles
         exposed = not is_loopback(self._ip) and is_public
         if exposed and not (self._access.authenticates or self._allow_unauthenticated):

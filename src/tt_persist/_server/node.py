@@ -21,6 +21,7 @@ from tt_persist._roles.frontend.service import FrontendService
 from tt_persist._roles.history.service import HistoryService
 from tt_persist._roles.housekeeping.relay import Relay
 from tt_persist._roles.housekeeping.service import WorkerService
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.service import MatchingService
 from tt_persist._runtime.clock import Clock, SkippingClock
 from tt_persist.execution import ShardLease
@@ -94,15 +95,17 @@ class Node:
                 await resources.transport.serve(name, self.history[name].handlers)
             case "matching":
                 self.matching[name] = MatchingService(
-                    address=name,
-                    tasks=stores.tasks,
-                    history=router,
-                    matching=router,
-                    clock=resources.clock,
-                    limits=resources.limits,
-                    new_id=resources.new_id,
-                    partitions=resources.partitions,
-                    background=resources.background,
+                    MatchingDependencies(
+                        address=name,
+                        tasks=stores.tasks,
+                        history=router,
+                        matching=router,
+                        clock=resources.clock,
+                        limits=resources.limits,
+                        new_id=resources.new_id,
+                        partitions=resources.partitions,
+                        background=resources.background,
+                    )
                 )
                 await resources.transport.serve(name, self.matching[name].handlers)
             case "frontend":

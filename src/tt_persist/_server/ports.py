@@ -7,13 +7,15 @@ import os
 import socket
 from collections.abc import Iterable
 
-from tt_persist._cluster.addresses import join_address
+from tt_persist._runtime.addresses import join_address
 from tt_persist._server.errors import StartupError
 
 
-def is_loopback(ip: str) -> bool:
+def check_ip(ip: str) -> None:
+    """Refuse what is neither an IP address nor `localhost`."""
     try:
-        return ip == "localhost" or ipaddress.ip_address(ip).is_loopback
+        if ip != "localhost":
+            ipaddress.ip_address(ip)
     except ValueError:
         raise StartupError(f"{ip!r} is not an IP address") from None
 

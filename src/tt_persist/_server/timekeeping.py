@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Coroutine
-from contextvars import Context
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable
 
 from tt_persist._cluster.membership import HOST_TTL_SECONDS
+from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import WorkflowTime
 from tt_persist.errors import StoreError
 from tt_persist.hosts import ClockRecord, ClockStore
@@ -30,7 +29,7 @@ class Timekeeper:
         self._store = store
         self._time = workflow_time
         self._follows_database = follows_database
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._work = Background()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -38,15 +37,13 @@ class Timekeeper:
         self._time.skipped_ns = (await self._read()).skipped_ns
         self._log_difference()
         self._time.on_skip = self._write_now
-        self._start(self._cover_commits())
-        self._start(self._watch_for_steps())
+        self._work.start(self._cover_commits())
+        self._work.start(self._watch_for_steps())
         try:
             yield
         finally:
             self._time.on_skip = None
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._work.stop()
             # A database server may be silent, and five seconds are not worth a slower stop.
             if not self._follows_database:
                 await _tolerating_outages(self._write())
@@ -85,12 +82,7 @@ class Timekeeper:
 
     def _write_now(self) -> None:
         """SQLite commits in order, so a skip is stored no later than anything done after it."""
-        self._start(_tolerating_outages(self._write()))
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work, context=Context())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._work.start(_tolerating_outages(self._write()))
 
     def _log_difference(self) -> None:
         ahead_ns = self._time.now_ns() - time.time_ns()

@@ -1,7 +1,6 @@
 """Group commit: whatever arrives while one batch is in flight forms the next."""
 
 import asyncio
-import contextvars
 import copy
 import logging
 from collections import deque
@@ -10,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from prometheus_client import Histogram
 
+from tt_persist._runtime.background import Background
 from tt_persist.errors import OutcomeUnknown, StoreError, StoreUnavailable
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
@@ -78,7 +78,7 @@ class GroupCommit(Generic[Item]):
         self._turns = list(self._lanes)
         # Each key that has a ready write, with the writes that wait behind that one.
         self._behind: dict[Hashable, deque[_Write[Item]] | None] = {}
-        self._drainers: set[asyncio.Task[None]] = set()
+        self._drainers = Background()
         self._batches_in_flight = 0
         self._drainer_is_starting = self._small_writes_are_next = False
         self._small_turn_ends_at = 0.0
@@ -109,8 +109,7 @@ class GroupCommit(Generic[Item]):
     async def close(self) -> None:
         """Refuse new writes, and finish those already submitted."""
         self._closed = True
-        while self._drainers:
-            await asyncio.wait(self._drainers)
+        await self._drainers.join()
 
     def _can_go(self, lane: _Lane[Item]) -> bool:
         enough = _FULL_LANE_WRITES if self._batches_in_flight else 1
@@ -118,9 +117,7 @@ class GroupCommit(Generic[Item]):
 
     def _start_drainer(self) -> None:
         self._drainer_is_starting = True
-        drainer = self._loop.create_task(self._drain(), context=contextvars.Context())
-        self._drainers.add(drainer)
-        drainer.add_done_callback(self._drainers.discard)
+        self._drainers.start(self._drain())
 
     async def _drain(self) -> None:
         self._drainer_is_starting = False

@@ -5,13 +5,13 @@ or a service file it would ignore one.
 """
 
 import configparser
-import ipaddress
 import os
 import re
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
+from tt_persist._runtime.addresses import is_loopback
 from tt_persist.errors import CannotOpen
 
 Options = dict[str, str]
@@ -186,12 +186,7 @@ def settle_tls(options: Options) -> bool:
 
 def is_local(host: str) -> bool:
     """Whether a connection to this host stays on the machine. No name is looked up."""
-    if host[:1] in ("", "/") or host.lower() == "localhost":
-        return True
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
+    return host[:1] in ("", "/") or is_loopback(host.lower())
 
 
 def default_file(name: str) -> str | None:

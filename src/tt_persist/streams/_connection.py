@@ -14,9 +14,11 @@ from google.protobuf.message import Message
 from temporalio.client import Client
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, TLSConfig
 
+from tt_persist._runtime.backoff import Backoff
+
 _Response = TypeVar("_Response", bound=Message)
 _CALL_SECONDS = 30.0
-_LONGEST_PAUSE_SECONDS = 1.0
+_BACKOFF = Backoff(first_seconds=0.05, max_seconds=1.0)
 PASSING = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
@@ -38,7 +40,7 @@ class Connection:
         request.namespace = self.client.namespace
         send: Any = self._channel.unary_unary(f"/tt_persist.v1.StreamService/{method}")
         data, gives_up_at = request.SerializeToString(), None
-        for attempt in itertools.count():
+        for attempt in itertools.count(1):
             try:
                 reply = await send(data, timeout=_CALL_SECONDS, metadata=self._headers())
                 break
@@ -47,7 +49,7 @@ class Connection:
                 gives_up_at = gives_up_at or time.monotonic() + self._patience_seconds
                 if status not in PASSING or time.monotonic() >= gives_up_at:
                     raise RPCError(error.details() or "", status, b"") from None
-            await asyncio.sleep(min(0.05 * (attempt + 1), _LONGEST_PAUSE_SECONDS))
+            await asyncio.sleep(_BACKOFF.seconds_after(attempt))
         return response_type.FromString(reply)
 
     def _headers(self) -> tuple[tuple[str, str | bytes], ...]:

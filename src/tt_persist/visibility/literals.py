@@ -2,8 +2,8 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from fractions import Fraction
 
+from tt_persist._runtime.durations import DurationFormat
 from tt_persist.visibility.fields import STATUS_NAMES
 
 _LONGEST = 100
@@ -16,18 +16,7 @@ _TIME = re.compile(
         \s* (?P<utc>Z|UTC|GMT)?""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_UNITS_NS = {
-    "ns": 1,
-    "us": 1000,
-    "\N{MICRO SIGN}s": 1000,
-    "\N{GREEK SMALL LETTER MU}s": 1000,
-    "ms": 1_000_000,
-    "s": _SECOND_NS,
-    "m": 60 * _SECOND_NS,
-    "h": 3600 * _SECOND_NS,
-    "d": 86_400 * _SECOND_NS,
-}
-_AMOUNT = re.compile(rf"(\d+(?:\.\d*)?|\.\d+)\s*({'|'.join(_UNITS_NS)})\s*")
+_DURATION = DurationFormat(number=r"\d+(?:\.\d*)?|\.\d+", space=r"\s*")
 _CLOCK_DURATION = re.compile(r"(\d+):([0-5]?\d):([0-5]?\d)")
 _STATUS_NUMBERS = {name.lower(): number for number, name in enumerate(STATUS_NAMES)}
 _STATUS_NUMBERS["cancelled"] = _STATUS_NUMBERS["canceled"]
@@ -69,10 +58,9 @@ def read_duration_ns(text: str) -> int:
     if clock := _CLOCK_DURATION.fullmatch(text):
         hours, minutes, seconds = map(int, clock.groups())
         return sign * (hours * 3600 + minutes * 60 + seconds) * _SECOND_NS
-    if not text or _AMOUNT.sub("", text):
+    if (total_ns := _DURATION.parse_ns(text)) is None:
         raise ValueError("write a duration like '1h30m' (ns, us, ms, s, m, h, d) or '01:30:00'")
-    amounts = _AMOUNT.findall(text)
-    return sign * int(sum(Fraction(amount) * _UNITS_NS[unit] for amount, unit in amounts))
+    return sign * int(total_ns)
 
 
 def read_status(text: str) -> int:

@@ -2,14 +2,13 @@
 
 import enum
 import functools
-import re
 import zoneinfo
-from decimal import Decimal
 from typing import NamedTuple
 
 from temporalio.api.schedule.v1 import CalendarSpec, IntervalSpec, Range, StructuredCalendarSpec
 
-from tt_persist._api.times import LONGEST_DURATION_NS, SECOND_NS, set_ns
+from tt_persist._api.times import LONGEST_DURATION_NS, set_ns
+from tt_persist._runtime.durations import DurationFormat
 
 LAST_YEAR = 2100
 
@@ -66,17 +65,7 @@ _LATE_SUNDAY = 7
 # Python's int() refuses more digits than this.
 _MAXIMUM_DIGITS = 4300
 _MAXIMUM_STEP = 2**31 - 1
-_UNIT_NS = {
-    "d": 86_400 * SECOND_NS,
-    "h": 3600 * SECOND_NS,
-    "ms": 1_000_000,
-    "m": 60 * SECOND_NS,
-    "s": SECOND_NS,
-    "us": 1000,
-    "\N{GREEK SMALL LETTER MU}s": 1000,
-    "ns": 1,
-}
-_AMOUNT = re.compile(rf"(\d{{1,19}}(?:\.\d{{0,19}})?|\.\d{{1,19}})({'|'.join(_UNIT_NS)})")
+_DURATION = DurationFormat(number=r"\d{1,19}(?:\.\d{0,19})?|\.\d{1,19}")
 
 
 class Cron(NamedTuple):
@@ -201,9 +190,9 @@ def _read_interval(text: str) -> IntervalSpec:
 def read_duration_ns(text: str) -> int:
     """Read a duration in Go's notation, which here also has days."""
     amounts = text[1:] if text.startswith(("+", "-")) else text
-    if not amounts or (amounts != "0" and _AMOUNT.sub("", amounts)):
+    total_ns = 0 if amounts == "0" else _DURATION.parse_ns(amounts)
+    if total_ns is None:
         raise BadSpec(f"{text[:100]!r} is not a duration like 1d12h or 90s")
-    total_ns = sum(Decimal(amount) * _UNIT_NS[unit] for amount, unit in _AMOUNT.findall(amounts))
     return min(int(total_ns), LONGEST_DURATION_NS) * (-1 if text.startswith("-") else 1)
 
 

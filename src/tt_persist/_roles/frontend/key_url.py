@@ -11,8 +11,8 @@ import urllib.request
 from typing import IO
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
-from tt_persist._cluster.addresses import names_loopback
 from tt_persist._roles.frontend.access import AccessError
+from tt_persist._runtime.addresses import is_loopback
 
 FETCH_TIMEOUT_SECONDS = 5
 _MAXIMUM_BYTES = 1024 * 1024
@@ -120,4 +120,4 @@ def _split(url: str) -> SplitResult | None:
 def _is_protected(parts: SplitResult) -> bool:
     if parts.scheme != "http":
         return parts.scheme == "https"
-    return names_loopback(parts.hostname or "")
+    return is_loopback(parts.hostname or "")

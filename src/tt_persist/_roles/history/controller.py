@@ -15,9 +15,10 @@ from tt_persist._kinds.base.engine import HistoryDependencies, RunT
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache
 from tt_persist._roles.history.processors import ShardProcessors
+from tt_persist._roles.history.retries import retry_seconds
 from tt_persist._roles.history.session import LockedSession
 from tt_persist._roles.history.shard import Finished, LoadedShard
-from tt_persist._runtime.background import Background, retry_seconds
+from tt_persist._runtime.background import Background
 from tt_persist.errors import StoreError
 from tt_persist.execution import ShardLease, WorkflowKey, shard_of
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY

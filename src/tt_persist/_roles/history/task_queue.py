@@ -20,14 +20,9 @@ from tt_persist._api.limits import KIB, MIB
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.ready_tasks import Line, ReadyTasks
+from tt_persist._roles.history.retries import BACKOFF, TaskFailures, is_transient, retry_seconds
 from tt_persist._roles.history.task_ids import TaskIds
-from tt_persist._runtime.background import (
-    LONGEST_RETRY_SECONDS,
-    Background,
-    TaskFailures,
-    is_passing,
-    retry_seconds,
-)
+from tt_persist._runtime.background import Background
 from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, QueueTask
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
@@ -259,7 +254,7 @@ class TaskQueue:
         try:
             await self._process(batch)
         except Exception as error:
-            if len(batch) > 1 and not is_passing(error):
+            if len(batch) > 1 and not is_transient(error):
                 # One task may be at fault, and must not keep the others from being done.
                 await self._attempt(batch[: len(batch) // 2])
                 await self._attempt(batch[len(batch) // 2 :])
@@ -307,7 +302,7 @@ class TaskQueue:
 
     def _leave_in_table(self, task_id: int) -> None:
         if not self._resting and self._deps.background:
-            self._loop.call_later(LONGEST_RETRY_SECONDS, self._end_rest, context=Context())
+            self._loop.call_later(BACKOFF.max_seconds, self._end_rest, context=Context())
         self._resting.add(task_id, task_id)
         del self._unfinished[task_id]
 

@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable
 from contextvars import Context
 
 from tt_persist._kinds.base.engine import HistoryDependencies
+from tt_persist._roles.history.retries import TaskFailures, is_transient, retry_seconds
 from tt_persist._roles.history.task_queue import QUEUE_LAG
-from tt_persist._runtime.background import Background, TaskFailures, is_passing, retry_seconds
+from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import Alarm
 from tt_persist.execution import TimerKey, TimerTask
 
@@ -167,7 +168,7 @@ class TimerQueue:
             except Exception as error:
                 attempt += 1
                 wait_seconds = self._failures.retry_seconds(timer, error, attempt)
-                is_at_fault = not is_passing(error)
+                is_at_fault = not is_transient(error)
             # An outage holds the places, but a run that always fails must not hold one for ever.
             if has_place and (is_at_fault or attempt > _ATTEMPTS_IN_PLACE):
                 if self._displaced < _MOST_DISPLACED:

@@ -12,6 +12,7 @@ from tt_persist._api.outbox import addressee, decode_request
 from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, OutboxRequest
 from tt_persist._cluster.calls import deadline
 from tt_persist._roles.housekeeping.metrics import OUTBOX_REQUESTS, OUTBOX_ROWS
+from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.byte_budget import ByteBudget
 from tt_persist.outbox import OutboxRow, OutboxStore
 
@@ -26,8 +27,7 @@ _HELD_BYTES = 48 * MIB
 _LARGEST_READ_BYTES = 5 * MIB
 """More than a read returns: a few small requests, and then one of the largest size."""
 _CALL_SECONDS = 5.0
-_FIRST_RETRY_SECONDS = 0.05
-_LONGEST_RETRY_SECONDS = 10.0
+_BACKOFF = Backoff(first_seconds=0.05, max_seconds=10.0)
 _QUIET_ATTEMPTS = 5
 
 _REFUSALS = (
@@ -161,7 +161,7 @@ class Relay:
 
     def _put_off(self, target: bytes, error: Exception, row: OutboxRow | None) -> None:
         attempts = self._setbacks.get(target, _Setback(0, 0)).attempts + 1
-        seconds = min(_FIRST_RETRY_SECONDS * 2 ** min(attempts - 1, 16), _LONGEST_RETRY_SECONDS)
+        seconds = _BACKOFF.seconds_after(attempts)
         self._setbacks[target] = _Setback(attempts, asyncio.get_running_loop().time() + seconds)
         OUTBOX_REQUESTS.labels("put_off").inc()
         if attempts % _QUIET_ATTEMPTS == 0:

@@ -1,7 +1,6 @@
 """The Worker role's chores, and when each is done."""
 
 import asyncio
-import contextvars
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from tt_persist._roles.housekeeping.cleaner import Cleaner
 from tt_persist._roles.housekeeping.metrics import FINDINGS, SCANS
 from tt_persist._roles.housekeeping.paging import Pace
 from tt_persist._roles.housekeeping.relay import Relay
+from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import Clock
 from tt_persist.errors import StoreError
 from tt_persist.execution import ExecutionStore
@@ -71,37 +71,35 @@ class WorkerService:
             executions=executions, tasks=tasks, hosts=hosts, matching=matching
         )
         self._deletion_seen = asyncio.Event()
-        self._loops: list[asyncio.Task[None]] = []
+        self._loops = Background()
 
     def start(self) -> None:
-        if not self._background or self._loops:
+        if not self._background:
             return
         self._namespaces.watch(self._note_change)
-        self._loops = [
-            asyncio.create_task(chores, context=contextvars.Context())
-            for chores in (
-                self._purge_for_ever(),
-                _repeat(
-                    lambda: self._scan(Pace(SCANNED_ROWS_PER_SECOND)),
-                    FIRST_SCAN_SECONDS,
-                    BETWEEN_SCANS_SECONDS,
-                ),
-                _repeat(
-                    lambda: self._cleaner.clear_tombstones(Pace(LISTED_ROWS_PER_SECOND)),
-                    BETWEEN_TOMBSTONE_PURGES_SECONDS,
-                    BETWEEN_TOMBSTONE_PURGES_SECONDS,
-                ),
-                _repeat(
-                    lambda: self._pruner.prune_all(Pace(PRUNED_ROWS_PER_SECOND)),
-                    BETWEEN_PRUNINGS_SECONDS,
-                    BETWEEN_PRUNINGS_SECONDS,
-                ),
-            )
-        ]
+        for chores in (
+            self._purge_for_ever(),
+            _repeat(
+                lambda: self._scan(Pace(SCANNED_ROWS_PER_SECOND)),
+                FIRST_SCAN_SECONDS,
+                BETWEEN_SCANS_SECONDS,
+            ),
+            _repeat(
+                lambda: self._cleaner.clear_tombstones(Pace(LISTED_ROWS_PER_SECOND)),
+                BETWEEN_TOMBSTONE_PURGES_SECONDS,
+                BETWEEN_TOMBSTONE_PURGES_SECONDS,
+            ),
+            _repeat(
+                lambda: self._pruner.prune_all(Pace(PRUNED_ROWS_PER_SECOND)),
+                BETWEEN_PRUNINGS_SECONDS,
+                BETWEEN_PRUNINGS_SECONDS,
+            ),
+        ):
+            self._loops.start(chores)
         if relay := self._relay:
             seconds = BETWEEN_OUTBOX_COUNTS_SECONDS
-            for chores in (relay.run(), _repeat(relay.measure, seconds, seconds)):
-                self._loops.append(asyncio.create_task(chores, context=contextvars.Context()))
+            self._loops.start(relay.run())
+            self._loops.start(_repeat(relay.measure, seconds, seconds))
 
     async def step(self) -> int:
         """Do every chore once, at full speed, and count what was removed."""
@@ -113,10 +111,7 @@ class WorkerService:
         return removed + await cleaner.clear_tombstones(pace)
 
     async def stop(self) -> None:
-        loops, self._loops = self._loops, []
-        for loop in loops:
-            loop.cancel()
-        await asyncio.gather(*loops, return_exceptions=True)
+        await self._loops.stop()
 
     def _note_change(self, namespace: Namespace) -> None:
         if namespace.state is NamespaceState.DELETED:

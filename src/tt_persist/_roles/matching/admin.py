@@ -19,9 +19,9 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import QueueSettings
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching import backlog
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.host import Host
 from tt_persist._roles.matching.lanes import DEFAULT_PRIORITY
 from tt_persist._roles.matching.partition import Partition
 from tt_persist._roles.matching.rate_limit import check_rate
@@ -34,10 +34,9 @@ _ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
 
 
 class Admin:
-    def __init__(self, host: Host, directory: Directory, partitions: int) -> None:
-        self._host = host
+    def __init__(self, deps: MatchingDependencies, directory: Directory) -> None:
+        self._deps = deps
         self._directory = directory
-        self._partitions = partitions
 
     async def describe(
         self, target: Target, request: api.DescribeTaskQueueRequest
@@ -66,7 +65,9 @@ class Admin:
             TaskQueuePartitionMetadata(
                 key=partition.name, owner_host_name=self._directory.owner_of(partition)
             )
-            for partition in (partition_of(root_of(target), n) for n in range(self._partitions))
+            for partition in (
+                partition_of(root_of(target), n) for n in range(self._deps.partitions)
+            )
         ]
         return api.ListTaskQueuePartitionsResponse(
             activity_task_queue_partitions=partitions, workflow_task_queue_partitions=partitions
@@ -75,7 +76,7 @@ class Admin:
     async def update_config(
         self, target: Target, request: api.UpdateTaskQueueConfigRequest
     ) -> api.UpdateTaskQueueConfigResponse:
-        _check_config_update(request, self._host.limits.id_bytes)
+        _check_config_update(request, self._deps.limits.id_bytes)
         root = await self._directory.load(target, TaskType(request.task_queue_type))
         if not isinstance(root, RootPartition):
             raise InvalidArgument("Configure the task queue itself, not one of its partitions.")
@@ -87,7 +88,7 @@ class Admin:
                 config.rate_limit.CopyFrom(update.rate_limit)
             config.metadata.reason = update.reason
             config.metadata.update_identity = request.identity
-            set_ns(config.metadata.update_time, self._host.clock.now_ns())
+            set_ns(config.metadata.update_time, self._deps.clock.now_ns())
 
         if request.HasField("update_queue_rate_limit"):
             try:
@@ -155,7 +156,7 @@ class Admin:
         return response
 
     def _report(self, partition: Partition, response: api.DescribeTaskQueueResponse) -> None:
-        now, now_ns = asyncio.get_running_loop().time(), self._host.clock.now_ns()
+        now, now_ns = asyncio.get_running_loop().time(), self._deps.clock.now_ns()
         response.pollers.extend(partition.pollers.describe(now, now_ns))
         limit = partition.rate_limit
         if limit.per_second is not None:
@@ -180,7 +181,7 @@ class Admin:
         response: api.DescribeTaskQueueResponse,
     ) -> None:
         request = api.DescribeTaskQueueRequest(task_queue_type=task_type, report_stats=True)
-        call = self._host.matching.call
+        call = self._deps.matching.call
         pollers = list(response.pollers)
         for described in await asyncio.gather(
             *(call(matching.DESCRIBE_TASK_QUEUE, child, request) for child in children)

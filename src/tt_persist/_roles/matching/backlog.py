@@ -10,8 +10,9 @@ from google.protobuf.message import DecodeError
 
 from tt_persist._cluster.matching_pb2 import QueuedTask, QueueSettings
 from tt_persist._roles.matching import metrics
-from tt_persist._roles.matching.host import Host
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.lanes import Lane, Lanes, Outcome, Task
+from tt_persist._runtime.backoff import Backoff
 from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueLease
 
@@ -25,8 +26,7 @@ WRITE_BATCH_TASKS = 500
 RANGE_BITS = 20
 IDS_PER_RANGE = 1 << RANGE_BITS
 ACKNOWLEDGE_AFTER_SECONDS = 1.0
-_FIRST_RETRY_SECONDS = 0.05
-_LONGEST_RETRY_SECONDS = 2.0
+_BACKOFF = Backoff(first_seconds=0.05, max_seconds=2.0)
 _REMEMBERED_REQUEST_IDS = 1000
 
 
@@ -38,13 +38,13 @@ class Backlog:
 
     def __init__(
         self,
-        host: Host,
+        deps: MatchingDependencies,
         taken: TakenQueue,
         lanes: Lanes,
         on_change: Callable[[], None],
         on_lost: Callable[[], None],
     ) -> None:
-        self._host = host
+        self._deps = deps
         self._lanes = lanes
         self._on_change = on_change
         self._on_lost = on_lost
@@ -68,7 +68,7 @@ class Backlog:
     def finish(self, task: Task) -> None:
         del task.lane.unfinished[task.task_id]
         task.lane.finished_count += 1
-        if self._acknowledge_timer is None and self._host.background and not self._closed:
+        if self._acknowledge_timer is None and self._deps.background and not self._closed:
             self._acknowledge_timer = asyncio.get_running_loop().call_later(
                 ACKNOWLEDGE_AFTER_SECONDS, self._acknowledge_soon
             )
@@ -76,7 +76,7 @@ class Backlog:
     def wake(self) -> None:
         if not self._running and self._has_work():
             self._running = True
-            self._host.jobs.spawn(self._run())
+            self._deps.jobs.start(self._run())
 
     async def read_ahead(self) -> None:
         """Return once the head of each lane is in memory."""
@@ -91,14 +91,14 @@ class Backlog:
 
     async def confirm_lease(self) -> None:
         async with self._leased():
-            await self._host.tasks.confirm_lease(self.lease)
+            await self._deps.tasks.confirm_lease(self.lease)
 
     async def change_settings(self, change: Callable[[QueueSettings], None]) -> None:
         async with self._leased():
             changed = QueueSettings()
             changed.CopyFrom(self.settings)
             change(changed)
-            await self._host.tasks.save_settings(self.lease, changed.SerializeToString())
+            await self._deps.tasks.save_settings(self.lease, changed.SerializeToString())
             self.settings = changed
 
     def close(self) -> None:
@@ -108,7 +108,7 @@ class Backlog:
         self._refuse_unwritten(Outcome.UNLOADED)
         self._report()
         if any(lane.finished_count for lane in self._lanes.by_urgency):
-            self._host.jobs.spawn(self._acknowledge_last())
+            self._deps.jobs.start(self._acknowledge_last())
 
     def _adopt(self, taken: TakenQueue) -> None:
         self.lease = taken.lease
@@ -124,7 +124,7 @@ class Backlog:
         if self._closed:
             raise OwnershipLost(f"task queue {self.lease.key.name!r}", "")
         self._lease_in_doubt = True
-        self._adopt(await self._host.tasks.take_queue(self.lease.key, self._host.address))
+        self._adopt(await self._deps.tasks.take_queue(self.lease.key, self._deps.address))
         metrics.LEASES_RETAKEN.inc()
 
     @asynccontextmanager
@@ -159,7 +159,7 @@ class Backlog:
         )
 
     async def _run(self) -> None:
-        retry_seconds = _FIRST_RETRY_SECONDS
+        failures = 0
         try:
             while self._has_work():
                 try:
@@ -170,7 +170,7 @@ class Backlog:
                             await self._acknowledge()
                             # Another may have fallen due while this one was under way.
                             self._acknowledge_due = self._has_removable()
-                    retry_seconds = _FIRST_RETRY_SECONDS
+                    failures = 0
                 except OwnershipLost:
                     return
                 except Exception as error:
@@ -181,8 +181,8 @@ class Backlog:
                     )
                     self._refuse_unwritten(Outcome.FAILED)
                     self._on_change()
-                    await asyncio.sleep(retry_seconds)
-                    retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
+                    failures += 1
+                    await asyncio.sleep(_BACKOFF.seconds_after(failures))
         finally:
             self._running = False
 
@@ -201,7 +201,7 @@ class Backlog:
                 BacklogTask(task.lane.priority, task_id, task.queued.SerializeToString())
                 for task_id, task in enumerate(batch, first_id)
             ]
-            await self._host.tasks.append(self.lease, rows)
+            await self._deps.tasks.append(self.lease, rows)
             outcome = Outcome.TAKEN
             for task_id, task in enumerate(batch, first_id):
                 self._note_written(task, task_id)
@@ -226,7 +226,7 @@ class Backlog:
         key = self.lease.key
         for lane in filter(self._wants_page, self._lanes.by_urgency):
             limit = self._page_tasks(lane)
-            rows = await self._host.tasks.read(key, lane.priority, lane.read_level, limit)
+            rows = await self._deps.tasks.read(key, lane.priority, lane.read_level, limit)
             lane.has_unread = len(rows) == limit
             lane.unread_count = max(0, lane.unread_count - len(rows)) if lane.has_unread else 0
             for row in rows:
@@ -251,7 +251,7 @@ class Backlog:
         for lane in self._lanes.by_urgency:
             level, count = lane.finished_level(), lane.finished_count
             if count and level > lane.acknowledged_level:
-                await self._host.tasks.acknowledge(self.lease, lane.priority, level)
+                await self._deps.tasks.acknowledge(self.lease, lane.priority, level)
                 lane.acknowledged_level = level
                 lane.finished_count -= count
                 ranges += 1
@@ -277,11 +277,11 @@ class Backlog:
         self._gauge.inc(count - self._reported_count)
         self._reported_count = count
         held = 0 if self._closed else sum(len(lane.unfinished) for lane in self._lanes.by_urgency)
-        self._host.read_ahead.task_count += held - self._reported_read_ahead
+        self._deps.read_ahead_tasks += held - self._reported_read_ahead
         self._reported_read_ahead = held
 
     def _page_tasks(self, lane: Lane) -> int:
-        if self._host.read_ahead.task_count < READ_AHEAD_TASKS:
+        if self._deps.read_ahead_tasks < READ_AHEAD_TASKS:
             return PAGE_TASKS
         # Finished tasks are removed every second, so their count is about a second's work.
         return min(PAGE_TASKS, max(_SMALLEST_PAGE_TASKS, lane.finished_count))

@@ -14,8 +14,8 @@ from tt_persist._cluster.calls import Method, deadline, seconds_left
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._cluster.partitions import root_of
 from tt_persist._roles.matching import durable, matcher
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.host import Host
 from tt_persist._roles.matching.lanes import Lane, Task
 from tt_persist._roles.matching.pollers import Poller
 from tt_persist.tasks import TakenQueue, TaskType
@@ -28,9 +28,12 @@ _ROOT_RETRY_SECONDS = 0.25
 
 class ChildPartition(DurablePartition):
     def __init__(
-        self, host: Host, taken: TakenQueue, unload: Callable[[DurablePartition], None]
+        self,
+        deps: MatchingDependencies,
+        taken: TakenQueue,
+        unload: Callable[[DurablePartition], None],
     ) -> None:
-        super().__init__(host, taken, unload)
+        super().__init__(deps, taken, unload)
         self._root = root_of(self.target)
         self._poll_method: Method[Any, Any] = (
             matching.FORWARD_WORKFLOW_POLL
@@ -78,9 +81,9 @@ class ChildPartition(DurablePartition):
             return
         super()._pump()
         while len(self._offers) < OFFERS_IN_FLIGHT and (task := self._next_task()) is not None:
-            self._offers[task] = self._host.jobs.spawn(self._offer(task))
+            self._offers[task] = self._deps.jobs.start(self._offer(task))
         if self._forwarded_poll is None and self.pollers.any_waiting():
-            self._forwarded_poll = self._host.jobs.spawn(self._forward_poll(self.pollers.claim()))
+            self._forwarded_poll = self._deps.jobs.start(self._forward_poll(self.pollers.claim()))
 
     async def _leave_waiting(self, task: Task, request: AddTaskRequest) -> bool:
         self.used_at = self._loop.time()
@@ -104,7 +107,7 @@ class ChildPartition(DurablePartition):
         task.request_id, task.response, task.was_started = "", None, False
         outer_deadline = deadline.set(self._loop.time() + limit_seconds)
         try:
-            response = await self._host.matching.call(matching.ADD_TASK, self._root, request)
+            response = await self._deps.matching.call(matching.ADD_TASK, self._root, request)
         finally:
             deadline.reset(outer_deadline)
         task.lane.dispatched += not response.declined
@@ -135,7 +138,7 @@ class ChildPartition(DurablePartition):
         poller.future.add_done_callback(withdraw)
         deadline.set(poller.expires_at)
         try:
-            response = await self._host.matching.call(self._poll_method, self._root, poller.request)
+            response = await self._deps.matching.call(self._poll_method, self._root, poller.request)
         except ServiceError:
             await asyncio.sleep(_ROOT_RETRY_SECONDS)
         else:

@@ -11,8 +11,8 @@ from tt_persist._cluster.matching_pb2 import QueueSettings
 from tt_persist._cluster.partitions import root_of
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.child import ChildPartition
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.host import Host
 from tt_persist._roles.matching.partition import Partition, StickyQueue
 from tt_persist._roles.matching.root import RootPartition
 from tt_persist.errors import InvalidRequest, StoreError
@@ -29,15 +29,14 @@ UNSETTLED_SECONDS = 10.0
 
 
 class Directory:
-    def __init__(self, host: Host, partitions: int) -> None:
+    def __init__(self, deps: MatchingDependencies) -> None:
         self.normal: dict[tuple[Target, int], DurablePartition] = {}
         self.sticky: dict[Target, StickyQueue] = {}
         self.arrivals: dict[tuple[Target, int], dict[object, None]] = {}
         """The calls of `load_in_order` that have yet to return, in the order in which they came."""
         self.stopped = False
-        self._host = host
-        self._partitions = partitions
-        self._owner_of: Callable[[Target], str | None] = lambda _: host.address
+        self._deps = deps
+        self._owner_of: Callable[[Target], str | None] = lambda _: deps.address
         self._loading: dict[tuple[Target, int], asyncio.Task[StoreError | None]] = {}
         self._unsettled_until = 0.0
         self._sweep_timer: asyncio.TimerHandle | None = None
@@ -47,7 +46,7 @@ class Directory:
         return self._owner_of(target) or ""
 
     def check_owner(self, target: Target) -> None:
-        if (owner := self.owner_of(target)) != self._host.address:
+        if (owner := self.owner_of(target)) != self._deps.address:
             raise WrongOwner(owner)
         if self.stopped:
             raise Unavailable("Matching is shutting down.")
@@ -55,7 +54,7 @@ class Directory:
     def assign(self, owner_of: Callable[[Target], str | None]) -> None:
         self._owner_of = owner_of
         for partition in self._all():
-            if self.owner_of(partition.target) != self._host.address:
+            if self.owner_of(partition.target) != self._deps.address:
                 self.unload(partition)
         self._unsettled_until = asyncio.get_running_loop().time() + UNSETTLED_SECONDS
         if self._sweep_timer is not None:
@@ -69,7 +68,7 @@ class Directory:
             self.check_owner(target)
             if key not in self._loading:
                 self._check_room()
-                self._loading[key] = self._host.jobs.spawn(self._take(target, task_type))
+                self._loading[key] = self._deps.jobs.start(self._take(target, task_type))
             failure = await asyncio.shield(self._loading[key])
             if isinstance(failure, InvalidRequest):
                 raise refused_by_store(str(failure))
@@ -116,7 +115,7 @@ class Directory:
                 del self._loading[key]
             return None
 
-        self._loading[key] = self._host.jobs.spawn(hold())
+        self._loading[key] = self._deps.jobs.start(hold())
         if (failure := await asyncio.shield(self._loading[key])) is not None:
             raise Unavailable(f"Task queue {target.name!r} could not be changed: {failure}")
         return True
@@ -124,7 +123,7 @@ class Directory:
     def load_sticky(self, target: Target) -> StickyQueue:
         self.check_owner(target)
         self._check_room()
-        queue = self.sticky[target] = StickyQueue(self._host, target)
+        queue = self.sticky[target] = StickyQueue(self._deps, target)
         self._sweep_later()
         return queue
 
@@ -148,7 +147,7 @@ class Directory:
         """Unload idle queues and check on the rest. Counts the queues that went."""
         now = asyncio.get_running_loop().time()
         partitions = self._all()
-        unsettled = now < self._unsettled_until or not self._host.background
+        unsettled = now < self._unsettled_until or not self._deps.background
         checks = []
         for partition in partitions:
             for lane in partition.lanes.by_urgency:
@@ -183,30 +182,30 @@ class Directory:
 
     async def _take(self, target: Target, task_type: TaskType) -> StoreError | None:
         """Load the partition. A failure is returned, since every caller may have given up."""
-        host = self._host
+        deps = self._deps
         is_root = root_of(target) == target
         try:
-            taken = await host.tasks.take_queue(TaskQueueKey(*target, task_type), host.address)
+            taken = await deps.tasks.take_queue(TaskQueueKey(*target, task_type), deps.address)
             metrics.LEASES_TAKEN.inc()
             settings = QueueSettings.FromString(taken.settings)
-            if is_root and self._partitions > max(settings.partitions, 1):
-                settings.partitions = self._partitions
+            if is_root and self._deps.partitions > max(settings.partitions, 1):
+                settings.partitions = self._deps.partitions
                 taken = taken._replace(settings=settings.SerializeToString())
-                await host.tasks.save_settings(taken.lease, taken.settings)
+                await deps.tasks.save_settings(taken.lease, taken.settings)
         except StoreError as error:
             extra = {"task_queue": target.name, "error": str(error)}
             logger.warning("A task queue could not be loaded", extra=extra)
             return error
         finally:
             del self._loading[target, task_type]
-        if not self.stopped and self.owner_of(target) == host.address:
+        if not self.stopped and self.owner_of(target) == deps.address:
             kind = RootPartition if is_root else ChildPartition
-            self.normal[target, task_type] = kind(host, taken, self.unload)
+            self.normal[target, task_type] = kind(deps, taken, self.unload)
             self._sweep_later()
         return None
 
     def _sweep_later(self) -> None:
-        if self._sweep_timer is None and self._host.background and not self.stopped:
+        if self._sweep_timer is None and self._deps.background and not self.stopped:
             loop = asyncio.get_running_loop()
             settled = loop.time() >= self._unsettled_until
             seconds = SWEEP_SECONDS if settled else UNSETTLED_SWEEP_SECONDS
@@ -215,5 +214,5 @@ class Directory:
     def _sweep_now(self) -> None:
         self._sweep_timer = None
         if self.normal or self.sticky:
-            self._host.jobs.spawn(self.sweep())
+            self._deps.jobs.start(self.sweep())
             self._sweep_later()

@@ -8,9 +8,9 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._roles.matching import matcher
 from tt_persist._roles.matching.backlog import Backlog
-from tt_persist._roles.matching.host import Host, Unloaded
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.lanes import Lane, Outcome, Task
-from tt_persist._roles.matching.partition import Partition
+from tt_persist._roles.matching.partition import Partition, Unloaded
 from tt_persist.tasks import TakenQueue
 
 # Busy pollers are likely to be back before a write would pay. Each held task occupies one of
@@ -24,11 +24,14 @@ BUSY_POLLER_SECONDS = 2.0
 
 class DurablePartition(Partition):
     def __init__(
-        self, host: Host, taken: TakenQueue, unload: Callable[["DurablePartition"], None]
+        self,
+        deps: MatchingDependencies,
+        taken: TakenQueue,
+        unload: Callable[["DurablePartition"], None],
     ) -> None:
         key = taken.lease.key
-        super().__init__(host, Target(key.namespace_id, key.name), key.task_type)
-        self.backlog = Backlog(host, taken, self.lanes, self._on_stored, lambda: unload(self))
+        super().__init__(deps, Target(key.namespace_id, key.name), key.task_type)
+        self.backlog = Backlog(deps, taken, self.lanes, self._on_stored, lambda: unload(self))
         self.confirmed_at = self._loop.time()
         self._hold_timer: asyncio.TimerHandle | None = None
         self.backlog.wake()
@@ -76,16 +79,16 @@ class DurablePartition(Partition):
         if self.closed:
             task.answer(Outcome.UNLOADED)
         elif (
-            self._host.background
+            self._deps.background
             and self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
             and lane.waiting_count() < SHORT_BACKLOG_TASKS
-            and len(self._host.held_adders) < HELD_TASKS
+            and len(self._deps.held_adders) < HELD_TASKS
         ):
             # Behind a short backlog too, or under steady load one write would cause the next.
             task.held_until = now + HOLD_SECONDS
             lane.held.append(task)
-            self._host.held_adders.add(task.adder)
-            task.adder.add_done_callback(self._host.held_adders.discard)
+            self._deps.held_adders.add(task.adder)
+            task.adder.add_done_callback(self._deps.held_adders.discard)
             self._watch_held()
             self._pump()
         else:

@@ -14,18 +14,19 @@ from tt_persist._cluster import history
 from tt_persist._cluster.calls import Method, Target, deadline
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching import metrics
-from tt_persist._roles.matching.host import Host
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.lanes import Lane, Lanes, Outcome, Task
 from tt_persist._roles.matching.pollers import Poller, Pollers
 from tt_persist._roles.matching.queries import Queries, Query
 from tt_persist._roles.matching.rate_limit import RateLimit
+from tt_persist._runtime.backoff import Backoff
 from tt_persist.tasks import TaskType
 
 logger = logging.getLogger(__name__)
 
 START_SECONDS = 10.0
 START_ATTEMPTS = 5
-FIRST_RETRY_SECONDS = 0.1
+_START_BACKOFF = Backoff(first_seconds=0.1, max_seconds=0.8)
 RESPONSE_FRESH_SECONDS = 1.0
 # When every start fails the fault is History's, and running through the backlog would not help.
 _FAILURES_BEFORE_PAUSE = 4
@@ -36,7 +37,7 @@ _SHORTEST_WAIT_SECONDS = 0.001
 class Matcher:
     """Keeps tasks in memory only. Subclasses decide what becomes of one that has to wait."""
 
-    def __init__(self, host: Host, target: Target, task_type: TaskType) -> None:
+    def __init__(self, deps: MatchingDependencies, target: Target, task_type: TaskType) -> None:
         self.target = target
         self.task_type = task_type
         self.lanes = Lanes()
@@ -44,7 +45,7 @@ class Matcher:
         self.queries = Queries()
         self.rate_limit = RateLimit()
         self.closed = False
-        self._host = host
+        self._deps = deps
         self._loop = asyncio.get_running_loop()
         self._metrics = metrics.BY_TYPE[task_type]
         self._start_method: Method[StartTaskRequest, Any] = (
@@ -129,7 +130,7 @@ class Matcher:
                 query = self.queries.unsent.popleft()
                 self.pollers.claim().give(query.task, query)
             elif (task := self._task_for_poller()) is not None:
-                self._host.jobs.spawn(self._dispatch(task, self.pollers.claim()))
+                self._deps.jobs.start(self._dispatch(task, self.pollers.claim()))
             else:
                 break
 
@@ -198,7 +199,7 @@ class Matcher:
         now = self._loop.time()
         if task.response is not None and now - task.started_at < RESPONSE_FRESH_SECONDS:
             return task.response
-        task.request_id = task.request_id or self._host.new_id()
+        task.request_id = task.request_id or self._deps.new_id()
         poll: Any = poller.request
         request = StartTaskRequest(
             task=task.queued,
@@ -212,7 +213,7 @@ class Matcher:
         target = Target(self.target.namespace_id, task.queued.workflow_id)
         outer_deadline = deadline.set(min(now + START_SECONDS, deadline.get() or math.inf))
         try:
-            response = await self._host.history.call(self._start_method, target, request)
+            response = await self._deps.history.call(self._start_method, target, request)
         except (NotFound, DataLoss):  # History reports a corrupt run; a repair restores its task.
             self._failures_in_a_row = 0
             self.rate_limit.refund()
@@ -256,7 +257,7 @@ class Matcher:
             started.request_id, started.started_at = work.request_id, work.started_at
             started.was_started = True
             # Without the response, the next poller has History repeat it.
-            if self._host.response_budget.try_take(size_bytes := response.ByteSize()):
+            if self._deps.response_budget.try_take(size_bytes := response.ByteSize()):
                 started.response = response
                 self._loop.call_later(
                     RESPONSE_FRESH_SECONDS, self._drop_response, started, size_bytes
@@ -265,7 +266,7 @@ class Matcher:
 
     def _drop_response(self, task: Task, size_bytes: int) -> None:
         task.response = None
-        self._host.response_budget.give_back(size_bytes)
+        self._deps.response_budget.give_back(size_bytes)
 
     def _finish(self, task: Task) -> None:
         task.answer(Outcome.TAKEN)
@@ -301,4 +302,4 @@ class Matcher:
         """Set aside a task whose start failed, so that those behind it can go."""
         task.answer(Outcome.FAILED)
         if task.failures < START_ATTEMPTS:
-            self._loop.call_later(FIRST_RETRY_SECONDS * 2**task.failures / 2, self._put_back, task)
+            self._loop.call_later(_START_BACKOFF.seconds_after(task.failures), self._put_back, task)

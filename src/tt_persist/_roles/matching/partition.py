@@ -13,7 +13,7 @@ from tt_persist._api.errors import (
 )
 from tt_persist._cluster.calls import Target, seconds_left
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
-from tt_persist._roles.matching.host import Host, Unloaded
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.lanes import Lane, Task
 from tt_persist._roles.matching.matcher import Matcher
 from tt_persist._roles.matching.pollers import Poller, patience_seconds
@@ -30,15 +30,19 @@ _LATE_TASK_NS = 200_000_000
 _SCALE_UP_EVERY_SECONDS = 0.1
 
 
+class Unloaded(Exception):
+    """The partition was unloaded under the call, which should look for it again."""
+
+
 class Partition(Matcher):
-    def __init__(self, host: Host, target: Target, task_type: TaskType) -> None:
-        super().__init__(host, target, task_type)
+    def __init__(self, deps: MatchingDependencies, target: Target, task_type: TaskType) -> None:
+        super().__init__(deps, target, task_type)
         self.used_at = self._loop.time()
         self._scale_up_at = 0.0
 
     async def poll(self, poller: Poller) -> Any:
         """A poll response, or None if there was nothing to do."""
-        limit = self._host.limits.pollers_per_queue
+        limit = self._deps.limits.pollers_per_queue
         if len(self.pollers.present) >= limit:
             raise concurrency_limit(
                 f"Task queue {self.target.name!r} already has {limit} polls waiting."
@@ -67,10 +71,10 @@ class Partition(Matcher):
                 f"Task queue {self.target.name!r} already has {QUERIES_PER_QUEUE} queries waiting."
             )
         size_bytes = task.ByteSize()
-        if not self._host.query_budget.try_take(size_bytes):
+        if not self._deps.query_budget.try_take(size_bytes):
             raise overloaded("The queries that wait for workers have filled their memory.")
         self.used_at = self._loop.time()
-        query = Query(task, self.target, self._host.new_id())
+        query = Query(task, self.target, self._deps.new_id())
         self.queries.add(query)
         try:
             self._pump()
@@ -81,7 +85,7 @@ class Partition(Matcher):
                 await asyncio.wait([query.answer], timeout=seconds_left(_LAST_CHANCE_SECONDS))
         finally:
             self.queries.remove(query)
-            self._host.query_budget.give_back(size_bytes)
+            self._deps.query_budget.give_back(size_bytes)
         if not query.answer.done():
             raise DeadlineExceeded("No worker answered the query in time.")
         if (answer := query.answer.result()) is None:
@@ -114,7 +118,7 @@ class Partition(Matcher):
         if (
             now >= self._scale_up_at
             and not self.rate_limit.is_active(now)
-            and self._host.clock.now_ns() - task.queued.scheduled_at_ns > _LATE_TASK_NS
+            and self._deps.clock.now_ns() - task.queued.scheduled_at_ns > _LATE_TASK_NS
         ):
             self._scale_up_at = now + _SCALE_UP_EVERY_SECONDS
             response.poller_scaling_decision.poll_request_delta_suggestion = 1
@@ -123,8 +127,8 @@ class Partition(Matcher):
 class StickyQueue(Partition):
     """One worker's own queue. It stores nothing: History moves a task that nobody starts."""
 
-    def __init__(self, host: Host, target: Target) -> None:
-        super().__init__(host, target, TaskType.WORKFLOW)
+    def __init__(self, deps: MatchingDependencies, target: Target) -> None:
+        super().__init__(deps, target, TaskType.WORKFLOW)
         self._sticky_queue = target.name
 
     def has_worker(self) -> bool:

@@ -7,13 +7,13 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching import PRIORITIES
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueResponse, QueueSettings
 from tt_persist._cluster.partitions import partition_of
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import IDLE_SECONDS, Directory
-from tt_persist._roles.matching.host import Host
 from tt_persist.tasks import TaskQueueKey, TaskType
 
 
 async def prune(
-    host: Host, directory: Directory, key: TaskQueueKey, request: PruneQueueRequest
+    deps: MatchingDependencies, directory: Directory, key: TaskQueueKey, request: PruneQueueRequest
 ) -> PruneQueueResponse:
     """Workers that poll empty a backlog by themselves, so their queue is left as it is."""
     target, response = Target(key.namespace_id, key.name), PruneQueueResponse()
@@ -24,23 +24,23 @@ async def prune(
         if response.declined or not request.unwanted:
             return response
     # Only a queue that was not loaded is known to have been out of use.
-    work = functools.partial(_remove, host, key, request, response, may_delete=loaded is None)
+    work = functools.partial(_remove, deps, key, request, response, may_delete=loaded is None)
     response.declined = not await directory.while_unloaded(target, key.task_type, work)
     return response
 
 
 async def _remove(
-    host: Host,
+    deps: MatchingDependencies,
     key: TaskQueueKey,
     request: PruneQueueRequest,
     response: PruneQueueResponse,
     *,
     may_delete: bool,
 ) -> None:
-    lease, stored_settings, _ = await host.tasks.take_queue(key, host.address)
+    lease, stored_settings, _ = await deps.tasks.take_queue(key, deps.address)
     await asyncio.gather(
         *(
-            host.tasks.acknowledge(
+            deps.tasks.acknowledge(
                 lease, each.priority, each.through_task_id, after_task_id=each.after_task_id
             )
             for each in request.unwanted
@@ -52,15 +52,15 @@ async def _remove(
     # A root is the only record of how many partitions may hold a backlog.
     for number in range(max(settings.partitions, 1)):
         partition = partition_of(Target(key.namespace_id, key.name), number)
-        if await _has_backlog(host, partition, key.task_type):
+        if await _has_backlog(deps, partition, key.task_type):
             return
-    await host.tasks.delete_queue(lease)
+    await deps.tasks.delete_queue(lease)
     response.deleted = True
 
 
-async def _has_backlog(host: Host, partition: Target, task_type: TaskType) -> bool:
+async def _has_backlog(deps: MatchingDependencies, partition: Target, task_type: TaskType) -> bool:
     key = TaskQueueKey(*partition, task_type)
     for priority in PRIORITIES:
-        if await host.tasks.read(key, priority, 0, 1):
+        if await deps.tasks.read(key, priority, 0, 1):
             return True
     return False

@@ -10,8 +10,8 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target, deadline
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, WakePartitionRequest
 from tt_persist._cluster.partitions import partition_of
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.host import Host
 from tt_persist._roles.matching.lanes import Outcome, Task
 from tt_persist.tasks import TakenQueue
 
@@ -22,9 +22,12 @@ WAKE_EVERY_SECONDS = 5.0
 
 class RootPartition(DurablePartition):
     def __init__(
-        self, host: Host, taken: TakenQueue, unload: Callable[[DurablePartition], None]
+        self,
+        deps: MatchingDependencies,
+        taken: TakenQueue,
+        unload: Callable[[DurablePartition], None],
     ) -> None:
-        super().__init__(host, taken, unload)
+        super().__init__(deps, taken, unload)
         self._woke_children_at = -math.inf
         self._on_stored()
 
@@ -44,7 +47,7 @@ class RootPartition(DurablePartition):
     async def _wake(self, child: Target, request: WakePartitionRequest) -> None:
         deadline.set(self._loop.time() + WAKE_EVERY_SECONDS)
         try:
-            await self._host.matching.call(matching.WAKE_PARTITION, child, request)
+            await self._deps.matching.call(matching.WAKE_PARTITION, child, request)
         except ServiceError as error:
             extra = {"task_queue": child.name, "error": str(error)}
             logger.info("A task queue partition could not be reached", extra=extra)
@@ -52,7 +55,7 @@ class RootPartition(DurablePartition):
     def _on_waiting_poller(self) -> None:
         if self.children and self._loop.time() - self._woke_children_at >= WAKE_EVERY_SECONDS:
             self._woke_children_at = self._loop.time()
-            self._host.jobs.spawn(self.wake_children())
+            self._deps.jobs.start(self.wake_children())
 
     def _on_stored(self) -> None:
         settings = self.backlog.settings

@@ -10,25 +10,22 @@ from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, Unavailable, not_found
-from tt_persist._api.limits import Limits
 from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster import matching, matching_pb2
-from tt_persist._cluster.calls import Caller, Handlers, Target
+from tt_persist._cluster.calls import Handlers, Target
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching.admin import Admin
 from tt_persist._roles.matching.child import ChildPartition
+from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
-from tt_persist._roles.matching.host import Host, Unloaded
-from tt_persist._roles.matching.partition import Partition, StickyQueue
+from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
 from tt_persist._roles.matching.pollers import LONG_POLL_SECONDS, Poller, PollRequest
 from tt_persist._roles.matching.pruning import prune
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._roles.matching.root import RootPartition
-from tt_persist._runtime.byte_budget import ByteBudget
-from tt_persist._runtime.clock import Clock
 from tt_persist.errors import StoreError
-from tt_persist.tasks import TaskQueueKey, TaskStore, TaskType
+from tt_persist.tasks import TaskQueueKey, TaskType
 
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
 _LOADS_PER_CALL = 3
@@ -39,36 +36,11 @@ _REMEMBERED_SHUTDOWNS = 10_000
 class MatchingService:
     """With `background` off no task is held in memory, and `step` does the housekeeping."""
 
-    def __init__(
-        self,
-        *,
-        address: str,
-        tasks: TaskStore,
-        history: Caller,
-        matching: Caller,
-        clock: Clock,
-        limits: Limits,
-        new_id: Callable[[], str],
-        partitions: int = 1,
-        background: bool = True,
-    ) -> None:
-        if partitions < 1:
-            raise ValueError(f"a task queue needs at least one partition; got {partitions}")
-        self._host = Host(
-            address=address,
-            tasks=tasks,
-            history=history,
-            matching=matching,
-            clock=clock,
-            limits=limits,
-            new_id=new_id,
-            background=background,
-            query_budget=ByteBudget(limits.waiting_queries_bytes),
-        )
-        self._partitions = partitions
-        self._directory = Directory(self._host, partitions)
+    def __init__(self, deps: MatchingDependencies) -> None:
+        self._deps = deps
+        self._directory = Directory(deps)
         self._shut_down_until: dict[tuple[Target, int, str], float] = {}
-        self.handlers = self._handlers(Admin(self._host, self._directory, partitions))
+        self.handlers = self._handlers(Admin(deps, self._directory))
 
     def assign(self, owner_of: Callable[[Target], str | None]) -> None:
         """Take note of new membership, and unload what now belongs to another host."""
@@ -84,7 +56,7 @@ class MatchingService:
 
     async def stop(self) -> None:
         self._directory.stop()
-        await self._host.jobs.stop(_STOP_GRACE_SECONDS)
+        await self._deps.jobs.stop(_STOP_GRACE_SECONDS)
 
     def _handlers(self, admin: Admin) -> Handlers:
         return {
@@ -162,7 +134,7 @@ class MatchingService:
             try:
                 return await (partition or directory.load_sticky(target)).poll(poller)
             except Unloaded:
-                stays_here = directory.owner_of(target) == self._host.address
+                stays_here = directory.owner_of(target) == self._deps.address
                 if loop.time() >= poller.expires_at or (
                     stays_here and (sticky or directory.stopped)
                 ):
@@ -213,7 +185,7 @@ class MatchingService:
         self, target: Target, request: matching_pb2.PruneQueueRequest
     ) -> matching_pb2.PruneQueueResponse:
         key = TaskQueueKey(*target, _task_type(request.task_type))
-        return await prune(self._host, self._directory, key, request)
+        return await prune(self._deps, self._directory, key, request)
 
     async def _shut_down_worker(
         self, target: Target, request: api.ShutdownWorkerRequest
@@ -224,7 +196,7 @@ class MatchingService:
             if queue := self._directory.sticky.get(target):
                 self._directory.unload(queue)
             return api.ShutdownWorkerResponse()
-        count = self._partitions
+        count = self._deps.partitions
         named_types: list[int] = list(request.task_queue_types)
         for task_type in TaskType:
             if named_types and task_type not in named_types:
@@ -236,7 +208,7 @@ class MatchingService:
                     count = max(count, len(partition.children) + 1)
         if root_of(target) == target:
             children = (partition_of(target, number) for number in range(1, count))
-            call = self._host.matching.call
+            call = self._deps.matching.call
             await asyncio.gather(
                 *(call(matching.SHUTDOWN_WORKER, child, request) for child in children)
             )

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 import click
 import prometheus_client
 
-from tt_persist._cluster.addresses import join_address, split_address
+from tt_persist._runtime.addresses import join_address, split_address
 from tt_persist._server.embedded import Server
-from tt_persist._server.ports import cannot_listen, check_free, is_loopback
+from tt_persist._server.ports import cannot_listen, check_free, check_ip
 from tt_persist.backends.urls import MemoryUrl, parse_url
 from tt_persist.metrics import REGISTRY
 
@@ -82,7 +82,7 @@ def _metrics_endpoint(metrics: tuple[str, int] | None) -> Iterator[str | None]:
         yield None
         return
     ip, port = metrics
-    is_loopback(ip)
+    check_ip(ip)
     check_free(ip, [port])
     prometheus_client.ProcessCollector(registry=REGISTRY)
     try:

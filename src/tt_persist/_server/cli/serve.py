@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from tt_persist._cluster.addresses import join_address, split_address
 from tt_persist._cluster.tap import Frame
 from tt_persist._roles.frontend.access import Access, AccessError
+from tt_persist._runtime.addresses import join_address, split_address
 from tt_persist._server.cli import logs
 from tt_persist._server.cli.common import db_option, run
 from tt_persist._server.cli.foreground import serve_until_signalled

@@ -8,6 +8,7 @@ from collections.abc import Coroutine, Mapping
 from contextvars import Context
 from typing import Any
 
+from tt_persist._runtime.background import Background
 from tt_persist.backends.postgres.connections import (
     DRIVER_ERRORS,
     Connection,
@@ -45,7 +46,7 @@ class Pool:
         self._idle: deque[tuple[Connection, float]] = deque()
         """With the time of its release, oldest first."""
         self._in_use = 0
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing = Background()
         self._lingering: set[Connection] = set()
         self._sweep: asyncio.TimerHandle | None = None
         self._loop = asyncio.get_running_loop()
@@ -99,7 +100,7 @@ class Pool:
         # This sends no cancel, and so leaves a commit to its wait for the standby.
         for connection in self._lingering:
             connection.terminate()
-        await asyncio.gather(*self._closing)
+        await self._closing.join()
 
     async def _take_slot(self, deadline: float) -> None:
         if not self._slots.locked():
@@ -154,10 +155,7 @@ class Pool:
     ) -> asyncio.Task[None]:
         if after is not None:
             self._lingering.add(connection)
-        closing = self._loop.create_task(self._close(connection, after), context=Context())
-        self._closing.add(closing)
-        closing.add_done_callback(self._closing.discard)
-        return closing
+        return self._closing.start(self._close(connection, after))
 
     async def _close(self, connection: Connection, after: Coroutine[Any, Any, None] | None) -> None:
         try:

@@ -22,7 +22,6 @@ from tt_persist._api.errors import (
     overloaded,
 )
 from tt_persist._api.limits import KIB, MIB, Limits
-from tt_persist._cluster.addresses import names_loopback
 from tt_persist._grpc import Port
 from tt_persist._kinds.feed_base.api import STREAM_SERVICE
 from tt_persist._roles.frontend.access import Access
@@ -31,6 +30,7 @@ from tt_persist._roles.frontend.http import bodies, openapi
 from tt_persist._roles.frontend.http.connection import IDLE_SECONDS, HttpConnection
 from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
 from tt_persist._roles.frontend.http.following import Followers, error_json
+from tt_persist._runtime.addresses import is_loopback
 
 _SMALL_BYTES = 64 * KIB
 """A body or a reply up to this size is never refused for lack of room."""
@@ -126,7 +126,7 @@ class HttpServer:
 
     async def start(self, ip: str, port: int) -> int:
         """Listen, and return the port. Raises `OSError`."""
-        self._is_local = names_loopback(ip) and not self._access.authenticates
+        self._is_local = is_loopback(ip) and not self._access.authenticates
         await self._runner.setup()
         return await self._port.open(ip, port)
 
@@ -158,7 +158,7 @@ class HttpServer:
         if origin is not None and origin.partition("://")[2] != http.host:
             raise PermissionDenied("Requests from pages of another origin are refused.")
         name = http.host.rpartition(":")[0] if not http.host.endswith("]") else http.host
-        if self._is_local and not names_loopback((name or http.host).strip("[]")):
+        if self._is_local and not is_loopback((name or http.host).strip("[]")):
             raise PermissionDenied("Without authentication, Host must be localhost or its address.")
 
     def _handler(self, endpoint: Endpoint) -> Handler:

@@ -1,11 +1,11 @@
-"""Network addresses as text."""
+"""Network addresses as text: joining them, splitting them, and recognising loopback."""
 
 import ipaddress
 import re
 
 
-def names_loopback(host: str) -> bool:
-    """Whether the host is `localhost` or a loopback address. No name is resolved."""
+def is_loopback(host: str) -> bool:
+    """Say whether the host is `localhost` or a loopback address. No name is resolved."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -17,7 +17,7 @@ def join_address(host: str, port: int) -> str:
 
 
 def split_address(address: str) -> tuple[str, int | None]:
-    """Reads HOST, HOST:PORT, a bare IPv6 address or [IPV6]:PORT. Raises `ValueError`."""
+    """Read HOST, HOST:PORT, a bare IPv6 address or [IPV6]:PORT, or raise `ValueError`."""
     host, _, port = address.rpartition(":")
     if not host or (":" in host and not host.endswith("]")):
         host, port = address, ""

@@ -1,0 +1,73 @@
+"""How History backs off from its own failed work, and which of the failures it logs."""
+
+import asyncio
+import logging
+
+from tt_persist._api.errors import Internal, ServiceError
+from tt_persist._cluster.calls import WrongOwner
+from tt_persist._runtime.background import UnknownTask
+from tt_persist._runtime.backoff import Backoff
+from tt_persist.errors import OutcomeUnknown, StoreUnavailable
+from tt_persist.execution import QueueTask, TimerTask, WorkflowKey
+
+BACKOFF = Backoff(first_seconds=0.05, max_seconds=5.0)
+_QUIET_ATTEMPTS = 5
+_WARNING_PERIOD_SECONDS = 10.0
+_WARNINGS_PER_PERIOD = 10
+_TRANSIENT_ERRORS = (ServiceError, WrongOwner, StoreUnavailable, OutcomeUnknown, TimeoutError)
+_log = logging.getLogger(__name__)
+
+
+def is_transient(error: Exception) -> bool:
+    """Say whether the cause is in the surroundings, and not in the work that failed."""
+    return isinstance(error, _TRANSIENT_ERRORS) and not isinstance(error, Internal)
+
+
+def retry_seconds(what: str, error: Exception, attempt: int) -> float:
+    """Log a failed attempt if it deserves it, and return the backoff. Attempts count from 1."""
+    if not is_transient(error):
+        _log.error("%s failed", what, exc_info=error, extra={"attempt": attempt})
+    elif attempt % _QUIET_ATTEMPTS == 0:
+        _log.warning("%s keeps failing", what, extra={"attempt": attempt, "error": str(error)})
+    return BACKOFF.seconds_after(attempt)
+
+
+class TaskFailures:
+    """The log of one queue's failed tasks, which names the workflow of each.
+
+    Thousands of tasks can fail together, so in one period a workflow is warned of once, and only
+    a few workflows are.
+    """
+
+    def __init__(self, what: str) -> None:
+        self._what = what
+        self._warned_of: set[WorkflowKey] = set()
+        self._period_ends_at = float("-inf")
+
+    def retry_seconds(self, task: QueueTask | TimerTask, error: Exception, attempt: int) -> float:
+        """Log a failed attempt if it deserves it, and return the backoff."""
+        if not is_transient(error) and not isinstance(error, UnknownTask):
+            _log.error("%s failed", self._what, exc_info=error, extra=_about(task, error, attempt))
+        elif attempt % _QUIET_ATTEMPTS == 0 and self._may_warn_of(task.key):
+            _log.warning("%s keeps failing", self._what, extra=_about(task, error, attempt))
+        return BACKOFF.seconds_after(attempt)
+
+    def _may_warn_of(self, key: WorkflowKey) -> bool:
+        now = asyncio.get_running_loop().time()
+        if now >= self._period_ends_at:
+            self._warned_of.clear()
+            self._period_ends_at = now + _WARNING_PERIOD_SECONDS
+        if key in self._warned_of or len(self._warned_of) >= _WARNINGS_PER_PERIOD:
+            return False
+        self._warned_of.add(key)
+        return True
+
+
+def _about(task: QueueTask | TimerTask, error: Exception, attempt: int) -> dict[str, object]:
+    return {
+        "namespace_id": task.key.namespace_id,
+        "workflow_id": task.key.workflow_id,
+        "run_id": task.run_id,
+        "attempt": attempt,
+        "error": str(error),
+    }
