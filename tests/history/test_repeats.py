@@ -9,7 +9,8 @@ from tests.history.rig import NAMESPACE_ID, key
 from tt_persist._api.limits import KIB, Limits
 from tt_persist._api.times import SECOND_NS
 from tt_persist._kinds.base.step import Step
-from tt_persist._kinds.workflow.machine import chain, closing, repeats, signal, start
+from tt_persist._kinds.workflow.components import signals as signal
+from tt_persist._kinds.workflow.machine import chain, closing, repeats, start
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import Namespace
 

@@ -6,7 +6,8 @@ import contextlib
 import pytest
 
 from simulation.run import simulate
-from tt_persist._kinds.workflow.machine import repeats, signal
+from tt_persist._kinds.workflow.components import signals as signal
+from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._roles.history.change import Change
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.task_queue import TaskQueue

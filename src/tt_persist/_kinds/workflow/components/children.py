@@ -16,8 +16,9 @@ from tt_persist._api.cron import check_cron
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest, StartOnBehalfRequest
+from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.machine import buffer, checks, properties, start
+from tt_persist._kinds.workflow.machine import buffer, checks, start
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent

@@ -12,7 +12,8 @@ from temporalio.api.update.v1 import Acceptance, Outcome, Rejection, Request, Re
 
 from tt_persist._api import errors
 from tt_persist._api.failures import cut_causes
-from tt_persist._kinds.workflow.machine import checks, signal, workflow_task
+from tt_persist._kinds.workflow.components import signals as signal
+from tt_persist._kinds.workflow.machine import checks, workflow_task
 from tt_persist._kinds.workflow.machine.run import WaitingUpdate, WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import RecordedUpdate
 

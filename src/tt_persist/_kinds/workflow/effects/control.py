@@ -11,9 +11,10 @@ from tt_persist._cluster import history as methods
 from tt_persist._cluster.calls import Handler, Handlers, Target
 from tt_persist._kinds.workflow import calls_pb2 as internal
 from tt_persist._kinds.workflow.components import children as child
+from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.components.activities import control as activity_control
 from tt_persist._kinds.workflow.effects.subject import Subject
-from tt_persist._kinds.workflow.machine import closing, signal, start, workflow_task
+from tt_persist._kinds.workflow.machine import closing, start, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 

@@ -9,9 +9,10 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._cluster import history as methods
 from tt_persist._cluster.calls import Handlers, Target
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
+from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.effects.pages import fill_started_task
 from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
-from tt_persist._kinds.workflow.machine import chain, closing, repeats, signal, start
+from tt_persist._kinds.workflow.machine import chain, closing, repeats, start
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.errors import AlreadyRunning, VersionConflict

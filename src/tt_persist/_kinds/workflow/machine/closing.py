@@ -17,9 +17,10 @@ from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
 from tt_persist._api.retry import check_retry_policy
+from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.components.streams import state as feed_state
-from tt_persist._kinds.workflow.machine import chain, checks, properties, start, workflow_task
+from tt_persist._kinds.workflow.machine import chain, checks, start, workflow_task
 from tt_persist._kinds.workflow.machine.fields import copy_set, text_payloads
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.machine.scheduled import report_of_close

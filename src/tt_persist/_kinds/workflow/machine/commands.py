@@ -14,11 +14,11 @@ from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedReques
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
 from tt_persist._kinds.workflow.components import children as child
-from tt_persist._kinds.workflow.components import external
+from tt_persist._kinds.workflow.components import external, properties
 from tt_persist._kinds.workflow.components import timers as timer
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.machine import checks, closing, properties
+from tt_persist._kinds.workflow.machine import checks, closing
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 

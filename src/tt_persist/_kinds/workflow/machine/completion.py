@@ -11,6 +11,7 @@ from temporalio.api.workflowservice.v1 import (
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.times import SECOND_NS, duration_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
+from tt_persist._kinds.workflow.components import problems
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.components.activities import commands as activity
 from tt_persist._kinds.workflow.components.streams import commands as feed_commands
@@ -18,7 +19,6 @@ from tt_persist._kinds.workflow.machine import (
     buffer,
     closing,
     commands,
-    problems,
     query,
     task_events,
     workflow_task,

@@ -18,10 +18,11 @@ from tt_persist._api.limits import Limits
 from tt_persist._api.streams.signals import is_delivery
 from tt_persist._api.times import timestamp_ns
 from tt_persist._kinds.workflow.components import children as child
+from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components import timers as timer
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.machine import buffer, properties, start, workflow_task
+from tt_persist._kinds.workflow.machine import buffer, start, workflow_task
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import (

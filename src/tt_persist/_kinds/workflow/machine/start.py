@@ -18,7 +18,8 @@ from tt_persist._api.retry import fill_retry_defaults
 from tt_persist._api.search_attributes import with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
-from tt_persist._kinds.workflow.machine import buffer, properties, workflow_task
+from tt_persist._kinds.workflow.components import properties
+from tt_persist._kinds.workflow.machine import buffer, workflow_task
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest

@@ -13,8 +13,9 @@ from tt_persist._api.errors import not_found
 from tt_persist._api.times import SECOND_NS
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._kinds.workflow.components import problems
 from tt_persist._kinds.workflow.components.streams import delivery as feed_delivery
-from tt_persist._kinds.workflow.machine import buffer, problems, task_events
+from tt_persist._kinds.workflow.machine import buffer, task_events
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent, WorkflowTask
 

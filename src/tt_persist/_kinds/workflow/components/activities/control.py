@@ -9,9 +9,10 @@ from tt_persist._api.errors import not_found
 from tt_persist._api.retry import retry_interval_ns
 from tt_persist._api.search_attributes import encode_value
 from tt_persist._api.times import duration_ns, set_ns
+from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components.activities import commands as activities
 from tt_persist._kinds.workflow.components.activities import options as activity_options
-from tt_persist._kinds.workflow.machine import properties, repeats
+from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingActivity
 from tt_persist.namespaces import AttributeType

@@ -3,7 +3,7 @@
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 from tt_persist._api.search_attributes import encode_value
-from tt_persist._kinds.workflow.machine import properties
+from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import AttributeType
 
