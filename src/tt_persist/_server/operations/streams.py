@@ -7,7 +7,7 @@ from tt_persist._api.streams.stream_pb2 import StreamInfo
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.workflow.components.streams import consumed
-from tt_persist._kinds.workflow.machine.reset import events_in
+from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, RecordBatch

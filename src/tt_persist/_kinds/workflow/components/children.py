@@ -15,6 +15,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from tt_persist._api.cron import check_cron
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.times import set_ns
+from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest, StartOnBehalfRequest
 from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components.activities import commands as activity
@@ -22,6 +23,8 @@ from tt_persist._kinds.workflow.machine import buffer, checks, start
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
+
+CHILDREN = Collection("c", "children", PendingChild)
 
 _COMMAND = "StartChildWorkflowExecutionCommand"
 _TIMEOUTS = ("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout")
@@ -215,3 +218,14 @@ def _name_child(event: HistoryEvent, child: PendingChild, initiated_event_id: in
     attributes.namespace, attributes.namespace_id = child.namespace, child.namespace_id
     attributes.workflow_type.name = child.workflow_type
     attributes.initiated_event_id = initiated_event_id
+
+
+def inquiry(run: WorkflowRun, initiated_event_id: int, pending: PendingChild) -> WorkflowIntent:
+    """The task that tells the run how a started child has ended, if it has."""
+    intent = WorkflowIntent()
+    asked, parent = intent.inquire, intent.inquire.parent
+    asked.namespace_id, asked.workflow_id = pending.namespace_id, pending.workflow_id
+    asked.first_run_id = pending.first_run_id
+    parent.namespace_id, parent.initiated_event_id = run.key.namespace_id, initiated_event_id
+    parent.execution.workflow_id, parent.execution.run_id = run.key.workflow_id, run.run_id
+    return intent

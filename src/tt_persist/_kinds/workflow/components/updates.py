@@ -24,6 +24,10 @@ COMPLETED = Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
 _Body = TypeVar("_Body", bound=Message)
 
 
+def waiting_for(run: WorkflowRun, update_id: str) -> WaitingUpdate | None:
+    return run.waiting_updates.get(update_id)
+
+
 def is_known(run: WorkflowRun, update_id: str) -> bool:
     return update_id in run.waiting_updates or update_id in run.updates
 

@@ -166,7 +166,7 @@ class Delivery(Subject):
 
     async def _start_child(self, key: WorkflowKey, run_id: str, event_id: int) -> None:
         def pending(run: WorkflowRun) -> PendingChild | None:
-            return run.children.get(event_id)
+            return children.CHILDREN.of(run).get(event_id)
 
         def record_started(run: WorkflowRun) -> bool:
             children.record_started(run, event_id)

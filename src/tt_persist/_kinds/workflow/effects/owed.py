@@ -11,8 +11,9 @@ from tt_persist._kinds.base.spec import OwedTask
 from tt_persist._kinds.channel.machine.channels import LISTENERS
 from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership
 from tt_persist._kinds.feed_base.machine import FeedRun, within
+from tt_persist._kinds.workflow.components import children
 from tt_persist._kinds.workflow.components.streams import state as feed_state
-from tt_persist._kinds.workflow.machine import reset
+from tt_persist._kinds.workflow.machine import rebuild
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.errors import CorruptData
@@ -41,7 +42,7 @@ class Chain(NamedTuple):
 
 async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncIterator[OwedTask]:
     if run.is_open:
-        for intent in reset.pending_intents(run):
+        for intent in rebuild.owed_intents(run):
             # A sticky or speculative task may be in memory only. Its deadline then brings it back.
             is_workflow_task = intent.HasField("dispatch") and not intent.dispatch.attempt
             if not (is_workflow_task and run.state.task.deadline_ns):
@@ -49,7 +50,9 @@ async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncItera
         for member in feed_state.memberships(run):
             if await _has_lost_feed(run, member, executions):
                 yield OwedTask(run, WorkflowIntent(rejoin_feed=member))
-    for event_id, child in run.children.numbered() if not run.state.reset_run_id else ():
+    for event_id, child in (
+        children.CHILDREN.of(run).numbered() if not run.state.reset_run_id else ()
+    ):
         key = WorkflowKey(child.namespace_id, child.workflow_id)
         chain = await find_chain(executions, key, child.first_run_id) if child.started else None
         if chain is not None and (owed := _between(run, event_id, child, chain)):
@@ -68,7 +71,7 @@ def _between(
     parent: WorkflowRun, event_id: int, child: PendingChild, chain: Chain
 ) -> OwedTask | None:
     if chain.open_run is None:
-        return chain.owes(reset.inquiry(parent, event_id, child)) if parent.is_open else None
+        return chain.owes(children.inquiry(parent, event_id, child)) if parent.is_open else None
     if chain.open_run.state.awaits_parent:
         return OwedTask(parent, WorkflowIntent(start_child=event_id))
     terminate = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE

@@ -88,8 +88,8 @@ async def fill_started_task(
     if run.waiting_queries and not run.buffer:
         for query_id, waiting in run.waiting_queries.items():
             task.queries[query_id].CopyFrom(waiting.query)
-    if run.waiting_updates:
-        task.messages.extend(update.outgoing_messages(run, again=resend_updates))
+    if messages := update.outgoing_messages(run, again=resend_updates):
+        task.messages.extend(messages)
     wanted = HistoryPageToken(
         run_id=run.run_id,
         event_id=state.last_started_event_id + 1 if partial else 1,

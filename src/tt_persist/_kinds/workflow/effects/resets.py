@@ -14,6 +14,7 @@ from tt_persist._kinds.workflow.components.streams import reset as feed_reset
 from tt_persist._kinds.workflow.components.streams import rewind as feed_rewind
 from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, reset
+from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
@@ -45,7 +46,7 @@ class Resets(Subject):
 
             def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
                 reset.branch(run, base, request, kept, later)
-                feed_reset.resume(run, reset.events_in(kept), base, replaced, producers)
+                feed_reset.resume(run, events_in(kept), base, replaced, producers)
                 reset.check_new_run(run, kept)
                 if current is None or current.run_id != base.run_id:
                     # A commit holds two runs at most. The task makes the mark after a crash.
@@ -103,7 +104,7 @@ async def _events_from(
 ) -> AsyncIterator[HistoryEvent]:
     """The stored events, read a page at a time, and then the buffered ones."""
     while batches := await session.read_events(run, first_id, run.events.next_id, _PAGE_BYTES):
-        for event in reset.events_in(batches):
+        for event in events_in(batches):
             if event.event_id >= first_id:
                 yield event
         first_id = batches[-1].next_event_id
@@ -125,7 +126,7 @@ async def _events_to_reapply(
             next_run_id = continued.new_execution_run_id
             if reset.is_request_to_reapply(event, request):
                 count, size_bytes = count + 1, size_bytes + event.ByteSize()
-            elif run is not base or event.event_type not in reset.CHILD_PROGRESS:
+            elif run is not base or not reset.is_outcome_to_reapply(event):
                 continue
             # A copy does not keep the rest of its batch in memory.
             events.append(copy.deepcopy(event))

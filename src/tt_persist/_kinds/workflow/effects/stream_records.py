@@ -25,7 +25,7 @@ from tt_persist._kinds.workflow.components.streams.state import (
     ReadBatches,
     ReadConsumed,
 )
-from tt_persist._kinds.workflow.machine.reset import events_in
+from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.errors import CorruptData
 

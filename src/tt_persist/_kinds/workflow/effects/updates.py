@@ -133,7 +133,7 @@ async def _admit_and_wait(
 async def _wait(
     session: WorkflowSession, run: WorkflowRun, update_id: str, wanted: Stage.ValueType
 ) -> api.UpdateWorkflowExecutionResponse:
-    waiting = run.waiting_updates.get(update_id)
+    waiting = update.waiting_for(run, update_id)
     wait_seconds = seconds_left(LONG_POLL_SECONDS)
     reached = await session.wait(
         run, lambda: update.stage(run, update_id, waiting) >= wanted, wait_seconds

@@ -1,6 +1,6 @@
 """Reset: a new run that copies a history up to a workflow task, and goes on from there."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.enums.v1 import (
@@ -22,12 +22,12 @@ from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components import timers as timer
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.machine import buffer, start, workflow_task
+from tt_persist._kinds.workflow.machine import buffer, rebuild, start, workflow_task
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
+from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import (
     AttachedRequest,
-    PendingChild,
     ReceivedSignal,
     RecordedUpdate,
     WorkflowIntent,
@@ -57,9 +57,8 @@ _TASK_EVENTS = 2
 _TASK_BYTES = 4096
 
 
-def events_in(batches: Sequence[EventBatch]) -> Iterator[HistoryEvent]:
-    for batch in batches:
-        yield from History.FromString(batch.data).events
+def is_outcome_to_reapply(event: HistoryEvent) -> bool:
+    return event.event_type in CHILD_PROGRESS
 
 
 def is_request_to_reapply(event: HistoryEvent, request: ResetWorkflowExecutionRequest) -> bool:
@@ -278,32 +277,8 @@ def _resume(run: WorkflowRun) -> None:
         activity.watch(run, pending)
     for _, pending_timer in run.timers.items():
         run.wake_by(pending_timer.fire_at_ns)
-    run.intents.extend(pending_intents(run))
+    run.intents.extend(rebuild.owed_intents(run))
     # A child that closed while no run waited for it will not report again.
-    run.intents += [inquiry(run, n, each) for n, each in run.children.numbered() if each.started]
-
-
-def inquiry(run: WorkflowRun, initiated_event_id: int, pending: PendingChild) -> WorkflowIntent:
-    """The task that tells the run how a started child has ended, if it has."""
-    intent = WorkflowIntent()
-    asked, parent = intent.inquire, intent.inquire.parent
-    asked.namespace_id, asked.workflow_id = pending.namespace_id, pending.workflow_id
-    asked.first_run_id = pending.first_run_id
-    parent.namespace_id, parent.initiated_event_id = run.key.namespace_id, initiated_event_id
-    parent.execution.workflow_id, parent.execution.run_id = run.key.workflow_id, run.run_id
-    return intent
-
-
-def pending_intents(run: WorkflowRun) -> list[WorkflowIntent]:
-    """The transfer tasks that the open run's pending work depends on."""
-    intents = [
-        activity.dispatch_intent(run, pending)
-        for _, pending in run.activities.numbered()
-        if not pending.started_at_ns and not pending.backing_off
+    run.intents += [
+        child.inquiry(run, n, each) for n, each in run.children.numbered() if each.started
     ]
-    if run.has_task and not run.has_started_task:
-        intents.append(workflow_task.dispatch_intent(run))
-    intents += [WorkflowIntent(start_child=n) for n, c in run.children.numbered() if not c.started]
-    intents += [WorkflowIntent(signal_external=n) for n, _ in run.outgoing_signals.numbered()]
-    intents += [WorkflowIntent(cancel_external=n) for n, _ in run.outgoing_cancels.numbered()]
-    return intents

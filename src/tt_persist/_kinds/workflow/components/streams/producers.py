@@ -15,6 +15,7 @@ from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.stream.machine import producers
 from tt_persist._kinds.stream.machine.streams import PRODUCERS
+from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _CONTINUED_AS_NEW = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
@@ -44,7 +45,9 @@ def identify(run: WorkflowRun, request: wire.OpenProducerRequest) -> Execution:
         _place_in_task(run, activity)
         return Execution(run.run_id, local.activity_id, request.attempt, activity, is_local=True)
     token = decode_token(ActivityTaskToken, request.activity_task_token)
-    pending = run.activities.get(token.scheduled_event_id) if token.run_id == run.run_id else None
+    pending = (
+        ACTIVITIES.of(run).get(token.scheduled_event_id) if token.run_id == run.run_id else None
+    )
     if pending is None or not pending.started_at_ns or pending.attempt != token.attempt:
         raise not_found("This attempt of the activity has timed out, or the activity has ended.")
     activity = StoredProducer.Activity(

@@ -14,6 +14,7 @@ from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.stream.machine import producers, streams, superseding
 from tt_persist._kinds.stream.machine.streams import PRODUCERS, STREAMS
+from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.components.streams import producers as feed_producers
 from tt_persist._kinds.workflow.components.streams.state import FindUndoneAppends
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -121,7 +122,7 @@ def _identity(producer: StoredProducer) -> tuple[str, bytes]:
 
 
 def _is_pending(run: WorkflowRun, producer: StoredProducer, origin: str) -> bool:
-    return producer.activity.run_id == origin and producer.activity.event_id in run.activities
+    return producer.activity.run_id == origin and producer.activity.event_id in ACTIVITIES.of(run)
 
 
 def _shut_out(producer: StoredProducer) -> StoredProducer:

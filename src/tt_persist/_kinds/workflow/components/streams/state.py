@@ -19,6 +19,7 @@ from tt_persist._kinds.feed_base.feed_pb2 import (
 )
 from tt_persist._kinds.stream.machine import producers, streams
 from tt_persist._kinds.stream.machine.streams import PRODUCERS, STREAMS
+from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
@@ -194,8 +195,8 @@ def _copy_producers(run: WorkflowRun, successor: WorkflowRun) -> None:
     finishers = {producers.key_of(each, each.finished_by) for _, each in STREAMS.of(run).items()}
     is_reset = bool(successor.state.reset_request_id)
     for key, producer in PRODUCERS.of(run).items():
-        has_ended = (
-            producer.HasField("activity") and producer.activity.event_id not in run.activities
-        )
+        has_ended = producer.HasField(
+            "activity"
+        ) and producer.activity.event_id not in ACTIVITIES.of(run)
         if not has_ended or is_reset or key in finishers:
             PRODUCERS.of(successor).put(key, producer)
