@@ -7,8 +7,9 @@ from typing import Any
 from simulation.loop import Process, settle
 from simulation.world import World
 from tt_persist._api.errors import DeadlineExceeded, ServiceError, Unavailable
-from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner, deadline
+from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner
 from tt_persist._cluster.transport import NotDelivered, Transport
+from tt_persist._runtime.deadlines import deadline
 
 
 class Network:

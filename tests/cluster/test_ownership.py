@@ -9,9 +9,10 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.rpc.waiting import eventually
 from tt_persist._cluster import history, matching
-from tt_persist._cluster.calls import Target, deadline
+from tt_persist._cluster.calls import Target
 from tt_persist._cluster.partitions import partition_of
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.execution import shard_of
 from tt_persist.testing import Cluster
 

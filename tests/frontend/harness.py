@@ -14,11 +14,11 @@ from tt_persist import Access
 from tt_persist._api.limits import Limits
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._cluster.calls import seconds_left
 from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.frontend.service import FrontendService
 from tt_persist._runtime.clock import SystemClock
+from tt_persist._runtime.deadlines import seconds_left
 from tt_persist._server.ids import new_id
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import Namespace, NamespaceRegistry

@@ -19,7 +19,7 @@ from tt_persist._api.errors import (
 )
 from tt_persist._api.limits import KIB, MIB
 from tt_persist._cluster import history
-from tt_persist._cluster.calls import deadline
+from tt_persist._runtime.deadlines import deadline
 
 LARGE = commands.blob(500)
 COUNT = 16

@@ -13,11 +13,12 @@ from tests.matching.virtual_time import LoopClock
 from tt_persist._api.errors import NotFound
 from tt_persist._api.limits import Limits
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Target, WrongOwner, deadline
+from tt_persist._cluster.calls import Target, WrongOwner
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
 from tt_persist._cluster.partitions import PartitionedCaller, partition_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.service import MatchingService
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.backends.opening import open_stores
 from tt_persist.tasks import TaskQueueKey, TaskType
 

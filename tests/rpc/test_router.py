@@ -4,10 +4,11 @@ import pytest
 from google.protobuf.wrappers_pb2 import StringValue
 
 from tt_persist._api.errors import Unavailable
-from tt_persist._cluster.calls import Method, Target, WrongOwner, deadline
+from tt_persist._cluster.calls import Method, Target, WrongOwner
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.transport import Transport
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.hosts import Host
 
 NAME = Method("history", "Name", StringValue, StringValue)

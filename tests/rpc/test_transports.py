@@ -13,12 +13,13 @@ from tests.rpc.certificates import issue
 from tests.server.processes import free_port
 from tt_persist._api import errors
 from tt_persist._api.limits import MIB, Limits
-from tt_persist._cluster.calls import Method, Target, WrongOwner, deadline, seconds_left
+from tt_persist._cluster.calls import Method, Target, WrongOwner
 from tt_persist._cluster.envelope import encode_call, encode_reply
 from tt_persist._cluster.network import GrpcTransport, Listener
 from tt_persist._cluster.peer_tls import PeerTls, tls_from_secret
 from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import NotDelivered, Transport
+from tt_persist._runtime.deadlines import deadline, seconds_left
 from tt_persist.errors import CorruptData, InvalidRequest, OutcomeUnknown
 
 ECHO = Method("history", "Echo", BytesValue, BytesValue)

@@ -4,8 +4,8 @@ import uuid
 import pytest
 
 from tests.rpc.waiting import eventually
-from tt_persist._cluster.calls import deadline
 from tt_persist._runtime.clock import SkippingClock, SystemClock
+from tt_persist._runtime.deadlines import deadline
 from tt_persist._server.ids import new_id
 
 DAY_NS = 86_400 * 10**9

@@ -1,26 +1,16 @@
 """The vocabulary of internal calls, the same in one process and between many."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
+from tt_persist._runtime.deadlines import deadline as deadline
+from tt_persist._runtime.deadlines import seconds_left as seconds_left
+
 RequestT = TypeVar("RequestT", bound=Message)
 ResponseT = TypeVar("ResponseT", bound=Message)
-
-deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
-"""When the caller stops waiting, in the event loop's time. Transports carry it over each hop."""
-
-
-def seconds_left(at_most: float, margin_seconds: float = 0.0) -> float:
-    """How long a handler may wait and still answer `margin_seconds` before its deadline."""
-    expires_at = deadline.get()
-    if expires_at is None:
-        return at_most
-    return max(0.0, min(at_most, expires_at - asyncio.get_running_loop().time() - margin_seconds))
 
 
 class Target(NamedTuple):

@@ -12,11 +12,12 @@ from google.protobuf.message import Message
 
 from tt_persist._api.errors import DeadlineExceeded, ServiceError, Unavailable, Unimplemented
 from tt_persist._api.limits import MIB, Limits
-from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner, deadline
+from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner
 from tt_persist._cluster.envelope import decode_call, decode_reply, encode_call, encode_reply
 from tt_persist._cluster.transport import NotDelivered, Transport
 from tt_persist._runtime.addresses import join_address
 from tt_persist._runtime.background import Background
+from tt_persist._runtime.deadlines import deadline
 
 if TYPE_CHECKING:
     from tt_persist._cluster.peer_tls import PeerTls

@@ -5,10 +5,11 @@ import asyncio
 from prometheus_client import Counter
 
 from tt_persist._api.errors import Unavailable
-from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target, WrongOwner, seconds_left
+from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target, WrongOwner
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.transport import NotDelivered, Transport
 from tt_persist._runtime.backoff import Backoff
+from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.hosts import Host
 from tt_persist.metrics import REGISTRY
 

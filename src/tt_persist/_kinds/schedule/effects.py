@@ -11,7 +11,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound
 from tt_persist._cluster import history
-from tt_persist._cluster.calls import Target, seconds_left
+from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.schedule import calls
@@ -21,6 +21,7 @@ from tt_persist._kinds.schedule.machine.run import ScheduleRun
 from tt_persist._kinds.schedule.schedule_pb2 import ScheduleIntent
 from tt_persist._kinds.workflow.calls_pb2 import ScheduledChainClosed
 from tt_persist._runtime.background import UnknownTask
+from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import NamespaceState
 

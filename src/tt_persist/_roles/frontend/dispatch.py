@@ -10,10 +10,10 @@ from prometheus_client import Gauge
 from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded
 from tt_persist._api.limits import KIB
 from tt_persist._api.tokens import decode_token
-from tt_persist._cluster.calls import deadline
 from tt_persist._kinds.base.lookup import find_by_id, find_by_name, invalid_state
 from tt_persist._kinds.base.rpcs import Call, CallContext, FrontendDependencies, Rpc, Scope
 from tt_persist._roles.frontend.permissions import Permissions
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import NamespaceState
 

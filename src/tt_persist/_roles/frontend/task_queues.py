@@ -11,8 +11,9 @@ from tt_persist._api import checks
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.fields import Fields
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Target, seconds_left
+from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._runtime.deadlines import seconds_left
 
 _log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from typing import Any
 from prometheus_client import Counter, Gauge, Histogram
 
 from tt_persist._api.errors import Unavailable
-from tt_persist._cluster.calls import Target, WrongOwner, seconds_left
+from tt_persist._cluster.calls import Target, WrongOwner
 from tt_persist._kinds.base.engine import HistoryDependencies, RunT
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache
@@ -19,6 +19,7 @@ from tt_persist._roles.history.retries import retry_seconds
 from tt_persist._roles.history.session import LockedSession
 from tt_persist._roles.history.shard import Finished, LoadedShard
 from tt_persist._runtime.background import Background
+from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.errors import StoreError
 from tt_persist.execution import ShardLease, WorkflowKey, shard_of
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY

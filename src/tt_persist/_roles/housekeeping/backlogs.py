@@ -9,10 +9,11 @@ from google.protobuf.message import DecodeError
 
 from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Caller, Target, deadline
+from tt_persist._cluster.calls import Caller, Target
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueResponse, QueuedTask
 from tt_persist._roles.housekeeping.metrics import REMOVED
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, Pace, all_queues
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.execution import CurrentRun, ExecutionStore, WorkflowKey, shard_of
 from tt_persist.hosts import HostStore, confirm_shard_count
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskStore

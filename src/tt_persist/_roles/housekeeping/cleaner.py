@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tt_persist._api.errors import NotFound, ServiceError
 from tt_persist._cluster import history
-from tt_persist._cluster.calls import Caller, Target, deadline
+from tt_persist._cluster.calls import Caller, Target
 from tt_persist._kinds.workflow.calls_pb2 import RunReference
 from tt_persist._roles.housekeeping.checks import run_exists
 from tt_persist._roles.housekeeping.metrics import REMOVED
@@ -17,6 +17,7 @@ from tt_persist._roles.housekeeping.paging import (
     all_queues,
     run_pages,
 )
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import OwnershipLost
 from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
 from tt_persist.hosts import HostStore, confirm_shard_count

@@ -10,10 +10,10 @@ from tt_persist._api import errors
 from tt_persist._api.limits import MIB
 from tt_persist._api.outbox import addressee, decode_request
 from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, OutboxRequest
-from tt_persist._cluster.calls import deadline
 from tt_persist._roles.housekeeping.metrics import OUTBOX_REQUESTS, OUTBOX_ROWS
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.byte_budget import ByteBudget
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.outbox import OutboxRow, OutboxStore
 
 logger = logging.getLogger(__name__)

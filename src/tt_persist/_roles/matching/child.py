@@ -10,7 +10,7 @@ from typing import Any
 
 from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Method, deadline, seconds_left
+from tt_persist._cluster.calls import Method
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._cluster.partitions import root_of
 from tt_persist._roles.matching import durable, matcher
@@ -18,6 +18,7 @@ from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.lanes import Lane, Task
 from tt_persist._roles.matching.pollers import Poller
+from tt_persist._runtime.deadlines import deadline, seconds_left
 from tt_persist.tasks import TakenQueue, TaskType
 
 OFFERS_IN_FLIGHT = 4

@@ -11,7 +11,7 @@ from typing import Any
 
 from tt_persist._api.errors import DataLoss, NotFound, ServiceError
 from tt_persist._cluster import history
-from tt_persist._cluster.calls import Method, Target, deadline
+from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
@@ -20,6 +20,7 @@ from tt_persist._roles.matching.pollers import Poller, Pollers
 from tt_persist._roles.matching.queries import Queries, Query
 from tt_persist._roles.matching.rate_limit import RateLimit
 from tt_persist._runtime.backoff import Backoff
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.tasks import TaskType
 
 logger = logging.getLogger(__name__)

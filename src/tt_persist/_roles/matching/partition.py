@@ -11,13 +11,14 @@ from tt_persist._api.errors import (
     concurrency_limit,
     overloaded,
 )
-from tt_persist._cluster.calls import Target, seconds_left
+from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.lanes import Lane, Task
 from tt_persist._roles.matching.matcher import Matcher
 from tt_persist._roles.matching.pollers import Poller, patience_seconds
 from tt_persist._roles.matching.queries import Query
+from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.tasks import TaskType
 
 STICKY_WORKER_GONE_SECONDS = 10.0

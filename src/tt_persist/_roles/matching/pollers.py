@@ -9,7 +9,7 @@ from temporalio.api.taskqueue.v1 import PollerInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import SECOND_NS, set_ns
-from tt_persist._cluster.calls import seconds_left
+from tt_persist._runtime.deadlines import seconds_left
 
 PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
 

@@ -7,12 +7,13 @@ from collections.abc import Callable
 
 from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Target, deadline
+from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, WakePartitionRequest
 from tt_persist._cluster.partitions import partition_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.lanes import Outcome, Task
+from tt_persist._runtime.deadlines import deadline
 from tt_persist.tasks import TakenQueue
 
 logger = logging.getLogger(__name__)

@@ -12,12 +12,13 @@ from tt_persist._api.times import SECOND_NS
 from tt_persist._api.tokens_pb2 import HistoryPageToken
 from tt_persist._cluster import history as methods
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Handlers, Target, deadline, seconds_left
+from tt_persist._cluster.calls import Handlers, Target
 from tt_persist._cluster.matching_pb2 import DispatchQueryRequest
 from tt_persist._kinds.workflow.effects.pages import describe_run, read_page
 from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import query, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._runtime.deadlines import deadline, seconds_left
 
 _LONGEST_QUERY_SECONDS = 3600.0
 _TELLING_CAUSES = set(WorkflowTaskFailedCause.values()) - {

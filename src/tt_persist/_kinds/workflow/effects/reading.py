@@ -8,13 +8,14 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.tokens import decode_token, encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken
 from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target, seconds_left
+from tt_persist._cluster.calls import Handlers, Target
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist._kinds.workflow.effects.pages import read_into, read_page
 from tt_persist._kinds.workflow.effects.subject import LONG_POLL_SECONDS, Subject
 from tt_persist._kinds.workflow.machine import chain, task_events
 from tt_persist._kinds.workflow.machine.describe import describe
 from tt_persist._kinds.workflow.machine.fields import attributes_of
+from tt_persist._runtime.deadlines import seconds_left
 
 _CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
 _ANSWER_MARGIN_SECONDS = 1.0

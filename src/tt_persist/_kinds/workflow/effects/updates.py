@@ -7,12 +7,13 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import DeadlineExceeded, NotFound, ServiceError, Unavailable, not_found
 from tt_persist._api.multi_operation import joint_failure
 from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target, seconds_left
+from tt_persist._cluster.calls import Handlers, Target
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.effects.starts import start_or_join, start_response
 from tt_persist._kinds.workflow.effects.subject import LONG_POLL_SECONDS, Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import repeats, start
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._runtime.deadlines import seconds_left
 
 _START, _UPDATE = 0, 1
 

@@ -1,0 +1,15 @@
+"""The deadline of the call that the current task is serving."""
+
+import asyncio
+from contextvars import ContextVar
+
+deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+"""When the caller stops waiting, in the event loop's time. Transports carry it over each hop."""
+
+
+def seconds_left(at_most: float, margin_seconds: float = 0.0) -> float:
+    """Return how long a handler may wait and still answer `margin_seconds` before its deadline."""
+    expires_at = deadline.get()
+    if expires_at is None:
+        return at_most
+    return max(0.0, min(at_most, expires_at - asyncio.get_running_loop().time() - margin_seconds))
