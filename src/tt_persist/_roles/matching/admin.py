@@ -13,6 +13,7 @@ from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueuePartitionMetadata, 
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, Unavailable, Unimplemented
+from tt_persist._api.newer_fields import newer_fields
 from tt_persist._api.times import duration_ns, set_ns, timestamp_ns
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
@@ -228,7 +229,7 @@ def _check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: 
         or request.set_fairness_weight_overrides
     ):
         raise Unimplemented("Task queue fairness (key rate limits and weights) is not supported.")
-    if request.update_queue_concurrency_limit.HasField("concurrency_limit"):
+    if newer_fields(request).update_queue_concurrency_limit.HasField("concurrency_limit"):
         raise Unimplemented("Task queue concurrency limits are not supported.")
     if request.task_queue_type == TaskQueueType.TASK_QUEUE_TYPE_NEXUS:
         raise Unimplemented("Nexus task queues are not supported.")

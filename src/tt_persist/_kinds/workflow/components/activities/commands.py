@@ -11,6 +11,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueResponse
 
 from tt_persist._api.errors import InvalidArgument, not_found
+from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.times import duration_ns, set_ns
 from tt_persist._api.tokens import encode_token
@@ -44,7 +45,7 @@ def schedule(
         check_retry_policy(command.retry_policy)
     if command.HasField("priority"):
         checks.check_priority(command.priority)
-    checks.refuse_unbuilt(command, "session_options")
+    checks.refuse_unbuilt(newer_fields(command), "session_options")
     checks.check_payload(run, command.input, "ScheduleActivityTaskCommandAttributes.Input")
     limit, cause = run.step.limits.pending_activities, "PENDING_ACTIVITIES_LIMIT_EXCEEDED"
     checks.check_room(run.activities, limit, "pending activities", cause)
@@ -218,7 +219,7 @@ def task_for_worker(run: WorkflowRun, activity: PendingActivity) -> PollActivity
     execution.workflow_id, execution.run_id = run.key.workflow_id, run.run_id
     task.activity_id = activity.activity_id
     task.attempt = activity.attempt
-    task.scheduled_event_id = activity.scheduled_event_id
+    set_newer_fields(task, scheduled_event_id=activity.scheduled_event_id)
     scheduled = event.activity_task_scheduled_event_attributes
     copy_set(task, scheduled, "activity_type", "header", "input")
     copy_set(task, activity, "retry_policy", "heartbeat_details")

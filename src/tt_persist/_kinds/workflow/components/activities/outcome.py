@@ -7,6 +7,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, not_found
+from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.retry import plan_retry, timeout_name
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._kinds.workflow.components.activities import commands as activities
@@ -67,7 +68,7 @@ def fail(
         attributes.identity = request.identity
         note_build(attributes, request)
         attributes.retry_state = retry_state
-        attributes.cause = request.cause
+        set_newer_fields(attributes, cause=newer_fields(request).cause)
         copy_set(attributes, request, "failure")
     return api.RespondActivityTaskFailedResponse()
 

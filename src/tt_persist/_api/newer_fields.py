@@ -1,0 +1,23 @@
+"""Access to the fields in `newer_fields.proto`, which the installed `temporalio` may not define.
+
+Protobuf keeps the bytes of a field that it does not know, so going through a message's bytes gives
+the same result whether or not the field is defined.
+"""
+
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
+
+from tt_persist._api import newer_fields_pb2
+
+
+def newer_fields(message: Message) -> Any:
+    """Return a copy of the newer fields of one of Temporal's messages."""
+    view: type[Message] = getattr(newer_fields_pb2, type(message).__name__, Empty)
+    return view.FromString(message.SerializeToString())
+
+
+def set_newer_fields(message: Message, **values: int) -> None:
+    view: type[Message] = getattr(newer_fields_pb2, type(message).__name__)
+    message.MergeFromString(view(**values).SerializeToString())
