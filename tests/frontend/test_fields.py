@@ -60,6 +60,17 @@ def test_an_omission_a_repeat_and_an_unknown_name_are_found():
     ]
 
 
+def test_an_empty_message_is_refused_unless_that_is_allowed():
+    refused = {"input": "arguments", "links": "links"}
+    request = api.SignalWorkflowExecutionRequest(input={})
+    Fields(refused=refused, allow_empty=True).check(request)
+    with pytest.raises(InvalidArgument, match="arguments"):
+        Fields(refused=refused).check(request)
+    request.links.add()
+    with pytest.raises(InvalidArgument, match="links"):
+        Fields(refused=refused, allow_empty=True).check(request)
+
+
 def test_a_refused_field_is_named_wherever_it_is_nested():
     fields = Fields(refused={"links.batch_job.job_id": "jobs", "identity": "identities"})
     request = api.SignalWorkflowExecutionRequest(signal_name="go", links=[{"workflow_event": {}}])

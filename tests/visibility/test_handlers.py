@@ -78,6 +78,10 @@ async def test_open_and_closed_listings(shop):
     assert await shop.ids(closed, start_time_filter={"latest_time": go_zero_time}) == ["w1", "w2"]
     assert await shop.ids(closed, start_time_filter={"earliest_time": {"nanos": 21}}) == ["w1"]
     assert await shop.ids(closed, status_filter={"status": 3}) == ["w2"]
+    w4, w3 = (info.execution for info in (await shop.call(open_)).executions)
+    for run, found in ((w3, ["w3"]), (w4, [])):
+        named = {"workflow_id": "w3", "run_id": run.run_id}
+        assert await shop.ids(open_, execution_filter=named) == found
 
 
 async def test_counts(shop):

@@ -21,12 +21,19 @@ class Fields:
     nothing that its sender could notice. `refused` maps a name to the feature that it asks for.
     A dotted name, such as `options.build_id`, sorts the fields of a nested message one by one.
     A test fails on any field that the installed SDK defines and that is not named here.
+    With `allow_empty`, a refused message that is present but empty is taken to ask for nothing.
     """
 
     def __init__(
-        self, read: str = "", harmless: str = "", refused: Mapping[str, str] | None = None
+        self,
+        read: str = "",
+        harmless: str = "",
+        refused: Mapping[str, str] | None = None,
+        *,
+        allow_empty: bool = False,
     ) -> None:
         self.read, self.harmless, self.refused = read.split(), harmless.split(), refused or {}
+        self._allow_empty = allow_empty
         self._refused_tree: dict[str, Any] = {}
         for path in self.refused:
             *parents, name = path.split(".")
@@ -35,14 +42,17 @@ class Fields:
                 branch = branch.setdefault(parent, {})
             branch[name] = path
 
-    def check(self, message: Message) -> None:
+    def check(self, message: Message, branch: dict[str, Any] | None = None) -> None:
         """Raise `InvalidArgument` if the message sets a field that is refused."""
-        self._check(message, self._refused_tree)
-
-    def _check(self, message: Message, tree: dict[str, Any]) -> None:
+        tree = branch or self._refused_tree
         for field, value in message.ListFields():
-            if isinstance(rule := tree.get(field.name), str):
-                raise unsupported(self.refused[rule], rule)
-            if rule is not None:
+            rule = tree.get(field.name)
+            if isinstance(rule, dict):
                 for nested in (value,) if isinstance(value, Message) else value:
-                    self._check(nested, rule)
+                    self.check(nested, rule)
+            elif rule and (not self._allow_empty or not _is_empty_message(value)):
+                raise unsupported(self.refused[rule], rule)
+
+
+def _is_empty_message(value: object) -> bool:
+    return isinstance(value, Message) and not value.ByteSize()

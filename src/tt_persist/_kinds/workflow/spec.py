@@ -3,6 +3,7 @@
 from tt_persist._cluster.calls import Handlers
 from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.base.legacy import legacy_rpcs
+from tt_persist._kinds.base.rpcs import Rpc, declared_in
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._kinds.workflow.api import (
     activities,
@@ -10,6 +11,7 @@ from tt_persist._kinds.workflow.api import (
     histories,
     starts,
     updates,
+    visibility,
     workflow_tasks,
     workflows,
 )
@@ -73,7 +75,8 @@ WORKFLOW = KindSpec(
         run.TIMERS,
         run.UPDATES,
     ),
-    rpcs=legacy_rpcs(
+    rpcs=declared_in(Rpc, visibility)
+    + legacy_rpcs(
         activities.ActivityHandlers,
         activity_control.ActivityControlHandlers,
         histories.HistoryHandlers,
