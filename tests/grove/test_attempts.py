@@ -12,6 +12,7 @@ from temporalio.worker import Worker
 
 from tests.grove import payments
 from tests.grove.support import (
+    PROBE,
     Probe,
     events,
     failure_of,
@@ -40,7 +41,7 @@ def short_heartbeats(monkeypatch):
     monkeypatch.setattr(
         f"{runtime}._attempts.HEARTBEAT_TIMEOUT", timedelta(seconds=SILENCE_SECONDS)
     )
-    monkeypatch.setattr(f"{runtime}.modules.HEARTBEAT_INTERVAL", timedelta(milliseconds=100))
+    monkeypatch.setattr(f"{runtime}._modules.HEARTBEAT_INTERVAL", timedelta(milliseconds=100))
 
 
 def shop(folder, function="charge", settings="", refund="{ id: pay.id }", steps=""):
@@ -266,6 +267,24 @@ async def test_a_result_that_does_not_fit_is_compensated_from_what_does(
     assert probe.calls == ["charging", "charged", *([f"refund {refunded}"] if refunded else [])]
     assert failure.type == ("StepFailed" if refunded else "CompensationFailed")
     assert refunded or "not known" in failure.message
+
+
+async def test_a_compensation_cannot_compare_an_unknown_field_with_true(client, tmp_path):
+    payments.proceed.set()
+    probe = Probe()
+    source = """
+        activity charge v1 {
+          input: { result: String }, output: { held: Bool }, python: tests.grove.payments.charge
+        }
+        workflow main v1 {
+          step pay = call charge::v1 { result: "text" }
+            compensate call act::v1 { name: "undo", hold: pay.held == true }
+        }"""
+    registry = load(tmp_path, PROBE + source)
+    async with serving(client, registry):
+        failure = await failure_of(await registry.start(client, "main"))
+    assert failure.type == "CompensationFailed" and "not known" in failure.message
+    assert probe.calls == ["charging", "charged"]
 
 
 async def test_an_operation_whose_result_does_not_fit_is_compensated(client, tmp_path):

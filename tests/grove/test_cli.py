@@ -39,12 +39,20 @@ def test_without_the_extra_it_says_what_to_install():
     assert done.stderr.strip() == b"Error: Grove needs its extra: pip install 'tt-persist[grove]'"
 
 
-def test_compiled_code_passes_ruff(tmp_path):
+def test_compiled_code_is_formatted_and_has_no_unused_import(tmp_path):
     assert grove("compile", EXAMPLE, HOSTILE, "--out", tmp_path).exit_code == 0
     assert len(list(tmp_path.glob("*_worker.py"))) == 4
-    for command in (["check"], ["format", "--diff"]):
+    for command in (["check", "--ignore-noqa", "--select=F401,F821,I"], ["format", "--diff"]):
         options = ["--no-cache", "--config", ROOT / "pyproject.toml", tmp_path]
         subprocess.run([sys.executable, "-m", "ruff", *command, *options], cwd=ROOT, check=True)
+
+
+def test_only_compile_needs_the_formatter(tmp_path, monkeypatch):
+    (tmp_path / "ruff.py").write_text("raise SystemExit('it is broken')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "failed: it is broken" in grove("compile", EXAMPLE, "--out", tmp_path).stderr
+    result = grove("run", "track_parcel", EXAMPLE, "--input", '{"tracking": "a"}')
+    assert json.loads(result.stdout) == {"delivered_at": None}
 
 
 def test_compile_replaces_only_its_own_files(tmp_path):

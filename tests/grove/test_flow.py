@@ -300,3 +300,25 @@ async def test_hostile_names_and_strings_stay_data(client):
         "return": {"str": "deep"},
         "numbers": [-9223372036854775808, 4, 2, 12],
     }
+
+
+async def test_constant_conditions_and_a_value_as_its_own_fallback(client, tmp_path):
+    probe = Probe()
+    source = """workflow main v1 {
+      input: { on: Bool, text: String? }
+      output: { flags: [Bool], text: String? }
+      step a = call act::v1 { name: "a" } when true and input.on
+      step b = call act::v1 { name: "b" } when false and input.on
+      step c = call act::v1 { name: "c" } when 2 < 1 or not true
+      return {
+        flags: [1 < 2, 1 + 1 >= 2.5, "a" == "b", true != false, not false, input.on or false]
+        text: input.text ?? input.text
+      }
+    }"""
+    registry = load(tmp_path, PROBE + source)
+    async with serving(client, registry):
+        for text in ("x", None):
+            handle = await registry.start(client, "main", {"on": True, "text": text})
+            flags = [True, False, False, True, True, True]
+            assert await handle.result() == {"flags": flags, "text": text}
+    assert probe.calls == ["a", "a"]

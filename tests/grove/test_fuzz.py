@@ -1,20 +1,24 @@
-"""Any text gives a located error, or a program whose code loads.
+"""Any text gives a located error or a program whose code loads, and expressions compute rightly.
 
 Set GROVE_FUZZ_EXAMPLES for a longer run.
 """
 
-import ast
+import json
 import os
 import re
 from pathlib import Path
+from random import Random
 
+import pytest
 from hypothesis import HealthCheck, event, given, seed, settings
 from hypothesis import strategies as st
 
+from tests.grove.expressions import TYPES, any_input, any_tree, compiled, evaluate, spell
 from tests.grove.support import EXAMPLE, HOSTILE
 from tt_persist.grove import SourceError
-from tt_persist.grove._codegen.layout import quoted
 from tt_persist.grove._codegen.modules import generate
+from tt_persist.grove._codegen.values import Values
+from tt_persist.grove._language import expressions
 from tt_persist.grove._language.checker import check
 from tt_persist.grove._language.source import Source
 
@@ -30,12 +34,14 @@ WORDS = sorted({token for sample in SAMPLES for token in sample} | {"until", "fe
 NAMES = [word for word in WORDS if word.isidentifier()]
 
 
+EXAMPLES = int(os.environ.get("GROVE_FUZZ_EXAMPLES", "100"))
+
+
 def fuzzed(*strategies):
-    examples = int(os.environ.get("GROVE_FUZZ_EXAMPLES", "100"))
     options = settings(
-        max_examples=examples, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
-    return lambda test: seed(examples)(options(given(*strategies)(test)))
+    return lambda test: seed(EXAMPLES)(options(given(*strategies)(test)))
 
 
 def program_or_error(text):
@@ -112,8 +118,54 @@ def test_any_expression(expression):
         }}""")
 
 
+def check_random_expressions():
+    random = Random(EXAMPLES)
+    for _ in range(EXAMPLES):
+        wanted = random.choice(TYPES)
+        trees = [any_tree(random, wanted, depth=random.randint(1, 3)) for _ in range(20)]
+        _, result_of = compiled(f"[{wanted}]", f"[{', '.join(map(spell, trees))}]")
+        for values in [any_input(random) for _ in range(8)]:
+            for tree, result in zip(trees, result_of(values), strict=True):
+                assert result == evaluate(tree, values), f"wrong value: {spell(tree)}, {values}"
+
+
+def test_well_typed_expressions_compute_what_they_mean():
+    check_random_expressions()
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        (r"(?<!\w)\(([^()]* [-+] [^()]*)\)", r"\1"),
+        (r"(?<!\w)\(([^()]* or [^()]*)\)", r"\1"),
+        (r"(?<!\w)\(([^()]* else [^()]*)\)", r"\1"),
+        (" <= ", " < "),
+        (" - ", " + "),
+    ],
+    ids=["sums unbracketed", "or unbracketed", "fallback unbracketed", "< for <=", "+ for -"],
+)
+def test_a_fault_planted_in_the_generator_is_caught(monkeypatch, right, wrong):
+    code = Values.code
+    monkeypatch.setattr(Values, "code", lambda *arguments: re.sub(right, wrong, code(*arguments)))
+    with pytest.raises(AssertionError, match="wrong value"):
+        check_random_expressions()
+
+
+@pytest.mark.parametrize("table", ["_OPPOSITE", "_MIRRORED"])
+def test_a_fault_planted_in_the_checkers_rewrites_is_caught(monkeypatch, table):
+    rewrites = getattr(expressions, table)
+    monkeypatch.setitem(rewrites, "<", rewrites["<="])
+    with pytest.raises(AssertionError, match="wrong value"):
+        check_random_expressions()
+
+
+def test_the_deepest_expression_compiles():
+    _, result_of = compiled("Int", "input.n" + " - 1" * 63)
+    assert result_of({"n": 63}) == 0
+
+
 @fuzzed(st.text() | st.text("\"'\\\n{}#"))
 def test_any_string_becomes_the_same_literal(text):
-    literal = quoted(text)
-    assert literal.isascii() and literal.isprintable()
-    assert ast.literal_eval(literal) == text
+    code, result_of = compiled("String", json.dumps(text))
+    assert code.isascii() and code.replace("\n", "").isprintable()
+    assert result_of({}) == text

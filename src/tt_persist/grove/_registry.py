@@ -17,7 +17,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from tt_persist.grove import _local as local
-from tt_persist.grove._codegen.modules import generate
+from tt_persist.grove._codegen.modules import formatted, generate
 from tt_persist.grove._codegen.names import Names
 from tt_persist.grove._language import program
 from tt_persist.grove._language.builder import version_of
@@ -79,7 +79,7 @@ class Registry:
         """The Python source of each module's worker, by file name."""
         names = Names(taken=())
         return {
-            f"{names.lower(f'{queue}_worker')}.py": generate(self._modules[queue])
+            f"{names.lower(f'{queue}_worker')}.py": formatted(generate(self._modules[queue]))
             for queue in self.task_queues
         }
 

@@ -130,7 +130,7 @@ def _check_activity(scope: Scope, block: syntax.Block) -> program.Activity | Non
     settings = Settings(scope, block, "input", "output", "python", "fetch", "timeout")
     name = scope.name_of(block)
     own = program.Endpoint(
-        label=f"{name.name}_v{name.version}",
+        label=name.label,
         temporal_type=name.temporal_type,
         task_queue=name.task_queue,
         input=settings.input() or EMPTY,

@@ -27,6 +27,7 @@ REPORTED = Value(UNKNOWN)
 
 _CONSTANT_TYPES = {str: STRING, int: INT, bool: BOOL, Decimal: DECIMAL}
 _NUMBERS = {INT, DECIMAL}
+# `not (a < b)` becomes `a >= b`, and `1 < a` becomes `a > 1`. Stored fingerprints depend on both.
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
 
@@ -164,8 +165,6 @@ class Expressions:
         otherwise = self.check(right, preferred.type)
         if otherwise.type is UNKNOWN:
             return REPORTED
-        if otherwise == preferred:
-            return self._refuse(right, "a value cannot be its own fallback")
         found = preferred.type if isinstance(otherwise.type, Optional) else required(preferred.type)
         return program.Fallback(found, preferred, otherwise)
 
@@ -174,8 +173,6 @@ class Expressions:
         if node.at != "not":
             rest = self.assuming(operands[0], holds=node.at == "and")
             operands.append(rest.check(node.operands[1], BOOL))
-        if any(isinstance(operand, Constant) for operand in operands):
-            return self._refuse(node, f"'{node.at}' of a constant is redundant; leave it out")
         if node.at == "not":
             return _negated(operands[0])
         return Operation(BOOL, str(node.at), tuple(operands))
@@ -206,8 +203,6 @@ class Expressions:
         if not (types <= _NUMBERS or types in comparable):
             return self._cannot_apply(node, left, right)
         if _is_constant(left):
-            if _is_constant(right):
-                return self._refuse(node, "this compares two constants; write true or false")
             left, operator, right = right, _MIRRORED[operator], left
         return Operation(BOOL, operator, (left, right))
 

@@ -90,6 +90,10 @@ class Name:
         return f"{self.project}::{self.module}::{self.name}::v{self.version}"
 
     @property
+    def label(self) -> str:
+        return f"{self.name}_v{self.version}"
+
+    @property
     def temporal_type(self) -> str:
         return str(self).replace("::", ".")
 
