@@ -10,7 +10,7 @@ import h2.events
 import hpack
 from hyperframe import frame as wire
 
-from tt_persist._grpc import Failure, Listener, frames
+from tt_persist._grpc import GrpcFailure, Listener, frames
 
 LIMIT = 3 * 1024 * 1024
 GREETING = frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0)
@@ -40,7 +40,7 @@ class Service:
         return str(len(data)).encode()
 
     async def fail(self, data, call):
-        raise Failure(5, data.decode())
+        raise GrpcFailure(5, data.decode())
 
     async def wait(self, data, call):
         self.waiting += 1

@@ -13,7 +13,7 @@ from hyperframe.frame import GoAwayFrame, HeadersFrame, WindowUpdateFrame
 
 from tests.listener.support import GZIP, LIMIT, Service, fields_of, message, raw
 from tests.rpc.waiting import eventually
-from tt_persist._grpc import Failure, connection, frames, intake, sender
+from tt_persist._grpc import GrpcFailure, connection, frames, intake, sender
 from tt_persist._grpc.frames import ErrorCode
 
 MIB = 1024 * 1024
@@ -159,7 +159,7 @@ async def test_a_request_over_the_limit_is_refused_on_its_first_bytes(service):
 async def test_a_stranger_gets_no_room_for_a_large_request():
     async def authenticate(call):
         if ("token", "good") not in call.invocation_metadata():
-            raise Failure(16, "Who?")
+            raise GrpcFailure(16, "Who?")
 
     service = Service(authenticate=authenticate)
     service.port = await service.listener.start("127.0.0.1", 0)
@@ -176,7 +176,7 @@ async def test_responses_that_the_socket_does_not_take_are_bounded(service, monk
     monkeypatch.setattr(sender, "_UNSENT_BYTES", 16 * MIB)
     async with raw(service) as first, raw(service) as second:
         for count, client in enumerate((first, second), 1):
-            client.set_windows(frames.LARGEST_WINDOW)
+            client.set_windows(frames.MAX_WINDOW)
             for stream_id in ids(30):
                 client.request(stream_id, "zeros", b"1900000")
             await eventually(lambda count=count: service.answered == 30 * count)
@@ -190,7 +190,7 @@ async def test_responses_that_the_socket_does_not_take_are_bounded(service, monk
 
 async def test_a_small_response_overtakes_large_ones(service):
     async with raw(service) as client:
-        client.set_windows(frames.LARGEST_WINDOW)
+        client.set_windows(frames.MAX_WINDOW)
         for stream_id in ids(20):
             client.request(stream_id, "zeros", b"1900000")
         await eventually(lambda: service.answered == 20)

@@ -27,11 +27,11 @@ class Echo:
 
 def age_quickly(monkeypatch):
     """Returns a list that gains an item for each connection made."""
-    made, connection_made = [], connection.Connection.connection_made
+    made, connection_made = [], connection.Http2Connection.connection_made
     monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.05)
-    monkeypatch.setattr(connection, "_MAXIMUM_AGE_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr(connection, "_MAX_AGE_SECONDS", 0.1, raising=False)
     monkeypatch.setattr(
-        connection.Connection,
+        connection.Http2Connection,
         "connection_made",
         lambda self, transport: made.append(connection_made(self, transport)),
     )
@@ -92,7 +92,7 @@ async def test_an_old_connections_last_response_reaches_a_slow_reader(service, m
         client.request(1, "zeros", b"1000000")
         client.send(frames.PING, frames.ACK, 0, (await client.until(PingFrame)).opaque_data)
         assert (await client.until(GoAwayFrame)).last_stream_id == 1
-        client.set_windows(frames.LARGEST_WINDOW)
+        client.set_windows(frames.MAX_WINDOW)
         await eventually(lambda: service.listener._shared.unsent.held_bytes == 0)
         await asyncio.sleep(0.1)
         # Clients send pings and window updates as they read, which a closed socket answers by
@@ -103,7 +103,7 @@ async def test_an_old_connections_last_response_reaches_a_slow_reader(service, m
 
 
 async def test_a_connection_ages_only_when_the_port_has_room_for_its_successor(monkeypatch):
-    monkeypatch.setattr("tt_persist._grpc.port._MAXIMUM_CONNECTIONS", 3)
+    monkeypatch.setattr("tt_persist._grpc.port._MAX_CONNECTIONS", 3)
     age_quickly(monkeypatch)
     service = Service()
     service.port = await service.listener.start("127.0.0.1", 0)

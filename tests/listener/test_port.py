@@ -56,7 +56,7 @@ async def test_connections_leave_files_for_everything_else():
 
 
 async def test_handshakes_count_as_connections_and_do_not_hold_up_a_stop(tmp_path, monkeypatch):
-    monkeypatch.setattr("tt_persist._grpc.port._MAXIMUM_CONNECTIONS", 2)
+    monkeypatch.setattr("tt_persist._grpc.port._MAX_CONNECTIONS", 2)
     (pem := tmp_path / "server.pem").write_bytes(b"".join(issue("localhost")))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(pem)

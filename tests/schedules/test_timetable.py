@@ -9,7 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from temporalio.api.schedule.v1 import CalendarSpec, Range, ScheduleSpec, StructuredCalendarSpec
 
-from tt_persist._api.calendars.timetable import END_OF_TIME_NS, SearchSpent, Timetable, rules_of
+from tt_persist._api.calendars.timetable import (
+    END_OF_TIME_NS,
+    SearchLimitReached,
+    Timetable,
+    rules_of,
+)
 from tt_persist._kinds.schedule.machine.spec import canonicalise
 
 NS = 10**9
@@ -157,7 +162,7 @@ def test_a_search_that_gives_up_can_be_resumed_and_misses_nothing(cron):
         try:
             found = shown(timetable(cron, exclude_calendar=[even]).times(after_ns), 1)
             break
-        except SearchSpent as spent:
+        except SearchLimitReached as spent:
             assert spent.reached_ns > after_ns
             after_ns, pauses = spent.reached_ns, pauses + 1
     assert found == ["2060-01-01 00:00"]

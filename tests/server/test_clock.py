@@ -128,7 +128,7 @@ async def test_an_endless_chain_of_alarms_stops_before_times_overflow(bench):
     again()
     bench.clock.unlock()
     await bench.rest()
-    assert 0 <= SkippingClock.LATEST_NS - bench.clock.now_ns() < 20 * 365 * DAY_NS
+    assert 0 <= SkippingClock.MAX_TIME_NS - bench.clock.now_ns() < 20 * 365 * DAY_NS
     with pytest.raises(ValueError, match="2160"):
         await bench.clock.sleep_until(2**63)
 

@@ -13,12 +13,12 @@ from zoneinfo import ZoneInfo
 
 from tt_persist._api.calendars import notation
 from tt_persist._api.calendars.bitsets import DAY_SECONDS, Calendar, bits_of
-from tt_persist._api.calendars.notation import BadSpec, Dialect, Field
+from tt_persist._api.calendars.notation import BadSpec, CalendarField, Dialect
 from tt_persist._api.calendars.timetable import Rules, Timetable
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.times import SECOND_NS
 
-MAXIMUM_CRON_CHARACTERS = 10_000
+MAX_CRON_CHARACTERS = 10_000
 
 # The rarest day, such as the fifth Monday of February, can be 40 years away.
 _HORIZON_NS = 50 * 366 * DAY_SECONDS * SECOND_NS
@@ -33,14 +33,14 @@ _FRIDAY = 0b0100000
 
 def check_cron(text: str) -> None:
     """Raise `InvalidArgument` unless the schedule is empty, or can be read and has a time."""
-    if len(text) > MAXIMUM_CRON_CHARACTERS:
-        raise _invalid(f"it is longer than {MAXIMUM_CRON_CHARACTERS:,} characters")
+    if len(text) > MAX_CRON_CHARACTERS:
+        raise _invalid(f"it is longer than {MAX_CRON_CHARACTERS:,} characters")
     if text and next_cron_time_ns(text, _CHECKED_FROM_NS) is None:
         raise InvalidArgument("invalid CronSchedule, no time can be found to satisfy the schedule")
 
 
 def next_cron_time_ns(text: str, after_ns: int, since_ns: int | None = None) -> int | None:
-    """The first time after `after_ns`. An `@every` interval counts from `since_ns`, if given."""
+    """Return the first time after `after_ns`. `@every` counts from `since_ns`, if it is given."""
     origin_ns = after_ns if since_ns is None else min(since_ns, after_ns)
     try:
         rules = _read(text)
@@ -84,7 +84,7 @@ def _read(text: str) -> Rules:
 
 
 def _by_date(every_day: Calendar, *parts: str) -> Iterator[Calendar]:
-    """Calendars that together match the days of a day-of-month field."""
+    """Yield calendars that together match the days of a day-of-month field."""
     dates = 0
     for part in parts:
         last = _LAST_DAY.fullmatch(part)
@@ -100,7 +100,7 @@ def _by_date(every_day: Calendar, *parts: str) -> Iterator[Calendar]:
 
 
 def _by_weekday(every_day: Calendar, *parts: str) -> Iterator[Calendar]:
-    """Calendars that together match the days of a day-of-week field."""
+    """Yield calendars that together match the days of a day-of-week field."""
     weekdays = 0
     for part in parts:
         weekday, hash_sign, ordinal = part.partition("#")
@@ -124,7 +124,7 @@ def _one_weekday(text: str) -> int:
     return _bits(notation.WEEKDAY, text)
 
 
-def _bits(field: Field, *parts: str) -> int:
+def _bits(field: CalendarField, *parts: str) -> int:
     return bits_of(
         each for part in parts for each in notation.read_part(part, field, Dialect.WORKFLOW)
     )

@@ -3,7 +3,7 @@
 from temporalio.api.failure.v1 import Failure
 
 CAUSES_PER_FAILURE = 64
-"""Protobuf parsers stop at 100 levels, and events and replies wrap a failure in several more."""
+"""The maximum depth of causes. Protobuf parsers stop at 100 levels, and events add several."""
 
 
 def chain_of(failure: Failure) -> list[Failure]:
@@ -14,7 +14,7 @@ def chain_of(failure: Failure) -> list[Failure]:
 
 
 def cut_causes(failure: Failure) -> None:
-    """The last cause that is kept says how many are not. A second cut changes nothing."""
+    """Replace the causes beyond the maximum with one that counts them. This is idempotent."""
     chain = chain_of(failure)
     if len(chain) > CAUSES_PER_FAILURE + 1:
         omitted = Failure(message=f"{len(chain) - CAUSES_PER_FAILURE} more causes are left out.")

@@ -7,18 +7,18 @@ MIB = 1024 * KIB
 
 _INT32 = 2**31 - 1
 # A store takes 256 MiB in one write, which can hold a payload, a memo and a copy of each.
-_LARGEST_PART_OF_A_WRITE = 64 * MIB
+_MAX_PART_BYTES = 64 * MIB
 _MAXIMUMS = {
     # A store takes keys of 2,000 bytes, and some keys are an ID with a prefix or a suffix.
     "id_bytes": 1900,
-    "payload_bytes": _LARGEST_PART_OF_A_WRITE,
-    "memo_bytes": _LARGEST_PART_OF_A_WRITE,
-    "search_attributes_bytes": _LARGEST_PART_OF_A_WRITE,
-    "event_batch_bytes": _LARGEST_PART_OF_A_WRITE,
-    "buffered_events_bytes": _LARGEST_PART_OF_A_WRITE,
-    "stream_record_bytes": _LARGEST_PART_OF_A_WRITE,
-    "stream_batch_bytes": _LARGEST_PART_OF_A_WRITE,
-    "stream_reset_bytes": 2 * _LARGEST_PART_OF_A_WRITE,
+    "payload_bytes": _MAX_PART_BYTES,
+    "memo_bytes": _MAX_PART_BYTES,
+    "search_attributes_bytes": _MAX_PART_BYTES,
+    "event_batch_bytes": _MAX_PART_BYTES,
+    "buffered_events_bytes": _MAX_PART_BYTES,
+    "stream_record_bytes": _MAX_PART_BYTES,
+    "stream_batch_bytes": _MAX_PART_BYTES,
+    "stream_reset_bytes": 2 * _MAX_PART_BYTES,
     # These are sent in 32-bit fields.
     "history_page_events": _INT32,
     "visibility_page_size": _INT32,
@@ -33,83 +33,122 @@ _MAXIMUMS = {
 
 
 def _limit(default: int, temporal_key: str) -> int:
-    """A limit that Temporal's dynamic configuration key also sets."""
+    """Declare a limit that this key of Temporal's dynamic configuration also sets."""
     return field(default=default, metadata={"temporal_key": temporal_key})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Limits:
+    """The server's limits. Each is a maximum, unless its description says otherwise.
+
+    Sizes are those of serialised messages. A value that the server could not store or send raises
+    `ValueError`.
+    """
+
     id_bytes: int = _limit(1000, "limit.maxIDLength")
+    """The length of an ID or a name, such as a workflow ID, a type or a task queue, in UTF-8."""
     payload_bytes: int = _limit(2 * MIB, "limit.blobSize.error")
+    """The size of one input, result, failure or set of heartbeat details."""
     memo_bytes: int = _limit(2 * MIB, "limit.memoSize.error")
+    """The size of a memo."""
     search_attribute_keys: int = _limit(100, "frontend.searchAttributesNumberOfKeysLimit")
+    """The number of search attributes in one request or command."""
     search_attribute_value_bytes: int = _limit(2 * KIB, "frontend.searchAttributesSizeOfValueLimit")
+    """The size of one search attribute's value."""
     search_attributes_bytes: int = _limit(40 * KIB, "frontend.searchAttributesTotalSizeLimit")
+    """The size of a set of search attributes."""
 
     event_batch_bytes: int = _limit(4 * MIB, "system.transactionSizeLimit")
+    """The size of the events that one workflow task adds."""
     history_events: int = _limit(51_200, "limit.historyCount.error")
+    """The number of events in a run's history."""
     history_bytes: int = _limit(50 * MIB, "limit.historySize.error")
+    """The size of a run's history."""
     suggest_continue_events: int = _limit(4096, "limit.historyCount.suggestContinueAsNew")
+    """The number of events from which a workflow is advised to continue as new."""
     suggest_continue_bytes: int = _limit(4 * MIB, "limit.historySize.suggestContinueAsNew")
+    """The size of history from which a workflow is advised to continue as new."""
     state_bytes: int = _limit(8 * MIB, "limit.mutableStateSize.error")
+    """The size of a run's mutable state."""
     retry_failure_bytes: int = _limit(4 * KIB, "limit.mutableStateActivityFailureSize.error")
+    """The size to which an activity's last failure is cut while it is retried."""
     buffered_events: int = _limit(100, "history.maximumBufferedEventsBatch")
+    """The number of events that are buffered while a workflow task runs."""
     buffered_events_bytes: int = _limit(2 * MIB, "history.maximumBufferedEventsSizeInBytes")
+    """The size of the events that are buffered while a workflow task runs."""
     history_page_events: int = _limit(256, "frontend.historyMaxPageSize")
+    """The number of events in a page of history."""
     visibility_page_size: int = _limit(1000, "frontend.visibilityMaxPageSize")
+    """The number of runs in a page of a list or a search."""
 
     pending_activities: int = _limit(2000, "limit.numPendingActivities.error")
+    """The number of a run's pending activities."""
     pending_children: int = _limit(2000, "limit.numPendingChildExecutions.error")
+    """The number of a run's pending child workflows."""
     pending_signals: int = _limit(2000, "limit.numPendingSignals.error")
+    """The number of a run's undelivered signals to other workflows."""
     pending_cancels: int = _limit(2000, "limit.numPendingCancelRequests.error")
+    """The number of a run's undelivered requests to cancel other workflows."""
     signals_per_run: int = _limit(10_000, "history.maximumSignalsPerExecution")
+    """The number of signals that a run receives. Zero lifts the limit."""
     buffered_queries: int = _limit(100, "history.MaxBufferedQueryCount")
+    """The number of queries that wait for a run's workflow task."""
     updates_in_flight: int = _limit(10, "history.maxInFlightUpdates")
+    """The number of a run's updates that have not completed. Zero lifts the limit."""
     updates_in_flight_bytes: int = _limit(20 * MIB, "history.maxInFlightUpdatePayloads")
+    """The size of a run's updates that wait to be accepted. Zero lifts the limit."""
     updates_per_run: int = _limit(2000, "history.maxTotalUpdates")
+    """The number of updates in a run's life. Zero lifts the limit."""
 
     stream_record_bytes: int = MIB
+    """The size of one record of a stream."""
     stream_batch_records: int = 1000
+    """The number of records in one append or read."""
     stream_batch_bytes: int = 2 * MIB
+    """The size of the records in one append or read."""
     stream_metadata_bytes: int = 2 * KIB
-    """Of a record or a notification."""
+    """The size of the metadata of a record or a notification."""
     streams_per_run: int = 100
+    """The number of streams that a run owns."""
     stream_subscriptions_per_run: int = 100
+    """The number of streams that a run subscribes to."""
     stream_producers: int = 20_000
-    """Remembered by a stream that stands alone, or by all the streams of a run."""
+    """The number of producers remembered by a standalone stream, or by all of a run's streams."""
     stream_reset_bytes: int = 128 * MIB
-    """Of the consumed records that a reset copies to the new run."""
+    """The size of the consumed records that a reset copies to the new run."""
     channel_listeners: int = 1000
+    """The number of listeners on one channel."""
     channel_notifications: int = 1000
-    """Retained, per channel."""
+    """The number of notifications that a channel retains."""
     channel_subscriptions_per_run: int = 32
-    """A run may also have as many linked channels."""
+    """The number of channels that a run subscribes to, and also of its linked channels."""
 
     shortest_run_ms: int = 1000
-    """A run that lived less delays its successor by the rest, which slows a runaway loop."""
+    """The minimum time from a run's start to its successor's, which slows a runaway loop."""
     task_heartbeats_ms: int = 30 * 60 * 1000
     """How long workflow tasks may follow each other with no command, as heartbeats."""
     requests_in_flight: int = 10_000
-    """Per frontend, long polls apart."""
+    """The number of requests, other than long polls, that a frontend serves at once."""
     long_polls_in_flight: int = 50_000
-    """Per frontend."""
+    """The number of long polls that a frontend serves at once."""
     requests_in_flight_bytes: int = 128 * MIB
+    """The size of those requests. The last quarter is kept for requests of up to 16 KiB."""
     long_polls_in_flight_bytes: int = 128 * MIB
-    """Both per frontend. The last quarter of each is kept for requests of up to 16 KiB."""
+    """The size of those long polls. The last quarter is kept for polls of up to 16 KiB."""
     pollers_per_queue: int = 5000
+    """The number of polls that wait on one partition of a task queue."""
     requests_per_workflow: int = 2000
-    """Waiting for one workflow's lock."""
+    """The number of requests that wait for one workflow's lock."""
     cached_workflows: int = 20_000
-    """Per History host."""
+    """The number of cached workflows that no call is using, on one History host."""
     cache_bytes: int = 32 * MIB
-    """Of the runs that no call is using, per History host."""
+    """The size of the cached runs that no call is using, on one History host."""
     waited_runs_bytes: int = 128 * MIB
-    """Of the runs that updates, queries and readers of streams wait on, per History host."""
+    """The size of the runs that updates, queries and stream readers wait on, per History host."""
     waiting_queries_bytes: int = 64 * MIB
-    """Of the queries that wait for a worker, with their histories, per Matching host."""
+    """The size of the queries that wait for a worker, with their histories, per Matching host."""
 
     def __post_init__(self) -> None:
-        """Raise `ValueError` for a limit that would admit what the server cannot store or send."""
         for name in (limit.name for limit in fields(self)):
             amount, maximum = getattr(self, name), _MAXIMUMS.get(name, 2**63 - 1)
             if not isinstance(amount, int) or amount < 0:

@@ -7,7 +7,7 @@ from tt_persist._api.errors import Aborted, ServiceError, error_for
 
 
 def joint_failure(*errors: ServiceError | None) -> ServiceError:
-    """One status for each operation, under the code of the first that is to blame."""
+    """Return one error with each operation's status, under the code of the first that failed."""
     failure = MultiOperationExecutionFailure()
     for error in errors:
         error = error or Aborted("Operation was aborted.", MultiOperationExecutionAborted())

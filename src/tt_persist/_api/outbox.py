@@ -1,4 +1,4 @@
-"""Reading a request from the outbox."""
+"""The decoding of the requests that applications leave in the outbox."""
 
 from google.protobuf.message import DecodeError
 
@@ -6,7 +6,7 @@ from tt_persist._api.outbox_pb2 import OutboxRequest
 
 
 def decode_request(data: bytes) -> OutboxRequest:
-    """Bytes that cannot be read give a request with no operation."""
+    """Decode a stored request. Bytes that cannot be read give a request with no operation."""
     try:
         return OutboxRequest.FromString(data)
     except (DecodeError, TypeError):
@@ -14,7 +14,7 @@ def decode_request(data: bytes) -> OutboxRequest:
 
 
 def addressee(request: OutboxRequest) -> tuple[str, str]:
-    """The namespace's name and the workflow ID."""
+    """Return the namespace's name and the workflow ID that a request is for."""
     if request.HasField("signal"):
         return request.signal.namespace, request.signal.workflow_execution.workflow_id
     start = request.start if request.HasField("start") else request.signal_with_start

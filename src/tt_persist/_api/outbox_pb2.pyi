@@ -19,7 +19,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class OutboxRequest(_message.Message):
-    """Stored, and written by applications that may run another release than the server."""
+    """A stored request. The application that writes it may run another release than the server."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -28,7 +28,7 @@ class OutboxRequest(_message.Message):
     SIGNAL_FIELD_NUMBER: _builtins.int
     SIGNAL_WITH_START_FIELD_NUMBER: _builtins.int
     made_at_ns: _builtins.int
-    """By the application's clock. For people only: the order is that of the rows' IDs."""
+    """The time on the application's clock. It is only shown: the rows' IDs give the order."""
     @_builtins.property
     def start(self) -> _request_response_pb2.StartWorkflowExecutionRequest: ...
     @_builtins.property
@@ -55,6 +55,8 @@ Global___OutboxRequest: _TypeAlias = OutboxRequest  # noqa: Y015
 
 @_typing.final
 class ApplyOutboxRequest(_message.Message):
+    """The relay asks History to apply a request, and to remove its row in the same commit."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
@@ -82,7 +84,7 @@ class ApplyOutboxResponse(_message.Message):
 
     CONSUMED_FIELD_NUMBER: _builtins.int
     consumed: _builtins.bool
-    """False if the request changed nothing, so that no commit removed its row."""
+    """Whether a commit removed the row. None does if the request changed nothing."""
     def __init__(
         self,
         *,

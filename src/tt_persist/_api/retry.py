@@ -5,7 +5,7 @@ from temporalio.api.enums.v1 import RetryState, TimeoutType
 from temporalio.api.failure.v1 import Failure
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.times import LONGEST_DURATION_NS, SECOND_NS, duration_ns, set_ns
+from tt_persist._api.times import MAX_DURATION_NS, SECOND_NS, duration_ns, set_ns
 
 _TIMEOUT_PREFIX = "TemporalTimeout:"
 _TIMEOUT_NAMES = {
@@ -18,7 +18,7 @@ _RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOU
 
 
 def check_retry_policy(policy: RetryPolicy) -> None:
-    """Unset fields pass, since they take their defaults."""
+    """Refuse an invalid policy. Unset fields pass, since they take their defaults."""
     if policy.maximum_attempts == 1:
         return
     initial_ns = duration_ns(policy.initial_interval)
@@ -46,14 +46,14 @@ def fill_retry_defaults(policy: RetryPolicy) -> None:
     if not initial_ns:
         policy.initial_interval.seconds, initial_ns = 1, SECOND_NS
     if not duration_ns(policy.maximum_interval):
-        set_ns(policy.maximum_interval, min(100 * initial_ns, LONGEST_DURATION_NS))
+        set_ns(policy.maximum_interval, min(100 * initial_ns, MAX_DURATION_NS))
     if not policy.backoff_coefficient:
         policy.backoff_coefficient = 2.0
 
 
 def retry_interval_ns(policy: RetryPolicy, attempt: int) -> int:
-    """The policy's wait after this attempt."""
-    maximum_ns = duration_ns(policy.maximum_interval) or LONGEST_DURATION_NS
+    """Return the policy's backoff after this attempt, counted from 1."""
+    maximum_ns = duration_ns(policy.maximum_interval) or MAX_DURATION_NS
     try:
         growth = policy.backoff_coefficient ** (attempt - 1)
         return min(int(duration_ns(policy.initial_interval) * growth), maximum_ns)
@@ -69,9 +69,9 @@ def plan_retry(
     *,
     cap_next_delay: bool = False,
 ) -> tuple[RetryState.ValueType, int]:
-    """Whether another attempt follows this failed one, and after how many nanoseconds.
+    """Say whether another attempt follows this failed one, and after how many nanoseconds.
 
-    A failure may name its own delay, which the policy's maximum caps only on request.
+    A failure may name its own delay, which the policy's maximum caps only with `cap_next_delay`.
     """
     if not _is_retryable(policy, failure):
         return RetryState.RETRY_STATE_NON_RETRYABLE_FAILURE, 0

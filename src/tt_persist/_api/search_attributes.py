@@ -16,7 +16,7 @@ _JSON = b"json/plain"
 
 
 class AttributesTooLarge(InvalidArgument):
-    """In a workflow's command, this ends the run, since no retry would shrink them."""
+    """A breach of a size limit. In a command it ends the run, since no retry would help."""
 
 
 def check_search_attributes(
@@ -41,7 +41,7 @@ def check_search_attributes(
 
 
 def with_types(attributes: SearchAttributes, namespace: Namespace) -> SearchAttributes:
-    """A copy in which each known attribute's payload names its type, as SDKs expect."""
+    """Return a copy in which each known attribute's payload names its type, as SDKs expect."""
     typed = SearchAttributes()
     typed.CopyFrom(attributes)
     for name, payload in typed.indexed_fields.items():
@@ -51,7 +51,7 @@ def with_types(attributes: SearchAttributes, namespace: Namespace) -> SearchAttr
 
 
 def decode_attributes(attributes: SearchAttributes, namespace: Namespace) -> list[Attribute]:
-    """The values to index, by name. Unknown and empty attributes are left out.
+    """Return the values to index, by name. Unknown and empty attributes are left out.
 
     So is a value that does not fit its type, which happens when an attribute is removed and
     added again with another type while a workflow still holds the old value.
@@ -69,7 +69,7 @@ def decode_attributes(attributes: SearchAttributes, namespace: Namespace) -> lis
 
 
 def encode_value(value: AttributeValue | None, type_: AttributeType) -> Payload:
-    """The payload that an SDK reads as this value."""
+    """Return the payload that an SDK reads as this value."""
     type_name = TYPE_NAMES[type_].encode()
     if value is None:
         return Payload(metadata={"encoding": b"binary/null", "type": type_name})
@@ -80,14 +80,14 @@ def encode_value(value: AttributeValue | None, type_: AttributeType) -> Payload:
 
 
 def is_empty(payload: Payload) -> bool:
-    """Whether this is null or an empty list, either of which unsets an attribute."""
+    """Say whether this is null or an empty list, either of which unsets an attribute."""
     if not payload.data:
         return payload.metadata.get("encoding") in (None, b"binary/null")
     return payload.data.translate(None, b" \t\r\n") in (b"null", b"[]")
 
 
 def type_of(name: str, namespace: Namespace) -> AttributeType | None:
-    """The type of a custom or predefined attribute."""
+    """Return the type of a custom or predefined attribute, or None if there is none."""
     return PREDEFINED.get(name) or namespace.search_attributes.get(name)
 
 

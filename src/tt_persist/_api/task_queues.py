@@ -6,6 +6,6 @@ _INTERNAL_QUEUE = "temporal-sys-per-ns-tq"
 
 
 def refuse_internal_queue(name: str) -> None:
-    """Nothing uses it here, but a program that did would be refused by Temporal."""
+    """Refuse the reserved name. Nothing uses it here, but Temporal would refuse the program."""
     if name == _INTERNAL_QUEUE:
         raise InvalidArgument(f"cannot use internal per-namespace task queue:{name}")

@@ -1,6 +1,6 @@
-"""Text measured as the wire measures it."""
+"""Text that is measured in bytes of UTF-8, as on the wire."""
 
 
 def cut(text: str, size_bytes: int) -> str:
-    """The longest run of whole characters from the start that fits in so much UTF-8."""
+    """Return the longest prefix of whole characters that fits in this many bytes."""
     return text.encode(errors="replace")[: max(size_bytes, 0)].decode(errors="ignore")

@@ -1,17 +1,17 @@
-"""Nanosecond integers to and from protobuf times, cheaper than the well-known types' methods."""
+"""Conversions between nanoseconds and protobuf times, cheaper than protobuf's own methods."""
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
 SECOND_NS = 1_000_000_000
-LONGEST_DURATION_NS = 100 * 365 * 86_400 * SECOND_NS
-"""Longer durations are cut to this, as in Temporal, so that a deadline fits in 64 bits."""
+MAX_DURATION_NS = 100 * 365 * 86_400 * SECOND_NS
+"""The length to which durations are cut, as in Temporal, so that a deadline fits in 64 bits."""
 
 
 def duration_ns(duration: Duration) -> int:
-    """Negative durations stay negative, for the caller to refuse."""
+    """Return the duration, cut to the maximum. A negative one is left for the caller to refuse."""
     total = duration.seconds * SECOND_NS + duration.nanos
-    return total if total < LONGEST_DURATION_NS else LONGEST_DURATION_NS
+    return total if total < MAX_DURATION_NS else MAX_DURATION_NS
 
 
 def timestamp_ns(timestamp: Timestamp) -> int:

@@ -12,6 +12,7 @@ _CHECKSUM_BYTES = 4
 
 
 def encode_token(token: Message) -> bytes:
+    """Serialise a token behind a checksum that also covers its type's name."""
     body = token.SerializeToString()
     return _checksum(type(token), body) + body
 

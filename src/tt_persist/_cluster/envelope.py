@@ -1,4 +1,4 @@
-"""Calls and replies between processes, as bytes."""
+"""The encoding of the calls and replies that pass between processes."""
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.any_pb2 import Any
@@ -35,7 +35,7 @@ def encode_reply(outcome: Message | ServiceError | WrongOwner) -> bytes:
 
 
 def decode_reply(response_type: type[ResponseT], data: bytes) -> ResponseT:
-    """The response, or raises what the handler raised."""
+    """Return the response, or raise what the handler raised."""
     reply = PeerReply.FromString(data)
     if reply.HasField("response"):
         return response_type.FromString(reply.response)

@@ -8,7 +8,7 @@ from tt_persist._cluster.calls import Method, RequestT, ResponseT
 
 SERVICE = "matching"
 PRIORITIES = range(1, 6)
-"""Those under which Matching stores tasks."""
+"""The priorities under which Matching stores tasks. The most urgent is 1."""
 
 
 def _method(
@@ -18,11 +18,11 @@ def _method(
 
 
 ADD_TASK = _method("AddTask", matching_pb2.AddTaskRequest, matching_pb2.AddTaskResponse)
-"""Returns once the task has been started, stored or declined. A repeat may deliver it twice."""
+"""Add a task, and return once it is started, stored or declined. A repeat may duplicate it."""
 DISPATCH_QUERY = _method(
     "DispatchQuery", matching_pb2.DispatchQueryRequest, matching_pb2.DispatchQueryResponse
 )
-"""Waits, until the deadline, for a poller and then for its answer."""
+"""Wait, until the deadline, for a poller and then for its answer to a query."""
 ANSWER_QUERY = _method("AnswerQuery", api.RespondQueryTaskCompletedRequest, Empty)
 POLL_WORKFLOW_TASK = _method(
     "PollWorkflowTask", api.PollWorkflowTaskQueueRequest, api.PollWorkflowTaskQueueResponse
@@ -40,11 +40,11 @@ UPDATE_TASK_QUEUE_CONFIG = _method(
     "UpdateTaskQueueConfig", api.UpdateTaskQueueConfigRequest, api.UpdateTaskQueueConfigResponse
 )
 SHUTDOWN_WORKER = _method("ShutdownWorker", api.ShutdownWorkerRequest, api.ShutdownWorkerResponse)
-"""Acts on the target queue alone: the frontend calls it for the sticky and the normal queue."""
+"""End a worker's polls on one queue. The frontend calls it for the sticky and the normal one."""
 PRUNE_QUEUE = _method("PruneQueue", matching_pb2.PruneQueueRequest, matching_pb2.PruneQueueResponse)
-"""Acts on the target partition alone."""
+"""Remove unwanted tasks from one partition, and the partition itself if it is out of use."""
 
-# Between the partitions of one queue.
+# The partitions of one queue call these on each other.
 FORWARD_WORKFLOW_POLL = _method(
     "ForwardWorkflowPoll", api.PollWorkflowTaskQueueRequest, api.PollWorkflowTaskQueueResponse
 )

@@ -23,7 +23,9 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class QueuedTask(_message.Message):
-    """Refers to a task in History, which alone knows whether it is still wanted. Stored in backlogs."""
+    """A reference to a task in History, which alone knows whether the task is still wanted. Backlogs
+    store this message.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -38,7 +40,7 @@ class QueuedTask(_message.Message):
     scheduled_event_id: _builtins.int
     attempt: _builtins.int
     priority: _builtins.int
-    """From 1, the most urgent, to 5. Zero means 3."""
+    """The priority runs from 1, the most urgent, to 5. Zero means 3."""
     scheduled_at_ns: _builtins.int
     def __init__(
         self,
@@ -75,7 +77,7 @@ class AddTaskRequest(_message.Message):
     wait_seconds: _builtins.float
     """How long an offered task may wait at the root for a poller."""
     start_request_id: _builtins.str
-    """Of a start that the child has tried, which the root takes over whether or not it declines."""
+    """The request ID of a start that the child has tried. The root takes it over even if it declines."""
     @_builtins.property
     def task(self) -> Global___QueuedTask: ...
     def __init__(
@@ -125,7 +127,7 @@ class DispatchQueryRequest(_message.Message):
     sticky: _builtins.bool
     @_builtins.property
     def task(self) -> _request_response_pb2.PollWorkflowTaskQueueResponse:
-        """What the poller gets, less its token."""
+        """The response that the poller gets, to which Matching adds a task token."""
 
     def __init__(
         self,
@@ -148,7 +150,7 @@ class DispatchQueryResponse(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def answer(self) -> _request_response_pb2.RespondQueryTaskCompletedRequest:
-        """Unset if a sticky queue has no worker."""
+        """The worker's answer, which is unset if a sticky queue has no worker."""
 
     def __init__(
         self,
@@ -204,7 +206,7 @@ Global___StartTaskRequest: _TypeAlias = StartTaskRequest  # noqa: Y015
 
 @_typing.final
 class WakePartitionRequest(_message.Message):
-    """The root tells a child partition that pollers are about, so that it loads and offers its backlog."""
+    """The root tells a child partition that workers are polling, so that it offers its backlog."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -232,7 +234,7 @@ Global___WakePartitionRequest: _TypeAlias = WakePartitionRequest  # noqa: Y015
 
 @_typing.final
 class PruneQueueRequest(_message.Message):
-    """The Worker has found stored tasks that no run wants, or a queue that may be out of use."""
+    """Housekeeping has found stored tasks that no run wants, or a queue that may be out of use."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -304,14 +306,14 @@ Global___PruneQueueResponse: _TypeAlias = PruneQueueResponse  # noqa: Y015
 
 @_typing.final
 class QueueSettings(_message.Message):
-    """Stored with the lease of a root partition."""
+    """A task queue's settings, which are stored with the lease of its root partition."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CONFIG_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
     partitions: _builtins.int
-    """The most partitions that the queue has had, any of which may hold a backlog. Zero means one."""
+    """The maximum number of partitions so far, any of which may hold a backlog. Zero means one."""
     @_builtins.property
     def config(self) -> _message_pb2.TaskQueueConfig: ...
     def __init__(

@@ -1,4 +1,4 @@
-"""Which hosts there are: a list that is given, or heartbeats in the database."""
+"""Which hosts there are, according to a given list or to heartbeats in the database."""
 
 import asyncio
 import contextlib
@@ -19,22 +19,24 @@ logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
 HOST_TTL_SECONDS = 3.0
-_SHORTEST_PAUSE_SECONDS = 0.05
+_MIN_PAUSE_SECONDS = 0.05
 
 _HOSTS = Gauge("tt_persist_hosts", "History and Matching hosts in the roster.", registry=REGISTRY)
 
 
 class Watcher(Protocol):
+    """A part of a process that follows changes of membership."""
+
     def hosts_changed(self, placement: Placement) -> None: ...
 
     def leases_seen(self, leases: Sequence[ShardLease]) -> None: ...
 
     def lapsed(self) -> None:
-        """Others may have taken this process for dead, and served what it has cached."""
+        """Distrust the cache: others may have taken this process for dead, and served its work."""
 
 
 class Membership:
-    """The hosts that it is told of, and no others."""
+    """A roster of the hosts that have joined through this object, and of no others."""
 
     def __init__(self, shard_count: int, hosts: Iterable[Host] = ()) -> None:
         self._shard_count = shard_count
@@ -48,7 +50,7 @@ class Membership:
         self._publish(host for host in self.placement.hosts if host not in hosts)
 
     def refresh_soon(self) -> None:
-        """A call has gone astray, so the roster may be out of date."""
+        """Reread the roster soon, because a call has gone to the wrong host."""
 
     async def stop(self) -> None:
         """Stop following the roster, without leaving it."""
@@ -64,7 +66,7 @@ class Membership:
 
 
 class HeartbeatMembership(Membership):
-    """One process's view of the roster. While the database is away, the last view stands."""
+    """One process's view of the roster in the database. During an outage the last view stands."""
 
     def __init__(
         self,
@@ -112,9 +114,9 @@ class HeartbeatMembership(Membership):
     async def _keep_beating(self) -> None:
         failing = False
         while True:
-            await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)
+            await asyncio.sleep(_MIN_PAUSE_SECONDS)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._heartbeat_seconds - _SHORTEST_PAUSE_SECONDS):
+                async with asyncio.timeout(self._heartbeat_seconds - _MIN_PAUSE_SECONDS):
                     await self._refresh.wait()
             self._refresh.clear()
             try:

@@ -31,7 +31,10 @@ _DRAIN_SECONDS = 0.5
 
 @dataclass(frozen=True, slots=True)
 class Listener:
-    """Port 0 takes a free port. Peers are told the port that is bound, unless another is given."""
+    """Where a host listens for its peers, and the address that they are told.
+
+    Port 0 takes a free port. The port that is bound is advertised, unless another is given.
+    """
 
     ip: str
     port: int
@@ -40,7 +43,7 @@ class Listener:
 
 
 class GrpcTransport(Transport):
-    """Serves only callers that hold `secret`. Calls to hosts of this process stay direct.
+    """A transport that serves only callers that hold `secret`. Local calls stay direct.
 
     Hosts prove themselves with the secret too, unless `tls` gives them certificates of their own.
     """
@@ -54,7 +57,7 @@ class GrpcTransport(Transport):
         tls: "PeerTls | None" = None,
         on_stray_call: Callable[[], None] = lambda: None,
     ) -> None:
-        # Imported late: loading the cryptography library would slow every test server's start.
+        # This is imported late, because loading `cryptography` would slow every server's start.
         from tt_persist._cluster.peer_tls import tls_from_secret
 
         super().__init__()
@@ -193,7 +196,7 @@ class _Peer:
         self._channel = channel
         self._stubs: dict[str, grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]] = {}
         self._closed = False
-        self._complained = False
+        self._has_warned = False
 
     async def close(self, grace_seconds: float | None) -> None:
         self._closed = True
@@ -209,18 +212,18 @@ class _Peer:
         try:
             reply = await stub(data, timeout=timeout)
         except grpc.aio.AioRpcError as error:
-            raise self._explain(error, path) from None
+            raise self._service_error(error, path) from None
         except asyncio.CancelledError:
             # Closing a channel cancels its calls, which is not to cancel their callers.
             task = asyncio.current_task()
             if task is not None and task.cancelling():
                 raise
             raise Unavailable(f"The host {self._address} left during the call.") from None
-        self._complained = False
+        self._has_warned = False
         return reply
 
     async def _connect(self) -> None:
-        """gRPC's UNAVAILABLE does not say whether a call was sent, so connect before sending."""
+        """Connect before sending, because gRPC's UNAVAILABLE does not say if a call was sent."""
         loop = asyncio.get_running_loop()
         gives_up_at = loop.time() + _CONNECT_SECONDS
         while not self._closed:
@@ -228,7 +231,7 @@ class _Peer:
             if state is grpc.ChannelConnectivity.READY:
                 return
             if state is grpc.ChannelConnectivity.TRANSIENT_FAILURE or loop.time() > gives_up_at:
-                self._complain(
+                self._warn_once(
                     "no connection: see that it runs, with this database and the same "
                     "--tls-peer-ca, and that on another machine it has an --ip beyond loopback"
                 )
@@ -236,18 +239,18 @@ class _Peer:
             await asyncio.sleep(0.005)
         raise NotDelivered(f"{self._address} cannot be reached")
 
-    def _explain(self, error: grpc.aio.AioRpcError, path: str) -> Exception:
+    def _service_error(self, error: grpc.aio.AioRpcError, path: str) -> Exception:
         code = error.code()
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
             return DeadlineExceeded("The deadline passed.")
-        self._complain(f"{code.name}: {error.details()}")
+        self._warn_once(f"{code.name}: {error.details()}")
         if code is grpc.StatusCode.UNIMPLEMENTED:
             return Unimplemented(f"The host {self._address} does not implement {path}.")
         return Unavailable(f"The call to the host {self._address} failed ({code.name}).")
 
-    def _complain(self, cause: str) -> None:
-        if not self._complained:
-            self._complained = True
+    def _warn_once(self, cause: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
             logger.warning("Cannot call a peer", extra={"peer": self._address, "cause": cause})
 
 

@@ -12,7 +12,7 @@ _REMEMBERED_QUEUES = 10_000
 
 
 def partition_of(root: Target, number: int) -> Target:
-    """Partition 0 is the root, and bears the queue's own name."""
+    """Return a queue's partition. Partition 0 is the root, and bears the queue's own name."""
     if number == 0:
         return root
     return Target(root.namespace_id, f"{PARTITION_PREFIX}{root.name}/{number}")
@@ -26,12 +26,12 @@ def root_of(partition: Target) -> Target:
 
 
 class PartitionedCaller:
-    """Sends a queue's tasks and polls to each of its partitions in turn, and the rest as it is."""
+    """A client that sends a queue's tasks and polls to its partitions in round-robin order."""
 
     def __init__(self, inner: Caller, partitions: int) -> None:
         self._inner = inner
         self._partitions = partitions
-        self._turns: dict[tuple[Method[Any, Any], int, Target], int] = {}
+        self._next_number: dict[tuple[Method[Any, Any], int, Target], int] = {}
 
     async def call(
         self, method: Method[RequestT, ResponseT], target: Target, request: RequestT
@@ -49,8 +49,8 @@ class PartitionedCaller:
             return target
         if stays or target.name.startswith(PARTITION_PREFIX):
             return target
-        if len(self._turns) > _REMEMBERED_QUEUES:
-            self._turns.clear()
-        number = self._turns.get(key, 0)
-        self._turns[key] = (number + 1) % self._partitions
+        if len(self._next_number) > _REMEMBERED_QUEUES:
+            self._next_number.clear()
+        number = self._next_number.get(key, 0)
+        self._next_number[key] = (number + 1) % self._partitions
         return partition_of(target, number)

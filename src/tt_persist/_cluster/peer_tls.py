@@ -29,11 +29,11 @@ class PeerTls:
     private_key: bytes = field(repr=False)
     trusted: bytes
     server_name: str
-    """Hosts dial addresses, so each one's certificate must hold this name."""
+    """The name that every host's certificate must hold, since hosts dial addresses."""
 
 
 def tls_from_secret(secret: bytes) -> PeerTls:
-    """A new identity that every holder of this secret trusts."""
+    """Return a new identity that every holder of this secret trusts."""
     authority_key = _derive_key(secret)
     key = ec.generate_private_key(ec.SECP256R1())
     authority = _draft(_AUTHORITY, authority_key).add_extension(
@@ -54,7 +54,7 @@ def tls_from_secret(secret: bytes) -> PeerTls:
 
 
 def tls_from_files(certificate: bytes, private_key: bytes, trusted: bytes) -> PeerTls:
-    """An identity that the operator's own authority issued. Raises `ValueError`."""
+    """Return an identity that the operator's own authority issued, or raise `ValueError`."""
     x509.load_pem_x509_certificates(trusted)
     for extension in x509.load_pem_x509_certificate(certificate).extensions:
         if isinstance(extension.value, x509.SubjectAlternativeName):

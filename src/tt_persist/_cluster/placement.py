@@ -13,7 +13,7 @@ _REMEMBERED_PARTITIONS = 10_000
 
 
 class Placement:
-    """Shards and task queue partitions, spread over one fixed set of hosts."""
+    """The assignment of shards and task queue partitions to one fixed set of hosts."""
 
     def __init__(self, hosts: Iterable[Host], shard_count: int) -> None:
         self.hosts = tuple(sorted(set(hosts)))
@@ -25,7 +25,7 @@ class Placement:
         self._remembered_owner = functools.lru_cache(_REMEMBERED_PARTITIONS)(self._best_host)
 
     def owner(self, role: str, target: Target) -> str | None:
-        """The host to call, or None if no host has this role."""
+        """Return the host to call, or None if no host has this role."""
         if role != history.SERVICE:
             return self.partition_owner(target)
         if len(self._history) == 1:
@@ -41,12 +41,12 @@ class Placement:
         return self._remembered_owner(target)
 
     def _best_host(self, target: Target) -> str | None:
-        subject = f"{target.namespace_id}/{target.name}"
-        return min(self._matching, key=lambda address: _rank(subject, address), default=None)
+        key = f"{target.namespace_id}/{target.name}"
+        return min(self._matching, key=lambda address: _rank(key, address), default=None)
 
 
 def _spread_shards(shard_count: int, addresses: Sequence[str]) -> dict[int, str]:
-    """Rendezvous hashing with a quota, since 16 shards hashed freely often split 11 to 5."""
+    """Assign shards by rendezvous hashing with a quota: without one, 16 often split 11 to 5."""
     if not addresses:
         return {}
     share, spare = divmod(shard_count, len(addresses))
@@ -66,6 +66,6 @@ def _spread_shards(shard_count: int, addresses: Sequence[str]) -> dict[int, str]
     return owners
 
 
-def _rank(subject: str, address: str) -> bytes:
+def _rank(key: str, address: str) -> bytes:
     # Hosts of different releases must agree on this.
-    return hashlib.blake2b(f"{subject}@{address}".encode(), digest_size=8).digest()
+    return hashlib.blake2b(f"{key}@{address}".encode(), digest_size=8).digest()

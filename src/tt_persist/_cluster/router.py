@@ -13,7 +13,7 @@ from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.hosts import Host
 from tt_persist.metrics import REGISTRY
 
-LONGEST_SEARCH_SECONDS = 10.0
+MAX_SEARCH_SECONDS = 10.0
 _BACKOFF = Backoff(first_seconds=0.002, max_seconds=0.1)
 
 _REROUTED = Counter(
@@ -25,17 +25,20 @@ _REROUTED = Counter(
 
 
 class Router:
-    """Repeats only calls that are known to have done nothing. Any other failure is the caller's."""
+    """A client that sends each call to its target's owner.
+
+    It repeats only calls that are known to have done nothing. Any other failure is the caller's.
+    """
 
     def __init__(self, source: str, transport: Transport, membership: Membership) -> None:
         self._source = source
         self._transport = transport
         self._membership = membership
-        self._patient = True
+        self._waits_for_owner = True
 
     def stop_waiting(self) -> None:
         """Fail from now on instead of waiting for an owner, so that stopping is quick."""
-        self._patient = False
+        self._waits_for_owner = False
 
     async def call(
         self, method: Method[RequestT, ResponseT], target: Target, request: RequestT
@@ -51,7 +54,7 @@ class Router:
                     self._source, address, method, target, request
                 )
             except (WrongOwner, NotDelivered) as error:
-                # Without its traceback, which holds this frame and so would form a cycle.
+                # The traceback is dropped, because it holds this frame and would form a cycle.
                 miss = error.with_traceback(None)
             else:
                 return response
@@ -69,7 +72,7 @@ class Router:
             and Host(search.role, miss.owner) in self._membership.placement.hosts
         ):
             return miss.owner
-        if not self._patient or not await search.pause():
+        if not self._waits_for_owner or not await search.pause():
             raise Unavailable(f"No {search.role} host can serve this request now: {miss}.")
         return self._membership.placement.owner(search.role, target)
 
@@ -81,7 +84,7 @@ class _Search:
         _REROUTED.labels(role).inc()
         self.role = role
         self.tried: list[str | None] = []
-        self._ends_at = asyncio.get_running_loop().time() + seconds_left(LONGEST_SEARCH_SECONDS)
+        self._ends_at = asyncio.get_running_loop().time() + seconds_left(MAX_SEARCH_SECONDS)
         self._rounds = 0
 
     async def pause(self) -> bool:

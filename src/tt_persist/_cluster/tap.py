@@ -33,6 +33,8 @@ class Frame(NamedTuple):
 
 
 class TappedTransport(TransportWrapper):
+    """A transport that shows every step of every call to a callback."""
+
     def __init__(self, inner: Transport, tap: Callable[[Frame], None]) -> None:
         super().__init__(inner)
         self._tap = tap
@@ -58,7 +60,7 @@ class TappedTransport(TransportWrapper):
 
 
 def _as_json(message: Message) -> dict[str, Any]:
-    """Watching must not fail a call, and some valid messages have no JSON form."""
+    """Convert a message without ever failing its call: some valid ones have no JSON form."""
     try:
         return MessageToDict(message)
     except (Error, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""How a call reaches a host. This one stays in the process; others build on it."""
+"""The transport that carries calls inside one process, on which the others build."""
 
 from collections import Counter
 from typing import Any
@@ -12,13 +12,14 @@ from tt_persist._cluster.error_mapping import error_for_caller
 
 
 class NotDelivered(Exception):
-    """No handler has seen the call or ever will, so it is safe to repeat."""
+    """A call that no handler has seen or ever will, and that is therefore safe to repeat."""
 
 
 class Transport:
-    """Awaits the handler in the caller's own task, so deadline and cancellation come along.
+    """The carrier of calls between the hosts of one process.
 
-    A subclass that overrides `send` can record, lose, delay or double calls.
+    It awaits the handler in the caller's own task, so the deadline and cancellation come along. A
+    subclass that overrides `send` can record, lose, delay or duplicate calls.
     """
 
     def __init__(self) -> None:
@@ -26,7 +27,7 @@ class Transport:
         self._named = Counter[str]()
 
     async def reserve(self, role: str) -> str:
-        """An address for a new host, which is also its name."""
+        """Return an address for a new host, which is also its name."""
         self._named[role] += 1
         return f"{role}-{self._named[role]}"
 
@@ -46,7 +47,10 @@ class Transport:
     async def send(
         self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
     ) -> Any:
-        """Raises `WrongOwner` or `NotDelivered` if nothing was done, or a `ServiceError`."""
+        """Make one call. `WrongOwner` and `NotDelivered` mean that nothing was done.
+
+        Any other failure is a `ServiceError`.
+        """
         handlers = self._handlers.get(address)
         if handlers is None:
             raise NotDelivered(f"{address} is not serving")
@@ -62,7 +66,7 @@ class Transport:
 
 
 class TransportWrapper(Transport):
-    """Hands everything to another transport. A subclass overrides `send`."""
+    """A transport that hands everything to another. A subclass overrides `send`."""
 
     def __init__(self, inner: Transport) -> None:
         self._inner = inner

@@ -1,12 +1,12 @@
-"""A gRPC server for unary calls, directly on the event loop.
+"""A gRPC server for unary calls, which runs directly on the event loop.
 
 `grpc.aio` spends more on a call than the engines do, mostly in handing it between threads. This
-speaks the part of HTTP/2 (RFC 9113) that a gRPC server needs, and leaves header compression to
-`hpack` and TLS to `asyncio`.
+package speaks the part of HTTP/2 (RFC 9113) that a gRPC server needs, and leaves header compression
+to `hpack` and TLS to `asyncio`.
 """
 
-from tt_persist._grpc.calls import Call, Failure, Handler
+from tt_persist._grpc.calls import GrpcCall, GrpcFailure, GrpcHandler
 from tt_persist._grpc.port import Port, PortProtocol
 from tt_persist._grpc.server import Listener
 
-__all__ = ["Call", "Failure", "Handler", "Listener", "Port", "PortProtocol"]
+__all__ = ["GrpcCall", "GrpcFailure", "GrpcHandler", "Listener", "Port", "PortProtocol"]

@@ -2,7 +2,7 @@
 
 from tt_persist._grpc.frames import ErrorCode, ProtocolError
 
-_WORK_PER_TURN = 512
+_WORK_PER_ITERATION = 512
 _OVERHEAD_FRAMES = 1000
 _OVERHEAD_FRAMES_PER_CALL_EVENT = 4
 _BYTES_PER_OVERHEAD_FRAME = 128
@@ -10,22 +10,23 @@ _EARLY_RESETS = 10_000
 
 
 class Allowance:
-    """Frames that advance no call are counted for each period, and all work for each turn.
+    """The work that a connection may still cause.
 
-    Pings and window updates rightly grow with the traffic, so the traffic of this period and the
-    last adds to what is allowed.
+    Frames that advance no call are counted per period, and all work per iteration of the event
+    loop. Pings and window updates rightly grow with the traffic, so the traffic of this period and
+    the last adds to what is allowed.
     """
 
     def __init__(self) -> None:
-        self.work_left = _WORK_PER_TURN
-        """In this turn of the event loop. The unit is about what an ordinary frame costs."""
+        self.work_left = _WORK_PER_ITERATION
+        """The work left in this iteration, in units of about what an ordinary frame costs."""
         self.call_events = 0
-        """Starts and ends. An answer draws pings and window updates long after its poll began."""
+        """The calls begun and ended. An end counts because a late answer draws pings too."""
         self.transferred_bytes = 0
         self._earned_before = self._overhead_frames = self._early_resets = 0
 
-    def begin_turn(self) -> None:
-        self.work_left = _WORK_PER_TURN
+    def begin_iteration(self) -> None:
+        self.work_left = _WORK_PER_ITERATION
 
     def begin_period(self) -> None:
         self._earned_before = self._earned()

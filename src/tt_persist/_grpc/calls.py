@@ -1,4 +1,4 @@
-"""One call: its request as it arrives, and what its handler sees."""
+"""One gRPC call: its request as it arrives, and what its handler sees."""
 
 import asyncio
 import struct
@@ -11,14 +11,14 @@ from google.rpc import code_pb2
 from tt_persist._grpc.headers import RequestHead
 
 MESSAGE_PREFIX = struct.Struct(">BI")
-"""Whether the message is compressed, and its length."""
-MOST_INFLATION = 1032
+"""The prefix of a gRPC message, which says whether it is compressed, and its length."""
+MAX_INFLATION = 1032
 """The highest ratio that deflate can reach."""
 
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS + 16, "deflate": zlib.MAX_WBITS}
 
 
-class Failure(Exception):
+class GrpcFailure(Exception):
     """A handler's answer other than OK. Message and details must fit in 16 KiB together."""
 
     def __init__(self, code: int, message: str, details: bytes = b"") -> None:
@@ -27,16 +27,18 @@ class Failure(Exception):
 
 
 class CallOwner(Protocol):
-    """This is the connection of a call, as the listener's bounds see it."""
+    """The connection that a call came on, as the listener's memory bounds see it."""
 
-    def evict(self, call: "Call") -> None: ...
+    def evict(self, call: "GrpcCall") -> None: ...
 
-    def on_reserved(self, call: "Call") -> None: ...
+    def on_reserved(self, call: "GrpcCall") -> None: ...
 
-    def release_room(self, call: "Call") -> None: ...
+    def release_reservation(self, call: "GrpcCall") -> None: ...
 
 
-class Call:
+class GrpcCall:
+    """One unary call, which takes one HTTP/2 stream."""
+
     __slots__ = (
         "body",
         "expected_bytes",
@@ -60,19 +62,19 @@ class Call:
         self.opened_at = self.heard_at = self.reserved_at = now
         self.expires_at = None if head.timeout_seconds is None else now + head.timeout_seconds
         self.body: bytearray | None = bytearray()
-        """None once the request is complete."""
+        """The request so far, or None once it is complete."""
         self.expected_bytes = self.reserved_bytes = 0
         self.granted: asyncio.Event | None = None
-        """What a whole request waits for, if it needs room to be inflated."""
+        """The event that a complete request waits for, if it needs a reservation to inflate."""
         self.task: asyncio.Task[None] | None = None
 
     def evict(self) -> None:
         self.owner.evict(self)
 
-    def release_room(self) -> None:
-        """A large request keeps others waiting until its handler ends, or calls this."""
+    def release_reservation(self) -> None:
+        """Let other large requests in now. Otherwise they wait until the handler ends."""
         if self.reserved_bytes:
-            self.owner.release_room(self)
+            self.owner.release_reservation(self)
 
     def invocation_metadata(self) -> tuple[tuple[str, str], ...]:
         return self.head.metadata
@@ -83,12 +85,12 @@ class Call:
         return max(self.expires_at - asyncio.get_running_loop().time(), 0.0)
 
 
-Handler = Callable[[bytes, Call], Awaitable[bytes]]
-"""From a serialised request to a serialised response. It is cancelled if the client gives up."""
+GrpcHandler = Callable[[bytes, GrpcCall], Awaitable[bytes]]
+"""A function from a serialised request to its response. It is cancelled if the client leaves."""
 
 
 def expected_bytes(body: bytearray, limit_bytes: int) -> int:
-    """The size that a body will reach, by the prefix with which it has begun."""
+    """Return the size that a body will reach, according to its prefix."""
     size_bytes: int = MESSAGE_PREFIX.unpack_from(body)[1]
     if size_bytes > limit_bytes:
         raise _too_large(str(size_bytes), limit_bytes)
@@ -98,7 +100,7 @@ def expected_bytes(body: bytearray, limit_bytes: int) -> int:
 
 
 def request_of(body: bytearray, encoding: str, limit_bytes: int) -> bytes:
-    """The one message in a whole body, which this consumes."""
+    """Return the one message in a complete body, and consume the body."""
     if len(body) < MESSAGE_PREFIX.size or expected_bytes(body, limit_bytes) != len(body):
         raise _not_one_message()
     is_compressed = body[0]
@@ -107,14 +109,16 @@ def request_of(body: bytearray, encoding: str, limit_bytes: int) -> bytes:
 
 
 def stated_inflated_bytes(body: bytearray, encoding: str) -> int:
-    """The size that a whole body's gzip trailer gives, or else 0. Inflating it verifies that."""
+    """Return the size that a body's gzip trailer states, or 0. Inflating it verifies that."""
     is_gzip = encoding == "gzip" and len(body) > MESSAGE_PREFIX.size and body[0]
     return int.from_bytes(body[-4:], "little") if is_gzip else 0
 
 
 def _decompress(data: bytearray, encoding: str, limit_bytes: int) -> bytes:
     if encoding not in _WINDOW_BITS:
-        raise Failure(code_pb2.UNIMPLEMENTED, f"The encoding {encoding[:40]!r} is not supported.")
+        raise GrpcFailure(
+            code_pb2.UNIMPLEMENTED, f"The encoding {encoding[:40]!r} is not supported."
+        )
     decompressor = zlib.decompressobj(_WINDOW_BITS[encoding])
     try:
         message = decompressor.decompress(data, limit_bytes + 1)
@@ -123,15 +127,15 @@ def _decompress(data: bytearray, encoding: str, limit_bytes: int) -> bytes:
     if len(message) > limit_bytes:
         raise _too_large(f"over {limit_bytes} after decompression", limit_bytes)
     if not decompressor.eof:
-        raise Failure(code_pb2.INVALID_ARGUMENT, f"The request is not valid {encoding} data.")
+        raise GrpcFailure(code_pb2.INVALID_ARGUMENT, f"The request is not valid {encoding} data.")
     return message
 
 
-def _not_one_message() -> Failure:
-    return Failure(code_pb2.INVALID_ARGUMENT, "The request must hold exactly one message.")
+def _not_one_message() -> GrpcFailure:
+    return GrpcFailure(code_pb2.INVALID_ARGUMENT, "The request must hold exactly one message.")
 
 
-def _too_large(size: str, limit_bytes: int) -> Failure:
+def _too_large(size: str, limit_bytes: int) -> GrpcFailure:
     # SDKs know by these words, which are grpc-go's, that a retry cannot help.
     message = f"grpc: received message larger than max ({size} vs. {limit_bytes})"
-    return Failure(code_pb2.RESOURCE_EXHAUSTED, message)
+    return GrpcFailure(code_pb2.RESOURCE_EXHAUSTED, message)

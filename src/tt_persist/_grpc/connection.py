@@ -1,4 +1,4 @@
-"""The life of one client's connection: its greeting, its turns to be read, and its end."""
+"""The life of one client's connection: its preface, its reads, its keep-alive and its end."""
 
 import asyncio
 import logging
@@ -12,7 +12,7 @@ from tt_persist._grpc.allowance import Allowance
 from tt_persist._grpc.frames import ErrorCode, ProtocolError
 from tt_persist._grpc.port import PortProtocol
 from tt_persist._grpc.reader import FrameReader
-from tt_persist._grpc.streams import CONNECTION_WINDOW, Shared, Streams
+from tt_persist._grpc.streams import CONNECTION_WINDOW, Http2Streams, ListenerState
 
 _CHECK_SECONDS = 5.0
 _GREETING_SECONDS = 20.0
@@ -20,8 +20,8 @@ _PING_AFTER_SECONDS = 60.0
 _DEAD_AFTER_SECONDS = 80.0
 _LINGER_SECONDS = 1.0
 
-_MAXIMUM_AGE_SECONDS = 300.0
-"""Clients then connect anew, so a load balancer can spread them over servers added since."""
+_MAX_AGE_SECONDS = 300.0
+"""The age at which a client must reconnect, so that a load balancer can use new servers."""
 _AGE_JITTER = 0.1
 _AGE_GRACE_SECONDS = 600.0
 
@@ -33,20 +33,23 @@ _NOT_HTTP2 = (
 _log = logging.getLogger(__name__)
 
 
-class Connection(PortProtocol):
+class Http2Connection(PortProtocol):
+    """The asyncio protocol of one connection to the gRPC port."""
+
     def __init__(
         self,
-        shared: Shared,
-        connections: set["Connection"],
-        book_successor: Callable[["Connection"], bool],
+        shared: ListenerState,
+        connections: set["Http2Connection"],
+        reserve_replacement: Callable[["Http2Connection"], bool],
     ) -> None:
-        self._shared, self._connections, self._book_successor = shared, connections, book_successor
+        self._shared, self._connections = shared, connections
+        self._reserve_replacement = reserve_replacement
         self._grace_ends_at = math.inf
         self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()
         self._allowance = Allowance()
         self._greeting: bytes | None = b""
-        """What has come of the client's preface, or None once all of it has."""
+        """The part of the client's preface that has come, or None once all of it has."""
         self._is_behind = self._holds_block = self._has_given_notice = False
         self._notice_timer: asyncio.TimerHandle | None = None
         self._final_stream_id: int | None = None
@@ -55,7 +58,7 @@ class Connection(PortProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._streams = Streams(self._shared, self._transport, self._allowance)
+        self._streams = Http2Streams(self._shared, self._transport, self._allowance)
         self._sender = self._streams.sender
         self._reader = FrameReader(self._streams, self._on_ping, self._allowance)
         self._opened_at = self._heard_at = self._loop.time()
@@ -95,7 +98,7 @@ class Connection(PortProtocol):
         elif self._final_stream_id is None:
             if not self._has_given_notice:
                 self._has_given_notice = True
-                self._send_goaway(frames.LARGEST_STREAM_ID)
+                self._send_goaway(frames.MAX_STREAM_ID)
                 self._sender.send(frames.frame(frames.PING, 0, 0, _FAREWELL_PING))
                 self._quiet_since = None if self._streams.calls else self._streams.last_stream_id
             self._cancel_notice_timer()
@@ -108,7 +111,7 @@ class Connection(PortProtocol):
         self._fail(ProtocolError("too many unfinished headers", ErrorCode.ENHANCE_YOUR_CALM))
 
     def _greet(self, data: bytes) -> bytes:
-        """Returns what follows the preface."""
+        """Read the client's preface, answer it, and return the bytes that follow it."""
         if not frames.PREFACE.startswith(data[: len(frames.PREFACE)]):
             # A client that means to speak HTTP/2 would read text as a frame.
             if not data.startswith(frames.PREFACE[:4]) and b"HTTP/1." in data:
@@ -224,8 +227,8 @@ class Connection(PortProtocol):
         elif self._greeting is None:
             if silent_seconds > _PING_AFTER_SECONDS:
                 self._sender.send(frames.frame(frames.PING, 0, 0, bytes(8)))
-            is_old = age_seconds > _MAXIMUM_AGE_SECONDS * self._age_factor
-            if is_old and not self._has_given_notice and self._book_successor(self):
+            is_old = age_seconds > _MAX_AGE_SECONDS * self._age_factor
+            if is_old and not self._has_given_notice and self._reserve_replacement(self):
                 self._grace_ends_at = now + _AGE_GRACE_SECONDS
                 self.go_away(_AGE_GRACE_SECONDS)
             self._streams.expire(now)

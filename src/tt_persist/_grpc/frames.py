@@ -1,4 +1,4 @@
-"""HTTP/2's frames."""
+"""The constants and the layout of HTTP/2's frames."""
 
 import enum
 import struct
@@ -6,13 +6,13 @@ import struct
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 HEADER = struct.Struct(">IBI")
-"""Length and type in one word, flags, stream ID."""
+"""A frame's header: its length and type in one word, then its flags and its stream ID."""
 WORD = struct.Struct(">I")
 SETTING = struct.Struct(">HI")
-LARGEST_WINDOW = LARGEST_STREAM_ID = 0x7FFFFFFF
+MAX_WINDOW = MAX_STREAM_ID = 0x7FFFFFFF
 DEFAULT_WINDOW = 65_535
 DEFAULT_FRAME_BYTES = 16_384
-LARGEST_FRAME_BYTES = 0xFFFFFF
+MAX_FRAME_BYTES = 0xFFFFFF
 
 DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS = range(5)
 PUSH_PROMISE, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = range(5, 10)
@@ -27,6 +27,8 @@ MAX_FRAME_SIZE, MAX_HEADER_LIST_SIZE = range(5, 7)
 
 
 class ErrorCode(enum.IntEnum):
+    """The codes that this server sends in RST_STREAM and GOAWAY frames."""
+
     NONE = 0
     PROTOCOL = 1
     FLOW_CONTROL = 3
@@ -39,7 +41,7 @@ class ErrorCode(enum.IntEnum):
 
 
 class ProtocolError(Exception):
-    """Ends the connection. The message is sent to the peer."""
+    """A fault that ends the connection. The message is sent to the client."""
 
     def __init__(self, message: str, code: ErrorCode = ErrorCode.PROTOCOL) -> None:
         super().__init__(message)

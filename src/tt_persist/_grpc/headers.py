@@ -15,21 +15,21 @@ from tt_persist._grpc.frames import ErrorCode, ProtocolError
 
 HEADER_LIST_BYTES = 64 * 1024
 UNESCAPED = string.punctuation.replace("%", " ")
-"""Besides letters and digits, what a status message carries as it is."""
+"""The characters, besides letters and digits, that a status message does not percent-encode."""
 
 PURPOSE = b"This port serves gRPC, to Temporal's SDKs, CLI and UI.\n"
 
 _REMEMBERED_BYTES = 48 * 1024
+# Python's objects add about this much to a call, and to each of its fields.
 _CALL_BYTES = 512
 _FIELD_BYTES = 160
-"""These two are what Python's objects add to a call, and to each of its fields."""
 _BLOCK_BYTES_PER_WORK = 32
 _HEAD_BYTES_PER_WORK = 2048
 
 _REQUIRED = frozenset((":method", ":scheme", ":path"))
 _PSEUDO = _REQUIRED | {":authority"}
-_OF_TRANSPORT = frozenset(("content-type", "content-length", "te", "grpc-encoding", "grpc-timeout"))
-_OF_HTTP1 = frozenset(
+_TRANSPORT = frozenset(("content-type", "content-length", "te", "grpc-encoding", "grpc-timeout"))
+_HTTP1_ONLY = frozenset(
     ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade")
 )
 _NAME = re.compile(r"[!-9;-@\[-~]+")
@@ -38,17 +38,21 @@ _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
 _UNIT_SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 
 
-class Kind(enum.Enum):
+class HeadKind(enum.Enum):
+    """What a header block turns out to be."""
+
     GRPC = enum.auto()
     GET = enum.auto()
     OTHER_REQUEST = enum.auto()
     TRAILERS = enum.auto()
     MALFORMED = enum.auto()
-    """As RFC 9113 has it, in sections 8.1.1 to 8.3.1."""
+    """A block that breaks the rules of RFC 9113, sections 8.1.1 to 8.3.1."""
 
 
 class RequestHead(NamedTuple):
-    kind: Kind
+    """A request's decoded headers."""
+
+    kind: HeadKind
     size_bytes: int
     """About how much memory a call with these headers holds."""
     path: str = ""
@@ -59,11 +63,14 @@ class RequestHead(NamedTuple):
     """The fields that are not the transport's own."""
 
 
-NO_HEAD = RequestHead(Kind.OTHER_REQUEST, 0)
+NO_HEAD = RequestHead(HeadKind.OTHER_REQUEST, 0)
 
 
 class HeadDecoder:
-    """A client repeats a few blocks, which mean the same until the connection's table moves."""
+    """A connection's HPACK decoder, with a cache of decoded blocks.
+
+    A client repeats a few blocks, which mean the same until the dynamic table changes.
+    """
 
     def __init__(self, allowance: Allowance) -> None:
         self._allowance = allowance
@@ -108,10 +115,10 @@ def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
             is_malformed |= index != pseudo_count or name in own
             pseudo_count += 1
             own[name] = value
-        elif name in _OF_TRANSPORT:
+        elif name in _TRANSPORT:
             is_malformed |= own.setdefault(name, value) != value
         else:
-            is_malformed |= name in _OF_HTTP1 or not _NAME.fullmatch(name)
+            is_malformed |= name in _HTTP1_ONLY or not _NAME.fullmatch(name)
             size_bytes += _FIELD_BYTES + len(name)
             metadata.append((name, value))
         if "\0" in value or "\r" in value or "\n" in value:
@@ -123,13 +130,13 @@ def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
         or (length is not None and not _LENGTH.fullmatch(length))
         or (pseudo_count and not all(map(own.get, _REQUIRED)))
     ):
-        return RequestHead(Kind.MALFORMED, size_bytes)
+        return RequestHead(HeadKind.MALFORMED, size_bytes)
     if not pseudo_count:
-        return RequestHead(Kind.TRAILERS, size_bytes)
+        return RequestHead(HeadKind.TRAILERS, size_bytes)
     if own[":method"] == "POST" and own.get("content-type", "").startswith("application/grpc"):
-        kind = Kind.GRPC
+        kind = HeadKind.GRPC
     else:
-        kind = Kind.GET if own[":method"] == "GET" else Kind.OTHER_REQUEST
+        kind = HeadKind.GET if own[":method"] == "GET" else HeadKind.OTHER_REQUEST
     timeout = _TIMEOUT.fullmatch(own.get("grpc-timeout", ""))
     return RequestHead(
         kind,
@@ -143,7 +150,7 @@ def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
 
 
 def _block(*fields: tuple[str, str]) -> bytes:
-    """A block that uses no dynamic table, so it is valid on any connection at any time."""
+    """Encode a block without the dynamic table, so that it is valid on any connection."""
     encoder = hpack.Encoder()
     encoder.header_table_size = 0
     return encoder.encode(
@@ -166,7 +173,7 @@ NOT_GRPC = _block(
 def failure_block(
     code: int, message: str, details: bytes = b"", *, as_trailers: bool = False
 ) -> bytes:
-    """A whole response that has no message, or only the end of one whose headers were sent."""
+    """Encode a failure as a whole response, or as the trailers of one that has begun."""
     fields = [
         *(() if as_trailers else _RESPONSE_FIELDS),
         ("grpc-status", str(code)),

@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 from typing import Protocol
 
-from tt_persist._grpc.calls import Call, CallOwner
+from tt_persist._grpc.calls import CallOwner, GrpcCall
 
 _MIB = 1024 * 1024
 _UNFINISHED_BYTES = 64 * _MIB
@@ -16,15 +16,17 @@ _SERVED_HEAD_BYTES_IF_LARGE = 64 * _MIB
 
 
 class Holder(Protocol):
+    """A call or a connection that holds the bytes of an unfinished request."""
+
     def evict(self) -> None:
         """Give up what is held, and release it."""
 
 
 class Unfinished:
-    """These are the headers and first bytes of requests, which clients send without asking.
+    """The account of requests' headers and first bytes, which clients send without asking.
 
-    Beyond the bound the oldest are evicted. An ordinary request arrives almost at once, so those
-    who leave theirs unfinished cannot shut it out.
+    Beyond the bound the oldest are evicted. An ordinary request arrives almost at once, so clients
+    that leave theirs unfinished cannot shut it out.
     """
 
     def __init__(self) -> None:
@@ -32,7 +34,7 @@ class Unfinished:
         self._holders: OrderedDict[Holder, int] = OrderedDict()
 
     def hold(self, holder: Holder, size_bytes: int) -> None:
-        """Set what a holder has. It may itself be evicted before this returns."""
+        """Record how much a holder now has. It may itself be evicted before this returns."""
         holders = self._holders
         self.held_bytes += size_bytes - holders.get(holder, 0)
         holders[holder] = size_bytes
@@ -44,28 +46,29 @@ class Unfinished:
 
 
 class Reservations:
-    """A large request gets the window to send its rest only once all of it has room.
+    """The memory that is promised to large requests. Connections get it in round-robin order.
 
-    So every request that is let in can finish. Connections take turns.
+    A request gets the window to send the rest of itself only once all of it is reserved, so every
+    request that is let in can finish.
     """
 
     def __init__(self) -> None:
         self.held_bytes = 0
         self._held_by: dict[CallOwner, int] = {}
-        self._waiting: OrderedDict[CallOwner, OrderedDict[Call, None]] = OrderedDict()
+        self._waiting: OrderedDict[CallOwner, OrderedDict[GrpcCall, None]] = OrderedDict()
 
     @property
     def is_contended(self) -> bool:
         return bool(self._waiting) and self.held_bytes >= _RESERVED_BYTES
 
-    def ask(self, call: Call) -> None:
+    def ask(self, call: GrpcCall) -> None:
         self._waiting.setdefault(call.owner, OrderedDict())[call] = None
         self._grant()
 
-    def ask_for_more(self, call: Call) -> None:
-        """Trade the call's room for first place in its connection's queue.
+    def ask_for_more(self, call: GrpcCall) -> None:
+        """Trade the call's reservation for first place in its connection's queue.
 
-        At the back, a whole burst would be let in and held before any of it was served.
+        From the back of the queue, a whole burst would be let in and held before any was served.
         """
         self._free(call)
         queue = self._waiting.setdefault(call.owner, OrderedDict())
@@ -73,8 +76,8 @@ class Reservations:
         queue.move_to_end(call, last=False)
         self._grant()
 
-    def release(self, call: Call) -> None:
-        """Free the call's room, or its place in the queue."""
+    def release(self, call: GrpcCall) -> None:
+        """Free the call's reservation, or its place in the queue."""
         owner = call.owner
         if call.reserved_bytes:
             self._free(call)
@@ -84,7 +87,7 @@ class Reservations:
             if not queue:
                 del self._waiting[owner]
 
-    def _free(self, call: Call) -> None:
+    def _free(self, call: GrpcCall) -> None:
         self.held_bytes -= call.reserved_bytes
         self._held_by[call.owner] -= call.reserved_bytes
         call.reserved_bytes = 0
@@ -92,7 +95,7 @@ class Reservations:
             del self._held_by[call.owner]
 
     def _grant(self) -> None:
-        while self.held_bytes < _RESERVED_BYTES and (owner := self._next_in_turn()):
+        while self.held_bytes < _RESERVED_BYTES and (owner := self._next_owner()):
             queue = self._waiting.pop(owner)
             call, _ = queue.popitem(last=False)
             if queue:
@@ -102,7 +105,7 @@ class Reservations:
             self._held_by[owner] = self._held_by.get(owner, 0) + call.reserved_bytes
             owner.on_reserved(call)
 
-    def _next_in_turn(self) -> CallOwner | None:
+    def _next_owner(self) -> CallOwner | None:
         for owner in self._waiting:
             if self._held_by.get(owner, 0) < _RESERVED_BYTES_PER_CONNECTION:
                 return owner
@@ -110,13 +113,13 @@ class Reservations:
 
 
 class Served:
-    """These are the tasks that run handlers, each of which keeps its call's headers."""
+    """The account of the headers that running handlers keep in memory."""
 
     def __init__(self) -> None:
         self.held_bytes = 0
         self.tasks: dict[asyncio.Task[None], int] = {}
 
-    def has_room(self, head_bytes: int) -> bool:
+    def can_take(self, head_bytes: int) -> bool:
         return self.held_bytes < _SERVED_HEAD_BYTES_IF_LARGE or (
             head_bytes <= _LARGE_HEAD_BYTES and self.held_bytes < _SERVED_HEAD_BYTES
         )

@@ -14,9 +14,9 @@ from collections.abc import Callable
 from tt_persist._runtime.addresses import join_address
 from tt_persist._runtime.background import Background
 
-_MAXIMUM_CONNECTIONS = 10_000
+_MAX_CONNECTIONS = 10_000
 _BACKLOG = 1024
-_ACCEPTS_PER_TURN = 64
+_ACCEPTS_PER_ITERATION = 64
 _HANDSHAKE_SECONDS = 20.0
 _RETRY_SECONDS = 0.1
 _WARN_EVERY_SECONDS = 60.0
@@ -30,7 +30,10 @@ class PortProtocol(asyncio.Protocol):
 
 
 class Port:
-    """This accepts for itself, as asyncio's server shows no connection until TLS is set up."""
+    """A listening port with a bound on its connections.
+
+    It accepts them itself, because asyncio's server shows no connection until TLS is set up.
+    """
 
     def __init__(
         self,
@@ -40,7 +43,7 @@ class Port:
         share_of_files: float,
     ) -> None:
         self._new_protocol, self._tls = new_protocol, tls
-        self._maximum = int(min(_MAXIMUM_CONNECTIONS, _open_files_limit() * share_of_files))
+        self._maximum = int(min(_MAX_CONNECTIONS, _open_files_limit() * share_of_files))
         self._count = 0
         self._sockets: list[socket.socket] = []
         self._accepting = Background()
@@ -52,7 +55,7 @@ class Port:
         return self._maximum - self._count
 
     async def open(self, ip: str, port: int) -> int:
-        """Returns the port. Raises an `OSError` that names the address and the cause."""
+        """Listen, and return the port. An `OSError` names the address and the cause."""
         address = join_address(ip, port)
         if not 0 <= port <= 0xFFFF:
             raise OSError(f"Cannot listen on {address}: a port is from 0 to 65535")
@@ -70,7 +73,7 @@ class Port:
         await self._accepting.stop()
         for listening in self._sockets:
             listening.close()
-        # Without TLS they end at once, and if cancelled uvloop would not tell their protocols.
+        # Plain connections are set up at once, and uvloop would not report their cancellation.
         if self._tls:
             self._connecting.cancel()
         await self._connecting.join()
@@ -80,7 +83,7 @@ class Port:
         while True:
             try:
                 self._admit((await loop.sock_accept(listening))[0])
-                for _ in range(_ACCEPTS_PER_TURN):
+                for _ in range(_ACCEPTS_PER_ITERATION):
                     self._admit(listening.accept()[0])
             except (BlockingIOError, ConnectionError):
                 pass
@@ -93,7 +96,7 @@ class Port:
         if not self.free_connections:
             accepted.close()
             cause = f"the port is at its limit of {self._maximum}"
-            if self._maximum < _MAXIMUM_CONNECTIONS:
+            if self._maximum < _MAX_CONNECTIONS:
                 cause += ", its share of the process's limit on open files (ulimit -n)"
             self._warn("Refusing connections", cause)
             return
@@ -101,7 +104,7 @@ class Port:
         self._connecting.start(self._connect(accepted))
 
     async def _connect(self, accepted: socket.socket) -> None:
-        # With TLS, uvloop would return its own wrapper in place of this.
+        # The protocol is kept here, because with TLS uvloop returns its own wrapper instead.
         protocol = self._new_protocol()
         try:
             accepted.setblocking(False)
@@ -124,7 +127,7 @@ class Port:
         self._count -= 1
 
     def _warn(self, message: str, cause: str) -> None:
-        """Clients cause these warnings, so they must not be able to fill the log with them."""
+        """Log a warning at most once a minute, so that clients cannot fill the log."""
         now = asyncio.get_running_loop().time()
         if now - self._warned_at.get(message, -math.inf) >= _WARN_EVERY_SECONDS:
             self._warned_at[message] = now
@@ -132,7 +135,7 @@ class Port:
 
 
 def _listen(ip: str, port: int) -> list[socket.socket]:
-    """One socket, or for `localhost` one for each of its addresses that the machine has."""
+    """Return one socket, or for `localhost` one for each of its addresses on this machine."""
     found = socket.getaddrinfo(ip, port, type=socket.SOCK_STREAM)
     sockets: list[socket.socket] = []
     with contextlib.ExitStack() as on_failure:

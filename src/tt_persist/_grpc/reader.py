@@ -1,4 +1,4 @@
-"""The frame parser: from a client's bytes to whole, well-formed frames and header blocks."""
+"""The frame parser, which turns a client's bytes into well-formed frames and header blocks."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -13,10 +13,12 @@ _PING_BYTES = 8
 _GOAWAY_BYTES = 8
 _SETTINGS_PER_FRAME = 100
 _SCANT_BYTES = 64
-"""A frame that carries less than this, and ends nothing, counts as overhead."""
+"""The payload size below which a frame that ends nothing counts as overhead."""
 
 
 class StreamEvents(Protocol):
+    """The receiver of the frames that concern streams."""
+
     def on_header_block(self, stream_id: int, block: bytes, ends: int) -> None: ...
 
     def on_data(self, stream_id: int, data: bytes, padding_bytes: int, ends: int) -> None: ...
@@ -29,7 +31,7 @@ class StreamEvents(Protocol):
 
 
 class FrameReader:
-    """This reads what follows the client's preface, and raises `ProtocolError` for a fault."""
+    """The parser of what follows the client's preface. A fault raises `ProtocolError`."""
 
     def __init__(
         self, events: StreamEvents, on_ping: Callable[[bytes, int], None], allowance: Allowance
@@ -44,9 +46,9 @@ class FrameReader:
         return 0 if self._open_block is None else len(self._open_block[2])
 
     def read(self, data: bytes) -> bool:
-        """Returns False if this turn's allowance ran out, in which case call it again later."""
+        """Parse the data. Return False if the allowance ran out first: then call again later."""
         allowance = self._allowance
-        allowance.begin_turn()
+        allowance.begin_iteration()
         allowance.transferred_bytes += len(data)
         if self._unread:
             data = self._unread + data
@@ -60,7 +62,7 @@ class FrameReader:
             if end > size:
                 break
             payload, offset = data[end - length : end], end
-            stream_id &= frames.LARGEST_STREAM_ID
+            stream_id &= frames.MAX_STREAM_ID
             allowance.work_left -= 1
             if not self._has_settings and (frame_type != frames.SETTINGS or flags & frames.ACK):
                 raise ProtocolError("a client's first frame is its settings")
@@ -116,7 +118,7 @@ class FrameReader:
             raise ProtocolError("a frame for the connection names a stream")
         if frame_type == frames.WINDOW_UPDATE:
             frames.require_length(payload, frames.WORD.size)
-            if not (increment := frames.WORD.unpack(payload)[0] & frames.LARGEST_WINDOW):
+            if not (increment := frames.WORD.unpack(payload)[0] & frames.MAX_WINDOW):
                 raise ProtocolError("a window update of zero")
             self._events.on_window_update(stream_id, increment)
         elif frame_type == frames.PING:
@@ -137,7 +139,7 @@ class FrameReader:
 
 def _check_priority(stream_id: int, priority: bytes) -> None:
     frames.require_length(priority, _PRIORITY_BYTES)
-    if stream_id in (0, frames.WORD.unpack_from(priority)[0] & frames.LARGEST_STREAM_ID):
+    if stream_id in (0, frames.WORD.unpack_from(priority)[0] & frames.MAX_STREAM_ID):
         raise ProtocolError("a priority names no stream, or makes one depend on itself")
 
 
@@ -148,11 +150,11 @@ def _settings_of(payload: bytes) -> dict[int, int]:
         raise ProtocolError("too many settings", ErrorCode.ENHANCE_YOUR_CALM)
     settings = list(frames.SETTING.iter_unpack(payload))
     for name, value in settings:
-        if name == frames.INITIAL_WINDOW_SIZE and value > frames.LARGEST_WINDOW:
+        if name == frames.INITIAL_WINDOW_SIZE and value > frames.MAX_WINDOW:
             raise ProtocolError("the initial window is too large", ErrorCode.FLOW_CONTROL)
         if (name == frames.ENABLE_PUSH and value > 1) or (
             name == frames.MAX_FRAME_SIZE
-            and not frames.DEFAULT_FRAME_BYTES <= value <= frames.LARGEST_FRAME_BYTES
+            and not frames.DEFAULT_FRAME_BYTES <= value <= frames.MAX_FRAME_BYTES
         ):
             raise ProtocolError("a setting is out of range")
     return dict(settings)

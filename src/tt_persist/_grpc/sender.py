@@ -1,4 +1,4 @@
-"""The sending half of a connection: flow control, and few writes per turn of the event loop."""
+"""The sending half of a connection, which obeys flow control and batches its writes."""
 
 import asyncio
 import contextlib
@@ -11,15 +11,15 @@ from google.rpc import code_pb2
 
 from tt_persist._grpc import frames, headers
 from tt_persist._grpc.allowance import Allowance
-from tt_persist._grpc.calls import MESSAGE_PREFIX, Call
+from tt_persist._grpc.calls import MESSAGE_PREFIX, GrpcCall
 from tt_persist._grpc.frames import HEADER
 
 _UNSENT_BYTES = 256 * 1024 * 1024
 """The bound on what waits for clients to take it, over all connections."""
-_LEAST_HELD_BYTES = 1024
-"""A response that waits is counted as at least this, for the objects that track it."""
+_MIN_HELD_BYTES = 1024
+"""The minimum that a waiting response counts for, because of the objects that track it."""
 _WRITE_BYTES = 128 * 1024
-_WRITES_PER_TURN = 32
+_WRITES_PER_ITERATION = 32
 _BUFFER_BYTES = 64 * 1024
 
 _NOT_TAKEN = (
@@ -35,7 +35,7 @@ _SUCCESS_WORD = len(headers.SUCCESS) << 8 | frames.HEADERS
 
 
 class Unsent:
-    """This counts what all senders hold. Beyond the bound, the one that holds most gives way."""
+    """The account of what all senders hold. Beyond the bound, the one with most must shed some."""
 
     def __init__(self) -> None:
         self.held_bytes = 0
@@ -58,23 +58,26 @@ class Unsent:
 class _Response:
     """A response that waits for a window, or for the socket."""
 
-    call: Call
+    call: GrpcCall
     head: bytes | None
-    """None once it is sent."""
+    """The response's header block, or None once it is sent."""
     rest: memoryview
     trailers: bytes | None
     size_bytes: int
 
 
 class Sender:
-    """Responses stay here until the socket takes them, so that they can be counted and dropped."""
+    """The writer of one connection's frames.
+
+    Responses stay here until the socket takes them, so that they can be counted and dropped.
+    """
 
     def __init__(
         self,
         transport: asyncio.Transport,
         unsent: Unsent,
         allowance: Allowance,
-        on_sent: Callable[[Call], None],
+        on_sent: Callable[[GrpcCall], None],
     ) -> None:
         self.window = frames.DEFAULT_WINDOW
         self.frame_bytes = frames.DEFAULT_FRAME_BYTES
@@ -84,10 +87,10 @@ class Sender:
         self._loop = asyncio.get_running_loop()
         self._queued: list[bytes | memoryview] = []
         self._waiting: dict[int, _Response] = {}
-        # Those that wait only for the connection. Small ones go first.
+        # These responses wait for the connection, not for their stream. Small ones go first.
         self._small: OrderedDict[_Response, None] = OrderedDict()
         self._large: OrderedDict[_Response, None] = OrderedDict()
-        self._room_bytes = _WRITE_BYTES
+        self._writable_bytes = _WRITE_BYTES
         self._buffered_bytes = 0
         self._flush_is_due = self._is_paused = self._has_ended = False
         transport.set_write_buffer_limits(_BUFFER_BYTES)
@@ -95,7 +98,7 @@ class Sender:
     def send(self, *parts: bytes | memoryview) -> None:
         if not self._flush_is_due:
             self._flush_is_due = True
-            self._loop.call_soon(self._take_turn)
+            self._loop.call_soon(self._write_some)
         self._queued += parts
 
     def flush(self) -> None:
@@ -106,7 +109,7 @@ class Sender:
             self._transport.write(data)
 
     def pause(self) -> None:
-        self._is_paused, self._room_bytes = True, 0
+        self._is_paused, self._writable_bytes = True, 0
 
     def resume(self) -> None:
         self._is_paused = False
@@ -128,10 +131,10 @@ class Sender:
             self.drop(response.call)
         self._count_buffer(0)
 
-    def drop(self, call: Call) -> None:
+    def drop(self, call: GrpcCall) -> None:
         if response := self._waiting.pop(call.stream_id, None):
             self._queue_of(response).pop(response, None)
-            self._unsent.change(self, -max(response.size_bytes, _LEAST_HELD_BYTES))
+            self._unsent.change(self, -max(response.size_bytes, _MIN_HELD_BYTES))
 
     def shed(self) -> None:
         """Give up the newest response, or the connection if that one is partly sent."""
@@ -144,18 +147,20 @@ class Sender:
             block = _NOT_TAKEN_RESPONSE if response.head else _NOT_TAKEN_TRAILERS
             self.end_with(response.call, block)
 
-    def end_with(self, call: Call, block: bytes) -> None:
+    def end_with(self, call: GrpcCall, block: bytes) -> None:
         self.send(frames.frame(frames.HEADERS, _LAST, call.stream_id, block))
         self._on_sent(call)
 
-    def respond(self, call: Call, message: bytes) -> None:
+    def respond(self, call: GrpcCall, message: bytes) -> None:
         stream_id, prefix = call.stream_id, MESSAGE_PREFIX.pack(0, len(message))
         size_bytes = len(prefix) + len(message)
-        if size_bytes > min(frames.DEFAULT_FRAME_BYTES, self.window, call.window, self._room_bytes):
+        if size_bytes > min(
+            frames.DEFAULT_FRAME_BYTES, self.window, call.window, self._writable_bytes
+        ):
             self.respond_with(call, headers.RESPONSE, prefix + message, headers.SUCCESS)
             return
         self.window -= size_bytes
-        self._room_bytes -= size_bytes
+        self._writable_bytes -= size_bytes
         self.send(
             *(HEADER.pack(_RESPONSE_WORD, frames.END_HEADERS, stream_id), headers.RESPONSE),
             *(HEADER.pack(size_bytes << 8 | frames.DATA, 0, stream_id), prefix, message),
@@ -163,7 +168,9 @@ class Sender:
         )
         self._on_sent(call)
 
-    def respond_with(self, call: Call, head: bytes, body: bytes, trailers: bytes | None) -> None:
+    def respond_with(
+        self, call: GrpcCall, head: bytes, body: bytes, trailers: bytes | None
+    ) -> None:
         """Send a response with a body as the windows and the socket allow."""
         if self._has_ended:
             return
@@ -171,13 +178,13 @@ class Sender:
         response = _Response(call, head, memoryview(body), trailers, len(body))
         self._waiting[call.stream_id] = response
         self._queue_of(response)[response] = None
-        held_bytes = max(len(body), _LEAST_HELD_BYTES)
+        held_bytes = max(len(body), _MIN_HELD_BYTES)
         self._unsent.change(self, held_bytes)
         self._unsent.enforce(held_bytes)
         self.send()
 
-    def on_wider_window(self, call: Call | None) -> None:
-        """The window of this call, or else of the connection, has grown."""
+    def on_wider_window(self, call: GrpcCall | None) -> None:
+        """Resume sending, because this call's window has grown, or with None the connection's."""
         if call is not None and (response := self._waiting.get(call.stream_id)):
             self._queue_of(response)[response] = None
         if self._small or self._large:
@@ -186,28 +193,30 @@ class Sender:
     def _queue_of(self, response: _Response) -> OrderedDict[_Response, None]:
         return self._small if response.size_bytes <= frames.DEFAULT_FRAME_BYTES else self._large
 
-    def _take_turn(self) -> None:
-        for _ in range(_WRITES_PER_TURN):
+    def _write_some(self) -> None:
+        for _ in range(_WRITES_PER_ITERATION):
             self._fill()
-            was_full = self._room_bytes <= 0
+            was_full = self._writable_bytes <= 0
             self.flush()
             if self._is_paused:
                 self._flush_is_due = False
                 self._count_buffer(self._transport.get_write_buffer_size())
                 self._unsent.enforce(_WRITE_BYTES)
                 return
-            self._room_bytes = _WRITE_BYTES
+            self._writable_bytes = _WRITE_BYTES
             if not was_full:
                 self._flush_is_due = False
                 return
-        self._loop.call_soon(self._take_turn)
+        self._loop.call_soon(self._write_some)
 
     def _count_buffer(self, size_bytes: int) -> None:
         self._unsent.change(self, size_bytes - self._buffered_bytes)
         self._buffered_bytes = size_bytes
 
     def _fill(self) -> None:
-        while (queue := self._small or self._large) and self.window > 0 and self._room_bytes > 0:
+        while (
+            (queue := self._small or self._large) and self.window > 0 and self._writable_bytes > 0
+        ):
             response = next(iter(queue))
             call, queued = response.call, self._queued
             if response.head:
@@ -215,7 +224,7 @@ class Sender:
                     frames.HEADERS, frames.END_HEADERS, call.stream_id, response.head
                 )
                 queued.append(head)
-                self._room_bytes -= len(head)
+                self._writable_bytes -= len(head)
                 response.head = None
             size_bytes = min(
                 len(response.rest), self.frame_bytes, _WRITE_BYTES, self.window, call.window
@@ -228,7 +237,7 @@ class Sender:
             queued += HEADER.pack(size_bytes << 8 | frames.DATA, flags, call.stream_id), part
             self.window -= size_bytes
             call.window -= size_bytes
-            self._room_bytes -= size_bytes
+            self._writable_bytes -= size_bytes
             if not response.rest:
                 self.drop(call)
                 if response.trailers:

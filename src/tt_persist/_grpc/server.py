@@ -1,39 +1,41 @@
-"""The listener as a whole: starting, and stopping."""
+"""The gRPC listener, which starts and stops the port and its connections."""
 
 import asyncio
 import contextlib
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
 
-from tt_persist._grpc.calls import Call, Handler
-from tt_persist._grpc.connection import Connection
+from tt_persist._grpc.calls import GrpcCall, GrpcHandler
+from tt_persist._grpc.connection import Http2Connection
 from tt_persist._grpc.port import Port
-from tt_persist._grpc.streams import Shared
+from tt_persist._grpc.streams import ListenerState
 
 _SHARE_OF_FILES = 0.5
 _STOP_NOTICE_SECONDS = 1.0
 
 
 class Listener:
+    """A gRPC server on one port."""
+
     def __init__(
         self,
-        handlers: Mapping[str, Handler],
+        handlers: Mapping[str, GrpcHandler],
         *,
         request_bytes: int,
         calls_per_connection: int,
         tls: ssl.SSLContext | None = None,
-        authenticate: Callable[[Call], Awaitable[None]] | None = None,
+        authenticate: Callable[[GrpcCall], Awaitable[None]] | None = None,
     ) -> None:
-        """`handlers` are keyed by path: `/package.Service/Method`.
+        """Serve `handlers`, which are keyed by path: `/package.Service/Method`.
 
-        `authenticate` raises `Failure` to keep a stranger's large request from taking room.
-        Handlers must still authenticate every call.
+        `authenticate` raises `GrpcFailure` to keep an unauthenticated client's large request from
+        reserving memory. Handlers must still authenticate every call.
         """
-        self._shared = Shared(handlers, request_bytes, calls_per_connection, authenticate)
-        self._connections: set[Connection] = set()
-        self._retiring: set[Connection] = set()
+        self._shared = ListenerState(handlers, request_bytes, calls_per_connection, authenticate)
+        self._connections: set[Http2Connection] = set()
+        self._retiring: set[Http2Connection] = set()
         self._port = Port(
-            lambda: Connection(self._shared, self._connections, self._book_successor),
+            lambda: Http2Connection(self._shared, self._connections, self._reserve_replacement),
             tls,
             share_of_files=_SHARE_OF_FILES,
         )
@@ -41,7 +43,7 @@ class Listener:
             tls.set_alpn_protocols(["h2"])
 
     async def start(self, ip: str, port: int) -> int:
-        """Returns the port. Raises an `OSError` that names the address and the cause."""
+        """Listen, and return the port. An `OSError` names the address and the cause."""
         return await self._port.open(ip, port)
 
     async def stop(self, grace_seconds: float) -> None:
@@ -58,8 +60,8 @@ class Listener:
         if self._shared.served.tasks:
             await asyncio.wait(self._shared.served.tasks)
 
-    def _book_successor(self, old: Connection) -> bool:
-        """Whether the port has room for the client to connect anew while its old calls finish."""
+    def _reserve_replacement(self, old: Http2Connection) -> bool:
+        """Say whether the port can take a client's new connection while its old one drains."""
         if len(self._retiring) >= self._port.free_connections:
             return False
         self._retiring.add(old)

@@ -1,4 +1,4 @@
-"""The streams of one connection, each from its headers to its handler's answer."""
+"""The HTTP/2 streams of one connection, each from its headers to its handler's answer."""
 
 import asyncio
 from collections import deque
@@ -9,24 +9,24 @@ from google.rpc import code_pb2
 
 from tt_persist._grpc import calls, frames, headers
 from tt_persist._grpc.allowance import Allowance
-from tt_persist._grpc.calls import MESSAGE_PREFIX, Call, Failure, Handler
+from tt_persist._grpc.calls import MESSAGE_PREFIX, GrpcCall, GrpcFailure, GrpcHandler
 from tt_persist._grpc.frames import ErrorCode, ProtocolError
-from tt_persist._grpc.headers import Kind
+from tt_persist._grpc.headers import HeadKind
 from tt_persist._grpc.intake import Reservations, Served, Unfinished
 from tt_persist._grpc.sender import Sender, Unsent
 
 CONNECTION_WINDOW = 16 * 1024 * 1024
 
 _STREAM_WINDOW = frames.DEFAULT_WINDOW
-"""A request that does not fit in this needs a reservation."""
+"""The flow-control window of a new stream. A larger request needs a reservation."""
 _UNFINISHED_SECONDS = 60.0
-_LEAST_BYTES_PER_CHECK = 256 * 1024
-"""A connection that sends less than this loses its reservations to those that wait."""
+_MIN_BYTES_PER_CHECK = 256 * 1024
+"""The traffic below which a connection loses its reservations to those that wait."""
 _EARLY_RESET_SECONDS = 1.0
 _REMEMBERED_RESETS = 256
 _REQUEST_BYTES_PER_WORK = 4096
 
-_NO_ROOM = headers.failure_block(
+_MEMORY_FULL = headers.failure_block(
     code_pb2.RESOURCE_EXHAUSTED, "The server holds too many bytes of requests. Try again."
 )
 _TOO_SLOW = headers.failure_block(
@@ -35,22 +35,26 @@ _TOO_SLOW = headers.failure_block(
 
 
 @dataclass(slots=True)
-class Shared:
-    """What the streams of one listener have in common."""
+class ListenerState:
+    """The handlers, limits and memory accounts that a listener's connections share."""
 
-    handlers: Mapping[str, Handler]
+    handlers: Mapping[str, GrpcHandler]
     request_bytes: int
     calls_per_connection: int
-    authenticate: Callable[[Call], Awaitable[None]] | None
+    authenticate: Callable[[GrpcCall], Awaitable[None]] | None
     unfinished: Unfinished = field(default_factory=Unfinished)
     reservations: Reservations = field(default_factory=Reservations)
     served: Served = field(default_factory=Served)
     unsent: Unsent = field(default_factory=Unsent)
 
 
-class Streams:
-    def __init__(self, shared: Shared, transport: asyncio.Transport, allowance: Allowance) -> None:
-        self.calls: dict[int, Call] = {}
+class Http2Streams:
+    """The calls under way on one connection. `FrameReader` reports each frame to it."""
+
+    def __init__(
+        self, shared: ListenerState, transport: asyncio.Transport, allowance: Allowance
+    ) -> None:
+        self.calls: dict[int, GrpcCall] = {}
         self.sender = Sender(transport, shared.unsent, allowance, self._forget)
         self.last_stream_id = 0
         self.takes_calls = True
@@ -71,7 +75,7 @@ class Streams:
             return
         self.last_stream_id = stream_id
         shared = self._shared
-        if head.kind is Kind.MALFORMED or head.kind is Kind.TRAILERS:
+        if head.kind is HeadKind.MALFORMED or head.kind is HeadKind.TRAILERS:
             self._allowance.count_overhead()
             self._reset(stream_id, ErrorCode.PROTOCOL)
             return
@@ -79,11 +83,11 @@ class Streams:
             self._reset(stream_id, ErrorCode.REFUSED_STREAM)
             return
         self._allowance.call_events += 1
-        call = Call(self, stream_id, head, self._initial_window, self._loop.time())
+        call = GrpcCall(self, stream_id, head, self._initial_window, self._loop.time())
         self.calls[stream_id] = call
         if ends:
             self._finish_request(call)
-        elif head.kind is Kind.GRPC and head.path not in shared.handlers:
+        elif head.kind is HeadKind.GRPC and head.path not in shared.handlers:
             # The request of a streaming method, such as reflection, never ends.
             self._refuse(call, _block_of(_unknown_method(call)))
         else:
@@ -111,7 +115,7 @@ class Streams:
             self._widen(stream_id, padding_bytes)
         try:
             self._continue_request(call, call.body)
-        except Failure as failure:
+        except GrpcFailure as failure:
             self._refuse(call, _block_of(failure))
 
     def on_reset(self, stream_id: int) -> None:
@@ -124,12 +128,12 @@ class Streams:
     def on_window_update(self, stream_id: int, increment: int) -> None:
         if not stream_id:
             self.sender.window += increment
-            if self.sender.window > frames.LARGEST_WINDOW:
+            if self.sender.window > frames.MAX_WINDOW:
                 raise ProtocolError("the window is too large", ErrorCode.FLOW_CONTROL)
             self.sender.on_wider_window(None)
         elif call := self._call(stream_id):
             call.window += increment
-            if call.window > frames.LARGEST_WINDOW:
+            if call.window > frames.MAX_WINDOW:
                 self._reset(stream_id, ErrorCode.FLOW_CONTROL)
             else:
                 self.sender.on_wider_window(call)
@@ -145,11 +149,11 @@ class Streams:
             self._allowance.count_overhead(len(self.calls) // 1024)
             for call in self.calls.values():
                 call.window += change
-                if call.window > frames.LARGEST_WINDOW:
+                if call.window > frames.MAX_WINDOW:
                     raise ProtocolError("a window is too large", ErrorCode.FLOW_CONTROL)
                 sender.on_wider_window(call)
 
-    def on_reserved(self, call: Call) -> None:
+    def on_reserved(self, call: GrpcCall) -> None:
         self._shared.unfinished.release(call)
         if call.granted is not None:
             call.granted.set()
@@ -157,21 +161,24 @@ class Streams:
         call.heard_at = call.reserved_at = self._loop.time()
         self._widen(call.stream_id, call.expected_bytes)
 
-    def release_room(self, call: Call) -> None:
+    def release_reservation(self, call: GrpcCall) -> None:
         self._shared.reservations.release(call)
 
-    def evict(self, call: Call) -> None:
-        self._refuse(call, _NO_ROOM)
+    def evict(self, call: GrpcCall) -> None:
+        self._refuse(call, _MEMORY_FULL)
 
     def cancel_all(self) -> None:
         self.on_idle = None
-        # Those that wait go first, or the others' room would be granted to them.
+        # Those that wait go first, or the others' reservations would be granted to them.
         for call in sorted(self.calls.values(), key=lambda call: call.reserved_bytes):
             self._cancel(call)
 
     def expire(self, now: float) -> None:
-        """Clients enforce their own deadlines; this catches those that have stopped or gone."""
-        is_slow = self._reserved_bytes_since_check < _LEAST_BYTES_PER_CHECK
+        """End the calls that are past their deadline, or whose request has stalled.
+
+        Clients enforce their own deadlines, so this catches those that have stopped or gone.
+        """
+        is_slow = self._reserved_bytes_since_check < _MIN_BYTES_PER_CHECK
         gives_way = is_slow and self._shared.reservations.is_contended
         for call in list(self.calls.values()):
             if call.expires_at is not None and call.expires_at < now:
@@ -183,8 +190,8 @@ class Streams:
                 self._refuse(call, _TOO_SLOW)
         self._checked_at, self._reserved_bytes_since_check = now, 0
 
-    def _call(self, stream_id: int) -> Call | None:
-        """None if the stream has ended, which the client may not have known."""
+    def _call(self, stream_id: int) -> GrpcCall | None:
+        """Return a stream's call, or None if it has ended, which the client may not have known."""
         if not stream_id & 1 or stream_id > self.last_stream_id:
             raise ProtocolError("a frame names a stream that has not begun")
         return self.calls.get(stream_id)
@@ -202,15 +209,15 @@ class Streams:
             raise ProtocolError("headers on a stream that is closed, or out of order")
         if call is None or call.body is None:
             self._on_closed_stream(stream_id)
-        elif ends and head.kind is Kind.TRAILERS:
+        elif ends and head.kind is HeadKind.TRAILERS:
             self._finish_request(call)
         else:
             self._reset(stream_id, ErrorCode.PROTOCOL)
 
-    def _continue_request(self, call: Call, body: bytearray) -> None:
+    def _continue_request(self, call: GrpcCall, body: bytearray) -> None:
         shared = self._shared
         call.heard_at = self._loop.time()
-        if call.head.kind is not Kind.GRPC:
+        if call.head.kind is not HeadKind.GRPC:
             if len(body) == _STREAM_WINDOW:
                 self._refuse(call, headers.NOT_GRPC)
                 return
@@ -226,18 +233,18 @@ class Streams:
         if not call.reserved_bytes:
             shared.unfinished.hold(call, call.head.size_bytes + len(body))
 
-    async def _ask_once_authenticated(self, call: Call) -> None:
+    async def _ask_once_authenticated(self, call: GrpcCall) -> None:
         assert self._shared.authenticate is not None
         try:
             await self._shared.authenticate(call)
-        except Failure as failure:
+        except GrpcFailure as failure:
             call.task = None
             self._refuse(call, _block_of(failure))
         else:
             call.task = None
             self._shared.reservations.ask(call)
 
-    def _take_body(self, call: Call) -> bytearray:
+    def _take_body(self, call: GrpcCall) -> bytearray:
         body, call.body = call.body, None
         assert body is not None
         self._shared.unfinished.release(call)
@@ -246,26 +253,26 @@ class Streams:
             call.task = None
         return body
 
-    def _finish_request(self, call: Call) -> None:
+    def _finish_request(self, call: GrpcCall) -> None:
         self._begin_answer(call)
         if call.expected_bytes <= _STREAM_WINDOW:
             return
         if call.task is None:
-            self.release_room(call)
+            self.release_reservation(call)
         else:
-            # So a burst of large requests waits in its clients, and goes at the pace of the work.
-            call.task.add_done_callback(lambda _: self.release_room(call))
+            # Held until the handler ends, the reservation makes a burst wait in its clients.
+            call.task.add_done_callback(lambda _: self.release_reservation(call))
 
-    def _begin_answer(self, call: Call) -> None:
+    def _begin_answer(self, call: GrpcCall) -> None:
         shared, head, body = self._shared, call.head, self._take_body(call)
         if head.content_length is not None and head.content_length != len(body):
             self._reset(call.stream_id, ErrorCode.PROTOCOL)
-        elif head.kind is Kind.GET:
+        elif head.kind is HeadKind.GET:
             self.sender.respond_with(call, headers.NOT_GRPC, headers.PURPOSE, None)
-        elif head.kind is not Kind.GRPC:
+        elif head.kind is not HeadKind.GRPC:
             self.sender.end_with(call, headers.NOT_GRPC)
-        elif not shared.served.has_room(head.size_bytes):
-            self.sender.end_with(call, _NO_ROOM)
+        elif not shared.served.can_take(head.size_bytes):
+            self.sender.end_with(call, _MEMORY_FULL)
         else:
             try:
                 if (handler := shared.handlers.get(head.path)) is None:
@@ -275,10 +282,10 @@ class Streams:
                     self._wait_to_inflate(call, handler, body, size_bytes)
                     return
                 request = calls.request_of(body, head.encoding, shared.request_bytes)
-            except Failure as failure:
-                # It may have been inflated up to the limit before it was found wanting.
-                most_bytes = min(len(body) * calls.MOST_INFLATION, shared.request_bytes)
-                self._allowance.work_left -= most_bytes // _REQUEST_BYTES_PER_WORK
+            except GrpcFailure as failure:
+                # It may have been inflated up to the limit before it proved invalid.
+                max_bytes = min(len(body) * calls.MAX_INFLATION, shared.request_bytes)
+                self._allowance.work_left -= max_bytes // _REQUEST_BYTES_PER_WORK
                 self.sender.end_with(call, _block_of(failure))
                 return
             self._allowance.work_left -= len(request) // _REQUEST_BYTES_PER_WORK
@@ -286,12 +293,12 @@ class Streams:
             shared.served.add(call.task, head.size_bytes)
 
     def _wait_to_inflate(
-        self, call: Call, handler: Handler, body: bytearray, size_bytes: int
+        self, call: GrpcCall, handler: GrpcHandler, body: bytearray, size_bytes: int
     ) -> None:
-        """A request that compresses well needs room for the size that it will have."""
+        """Serve a request that compresses well once its inflated size has been reserved."""
         shared, granted = self._shared, asyncio.Event()
 
-        async def inflate_and_handle(_: bytes, call: Call) -> bytes:
+        async def inflate_and_handle(_: bytes, call: GrpcCall) -> bytes:
             await granted.wait()
             encoding, limit_bytes = call.head.encoding, shared.request_bytes
             return await handler(calls.request_of(body, encoding, limit_bytes), call)
@@ -307,15 +314,15 @@ class Streams:
         shared.served.add(call.task, call.head.size_bytes)
         shared.reservations.ask(call)
         if not call.reserved_bytes:
-            # It came without asking, as the first bytes of any other request that waits did.
+            # The body came with no reservation, so it counts as an unfinished request.
             shared.unfinished.hold(call, held_bytes)
 
-    async def _serve(self, call: Call, handler: Handler, request: bytes) -> None:
+    async def _serve(self, call: GrpcCall, handler: GrpcHandler, request: bytes) -> None:
         try:
             answer = handler(request, call)
             del request  # So that the handler can free it.
             response = await answer
-        except Failure as failure:
+        except GrpcFailure as failure:
             if call.task is not None:
                 self.sender.end_with(call, _block_of(failure))
         except BaseException:
@@ -331,7 +338,7 @@ class Streams:
     def _widen(self, stream_id: int, increment: int) -> None:
         self.sender.send(frames.word_frame(frames.WINDOW_UPDATE, stream_id, increment))
 
-    def _refuse(self, call: Call, block: bytes) -> None:
+    def _refuse(self, call: GrpcCall, block: bytes) -> None:
         """Answer a request that has not been served, and tell the client to send no more of it."""
         last = frames.END_HEADERS | frames.END_STREAM
         self.sender.send(frames.frame(frames.HEADERS, last, call.stream_id, block))
@@ -346,17 +353,17 @@ class Streams:
         if call := self.calls.get(stream_id):
             self._cancel(call)
 
-    def _cancel(self, call: Call) -> None:
+    def _cancel(self, call: GrpcCall) -> None:
         self._shared.unfinished.release(call)
         if call.body is not None:
             self._take_body(call)
-            self.release_room(call)
+            self.release_reservation(call)
         if call.task is not None:
             call.task.cancel()
         self.sender.drop(call)
         self._forget(call)
 
-    def _forget(self, call: Call) -> None:
+    def _forget(self, call: GrpcCall) -> None:
         call.task = None
         self._allowance.call_events += 1
         del self.calls[call.stream_id]
@@ -364,9 +371,9 @@ class Streams:
             self.on_idle()
 
 
-def _unknown_method(call: Call) -> Failure:
-    return Failure(code_pb2.UNIMPLEMENTED, f"Unknown method {call.head.path[:200]}")
+def _unknown_method(call: GrpcCall) -> GrpcFailure:
+    return GrpcFailure(code_pb2.UNIMPLEMENTED, f"Unknown method {call.head.path[:200]}")
 
 
-def _block_of(failure: Failure) -> bytes:
+def _block_of(failure: GrpcFailure) -> bytes:
     return headers.failure_block(failure.code, failure.message, failure.details)

@@ -1,1 +1,1 @@
-"""What every role needs from the event loop: time, background tasks and budgets."""
+"""Mechanisms that any layer may use. They know nothing of Temporal or of the stores."""

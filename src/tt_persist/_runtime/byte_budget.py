@@ -5,9 +5,9 @@ from collections import deque
 
 
 class ByteBudget:
-    """Bytes that are taken and given back. Those who wait for them are served in order.
+    """A budget of bytes that are taken and given back. Waiters are served in order.
 
-    A piece that is larger than the whole budget is let in alone.
+    A piece of work that is larger than the whole budget is let in alone.
     """
 
     def __init__(self, limit_bytes: int) -> None:

@@ -1,4 +1,4 @@
-"""Workflow time. Transport deadlines and retries use the event loop's time instead."""
+"""The clocks of workflow time. Transport deadlines and backoff use the event loop's time."""
 
 import asyncio
 import heapq
@@ -13,12 +13,16 @@ logger = logging.getLogger(__name__)
 
 
 class Alarm(Protocol):
+    """A callback that a clock has scheduled."""
+
     def cancel(self) -> None: ...
 
 
 class Clock(Protocol):
+    """The source of workflow time, which tests and the simulator replace."""
+
     def now_ns(self) -> int:
-        """Unix time in nanoseconds."""
+        """Return the Unix time in nanoseconds."""
 
     def call_at(
         self, when_ns: int, callback: Callable[[], None], *, background: bool = False
@@ -39,8 +43,8 @@ class WorkflowTime:
     reference has caught up. Timers are then neither early nor stuck.
     """
 
-    MAXIMUM_LEAD_NS = 48 * 3600 * 10**9
-    """A longer step back is followed, or one absurd date would stay with a database for good."""
+    MAX_LEAD_NS = 48 * 3600 * 10**9
+    """The longest step back that is smoothed over. Without one, an absurd date would stick."""
     _SLOWDOWN = 10
     _RECENT_NS = 10 * 10**9
 
@@ -48,7 +52,7 @@ class WorkflowTime:
         self.skipped_ns = 0
         self.on_skip: Callable[[], None] | None = None
         self._offset_ns: int | None = None
-        """From the monotonic clock to the reference, unless the reference is the wall clock."""
+        """The reference minus the monotonic clock, or None if the reference is the wall clock."""
         self._last_ns = 0
         self._last_monotonic_ns = time.monotonic_ns()
 
@@ -57,7 +61,7 @@ class WorkflowTime:
         return reference_ns + lead_ns + self.skipped_ns
 
     def read(self) -> tuple[int, int]:
-        """The reference's time, and the lead over it. Skips are not included."""
+        """Return the reference's time, and the lead over it. Skips are not included."""
         if self._offset_ns is None:
             # In this order, a pause between the two readings cannot add to the lead.
             reference_ns, monotonic_ns = time.time_ns(), time.monotonic_ns()
@@ -68,7 +72,7 @@ class WorkflowTime:
         lead_ns = self._last_ns + passed_ns - passed_ns // self._SLOWDOWN - reference_ns
         if lead_ns < 0:
             lead_ns = 0
-        elif lead_ns > self.MAXIMUM_LEAD_NS:
+        elif lead_ns > self.MAX_LEAD_NS:
             logger.warning(
                 "the clock was set back too far to make up for; pending timers keep their dates",
                 extra={"seconds": round(lead_ns / 1e9)},
@@ -86,7 +90,7 @@ class WorkflowTime:
         self._offset_ns = min(max(offset_ns, lowest_ns), highest_ns)
 
     def carry_on(self, then_reference_ns: int, then_lead_ns: int) -> None:
-        """Be no earlier than a process whose `read` once gave these is known to have reached."""
+        """Move forward to the time that another process has reached, given its earlier `read`."""
         reference_ns, _ = self.read()
         passed_ns = reference_ns - then_reference_ns
         if not 0 <= passed_ns <= self._RECENT_NS:
@@ -104,9 +108,11 @@ class WorkflowTime:
 
 
 class SystemClock:
+    """The clock of a server that does not skip time."""
+
     # The loop's clock stops while a machine sleeps, and ignores corrections to the wall clock.
-    _LONGEST_WAIT_SECONDS = 10.0
-    _SHORTEST_WAIT_SECONDS = 0.001
+    _MAX_WAIT_SECONDS = 10.0
+    _MIN_WAIT_SECONDS = 0.001
 
     def __init__(self, workflow_time: WorkflowTime | None = None) -> None:
         self._time = workflow_time or WorkflowTime()
@@ -117,10 +123,10 @@ class SystemClock:
     def call_at(
         self, when_ns: int, callback: Callable[[], None], *, background: bool = False
     ) -> Alarm:
-        wait_seconds = max((when_ns - self._time.now_ns()) / 1e9, self._SHORTEST_WAIT_SECONDS)
-        # An empty context, or the callback would inherit the deadline of the call that set it.
+        wait_seconds = max((when_ns - self._time.now_ns()) / 1e9, self._MIN_WAIT_SECONDS)
+        # Without an empty context, the callback would inherit the deadline of the caller.
         return asyncio.get_running_loop().call_later(
-            min(wait_seconds, self._LONGEST_WAIT_SECONDS), callback, context=Context()
+            min(wait_seconds, self._MAX_WAIT_SECONDS), callback, context=Context()
         )
 
     def set_busy(self, work: Hashable, busy: bool) -> None:
@@ -128,12 +134,12 @@ class SystemClock:
 
 
 class SkippingClock:
-    """Runs at the wall clock's speed, and skips to the next alarm when unlocked and idle."""
+    """A clock that runs at normal speed, and skips to the next alarm when unlocked and idle."""
 
     # Later than this, the longest duration would carry a deadline past 64 bits.
-    LATEST_NS = 6_000_000_000 * 10**9
-    # A callback needs a few turns of the loop to start its work and say that it is busy.
-    _SETTLING_TURNS = 20
+    MAX_TIME_NS = 6_000_000_000 * 10**9
+    # A callback needs a few iterations of the loop to start its work and say that it is busy.
+    _SETTLING_ITERATIONS = 20
 
     def __init__(self, workflow_time: WorkflowTime | None = None, *, locked: bool = True) -> None:
         self._time = workflow_time or WorkflowTime()
@@ -180,7 +186,7 @@ class SkippingClock:
         self._stop_awaiting_lock()
 
     def unlock(self) -> None:
-        """Raises `ValueError` if no lock is held, and there is nothing that a client could await.
+        """Release a lock. Raise `ValueError` if none is held and a client has nothing to await.
 
         SDKs unlock once for each result that they await at the same time, even a finished run's.
         """
@@ -206,7 +212,7 @@ class SkippingClock:
         await self._wait(when_ns, unlocking=True)
 
     async def _wait(self, when_ns: int, *, unlocking: bool) -> None:
-        if when_ns > self.LATEST_NS:
+        if when_ns > self.MAX_TIME_NS:
             raise ValueError("time cannot be skipped past the year 2160")
         if unlocking:
             self.unlock()
@@ -233,7 +239,7 @@ class SkippingClock:
             self._awaited_lock = None
         self._plan_skip()
 
-    def _plan_skip(self, turns_left: int = _SETTLING_TURNS) -> None:
+    def _plan_skip(self, iterations_left: int = _SETTLING_ITERATIONS) -> None:
         if self._next_skip is not None:
             self._next_skip.cancel()
             self._next_skip = None
@@ -243,10 +249,11 @@ class SkippingClock:
         if sum(self._running_activities.values()) > min(self._unlocking_sleeps, -self._locks):
             return
         earliest_ns = self._alarms.earliest_ns()
-        if earliest_ns is None or earliest_ns > self.LATEST_NS:
+        if earliest_ns is None or earliest_ns > self.MAX_TIME_NS:
             return
-        if turns_left:
-            self._next_skip = asyncio.get_running_loop().call_soon(self._plan_skip, turns_left - 1)
+        if iterations_left:
+            loop = asyncio.get_running_loop()
+            self._next_skip = loop.call_soon(self._plan_skip, iterations_left - 1)
         else:
             self._time.skip_to(earliest_ns)
             self._ring()
@@ -283,20 +290,20 @@ class _SkippableAlarm:
 
 
 class _Alarms:
-    """A heap by time, then by arrival. Cancelled alarms are swept when it has doubled."""
+    """A heap of alarms, by time and then arrival. Cancelled ones are swept when it has doubled."""
 
-    _SMALLEST_SWEEP = 1024
+    _MIN_SWEEP_SIZE = 1024
 
     def __init__(self) -> None:
         self._heap: list[tuple[int, int, _SkippableAlarm]] = []
         self._arrivals = itertools.count()
-        self._sweep_at = self._SMALLEST_SWEEP
+        self._sweep_at = self._MIN_SWEEP_SIZE
 
     def add(self, when_ns: int, callback: Callable[[], None]) -> _SkippableAlarm:
         if len(self._heap) >= self._sweep_at:
             self._heap = [entry for entry in self._heap if entry[2].callback is not None]
             heapq.heapify(self._heap)
-            self._sweep_at = max(self._SMALLEST_SWEEP, 2 * len(self._heap))
+            self._sweep_at = max(self._MIN_SWEEP_SIZE, 2 * len(self._heap))
         alarm = _SkippableAlarm(callback)
         heapq.heappush(self._heap, (when_ns, next(self._arrivals), alarm))
         return alarm

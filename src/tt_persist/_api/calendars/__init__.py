@@ -1,1 +1,1 @@
-"""Reading cron strings and calendars, and finding their times, for workflows and schedules."""
+"""The parsing of cron strings and calendars, and the search for their times."""

@@ -8,20 +8,22 @@ from temporalio.api.schedule.v1 import Range, StructuredCalendarSpec
 
 DAY_SECONDS = 86_400
 _EACH_WEEK = sum(1 << 7 * week for week in range(6))
-# Room for every entry of the largest spec. A day's bits take 11 kB.
+# The caches can hold every entry of the largest spec. A day's bits take 11 kB.
 _CACHED_DAYS = 1024
 
 
 class Month(NamedTuple):
+    """One month of one year."""
+
     year: int
     number: int
     first_weekday: int
-    """Sunday is 0."""
+    """The weekday of its first day, where Sunday is 0."""
     length: int
 
 
 class Calendar(NamedTuple):
-    """Bit n of a field is set if the field matches the value n."""
+    """A calendar spec as bit sets. Bit n of a field is set if the field matches the value n."""
 
     seconds: int
     minutes: int
@@ -41,7 +43,7 @@ class Calendar(NamedTuple):
         return cls(seconds, minutes, hours, days, months, bits_of(spec.day_of_week), years)
 
     def days_in(self, month: Month) -> int:
-        """Bit 0 is the first of the month."""
+        """Return the month's matching days as bits, where bit 0 is the first of the month."""
         if not (self.months >> month.number & 1 and self.years >> month.year & 1):
             return 0
         by_weekday = self.weekdays * _EACH_WEEK >> month.first_weekday
@@ -51,7 +53,7 @@ class Calendar(NamedTuple):
         return by_date & by_weekday & (1 << month.length) - 1
 
     def times_of_day(self) -> int:
-        """Bit 0 is midnight on the wall clock."""
+        """Return a day's matching seconds as bits, where bit 0 is midnight on the wall clock."""
         return _times_of_day(self.hours, self.minutes, self.seconds)
 
 
@@ -61,7 +63,7 @@ def lowest_bit(bits: int) -> int:
 
 @functools.lru_cache(_CACHED_DAYS)
 def every_nth_second(period_seconds: int) -> int:
-    """From bit 0, for at least a day."""
+    """Return bits that are set once a period, from bit 0 and for at least a day."""
     bits, width = 1, period_seconds
     while width < DAY_SECONDS:
         bits, width = bits | bits << width, 2 * width

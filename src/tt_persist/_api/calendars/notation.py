@@ -7,31 +7,33 @@ from typing import NamedTuple
 
 from temporalio.api.schedule.v1 import CalendarSpec, IntervalSpec, Range, StructuredCalendarSpec
 
-from tt_persist._api.times import LONGEST_DURATION_NS, set_ns
+from tt_persist._api.times import MAX_DURATION_NS, set_ns
 from tt_persist._runtime.durations import DurationFormat
 
 LAST_YEAR = 2100
 
 
 class BadSpec(ValueError):
-    """The message names the cause, in Temporal's words where it has the same rule."""
+    """A spec that cannot be read. The message is Temporal's where it has the same rule."""
 
 
 class Dialect(enum.Enum):
-    """Temporal reads a workflow's cron schedule and a schedule's spec by different rules."""
+    """A set of rules for cron. Temporal reads a workflow's and a schedule's differently."""
 
     WORKFLOW = enum.auto()
     SCHEDULE = enum.auto()
 
 
-class Field(NamedTuple):
+class CalendarField(NamedTuple):
+    """One field of a calendar, such as the hour, with the values that it takes."""
+
     name: str
     lowest: int
     highest: int
     default: str = "*"
     words: tuple[str, ...] = ()
     """The names of the values from `lowest` on."""
-    shortest_word: int = 0
+    min_word_length: int = 0
 
     @property
     def label(self) -> str:
@@ -43,14 +45,14 @@ _MONTHS = (
     *("july", "august", "september", "october", "november", "december"),
 )
 _WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
-_YEAR = Field("year", 2000, LAST_YEAR)
-MINUTE = Field("minute", 0, 59, "0")
-HOUR = Field("hour", 0, 23, "0")
-DAY = Field("day_of_month", 1, 31)
-MONTH = Field("month", 1, 12, words=_MONTHS, shortest_word=3)
-WEEKDAY = Field("day_of_week", 0, 6, words=_WEEKDAYS, shortest_word=2)
-FIELDS = (Field("second", 0, 59, "0"), MINUTE, HOUR, DAY, MONTH, WEEKDAY, _YEAR)
-"""In the order of a cron string that has all seven."""
+_YEAR = CalendarField("year", 2000, LAST_YEAR)
+MINUTE = CalendarField("minute", 0, 59, "0")
+HOUR = CalendarField("hour", 0, 23, "0")
+DAY = CalendarField("day_of_month", 1, 31)
+MONTH = CalendarField("month", 1, 12, words=_MONTHS, min_word_length=3)
+WEEKDAY = CalendarField("day_of_week", 0, 6, words=_WEEKDAYS, min_word_length=2)
+FIELDS = (CalendarField("second", 0, 59, "0"), MINUTE, HOUR, DAY, MONTH, WEEKDAY, _YEAR)
+"""The fields, in the order of a cron string that has all seven."""
 
 _CRON_WORDS = {
     "@yearly": "0 0 1 1 *",
@@ -63,18 +65,20 @@ _CRON_WORDS = {
 }
 _LATE_SUNDAY = 7
 # Python's int() refuses more digits than this.
-_MAXIMUM_DIGITS = 4300
-_MAXIMUM_STEP = 2**31 - 1
+_MAX_DIGITS = 4300
+_MAX_STEP = 2**31 - 1
 _DURATION = DurationFormat(number=r"\d{1,19}(?:\.\d{0,19})?|\.\d{1,19}")
 
 
 class Cron(NamedTuple):
+    """A schedule's cron string after parsing."""
+
     times: StructuredCalendarSpec | IntervalSpec
     zone_name: str = ""
 
 
 def split_cron(text: str) -> tuple[str, list[str]]:
-    """A cron string's zone name and its fields, in lower case and with an @ word spelt out."""
+    """Return a cron string's zone name and its fields, in lower case and with @ words expanded."""
     fields, zone_name = text.split(), ""
     if fields and fields[0].upper().startswith(("CRON_TZ=", "TZ=")):
         zone_name = fields.pop(0).partition("=")[2]
@@ -119,7 +123,7 @@ def read_calendar(calendar: CalendarSpec) -> StructuredCalendarSpec:
     return structured
 
 
-def read_part(text: str, field: Field, dialect: Dialect) -> list[Range]:
+def read_part(text: str, field: CalendarField, dialect: Dialect) -> list[Range]:
     """Read one of `*`, `x` and `x-y`, with or without `/step`."""
     span, slash, step_text = text.partition("/")
     if "/" in step_text:
@@ -137,11 +141,13 @@ def read_part(text: str, field: Field, dialect: Dialect) -> list[Range]:
             ranges.append(Range(step=1))
         end = field.highest
     if start <= end:
-        ranges.append(Range(start=start, end=end, step=min(step, _MAXIMUM_STEP)))
+        ranges.append(Range(start=start, end=end, step=min(step, _MAX_STEP)))
     return ranges
 
 
-def _read_span(text: str, field: Field, dialect: Dialect, *, open_ended: bool) -> tuple[int, int]:
+def _read_span(
+    text: str, field: CalendarField, dialect: Dialect, *, open_ended: bool
+) -> tuple[int, int]:
     highest = _LATE_SUNDAY if field is WEEKDAY else field.highest
     first, dash, last = text.partition("-")
     if text == "*" or (first == "*" and dialect is Dialect.WORKFLOW):
@@ -165,17 +171,17 @@ def _read_span(text: str, field: Field, dialect: Dialect, *, open_ended: bool) -
     return start, end
 
 
-def _value(text: str, field: Field) -> int | None:
+def _value(text: str, field: CalendarField) -> int | None:
     text = text.strip()
     for value, word in enumerate(field.words, field.lowest):
-        if len(text) >= field.shortest_word and word.startswith(text):
+        if len(text) >= field.min_word_length and word.startswith(text):
             return value
     return read_number(text)
 
 
 def read_number(text: str) -> int | None:
     digits = text.removeprefix("+")
-    return int(digits) if digits.isdecimal() and len(digits) <= _MAXIMUM_DIGITS else None
+    return int(digits) if digits.isdecimal() and len(digits) <= _MAX_DIGITS else None
 
 
 def _read_interval(text: str) -> IntervalSpec:
@@ -193,11 +199,11 @@ def read_duration_ns(text: str) -> int:
     total_ns = 0 if amounts == "0" else _DURATION.parse_ns(amounts)
     if total_ns is None:
         raise BadSpec(f"{text[:100]!r} is not a duration like 1d12h or 90s")
-    return min(int(total_ns), LONGEST_DURATION_NS) * (-1 if text.startswith("-") else 1)
+    return min(int(total_ns), MAX_DURATION_NS) * (-1 if text.startswith("-") else 1)
 
 
 def read_zone_name(text: str) -> str:
-    """The time zone database's spelling of a name that may be in any case."""
+    """Return the time zone database's spelling of a name that may be in any case."""
     name = _zone_names().get(text.strip().lower())
     if name is None:
         raise BadSpec(f"unknown time zone {text[:100]}")
@@ -211,5 +217,5 @@ def _zone_names() -> dict[str, str]:
 
 
 def _plain(field_text: str) -> str:
-    # By way of upper case, so that a dotless i and a micro sign become the usual letters.
+    # Going through upper case turns a dotless i and a micro sign into the usual letters.
     return field_text.upper().lower().replace("?", "*")

@@ -29,7 +29,7 @@ END_OF_TIME_NS = calendar.timegm((LAST_YEAR + 1, 1, 1, 0, 0, 0)) * SECOND_NS - 1
 
 _EPOCH = date(1970, 1, 1)
 _MILLISECOND_NS = 1_000_000
-_LONGEST_JITTER_NS = 2**32 * _MILLISECOND_NS
+_MAX_JITTER_NS = 2**32 * _MILLISECOND_NS
 # A unit of effort is one calendar tried on one month, or about half a microsecond.
 _EFFORT = 200_000
 _EFFORT_PER_DAY = 20
@@ -37,12 +37,14 @@ _EFFORT_PER_SET_OF_SECONDS = 10
 
 
 class Time(NamedTuple):
+    """One time of a timetable."""
+
     nominal_ns: int
     due_ns: int
-    """With jitter, which never carries it as far as the next nominal time."""
+    """The nominal time plus jitter, which never carries it as far as the next nominal time."""
 
 
-class SearchSpent(Exception):
+class SearchLimitReached(Exception):
     """The search has used up its effort. It has given every time up to `reached_ns`."""
 
     def __init__(self, reached_ns: int) -> None:
@@ -56,7 +58,7 @@ class Rules(NamedTuple):
     calendars: Sequence[Calendar] = ()
     exclusions: Sequence[Calendar] = ()
     intervals: Sequence[tuple[int, int]] = ()
-    """Period and phase, in seconds."""
+    """The period and the phase of each interval, in seconds."""
     start_ns: int = 0
     end_ns: int = END_OF_TIME_NS
     jitter_ns: int = 0
@@ -70,9 +72,10 @@ class _MonthPlan(NamedTuple):
 
 
 class Timetable:
-    """Searches a set of rules, with a limited effort that all its searches share.
+    """A search for the times that match a set of rules.
 
-    Ranges leave out `after_ns` and include `until_ns`. Make one for each piece of work.
+    Ranges leave out `after_ns` and include `until_ns`. All the searches of one timetable share a
+    limited effort, so make one for each piece of work.
     """
 
     def __init__(self, rules: Rules, jitter_seed: str = "") -> None:
@@ -91,7 +94,7 @@ class Timetable:
         return self._rules.jitter_ns
 
     def times(self, after_ns: int, until_ns: int = END_OF_TIME_NS) -> Iterator[Time]:
-        """Those whose nominal time is in the range, in order. May raise `SearchSpent`."""
+        """Yield the times whose nominal time is in the range, or raise `SearchLimitReached`."""
         for second, bits in self._matches(after_ns, until_ns):
             while bits:
                 gap = lowest_bit(bits)
@@ -99,10 +102,10 @@ class Timetable:
                 nominal_ns = (second - 1) * SECOND_NS
                 yield Time(nominal_ns, nominal_ns + self._delay_ns(second - 1))
                 if bits and self._effort_left <= 0:
-                    raise SearchSpent(nominal_ns)
+                    raise SearchLimitReached(nominal_ns)
 
     def times_due(self, after_ns: int, until_ns: int) -> Iterator[Time]:
-        """Those whose time with jitter is in the range, in order. May raise `SearchSpent`."""
+        """Yield the times that fall due in the range, or raise `SearchLimitReached`."""
         # Jitter never reaches the next time, so only the latest earlier one can be in the range.
         earlier = list(self._matches(after_ns - self._rules.jitter_ns, after_ns))
         search_from_ns = after_ns
@@ -114,39 +117,43 @@ class Timetable:
                 yield time
 
     def first_after(self, after_ns: int) -> int | None:
-        """The next nominal time, however much effort it takes to find."""
+        """Return the next nominal time, however much effort it takes to find."""
         while True:
             try:
                 time = next(self.times(after_ns, self._rules.end_ns), None)
-            except SearchSpent as spent:
-                after_ns, self._effort_left = spent.reached_ns, _EFFORT
+            except SearchLimitReached as stopped:
+                after_ns, self._effort_left = stopped.reached_ns, _EFFORT
             else:
                 return None if time is None else time.nominal_ns
 
     def count(self, after_ns: int, until_ns: int) -> tuple[int, int]:
-        """How many nominal times are in the range, and how much of it there was effort for."""
+        """Return how many nominal times are in the range, and how far the count reached."""
         found = 0
         try:
             for _, bits in self._matches(after_ns, until_ns):
                 found += bits.bit_count()
-        except SearchSpent as spent:
-            return found, spent.reached_ns
+        except SearchLimitReached as stopped:
+            return found, stopped.reached_ns
         return found, until_ns
 
     def _matches(self, after_ns: int, until_ns: int) -> Iterator[tuple[int, int]]:
+        """Yield each stretch that has matches: its first second, and a bit for each second."""
         rules = self._rules
         second = max(after_ns, rules.start_ns - 1) // SECOND_NS + 1
         end = min(until_ns, rules.end_ns) // SECOND_NS + 1
         while second < end:
             if self._effort_left <= 0:
-                raise SearchSpent(second * SECOND_NS - 1)
+                raise SearchLimitReached(second * SECOND_NS - 1)
             bits, following = self._stretch(second, end, rules.exclusions)
             if bits:
                 yield second, bits
             second = following
 
     def _stretch(self, start: int, end: int, exclusions: Sequence[Calendar]) -> tuple[int, int]:
-        """The matches from `start` until the local day or its UTC offset ends, and where next."""
+        """Return the matches from `start` as bits, and the second to search from next.
+
+        A stretch ends with the local day, or when the zone's offset from UTC changes.
+        """
         offset = self._offset(start)
         day, time_of_day = divmod(start + offset, DAY_SECONDS)
         stop = min(end, start + DAY_SECONDS - time_of_day)
@@ -179,7 +186,7 @@ class Timetable:
         return bits
 
     def _earliest_candidate(self, start: int, end: int, today: date) -> int:
-        """Nothing from `start` matches before this second."""
+        """Return a second before which nothing from `start` on can match."""
         end = min([end, *(start + (phase - start) % n for n, phase in self._rules.intervals)])
         if not self._rules.calendars:
             return end
@@ -211,23 +218,23 @@ class Timetable:
         return int(offset.total_seconds()) if offset else 0
 
     def _delay_ns(self, nominal: int) -> int:
-        """The same on every host and every time it is asked."""
-        room_ns = self._rules.jitter_ns
-        if not room_ns:
+        """Return a time's jitter, which is the same on every host and at every call."""
+        span_ns = self._rules.jitter_ns
+        if not span_ns:
             return 0
-        second, end = nominal + 1, nominal + 1 + room_ns // SECOND_NS
+        second, end = nominal + 1, nominal + 1 + span_ns // SECOND_NS
         while second < end:
             bits, following = self._stretch(second, end, ())
             if bits:
-                room_ns = (second + lowest_bit(bits) - nominal) * SECOND_NS
+                span_ns = (second + lowest_bit(bits) - nominal) * SECOND_NS
                 break
             second = following
         digest = hashlib.blake2b(f"{self._jitter_seed}/{nominal}".encode(), digest_size=8).digest()
-        return (int.from_bytes(digest) * (room_ns // _MILLISECOND_NS) >> 64) * _MILLISECOND_NS
+        return (int.from_bytes(digest) * (span_ns // _MILLISECOND_NS) >> 64) * _MILLISECOND_NS
 
 
 def rules_of(spec: ScheduleSpec) -> Rules:
-    """The rules of a schedule's spec, which must be canonical."""
+    """Return the rules of a schedule's spec, which must be canonical."""
     return _compile(spec.SerializeToString())
 
 
@@ -246,5 +253,5 @@ def _compile(serialised_spec: bytes) -> Rules:
         # Temporal lets the second in which the spec starts match.
         start_ns=max(spec.start_time.seconds, 0) * SECOND_NS,
         end_ns=min(end_ns, END_OF_TIME_NS),
-        jitter_ns=min(max(duration_ns(spec.jitter), 0), _LONGEST_JITTER_NS),
+        jitter_ns=min(max(duration_ns(spec.jitter), 0), _MAX_JITTER_NS),
     )

@@ -8,7 +8,7 @@ from google.rpc.status_pb2 import Status
 from prometheus_client import Counter
 
 from tt_persist._api.limits import MIB
-from tt_persist._grpc import Call, Failure, Handler, Listener
+from tt_persist._grpc import GrpcCall, GrpcFailure, GrpcHandler, Listener
 from tt_persist._kinds.base.legacy import legacy_rpcs
 from tt_persist._kinds.base.rpcs import FrontendDependencies, Rpc, declared_in
 from tt_persist._roles.frontend import cluster, namespaces, task_queues, time_skipping
@@ -91,12 +91,12 @@ class FrontendService:
             await self._http.stop()
         await self._listener.stop(_STOP_GRACE_SECONDS)
 
-    def _handler(self, rpc: Rpc[Any, Any]) -> Handler:
+    def _handler(self, rpc: Rpc[Any, Any]) -> GrpcHandler:
         dispatch, request_type, limits = self.dispatcher.call, rpc.request_type, self._limits
         name = rpc.name
         count = _REQUESTS.labels(name).inc
 
-        async def serve(data: bytes, call: Call) -> bytes:
+        async def serve(data: bytes, call: GrpcCall) -> bytes:
             count()
             try:
                 if len(data) > CHEAP_BYTES:
@@ -104,7 +104,7 @@ class FrontendService:
                 request = parse_request(request_type, data, limits)
                 del data
                 if rpc.long_poll:
-                    call.release_room()  # It may be waiting for a worker's large request.
+                    call.release_reservation()  # It may be waiting for a worker's large request.
                 return (await dispatch(rpc, request, call)).SerializeToString()
             except Exception as error:
                 status = status_of(error)
@@ -112,13 +112,13 @@ class FrontendService:
 
         return serve
 
-    async def _authenticate(self, call: Call) -> None:
+    async def _authenticate(self, call: GrpcCall) -> None:
         """Check the token before costly work. The dispatcher checks every call again."""
         if self._tokens is not None:
             headers = dict(call.invocation_metadata())
             await self._tokens.authenticate(headers.get("authorization", ""))
 
-    async def _refuse_unauthenticated(self, call: Call) -> None:
+    async def _refuse_unauthenticated(self, call: GrpcCall) -> None:
         try:
             return await self._authenticate(call)
         except Exception as error:
@@ -128,10 +128,10 @@ class FrontendService:
         raise _counted_failure(name, status)
 
 
-def _counted_failure(rpc_name: str, status: Status) -> Failure:
+def _counted_failure(rpc_name: str, status: Status) -> GrpcFailure:
     _ERRORS.labels(rpc_name, Code.Name(status.code)).inc()
     details = status.SerializeToString() if status.details else b""
-    return Failure(status.code, status.message, details)
+    return GrpcFailure(status.code, status.message, details)
 
 
 def _bearer_tokens(access: Access) -> "BearerTokens | None":

@@ -2,7 +2,7 @@
 
 from itertools import islice
 
-from tt_persist._api.calendars.timetable import SearchSpent
+from tt_persist._api.calendars.timetable import SearchLimitReached
 from tt_persist._api.times import SECOND_NS, duration_ns
 from tt_persist._kinds.schedule.machine import overlap
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
@@ -42,7 +42,7 @@ def resume_from_now(run: ScheduleRun) -> None:
         # A time that is only waiting out its jitter has not passed.
         try:
             waiting = next(run.timetable().times(state.cursor_ns, now_ns), None)
-        except SearchSpent:
+        except SearchLimitReached:
             waiting = None
         if waiting is not None and waiting.due_ns > now_ns:
             state.due_ns = waiting.due_ns
@@ -80,7 +80,7 @@ def buffer_due_times(run: ScheduleRun) -> None:
             else:
                 state.buffer.add(nominal_ns=time.nominal_ns, due_ns=time.due_ns)
         state.due_ns = 0
-    except SearchSpent as spent:
+    except SearchLimitReached as spent:
         state.cursor_ns = state.due_ns = spent.reached_ns
 
 
@@ -101,7 +101,7 @@ def _buffer_backfills(run: ScheduleRun) -> None:
                     overlap_policy=backfill.overlap_policy,
                     manual=True,
                 )
-        except SearchSpent as spent:
+        except SearchLimitReached as spent:
             backfill.cursor_ns = spent.reached_ns
             return
         if room:

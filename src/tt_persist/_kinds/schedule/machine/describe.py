@@ -7,7 +7,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from temporalio.api.schedule.v1 import ScheduleListEntry
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.calendars.timetable import SearchSpent
+from tt_persist._api.calendars.timetable import SearchLimitReached
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.search_attributes import decode_attributes
 from tt_persist._api.times import SECOND_NS, timestamp_ns
@@ -82,7 +82,7 @@ def matching_times(
     times = run.timetable().times_due(start_ns, end_ns)
     try:
         found = [time.due_ns for time in islice(times, MAX_MATCHING_TIMES)]
-    except SearchSpent:
+    except SearchLimitReached:
         raise InvalidArgument(
             "The range is too long to search with this spec: ask for a shorter one."
         ) from None
@@ -105,7 +105,7 @@ def _future_times(run: ScheduleRun, count: int) -> list[Timestamp]:
     if state.switches.limited_actions:
         count = max(0, min(count, state.switches.remaining_actions))
     after_ns = state.cursor_ns if state.due_ns > run.step.now_ns else run.step.now_ns
-    with contextlib.suppress(SearchSpent):
+    with contextlib.suppress(SearchLimitReached):
         for time in islice(run.timetable().times(after_ns), count):
             found.append(_timestamp(time.due_ns))
     return found
