@@ -5,8 +5,10 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tt_persist._api.checks import unsupported
+from tt_persist._api.newer_fields import newer_fields
 
 
 def is_repeated(field: FieldDescriptor) -> bool:
@@ -45,7 +47,10 @@ class Fields:
     def check(self, message: Message, branch: dict[str, Any] | None = None) -> None:
         """Raise `InvalidArgument` if the message sets a field that is refused."""
         tree = branch or self._refused_tree
-        for field, value in message.ListFields():
+        present = message.ListFields()
+        if UnknownFieldSet(message):
+            present = [*present, *newer_fields(message).ListFields()]
+        for field, value in present:
             rule = tree.get(field.name)
             if isinstance(rule, dict):
                 for nested in (value,) if isinstance(value, Message) else value:
