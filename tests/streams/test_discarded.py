@@ -1,5 +1,6 @@
 """Subscribers of a stream or a channel that a repair has discarded."""
 
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -11,7 +12,8 @@ from tests.streams.attempts import ReadOn, start, worker
 from tests.streams.support import listen, running, send, stream_events, subscribe
 from tests.streams.test_lost_records import await_seen, result_of
 from tt_persist._api.errors import Unavailable
-from tt_persist._kinds.feed_base.effects.subscribers import Subscribers
+from tt_persist._kinds.registry import KINDS
+from tt_persist._kinds.stream.spec import STREAM
 
 
 async def discard(url, name):
@@ -58,7 +60,8 @@ async def test_a_subscriber_of_a_discarded_channel_hears_the_next_one(
 
 
 async def test_a_deletion_that_is_yet_to_be_reported_is_not_damage(sqlite_url):
-    with mock.patch.object(Subscribers, "deliver", side_effect=Unavailable("not yet")):
+    stalled = replace(STREAM, deliver=mock.AsyncMock(side_effect=Unavailable("not yet")))
+    with mock.patch.dict(KINDS, {STREAM.run_type.kind: stalled}):
         async with running(sqlite_url) as stage:
             stream = await stage.streams.create_stream("s", str)
             await stage.start("w", subscribe("s"))

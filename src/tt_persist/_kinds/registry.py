@@ -4,8 +4,9 @@ from typing import Any
 
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._kinds.batch.spec import BATCH
+from tt_persist._kinds.channel.spec import CHANNEL
 from tt_persist._kinds.schedule.spec import SCHEDULE
-from tt_persist._kinds.stream.spec import CHANNEL, STREAM
+from tt_persist._kinds.stream.spec import STREAM
 from tt_persist._kinds.workflow.spec import WORKFLOW
 
 KINDS: dict[int, KindSpec[Any]] = {

@@ -1,4 +1,4 @@
-"""What can be checked of a stream's or a channel's input without its state."""
+"""The checks on the input of a stream or a channel that need none of its state."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,7 +7,7 @@ from tt_persist._api.limits import Limits
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_data
 
-NAME_BYTES = 255
+_MAX_NAME_BYTES = 255
 
 
 def check_name(name: str, what: str) -> None:
@@ -17,8 +17,8 @@ def check_name(name: str, what: str) -> None:
 
 
 def check_text(text: str, what: str) -> None:
-    if (size_bytes := len(text.encode())) > NAME_BYTES:
-        raise InvalidArgument(f"The {what} has {size_bytes} bytes; the limit is {NAME_BYTES}.")
+    if (size_bytes := len(text.encode())) > _MAX_NAME_BYTES:
+        raise InvalidArgument(f"The {what} has {size_bytes} bytes; the limit is {_MAX_NAME_BYTES}.")
     if "\0" in text:
         raise InvalidArgument(f"The {what} holds a NUL character.")
 
@@ -27,6 +27,11 @@ def check_not_negative(**numbers: int) -> None:
     for name, number in numbers.items():
         if number < 0:
             raise InvalidArgument(f"{name} must not be negative, and is {number}.")
+
+
+def check_count(count: int, name: str, maximum: int) -> None:
+    if not 0 <= count <= maximum:
+        raise InvalidArgument(f"{name} is {count}; the limit is {maximum}.")
 
 
 def check_position(position: wire.StreamStartPosition) -> None:

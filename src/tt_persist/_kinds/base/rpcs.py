@@ -113,8 +113,8 @@ class Rpc(Method[RequestT, ResponseT]):
     """The frontend itself reads `namespace` and `task_token`, so those need not be named."""
     token_type: type[Message] | None = None
     """The message in `request.task_token`, which then holds the routing key."""
-    routing_key: str = ""
-    """The dotted path of the ID by which History finds the shard and locks the run."""
+    routing_key: str | Callable[[RequestT], str] = ""
+    """The ID by which History finds the shard and locks the run: its dotted path, or a getter."""
     run_id: str = ""
     """The dotted path of the run ID for the `transition`. Without one, the current run is used."""
     check: Callable[[Call, RequestT], None] | None = None
@@ -132,7 +132,8 @@ class Rpc(Method[RequestT, ResponseT]):
         self.name = self.name or self.request_type.__name__.removesuffix("Request")
         self.descriptor = self.public_service.methods_by_name[self.name]
         self.path = f"/{self.public_service.full_name}/{self.name}"
-        self.key_of: Callable[[Any], str] = attrgetter(self.routing_key)
+        key = self.routing_key
+        self.key_of: Callable[[Any], str] = attrgetter(key) if isinstance(key, str) else key
         assert self.routing_key or self.serve, f"nothing answers {self.name}"
 
     def validate(self, call: Call, request: RequestT) -> None:

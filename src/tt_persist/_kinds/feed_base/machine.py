@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tt_persist._api.streams.stream_pb2 import StreamInfo
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.feed_base.feed_pb2 import FeedState
 
@@ -20,9 +21,9 @@ class FeedRun(Run[FeedState]):
         return False
 
     @property
-    def stream_uid(self) -> str:
-        """The UID of the run's stream, which is empty for a channel."""
-        return ""
+    def stream_info(self) -> StreamInfo | None:
+        """The description of the run's stream, or None if it holds a channel."""
+        return None
 
 
 def within(name: str, key: object) -> str:

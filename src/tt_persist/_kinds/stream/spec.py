@@ -1,48 +1,31 @@
-"""The specifications of streams and channels that stand alone."""
+"""The specification of standalone streams."""
 
-from collections.abc import AsyncIterator
-from dataclasses import replace
-
-from tt_persist._kinds.base.legacy import legacy_rpcs
-from tt_persist._kinds.base.spec import KindSpec, OwedTask
-from tt_persist._kinds.channel.effects import Channels
-from tt_persist._kinds.channel.machine import channels, subscribers
-from tt_persist._kinds.feed_base import api
-from tt_persist._kinds.feed_base.effects.subscribers import Subscribers
+from tt_persist._kinds.base.rpcs import Rpc, declared_in
+from tt_persist._kinds.base.spec import Handler, KindSpec
+from tt_persist._kinds.channel.machine import channels
+from tt_persist._kinds.feed_base.effects import subscribers
 from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent
-from tt_persist._kinds.feed_base.machine import FeedRun
-from tt_persist._kinds.stream.effects.handlers import Streams
+from tt_persist._kinds.stream import api
+from tt_persist._kinds.stream.effects import handlers
 from tt_persist._kinds.stream.machine import standalone, streams
-from tt_persist.execution import ExecutionStore
-
-
-async def _owed_tasks(run: FeedRun, executions: ExecutionStore) -> AsyncIterator[OwedTask]:
-    for intent in subscribers.pending_intents(run):
-        yield OwedTask(run, intent)
 
 
 def _task_identity(intent: FeedIntent) -> str:
+    # A workflow gives the same text to its own task of looking for the stream.
     if intent.HasField("report_deletion"):
         return f"report the loss of {intent.report_deletion.wake.notification.channel}"
     return intent.SerializeToString(deterministic=True).hex()
 
 
-STREAM: KindSpec[FeedRun] = KindSpec(
+STREAM = KindSpec(
     run_type=standalone.StreamRun,
     collections=(*streams.COLLECTIONS, *channels.COLLECTIONS),
-    rpcs=legacy_rpcs(api.StreamHandlers),
-    legacy=lambda engine: {**Streams(engine).handlers(), **Subscribers(engine).handlers()},
+    rpcs=declared_in(Rpc, api),
+    handlers=declared_in(Handler, handlers),
     wake=standalone.wake,
     intent_type=FeedIntent,
-    deliver=lambda engine, *task: Subscribers(engine).deliver(*task),
-    owed_tasks=_owed_tasks,
+    deliver=subscribers.deliver,
+    owed_tasks=subscribers.owed_tasks,
     task_identity=_task_identity,
     also_serves=lambda intent: intent.report_deletion.wake.run_id,
-)
-CHANNEL = replace(
-    STREAM,
-    run_type=standalone.ChannelRun,
-    rpcs=legacy_rpcs(api.ChannelHandlers),
-    legacy=lambda engine: Channels(engine).handlers(),
-    finish=standalone.finish_channel,
 )

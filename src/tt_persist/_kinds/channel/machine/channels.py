@@ -1,32 +1,34 @@
 """A channel: its folded state, its latest notifications and its listeners.
 
-Every notification wakes, whatever its counter: only the listener knows what it has read. So
-order and repeats are judged by the channel's own sequence, and counters only fold.
+Every notification wakes the listeners, whatever its counter, since only they know what they have
+read. So order and repeats are judged by the channel's own sequence. Counters matter only to `fold`.
 """
 
 from tt_persist._api.errors import FailedPrecondition, not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.entries import Collection
-from tt_persist._kinds.feed_base.feed_pb2 import StoredChannel, StoredListener
+from tt_persist._kinds.channel.channel_pb2 import StoredChannel, StoredListener
 from tt_persist._kinds.feed_base.machine import Holder, is_half_full, within
 
 CHANNELS = Collection("C", "channels", StoredChannel)
 LISTENERS = Collection("L", "listeners", StoredListener)
 NOTIFICATIONS = Collection("N", "notifications", wire.Notification)
+"""The retained notifications, keyed by their sequence `within` their channel."""
 COLLECTIONS = (CHANNELS, LISTENERS, NOTIFICATIONS)
 
-_POLL_BYTES = 2 * 1024 * 1024
+_MAX_POLL_BYTES = 2 * 1024 * 1024
 
 
 def fold(into: wire.Notification, later: wire.Notification) -> None:
+    """Merge a later notification into an earlier one, keeping that with the higher counter."""
     if later.counter >= into.counter:
         into.CopyFrom(later)
     into.sequence = later.sequence
 
 
 def open_channel(run: Holder, name: str) -> StoredChannel:
-    """The channel, to be changed. It is made if it is missing."""
+    """Return the channel for editing, and create it if it is missing."""
     channels = CHANNELS.of(run)
     if (channel := channels.edit(name)) is None:
         if len(channels) >= (limit := run.step.limits.channel_subscriptions_per_run):
@@ -37,11 +39,12 @@ def open_channel(run: Holder, name: str) -> StoredChannel:
 
 
 def accept(run: Holder, request: wire.NotifyChannelRequest) -> wire.Notification:
+    """Give the notification its sequence and retain it, dropping the oldest if need be."""
     name, retained = request.channel, NOTIFICATIONS.of(run)
     channel = open_channel(run, name)
     if not channel.state.sequence:
-        # A poller may hold a sequence of an expired channel of this name, of which nothing else
-        # is left. No channel accepts a notification a microsecond, so the clock is above it.
+        # A poller may hold a sequence of an expired channel of this name. No channel accepts one
+        # notification per microsecond, so the clock in microseconds is above any such sequence.
         channel.base_sequence = run.step.now_ns // 1000
         channel.state.sequence = channel.dropped_sequence = channel.base_sequence
     notification = wire.Notification(
@@ -72,7 +75,7 @@ def retained_count(channel: StoredChannel) -> int:
 
 
 def add_listener(run: Holder, name: str, listener_id: str) -> StoredListener:
-    """The listener, to be changed. A new one has seen all that came before."""
+    """Return the listener for editing. A new one starts after the latest notification."""
     channel, listeners = open_channel(run, name), LISTENERS.of(run)
     if (stored := listeners.edit(within(name, listener_id))) is None:
         if channel.listener_count >= (limit := run.step.limits.channel_listeners):
@@ -116,9 +119,9 @@ def _polling_listener(run: Holder, name: str, listener_id: str) -> wire.ChannelL
 
 
 def acknowledge(run: Holder, request: wire.PollChannelRequest) -> int:
-    """The sequence after which the poll reads."""
+    """Store the listener's position, if any, and return the sequence after which to read."""
     channel = CHANNELS.of(run).get(request.channel) or StoredChannel()
-    # A place beyond the end is one in an earlier channel of this name.
+    # A position beyond the end belongs to an earlier channel of this name.
     after = request.after_sequence if request.after_sequence <= channel.state.sequence else 0
     if not request.listener_id:
         return after
@@ -129,18 +132,18 @@ def acknowledge(run: Holder, request: wire.PollChannelRequest) -> int:
     return listener.acknowledged_sequence
 
 
-def poll(run: Holder, name: str, after: int, most: int) -> wire.PollChannelResponse:
+def poll(run: Holder, name: str, after: int, max_count: int) -> wire.PollChannelResponse:
     channel, retained = CHANNELS.of(run).get(name) or StoredChannel(), NOTIFICATIONS.of(run)
-    # Any other place before this channel's start is in an earlier one, whose end is unknown.
+    # A position before this channel's start, zero aside, is in an earlier one, whose end is lost.
     response = wire.PollChannelResponse(
         missed=(after or channel.base_sequence) < channel.dropped_sequence
     )
     first, size_bytes = max(after, channel.dropped_sequence) + 1, 0
-    for sequence in range(first, channel.state.sequence + 1)[: most or None]:
+    for sequence in range(first, channel.state.sequence + 1)[: max_count or None]:
         notification = retained.get(within(name, sequence))
         assert notification is not None
         response.notifications.append(notification)
-        if (size_bytes := size_bytes + notification.ByteSize()) > _POLL_BYTES:
+        if (size_bytes := size_bytes + notification.ByteSize()) > _MAX_POLL_BYTES:
             break
     return response
 

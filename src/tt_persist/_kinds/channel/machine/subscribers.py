@@ -1,60 +1,60 @@
-"""The workflows subscribed to a stream or a channel that stands alone, and what they are owed.
+"""The workflows that subscribe to a standalone channel or stream, and the wake-ups owed to them.
 
-A stream keeps them in a channel of its own name, whose counter is the stream's end. One transfer
-task at a time wakes them all, and whatever comes meanwhile folds into the next.
+One transfer task at a time wakes them all, which is a round. Whatever arrives meanwhile folds into
+the next round.
 """
 
 from typing import NamedTuple
 
 from tt_persist._api.streams.stream_pb2 import Notification, StreamInfo
+from tt_persist._kinds.channel.channel_pb2 import StoredChannel
 from tt_persist._kinds.channel.machine import channels
 from tt_persist._kinds.channel.machine.channels import CHANNELS, LISTENERS
 from tt_persist._kinds.feed_base.feed_pb2 import (
     FeedIntent,
     FeedMembership,
     JoinFeedResponse,
-    StoredChannel,
     WakeSubscriberRequest,
 )
-from tt_persist._kinds.feed_base.machine import Holder, within
-from tt_persist._kinds.stream.machine.streams import STREAMS
+from tt_persist._kinds.feed_base.machine import FeedRun, retain, within
 
 
 class Round(NamedTuple):
+    """One notification, and the workflows to send it to."""
+
     notification: Notification
     stream_uid: str
     members: list[FeedMembership]
 
 
-def join(run: Holder, member: FeedMembership) -> JoinFeedResponse:
+def join(run: FeedRun, member: FeedMembership) -> JoinFeedResponse:
     stored = channels.add_listener(run, member.name, member.workflow.run_id)
     stored.listener.workflow.CopyFrom(member.workflow)
     stored.ticket = member.ticket
-    stream = STREAMS.of(run).get(member.name)
-    return JoinFeedResponse(
-        stream=None if stream is None else stream.info,
-        channel_state=channels.open_channel(run, member.name).state,
-    )
+    state = channels.open_channel(run, member.name).state
+    return JoinFeedResponse(stream=run.stream_info, channel_state=state)
 
 
-def leave(run: Holder, member: FeedMembership) -> None:
+def leave(run: FeedRun, member: FeedMembership) -> None:
+    """Remove the subscriber, unless it has joined again since, under another ticket."""
     stored = LISTENERS.of(run).get(within(member.name, member.workflow.run_id))
     if stored is not None and stored.ticket == member.ticket:
         channels.remove_listener(run, member.name, member.workflow.run_id)
 
 
-def announce(run: Holder, notification: Notification) -> None:
+def announce(run: FeedRun, notification: Notification) -> None:
+    """Fold the notification into the next round, and ask for one if none is under way."""
     channel = CHANNELS.of(run).get(notification.channel)
     if channel is None or not channel.listener_count:
         return
     channel = channels.open_channel(run, notification.channel)
-    if not _owes(channel):
+    if not _owes_round(channel):
         run.intents.append(FeedIntent(fan_out=True))
     channels.fold(channel.unsent, notification)
 
 
-def announce_deletion(run: Holder, info: StreamInfo) -> None:
-    """Wake each subscriber as if there were more. It then finds the stream gone."""
+def announce_deletion(run: FeedRun, info: StreamInfo) -> None:
+    """Wake each subscriber of a stream as if it had grown, so that they find it gone."""
     for _, stored in LISTENERS.of(run).items():
         workflow = stored.listener.workflow
         wake = WakeSubscriberRequest(
@@ -66,8 +66,9 @@ def announce_deletion(run: Holder, info: StreamInfo) -> None:
         run.intents.append(FeedIntent(report_deletion=deletion))
 
 
-def begin_round(run: Holder) -> Round | None:
-    name = next((name for name, channel in CHANNELS.of(run).items() if _owes(channel)), None)
+def begin_round(run: FeedRun) -> Round | None:
+    """Return the round to send, if one is owed. It stays owed until `end_round`."""
+    name = next((name for name, channel in CHANNELS.of(run).items() if _owes_round(channel)), None)
     if name is None:
         return None
     channel = channels.open_channel(run, name)
@@ -79,24 +80,41 @@ def begin_round(run: Holder) -> Round | None:
         for _, stored in LISTENERS.of(run).items()
         if stored.ticket
     ]
-    stream = STREAMS.of(run).get(name)
-    return Round(channel.sending, "" if stream is None else stream.info.stream_uid, members)
+    return Round(channel.sending, (run.stream_info or StreamInfo()).stream_uid, members)
 
 
-def end_round(run: Holder, sent: Notification, gone: list[FeedMembership]) -> None:
+def end_round(run: FeedRun, sent: Notification, gone: list[FeedMembership]) -> None:
+    """Record that the round was sent, and drop the workflows that no longer subscribe."""
     for member in gone:
         leave(run, member)
     channel = channels.open_channel(run, sent.channel)
-    # Otherwise a repeat of this task has begun a later round, and ends it.
+    # If they differ, a repeat of this task has begun a later round, and will end it.
     if channel.sending.sequence == sent.sequence:
         channel.ClearField("sending")
         run.intents.extend(pending_intents(run))
 
 
-def pending_intents(run: Holder) -> list[FeedIntent]:
-    """The transfer tasks that the run's state depends on."""
-    return [FeedIntent(fan_out=True) for _, channel in CHANNELS.of(run).items() if _owes(channel)]
+def pending_intents(run: FeedRun) -> list[FeedIntent]:
+    """Return the transfer task for the round that is owed, if one is."""
+    return [
+        FeedIntent(fan_out=True) for _, channel in CHANNELS.of(run).items() if _owes_round(channel)
+    ]
 
 
-def _owes(channel: StoredChannel) -> bool:
+def expire(run: FeedRun) -> None:
+    """Delete the run if its retention has passed, unless it still has listeners."""
+    if not (expires_at_ns := run.state.expires_at_ns):
+        return
+    if expires_at_ns > run.step.now_ns:
+        run.wake_by(expires_at_ns)
+    elif LISTENERS.of(run):
+        # A repeated notification wakes nobody, but finds runs whose subscription never committed.
+        for _, channel in CHANNELS.of(run).items():
+            announce(run, channel.state)
+        retain(run)
+    else:
+        run.delete = True
+
+
+def _owes_round(channel: StoredChannel) -> bool:
     return channel.HasField("unsent") or channel.HasField("sending")

@@ -1,1 +1,1 @@
-"""What History does for streams and channels outside their transitions."""
+"""What History does alike for streams and channels, outside their transitions."""

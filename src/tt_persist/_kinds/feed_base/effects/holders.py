@@ -1,68 +1,59 @@
 """Finding the run that holds a stream or a channel, and waiting for it to change."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager
-from typing import Any, cast
+from typing import Any
 
 from temporalio.api.common.v1 import Execution
-from temporalio.api.enums.v1 import ExecutionType
 
 from tt_persist._api.errors import not_found
 from tt_persist._cluster.calls import Target, seconds_left
 from tt_persist._kinds.base.engine import Engine, Session
+from tt_persist._kinds.feed_base.api import WORKFLOW
 from tt_persist._kinds.feed_base.machine import Holder
-from tt_persist._kinds.stream.machine.standalone import ChannelRun, StreamRun
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist.execution import Kind, WorkflowKey
+from tt_persist.execution import Kind
 
-FeedSession = Session[Any]
-
-_RUN_TYPES: Any = {each.kind: each for each in (WorkflowRun, StreamRun, ChannelRun)}
 _LONG_POLL_SECONDS = 20.0
 _ANSWER_MARGIN_SECONDS = 1.0
 
 
-class FeedSubject:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._deps = engine.deps
-
-    def _open(
-        self, target: Target | WorkflowKey, kind: int, owner: Execution | None = None
-    ) -> AbstractAsyncContextManager[FeedSession]:
-        """`kind` is that of the holder unless a workflow owns the feed."""
-        if owner is not None and owner.type == ExecutionType.EXECUTION_TYPE_WORKFLOW:
-            kind = Kind.WORKFLOW
-        return self._engine.open(_RUN_TYPES[kind], target)
+@contextlib.asynccontextmanager
+async def open_holder(
+    engine: Engine, run_type: type[Holder], target: Target, owner: Execution | None = None
+) -> AsyncIterator[tuple[Session[Any], Any]]:
+    """Lock and load the feed's holder, which is of `run_type` unless `owner` is a workflow."""
+    if owner is not None and owner.type == WORKFLOW:
+        run_type = WorkflowRun
+    async with engine.open(run_type, target) as session:
+        yield session, await _find_holder(session, owner.run_id if owner else "")
 
 
-async def holder(session: FeedSession, run_id: str = "") -> Holder:
-    """A channel that stands alone exists as soon as it is named."""
+async def _find_holder(session: Session[Any], run_id: str) -> Any:
     if session.key.kind == Kind.WORKFLOW:
-        run: Holder = await session.load(run_id)
+        run = await session.load(run_id)
         while run.state.feeds_handed_to:
             run = await session.load(run.state.feeds_handed_to)
-        return run
-    current: Holder | None = await session.current()
-    if current is None and session.key.kind == Kind.STREAM:
+    elif (run := await session.current()) is None and session.key.kind == Kind.STREAM:
         raise not_found(f"There is no stream {session.key.workflow_id!r}.")
-    return current or cast(Holder, session.new_run())
+    # A standalone channel exists as soon as it is named.
+    return run or session.new_run()
 
 
-async def watch(session: FeedSession, run: Holder, *, wait: bool) -> AsyncIterator[Holder]:
-    """The holder now and, with `wait`, after each commit until a long poll must be answered."""
+async def watch(session: Session[Any], run: Holder, *, wait: bool) -> AsyncIterator[Any]:
+    """Yield the holder now and, with `wait`, after each commit until the long poll must end."""
     wait_seconds = seconds_left(_LONG_POLL_SECONDS) if wait else 0.0
     wait_seconds = seconds_left(wait_seconds, min(_ANSWER_MARGIN_SECONDS, wait_seconds / 4))
     now = asyncio.get_running_loop().time
     ends_at = now() + wait_seconds
     yield run
     while now() < ends_at and await _next_commit(session, run, ends_at - now()):
-        run = await holder(session, run.run_id)
+        run = await _find_holder(session, run.run_id)
         yield run
 
 
-async def _next_commit(session: FeedSession, run: Holder, wait_seconds: float) -> bool:
-    # The condition is asked once at first, and then after each commit to the ID.
+async def _next_commit(session: Session[Any], run: Holder, wait_seconds: float) -> bool:
+    # The session tests the condition once at first, and then after each commit to the ID.
     answers = iter([False])
     return await session.wait(run, lambda: next(answers, True), wait_seconds) or run.discarded

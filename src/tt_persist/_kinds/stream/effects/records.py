@@ -14,7 +14,7 @@ from tt_persist.errors import CorruptData
 async def read_next_page(
     shard: Shard, run: Holder, info: wire.StreamInfo, offset: int
 ) -> wire.ReadStreamResponse:
-    """A batch from this offset or, if that is truncated, from the earliest. `run` is locked."""
+    """Read a batch of a locked run's stream, from the earliest record if `offset` is truncated."""
     offset = max(offset, info.from_offset)
     notices = superseding.notices_after(run, info, offset)
     page = await read_page(shard, info, offset, notices, wire.ReadStreamRequest())
@@ -34,7 +34,7 @@ async def read_page(
     notices: Sequence[wire.StreamRecord],
     options: wire.ReadStreamRequest,
 ) -> wire.ReadStreamResponse | None:
-    """The stream's records from this offset, up to a batch. None if the first is not stored."""
+    """Read up to a batch of records from this offset, or return None if the first is not stored."""
     page, limits = wire.ReadStreamResponse(info=info, next_offset=offset), shard.deps.limits
     if offset == info.to_offset:
         return page

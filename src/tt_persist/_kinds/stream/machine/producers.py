@@ -6,10 +6,10 @@ import zlib
 from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import SECOND_NS
-from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.feed_base.machine import Holder, is_half_full, within
 from tt_persist._kinds.stream.machine import streams, superseding
 from tt_persist._kinds.stream.machine.streams import PRODUCERS
+from tt_persist._kinds.stream.stream_pb2 import StoredProducer, StoredStream
 
 _COMPARED_RECORDS = 16
 """A repeat of one of a producer's latest records is checked to be the same record."""
@@ -27,16 +27,16 @@ def key_of(stream: StoredStream, id_digest: bytes) -> str:
 
 
 def find(run: Holder, stream: StoredStream, producer_id: str) -> StoredProducer | None:
-    """The producer's entry, to be changed, if the stream has one."""
-    unpack(run, stream)
+    """Return the producer's entry for editing, if the stream has one."""
+    _unpack(run, stream)
     producer = PRODUCERS.of(run).edit(key_of(stream, digest_of(producer_id)))
     if producer is not None:
         producer.active_at_ns = run.step.now_ns
     return producer
 
 
-def unpack(run: Holder, stream: StoredStream) -> None:
-    """Give an entry to each producer that release 0.1.0 stored inside the stream's."""
+def _unpack(run: Holder, stream: StoredStream) -> None:
+    """Give an entry to each producer that release 0.1.0 stored inside the stream's entry."""
     for packed in stream.producers:
         producer = StoredProducer(to_offset=stream.info.to_offset, active_at_ns=run.step.now_ns)
         producer.MergeFrom(packed)
@@ -46,14 +46,15 @@ def unpack(run: Holder, stream: StoredStream) -> None:
 
 
 def add(run: Holder, stream: StoredStream, producer_id: str) -> StoredProducer:
-    require_room(run, stream)
+    require_capacity(run, stream)
     producer = StoredProducer(is_fresh=True, active_at_ns=run.step.now_ns)
     producer.from_offset = producer.to_offset = stream.info.to_offset
     PRODUCERS.of(run).put(key_of(stream, digest_of(producer_id)), producer)
     return producer
 
 
-def require_room(run: Holder, stream: StoredStream) -> None:
+def require_capacity(run: Holder, stream: StoredStream) -> None:
+    """Refuse another producer if the run is at its limit even without the idle ones."""
     producers, limit = PRODUCERS.of(run), run.step.limits.stream_producers
     if len(producers) >= limit // _SWEEP_SHARE:
         _forget_idle(run, stream)
@@ -65,7 +66,7 @@ def require_room(run: Holder, stream: StoredStream) -> None:
 
 
 def _forget_idle(run: Holder, stream: StoredStream) -> None:
-    """Forget the producers of which the stream holds no record, so none could be doubled."""
+    """Forget the idle producers that have no record left in the stream, and so none to repeat."""
     now_ns, producers = run.step.now_ns, PRODUCERS.of(run)
     if now_ns - stream.swept_at_ns < _SWEEP_INTERVAL_NS:
         return
@@ -83,6 +84,7 @@ def _forget_idle(run: Holder, stream: StoredStream) -> None:
 def open_named(
     run: Holder, stream: StoredStream, request: wire.OpenProducerRequest
 ) -> wire.OpenProducerResponse:
+    """Open a producer whose ID and attempt the caller has chosen."""
     producer_id = request.producer_id
     producer = find(run, stream, producer_id) or add(run, stream, producer_id)
     _reach_attempt(producer, producer_id, request.attempt)
@@ -125,6 +127,7 @@ def _reach_attempt(producer: StoredProducer, producer_id: str, attempt: int) -> 
 def append(
     run: Holder, stream: StoredStream, request: wire.AppendStreamRequest
 ) -> wire.AppendStreamResponse:
+    """Append those of the producer's records that are not repeats."""
     producer, from_offset = _writer(run, stream, request), stream.info.to_offset
     if producer.is_fresh and request.sequence:
         if request.records or request.close:
@@ -155,7 +158,7 @@ def append(
 
 
 def _writer(run: Holder, stream: StoredStream, request: wire.AppendStreamRequest) -> StoredProducer:
-    """The producer's entry, unless the request's attempt or handle has been shut out."""
+    """Return the producer's entry, but refuse an attempt or a handle that has been shut out."""
     producer_id = request.producer_id
     producer = find(run, stream, producer_id)
     if producer is None and request.handle_id:
@@ -200,7 +203,7 @@ def _take_over(
 
 
 def _duplicates(producer: StoredProducer, request: wire.AppendStreamRequest) -> int:
-    """How many of the request's first records are stored already."""
+    """Count how many of the request's first records are stored already."""
     if not request.sequence or not request.records:
         return 0
     expected = producer.last_sequence + 1
@@ -211,8 +214,8 @@ def _duplicates(producer: StoredProducer, request: wire.AppendStreamRequest) -> 
         )
     count = min(expected - request.sequence, len(request.records))
     for sequence, checksum in enumerate(producer.checksums, expected - len(producer.checksums)):
-        place = sequence - request.sequence
-        if 0 <= place < count and _checksum(request.records[place]) != checksum:
+        index = sequence - request.sequence
+        if 0 <= index < count and _checksum(request.records[index]) != checksum:
             raise FailedPrecondition(
                 f"The producer {request.producer_id!r} has stored a different record under "
                 f"sequence {sequence}. Its next sequence is {expected}."

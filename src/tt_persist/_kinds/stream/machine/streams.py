@@ -1,18 +1,19 @@
-"""A stream: appending, truncating and finding a place. Each costs the same at any length."""
+"""Appending to a stream, truncating it and finding a position, at a cost flat in its length."""
 
 from collections.abc import Sequence
 
-from tt_persist._api.errors import FailedPrecondition, InvalidArgument
+from tt_persist._api.errors import FailedPrecondition, InvalidArgument, not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.base.entries import Collection
-from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.feed_base.machine import Holder
+from tt_persist._kinds.stream.stream_pb2 import StoredProducer, StoredStream
 from tt_persist.execution import RecordBatch, StreamWrite
 
 STREAMS = Collection("S", "streams", StoredStream)
 PRODUCERS = Collection("P", "producers", StoredProducer)
 SUPERSEDE_NOTICES = Collection("X", "supersede_notices", wire.StreamRecords)
+"""Each stream's latest notices of superseded records, keyed by the stream's name."""
 COLLECTIONS = (STREAMS, PRODUCERS, SUPERSEDE_NOTICES)
 
 _AGE_STEPS = 16
@@ -20,7 +21,7 @@ _AGE_STEPS = 16
 
 
 def open_stream(run: Holder, name: str) -> StoredStream:
-    """The stream, to be changed. It is made if it is missing."""
+    """Return the stream for editing, and create it if it is missing."""
     streams = STREAMS.of(run)
     if (stream := streams.edit(name)) is None:
         if len(streams) >= (limit := run.step.limits.streams_per_run):
@@ -59,7 +60,14 @@ def reopen(stream: StoredStream) -> None:
     stream.finished_by = b""
 
 
+def truncate_on_request(run: Holder, request: wire.TruncateStreamRequest) -> None:
+    if (stream := STREAMS.of(run).edit(request.stream)) is None:
+        raise not_found(f"The workflow has no stream {request.stream!r}.")
+    truncate(run, stream, request.offset)
+
+
 def truncate(run: Holder, stream: StoredStream, offset: int) -> None:
+    """Remove the records below the offset."""
     info = stream.info
     _require_reached(info, offset)
     if offset > info.from_offset:
@@ -75,6 +83,7 @@ def _is_added_below(write: StreamWrite, info: wire.StreamInfo) -> bool:
 
 
 def drop_aged(run: Holder, stream: StoredStream) -> None:
+    """Remove the records that are older than `max_age`, and ask to be woken for the next."""
     max_age_ns = duration_ns(stream.info.retention.max_age)
     while stream.ages and stream.ages[0].at_ns + max_age_ns <= run.step.now_ns:
         truncate(run, stream, stream.ages.pop(0).to_offset)
@@ -83,7 +92,7 @@ def drop_aged(run: Holder, stream: StoredStream) -> None:
 
 
 def removal(run: Holder) -> Sequence[StreamWrite]:
-    """Frees the records of all the run's streams."""
+    """Return the writes that remove the records of all the run's streams."""
     infos = [stream.info for _, stream in STREAMS.of(run).items()]
     return [StreamWrite(info.stream_uid, keep_from=info.to_offset) for info in infos]
 

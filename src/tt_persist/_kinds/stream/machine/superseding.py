@@ -8,17 +8,17 @@ from collections.abc import Sequence
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_covered
-from tt_persist._kinds.feed_base.feed_pb2 import StoredStream
 from tt_persist._kinds.feed_base.machine import Holder
 from tt_persist._kinds.stream.machine import streams
 from tt_persist._kinds.stream.machine.streams import SUPERSEDE_NOTICES
+from tt_persist._kinds.stream.stream_pb2 import StoredStream
 
 REMEMBERED_NOTICES = 1000
-"""A reader is given the records that an older notice covers, and then that notice."""
+"""How many notices a run remembers. The records that older ones cover still reach readers."""
 
 
 def supersede(run: Holder, stream: StoredStream, notices: Sequence[wire.StreamRecord]) -> None:
-    """Append the notices, which need only say what they cover."""
+    """Append and remember the notices. The caller fills in only what each covers."""
     info, batch_records = stream.info, run.step.limits.stream_batch_records
     remembered = notices_after(run, info, info.from_offset)
     for start in range(0, len(notices), batch_records):
@@ -34,7 +34,7 @@ def supersede(run: Holder, stream: StoredStream, notices: Sequence[wire.StreamRe
 
 
 def notices_after(run: Holder, info: wire.StreamInfo, offset: int) -> list[wire.StreamRecord]:
-    """The remembered notices that can cover a record at or after this offset."""
+    """Return the remembered notices that can cover a record at or after this offset."""
     notices = (
         SUPERSEDE_NOTICES.of(run).get(info.stream) if info.last_notice_offset > offset else None
     )

@@ -10,6 +10,7 @@ from tt_persist._api.errors import FailedPrecondition, NotFound, ServiceError, n
 from tt_persist._api.limits import MIB
 from tt_persist._api.streams import signals as feed_signals
 from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Shard
 from tt_persist._kinds.feed_base import calls as methods
 from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership
@@ -94,7 +95,7 @@ async def _join(shard: Shard, run: WorkflowRun, join: Join) -> Joined | ServiceE
         workflow=WorkflowExecution(workflow_id=run.key.workflow_id, run_id=join.run_id),
         ticket=shard.deps.new_id(),
     )
-    target = methods.target_of(run.key.namespace_id, join.name)
+    target = Target(run.key.namespace_id, join.name)
     try:
         joined = await shard.deps.history.call(methods.JOIN, target, member)
     except NotFound:
@@ -130,7 +131,7 @@ async def _read_standalone(shard: Shard, run: WorkflowRun, place: Place) -> Batc
         stream_uid=place.stream_uid,
         start_position=wire.StreamStartPosition(offset=place.offset),
     )
-    target = methods.target_of(run.key.namespace_id, place.stream)
+    target = Target(run.key.namespace_id, place.stream)
     try:
         page = await shard.deps.history.call(methods.READ_FOR_SUBSCRIBER, target, request)
     except NotFound:

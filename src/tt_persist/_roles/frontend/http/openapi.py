@@ -8,7 +8,7 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from temporalio.api.enums.v1 import ExecutionType
 
 from tt_persist._api.fields import is_repeated
-from tt_persist._kinds.feed_base.api import STREAM_SERVICE
+from tt_persist._api.streams import STREAM_SERVICE
 from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
 
 _Json = dict[str, Any]

@@ -22,8 +22,8 @@ from tt_persist._api.errors import (
     overloaded,
 )
 from tt_persist._api.limits import KIB, MIB, Limits
+from tt_persist._api.streams import STREAM_SERVICE
 from tt_persist._grpc import Port
-from tt_persist._kinds.feed_base.api import STREAM_SERVICE
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.dispatch import Authenticator, Dispatcher
 from tt_persist._roles.frontend.http import bodies, openapi

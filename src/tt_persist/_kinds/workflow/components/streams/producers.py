@@ -12,9 +12,9 @@ from tt_persist._api.errors import not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.stream.machine import producers
 from tt_persist._kinds.stream.machine.streams import PRODUCERS
+from tt_persist._kinds.stream.stream_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -112,7 +112,7 @@ def _begin_another_activity(
     producer.base_sequence, producer.attempt = producer.last_sequence, 0
     producer.from_offset = producer.to_offset = stream.info.to_offset
     if earlier.last_sequence > earlier.base_sequence and earlier.HasField("activity"):
-        producers.require_room(run, stream)
+        producers.require_capacity(run, stream)
         PRODUCERS.of(run).put(key_before(key, producer), earlier)
 
 

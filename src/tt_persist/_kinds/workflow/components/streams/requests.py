@@ -10,11 +10,11 @@ from tt_persist._kinds.channel.machine.channels import CHANNELS
 from tt_persist._kinds.feed_base.feed_pb2 import (
     ChannelSubscription,
     FeedMembership,
-    StoredStream,
     WakeSubscriberRequest,
 )
 from tt_persist._kinds.stream.machine import producers, streams
 from tt_persist._kinds.stream.machine.streams import STREAMS
+from tt_persist._kinds.stream.stream_pb2 import StoredStream
 from tt_persist._kinds.workflow.components.streams import producers as feed_producers
 from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.machine.fields import attributes_of

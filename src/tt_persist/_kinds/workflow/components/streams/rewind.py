@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.feed_base.feed_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.stream.machine import producers, streams, superseding
 from tt_persist._kinds.stream.machine.streams import PRODUCERS, STREAMS
+from tt_persist._kinds.stream.stream_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.components.streams import producers as feed_producers
 from tt_persist._kinds.workflow.components.streams.state import FindUndoneAppends
