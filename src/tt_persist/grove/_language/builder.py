@@ -7,14 +7,14 @@ from decimal import Decimal
 
 from lark import Token, Transformer, v_args
 
+from tt_persist._runtime.durations import UNITS_NS, DurationFormat
 from tt_persist.grove._language import syntax
 from tt_persist.grove._language.syntax import Block, Entry, Node, Reference
 
 MAX_EXPRESSION_DEPTH = 64
 MAX_DURATION_DAYS = 36_500
 
-_UNIT_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
-_DURATION_PART = re.compile(r"([0-9]+(?:\.[0-9]+)?)(ms|s|m|h|d)")
+_DURATION = DurationFormat(number=r"[0-9]+(?:\.[0-9]+)?", unit="ms|s|m|h|d")
 _VERSION = re.compile(r"v[1-9][0-9]{0,8}")
 
 
@@ -169,11 +169,10 @@ class Builder(Transformer[Token, tuple[Node, ...]]):
         return syntax.Constant(quoted, text)
 
     def duration(self, word: Token) -> Node:
-        if _DURATION_PART.sub("", word):
+        if (length_ns := _DURATION.parse_ns(word)) is None:
             raise Misread(word, f"'{word}' is not a duration; the units are ms, s, m, h and d")
-        parts = _DURATION_PART.findall(word)
-        milliseconds = sum(Decimal(count) * _UNIT_MILLISECONDS[unit] for count, unit in parts)
-        if not 1 <= milliseconds <= MAX_DURATION_DAYS * _UNIT_MILLISECONDS["d"]:
+        milliseconds = length_ns / UNITS_NS["ms"]
+        if milliseconds < 1 or length_ns > MAX_DURATION_DAYS * UNITS_NS["d"]:
             raise Misread(word, f"a duration must be from 1ms to {MAX_DURATION_DAYS}d")
         if milliseconds % 1:
             raise Misread(word, "a duration must be a whole number of milliseconds")
