@@ -78,7 +78,7 @@ class Stage:
         """An RPC of the stream service, as any language would make it."""
         rpc = wire.DESCRIPTOR.services_by_name["StreamService"].methods_by_name[method]
         request, response = (getattr(wire, each.name) for each in (rpc.input_type, rpc.output_type))
-        return await self.streams._connection.call(method, request(**fields), response)
+        return await self.streams._connection.call(request(**fields), response)
 
     async def start(self, name, *first_commands):
         """A workflow, on a queue of its own name, whose first task issues these commands."""

@@ -1,4 +1,4 @@
-"""A channel, from outside a workflow: notifying and listening."""
+"""Notifying a channel and listening to it from outside a workflow."""
 
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from tt_persist.streams._values import Notification
 
 
 class ChannelHandle:
-    """Made by `StreamClient.channel`."""
+    """A handle to one channel, which `StreamClient.channel` returns."""
 
     def __init__(
         self, connection: Connection, name: str, owner: Execution | None, workflow_id: str = ""
@@ -24,33 +24,39 @@ class ChannelHandle:
         }
 
     async def notify(self, counter: int, metadata: Mapping[str, str] | None = None) -> None:
-        """Once this returns, every listener will be woken."""
+        """Wake every listener. The notification is durable once this returns.
+
+        `counter` is your own position. A workflow that is behind is given only the notification
+        with the highest one.
+        """
         request = wire.NotifyChannelRequest(
             counter=counter, metadata=metadata, identity=self._identity, **self._address
         )
-        await self._call("NotifyChannel", request, wire.NotifyChannelResponse)
+        await self._call(request, wire.NotifyChannelResponse)
 
     async def register(self, listener_id: str) -> None:
-        """From now on the server keeps this listener's place, for `listen`."""
+        """Have the server keep this listener's position from now on, for `listen`."""
         request = wire.RegisterChannelListenerRequest(
             listener_id=listener_id, identity=self._identity, **self._address
         )
-        await self._call("RegisterChannelListener", request, wire.ChannelListener)
+        await self._call(request, wire.ChannelListener)
 
     async def unregister(self, listener_id: str) -> None:
+        """Have the server forget this listener, if it knows it."""
         request = wire.UnregisterChannelListenerRequest(listener_id=listener_id, **self._address)
-        await self._call(
-            "UnregisterChannelListener", request, wire.UnregisterChannelListenerResponse
-        )
+        await self._call(request, wire.UnregisterChannelListenerResponse)
 
     async def poll(self, after_sequence: int = 0) -> list[Notification]:
-        """The retained notifications after this one, without waiting."""
+        """Return the retained notifications after this `Notification.sequence`, without waiting."""
         return await self._poll(after_sequence=after_sequence)
 
     async def listen(
         self, listener_id: str = "", *, after_sequence: int = 0
     ) -> AsyncIterator[Notification]:
-        """Notifications as they come. A listener's place moves on when the next are asked for."""
+        """Yield notifications as they come, from after this sequence or the listener's position.
+
+        A registered listener's position moves past a notification once later ones are asked for.
+        """
         while True:
             for notification in await self._poll(
                 listener_id=listener_id, after_sequence=after_sequence, wait=True
@@ -59,10 +65,11 @@ class ChannelHandle:
                 yield notification
 
     async def describe(self) -> wire.DescribeChannelResponse:
+        """Describe the channel's folded state, its listeners and its last writer."""
         request = wire.DescribeChannelRequest(**self._address)
-        return await self._call("DescribeChannel", request, wire.DescribeChannelResponse)
+        return await self._call(request, wire.DescribeChannelResponse)
 
     async def _poll(self, **fields: Any) -> list[Notification]:
         request = wire.PollChannelRequest(**fields, **self._address)
-        response = await self._call("PollChannel", request, wire.PollChannelResponse)
+        response = await self._call(request, wire.PollChannelResponse)
         return [Notification._from_wire(each) for each in response.notifications]

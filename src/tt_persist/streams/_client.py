@@ -1,4 +1,4 @@
-"""The way to streams and channels for clients and activities."""
+"""The entry points to streams and channels for clients and activities."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -19,9 +19,10 @@ from tt_persist.streams._values import T
 
 
 class StreamClient:
-    """An async context manager, with the client's server, namespace, credentials and converter.
+    """A client for streams and channels, which is used with `async with`.
 
-    A call is repeated for as long as `patience` while the server is away or busy. Failures are
+    It has the SDK client's server, namespace, credentials and data converter. While the server is
+    unreachable or overloaded, a call is retried for as long as `patience`. A call that fails raises
     the SDK's `RPCError`.
     """
 
@@ -37,7 +38,7 @@ class StreamClient:
     def stream(
         self, name: str, value_type: type[T], *, workflow_id: str | None = None, run_id: str = ""
     ) -> StreamHandle[T]:
-        """A workflow's stream of this name or, with no workflow, the one that has it as its ID."""
+        """Return a handle to a workflow's stream, or else to the standalone stream with this ID."""
         return StreamHandle(self._connection, name, value_type, _workflow(workflow_id, run_id))
 
     async def create_stream(
@@ -48,12 +49,15 @@ class StreamClient:
         max_records: int = 0,
         max_age: timedelta | None = None,
     ) -> StreamHandle[T]:
-        """A stream that belongs to no workflow. It may exist already, with the same retention."""
+        """Create a standalone stream, or succeed if it exists with the same retention.
+
+        It keeps its last `max_records` records, each for `max_age`. By default it keeps them all.
+        """
         request = wire.CreateStreamRequest(stream=stream_id)
         request.retention.max_records = max_records
         if max_age is not None:
             request.retention.max_age.FromTimedelta(max_age)
-        await self._connection.call("CreateStream", request, wire.StreamInfo)
+        await self._connection.call(request, wire.StreamInfo)
         return self.stream(stream_id, value_type)
 
     def channel(
@@ -64,9 +68,9 @@ class StreamClient:
         run_id: str = "",
         activity_id: str | None = None,
     ) -> ChannelHandle:
-        """A channel linked to a workflow or to one of its activities, or an independent one.
+        """Return a handle to a channel, linked to the workflow or the activity if one is named.
 
-        An activity that names its own ID need not name its workflow.
+        An activity that gives its own `activity_id` need not name its workflow.
         """
         if activity_id is None:
             return ChannelHandle(self._connection, name, _workflow(workflow_id, run_id))
@@ -81,19 +85,19 @@ class StreamClient:
     async def describe_subscriptions(
         self, workflow_id: str, run_id: str = ""
     ) -> wire.DescribeSubscriptionsResponse:
+        """Describe a run's streams, subscriptions and linked channels."""
         request = wire.DescribeSubscriptionsRequest(execution=_workflow(workflow_id, run_id))
-        return await self._connection.call(
-            "DescribeSubscriptions", request, wire.DescribeSubscriptionsResponse
-        )
+        return await self._connection.call(request, wire.DescribeSubscriptionsResponse)
 
 
 @contextlib.asynccontextmanager
 async def activity_producer(
     name: str, value_type: type[T], *, resume: bool = False
 ) -> AsyncIterator[Producer[T]]:
-    """In an async activity: this attempt, as a producer for a stream of its workflow.
+    """Open a producer for this attempt of an async activity, on a stream of its workflow.
 
     A retry starts again from its first record or, with `resume`, goes on after the last one stored.
+    The producer is closed if the block ends without an exception.
     """
     info = activity.info()
     if info.workflow_id is None:

@@ -19,7 +19,7 @@ from tt_persist._runtime.backoff import Backoff
 _Response = TypeVar("_Response", bound=Message)
 _CALL_SECONDS = 30.0
 _BACKOFF = Backoff(first_seconds=0.05, max_seconds=1.0)
-PASSING = (
+TRANSIENT_STATUSES = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.RESOURCE_EXHAUSTED,
@@ -27,6 +27,8 @@ PASSING = (
 
 
 class Connection:
+    """A gRPC channel to the server of an SDK client."""
+
     def __init__(self, client: Client, patience: timedelta) -> None:
         self.client = client
         self._patience_seconds = patience.total_seconds()
@@ -35,8 +37,9 @@ class Connection:
     async def close(self) -> None:
         await self._channel.close()
 
-    async def call(self, method: str, request: Any, response_type: type[_Response]) -> _Response:
-        """Repeats the request while the server is away or busy. Raises the SDK's `RPCError`."""
+    async def call(self, request: Any, response_type: type[_Response]) -> _Response:
+        """Call the request's RPC, retrying transient failures. Others raise `RPCError`."""
+        method = type(request).__name__.removesuffix("Request")
         request.namespace = self.client.namespace
         send: Any = self._channel.unary_unary(f"/tt_persist.v1.StreamService/{method}")
         data, gives_up_at = request.SerializeToString(), None
@@ -47,7 +50,7 @@ class Connection:
             except grpc.aio.AioRpcError as error:
                 status = RPCStatusCode(error.code().value[0])
                 gives_up_at = gives_up_at or time.monotonic() + self._patience_seconds
-                if status not in PASSING or time.monotonic() >= gives_up_at:
+                if status not in TRANSIENT_STATUSES or time.monotonic() >= gives_up_at:
                     raise RPCError(error.details() or "", status, b"") from None
             await asyncio.sleep(_BACKOFF.seconds_after(attempt))
         return response_type.FromString(reply)

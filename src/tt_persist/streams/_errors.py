@@ -1,4 +1,4 @@
-"""What a reader of a stream is told when it cannot be given the next record.
+"""The errors that a reader of a stream gets in place of the next record.
 
 Each is an `ApplicationError`, so a workflow that does not catch one fails, and is not left stuck.
 """
@@ -11,7 +11,7 @@ from tt_persist.streams._values import Record
 
 
 class StreamError(ApplicationError):
-    """The base of the errors below. `stream` is the stream's name or ID."""
+    """The base class of the errors of reading. `stream` is the stream's name or ID."""
 
     def __init__(self, stream: str, message: str) -> None:
         super().__init__(message, type=type(self).__name__)
@@ -21,7 +21,8 @@ class StreamError(ApplicationError):
 class RecordsSuperseded(StreamError):
     """A later attempt has replaced records that the reader may have been given.
 
-    `record in error` says whether a record is one of them.
+    They are those of `producer_id`, from `from_offset` up to `to_offset`, whose sequence is at
+    least `from_sequence`. `record in error` says whether a record is one of them.
     """
 
     def __init__(self, stream: str, notice: wire.StreamRecord) -> None:
@@ -75,7 +76,8 @@ class UnreadableRecords(StreamError):
 class StreamInterrupted(StreamError):
     """The stream's workflow closed without completing, and before the stream was finished.
 
-    `next_run_id` names its retry or next cron run, whose streams start afresh, or is None.
+    `status` is the run's. `next_run_id` names its retry or next cron run, whose streams start
+    afresh, or is None.
     """
 
     def __init__(self, stream: str, interruption: wire.StreamInterruption) -> None:

@@ -13,7 +13,7 @@ from temporalio import workflow
 from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 
-from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams import signals
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_data
 from tt_persist.streams import _values as values
@@ -30,7 +30,7 @@ _Item = TypeVar("_Item")
 
 
 class WorkflowStream(Generic[T]):
-    """Names a stream and the type of its values. It holds no state, so it can be a constant."""
+    """A stream's name and value type, for workflow code. Having no state, it can be a constant."""
 
     def __init__(self, name: str, value_type: type[T]) -> None:
         self.name, self.value_type = name, value_type
@@ -38,7 +38,7 @@ class WorkflowStream(Generic[T]):
     async def append(
         self, *items: T, topic: str = "", metadata: Mapping[str, str] | None = None
     ) -> None:
-        """To the workflow's own stream of this name, which is made if it is missing."""
+        """Append a record for each item to the workflow's own stream, creating it if need be."""
         command = wire.AppendStreamRecords(stream_name=self.name, topic=topic, metadata=metadata)
         bodies = workflow.payload_converter().to_payloads(items)
         await _issue(
@@ -47,7 +47,7 @@ class WorkflowStream(Generic[T]):
         )
 
     async def finish(self) -> None:
-        """Readers stop here, and no record can follow."""
+        """End the workflow's own stream, so that readers stop and no record can follow."""
         command = wire.AppendStreamRecords(stream_name=self.name, finish=True)
         await _issue(wire.StreamCommand(append_stream_records=command))
 
@@ -58,7 +58,7 @@ class WorkflowStream(Generic[T]):
         create: bool = False,
         on_superseded: OnSuperseded | None = None,
     ) -> "StreamSubscription[T]":
-        """To the workflow's own stream of this name, or else to the one with this ID.
+        """Subscribe to the workflow's own stream of this name, or else to the one with this ID.
 
         With `create`, it is the workflow's own, which need not have been written to yet. Without
         `on_superseded`, the subscription raises `RecordsSuperseded` where it would call that.
@@ -73,7 +73,7 @@ class WorkflowStream(Generic[T]):
 
 
 class _Inbox(Generic[_Item]):
-    """What one signal name has delivered and the workflow has not yet read."""
+    """The items that one signal name has delivered and the workflow has not yet read."""
 
     def __init__(self, signal_name: str) -> None:
         self._signal_name = signal_name
@@ -111,16 +111,16 @@ class _Inbox(Generic[_Item]):
 
 
 class StreamSubscription(_Inbox[Record[T] | wire.StreamRecord | StreamError]):
-    """Iterate with `async for`. The loop ends when the stream finishes.
+    """A workflow's async iterator over a stream's records, which ends when the stream finishes.
 
-    A `StreamError` is raised in the place of the records that it is about. To read on after it,
+    A `StreamError` is raised in place of the records that it is about. To read on after it,
     iterate again.
     """
 
     def __init__(self, stream: WorkflowStream[T], notices: Notices) -> None:
         self._stream, self._notices = stream, notices
         self._received = 0
-        super().__init__(feed_signals.slice_signal(stream.name))
+        super().__init__(signals.slice_signal(stream.name))
 
     async def __anext__(self) -> Record[T]:
         while not isinstance(item := await self._take(), Record):
@@ -169,7 +169,7 @@ class StreamSubscription(_Inbox[Record[T] | wire.StreamRecord | StreamError]):
             return UnreadableRecords(self._stream.name, header.offset, header.offset + 1, cause)
 
     def _typed(self, value: Any) -> Any:
-        """SDKs decode a signal's variable arguments without type hints."""
+        """Convert to the stream's type, as the SDK decodes variable arguments without hints."""
         value_type = self._stream.value_type
         if type(value) is value_type or value_type is object:
             return value
@@ -177,17 +177,17 @@ class StreamSubscription(_Inbox[Record[T] | wire.StreamRecord | StreamError]):
         return converter.from_payload(converter.to_payload(value), value_type)
 
     async def close(self) -> None:
-        """No more is delivered. What has been can still be read."""
+        """Unsubscribe. The records that have been delivered can still be read."""
         command = wire.UnsubscribeStream(stream_name_or_id=self._stream.name)
         await self._close(wire.StreamCommand(unsubscribe_stream=command))
 
 
 class ChannelSubscription(_Inbox[Notification]):
-    """Iterate with `async for`, or take one notification with `anext`."""
+    """A workflow's async iterator over a channel's notifications. `anext` takes just one."""
 
     def __init__(self, channel: str, *, linked: bool) -> None:
         self._channel, self._linked = channel, linked
-        super().__init__(feed_signals.notification_signal(channel, linked=linked))
+        super().__init__(signals.notification_signal(channel, linked=linked))
 
     async def __anext__(self) -> Notification:
         return await self._take()
@@ -205,7 +205,10 @@ class ChannelSubscription(_Inbox[Notification]):
 async def subscribe_to_channel(
     channel: str, *, after_counter: int | None = None
 ) -> ChannelSubscription:
-    """With `after_counter`, a channel that is beyond it already notifies at once."""
+    """Subscribe the workflow to an independent channel, until it closes the subscription or ends.
+
+    If the channel's counter is above `after_counter` already, the workflow is notified at once.
+    """
     command = wire.SubscribeNotificationChannel(channel=channel, after_counter=after_counter)
     subscription = _subscription_to(channel, linked=False)
     await _issue(wire.StreamCommand(subscribe_notification_channel=command))
@@ -213,13 +216,13 @@ async def subscribe_to_channel(
 
 
 def linked_channel(channel: str) -> ChannelSubscription:
-    """A channel of this workflow's own, with the notifications that came before this call."""
+    """Return a channel that is linked to this workflow, with the notifications so far."""
     return _subscription_to(channel, linked=True)
 
 
 def _subscription_to(channel: str, *, linked: bool) -> ChannelSubscription:
-    """The open one if there is one, since it may hold notifications that are still unread."""
-    handler = workflow.get_signal_handler(feed_signals.notification_signal(channel, linked=linked))
+    """Return the open subscription, which may hold unread notifications, or else a new one."""
+    handler = workflow.get_signal_handler(signals.notification_signal(channel, linked=linked))
     inbox = getattr(handler, "__self__", None)
     if isinstance(inbox, ChannelSubscription):
         return inbox
@@ -229,14 +232,14 @@ def _subscription_to(channel: str, *, linked: bool) -> ChannelSubscription:
 async def _issue(command: wire.StreamCommand, batches: Sequence[Sequence[Payload]] = ((),)) -> None:
     """Send a signal for each batch, and wait for no answer, which would cost a workflow task."""
     command.quiet = True
-    name = feed_signals.as_json(command)
-    address = workflow.get_external_workflow_handle(feed_signals.ADDRESS)
-    signals = [
+    name = signals.as_json(command)
+    address = workflow.get_external_workflow_handle(signals.ADDRESS)
+    sends = [
         asyncio.create_task(address.signal(name, args=list(map(RawValue, bodies))))
         for bodies in batches
     ]
     # The commands exist once their tasks have taken a first step.
     await asyncio.sleep(0)
-    for signal in signals:
-        if signal.done():
-            signal.result()
+    for send in sends:
+        if send.done():
+            send.result()

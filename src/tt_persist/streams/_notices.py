@@ -10,7 +10,7 @@ OnSuperseded: TypeAlias = Callable[[RecordsSuperseded], object]
 
 
 class Notices:
-    """Tells a reader of each notice that covers a record which the reader may have."""
+    """The records that one reader has been given, and how to tell it that some are superseded."""
 
     def __init__(self, stream: str, resumed_at: int, on_superseded: OnSuperseded | None) -> None:
         self._stream, self._on_superseded = stream, on_superseded
@@ -23,7 +23,7 @@ class Notices:
         self._last_given[producer_id] = offset, sequence
 
     def tell(self, notice: wire.StreamRecord) -> None:
-        """Call `on_superseded` or, if there is none, raise `RecordsSuperseded`."""
+        """If the reader may have a covered record, call `on_superseded`, or raise without one."""
         offset, sequence = self._last_given.get(notice.producer_id, (-1, -1))
         from_offset = notice.superseded_from_offset
         if from_offset < self._resumed_at or (

@@ -13,12 +13,14 @@ from temporalio.service import RPCError, RPCStatusCode
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_data
 from tt_persist.streams import _values as values
-from tt_persist.streams._connection import PASSING, Connection
+from tt_persist.streams._connection import TRANSIENT_STATUSES, Connection
 from tt_persist.streams._values import T
 
 
 class Producer(Generic[T]):
-    """One attempt's writer. It numbers its records, so a repeated request appends them once.
+    """One attempt's writer to a stream, from `StreamHandle.producer` or `activity_producer`.
+
+    It numbers its records, so a repeated request appends them once. Tasks may share it.
 
     A retry starts from its first record again. For as long as it repeats what the attempt before
     it stored, nothing is written. Its first record that differs supersedes the rest of those.
@@ -49,7 +51,7 @@ class Producer(Generic[T]):
         cls, connection: Connection, address: Mapping[str, Any], *, resume: bool, **who: Any
     ) -> Self:
         request = wire.OpenProducerRequest(handle_id=str(uuid.uuid4()), **address, **who)
-        opened = await connection.call("OpenProducer", request, wire.OpenProducerResponse)
+        opened = await connection.call(request, wire.OpenProducerResponse)
         return cls(connection, address, request.handle_id, opened, resume=resume)
 
     @property
@@ -60,9 +62,9 @@ class Producer(Generic[T]):
     async def append(
         self, *items: T, topic: str = "", metadata: Mapping[str, str] | None = None
     ) -> None:
-        """Returns once the records are durable. Many at a time cost little more than one."""
+        """Append a record for each item, durably. Many at a time cost little more than one."""
         async with self._lock:
-            await self._settle_doubt()
+            await self._resend_in_doubt()
             repeated = await self._skip_repeats(items, topic, metadata or {})
             if items and repeated == len(items):
                 # The server must hear of it, for a later handle, and may have shut this one out.
@@ -76,7 +78,7 @@ class Producer(Generic[T]):
                 await self._send(request)
 
     async def close(self) -> None:
-        """Say that this attempt is complete, which supersedes whatever an earlier one said beyond.
+        """Declare this attempt complete, which supersedes the earlier records that it left out.
 
         `finish` and the end of `activity_producer` do this too.
         """
@@ -84,9 +86,9 @@ class Producer(Generic[T]):
             await self._close()
 
     async def finish(self) -> None:
-        """Readers stop here, and no record can follow. A finished stream stays as it is."""
+        """End the stream, so that readers stop and no record can follow. This is idempotent."""
         async with self._lock:
-            await self._settle_doubt()
+            await self._resend_in_doubt()
             if self._earlier is not None:
                 await self._close()
             last = wire.StreamRecord(kind=wire.STREAM_RECORD_KIND_FINISH)
@@ -99,14 +101,14 @@ class Producer(Generic[T]):
                 await self._send(self._request(close=True))
 
     async def _close(self) -> None:
-        await self._settle_doubt()
+        await self._resend_in_doubt()
         if not self._is_closed:
             await self._send(self._request(sequence=self._next_sequence, close=True))
 
     async def _skip_repeats(
         self, items: Sequence[T], topic: str, metadata: Mapping[str, str]
     ) -> int:
-        """How many of the first items the earlier attempts have stored in their place."""
+        """Pass over the first items that earlier attempts have stored, and return their number."""
         if self._earlier is None:
             return 0
         # A codec may encrypt one value differently each time, so they are compared without it.
@@ -129,19 +131,17 @@ class Producer(Generic[T]):
             **fields,
         )
 
-    async def _settle_doubt(self) -> None:
-        """Other records under the numbers of a batch that did land would be refused."""
+    async def _resend_in_doubt(self) -> None:
+        """Resend a batch whose outcome is unknown, since its sequences may have been taken."""
         if self._in_doubt is not None and self._in_doubt.sequence:
             await self._send(self._in_doubt)
 
     async def _send(self, request: wire.AppendStreamRequest) -> None:
         self._in_doubt = request
         try:
-            response = await self._connection.call(
-                "AppendStream", request, wire.AppendStreamResponse
-            )
+            response = await self._connection.call(request, wire.AppendStreamResponse)
         except RPCError as error:
-            if error.status not in PASSING and error.status != RPCStatusCode.INTERNAL:
+            if error.status not in TRANSIENT_STATUSES and error.status != RPCStatusCode.INTERNAL:
                 self._in_doubt = None
             raise
         self._in_doubt, self._is_closed = None, request.close
@@ -150,7 +150,7 @@ class Producer(Generic[T]):
 
 
 class _EarlierRecords:
-    """The records that stand of a producer's earlier attempts, read a page at a time."""
+    """The records of a producer's earlier attempts that are not superseded, read page by page."""
 
     def __init__(
         self, connection: Connection, address: Mapping[str, Any], opened: wire.OpenProducerResponse
@@ -161,7 +161,7 @@ class _EarlierRecords:
         self._records: deque[wire.StreamRecord] = deque()
 
     async def find(self, sequence: int) -> wire.StreamRecord | None:
-        """The record with its body decoded by the codec. Each call asks for no earlier one."""
+        """Return the record, decoded by the codec. `sequence` must not go down between calls."""
         while sequence <= self._opened.last_sequence:
             while self._records and self._records[0].sequence < sequence:
                 self._records.popleft()
@@ -175,7 +175,7 @@ class _EarlierRecords:
     async def _read_page(self) -> None:
         position = self._request.start_position
         try:
-            page = await self._connection.call("ReadStream", self._request, wire.ReadStreamResponse)
+            page = await self._connection.call(self._request, wire.ReadStreamResponse)
         except RPCError as error:
             if error.status != RPCStatusCode.FAILED_PRECONDITION:
                 raise

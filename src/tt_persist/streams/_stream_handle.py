@@ -1,4 +1,4 @@
-"""A stream, from outside its workflow: reading, following and producing."""
+"""Reading, following and writing a stream from outside a workflow."""
 
 from collections.abc import AsyncIterator
 from typing import Any, Generic
@@ -16,7 +16,7 @@ from tt_persist.streams._values import Record, Start, T
 
 
 class StreamHandle(Generic[T]):
-    """Made by `StreamClient.stream` and `StreamClient.create_stream`."""
+    """A handle to one stream, which `StreamClient.stream` and `create_stream` return."""
 
     def __init__(
         self, connection: Connection, name: str, value_type: type[T], owner: Execution | None
@@ -31,17 +31,21 @@ class StreamHandle(Generic[T]):
         on_superseded: OnSuperseded | None = None,
         include_superseded: bool = False,
     ) -> AsyncIterator[Record[T]]:
-        """The records that the stream has now."""
+        """Yield the records that the stream has now, from `start` on.
+
+        Superseded records are left out unless `include_superseded`. `on_superseded` is as in
+        `follow`.
+        """
         request = self._read_request(start, include_superseded=include_superseded)
         return self._records(request, on_superseded, follow=False)
 
     def follow(
         self, start: Start = "earliest", *, on_superseded: OnSuperseded | None = None
     ) -> AsyncIterator[Record[T]]:
-        """The records as they come, until the stream finishes.
+        """Yield the records from `start` on as they come, until the stream finishes.
 
-        Raises `StreamInterrupted` if its workflow closes first without completing. If records that
-        were given are superseded, it calls `on_superseded` or else raises `RecordsSuperseded`.
+        If its workflow closes first without completing, this raises `StreamInterrupted`. If yielded
+        records are superseded, it calls `on_superseded` or else raises `RecordsSuperseded`.
         """
         return self._records(self._read_request(start), on_superseded, follow=True)
 
@@ -52,9 +56,9 @@ class StreamHandle(Generic[T]):
         self, request: wire.ReadStreamRequest, on_superseded: OnSuperseded | None, *, follow: bool
     ) -> AsyncIterator[Record[T]]:
         notices, end = Notices(request.stream, request.start_position.offset, on_superseded), None
-        # The first read does not wait, so that a retry cannot move the place of "tail".
+        # The first read does not wait, so that a retry cannot move the position of "tail".
         while True:
-            page = await self._connection.call("ReadStream", request, wire.ReadStreamResponse)
+            page = await self._connection.call(request, wire.ReadStreamResponse)
             info = page.info
             # A page leaves out what has been superseded since the read began, so the read must
             # go on to the notice and to the records that replace them.
@@ -85,7 +89,7 @@ class StreamHandle(Generic[T]):
     async def producer(
         self, producer_id: str, attempt: int = 1, *, resume: bool = False
     ) -> Producer[T]:
-        """The only writer under this ID from now on: earlier handles and attempts are shut out.
+        """Open the only writer under this ID, which shuts out earlier handles and attempts.
 
         A higher attempt starts again from its first record. With `resume`, it goes on after the
         records of the earlier attempts, as a later handle of the same attempt always does.
@@ -95,16 +99,18 @@ class StreamHandle(Generic[T]):
         )
 
     async def describe(self) -> wire.StreamInfo:
+        """Describe the stream's offsets, retention and owner, and whether it is finished."""
         request = wire.DescribeStreamRequest(**self._address)
-        return await self._connection.call("DescribeStream", request, wire.StreamInfo)
+        return await self._connection.call(request, wire.StreamInfo)
 
     async def truncate(self, offset: int) -> None:
         """Remove the records before this offset."""
         request = wire.TruncateStreamRequest(offset=offset, **self._address)
-        await self._connection.call("TruncateStream", request, wire.StreamInfo)
+        await self._connection.call(request, wire.StreamInfo)
 
     async def delete(self) -> None:
+        """Delete a standalone stream and its records."""
         if self._address["execution"] is not None:
             raise ValueError("a workflow's stream is deleted with the workflow")
         request = wire.DeleteStreamRequest(stream=self._address["stream"])
-        await self._connection.call("DeleteStream", request, wire.DeleteStreamResponse)
+        await self._connection.call(request, wire.DeleteStreamResponse)

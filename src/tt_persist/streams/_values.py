@@ -1,4 +1,4 @@
-"""What readers and listeners get, and where a reader starts."""
+"""The records and notifications that readers get, and the positions at which they can start."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -6,43 +6,47 @@ from typing import Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from temporalio.api.common.v1 import Execution, Payload
 
-from tt_persist._api.streams import records as feed_records
+from tt_persist._api.streams import records
 from tt_persist._api.streams import stream_pb2 as wire
 
 T = TypeVar("T")
 
-_BATCH_RECORDS = 1000
-_BATCH_BYTES = 1024 * 1024
-"""Half of the server's limit, which leaves room for what a codec adds."""
+_MAX_BATCH_RECORDS = 1000
+_MAX_BATCH_BYTES = 1024 * 1024
+"""Half of the server's default limit, so that a codec may add to it."""
 
 
 @dataclass(frozen=True, slots=True)
 class Record(Generic[T]):
+    """One value in a stream, with its position and its writer."""
+
     value: T
     offset: int
     topic: str
     metadata: Mapping[str, str]
     producer_id: str
-    """Empty if the stream's workflow wrote the record."""
+    """The writer, which is empty if the stream's own workflow wrote the record."""
     attempt: int
     sequence: int
     stream_uid: str = ""
     superseded: bool = False
-    """True only in a read that asks for superseded records."""
+    """A later attempt has replaced the record. Only a read that asks for those gives them."""
 
     @property
     def id(self) -> str:
-        """Names the record for `After`. Unlike the offset, no later stream uses it again."""
-        return feed_records.record_id(self.offset, self.stream_uid)
+        """The record's name for `After`. Unlike the offset, no later stream uses it again."""
+        return records.record_id(self.offset, self.stream_uid)
 
 
 @dataclass(frozen=True, slots=True)
 class Notification:
+    """A wake-up from a channel, with the counter and the metadata that its writer gave."""
+
     channel: str
     counter: int
     metadata: Mapping[str, str]
     sequence: int
-    """Its place in the channel, for `after_sequence`. Sequences go up by one, and never restart."""
+    """Its position in the channel, for `after_sequence`. It goes up by one, and never restarts."""
     linked_to: Execution | None
 
     @classmethod
@@ -69,12 +73,12 @@ Start: TypeAlias = int | After | Last | Literal["earliest", "tail"]
 
 
 def start_fields(start: Start) -> dict[str, Any]:
-    """The fields that say where to start, in a read or a subscription."""
+    """Return the fields that say where a read or a subscription starts."""
     match start:
         case int():
             return {"start_position": {"offset": start}}
         case After(record_id):
-            offset, stream_uid = feed_records.parse_record_id(record_id)
+            offset, stream_uid = records.parse_record_id(record_id)
             return {"start_position": {"offset": offset + 1}, "stream_uid": stream_uid}
         case Last(count):
             return {"start_position": {"last_n": count}}
@@ -101,14 +105,17 @@ def record_of(header: wire.StreamRecord, value: T, stream_uid: str) -> Record[T]
 def in_batches(
     bodies: Sequence[Payload], topic: str, metadata: Mapping[str, str] | None
 ) -> Iterator[Sequence[Payload]]:
+    """Split the bodies into batches that the server's default limits allow."""
     header_bytes = wire.StreamRecord(topic=topic, metadata=metadata).ByteSize()
     start = size_bytes = 0
-    for place, body in enumerate(bodies):
+    for index, body in enumerate(bodies):
         record_bytes = header_bytes + body.ByteSize()
-        is_full = place - start == _BATCH_RECORDS or size_bytes + record_bytes > _BATCH_BYTES
-        if is_full and place > start:
-            yield bodies[start:place]
-            start, size_bytes = place, 0
+        is_full = (
+            index - start == _MAX_BATCH_RECORDS or size_bytes + record_bytes > _MAX_BATCH_BYTES
+        )
+        if is_full and index > start:
+            yield bodies[start:index]
+            start, size_bytes = index, 0
         size_bytes += record_bytes
     if bodies:
         yield bodies[start:]

@@ -12,7 +12,7 @@ def is_data(record: wire.StreamRecord) -> bool:
 
 
 def is_covered(record: wire.StreamRecord, notice: wire.StreamRecord) -> bool:
-    """Whether the notice supersedes the record."""
+    """Say whether the notice supersedes the record."""
     return (
         notice.superseded_from_offset <= record.offset < notice.offset
         and record.sequence >= notice.sequence
@@ -22,12 +22,12 @@ def is_covered(record: wire.StreamRecord, notice: wire.StreamRecord) -> bool:
 
 
 def record_id(offset: int, stream_uid: str) -> str:
-    """A record's name, which unlike its offset no later stream of the same name uses again."""
+    """Return a record's ID, which unlike its offset no later stream of the same name uses again."""
     return f"{offset}@{stream_uid}"
 
 
 def parse_record_id(text: str) -> tuple[int, str]:
-    """The offset and the stream's UID. Raises `ValueError`."""
+    """Return the offset and the stream's UID, or raise `ValueError`."""
     if (match := _RECORD_ID.fullmatch(text.strip().lower())) is None:
         raise ValueError(f"{text[:80]!r} is not a record's ID, which has the form OFFSET@UID")
     return int(match[1]), match[2]

@@ -1,4 +1,4 @@
-"""How stream and channel commands and events ride in the signals that stock SDKs know.
+"""How stream and channel commands and events travel in the signals that stock SDKs know.
 
 A command is a signal to `ADDRESS`, with its JSON as the signal's name, since a payload codec
 may make the arguments unreadable. A delivery is a signal from `ADDRESS` with no run ID, which
@@ -33,7 +33,7 @@ def notification_signal(channel: str, *, linked: bool) -> str:
 
 
 def as_json(message: Message) -> str:
-    """The same text for equal messages, since some SDKs compare signal names on replay."""
+    """Serialise equal messages to the same text, since some SDKs compare signal names on replay."""
     fields = json_format.MessageToDict(message)
     return json.dumps(fields, separators=(",", ":"), sort_keys=True, ensure_ascii=False)
 
@@ -48,7 +48,7 @@ def is_delivery(event: HistoryEvent) -> bool:
 
 
 def stream_event_of(event: HistoryEvent) -> StreamEvent | None:
-    """What a command did or a task received, if the event is either."""
+    """Return what a command did or a workflow task received, if the event records either."""
     sent = event.signal_external_workflow_execution_initiated_event_attributes
     if sent.workflow_execution.workflow_id == ADDRESS:
         payload = sent.input.payloads[0]

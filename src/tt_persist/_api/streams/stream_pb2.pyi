@@ -32,7 +32,7 @@ class _StreamRecordKind:
 class _StreamRecordKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_StreamRecordKind.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     STREAM_RECORD_KIND_UNSPECIFIED: _StreamRecordKind.ValueType  # 0
-    """Reads as data."""
+    """A record of this kind is read as data."""
     STREAM_RECORD_KIND_DATA: _StreamRecordKind.ValueType  # 1
     STREAM_RECORD_KIND_FINISH: _StreamRecordKind.ValueType  # 2
     """The stream's last record. It needs no body."""
@@ -44,7 +44,7 @@ class _StreamRecordKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Stre
 class StreamRecordKind(_StreamRecordKind, metaclass=_StreamRecordKindEnumTypeWrapper): ...
 
 STREAM_RECORD_KIND_UNSPECIFIED: StreamRecordKind.ValueType  # 0
-"""Reads as data."""
+"""A record of this kind is read as data."""
 STREAM_RECORD_KIND_DATA: StreamRecordKind.ValueType  # 1
 STREAM_RECORD_KIND_FINISH: StreamRecordKind.ValueType  # 2
 """The stream's last record. It needs no body."""
@@ -81,18 +81,18 @@ class _StreamTaskFailedCauseEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[
     STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS: _StreamTaskFailedCause.ValueType  # 1001
     STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM: _StreamTaskFailedCause.ValueType  # 1002
     STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE: _StreamTaskFailedCause.ValueType  # 1003
-    """Found only in histories that release 0.1.0 wrote."""
+    """This is found only in histories that release 0.1.0 wrote."""
     STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL: _StreamTaskFailedCause.ValueType  # 1004
     STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL: _StreamTaskFailedCause.ValueType  # 1005
 
 class StreamTaskFailedCause(_StreamTaskFailedCause, metaclass=_StreamTaskFailedCauseEnumTypeWrapper):
-    """Stored in Temporal's `WorkflowTaskFailedCause`, far above its own values."""
+    """The causes of failed commands, stored in Temporal's `WorkflowTaskFailedCause`, above its values."""
 
 STREAM_TASK_FAILED_CAUSE_UNSPECIFIED: StreamTaskFailedCause.ValueType  # 0
 STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS: StreamTaskFailedCause.ValueType  # 1001
 STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM: StreamTaskFailedCause.ValueType  # 1002
 STREAM_TASK_FAILED_CAUSE_STREAM_RANGE_UNAVAILABLE: StreamTaskFailedCause.ValueType  # 1003
-"""Found only in histories that release 0.1.0 wrote."""
+"""This is found only in histories that release 0.1.0 wrote."""
 STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL: StreamTaskFailedCause.ValueType  # 1004
 STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL: StreamTaskFailedCause.ValueType  # 1005
 Global___StreamTaskFailedCause: _TypeAlias = StreamTaskFailedCause  # noqa: Y015
@@ -133,17 +133,17 @@ class StreamRecord(_message.Message):
     SUPERSEDED_FROM_OFFSET_FIELD_NUMBER: _builtins.int
     kind: Global___StreamRecordKind.ValueType
     producer_id: _builtins.str
-    """Empty if the owning workflow wrote the record. The server sets this and the next two."""
+    """The writer, which is empty for the owning workflow. The server sets this and the next two."""
     attempt: _builtins.int
     sequence: _builtins.int
-    """Zero if the producer does not number its records."""
+    """This is zero if the producer does not number its records."""
     topic: _builtins.str
     offset: _builtins.int
-    """Set by the server, as are the fields below. Offsets start at zero and have no gaps."""
+    """The server sets this and the fields below. Offsets start at zero and have no gaps."""
     superseded: _builtins.bool
     """A later notice covers this record. Reads leave such records out unless they ask for them."""
     superseded_from_offset: _builtins.int
-    """Set in a notice."""
+    """The first offset that a notice covers."""
     @_builtins.property
     def body(self) -> _message_pb2.Payload: ...
     @_builtins.property
@@ -192,7 +192,7 @@ Global___StreamRecords: _TypeAlias = StreamRecords  # noqa: Y015
 
 @_typing.final
 class StreamStartPosition(_message.Message):
-    """Unset means the earliest."""
+    """Where a reader starts. Unset means the earliest record."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -224,7 +224,7 @@ Global___StreamStartPosition: _TypeAlias = StreamStartPosition  # noqa: Y015
 
 @_typing.final
 class StreamRetention(_message.Message):
-    """Zero keeps everything."""
+    """How much a standalone stream keeps. Zero keeps everything."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -262,7 +262,7 @@ class StreamInfo(_message.Message):
     LAST_NOTICE_OFFSET_FIELD_NUMBER: _builtins.int
     stream: _builtins.str
     stream_uid: _builtins.str
-    """Tells the stream from an earlier or later one of the same name."""
+    """This tells the stream from an earlier or later one of the same name."""
     from_offset: _builtins.int
     """The records that can be read are those from `from_offset` up to, not including, `to_offset`."""
     to_offset: _builtins.int
@@ -278,7 +278,7 @@ class StreamInfo(_message.Message):
 
     @_builtins.property
     def interruption(self) -> Global___StreamInterruption:
-        """Set if the stream ended because its owner closed without completing."""
+        """This is set if the stream ended because its owner closed without completing."""
 
     def __init__(
         self,
@@ -352,7 +352,7 @@ Global___CreateStreamRequest: _TypeAlias = CreateStreamRequest  # noqa: Y015
 
 @_typing.final
 class OpenProducerRequest(_message.Message):
-    """Makes the caller the producer's only writer, and says what the producer has written."""
+    """A request to become the producer's only writer. The response says what the producer has written."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -390,7 +390,7 @@ class OpenProducerRequest(_message.Message):
     namespace: _builtins.str
     stream: _builtins.str
     handle_id: _builtins.str
-    """Random, and the same if the request is repeated. It shuts out the producer's other handles."""
+    """A random ID, the same if the request is repeated. It shuts out the producer's other handles."""
     attempt: _builtins.int
     producer_id: _builtins.str
     activity_task_token: _builtins.bytes
@@ -487,14 +487,14 @@ class AppendStreamRequest(_message.Message):
     attempt: _builtins.int
     """A higher attempt shuts out the lower ones, even if it brings no record."""
     sequence: _builtins.int
-    """Of the first record, counted from 1. With zero, a repeated request appends again. An attempt's
-    first numbered record supersedes what earlier attempts wrote from that sequence on. With no
-    record, a retry says that it has repeated all those before this sequence.
+    """The first record's sequence, counted from 1. With zero, a repeated request appends again. An
+    attempt's first numbered record supersedes what earlier attempts wrote from that sequence on.
+    With no record, a retry says that it has repeated all those before this sequence.
     """
     handle_id: _builtins.str
     """If set, the request is refused once another handle has been opened."""
     close: _builtins.bool
-    """The attempt has said all that it has to say. Even if it brings no record, it then supersedes
+    """The attempt is complete. Even if the request brings no record, it then supersedes
     what earlier attempts wrote from `sequence` on.
     """
     @_builtins.property
@@ -531,12 +531,12 @@ class AppendStreamResponse(_message.Message):
     DUPLICATES_FIELD_NUMBER: _builtins.int
     LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
     from_offset: _builtins.int
-    """What this call added."""
+    """The range that this call added."""
     to_offset: _builtins.int
     duplicates: _builtins.int
     """How many of the records had been appended before."""
     last_sequence: _builtins.int
-    """Of the producer's last record, in this attempt or an earlier one."""
+    """The sequence of the producer's last record, in this attempt or an earlier one."""
     def __init__(
         self,
         *,
@@ -756,12 +756,12 @@ class Notification(_message.Message):
     counter: _builtins.int
     """The writer's own position. Notifications fold to the highest."""
     sequence: _builtins.int
-    """The place in the channel of the last notification that is folded into this one. Sequences go
-    up by one, from a start above those of any earlier channel of this name.
+    """The position in the channel of the last notification that is folded into this one. Sequences
+    go up by one, from a start above those of any earlier channel of this name.
     """
     @_builtins.property
     def metadata(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """State, not a log: a folded notification has that of its highest counter."""
+        """The writer's state. A folded notification has only the metadata of its highest counter."""
 
     @_builtins.property
     def linked_to(self) -> _message_pb2.Execution: ...
@@ -797,7 +797,7 @@ class ChannelListener(_message.Message):
     """A poll for this listener returns what came after."""
     @_builtins.property
     def workflow(self) -> _message_pb2.WorkflowExecution:
-        """Set if a workflow subscribed."""
+        """The subscribed workflow, if the listener is one."""
 
     @_builtins.property
     def registered_time(self) -> _timestamp_pb2.Timestamp: ...
@@ -853,7 +853,7 @@ class NotifyChannelRequest(_message.Message):
     channel: _builtins.str
     counter: _builtins.int
     identity: _builtins.str
-    """For audit only. No listener sees it."""
+    """The writer, for audit only. No listener sees it."""
     workflow_id: _builtins.str
     """If `execution` is an activity, its workflow. The execution's run ID is then the workflow's."""
     @_builtins.property
@@ -998,7 +998,7 @@ class PollChannelRequest(_message.Message):
     channel: _builtins.str
     after_sequence: _builtins.int
     listener_id: _builtins.str
-    """If set, the server stores `after_sequence` as this listener's place, and never goes back."""
+    """If set, the server stores `after_sequence` as this listener's position, never going back."""
     max_notifications: _builtins.int
     """Zero means all that are retained."""
     wait: _builtins.bool
@@ -1037,7 +1037,7 @@ class PollChannelResponse(_message.Message):
     """Some notifications before these are no longer retained."""
     @_builtins.property
     def notifications(self) -> _containers.RepeatedCompositeFieldContainer[Global___Notification]:
-        """Oldest first."""
+        """The notifications, oldest first."""
 
     def __init__(
         self,
@@ -1098,7 +1098,7 @@ class DescribeChannelResponse(_message.Message):
     retained_count: _builtins.int
     accepted_count: _builtins.int
     last_identity: _builtins.str
-    """Of the last writer."""
+    """The identity of the last writer."""
     @_builtins.property
     def linked_to(self) -> _message_pb2.Execution: ...
     @_builtins.property
@@ -1162,7 +1162,7 @@ class DescribeSubscriptionsResponse(_message.Message):
     def stream_subscriptions(self) -> _containers.RepeatedCompositeFieldContainer[Global___StreamSubscriptionInfo]: ...
     @_builtins.property
     def streams(self) -> _containers.RepeatedCompositeFieldContainer[Global___StreamInfo]:
-        """Those that the run owns."""
+        """The streams that the run owns."""
 
     def __init__(
         self,
@@ -1195,12 +1195,12 @@ class ChannelSubscriptionInfo(_message.Message):
     channel: _builtins.str
     kind: Global___ChannelKind.ValueType
     subscribe_event_id: _builtins.int
-    """Zero for a linked channel."""
+    """This is zero for a linked channel."""
     last_counter: _builtins.int
     held_counter: _builtins.int
-    """Of the notification that no task has received yet."""
+    """The counter of the notification that no task has received yet."""
     scheduled_counter: _builtins.int
-    """Of the notification that the workflow task under way has received."""
+    """The counter of the notification that the workflow task under way has received."""
     listener_count: _builtins.int
     """These three are for a linked channel."""
     retained_count: _builtins.int
@@ -1305,7 +1305,7 @@ Global___StreamCommand: _TypeAlias = StreamCommand  # noqa: Y015
 
 @_typing.final
 class AppendStreamRecords(_message.Message):
-    """The signal's arguments are the bodies."""
+    """An append to the workflow's own stream. The signal's arguments are the bodies."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1366,7 +1366,7 @@ class SubscribeStream(_message.Message):
     stream_name_or_id: _builtins.str
     """A stream of the workflow's own, or else one that stands alone."""
     create: _builtins.bool
-    """The workflow's own stream, made if it is missing."""
+    """Subscribe to the workflow's own stream, and create it if it is missing."""
     stream_uid: _builtins.str
     """If set, any other stream of this name counts as deleted."""
     @_builtins.property
@@ -1533,8 +1533,8 @@ Global___StreamRange: _TypeAlias = StreamRange  # noqa: Y015
 
 @_typing.final
 class StreamSlice(_message.Message):
-    """When history is served, the payloads that follow are a `StreamRecords` without bodies, and
-    then each record's body.
+    """A range of records that a workflow task received. When history is served, the payloads that
+    follow are a `StreamRecords` without bodies, and then each record's body.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1564,7 +1564,7 @@ class StreamSlice(_message.Message):
     START_OFFSET_FIELD_NUMBER: _builtins.int
     LOSS_FIELD_NUMBER: _builtins.int
     finished: _builtins.bool
-    """The range of such a slice is empty."""
+    """The stream has ended. The range of such a slice is empty."""
     unavailable: _builtins.bool
     """The records are gone, and no payload follows. Unless `loss` says why, the run did receive
     them once, and its history cannot be replayed.
@@ -1622,7 +1622,7 @@ class Unsubscribed(_message.Message):
     SUBSCRIBE_EVENT_ID_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     subscribe_event_id: _builtins.int
-    """Zero if the run was not subscribed."""
+    """This is zero if the run was not subscribed."""
     def __init__(
         self,
         *,

@@ -1,1 +1,1 @@
-"""Streams and channels over HTTP and JSON. Needs the `http` extra."""
+"""Streams and channels over HTTP and JSON, which need the `http` extra."""

@@ -1,4 +1,4 @@
-"""From a request's body to its message, refusing what protobuf's JSON parser would misread."""
+"""Parsing a request's body into its message, refusing what protobuf's JSON parser would misread."""
 
 import base64
 import json
@@ -13,20 +13,22 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import is_repeated
 from tt_persist._api.limits import MIB, Limits
 
-BODY_BYTES = 4 * MIB
+MAX_BODY_BYTES = 4 * MIB
 
-_VALUES_PER_RECORD = 50
+_MAX_VALUES_PER_RECORD = 50
 _EXACT_FLOATS = 2**53
 _TO_STANDARD_BASE64 = str.maketrans("-_", "+/", " \t\r\n")
 
 
 class BodyTooLarge(InvalidArgument):
+    """The refusal of a body that is over the limit, before or after it is decompressed."""
+
     def __init__(self) -> None:
-        super().__init__(f"The body is over {BODY_BYTES} bytes.")
+        super().__init__(f"The body is over {MAX_BODY_BYTES} bytes.")
 
 
 def decompressed(body: bytes, encoding: str) -> bytes:
-    """The body as it was before its `Content-Encoding` was applied."""
+    """Return the body as it was before its `Content-Encoding` was applied."""
     if encoding in ("", "identity") or not body:
         return body
     if encoding not in ("gzip", "deflate"):
@@ -36,10 +38,10 @@ def decompressed(body: bytes, encoding: str) -> bytes:
         window_bits = -zlib.MAX_WBITS  # Some clients leave out zlib's header.
     decompressor = zlib.decompressobj(window_bits)
     try:
-        plain = decompressor.decompress(body, BODY_BYTES + 1)
+        plain = decompressor.decompress(body, MAX_BODY_BYTES + 1)
     except zlib.error as error:
         raise InvalidArgument(f"The body is not valid {encoding} data: {error}") from None
-    if len(plain) > BODY_BYTES:
+    if len(plain) > MAX_BODY_BYTES:
         raise BodyTooLarge
     if not decompressor.eof or decompressor.unused_data:
         raise InvalidArgument(f"The body is not exactly one whole stream of {encoding} data.")
@@ -62,8 +64,8 @@ def parse_into(request: Message, body: bytes, limits: Limits) -> None:
 
 
 def _check_value_count(text: str, limits: Limits) -> None:
-    """Parsing costs by the value and blocks the event loop, so count them first, in bulk."""
-    maximum = _VALUES_PER_RECORD * max(limits.stream_batch_records, 1000)
+    """Refuse too many JSON values before parsing, which blocks the event loop for each one."""
+    maximum = _MAX_VALUES_PER_RECORD * max(limits.stream_batch_records, 1000)
     if len(text) <= maximum:
         return
     # A value brings at most two strings: its name and itself.
@@ -128,7 +130,7 @@ def _check_value(name: str, value: Any, field: Any, limits: Limits) -> None:
 
 
 def _is_base64(value: Any) -> bool:
-    """Either alphabet will do, padded or not, and broken into lines or not."""
+    """Say whether this is base64 in either alphabet, with or without padding and line breaks."""
     if not isinstance(value, str):
         return False
     digits = value.translate(_TO_STANDARD_BASE64).rstrip("=")

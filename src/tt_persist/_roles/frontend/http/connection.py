@@ -17,7 +17,7 @@ _STALLED_SECONDS = 60.0
 
 
 class HttpConnection(PortProtocol):
-    """This wraps aiohttp's protocol, which would hold a megabyte of headers for each request."""
+    """A guard on aiohttp's protocol, which would hold a megabyte of headers for each request."""
 
     def __init__(self, protocol: asyncio.Protocol) -> None:
         self._protocol = protocol
@@ -25,7 +25,7 @@ class HttpConnection(PortProtocol):
         self.closed = self._loop.create_future()
         self._body: StreamReader | None = None
         self._unclaimed_bytes = 0
-        """Received, and not part of the body of a request whose handler has begun."""
+        """The bytes received that are not in the body of a request whose handler has begun."""
 
     @staticmethod
     def begin(http: web.Request) -> None:
@@ -68,7 +68,7 @@ class HttpConnection(PortProtocol):
         self._protocol.resume_writing()
 
     def _check_progress(self, unsent_bytes_before: int) -> None:
-        """Even a transport that is closed keeps its socket until its buffer has been taken."""
+        """Abort if nothing was sent. Even a closed transport keeps its socket until it drains."""
         unsent_bytes = self._transport.get_write_buffer_size()
         if 0 < unsent_bytes_before == unsent_bytes:
             self._transport.abort()

@@ -6,6 +6,8 @@ from temporalio.api.enums.v1 import ExecutionType
 
 
 class Endpoint(NamedTuple):
+    """One HTTP route, and the RPC that serves it."""
+
     verb: str
     path: str
     """Each `{name}` is a field of the request, or else `business_id`, which names the owner."""

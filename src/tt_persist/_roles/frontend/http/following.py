@@ -1,4 +1,4 @@
-"""A stream as server-sent events."""
+"""Sending a stream to its followers as server-sent events."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from temporalio.api.enums.v1 import WorkflowExecutionStatus
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import KIB, MIB
-from tt_persist._api.streams import records as feed_records
+from tt_persist._api.streams import records
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._roles.frontend.status import status_of
 
@@ -28,7 +28,7 @@ Read = Callable[[], Awaitable[Any]]
 
 
 class Followers:
-    """Serves followers, and disconnects those that stop reading. They resume by `Last-Event-ID`."""
+    """A port's followers. One that stops reading is dropped, and can resume by `Last-Event-ID`."""
 
     def __init__(self) -> None:
         self._unsent: dict[asyncio.Transport, int] = {}
@@ -38,7 +38,7 @@ class Followers:
     async def follow(
         self, http: web.Request, request: wire.ReadStreamRequest, read: Read
     ) -> web.StreamResponse:
-        """`read` makes the call with `request` as it then is. Each call is authenticated anew."""
+        """Serve one follower. `read` sends `request` as it then is, authenticated each time."""
         _set_start(http, request)
         request.max_bytes = PAGE_BYTES
         page: wire.ReadStreamResponse = await read()
@@ -82,7 +82,7 @@ class Followers:
 
 
 def error_json(error: Exception) -> tuple[int, str]:
-    """The gRPC status code, and what the caller is told."""
+    """Return the error's gRPC status code, and the JSON that the caller is told."""
     status = status_of(error)
     return status.code, json.dumps({"code": Code.Name(status.code), "message": status.message})
 
@@ -94,7 +94,7 @@ def _set_start(http: web.Request, request: wire.ReadStreamRequest) -> None:
     position, last_id = request.start_position, http.headers.get("Last-Event-ID", "")
     try:
         if "@" in last_id:
-            offset, request.stream_uid = feed_records.parse_record_id(last_id)
+            offset, request.stream_uid = records.parse_record_id(last_id)
             position.offset = offset + 1
         elif last_id:
             position.offset = int(last_id) + 1
@@ -119,22 +119,22 @@ def _has_nothing_to_add(page: wire.ReadStreamResponse, request: wire.ReadStreamR
 
 
 def _advance(request: wire.ReadStreamRequest, page: wire.ReadStreamResponse) -> tuple[bytes, bool]:
-    """Move the request past the page. Returns the page's events, and whether they are the last."""
+    """Move the request past the page. Return the page's events, and whether they are the last."""
     info = page.info
     request.start_position.offset, request.wait = page.next_offset, True
     request.stream_uid = info.stream_uid
     if info.HasField("owner"):
         request.execution.CopyFrom(info.owner)
     last = page.next_offset - 1
-    place = f"id: {feed_records.record_id(last, info.stream_uid) if last >= 0 else last}\n"
+    id_line = f"id: {records.record_id(last, info.stream_uid) if last >= 0 else last}\n"
     # A bare ID is no event. It keeps proxies from closing a quiet connection, and tells a follower
     # that has had no record yet where to reconnect.
     events = (
-        "".join([_record_event(each, info.stream_uid) for each in page.records]) or f"{place}\n"
+        "".join([_record_event(each, info.stream_uid) for each in page.records]) or f"{id_line}\n"
     )
     has_ended = info.finished and page.next_offset == info.to_offset
     if has_ended:
-        events += place + _last_event(info)
+        events += id_line + _last_event(info)
     return events.encode(), has_ended
 
 
@@ -154,7 +154,7 @@ def _last_event(info: wire.StreamInfo) -> str:
 
 def _record_event(record: wire.StreamRecord, stream_uid: str) -> str:
     # As JSON, no text of a user's can hold a line break.
-    place = f"id: {feed_records.record_id(record.offset, stream_uid)}\n"
+    id_line = f"id: {records.record_id(record.offset, stream_uid)}\n"
     if record.kind == wire.STREAM_RECORD_KIND_SUPERSEDE:
         covered = {
             "producerId": record.producer_id,
@@ -162,16 +162,16 @@ def _record_event(record: wire.StreamRecord, stream_uid: str) -> str:
             "fromOffset": str(record.superseded_from_offset),
             "toOffset": str(record.offset),
         }
-        return place + _event("superseded", json.dumps(covered))
-    if not feed_records.is_data(record):
+        return id_line + _event("superseded", json.dumps(covered))
+    if not records.is_data(record):
         return ""
     fields = json_format.MessageToDict(record, always_print_fields_with_no_presence=True)
     del fields["superseded"], fields["supersededFromOffset"]
     if record.body.metadata.get("encoding") == b"json/plain":
         with contextlib.suppress(ValueError, RecursionError):
             with_value = fields | {"value": json.loads(record.body.data)}
-            return f"{place}data: {json.dumps(with_value, allow_nan=False)}\n\n"
-    return f"{place}data: {json.dumps(fields)}\n\n"
+            return f"{id_line}data: {json.dumps(with_value, allow_nan=False)}\n\n"
+    return f"{id_line}data: {json.dumps(fields)}\n\n"
 
 
 def _event(name: str, data: str) -> str:

@@ -33,7 +33,7 @@ from tt_persist._roles.frontend.http.following import Followers, error_json
 from tt_persist._runtime.addresses import is_loopback
 
 _SMALL_BYTES = 64 * KIB
-"""A body or a reply up to this size is never refused for lack of room."""
+"""A body or a reply up to this size is not counted, and so never refused for overload."""
 _IN_FLIGHT_BYTES = 64 * MIB
 """The bound on larger bodies that are being received, and the same on larger replies."""
 _TRANSFER_SECONDS = 60.0
@@ -73,8 +73,8 @@ class _CallContext(NamedTuple):
         return _CALL_SECONDS
 
 
-class _Room:
-    """This counts the bytes that large transfers in one direction hold, over all connections."""
+class _HeldBytes:
+    """The bytes that large transfers in one direction hold, over all connections."""
 
     def __init__(self) -> None:
         self._held_bytes = 0
@@ -93,6 +93,8 @@ class _Room:
 
 
 class HttpServer:
+    """The HTTP port of a frontend."""
+
     def __init__(
         self,
         dispatcher: Dispatcher,
@@ -103,7 +105,7 @@ class HttpServer:
         self._dispatcher, self._access = dispatcher, access
         self._authenticator, self._limits = authenticator, limits
         self._is_local = False
-        self._bodies, self._replies = _Room(), _Room()
+        self._bodies, self._replies = _HeldBytes(), _HeldBytes()
         self._followers = Followers()
         app = web.Application(middlewares=[self._guard])
         app.router.add_get("/openapi.json", _serve_document)
@@ -125,7 +127,7 @@ class HttpServer:
         self._port = Port(self._connect, access.ssl_context(), share_of_files=_SHARE_OF_FILES)
 
     async def start(self, ip: str, port: int) -> int:
-        """Listen, and return the port. Raises `OSError`."""
+        """Listen and return the port, or raise `OSError`."""
         self._is_local = is_loopback(ip) and not self._access.authenticates
         await self._runner.setup()
         return await self._port.open(ip, port)
@@ -153,7 +155,7 @@ class HttpServer:
             return _failure(error)
 
     def _refuse_other_sites(self, http: web.Request) -> None:
-        """A page in the user's browser can reach loopback, by a form or by rebinding its name."""
+        """Refuse other sites' pages, which a browser lets reach loopback by forms or rebinding."""
         origin = http.headers.get("Origin")
         if origin is not None and origin.partition("://")[2] != http.host:
             raise PermissionDenied("Requests from pages of another origin are refused.")
@@ -167,12 +169,12 @@ class HttpServer:
         async def serve(http: web.Request) -> web.StreamResponse:
             context = _CallContext(http.headers.get("Authorization", ""))
             if self._authenticator is not None:
-                # The dispatcher checks again. This keeps a stranger's body from being read.
+                # The dispatcher checks again. Here it saves reading an unauthorised body.
                 permissions = await self._authenticator.authenticate(context.authorization)
                 permissions.require(rpc.permission, http.match_info["namespace"])
             request: Any = rpc.request_type()
             bodies.parse_into(request, await self._receive(http), self._limits)
-            _address(http, endpoint, request)
+            _set_address(http, endpoint, request)
             call = functools.partial(self._dispatcher.call, rpc, request, context)
             if endpoint.follows:
                 return await self._followers.follow(http, request, call)
@@ -181,8 +183,8 @@ class HttpServer:
         return serve
 
     async def _receive(self, http: web.Request) -> bytes:
-        expected_bytes = http.content_length or bodies.BODY_BYTES
-        if expected_bytes > bodies.BODY_BYTES:
+        expected_bytes = http.content_length or bodies.MAX_BODY_BYTES
+        if expected_bytes > bodies.MAX_BODY_BYTES:
             raise bodies.BodyTooLarge
         body = bytearray()
         try:
@@ -191,7 +193,7 @@ class HttpServer:
                     if self._bodies.is_full:
                         raise overloaded("The server is receiving too many large bodies.")
                     with self._bodies.holding(expected_bytes):
-                        if not await _read_to_end(http, body, bodies.BODY_BYTES):
+                        if not await _read_to_end(http, body, bodies.MAX_BODY_BYTES):
                             raise bodies.BodyTooLarge
             encoding = http.headers.get("Content-Encoding", "").lower()
             return bodies.decompressed(bytes(body), encoding)
@@ -240,7 +242,8 @@ async def _serve_document(http: web.Request) -> web.Response:
     return web.json_response(openapi.document())
 
 
-def _address(http: web.Request, endpoint: Endpoint, request: Any) -> None:
+def _set_address(http: web.Request, endpoint: Endpoint, request: Any) -> None:
+    """Copy into the request what the URL says of its stream or channel."""
     known = {"runId"} if endpoint.owner_type else set()
     known |= {"offset", "lastN", "tail"} if endpoint.follows else set()
     if unknown := http.query.keys() - known:
