@@ -11,7 +11,7 @@ from simulation.network import Endpoint, Network
 from simulation.plan import Plan
 from simulation.world import SkewedClock, World
 from tt_persist._cluster.membership import HeartbeatMembership
-from tt_persist._server.node import Node, Resources
+from tt_persist._server.node import Node, NodeDependencies
 from tt_persist.errors import StoreError
 from tt_persist.namespaces import NamespaceRegistry
 
@@ -30,7 +30,7 @@ class Site:
     def new_node(self, endpoint: Endpoint, clock: SkewedClock) -> Node:
         stores = self.database.connect(endpoint.process)
         return Node(
-            Resources(
+            NodeDependencies(
                 stores=stores,
                 namespaces=NamespaceRegistry(stores.namespaces),
                 transport=endpoint,
@@ -74,7 +74,7 @@ class Machine:
     def stop(self, down_seconds: float) -> None:
         async def hand_over() -> None:
             await self._node.stop()
-            await self._node.resources.membership.stop()
+            await self._node.deps.membership.stop()
             self.crash(down_seconds)
 
         self._serving = False

@@ -10,7 +10,7 @@ import pytest
 
 from simulation.world import Rates
 from tt_persist._api.limits import Limits
-from tt_persist._roles.history import lease, ready_tasks, task_ids, task_queue, timer_queue
+from tt_persist._roles.history import immediate_queue, lease, ready_tasks, task_ids, timer_queue
 from tt_persist._roles.housekeeping import service as worker
 from tt_persist._roles.matching import backlog
 
@@ -22,11 +22,11 @@ _SHAPES = (
 )
 _CRAMPED = (
     (lease, "_TASK_IDS", 48),
-    (task_queue, "_HELD_TASKS", 3),
-    (task_queue, "_PAGE_TASKS", 2),
-    (ready_tasks, "_SHORT_LINE_TASKS", 1),
-    (task_ids, "_MAXIMUM_RANGES", 2),
-    (timer_queue, "_HELD_TIMERS", 2),
+    (immediate_queue, "_MAX_HELD_TASKS", 3),
+    (immediate_queue, "_PAGE_TASKS", 2),
+    (ready_tasks, "_SHORT_FLOW_TASKS", 1),
+    (task_ids, "_MAX_RANGES", 2),
+    (timer_queue, "_MAX_HELD_TIMERS", 2),
     (timer_queue, "_PAGE_TIMERS", 2),
     (backlog, "PAGE_TASKS", 2),
     (backlog, "IDS_PER_RANGE", 4),

@@ -128,7 +128,6 @@ class Rig:
             clock=AlarmClock(),
             limits=self._limits,
             new_id=lambda: str(uuid.UUID(int=next(self._numbers))),
-            background=True,
         )
         for host in self.hosts:
             await host.stop()

@@ -9,17 +9,17 @@ from temporalio.api.enums.v1 import EventType
 
 from tests.history.rig import metric, running, send
 from tests.history.stage import activities, staged
-from tests.history.test_task_queue import refusing
+from tests.history.test_immediate_queue import refusing
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
 from tt_persist._api.errors import InvalidArgument, Unavailable
-from tt_persist._roles.history import task_queue
+from tt_persist._roles.history import immediate_queue
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(task_queue, "_HELD_TASKS", 50)
-    monkeypatch.setattr(task_queue, "_PAGE_TASKS", 10)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 50)
+    monkeypatch.setattr(immediate_queue, "_PAGE_TASKS", 10)
 
 
 @in_virtual_time

@@ -9,7 +9,7 @@ from tt_persist._roles.history.processors import ShardProcessors
 
 
 async def test_a_run_that_has_continued_is_never_listed_without_its_successor(monkeypatch):
-    list_runs, held = ShardProcessors.list_runs, []
+    update_visibility, held = ShardProcessors.update_visibility, []
 
     async def hold(processors, items):
         held.extend((processors, item) for item in items)
@@ -17,11 +17,11 @@ async def test_a_run_that_has_continued_is_never_listed_without_its_successor(mo
     async def is_held():
         return len(held) == 3
 
-    monkeypatch.setattr(ShardProcessors, "list_runs", hold)
+    monkeypatch.setattr(ShardProcessors, "update_visibility", hold)
     async with own_server() as address, connect(address) as connection:
         await start_idle(Stage("w", connection), c.continue_as_new(backoff_start_interval=c.HOUR))
         await eventually(is_held)
         for processors, item in held:
-            await list_runs(processors, [item])
+            await update_visibility(processors, [item])
             counted = await connection.client.count_workflows("ExecutionStatus = 'Running'")
             assert counted.count == 1

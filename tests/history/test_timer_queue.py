@@ -14,7 +14,7 @@ HELD = 40
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr(timer_queue, "_HELD_TIMERS", HELD)
+    monkeypatch.setattr(timer_queue, "_MAX_HELD_TIMERS", HELD)
     monkeypatch.setattr(timer_queue, "_PAGE_TIMERS", 10)
 
 
@@ -62,7 +62,7 @@ async def test_a_timer_that_keeps_moving_leaves_nothing_behind():
         for number in range(20 * HELD):
             await rig.apply("restless", sleep, 100 + number)
         assert len(await rig.stored_timers()) == 2
-        assert sum(len(lane.heap) for lane in timers_of(rig)._lanes) <= 2 * HELD
+        assert sum(len(each.heap) for each in timers_of(rig)._timelines) <= 2 * HELD
 
 
 @pytest.mark.parametrize("fault", [delayed(before_seconds=2), delayed(after_seconds=2)])
@@ -102,7 +102,7 @@ async def test_runs_that_cannot_wake_hold_up_no_other(monkeypatch):
 @in_virtual_time
 async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_memory(monkeypatch):
     monkeypatch.setattr(timer_queue, "_CONCURRENCY", 4)
-    monkeypatch.setattr(timer_queue, "_MOST_DISPLACED", 6)
+    monkeypatch.setattr(timer_queue, "_MAX_DISPLACED", 6)
     async with running() as rig:
         for number in range(100):
             await rig.apply(number, sleep, 1)
@@ -118,7 +118,7 @@ async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_me
 @in_virtual_time
 async def test_any_number_of_runs_that_are_at_fault_hold_up_no_other(monkeypatch, caplog):
     monkeypatch.setattr(timer_queue, "_CONCURRENCY", 2)
-    monkeypatch.setattr(timer_queue, "_MOST_DISPLACED", 3)
+    monkeypatch.setattr(timer_queue, "_MAX_DISPLACED", 3)
 
     def break_down(name):
         if name != "healthy":

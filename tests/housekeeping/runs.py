@@ -1,15 +1,18 @@
 """Runs written straight to the stores, and a History that can only purge them."""
 
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from google.protobuf.empty_pb2 import Empty
 
 from tt_persist._api.errors import NotFound, Unavailable
+from tt_persist._api.limits import Limits
 from tt_persist._cluster import history
 from tt_persist._roles.housekeeping.checks import check_shard
-from tt_persist._roles.housekeeping.service import WorkerService
+from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
+from tt_persist._roles.housekeeping.service import HousekeepingService
 from tt_persist._runtime.clock import SystemClock
+from tt_persist._runtime.gate import Gate
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import VersionConflict
 from tt_persist.execution import (
@@ -23,6 +26,7 @@ from tt_persist.execution import (
     shard_of,
 )
 from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.testing._gate import ClosedGate
 from tt_persist.visibility import VisibilityRecord
 
 SHARDS = 2
@@ -93,8 +97,9 @@ class World:
         executions = executions or self.stores.executions
         return [found for n in self.leases async for found in check_shard(executions, n)]
 
-    def worker(self, background=False):
-        return WorkerService(
+    @asynccontextmanager
+    async def housekeeping(self, gate=None, hosts=1):
+        deps = HousekeepingDependencies(
             executions=self.stores.executions,
             tasks=self.stores.tasks,
             hosts=self.stores.hosts,
@@ -103,8 +108,22 @@ class World:
             history=self,
             matching=self,
             clock=SystemClock(),
-            background=background,
+            limits=Limits(),
+            new_id=None,
+            gate=gate or Gate(),
         )
+        async with AsyncExitStack() as running:
+            for _ in range(hosts):
+                service = HousekeepingService(deps)
+                service.start()
+                running.push_async_callback(service.stop)
+            yield
+
+    async def do_every_chore(self, hosts=1):
+        """Return how many things were removed."""
+        gate = ClosedGate()
+        async with self.housekeeping(gate, hosts):
+            return await gate.step()
 
     async def call(self, method, target, request):
         assert method is history.PURGE_RUN

@@ -57,7 +57,7 @@ async def test_each_kind_of_planted_damage_is_found(sql_url):
         expected = [(run.id, problem) for run, (_, problem) in zip(runs, DAMAGE, strict=True)]
         assert sorted(found) == sorted(expected)
 
-        await world.worker().step()
+        await world.do_every_chore()
         assert await runs[0].is_listed(), "a damaged run is not an orphan"
 
 
@@ -73,7 +73,7 @@ async def test_findings_are_logged_and_counted(db_url, caplog, monkeypatch):
             as_in_the_first_release.setattr(rules, "shard_of", lambda *_: run.shard_id)
             await run.advance()
         before = counted()
-        await world.worker().step()
+        await world.do_every_chore()
         assert counted() == before + 1
         logged = {(r.problem, r.run_id) for r in caplog.records if r.levelname == "ERROR"}
         assert logged == {("open_run_not_current", run.id), ("wrong_shard", run.id)}

@@ -1,7 +1,6 @@
 """Purging deleted namespaces, and clearing orphans."""
 
 import asyncio
-import contextlib
 import dataclasses
 import uuid
 
@@ -9,7 +8,6 @@ from tests.housekeeping.runs import world_on
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._roles.housekeeping import cleaner, paging, service
 from tt_persist._server.operations.resharding import reshard
-from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Kind
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import NamespaceRegistry, NamespaceState
@@ -40,8 +38,7 @@ async def test_several_workers_purge_a_deleted_namespace_and_nothing_else(db_url
         kept_queue = await queue_with_backlog(world, kept.id)
         await delete(world.registry, doomed)
 
-        workers = [world.worker() for _ in range(3)]
-        while any(await asyncio.gather(*(worker.step() for worker in workers))):
+        while await world.do_every_chore(hosts=3):
             pass
 
         assert await world.registry.list_after(None, 10) == [kept]
@@ -60,12 +57,12 @@ async def test_orphans_are_cleared(db_url, monkeypatch):
         kept_queue = await queue_with_backlog(world, namespace.id)
         await queue_with_backlog(world, str(uuid.uuid4()))
 
-        assert await world.worker().step() == 2
+        assert await world.do_every_chore() == 2
         assert (await alive.is_listed(), await gone.is_listed()) == (True, False)
         assert await world.stores.tasks.list_queues(None, 10) == [kept_queue]
-        assert await world.worker().step() == 0
+        assert await world.do_every_chore() == 0
         monkeypatch.setattr(cleaner, "TOMBSTONE_SECONDS", -1)
-        assert await world.worker().step() == 1
+        assert await world.do_every_chore() == 1
 
 
 async def test_a_worker_that_slept_through_a_reshard_removes_nothing(sqlite_url):
@@ -73,16 +70,13 @@ async def test_a_worker_that_slept_through_a_reshard_removes_nothing(sqlite_url)
         namespace = await world.namespace("default")
         runs = [await world.run(namespace, str(number)) for number in range(20)]
         await reshard(sqlite_url, 7)
-        with contextlib.suppress(StoreUnavailable):
-            await world.worker().step()
+        await world.do_every_chore()
         assert all([await run.is_listed() for run in runs])
 
 
 @in_virtual_time
 async def test_a_deletion_is_noticed_at_once_here_and_within_a_minute_elsewhere():
-    async with world_on("memory://") as world:
-        worker = world.worker(background=True)
-        worker.start()
+    async with world_on("memory://") as world, world.housekeeping():
         elsewhere = NamespaceRegistry(world.stores.namespaces)
         for registry, within_seconds in ((world.registry, 7), (elsewhere, 67)):
             namespace = await world.namespace("doomed")
@@ -92,8 +86,7 @@ async def test_a_deletion_is_noticed_at_once_here_and_within_a_minute_elsewhere(
             await asyncio.sleep(within_seconds)
             assert await world.registry.list_after(None, 10) == []
             assert await world.run_ids() == set()
-        await worker.stop()
-        assert len(asyncio.all_tasks()) == 1
+    assert len(asyncio.all_tasks()) == 1
 
 
 @in_virtual_time
@@ -103,14 +96,12 @@ async def test_a_namespace_stays_until_its_last_run_is_gone():
         await world.run(namespace, "a")
         await delete(world.registry, namespace)
         world.history_is_down = True
-        worker = world.worker(background=True)
-        worker.start()
-        await asyncio.sleep(200)
-        assert await world.registry.get_by_id(namespace.id)
-        world.history_is_down = False
-        await asyncio.sleep(70)
-        assert await world.registry.get_by_id(namespace.id) is None
-        await worker.stop()
+        async with world.housekeeping():
+            await asyncio.sleep(200)
+            assert await world.registry.get_by_id(namespace.id)
+            world.history_is_down = False
+            await asyncio.sleep(70)
+            assert await world.registry.get_by_id(namespace.id) is None
 
 
 @in_virtual_time
@@ -122,10 +113,9 @@ async def test_the_background_scan_is_paced():
         namespace = await world.namespace("default")
         for number in range(300):
             await world.run(namespace, str(number))
-        before, worker = scans(), world.worker(background=True)
-        worker.start()
-        await asyncio.sleep(service.FIRST_SCAN_SECONDS + 8)
-        assert scans() == before
-        await asyncio.sleep(3600)
-        assert scans() == before + 1
-        await worker.stop()
+        before = scans()
+        async with world.housekeeping():
+            await asyncio.sleep(service.FIRST_SCAN_SECONDS + 8)
+            assert scans() == before
+            await asyncio.sleep(3600)
+            assert scans() == before + 1

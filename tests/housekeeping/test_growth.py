@@ -25,16 +25,23 @@ MINUTE_NS = 60 * 10**9
 
 
 class SteppedClock:
-    """Moves only when it is told to. `Cluster.step` fires the timers that are then due."""
+    """Moves only when it is told to, and then rings every alarm."""
 
     def __init__(self):
-        self.time_ns = time.time_ns()
+        self.time_ns, self._alarms = time.time_ns(), set()
+
+    def advance(self, length_ns):
+        self.time_ns += length_ns
+        alarms, self._alarms = self._alarms, set()
+        for ring in alarms:
+            ring()
 
     def now_ns(self):
         return self.time_ns
 
     def call_at(self, when_ns, callback, *, background=False):
-        return types.SimpleNamespace(cancel=lambda: None)
+        self._alarms.add(callback)
+        return types.SimpleNamespace(cancel=lambda: self._alarms.discard(callback))
 
     def set_busy(self, work, busy):
         pass
@@ -91,7 +98,7 @@ async def test_rows_and_bytes_level_off(sql_url, monkeypatch, queues_unload_at_o
                 await handle.terminate()
             await cluster.settle()
             extents.append(await extent(sql_url))
-            clock.time_ns += MINUTE_NS
+            clock.advance(MINUTE_NS)
     (fifth_rows, fifth_bytes), (tenth_rows, tenth_bytes) = extents[4], extents[9]
     assert tenth_rows == fifth_rows and fifth_rows["tt_runs"]
     assert tenth_bytes == pytest.approx(fifth_bytes, rel=0.01)
@@ -155,7 +162,8 @@ async def test_a_root_is_kept_while_another_partition_holds_a_task(queues_unload
             await client.get_workflow_handle("a").terminate()
             await cluster.settle()
             assert await stored_workflow_ids(cluster, "orders") == []
-        async with Cluster(stores, worker=1, partitions=1) as cluster:
+        async with Cluster(stores, worker=1, partitions=1, background=False) as cluster:
+            await cluster.settle()
+        async with Cluster(stores, partitions=1) as cluster:
             client = await Client.connect(cluster.address)
-            await cluster.step()
             assert await poll(client, "orders") == "b"

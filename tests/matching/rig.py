@@ -81,7 +81,7 @@ class Rig:
         self.hosts = {}
         self._ids = map(str, itertools.count())
 
-    async def start(self, hosts=1, partitions=1, limits=None, background=True):
+    async def start(self, hosts=1, partitions=1, limits=None):
         await self.stop()
         self.client = PartitionedCaller(self, partitions)
         self.hosts = {
@@ -95,7 +95,6 @@ class Rig:
                     limits=limits or Limits(),
                     new_id=self._ids.__next__,
                     partitions=partitions,
-                    background=background,
                 )
             )
             for address in "abc"[:hosts]

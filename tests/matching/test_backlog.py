@@ -7,6 +7,7 @@ import pytest
 
 from tests.matching.rig import KEY, QUEUE, name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
+from tests.rpc.waiting import eventually
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import WrongOwner
@@ -31,16 +32,20 @@ async def fail(call):
     raise StoreUnavailable("no connection")
 
 
-async def test_a_backlog_survives_a_restart_on_every_backend(db_url):
-    async with running(db_url, background=False) as rig:
+async def test_a_backlog_survives_a_restart_on_every_backend(db_url, monkeypatch):
+    monkeypatch.setattr(backlog, "ACKNOWLEDGE_AFTER_SECONDS", 0.05)
+    async with running(db_url) as rig:
         await rig.add_all(names(700))
         await rig.add("urgent", priority=1)
         await rig.set_rate(50_000)
         assert await rig.take(101) == ["urgent", *names(100)]
-        assert await rig.hosts["a"].step() == 2
-        assert await rig.stored() == names(700)[100:]
 
-        await rig.start(background=False)
+        async def only_the_rest_is_stored():
+            return await rig.stored() == names(700)[100:]
+
+        await eventually(only_the_rest_is_stored)
+
+        await rig.start()
         described = await rig.describe(report_stats=True)
         assert described.stats.approximate_backlog_count == 600
         assert described.effective_rate_limit.requests_per_second == 50_000

@@ -37,7 +37,7 @@ from tests.operations.workload import (
 )
 from tests.schedules.support import until
 from tt_persist import Outbox, snapshot
-from tt_persist._roles.history.task_queue import TaskQueue
+from tt_persist._roles.history.immediate_queue import ImmediateQueue
 from tt_persist.backends.maintenance.copying import back_up
 from tt_persist.streams import StreamClient
 
@@ -69,7 +69,7 @@ async def write_specimen(path):
             _request(url, Outbox().signal_workflow, Flow.tell, "unheard", id="nobody")
             await until(lambda: snapshot(url), _is_at_rest)
             # As if the server had stopped between a commit and its tasks.
-            with mock.patch.object(TaskQueue, "offer"):
+            with mock.patch.object(ImmediateQueue, "offer"):
                 await client.start_workflow(Flow.run, "done", id="undispatched", task_queue=QUEUE)
                 async with StreamClient(client) as feeds:
                     await feeds.channel("bell").notify(7)

@@ -6,6 +6,7 @@ from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.limits import MIB
 from tt_persist._api.outbox_pb2 import OutboxRequest
 from tt_persist._roles.housekeeping.relay import Relay
+from tt_persist._runtime.gate import Gate
 from tt_persist.errors import StoreUnavailable
 from tt_persist.outbox import OutboxRow
 
@@ -15,7 +16,7 @@ class Rig:
 
     def __init__(self):
         self.waiting, self.queries, self.is_away = {}, 0, False
-        self.running = asyncio.create_task(Relay(self, self.submit).run())
+        self.running = asyncio.create_task(Relay(self, self.submit, Gate()).run())
 
     async def list_targets(self, after, limit):
         self.queries += 1

@@ -9,8 +9,8 @@ from simulation.run import simulate
 from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._roles.history.change import Change
+from tt_persist._roles.history.immediate_queue import ImmediateQueue
 from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.task_queue import TaskQueue
 from tt_persist._roles.history.timer_queue import TimerQueue
 from tt_persist._roles.matching import backlog
 from tt_persist.backends.memory.executions import MemoryExecutionStore
@@ -53,12 +53,12 @@ def unknown_outcome_taken_for_failure(patch):
 
 
 def new_owner_skips_stored_tasks(patch):
-    start = TaskQueue.start
+    start = ImmediateQueue.start
 
     def start_afresh(queue, finished_id):
         start(queue, (queue._lease.held.range_id << TASK_ID_RANGE_BITS) - 1)
 
-    patch(TaskQueue, "start", start_afresh)
+    patch(ImmediateQueue, "start", start_afresh)
 
 
 def queue_trimmed_past_unfinished_tasks(patch):
@@ -66,7 +66,7 @@ def queue_trimmed_past_unfinished_tasks(patch):
         await queue._lease.acknowledge(queue._queue, queue._lease.settled_task_id())
         queue._acknowledged_id = queue._highest_done_id
 
-    patch(TaskQueue, "acknowledge", acknowledge)
+    patch(ImmediateQueue, "acknowledge", acknowledge)
 
 
 def timers_beyond_memory_forgotten(patch):

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Caller
 from tt_persist._runtime.clock import Clock
+from tt_persist._runtime.gate import Gate
 
 _StateT = TypeVar("_StateT")
 
@@ -20,6 +21,7 @@ class Dependencies:
     clock: Clock
     limits: Limits
     new_id: Callable[[], str]
+    gate: Gate = field(default_factory=Gate)
     _host_state: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def per_host(self, make: Callable[[Self], _StateT]) -> _StateT:

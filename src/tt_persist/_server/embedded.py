@@ -16,7 +16,7 @@ from tt_persist._runtime.addresses import is_loopback, join_address
 from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock, WorkflowTime
 from tt_persist._server.errors import StartupError
 from tt_persist._server.ids import new_id
-from tt_persist._server.node import Node, Resources
+from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.ports import cannot_listen, check_free, check_ip
 from tt_persist._server.provision import DEFAULT_NAMESPACE, attribute_types, ensure_namespace
 from tt_persist._server.skipping import SkippingTransport, note_stored_runs
@@ -178,7 +178,7 @@ class Server:
             transport = TappedTransport(transport, self._tap)
 
         node = self._node = Node(
-            Resources(
+            NodeDependencies(
                 stores=stores,
                 namespaces=registry,
                 transport=transport,

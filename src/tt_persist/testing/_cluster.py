@@ -14,8 +14,9 @@ from tt_persist._cluster.router import Router
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._runtime.clock import Clock, SystemClock, WorkflowTime
+from tt_persist._runtime.gate import Gate
 from tt_persist._server import ids
-from tt_persist._server.node import Node, Resources
+from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.provision import DEFAULT_NAMESPACE, ensure_namespace
 from tt_persist._server.roles import MEMBER_ROLES
 from tt_persist._server.timekeeping import Timekeeper
@@ -23,6 +24,7 @@ from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.stores import Stores
 from tt_persist.testing._crashes import Power
+from tt_persist.testing._gate import ClosedGate
 
 _RETENTION_NS = 86_400 * 10**9
 _MOST_ROUNDS = 10_000
@@ -89,7 +91,7 @@ class Cluster:
         self._shards = shards
         self._partitions = partitions
         self._limits = limits or Limits()
-        self._background = background
+        self._gate = Gate() if background else ClosedGate()
         self._heartbeats = heartbeats
         self._grpc = grpc
         self._tap = tap
@@ -120,14 +122,14 @@ class Cluster:
             )
             self._shared_membership = Membership(self.stores.executions.shard_count)
             # The test's own calls come from a node with no hosts.
-            self._outside = Node(await self._resources(self.stores, Power()))
+            self._outside = Node(await self._dependencies(self.stores, Power()))
             stack.push_async_callback(self._stop_node, self._outside, True)
             stack.push_async_callback(self._stop_all)
             for role, count in self._first_hosts.items():
                 for _ in range(count):
                     await self.add(role)
             await self._outside.start()
-            outside = self._outside.resources
+            outside = self._outside.deps
             self.caller = Router("test", outside.transport, outside.membership)
             self._exit = stack.pop_all()
         return self
@@ -148,13 +150,13 @@ class Cluster:
 
     def owner(self, role: str, name: str) -> str | None:
         """The History host of a workflow ID, or the Matching host of a queue, in `default`."""
-        placement = self._outside.resources.membership.placement
+        placement = self._outside.deps.membership.placement
         return placement.owner(role, Target(self.namespace.id, name))
 
     async def add(self, role: str) -> str:
         """Start another host, and return its name once it serves its share."""
         power = Power()
-        node = Node(await self._resources(self._wrap_stores(role, self.stores), power))
+        node = Node(await self._dependencies(self._wrap_stores(role, self.stores), power))
         async with contextlib.AsyncExitStack() as on_failure:
             on_failure.push_async_callback(self._stop_node, node, True)
             name = await node.add(role)
@@ -179,18 +181,16 @@ class Cluster:
         await self._stop_node(host.node, not self._heartbeats)
 
     async def step(self) -> int:
-        """Have each host do the queued work that is due, once. Returns how much there was."""
-        done = 0
+        """Try each piece of queued work that is due once, and return how many there were.
+
+        Work that this causes, and any that fails, waits for the next step.
+        """
+        if not isinstance(self._gate, ClosedGate):
+            raise RuntimeError("only a cluster with background=False is stepped")
         for host in list(self._running.values()):
-            node = host.node
-            for history in node.history.values():
+            for history in host.node.history.values():
                 await history.ready()
-                done += await history.step()
-            for matching in node.matching.values():
-                done += await matching.step()
-            for worker in node.workers.values():
-                done += await worker.step()
-        return done
+        return await self._gate.step()
 
     async def settle(self) -> None:
         """Step until nothing is due."""
@@ -200,7 +200,7 @@ class Cluster:
             await asyncio.sleep(0)
         raise RuntimeError(f"the cluster still has work after {_MOST_ROUNDS} steps")
 
-    async def _resources(self, stores: Stores, power: Power) -> Resources:
+    async def _dependencies(self, stores: Stores, power: Power) -> NodeDependencies:
         stores = power.guard_stores(stores)
         membership = self._shared_membership
         if self._heartbeats:
@@ -215,7 +215,7 @@ class Cluster:
             )
         if self._tap is not None:
             transport = TappedTransport(transport, self._tap)
-        return Resources(
+        return NodeDependencies(
             stores=stores,
             namespaces=self._registry,
             transport=power.guard_transport(transport),
@@ -224,20 +224,20 @@ class Cluster:
             new_id=self._new_id,
             limits=self._limits,
             partitions=self._partitions,
-            background=self._background,
+            gate=self._gate,
         )
 
     async def _stop_node(self, node: Node, leaving: bool) -> None:
         async with contextlib.AsyncExitStack() as afterwards:
             if self._grpc:
-                afterwards.push_async_callback(node.resources.transport.close)
-            afterwards.push_async_callback(node.resources.membership.stop)
+                afterwards.push_async_callback(node.deps.transport.close)
+            afterwards.push_async_callback(node.deps.membership.stop)
             await node.stop(leaving=leaving)
 
     async def _stop_all(self) -> None:
         # Nobody is left to hand over to, so no host is told that the others have gone.
         for host in self._running.values():
-            host.node.resources.membership.watchers.clear()
+            host.node.deps.membership.watchers.clear()
         async with contextlib.AsyncExitStack() as in_reverse:
             for role in ("matching", "history", "worker", "frontend"):
                 for name in self.hosts(role):

@@ -29,7 +29,6 @@ class HistoryDependencies(Dependencies):
     visibility: VisibilityStore
     hosts: HostStore
     namespaces: NamespaceRegistry
-    background: bool = True
     _last_ns: int = 0
 
     def now_ns(self) -> int:

@@ -41,7 +41,7 @@ async def create(
             await session.apply(run, changes.create, request)
         changes.require_created_by(run, request)
         response = api.CreateScheduleResponse(conflict_token=changes.conflict_token(run))
-        await _await_starts(engine, session, run)
+        await _await_starts(session, run)
     return response
 
 
@@ -52,20 +52,19 @@ async def patch(
     async with engine.open(ScheduleRun, target) as session:
         run = await session.load()
         await session.apply(run, changes.patch, request)
-        await _await_starts(engine, session, run)
+        await _await_starts(session, run)
     return api.PatchScheduleResponse()
 
 
-async def _await_starts(engine: Engine, session: Session[ScheduleRun], run: ScheduleRun) -> None:
+async def _await_starts(session: Session[ScheduleRun], run: ScheduleRun) -> None:
     """Wait briefly for triggered workflows, which clients expect the next describe to show."""
     awaited = [each.execution.run_id for each in run.state.launched if not each.started]
 
     def have_started() -> bool:
         return all(each.started for each in map(run.launched, awaited) if each is not None)
 
-    if engine.deps.background:
-        wait_seconds = seconds_left(_WAIT_FOR_STARTS_SECONDS, _ANSWER_MARGIN_SECONDS)
-        await session.wait(run, have_started, wait_seconds)
+    wait_seconds = seconds_left(_WAIT_FOR_STARTS_SECONDS, _ANSWER_MARGIN_SECONDS)
+    await session.wait(run, have_started, wait_seconds)
 
 
 @handles(calls.RECORD_CHAIN_CLOSED)

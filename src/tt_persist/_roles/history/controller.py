@@ -1,4 +1,4 @@
-"""Takes the shards that membership gives this host, keeps them, and hands them over."""
+"""The shard controller, which takes, keeps and hands over shards as membership says."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from tt_persist._roles.history.cache import RunCache
 from tt_persist._roles.history.processors import ShardProcessors
 from tt_persist._roles.history.retries import retry_seconds
 from tt_persist._roles.history.session import LockedSession
-from tt_persist._roles.history.shard import Finished, LoadedShard
+from tt_persist._roles.history.shard import FinishedLevels, LoadedShard
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.errors import StoreError
@@ -26,14 +26,14 @@ from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
 _WAIT_FOR_SHARD_SECONDS = 5.0
 _HAND_OVER_SECONDS = 2.0
-_SHORTEST_TURN_SECONDS = 0.05
-"""Two hosts that both think a shard is theirs take it from each other no faster than this."""
+_MIN_RETAKE_SECONDS = 0.05
+"""The time between two takes of a shard, which slows two hosts that both think it is theirs."""
 _RELEASED = "released"
 
 _log = logging.getLogger(__name__)
 _LEASE_CHANGES = Counter(
     "tt_persist_shard_lease_changes",
-    "LoadedShard leases acquired, and ended by reason.",
+    "Shard leases acquired, and ended by reason.",
     ["change"],
     registry=REGISTRY,
 )
@@ -47,6 +47,8 @@ _TAKE_OVER = Histogram(
 
 
 class ShardController:
+    """The shards of one History host. It is the `Engine` on which kinds of run open sessions."""
+
     def __init__(self, deps: HistoryDependencies, kinds: Mapping[int, KindSpec[Any]]) -> None:
         self.deps, self.kinds = deps, kinds
         self._shard_count = deps.executions.shard_count
@@ -55,13 +57,14 @@ class ShardController:
         self._shards: dict[int, LoadedShard] = {}
         self._taking: dict[int, asyncio.Task[None]] = {}
         self._taken_at: dict[int, float] = {}
-        self._finished: dict[int, Finished] = {}
-        """Of shards that were lost, so that one which comes back repeats few tasks."""
+        self._finished: dict[int, FinishedLevels] = {}
+        """How far each lost shard had come, so that one which comes back repeats few tasks."""
         self._work = Background()
 
     def open(
         self, run_type: type[RunT], target: Target | WorkflowKey, *, allow_stale: bool = False
     ) -> LockedSession[RunT]:
+        """Return a session on a workflow ID. Entering it waits for a shard that is being taken."""
         shard_id = shard_of(target[0], target[1], self._shard_count)
         shard = self._shards.get(shard_id) or self._await_shard(shard_id)
         key = WorkflowKey(target[0], target[1], run_type.kind)
@@ -77,6 +80,7 @@ class ShardController:
         raise WrongOwner(self._owner_of(shard_id) or "")
 
     def assign(self, owner_of: Callable[[int], str | None]) -> None:
+        """Begin to take the shards that are now this host's, and release the others."""
         self._owner_of = owner_of
         for shard_id in range(1, self._shard_count + 1):
             owner = owner_of(shard_id)
@@ -88,22 +92,16 @@ class ShardController:
                 shard.lease.end(owner or "", _RELEASED)
 
     def observe(self, leases: Sequence[ShardLease]) -> None:
+        """Unload each shard whose stored lease is newer than the one that this host holds."""
         for lease in leases:
             shard = self._shards.get(lease.shard_id)
             if shard is not None and lease.range_id > shard.lease.held.range_id:
                 shard.lease.end(lease.owner, "taken")
 
     async def ready(self) -> None:
+        """Wait until every shard that is assigned to this host is loaded."""
         while self._taking:
             await asyncio.wait(list(self._taking.values()))
-
-    async def step(self) -> int:
-        await self.ready()
-        done = 0
-        for shard in list(self._shards.values()):
-            with contextlib.suppress(WrongOwner):
-                done += await shard.step()
-        return done
 
     async def stop(self) -> None:
         self.assign(lambda shard_id: None)
@@ -117,7 +115,7 @@ class ShardController:
         loop, attempt = asyncio.get_running_loop(), 0
         began = loop.time()
         if shard_id in self._taken_at:
-            await asyncio.sleep(self._taken_at[shard_id] + _SHORTEST_TURN_SECONDS - began)
+            await asyncio.sleep(self._taken_at[shard_id] + _MIN_RETAKE_SECONDS - began)
         while True:
             try:
                 held = await self.deps.executions.take_shard(shard_id, self.deps.address)
@@ -127,7 +125,7 @@ class ShardController:
                 await asyncio.sleep(min(retry_seconds("taking a shard", error, attempt), 1.0))
         del self._taking[shard_id]
         self._taken_at[shard_id] = loop.time()
-        finished = self._finished.pop(shard_id, Finished())
+        finished = self._finished.pop(shard_id, FinishedLevels())
         self._shards[shard_id] = LoadedShard(
             held,
             self.deps,

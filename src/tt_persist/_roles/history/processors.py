@@ -14,9 +14,9 @@ from tt_persist._api.errors import DataLoss, InvalidArgument, NotFound, is_refus
 from tt_persist._api.limits import MIB
 from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.base.spec import KindSpec
+from tt_persist._roles.history.immediate_queue import Item
 from tt_persist._roles.history.session import LockedSession
 from tt_persist._roles.history.shard import LoadedShard
-from tt_persist._roles.history.task_queue import Item
 from tt_persist._runtime.background import UnknownTask, uninterrupted
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import CorruptData, InvalidRequest, StoreError
@@ -79,7 +79,7 @@ class ShardProcessors:
                     await _terminate(session, kind, task.run_id, error)
                 _drop_refused(task.key, task.run_id, error)
 
-    async def list_runs(self, items: Sequence[Item]) -> None:
+    async def update_visibility(self, items: Sequence[Item]) -> None:
         try:
             await self._list_runs(items)
         except InvalidRequest as error:

@@ -1,92 +1,88 @@
-"""The tasks that wait to be started, in lines that take turns."""
+"""The tasks of an immediate queue that are ready to start, served fairly between workflows."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import Generic, TypeVar
 
 _ItemT = TypeVar("_ItemT")
 
-RUNNING_PER_LINE = 160
-"""Fewer than a queue runs at once, so that one line's slow tasks leave room for the others."""
-_STARTS_PER_ITERATION = 8
-"""For one line, in one iteration of the event loop. Every other call waits for that iteration."""
-_SHORT_LINE_TASKS = 8
+MAX_RUNNING_PER_FLOW = 160
+"""A bound below the queue's concurrency, so that one flow's slow tasks cannot starve the others."""
+_MAX_STARTS_PER_ITERATION = 8
+"""How many tasks one flow starts in an iteration of the event loop, which every call waits for."""
+_SHORT_FLOW_TASKS = 8
 
 
-class Line(Generic[_ItemT]):
-    """The waiting tasks that share a key, first in, first out."""
+class Flow(Generic[_ItemT]):
+    """The tasks that share a key, first in, first out. The term is that of fair queuing."""
 
-    __slots__ = ("awaits_turn", "key", "running", "starting", "waiting")
+    __slots__ = ("is_in_rotation", "key", "running", "starting", "waiting")
 
     def __init__(self, key: Hashable) -> None:
         self.key = key
         self.waiting: deque[_ItemT] = deque()
         self.running = self.starting = 0
-        self.awaits_turn = False
+        self.is_in_rotation = False
 
     def take(self, count: int) -> list[_ItemT]:
         return [self.waiting.popleft() for _ in range(min(len(self.waiting), count))]
 
 
 class ReadyTasks(Generic[_ItemT]):
-    """Hands out batches round-robin. The taker calls `note_begun`, then `note_ended`, for each."""
+    """Flows of tasks, from which batches are taken round-robin.
+
+    Whoever takes a batch calls `note_begun` and then `note_ended` for it.
+    """
 
     def __init__(self) -> None:
-        self._lines: dict[Hashable, Line[_ItemT]] = {}
-        self._turns: deque[Line[_ItemT]] = deque()
+        self._flows: dict[Hashable, Flow[_ItemT]] = {}
+        self._rotation: deque[Flow[_ItemT]] = deque()
 
     def add(self, key: Hashable, item: _ItemT) -> None:
-        line = self._lines.get(key)
-        if line is None:
-            line = self._lines[key] = Line(key)
-        line.waiting.append(item)
-        self._give_turn(line)
+        flow = self._flows.get(key)
+        if flow is None:
+            flow = self._flows[key] = Flow(key)
+        flow.waiting.append(item)
+        self._rotate_in(flow)
 
-    def is_short(self, key: Hashable, maximum_lines: int) -> bool:
-        """Whether the key has few tasks under way, and is one of few keys that have any."""
-        line = self._lines.get(key)
-        if line is None:
-            return len(self._lines) < maximum_lines
-        few_tasks = len(line.waiting) + line.running < _SHORT_LINE_TASKS
-        return few_tasks and len(self._lines) <= maximum_lines
+    def is_short(self, key: Hashable, max_flows: int) -> bool:
+        """Say whether the key has few tasks under way, and is one of few keys that have any."""
+        flow = self._flows.get(key)
+        if flow is None:
+            return len(self._flows) < max_flows
+        few_tasks = len(flow.waiting) + flow.running < _SHORT_FLOW_TASKS
+        return few_tasks and len(self._flows) <= max_flows
 
-    def take(self, batch_size: int) -> tuple[Line[_ItemT], list[_ItemT]] | None:
-        while self._turns:
-            line = self._turns.popleft()
-            line.awaits_turn = False
-            # A batch that was filled up after its turn may have emptied the line.
-            if batch := line.take(batch_size):
-                line.running += 1
-                line.starting += 1
-                self._give_turn(line)
-                return line, batch
+    def take(self, batch_size: int) -> tuple[Flow[_ItemT], list[_ItemT]] | None:
+        """Return the next flow and a batch of its tasks, or None if no flow may start one."""
+        while self._rotation:
+            flow = self._rotation.popleft()
+            flow.is_in_rotation = False
+            # An earlier batch may have emptied the flow, by being filled up after it was taken.
+            if batch := flow.take(batch_size):
+                flow.running += 1
+                flow.starting += 1
+                self._rotate_in(flow)
+                return flow, batch
         return None
 
-    def note_begun(self, line: Line[_ItemT]) -> None:
-        line.starting -= 1
-        self._give_turn(line)
+    def note_begun(self, flow: Flow[_ItemT]) -> None:
+        flow.starting -= 1
+        self._rotate_in(flow)
 
-    def note_ended(self, line: Line[_ItemT]) -> None:
-        line.running -= 1
-        if line.waiting:
-            self._give_turn(line)
-        elif not line.running:
-            del self._lines[line.key]
+    def note_ended(self, flow: Flow[_ItemT]) -> None:
+        flow.running -= 1
+        if flow.waiting:
+            self._rotate_in(flow)
+        elif not flow.running:
+            del self._flows[flow.key]
 
-    def drain(self, batch_size: int) -> Iterator[list[_ItemT]]:
-        """All the waiting tasks, for a queue that takes no turns."""
-        lines, self._lines = self._lines, {}
-        self._turns.clear()
-        for line in lines.values():
-            while line.waiting:
-                yield line.take(batch_size)
-
-    def _give_turn(self, line: Line[_ItemT]) -> None:
+    def _rotate_in(self, flow: Flow[_ItemT]) -> None:
         if (
-            line.waiting
-            and not line.awaits_turn
-            and line.running < RUNNING_PER_LINE
-            and line.starting < _STARTS_PER_ITERATION
+            flow.waiting
+            and not flow.is_in_rotation
+            and flow.running < MAX_RUNNING_PER_FLOW
+            and flow.starting < _MAX_STARTS_PER_ITERATION
         ):
-            line.awaits_turn = True
-            self._turns.append(line)
+            flow.is_in_rotation = True
+            self._rotation.append(flow)

@@ -45,10 +45,6 @@ class HistoryService:
     async def ready(self) -> None:
         await self._shards.ready()
 
-    async def step(self) -> int:
-        """Without background work: try each due task once, and return how many there were."""
-        return await self._shards.step()
-
     async def stop(self) -> None:
         await self._shards.stop()
 

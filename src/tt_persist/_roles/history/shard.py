@@ -9,44 +9,40 @@ from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache, Slot
 from tt_persist._roles.history.change import Change
+from tt_persist._roles.history.immediate_queue import Batching, ImmediateQueue, Item
 from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.task_queue import Item, Pace, TaskQueue
 from tt_persist._roles.history.timer_queue import TimerQueue
 from tt_persist._roles.history.watchers import Watchers
 from tt_persist._runtime.clock import SkippingClock
-from tt_persist.execution import (
-    Queue,
-    ShardLease,
-    TimerKey,
-    TimerTask,
-    WorkflowKey,
-)
+from tt_persist.execution import Queue, ShardLease, TimerKey, TimerTask, WorkflowKey
 
-_TRANSFER_PACE = Pace(batch_size=1, concurrency=256)
+_TRANSFERS = Batching(batch_size=1, concurrency=256)
 # The wait lets a short run's start and close become one write.
-_VISIBILITY_PACE = Pace(batch_size=200, concurrency=1, gather_seconds=0.25)
+_VISIBILITY = Batching(batch_size=200, concurrency=1, gather_seconds=0.25)
 # A clock that skips time waits for the queues, so there the wait would delay every skip.
-_SKIPPING_VISIBILITY_PACE = _VISIBILITY_PACE._replace(gather_seconds=0.0)
+_VISIBILITY_WHEN_SKIPPING = _VISIBILITY._replace(gather_seconds=0.0)
 
 
-class Finished(NamedTuple):
-    """The ID up to which each queue's tasks are done. It stays true whoever takes the lease."""
+class FinishedLevels(NamedTuple):
+    """The ID up to which each queue's tasks are done, which stays true whoever takes the lease."""
 
     transfer_id: int = 0
     visibility_id: int = 0
 
 
 class Processors(Protocol):
-    """What is done with a shard's tasks."""
+    """The executors of a shard's transfer, visibility and timer tasks."""
 
     def transfer(self, items: Sequence[Item]) -> Awaitable[None]: ...
 
-    def list_runs(self, items: Sequence[Item]) -> Awaitable[None]: ...
+    def update_visibility(self, items: Sequence[Item]) -> Awaitable[None]: ...
 
     def fire(self, timer: TimerTask) -> Awaitable[None]: ...
 
 
 class LoadedShard:
+    """A shard that this host serves, from taking its lease until that lease ends."""
+
     def __init__(
         self,
         held: ShardLease,
@@ -54,7 +50,7 @@ class LoadedShard:
         cache: RunCache,
         processors: Callable[["LoadedShard"], Processors],
         on_end: Callable[["LoadedShard", str], None],
-        finished: Finished,
+        finished: FinishedLevels,
     ) -> None:
         self.shard_id = held.shard_id
         self.deps, self.cache = deps, cache
@@ -62,34 +58,35 @@ class LoadedShard:
         self.watchers = Watchers()
         self._on_end = on_end
         work = processors(self)
-        self._transfers = TaskQueue(Queue.TRANSFER, self.lease, deps, work.transfer, _TRANSFER_PACE)
-        self._test_clock = deps.clock if isinstance(deps.clock, SkippingClock) else None
-        pace = _SKIPPING_VISIBILITY_PACE if self._test_clock else _VISIBILITY_PACE
-        self._listings = TaskQueue(Queue.VISIBILITY, self.lease, deps, work.list_runs, pace)
+        self._transfers = ImmediateQueue(
+            Queue.TRANSFER, self.lease, deps, work.transfer, _TRANSFERS
+        )
+        self._skipping_clock = deps.clock if isinstance(deps.clock, SkippingClock) else None
+        batching = _VISIBILITY_WHEN_SKIPPING if self._skipping_clock else _VISIBILITY
+        self._visibility = ImmediateQueue(
+            Queue.VISIBILITY, self.lease, deps, work.update_visibility, batching
+        )
         self._timers = TimerQueue(held.shard_id, deps, work.fire)
-        self._queues = (self._timers, self._transfers, self._listings)
+        self._queues = (self._timers, self._transfers, self._visibility)
         self._timers.start()
         self._transfers.start(finished.transfer_id)
-        self._listings.start(finished.visibility_id)
+        self._visibility.start(finished.visibility_id)
 
-    def finished(self) -> Finished:
-        return Finished(self._transfers.finished_level(), self._listings.finished_level())
+    def finished(self) -> FinishedLevels:
+        return FinishedLevels(self._transfers.finished_level(), self._visibility.finished_level())
 
     def last_task_id(self) -> int:
         return self.lease.last_task_id()
 
     def has_visibility_backlog(self, through_task_id: int) -> bool:
-        """Whether lists may not yet show a commit whose tasks have IDs up to this one."""
-        return self._listings.has_unfinished(through_task_id)
-
-    async def step(self) -> int:
-        return sum([await queue.step() for queue in self._queues])
+        """Say whether any visibility task with an ID up to this one is unfinished."""
+        return self._visibility.has_unfinished(through_task_id)
 
     async def join(self) -> None:
         await asyncio.gather(*(queue.join() for queue in self._queues))
 
     async def acknowledge(self) -> None:
-        await asyncio.gather(self._transfers.acknowledge(), self._listings.acknowledge())
+        await asyncio.gather(self._transfers.acknowledge(), self._visibility.acknowledge())
 
     def _close(self, reason: str) -> None:
         for queue in self._queues:
@@ -108,6 +105,7 @@ class LoadedShard:
         consumes: int | None = None,
     ) -> None:
         """Make the runs' transitions durable, and only then release their effects."""
+        # Each intent and event takes an ID, as may each run's timer and visibility task.
         first_id = self.lease.reserve_task_ids(
             sum(len(run.intents) + 2 + run.events.added_count() for run in runs)
         )
@@ -124,9 +122,10 @@ class LoadedShard:
             self.lease.release_task_ids(first_id)
 
     def _release(self, slot: Slot, change: Change) -> None:
-        # First, since a stored task that its queue never heard of would be acknowledged undone.
+        """Tell the queues, the cache and the waiting calls of a change that has committed."""
+        # The queues come first: a stored task that was never offered would be acknowledged undone.
         for task, intent in change.tasks:
-            (self._listings if intent is None else self._transfers).offer(task, intent)
+            (self._visibility if intent is None else self._transfers).offer(task, intent)
         if change.timers or change.spent_timers:
             self._timers.update(change.timers, change.spent_timers)
         if change.pointer is not None:
@@ -134,9 +133,9 @@ class LoadedShard:
         for run, write in change.writes:
             is_new = not run.version
             run.settle(write)
-            if self._test_clock is not None:
+            if self._skipping_clock is not None:
                 work = (False, 0) if write is None else (run.is_busy, run.running_activities)
-                self._test_clock.note_run(run.run_id, *work)
+                self._skipping_clock.note_run(run.run_id, *work)
             if write is None or write.events:
                 self.watchers.wake(run.run_id, has_closed=write is None or not write.is_open)
             if write is None:

@@ -3,14 +3,14 @@
 import bisect
 from typing import Self
 
-_MAXIMUM_RANGES = 8192
+_MAX_RANGES = 8192
 
 
 class TaskIds:
     """A set of task IDs, kept as sorted ranges that include both ends.
 
-    With too many ranges it joins the closest ones. It then holds IDs that were never added, which
-    can make a finished task run again, but it never loses one.
+    When there are too many ranges, it joins the closest. It then holds IDs that were never added,
+    which can make a finished task run again, but it never loses one.
     """
 
     __slots__ = ("_ranges",)
@@ -41,7 +41,7 @@ class TaskIds:
         if start < stop:
             first, last = min(first, ranges[start][0]), max(last, ranges[stop - 1][1])
         ranges[start:stop] = [(first, last)]
-        if len(ranges) > _MAXIMUM_RANGES:
+        if len(ranges) > _MAX_RANGES:
             self._join_closest()
 
     def add_all(self, other: Self, *, above: int = 0) -> None:

@@ -1,1 +1,1 @@
-"""The Worker role: it purges deleted namespaces, reports damage and clears orphans."""
+"""Housekeeping, which users know as the `worker` role: it checks, cleans up and relays."""

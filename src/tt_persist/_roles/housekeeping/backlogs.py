@@ -1,109 +1,111 @@
-"""Finds the stored tasks of runs that have closed or gone, and has Matching remove them."""
+"""The pruning of backlogs: Matching is asked to remove the tasks of closed and deleted runs."""
 
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 
 from google.protobuf.message import DecodeError
 
 from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Caller, Target
+from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueResponse, QueuedTask
+from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
 from tt_persist._roles.housekeeping.metrics import REMOVED
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, Pace, all_queues
 from tt_persist._runtime.deadlines import deadline
-from tt_persist.execution import CurrentRun, ExecutionStore, WorkflowKey, shard_of
-from tt_persist.hosts import HostStore, confirm_shard_count
-from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskStore
+from tt_persist.execution import CurrentRun, WorkflowKey, shard_of
+from tt_persist.hosts import confirm_shard_count
+from tt_persist.tasks import BacklogTask, TaskQueueKey
 
 logger = logging.getLogger(__name__)
 
 _ROWS_PER_CALL = 10_000
-"""Matching counts the whole backlog at each call, so a long one is pruned in few calls."""
+"""How many tasks are read between calls to Matching, which counts the whole backlog at each."""
 _CALL_SECONDS = 30.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class BacklogPruner:
-    executions: ExecutionStore
-    tasks: TaskStore
-    hosts: HostStore
-    matching: Caller
-
-    async def prune_all(self, pace: Pace) -> int:
-        """Returns how many tasks and task queues were removed."""
-        removed = 0
-        async for key in all_queues(self.tasks):
-            try:
-                removed += await self._prune(key, pace)
-            except ServiceError as error:
-                extra = {"task_queue": key.name, "error": str(error)}
-                logger.info("A task queue will be pruned later", extra=extra)
-            await pace.after(len(matching.PRIORITIES))
-        return removed
-
-    async def _prune(self, key: TaskQueueKey, pace: Pace) -> int:
-        removed, holds_wanted = 0, False
-        request, unwanted_count = _request_for(key), 0
-        seen, before = 0, None
-        async for task in self._stored(key):
-            seen += 1
-            if await self._is_wanted(key, task):
-                holds_wanted = True
-            else:
-                _add(request, task, before)
-                unwanted_count += 1
-            before = task
-            await pace.after()
-            # The early call spares reading all of a backlog that workers are emptying.
-            if seen == PAGE_ROWS or (unwanted_count and seen % _ROWS_PER_CALL == 0):
-                response = await self._send(key, request, unwanted_count)
-                if response.declined:
-                    return removed
-                removed += unwanted_count + response.deleted
-                if response.deleted:
-                    return removed
-                request, unwanted_count = _request_for(key), 0
-        if unwanted_count or not holds_wanted:
-            response = await self._send(key, request, unwanted_count)
-            removed += 0 if response.declined else unwanted_count + response.deleted
-        return removed
-
-    async def _stored(self, key: TaskQueueKey) -> AsyncIterator[BacklogTask]:
-        for priority in matching.PRIORITIES:
-            after = 0
-            while page := await self.tasks.read(key, priority, after, PAGE_ROWS):
-                after = page[-1].task_id
-                for task in page:
-                    yield task
-
-    async def _is_wanted(self, queue: TaskQueueKey, task: BacklogTask) -> bool:
-        """A run is stored before its tasks are, and once it has closed it never opens again."""
+async def prune_backlogs(deps: HousekeepingDependencies, pace: Pace) -> int:
+    """Prune every task queue, and return how many tasks and queues were removed."""
+    removed = 0
+    async for key in all_queues(deps.tasks):
         try:
-            queued = QueuedTask.FromString(task.data)
-        except DecodeError:
-            return True  # It is damage, for `db check` to report.
-        key = WorkflowKey(queue.namespace_id, queued.workflow_id)
-        shard_id = shard_of(key.namespace_id, key.workflow_id, self.executions.shard_count)
-        return await self.executions.current_run(shard_id, key) == CurrentRun(queued.run_id, True)
+            removed += await _prune(deps, key, pace)
+        except ServiceError as error:
+            extra = {"task_queue": key.name, "error": str(error)}
+            logger.info("A task queue will be pruned later", extra=extra)
+        await pace.after(len(matching.PRIORITIES))
+    return removed
 
-    async def _send(
-        self, key: TaskQueueKey, request: PruneQueueRequest, unwanted_count: int
-    ) -> PruneQueueResponse:
-        if unwanted_count:
-            await confirm_shard_count(self.executions, self.hosts)
-        outer_deadline = deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
-        try:
-            target = Target(key.namespace_id, key.name)
-            response = await self.matching.call(matching.PRUNE_QUEUE, target, request)
-        finally:
-            deadline.reset(outer_deadline)
-        if not response.declined:
-            REMOVED.labels("backlog_task").inc(unwanted_count)
-            REMOVED.labels("task_queue").inc(response.deleted)
-        return response
+
+async def _prune(deps: HousekeepingDependencies, key: TaskQueueKey, pace: Pace) -> int:
+    removed, holds_wanted = 0, False
+    request, unwanted_count = _request_for(key), 0
+    seen, before = 0, None
+    async for task in _stored(deps, key):
+        seen += 1
+        if await _is_wanted(deps, key, task):
+            holds_wanted = True
+        else:
+            _add(request, task, before)
+            unwanted_count += 1
+        before = task
+        await pace.after()
+        # The early call spares reading all of a backlog that workers are emptying.
+        if seen == PAGE_ROWS or (unwanted_count and seen % _ROWS_PER_CALL == 0):
+            response = await _send(deps, key, request, unwanted_count)
+            if response.declined:
+                return removed
+            removed += unwanted_count + response.deleted
+            if response.deleted:
+                return removed
+            request, unwanted_count = _request_for(key), 0
+    if unwanted_count or not holds_wanted:
+        response = await _send(deps, key, request, unwanted_count)
+        removed += 0 if response.declined else unwanted_count + response.deleted
+    return removed
+
+
+async def _stored(deps: HousekeepingDependencies, key: TaskQueueKey) -> AsyncIterator[BacklogTask]:
+    for priority in matching.PRIORITIES:
+        after = 0
+        while page := await deps.tasks.read(key, priority, after, PAGE_ROWS):
+            after = page[-1].task_id
+            for task in page:
+                yield task
+
+
+async def _is_wanted(
+    deps: HousekeepingDependencies, queue: TaskQueueKey, task: BacklogTask
+) -> bool:
+    """Say whether a task's run is open. A run is stored before its tasks, and never reopens."""
+    try:
+        queued = QueuedTask.FromString(task.data)
+    except DecodeError:
+        return True  # It is damage, for `db check` to report.
+    key = WorkflowKey(queue.namespace_id, queued.workflow_id)
+    shard_id = shard_of(key.namespace_id, key.workflow_id, deps.executions.shard_count)
+    return await deps.executions.current_run(shard_id, key) == CurrentRun(queued.run_id, True)
+
+
+async def _send(
+    deps: HousekeepingDependencies,
+    key: TaskQueueKey,
+    request: PruneQueueRequest,
+    unwanted_count: int,
+) -> PruneQueueResponse:
+    if unwanted_count:
+        await confirm_shard_count(deps.executions, deps.hosts)
+    outer_deadline = deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
+    try:
+        target = Target(key.namespace_id, key.name)
+        response = await deps.matching.call(matching.PRUNE_QUEUE, target, request)
+    finally:
+        deadline.reset(outer_deadline)
+    if not response.declined:
+        REMOVED.labels("backlog_task").inc(unwanted_count)
+        REMOVED.labels("task_queue").inc(response.deleted)
+    return response
 
 
 def _request_for(key: TaskQueueKey) -> PruneQueueRequest:
@@ -111,7 +113,8 @@ def _request_for(key: TaskQueueKey) -> PruneQueueRequest:
 
 
 def _add(request: PruneQueueRequest, task: BacklogTask, before: BacklogTask | None) -> None:
-    """IDs commit in order, so no task can appear between two that were read one after the other."""
+    """Add a task to those that the request removes, extending the last range if it can."""
+    # IDs commit in order, so no task can appear between two that were read one after the other.
     last = request.unwanted[-1] if request.unwanted else None
     if last and before and (last.priority, last.through_task_id) == (task.priority, before.task_id):
         last.through_task_id = task.task_id

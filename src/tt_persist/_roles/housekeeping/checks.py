@@ -1,6 +1,6 @@
-"""Invariants of the execution store. The checks only read, and may run beside a live server.
+"""Checks of the execution store's invariants, which only read and may run beside a live server.
 
-One check is several reads, so a finding counts only if what it is about stood still meanwhile.
+One check takes several reads, so a finding counts only if its run did not change meanwhile.
 """
 
 import enum
@@ -18,6 +18,8 @@ _TRIES_ON_A_BUSY_RUN = 3
 
 
 class Problem(enum.StrEnum):
+    """The kinds of damage, under the names that logs, metrics and `db check` give them."""
+
     CORRUPT_STATE = "corrupt_state"
     BROKEN_HISTORY = "broken_history"
     OPEN_RUN_NOT_CURRENT = "open_run_not_current"
@@ -40,6 +42,8 @@ class Problem(enum.StrEnum):
 
 
 class Finding(NamedTuple):
+    """One broken invariant, and the run that breaks it."""
+
     problem: Problem
     shard_id: int
     key: WorkflowKey
@@ -50,7 +54,8 @@ class Finding(NamedTuple):
 async def check_shard(
     executions: ExecutionStore, shard_id: int, pace: Pace | None = None
 ) -> AsyncIterator[Finding]:
-    pace = pace or Pace(None)
+    """Check every run of a shard, and then every pointer to a current run."""
+    pace = pace or Pace()
     async for page in run_pages(executions, shard_id):
         for key, run_id in page:
             for finding in await check_run(executions, shard_id, key, run_id, pace):
@@ -59,7 +64,8 @@ async def check_shard(
     before = None
     async for page in pointer_pages(executions, shard_id):
         for key, run_id in page:
-            # A run goes in the same commit as its pointer, and its ID is never used again.
+            # A run is deleted in the same commit as its pointer, and its ID is never used again.
+            # So a pointer that is still there after its run was missed is damage, and not a race.
             if not await run_exists(executions, shard_id, key, run_id):
                 pointers = await executions.list_pointers(shard_id, before, len(page))
                 if (key, run_id) in pointers:
@@ -70,19 +76,15 @@ async def check_shard(
 
 
 async def check_run(
-    executions: ExecutionStore,
-    shard_id: int,
-    key: WorkflowKey,
-    run_id: str,
-    pace: Pace | None = None,
+    executions: ExecutionStore, shard_id: int, key: WorkflowKey, run_id: str, pace: Pace
 ) -> list[Finding]:
-    """Empty if the run is sound or gone, or changes too often to be judged."""
+    """Return a run's findings: none if it is sound or gone, or changes too often to be judged."""
     try:
         run = await executions.load_run(shard_id, key, run_id)
         for _ in range(_TRIES_ON_A_BUSY_RUN):
             if run is None:
                 break
-            faults = await run_faults(executions, shard_id, run, pace or Pace(None))
+            faults = await run_faults(executions, shard_id, run, pace)
             if not faults:
                 break
             judged, run = run, await executions.load_run(shard_id, key, run_id)
@@ -105,7 +107,7 @@ async def run_exists(
 async def run_faults(
     executions: ExecutionStore, shard_id: int, run: StoredRun, pace: Pace
 ) -> list[tuple[Problem, str]]:
-    """To be trusted only if the run stood still meanwhile."""
+    """Return what is wrong with a run. The answer holds only if it did not change meanwhile."""
     faults = []
     home = shard_of(run.key.namespace_id, run.key.workflow_id, executions.shard_count)
     if home != shard_id:

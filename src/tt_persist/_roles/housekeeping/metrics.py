@@ -1,4 +1,4 @@
-"""The Worker role's metrics."""
+"""Housekeeping's metrics."""
 
 from prometheus_client import Counter, Gauge
 

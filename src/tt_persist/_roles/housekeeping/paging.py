@@ -1,30 +1,31 @@
-"""Walks over whole tables, a page in memory at a time, at a chosen pace."""
+"""Walks over whole tables that hold one page in memory at a time, and the pace that they keep."""
 
-import asyncio
+import math
 from collections.abc import AsyncIterator
 
+from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, WorkflowKey
 from tt_persist.namespaces import Namespace
 from tt_persist.namespaces.registry import NamespaceRegistry
 from tt_persist.tasks import TaskQueueKey, TaskStore
 
 PAGE_ROWS = 200
-_SHORTEST_REST_SECONDS = 0.1
+_MIN_PAUSE_SECONDS = 0.1
 
 
 class Pace:
-    """Rests in proportion to the work done, so that clients come first. None is full speed."""
+    """A limit on the rows that a walk reads in a second, so that clients come first."""
 
-    def __init__(self, rows_per_second: float | None) -> None:
-        self._rows_per_second = rows_per_second
+    def __init__(self, rows_per_second: float = math.inf, gate: Gate | None = None) -> None:
+        self._rows_per_second, self._gate = rows_per_second, gate or Gate()
         self._owed_seconds = 0.0
 
     async def after(self, rows: int = 1) -> None:
-        if self._rows_per_second is not None:
-            self._owed_seconds += rows / self._rows_per_second
-            if self._owed_seconds >= _SHORTEST_REST_SECONDS:
-                seconds, self._owed_seconds = self._owed_seconds, 0.0
-                await asyncio.sleep(seconds)
+        """Count rows that have been read, and pause if enough have gathered."""
+        self._owed_seconds += rows / self._rows_per_second
+        if self._owed_seconds >= _MIN_PAUSE_SECONDS:
+            seconds, self._owed_seconds = self._owed_seconds, 0.0
+            await self._gate.pause(seconds)
 
 
 async def run_pages(

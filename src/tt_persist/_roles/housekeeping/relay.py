@@ -1,4 +1,4 @@
-"""Carries the requests that applications have committed from the outbox to History."""
+"""The relay, which carries the requests that applications commit from the outbox to History."""
 
 import asyncio
 import logging
@@ -14,6 +14,7 @@ from tt_persist._roles.housekeeping.metrics import OUTBOX_REQUESTS, OUTBOX_ROWS
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.byte_budget import ByteBudget
 from tt_persist._runtime.deadlines import deadline
+from tt_persist._runtime.gate import Gate
 from tt_persist.outbox import OutboxRow, OutboxStore
 
 logger = logging.getLogger(__name__)
@@ -22,10 +23,10 @@ IDLE_PAUSE_SECONDS = 0.25
 _BUSY_PAUSE_SECONDS = 0.01
 _TARGETS_AT_ONCE = 128
 _TARGETS_PER_PAGE = 512
-_HELD_BYTES = 48 * MIB
-"""Of the requests that one relay has read and not yet settled."""
-_LARGEST_READ_BYTES = 5 * MIB
-"""More than a read returns: a few small requests, and then one of the largest size."""
+_MAX_HELD_BYTES = 48 * MIB
+"""The memory for requests that one relay has read and not yet settled."""
+_MAX_READ_BYTES = 5 * MIB
+"""A bound on what one read returns: a few small requests, and then one of the maximum size."""
 _CALL_SECONDS = 5.0
 _BACKOFF = Backoff(first_seconds=0.05, max_seconds=10.0)
 _QUIET_ATTEMPTS = 5
@@ -41,70 +42,68 @@ _REFUSALS = (
     store_errors.CorruptData,
     store_errors.InvalidRequest,
 )
-"""Trying again would not help. After any other error the request keeps its place."""
+"""The permanent errors. After any other, the request keeps its place and is tried again."""
 
 Submit = Callable[[ApplyOutboxRequest], Awaitable[bool]]
 
 
-class _Setback(NamedTuple):
+class _Failing(NamedTuple):
     attempts: int
     retry_at: float
 
 
 class Relay:
-    """Keeps no position in the outbox, since a lower ID can be committed after a higher one.
+    """A poller of the outbox, which delivers the requests for each workflow ID (target) in order.
 
-    Each turn of a workflow ID reads its requests from the first. Several relays may run: one that
-    is late finds the row gone, and then History's commit is refused.
+    It keeps no position, since a lower ID can be committed after a higher one: each delivery reads
+    its target's requests from the first. Several relays may run. For one that is late the row is
+    gone, and so History's commit is refused.
     """
 
-    def __init__(self, store: OutboxStore, submit: Submit) -> None:
-        self._store = store
-        self._submit = submit
-        self._room = asyncio.Semaphore(_TARGETS_AT_ONCE)
-        self._budget = ByteBudget(_HELD_BYTES)
-        self._in_turn: set[bytes] = set()
-        self._setbacks: dict[bytes, _Setback] = {}
+    def __init__(self, store: OutboxStore, submit: Submit, gate: Gate) -> None:
+        self._store, self._submit, self._gate = store, submit, gate
+        self._slots = asyncio.Semaphore(_TARGETS_AT_ONCE)
+        self._budget = ByteBudget(_MAX_HELD_BYTES)
+        self._delivering: set[bytes] = set()
+        self._failing: dict[bytes, _Failing] = {}
         self._is_moving = False
 
     async def run(self) -> None:
-        pause_seconds, failing = IDLE_PAUSE_SECONDS, False
-        async with asyncio.TaskGroup() as turns:
+        """Poll until cancelled, more often while requests are being delivered."""
+        pause_seconds, is_unreadable = IDLE_PAUSE_SECONDS, False
+        await self._gate.sleep(0)
+        async with asyncio.TaskGroup() as deliveries:
             while True:
                 try:
-                    if await self._sweep(turns):
+                    if await self._sweep(deliveries):
                         pause_seconds = _BUSY_PAUSE_SECONDS
-                    failing = False
+                    is_unreadable = False
                 except Exception as error:
-                    if not failing:
+                    if not is_unreadable:
                         _warn("The outbox cannot be read", error)
-                    failing = True
-                await asyncio.sleep(pause_seconds)
+                    is_unreadable = True
+                await self._gate.sleep(pause_seconds)
                 pause_seconds = min(2 * pause_seconds, IDLE_PAUSE_SECONDS)
 
-    async def step(self) -> int:
-        """Give each workflow ID one turn, and count the requests that no longer wait."""
-        return sum([await self._take_turn(target) async for target in self._targets()])
-
-    async def measure(self) -> int:
+    async def measure(self) -> None:
+        """Count the outbox's rows for the metrics."""
         counts = await self._store.count()
         OUTBOX_ROWS.labels("waiting").set(counts.waiting)
         OUTBOX_ROWS.labels("failed").set(counts.failed)
-        return counts.failed
 
-    async def _sweep(self, turns: asyncio.TaskGroup) -> bool:
-        """Begin a turn for each workflow ID that is due one. Says whether work is moving."""
-        loop, unseen = asyncio.get_running_loop(), set(self._setbacks)
+    async def _sweep(self, deliveries: asyncio.TaskGroup) -> bool:
+        """Begin a delivery for each target that is due one, and say whether work is moving."""
+        loop, unseen = asyncio.get_running_loop(), set(self._failing)
         async for target in self._targets():
             unseen.discard(target)
-            setback = self._setbacks.get(target)
-            if target not in self._in_turn and not (setback and loop.time() < setback.retry_at):
-                await self._room.acquire()
-                self._in_turn.add(target)
+            failing = self._failing.get(target)
+            if target not in self._delivering and not (failing and loop.time() < failing.retry_at):
+                await self._slots.acquire()
+                self._delivering.add(target)
                 self._is_moving = True
-                turns.create_task(self._take_turn_in_room(target))
+                self._gate.watch(deliveries.create_task)(self._deliver(target))
         for target in unseen:
-            self._setbacks.pop(target, None)
+            self._failing.pop(target, None)
         was_moving, self._is_moving = self._is_moving, False
         return was_moving
 
@@ -117,15 +116,8 @@ class Relay:
             if len(page) < _TARGETS_PER_PAGE:
                 return
 
-    async def _take_turn_in_room(self, target: bytes) -> None:
-        try:
-            await self._take_turn(target)
-        finally:
-            self._in_turn.remove(target)
-            self._room.release()
-
-    async def _take_turn(self, target: bytes) -> int:
-        settled, held_bytes = 0, _LARGEST_READ_BYTES
+    async def _deliver(self, target: bytes) -> None:
+        settled, held_bytes = 0, _MAX_READ_BYTES
         rows: list[OutboxRow] = []
         await self._budget.take(held_bytes)
         try:
@@ -135,16 +127,19 @@ class Relay:
             held_bytes -= spare_bytes
             for row in rows:
                 await self._settle(row)
-                self._setbacks.pop(target, None)
+                self._failing.pop(target, None)
                 self._is_moving = True
                 settled += 1
         except Exception as error:
-            self._put_off(target, error, rows[settled] if rows else None)
+            self._back_off(target, error, rows[settled] if rows else None)
         finally:
+            self._gate.count(settled)
             self._budget.give_back(held_bytes)
-        return settled
+            self._delivering.remove(target)
+            self._slots.release()
 
     async def _settle(self, row: OutboxRow) -> None:
+        """Have a request applied, or mark it as failed if it is refused for good."""
         call = ApplyOutboxRequest(id=row.id, request=decode_request(row.request))
         outer = deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
         try:
@@ -159,10 +154,10 @@ class Relay:
         finally:
             deadline.reset(outer)
 
-    def _put_off(self, target: bytes, error: Exception, row: OutboxRow | None) -> None:
-        attempts = self._setbacks.get(target, _Setback(0, 0)).attempts + 1
+    def _back_off(self, target: bytes, error: Exception, row: OutboxRow | None) -> None:
+        attempts = self._failing.get(target, _Failing(0, 0)).attempts + 1
         seconds = _BACKOFF.seconds_after(attempts)
-        self._setbacks[target] = _Setback(attempts, asyncio.get_running_loop().time() + seconds)
+        self._failing[target] = _Failing(attempts, asyncio.get_running_loop().time() + seconds)
         OUTBOX_REQUESTS.labels("put_off").inc()
         if attempts % _QUIET_ATTEMPTS == 0:
             about = _about(row.id, decode_request(row.request)) if row else {}

@@ -1,32 +1,25 @@
-"""The Worker role's chores, and when each is done."""
+"""The housekeeping role's chores, and when each is done."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
-from tt_persist._cluster.calls import Caller
-from tt_persist._roles.housekeeping.backlogs import BacklogPruner
+from tt_persist._roles.housekeeping import cleaner
+from tt_persist._roles.housekeeping.backlogs import prune_backlogs
 from tt_persist._roles.housekeeping.checks import Finding, check_shard
-from tt_persist._roles.housekeeping.cleaner import Cleaner
+from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
 from tt_persist._roles.housekeeping.metrics import FINDINGS, SCANS
 from tt_persist._roles.housekeeping.paging import Pace
 from tt_persist._roles.housekeeping.relay import Relay
 from tt_persist._runtime.background import Background
-from tt_persist._runtime.clock import Clock
 from tt_persist.errors import StoreError
-from tt_persist.execution import ExecutionStore
-from tt_persist.hosts import HostStore
 from tt_persist.namespaces import Namespace, NamespaceState
-from tt_persist.namespaces.registry import NamespaceRegistry
-from tt_persist.tasks import TaskStore
-from tt_persist.visibility import VisibilityStore
 
 logger = logging.getLogger(__name__)
 
 LOOK_FOR_DELETIONS_SECONDS = 60.0
 SETTLE_SECONDS = 3.0
-"""Longer than a registry caches a namespace, after which no frontend admits calls for it."""
+"""The wait before a purge. It outlasts the caches from which frontends could still admit calls."""
 FIRST_SCAN_SECONDS = 600.0
 BETWEEN_SCANS_SECONDS = 6 * 3600.0
 BETWEEN_TOMBSTONE_PURGES_SECONDS = 30.0
@@ -36,116 +29,91 @@ SCANNED_ROWS_PER_SECOND = 100.0
 PRUNED_ROWS_PER_SECOND = 500.0
 LISTED_ROWS_PER_SECOND = 20_000.0
 
+_Chore = Callable[[], Awaitable[int | None]]
+"""One pass of a chore. It returns how many things it removed, if it removes any."""
 
-class WorkerService:
-    """Paced by the event loop's time, so a clock that skips never sets off a scan."""
 
-    def __init__(
-        self,
-        *,
-        executions: ExecutionStore,
-        tasks: TaskStore,
-        hosts: HostStore,
-        visibility: VisibilityStore,
-        namespaces: NamespaceRegistry,
-        history: Caller,
-        matching: Caller,
-        clock: Clock,
-        relay: Relay | None = None,
-        background: bool = True,
-    ) -> None:
-        self._executions = executions
-        self._namespaces = namespaces
-        self._clock = clock
-        self._relay = relay
-        self._background = background
-        self._cleaner = Cleaner(
-            executions=executions,
-            tasks=tasks,
-            hosts=hosts,
-            visibility=visibility,
-            namespaces=namespaces,
-            history=history,
-        )
-        self._pruner = BacklogPruner(
-            executions=executions, tasks=tasks, hosts=hosts, matching=matching
-        )
+class HousekeepingService:
+    """One housekeeping host. It keeps the event loop's time, so skipped time sets off no chore."""
+
+    def __init__(self, deps: HousekeepingDependencies, relay: Relay | None = None) -> None:
+        self._deps, self._relay = deps, relay
         self._deletion_seen = asyncio.Event()
         self._loops = Background()
 
     def start(self) -> None:
-        if not self._background:
-            return
-        self._namespaces.watch(self._note_change)
-        for chores in (
-            self._purge_for_ever(),
-            _repeat(
-                lambda: self._scan(Pace(SCANNED_ROWS_PER_SECOND)),
-                FIRST_SCAN_SECONDS,
-                BETWEEN_SCANS_SECONDS,
-            ),
-            _repeat(
-                lambda: self._cleaner.clear_tombstones(Pace(LISTED_ROWS_PER_SECOND)),
-                BETWEEN_TOMBSTONE_PURGES_SECONDS,
-                BETWEEN_TOMBSTONE_PURGES_SECONDS,
-            ),
-            _repeat(
-                lambda: self._pruner.prune_all(Pace(PRUNED_ROWS_PER_SECOND)),
-                BETWEEN_PRUNINGS_SECONDS,
-                BETWEEN_PRUNINGS_SECONDS,
-            ),
-        ):
-            self._loops.start(chores)
-        if relay := self._relay:
-            seconds = BETWEEN_OUTBOX_COUNTS_SECONDS
-            self._loops.start(relay.run())
-            self._loops.start(_repeat(relay.measure, seconds, seconds))
-
-    async def step(self) -> int:
-        """Do every chore once, at full speed, and count what was removed."""
-        cleaner, pace = self._cleaner, Pace(None)
-        removed = await cleaner.purge_namespaces(await cleaner.deleted_namespaces(), pace)
+        self._deps.namespaces.watch(self._note_change)
+        start = self._deps.gate.watch(self._loops.start)
+        start(self._purge_for_ever())
+        start(self._repeat(self._scan, BETWEEN_SCANS_SECONDS, FIRST_SCAN_SECONDS))
+        start(self._repeat(self._clear_tombstones, BETWEEN_TOMBSTONE_PURGES_SECONDS))
+        start(self._repeat(self._prune_backlogs, BETWEEN_PRUNINGS_SECONDS))
         if self._relay is not None:
-            removed += await self._relay.step()
-        removed += await self._scan(pace) + await self._pruner.prune_all(pace)
-        return removed + await cleaner.clear_tombstones(pace)
+            start(self._relay.run())
+            start(self._repeat(self._relay.measure, BETWEEN_OUTBOX_COUNTS_SECONDS))
 
     async def stop(self) -> None:
         await self._loops.stop()
+
+    async def _repeat(self, chore: _Chore, seconds: float, first_seconds: float = 0.0) -> None:
+        """Do a chore at an interval. `first_seconds` replaces it at first, and after a failure."""
+        succeeded = False
+        while True:
+            await self._deps.gate.sleep(seconds if succeeded else first_seconds or seconds)
+            succeeded = await self._attempt(chore)
+
+    async def _attempt(self, chore: _Chore) -> bool:
+        try:
+            self._deps.gate.count(await chore() or 0)
+        except Exception as error:
+            logger.warning(
+                "A background chore failed, and will be tried again",
+                extra={"error": str(error)},
+                exc_info=not isinstance(error, StoreError),
+            )
+            return False
+        return True
 
     def _note_change(self, namespace: Namespace) -> None:
         if namespace.state is NamespaceState.DELETED:
             self._deletion_seen.set()
 
     async def _purge_for_ever(self) -> None:
+        await self._deps.gate.sleep(0)
         while True:
             self._deletion_seen.clear()
-            await _attempt(self._purge)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_FOR_DELETIONS_SECONDS):
-                    await self._deletion_seen.wait()
+            await self._attempt(self._purge)
+            await self._deps.gate.sleep(LOOK_FOR_DELETIONS_SECONDS, until=self._deletion_seen)
 
     async def _purge(self) -> int:
-        total = 0
-        while doomed := await self._cleaner.deleted_namespaces():
-            await asyncio.sleep(SETTLE_SECONDS)
-            removed = await self._cleaner.purge_namespaces(doomed, Pace(LISTED_ROWS_PER_SECOND))
-            if not removed:
+        deps, total = self._deps, 0
+        while deleted := await cleaner.deleted_namespaces(deps):
+            await deps.gate.pause(SETTLE_SECONDS)
+            pace = Pace(LISTED_ROWS_PER_SECOND, deps.gate)
+            if not (removed := await cleaner.purge_namespaces(deps, deleted, pace)):
                 break
             total += removed
         return total
 
-    async def _scan(self, pace: Pace) -> int:
-        began_ns, findings = self._clock.now_ns(), 0
-        for shard_id in range(1, self._executions.shard_count + 1):
-            async for finding in check_shard(self._executions, shard_id, pace):
+    def _clear_tombstones(self) -> Awaitable[int]:
+        return cleaner.clear_tombstones(self._deps, Pace(LISTED_ROWS_PER_SECOND, self._deps.gate))
+
+    def _prune_backlogs(self) -> Awaitable[int]:
+        return prune_backlogs(self._deps, Pace(PRUNED_ROWS_PER_SECOND, self._deps.gate))
+
+    async def _scan(self) -> int:
+        """Report the damage in every shard, and then remove orphans."""
+        deps, pace = self._deps, Pace(SCANNED_ROWS_PER_SECOND, self._deps.gate)
+        began_ns, findings = deps.clock.now_ns(), 0
+        for shard_id in range(1, deps.executions.shard_count + 1):
+            async for finding in check_shard(deps.executions, shard_id, pace):
                 _report(finding)
                 findings += 1
             await pace.after()
-        removed = await self._cleaner.clear_orphan_visibility(pace)
-        removed += await self._cleaner.clear_orphan_queues(pace)
+        removed = await cleaner.clear_orphan_visibility(deps, pace)
+        removed += await cleaner.clear_orphan_queues(deps, pace)
         SCANS.inc()
-        seconds = round((self._clock.now_ns() - began_ns) / 1e9, 1)
+        seconds = round((deps.clock.now_ns() - began_ns) / 1e9, 1)
         extra = {"findings": findings, "orphans_removed": removed, "seconds": seconds}
         logger.log(logging.INFO if findings or removed else logging.DEBUG, "Scanned", extra=extra)
         return removed
@@ -164,24 +132,3 @@ def _report(finding: Finding) -> None:
             "run_id": finding.run_id,
         },
     )
-
-
-async def _repeat(
-    chore: Callable[[], Awaitable[int]], first_seconds: float, between_seconds: float
-) -> None:
-    await asyncio.sleep(first_seconds)
-    while True:
-        await asyncio.sleep(between_seconds if await _attempt(chore) else first_seconds)
-
-
-async def _attempt(chore: Callable[[], Awaitable[int]]) -> bool:
-    try:
-        await chore()
-    except Exception as error:
-        logger.warning(
-            "A background chore failed, and will be tried again",
-            extra={"error": str(error)},
-            exc_info=not isinstance(error, StoreError),
-        )
-        return False
-    return True

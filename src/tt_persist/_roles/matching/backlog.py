@@ -68,7 +68,7 @@ class Backlog:
     def finish(self, task: Task) -> None:
         del task.lane.unfinished[task.task_id]
         task.lane.finished_count += 1
-        if self._acknowledge_timer is None and self._deps.background and not self._closed:
+        if self._acknowledge_timer is None and not self._closed:
             self._acknowledge_timer = asyncio.get_running_loop().call_later(
                 ACKNOWLEDGE_AFTER_SECONDS, self._acknowledge_soon
             )
@@ -83,11 +83,6 @@ class Backlog:
         if any(lane.has_unread and not lane.buffer for lane in self._lanes.by_urgency):
             async with self._leased():
                 await self._read()
-
-    async def acknowledge(self) -> int:
-        """Remove finished tasks now, and count the ranges."""
-        async with self._leased():
-            return await self._acknowledge()
 
     async def confirm_lease(self) -> None:
         async with self._leased():
@@ -246,16 +241,13 @@ class Backlog:
         self._acknowledge_due = True
         self.wake()
 
-    async def _acknowledge(self) -> int:
-        ranges = 0
+    async def _acknowledge(self) -> None:
         for lane in self._lanes.by_urgency:
             level, count = lane.finished_level(), lane.finished_count
             if count and level > lane.acknowledged_level:
                 await self._deps.tasks.acknowledge(self.lease, lane.priority, level)
                 lane.acknowledged_level = level
                 lane.finished_count -= count
-                ranges += 1
-        return ranges
 
     def _has_removable(self) -> bool:
         return self._acknowledge_timer is None and any(
@@ -266,7 +258,8 @@ class Backlog:
     async def _acknowledge_last(self) -> None:
         # If this fails, the next owner offers the tasks again and History finds them stale.
         with suppress(StoreError):
-            await self.acknowledge()
+            async with self._leased():
+                await self._acknowledge()
 
     def _refuse_unwritten(self, outcome: Outcome) -> None:
         while self._unwritten:

@@ -21,7 +21,6 @@ class MatchingDependencies(Dependencies):
     tasks: TaskStore
     partitions: int = 1
     """How many partitions this host gives a task queue."""
-    background: bool = True
     jobs: Background = field(default_factory=Background, init=False)
     query_budget: ByteBudget = field(init=False)
     """The memory for queries that wait for a worker."""

@@ -15,6 +15,7 @@ from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.partition import Partition, StickyQueue
 from tt_persist._roles.matching.root import RootPartition
+from tt_persist._runtime.clock import Alarm
 from tt_persist.errors import InvalidRequest, StoreError
 from tt_persist.tasks import TaskQueueKey, TaskType
 
@@ -39,7 +40,7 @@ class Directory:
         self._owner_of: Callable[[Target], str | None] = lambda _: deps.address
         self._loading: dict[tuple[Target, int], asyncio.Task[StoreError | None]] = {}
         self._unsettled_until = 0.0
-        self._sweep_timer: asyncio.TimerHandle | None = None
+        self._sweep_timer: Alarm | None = None
 
     def owner_of(self, target: Target) -> str:
         """Empty while membership names nobody."""
@@ -143,11 +144,11 @@ class Directory:
         for partition in self._all():
             self.unload(partition)
 
-    async def sweep(self) -> int:
-        """Unload idle queues and check on the rest. Counts the queues that went."""
+    async def _sweep(self) -> None:
+        """Unload idle queues and check on the rest."""
         now = asyncio.get_running_loop().time()
         partitions = self._all()
-        unsettled = now < self._unsettled_until or not self._deps.background
+        unsettled = now < self._unsettled_until
         checks = []
         for partition in partitions:
             for lane in partition.lanes.by_urgency:
@@ -166,7 +167,7 @@ class Directory:
                 if isinstance(partition, RootPartition) and partition.needs_children(now):
                     checks.append(partition.wake_children(confirm_lease=confirm))
         await asyncio.gather(*checks)
-        return sum(partition.closed for partition in partitions)
+        self._deps.gate.count(sum(partition.closed for partition in partitions))
 
     async def confirm_lease(self, partition: DurablePartition) -> None:
         # A lost lease unloads the partition, and after any other failure a later check will do.
@@ -205,14 +206,13 @@ class Directory:
         return None
 
     def _sweep_later(self) -> None:
-        if self._sweep_timer is None and self._deps.background and not self.stopped:
-            loop = asyncio.get_running_loop()
-            settled = loop.time() >= self._unsettled_until
+        if self._sweep_timer is None and not self.stopped:
+            settled = asyncio.get_running_loop().time() >= self._unsettled_until
             seconds = SWEEP_SECONDS if settled else UNSETTLED_SWEEP_SECONDS
-            self._sweep_timer = loop.call_later(seconds, self._sweep_now)
+            self._sweep_timer = self._deps.gate.call_later(seconds, self._sweep_now)
 
     def _sweep_now(self) -> None:
         self._sweep_timer = None
         if self.normal or self.sticky:
-            self._deps.jobs.start(self.sweep())
+            self._deps.gate.watch(self._deps.jobs.start)(self._sweep())
             self._sweep_later()

@@ -79,8 +79,7 @@ class DurablePartition(Partition):
         if self.closed:
             task.answer(Outcome.UNLOADED)
         elif (
-            self._deps.background
-            and self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
+            self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
             and lane.waiting_count() < SHORT_BACKLOG_TASKS
             and len(self._deps.held_adders) < HELD_TASKS
         ):

@@ -24,7 +24,6 @@ from tt_persist._roles.matching.pollers import LONG_POLL_SECONDS, Poller, PollRe
 from tt_persist._roles.matching.pruning import prune
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._roles.matching.root import RootPartition
-from tt_persist.errors import StoreError
 from tt_persist.tasks import TaskQueueKey, TaskType
 
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
@@ -34,7 +33,7 @@ _REMEMBERED_SHUTDOWNS = 10_000
 
 
 class MatchingService:
-    """With `background` off no task is held in memory, and `step` does the housekeeping."""
+    """The Matching role: `handlers` answers internal calls for the task queues it is assigned."""
 
     def __init__(self, deps: MatchingDependencies) -> None:
         self._deps = deps
@@ -45,14 +44,6 @@ class MatchingService:
     def assign(self, owner_of: Callable[[Target], str | None]) -> None:
         """Take note of new membership, and unload what now belongs to another host."""
         self._directory.assign(owner_of)
-
-    async def step(self) -> int:
-        """Remove finished tasks, confirm leases and unload idle queues. Counts what changed."""
-        changes = 0
-        for partition in list(self._directory.normal.values()):
-            with suppress(StoreError):
-                changes += await partition.backlog.acknowledge()
-        return changes + await self._directory.sweep()
 
     async def stop(self) -> None:
         self._directory.stop()

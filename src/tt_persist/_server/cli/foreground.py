@@ -97,7 +97,7 @@ def _banner(server: Server, metrics_url: str | None) -> str:
     assert node is not None
     rows = []
     if node.frontends:
-        access = node.resources.access
+        access = node.deps.access
         guards = [
             *(["mutual TLS"] if access.tls_client_ca else ["TLS"] if access.encrypts else []),
             *(["JWT"] if access.jwt_keys else []),
@@ -107,9 +107,9 @@ def _banner(server: Server, metrics_url: str | None) -> str:
         rows.append(("Frontend", f"{listening} ({', '.join(guards)})"))
     if server._http_url:
         rows.append(("HTTP", server._http_url))
-    if node.resources.store_name == "postgres":
+    if node.deps.store_name == "postgres":
         rows.extend((host.role.title(), host.address) for host in node.members)
-    shards = node.resources.stores.executions.shard_count
+    shards = node.deps.stores.executions.shard_count
     rows.append(("Roles", ", ".join(server._topology.roles)))
     url = parse_url(server._url)
     database = "memory, lost on exit" if isinstance(url, MemoryUrl) else url

@@ -70,7 +70,7 @@ class RunCheck:
             except CorruptData as error:
                 yield found(Problem.BROKEN_STREAM, f"{stream.stream!r}: {error}")
         stored = stored._replace(is_open=run.is_open)
-        faults = await run_faults(executions, shard_id, stored, Pace(None))
+        faults = await run_faults(executions, shard_id, stored, Pace())
         # The copies are found through the history, whose own damage is reported once.
         if not faults:
             try:

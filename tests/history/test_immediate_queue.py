@@ -5,7 +5,7 @@ import pytest
 from tests.history.rig import NAMESPACE_ID, delayed, failing, metric, relist, running, send
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import Unavailable
-from tt_persist._roles.history import task_queue
+from tt_persist._roles.history import immediate_queue
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Queue
 from tt_persist.visibility import Query
@@ -76,8 +76,8 @@ async def test_a_failing_task_holds_up_no_other_and_outlives_its_host():
 
 @in_virtual_time
 async def test_a_backlog_beyond_memory_waits_in_the_table(monkeypatch):
-    monkeypatch.setattr(task_queue, "_HELD_TASKS", 50)
-    monkeypatch.setattr(task_queue, "_PAGE_TASKS", 10)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 50)
+    monkeypatch.setattr(immediate_queue, "_PAGE_TASKS", 10)
     async with running() as rig:
         before = metric("queue_tasks", queue="transfer")
         rig.before_delivery = refusing(lambda number: True)
