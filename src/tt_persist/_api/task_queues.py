@@ -1,7 +1,8 @@
-"""The task queue that Temporal keeps for its own workflows."""
+"""The task queue names that are reserved."""
 
 from tt_persist._api.errors import InvalidArgument
 
+PARTITION_PREFIX = "/_sys/"
 _INTERNAL_QUEUE = "temporal-sys-per-ns-tq"
 
 

@@ -1,12 +1,12 @@
 """The frame parser, which turns a client's bytes into well-formed frames and header blocks."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 from tt_persist._grpc import frames
 from tt_persist._grpc.allowance import Allowance
 from tt_persist._grpc.frames import HEADER, ErrorCode, ProtocolError
 from tt_persist._grpc.headers import HEADER_LIST_BYTES
+from tt_persist._grpc.streams import Http2Streams
 
 _PRIORITY_BYTES = 5
 _PING_BYTES = 8
@@ -16,27 +16,13 @@ _SCANT_BYTES = 64
 """The payload size below which a frame that ends nothing counts as overhead."""
 
 
-class StreamEvents(Protocol):
-    """The receiver of the frames that concern streams."""
-
-    def on_header_block(self, stream_id: int, block: bytes, ends: int) -> None: ...
-
-    def on_data(self, stream_id: int, data: bytes, padding_bytes: int, ends: int) -> None: ...
-
-    def on_reset(self, stream_id: int) -> None: ...
-
-    def on_window_update(self, stream_id: int, increment: int) -> None: ...
-
-    def on_settings(self, settings: dict[int, int]) -> None: ...
-
-
 class FrameReader:
     """The parser of what follows the client's preface. A fault raises `ProtocolError`."""
 
     def __init__(
-        self, events: StreamEvents, on_ping: Callable[[bytes, int], None], allowance: Allowance
+        self, streams: Http2Streams, on_ping: Callable[[bytes, int], None], allowance: Allowance
     ) -> None:
-        self._events, self._on_ping, self._allowance = events, on_ping, allowance
+        self._streams, self._on_ping, self._allowance = streams, on_ping, allowance
         self._unread = b""
         self._has_settings = False
         self._open_block: tuple[int, int, bytearray] | None = None
@@ -74,12 +60,12 @@ class FrameReader:
                 ends = flags & frames.END_STREAM
                 if not ends and len(payload) < _SCANT_BYTES:
                     allowance.count_overhead()
-                self._events.on_data(stream_id, payload, length - len(payload), ends)
+                self._streams.on_data(stream_id, payload, length - len(payload), ends)
             elif frame_type == frames.HEADERS:
                 self._on_headers(flags, stream_id, payload)
             elif frame_type == frames.RST_STREAM:
                 frames.require_length(payload, frames.WORD.size)
-                self._events.on_reset(stream_id)
+                self._streams.on_reset(stream_id)
             else:
                 allowance.count_overhead()
                 self._on_control(frame_type, flags, stream_id, payload)
@@ -95,7 +81,7 @@ class FrameReader:
             _check_priority(stream_id, block[:_PRIORITY_BYTES])
             block = block[_PRIORITY_BYTES:]
         if flags & frames.END_HEADERS:
-            self._events.on_header_block(stream_id, block, flags & frames.END_STREAM)
+            self._streams.on_header_block(stream_id, block, flags & frames.END_STREAM)
         else:
             self._open_block = flags, stream_id, bytearray(block)
 
@@ -109,7 +95,7 @@ class FrameReader:
             raise ProtocolError("the headers exceed 64 KiB", ErrorCode.ENHANCE_YOUR_CALM)
         if flags & frames.END_HEADERS:
             self._open_block = None
-            self._events.on_header_block(stream_id, bytes(block), first_flags & frames.END_STREAM)
+            self._streams.on_header_block(stream_id, bytes(block), first_flags & frames.END_STREAM)
         elif len(part) < _SCANT_BYTES:
             self._allowance.count_overhead()
 
@@ -120,7 +106,7 @@ class FrameReader:
             frames.require_length(payload, frames.WORD.size)
             if not (increment := frames.WORD.unpack(payload)[0] & frames.MAX_WINDOW):
                 raise ProtocolError("a window update of zero")
-            self._events.on_window_update(stream_id, increment)
+            self._streams.on_window_update(stream_id, increment)
         elif frame_type == frames.PING:
             frames.require_length(payload, _PING_BYTES)
             self._on_ping(payload, flags & frames.ACK)
@@ -128,7 +114,7 @@ class FrameReader:
             frames.require_length(payload, 0)
         elif frame_type == frames.SETTINGS:
             self._has_settings = True
-            self._events.on_settings(_settings_of(payload))
+            self._streams.on_settings(_settings_of(payload))
         elif frame_type == frames.PRIORITY:
             _check_priority(stream_id, payload)
         elif frame_type == frames.GOAWAY:
