@@ -9,6 +9,7 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ApplicationError, CancelledError
 from temporalio.worker import Replayer, Worker
 
+from tests.grove import payments
 from tests.grove.support import (
     HOSTILE,
     PROBE,
@@ -322,3 +323,25 @@ async def test_constant_conditions_and_a_value_as_its_own_fallback(client, tmp_p
             flags = [True, False, False, True, True, True]
             assert await handle.result() == {"flags": flags, "text": text}
     assert probe.calls == ["a", "a"]
+
+
+async def test_a_worker_drops_unknown_fields(client, tmp_path):
+    Probe()
+    payments.proceed.set()
+    source = """
+      type Id { id: String }
+      signal go { payload: Id }
+      activity pay v1 { input: { result: String }, output: Id, python: tests.grove.payments.charge }
+      workflow main v1 {
+        input: Id
+        output: [Id]
+        step paid = call pay::v1 { result: "fitting" }
+        step told = wait go
+        return [input, paid, told]
+      }"""
+    async with serving(client, load(tmp_path, source)):
+        handle = await client.start_workflow(
+            "app.main.main.v1", {"id": "a", "other": 1}, id="w", task_queue="app.main"
+        )
+        await handle.signal("go", {"id": "b", "other": 2})
+        assert await handle.result() == [{"id": "a"}, {"id": "p1"}, {"id": "b"}]

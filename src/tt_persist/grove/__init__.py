@@ -1,4 +1,4 @@
-"""Grove: declarative workflows, compiled to Temporal workers."""
+"""Grove, a typed language for workflows that compiles to Temporal workers. Start with `load`."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""One workflow from start to end, on a server of its own that skips time."""
+"""Runs one workflow from start to end, on an embedded server that skips time."""
 
 import asyncio
 from collections import defaultdict
@@ -24,7 +24,7 @@ from tt_persist.grove.runtime._attempts import is_compensable
 from tt_persist.grove.runtime._flow import RUNNING_STEPS_QUERY
 
 MAX_ATTEMPTS = 10
-"""With its backoff skipped, a failing function would be called hundreds of times a second."""
+"""The limit on retries. With no backoff, a function could be called hundreds of times a second."""
 
 _QUERY_TIMEOUT = timedelta(seconds=10)
 
@@ -33,7 +33,7 @@ _QUERY_TIMEOUT = timedelta(seconds=10)
 async def embedded(
     modules: Sequence[Module], functions: Mapping[str, str], operations: Mapping[str, str]
 ) -> AsyncIterator[Client]:
-    """A client of a new server, with a worker for every module and every service.
+    """Start a server with a worker for every module and every service, and yield its client.
 
     The mappings give the stub for each function and each operation that has one.
     """
@@ -60,7 +60,10 @@ async def embedded(
 
 
 class _Trial(Interceptor, ClientInterceptor):
-    """Watches over the activities of a local run. Workers take it from their client."""
+    """Intercepts the activities of a local run, and cancels those still running at its end.
+
+    It is also a client interceptor, because workers inherit those from their client.
+    """
 
     def __init__(self) -> None:
         self.attempts: set[asyncio.Task[Any]] = set()
@@ -100,7 +103,10 @@ class _TrialAttempt(ActivityInboundInterceptor):
 
 @asynccontextmanager
 async def _holding_time() -> AsyncIterator[None]:
-    """The server does not know that a compensation may be waiting for an overdue function."""
+    """Lock time skipping while an attempt that may have to be compensated runs.
+
+    The server does not know that a compensation may be waiting for an overdue function.
+    """
     if not is_compensable(activity.info()):
         yield
         return
@@ -108,7 +114,7 @@ async def _holding_time() -> AsyncIterator[None]:
     try:
         yield
     finally:
-        with suppress(asyncio.CancelledError):  # It would lose the function's result.
+        with suppress(asyncio.CancelledError):  # Raising would lose the function's result.
             await asyncio.shield(skip_time(activity.client()))
 
 
@@ -117,6 +123,7 @@ async def skip_time(client: Client) -> None:
 
 
 async def result_within(handle: WorkflowHandle[Any, Any], seconds: float | None) -> Any:
+    """Return the workflow's result, or raise `GroveError` with the steps that keep it waiting."""
     try:
         return await asyncio.wait_for(handle.result(), seconds)
     except TimeoutError:
@@ -142,11 +149,11 @@ def _stubbed(module: Module, stubs: Mapping[str, str]) -> Module:
 def _stand_ins(
     modules: Sequence[Module], stubs: Mapping[str, str]
 ) -> dict[str, dict[str, Callable[..., Any]]]:
-    """Activities for the services' operations, by task queue and name."""
+    """Return activities that stand in for the services' operations, by task queue and name."""
     operations = [each for module in modules for each in module.operations.items()]
     served = {module.task_queue for module in modules if module.workflows or module.activities}
     stand_ins: defaultdict[str, dict[str, Callable[..., Any]]] = defaultdict(dict)
-    # Stubbed ones last, so that they win where two services name one activity.
+    # The stubbed operations come last, so that they win where two services name one activity.
     for label, operation in sorted(operations, key=lambda each: each[0] in stubs):
         if operation.task_queue not in served:
             stubbed = replace(operation, function=stubs.get(label))

@@ -1,4 +1,4 @@
-"""A set of Grove files, checked: its names as Temporal knows them, its code and its workers."""
+"""Loads Grove files into a registry, which gives their Temporal names, code and workers."""
 
 import linecache
 import os
@@ -29,7 +29,11 @@ from tt_persist.grove.runtime import _wire as wire
 
 
 def load(*paths: str | os.PathLike[str]) -> "Registry":
-    """Reads and checks Grove files. A folder stands for the `.grove` files in it, at any depth."""
+    """Read and check Grove files. A folder stands for the `.grove` files in it, at any depth.
+
+    Raises `SourceError` if the files have errors, and `GroveError` if one cannot be read. None of
+    the Python functions that they name is imported.
+    """
     files: dict[Path, Path] = {}
     for path in map(Path, paths):
         found = [path]
@@ -44,39 +48,41 @@ def load(*paths: str | os.PathLike[str]) -> "Registry":
 
 
 class Registry:
-    """Made by `load`.
+    """The workflows and activities of a set of checked files, as `load` returns them.
 
     A `name` is `project::module::name::vN` or its dotted form. Without a version it means the
-    latest, and the project and module can be left out where that leaves no doubt.
+    latest, and the project and module can be left out where that leaves no doubt. A name that
+    matches nothing, or more than one thing, raises `GroveError`.
     """
 
     def __init__(self, modules: Iterable[program.Module]) -> None:
         self._modules = {module.task_queue: module for module in modules}
         self._compiled: dict[str, Module] = {}
         self._workflows = [x.name for module in self._modules.values() for x in module.workflows]
-        self._activities = [x.name for module in self._modules.values() for x in module.activities]
+        self._declared = [x for module in self._modules.values() for x in module.activities]
+        self._activities = [each.name for each in self._declared]
 
     @property
     def task_queues(self) -> list[str]:
-        """One for each module that has a workflow or an activity."""
+        """The task queue of each module that has a workflow or an activity, in sorted order."""
         return sorted({name.task_queue for name in self._workflows + self._activities})
 
     @property
     def warnings(self) -> list[Problem]:
-        """What is likely to be a mistake, but does not stop the program from running."""
+        """The likely mistakes that do not stop the program from running, in source order."""
         found = (each for module in self._modules.values() for each in module.warnings)
         return sorted(found, key=lambda each: (each.path, each.line, each.column))
 
     def temporal_type(self, name: str) -> str:
-        """The type under which Temporal knows a workflow or an activity."""
+        """Return the type under which Temporal knows a workflow or an activity."""
         return _find(name, self._workflows + self._activities, "workflow or activity").temporal_type
 
     def task_queue(self, name: str) -> str:
-        """The task queue that serves a workflow or an activity."""
+        """Return the task queue that serves a workflow or an activity."""
         return _find(name, self._workflows + self._activities, "workflow or activity").task_queue
 
     def generate(self) -> dict[str, str]:
-        """The Python source of each module's worker, by file name."""
+        """Return the files that `grove compile` writes: each module's worker, by file name."""
         names = Names(taken=())
         return {
             f"{names.lower(f'{queue}_worker')}.py": formatted(generate(self._modules[queue]))
@@ -84,7 +90,11 @@ class Registry:
         }
 
     async def worker(self, client: Client, module: str) -> Worker:
-        """A worker for one module, not yet running. Its search attributes are registered."""
+        """Return a worker for one module, such as `orders` or `acme::orders`, not yet running.
+
+        The folders of the module's files are added to `sys.path`, its functions are imported, and
+        its search attributes are registered. Raises `GroveError` if any of that fails.
+        """
         parts = _split(module)
         queues = [each for each in self.task_queues if _split(each)[-len(parts) :] == parts]
         if len(queues) != 1:
@@ -102,9 +112,10 @@ class Registry:
         id: str | None = None,
         signals: Iterable[tuple[str, object]] = (),
     ) -> WorkflowHandle[Any, Any]:
-        """Starts a workflow and sends it `signals`, which are names with their payloads.
+        """Start a workflow, send it `signals` (names with payloads), and return its handle.
 
-        The input and the payloads are checked first. The handle's result is plain JSON.
+        Raises `GroveError`, and starts nothing, if the input or a payload does not fit its type or
+        has an unknown field. The handle's result is plain JSON.
         """
         found = _find(name, self._workflows, "workflow")
         compiled = self._compile(found.task_queue).workflow(found.temporal_type)
@@ -140,11 +151,12 @@ class Registry:
         stubs: Mapping[str, str] | None = None,
         timeout_seconds: float = 60,
     ) -> Any:
-        """Runs a workflow on an embedded server that skips time, and gives its result as JSON.
+        """Run a workflow on an embedded server that skips time, and return its result as JSON.
 
-        `signals` arrive before any time is skipped. `stubs` maps an activity, a
-        `service.operation` or a `module.function` to the `module.function` that stands in for it.
-        Every other function is called for real. The timeout is in real time.
+        `signals` arrive before any time is skipped. `stubs` maps an activity, a `service.operation`
+        or a `module.function` to the `module.function` that stands in for it. Every other function
+        is called for real. Raises the SDK's `WorkflowFailureError` if the workflow fails, and
+        `GroveError` if it has not ended after `timeout_seconds` of real time.
         """
         functions, operations = self._prepare_local_run(stubs or {})
         modules = list(map(self._compile, self._modules))
@@ -154,7 +166,7 @@ class Registry:
             return await local.result_within(handle, timeout_seconds)
 
     def real_functions(self, name: str, stubs: Mapping[str, str] | None = None) -> list[str]:
-        """The functions, other than stubs, that `run` can call for this workflow."""
+        """Return the functions, other than stubs, that `run` can call for this workflow."""
         stubbed, _ = self._prepare_local_run(stubs or {})
         found = _find(name, self._workflows, "workflow")
         (workflow,) = (x for x in self._modules[found.task_queue].workflows if x.name == found)
@@ -166,16 +178,13 @@ class Registry:
         }
         functions = {
             each.function
-            for each in self._declared_activities()
+            for each in self._declared
             if each.function and (each.name.task_queue, each.name.temporal_type) in called
         }
         return sorted(functions - stubbed.keys())
 
-    def _declared_activities(self) -> list[program.Activity]:
-        return [each for module in self._modules.values() for each in module.activities]
-
     def _prepare_local_run(self, stubs: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-        """Imports the functions that have no stub. Gives the stubs by function and by operation.
+        """Import the functions that have no stub. Return the stubs by function and by operation.
 
         A function is replaced in every activity that names it, so that no other way leads to it.
         """
@@ -190,9 +199,8 @@ class Registry:
         return functions, {target: stub for target, stub in stubs.items() if target in labels}
 
     def _functions_of(self, target: str, operations: Collection[str]) -> list[str]:
-        """Without a version, the name of an activity stands for all its versions."""
-        activities = self._declared_activities()
-        if any(each.function == target for each in activities):
+        """Return the functions that a stub replaces. A name with no version means all versions."""
+        if any(each.function == target for each in self._declared):
             return [target]
         try:
             name = _find(target, self._activities, "activity")
@@ -201,9 +209,9 @@ class Registry:
             message = f"cannot stub '{target}': {error} (the services' operations are: {known})"
             raise GroveError(message) from None
         if version_of(_split(target)[-1]) and len(_split(target)) > 1:
-            named = [each for each in activities if each.name == name]
+            named = [each for each in self._declared if each.name == name]
         else:
-            named = [x for x in activities if replace(x.name, version=name.version) == name]
+            named = [x for x in self._declared if replace(x.name, version=name.version) == name]
         if functions := [each.function for each in named if each.function]:
             return functions
         raise GroveError(f"cannot stub '{target}'; stub the operation that it fetches")
@@ -212,7 +220,7 @@ class Registry:
         if queue not in self._compiled:
             text = generate(self._modules[queue])
             file_name = f"<grove {queue}>"
-            # So that tracebacks show the generated lines.
+            # This lets tracebacks show the generated lines.
             linecache.cache[file_name] = (len(text), None, text.splitlines(True), file_name)
             module = types.ModuleType(queue)
             exec(compile(text, file_name, "exec"), vars(module))
@@ -236,7 +244,10 @@ class Registry:
             raise SourceError(problems)
 
     def _check_not_hidden(self, function: str, source: Path) -> None:
-        """Python has one module of each name, though every folder may hold an `activities.py`."""
+        """Refuse a function whose Python module is hidden by a namesake from another folder.
+
+        Python imports one module of each name, though every folder may hold an `activities.py`.
+        """
         package = function.partition(".")[0]
         imported = getattr(sys.modules.get(package), "__file__", None)
         folders = {path.resolve().parent for x in self._modules.values() for path in x.paths}

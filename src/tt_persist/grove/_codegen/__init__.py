@@ -1,1 +1,1 @@
-"""A checked module in, the source of its Python worker out."""
+"""The code generator, which turns a checked module into the source of its Python worker."""

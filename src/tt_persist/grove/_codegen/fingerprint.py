@@ -1,7 +1,8 @@
-"""A digest of what a workflow's steps do, by which a run notices that they were edited.
+"""Computes a digest of what a workflow's steps do, by which a run notices that they were edited.
 
 Histories hold the digest, so what goes into it is a stored format. It leaves out what may change
-under a run: the layout and order of the source, types, timeouts, retry policies and `return`.
+while a run is open: the layout and order of the source, types, activities' timeouts, retry policies
+and `return`.
 """
 
 import hashlib

@@ -1,1 +1,1 @@
-"""Grove source in, a checked program or located problems out."""
+"""The parser and the type checker, which turn Grove source into a program or a list of problems."""

@@ -1,4 +1,4 @@
-"""Turns each rule of the grammar into syntax as the parser finishes it."""
+"""Builds the syntax tree: each rule of the grammar becomes a node as the parser finishes it."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _VERSION = re.compile(r"v[1-9][0-9]{0,8}")
 
 
 class Misread(Exception):
-    """A fault at a token. The parser knows which file it is in."""
+    """A syntax error at a token. The parser adds the file that it is in."""
 
     def __init__(self, at: Token, message: str) -> None:
         super().__init__(message)
@@ -35,7 +35,7 @@ def _depth(node: Node) -> int:
 
 
 def _shallow(node: Node) -> Node:
-    # Measured where a chain of operators can end up, so that no deep tree is ever walked.
+    # Each operator is checked as it is built, so that no deep tree is ever walked.
     if _depth(node) > MAX_EXPRESSION_DEPTH:
         limit = f"the limit of {MAX_EXPRESSION_DEPTH} levels"
         raise Misread(node.at, f"this expression is nested or chained beyond {limit}")
@@ -44,6 +44,8 @@ def _shallow(node: Node) -> Node:
 
 @v_args(inline=True)
 class Builder(Transformer[Token, tuple[Node, ...]]):
+    """The parser's callbacks, each named after the rule of grammar.lark that it builds."""
+
     def start(self, *declarations: Node) -> tuple[Node, ...]:
         return declarations
 

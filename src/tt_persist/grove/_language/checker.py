@@ -1,4 +1,4 @@
-"""Resolves the declarations of a set of files into modules."""
+"""Checks the declarations of a set of files, and groups them into modules."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -24,20 +24,24 @@ from tt_persist.grove._language.workflows import check_workflow, find_operation
 
 
 def check(sources: Iterable[Source]) -> list[program.Module]:
-    """Raises `SourceError` with each file's first syntax error or, if none, all other problems."""
+    """Parse and check the files, and return their modules.
+
+    Raises `SourceError` with each file's first syntax error or, if they all parse, with every other
+    problem.
+    """
     symbols = Symbols()
     files = []
     for source in sources:
         try:
-            files.append(parse(source))
+            files.append((source, parse(source)))
         except SourceError as error:
             symbols.problems.update(dict.fromkeys(error.problems))
     symbols.raise_problems()
 
     by_kind: defaultdict[str, list[Declared]] = defaultdict(list)
-    for file in files:
-        scope = Scope(file, symbols)
-        blocks = [each for each in file.declarations if isinstance(each, syntax.Block)]
+    for source, declarations in files:
+        scope = Scope(source, declarations, symbols)
+        blocks = [each for each in declarations if isinstance(each, syntax.Block)]
         scope.retry_policy = retry_policy(scope, [x for x in blocks if x.kind == "retry_policy"])
         for block in blocks:
             if block.kind != "retry_policy":
@@ -64,7 +68,7 @@ def check(sources: Iterable[Source]) -> list[program.Module]:
 
 
 def _warn(workflows: dict[Declared, program.Workflow]) -> None:
-    """Earlier versions are left out, because they have to stay as they are."""
+    """Add the warnings about each workflow's latest version. Earlier ones must not be edited."""
     found = (
         (declared.scope, at, message)
         for declared, workflow in workflows.items()
@@ -85,7 +89,7 @@ def _check_types(types: list[Declared], symbols: Symbols) -> None:
     graph = {
         declared: [
             used
-            for leaf in syntax.leaves(record)
+            for leaf in syntax.leaves([record])
             if isinstance(leaf, syntax.Reference) and str(leaf) not in BUILT_IN
             if (used := declared.scope.find("type", leaf))
         ]

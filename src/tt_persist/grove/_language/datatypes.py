@@ -9,6 +9,8 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Scalar:
+    """A type with no parts: a built-in type, `NOTHING` or `UNKNOWN`."""
+
     name: str
     depth = 0
 
@@ -22,6 +24,8 @@ class Scalar:
 
 @dataclass(frozen=True)
 class ListOf:
+    """The type `[item]`."""
+
     item: Type
 
     @property
@@ -38,6 +42,8 @@ class ListOf:
 
 @dataclass(frozen=True)
 class Optional:
+    """The type `item?`, whose values may be null."""
+
     item: Type
 
     @property
@@ -54,14 +60,16 @@ class Optional:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Record:
+    """A type with named fields."""
+
     name: str
-    """As declared or, for one written in place, after where it stands: `charge.input`."""
+    """The declared name or, for a record written in place, its position: `charge.input`."""
 
     fields: dict[str, Type]
 
     @cached_property
     def shape(self) -> str:
-        # A digest, because types that share parts would spell out to an exponential length.
+        # This is a digest, because the text of types that share parts can be exponentially long.
         spelled = sorted(f"{name}:{field.shape}" for name, field in self.fields.items())
         return hashlib.sha256(",".join(spelled).encode()).hexdigest()
 
@@ -83,10 +91,10 @@ DATETIME = Scalar("DateTime")
 BUILT_IN = {each.name: each for each in (STRING, INT, BOOL, DECIMAL, DATETIME)}
 
 NOTHING = Scalar("nothing")
-"""What a sleep gives, or an activity that has no output."""
+"""The type of a step with no result, such as a sleep or an activity with no output."""
 
 UNKNOWN = Scalar("unknown")
-"""The type of what has a problem already. It fits anywhere, so one fault is reported once."""
+"""The type of whatever has been reported as a problem. It fits anywhere, to avoid more reports."""
 
 EMPTY = Record("{}", {})
 
@@ -100,7 +108,7 @@ def required(item: Type) -> Type:
 
 
 def fits(given: Type, wanted: Type) -> bool:
-    """Whether a `given` can stand for a `wanted`. A record may have fields to spare."""
+    """Say whether a `given` can be used as a `wanted`. A record may have extra fields."""
     if UNKNOWN in (given, wanted) or given.shape == wanted.shape:
         return True
     if isinstance(wanted, Optional):

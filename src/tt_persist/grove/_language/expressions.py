@@ -24,6 +24,7 @@ from tt_persist.grove._language.program import Constant, NullTest, Operation, Re
 from tt_persist.grove._language.scope import Scope
 
 REPORTED = Value(UNKNOWN)
+"""The value of an expression that has been reported as a problem."""
 
 _CONSTANT_TYPES = {str: STRING, int: INT, bool: BOOL, Decimal: DECIMAL}
 _NUMBERS = {INT, DECIMAL}
@@ -35,6 +36,12 @@ _Paths = frozenset[tuple[str, ...]]
 
 
 class Expressions:
+    """Checks the expressions of one workflow.
+
+    `roots` has the type of each name that they may read. `present` has the optional paths that are
+    known not to be null.
+    """
+
     def __init__(
         self, scope: Scope, roots: Mapping[str, Type], present: _Paths = frozenset()
     ) -> None:
@@ -43,7 +50,7 @@ class Expressions:
         self._present = present
 
     def assuming(self, condition: Value, holds: bool = True) -> Self:
-        """For code that runs only if `condition` came out as `holds`."""
+        """Return a checker for code that runs only if `condition` came out as `holds`."""
         return self.with_present(_shown_present(condition, holds))
 
     def with_present(self, paths: _Paths) -> Self:
@@ -54,7 +61,7 @@ class Expressions:
         return REPORTED
 
     def check(self, node: syntax.Node, wanted: Type) -> Value:
-        """The value of `node`, which has to fit `wanted`."""
+        """Check an expression that has to fit the type `wanted`."""
         plain = required(wanted)
         if isinstance(plain, Record):
             self._scope.count_fields(node.at, len(plain.fields))
@@ -100,12 +107,13 @@ class Expressions:
                 fields[name] = Constant(field, None)
             else:
                 missing.append(f"'{name}'")
-        # A stray field is most likely the missing one, misspelt.
+        # An unknown field is most likely the missing one, misspelt, and has been reported.
         if len(missing) > len(strays):
             return self._refuse(node, f"{wanted} needs {', '.join(missing)}")
         return program.RecordValue(wanted, fields)
 
     def infer(self, node: syntax.Node) -> Value:
+        """Check an expression whose type follows from the expression alone."""
         match node:
             case syntax.Constant(value=value) if value is not None:
                 return Constant(_CONSTANT_TYPES[type(value)], value)
@@ -246,6 +254,7 @@ def _negated(value: Value) -> Value:
 
 
 def _shown_present(condition: Value, holds: bool) -> _Paths:
+    """Return the paths that cannot be null if `condition` came out as `holds`."""
     match condition:
         case NullTest(subject=subject) if condition.is_null != holds:
             return frozenset(subject.path[:length] for length in subject.nullable)

@@ -1,4 +1,4 @@
-"""Text to syntax, or to the first syntax error."""
+"""Parses the text of a file into a syntax tree, or reports its first syntax error."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -9,7 +9,7 @@ from lark.parsers.lalr_interactive_parser import InteractiveParser
 
 from tt_persist.grove._language.builder import Builder, Misread, version_of
 from tt_persist.grove._language.source import Source, SourceError
-from tt_persist.grove._language.syntax import File
+from tt_persist.grove._language.syntax import Node
 
 MAX_NESTING = 32
 MAX_WORD_LENGTH = 100
@@ -28,7 +28,7 @@ _DESCRIPTIONS = {
 }
 _VALUE_STARTS = {"NAME", "STRING", "NUMBER", "MINUS", "TRUE", "FALSE", "NULL", "NOT", "LPAR"}
 _VALUE_STARTS |= {"LEFT_BRACE", "LEFT_BRACKET", "DURATION"}
-# These could carry on what came before, but are seldom what was meant.
+# These can continue an expression or a name, but are seldom the token that was meant.
 _CONTINUATIONS = {"OR", "AND", "COMPARE", "FALLBACK", "PLUS", "MINUS", "TIMES"}
 _CONTINUATIONS |= {"DOT", "_SCOPE", "QMARK", "COMMA"}
 _HINTS = {
@@ -47,8 +47,8 @@ def _grammar() -> Lark:
     return Lark.open("grammar.lark", __file__, parser="lalr", lexer="basic", transformer=Builder())
 
 
-def parse(source: Source) -> File:
-    """Raises `SourceError` with one problem if the text is not Grove."""
+def parse(source: Source) -> tuple[Node, ...]:
+    """Return the declarations of a file, or raise `SourceError` with its first syntax error."""
     try:
         return _parse(source)
     except Misread as error:
@@ -64,7 +64,7 @@ def parse(source: Source) -> File:
     raise SourceError([problem])
 
 
-def _parse(source: Source) -> File:
+def _parse(source: Source) -> tuple[Node, ...]:
     parser = _grammar().parse_interactive(source.text)
     lexed: Iterator[Token] = parser.lexer_thread.lex(None)  # type: ignore[no-untyped-call]
     open_brackets: list[Token] = []
@@ -92,11 +92,11 @@ def _parse(source: Source) -> File:
     end = Token(_END, "", line=previous.end_line, column=previous.end_column)
     declarations = _feed(parser, end, previous)
     assert isinstance(declarations, tuple)
-    return File(source, declarations)
+    return declarations
 
 
 def _role_of(word: Token, following: Token, parser: InteractiveParser) -> str:
-    """A word is a keyword only where that keyword can stand, so fields may have any name."""
+    """Return a word's terminal. It is a keyword only where the grammar allows that keyword."""
     if word.startswith("__"):
         raise Misread(word, "a name cannot start with two underscores")
     if following == ":":
@@ -123,7 +123,7 @@ def _feed(
 
 
 def _advice(token: Token, previous: Token, accepted: set[str], stray_colon: str | None) -> str:
-    """For the slips that other languages lead people into."""
+    """Return a hint for a mistake that comes from the habits of another language, or nothing."""
     follows_name = previous.type == "NAME" and token.line == previous.line
     if stray_colon:
         return f"'{stray_colon}' takes no ':' before its block"

@@ -1,4 +1,4 @@
-"""Warnings about workflows that are well formed, but unlikely to do what their author meant."""
+"""Finds warnings: code that is well formed, but unlikely to do what its author meant."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -7,7 +7,7 @@ from lark import Token
 
 from tt_persist.grove._language import program, syntax
 
-# `${x}`, `#{x}`, `{{ x }}`, `{x.y}` and `$x.y`, as other languages write a value into a string.
+# Other languages interpolate a value as `${x}`, `#{x}`, `{{ x }}`, `{x.y}` or `$x.y`.
 _PLACEHOLDER = re.compile(
     r"(?P<opening>[$#{]?\{\s*+|\$)(?P<path>(?P<root>[A-Za-z_]\w*+)(?:\.\w++)*+)", re.ASCII
 )
@@ -31,52 +31,35 @@ def _placeholders(
     block: syntax.Block, steps: Collection[str], input_fields: Collection[str]
 ) -> Iterator[Finding]:
     roots = {program.INPUT, program.WORKFLOW_ID, *steps}
-    for node in _values(block):
-        for leaf in syntax.leaves(node):
-            if not (isinstance(leaf, syntax.Constant) and isinstance(leaf.value, str)):
-                continue
-            # As written, so that an escape marks text that is meant as it stands.
-            for found in _PLACEHOLDER.finditer(leaf.at):
-                opening, path, root = found.group("opening", "path", "root")
-                # `{a}` or `$a` may well be text, even beside a step named `a`.
-                is_bare = opening.strip() in ("{", "$") and path == root != program.WORKFLOW_ID
-                if (root in roots or root in input_fields) and not is_bare:
-                    value = path if root in roots else f"{program.INPUT}.{path}"
-                    escape = f"\\u{ord(root[0]):04x}{root[1:]}"
-                    message = (
-                        f"a string does not interpolate '{path}'; join the parts, as in "
-                        f"\"text \" + {value}, or to keep this text write '{root}' as {escape}"
-                    )
-                    yield leaf.at, message
-                    break
-
-
-def _values(block: syntax.Block) -> Iterator[syntax.Node]:
-    for member in block.members:
-        if isinstance(member, syntax.Step):
-            yield member.action
-            yield from (clause.value for clause in member.clauses)
-        elif isinstance(member, syntax.Result):
-            yield member.value
-    for search in block.blocks("search"):
-        yield from (entry.value for entry in search.entries)
+    parts = [x for x in block.members if isinstance(x, syntax.Step | syntax.Result)]
+    for leaf in syntax.leaves([*parts, *block.blocks("search")]):
+        if not (isinstance(leaf, syntax.Constant) and isinstance(leaf.value, str)):
+            continue
+        # The token is searched, not its value, so that an escape silences the warning.
+        for found in _PLACEHOLDER.finditer(leaf.at):
+            opening, path, root = found.group("opening", "path", "root")
+            # `{a}` or `$a` may well be text, even beside a step named `a`.
+            is_bare = opening.strip() in ("{", "$") and path == root != program.WORKFLOW_ID
+            if (root in roots or root in input_fields) and not is_bare:
+                value = path if root in roots else f"{program.INPUT}.{path}"
+                escape = f"\\u{ord(root[0]):04x}{root[1:]}"
+                message = (
+                    f"a string does not interpolate '{path}'; join the parts, as in "
+                    f"\"text \" + {value}, or to keep this text write '{root}' as {escape}"
+                )
+                yield leaf.at, message
+                break
 
 
 def _unguarded(
     steps: Sequence[program.Step], written: dict[str, syntax.Step]
 ) -> Iterator[tuple[str, str]]:
-    """Each step with a lasting effect, and a conditional `fail` that it can run ahead of."""
+    """Yield each step that nothing compensates, with a conditional `fail` that it may precede."""
     earlier: dict[str, set[str]] = {}
     for step in steps:
         earlier[step.name] = set(step.after).union(*(earlier[each] for each in step.after))
     guards = [x for x in steps if isinstance(x.action, program.Fail) and x.condition]
-    read = {
-        str(leaf.at)
-        for step in written.values()
-        for node in (step.action, *(clause.value for clause in step.clauses))
-        for leaf in syntax.leaves(node)
-        if isinstance(leaf, syntax.Path)
-    }
+    read = {str(path.at) for path in syntax.paths(written.values())}
     for step in steps:
         if step.compensation or not isinstance(step.action, program.Call | program.Send):
             continue

@@ -1,4 +1,4 @@
-"""A checked program: every name is resolved and every value has a type."""
+"""The checked program, in which every name is resolved and every value has a type."""
 
 from __future__ import annotations
 
@@ -16,60 +16,76 @@ WORKFLOW_ID = "workflow_id"
 
 @dataclass(frozen=True)
 class Value:
+    """An expression with its type."""
+
     type: Type
 
 
 @dataclass(frozen=True)
 class Constant(Value):
+    """A literal."""
+
     value: str | int | Decimal | bool | None
 
 
 @dataclass(frozen=True)
 class Read(Value):
-    """The input, the workflow ID or a step's result, then fields within it."""
+    """A read of the input, the workflow ID or a step's result, or of a field within one."""
 
     path: tuple[str, ...]
     nullable: tuple[int, ...]
-    """The lengths at which the path may be null, and so make the whole of it null."""
+    """The lengths of the prefixes of `path` that may be null, which makes the whole read null."""
 
 
 @dataclass(frozen=True)
 class RecordValue(Value):
+    """A record with every field of its type. Those that were left out are null."""
+
     fields: dict[str, Value]
 
 
 @dataclass(frozen=True)
 class ListValue(Value):
+    """A list of expressions."""
+
     items: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
 class Operation(Value):
+    """A logical, arithmetic or comparison operator, spelled as in Python, with its operands."""
+
     operator: str
     operands: tuple[Value, ...]
 
 
 @dataclass(frozen=True)
 class NullTest(Value):
+    """The expression `subject == null` or `subject != null`."""
+
     subject: Read
     is_null: bool
 
 
 @dataclass(frozen=True)
 class Fallback(Value):
+    """The expression `preferred ?? otherwise`."""
+
     preferred: Read
     otherwise: Value
 
 
 @dataclass(frozen=True)
 class Widened(Value):
-    """An Int where a Decimal is wanted."""
+    """An Int that is converted to a Decimal."""
 
     number: Value
 
 
 @dataclass(frozen=True)
 class RetryPolicy:
+    """A `retry_policy` block."""
+
     max_attempts: int | None = None
     backoff: timedelta = timedelta(seconds=1)
     max_backoff: timedelta | None = None
@@ -79,7 +95,7 @@ class RetryPolicy:
 
 @dataclass(frozen=True, order=True)
 class Name:
-    """A resource name: `project::module::name::vN`."""
+    """The full name of a workflow or an activity: `project::module::name::vN`."""
 
     project: str
     module: str
@@ -107,7 +123,7 @@ class Endpoint:
     """An activity as Temporal schedules it: one of Grove's, or a service's operation."""
 
     label: str
-    """`charge_payment_v1` or `legacy_billing.calculate_tax`."""
+    """Its name in Grove, such as `charge_payment_v1` or `legacy_billing.calculate_tax`."""
 
     temporal_type: str
     task_queue: str
@@ -121,17 +137,21 @@ class Endpoint:
 
 @dataclass(frozen=True, eq=False)
 class Activity:
+    """An activity that a module declares and serves."""
+
     name: Name
     endpoint: Endpoint
     function: str | None
-    """The dotted name of its Python function; None if `endpoint` is a service's operation."""
+    """The dotted name of its Python function, or None if `endpoint` is a service's operation."""
 
     bound_at: Problem
-    """Where to point if the function turns out to be missing."""
+    """The place to report if the function cannot be imported."""
 
 
 @dataclass(frozen=True, eq=False)
 class Signal:
+    """A declared signal. `label` is its name in Grove."""
+
     label: str
     temporal_name: str
     payload: Type
@@ -139,12 +159,16 @@ class Signal:
 
 @dataclass(frozen=True)
 class Call:
+    """The action `call` or `fetch`, which runs an activity."""
+
     endpoint: Endpoint
     argument: Value
 
 
 @dataclass(frozen=True)
 class Send:
+    """The action `send`, which signals the workflow whose ID is `target`."""
+
     signal: Signal
     argument: Value
     target: Value
@@ -152,17 +176,23 @@ class Send:
 
 @dataclass(frozen=True)
 class Sleep:
+    """The action `sleep`, for a duration or until a time."""
+
     length_or_end: timedelta | Value
 
 
 @dataclass(frozen=True)
 class Wait:
+    """The action `wait`, which takes one signal."""
+
     signal: Signal
     timeout: timedelta | None
 
 
 @dataclass(frozen=True)
 class Fail:
+    """The action `fail`, which fails the workflow."""
+
     message: Value
 
 
@@ -171,19 +201,23 @@ Action = Call | Send | Sleep | Wait | Fail
 
 @dataclass(frozen=True)
 class Step:
+    """A step. `after` has every step that it waits for, whether it names or reads them."""
+
     name: str
     type: Type
     after: tuple[str, ...]
     condition: Value | None
     action: Action
     gives: Type
-    """The action's type; `type` is optional as well if the step can be skipped."""
+    """The action's type. The step's `type` is the same, but optional if it can be skipped."""
 
     compensation: Action | None
 
 
 @dataclass(frozen=True)
 class SearchAttribute:
+    """A search attribute, which is set once the steps in `after` have finished."""
+
     name: str
     value: Value
     after: tuple[str, ...]
@@ -191,11 +225,13 @@ class SearchAttribute:
 
 @dataclass(frozen=True, eq=False)
 class Workflow:
+    """One version of a workflow."""
+
     name: Name
     input: Record
     output: Type
     steps: tuple[Step, ...]
-    """Each comes after those it depends on."""
+    """The steps, each after those that it depends on."""
 
     search: tuple[SearchAttribute, ...]
     result: Value | None
@@ -205,6 +241,8 @@ class Workflow:
 
 @dataclass(eq=False)
 class Module:
+    """The declarations of the files that share a project and a module name, and so a task queue."""
+
     project: str
     name: str
     paths: list[Path] = field(default_factory=list)

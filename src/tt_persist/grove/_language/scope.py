@@ -1,4 +1,4 @@
-"""Which names a file can see, and where its problems go."""
+"""Resolves the names that a file uses, and collects its problems."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from tt_persist.grove._language import program, syntax
 from tt_persist.grove._language.builder import version_of
 from tt_persist.grove._language.datatypes import BUILT_IN, Type
 from tt_persist.grove._language.parser import MAX_WORD_LENGTH
-from tt_persist.grove._language.source import Problem, SourceError
+from tt_persist.grove._language.source import Problem, Source, SourceError
 
 MAX_PROBLEMS = 100
 MAX_FIELDS_PASSED = 200_000
@@ -31,20 +31,24 @@ _K = TypeVar("_K")
 
 @dataclass(frozen=True, eq=False)
 class Declared:
+    """A declaration, with the scope of the file that holds it."""
+
     block: syntax.Block
     scope: Scope
 
 
 @dataclass(eq=False)
 class ModuleNames:
+    """A module and the names that its files declare."""
+
     module: program.Module
     declared: dict[tuple[str, str], dict[int | None, Declared]] = field(default_factory=dict)
-    """By kind and name, then by version."""
+    """The declarations by kind and name, then by version."""
 
 
 @dataclass
 class Symbols:
-    """What is known so far about all the files."""
+    """The declarations and the problems found so far in all the files."""
 
     modules: dict[tuple[str, str], ModuleNames] = field(default_factory=dict)
     problems: dict[Problem, None] = field(default_factory=dict)
@@ -61,21 +65,23 @@ class Symbols:
 
 
 class Scope:
-    """One file of a module."""
+    """The view from one file: it resolves names, and reports problems at places in the file."""
 
-    def __init__(self, file: syntax.File, symbols: Symbols) -> None:
-        self.file = file
+    def __init__(
+        self, source: Source, declarations: Iterable[syntax.Node], symbols: Symbols
+    ) -> None:
+        self._source = source
         self.symbols = symbols
         self.retry_policy: program.RetryPolicy | None = None
-        path = file.source.path.resolve()
-        headers = self.unique(each for each in file.declarations if isinstance(each, syntax.Header))
+        path = source.path.resolve()
+        headers = self.unique(each for each in declarations if isinstance(each, syntax.Header))
         key = (
             self._header(headers, "project", path.parent.name),
             self._header(headers, "module", path.stem),
         )
         self.names = symbols.modules.setdefault(key, ModuleNames(program.Module(*key)))
         self.module = self.names.module
-        self.module.paths.append(file.source.path)
+        self.module.paths.append(source.path)
 
     def _header(self, headers: Mapping[str, syntax.Header], keyword: str, default: str) -> str:
         if keyword in headers:
@@ -87,10 +93,10 @@ class Scope:
 
     def locate(self, at: Token, message: str) -> Problem:
         assert at.line and at.column
-        return self.file.source.problem(at.line, at.column, message)
+        return self._source.problem(at.line, at.column, message)
 
     def where(self, at: Token) -> str:
-        return f"{self.file.source.path}:{at.line}:{at.column}"
+        return f"{self._source.path}:{at.line}:{at.column}"
 
     def report(self, at: Token, message: str) -> None:
         self.symbols.problems[self.locate(at, message)] = None
@@ -98,7 +104,10 @@ class Scope:
             self.symbols.raise_problems()
 
     def count_fields(self, at: Token, count: int) -> None:
-        """Two characters, `{}`, can stand for any number of fields, so size is no bound on work."""
+        """Add to the count of fields passed, and stop the check if that is over its limit.
+
+        A file's size does not bound the work, because `{}` can stand for any number of fields.
+        """
         self.symbols.fields_passed += count
         if self.symbols.fields_passed > MAX_FIELDS_PASSED:
             self.report(at, f"the records passed have over {MAX_FIELDS_PASSED:,} fields in all")
@@ -108,7 +117,7 @@ class Scope:
         self.report(at, message + suggestion(at, known))
 
     def unique(self, nodes: Iterable[_N]) -> dict[str, _N]:
-        """The nodes by name, with a problem for each repeat."""
+        """Return the nodes by name, and report each repeat."""
         found: dict[str, _N] = {}
         for node in nodes:
             first = found.setdefault(str(node.at), node)
@@ -133,7 +142,7 @@ class Scope:
         return program.Name(self.module.project, self.module.name, str(block.at), block.version)
 
     def find(self, kind: str, reference: syntax.Reference) -> Declared | None:
-        """Resolves `[[project::]module::]name`, followed for an activity by `::vN`."""
+        """Resolve `[[project::]module::]name`, with `::vN` for an activity, or report why not."""
         parts = list(reference.parts)
         version = version_of(parts[-1]) if kind == "activity" and len(parts) > 1 else None
         if version:
@@ -183,6 +192,7 @@ class Scope:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
+    """Return a "did you mean" for the known name that is closest to `word`, or nothing."""
     candidates = {each.lower(): each for each in islice(known, _MAX_SUGGESTION_CANDIDATES)}
     pairs = _letter_pairs(word.lower())
 
@@ -202,7 +212,10 @@ def _letter_pairs(word: str) -> frozenset[str]:
 
 
 def dependency_order(graph: Mapping[_K, Iterable[_K]]) -> tuple[list[_K], list[_K]]:
-    """Every key after those it needs, and no cycle; or no order, and a cycle from its first key."""
+    """Return an order in which every key follows those that it needs, and a cycle.
+
+    One of the two is empty. A cycle starts and ends with its member that is first in `graph`.
+    """
     try:
         return list(graphlib.TopologicalSorter(graph).static_order()), []
     except graphlib.CycleError as error:

@@ -1,4 +1,4 @@
-"""The `name: value` lines of a block, and the types and retry policies written in them."""
+"""Reads the `name: value` lines of a block, and the types and retry policies written in them."""
 
 from datetime import timedelta
 from decimal import Decimal
@@ -14,7 +14,7 @@ _MAX_COUNT = 2**31 - 1
 
 
 class Settings:
-    """Each reader gives None for a setting that is absent, or that it has reported."""
+    """The settings of one block. A setting that is absent, or reported as wrong, reads as None."""
 
     def __init__(self, scope: Scope, block: syntax.Block, *allowed: str) -> None:
         self._scope = scope
@@ -81,15 +81,15 @@ class Settings:
 
 
 UNREADABLE_INPUT = Record("unknown", {})
-"""Stands for an `input` that has been reported."""
+"""The record that stands for an `input` which has been reported as a problem."""
 
 
-def input_type(record: Record) -> Type:
-    return UNKNOWN if record is UNREADABLE_INPUT else record
+def input_type(found: Type) -> Type:
+    return UNKNOWN if found is UNREADABLE_INPUT else found
 
 
 def resolve_type(scope: Scope, node: syntax.Node, name: str) -> Type:
-    """`name` is what to call a record that is written in place."""
+    """Return the type that `node` describes. A record that is written in place gets `name`."""
     found: Type
     match node:
         case syntax.Reference(parts=(word,)) if word in BUILT_IN:

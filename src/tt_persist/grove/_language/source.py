@@ -1,4 +1,4 @@
-"""Source files, and problems that point into them."""
+"""Source files, and the problems and errors that point into them."""
 
 import re
 from collections.abc import Iterable
@@ -13,14 +13,18 @@ _SHOWN_COLUMNS = 120
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault in a source file. Lines and columns count characters from 1."""
+    """An error or a warning at one place in a source file.
+
+    Lines and columns count characters from 1. `str()` gives `path:line:column: message`, then the
+    line with a caret under the column.
+    """
 
     path: Path
     line: int
     column: int
     message: str
     text: str
-    """The line that holds the fault."""
+    """The text of that line."""
 
     def __str__(self) -> str:
         start = 0 if self.column <= _SHOWN_COLUMNS else self.column - _SHOWN_COLUMNS // 2
@@ -35,11 +39,11 @@ def _shown(text: str) -> str:
 
 
 class GroveError(Exception):
-    """Something is wrong with what was given to Grove. The message is for its user."""
+    """The base of the errors in what was given to Grove. The message is written for its user."""
 
 
 class SourceError(GroveError):
-    """The source files do not make a program."""
+    """The source files have errors. `problems` holds a `Problem` for each, up to 100."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = tuple(problems)
@@ -47,7 +51,7 @@ class SourceError(GroveError):
 
 
 class Source:
-    """The text of one file, with its line endings made alike."""
+    """The text of one file, with no byte order mark and with `\\n` at the end of each line."""
 
     def __init__(self, path: Path, text: str) -> None:
         self.path = path

@@ -1,23 +1,26 @@
-"""A file as it was written. Every node has `at`, the token that a problem with it points to."""
+"""The syntax tree, which holds a file as it was written."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
 
 from lark import Token
 
-from tt_persist.grove._language.source import Source
-
 
 @dataclass(frozen=True)
 class Node:
+    """A part of a file. A problem with it is reported at the token `at`."""
+
     at: Token
 
 
 @dataclass(frozen=True)
 class Reference(Node):
+    """A name that may be qualified, such as `billing::charge::v1`."""
+
     parts: tuple[Token, ...]
 
     def __str__(self) -> str:
@@ -26,72 +29,94 @@ class Reference(Node):
 
 @dataclass(frozen=True)
 class Entry(Node):
-    """`name: value`, in a record, a record type or a block."""
+    """A `name: value` line of a record, a record type or a block, or a clause of a step."""
 
     value: Node
 
 
 @dataclass(frozen=True)
 class RecordType(Node):
+    """The type `{ name: Type, ... }`."""
+
     fields: tuple[Entry, ...]
 
 
 @dataclass(frozen=True)
 class ListType(Node):
+    """The type `[item]`."""
+
     item: Node
 
 
 @dataclass(frozen=True)
 class OptionalType(Node):
+    """The type `item?`."""
+
     item: Node
 
 
 @dataclass(frozen=True)
 class Constant(Node):
+    """A string, a number, `true`, `false` or `null`."""
+
     value: str | int | Decimal | bool | None
 
 
 @dataclass(frozen=True)
 class Duration(Node):
+    """A duration, such as `1h30m`."""
+
     value: timedelta
 
 
 @dataclass(frozen=True)
 class Dotted(Node):
+    """A setting such as `module.function` or `service.operation`."""
+
     head: Reference
     names: tuple[Token, ...]
 
 
 @dataclass(frozen=True)
 class Path(Node):
+    """The expression `name.field.field`, whose `at` is the first name."""
+
     fields: tuple[Token, ...]
 
 
 @dataclass(frozen=True)
 class Record(Node):
+    """The expression `{ name: value, ... }`."""
+
     entries: tuple[Entry, ...]
 
 
 @dataclass(frozen=True)
 class Sequence(Node):
+    """The expression `[item, ...]`."""
+
     items: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
 class Operation(Node):
-    """`at` is the operator."""
+    """An operator, which is `at`, applied to one or two operands."""
 
     operands: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
 class Call(Node):
+    """The action `call ACTIVITY ARGUMENT`."""
+
     activity: Reference
     argument: Node | None
 
 
 @dataclass(frozen=True)
 class Fetch(Node):
+    """The action `fetch SERVICE.OPERATION ARGUMENT`."""
+
     service: Reference
     operation: Token
     argument: Node | None
@@ -99,6 +124,8 @@ class Fetch(Node):
 
 @dataclass(frozen=True)
 class Send(Node):
+    """The action `send SIGNAL ARGUMENT to TARGET`."""
+
     signal: Reference
     argument: Node | None
     target: Node
@@ -106,26 +133,34 @@ class Send(Node):
 
 @dataclass(frozen=True)
 class Sleep(Node):
+    """The action `sleep DURATION` or `sleep until VALUE`."""
+
     length_or_end: Node
 
 
 @dataclass(frozen=True)
 class Wait(Node):
+    """The action `wait SIGNAL`, which may have a timeout."""
+
     signal: Reference
     timeout: Duration | None
 
 
 @dataclass(frozen=True)
 class Fail(Node):
+    """The action `fail MESSAGE`."""
+
     message: Node
 
 
 @dataclass(frozen=True)
 class Step(Node):
+    """A step, whose `at` is its name."""
+
     action: Node
     after: tuple[Token, ...]
     clauses: tuple[Entry, ...]
-    """`when` and `compensate`."""
+    """The `when` and `compensate` clauses."""
 
 
 @dataclass(frozen=True)
@@ -146,41 +181,32 @@ class Block(Node):
 
 @dataclass(frozen=True)
 class Header(Node):
-    """`project NAME` or `module NAME`."""
+    """The line `project NAME` or `module NAME`."""
 
     name: Token
 
 
 @dataclass(frozen=True)
 class Result(Node):
+    """A workflow's `return VALUE`."""
+
     value: Node
 
 
-@dataclass(frozen=True)
-class File:
-    source: Source
-    declarations: tuple[Header | Block, ...]
+def children(node: Node) -> Iterator[Node]:
+    """Yield the nodes directly inside a node, in the order written. An entry gives its value."""
+    for value in vars(node).values():
+        for each in value if isinstance(value, tuple) else (value,):
+            if isinstance(each, Node):
+                yield each.value if isinstance(each, Entry) else each
 
 
-def children(node: Node) -> tuple[Node, ...]:
-    """The expressions or types directly inside one."""
-    match node:
-        case Record(entries=entries) | RecordType(fields=entries):
-            return tuple(entry.value for entry in entries)
-        case Sequence(items=items) | Operation(operands=items):
-            return items
-        case ListType(item=item) | OptionalType(item=item):
-            return (item,)
-        case Call(argument=argument) | Fetch(argument=argument):
-            return (argument,) if argument else ()
-        case Send(argument=argument, target=target):
-            return (argument, target) if argument else (target,)
-        case Sleep(length_or_end=inner) | Fail(message=inner):
-            return (inner,)
-    return ()
+def leaves(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Yield the innermost parts of the nodes, in the order written."""
+    for node in nodes:
+        inner = list(children(node))
+        yield from leaves(inner) if inner else [node]
 
 
-def leaves(node: Node) -> list[Node]:
-    """The innermost parts of an action, expression or type, in the order written."""
-    inner = children(node)
-    return [leaf for child in inner for leaf in leaves(child)] if inner else [node]
+def paths(nodes: Iterable[Node]) -> list[Path]:
+    return [leaf for leaf in leaves(nodes) if isinstance(leaf, Path)]

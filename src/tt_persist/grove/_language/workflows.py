@@ -69,13 +69,9 @@ def find_operation(scope: Scope, service: syntax.Reference, name: Token) -> prog
     return operations.get(name)
 
 
-def _paths(nodes: Iterable[syntax.Node]) -> list[syntax.Path]:
-    return [x for node in nodes for x in syntax.leaves(node) if isinstance(x, syntax.Path)]
-
-
 def _input_read_by(block: syntax.Block, search: Iterable[syntax.Entry]) -> Record:
-    """A workflow that declares no input takes a String for each field that it is searched by."""
-    paths = _paths(entry.value for entry in search)
+    """Return the input of a workflow that declares none: a String for each field in `search`."""
+    paths = syntax.paths(search)
     fields: dict[str, Type] = {
         str(x.fields[0]): STRING for x in paths if x.at == INPUT and x.fields
     }
@@ -114,6 +110,8 @@ def _result(
 
 
 class _Steps:
+    """Checks a workflow's steps in the order of their dependencies, which gives each its type."""
+
     def __init__(self, scope: Scope, block: syntax.Block, input_record: Type) -> None:
         self._scope = scope
         self._steps = scope.unique(x for x in block.members if isinstance(x, syntax.Step))
@@ -124,7 +122,7 @@ class _Steps:
         self.expressions = Expressions(scope, self._roots)
 
     def read_by(self, nodes: Iterable[syntax.Node]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(str(x.at) for x in _paths(nodes) if x.at in self._steps))
+        return tuple(dict.fromkeys(str(x.at) for x in syntax.paths(nodes) if x.at in self._steps))
 
     def check(self) -> tuple[program.Step, ...] | None:
         if len(self._steps) > MAX_STEPS:
@@ -145,9 +143,9 @@ class _Steps:
             if name not in self._steps:
                 self._scope.report_unknown(name, f"unknown step '{name}'", self._steps)
         needs = [str(name) for name in step.after if name in self._steps]
-        needs += self.read_by([step.action, *(x.value for x in step.clauses if x.at == "when")])
-        # What the compensation reads has to be there by the time it can be called for.
-        undoing = self.read_by(x.value for x in step.clauses if x.at == "compensate")
+        needs += self.read_by([step.action, *(x for x in step.clauses if x.at == "when")])
+        # A compensation may be needed as soon as its step starts, so what it reads comes first.
+        undoing = self.read_by(x for x in step.clauses if x.at == "compensate")
         return tuple(dict.fromkeys(needs + [name for name in undoing if name != step.at]))
 
     def _check(self, step: syntax.Step, after: tuple[str, ...]) -> program.Step | None:
@@ -173,21 +171,17 @@ class _Steps:
 
     def _action(self, node: syntax.Node, expressions: Expressions) -> program.Action | None:
         def argument(given: syntax.Node | None, wanted: Type) -> program.Value:
-            return expressions.check(given or syntax.Record(node.at, ()), wanted)
+            return expressions.check(given or syntax.Record(node.at, ()), input_type(wanted))
 
         scope = self._scope
         match node:
             case syntax.Call():
                 declared = scope.find("activity", node.activity)
                 if endpoint := declared and scope.symbols.activities.get(declared):
-                    return program.Call(
-                        endpoint, argument(node.argument, input_type(endpoint.input))
-                    )
+                    return program.Call(endpoint, argument(node.argument, endpoint.input))
             case syntax.Fetch():
                 if endpoint := find_operation(scope, node.service, node.operation):
-                    return program.Call(
-                        endpoint, argument(node.argument, input_type(endpoint.input))
-                    )
+                    return program.Call(endpoint, argument(node.argument, endpoint.input))
             case syntax.Send():
                 target = expressions.check(node.target, STRING)
                 if declared := scope.find("signal", node.signal):

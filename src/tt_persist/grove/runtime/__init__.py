@@ -1,4 +1,8 @@
-"""What generated code imports. Generated files outlive releases, so these names are public."""
+"""The library that generated workers import.
+
+Generated files outlive releases, so these names are public. Applications seldom need more than the
+`MODULE` of a generated file, which is a `Module`.
+"""
 
 from tt_persist.grove.runtime._activities import Activity
 from tt_persist.grove.runtime._flow import Flow, Signal, Workflow

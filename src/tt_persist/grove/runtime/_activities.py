@@ -1,4 +1,4 @@
-"""Activities: how one is scheduled, and how a worker performs it."""
+"""Defines how a workflow calls an activity, and how a worker performs or relays one."""
 
 import inspect
 import pkgutil
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 MAX_CONCURRENT_ACTIVITIES = 100
 
 MAX_ATTEMPT_LENGTH = timedelta(days=365)
-"""Stands for no timeout, because Temporal requires one."""
+"""The start-to-close timeout of an activity that has none, because Temporal requires one."""
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -32,14 +32,18 @@ Output = TypeVar("Output")
 
 @dataclass(frozen=True, kw_only=True)
 class Activity(Generic[Input, Output]):
-    """One of Grove's activities, or an operation of a service."""
+    """One of Grove's activities, or an operation of a service.
+
+    `name` is its Temporal activity type. `input` and `output` are the type hints against which its
+    argument and its result are checked.
+    """
 
     name: str
     task_queue: str
     input: Any
     output: Any
     timeout: timedelta | None = None
-    """For one attempt. Without it, an attempt lasts for as long as its worker heartbeats."""
+    """The start-to-close timeout. Without one, an attempt lasts while its worker heartbeats."""
 
     heartbeats: bool = False
     """Whether its worker is known to heartbeat, as Grove's own do."""
@@ -49,13 +53,14 @@ class Activity(Generic[Input, Output]):
     """The dotted name of the Python function, if this module performs the activity."""
 
     async def call(self, flow: "Flow[Any]", input: Input) -> Output:
+        """Run the activity from a step of `flow`, and return its checked result."""
         arguments = wire.arguments(self.input, input, f"the input of {self.name}")
         raw = await flow.execute(self, arguments)
         result: Output = wire.decode(self.output, raw, f"the result of {self.name}")
         return result
 
     def find_function(self) -> Callable[..., Any]:
-        """Raises `GroveError` unless the function exists and takes the input's fields."""
+        """Import the function, or raise `GroveError` if it cannot take the input's fields."""
         assert self.function
         try:
             function: Callable[..., Any] = pkgutil.resolve_name(self.function)
@@ -71,7 +76,7 @@ class Activity(Generic[Input, Output]):
         return function
 
     async def perform(self, payload: RawValue) -> RawValue:
-        """Calls the Python function, with the input's fields as keyword arguments."""
+        """Run one attempt: call the function with the input's fields as keyword arguments."""
         assert self.function
         function = pkgutil.resolve_name(self.function)
         call = partial(function, **wire.decode(self.input, payload, f"the input of {self.name}"))
@@ -90,7 +95,10 @@ class Activity(Generic[Input, Output]):
         return await attempt.supervise(work())
 
     async def relay(self, payload: RawValue) -> RawValue:
-        """Passes a call on to a service's operation, which only a workflow can schedule."""
+        """Run one attempt by passing it on to a service's operation, through `grove.relay`.
+
+        That is a workflow, because only a workflow can schedule the operation.
+        """
         return await Attempt().supervise(self._relay(payload))
 
     async def _relay(self, payload: RawValue) -> RawValue:
@@ -115,7 +123,7 @@ class Activity(Generic[Input, Output]):
 
 @workflow.defn(name="grove.relay", sandboxed=False)
 class Relay:
-    """One attempt at an operation. Retrying is up to the policy of whoever called."""
+    """The workflow that makes one attempt at an operation. Its caller's retry policy repeats it."""
 
     @workflow.run
     async def run(self, name: str, queue: str, timeout_seconds: float, input: RawValue) -> RawValue:
@@ -131,5 +139,5 @@ class Relay:
 
 
 def cause_of(error: BaseException) -> BaseException:
-    """What an activity raised, out of the error that says no more than that it failed."""
+    """Return what an activity raised, in place of the `ActivityError` that wraps it."""
     return (error.cause or error) if isinstance(error, ActivityError) else error

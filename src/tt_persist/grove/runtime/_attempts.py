@@ -1,4 +1,4 @@
-"""One attempt at an activity, on the worker: its heartbeats, its cancellation and its reports."""
+"""Supervises an attempt at an activity, on the worker: heartbeats, cancellation and reports."""
 
 import asyncio
 import contextvars
@@ -18,17 +18,17 @@ from typing_extensions import TypedDict
 from tt_persist.grove.runtime import _wire as wire
 
 HEARTBEAT_TIMEOUT = timedelta(minutes=1)
-"""A worker that is silent for this long is taken for dead."""
+"""The time without a heartbeat after which a worker is taken for dead."""
 
 HEARTBEAT_INTERVAL = timedelta(seconds=10)
 
 COMPENSABLE = "grove.compensable/"
-"""Starts the ID of an activity whose workflow needs reports of its overdue attempts."""
+"""The prefix of the ID of an activity whose workflow needs reports of its overdue attempts."""
 
 REPORT_SIGNAL = "grove.attempt"
 
 MAX_REPORTED_ATTEMPTS = 100
-"""Reports are events, so an activity that times out for ever must not fill the history."""
+"""The last attempt to be reported. Reports are events, and must not fill the history."""
 
 # A result that is ready just before the timeout may reach the server just after it.
 _OVERDUE_FRACTION = 0.9
@@ -43,13 +43,13 @@ State = Literal["running", "returned", "raised", "interrupted"]
 
 
 class Report(TypedDict):
-    """What a worker signals about an attempt whose outcome the server may no longer accept."""
+    """The signal by which a worker reports an attempt whose outcome the server may refuse."""
 
     step: str
     attempt: int
     state: State
     result: str | None
-    """JSON, if the function returned."""
+    """The result as JSON, if the function returned."""
 
 
 def is_compensable(info: activity.Info) -> bool:
@@ -57,7 +57,7 @@ def is_compensable(info: activity.Info) -> bool:
 
 
 class Attempt:
-    """Keeps the server informed while a function runs, and lets the function run to its end."""
+    """One attempt at an activity. It heartbeats while the function runs, and lets that finish."""
 
     def __init__(self) -> None:
         self._info = activity.info()
@@ -70,7 +70,7 @@ class Attempt:
         self.heartbeat_details: Sequence[Any] = self._info.heartbeat_details
 
     async def call(self, function: Callable[[], Any]) -> Any:
-        """Calls a function that is not `async` on a thread."""
+        """Call the function and return its result. One that is not `async` runs on a thread."""
         if inspect.iscoroutinefunction(function):
             return await function()
         self._on_thread = True
@@ -82,7 +82,7 @@ class Attempt:
         return await result if inspect.isawaitable(result) else result
 
     async def supervise(self, awaitable: Awaitable[RawValue]) -> RawValue:
-        """Gives the outcome of the work, which is interrupted only if no one can use it."""
+        """Return the outcome of the work, which is interrupted only if no one can use it."""
         _CURRENT.set(self)
         work = asyncio.ensure_future(awaitable)
         reporting = asyncio.create_task(self._report_if_overdue(work))
@@ -156,7 +156,7 @@ class Attempt:
 
 
 class HeartbeatDetailsKeeper(Interceptor):
-    """Has the worker's heartbeats repeat the function's own details, which they would erase."""
+    """Makes the worker's heartbeats repeat the function's own details, which they would erase."""
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _Inbound(next)

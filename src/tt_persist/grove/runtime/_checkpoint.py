@@ -1,4 +1,4 @@
-"""What a workflow carries with it when it continues as new."""
+"""The checkpoint, which carries the state of a workflow across continue-as-new."""
 
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -24,17 +24,17 @@ class Checkpoint:
     """The steps, in the order in which they finished."""
 
     deadlines: dict[str, str] = field(default_factory=dict)
-    """When each sleep or wait that is under way ends, by step."""
+    """The end of each sleep or wait that is under way, by step."""
 
     inbox: dict[str, list[str]] = field(default_factory=dict)
     """The JSON of the signals that no step has taken yet, by name, oldest first."""
 
     fingerprint: str | None = None
-    """That of the steps which this state belongs to. Release 0.1.0 recorded none."""
+    """The fingerprint of the steps that this state belongs to. Release 0.1.0 recorded none."""
 
     @classmethod
     def unpack(cls, payload: RawValue) -> Self:
-        """The state that this run starts from, given its argument."""
+        """Return the state that this run starts from, given its argument."""
         data = wire.unpack(payload, "the workflow's input")
         info = workflow.info()
         # A caller wrote the argument of a first run, and each cron run gets it again.
@@ -48,7 +48,7 @@ class Checkpoint:
 
     @classmethod
     def unpack_as_recorded(cls, payload: RawValue) -> Self:
-        """The state of a run that began under 0.1.0, which took a checkpoint from any argument."""
+        """Return the state of a run begun under 0.1.0, which took a checkpoint from any input."""
         data = wire.unpack(payload, "the workflow's input")
         return cls(**data[_MARKER]) if isinstance(data, dict) and _MARKER in data else cls(data)
 
@@ -61,7 +61,7 @@ class Checkpoint:
 
 
 def remaining_retries() -> RetryPolicy | None:
-    """The workflow's retry policy for the next run, where attempts count from 1 again."""
+    """Return the workflow's retry policy for the next run, where attempts count from 1 again."""
     info = workflow.info()
     if (policy := info.retry_policy) is None:
         return None

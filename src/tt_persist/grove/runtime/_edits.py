@@ -14,7 +14,7 @@ from temporalio import workflow
 class StepsEdited(Exception):
     """A run began with other steps. This fails the workflow task, so the run is not lost."""
 
-    def __init__(self, evidence: str) -> None:
+    def __init__(self, evidence: str = "its steps are not those that the run began with") -> None:
         name = workflow.info().workflow_type
         super().__init__(
             f"{name} was edited while this run was open: {evidence}. "
@@ -23,21 +23,17 @@ class StepsEdited(Exception):
 
 
 def began_after_0_1_0() -> bool:
-    """Whether the run records fingerprints and reports. Older runs must replay as they ran."""
+    """Say whether the run records fingerprints and reports. Older ones must replay as they ran."""
     return workflow.patched("grove-2")
 
 
 def fingerprints(outline: Mapping[str, object], of_actions: str | None) -> list[str]:
-    """The fingerprints that these steps answer to, with the one to record first.
+    """Return the fingerprints that are accepted for these steps. The first is the one to record.
 
-    Code that 0.1.0 generated shows only the outline. Runs that it starts must survive a recompile.
+    The outline gives the steps' names and order. Code that 0.1.0 generated has only that, and the
+    runs that it starts must survive a recompile.
     """
     texts = [
         json.dumps([outline, each], sort_keys=True) for each in dict.fromkeys([of_actions, None])
     ]
     return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
-
-
-def record_or_verify(accepted: list[str]) -> None:
-    if not any(workflow.patched(f"grove-steps-{each}") for each in accepted):
-        raise StepsEdited("its steps are not those that the run began with")

@@ -1,4 +1,4 @@
-"""Whether a step's activity has had an effect to compensate, even though the step failed."""
+"""Decides whether a step that failed may still have had an effect that must be compensated."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,14 +12,14 @@ from tt_persist.grove.runtime._scheduler import RESULT_TOO_LARGE
 from tt_persist.grove.runtime._waiting import wait_until
 
 REPORT_WAIT = timedelta(seconds=10)
-"""How long after a timeout a live worker may take to report on its attempt."""
+"""The time after a timeout within which a live worker reports on its attempt."""
 
 OVERDUE_WAIT = timedelta(minutes=10)
-"""How long a compensation waits for a function that is running past its timeout."""
+"""The maximum time that a compensation waits for a function which is running past its timeout."""
 
 
 class Effect:
-    """What a workflow knows about the attempts of one step that has a compensation."""
+    """The record of the attempts of one step that has a compensation."""
 
     def __init__(self, output: Any, maximum_attempts: int) -> None:
         self._output = output
@@ -31,7 +31,7 @@ class Effect:
         self.result: Any = salvage.UNKNOWN
 
     def note_result(self, text: str | bytes) -> None:
-        """Records the JSON that an attempt returned, whether or not it fits its type."""
+        """Record the JSON that an attempt returned, whether or not it fits its type."""
         self._returned = True
         self.result = salvage.from_json(self._output, text)
 
@@ -62,7 +62,7 @@ class Effect:
         return self._timed_out_at is not None and not self._heard_of_last_attempt()
 
     async def settle(self) -> None:
-        """Waits for overdue attempts, so that nothing is undone before it is done."""
+        """Wait for overdue attempts, so that nothing is undone before it is done."""
         if self._timed_out_at and not self._heard_of_last_attempt():
             await wait_until(self._heard_of_last_attempt, self._timed_out_at + REPORT_WAIT)
         if self._overdue_since and self.is_running:
@@ -73,7 +73,7 @@ class Effect:
 
 
 def _is_result_too_large(cause: BaseException) -> bool:
-    """The server refuses such a result itself if the worker's SDK has not."""
+    """Say whether the worker's SDK, or else the server, refused the result for its size."""
     return isinstance(cause, exceptions.ServerError) or (
         isinstance(cause, exceptions.ApplicationError) and cause.type == RESULT_TOO_LARGE
     )

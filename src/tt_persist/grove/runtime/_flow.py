@@ -26,7 +26,7 @@ from tt_persist.grove.runtime._waiting import despite_cancellation, let_others_r
 RUNNING_STEPS_QUERY = "running_steps"
 
 MAX_CHECKPOINT_BYTES = 1024 * 1024
-"""A server ends a run whose next input is too large, so beyond this the run just goes on."""
+"""The size beyond which a run does not continue as new, since a server may refuse the input."""
 
 _CURRENT_STEP: ContextVar[str] = ContextVar("step")
 
@@ -37,38 +37,49 @@ _Undo = Callable[[], Coroutine[Any, Any, None]]
 
 @dataclass(frozen=True)
 class Signal(Generic[T]):
+    """A signal. `name` is its name in Temporal, and `payload` is the type hint of its argument."""
+
     name: str
     payload: Any
 
     async def send(self, flow: "Flow[Any]", payload: T, *, to: str) -> None:
+        """Check the payload, and send it to the workflow whose ID is `to`."""
         arguments = wire.arguments(self.payload, payload, f"signal '{self.name}'")
         await flow.send(self.name, arguments, to)
 
     async def wait(self, flow: "Flow[Any]") -> T:
+        """Take the oldest such signal, waiting for one if need be, and return its payload."""
         return (await flow.take(self, None))[0]
 
     async def wait_at_most(self, flow: "Flow[Any]", timeout: timedelta) -> T | None:
+        """Do as `wait` does, but return None if no signal has come within the timeout."""
         taken = await flow.take(self, timeout)
         return taken[0] if taken else None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Workflow(Generic[Input]):
+    """A workflow's settings. `name` is its Temporal type, and `input` its input's type hint."""
+
     name: str
     input: Any
     signals: Sequence[Signal[Any]] = ()
-    """Those that it waits for."""
+    """The signals that it waits for."""
 
     max_history: int | None = None
+    """The number of events at which a run continues as new."""
+
     retry_policy: RetryPolicy | None = None
-    """For the activities that it calls which have none."""
+    """The retry policy of the activities that it calls which have none of their own."""
 
     fingerprint: str | None = None
-    """A digest of what its steps do."""
+    """A digest of what its steps do, by which an open run notices that they were edited."""
 
 
 @dataclass(eq=False)
 class Step(Generic[T]):
+    """A declared step, which runs `body` once the steps in `after` have finished."""
+
     name: str
     after: Sequence["Step[Any]"]
     body: Callable[[], Awaitable[T]]
@@ -85,6 +96,11 @@ class Step(Generic[T]):
 
 
 class Flow(Generic[Input]):
+    """One run of a workflow. Generated code declares its steps with `step`, then calls `finish`.
+
+    The steps read the checked input from `input`, and the workflow's ID from `workflow_id`.
+    """
+
     def __init__(self, definition: Workflow[Input], payload: RawValue) -> None:
         self._is_from_0_1_0 = not edits.began_after_0_1_0()
         unpack = Checkpoint.unpack_as_recorded if self._is_from_0_1_0 else Checkpoint.unpack
@@ -113,13 +129,19 @@ class Flow(Generic[Input]):
         for signal in definition.signals:
             self._state.inbox.setdefault(signal.name, [])
         workflow.set_dynamic_signal_handler(self._receive)
-        workflow.set_query_handler(RUNNING_STEPS_QUERY, self._running_steps)
+        workflow.set_query_handler(RUNNING_STEPS_QUERY, lambda: sorted(self._running))
         # The default context would round sums and products to 28 digits.
         decimal.setcontext(decimal.Context(prec=decimal.MAX_PREC))
 
     def step(
         self, name: str, after: Sequence[Step[Any]] = ()
     ) -> Callable[[Callable[[], Awaitable[T]]], Step[T]]:
+        """Return a decorator that declares a function as a step, to start after those in `after`.
+
+        The declared step has its result in `value`, and a decorator `compensation` for the function
+        that undoes it.
+        """
+
         def declare(body: Callable[[], Awaitable[T]]) -> Step[T]:
             step = self._steps[name] = Step(name, after, body, self._state.results)
             return step
@@ -127,6 +149,7 @@ class Flow(Generic[Input]):
         return declare
 
     async def execute(self, activity: Activity[Any, Any], arguments: list[RawValue]) -> RawValue:
+        """Run an activity on encoded arguments for the current step, and return its raw result."""
         policy = activity.retry_policy or self._retry_policy or RetryPolicy()
         execute = partial(self._scheduler.execute, activity, arguments, policy)
         if self._is_from_0_1_0:
@@ -144,16 +167,17 @@ class Flow(Generic[Input]):
         return raw
 
     def _is_stopping_step(self) -> bool:
-        """Whether the caller is a step of a workflow that is failing. Compensations go on."""
+        """Say whether the caller is a step, not a compensation, of a workflow that is failing."""
         return self._failure is not None and _CURRENT_STEP.get() in self._steps
 
     async def send(self, signal: str, arguments: list[RawValue], to: str) -> None:
+        """Send a signal with encoded arguments to the workflow whose ID is `to`."""
         if not to:
             self.fail(f"signal '{signal}' is addressed to an empty workflow ID")
         self._sending += 1
         try:
             if not self._is_from_0_1_0:
-                # A signal cannot be called back, so a `fail` that is also ready goes first.
+                # A signal cannot be taken back, so a `fail` that is also ready goes first.
                 await let_others_run()
                 if self._is_stopping_step():
                     raise asyncio.CancelledError
@@ -162,13 +186,15 @@ class Flow(Generic[Input]):
             self._sending -= 1
 
     async def sleep(self, length: timedelta) -> None:
+        """Sleep on a durable timer, whose deadline carries over if the run continues as new."""
         await self.sleep_until(self._deadline(length))
 
     async def sleep_until(self, end: datetime) -> None:
+        """Sleep on a durable timer until `end`. A time in the past ends the sleep at once."""
         await self._pause(lambda: False, end)
 
     async def take(self, signal: Signal[T], timeout: timedelta | None) -> list[T]:
-        """The oldest payload that fits, or none once the time is up."""
+        """Return a list of the oldest payload that fits its type, or an empty one on timeout."""
         deadline = self._deadline(timeout) if timeout else None
         queue = self._state.inbox[signal.name]
         what = f"signal '{signal.name}'"
@@ -185,15 +211,21 @@ class Flow(Generic[Input]):
             in_time = await self._pause(lambda: bool(queue), deadline)
 
     def fail(self, message: str) -> NoReturn:
+        """Fail the current step, and so the workflow, with this message."""
         raise ApplicationError(message, type="Fail", non_retryable=True)
 
     def search(self, attributes: Mapping[str, str | int | datetime | None]) -> None:
+        """Upsert the search attributes, except those whose value is None."""
         updates = [_search_update(*each) for each in attributes.items() if each[1] is not None]
         if updates:
             workflow.upsert_search_attributes(updates)
 
     async def finish(self, result: Callable[[], object] | None = None) -> RawValue:
-        """Runs the steps, then gives the result; or compensates, then raises."""
+        """Run the steps, and return the encoded value of `result()`.
+
+        If a step fails or the workflow is cancelled, compensate the steps that took effect and
+        raise.
+        """
         if self._is_origin_in_doubt:
             await self._check_origin()
         self._check_steps()
@@ -207,7 +239,7 @@ class Flow(Generic[Input]):
         raise await self._unwind(*self._failure)
 
     async def _check_origin(self) -> None:
-        """Fails the workflow, with no step run or undone, if Grove did not write its checkpoint."""
+        """Fail the workflow, with no step run or undone, if Grove did not write its checkpoint."""
         is_foreign = origin.ask_about_previous_run()
         try:
             await workflow.wait_condition(is_foreign.done)
@@ -218,16 +250,17 @@ class Flow(Generic[Input]):
             raise wire.TypeMismatch("the workflow's input is a $checkpoint from another workflow")
 
     def _check_steps(self) -> None:
-        """Raises `StepsEdited` unless the history and the checkpoint belong to these steps."""
+        """Raise `StepsEdited` unless the history and the checkpoint belong to these steps."""
         state = self._state
         outline = {name: sorted(x.name for x in step.after) for name, step in self._steps.items()}
         accepted = edits.fingerprints(outline, self._fingerprint)
         if not self._is_from_0_1_0:
             if state.fingerprint not in (None, *accepted):
-                raise edits.StepsEdited("its steps are not those that the run began with")
+                raise edits.StepsEdited()
             if gone := sorted({*state.results, *state.deadlines} - self._steps.keys()):
                 raise edits.StepsEdited(f"it has no step '{gone[0]}'")
-            edits.record_or_verify(accepted)
+            if not any(workflow.patched(f"grove-steps-{each}") for each in accepted):
+                raise edits.StepsEdited()
         state.fingerprint = accepted[0]
         for name, step in self._steps.items():
             if name in state.results:
@@ -244,7 +277,7 @@ class Flow(Generic[Input]):
 
     async def _run_steps(self) -> None:
         results = self._state.results
-        # By name, so that moving a step in the source changes nothing for runs under way.
+        # Steps start in order of name, so moving one in the source changes nothing for open runs.
         waiting = [step for name, step in sorted(self._steps.items()) if name not in results]
         while (waiting or self._running) and not self._failure:
             if not self._history_is_full():
@@ -278,11 +311,8 @@ class Flow(Generic[Input]):
         finally:
             del self._running[step.name]
 
-    def _running_steps(self) -> list[str]:
-        return sorted(self._running)
-
     def _history_is_full(self) -> bool:
-        # A run that has got nowhere must not hand over, or a low limit would loop for ever.
+        # A run must make progress before it continues as new, or a low limit would loop for ever.
         return (
             self._max_history is not None
             and self._progress > 0
@@ -290,7 +320,7 @@ class Flow(Generic[Input]):
         )
 
     def _can_continue_as_new(self) -> bool:
-        """Sleeps and waits can resume in the next run; activities and sends cannot."""
+        """Say whether to continue as new now. An activity or a send under way must end first."""
         return self._history_is_full() and self._scheduler.is_idle and not self._sending
 
     def _continue_as_new(self) -> None:
@@ -327,7 +357,7 @@ class Flow(Generic[Input]):
         return datetime.fromisoformat(self._state.deadlines.setdefault(_CURRENT_STEP.get(), end))
 
     async def _pause(self, condition: Callable[[], bool], deadline: datetime | None) -> bool:
-        """Whether the condition came before the deadline. Gives up if the workflow is failing."""
+        """Wait for the condition, and say whether it held in time. A failure cancels the wait."""
         if not await wait_until(lambda: self._failure is not None or condition(), deadline):
             return False
         if self._failure:
@@ -335,9 +365,9 @@ class Flow(Generic[Input]):
         return True
 
     async def _unwind(self, failed_step: str, error: BaseException) -> BaseException:
-        """Stops the steps and compensates the finished ones. Gives the error to end with."""
+        """Stop the steps, compensate those that took effect, and return the error to end with."""
         if not isinstance(error, FailureError | asyncio.CancelledError):
-            return error  # A bug: the workflow task fails, and the run waits for a mended worker.
+            return error  # It is a bug: the workflow task fails, and the run waits for a fix.
         # Cancelling an activity whose result has come but is not yet read would lose the result.
         await let_others_run()
         self._scheduler.cancel_all()

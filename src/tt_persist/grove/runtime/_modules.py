@@ -33,6 +33,12 @@ _SHUTDOWN_GRACE = timedelta(seconds=10)
 
 @dataclass(frozen=True, kw_only=True)
 class Module:
+    """A compiled Grove module, which a generated file defines as `MODULE`.
+
+    `workflows` and `activities` map the SDK's workflow classes and activity functions to their
+    declarations. `operations` has the services' operations, by `service.operation`.
+    """
+
     task_queue: str
     workflows: Mapping[type, Workflow[Any]] = field(default_factory=dict)
     activities: Mapping[Callable[..., Any], Activity[Any, Any]] = field(default_factory=dict)
@@ -40,10 +46,14 @@ class Module:
     search_attributes: Sequence[SearchAttributeKey[Any]] = ()
 
     def workflow(self, name: str) -> Workflow[Any]:
+        """Return the declaration of the workflow that has this Temporal type."""
         return next(each for each in self.workflows.values() if each.name == name)
 
     async def worker(self, client: Client) -> Worker:
-        """A worker, not yet running, once its functions and search attributes are in place."""
+        """Import the functions, register the search attributes, and return a worker to run.
+
+        Raises `GroveError` if a function is missing or an attribute cannot be registered.
+        """
         for activity in self.activities.values():
             if activity.function:
                 activity.find_function()
@@ -66,7 +76,7 @@ class Module:
         )
 
     def main(self) -> None:
-        """Serves the module until interrupted, at the server that `TEMPORAL_ADDRESS` names."""
+        """Serve the module until SIGINT or SIGTERM, at the server that `TEMPORAL_ADDRESS` names."""
 
         async def run() -> None:
             await serve([await self.worker(await connect())])
@@ -102,7 +112,7 @@ async def _register(client: Client, key: SearchAttributeKey[Any]) -> None:
 
 
 async def connect(address: str | None = None, namespace: str | None = None) -> Client:
-    """TLS, API keys and whatever is not given come from Temporal's own environment settings."""
+    """Connect to a server. What is not given comes from Temporal's own environment settings."""
     try:
         config = ClientConfig.load_client_connect_config()
         config["target_host"] = address or config.get("target_host") or DEFAULT_ADDRESS
@@ -113,7 +123,7 @@ async def connect(address: str | None = None, namespace: str | None = None) -> C
 
 
 async def serve(workers: Sequence[Worker]) -> None:
-    """Runs the workers until SIGINT or SIGTERM, or until one of them fails."""
+    """Run the workers until SIGINT or SIGTERM, or until one of them fails."""
     stopping = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         with suppress(NotImplementedError):  # On Windows, Ctrl-C cancels this task instead.

@@ -25,7 +25,7 @@ def is_marked(argument: RawValue) -> bool:
 
 
 def ask_about_previous_run() -> workflow.ActivityHandle[bool]:
-    """Starts to find out whether this run continues one of another workflow type."""
+    """Start a local activity that says whether this run continues one of another workflow type."""
     return workflow.start_local_activity(
         has_another_type, workflow.info().continued_run_id, start_to_close_timeout=_ATTEMPT_TIMEOUT
     )

@@ -1,4 +1,4 @@
-"""What can be used of a result that does not fit its type, or that never came.
+"""Recovers the usable part of a result that does not fit its type, or that never came.
 
 A compensation often needs one field of its step's result, or none. It runs on the part that is
 known, and fails if it reads any other.
@@ -29,7 +29,7 @@ UNKNOWN: Any = _Unknown()
 
 
 def salvage(hint: Any, value: object, unknown: object = UNKNOWN) -> Any:
-    """`value` as a `hint`, with `unknown` in place of each part that does not fit."""
+    """Convert `value` to the type `hint`, with `unknown` for each part that does not fit."""
     if isinstance(value, dict) and value.keys() == _UNKNOWN_JSON.keys():
         return unknown
     # A function may have returned a dataclass or a model in place of a dict.
@@ -44,7 +44,7 @@ def salvage(hint: Any, value: object, unknown: object = UNKNOWN) -> Any:
 
 
 def to_json(hint: Any, value: object) -> str:
-    """The text from which `from_json` gives `salvage(hint, value)`."""
+    """Return the text from which `from_json` gives `salvage(hint, value)`."""
     return wire.pack(salvage(hint, value, _UNKNOWN_JSON)).payload.data.decode() or "null"
 
 

@@ -40,7 +40,7 @@ class Scheduler:
         activity_id: str | None,
         may_reschedule: Callable[[], bool],
     ) -> RawValue:
-        """Runs an activity under its retry policy, and gives its result."""
+        """Run an activity under its retry policy, and return its result."""
         silence = attempts.HEARTBEAT_TIMEOUT
         # A service's worker that never heartbeats may be dead or only slow. Rather than repeat a
         # slow operation for ever, each attempt that times out doubles the wait for the next.
@@ -84,7 +84,7 @@ def _heartbeat_timeout(activity: Activity[Any, Any], silence: timedelta) -> time
 
 
 def _was_left_unretried(error: exceptions.ActivityError) -> bool:
-    """Whether a heartbeat timeout ended the activity because it was listed as permanent."""
+    """Say whether a heartbeat timeout ended the activity because it was listed as non-retryable."""
     return (
         error.retry_state == exceptions.RetryState.NON_RETRYABLE_FAILURE
         and isinstance(error.cause, exceptions.TimeoutError)

@@ -9,7 +9,7 @@ from temporalio import workflow
 
 
 async def wait_until(condition: Callable[[], bool], deadline: datetime | None) -> bool:
-    """Whether the condition came before the deadline."""
+    """Wait for the condition, and say whether it held before the deadline."""
     timeout = None if deadline is None else deadline - workflow.now()
     if timeout is not None and timeout <= timedelta(0):
         return False
@@ -21,13 +21,13 @@ async def wait_until(condition: Callable[[], bool], deadline: datetime | None) -
 
 
 async def despite_cancellation(condition: Callable[[], bool]) -> None:
-    """Waits for the condition even if the workflow is cancelled."""
+    """Wait for the condition even if the workflow is cancelled."""
     while True:
         with suppress(asyncio.CancelledError):
             return await workflow.wait_condition(condition)
 
 
 async def let_others_run() -> None:
-    """Returns once every other task has run as far as it can in this workflow task."""
-    # That is when the SDK looks at conditions.
+    """Wait until every other task has run as far as it can in this workflow task."""
+    # The SDK checks conditions only once no task can run.
     await despite_cancellation(lambda: True)

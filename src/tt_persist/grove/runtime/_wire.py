@@ -1,4 +1,4 @@
-"""Grove values as JSON payloads.
+"""Checks Grove's values against their types, and converts them to and from JSON payloads.
 
 Payloads are read and written here rather than by the client's converter, which would turn a JSON
 number into a float, and would have to be configured alike in every worker.
@@ -18,9 +18,10 @@ from temporalio.exceptions import ApplicationError
 from typing_extensions import TypedDict, is_typeddict
 
 MAX_DECIMAL_DIGITS = 1000
-"""On each side of the point."""
+"""The maximum number of digits on each side of the point."""
 
 NO_PAYLOAD = RawValue(Payload(metadata={"encoding": b"binary/null"}))
+"""The null payload, which stands for an argument that the caller left out."""
 
 _DECIMAL_TEXT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,9})?")
 _BEYOND_MICROSECONDS = re.compile(r"[.,][0-9]{6}([0-9]{1,3})")
@@ -28,27 +29,27 @@ _SHOWN_FAULTS = 5
 
 
 class TypeMismatch(ApplicationError):
-    """A value is not of its declared type. Trying again would not help."""
+    """A value is not of its declared type. The error is not retryable."""
 
     def __init__(self, message: str, *details: str) -> None:
         super().__init__(message, *details, type="TypeMismatch", non_retryable=True)
 
 
 def misfit_result(error: BaseException) -> str | None:
-    """The JSON of the result that a function returned, if `error` says that it does not fit."""
+    """Return the JSON that a function returned, if `error` says that it does not fit its type."""
     if isinstance(error, ApplicationError) and error.type == "TypeMismatch" and error.details:
         return str(error.details[0])
     return None
 
 
 class _Nanotime(datetime):
-    """Keeps the digits that Go and Java send and `datetime` has no room for."""
+    """A time that keeps the nanoseconds which Go and Java send and `datetime` would drop."""
 
     last_digits = ""
 
 
 def _read_int(value: object) -> object:
-    """In JSON, `2.0` and `2e3` are whole numbers too. Anything else is left for the check."""
+    """Convert a whole number such as `2.0` or `2e3` to an `int`, and leave any other value."""
     if isinstance(value, decimal.Decimal) and value.is_finite() and value.adjusted() < 19:
         return int(value) if value == int(value) else value
     return value
@@ -98,8 +99,11 @@ def _write(value: object) -> str:
 _T = TypeVar("_T")
 
 Int: TypeAlias = Annotated[int, Field(ge=-(2**63), lt=2**63), BeforeValidator(_read_int)]
+"""Grove's `Int`: a signed `int` of 64 bits."""
 Decimal: TypeAlias = Annotated[decimal.Decimal, PlainValidator(_read_decimal)]
+"""Grove's `Decimal`: a finite `decimal.Decimal`, which is a string in JSON."""
 DateTime: TypeAlias = Annotated[datetime, PlainValidator(_read_datetime)]
+"""Grove's `DateTime`: a `datetime` with a time zone, which is an RFC 3339 string in JSON."""
 Maybe: TypeAlias = Annotated[_T | None, Field(default=None)]
 """An optional field, which a sender may also leave out."""
 
@@ -114,7 +118,10 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
 
 
 def conform(hint: Any, value: object, what: str, *, exact: bool = False) -> Any:
-    """A copy of a JSON or Python value, of type `hint`. Spare fields are dropped unless `exact`."""
+    """Return a copy of a JSON or Python value as the type `hint`, or raise `TypeMismatch`.
+
+    Unknown fields are dropped or, if `exact`, refused. `what` names the value in the error.
+    """
     if hint is None:
         return None
     if (value is None and is_typeddict(hint)) or (hint is Empty and not exact):
@@ -161,5 +168,8 @@ def encode(hint: Any, value: object, what: str) -> RawValue:
 
 
 def arguments(hint: Any, value: object, what: str) -> list[RawValue]:
-    """A handler in an SDK that takes nothing would refuse even an empty record."""
+    """Return the arguments of an activity or a signal, which are none for the empty record.
+
+    An SDK's handler that takes nothing would refuse even an empty record.
+    """
     return [] if hint is Empty else [encode(hint, value, what)]
