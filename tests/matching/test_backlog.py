@@ -13,7 +13,7 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import WrongOwner
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
 from tt_persist._roles.matching import backlog, directory
-from tt_persist._roles.matching.lanes import Task
+from tt_persist._roles.matching.subqueues import Task
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.metrics import REGISTRY
 from tt_persist.tasks import BacklogTask

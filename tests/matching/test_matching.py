@@ -210,7 +210,7 @@ async def test_a_poll_cancelled_as_its_response_arrives_leaves_the_task():
 async def test_responses_for_polls_that_have_gone_are_kept_briefly_and_within_a_bound(monkeypatch):
     def kept():
         queue = rig.hosts["a"]._directory.normal[QUEUE, TaskType.ACTIVITY]
-        return [task.response is not None for task in queue.lanes[0].again]
+        return [task.response is not None for task in queue.subqueues[0].requeued]
 
     monkeypatch.setattr("tt_persist._roles.matching.dependencies._KEPT_RESPONSES_BYTES", 20)
     async with running() as rig:

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._kinds.base.run import Run
+from tt_persist._runtime.background import UnknownTask as UnknownTask
 from tt_persist.execution import EventBatch, ExecutionStore, WorkflowKey
 from tt_persist.hosts import HostStore
 from tt_persist.namespaces import NamespaceRegistry

@@ -12,12 +12,12 @@ from prometheus_client import Counter
 
 from tt_persist._api.errors import DataLoss, InvalidArgument, NotFound, is_refused_by_store
 from tt_persist._api.limits import MIB
-from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.base.engine import Engine, UnknownTask
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.immediate_queue import Item
 from tt_persist._roles.history.session import LockedSession
 from tt_persist._roles.history.shard import LoadedShard
-from tt_persist._runtime.background import UnknownTask, uninterrupted
+from tt_persist._runtime.background import uninterrupted
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import CorruptData, InvalidRequest, StoreError
 from tt_persist.execution import TimerKey, TimerTask, WorkflowKey, shard_of

@@ -5,7 +5,7 @@ import logging
 
 from tt_persist._api.errors import Internal, ServiceError
 from tt_persist._cluster.calls import WrongOwner
-from tt_persist._runtime.background import UnknownTask
+from tt_persist._kinds.base.engine import UnknownTask
 from tt_persist._runtime.backoff import Backoff
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.execution import QueueTask, TimerTask, WorkflowKey

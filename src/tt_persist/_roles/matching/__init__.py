@@ -1,1 +1,1 @@
-"""The Matching role: it brings tasks and pollers together, and keeps the backlog."""
+"""The Matching role, which brings tasks and pollers together and keeps the backlog."""

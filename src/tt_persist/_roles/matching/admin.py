@@ -1,4 +1,4 @@
-"""Calls about a task queue as a whole: describe, configure, list partitions."""
+"""The calls about a task queue as a whole, which describe it, configure it or list partitions."""
 
 import asyncio
 from collections.abc import Iterable
@@ -23,10 +23,10 @@ from tt_persist._roles.matching import backlog
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.lanes import DEFAULT_PRIORITY
 from tt_persist._roles.matching.partition import Partition
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._roles.matching.root import RootPartition
+from tt_persist._roles.matching.subqueues import DEFAULT_PRIORITY
 from tt_persist.errors import StoreError
 from tt_persist.tasks import TaskType
 
@@ -35,6 +35,8 @@ _ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
 
 
 class Admin:
+    """The handlers of the calls that operators make."""
+
     def __init__(self, deps: MatchingDependencies, directory: Directory) -> None:
         self._deps = deps
         self._directory = directory
@@ -62,13 +64,11 @@ class Admin:
         self, target: Target, request: api.ListTaskQueuePartitionsRequest
     ) -> api.ListTaskQueuePartitionsResponse:
         self._directory.check_owner(target)
+        owner_of = self._directory.owner_of
+        targets = (partition_of(root_of(target), n) for n in range(self._deps.partitions))
         partitions = [
-            TaskQueuePartitionMetadata(
-                key=partition.name, owner_host_name=self._directory.owner_of(partition)
-            )
-            for partition in (
-                partition_of(root_of(target), n) for n in range(self._deps.partitions)
-            )
+            TaskQueuePartitionMetadata(key=each.name, owner_host_name=owner_of(each))
+            for each in targets
         ]
         return api.ListTaskQueuePartitionsResponse(
             activity_task_queue_partitions=partitions, workflow_task_queue_partitions=partitions
@@ -133,7 +133,7 @@ class Admin:
     async def _describe(
         self, target: Target, task_type: TaskQueueType.ValueType, sticky: bool
     ) -> api.DescribeTaskQueueResponse:
-        """All there is to say. A root speaks for its children too."""
+        """Return the whole description of a partition. A root's includes its children."""
         self._directory.check_owner(target)
         response = api.DescribeTaskQueueResponse()
         _add_stats(response.stats, TaskQueueStats())
@@ -164,15 +164,15 @@ class Admin:
             response.effective_rate_limit.requests_per_second = limit.per_second
             response.effective_rate_limit.rate_limit_source = limit.source
         _add_stats(response.stats_by_priority_key[DEFAULT_PRIORITY], TaskQueueStats())
-        for lane in partition.lanes.by_urgency:
+        for subqueue in partition.subqueues.by_urgency:
             stats = TaskQueueStats(
-                approximate_backlog_count=lane.waiting_count(),
+                approximate_backlog_count=subqueue.waiting_count(),
                 rate_limiting_active=limit.is_active(now),
             )
-            stats.tasks_add_rate, stats.tasks_dispatch_rate = lane.rates(now)
-            ages_ns = [now_ns - task.queued.scheduled_at_ns for task in partition.heads(lane)]
+            stats.tasks_add_rate, stats.tasks_dispatch_rate = subqueue.rates(now)
+            ages_ns = [now_ns - task.queued.scheduled_at_ns for task in partition.heads(subqueue)]
             set_ns(stats.approximate_backlog_age, max([0, *ages_ns]))
-            _add_stats(response.stats_by_priority_key[lane.priority], stats)
+            _add_stats(response.stats_by_priority_key[subqueue.priority], stats)
             _add_stats(response.stats, stats)
 
     async def _add_children(
@@ -201,9 +201,9 @@ def _is_sticky(request: api.DescribeTaskQueueRequest) -> bool:
 
 
 def _report_status(partition: DurablePartition, response: api.DescribeTaskQueueResponse) -> None:
-    status, lane = response.task_queue_status, partition.lanes[DEFAULT_PRIORITY]
+    status, subqueue = response.task_queue_status, partition.subqueues[DEFAULT_PRIORITY]
     status.backlog_count_hint = response.stats.approximate_backlog_count
-    status.read_level, status.ack_level = lane.read_level, lane.finished_level()
+    status.read_level, status.ack_level = subqueue.read_level, subqueue.finished_level()
     status.rate_per_second = response.effective_rate_limit.requests_per_second
     status.task_id_block.start_id = partition.backlog.lease.range_id << backlog.RANGE_BITS
     status.task_id_block.end_id = status.task_id_block.start_id + backlog.IDS_PER_RANGE - 1

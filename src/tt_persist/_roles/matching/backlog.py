@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from tt_persist._cluster.matching_pb2 import QueuedTask, QueueSettings
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.lanes import Lane, Lanes, Outcome, Task
+from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Subqueues, Task
 from tt_persist._runtime.backoff import Backoff
 from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueLease
@@ -20,8 +20,8 @@ logger = logging.getLogger(__name__)
 
 PAGE_TASKS = 256
 READ_AHEAD_TASKS = 20_000
-"""With this many in memory on a host, a backlog reads only as far ahead as its workers take."""
-_SMALLEST_PAGE_TASKS = 4
+"""The number of tasks in a host's memory beyond which backlogs read only what workers take."""
+_MIN_PAGE_TASKS = 4
 WRITE_BATCH_TASKS = 500
 RANGE_BITS = 20
 IDS_PER_RANGE = 1 << RANGE_BITS
@@ -31,7 +31,11 @@ _REMEMBERED_REQUEST_IDS = 1000
 
 
 class Backlog:
-    """One store call at a time, so IDs commit in order and a read never passes one in flight."""
+    """The stored tasks of one partition.
+
+    It makes one store call at a time, so IDs commit in order and a read never passes a write that
+    is in flight.
+    """
 
     lease: TaskQueueLease
     settings: QueueSettings
@@ -40,12 +44,12 @@ class Backlog:
         self,
         deps: MatchingDependencies,
         taken: TakenQueue,
-        lanes: Lanes,
+        subqueues: Subqueues,
         on_change: Callable[[], None],
         on_lost: Callable[[], None],
     ) -> None:
         self._deps = deps
-        self._lanes = lanes
+        self._subqueues = subqueues
         self._on_change = on_change
         self._on_lost = on_lost
         self._lock = asyncio.Lock()
@@ -61,13 +65,13 @@ class Backlog:
 
     def append(self, task: Task) -> None:
         """Store the task, then answer its adder."""
-        task.lane.unwritten_count += 1
+        task.subqueue.unwritten_count += 1
         self._unwritten.append(task)
         self.wake()
 
     def finish(self, task: Task) -> None:
-        del task.lane.unfinished[task.task_id]
-        task.lane.finished_count += 1
+        del task.subqueue.unfinished[task.task_id]
+        task.subqueue.finished_count += 1
         if self._acknowledge_timer is None and not self._closed:
             self._acknowledge_timer = asyncio.get_running_loop().call_later(
                 ACKNOWLEDGE_AFTER_SECONDS, self._acknowledge_soon
@@ -79,8 +83,10 @@ class Backlog:
             self._deps.jobs.start(self._run())
 
     async def read_ahead(self) -> None:
-        """Return once the head of each lane is in memory."""
-        if any(lane.has_unread and not lane.buffer for lane in self._lanes.by_urgency):
+        """Return once the head of each subqueue is in memory."""
+        if any(
+            subqueue.has_unread and not subqueue.buffer for subqueue in self._subqueues.by_urgency
+        ):
             async with self._leased():
                 await self._read()
 
@@ -102,18 +108,20 @@ class Backlog:
             self._acknowledge_timer.cancel()
         self._refuse_unwritten(Outcome.UNLOADED)
         self._report()
-        if any(lane.finished_count for lane in self._lanes.by_urgency):
+        if any(subqueue.finished_count for subqueue in self._subqueues.by_urgency):
             self._deps.jobs.start(self._acknowledge_last())
 
     def _adopt(self, taken: TakenQueue) -> None:
         self.lease = taken.lease
         self.settings = QueueSettings.FromString(taken.settings)
         self._lease_in_doubt = False
-        self._spent_ids = 0
+        self._used_ids = 0
         for priority, count in taken.backlog.items():
-            lane = self._lanes[priority]
-            lane.has_unread = count > 0
-            lane.unread_count = max(0, count - len(lane.unfinished) - lane.finished_count)
+            subqueue = self._subqueues[priority]
+            subqueue.has_unread = count > 0
+            subqueue.unread_count = max(
+                0, count - len(subqueue.unfinished) - subqueue.finished_count
+            )
 
     async def _retake(self) -> None:
         if self._closed:
@@ -150,7 +158,7 @@ class Backlog:
             self._unwritten
             or self._acknowledge_due
             or self._lease_in_doubt
-            or any(map(self._wants_page, self._lanes.by_urgency))
+            or any(map(self._wants_page, self._subqueues.by_urgency))
         )
 
     async def _run(self) -> None:
@@ -188,12 +196,12 @@ class Backlog:
         batch = [self._unwritten.popleft() for _ in range(count)]
         outcome = Outcome.FAILED
         try:
-            if self._spent_ids + count > IDS_PER_RANGE:
+            if self._used_ids + count > IDS_PER_RANGE:
                 await self._retake()
-            first_id = (self.lease.range_id << RANGE_BITS) + self._spent_ids
-            self._spent_ids += count
+            first_id = (self.lease.range_id << RANGE_BITS) + self._used_ids
+            self._used_ids += count
             rows = [
-                BacklogTask(task.lane.priority, task_id, task.queued.SerializeToString())
+                BacklogTask(task.subqueue.priority, task_id, task.queued.SerializeToString())
                 for task_id, task in enumerate(batch, first_id)
             ]
             await self._deps.tasks.append(self.lease, rows)
@@ -208,30 +216,32 @@ class Backlog:
                 _settle(task, outcome)
 
     def _note_written(self, task: Task, task_id: int) -> None:
-        lane = task.lane
-        if not lane.has_unread and len(lane.buffer) < 2 * self._page_tasks(lane):
+        subqueue = task.subqueue
+        if not subqueue.has_unread and len(subqueue.buffer) < 2 * self._page_tasks(subqueue):
             _buffer(task, task_id)
             return
-        lane.has_unread = True
-        lane.unread_count += 1
+        subqueue.has_unread = True
+        subqueue.unread_count += 1
         if task.request_id and len(self._request_ids) < _REMEMBERED_REQUEST_IDS:
             self._request_ids[task_id] = task.request_id
 
     async def _read(self) -> None:
         key = self.lease.key
-        for lane in filter(self._wants_page, self._lanes.by_urgency):
-            limit = self._page_tasks(lane)
-            rows = await self._deps.tasks.read(key, lane.priority, lane.read_level, limit)
-            lane.has_unread = len(rows) == limit
-            lane.unread_count = max(0, lane.unread_count - len(rows)) if lane.has_unread else 0
+        for subqueue in filter(self._wants_page, self._subqueues.by_urgency):
+            limit = self._page_tasks(subqueue)
+            rows = await self._deps.tasks.read(key, subqueue.priority, subqueue.read_level, limit)
+            subqueue.has_unread = len(rows) == limit
+            subqueue.unread_count = (
+                max(0, subqueue.unread_count - len(rows)) if subqueue.has_unread else 0
+            )
             for row in rows:
                 try:
-                    task = Task(QueuedTask.FromString(row.data), lane)
+                    task = Task(QueuedTask.FromString(row.data), subqueue)
                 except DecodeError:
                     extra = {"task_queue": key.name, "task_id": row.task_id}
                     logger.error("Skipping a stored task that cannot be decoded", extra=extra)
-                    lane.read_level = row.task_id
-                    lane.finished_count += 1
+                    subqueue.read_level = row.task_id
+                    subqueue.finished_count += 1
                     continue
                 task.request_id = self._request_ids.pop(row.task_id, "")
                 _buffer(task, row.task_id)
@@ -242,17 +252,17 @@ class Backlog:
         self.wake()
 
     async def _acknowledge(self) -> None:
-        for lane in self._lanes.by_urgency:
-            level, count = lane.finished_level(), lane.finished_count
-            if count and level > lane.acknowledged_level:
-                await self._deps.tasks.acknowledge(self.lease, lane.priority, level)
-                lane.acknowledged_level = level
-                lane.finished_count -= count
+        for subqueue in self._subqueues.by_urgency:
+            level, count = subqueue.finished_level(), subqueue.finished_count
+            if count and level > subqueue.acknowledged_level:
+                await self._deps.tasks.acknowledge(self.lease, subqueue.priority, level)
+                subqueue.acknowledged_level = level
+                subqueue.finished_count -= count
 
     def _has_removable(self) -> bool:
         return self._acknowledge_timer is None and any(
-            lane.finished_count and lane.finished_level() > lane.acknowledged_level
-            for lane in self._lanes.by_urgency
+            subqueue.finished_count and subqueue.finished_level() > subqueue.acknowledged_level
+            for subqueue in self._subqueues.by_urgency
         )
 
     async def _acknowledge_last(self) -> None:
@@ -266,33 +276,41 @@ class Backlog:
             _settle(self._unwritten.popleft(), outcome)
 
     def _report(self) -> None:
-        count = 0 if self._closed else sum(lane.stored_count() for lane in self._lanes.by_urgency)
+        count = (
+            0
+            if self._closed
+            else sum(subqueue.stored_count() for subqueue in self._subqueues.by_urgency)
+        )
         self._gauge.inc(count - self._reported_count)
         self._reported_count = count
-        held = 0 if self._closed else sum(len(lane.unfinished) for lane in self._lanes.by_urgency)
+        held = (
+            0
+            if self._closed
+            else sum(len(subqueue.unfinished) for subqueue in self._subqueues.by_urgency)
+        )
         self._deps.read_ahead_tasks += held - self._reported_read_ahead
         self._reported_read_ahead = held
 
-    def _page_tasks(self, lane: Lane) -> int:
+    def _page_tasks(self, subqueue: Subqueue) -> int:
         if self._deps.read_ahead_tasks < READ_AHEAD_TASKS:
             return PAGE_TASKS
         # Finished tasks are removed every second, so their count is about a second's work.
-        return min(PAGE_TASKS, max(_SMALLEST_PAGE_TASKS, lane.finished_count))
+        return min(PAGE_TASKS, max(_MIN_PAGE_TASKS, subqueue.finished_count))
 
-    def _wants_page(self, lane: Lane) -> bool:
-        return lane.has_unread and len(lane.buffer) <= self._page_tasks(lane) // 2
+    def _wants_page(self, subqueue: Subqueue) -> bool:
+        return subqueue.has_unread and len(subqueue.buffer) <= self._page_tasks(subqueue) // 2
 
 
 def _settle(task: Task, outcome: Outcome) -> None:
-    task.lane.unwritten_count -= 1
+    task.subqueue.unwritten_count -= 1
     task.answer(outcome)
     if outcome is Outcome.FAILED and task.request_id:
         # History may have started it, and would then turn away the adder's next try.
-        task.lane.again.append(task)
+        task.subqueue.requeued.append(task)
 
 
 def _buffer(task: Task, task_id: int) -> None:
-    lane = task.lane
-    task.task_id = lane.read_level = task_id
-    lane.unfinished[task_id] = None
-    lane.buffer.append(task)
+    subqueue = task.subqueue
+    task.task_id = subqueue.read_level = task_id
+    subqueue.unfinished[task_id] = None
+    subqueue.buffer.append(task)

@@ -1,11 +1,10 @@
-"""A child partition: it matches what it can, and takes surplus tasks and polls to the root.
+"""A child partition, which matches what it can and forwards the surplus to the root.
 
-While any poll waits here, one waits at the root; while any task does, some are offered there.
-So a task and a poller on any two partitions meet.
+While any poll waits here, one waits at the root, and while any task waits here, some are offered
+there. So a task and a poller on any two partitions meet.
 """
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from tt_persist._api.errors import ServiceError
@@ -15,9 +14,9 @@ from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._cluster.partitions import root_of
 from tt_persist._roles.matching import durable, matcher
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.lanes import Lane, Task
+from tt_persist._roles.matching.durable import DurablePartition, Unload
 from tt_persist._roles.matching.pollers import Poller
+from tt_persist._roles.matching.subqueues import Subqueue, Task
 from tt_persist._runtime.deadlines import deadline, seconds_left
 from tt_persist.tasks import TakenQueue, TaskType
 
@@ -25,23 +24,19 @@ OFFERS_IN_FLIGHT = 4
 OFFER_SECONDS = 10.0
 _FIRST_OFFER_SECONDS = 2.0
 _ROOT_RETRY_SECONDS = 0.25
+_POLL_METHODS: dict[TaskType, Method[Any, Any]] = {
+    TaskType.WORKFLOW: matching.FORWARD_WORKFLOW_POLL,
+    TaskType.ACTIVITY: matching.FORWARD_ACTIVITY_POLL,
+}
 
 
 class ChildPartition(DurablePartition):
-    def __init__(
-        self,
-        deps: MatchingDependencies,
-        taken: TakenQueue,
-        unload: Callable[[DurablePartition], None],
-    ) -> None:
+    """A partition of a task queue other than its root."""
+
+    def __init__(self, deps: MatchingDependencies, taken: TakenQueue, unload: Unload) -> None:
         super().__init__(deps, taken, unload)
         self._root = root_of(self.target)
-        self._poll_method: Method[Any, Any] = (
-            matching.FORWARD_WORKFLOW_POLL
-            if self.task_type is TaskType.WORKFLOW
-            else matching.FORWARD_ACTIVITY_POLL
-        )
-        self._root_is_limited = True  # Until the root says otherwise.
+        self._root_is_limited = True  # This is assumed until the root says otherwise.
         self._offers: dict[Task, asyncio.Task[None]] = {}
         self._forwarded_poll: asyncio.Task[None] | None = None
 
@@ -50,23 +45,25 @@ class ChildPartition(DurablePartition):
         self._root_is_limited = rate_limited
         self._pump()
 
-    def heads(self, lane: Lane) -> list[Task]:
-        return super().heads(lane) + [task for task in self._offers if task.lane is lane]
+    def heads(self, subqueue: Subqueue) -> list[Task]:
+        return super().heads(subqueue) + [
+            task for task in self._offers if task.subqueue is subqueue
+        ]
 
     def close(self) -> None:
         super().close()
         for job in (*self._offers.values(), self._forwarded_poll):
             if job is not None:
-                # Not at once: a job that has yet to begin would never release its caller.
+                # A job that was cancelled before it began would never release its caller.
                 self._loop.call_soon(job.cancel)
 
     @property
     def _matches_here(self) -> bool:
-        """A rate limit is exact only if one partition starts every task."""
+        """Say whether tasks may start here. Under a rate limit only the root starts them."""
         return not self._root_is_limited and self.rate_limit.per_second is None
 
-    def _claim_poller(self, lane: Lane) -> Poller | None:
-        return super()._claim_poller(lane) if self._matches_here else None
+    def _claim_poller(self, subqueue: Subqueue) -> Poller | None:
+        return super()._claim_poller(subqueue) if self._matches_here else None
 
     def _task_for_poller(self) -> Task | None:
         return self._next_task() if self._matches_here else None
@@ -88,7 +85,7 @@ class ChildPartition(DurablePartition):
 
     async def _leave_waiting(self, task: Task, request: AddTaskRequest) -> bool:
         self.used_at = self._loop.time()
-        if not self._offers and self.lanes.is_first(task.lane):
+        if not self._offers and self.subqueues.is_first(task.subqueue):
             try:
                 if await self._forward_task(task, 0.0, seconds_left(_FIRST_OFFER_SECONDS)):
                     return False
@@ -111,7 +108,7 @@ class ChildPartition(DurablePartition):
             response = await self._deps.matching.call(matching.ADD_TASK, self._root, request)
         finally:
             deadline.reset(outer_deadline)
-        task.lane.dispatched += not response.declined
+        task.subqueue.dispatched += not response.declined
         return not response.declined
 
     async def _offer(self, task: Task) -> None:
@@ -138,8 +135,9 @@ class ChildPartition(DurablePartition):
 
         poller.future.add_done_callback(withdraw)
         deadline.set(poller.expires_at)
+        method = _POLL_METHODS[self.task_type]
         try:
-            response = await self._deps.matching.call(self._poll_method, self._root, poller.request)
+            response = await self._deps.matching.call(method, self._root, poller.request)
         except ServiceError:
             await asyncio.sleep(_ROOT_RETRY_SECONDS)
         else:

@@ -1,4 +1,4 @@
-"""The queues that a host has loaded: it loads each once, tends it, and lets it go."""
+"""The loading and unloading of a host's partitions, and the periodic checks on them."""
 
 import asyncio
 import logging
@@ -26,15 +26,17 @@ IDLE_SECONDS = 300.0
 LOADED_QUEUES = 100_000
 UNSETTLED_SWEEP_SECONDS = 1.0
 UNSETTLED_SECONDS = 10.0
-"""How long after a change of membership hosts may still disagree about an owner."""
+"""How long hosts may still disagree about an owner after a change of membership."""
 
 
 class Directory:
+    """The partitions and sticky queues that a host has loaded."""
+
     def __init__(self, deps: MatchingDependencies) -> None:
         self.normal: dict[tuple[Target, int], DurablePartition] = {}
         self.sticky: dict[Target, StickyQueue] = {}
         self.arrivals: dict[tuple[Target, int], dict[object, None]] = {}
-        """The calls of `load_in_order` that have yet to return, in the order in which they came."""
+        """The calls of `load_in_order` that have yet to return, in order of arrival."""
         self.stopped = False
         self._deps = deps
         self._owner_of: Callable[[Target], str | None] = lambda _: deps.address
@@ -43,7 +45,7 @@ class Directory:
         self._sweep_timer: Alarm | None = None
 
     def owner_of(self, target: Target) -> str:
-        """Empty while membership names nobody."""
+        """Return the owner's address, which is empty while membership names nobody."""
         return self._owner_of(target) or ""
 
     def check_owner(self, target: Target) -> None:
@@ -68,7 +70,7 @@ class Directory:
         while (partition := self.normal.get(key)) is None:
             self.check_owner(target)
             if key not in self._loading:
-                self._check_room()
+                self._check_capacity()
                 self._loading[key] = self._deps.jobs.start(self._take(target, task_type))
             failure = await asyncio.shield(self._loading[key])
             if isinstance(failure, InvalidRequest):
@@ -78,10 +80,10 @@ class Directory:
         return partition
 
     async def load_in_order(self, target: Target, task_type: TaskType) -> DurablePartition:
-        """Like `load`, but no caller passes an earlier one.
+        """Load a partition as `load` does, but let no caller pass an earlier one.
 
-        Those who wait for a load resume a few iterations of the event loop after it has ended. So
-        while a partition has `arrivals`, later callers must come here although it is loaded.
+        Callers that wait for a load resume a few iterations of the event loop after it has ended.
+        So while a partition has `arrivals`, later callers must come here although it is loaded.
         """
         key, ticket = (target, task_type), object()
         line = self.arrivals.setdefault(key, {})
@@ -100,7 +102,7 @@ class Directory:
     async def while_unloaded(
         self, target: Target, task_type: TaskType, work: Callable[[], Awaitable[None]]
     ) -> bool:
-        """Unload a partition, and have its calls wait for `work`. False if it is being loaded."""
+        """Unload a partition, and make its calls wait for `work`. Return False if it is loading."""
         key = (target, task_type)
         if key in self._loading:
             return False
@@ -123,7 +125,7 @@ class Directory:
 
     def load_sticky(self, target: Target) -> StickyQueue:
         self.check_owner(target)
-        self._check_room()
+        self._check_capacity()
         queue = self.sticky[target] = StickyQueue(self._deps, target)
         self._sweep_later()
         return queue
@@ -151,8 +153,8 @@ class Directory:
         unsettled = now < self._unsettled_until
         checks = []
         for partition in partitions:
-            for lane in partition.lanes.by_urgency:
-                lane.sample(now)
+            for subqueue in partition.subqueues.by_urgency:
+                subqueue.sample(now)
             if partition.is_idle(IDLE_SECONDS, now):
                 self.unload(partition)
             elif isinstance(partition, DurablePartition):
@@ -177,7 +179,7 @@ class Directory:
     def _all(self) -> list[Partition]:
         return [*self.normal.values(), *self.sticky.values()]
 
-    def _check_room(self) -> None:
+    def _check_capacity(self) -> None:
         if len(self.normal) + len(self.sticky) + len(self._loading) >= LOADED_QUEUES:
             raise overloaded(f"This Matching host already has {LOADED_QUEUES} task queues in use.")
 

@@ -1,4 +1,4 @@
-"""A partition of a normal task queue: a task that finds no poller goes to its backlog."""
+"""A partition of a normal task queue, which stores the tasks that find no poller."""
 
 import asyncio
 from collections.abc import Callable
@@ -9,53 +9,51 @@ from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._roles.matching import matcher
 from tt_persist._roles.matching.backlog import Backlog
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.lanes import Lane, Outcome, Task
 from tt_persist._roles.matching.partition import Partition, Unloaded
+from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Task
 from tt_persist.tasks import TakenQueue
 
-# Busy pollers are likely to be back before a write would pay. Each held task occupies one of
-# History's transfer slots, so few are held, and not for long: over all of a host's queues, fewer
-# than History runs at once for one workflow.
+# Busy pollers are likely to be back before a write would pay. But a held task keeps its
+# transfer task running in History, so it is not held for long, and a host holds fewer over all its
+# queues than History runs at once for one workflow.
 HOLD_SECONDS = 1.0
 HELD_TASKS = 128
 SHORT_BACKLOG_TASKS = 200
 BUSY_POLLER_SECONDS = 2.0
 
+Unload = Callable[[Partition], None]
+
 
 class DurablePartition(Partition):
-    def __init__(
-        self,
-        deps: MatchingDependencies,
-        taken: TakenQueue,
-        unload: Callable[["DurablePartition"], None],
-    ) -> None:
+    """A partition with a backlog."""
+
+    def __init__(self, deps: MatchingDependencies, taken: TakenQueue, unload: Unload) -> None:
         key = taken.lease.key
         super().__init__(deps, Target(key.namespace_id, key.name), key.task_type)
-        self.backlog = Backlog(deps, taken, self.lanes, self._on_stored, lambda: unload(self))
+        self.backlog = Backlog(deps, taken, self.subqueues, self._on_stored, lambda: unload(self))
         self.confirmed_at = self._loop.time()
         self._hold_timer: asyncio.TimerHandle | None = None
         self.backlog.wake()
 
     async def add(self, request: AddTaskRequest) -> bool:
-        """Returns once the task is started, stale or stored; False if an offer is declined."""
-        lane = self.lanes[request.task.priority]
-        task = Task(request.task, lane)
+        """Return once the task is started, stale or stored, or with False to decline an offer."""
+        subqueue = self.subqueues[request.task.priority]
+        task = Task(request.task, subqueue)
         if request.forwarded_from:
             task.offered, task.request_id = True, request.start_request_id
         else:
-            lane.added += 1
-        if (poller := self._claim_poller(lane)) is not None:
-            if await self._match_new(task, poller):
+            subqueue.added += 1
+        if (poller := self._claim_poller(subqueue)) is not None:
+            await self._match(task, poller, is_new=True)
+            if task.adder is None:
                 return True
-            task.adder = self._loop.create_future()
-            self._retry(task)
         elif not await self._leave_waiting(task, request):
             return not task.offered
         assert task.adder is not None
         try:
             outcome = await task.adder
         except asyncio.CancelledError:
-            for tasks in (lane.held, lane.offers):
+            for tasks in (subqueue.held, subqueue.offers):
                 if task in tasks and not task.request_id:
                     tasks.remove(task)
             raise
@@ -72,46 +70,50 @@ class DurablePartition(Partition):
         self.backlog.close()
 
     async def _leave_waiting(self, task: Task, request: AddTaskRequest) -> bool:
-        """Queue a task that met no poller, and give it an adder. False if that is not needed."""
+        """Queue a task that met no poller. Return whether its caller must await its `adder`."""
         now = self.used_at = self._loop.time()
         task.adder = self._loop.create_future()
-        lane = task.lane
+        subqueue = task.subqueue
         if self.closed:
             task.answer(Outcome.UNLOADED)
         elif (
             self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
-            and lane.waiting_count() < SHORT_BACKLOG_TASKS
+            and subqueue.waiting_count() < SHORT_BACKLOG_TASKS
             and len(self._deps.held_adders) < HELD_TASKS
         ):
-            # Behind a short backlog too, or under steady load one write would cause the next.
+            # It is held behind a short backlog too, or each write would cause the next one.
             task.held_until = now + HOLD_SECONDS
-            lane.held.append(task)
+            subqueue.held.append(task)
             self._deps.held_adders.add(task.adder)
             task.adder.add_done_callback(self._deps.held_adders.discard)
             self._watch_held()
             self._pump()
         else:
-            self._spool_held(lane)
+            self._spool_held(subqueue)
             self.backlog.append(task)
         return True
 
     def _watch_held(self) -> None:
         if self._hold_timer is None:
-            due = min(lane.held[0].held_until for lane in self.lanes.by_urgency if lane.held)
+            due = min(
+                subqueue.held[0].held_until
+                for subqueue in self.subqueues.by_urgency
+                if subqueue.held
+            )
             self._hold_timer = self._loop.call_at(due, self._end_hold, due)
 
     def _end_hold(self, due: float) -> None:
         self._hold_timer = None
-        for lane in self.lanes.by_urgency:
-            if lane.held and lane.held[0].held_until <= due:
-                self._spool_held(lane)
-        if any(lane.held for lane in self.lanes.by_urgency):
+        for subqueue in self.subqueues.by_urgency:
+            if subqueue.held and subqueue.held[0].held_until <= due:
+                self._spool_held(subqueue)
+        if any(subqueue.held for subqueue in self.subqueues.by_urgency):
             self._watch_held()
 
-    def _spool_held(self, lane: Lane) -> None:
-        # All of them, or later tasks, which go straight to the backlog, would overtake the rest.
-        while lane.held:
-            self.backlog.append(lane.held.popleft())
+    def _spool_held(self, subqueue: Subqueue) -> None:
+        # All are stored, or later tasks, which go straight to the backlog, would overtake them.
+        while subqueue.held:
+            self.backlog.append(subqueue.held.popleft())
 
     def _on_stored(self) -> None:
         self._pump()
@@ -129,7 +131,7 @@ class DurablePartition(Partition):
         if self.closed or task.offered or not task.is_awaited:
             super()._put_back(task)
         elif self._loop.time() < task.held_until:
-            task.lane.held.appendleft(task)
+            task.subqueue.held.appendleft(task)
             self._watch_held()
             self._pump()
         else:
@@ -155,7 +157,7 @@ class DurablePartition(Partition):
                 task.failures = 1
                 self._retry(task)
 
-        copy = Task(task.queued, task.lane)
+        copy = Task(task.queued, task.subqueue)
         copy.request_id, task.request_id = task.request_id, ""
         copy.adder = self._loop.create_future()
         copy.adder.add_done_callback(settle)

@@ -1,7 +1,7 @@
-"""Pairs a partition's tasks with its pollers, and has History start them.
+"""The pairing of a partition's tasks with its pollers, for which History starts them.
 
-Of a task and a poll, the one that comes second makes the start inside its own call, so the
-usual match spawns nothing. A start that is cut short is made again under the same request ID.
+Of a task and a poll, the one that comes second makes the start inside its own call, so the usual
+match spawns nothing. A start that is cut short is made again under the same request ID.
 """
 
 import asyncio
@@ -15,10 +15,10 @@ from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.lanes import Lane, Lanes, Outcome, Task
 from tt_persist._roles.matching.pollers import Poller, Pollers
-from tt_persist._roles.matching.queries import Queries, Query
+from tt_persist._roles.matching.queries import QueryTask, QueryTasks
 from tt_persist._roles.matching.rate_limit import RateLimit
+from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Subqueues, Task
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.tasks import TaskType
@@ -29,78 +29,69 @@ START_SECONDS = 10.0
 START_ATTEMPTS = 5
 _START_BACKOFF = Backoff(first_seconds=0.1, max_seconds=0.8)
 RESPONSE_FRESH_SECONDS = 1.0
-# When every start fails the fault is History's, and running through the backlog would not help.
+# When every start fails, the fault is History's, and running through the backlog would not help.
 _FAILURES_BEFORE_PAUSE = 4
 _PAUSE_SECONDS = 0.05
-_SHORTEST_WAIT_SECONDS = 0.001
+_MIN_WAIT_SECONDS = 0.001
+_START_METHODS: dict[TaskType, Method[StartTaskRequest, Any]] = {
+    TaskType.WORKFLOW: history.START_WORKFLOW_TASK,
+    TaskType.ACTIVITY: history.START_ACTIVITY_TASK,
+}
 
 
 class Matcher:
-    """Keeps tasks in memory only. Subclasses decide what becomes of one that has to wait."""
+    """The tasks, queries and pollers that one partition has in memory, and their matching.
+
+    It stores nothing. Subclasses decide what becomes of a task that has to wait.
+    """
 
     def __init__(self, deps: MatchingDependencies, target: Target, task_type: TaskType) -> None:
         self.target = target
         self.task_type = task_type
-        self.lanes = Lanes()
+        self.subqueues = Subqueues()
         self.pollers = Pollers()
-        self.queries = Queries()
+        self.queries = QueryTasks()
         self.rate_limit = RateLimit()
         self.closed = False
         self._deps = deps
         self._loop = asyncio.get_running_loop()
         self._metrics = metrics.BY_TYPE[task_type]
-        self._start_method: Method[StartTaskRequest, Any] = (
-            history.START_WORKFLOW_TASK
-            if task_type is TaskType.WORKFLOW
-            else history.START_ACTIVITY_TASK
-        )
         self._sticky_queue = ""
         self._failures_in_a_row = 0
         self._paused_until = 0.0
         self._pump_timer: asyncio.TimerHandle | None = None
 
     def close(self) -> None:
-        """Release every caller, but for those whose start is in flight."""
+        """Release every caller, except those whose start is in flight."""
         self.closed = True
         if self._pump_timer is not None:
             self._pump_timer.cancel()
         while self.pollers.any_waiting():
             self.pollers.claim().give(None)
         self.queries.abandon()
-        for lane in self.lanes.by_urgency:
-            for tasks in (lane.again, lane.buffer, lane.held, lane.offers):
+        for subqueue in self.subqueues.by_urgency:
+            for tasks in (subqueue.requeued, subqueue.buffer, subqueue.held, subqueue.offers):
                 while tasks:
                     tasks.pop().answer(Outcome.UNLOADED)
 
-    def _claim_poller(self, lane: Lane) -> Poller | None:
-        """A waiting poller that a new task may have at once."""
-        if self.pollers.any_waiting() and self.lanes.is_first(lane) and self._may_dispatch():
+    def _claim_poller(self, subqueue: Subqueue) -> Poller | None:
+        """Claim a waiting poller for a new task, if the task may have one at once."""
+        if (
+            self.pollers.any_waiting()
+            and self.subqueues.is_first(subqueue)
+            and self._may_dispatch()
+        ):
             return self.pollers.claim()
         return None
 
-    async def _match_new(self, task: Task, poller: Poller) -> bool:
-        """False if the start failed, in which case the caller must call `_retry`."""
-        response = None
-        try:
-            response = await self._start(task, poller)
-        except asyncio.CancelledError:
-            self._put_back(task)
-            raise
-        except Exception as error:
-            self._note_failure(task, error)
-            return False
-        finally:
-            self._deliver(task, poller, response)
-        return True
-
     async def _serve(self, poller: Poller) -> Any:
-        """The response for a poll that has just come, or None when its time is up."""
+        """Return the response for a poll that has just come, or None when its time is up."""
         while not self.closed:
             if self.queries.unsent:
                 return self.queries.unsent.popleft().task
             if (task := self._task_for_poller()) is None:
                 return await self._wait(poller)
-            if (response := await self._match_waiting(task, poller)) is not None:
+            if (response := await self._match(task, poller, is_claimed=False)) is not None:
                 poller.work = task
                 return response
             if self._loop.time() >= poller.expires_at:
@@ -122,67 +113,68 @@ class Matcher:
             timer.cancel()
 
     def _on_waiting_poller(self) -> None:
-        pass
+        """Act on a poll that has found nothing to do. This is a hook for subclasses."""
 
     def _pump(self) -> None:
-        """Pair whatever waits on both sides."""
+        """Pair the waiting pollers with whatever queries and tasks are ready."""
         while not self.closed and self.pollers.any_waiting():
             if self.queries.unsent:
                 query = self.queries.unsent.popleft()
                 self.pollers.claim().give(query.task, query)
             elif (task := self._task_for_poller()) is not None:
-                self._deps.jobs.start(self._dispatch(task, self.pollers.claim()))
+                self._deps.jobs.start(self._match(task, self.pollers.claim()))
             else:
                 break
-
-    async def _dispatch(self, task: Task, poller: Poller) -> None:
-        response = None
-        try:
-            response = await self._match_waiting(task, poller)
-        finally:
-            self._deliver(task, poller, response)
 
     def _task_for_poller(self) -> Task | None:
         return self._next_task()
 
     def _next_task(self) -> Task | None:
-        for lane in self.lanes.by_urgency:
-            if source := lane.next_source():
+        for subqueue in self.subqueues.by_urgency:
+            if source := subqueue.next_source():
                 if not self._may_dispatch():
                     return None
                 task = source.popleft()
-                if lane.has_unread:
+                if subqueue.has_unread:
                     self._on_unread()
                 return task
-            if lane.has_backlog():
+            if subqueue.has_backlog():
                 return None
         return None
 
     def _on_unread(self) -> None:
-        pass
+        """Read ahead in a backlog that is being consumed. This is a hook for subclasses."""
 
     def _may_dispatch(self) -> bool:
-        """Takes a token. If the answer is no, arranges to pump when it may be yes."""
+        """Take a token from the rate limit, or else arrange to pump when there may be one."""
         if self.rate_limit.per_second is None and not self._failures_in_a_row:
             return True
         now = self._loop.time()
         wait_seconds = max(0.0, self._paused_until - now) or self._take_token(now)
         if wait_seconds and self._pump_timer is None and wait_seconds != math.inf:
             self._pump_timer = self._loop.call_later(
-                max(wait_seconds, _SHORTEST_WAIT_SECONDS), self._pump_afresh
+                max(wait_seconds, _MIN_WAIT_SECONDS), self._pump_now
             )
         return not wait_seconds
 
     def _take_token(self, now: float) -> float:
         return self.rate_limit.take(now)
 
-    def _pump_afresh(self) -> None:
+    def _pump_now(self) -> None:
         if self._pump_timer is not None:
             self._pump_timer.cancel()
             self._pump_timer = None
         self._pump()
 
-    async def _match_waiting(self, task: Task, poller: Poller) -> Any:
+    async def _match(
+        self, task: Task, poller: Poller, *, is_claimed: bool = True, is_new: bool = False
+    ) -> Any:
+        """Start a task for a poller. Return the response, or None if the task is stale or failed.
+
+        A claimed poller waits in another call, so the response is also delivered to it. A new task
+        is matched inside its own `AddTask` call, which gets an `adder` to await if the start fails.
+        """
+        response = None
         try:
             response = await self._start(task, poller)
         except asyncio.CancelledError:
@@ -190,13 +182,21 @@ class Matcher:
             raise
         except Exception as error:
             self._note_failure(task, error)
+            if is_new:
+                task.adder = self._loop.create_future()
             self._retry(task)
-            return None
-        self._finish(task)
+        else:
+            if not is_new:
+                self._finish(task)
+        finally:
+            if is_claimed and response is None:
+                self._resume(poller)
+            elif is_claimed and not poller.give(response, task):
+                self._hand_on(task, response)
         return response
 
     async def _start(self, task: Task, poller: Poller) -> Any:
-        """The poll response, or None if History no longer wants the task."""
+        """Have History start the task. Return its response, or None if the task is stale."""
         now = self._loop.time()
         if task.response is not None and now - task.started_at < RESPONSE_FRESH_SECONDS:
             return task.response
@@ -211,11 +211,12 @@ class Matcher:
         if self.task_type is TaskType.WORKFLOW:
             request.sticky_queue = self._sticky_queue
             request.binary_checksum = poll.binary_checksum
+        method = _START_METHODS[self.task_type]
         target = Target(self.target.namespace_id, task.queued.workflow_id)
         outer_deadline = deadline.set(min(now + START_SECONDS, deadline.get() or math.inf))
         try:
-            response = await self._deps.history.call(self._start_method, target, request)
-        except (NotFound, DataLoss):  # History reports a corrupt run; a repair restores its task.
+            response = await self._deps.history.call(method, target, request)
+        except (NotFound, DataLoss):  # A corrupt run's task is dropped too: a repair restores it.
             self._failures_in_a_row = 0
             self.rate_limit.refund()
             return None
@@ -231,14 +232,8 @@ class Matcher:
         if task.offered:
             self._metrics.forwarded_matches.inc()
             return
-        task.lane.dispatched += 1
+        task.subqueue.dispatched += 1
         (self._metrics.backlog_matches if task.task_id else self._metrics.sync_matches).inc()
-
-    def _deliver(self, task: Task, poller: Poller, response: Any) -> None:
-        if response is None:
-            self._resume(poller)
-        elif not poller.give(response, task):
-            self._hand_on(task, response)
 
     def _resume(self, poller: Poller) -> None:
         """Let a claimed poller go on waiting."""
@@ -248,13 +243,13 @@ class Matcher:
             self.pollers.wait(poller, first=True)
             self._pump()
 
-    def _hand_on(self, work: Task | Query | None, response: Any) -> None:
-        """Keep for the next poller what one that has gone was to get."""
-        if isinstance(work, Query):
+    def _hand_on(self, work: Task | QueryTask | None, response: Any) -> None:
+        """Keep a task or a query for the next poller, because its own poller has gone."""
+        if isinstance(work, QueryTask):
             self.queries.send_again(work)
             self._pump()
         elif work is not None:
-            started = Task(work.queued, work.lane)
+            started = Task(work.queued, work.subqueue)
             started.request_id, started.started_at = work.request_id, work.started_at
             started.was_started = True
             # Without the response, the next poller has History repeat it.
@@ -273,12 +268,13 @@ class Matcher:
         task.answer(Outcome.TAKEN)
 
     def _put_back(self, task: Task) -> None:
+        """Return a task to the head of its subqueue, unless the partition has been unloaded."""
         if self.closed:
             task.answer(Outcome.UNLOADED)
             return
-        # The child keeps an offered task. This copy stays too, for History may have started it.
+        # The child keeps an offered task. This copy stays too, as History may have started it.
         task.answer(Outcome.DECLINED)
-        task.lane.again.appendleft(task)
+        task.subqueue.requeued.appendleft(task)
         self._pump()
 
     def _note_failure(self, task: Task, error: Exception) -> None:

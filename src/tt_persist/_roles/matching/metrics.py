@@ -35,6 +35,8 @@ LEASES_LOST = _LEASE_CHANGES.labels("lost")
 
 
 class TypeMetrics:
+    """The series of one task type, looked up once."""
+
     def __init__(self, task_type: TaskType) -> None:
         label = task_type.name.lower()
         self.backlog = _BACKLOG.labels(label)

@@ -18,18 +18,20 @@ _MARGIN_SECONDS = 1.0
 _REMEMBERED_WORKERS = 1000
 _REMEMBERED_SECONDS = 300.0
 _UNLIMITED_RATE = 100_000.0
-"""What Temporal reports for a poller that names no rate."""
+"""The rate that Temporal reports for a poller that names none."""
 
 
-def patience_seconds() -> float:
-    """How long a call may wait for its counterpart and still be answered before its deadline."""
+def max_wait_seconds() -> float:
+    """Return how long a poll or a query may wait and still be answered before its deadline."""
     left = seconds_left(LONG_POLL_SECONDS + _MARGIN_SECONDS)
     return left - min(_MARGIN_SECONDS, left / 4)
 
 
 class Poller:
+    """One long poll."""
+
     future: asyncio.Future[Any] | None = None
-    """While it waits. The result is a poll response, or None to end the poll."""
+    """The future on which the poll waits. Its result is a response, or None to end the poll."""
     work: Any = None
     """The task or query behind that response."""
     is_waiting = False
@@ -38,10 +40,10 @@ class Poller:
         self.request = request
         self.rate = rate
         self.began_at = now
-        self.expires_at = now + patience_seconds()
+        self.expires_at = now + max_wait_seconds()
 
     def give(self, response: Any, work: Any = None) -> bool:
-        """False if the poll has ended."""
+        """End the poll with this response, or return False if it has already ended."""
         if self.future is None or self.future.done():
             return False
         self.work = work
@@ -50,10 +52,12 @@ class Poller:
 
 
 class Pollers:
+    """The polls that are under way on a partition, and the workers that polled it lately."""
+
     def __init__(self) -> None:
         self.present: dict[Poller, None] = {}
         self.waiting: deque[Poller] = deque()
-        """Those for which no task is being started."""
+        """The polls for which no task is being started, oldest first."""
         self.seen_at = -math.inf
         self._workers: dict[str, tuple[float, PollRequest, float | None]] = {}
 
@@ -80,7 +84,7 @@ class Pollers:
             self.waiting.append(poller)
 
     def any_waiting(self) -> bool:
-        """Drops polls that have just ended, so that `claim` may follow."""
+        """Say whether a poll is waiting. Ended ones are dropped, so that `claim` may follow."""
         while self.waiting:
             future = self.waiting[0].future
             if future is not None and not future.done():
@@ -97,7 +101,7 @@ class Pollers:
         return bool(self.present) or now - self.seen_at < seconds
 
     def dismiss(self, worker_instance_key: str, identity: str) -> None:
-        """End one worker's polls. One whose task is being started still gets it."""
+        """End one worker's polls. A poll whose task is being started still gets it."""
         self._workers.pop(identity, None)
         for poller in self.present:
             if worker_instance_key and poller.request.worker_instance_key == worker_instance_key:

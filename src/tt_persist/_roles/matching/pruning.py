@@ -1,4 +1,4 @@
-"""Removing stored tasks that no run wants any more, and task queues that hold nothing."""
+"""The removal of stored tasks that no run wants, and of task queues that hold nothing."""
 
 import asyncio
 import functools
@@ -15,7 +15,7 @@ from tt_persist.tasks import TaskQueueKey, TaskType
 async def prune(
     deps: MatchingDependencies, directory: Directory, key: TaskQueueKey, request: PruneQueueRequest
 ) -> PruneQueueResponse:
-    """Workers that poll empty a backlog by themselves, so their queue is left as it is."""
+    """Remove what the request names, unless workers are polling and will empty the backlog."""
     target, response = Target(key.namespace_id, key.name), PruneQueueResponse()
     directory.check_owner(target)
     if (loaded := directory.normal.get((target, key.task_type))) is not None:

@@ -10,7 +10,9 @@ from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster.calls import Target
 
 
-class Query:
+class QueryTask:
+    """A query that waits for a poller, and then for its answer."""
+
     def __init__(
         self, task: api.PollWorkflowTaskQueueResponse, partition: Target, query_id: str
     ) -> None:
@@ -27,20 +29,22 @@ class Query:
         )
 
 
-class Queries:
-    def __init__(self) -> None:
-        self.unanswered: dict[str, Query] = {}
-        self.unsent: deque[Query] = deque()
+class QueryTasks:
+    """The unanswered queries of one partition."""
 
-    def add(self, query: Query) -> None:
+    def __init__(self) -> None:
+        self.unanswered: dict[str, QueryTask] = {}
+        self.unsent: deque[QueryTask] = deque()
+
+    def add(self, query: QueryTask) -> None:
         self.unanswered[query.id] = query
         self.unsent.append(query)
 
-    def send_again(self, query: Query) -> None:
+    def send_again(self, query: QueryTask) -> None:
         if query.id in self.unanswered:
             self.unsent.appendleft(query)
 
-    def remove(self, query: Query) -> None:
+    def remove(self, query: QueryTask) -> None:
         self.unanswered.pop(query.id, None)
         if query in self.unsent:
             self.unsent.remove(query)

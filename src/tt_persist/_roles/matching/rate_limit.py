@@ -1,4 +1,4 @@
-"""How fast a queue may dispatch tasks."""
+"""The limit on how fast a task queue dispatches its tasks."""
 
 import math
 
@@ -6,7 +6,7 @@ from temporalio.api.enums.v1 import RateLimitSource
 
 from tt_persist._api.errors import InvalidArgument
 
-# Longer than a long poll, so that a limit lapses only when the workers that ask for it are gone.
+# This is longer than a long poll, so a limit lapses only when the workers that set it are gone.
 _WORKER_RATE_LIFETIME_SECONDS = 120.0
 _ACTIVE_WINDOW_SECONDS = 30.0
 
@@ -17,7 +17,7 @@ def check_rate(per_second: float, name: str) -> None:
 
 
 class RateLimit:
-    """A bucket that holds one second's tokens. The configured rate overrides the workers'."""
+    """A token bucket that holds one second's tokens. A configured rate overrides the workers'."""
 
     def __init__(self) -> None:
         self.per_second: float | None = None
@@ -35,15 +35,16 @@ class RateLimit:
         return RateLimitSource.RATE_LIMIT_SOURCE_WORKER
 
     def is_active(self, now: float) -> bool:
-        """Whether it has lately kept a task from a poller."""
+        """Say whether the limit has lately kept a task from a poller."""
         return self.per_second is not None and now - self._refused_at < _ACTIVE_WINDOW_SECONDS
 
     def configure(self, per_second: float | None, now: float) -> bool:
-        """Like `note_poll`, says whether the rate has changed."""
+        """Set the operator's rate, and say whether the rate in force has changed."""
         self._configured = per_second
         return self._update(now)
 
     def note_poll(self, per_second: float | None, now: float) -> bool:
+        """Take note of the rate that a poll names, and say whether the rate in force changed."""
         if per_second is not None:
             self._from_worker_until = now + _WORKER_RATE_LIFETIME_SECONDS
         elif now < self._from_worker_until:

@@ -1,9 +1,8 @@
-"""A queue's root partition: it keeps the settings, and is where its children's surplus meets."""
+"""A task queue's root partition, where the surplus tasks and polls of its children meet."""
 
 import asyncio
 import logging
 import math
-from collections.abc import Callable
 
 from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
@@ -11,8 +10,8 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, WakePartitionRequest
 from tt_persist._cluster.partitions import partition_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.lanes import Outcome, Task
+from tt_persist._roles.matching.durable import DurablePartition, Unload
+from tt_persist._roles.matching.subqueues import Outcome, Task
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.tasks import TakenQueue
 
@@ -22,12 +21,9 @@ WAKE_EVERY_SECONDS = 5.0
 
 
 class RootPartition(DurablePartition):
-    def __init__(
-        self,
-        deps: MatchingDependencies,
-        taken: TakenQueue,
-        unload: Callable[[DurablePartition], None],
-    ) -> None:
+    """Partition 0 of a task queue, which also keeps the queue's settings."""
+
+    def __init__(self, deps: MatchingDependencies, taken: TakenQueue, unload: Unload) -> None:
         super().__init__(deps, taken, unload)
         self._woke_children_at = -math.inf
         self._on_stored()
@@ -36,7 +32,7 @@ class RootPartition(DurablePartition):
         return bool(self.children) and self.pollers.seen_within(WAKE_EVERY_SECONDS, now)
 
     async def wake_children(self, *, confirm_lease: bool = False) -> None:
-        """A child that is not loaded offers nothing, and its backlog would be stranded."""
+        """Have each child loaded, since one that is not offers nothing from its backlog."""
         self._woke_children_at = self._loop.time()
         request = WakePartitionRequest(
             task_type=self.task_type,  # type: ignore[arg-type]
@@ -64,7 +60,7 @@ class RootPartition(DurablePartition):
         limit = settings.config.queue_rate_limit
         rate = limit.rate_limit.requests_per_second if limit.HasField("rate_limit") else None
         if self.rate_limit.configure(rate, self._loop.time()):
-            self._pump_afresh()
+            self._pump_now()
         else:
             self._pump()
 
@@ -79,11 +75,11 @@ class RootPartition(DurablePartition):
         timer = self._loop.call_later(request.wait_seconds, self._decline, task)
         task.adder = self._loop.create_future()
         task.adder.add_done_callback(lambda _: timer.cancel())
-        task.lane.offers.append(task)
+        task.subqueue.offers.append(task)
         self._pump()
         return True
 
     def _decline(self, task: Task) -> None:
-        if task in task.lane.offers:
-            task.lane.offers.remove(task)
+        if task in task.subqueue.offers:
+            task.subqueue.offers.remove(task)
             task.answer(Outcome.DECLINED)

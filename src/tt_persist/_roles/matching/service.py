@@ -14,6 +14,7 @@ from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster import matching, matching_pb2
 from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, AddTaskResponse, DispatchQueryResponse
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching.admin import Admin
 from tt_persist._roles.matching.child import ChildPartition
@@ -33,24 +34,14 @@ _REMEMBERED_SHUTDOWNS = 10_000
 
 
 class MatchingService:
-    """The Matching role: `handlers` answers internal calls for the task queues it is assigned."""
+    """The Matching role. Its `handlers` serve the task queues that are assigned to this host."""
 
     def __init__(self, deps: MatchingDependencies) -> None:
         self._deps = deps
         self._directory = Directory(deps)
         self._shut_down_until: dict[tuple[Target, int, str], float] = {}
-        self.handlers = self._handlers(Admin(deps, self._directory))
-
-    def assign(self, owner_of: Callable[[Target], str | None]) -> None:
-        """Take note of new membership, and unload what now belongs to another host."""
-        self._directory.assign(owner_of)
-
-    async def stop(self) -> None:
-        self._directory.stop()
-        await self._deps.jobs.stop(_STOP_GRACE_SECONDS)
-
-    def _handlers(self, admin: Admin) -> Handlers:
-        return {
+        admin = Admin(deps, self._directory)
+        self.handlers: Handlers = {
             matching.ADD_TASK: self._add_task,
             matching.DISPATCH_QUERY: self._dispatch_query,
             matching.ANSWER_QUERY: self._answer_query,
@@ -66,19 +57,25 @@ class MatchingService:
             matching.UPDATE_TASK_QUEUE_CONFIG: admin.update_config,
         }
 
-    async def _add_task(
-        self, target: Target, request: matching_pb2.AddTaskRequest
-    ) -> matching_pb2.AddTaskResponse:
+    def assign(self, owner_of: Callable[[Target], str | None]) -> None:
+        """Take note of new membership, and unload what now belongs to another host."""
+        self._directory.assign(owner_of)
+
+    async def stop(self) -> None:
+        self._directory.stop()
+        await self._deps.jobs.stop(_STOP_GRACE_SECONDS)
+
+    async def _add_task(self, target: Target, request: AddTaskRequest) -> AddTaskResponse:
         if request.sticky:
             queue = self._sticky_queue(target)
-            return _added(queue is not None and await queue.add(request))
+            return AddTaskResponse(declined=queue is None or not await queue.add(request))
         directory, key = self._directory, (target, request.task_type)
         for _ in range(_LOADS_PER_CALL):
             partition = directory.normal.get(key)
             if partition is None or key in directory.arrivals:
                 partition = await directory.load_in_order(target, _task_type(request.task_type))
             try:
-                return _added(await partition.add(request))
+                return AddTaskResponse(declined=not await partition.add(request))
             except Unloaded:
                 continue
         raise _contested(target)
@@ -133,7 +130,7 @@ class MatchingService:
 
     async def _dispatch_query(
         self, target: Target, request: matching_pb2.DispatchQueryRequest
-    ) -> matching_pb2.DispatchQueryResponse:
+    ) -> DispatchQueryResponse:
         for _ in range(_LOADS_PER_CALL):
             partition: Partition
             if not request.sticky:
@@ -141,10 +138,10 @@ class MatchingService:
             elif (queue := self._sticky_queue(target)) and queue.has_worker():
                 partition = queue
             else:
-                return matching_pb2.DispatchQueryResponse()
+                return DispatchQueryResponse()
             with suppress(Unloaded):
                 answer = await partition.query(request.task)
-                return matching_pb2.DispatchQueryResponse(answer=answer)
+                return DispatchQueryResponse(answer=answer)
         raise _contested(target)
 
     async def _answer_query(
@@ -206,7 +203,7 @@ class MatchingService:
         return api.ShutdownWorkerResponse()
 
     def _refuse_late_polls(self, target: Target, task_type: TaskType, worker_key: str) -> None:
-        """A poll that was sent before the shutdown may arrive after it, and must not wait."""
+        """Make a poll return at once if it was sent before the shutdown but arrives after it."""
         if not worker_key:
             return
         now, until = asyncio.get_running_loop().time(), self._shut_down_until
@@ -220,10 +217,6 @@ class MatchingService:
         if queue is None:
             self._directory.check_owner(target)
         return queue
-
-
-def _added(taken: bool) -> matching_pb2.AddTaskResponse:
-    return matching_pb2.AddTaskResponse() if taken else matching_pb2.AddTaskResponse(declined=True)
 
 
 def _task_type(number: int) -> TaskType:

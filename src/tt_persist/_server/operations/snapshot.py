@@ -16,7 +16,7 @@ from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
-from tt_persist._roles.matching.lanes import LOWEST_PRIORITY
+from tt_persist._roles.matching.subqueues import LOWEST_PRIORITY
 from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.maintenance.views import stores_in

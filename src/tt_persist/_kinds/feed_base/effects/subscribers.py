@@ -12,7 +12,7 @@ from google.protobuf.empty_pb2 import Empty
 from tt_persist._api.errors import DataLoss, NotFound
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.base.engine import Engine, UnknownTask
 from tt_persist._kinds.base.spec import OwedTask, handles
 from tt_persist._kinds.channel.machine import subscribers
 from tt_persist._kinds.channel.machine.standalone import ChannelRun
@@ -29,7 +29,6 @@ from tt_persist._kinds.feed_base.machine import FeedRun
 from tt_persist._kinds.stream.machine.standalone import StreamRun
 from tt_persist._kinds.workflow.components.streams import requests as on_workflow
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._runtime.background import UnknownTask
 from tt_persist.execution import ExecutionStore, Kind, WorkflowKey
 
 

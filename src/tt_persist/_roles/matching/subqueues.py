@@ -1,4 +1,4 @@
-"""The tasks that a partition has in memory: one first-in, first-out lane per priority."""
+"""The tasks that a partition has in memory, in one first-in, first-out subqueue per priority."""
 
 import asyncio
 import enum
@@ -22,26 +22,31 @@ class Outcome(enum.Enum):
 
 
 class Task:
-    """Something else keeps it safe: its adder, its backlog row, or a timeout in History."""
+    """A task in memory.
+
+    Losing this object loses nothing: the task is kept by the caller that is still adding it, by its
+    backlog row, or by a timeout in History.
+    """
 
     adder: asyncio.Future[Outcome] | None = None
+    """The future on which the caller that is adding the task waits, if it has to wait."""
     task_id = 0
-    """Of its backlog row, if it has one."""
+    """The ID of its backlog row, or zero if it has none."""
     offered = False
-    """By a child partition."""
+    """Whether a child partition has offered it to this root."""
     held_until = 0.0
     request_id = ""
-    """Kept over attempts, so that a start whose answer was lost is recognised by History."""
+    """The ID of its start, kept over attempts so that History recognises a repeat."""
     failures = 0
     was_started = False
-    """For a poller that has since gone."""
+    """Whether History has started it, for a poller that has since gone."""
     response: Any = None
-    """What that poller was to get, while it is fresh and the host has room for it."""
+    """The response for that poller, kept while it is fresh and within the host's budget."""
     started_at = 0.0
 
-    def __init__(self, queued: QueuedTask, lane: "Lane") -> None:
+    def __init__(self, queued: QueuedTask, subqueue: "Subqueue") -> None:
         self.queued = queued
-        self.lane = lane
+        self.subqueue = subqueue
 
     @property
     def is_awaited(self) -> bool:
@@ -52,22 +57,29 @@ class Task:
             self.adder.set_result(outcome)
 
 
-class Lane:
-    """Tasks leave in this order: `again`, the backlog, `held`. Offers cut in by age."""
+class Subqueue:
+    """The tasks of one priority, and the state of their backlog.
+
+    Tasks leave in this order: `requeued`, the backlog, `held`. Offers cut in by age.
+    """
 
     def __init__(self, priority: int, now: float) -> None:
         self.priority = priority
-        self.again: deque[Task] = deque()
+        self.requeued: deque[Task] = deque()
+        """The tasks that were put back after a start that failed or was cut short."""
         self.buffer: deque[Task] = deque()
+        """The head of the backlog, which has been read into memory."""
         self.held: deque[Task] = deque()
+        """The tasks that wait for a poller without having been stored."""
         self.offers: deque[Task] = deque()
+        """The tasks that child partitions are offering."""
 
         self.unwritten_count = 0
         self.has_unread = False
         self.unread_count = 0
         self.read_level = 0
         self.unfinished: dict[int, None] = {}
-        """IDs that were read and must stay in the store, in order."""
+        """The IDs that have been read and must stay in the store, in order."""
         self.finished_count = 0
         self.acknowledged_level = 0
 
@@ -79,11 +91,11 @@ class Lane:
         return bool(self.buffer or self.has_unread or self.unwritten_count)
 
     def is_empty(self) -> bool:
-        return not (self.held or self.again or self.offers or self.has_backlog())
+        return not (self.held or self.requeued or self.offers or self.has_backlog())
 
     def next_source(self) -> deque[Task] | None:
-        """Where the next task is, unless there is none or it is being read or written."""
-        own = self.again or self.buffer or (None if self.has_backlog() else self.held)
+        """Return the deque with the next task, or None if there is none in memory yet."""
+        own = self.requeued or self.buffer or (None if self.has_backlog() else self.held)
         if not self.offers:
             return own or None
         if own and own[0].queued.scheduled_at_ns <= self.offers[0].queued.scheduled_at_ns:
@@ -94,46 +106,48 @@ class Lane:
         return self.unread_count + len(self.unfinished)
 
     def waiting_count(self) -> int:
-        in_memory_only = sum(not task.task_id for task in self.again) if self.again else 0
+        in_memory_only = sum(not task.task_id for task in self.requeued) if self.requeued else 0
         return self.stored_count() + self.unwritten_count + len(self.held) + in_memory_only
 
     def finished_level(self) -> int:
-        """No task at or below this ID is needed any more."""
+        """Return the ID at and below which no task is needed any more."""
         return next(iter(self.unfinished)) - 1 if self.unfinished else self.read_level
 
     def sample(self, now: float) -> None:
         self._samples.append((now, self.added, self.dispatched))
 
     def rates(self, now: float) -> tuple[float, float]:
-        """Tasks added and dispatched per second, since the oldest sample."""
+        """Return the tasks added and dispatched per second, since the oldest sample."""
         then, added, dispatched = self._samples[0]
         seconds = max(now - then, 1.0)
         return (self.added - added) / seconds, (self.dispatched - dispatched) / seconds
 
 
-class Lanes:
-    """Made on first use, because most queues see one priority."""
+class Subqueues:
+    """A partition's subqueues by priority. Each is made on first use, as most queues need one."""
 
     def __init__(self) -> None:
-        self.by_urgency: list[Lane] = []
-        self._by_priority: dict[int, Lane] = {}
+        self.by_urgency: list[Subqueue] = []
+        self._by_priority: dict[int, Subqueue] = {}
 
-    def __getitem__(self, priority: int) -> Lane:
-        if lane := self._by_priority.get(priority):
-            return lane
+    def __getitem__(self, priority: int) -> Subqueue:
+        if subqueue := self._by_priority.get(priority):
+            return subqueue
         in_range = min(priority, LOWEST_PRIORITY) if priority > 0 else DEFAULT_PRIORITY
         if in_range != priority:
             return self[in_range]
-        lane = self._by_priority[priority] = Lane(priority, asyncio.get_running_loop().time())
-        # A new list, because the backlog may be part way through the old one.
-        self.by_urgency = sorted([*self.by_urgency, lane], key=lambda each: each.priority)
-        return lane
+        subqueue = self._by_priority[priority] = Subqueue(
+            priority, asyncio.get_running_loop().time()
+        )
+        # The list is replaced, because the backlog may be part way through the old one.
+        self.by_urgency = sorted([*self.by_urgency, subqueue], key=lambda each: each.priority)
+        return subqueue
 
-    def is_first(self, lane: Lane) -> bool:
-        """Whether a new task in this lane would overtake nothing that should go before it."""
+    def is_first(self, subqueue: Subqueue) -> bool:
+        """Say whether a new task here would overtake nothing that should go before it."""
         for other in self.by_urgency:
             if not other.is_empty():
                 return False
-            if other is lane:
+            if other is subqueue:
                 break
         return True
