@@ -46,15 +46,14 @@ class ChildPartition(DurablePartition):
         self._pump()
 
     def heads(self, subqueue: Subqueue) -> list[Task]:
-        return super().heads(subqueue) + [
-            task for task in self._offers if task.subqueue is subqueue
-        ]
+        offered = [task for task in self._offers if task.subqueue is subqueue]
+        return super().heads(subqueue) + offered
 
     def close(self) -> None:
         super().close()
         for job in (*self._offers.values(), self._forwarded_poll):
             if job is not None:
-                # A job that was cancelled before it began would never release its caller.
+                # This is deferred, as a job cancelled before it began would never free its caller.
                 self._loop.call_soon(job.cancel)
 
     @property
@@ -65,8 +64,8 @@ class ChildPartition(DurablePartition):
     def _claim_poller(self, subqueue: Subqueue) -> Poller | None:
         return super()._claim_poller(subqueue) if self._matches_here else None
 
-    def _task_for_poller(self) -> Task | None:
-        return self._next_task() if self._matches_here else None
+    def _next_task(self) -> Task | None:
+        return super()._next_task() if self._matches_here else None
 
     def _take_token(self, now: float) -> float:
         return 0.0
@@ -78,7 +77,7 @@ class ChildPartition(DurablePartition):
         if self.closed:
             return
         super()._pump()
-        while len(self._offers) < OFFERS_IN_FLIGHT and (task := self._next_task()) is not None:
+        while len(self._offers) < OFFERS_IN_FLIGHT and (task := super()._next_task()) is not None:
             self._offers[task] = self._deps.jobs.start(self._offer(task))
         if self._forwarded_poll is None and self.pollers.any_waiting():
             self._forwarded_poll = self._deps.jobs.start(self._forward_poll(self.pollers.claim()))

@@ -95,11 +95,7 @@ class DurablePartition(Partition):
 
     def _watch_held(self) -> None:
         if self._hold_timer is None:
-            due = min(
-                subqueue.held[0].held_until
-                for subqueue in self.subqueues.by_urgency
-                if subqueue.held
-            )
+            due = min(each.held[0].held_until for each in self.subqueues.by_urgency if each.held)
             self._hold_timer = self._loop.call_at(due, self._end_hold, due)
 
     def _end_hold(self, due: float) -> None:

@@ -89,7 +89,7 @@ class Matcher:
         while not self.closed:
             if self.queries.unsent:
                 return self.queries.unsent.popleft().task
-            if (task := self._task_for_poller()) is None:
+            if (task := self._next_task()) is None:
                 return await self._wait(poller)
             if (response := await self._match(task, poller, is_claimed=False)) is not None:
                 poller.work = task
@@ -121,15 +121,13 @@ class Matcher:
             if self.queries.unsent:
                 query = self.queries.unsent.popleft()
                 self.pollers.claim().give(query.task, query)
-            elif (task := self._task_for_poller()) is not None:
+            elif (task := self._next_task()) is not None:
                 self._deps.jobs.start(self._match(task, self.pollers.claim()))
             else:
                 break
 
-    def _task_for_poller(self) -> Task | None:
-        return self._next_task()
-
     def _next_task(self) -> Task | None:
+        """Take the task that a poller should get next, if it is in memory and may be started."""
         for subqueue in self.subqueues.by_urgency:
             if source := subqueue.next_source():
                 if not self._may_dispatch():

@@ -131,14 +131,11 @@ class Subqueues:
         self._by_priority: dict[int, Subqueue] = {}
 
     def __getitem__(self, priority: int) -> Subqueue:
+        priority = min(priority, LOWEST_PRIORITY) if priority > 0 else DEFAULT_PRIORITY
         if subqueue := self._by_priority.get(priority):
             return subqueue
-        in_range = min(priority, LOWEST_PRIORITY) if priority > 0 else DEFAULT_PRIORITY
-        if in_range != priority:
-            return self[in_range]
-        subqueue = self._by_priority[priority] = Subqueue(
-            priority, asyncio.get_running_loop().time()
-        )
+        subqueue = Subqueue(priority, asyncio.get_running_loop().time())
+        self._by_priority[priority] = subqueue
         # The list is replaced, because the backlog may be part way through the old one.
         self.by_urgency = sorted([*self.by_urgency, subqueue], key=lambda each: each.priority)
         return subqueue
