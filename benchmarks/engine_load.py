@@ -8,8 +8,12 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.scenarios import commands
 from tt_persist._api.errors import Unavailable
-from tt_persist._cluster import history, matching
+from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.workflow.api.activities import COMPLETE_ACTIVITY
+from tt_persist._kinds.workflow.api.starts import START_WORKFLOW
+from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
+from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist.execution import shard_of
 
@@ -42,7 +46,7 @@ class EngineLoad:
             workflow_task_timeout=commands.MINUTE,
             request_id=name,
         )
-        return (await self.call(history.START_WORKFLOW, name, request)).run_id
+        return (await self.call(START_WORKFLOW, name, request)).run_id
 
     async def seconds_to_write(self, shard_id):
         """How long it takes from now to have a new workflow on this shard acknowledged."""
@@ -65,7 +69,7 @@ class EngineLoad:
                     "history_event_filter_type": "HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT",
                 }
             )
-            while not (page := await self.call(history.GET_HISTORY, name, waiting)).history.events:
+            while not (page := await self.call(GET_HISTORY, name, waiting)).history.events:
                 pass
             assert page.history.events[0].HasField("workflow_execution_completed_event_attributes")
             self.completed += 1
@@ -81,9 +85,9 @@ class EngineLoad:
         async for name, task in self._tasks(matching.POLL_WORKFLOW_TASK):
             answer = api.RespondWorkflowTaskCompletedRequest(task_token=task.task_token)
             answer.MergeFrom(_COMPLETE if task.previous_started_event_id else _SCHEDULE)
-            await self.call(history.COMPLETE_WORKFLOW_TASK, name, answer)
+            await self.call(COMPLETE_WORKFLOW_TASK, name, answer)
 
     async def _act(self):
         async for name, task in self._tasks(matching.POLL_ACTIVITY_TASK):
             answer = api.RespondActivityTaskCompletedRequest(task_token=task.task_token)
-            await self.call(history.COMPLETE_ACTIVITY, name, answer)
+            await self.call(COMPLETE_ACTIVITY, name, answer)

@@ -10,10 +10,10 @@ from temporalio.service import RPCError, RPCStatusCode
 from tests.schedules.support import QUEUE, Job, until, working
 from tt_persist import Limits, Server
 from tt_persist._api.errors import Unavailable
-from tt_persist._cluster import history
 from tt_persist._cluster.transport import Transport
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.batch import machine as batch
+from tt_persist._kinds.workflow.api.workflows import SIGNAL_WORKFLOW
 from tt_persist.backends.memory.visibility import MemoryVisibilityStore
 from tt_persist.errors import StoreUnavailable
 from tt_persist.testing import Cluster
@@ -284,7 +284,7 @@ class LosingReplies(Transport):
 
     async def send(self, source, address, method, target, request):
         response = await super().send(source, address, method, target, request)
-        if self.losing and method is history.SIGNAL_WORKFLOW and request.signal_name == "ping":
+        if self.losing and method is SIGNAL_WORKFLOW and request.signal_name == "ping":
             self.lost += 1
             raise Unavailable("the reply was lost")
         return response

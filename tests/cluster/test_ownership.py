@@ -11,6 +11,9 @@ from tests.rpc.waiting import eventually
 from tt_persist._cluster import history, matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.partitions import partition_of
+from tt_persist._kinds.workflow.api.starts import START_WORKFLOW
+from tt_persist._kinds.workflow.api.workflows import SIGNAL_WORKFLOW
+from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.execution import shard_of
@@ -35,21 +38,19 @@ class Driver:
             task_queue={"name": queue},
             request_id=workflow_id,
         )
-        await self.cluster.caller.call(history.START_WORKFLOW, self.target(workflow_id), request)
+        await self.cluster.caller.call(START_WORKFLOW, self.target(workflow_id), request)
 
     async def signal(self, workflow_id):
         request = api.SignalWorkflowExecutionRequest(
             namespace="default", workflow_execution={"workflow_id": workflow_id}, signal_name="go"
         )
-        await self.cluster.caller.call(history.SIGNAL_WORKFLOW, self.target(workflow_id), request)
+        await self.cluster.caller.call(SIGNAL_WORKFLOW, self.target(workflow_id), request)
 
     async def signals_recorded(self, workflow_id):
         request = GetHistoryRequest(
             request={"execution": {"workflow_id": workflow_id}, "maximum_page_size": 100}
         )
-        page = await self.cluster.caller.call(
-            history.GET_HISTORY, self.target(workflow_id), request
-        )
+        page = await self.cluster.caller.call(GET_HISTORY, self.target(workflow_id), request)
         types = [event.event_type for event in page.history.events]
         return types.count(EventType.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED)
 
@@ -86,7 +87,7 @@ async def test_each_workflow_goes_to_the_host_that_holds_its_shard(driver):
         await driver.start(name)
     owners = await driver.lease_owners()
     assert sorted(owners.values()) == ["history-1"] * 4 + ["history-2"] * 4
-    asked = [host for kind, _, host in driver.steps(history.START_WORKFLOW) if kind == "request"]
+    asked = [host for kind, _, host in driver.steps(START_WORKFLOW) if kind == "request"]
     assert asked == [owners[shard_of(driver.cluster.namespace.id, name, 8)] for name in names]
 
 
@@ -110,7 +111,7 @@ async def test_a_replaced_lease_sends_the_caller_to_the_new_owner(driver):
     (other,) = set(cluster.hosts("history")) - {owner}
     await cluster.stores.executions.take_shard(shard_of(cluster.namespace.id, "order", 8), other)
     await driver.signal("order")
-    assert driver.steps(history.SIGNAL_WORKFLOW)[:3] == [
+    assert driver.steps(SIGNAL_WORKFLOW)[:3] == [
         ("request", "test", owner),
         ("error", "test", owner),
         ("request", "test", other),

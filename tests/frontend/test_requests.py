@@ -15,8 +15,9 @@ from tt_persist._api.failures import CAUSES_PER_FAILURE, chain_of
 from tt_persist._api.limits import MIB
 from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken, QueryTaskToken, WorkflowTaskToken
-from tt_persist._cluster import history, matching
+from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.workflow.api.activities import FAIL_ACTIVITY
 
 LONG = "é" * 501
 BIG = payloads(2 * MIB)
@@ -142,6 +143,8 @@ BAD = {
     "RespondWorkflowTaskCompleted": [
         ({"identity": LONG}, "Identity length"),
         ({"deployment_options": VERSIONED}, "worker versioning"),
+        ({"worker_version_stamp": {"use_versioning": True}}, "worker versioning"),
+        ({"versioning_behavior": 1}, "worker versioning"),
         ({"intermediate_page": True}, "in pages"),
     ],
     "RespondActivityTaskFailed": [
@@ -271,6 +274,9 @@ async def test_updates_get_an_id_and_a_wait_stage(frontend):
     [
         ({"cron_schedule": "* * * * *"}, {}, 0, "CronSchedule is not allowed."),
         ({"namespace": OTHER.name}, {}, 0, "did not match"),
+        ({"completion_callbacks": [{}]}, {}, 0, "not support completion callbacks"),
+        ({"on_conflict_options": {"attach_links": True}}, {}, 0, "on_conflict_options"),
+        ({}, {"request": {"completion_callbacks": [{}]}}, 1, "not support completion callbacks"),
         ({}, {"namespace": OTHER.name}, 1, "did not match"),
         ({}, {"workflow_execution": {**RUN, "run_id": RUN_ID}}, 1, "RunId is not allowed."),
         ({"workflow_id": "another"}, {}, 1, "not consistent"),
@@ -324,7 +330,7 @@ async def test_an_oversized_report_fails_the_activity(frontend, rpc, field, mess
     for name in (rpc, f"{rpc}ById"):
         response = await frontend.call(name, **GOOD[name], **{field: BIG})
         call = frontend.roles.calls.pop()
-        assert call.method is history.FAIL_ACTIVITY
+        assert call.method is FAIL_ACTIVITY
         assert call.request.failure.message == message
         assert call.request.failure.server_failure_info.non_retryable
         assert getattr(response, "cancel_requested", True)

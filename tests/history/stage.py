@@ -9,9 +9,13 @@ from temporalio.api.workflowservice import v1 as api
 from tests.matching.rig import WatchedStore
 from tests.scenarios import commands
 from tt_persist._api.limits import Limits
-from tt_persist._cluster import history, matching
+from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.transport import Transport
+from tt_persist._kinds.workflow.api.starts import START_WORKFLOW
+from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
+from tt_persist._kinds.workflow.api.workflows import SIGNAL_WORKFLOW
+from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist.testing import Cluster
 
 
@@ -41,7 +45,7 @@ class Stage:
             "workflow_task_timeout": commands.duration(120),
             "request_id": name,
         }
-        return self.call(history.START_WORKFLOW, name, **defaults | fields)
+        return self.call(START_WORKFLOW, name, **defaults | fields)
 
     async def begin(self, name, **fields):
         """Start a workflow, and return its first task."""
@@ -51,7 +55,7 @@ class Stage:
     def answer(self, task, *decisions, **fields):
         name = task.workflow_execution.workflow_id
         return self.call(
-            history.COMPLETE_WORKFLOW_TASK,
+            COMPLETE_WORKFLOW_TASK,
             name,
             task_token=task.task_token,
             commands=decisions,
@@ -66,7 +70,7 @@ class Stage:
         return answered.workflow_task
 
     def signal(self, name, **fields):
-        return self.call(history.SIGNAL_WORKFLOW, name, signal_name="go", **fields)
+        return self.call(SIGNAL_WORKFLOW, name, signal_name="go", **fields)
 
     def poll(self, name):
         return self.call(matching.POLL_WORKFLOW_TASK, name, task_queue={"name": name})
@@ -76,7 +80,7 @@ class Stage:
 
     def read(self, name, **fields):
         request = api.GetWorkflowExecutionHistoryRequest(maximum_page_size=256, **fields)
-        return self.call(history.GET_HISTORY, name, request=request)
+        return self.call(GET_HISTORY, name, request=request)
 
     def await_result(self, name):
         only_close = "HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT"

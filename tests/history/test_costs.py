@@ -12,7 +12,10 @@ from tt_persist._api.errors import InvalidArgument, NotFound
 from tt_persist._api.limits import KIB, MIB
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._cluster import history
+from tt_persist._kinds.workflow.api.activities import HEARTBEAT_ACTIVITY
+from tt_persist._kinds.workflow.api.activity_control import PAUSE_ACTIVITY, UPDATE_ACTIVITY_OPTIONS
+from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
+from tt_persist._kinds.workflow.api.workflows import RESET_WORKFLOW
 from tt_persist._kinds.workflow.machine import external_payloads
 from tt_persist._runtime.clock import SkippingClock
 
@@ -55,21 +58,21 @@ async def cancel_children(stage, count):
 
 async def answer_beside_paused_activities(stage, count):
     task = await stage.answer_and_go_on(await stage.begin("a"), *activities(count))
-    await stage.call(history.PAUSE_ACTIVITY, "a", type="Act")
+    await stage.call(PAUSE_ACTIVITY, "a", type="Act")
     return await calls_made_by(stage.answer(task))
 
 
 async def pause_one_more_activity(stage, count):
     await stage.answer(await stage.begin("a"), *activities(count))
-    await stage.call(history.PAUSE_ACTIVITY, "a", id="0")
-    return await calls_made_by(stage.call(history.PAUSE_ACTIVITY, "a", id="1"))
+    await stage.call(PAUSE_ACTIVITY, "a", id="0")
+    return await calls_made_by(stage.call(PAUSE_ACTIVITY, "a", id="1"))
 
 
 async def schedule_after_a_refusal(stage, count):
     task = await stage.answer_and_go_on(await stage.begin("a"), *activities(count))
     stale = encode_token(ActivityTaskToken(activity_id="gone"))
     with pytest.raises(NotFound):
-        await stage.call(history.HEARTBEAT_ACTIVITY, "a", task_token=stale)
+        await stage.call(HEARTBEAT_ACTIVITY, "a", task_token=stale)
     return await calls_made_by(stage.answer(task, commands.activity("one more")))
 
 
@@ -142,7 +145,7 @@ async def test_a_page_of_history_fetches_little_more_than_it_returns(db_url, rev
         while token or not event_ids:
             fields = {"maximum_page_size": 256, "next_page_token": token}
             page = await (
-                stage.call(history.GET_HISTORY_REVERSE, "a", **fields)
+                stage.call(GET_HISTORY_REVERSE, "a", **fields)
                 if reverse
                 else stage.read("a", next_page_token=token)
             )
@@ -169,9 +172,7 @@ async def test_a_reset_reads_the_events_that_it_drops_a_page_at_a_time():
             task = await stage.answer_and_go_on(task, commands.marker(value=commands.blob(800)))
         await stage.signal("a")
         sizes = sizes_fetched(stage)
-        await stage.call(
-            history.RESET_WORKFLOW, "a", workflow_task_finish_event_id=4, request_id="reset"
-        )
+        await stage.call(RESET_WORKFLOW, "a", workflow_task_finish_event_id=4, request_id="reset")
         assert max(sizes) < 2 * MIB
         events = (await stage.read("a")).history.events
         assert any(each.HasField("workflow_execution_signaled_event_attributes") for each in events)
@@ -209,8 +210,6 @@ async def test_restoring_the_options_of_many_activities_is_not_repeated_for_each
             task = await stage.begin("a")
             for activity in activities(count):
                 task = await stage.answer_and_go_on(task, activity)
-            restore = stage.call(
-                history.UPDATE_ACTIVITY_OPTIONS, "a", type="Act", restore_original=True
-            )
+            restore = stage.call(UPDATE_ACTIVITY_OPTIONS, "a", type="Act", restore_original=True)
             costs.append(await calls_made_by(restore) / count)
     assert costs[2] < 1.3 * costs[1]

@@ -18,7 +18,10 @@ from tt_persist._api.errors import (
     ResourceExhausted,
 )
 from tt_persist._api.limits import KIB, MIB
-from tt_persist._cluster import history
+from tt_persist._kinds.workflow.api.updates import UPDATE_WITH_START, UPDATE_WORKFLOW
+from tt_persist._kinds.workflow.api.workflow_tasks import RESET_STICKY_QUEUE
+from tt_persist._kinds.workflow.api.workflows import QUERY_WORKFLOW, TERMINATE_WORKFLOW
+from tt_persist._kinds.workflow.calls import RECORD_CHILD_CLOSED, SIGNAL_FROM_WORKFLOW
 from tt_persist._runtime.deadlines import deadline
 
 LARGE = commands.blob(500)
@@ -68,7 +71,7 @@ async def waiting(stage, calls):
         tasks.append(asyncio.create_task(call))
         await asyncio.sleep(0)
         # It takes the workflow's lock behind the call.
-        await stage.call(history.RESET_STICKY_QUEUE, str(len(tasks) - 1))
+        await stage.call(RESET_STICKY_QUEUE, str(len(tasks) - 1))
     del call
     yield tasks
     for task in tasks:
@@ -103,10 +106,10 @@ async def refuse_a_second_start(stage, name):
 async def abort_an_update(stage, name):
     async def ask():
         with pytest.raises(NotFound, match="aborted"):
-            await stage.call(history.UPDATE_WORKFLOW, name, **update())
+            await stage.call(UPDATE_WORKFLOW, name, **update())
 
     await stage.start(name)
-    await asyncio.gather(ask(), stage.call(history.TERMINATE_WORKFLOW, name))
+    await asyncio.gather(ask(), stage.call(TERMINATE_WORKFLOW, name))
 
 
 async def refuse_an_update_with_start(stage, name):
@@ -114,7 +117,7 @@ async def refuse_an_update_with_start(stage, name):
     start = {"request_id": "second", "input": LARGE}
     operations = [{"start_workflow": start}, {"update_workflow": update()}]
     with pytest.raises(AlreadyExists):
-        await stage.call(history.UPDATE_WITH_START, name, operations=operations)
+        await stage.call(UPDATE_WITH_START, name, operations=operations)
 
 
 @pytest.mark.parametrize(
@@ -137,7 +140,7 @@ async def test_awaiting_a_result_keeps_nothing_of_the_run(sqlite_url, growth):
             for name in names:
                 await stage.signal(name, input=LARGE)
             assert growth() < 2 * MIB
-            await stage.call(history.TERMINATE_WORKFLOW, "0")
+            await stage.call(TERMINATE_WORKFLOW, "0")
             (closing,) = (await results[0]).history.events
             assert closing.HasField("workflow_execution_terminated_event_attributes")
 
@@ -148,7 +151,7 @@ async def test_updates_that_nobody_waits_for_count_in_the_cache(sqlite_url, grow
             await stage.start(name)
             outer = deadline.set(asyncio.get_running_loop().time())
             with pytest.raises(DeadlineExceeded):
-                await stage.call(history.UPDATE_WORKFLOW, name, **update())
+                await stage.call(UPDATE_WORKFLOW, name, **update())
             deadline.reset(outer)
         assert growth() < 2 * MIB
 
@@ -159,7 +162,7 @@ async def test_the_runs_that_calls_wait_on_are_bounded(sqlite_url):
         for name in names:
             await stage.start(name, memo=memo)
         for _ in range(2):  # The room comes back.
-            queries = (stage.call(history.QUERY_WORKFLOW, name) for name in names)
+            queries = (stage.call(QUERY_WORKFLOW, name) for name in names)
             async with waiting(stage, queries) as calls:
                 await eventually(calls[-1].done)
                 refusals = [type(call.exception()) for call in calls if call.done()]
@@ -195,7 +198,7 @@ async def test_the_queries_that_wait_for_a_worker_are_bounded(sqlite_url):
     async with staged(sqlite_url, background=False, waiting_queries_bytes=2 * MIB) as stage:
         await stage.answer(await stage.begin("a", input=LARGE))
         for _ in range(2):  # The room comes back.
-            calls = [asyncio.create_task(stage.call(history.QUERY_WORKFLOW, "a")) for _ in range(9)]
+            calls = [asyncio.create_task(stage.call(QUERY_WORKFLOW, "a")) for _ in range(9)]
             await eventually(lambda calls=calls: sum(call.done() for call in calls) >= 5)
             for call in calls:
                 call.cancel()
@@ -215,8 +218,8 @@ async def signal_others(stage, name):
 @pytest.mark.parametrize(
     ("send", "method"),
     [
-        (report_to_parents, history.RECORD_CHILD_CLOSED),
-        (signal_others, history.SIGNAL_FROM_WORKFLOW),
+        (report_to_parents, RECORD_CHILD_CLOSED),
+        (signal_others, SIGNAL_FROM_WORKFLOW),
     ],
 )
 async def test_payloads_on_their_way_to_other_runs_are_bounded(

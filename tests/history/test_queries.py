@@ -6,6 +6,8 @@ from tests.cluster.test_ownership import Driver
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._cluster import history
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
+from tt_persist._kinds.workflow.api.workflows import QUERY_WORKFLOW
 from tt_persist.testing import Cluster
 
 
@@ -22,7 +24,7 @@ async def test_a_task_handed_out_again_carries_no_query_past_a_signal():
         await call(history.START_WORKFLOW_TASK, start)
         await driver.signal("order")
         asking = api.QueryWorkflowRequest(query={"query_type": "signals"})
-        query = asyncio.create_task(call(history.QUERY_WORKFLOW, asking))
+        query = asyncio.create_task(call(QUERY_WORKFLOW, asking))
         await asyncio.sleep(1)
 
         again = await call(history.START_WORKFLOW_TASK, start)
@@ -30,5 +32,5 @@ async def test_a_task_handed_out_again_carries_no_query_past_a_signal():
         done = api.RespondWorkflowTaskCompletedRequest(
             task_token=again.task_token, return_new_workflow_task=True
         )
-        assert (await call(history.COMPLETE_WORKFLOW_TASK, done)).workflow_task.queries
+        assert (await call(COMPLETE_WORKFLOW_TASK, done)).workflow_task.queries
         query.cancel()

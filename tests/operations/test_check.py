@@ -23,7 +23,7 @@ from tests.scenarios.stage import Stage
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
 from tt_persist._api.errors import Unavailable
-from tt_persist._kinds.workflow.effects.delivery import Delivery
+from tt_persist._kinds.workflow.effects import delivery
 from tt_persist._roles.history.processors import ShardProcessors
 from tt_persist._roles.housekeeping.checks import Problem
 from tt_persist._server.operations.resharding import reshard
@@ -204,13 +204,13 @@ async def test_a_parent_and_a_schedule_hear_that_a_discarded_run_has_ended(speci
 @pytest.mark.parametrize("loss", ["deleted", "discarded"])
 async def test_a_child_begins_though_its_parent_is_lost_as_it_starts_it(sqlite_url, loss):
     url, abandon = sqlite_url, {"parent_close_policy": "PARENT_CLOSE_POLICY_ABANDON"}
-    try_start = Delivery._try_start
+    try_start = delivery._try_start
 
     async def start_and_fail(*arguments):
         await try_start(*arguments)
         raise Unavailable("the reply was lost")
 
-    with mock.patch.object(Delivery, "_try_start", start_and_fail):
+    with mock.patch.object(delivery, "_try_start", start_and_fail):
         async with own_server(url) as address, connect(address) as connection:
             parent = await start_idle(Stage("parent", connection), child("child", **abandon))
             await until(lambda: snapshot(url, workflow_id="child"), lambda found: found["runs"])

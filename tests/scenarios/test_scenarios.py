@@ -1,11 +1,13 @@
 """Plays every scenario on tt-persist. `differential/` also plays them on Temporal's server."""
 
+import functools
+
 import pytest
 
 from tests.scenarios.catalogue import play_all, scenarios_in
 from tests.scenarios.random_play import random_scenarios
 from tests.scenarios.server import own_server
-from tt_persist._kinds.workflow.effects.delivery import Delivery
+from tt_persist._kinds.workflow.effects import delivery
 
 SETS = {
     "sdk": scenarios_in("sdk"),
@@ -34,13 +36,12 @@ async def test_reloading_every_run_from_sqlite(name, subtests, sqlite_url):
 
 
 async def test_delivering_every_task_twice(subtests, monkeypatch):
-    deliver = Delivery.deliver
-
-    async def twice(*arguments):
+    async def twice(deliver, *arguments):
         await deliver(*arguments)
         await deliver(*arguments)
 
-    monkeypatch.setattr(Delivery, "deliver", twice)
+    for name, deliver in delivery._DELIVERIES.items():
+        monkeypatch.setitem(delivery._DELIVERIES, name, functools.partial(twice, deliver))
     between_runs = ("sdk.children.", "raw.chains.")
     scenarios = [each for each in SETS["sdk"] + SETS["raw"] if each.name.startswith(between_runs)]
     await _play(scenarios, subtests, own_server())

@@ -37,7 +37,8 @@ async def test_serve_stores_in_the_working_directory_reports_and_stops_on_sigter
             'queue_lag_seconds_count{queue="timer"} [1-9]',
         ):
             assert re.search(f"^tt_persist_{sample}", metrics, re.MULTILINE), sample
-        assert 'frontend-1 -> history-1 StartWorkflow "quadruple-1" request {' in process.output
+        started = 'frontend-1 -> history-1 StartWorkflowExecution "quadruple-1" request {'
+        assert started in process.output
         logs = [json.loads(line) for line in process.output.splitlines() if line.startswith("{")]
         assert {log["level"] for log in logs} == {"info"}
         assert logs[-1]["event"] == "Stopped"
@@ -103,7 +104,10 @@ def test_wire_prints_one_workflow_as_json_between_named_hosts():
     for line in lines:
         frame = re.fullmatch(r'#\d+ (\w+)-[12] (?:->|<-) (\w+)-[12] (\w+) ".*?" (\w+) (\{.*)', line)
         requests.setdefault(frame.groups()[:4], json.loads(frame[5]))
-    assert requests["frontend", "history", "StartWorkflow", "request"]["workflowId"] == "greeting"
+    assert (
+        requests["frontend", "history", "StartWorkflowExecution", "request"]["workflowId"]
+        == "greeting"
+    )
     assert ("history", "matching", "AddTask", "request") in requests
     assert ("matching", "history", "StartActivityTask", "response") in requests
 

@@ -5,20 +5,21 @@ import uuid
 from collections.abc import Sequence
 
 from google.protobuf.message import Message
-from temporalio.api.common.v1 import Link, WorkflowExecution
+from temporalio.api.common.v1 import Link, Priority, WorkflowExecution
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions
 from temporalio.api.enums.v1 import TaskQueueKind, WorkerVersioningMode
 from temporalio.api.taskqueue.v1 import TaskQueue
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import Limits
+from tt_persist._api.task_queues import PARTITION_PREFIX
 
 PAYLOAD_TOO_LARGE = "Blob data size exceeds limit."
 LINKS_PER_REQUEST = 10
 LINK_BYTES = 4000
+CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-_PARTITION_PREFIX = "/_sys/"
-_CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_MAX_FAIRNESS_KEY_BYTES = 64
 _NORMAL = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
 _VERSIONED = WorkerVersioningMode.WORKER_VERSIONING_MODE_VERSIONED
@@ -67,7 +68,7 @@ def check_enum(request: Message, field: str) -> None:
 
 
 def canonical_run_id(run_id: str) -> str:
-    if not run_id or _CANONICAL_UUID.fullmatch(run_id):
+    if not run_id or CANONICAL_UUID.fullmatch(run_id):
         return run_id
     try:
         return str(uuid.UUID(run_id))
@@ -110,9 +111,9 @@ def check_queue_name(name: str, limits: Limits, *, partition_allowed: bool = Fal
         raise InvalidArgument("missing task queue name")
     if len(name.encode()) > limits.id_bytes:
         raise InvalidArgument("taskQueue length exceeds limit")
-    if name.startswith(_PARTITION_PREFIX) and not partition_allowed:
+    if name.startswith(PARTITION_PREFIX) and not partition_allowed:
         raise InvalidArgument(
-            f"task queue name cannot start with reserved prefix {_PARTITION_PREFIX}"
+            f"task queue name cannot start with reserved prefix {PARTITION_PREFIX}"
         )
 
 
@@ -120,6 +121,15 @@ def check_unversioned(options: WorkerDeploymentOptions, use_versioning: bool = F
     """A worker may name its build and deployment, but not ask to be routed by them."""
     if use_versioning or options.worker_versioning_mode == _VERSIONED:
         raise unsupported("worker versioning", "this worker's configuration")
+
+
+def check_priority(priority: Priority, context: str = "") -> None:
+    if priority.priority_key < 0:
+        raise InvalidArgument(f"{context}priority key can't be negative")
+    if len(priority.fairness_key.encode()) > _MAX_FAIRNESS_KEY_BYTES:
+        raise InvalidArgument(f"{context}fairness key length exceeds limit")
+    if priority.fairness_weight < 0:
+        raise InvalidArgument(f"{context}fairness weight must be greater than zero")
 
 
 def check_links(links: Sequence[Link]) -> None:

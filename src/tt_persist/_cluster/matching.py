@@ -1,5 +1,7 @@
 """Matching's methods. The target's name is a task queue, or one of its partitions."""
 
+from typing import Any
+
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.workflowservice import v1 as api
 
@@ -9,6 +11,12 @@ from tt_persist._cluster.calls import Method, RequestT, ResponseT
 SERVICE = "matching"
 PRIORITIES = range(1, 6)
 """The priorities under which Matching stores tasks. The most urgent is 1."""
+
+
+def queued_task_identity(task: Any) -> str:
+    """Give a `QueuedTask`, and the intent that adds it, a text that is unique within the run."""
+    # Only an activity's task has an attempt, and only that is found stale by its time.
+    return f"dispatch {task.scheduled_event_id} {task.scheduled_at_ns if task.attempt else 0}"
 
 
 def _method(

@@ -3,6 +3,9 @@
 import asyncio
 from contextvars import ContextVar
 
+LONG_POLL_SECONDS = 20.0
+_ANSWER_MARGIN_SECONDS = 1.0
+
 deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 """When the caller stops waiting, in the event loop's time. Transports carry it over each hop."""
 
@@ -13,3 +16,8 @@ def seconds_left(at_most: float, margin_seconds: float = 0.0) -> float:
     if expires_at is None:
         return at_most
     return max(0.0, min(at_most, expires_at - asyncio.get_running_loop().time() - margin_seconds))
+
+
+def long_poll_seconds(at_most: float = LONG_POLL_SECONDS) -> float:
+    """Return how long a long poll may wait, so that an empty answer still arrives in time."""
+    return seconds_left(at_most, min(_ANSWER_MARGIN_SECONDS, seconds_left(at_most) / 4))

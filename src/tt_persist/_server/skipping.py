@@ -5,20 +5,20 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 from temporalio.api.enums.v1 import HistoryEventFilterType
-from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.transport import Transport, TransportWrapper
+from tt_persist._kinds.workflow.api.updates import POLL_UPDATE, UPDATE_WITH_START, UPDATE_WORKFLOW
+from tt_persist._kinds.workflow.calls import GET_HISTORY
+from tt_persist._kinds.workflow.machine.fields import next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._roles.housekeeping.paging import pointer_pages
 from tt_persist._runtime.clock import SkippingClock
 from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, Kind
 
-_WAIT_ON_WORKFLOW_TIME = frozenset(
-    {history.GET_HISTORY, history.POLL_UPDATE, history.UPDATE_WORKFLOW, history.UPDATE_WITH_START}
-)
+_WAIT_ON_WORKFLOW_TIME = frozenset({GET_HISTORY, POLL_UPDATE, UPDATE_WORKFLOW, UPDATE_WITH_START})
 _RELOCK_SECONDS = 0.5
 
 
@@ -44,10 +44,10 @@ class SkippingTransport(TransportWrapper):
         finally:
             self._clock.set_busy(call, False)
         if (
-            method is history.GET_HISTORY
+            method is GET_HISTORY
             and request.request.history_event_filter_type
             == HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
-            and any(map(_ends_chain, response.history.events))
+            and not all(map(next_run_id_in, response.history.events))
         ):
             self._clock.await_lock(_RELOCK_SECONDS)
         return response
@@ -64,8 +64,3 @@ async def note_stored_runs(executions: ExecutionStore, clock: SkippingClock) -> 
                 with contextlib.suppress(CorruptData, DecodeError):
                     run = WorkflowRun(key, run_id, await executions.load_run(shard_id, key, run_id))
                     clock.note_run(run_id, run.is_busy, run.running_activities)
-
-
-def _ends_chain(closing_event: HistoryEvent) -> bool:
-    attributes = getattr(closing_event, str(closing_event.WhichOneof("attributes")))
-    return not getattr(attributes, "new_execution_run_id", "")

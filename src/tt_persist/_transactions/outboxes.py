@@ -26,7 +26,7 @@ _NO_ARGUMENT: Any = object()
 
 
 class StartOptions(TypedDict, total=False):
-    """As for `temporalio.client.Client.start_workflow`."""
+    """The options of a start, which mean what they do in `Client.start_workflow`."""
 
     id: Required[str]
     task_queue: Required[str]
@@ -74,7 +74,7 @@ class _Requests:
 
 
 class Outbox(_Requests):
-    """Starts and signals workflows through a SQLAlchemy `Connection` or `Session`.
+    """An outbox that starts and signals workflows through a SQLAlchemy `Connection` or `Session`.
 
     Each call inserts one row and commits nothing. A server on the same database applies the
     request exactly once if the transaction commits. `namespace`, `data_converter` and
@@ -106,7 +106,7 @@ class Outbox(_Requests):
 
 
 class AsyncOutbox(_Requests):
-    """`Outbox` for a SQLAlchemy `AsyncConnection` or `AsyncSession`, or an asyncpg connection."""
+    """An `Outbox` for a SQLAlchemy `AsyncConnection` or `AsyncSession`, or for asyncpg."""
 
     async def start_workflow(
         self,
@@ -137,7 +137,7 @@ def _given(arg: Any) -> list[Any]:
 
 
 def _wait_for(encoding: Coroutine[Any, Any, list[NewRow]]) -> list[NewRow]:
-    """Codecs and interceptors are async, so they need an event loop of their own."""
+    """Run the encoding in an event loop of its own, since codecs and interceptors are async."""
 
     def run() -> list[NewRow]:
         # With a factory, the thread's own loop is left as it is.

@@ -1,4 +1,4 @@
-"""Has the SDK's client build a request, and keeps it instead of sending it."""
+"""Recording the requests that the SDK's client builds, instead of sending them."""
 
 import os
 import socket
@@ -20,12 +20,14 @@ MAX_REQUEST_BYTES = 4 * MIB
 
 
 class NewRow(NamedTuple):
+    """A request to insert into the outbox, under the target that keeps it in order."""
+
     target: bytes
     request: bytes
 
 
 class Recorder:
-    """Stands where the client expects its connection to a server."""
+    """A stand-in for the client's connection to a server, which keeps each request as a row."""
 
     def __init__(
         self, namespace: str, data_converter: DataConverter, interceptors: Sequence[Interceptor]
@@ -64,8 +66,6 @@ class Recorder:
             raise ValueError("the workflow ID is empty")
         request.made_at_ns = time.time_ns()
         data = request.SerializeToString()
-        if len(data) > MAX_REQUEST_BYTES:
-            raise ValueError(
-                f"a request of {len(data)} bytes is over the limit of {MAX_REQUEST_BYTES}"
-            )
+        if (size := len(data)) > MAX_REQUEST_BYTES:
+            raise ValueError(f"a request of {size} bytes is over the limit of {MAX_REQUEST_BYTES}")
         self.rows.append(NewRow(target_of(namespace, workflow_id), data))

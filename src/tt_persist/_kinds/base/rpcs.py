@@ -115,14 +115,18 @@ class Rpc(Method[RequestT, ResponseT]):
     """The message in `request.task_token`, which then holds the routing key."""
     routing_key: str | Callable[[RequestT], str] = ""
     """The ID by which History finds the shard and locks the run: its dotted path, or a getter."""
-    run_id: str = ""
-    """The dotted path of the run ID for the `transition`. Without one, the current run is used."""
-    check: Callable[[Call, RequestT], None] | None = None
+    run_id: str | Callable[[RequestT], str] = ""
+    """The run for the `transition`, given likewise. It defaults to the token's or the current."""
+    check: Callable[[Call, RequestT], object] | None = None
     """Refuses a request that is wrong whatever the run's state, and fills in its defaults."""
     serve: Callable[[Call, RequestT], Awaitable[ResponseT]] | None = None
     """Answers in the frontend, for an RPC that is more than one call to History."""
-    transition: Callable[[Any, RequestT], ResponseT | None] | None = None
-    """Is applied to the locked run and committed. None stands for an empty response."""
+    transition: (
+        Callable[[Any, RequestT], ResponseT | None]
+        | Callable[[Any, Any, RequestT], ResponseT | None]
+        | None
+    ) = None
+    """Is applied to the locked run, with any token and the request. None is an empty response."""
     long_poll: bool | Callable[[RequestT], bool] = False
     """A long poll counts towards a limit of its own, and is ended when the server stops."""
     on_stop: Callable[[], ResponseT] | None = None

@@ -10,9 +10,9 @@ from tt_persist._api.streams import STREAM_SERVICE, checks
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
 from tt_persist._cluster.history import SERVICE
+from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist._kinds.feed_base.api import ACTIVITY, WORKFLOW, check_owner, holder_id
-from tt_persist._kinds.workflow.calls_pb2 import RunReference
 
 FIND_OWNER_RUN = Method(SERVICE, "FindOwnerRun", RunReference, RunReference)
 """The call that returns the ID of a workflow's current run, or confirms the run that is named."""

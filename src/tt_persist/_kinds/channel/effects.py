@@ -6,13 +6,13 @@ from typing import Any
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.base.spec import Handler, handles
 from tt_persist._kinds.channel import api
 from tt_persist._kinds.channel.machine import channels, standalone
 from tt_persist._kinds.channel.machine.standalone import ChannelRun
 from tt_persist._kinds.feed_base.effects.holders import open_holder, watch
-from tt_persist._kinds.workflow.calls_pb2 import RunReference
 from tt_persist._kinds.workflow.components.streams import requests as on_workflow
 from tt_persist._kinds.workflow.components.streams.state import as_owner
 from tt_persist._kinds.workflow.machine.run import WorkflowRun

@@ -21,7 +21,7 @@ from tt_persist._kinds.schedule.machine.actions import (
 from tt_persist._kinds.schedule.machine.describe import PAUSED_ATTRIBUTE
 from tt_persist._kinds.schedule.machine.overlap import workflow_id_at
 from tt_persist._kinds.schedule.machine.spec import canonicalise
-from tt_persist._kinds.workflow.api.starts import prepare_start
+from tt_persist._kinds.workflow.api import starts
 from tt_persist.execution.records import Kind
 
 _ALLOW_DUPLICATE = WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
@@ -190,7 +190,7 @@ def _prepare_action(call: Call, action: ScheduleAction) -> None:
         raise InvalidArgument("Scheduled workflow must not contain WorkflowIDReusePolicy")
     start = plain_start(workflow)
     start.workflow_id = workflow_id_at(workflow.workflow_id, 0)
-    prepare_start(start, call.namespace, call.deps)
+    starts.START_WORKFLOW.validate(call, start)
     workflow.task_queue.kind = start.task_queue.kind
 
 

@@ -10,24 +10,23 @@ from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound
-from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
-from tt_persist._kinds.schedule import calls
 from tt_persist._kinds.schedule.api import CREATE, PATCH
 from tt_persist._kinds.schedule.machine import actions, changes
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 from tt_persist._kinds.schedule.schedule_pb2 import ScheduleIntent
+from tt_persist._kinds.workflow.api.workflows import CANCEL_WORKFLOW, TERMINATE_WORKFLOW
+from tt_persist._kinds.workflow.calls import RECORD_SCHEDULED_CHAIN_CLOSED, START_ON_BEHALF
 from tt_persist._kinds.workflow.calls_pb2 import ScheduledChainClosed
 from tt_persist._runtime.background import UnknownTask
-from tt_persist._runtime.deadlines import seconds_left
+from tt_persist._runtime.deadlines import long_poll_seconds
 from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import NamespaceState
 
 _Result = TypeVar("_Result")
 _WAIT_FOR_STARTS_SECONDS = 2.0
-_ANSWER_MARGIN_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 
 
@@ -63,11 +62,11 @@ async def _await_starts(session: Session[ScheduleRun], run: ScheduleRun) -> None
     def have_started() -> bool:
         return all(each.started for each in map(run.launched, awaited) if each is not None)
 
-    wait_seconds = seconds_left(_WAIT_FOR_STARTS_SECONDS, _ANSWER_MARGIN_SECONDS)
+    wait_seconds = long_poll_seconds(_WAIT_FOR_STARTS_SECONDS)
     await session.wait(run, have_started, wait_seconds)
 
 
-@handles(calls.RECORD_CHAIN_CLOSED)
+@handles(RECORD_SCHEDULED_CHAIN_CLOSED)
 async def record_chain_closed(
     engine: Engine, target: Target, closed: ScheduledChainClosed
 ) -> Empty:
@@ -105,7 +104,7 @@ async def _start(engine: Engine, key: WorkflowKey, run_id: str, chain: WorkflowE
         if namespace is None or namespace.state is not NamespaceState.REGISTERED:
             raise InvalidArgument("the namespace takes no new workflows")
         target = Target(key.namespace_id, chain.workflow_id)
-        await engine.deps.history.call(history.START_ON_BEHALF, target, call)
+        await engine.deps.history.call(START_ON_BEHALF, target, call)
     except (AlreadyExists, InvalidArgument) as error:
         in_use = isinstance(error, AlreadyExists)
         _log.log(
@@ -133,11 +132,11 @@ async def _stop(engine: Engine, key: WorkflowKey, run_id: str, intent: ScheduleI
             identity=identity,
             reason="cancelled by schedule overlap policy",
         )
-        await call(history.CANCEL_WORKFLOW, target, cancellation)
+        await call(CANCEL_WORKFLOW, target, cancellation)
     else:
         termination = api.TerminateWorkflowExecutionRequest(
             first_execution_run_id=chain.run_id,
             identity=identity,
             reason="terminated by schedule overlap policy",
         )
-        await call(history.TERMINATE_WORKFLOW, target, termination)
+        await call(TERMINATE_WORKFLOW, target, termination)

@@ -11,7 +11,6 @@ from tt_persist._kinds.schedule.machine.requests import OLDER_REQUESTS
 from tt_persist._kinds.schedule.machine.run import DEFINITION, OUTCOME, ScheduleRun
 from tt_persist._kinds.schedule.schedule_pb2 import ScheduleIntent
 from tt_persist._kinds.workflow.effects.owed import find_chain
-from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 from tt_persist.execution import ExecutionStore, WorkflowKey
 
 
@@ -26,13 +25,7 @@ async def _owed_tasks(run: ScheduleRun, executions: ExecutionStore) -> AsyncIter
         if chain is None:
             continue
         if chain.open_run is None:
-            inquiry = WorkflowIntent.Inquiry(
-                namespace_id=key.namespace_id,
-                workflow_id=key.workflow_id,
-                first_run_id=execution.run_id,
-                schedule_id=run.key.workflow_id,
-            )
-            yield chain.owes(WorkflowIntent(inquire=inquiry))
+            yield chain.owed_report(schedule_id=run.key.workflow_id)
         elif launched.terminate_sent and chain.has_missed_stop(terminate=True):
             yield OwedTask(run, ScheduleIntent(terminate=execution))
         elif launched.cancel_sent and chain.has_missed_stop(terminate=False):

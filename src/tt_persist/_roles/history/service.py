@@ -8,13 +8,14 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
+from tt_persist._api.tokens import decode_token
 from tt_persist._cluster import history as methods
 from tt_persist._cluster.calls import Handler, Method, Target
+from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.rpcs import Rpc
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
-from tt_persist._kinds.workflow.calls_pb2 import RunReference
 from tt_persist._roles.history.controller import ShardController
 from tt_persist.execution import ShardLease
 
@@ -57,13 +58,19 @@ class HistoryService:
 
 def _transition_handler(engine: Engine, run_type: type[Run[Any]], rpc: Rpc[Any, Any]) -> Handler:
     """Make the handler of an RPC that is one transition: lock, load, apply, commit."""
-    transition, run_id_of = rpc.transition, attrgetter(rpc.run_id) if rpc.run_id else None
+    transition: Callable[..., Message | None] | None = rpc.transition
     assert transition is not None
+    token_type, named = rpc.token_type, rpc.run_id
+    run_id_of = attrgetter(named) if named and isinstance(named, str) else named
 
-    async def serve(target: Target, request: Message) -> Message:
+    async def serve(target: Target, request: Any) -> Message:
+        if token_type is None:
+            arguments, run_id = [request], run_id_of(request) if run_id_of else ""
+        else:
+            token: Any = decode_token(token_type, request.task_token)
+            arguments, run_id = [token, request], token.run_id
         async with engine.open(run_type, target) as session:
-            run = await session.load(run_id_of(request) if run_id_of else "")
-            response: Message | None = await session.apply(run, transition, request)
+            response = await session.apply(await session.load(run_id), transition, *arguments)
         return rpc.response_type() if response is None else response
 
     return serve

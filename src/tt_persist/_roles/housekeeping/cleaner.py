@@ -9,7 +9,7 @@ import logging
 from tt_persist._api.errors import NotFound, ServiceError
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.workflow.calls_pb2 import RunReference
+from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._roles.housekeeping.checks import run_exists
 from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
 from tt_persist._roles.housekeeping.metrics import REMOVED

@@ -6,9 +6,9 @@ from functools import partial
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 
+from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.registry import KINDS
-from tt_persist._kinds.workflow.effects.owed import dispatch_identity
 from tt_persist._roles.housekeeping.checks import Problem
 from tt_persist._server.operations.damage import Damage, Repair
 from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
@@ -116,7 +116,7 @@ class Inspection:
                 remove = partial(Repairer.remove, place=place)
                 yield Damage(Problem.CORRUPT_ROW, "a backlog task cannot be decoded", remove)
                 continue
-            self._evidence.note(task.run_id, dispatch_identity(task))
+            self._evidence.note(task.run_id, queued_task_identity(task))
 
     async def _runs(self) -> AsyncIterator[Damage]:
         run_check = RunCheck(self._stores, self._audit, self._evidence, self.namespaces)

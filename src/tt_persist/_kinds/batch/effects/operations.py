@@ -10,9 +10,18 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound
-from tt_persist._cluster import history
 from tt_persist._cluster.calls import Caller, Target
 from tt_persist._kinds.batch.batch_pb2 import BatchTarget
+from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
+from tt_persist._kinds.workflow.api.workflows import (
+    CANCEL_WORKFLOW,
+    DELETE_WORKFLOW,
+    DESCRIBE_WORKFLOW,
+    RESET_WORKFLOW,
+    SIGNAL_WORKFLOW,
+    TERMINATE_WORKFLOW,
+)
+from tt_persist._kinds.workflow.calls import DELETE_CHAIN_FROM, GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist.errors import CorruptData
@@ -74,10 +83,10 @@ class Operation:
                     await self._terminate(target, execution, chosen.first_run_id)
                 case "deletion_operation" if chosen.was_open:
                     chain = ChainReference(first_run_id=chosen.first_run_id, run_id=chosen.run_id)
-                    await self._call(history.DELETE_CHAIN_FROM, target, chain)
+                    await self._call(DELETE_CHAIN_FROM, target, chain)
                 case "deletion_operation":
                     deletion = api.DeleteWorkflowExecutionRequest(workflow_execution=execution)
-                    await self._call(history.DELETE_WORKFLOW, target, deletion)
+                    await self._call(DELETE_WORKFLOW, target, deletion)
                 case "reset_operation":
                     await self._reset(target, execution)
         except NotFound:
@@ -102,11 +111,11 @@ class Operation:
         copy_set(request, signal, "input", "header")
         while True:
             try:
-                await self._call(history.SIGNAL_WORKFLOW, target, request)
+                await self._call(SIGNAL_WORKFLOW, target, request)
                 return
             except NotFound:
                 described = await self._call(
-                    history.DESCRIBE_WORKFLOW, target, api.DescribeWorkflowExecutionRequest()
+                    DESCRIBE_WORKFLOW, target, api.DescribeWorkflowExecutionRequest()
                 )
                 current = described.workflow_execution_info
                 if (
@@ -124,7 +133,7 @@ class Operation:
             reason=self._request.reason,
             request_id=self._batch_run_id,
         )
-        await self._call(history.CANCEL_WORKFLOW, target, request)
+        await self._call(CANCEL_WORKFLOW, target, request)
 
     async def _terminate(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
         termination = self._request.termination_operation
@@ -135,7 +144,7 @@ class Operation:
             reason=self._request.reason,
         )
         copy_set(request, termination, "details")
-        await self._call(history.TERMINATE_WORKFLOW, target, request)
+        await self._call(TERMINATE_WORKFLOW, target, request)
 
     async def _reset(self, target: Target, execution: WorkflowExecution) -> None:
         """Reset a run. Runs of one workflow ID share a request ID, so each ID is reset once."""
@@ -154,7 +163,7 @@ class Operation:
         if not options.HasField("workflow_task_id"):
             events = self._events(target, execution, options.HasField("last_workflow_task"))
             request.workflow_task_finish_event_id = await _task_ending(events)
-        await self._call(history.RESET_WORKFLOW, target, request)
+        await self._call(RESET_WORKFLOW, target, request)
 
     async def _events(
         self, target: Target, execution: WorkflowExecution, backwards: bool
@@ -169,13 +178,13 @@ class Operation:
                 reverse = api.GetWorkflowExecutionHistoryReverseRequest(
                     execution=execution, maximum_page_size=_EVENTS_PER_READ, next_page_token=token
                 )
-                page = await self._call(history.GET_HISTORY_REVERSE, target, reverse)
+                page = await self._call(GET_HISTORY_REVERSE, target, reverse)
             else:
                 forward = api.GetWorkflowExecutionHistoryRequest(
                     execution=execution, maximum_page_size=_EVENTS_PER_READ, next_page_token=token
                 )
                 call = GetHistoryRequest(request=forward, omit_unwritten_events=True)
-                page = await self._call(history.GET_HISTORY, target, call)
+                page = await self._call(GET_HISTORY, target, call)
             for event in page.history.events:
                 yield event
             if not (token := page.next_page_token):

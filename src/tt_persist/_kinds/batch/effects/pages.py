@@ -9,11 +9,11 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DataLoss, NotFound, namespace_not_found
-from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.batch.batch_pb2 import BatchPage, BatchProgress, BatchTarget
 from tt_persist._kinds.batch.machine import page_size
+from tt_persist._kinds.workflow.api.workflows import DESCRIBE_WORKFLOW
 from tt_persist.errors import CorruptData
 from tt_persist.execution import shard_of
 from tt_persist.visibility import VisibilityRecord, parse_query, read_page
@@ -123,7 +123,7 @@ async def _pin(deps: HistoryDependencies, namespace_id: str, execution: Executio
         return BatchTarget(workflow_id=workflow_id, run_id=execution.run_id)
     try:
         described = await deps.history.call(
-            history.DESCRIBE_WORKFLOW,
+            DESCRIBE_WORKFLOW,
             Target(namespace_id, workflow_id),
             api.DescribeWorkflowExecutionRequest(),
         )

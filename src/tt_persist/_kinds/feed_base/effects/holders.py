@@ -8,15 +8,13 @@ from typing import Any
 from temporalio.api.common.v1 import Execution
 
 from tt_persist._api.errors import not_found
-from tt_persist._cluster.calls import Target, seconds_left
+from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.feed_base.api import WORKFLOW
 from tt_persist._kinds.feed_base.machine import Holder
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._runtime.deadlines import long_poll_seconds
 from tt_persist.execution import Kind
-
-_LONG_POLL_SECONDS = 20.0
-_ANSWER_MARGIN_SECONDS = 1.0
 
 
 @contextlib.asynccontextmanager
@@ -43,10 +41,8 @@ async def _find_holder(session: Session[Any], run_id: str) -> Any:
 
 async def watch(session: Session[Any], run: Holder, *, wait: bool) -> AsyncIterator[Any]:
     """Yield the holder now and, with `wait`, after each commit until the long poll must end."""
-    wait_seconds = seconds_left(_LONG_POLL_SECONDS) if wait else 0.0
-    wait_seconds = seconds_left(wait_seconds, min(_ANSWER_MARGIN_SECONDS, wait_seconds / 4))
     now = asyncio.get_running_loop().time
-    ends_at = now() + wait_seconds
+    ends_at = now() + (long_poll_seconds() if wait else 0.0)
     yield run
     while now() < ends_at and await _next_commit(session, run, ends_at - now()):
         run = await _find_holder(session, run.run_id)

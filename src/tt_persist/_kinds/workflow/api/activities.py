@@ -1,169 +1,192 @@
-"""Reports on activities, by task token or by ID."""
+"""The RPCs that report on an activity, by its task token or by its ID.
 
-from typing import Any, TypeVar
+A report that is too large succeeds as a call, and fails the activity without a retry.
+"""
+
+from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import chain_of
+from tt_persist._api.fields import Fields
 from tt_persist._api.times import duration_ns
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._cluster import history
-from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.legacy import route
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
-from tt_persist._kinds.workflow.api.failures import fit_failure, server_failure
-from tt_persist.namespaces import Namespace
-
-_Report = TypeVar(
-    "_Report",
-    api.RecordActivityTaskHeartbeatRequest,
-    api.RespondActivityTaskCompletedRequest,
-    api.RespondActivityTaskFailedRequest,
-    api.RespondActivityTaskCanceledRequest,
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.api.reports import (
+    BUILD,
+    BUILD_DETAILS,
+    check_identity,
+    fit_failure,
+    server_failure,
 )
+from tt_persist._kinds.workflow.components.activities import outcome
+from tt_persist._kinds.workflow.machine.fields import convert
+
 _HEARTBEAT_TOO_LARGE = "Heartbeat details exceed size limit."
 
 
-class ActivityHandlers:
-    """A report that is too large succeeds as a call, and fails the activity for good."""
+async def _heartbeat(
+    call: Call, request: api.RecordActivityTaskHeartbeatRequest
+) -> api.RecordActivityTaskHeartbeatResponse:
+    if request.details.ByteSize() <= call.limits.payload_bytes:
+        return await call.forward(HEARTBEAT_ACTIVITY, request)
+    await _fail_instead(call, request, _HEARTBEAT_TOO_LARGE)
+    return api.RecordActivityTaskHeartbeatResponse(cancel_requested=True)
 
-    def __init__(self, deps: FrontendDependencies) -> None:
-        self._history = deps.history
-        self._limits = deps.limits
 
-    @route("RecordActivityTaskHeartbeat", Permission.WRITER, token_type=ActivityTaskToken)
-    async def heartbeat(
-        self,
-        namespace: Namespace,
-        token: ActivityTaskToken,
-        request: api.RecordActivityTaskHeartbeatRequest,
-    ) -> api.RecordActivityTaskHeartbeatResponse:
-        target = self._target(namespace, token, request.identity)
-        if request.details.ByteSize() > self._limits.payload_bytes:
-            await self._fail_instead(target, request, _HEARTBEAT_TOO_LARGE)
-            return api.RecordActivityTaskHeartbeatResponse(cancel_requested=True)
-        return await self._history.call(history.HEARTBEAT_ACTIVITY, target, request)
+async def _complete(
+    call: Call, request: api.RespondActivityTaskCompletedRequest
+) -> api.RespondActivityTaskCompletedResponse:
+    if request.result.ByteSize() <= call.limits.payload_bytes:
+        return await call.forward(COMPLETE_ACTIVITY, request)
+    await _fail_instead(call, request, "Complete result exceeds size limit.")
+    return api.RespondActivityTaskCompletedResponse()
 
-    @route("RespondActivityTaskCompleted", Permission.WRITER, token_type=ActivityTaskToken)
-    async def complete(
-        self,
-        namespace: Namespace,
-        token: ActivityTaskToken,
-        request: api.RespondActivityTaskCompletedRequest,
-    ) -> api.RespondActivityTaskCompletedResponse:
-        target = self._target(namespace, token, request.identity)
-        if request.result.ByteSize() > self._limits.payload_bytes:
-            await self._fail_instead(target, request, "Complete result exceeds size limit.")
-            return api.RespondActivityTaskCompletedResponse()
-        return await self._history.call(history.COMPLETE_ACTIVITY, target, request)
 
-    @route("RespondActivityTaskCanceled", Permission.WRITER, token_type=ActivityTaskToken)
-    async def cancel(
-        self,
-        namespace: Namespace,
-        token: ActivityTaskToken,
-        request: api.RespondActivityTaskCanceledRequest,
-    ) -> api.RespondActivityTaskCanceledResponse:
-        target = self._target(namespace, token, request.identity)
-        if request.details.ByteSize() > self._limits.payload_bytes:
-            await self._fail_instead(target, request, "Cancel details exceed size limit.")
-            return api.RespondActivityTaskCanceledResponse()
-        return await self._history.call(history.CANCEL_ACTIVITY, target, request)
+async def _cancel(
+    call: Call, request: api.RespondActivityTaskCanceledRequest
+) -> api.RespondActivityTaskCanceledResponse:
+    if request.details.ByteSize() <= call.limits.payload_bytes:
+        return await call.forward(CANCEL_ACTIVITY, request)
+    await _fail_instead(call, request, "Cancel details exceed size limit.")
+    return api.RespondActivityTaskCanceledResponse()
 
-    @route("RespondActivityTaskFailed", Permission.WRITER, token_type=ActivityTaskToken)
-    async def fail(
-        self,
-        namespace: Namespace,
-        token: ActivityTaskToken,
-        request: api.RespondActivityTaskFailedRequest,
-    ) -> api.RespondActivityTaskFailedResponse:
-        if request.HasField("failure") and not request.failure.HasField("application_failure_info"):
-            raise InvalidArgument("Failure must have ApplicationFailureInfo.")
-        return await self._fail(namespace, token, request)
 
-    @route("RecordActivityTaskHeartbeatById", Permission.WRITER)
-    async def heartbeat_by_id(
-        self, namespace: Namespace, request: api.RecordActivityTaskHeartbeatByIdRequest
-    ) -> api.RecordActivityTaskHeartbeatByIdResponse:
-        report = self._with_token(namespace, request, api.RecordActivityTaskHeartbeatRequest)
-        response = await self.heartbeat(namespace, *report)
-        return api.RecordActivityTaskHeartbeatByIdResponse(
-            cancel_requested=response.cancel_requested,
-            activity_paused=response.activity_paused,
-            activity_reset=response.activity_reset,
-        )
+async def _fail_instead(call: Call, report: Any, message: str) -> None:
+    request = api.RespondActivityTaskFailedRequest(
+        namespace=report.namespace,
+        task_token=report.task_token,
+        identity=report.identity,
+        failure=server_failure(message),
+    )
+    await call.forward(FAIL_ACTIVITY, request)
 
-    @route("RespondActivityTaskCompletedById", Permission.WRITER)
-    async def complete_by_id(
-        self, namespace: Namespace, request: api.RespondActivityTaskCompletedByIdRequest
-    ) -> api.RespondActivityTaskCompletedByIdResponse:
-        report = self._with_token(namespace, request, api.RespondActivityTaskCompletedRequest)
-        await self.complete(namespace, *report)
-        return api.RespondActivityTaskCompletedByIdResponse()
 
-    @route("RespondActivityTaskCanceledById", Permission.WRITER)
-    async def cancel_by_id(
-        self, namespace: Namespace, request: api.RespondActivityTaskCanceledByIdRequest
-    ) -> api.RespondActivityTaskCanceledByIdResponse:
-        report = self._with_token(namespace, request, api.RespondActivityTaskCanceledRequest)
-        await self.cancel(namespace, *report)
-        return api.RespondActivityTaskCanceledByIdResponse()
+def _check_failure(call: Call, request: api.RespondActivityTaskFailedRequest) -> None:
+    if request.HasField("failure") and not request.failure.HasField("application_failure_info"):
+        raise InvalidArgument("Failure must have ApplicationFailureInfo.")
+    check_identity(call, request)
 
-    @route("RespondActivityTaskFailedById", Permission.WRITER)
-    async def fail_by_id(
-        self, namespace: Namespace, request: api.RespondActivityTaskFailedByIdRequest
-    ) -> api.RespondActivityTaskFailedByIdResponse:
-        report = self._with_token(namespace, request, api.RespondActivityTaskFailedRequest)
-        response = await self._fail(namespace, *report)
-        return api.RespondActivityTaskFailedByIdResponse(failures=response.failures)
 
-    async def _fail(
-        self,
-        namespace: Namespace,
-        token: ActivityTaskToken,
-        request: api.RespondActivityTaskFailedRequest,
-    ) -> api.RespondActivityTaskFailedResponse:
-        target = self._target(namespace, token, request.identity)
-        for failure in chain_of(request.failure):
-            if duration_ns(failure.application_failure_info.next_retry_delay) < 0:
-                raise InvalidArgument("NextRetryDelay is not a valid duration: it is negative.")
-        response = api.RespondActivityTaskFailedResponse()
-        if request.last_heartbeat_details.ByteSize() > self._limits.payload_bytes:
-            request.ClearField("last_heartbeat_details")
-            response.failures.append(server_failure(_HEARTBEAT_TOO_LARGE))
-        if fit_failure(request.failure, self._limits):
-            response.failures.append(request.failure)
-        await self._history.call(history.FAIL_ACTIVITY, target, request)
-        return response
+async def _fail(
+    call: Call, request: api.RespondActivityTaskFailedRequest
+) -> api.RespondActivityTaskFailedResponse:
+    for failure in chain_of(request.failure):
+        if duration_ns(failure.application_failure_info.next_retry_delay) < 0:
+            raise InvalidArgument("NextRetryDelay is not a valid duration: it is negative.")
+    response = api.RespondActivityTaskFailedResponse()
+    if request.last_heartbeat_details.ByteSize() > call.limits.payload_bytes:
+        request.ClearField("last_heartbeat_details")
+        response.failures.append(server_failure(_HEARTBEAT_TOO_LARGE))
+    if fit_failure(request.failure, call.limits):
+        response.failures.append(request.failure)
+    await call.forward(FAIL_ACTIVITY, request)
+    return response
 
-    async def _fail_instead(self, target: Target, report: _Report, message: str) -> None:
-        request = api.RespondActivityTaskFailedRequest(
-            namespace=report.namespace,
-            task_token=report.task_token,
-            identity=report.identity,
-            failure=server_failure(message),
-        )
-        await self._history.call(history.FAIL_ACTIVITY, target, request)
 
-    def _target(self, namespace: Namespace, token: ActivityTaskToken, identity: str) -> Target:
-        checks.check_length(identity, "Identity", self._limits)
-        return Target(namespace.id, token.workflow_id)
+# In every report, `resource_id` repeats the workflow ID as a hint for proxies.
+HEARTBEAT_ACTIVITY = Rpc(
+    api.RecordActivityTaskHeartbeatRequest,
+    api.RecordActivityTaskHeartbeatResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read="identity details", harmless="resource_id"),
+    token_type=ActivityTaskToken,
+    routing_key="workflow_id",
+    check=check_identity,
+    serve=_heartbeat,
+    transition=outcome.heartbeat,
+)
+COMPLETE_ACTIVITY = Rpc(
+    api.RespondActivityTaskCompletedRequest,
+    api.RespondActivityTaskCompletedResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read=f"identity result {BUILD}", harmless=f"resource_id {BUILD_DETAILS}"),
+    token_type=ActivityTaskToken,
+    routing_key="workflow_id",
+    check=check_identity,
+    serve=_complete,
+    transition=outcome.complete,
+)
+CANCEL_ACTIVITY = Rpc(
+    api.RespondActivityTaskCanceledRequest,
+    api.RespondActivityTaskCanceledResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read=f"identity details {BUILD}", harmless=f"resource_id {BUILD_DETAILS}"),
+    token_type=ActivityTaskToken,
+    routing_key="workflow_id",
+    check=check_identity,
+    serve=_cancel,
+    transition=outcome.cancel,
+)
+FAIL_ACTIVITY = Rpc(
+    api.RespondActivityTaskFailedRequest,
+    api.RespondActivityTaskFailedResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read=f"identity failure cause last_heartbeat_details {BUILD}",
+        harmless=f"resource_id {BUILD_DETAILS}",
+    ),
+    token_type=ActivityTaskToken,
+    routing_key="workflow_id",
+    check=_check_failure,
+    serve=_fail,
+    transition=outcome.fail,
+)
 
-    def _with_token(
-        self, namespace: Namespace, by_id: Any, report_type: type[_Report]
-    ) -> tuple[ActivityTaskToken, _Report]:
-        """The same report, as a worker that held a token for the activity would send it."""
-        checks.check_required(by_id.workflow_id, "WorkflowId", self._limits)
-        checks.check_required(by_id.activity_id, "ActivityId", self._limits)
-        token = ActivityTaskToken(
-            namespace_id=namespace.id,
-            workflow_id=by_id.workflow_id,
-            run_id=checks.canonical_run_id(by_id.run_id),
-            activity_id=by_id.activity_id,
-        )
-        shared = report_type.DESCRIPTOR.fields_by_name
-        fields = {field.name: value for field, value in by_id.ListFields() if field.name in shared}
-        return token, report_type(task_token=encode_token(token), **fields)
+
+def _by_id(
+    by_token: Rpc[Any, Any], request_type: Any, response_type: Any, read: str, harmless: str = ""
+) -> Rpc[Any, Any]:
+    """Declare the RPC that makes the same report for an activity that it names by ID."""
+
+    async def serve(call: Call, request: Any) -> Any:
+        checks.check_required(request.workflow_id, "WorkflowId", call.limits)
+        checks.check_required(request.activity_id, "ActivityId", call.limits)
+        call.token = convert(request, ActivityTaskToken)
+        call.token.namespace_id = call.namespace.id
+        call.token.run_id = checks.canonical_run_id(request.run_id)
+        report = convert(request, by_token.request_type)
+        report.task_token = encode_token(call.token)
+        assert by_token.serve is not None
+        return convert(await by_token.serve(call, report), response_type)
+
+    fields = Fields(f"workflow_id run_id activity_id identity {read}", f"resource_id {harmless}")
+    return Rpc(
+        request_type,
+        response_type,
+        permission=Permission.WRITER,
+        fields=fields,
+        check=check_identity,
+        serve=serve,
+    )
+
+
+HEARTBEAT_ACTIVITY_BY_ID = _by_id(
+    HEARTBEAT_ACTIVITY,
+    api.RecordActivityTaskHeartbeatByIdRequest,
+    api.RecordActivityTaskHeartbeatByIdResponse,
+    read="details",
+)
+COMPLETE_ACTIVITY_BY_ID = _by_id(
+    COMPLETE_ACTIVITY,
+    api.RespondActivityTaskCompletedByIdRequest,
+    api.RespondActivityTaskCompletedByIdResponse,
+    read="result",
+)
+CANCEL_ACTIVITY_BY_ID = _by_id(
+    CANCEL_ACTIVITY,
+    api.RespondActivityTaskCanceledByIdRequest,
+    api.RespondActivityTaskCanceledByIdResponse,
+    read="details deployment_options.build_id",
+    # As in `BUILD_DETAILS`, the event has no place for these.
+    harmless="deployment_options.deployment_name deployment_options.worker_versioning_mode",
+)
+FAIL_ACTIVITY_BY_ID = _by_id(
+    FAIL_ACTIVITY,
+    api.RespondActivityTaskFailedByIdRequest,
+    api.RespondActivityTaskFailedByIdResponse,
+    read="failure cause last_heartbeat_details",
+)

@@ -1,72 +1,98 @@
-"""Operators' calls on a workflow's pending activities."""
-
-from typing import Any
+"""The RPCs with which operators pause, unpause, reset and change pending activities."""
 
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.fields import Fields
 from tt_persist._api.times import duration_ns
-from tt_persist._cluster import history
-from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.legacy import route
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
-from tt_persist.namespaces import Namespace
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.components.activities import control
 
 
-class ActivityControlHandlers:
-    def __init__(self, deps: FrontendDependencies) -> None:
-        self._history = deps.history
-        self._limits = deps.limits
-
-    @route("PauseActivity", Permission.WRITER)
-    async def pause(
-        self, namespace: Namespace, request: api.PauseActivityRequest
-    ) -> api.PauseActivityResponse:
-        target = self._target(namespace, request)
-        checks.check_length(request.reason, "Reason", self._limits)
-        return await self._history.call(history.PAUSE_ACTIVITY, target, request)
-
-    @route("UnpauseActivity", Permission.WRITER)
-    async def unpause(
-        self, namespace: Namespace, request: api.UnpauseActivityRequest
-    ) -> api.UnpauseActivityResponse:
-        target = self._target(namespace, request)
-        _check_jitter(request)
-        return await self._history.call(history.UNPAUSE_ACTIVITY, target, request)
-
-    @route("ResetActivity", Permission.WRITER)
-    async def reset(
-        self, namespace: Namespace, request: api.ResetActivityRequest
-    ) -> api.ResetActivityResponse:
-        target = self._target(namespace, request)
-        _check_jitter(request)
-        return await self._history.call(history.RESET_ACTIVITY, target, request)
-
-    @route("UpdateActivityOptions", Permission.WRITER)
-    async def update_options(
-        self, namespace: Namespace, request: api.UpdateActivityOptionsRequest
-    ) -> api.UpdateActivityOptionsResponse:
-        target = self._target(namespace, request)
-        if request.restore_original:
-            if request.update_mask.paths:
-                raise InvalidArgument("Both UpdateMask and RestoreOriginal are provided")
-        elif not request.HasField("activity_options"):
-            raise InvalidArgument("ActivityOptions are not provided")
-        elif not request.HasField("update_mask"):
-            raise InvalidArgument("UpdateMask is not provided")
-        return await self._history.call(history.UPDATE_ACTIVITY_OPTIONS, target, request)
-
-    def _target(self, namespace: Namespace, request: Any) -> Target:
-        workflow_id = checks.check_execution(request, "execution", self._limits)
-        checks.check_length(request.identity, "Identity", self._limits)
-        by = request.WhichOneof("activity")
-        # The third choice, every activity, is a flag that may be sent as false.
-        if by is None or getattr(request, by) is False:
-            raise InvalidArgument("Either Activity.Id or Activity.Type should be set on request.")
-        return Target(namespace.id, workflow_id)
+def _check_choice(call: Call, request: control.ControlRequest) -> None:
+    checks.check_execution(request, "execution", call.limits)
+    checks.check_length(request.identity, "Identity", call.limits)
+    by = request.WhichOneof("activity")
+    # The third choice, every activity, is a flag that may be sent as false.
+    if by is None or getattr(request, by) is False:
+        raise InvalidArgument("Either Activity.Id or Activity.Type should be set on request.")
 
 
-def _check_jitter(request: api.UnpauseActivityRequest | api.ResetActivityRequest) -> None:
+def _check_pause(call: Call, request: api.PauseActivityRequest) -> None:
+    _check_choice(call, request)
+    checks.check_length(request.reason, "Reason", call.limits)
+
+
+def _check_retry(
+    call: Call, request: api.UnpauseActivityRequest | api.ResetActivityRequest
+) -> None:
+    _check_choice(call, request)
     if duration_ns(request.jitter) < 0:
         raise InvalidArgument("Jitter cannot be negative.")
+
+
+def _check_update(call: Call, request: api.UpdateActivityOptionsRequest) -> None:
+    _check_choice(call, request)
+    if request.restore_original:
+        if request.update_mask.paths:
+            raise InvalidArgument("Both UpdateMask and RestoreOriginal are provided")
+    elif not request.HasField("activity_options"):
+        raise InvalidArgument("ActivityOptions are not provided")
+    elif not request.HasField("update_mask"):
+        raise InvalidArgument("UpdateMask is not provided")
+
+
+PAUSE_ACTIVITY = Rpc(
+    api.PauseActivityRequest,
+    api.PauseActivityResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read="execution id type identity reason request_id"),
+    routing_key="execution.workflow_id",
+    run_id="execution.run_id",
+    check=_check_pause,
+    transition=control.pause,
+)
+
+# The other three leave no event or record in which to name their caller, so `identity` is harmless.
+UNPAUSE_ACTIVITY = Rpc(
+    api.UnpauseActivityRequest,
+    api.UnpauseActivityResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read="execution id type unpause_all reset_attempts reset_heartbeat jitter",
+        harmless="identity",
+    ),
+    routing_key="execution.workflow_id",
+    run_id="execution.run_id",
+    check=_check_retry,
+    transition=control.unpause,
+)
+RESET_ACTIVITY = Rpc(
+    api.ResetActivityRequest,
+    api.ResetActivityResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read="""execution id type match_all reset_heartbeat keep_paused jitter
+        restore_original_options""",
+        harmless="identity",
+    ),
+    routing_key="execution.workflow_id",
+    run_id="execution.run_id",
+    check=_check_retry,
+    transition=control.reset,
+)
+UPDATE_ACTIVITY_OPTIONS = Rpc(
+    api.UpdateActivityOptionsRequest,
+    api.UpdateActivityOptionsResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        # An option counts only if the mask names it, and a mask that names an unbuilt one fails.
+        read="execution id type match_all activity_options update_mask restore_original",
+        harmless="identity",
+    ),
+    routing_key="execution.workflow_id",
+    run_id="execution.run_id",
+    check=_check_update,
+    transition=control.update_options,
+)

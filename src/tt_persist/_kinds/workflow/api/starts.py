@@ -1,23 +1,18 @@
-"""Starting a workflow, alone or with a signal."""
+"""The RPCs that start a workflow, alone or with a signal."""
 
-from google.protobuf.duration_pb2 import Duration
-from temporalio.api.common.v1 import Priority
 from temporalio.api.enums.v1 import WorkflowIdConflictPolicy, WorkflowIdReusePolicy
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import is_repeated
+from tt_persist._api.fields import Fields
 from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.search_attributes import check_search_attributes
 from tt_persist._api.task_queues import refuse_internal_queue
-from tt_persist._cluster import history
-from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.legacy import route
 from tt_persist._kinds.base.lookup import invalid_state
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
-from tt_persist.namespaces import Namespace, NamespaceState
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist.namespaces import NamespaceState
 
 _AnyStart = api.StartWorkflowExecutionRequest | api.SignalWithStartWorkflowExecutionRequest
 
@@ -28,69 +23,88 @@ _FAIL = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_FAIL
 _USE_EXISTING = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
 _TERMINATE_EXISTING = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING
 
-_FAIRNESS_KEY_BYTES = 64
 _DURATIONS = {
     "workflow_execution_timeout": "WorkflowExecutionTimeoutSeconds",
     "workflow_run_timeout": "WorkflowRunTimeoutSeconds",
     "workflow_task_timeout": "WorkflowTaskTimeoutSeconds",
     "workflow_start_delay": "WorkflowStartDelaySeconds",
 }
-_OPTIONS_LEFT_OUT = {
-    "completion_callbacks": "completion callbacks",
+_OPTIONS = """workflow_id workflow_type task_queue input identity request_id header memo
+workflow_execution_timeout workflow_run_timeout workflow_task_timeout workflow_start_delay
+workflow_id_reuse_policy workflow_id_conflict_policy retry_policy cron_schedule search_attributes
+user_metadata links priority"""
+"""The fields that are read in both a start and a signal-with-start."""
+_REFUSED_OPTIONS = {
     "versioning_override": "worker versioning",
     "time_skipping_config": "time skipping for one workflow",
-    "time_skipping_state_propagation": "time skipping for one workflow",
-    "propagated_nexus_serialization_context": "Nexus",
-    "continued_failure": "a client continuing an earlier run",
-    "last_completion_result": "a client continuing an earlier run",
 }
 
 
-class StartHandlers:
-    def __init__(self, deps: FrontendDependencies) -> None:
-        self._deps = deps
-
-    @route("StartWorkflowExecution", Permission.WRITER)
-    async def start(
-        self, namespace: Namespace, request: api.StartWorkflowExecutionRequest
-    ) -> api.StartWorkflowExecutionResponse:
-        prepare_start(request, namespace, self._deps)
-        target = Target(namespace.id, request.workflow_id)
-        return await self._deps.history.call(history.START_WORKFLOW, target, request)
-
-    @route("SignalWithStartWorkflowExecution", Permission.WRITER)
-    async def signal_with_start(
-        self, namespace: Namespace, request: api.SignalWithStartWorkflowExecutionRequest
-    ) -> api.SignalWithStartWorkflowExecutionResponse:
-        limits = self._deps.limits
-        checks.check_required(request.signal_name, "SignalName", limits)
-        if request.workflow_id_conflict_policy == _FAIL:
-            raise InvalidArgument(
-                "Invalid WorkflowIDConflictPolicy: WORKFLOW_ID_CONFLICT_POLICY_FAIL "
-                "is not supported for this operation."
-            )
-        _prepare(request, namespace, self._deps, _USE_EXISTING)
-        checks.check_payloads(request.signal_input, limits)
-        target = Target(namespace.id, request.workflow_id)
-        return await self._deps.history.call(history.SIGNAL_WITH_START, target, request)
-
-
-def prepare_start(
-    request: api.StartWorkflowExecutionRequest, namespace: Namespace, deps: FrontendDependencies
-) -> None:
-    """Check a start and fill in its defaults, so that it is fit for History."""
-    _prepare(request, namespace, deps, _FAIL)
+def _check_start(call: Call, request: api.StartWorkflowExecutionRequest) -> None:
+    _check_options(call, request, _FAIL)
     if request.request_eager_execution:
         checks.check_unversioned(request.eager_worker_deployment_options)
 
 
-def _prepare(
-    request: _AnyStart,
-    namespace: Namespace,
-    deps: FrontendDependencies,
-    default_conflict_policy: WorkflowIdConflictPolicy.ValueType,
+START_WORKFLOW = Rpc(
+    api.StartWorkflowExecutionRequest,
+    api.StartWorkflowExecutionResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read=f"""{_OPTIONS} request_eager_execution on_conflict_options.attach_request_id
+        on_conflict_options.attach_completion_callbacks on_conflict_options.attach_links
+        eager_worker_deployment_options.build_id
+        eager_worker_deployment_options.worker_versioning_mode""",
+        # The task's completion names the deployment again, and is where it is recorded. The other
+        # two offer the server ways to reach the worker, which works as usual if they are not used.
+        harmless="""eager_worker_deployment_options.deployment_name
+        eager_worker_control_task_queue eager_worker_capabilities""",
+        refused={
+            **_REFUSED_OPTIONS,
+            "completion_callbacks": "completion callbacks",
+            "time_skipping_state_propagation": "time skipping for one workflow",
+            "propagated_nexus_serialization_context": "Nexus",
+            "continued_failure": "a client continuing an earlier run",
+            "last_completion_result": "a client continuing an earlier run",
+        },
+        allow_empty=True,
+    ),
+    routing_key="workflow_id",
+    check=_check_start,
+)
+
+
+def _check_with_signal(call: Call, request: api.SignalWithStartWorkflowExecutionRequest) -> None:
+    checks.check_required(request.signal_name, "SignalName", call.limits)
+    if request.workflow_id_conflict_policy == _FAIL:
+        raise InvalidArgument(
+            "Invalid WorkflowIDConflictPolicy: WORKFLOW_ID_CONFLICT_POLICY_FAIL "
+            "is not supported for this operation."
+        )
+    _check_options(call, request, _USE_EXISTING)
+    checks.check_payloads(request.signal_input, call.limits)
+
+
+SIGNAL_WITH_START = Rpc(
+    api.SignalWithStartWorkflowExecutionRequest,
+    api.SignalWithStartWorkflowExecutionResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read=f"{_OPTIONS} signal_name signal_input",
+        harmless="control",  # It is deprecated, and the Signaled event has no place for it.
+        refused=_REFUSED_OPTIONS,
+        allow_empty=True,
+    ),
+    routing_key="workflow_id",
+    check=_check_with_signal,
+)
+
+
+def _check_options(
+    call: Call, request: _AnyStart, default_conflict_policy: WorkflowIdConflictPolicy.ValueType
 ) -> None:
-    limits = deps.limits
+    """Check what every start has, and fill in its request ID and its ID policies."""
+    namespace, limits = call.namespace, call.limits
     if namespace.state is not NamespaceState.REGISTERED:
         raise invalid_state(namespace, NamespaceState.REGISTERED)
     checks.check_required(request.workflow_id, "WorkflowId", limits)
@@ -98,7 +112,7 @@ def _prepare(
     refuse_internal_queue(checks.check_task_queue(request, limits))
     checks.check_length(request.request_id, "RequestId", limits)
     if not request.request_id:
-        request.request_id = deps.new_id()
+        request.request_id = call.deps.new_id()
 
     # Most options are absent from most starts, so only those that are set are visited.
     for field, value in request.ListFields():
@@ -125,19 +139,14 @@ def _prepare(
             case "links":
                 checks.check_links(value)
             case "priority":
-                _check_priority(value)
+                checks.check_priority(value)
             case "workflow_id_reuse_policy" | "workflow_id_conflict_policy":
                 checks.check_enum(request, name)
-            case _ if name in _DURATIONS:
-                _check_duration(value, _DURATIONS[name])
-            case _ if name in _OPTIONS_LEFT_OUT and (is_repeated(field) or value.ByteSize()):
-                raise checks.unsupported(_OPTIONS_LEFT_OUT[name], name)
-    _settle_id_policies(request, default_conflict_policy)
+            case _ if name in _DURATIONS and (value.seconds < 0 or value.nanos < 0):
+                raise InvalidArgument(
+                    f"An invalid {_DURATIONS[name]} is set on request. cause: negative duration"
+                )
 
-
-def _settle_id_policies(
-    request: _AnyStart, default_conflict_policy: WorkflowIdConflictPolicy.ValueType
-) -> None:
     reuse, conflict = request.workflow_id_reuse_policy, request.workflow_id_conflict_policy
     if reuse == _TERMINATE_IF_RUNNING:
         if conflict:
@@ -154,17 +163,3 @@ def _settle_id_policies(
         )
     request.workflow_id_reuse_policy = reuse or _ALLOW_DUPLICATE
     request.workflow_id_conflict_policy = conflict or default_conflict_policy
-
-
-def _check_duration(duration: Duration, name: str) -> None:
-    if duration.seconds < 0 or duration.nanos < 0:
-        raise InvalidArgument(f"An invalid {name} is set on request. cause: negative duration")
-
-
-def _check_priority(priority: Priority) -> None:
-    if priority.priority_key < 0:
-        raise InvalidArgument("priority key can't be negative")
-    if len(priority.fairness_key.encode()) > _FAIRNESS_KEY_BYTES:
-        raise InvalidArgument("fairness key length exceeds limit")
-    if priority.fairness_weight < 0:
-        raise InvalidArgument("fairness weight must be greater than zero")

@@ -1,4 +1,4 @@
-"""Workers' answers to workflow tasks and queries."""
+"""The RPCs with which workers answer workflow tasks and queries, and give up a sticky queue."""
 
 from collections.abc import Iterator
 
@@ -6,80 +6,129 @@ from temporalio.api.enums.v1 import QueryResultType
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
+from tt_persist._api.fields import Fields
 from tt_persist._api.tokens_pb2 import QueryTaskToken, WorkflowTaskToken
-from tt_persist._cluster import history, matching
+from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.legacy import route
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
-from tt_persist._kinds.workflow.api.eager_activities import EagerActivities
-from tt_persist._kinds.workflow.api.failures import fit_failure
-from tt_persist.namespaces import Namespace
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.api import commands, reports
+from tt_persist._kinds.workflow.api.eager_activities import decline_limited
+from tt_persist._kinds.workflow.machine import completion, workflow_task
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
 def _namespaces_in_commands(request: api.RespondWorkflowTaskCompletedRequest) -> Iterator[str]:
-    """Where the workflow starts children, and sends signals and cancellations."""
+    """Yield the namespaces in which the commands start children, signal or cancel."""
     for command in request.commands:
         kind = command.WhichOneof("attributes")
         if kind and (name := getattr(getattr(command, kind), "namespace", "")):
             yield name
 
 
-class WorkflowTaskHandlers:
-    def __init__(self, deps: FrontendDependencies) -> None:
-        self._history = deps.history
-        self._matching = deps.matching
-        self._limits = deps.limits
-        self._eager_activities = EagerActivities(deps.matching, deps.limits.id_bytes)
+async def _complete(
+    call: Call, request: api.RespondWorkflowTaskCompletedRequest
+) -> api.RespondWorkflowTaskCompletedResponse:
+    checks.check_length(request.identity, "Identity", call.limits)
+    checks.check_unversioned(request.deployment_options)
+    if sticky_queue := request.sticky_attributes.worker_task_queue.name:
+        checks.check_queue_name(sticky_queue, call.limits)
+    await decline_limited(call, request)
+    return await call.forward(COMPLETE_WORKFLOW_TASK, request)
 
-    @route(
-        "RespondWorkflowTaskCompleted",
-        Permission.WRITER,
-        token_type=WorkflowTaskToken,
-        also_acts_in=_namespaces_in_commands,
-    )
-    async def complete(
-        self,
-        namespace: Namespace,
-        token: WorkflowTaskToken,
-        request: api.RespondWorkflowTaskCompletedRequest,
-    ) -> api.RespondWorkflowTaskCompletedResponse:
-        checks.check_length(request.identity, "Identity", self._limits)
-        checks.check_unversioned(
-            request.deployment_options,
-            request.worker_version_stamp.use_versioning or bool(request.versioning_behavior),
-        )
-        if request.page_number or request.intermediate_page:
-            raise checks.unsupported("completing a workflow task in pages", "page_number")
-        if sticky_queue := request.sticky_attributes.worker_task_queue.name:
-            checks.check_queue_name(sticky_queue, self._limits)
-        await self._eager_activities.decline_limited(namespace.id, request)
-        target = Target(namespace.id, token.workflow_id)
-        return await self._history.call(history.COMPLETE_WORKFLOW_TASK, target, request)
 
-    @route("RespondWorkflowTaskFailed", Permission.WRITER, token_type=WorkflowTaskToken)
-    async def fail(
-        self,
-        namespace: Namespace,
-        token: WorkflowTaskToken,
-        request: api.RespondWorkflowTaskFailedRequest,
-    ) -> api.RespondWorkflowTaskFailedResponse:
-        checks.check_length(request.identity, "Identity", self._limits)
-        fit_failure(request.failure, self._limits)
-        target = Target(namespace.id, token.workflow_id)
-        return await self._history.call(history.FAIL_WORKFLOW_TASK, target, request)
+COMPLETE_WORKFLOW_TASK = Rpc(
+    api.RespondWorkflowTaskCompletedRequest,
+    api.RespondWorkflowTaskCompletedResponse,
+    permission=Permission.WRITER,
+    also_acts_in=_namespaces_in_commands,
+    fields=Fields(
+        read=f"""{commands.READ} identity query_results return_new_workflow_task binary_checksum
+        force_create_new_workflow_task messages.id messages.protocol_instance_id messages.body
+        sticky_attributes.worker_task_queue.name sticky_attributes.schedule_to_start_timeout
+        worker_version_stamp.build_id deployment_options sdk_metadata metering_metadata
+        capabilities.discard_speculative_workflow_task_with_events""",
+        # The commands give the messages their order. The sticky queue's kind and normal name are
+        # known, `deployment` repeats `deployment_options`, and `resource_id` is a hint for proxies.
+        # The last three serve control tasks, which this server never sends to a worker.
+        harmless=f"""{commands.HARMLESS} messages.event_id messages.command_index
+        sticky_attributes.worker_task_queue.kind sticky_attributes.worker_task_queue.normal_name
+        deployment resource_id
+        worker_instance_key worker_control_task_queue notification_triggered_heartbeat""",
+        refused={
+            "worker_version_stamp.use_versioning": "worker versioning",
+            "versioning_behavior": "worker versioning",
+            "page_number": "completing a workflow task in pages",
+            "intermediate_page": "completing a workflow task in pages",
+        },
+    ),
+    token_type=WorkflowTaskToken,
+    routing_key="workflow_id",
+    serve=_complete,
+)
 
-    @route("RespondQueryTaskCompleted", Permission.WRITER, token_type=QueryTaskToken)
-    async def answer_query(
-        self,
-        namespace: Namespace,
-        token: QueryTaskToken,
-        request: api.RespondQueryTaskCompletedRequest,
-    ) -> api.RespondQueryTaskCompletedResponse:
-        if request.query_result.ByteSize() > self._limits.payload_bytes:
-            request.ClearField("query_result")
-            request.completed_type = QueryResultType.QUERY_RESULT_TYPE_FAILED
-            request.error_message = checks.PAYLOAD_TOO_LARGE
-        fit_failure(request.failure, self._limits)
-        target = Target(namespace.id, token.task_queue)
-        await self._matching.call(matching.ANSWER_QUERY, target, request)
-        return api.RespondQueryTaskCompletedResponse()
+
+def _check_failure(call: Call, request: api.RespondWorkflowTaskFailedRequest) -> None:
+    reports.check_identity(call, request)
+    reports.fit_failure(request.failure, call.limits)
+
+
+FAIL_WORKFLOW_TASK = Rpc(
+    api.RespondWorkflowTaskFailedRequest,
+    api.RespondWorkflowTaskFailedResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read=f"""cause failure identity binary_checksum messages.protocol_instance_id messages.body
+        {reports.BUILD}""",
+        # No command refers to these messages, and `resource_id` is a hint for proxies.
+        harmless=f"""messages.id messages.event_id messages.command_index resource_id
+        {reports.BUILD_DETAILS}""",
+    ),
+    token_type=WorkflowTaskToken,
+    routing_key="workflow_id",
+    check=_check_failure,
+    transition=completion.fail,
+)
+
+
+async def _answer_query(
+    call: Call, request: api.RespondQueryTaskCompletedRequest
+) -> api.RespondQueryTaskCompletedResponse:
+    """Hand the answer to the Matching partition in which the query waits for it."""
+    if request.query_result.ByteSize() > call.limits.payload_bytes:
+        request.ClearField("query_result")
+        request.completed_type = QueryResultType.QUERY_RESULT_TYPE_FAILED
+        request.error_message = checks.PAYLOAD_TOO_LARGE
+    reports.fit_failure(request.failure, call.limits)
+    target = Target(call.namespace.id, call.token.task_queue)
+    await call.deps.matching.call(matching.ANSWER_QUERY, target, request)
+    return api.RespondQueryTaskCompletedResponse()
+
+
+ANSWER_QUERY = Rpc(
+    api.RespondQueryTaskCompletedRequest,
+    api.RespondQueryTaskCompletedResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read="completed_type query_result error_message failure cause",
+        harmless="poller_group_id",  # It echoes a group that this server never gives out.
+    ),
+    token_type=QueryTaskToken,
+    serve=_answer_query,
+)
+
+
+def _reset_sticky_queue(run: WorkflowRun, _: api.ResetStickyTaskQueueRequest) -> None:
+    run.require_open()
+    workflow_task.clear_sticky(run)
+
+
+RESET_STICKY_QUEUE = Rpc(
+    api.ResetStickyTaskQueueRequest,
+    api.ResetStickyTaskQueueResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read="execution"),
+    routing_key="execution.workflow_id",
+    run_id="execution.run_id",
+    check=lambda call, request: checks.check_execution(request, "execution", call.limits),
+    transition=_reset_sticky_queue,
+)

@@ -1,109 +1,150 @@
-"""Calls on a workflow that has started: signal, query, describe, cancel, end and reset."""
+"""The RPCs that signal, query, describe, cancel, terminate, reset and delete a workflow."""
 
 from temporalio.api.enums.v1 import QueryRejectCondition, ResetReapplyType
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._cluster import history
-from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.legacy import route
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Permission
-from tt_persist.namespaces import Namespace
+from tt_persist._api.fields import Fields
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.components import signals
+from tt_persist._kinds.workflow.machine import closing
+
+_Stop = api.RequestCancelWorkflowExecutionRequest | api.TerminateWorkflowExecutionRequest
 
 
-class WorkflowHandlers:
-    def __init__(self, deps: FrontendDependencies) -> None:
-        self._history = deps.history
-        self._limits = deps.limits
+def _check_signal(call: Call, request: api.SignalWorkflowExecutionRequest) -> None:
+    checks.check_execution(request, "workflow_execution", call.limits)
+    checks.check_required(request.signal_name, "SignalName", call.limits)
+    checks.check_length(request.request_id, "RequestId", call.limits)
+    checks.check_links(request.links)
+    checks.check_payloads(request.input, call.limits)
 
-    @route("SignalWorkflowExecution", Permission.WRITER)
-    async def signal(
-        self, namespace: Namespace, request: api.SignalWorkflowExecutionRequest
-    ) -> api.SignalWorkflowExecutionResponse:
-        workflow_id = checks.check_execution(request, "workflow_execution", self._limits)
-        checks.check_required(request.signal_name, "SignalName", self._limits)
-        checks.check_length(request.request_id, "RequestId", self._limits)
-        checks.check_links(request.links)
-        checks.check_payloads(request.input, self._limits)
-        target = Target(namespace.id, workflow_id)
-        return await self._history.call(history.SIGNAL_WORKFLOW, target, request)
 
-    @route("QueryWorkflow", Permission.READER, long_poll=True)
-    async def query(
-        self, namespace: Namespace, request: api.QueryWorkflowRequest
-    ) -> api.QueryWorkflowResponse:
-        workflow_id = checks.check_execution(request, "execution", self._limits)
-        checks.check_present(request, "query", "WorkflowQuery")
-        checks.check_required(request.query.query_type, "QueryType", self._limits)
-        checks.check_payloads(request.query.query_args, self._limits)
-        checks.check_enum(request, "query_reject_condition")
-        if not request.query_reject_condition:
-            request.query_reject_condition = QueryRejectCondition.QUERY_REJECT_CONDITION_NONE
-        target = Target(namespace.id, workflow_id)
-        return await self._history.call(history.QUERY_WORKFLOW, target, request)
+SIGNAL_WORKFLOW = Rpc(
+    api.SignalWorkflowExecutionRequest,
+    api.SignalWorkflowExecutionResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read="workflow_execution signal_name input identity request_id header links",
+        harmless="control",  # It is deprecated, and the Signaled event has no place for it.
+    ),
+    routing_key="workflow_execution.workflow_id",
+    run_id="workflow_execution.run_id",
+    check=_check_signal,
+    transition=signals.receive,
+)
 
-    @route("DescribeWorkflowExecution", Permission.READER)
-    async def describe(
-        self, namespace: Namespace, request: api.DescribeWorkflowExecutionRequest
-    ) -> api.DescribeWorkflowExecutionResponse:
-        target = Target(namespace.id, checks.check_execution(request, "execution", self._limits))
-        return await self._history.call(history.DESCRIBE_WORKFLOW, target, request)
 
-    @route("RequestCancelWorkflowExecution", Permission.WRITER)
-    async def cancel(
-        self, namespace: Namespace, request: api.RequestCancelWorkflowExecutionRequest
-    ) -> api.RequestCancelWorkflowExecutionResponse:
-        workflow_id = checks.check_execution(request, "workflow_execution", self._limits)
-        checks.check_length(request.request_id, "RequestId", self._limits)
-        checks.check_links(request.links)
-        self._check_reason(request.reason)
-        target = Target(namespace.id, workflow_id)
-        return await self._history.call(history.CANCEL_WORKFLOW, target, request)
+def _check_query(call: Call, request: api.QueryWorkflowRequest) -> None:
+    checks.check_execution(request, "execution", call.limits)
+    checks.check_present(request, "query", "WorkflowQuery")
+    checks.check_required(request.query.query_type, "QueryType", call.limits)
+    checks.check_payloads(request.query.query_args, call.limits)
+    checks.check_enum(request, "query_reject_condition")
+    if not request.query_reject_condition:
+        request.query_reject_condition = QueryRejectCondition.QUERY_REJECT_CONDITION_NONE
 
-    @route("TerminateWorkflowExecution", Permission.WRITER)
-    async def terminate(
-        self, namespace: Namespace, request: api.TerminateWorkflowExecutionRequest
-    ) -> api.TerminateWorkflowExecutionResponse:
-        workflow_id = checks.check_execution(request, "workflow_execution", self._limits)
-        checks.check_links(request.links)
-        checks.check_payloads(request.details, self._limits)
-        self._check_reason(request.reason)
-        request.reason = request.reason or "terminated by user via frontend"
-        request.identity = request.identity or "frontend-service"
-        target = Target(namespace.id, workflow_id)
-        return await self._history.call(history.TERMINATE_WORKFLOW, target, request)
 
-    @route("ResetWorkflowExecution", Permission.WRITER)
-    async def reset(
-        self, namespace: Namespace, request: api.ResetWorkflowExecutionRequest
-    ) -> api.ResetWorkflowExecutionResponse:
-        checks.check_required(request.request_id, "RequestId", self._limits)
-        workflow_id = checks.check_execution(request, "workflow_execution", self._limits)
-        checks.check_enum(request, "reset_reapply_type")
-        self._check_reason(request.reason)
-        if request.post_reset_operations:
-            raise checks.unsupported("operations after a reset", "post_reset_operations")
-        if not request.reset_reapply_type:
-            request.reset_reapply_type = ResetReapplyType.RESET_REAPPLY_TYPE_ALL_ELIGIBLE
-        target = Target(namespace.id, workflow_id)
-        return await self._history.call(history.RESET_WORKFLOW, target, request)
+QUERY_WORKFLOW = Rpc(
+    api.QueryWorkflowRequest,
+    api.QueryWorkflowResponse,
+    permission=Permission.READER,
+    fields=Fields(read="execution query query_reject_condition"),
+    routing_key="execution.workflow_id",
+    check=_check_query,
+    long_poll=True,
+)
 
-    @route("DeleteWorkflowExecution", Permission.WRITER)
-    async def delete(
-        self, namespace: Namespace, request: api.DeleteWorkflowExecutionRequest
-    ) -> api.DeleteWorkflowExecutionResponse:
-        workflow_id = checks.check_execution(request, "workflow_execution", self._limits)
-        target = Target(namespace.id, workflow_id)
-        return await self._history.call(history.DELETE_WORKFLOW, target, request)
+DESCRIBE_WORKFLOW = Rpc(
+    api.DescribeWorkflowExecutionRequest,
+    api.DescribeWorkflowExecutionResponse,
+    permission=Permission.READER,
+    fields=Fields(read="execution"),
+    routing_key="execution.workflow_id",
+    check=lambda call, request: checks.check_execution(request, "execution", call.limits),
+)
 
-    @route("ResetStickyTaskQueue", Permission.WRITER)
-    async def reset_sticky_queue(
-        self, namespace: Namespace, request: api.ResetStickyTaskQueueRequest
-    ) -> api.ResetStickyTaskQueueResponse:
-        target = Target(namespace.id, checks.check_execution(request, "execution", self._limits))
-        return await self._history.call(history.RESET_STICKY_QUEUE, target, request)
 
-    def _check_reason(self, reason: str) -> None:
-        if len(reason.encode()) > self._limits.payload_bytes:
-            raise InvalidArgument("Reason length exceeds limit.")
+def _run_to_stop(request: _Stop) -> str:
+    """Return the ID of the run to load. A request that names a chain means its current run."""
+    return "" if request.first_execution_run_id else request.workflow_execution.run_id
+
+
+def _check_cancel(call: Call, request: api.RequestCancelWorkflowExecutionRequest) -> None:
+    checks.check_execution(request, "workflow_execution", call.limits)
+    checks.check_length(request.request_id, "RequestId", call.limits)
+    checks.check_links(request.links)
+    _check_reason(call, request.reason)
+
+
+CANCEL_WORKFLOW = Rpc(
+    api.RequestCancelWorkflowExecutionRequest,
+    api.RequestCancelWorkflowExecutionResponse,
+    permission=Permission.WRITER,
+    fields=Fields("workflow_execution first_execution_run_id identity request_id reason links"),
+    routing_key="workflow_execution.workflow_id",
+    run_id=_run_to_stop,
+    check=_check_cancel,
+    transition=signals.request_cancel,
+)
+
+
+def _check_terminate(call: Call, request: api.TerminateWorkflowExecutionRequest) -> None:
+    checks.check_execution(request, "workflow_execution", call.limits)
+    checks.check_links(request.links)
+    checks.check_payloads(request.details, call.limits)
+    _check_reason(call, request.reason)
+    request.reason = request.reason or "terminated by user via frontend"
+    request.identity = request.identity or "frontend-service"
+
+
+TERMINATE_WORKFLOW = Rpc(
+    api.TerminateWorkflowExecutionRequest,
+    api.TerminateWorkflowExecutionResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read="workflow_execution first_execution_run_id identity reason details links"),
+    routing_key="workflow_execution.workflow_id",
+    run_id=_run_to_stop,
+    check=_check_terminate,
+    transition=closing.terminate_on_request,
+)
+
+
+def _check_reset(call: Call, request: api.ResetWorkflowExecutionRequest) -> None:
+    checks.check_required(request.request_id, "RequestId", call.limits)
+    checks.check_execution(request, "workflow_execution", call.limits)
+    checks.check_enum(request, "reset_reapply_type")
+    _check_reason(call, request.reason)
+    if not request.reset_reapply_type:
+        request.reset_reapply_type = ResetReapplyType.RESET_REAPPLY_TYPE_ALL_ELIGIBLE
+
+
+RESET_WORKFLOW = Rpc(
+    api.ResetWorkflowExecutionRequest,
+    api.ResetWorkflowExecutionResponse,
+    permission=Permission.WRITER,
+    fields=Fields(
+        read="""workflow_execution workflow_task_finish_event_id identity request_id reason
+        reset_reapply_type reset_reapply_exclude_types""",
+        refused={"post_reset_operations": "operations after a reset"},
+    ),
+    routing_key="workflow_execution.workflow_id",
+    check=_check_reset,
+)
+
+DELETE_WORKFLOW = Rpc(
+    api.DeleteWorkflowExecutionRequest,
+    api.DeleteWorkflowExecutionResponse,
+    permission=Permission.WRITER,
+    fields=Fields(read="workflow_execution"),
+    routing_key="workflow_execution.workflow_id",
+    run_id="workflow_execution.run_id",
+    check=lambda call, request: checks.check_execution(request, "workflow_execution", call.limits),
+    transition=lambda run, _: closing.delete(run),
+)
+
+
+def _check_reason(call: Call, reason: str) -> None:
+    if len(reason.encode()) > call.limits.payload_bytes:
+        raise InvalidArgument("Reason length exceeds limit.")

@@ -19,10 +19,11 @@ from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest, StartOnBehalfRequest
 from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.machine import buffer, checks, start
+from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, start
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
+from tt_persist.execution import WorkflowKey
 
 CHILDREN = Collection("c", "children", PendingChild)
 
@@ -146,9 +147,8 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
     if initiated.HasField("priority") or run.state.HasField("priority"):
         request.priority.CopyFrom(activity.inherited_priority(run, initiated.priority))
     parent = on_behalf.parent
-    parent.namespace, parent.namespace_id = run.step.namespace.name, run.key.namespace_id
-    parent.execution.workflow_id, parent.execution.run_id = run.key.workflow_id, run.run_id
-    parent.initiated_event_id = initiated_event_id
+    parent.CopyFrom(callbacks.to_parent(run, initiated_event_id))
+    parent.namespace = run.step.namespace.name
     parent.root.CopyFrom(
         run.state.parent.root if run.state.HasField("parent") else parent.execution
     )
@@ -222,10 +222,6 @@ def _name_child(event: HistoryEvent, child: PendingChild, initiated_event_id: in
 
 def inquiry(run: WorkflowRun, initiated_event_id: int, pending: PendingChild) -> WorkflowIntent:
     """The task that tells the run how a started child has ended, if it has."""
-    intent = WorkflowIntent()
-    asked, parent = intent.inquire, intent.inquire.parent
-    asked.namespace_id, asked.workflow_id = pending.namespace_id, pending.workflow_id
-    asked.first_run_id = pending.first_run_id
-    parent.namespace_id, parent.initiated_event_id = run.key.namespace_id, initiated_event_id
-    parent.execution.workflow_id, parent.execution.run_id = run.key.workflow_id, run.run_id
-    return intent
+    key = WorkflowKey(pending.namespace_id, pending.workflow_id)
+    parent = callbacks.to_parent(run, initiated_event_id)
+    return callbacks.inquiry(key, pending.first_run_id, parent=parent)

@@ -1,58 +1,55 @@
-"""Calls that follow a workflow from one run to the runs that have taken its place."""
+"""History's handlers that follow a workflow from one run to the runs that have taken its place."""
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.enums.v1 import EventType, WorkflowExecutionStatus
 from temporalio.api.history.v1 import HistoryEvent
 
-from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.engine import Engine, Session
+from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.workflow.calls import DELETE_CHAIN_FROM, FIND_CHAIN_ENDING
 from tt_persist._kinds.workflow.calls_pb2 import ChainEnding, ChainReference
-from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import closing
-from tt_persist._kinds.workflow.machine.fields import attributes_of
+from tt_persist._kinds.workflow.machine.fields import next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
-class Chains(Subject):
-    def handlers(self) -> Handlers:
-        return {
-            methods.FIND_CHAIN_ENDING: self._find_ending,
-            methods.DELETE_CHAIN_FROM: self._delete_from,
-        }
-
-    async def _find_ending(self, target: Target, chain: ChainReference) -> ChainEnding:
-        async with self._open(target) as session:
-            run = await _current_of(session, chain)
-            run_id = run.run_id if run else chain.run_id
-            while (run := await session.find(run_id)) is not None:
-                if run.is_open:
-                    return ChainEnding()
-                if not (next_run_id := await session.evaluate(run, _next_run_id)):
-                    event = await session.evaluate(run, _closing_event)
-                    return ChainEnding(run_id=run_id, closing_event=event, status=run.state.status)
-                run_id = next_run_id
-        # Its last run has been removed, and to those who wait that is a termination.
-        event = HistoryEvent(event_type=EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED)
-        event.workflow_execution_terminated_event_attributes.SetInParent()
-        status = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED
-        return ChainEnding(run_id=run_id, closing_event=event, status=status)
-
-    async def _delete_from(self, target: Target, chain: ChainReference) -> Empty:
-        async with self._open(target) as session:
-            run_ids, run_id = [], chain.run_id
-            while run_id and (run := await session.find(run_id)):
-                run_ids.append(run_id)
-                run_id = "" if run.is_open else await session.evaluate(run, _next_run_id)
-            current = await _current_of(session, chain)
-            if current is not None and current.run_id not in run_ids:
-                run_ids.append(current.run_id)
-            # The last goes first, so that a repeat of an interrupted call finds the rest.
-            for run_id in reversed(run_ids):
-                await session.apply(await session.load(run_id), closing.delete)
-        return Empty()
+@handles(FIND_CHAIN_ENDING)
+async def find_ending(engine: Engine, target: Target, chain: ChainReference) -> ChainEnding:
+    async with engine.open(WorkflowRun, target) as session:
+        run = await _current_of(session, chain)
+        run_id = run.run_id if run else chain.run_id
+        while (run := await session.find(run_id)) is not None:
+            if run.is_open:
+                return ChainEnding()
+            if not (next_run_id := await session.evaluate(run, _next_run_id)):
+                event = await session.evaluate(run, _closing_event)
+                return ChainEnding(run_id=run_id, closing_event=event, status=run.state.status)
+            run_id = next_run_id
+    # The chain's last run has been removed, and to those who wait that is a termination.
+    event = HistoryEvent(event_type=EventType.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED)
+    event.workflow_execution_terminated_event_attributes.SetInParent()
+    status = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TERMINATED
+    return ChainEnding(run_id=run_id, closing_event=event, status=status)
 
 
-async def _current_of(session: WorkflowSession, chain: ChainReference) -> WorkflowRun | None:
+@handles(DELETE_CHAIN_FROM)
+async def delete_from(engine: Engine, target: Target, chain: ChainReference) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        run_ids, run_id = [], chain.run_id
+        while run_id and (run := await session.find(run_id)):
+            run_ids.append(run_id)
+            run_id = "" if run.is_open else await session.evaluate(run, _next_run_id)
+        current = await _current_of(session, chain)
+        if current is not None and current.run_id not in run_ids:
+            run_ids.append(current.run_id)
+        # The last goes first, so that a repeat of an interrupted call finds the rest.
+        for run_id in reversed(run_ids):
+            await session.apply(await session.load(run_id), closing.delete)
+    return Empty()
+
+
+async def _current_of(session: Session[WorkflowRun], chain: ChainReference) -> WorkflowRun | None:
     current = await session.current()
     return current if current and current.first_run_id == chain.first_run_id else None
 
@@ -62,6 +59,5 @@ def _closing_event(run: WorkflowRun) -> HistoryEvent:
 
 
 def _next_run_id(run: WorkflowRun) -> str:
-    """The run that has taken a closed run's place, or else nothing."""
-    closing_attributes = attributes_of(_closing_event(run))
-    return run.state.reset_run_id or getattr(closing_attributes, "new_execution_run_id", "")
+    """Return the ID of the run that has taken a closed run's place, or an empty string."""
+    return run.state.reset_run_id or next_run_id_in(_closing_event(run))

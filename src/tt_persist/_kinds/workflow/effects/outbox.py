@@ -1,43 +1,25 @@
-"""Applying a request from the outbox, in a commit that also removes its row."""
+"""History's handler for a request from the outbox, whose commit also removes its row."""
 
-from typing import Any
-
-from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, ApplyOutboxResponse, OutboxRequest
-from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, ApplyOutboxResponse
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.history import APPLY_OUTBOX
 from tt_persist._kinds.base.engine import Engine
-from tt_persist._kinds.workflow.effects.control import Control
-from tt_persist._kinds.workflow.effects.starts import Starts
-from tt_persist._kinds.workflow.effects.subject import Subject
-from tt_persist.execution import WorkflowKey
+from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.workflow.components import signals
+from tt_persist._kinds.workflow.effects import starts
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
-class OutboxRequests(Subject):
-    def handlers(self) -> Handlers:
-        return {methods.APPLY_OUTBOX: self._apply}
-
-    async def _apply(self, target: Target, call: ApplyOutboxRequest) -> ApplyOutboxResponse:
-        consumed = await _Consuming(self._engine, call.id).apply(target, call.request)
-        return ApplyOutboxResponse(consumed=consumed)
-
-
-class _Consuming(Starts, Control):
-    """The ordinary handlers, for one request, with a session that consumes its row."""
-
-    def __init__(self, engine: Engine, row_id: int) -> None:
-        super().__init__(engine)
-        self._row_id = row_id
-
-    async def apply(self, target: Target, request: OutboxRequest) -> bool:
+@handles(APPLY_OUTBOX)
+async def apply_row(engine: Engine, target: Target, row: ApplyOutboxRequest) -> ApplyOutboxResponse:
+    request = row.request
+    async with engine.open(WorkflowRun, target) as session:
+        session.consumes = row.id
         if request.HasField("start"):
-            await self._start(target, request.start)
+            await starts.start_in(session, request.start)
         elif request.HasField("signal"):
-            await self._signal(target, request.signal)
+            run = await session.load(request.signal.workflow_execution.run_id)
+            await session.apply(run, signals.receive, request.signal)
         else:
-            await self._signal_with_start(target, request.signal_with_start)
-        return self._session.consumes is None
-
-    def _open(self, target: Target | WorkflowKey, *, allow_stale: bool = False) -> Any:
-        self._session: Any = super()._open(target, allow_stale=allow_stale)
-        setattr(self._session, "consumes", self._row_id)  # noqa: B010
-        return self._session
+            await starts.signal_with_start_in(session, request.signal_with_start)
+        return ApplyOutboxResponse(consumed=session.consumes is None)

@@ -1,46 +1,52 @@
 """The transfer tasks on which a run's pending work depends, derived from stored state."""
 
 from collections.abc import AsyncIterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 from temporalio.api.enums.v1 import ParentClosePolicy
 
-from tt_persist._cluster.matching_pb2 import QueuedTask
+from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._kinds.base.spec import OwedTask
 from tt_persist._kinds.channel.machine.channels import LISTENERS
 from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership
 from tt_persist._kinds.feed_base.machine import FeedRun, within
 from tt_persist._kinds.workflow.components import children
 from tt_persist._kinds.workflow.components.streams import state as feed_state
-from tt_persist._kinds.workflow.machine import rebuild
+from tt_persist._kinds.workflow.machine import callbacks, rebuild
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, Kind, WorkflowKey, shard_of
 
+_REPORTS = {sort.intent for sort in callbacks.SORTS.values()}
 
-class Chain(NamedTuple):
-    """A chain of runs that another run has started."""
+
+class StoredChain(NamedTuple):
+    """A chain of runs that another run has started, as the store has it."""
 
     key: WorkflowKey
     first_run_id: str
     open_run: WorkflowRun | None
-    """None if the chain has closed, or its last run has been removed."""
+    """The chain's open run, or None if the chain has closed or its last run has been removed."""
 
     def has_missed_stop(self, *, terminate: bool) -> bool:
+        """Say whether a termination, or else a cancellation, has yet to reach the chain."""
         # A later run may have come after the request, by a reset or by continuing as new.
         run = self.open_run
         if run is None or run.run_id != self.first_run_id:
             return False
         return terminate or not run.state.cancel_requested
 
-    def owes(self, intent: WorkflowIntent) -> OwedTask:
-        """A task outlives its run, so the first run can have one even if it is gone."""
-        return OwedTask(WorkflowRun(self.key, self.first_run_id), intent)
+    def owed_report(self, **callback: Any) -> OwedTask:
+        """Return the task that a closed chain owes to a completion callback that still waits."""
+        # A task outlives its run, so the first run can have one even if it is gone.
+        inquiry = callbacks.inquiry(self.key, self.first_run_id, **callback)
+        return OwedTask(WorkflowRun(self.key, self.first_run_id), inquiry)
 
 
 async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncIterator[OwedTask]:
+    """Yield the tasks that the run's own work, its feeds, its children and its parent wait for."""
     if run.is_open:
         for intent in rebuild.owed_intents(run):
             # A sticky or speculative task may be in memory only. Its deadline then brings it back.
@@ -50,12 +56,11 @@ async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncItera
         for member in feed_state.memberships(run):
             if await _has_lost_feed(run, member, executions):
                 yield OwedTask(run, WorkflowIntent(rejoin_feed=member))
-    for event_id, child in (
-        children.CHILDREN.of(run).numbered() if not run.state.reset_run_id else ()
-    ):
+    # A reset gives a run's children to the new run.
+    for event_id, child in () if run.state.reset_run_id else children.CHILDREN.of(run).numbered():
         key = WorkflowKey(child.namespace_id, child.workflow_id)
         chain = await find_chain(executions, key, child.first_run_id) if child.started else None
-        if chain is not None and (owed := _between(run, event_id, child, chain)):
+        if chain is not None and (owed := _owed_for_child(run, event_id, child, chain)):
             yield owed
     if run.is_open and run.state.awaits_parent and await _has_lost_parent(run, executions):
         orphan = PendingChild(
@@ -67,11 +72,12 @@ async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncItera
         yield OwedTask(run, WorkflowIntent(close_child=orphan))
 
 
-def _between(
-    parent: WorkflowRun, event_id: int, child: PendingChild, chain: Chain
+def _owed_for_child(
+    parent: WorkflowRun, event_id: int, child: PendingChild, chain: StoredChain
 ) -> OwedTask | None:
     if chain.open_run is None:
-        return chain.owes(children.inquiry(parent, event_id, child)) if parent.is_open else None
+        callback = callbacks.to_parent(parent, event_id)
+        return chain.owed_report(parent=callback) if parent.is_open else None
     if chain.open_run.state.awaits_parent:
         return OwedTask(parent, WorkflowIntent(start_child=event_id))
     terminate = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE
@@ -85,8 +91,8 @@ def task_identity(intent: WorkflowIntent) -> str:
     """Give two intents of one run the same text if either does the other's work."""
     match intent.WhichOneof("intent"):
         case "dispatch":
-            return dispatch_identity(intent.dispatch)
-        case "report_to_parent" | "report_to_schedule" | "inquire":
+            return queued_task_identity(intent.dispatch)
+        case name if name == "inquire" or name in _REPORTS:
             return "report the ending"
         case "close_child":
             return f"close {intent.close_child.first_run_id}"
@@ -101,16 +107,10 @@ def also_serves(intent: WorkflowIntent) -> str:
     return getattr(getattr(intent, which), "first_run_id", "") if which else ""
 
 
-def dispatch_identity(task: WorkflowIntent.Dispatch | QueuedTask) -> str:
-    """Only an activity's task has an attempt, and only that is refused for its time."""
-    scheduled_at_ns = task.scheduled_at_ns if task.attempt else 0
-    return f"dispatch {task.scheduled_event_id} {scheduled_at_ns}"
-
-
 async def find_chain(
     executions: ExecutionStore, key: WorkflowKey, first_run_id: str
-) -> Chain | None:
-    """None if it is damaged, and so gets a finding of its own."""
+) -> StoredChain | None:
+    """Read a chain from the store. Return None if it is damaged, which `db check` reports apart."""
     shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
     try:
         current = await executions.current_run(shard_id, key)
@@ -118,18 +118,18 @@ async def find_chain(
             shard_id, key, current.run_id if current else first_run_id
         )
         if stored is None:
-            return None if current else Chain(key, first_run_id, None)
+            return None if current else StoredChain(key, first_run_id, None)
         run = WorkflowRun(key, stored.run_id, stored)
     except (CorruptData, DecodeError):
         return None
     goes_on = run.is_open and run.first_run_id == first_run_id
-    return Chain(key, first_run_id, run if goes_on else None)
+    return StoredChain(key, first_run_id, run if goes_on else None)
 
 
 async def _has_lost_feed(
     run: WorkflowRun, member: FeedMembership, executions: ExecutionStore
 ) -> bool:
-    """Whether the run waits for a stream or a channel that will never wake it."""
+    """Say whether the run waits for a stream or a channel that will never wake it."""
     subscription = feed_state.stream_subscriptions(run).get(member.name)
     if member.is_stream and subscription is not None and subscription.has_more:
         return False
@@ -140,7 +140,7 @@ async def _has_lost_feed(
         if (current := await executions.current_run(shard_id, key)) is None:
             return True
         if (stored := await executions.load_run(shard_id, key, current.run_id)) is None:
-            return False  # The pointer gets a finding of its own.
+            return False  # `db check` reports the dangling pointer apart.
         feed = FeedRun(key, stored.run_id, stored)
     except (CorruptData, DecodeError):
         return False

@@ -1,4 +1,4 @@
-"""Pages of history, for readers and for the tasks that workers get."""
+"""Reading pages of history, both for clients and for the tasks that workers get."""
 
 from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.history.v1 import History
@@ -7,9 +7,9 @@ from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
 from tt_persist._api.times import set_ns
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken, WorkflowTaskToken
+from tt_persist._kinds.base.engine import Session
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.effects.stream_records import fill_slices
-from tt_persist._kinds.workflow.effects.subject import WorkflowSession
 from tt_persist._kinds.workflow.machine import task_events
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -19,7 +19,7 @@ _PAGE_BYTES = 2 * 1024 * 1024
 
 async def read_into(
     history: History,
-    session: WorkflowSession,
+    session: Session[WorkflowRun],
     run: WorkflowRun,
     first_id: int,
     next_id: int,
@@ -38,9 +38,13 @@ async def read_into(
 
 
 async def read_page(
-    history: History, session: WorkflowSession, run: WorkflowRun, rest: HistoryPageToken, size: int
+    history: History,
+    session: Session[WorkflowRun],
+    run: WorkflowRun,
+    rest: HistoryPageToken,
+    size: int,
 ) -> bytes:
-    """Read the next page of a range that has an end. Returns the token for what is left."""
+    """Read the next page of a range that has an end. Return the token for what is left."""
     first_id, next_id = rest.event_id, rest.next_event_id
     await read_into(history, session, run, first_id, min(first_id + size, next_id))
     rest.event_id = first_id = first_id + len(history.events)
@@ -61,13 +65,13 @@ def describe_run(task: PollWorkflowTaskQueueResponse, run: WorkflowRun) -> None:
 
 async def fill_started_task(
     task: PollWorkflowTaskQueueResponse,
-    session: WorkflowSession,
+    session: Session[WorkflowRun],
     run: WorkflowRun,
     *,
     partial: bool,
     resend_updates: bool = True,
 ) -> None:
-    """What a worker needs for the run's started task; if `partial`, only the events it lacks."""
+    """Fill in the run's started task for a worker. If `partial`, omit the events that it has."""
     state = run.state
     started = state.task
     describe_run(task, run)

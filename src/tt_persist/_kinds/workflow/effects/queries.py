@@ -1,4 +1,4 @@
-"""Queries: carried by the pending workflow task, or else sent to a worker on their own."""
+"""History's handler for a query, which goes with the pending workflow task or else on its own."""
 
 import asyncio
 
@@ -7,114 +7,118 @@ from temporalio.api.errordetails.v1 import QueryFailedFailure
 from temporalio.api.query.v1 import WorkflowQueryResult
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api.checks import check_payloads
 from tt_persist._api.errors import DeadlineExceeded, InvalidArgument, Unavailable
 from tt_persist._api.times import SECOND_NS
 from tt_persist._api.tokens_pb2 import HistoryPageToken
-from tt_persist._cluster import history as methods
 from tt_persist._cluster import matching
-from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import DispatchQueryRequest
+from tt_persist._kinds.base.engine import Engine, Session
+from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.workflow.api.workflows import QUERY_WORKFLOW
 from tt_persist._kinds.workflow.effects.pages import describe_run, read_page
-from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import query, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._runtime.deadlines import deadline, seconds_left
 
-_LONGEST_QUERY_SECONDS = 3600.0
-_TELLING_CAUSES = set(WorkflowTaskFailedCause.values()) - {
+_MAX_QUERY_SECONDS = 3600.0
+_INFORMATIVE_CAUSES = set(WorkflowTaskFailedCause.values()) - {
     WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNSPECIFIED,
     WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_WORKFLOW_WORKER_UNHANDLED_FAILURE,
 }
 
 
-class Queries(Subject):
-    def handlers(self) -> Handlers:
-        return {methods.QUERY_WORKFLOW: self._query}
+@handles(QUERY_WORKFLOW)
+async def query_workflow(
+    engine: Engine, target: Target, request: api.QueryWorkflowRequest
+) -> api.QueryWorkflowResponse:
+    response = api.QueryWorkflowResponse()
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.load(request.execution.run_id)
+        if query.is_rejected(run, request.query_reject_condition):
+            response.query_rejected.status = run.state.status
+            return response
+        while not query.can_go_direct(run):
+            if result := await _wait_for_task(engine, session, run, request):
+                check_payloads(result.answer, engine.deps.limits)
+                return _answer(result)
+        query.require_ready(run, 0)
+        dispatch = DispatchQueryRequest()
+        describe_run(dispatch.task, run)
+        dispatch.task.query.CopyFrom(request.query)
+        dispatch.task.attempt = 1
+        state = run.state
+        sticky = Target(target.namespace_id, state.sticky_queue)
+        sticky_seconds = state.sticky_timeout_ns / SECOND_NS
+        normal = Target(target.namespace_id, state.task_queue)
+        whole = HistoryPageToken(run_id=run.run_id, event_id=1, next_event_id=run.events.next_id)
 
-    async def _query(
-        self, target: Target, request: api.QueryWorkflowRequest
-    ) -> api.QueryWorkflowResponse:
-        response = api.QueryWorkflowResponse()
-        async with self._open(target) as session:
-            run = await session.load(request.execution.run_id)
-            if query.is_rejected(run, request.query_reject_condition):
-                response.query_rejected.status = run.state.status
-                return response
-            while not query.can_go_direct(run):
-                if result := await self._wait_for_task(session, run, request):
-                    if result.answer.ByteSize() > self._deps.limits.payload_bytes:
-                        raise InvalidArgument("Blob data size exceeds limit.")
-                    return _answer(result)
-            query.require_ready(run, 0)
-            dispatch = DispatchQueryRequest()
-            describe_run(dispatch.task, run)
-            dispatch.task.query.CopyFrom(request.query)
-            dispatch.task.attempt = 1
-            state = run.state
-            sticky = Target(target.namespace_id, state.sticky_queue)
-            sticky_seconds = state.sticky_timeout_ns / SECOND_NS
-            normal = Target(target.namespace_id, state.task_queue)
-            whole = HistoryPageToken(
-                run_id=run.run_id, event_id=1, next_event_id=run.events.next_id
-            )
+    if sticky.name:
+        if answer := await _ask_sticky_worker(engine, sticky, dispatch, sticky_seconds):
+            return _answer(answer)
+        await _forget_sticky_worker(engine, target, run.run_id, sticky.name)
+    task, page_size = dispatch.task, engine.deps.limits.history_page_events
+    task.next_page_token = await read_page(task.history, session, run, whole, page_size)
+    del run, state  # The wait for a worker can be long, and the cache may evict the run.
+    reply = await engine.deps.matching.call(matching.DISPATCH_QUERY, normal, dispatch)
+    return _answer(_as_result(reply.answer))
 
-        if sticky.name:
-            if answer := await self._ask_sticky_worker(sticky, dispatch, sticky_seconds):
-                return _answer(answer)
-            await self._forget_sticky_worker(target, run.run_id, sticky.name)
-        task, page_size = dispatch.task, self._deps.limits.history_page_events
-        task.next_page_token = await read_page(task.history, session, run, whole, page_size)
-        del run, state  # The wait for a worker can be long, and the cache may evict the run.
-        reply = await self._deps.matching.call(matching.DISPATCH_QUERY, normal, dispatch)
-        return _answer(_as_result(reply.answer))
 
-    async def _wait_for_task(
-        self, session: WorkflowSession, run: WorkflowRun, request: api.QueryWorkflowRequest
-    ) -> WorkflowQueryResult | None:
-        """The answer, or None once no workflow task is left to carry the query."""
-        wait_seconds = seconds_left(_LONGEST_QUERY_SECONDS)
-        query.require_ready(run, self._deps.clock.now_ns() + int(wait_seconds * SECOND_NS))
-        query_id = self._deps.new_id()
-        waiting = await session.evaluate(run, query.hold, query_id, request.query)
-        try:
-            was_ready = await session.wait(
-                run, lambda: waiting.result is not None or query.can_go_direct(run), wait_seconds
-            )
-        finally:
-            run.waiting_queries.pop(query_id, None)
-        if waiting.result is not None:
-            return waiting.result
-        if run.discarded:
-            raise Unavailable("buffered query cleared, please retry")
-        if not was_ready:
-            raise DeadlineExceeded("query timed out before a worker completed the workflow task")
+async def _wait_for_task(
+    engine: Engine,
+    session: Session[WorkflowRun],
+    run: WorkflowRun,
+    request: api.QueryWorkflowRequest,
+) -> WorkflowQueryResult | None:
+    """Wait for the answer, or return None once no workflow task is left to carry the query."""
+    wait_seconds = seconds_left(_MAX_QUERY_SECONDS)
+    query.require_ready(run, engine.deps.clock.now_ns() + int(wait_seconds * SECOND_NS))
+    query_id = engine.deps.new_id()
+    waiting = await session.evaluate(run, query.hold, query_id, request.query)
+    try:
+        was_ready = await session.wait(
+            run, lambda: waiting.result is not None or query.can_go_direct(run), wait_seconds
+        )
+    finally:
+        run.waiting_queries.pop(query_id, None)
+    if waiting.result is not None:
+        return waiting.result
+    if run.discarded:
+        raise Unavailable("buffered query cleared, please retry")
+    if not was_ready:
+        raise DeadlineExceeded("query timed out before a worker completed the workflow task")
+    return None
+
+
+async def _ask_sticky_worker(
+    engine: Engine, sticky: Target, dispatch: DispatchQueryRequest, wait_seconds: float
+) -> WorkflowQueryResult | None:
+    request = DispatchQueryRequest(task=dispatch.task, sticky=True)
+    request.task.history.SetInParent()
+    outer = deadline.set(asyncio.get_running_loop().time() + seconds_left(wait_seconds))
+    try:
+        reply = await engine.deps.matching.call(matching.DISPATCH_QUERY, sticky, request)
+    except DeadlineExceeded:
         return None
+    finally:
+        deadline.reset(outer)
+    return _as_result(reply.answer) if reply.HasField("answer") else None
 
-    async def _ask_sticky_worker(
-        self, sticky: Target, dispatch: DispatchQueryRequest, wait_seconds: float
-    ) -> WorkflowQueryResult | None:
-        request = DispatchQueryRequest(task=dispatch.task, sticky=True)
-        request.task.history.SetInParent()
-        outer = deadline.set(asyncio.get_running_loop().time() + seconds_left(wait_seconds))
-        try:
-            reply = await self._deps.matching.call(matching.DISPATCH_QUERY, sticky, request)
-        except DeadlineExceeded:
-            return None
-        finally:
-            deadline.reset(outer)
-        return _as_result(reply.answer) if reply.HasField("answer") else None
 
-    async def _forget_sticky_worker(self, target: Target, run_id: str, sticky_queue: str) -> None:
-        async with self._open(target, allow_stale=True) as session:
-            run = await session.load(run_id)
-            if run.state.sticky_queue == sticky_queue:
-                await session.apply(run, workflow_task.clear_sticky)
+async def _forget_sticky_worker(
+    engine: Engine, target: Target, run_id: str, sticky_queue: str
+) -> None:
+    async with engine.open(WorkflowRun, target, allow_stale=True) as session:
+        run = await session.load(run_id)
+        if run.state.sticky_queue == sticky_queue:
+            await session.apply(run, workflow_task.clear_sticky)
 
 
 def _as_result(answer: api.RespondQueryTaskCompletedRequest) -> WorkflowQueryResult:
     message = answer.error_message
     # The caller's error has no field for a cause. The usual one says only that the query failed.
-    if answer.cause in _TELLING_CAUSES:
+    if answer.cause in _INFORMATIVE_CAUSES:
         message = f"{message} ({WorkflowTaskFailedCause.Name(answer.cause)})".lstrip()
     return WorkflowQueryResult(
         result_type=answer.completed_type,

@@ -1,4 +1,4 @@
-"""Describing a run and reading its history."""
+"""History's handlers that describe a run and read its history."""
 
 from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
 from temporalio.api.history.v1 import History, HistoryEvent
@@ -7,99 +7,99 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.tokens import decode_token, encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken
-from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
+from tt_persist._kinds.workflow.api.workflows import DESCRIBE_WORKFLOW
+from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist._kinds.workflow.effects.pages import read_into, read_page
-from tt_persist._kinds.workflow.effects.subject import LONG_POLL_SECONDS, Subject
 from tt_persist._kinds.workflow.machine import chain, task_events
 from tt_persist._kinds.workflow.machine.describe import describe
-from tt_persist._kinds.workflow.machine.fields import attributes_of
-from tt_persist._runtime.deadlines import seconds_left
+from tt_persist._kinds.workflow.machine.fields import attributes_of, next_run_id_in
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._runtime.deadlines import long_poll_seconds
 
 _CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
-_ANSWER_MARGIN_SECONDS = 1.0
 
 
-class Reading(Subject):
-    def handlers(self) -> Handlers:
-        return {
-            methods.DESCRIBE_WORKFLOW: self._describe,
-            methods.GET_HISTORY: self._get_history,
-            methods.GET_HISTORY_REVERSE: self._get_history_reverse,
-        }
+@handles(DESCRIBE_WORKFLOW)
+async def describe_workflow(
+    engine: Engine, target: Target, request: api.DescribeWorkflowExecutionRequest
+) -> api.DescribeWorkflowExecutionResponse:
+    async with engine.open(WorkflowRun, target) as session:
+        return await session.evaluate(await session.load(request.execution.run_id), describe)
 
-    async def _describe(
-        self, target: Target, request: api.DescribeWorkflowExecutionRequest
-    ) -> api.DescribeWorkflowExecutionResponse:
-        async with self._open(target) as session:
-            return await session.evaluate(await session.load(request.execution.run_id), describe)
 
-    async def _get_history(
-        self, target: Target, call: GetHistoryRequest
-    ) -> api.GetWorkflowExecutionHistoryResponse:
-        request = call.request
-        place = _place(request.next_page_token, request.execution.run_id)
-        only_close = request.history_event_filter_type == _CLOSE_EVENT
-        follows = request.wait_new_event and not place.next_event_id
-        # A follower of a named run can be told too little by a deposed owner, but nothing wrong.
-        async with self._open(target, allow_stale=follows and bool(place.run_id)) as session:
+@handles(GET_HISTORY)
+async def get_history(
+    engine: Engine, target: Target, call: GetHistoryRequest
+) -> api.GetWorkflowExecutionHistoryResponse:
+    request = call.request
+    place = _place(request.next_page_token, request.execution.run_id)
+    only_close = request.history_event_filter_type == _CLOSE_EVENT
+    follows = request.wait_new_event and not place.next_event_id
+    # A host that has lost the shard can tell a named run's follower too little, but nothing wrong.
+    allow_stale = follows and bool(place.run_id)
+    async with engine.open(WorkflowRun, target, allow_stale=allow_stale) as session:
+        run = await session.load(place.run_id)
+        place.run_id, place.event_id = run.run_id, place.event_id or 1
+        if follows and run.is_open and (only_close or run.events.next_id <= place.event_id):
+            del run
+            if not await session.watch(place.run_id, long_poll_seconds(), until_closed=only_close):
+                return api.GetWorkflowExecutionHistoryResponse(
+                    history=History(), next_page_token=encode_token(place)
+                )
             run = await session.load(place.run_id)
-            place.run_id, place.event_id = run.run_id, place.event_id or 1
-            if follows and run.is_open and (only_close or run.events.next_id <= place.event_id):
-                del run
-                if not await session.watch(place.run_id, _wait_seconds(), until_closed=only_close):
-                    return api.GetWorkflowExecutionHistoryResponse(
-                        history=History(), next_page_token=encode_token(place)
-                    )
-                run = await session.load(place.run_id)
-            next_id, is_open = run.events.next_id, run.is_open
-            if not follows and (place.reads_to_the_end or not place.next_event_id):
-                place.next_event_id, place.reads_to_the_end = next_id, True
-                if not call.omit_unwritten_events:
-                    place.unwritten_events = task_events.unwritten(run)
-        if place.next_event_id > next_id:
-            raise InvalidArgument("Invalid NextPageToken.")
+        next_id, is_open = run.events.next_id, run.is_open
+        if not follows and (place.reads_to_the_end or not place.next_event_id):
+            place.next_event_id, place.reads_to_the_end = next_id, True
+            if not call.omit_unwritten_events:
+                place.unwritten_events = task_events.unwritten(run)
+    if place.next_event_id > next_id:
+        raise InvalidArgument("Invalid NextPageToken.")
 
-        response = api.GetWorkflowExecutionHistoryResponse()
-        history, size = response.history, request.maximum_page_size
-        history.SetInParent()
-        if only_close:
-            if not is_open:
-                await read_into(history, session, run, next_id - 1, next_id)
-                if call.show_successor_as_continued:
-                    _show_as_continued(history.events[0])
-            elif follows:
-                response.next_page_token = encode_token(place)
+    response = api.GetWorkflowExecutionHistoryResponse()
+    history, size = response.history, request.maximum_page_size
+    history.SetInParent()
+    if only_close:
+        if not is_open:
+            await read_into(history, session, run, next_id - 1, next_id)
+            if call.show_successor_as_continued:
+                _show_as_continued(history.events[0])
         elif follows:
-            await read_into(
-                history, session, run, place.event_id, min(place.event_id + size, next_id)
-            )
-            place.event_id += len(history.events)
-            if is_open or place.event_id < next_id:
-                response.next_page_token = encode_token(place)
-        else:
-            response.next_page_token = await read_page(history, session, run, place, size)
-        return response
+            response.next_page_token = encode_token(place)
+    elif follows:
+        await read_into(history, session, run, place.event_id, min(place.event_id + size, next_id))
+        place.event_id += len(history.events)
+        if is_open or place.event_id < next_id:
+            response.next_page_token = encode_token(place)
+    else:
+        response.next_page_token = await read_page(history, session, run, place, size)
+    return response
 
-    async def _get_history_reverse(
-        self, target: Target, request: api.GetWorkflowExecutionHistoryReverseRequest
-    ) -> api.GetWorkflowExecutionHistoryReverseResponse:
-        place = _place(request.next_page_token, request.execution.run_id)
-        async with self._open(target) as session:
-            run = await session.load(place.run_id)
-            next_id = min(place.next_event_id or run.events.next_id, run.events.next_id)
-        response = api.GetWorkflowExecutionHistoryReverseResponse()
-        first_id = max(next_id - request.maximum_page_size, 1)
-        await read_into(response.history, session, run, first_id, next_id, from_the_end=True)
-        response.history.events.reverse()
-        if (first_id := next_id - len(response.history.events)) > 1:
-            rest = HistoryPageToken(run_id=run.run_id, event_id=1, next_event_id=first_id)
-            response.next_page_token = encode_token(rest)
-        return response
+
+@handles(GET_HISTORY_REVERSE)
+async def get_history_reverse(
+    engine: Engine, target: Target, request: api.GetWorkflowExecutionHistoryReverseRequest
+) -> api.GetWorkflowExecutionHistoryReverseResponse:
+    place = _place(request.next_page_token, request.execution.run_id)
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.load(place.run_id)
+        next_id = min(place.next_event_id or run.events.next_id, run.events.next_id)
+    response = api.GetWorkflowExecutionHistoryReverseResponse()
+    first_id = max(next_id - request.maximum_page_size, 1)
+    await read_into(response.history, session, run, first_id, next_id, from_the_end=True)
+    response.history.events.reverse()
+    if (first_id := next_id - len(response.history.events)) > 1:
+        rest = HistoryPageToken(run_id=run.run_id, event_id=1, next_event_id=first_id)
+        response.next_page_token = encode_token(rest)
+    return response
 
 
 def _place(token: bytes, run_id: str) -> HistoryPageToken:
+    """Return where the reader is in the history: at its token, or else at the start."""
     if not token:
         return HistoryPageToken(run_id=run_id)
     place = decode_token(HistoryPageToken, token, "next page token")
@@ -108,16 +108,11 @@ def _place(token: bytes, run_id: str) -> HistoryPageToken:
     return place
 
 
-def _wait_seconds() -> float:
-    wait_seconds = seconds_left(LONG_POLL_SECONDS)
-    return seconds_left(wait_seconds, min(_ANSWER_MARGIN_SECONDS, wait_seconds / 4))
-
-
 def _show_as_continued(event: HistoryEvent) -> None:
-    """For old SDKs, which follow a retry or a cron run only through a continue-as-new."""
+    """Show a retry or a cron run as a continue-as-new, the only link that old SDKs follow."""
     closing = attributes_of(event)
     continues = event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
-    if continues or not getattr(closing, "new_execution_run_id", ""):
+    if continues or not next_run_id_in(event):
         return
     shown = HistoryEvent(event_id=event.event_id, event_time=event.event_time)
     shown.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW

@@ -1,4 +1,4 @@
-"""Resetting a workflow to an earlier workflow task."""
+"""History's handler that resets a workflow to an earlier workflow task."""
 
 import copy
 from collections.abc import AsyncIterator
@@ -8,11 +8,12 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.limits import MIB
-from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.engine import Engine, Session
+from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.workflow.api.workflows import RESET_WORKFLOW
 from tt_persist._kinds.workflow.components.streams import reset as feed_reset
 from tt_persist._kinds.workflow.components.streams import rewind as feed_rewind
-from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, reset
 from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -22,68 +23,65 @@ _RESETTER = "history-resetter"
 _PAGE_BYTES = MIB
 
 
-class Resets(Subject):
-    def handlers(self) -> Handlers:
-        return {methods.RESET_WORKFLOW: self._reset}
+@handles(RESET_WORKFLOW)
+async def reset_workflow(
+    engine: Engine, target: Target, request: api.ResetWorkflowExecutionRequest
+) -> api.ResetWorkflowExecutionResponse:
+    point, run_id = request.workflow_task_finish_event_id, engine.deps.new_id()
+    async with engine.open(WorkflowRun, target) as session:
+        current = await session.current()
+        if current is not None and (made_id := _made_by(current, request.request_id)):
+            return api.ResetWorkflowExecutionResponse(run_id=made_id)
+        base = await session.load(request.workflow_execution.run_id)
+        reset.check_point(base, point)
+        kept = reset.batches_before(await session.read_events(base, 1, point), point)
+        later = await _events_to_reapply(session, base, request)
+        has_feeds = current is not None and current.state.uses_feeds
+        producers = await _producers_since(session, base) if has_feeds else {}
+        mark = WorkflowIntent.ResetMark(
+            base_run_id=base.run_id, previous_run_id=base.state.reset_run_id
+        )
 
-    async def _reset(
-        self, target: Target, request: api.ResetWorkflowExecutionRequest
-    ) -> api.ResetWorkflowExecutionResponse:
-        point, run_id = request.workflow_task_finish_event_id, self._deps.new_id()
-        async with self._open(target) as session:
-            current = await session.current()
-            if current is not None and (made_id := _made_by(current, request.request_id)):
-                return api.ResetWorkflowExecutionResponse(run_id=made_id)
-            base = await session.load(request.workflow_execution.run_id)
-            reset.check_point(base, point)
-            kept = reset.batches_before(await session.read_events(base, 1, point), point)
-            later = await _events_to_reapply(session, base, request)
-            has_feeds = current is not None and current.state.uses_feeds
-            producers = await _producers_since(session, base) if has_feeds else {}
-            mark = WorkflowIntent.ResetMark(
-                base_run_id=base.run_id, previous_run_id=base.state.reset_run_id
+        def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
+            reset.branch(run, base, request, kept, later)
+            feed_reset.resume(run, events_in(kept), base, replaced, producers)
+            reset.check_new_run(run, kept)
+            if current is None or current.run_id != base.run_id:
+                # A commit holds two runs at most. The task makes the mark after a crash.
+                run.intents.append(WorkflowIntent(mark_reset_base=mark))
+
+        def replace(run: WorkflowRun) -> None:
+            successor = chain.new_successor(run, run_id)
+            branch(successor, run if run.is_open or run.state.uses_feeds else None)
+            repeats.hand_to_reset(run, successor, base)
+            if run.run_id == base.run_id:
+                reset.mark_base(run, mark, run_id)
+            termination = api.TerminateWorkflowExecutionRequest(
+                reason=request.reason, identity=request.identity or _RESETTER
             )
+            if run.is_open:
+                closing.terminate(run, termination)
 
-            def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
-                reset.branch(run, base, request, kept, later)
-                feed_reset.resume(run, events_in(kept), base, replaced, producers)
-                reset.check_new_run(run, kept)
-                if current is None or current.run_id != base.run_id:
-                    # A commit holds two runs at most. The task makes the mark after a crash.
-                    run.intents.append(WorkflowIntent(mark_reset_base=mark))
-
-            def replace(run: WorkflowRun) -> None:
-                successor = chain.new_successor(run, run_id)
-                branch(successor, run if run.is_open or run.state.uses_feeds else None)
-                repeats.hand_to_reset(run, successor, base)
-                if run.run_id == base.run_id:
-                    reset.mark_base(run, mark, run_id)
-                termination = api.TerminateWorkflowExecutionRequest(
-                    reason=request.reason, identity=request.identity or _RESETTER
-                )
-                if run.is_open:
-                    closing.terminate(run, termination)
-
-            # Runs are loaded again, since reading the chain may have pushed them out of the cache.
-            if current is not None:
-                await session.apply(await session.load(current.run_id), replace)
-            else:
-                await session.apply(session.new_run(run_id), branch)
-            await session.apply(await session.load(base.run_id), reset.mark_base, mark, run_id)
-        return api.ResetWorkflowExecutionResponse(run_id=run_id)
+        # Runs are loaded again, since reading the chain may have pushed them out of the cache.
+        if current is not None:
+            await session.apply(await session.load(current.run_id), replace)
+        else:
+            await session.apply(session.new_run(run_id), branch)
+        await session.apply(await session.load(base.run_id), reset.mark_base, mark, run_id)
+    return api.ResetWorkflowExecutionResponse(run_id=run_id)
 
 
 def _made_by(current: WorkflowRun, request_id: str) -> str:
-    """The ID of the run that a reset with this request ID has made, or else nothing."""
+    """Return the ID of the run that a reset with this request ID has made, or an empty string."""
     if current.state.reset_request_id == request_id:
         return current.run_id
     return repeats.applied_by(current, repeats.Request.RESET, request_id)
 
 
 async def _producers_since(
-    session: WorkflowSession, base: WorkflowRun
+    session: Session[WorkflowRun], base: WorkflowRun
 ) -> feed_rewind.ActivityProducers:
-    """Those of the activities of the base run, and of each run that its streams have passed to."""
+    """Find the stream producers among the activities of the base run and the runs after it."""
     found: feed_rewind.ActivityProducers = {}
     limit = session.shard.deps.limits.stream_producers
     run: WorkflowRun | None = base
@@ -100,9 +98,9 @@ async def _producers_since(
 
 
 async def _events_from(
-    session: WorkflowSession, run: WorkflowRun, first_id: int
+    session: Session[WorkflowRun], run: WorkflowRun, first_id: int
 ) -> AsyncIterator[HistoryEvent]:
-    """The stored events, read a page at a time, and then the buffered ones."""
+    """Yield the stored events, read a page at a time, and then the buffered events."""
     while batches := await session.read_events(run, first_id, run.events.next_id, _PAGE_BYTES):
         for event in events_in(batches):
             if event.event_id >= first_id:
@@ -113,9 +111,9 @@ async def _events_from(
 
 
 async def _events_to_reapply(
-    session: WorkflowSession, base: WorkflowRun, request: api.ResetWorkflowExecutionRequest
+    session: Session[WorkflowRun], base: WorkflowRun, request: api.ResetWorkflowExecutionRequest
 ) -> list[HistoryEvent]:
-    """From the base run after the reset point, and from the runs that it continued as."""
+    """Collect the events to reapply, from the reset point on through each continue-as-new."""
     events: list[HistoryEvent] = []
     run: WorkflowRun | None = base
     first_id, count, size_bytes = request.workflow_task_finish_event_id, 0, 0

@@ -1,4 +1,4 @@
-"""Starting a workflow, or joining the run that its ID already has."""
+"""History's handlers that start a workflow, or join the run that its ID already has."""
 
 from collections.abc import Callable
 
@@ -6,30 +6,32 @@ from temporalio.api.enums.v1 import EventType, WorkflowIdConflictPolicy
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.engine import Engine, Session
+from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.workflow.api.starts import SIGNAL_WITH_START, START_WORKFLOW
+from tt_persist._kinds.workflow.calls import START_ON_BEHALF
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
-from tt_persist._kinds.workflow.components import signals as signal
+from tt_persist._kinds.workflow.components import signals
 from tt_persist._kinds.workflow.effects.pages import fill_started_task
-from tt_persist._kinds.workflow.effects.subject import Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, start
-from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.errors import AlreadyRunning, VersionConflict
 
 _USE_EXISTING = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING
 
 Opening = Callable[[WorkflowRun, HistoryEvent], None]
-"""What follows the Started event in a new run's first commit."""
+"""The part of a new run's first transition that follows its Started event."""
 
 
 async def start_or_join(
-    session: WorkflowSession,
+    session: Session[WorkflowRun],
     request: api.StartWorkflowExecutionRequest,
     opening: Opening,
     on_behalf: StartOnBehalfRequest | None = None,
 ) -> tuple[WorkflowRun, bool]:
-    """The run that answers the request, and whether this call has created it."""
+    """Return the run that answers the request, and whether this call has created it."""
     run_id = on_behalf.run_id if on_behalf else ""
 
     def open_run(run: WorkflowRun) -> WorkflowRun:
@@ -37,7 +39,7 @@ async def start_or_join(
         return run
 
     def replace(current: WorkflowRun) -> WorkflowRun:
-        # Terminated first, since a run with a successor tells waiting updates to try again.
+        # Terminate it first, since a run with a successor tells waiting updates to try again.
         new_run_id = run_id or current.step.new_id()
         if current.is_open:
             detail = f"terminated by new runID: {new_run_id}"
@@ -88,81 +90,66 @@ def start_response(
     return response
 
 
-class Starts(Subject):
-    def handlers(self) -> Handlers:
-        return {
-            methods.START_WORKFLOW: self._start,
-            methods.START_ON_BEHALF: self._start_on_behalf,
-            methods.SIGNAL_WITH_START: self._signal_with_start,
-        }
+@handles(START_WORKFLOW)
+async def start_workflow(
+    engine: Engine, target: Target, request: api.StartWorkflowExecutionRequest
+) -> api.StartWorkflowExecutionResponse:
+    async with engine.open(WorkflowRun, target) as session:
+        return await start_in(session, request)
 
-    async def _start(
-        self, target: Target, request: api.StartWorkflowExecutionRequest
-    ) -> api.StartWorkflowExecutionResponse:
-        def opening(run: WorkflowRun, event: HistoryEvent) -> None:
-            if request.request_eager_execution and not run.state.backoff_ns:
-                start.start_eagerly(run, event, request)
-            else:
-                start.schedule_first_task(run)
 
-        async with self._open(target) as session:
-            run, _ = await start_or_join(session, request, opening)
-            if run.is_open and not start.was_started_by(run, request.request_id):
-                await session.apply(run, start.attach, request)
-            response = start_response(run, request)
-            if request.request_eager_execution and run.state.task.request_id == request.request_id:
-                await fill_started_task(response.eager_workflow_task, session, run, partial=False)
-        return response
-
-    async def _start_on_behalf(
-        self, target: Target, on_behalf: StartOnBehalfRequest
-    ) -> api.StartWorkflowExecutionResponse:
-        async with self._open(target) as session:
-            run, _ = await start_or_join(
-                session, on_behalf.request, lambda run, _: start.schedule_first_task(run), on_behalf
-            )
-            return start_response(run, on_behalf.request)
-
-    async def _signal_with_start(
-        self, target: Target, request: api.SignalWithStartWorkflowExecutionRequest
-    ) -> api.SignalWithStartWorkflowExecutionResponse:
-        def opening(run: WorkflowRun, _: HistoryEvent) -> None:
-            signal.receive(run, request)
+async def start_in(
+    session: Session[WorkflowRun], request: api.StartWorkflowExecutionRequest
+) -> api.StartWorkflowExecutionResponse:
+    def opening(run: WorkflowRun, event: HistoryEvent) -> None:
+        if request.request_eager_execution and not run.state.backoff_ns:
+            start.start_eagerly(run, event, request)
+        else:
             start.schedule_first_task(run)
 
-        async with self._open(target) as session:
-            run, created = await session.current(), False
-            if run is not None and (receiver_id := signal.received_by(run, request.request_id)):
-                run = await session.find(receiver_id) or run
-            else:
-                run, created = await start_or_join(session, _start_request(request), opening)
-                if not created:
-                    await session.apply(run, signal.receive, request)
-            return api.SignalWithStartWorkflowExecutionResponse(
-                run_id=run.run_id,
-                first_execution_run_id=run.first_run_id,
-                started=created,
-            )
+    run, _ = await start_or_join(session, request, opening)
+    if run.is_open and not start.was_started_by(run, request.request_id):
+        await session.apply(run, start.attach, request)
+    response = start_response(run, request)
+    if request.request_eager_execution and run.state.task.request_id == request.request_id:
+        await fill_started_task(response.eager_workflow_task, session, run, partial=False)
+    return response
 
 
-def _start_request(
-    request: api.SignalWithStartWorkflowExecutionRequest,
-) -> api.StartWorkflowExecutionRequest:
-    plain = api.StartWorkflowExecutionRequest(
-        namespace=request.namespace,
-        workflow_id=request.workflow_id,
-        identity=request.identity,
-        request_id=request.request_id,
-        cron_schedule=request.cron_schedule,
-        workflow_id_reuse_policy=request.workflow_id_reuse_policy,
-        workflow_id_conflict_policy=request.workflow_id_conflict_policy or _USE_EXISTING,
-        links=request.links,
+@handles(START_ON_BEHALF)
+async def start_on_behalf(
+    engine: Engine, target: Target, on_behalf: StartOnBehalfRequest
+) -> api.StartWorkflowExecutionResponse:
+    async with engine.open(WorkflowRun, target) as session:
+        run, _ = await start_or_join(
+            session, on_behalf.request, lambda run, _: start.schedule_first_task(run), on_behalf
+        )
+        return start_response(run, on_behalf.request)
+
+
+@handles(SIGNAL_WITH_START)
+async def signal_with_start(
+    engine: Engine, target: Target, request: api.SignalWithStartWorkflowExecutionRequest
+) -> api.SignalWithStartWorkflowExecutionResponse:
+    async with engine.open(WorkflowRun, target) as session:
+        return await signal_with_start_in(session, request)
+
+
+async def signal_with_start_in(
+    session: Session[WorkflowRun], request: api.SignalWithStartWorkflowExecutionRequest
+) -> api.SignalWithStartWorkflowExecutionResponse:
+    def opening(run: WorkflowRun, _: HistoryEvent) -> None:
+        signals.receive(run, request)
+        start.schedule_first_task(run)
+
+    run, created = await session.current(), False
+    if run is not None and (receiver_id := signals.received_by(run, request.request_id)):
+        run = await session.find(receiver_id) or run
+    else:
+        plain = convert(request, api.StartWorkflowExecutionRequest)
+        run, created = await start_or_join(session, plain, opening)
+        if not created:
+            await session.apply(run, signals.receive, request)
+    return api.SignalWithStartWorkflowExecutionResponse(
+        run_id=run.run_id, first_execution_run_id=run.first_run_id, started=created
     )
-    copy_set(
-        plain,
-        request,
-        *("workflow_type", "task_queue", "input", "header", "memo", "search_attributes"),
-        *("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout"),
-        *("retry_policy", "workflow_start_delay", "user_metadata", "priority"),
-    )
-    return plain

@@ -1,4 +1,4 @@
-"""Updates: admitting one, waiting for its stages, and update-with-start."""
+"""History's handlers that admit an update, with or without a start, and wait for its stages."""
 
 from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage as Stage
 from temporalio.api.history.v1 import HistoryEvent
@@ -6,83 +6,78 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DeadlineExceeded, NotFound, ServiceError, Unavailable, not_found
 from tt_persist._api.multi_operation import joint_failure
-from tt_persist._cluster import history as methods
-from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.engine import Engine, Session
+from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.workflow.api.updates import POLL_UPDATE, UPDATE_WITH_START, UPDATE_WORKFLOW
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.effects.starts import start_or_join, start_response
-from tt_persist._kinds.workflow.effects.subject import LONG_POLL_SECONDS, Subject, WorkflowSession
 from tt_persist._kinds.workflow.machine import repeats, start
+from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._runtime.deadlines import seconds_left
+from tt_persist._runtime.deadlines import LONG_POLL_SECONDS, seconds_left
 
 _START, _UPDATE = 0, 1
 
 
-class Updates(Subject):
-    def handlers(self) -> Handlers:
-        return {
-            methods.UPDATE_WORKFLOW: self._update,
-            methods.POLL_UPDATE: self._poll,
-            methods.UPDATE_WITH_START: self._update_with_start,
-        }
+@handles(UPDATE_WORKFLOW)
+async def update_workflow(
+    engine: Engine, target: Target, request: api.UpdateWorkflowExecutionRequest
+) -> api.UpdateWorkflowExecutionResponse:
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.load(request.workflow_execution.run_id)
+        run.require_chain(request.first_execution_run_id)
+        # A request that names its run cannot have reached another.
+        if not request.workflow_execution.run_id:
+            run = await _completed_earlier(session, run, request) or run
+        return await _admit_and_wait(session, run, request)
 
-    async def _update(
-        self, target: Target, request: api.UpdateWorkflowExecutionRequest
-    ) -> api.UpdateWorkflowExecutionResponse:
-        async with self._open(target) as session:
-            run = await session.load(request.workflow_execution.run_id)
-            run.require_chain(request.first_execution_run_id)
-            # A request that names its run cannot have reached another.
-            if not request.workflow_execution.run_id:
-                run = await _completed_earlier(session, run, request) or run
-            return await _admit_and_wait(session, run, request)
 
-    async def _poll(
-        self, target: Target, request: api.PollWorkflowExecutionUpdateRequest
-    ) -> api.PollWorkflowExecutionUpdateResponse:
-        update_id = request.update_ref.update_id
-        async with self._open(target) as session:
-            run = await session.load(request.update_ref.workflow_execution.run_id)
-            if not update.is_known(run, update_id):
-                raise not_found(f'update "{update_id}" not found')
-            reached = await _wait(session, run, update_id, request.wait_policy.lifecycle_stage)
-        return api.PollWorkflowExecutionUpdateResponse(
-            update_ref=reached.update_ref,
-            stage=reached.stage,
-            outcome=reached.outcome if reached.HasField("outcome") else None,
-        )
+@handles(POLL_UPDATE)
+async def poll_update(
+    engine: Engine, target: Target, request: api.PollWorkflowExecutionUpdateRequest
+) -> api.PollWorkflowExecutionUpdateResponse:
+    update_id = request.update_ref.update_id
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.load(request.update_ref.workflow_execution.run_id)
+        if not update.is_known(run, update_id):
+            raise not_found(f'update "{update_id}" not found')
+        reached = await _wait(session, run, update_id, request.wait_policy.lifecycle_stage)
+    return convert(reached, api.PollWorkflowExecutionUpdateResponse)
 
-    async def _update_with_start(
-        self, target: Target, request: api.ExecuteMultiOperationRequest
-    ) -> api.ExecuteMultiOperationResponse:
-        starting = request.operations[_START].start_workflow
-        updating = request.operations[_UPDATE].update_workflow
-        response = api.ExecuteMultiOperationResponse()
-        async with self._open(target) as session:
-            for may_retry in (True, False):
-                blamed = _START
-                try:
-                    run, created = await _start_for_update(session, starting, updating)
-                    started = start_response(run, starting)
-                    blamed = _UPDATE
-                    updated = await _admit_and_wait(session, run, updating)
-                    break
-                except (Unavailable, DeadlineExceeded):
-                    raise
-                except ServiceError as error:
-                    # The run that was joined closed before it saw the update, so one is started.
-                    missed = blamed == _UPDATE and isinstance(error, NotFound) and not created
-                    if not (missed and may_retry):
-                        if blamed == _START:
-                            raise joint_failure(error, None) from None
-                        raise joint_failure(None, error) from None
-        response.responses.add(start_workflow=started)
-        response.responses.add(update_workflow=updated)
-        return response
+
+@handles(UPDATE_WITH_START)
+async def update_with_start(
+    engine: Engine, target: Target, request: api.ExecuteMultiOperationRequest
+) -> api.ExecuteMultiOperationResponse:
+    starting = request.operations[_START].start_workflow
+    updating = request.operations[_UPDATE].update_workflow
+    response = api.ExecuteMultiOperationResponse()
+    async with engine.open(WorkflowRun, target) as session:
+        for may_retry in (True, False):
+            blamed = _START
+            try:
+                run, created = await _start_for_update(session, starting, updating)
+                started = start_response(run, starting)
+                blamed = _UPDATE
+                updated = await _admit_and_wait(session, run, updating)
+                break
+            except (Unavailable, DeadlineExceeded):
+                raise
+            except ServiceError as error:
+                # The run that was joined closed before it saw the update, so one is started.
+                missed = blamed == _UPDATE and isinstance(error, NotFound) and not created
+                if not (missed and may_retry):
+                    if blamed == _START:
+                        raise joint_failure(error, None) from None
+                    raise joint_failure(None, error) from None
+    response.responses.add(start_workflow=started)
+    response.responses.add(update_workflow=updated)
+    return response
 
 
 async def _start_for_update(
-    session: WorkflowSession,
+    session: Session[WorkflowRun],
     starting: api.StartWorkflowExecutionRequest,
     updating: api.UpdateWorkflowExecutionRequest,
 ) -> tuple[WorkflowRun, bool]:
@@ -108,9 +103,9 @@ async def _start_for_update(
 
 
 async def _completed_earlier(
-    session: WorkflowSession, run: WorkflowRun, request: api.UpdateWorkflowExecutionRequest
+    session: Session[WorkflowRun], run: WorkflowRun, request: api.UpdateWorkflowExecutionRequest
 ) -> WorkflowRun | None:
-    """The earlier run of the chain that has completed the update, if this is a repeat of it."""
+    """Return the chain's earlier run that has completed the update, if this is a repeat of it."""
     update_id = request.request.meta.update_id
     run_id = repeats.applied_by(run, repeats.Request.UPDATE, update_id)
     if not run_id or update.is_known(run, update_id):
@@ -118,13 +113,12 @@ async def _completed_earlier(
     earlier = await session.find(run_id)
     if earlier is None or earlier.first_run_id != run.first_run_id:
         return None
-    return (
-        earlier if await session.evaluate(earlier, update.has_completed, request.request) else None
-    )
+    is_repeat = await session.evaluate(earlier, update.has_completed, request.request)
+    return earlier if is_repeat else None
 
 
 async def _admit_and_wait(
-    session: WorkflowSession, run: WorkflowRun, request: api.UpdateWorkflowExecutionRequest
+    session: Session[WorkflowRun], run: WorkflowRun, request: api.UpdateWorkflowExecutionRequest
 ) -> api.UpdateWorkflowExecutionResponse:
     await session.apply(run, update.admit, request.request)
     update_id = request.request.meta.update_id
@@ -132,7 +126,7 @@ async def _admit_and_wait(
 
 
 async def _wait(
-    session: WorkflowSession, run: WorkflowRun, update_id: str, wanted: Stage.ValueType
+    session: Session[WorkflowRun], run: WorkflowRun, update_id: str, wanted: Stage.ValueType
 ) -> api.UpdateWorkflowExecutionResponse:
     waiting = update.waiting_for(run, update_id)
     wait_seconds = seconds_left(LONG_POLL_SECONDS)

@@ -9,7 +9,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from tt_persist._api.retry import plan_retry
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.workflow.components.streams import state as feed_state
-from tt_persist._kinds.workflow.machine import repeats, start
+from tt_persist._kinds.workflow.machine import callbacks, repeats, start
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -35,8 +35,7 @@ def follow(run: WorkflowRun, template: HistoryEvent, backoff_ns: int) -> str:
     backoff_ns = max(backoff_ns, run.step.limits.shortest_run_ms * 1_000_000 - lived_ns)
     set_ns(attributes.first_workflow_task_backoff, backoff_ns)
     copy_set(attributes, state, "priority")
-    copy_set(successor.state, state, "parent")
-    successor.state.schedule_id = state.schedule_id
+    callbacks.inherit(successor.state, state)
     start.open_run(successor, event, run.step.new_id())
     start.schedule_first_task(successor)
     repeats.hand_over(run, successor)

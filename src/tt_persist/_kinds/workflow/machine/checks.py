@@ -7,6 +7,7 @@ from google.protobuf.message import Message
 from temporalio.api.common.v1 import Priority
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
+from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.search_attributes import AttributesTooLarge
 from tt_persist._api.task_queues import refuse_internal_queue
@@ -14,7 +15,6 @@ from tt_persist._api.times import duration_ns
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _CAUSE_PREFIX = "WORKFLOW_TASK_FAILED_CAUSE_"
-_RESERVED_QUEUE_PREFIX = "/_sys/"
 
 
 class BadCommand(Exception):
@@ -55,8 +55,7 @@ def check_task_queue(run: WorkflowRun, name: str, command: str) -> str:
     if not name:
         return run.state.task_queue
     check_name(run, name, "TaskQueue", command)
-    if name.startswith(_RESERVED_QUEUE_PREFIX):
-        raise InvalidArgument(f"task queue name cannot start with reserved prefix /_sys/: {name}")
+    checks.check_queue_name(name, run.step.limits)
     if name != run.state.task_queue:
         refuse_internal_queue(name)
     return name
@@ -70,10 +69,7 @@ def check_duration(duration: Duration, field: str) -> int:
 
 
 def check_priority(priority: Priority) -> None:
-    if priority.priority_key < 0:
-        raise InvalidArgument("invalid priorities: priority key can't be negative")
-    if priority.fairness_weight < 0:
-        raise InvalidArgument("invalid priorities: fairness weight can't be negative")
+    checks.check_priority(priority, "invalid priorities: ")
 
 
 def check_payload(run: WorkflowRun, payload: Message, field: str) -> None:

@@ -20,10 +20,9 @@ from tt_persist._api.retry import check_retry_policy
 from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.components.streams import state as feed_state
-from tt_persist._kinds.workflow.machine import chain, checks, start, workflow_task
+from tt_persist._kinds.workflow.machine import callbacks, chain, checks, start, workflow_task
 from tt_persist._kinds.workflow.machine.fields import copy_set, text_payloads
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._kinds.workflow.machine.scheduled import report_of_close
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 _CONTINUE = "ContinueAsNewWorkflowExecutionCommand"
@@ -211,26 +210,16 @@ def _close(
         update.abort_at_close(run)
     if state.uses_feeds:
         feed_state.leave_all(run)
-    if state.schedule_id and _ends_chain(run):
-        closed = report_of_close(state.schedule_id, run.first_run_id, status, event)
-        run.intents.append(WorkflowIntent(report_to_schedule=closed))
-    # After a reset, the new run stands in this one's place towards its parent and children.
+    # After a reset, the new run stands in this one's place towards its waiters and children.
     if not state.reset_run_id:
-        _tell_family(run, event)
+        _tell_others(run, event)
     return event
 
 
-def _ends_chain(run: WorkflowRun) -> bool:
-    # A reset to a run of an earlier chain gives this one a successor, and yet ends it.
-    return run.successor is None or run.successor.first_run_id != run.first_run_id
-
-
-def _tell_family(run: WorkflowRun, event: HistoryEvent) -> None:
-    if run.state.HasField("parent") and _ends_chain(run):
-        report = WorkflowIntent.Report(
-            parent=run.state.parent, first_run_id=run.first_run_id, closing_event=event
-        )
-        run.intents.append(WorkflowIntent(report_to_parent=report))
+def _tell_others(run: WorkflowRun, event: HistoryEvent) -> None:
+    # A reset to a run of an earlier chain gives this one a successor, and yet ends its chain.
+    if run.successor is None or run.successor.first_run_id != run.first_run_id:
+        run.intents += callbacks.reports(run.state, run.first_run_id, run.state.status, event)
     if children := run.children:
         for _, child in children.numbered():
             if child.close_policy != ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON:

@@ -1,15 +1,28 @@
 """Working with messages that name their fields alike."""
 
 import json
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.history.v1 import HistoryEvent
 
+_MessageT = TypeVar("_MessageT", bound=Message)
+
 
 def attributes_of(event: HistoryEvent) -> Any:
     return getattr(event, event.WhichOneof("attributes") or "")
+
+
+def next_run_id_in(closing_event: HistoryEvent) -> str:
+    """Return the ID of the run that the event names as the chain's next, or an empty string."""
+    return getattr(attributes_of(closing_event), "new_execution_run_id", "")
+
+
+def convert(message: Message, to: type[_MessageT]) -> _MessageT:
+    """Copy into a message of another type the fields that it has under the same names."""
+    names = to.DESCRIPTOR.fields_by_name
+    return to(**{field.name: value for field, value in message.ListFields() if field.name in names})
 
 
 def copy_set(target: Message, source: Message, *names: str) -> None:

@@ -12,6 +12,7 @@ import struct
 import uuid
 from collections.abc import Iterator
 
+from tt_persist._api.checks import CANONICAL_UUID
 from tt_persist._api.times import SECOND_NS
 from tt_persist._kinds.base.entries import Collection, Entries
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -23,7 +24,7 @@ _SHARE_OF_STATE = 1 / 8
 _KEY_BYTES = 16
 _RECORD = struct.Struct(f">{_KEY_BYTES}s16sq")
 """The request's key, the UUID of the run that applied it, and when it entered the memory."""
-_GENERATED_ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_GENERATED_ID = re.compile(CANONICAL_UUID.pattern, re.IGNORECASE)
 
 
 class Request(bytes, enum.Enum):

@@ -22,7 +22,7 @@ from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components import timers as timer
 from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.machine import buffer, rebuild, start, workflow_task
+from tt_persist._kinds.workflow.machine import buffer, callbacks, rebuild, start, workflow_task
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -137,8 +137,7 @@ def branch(
             "WorkflowTaskFinishEventId must be an event between WorkflowTaskScheduled and the "
             f"end of that workflow task: {request.workflow_task_finish_event_id} is not."
         )
-    copy_set(state, base.state, "parent")
-    state.schedule_id = base.state.schedule_id
+    callbacks.inherit(state, base.state)
     state.request_id, state.reset_request_id = base.state.request_id, request.request_id
     state.backoff_ns = 0
     state.original_started_at_ns = base.state.original_started_at_ns or base.state.started_at_ns

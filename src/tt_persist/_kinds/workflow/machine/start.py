@@ -19,7 +19,7 @@ from tt_persist._api.search_attributes import with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
 from tt_persist._kinds.workflow.components import properties
-from tt_persist._kinds.workflow.machine import buffer, workflow_task
+from tt_persist._kinds.workflow.machine import buffer, callbacks, workflow_task
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest
@@ -69,10 +69,8 @@ def begin(
     )
     if on_behalf is not None:
         copy_set(attributes, on_behalf, "last_completion_result", "continued_failure")
-        run.state.schedule_id = on_behalf.schedule_id
-        if on_behalf.HasField("parent"):
-            run.state.parent.CopyFrom(on_behalf.parent)
-            run.state.awaits_parent = True
+        callbacks.inherit(run.state, on_behalf)
+        run.state.awaits_parent = on_behalf.HasField("parent")
     open_run(run, event, request.request_id)
     return event
 

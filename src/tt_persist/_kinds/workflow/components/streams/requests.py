@@ -17,7 +17,7 @@ from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.stream.stream_pb2 import StoredStream
 from tt_persist._kinds.workflow.components.streams import producers as feed_producers
 from tt_persist._kinds.workflow.components.streams import state as feed_state
-from tt_persist._kinds.workflow.machine.fields import attributes_of
+from tt_persist._kinds.workflow.machine.fields import next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
@@ -122,8 +122,7 @@ def interruption(run: WorkflowRun) -> wire.StreamInterruption | None:
     """How the closed run has cut short the streams that were not finished, if it has."""
     if run.state.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED:
         return None
-    closing = attributes_of(run.events.get(run.events.next_id - 1))
-    next_run_id = getattr(closing, "new_execution_run_id", "")
+    next_run_id = next_run_id_in(run.events.get(run.events.next_id - 1))
     return wire.StreamInterruption(status=run.state.status, next_run_id=next_run_id)
 
 
