@@ -33,7 +33,7 @@ _LINK_FIELDS = {
 
 
 def unsupported(feature: str, field: str) -> InvalidArgument:
-    """For an option that is not built. SDKs do not retry this status."""
+    """Return the error for an option that is not built. SDKs do not retry its status."""
     return InvalidArgument(f"tt-persist does not support {feature}, which {field} asks for.")
 
 
@@ -59,7 +59,7 @@ def check_payloads(payloads: Message, limits: Limits) -> None:
 
 
 def check_enum(request: Message, field: str) -> None:
-    """Protobuf lets through the values that a newer API has added."""
+    """Refuse an unknown value. Protobuf lets through those that a newer API has added."""
     known = request.DESCRIPTOR.fields_by_name[field].enum_type
     assert known is not None
     value = getattr(request, field)
@@ -77,7 +77,7 @@ def canonical_run_id(run_id: str) -> str:
 
 
 def check_execution(request: Message, field: str, limits: Limits) -> str:
-    """Check the run that `field` names, spell its ID as it is stored, and give its workflow ID."""
+    """Check the run that `field` names, make its run ID canonical, and return its workflow ID."""
     check_present(request, field, "Execution")
     execution: WorkflowExecution = getattr(request, field)
     workflow_id = execution.workflow_id
@@ -90,7 +90,7 @@ def check_execution(request: Message, field: str, limits: Limits) -> str:
 def check_task_queue(
     request: Message, limits: Limits, field: str = "task_queue", *, partition_allowed: bool = False
 ) -> str:
-    """Check the queue in `field`, fill in its kind, and give its name."""
+    """Check the queue in `field`, fill in its kind, and return its name."""
     if not request.HasField(field):
         raise InvalidArgument("taskQueue is not set")
     queue: TaskQueue = getattr(request, field)
@@ -118,7 +118,7 @@ def check_queue_name(name: str, limits: Limits, *, partition_allowed: bool = Fal
 
 
 def check_unversioned(options: WorkerDeploymentOptions, use_versioning: bool = False) -> None:
-    """A worker may name its build and deployment, but not ask to be routed by them."""
+    """Refuse a worker that asks to be routed by its build or deployment. It may name them."""
     if use_versioning or options.worker_versioning_mode == _VERSIONED:
         raise unsupported("worker versioning", "this worker's configuration")
 

@@ -6,15 +6,12 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
-from tt_persist._runtime.deadlines import deadline as deadline
-from tt_persist._runtime.deadlines import seconds_left as seconds_left
-
 RequestT = TypeVar("RequestT", bound=Message)
 ResponseT = TypeVar("ResponseT", bound=Message)
 
 
 class Target(NamedTuple):
-    """Whom a call is for: a workflow ID in History, a task queue partition in Matching."""
+    """What a call is for: a workflow ID in History, or a task queue partition in Matching."""
 
     namespace_id: str
     name: str
@@ -22,6 +19,8 @@ class Target(NamedTuple):
 
 @dataclass(eq=False)
 class Method(Generic[RequestT, ResponseT]):
+    """One method that a role serves to the other roles."""
+
     service: str
     name: str
     request_type: type[RequestT]

@@ -12,13 +12,6 @@ logger = logging.getLogger(__name__)
 _Result = TypeVar("_Result")
 
 
-class UnknownTask(Exception):
-    """A task that this host cannot carry out. It stays queued for a host that can."""
-
-    def __init__(self, what: str) -> None:
-        super().__init__(f"this host does not know {what}; a newer tt-persist may have written it")
-
-
 class Background:
     """A group of asyncio tasks that are stopped together.
 

@@ -8,7 +8,6 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._kinds.base.run import Run
-from tt_persist._runtime.background import UnknownTask as UnknownTask
 from tt_persist.execution import EventBatch, ExecutionStore, WorkflowKey
 from tt_persist.hosts import HostStore
 from tt_persist.namespaces import NamespaceRegistry
@@ -19,6 +18,13 @@ Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
 
 _MAXIMUM_STANDSTILL_NS = 5 * 10**9
+
+
+class UnknownTask(Exception):
+    """A task that this host cannot carry out. It stays queued for a host that can."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"this host does not know {what}; a newer tt-persist may have written it")
 
 
 @dataclass(slots=True, kw_only=True)

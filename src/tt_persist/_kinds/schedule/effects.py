@@ -11,7 +11,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.engine import Engine, Session
+from tt_persist._kinds.base.engine import Engine, Session, UnknownTask
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.schedule.api import CREATE, PATCH
 from tt_persist._kinds.schedule.machine import actions, changes
@@ -20,7 +20,6 @@ from tt_persist._kinds.schedule.schedule_pb2 import ScheduleIntent
 from tt_persist._kinds.workflow.api.workflows import CANCEL_WORKFLOW, TERMINATE_WORKFLOW
 from tt_persist._kinds.workflow.calls import RECORD_SCHEDULED_CHAIN_CLOSED, START_ON_BEHALF
 from tt_persist._kinds.workflow.calls_pb2 import ScheduledChainClosed
-from tt_persist._runtime.background import UnknownTask
 from tt_persist._runtime.deadlines import long_poll_seconds
 from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import NamespaceState

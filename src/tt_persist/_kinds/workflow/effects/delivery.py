@@ -20,7 +20,7 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
-from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.base.engine import Engine, UnknownTask
 from tt_persist._kinds.feed_base import calls as feeds
 from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership, WakeSubscriberRequest
 from tt_persist._kinds.workflow import calls, calls_pb2
@@ -32,7 +32,6 @@ from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.machine.workflow_task import SERVER_IDENTITY
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
-from tt_persist._runtime.background import UnknownTask
 from tt_persist._runtime.byte_budget import ByteBudget
 from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import NamespaceState
