@@ -45,7 +45,6 @@ async def test_every_field_of_every_request_is_classed():
     found = {
         rpc.name: faults(rpc.request_type.DESCRIPTOR, rpc.fields, READ_BY_THE_DISPATCHER)
         for rpc in served
-        if rpc.fields.read != ["*"]
     }
     assert {name: each for name, each in found.items() if each} == {}
 

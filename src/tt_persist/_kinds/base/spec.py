@@ -59,7 +59,6 @@ class KindSpec(Generic[RunT]):
     collections: Sequence[Collection[Any]] = ()
     rpcs: Sequence[Rpc[Any, Any]] = ()
     handlers: Sequence[Handler] = ()
-    legacy: Callable[[Engine], Any] | None = None
 
     # Transitions that the engine applies on its own.
     wake: Callable[[RunT], None]

@@ -9,16 +9,20 @@ from prometheus_client import Counter
 
 from tt_persist._api.limits import MIB
 from tt_persist._grpc import GrpcCall, GrpcFailure, GrpcHandler, Listener
-from tt_persist._kinds.base.legacy import legacy_rpcs
 from tt_persist._kinds.base.rpcs import FrontendDependencies, Rpc, declared_in
-from tt_persist._roles.frontend import cluster, namespaces, task_queues, time_skipping
+from tt_persist._roles.frontend import (
+    cluster,
+    namespaces,
+    search_attributes,
+    task_queues,
+    time_skipping,
+)
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.cluster import Health
 from tt_persist._roles.frontend.dispatch import Dispatcher
 from tt_persist._roles.frontend.parsing import CHEAP_BYTES, parse_request
 from tt_persist._roles.frontend.status import status_of
 from tt_persist._roles.frontend.unserved import with_refusals
-from tt_persist._roles.frontend.visibility import VisibilityHandlers
 from tt_persist._runtime.clock import SkippingClock
 from tt_persist.metrics import REGISTRY
 
@@ -47,11 +51,7 @@ class FrontendService:
         self._health = deps.per_host(Health)
         self._access, self._limits = access, limits
         self._http: HttpServer | None = None
-        rpcs = [
-            *kind_rpcs,
-            *declared_in(Rpc, cluster, namespaces, task_queues),
-            *legacy_rpcs(VisibilityHandlers),
-        ]
+        rpcs = [*kind_rpcs, *declared_in(Rpc, cluster, namespaces, search_attributes, task_queues)]
         if isinstance(deps.clock, SkippingClock):
             rpcs += declared_in(Rpc, time_skipping)
         self.dispatcher = Dispatcher(deps, with_refusals(rpcs), self._tokens)

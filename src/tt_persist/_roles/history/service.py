@@ -32,8 +32,6 @@ class HistoryService:
                     self.handlers[rpc] = _transition_handler(engine, kind.run_type, rpc)
             for method, serve in kind.handlers:
                 self.handlers[method] = partial(serve, engine)
-            if kind.legacy is not None:
-                self.handlers.update(kind.legacy(engine))
 
     def assign(self, owner_of: Callable[[int], str | None]) -> None:
         """Take and hand over shards, in the background, as membership now says."""
