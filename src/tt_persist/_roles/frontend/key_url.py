@@ -1,4 +1,4 @@
-"""Fetches a JWKS over a connection that nobody on the network can alter.
+"""The download of a JWKS, over a connection that nobody on the network can alter.
 
 A URL may hold a secret in its user part or its query, so no message here quotes either.
 """
@@ -15,7 +15,7 @@ from tt_persist._roles.frontend.access import AccessError
 from tt_persist._runtime.addresses import is_loopback
 
 FETCH_TIMEOUT_SECONDS = 5
-_MAXIMUM_BYTES = 1024 * 1024
+_MAX_BYTES = 1024 * 1024
 
 
 class KeysUnavailable(AccessError):
@@ -23,7 +23,7 @@ class KeysUnavailable(AccessError):
 
 
 def describe_source(source: str) -> str:
-    """The name of a file or URL of keys, as it may be shown in a message."""
+    """Return the name of a file or URL of keys, without anything that may be a secret."""
     scheme, is_url, rest = source.strip().partition("://")
     if not is_url:
         # A URL whose scheme is mistyped or missing is taken for a file.
@@ -37,7 +37,7 @@ def describe_source(source: str) -> str:
 
 
 def fetch(url: str) -> bytes:
-    """The body at this URL. Blocks, and raises `AccessError`."""
+    """Return the body at this URL. The call blocks, and raises `AccessError`."""
     shown = describe_source(url)
     parts = _split(url)
     if parts is None:
@@ -64,10 +64,10 @@ def fetch(url: str) -> bytes:
     opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies), _Redirects())
     try:
         with opener.open(request, timeout=FETCH_TIMEOUT_SECONDS) as response:
-            body: bytes = response.read(_MAXIMUM_BYTES + 1)
-        if len(body) <= _MAXIMUM_BYTES:
+            body: bytes = response.read(_MAX_BYTES + 1)
+        if len(body) <= _MAX_BYTES:
             return body
-        cause = f"the answer is over {_MAXIMUM_BYTES} bytes"
+        cause = f"the answer is over {_MAX_BYTES} bytes"
     except urllib.error.HTTPError as error:
         error.close()
         cause = f"HTTP status {error.code}"
@@ -81,7 +81,7 @@ def fetch(url: str) -> bytes:
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
-    """Follows no redirect into plain text, and takes the password to no other origin."""
+    """A redirect handler that never goes to plain text, and keeps the password to one origin."""
 
     def redirect_request(
         self,
@@ -109,7 +109,7 @@ def _user_part(after_scheme: str) -> str:
 
 
 def _split(url: str) -> SplitResult | None:
-    """The parts of a URL, or None if it has no host or no valid port."""
+    """Return the parts of a URL, or None if it has no host or no valid port."""
     try:
         parts = urlsplit(quote(url.strip(), safe=string.punctuation))
         return parts if parts.hostname and parts.port != 0 else None

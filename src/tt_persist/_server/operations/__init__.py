@@ -1,1 +1,1 @@
-"""Checks, repairs and snapshots: where stored rows meet the state machines that can read them."""
+"""The `db` commands that must decode what is stored: check, repair, snapshot and reshard."""

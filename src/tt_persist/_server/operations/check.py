@@ -1,4 +1,4 @@
-"""Checking a database as of one moment, and repairing it in one transaction."""
+"""`db check`, which reads a database as of one moment, and can repair it in one transaction."""
 
 import contextlib
 from collections.abc import AsyncIterator, Callable, Collection
@@ -22,20 +22,24 @@ Outcome = Literal["repairable", "repaired", "discarded", "not repairable"]
 
 
 class Report(NamedTuple):
+    """One finding, with what was or could be done about it."""
+
     damage: Damage
     namespace: str | None
-    """Its name, or else its ID."""
+    """The name of the damaged run's namespace, or its ID if it has no name."""
     outcome: Outcome
 
 
 @dataclass(slots=True)
 class Summary:
+    """The totals of one check."""
+
     runs: int = 0
     found: int = 0
     repairable: int = 0
-    """Of those found. After a repair, they are gone."""
+    """How many of the findings can be repaired, or have been."""
     failed_requests: int = 0
-    """In the outbox. They are not damage."""
+    """How many requests in the outbox have failed. They are not damage."""
 
 
 async def check(
@@ -46,7 +50,7 @@ async def check(
     discard: Collection[str] = (),
     progress: Progress | None = None,
 ) -> Summary:
-    """A check may run beside servers, and a repair may not.
+    """Report each finding. A check may run beside servers, and a repair may not.
 
     A repair also removes, with all their rows, the runs in `discard`. Each must be beyond repair.
     """
@@ -68,7 +72,7 @@ async def check(
         evidence = stack.enter_context(contextlib.closing(Evidence()))
         meter = Meter(progress, "Checking", await audit.row_count())
         inspection = Inspection(stores, audit, evidence, meter)
-        doomed: set[tuple[int, str]] = set()
+        to_discard: set[tuple[int, str]] = set()
         async for damage in inspection.damage():
             outcome: Outcome = "repairable" if damage.repair else "not repairable"
             if repairer and damage.repair:
@@ -76,21 +80,21 @@ async def check(
                 outcome = "repaired"
             elif repairer and damage.shard_id is not None and damage.run_id in discard:
                 assert damage.run_id is not None
-                doomed.add((damage.shard_id, damage.run_id))
+                to_discard.add((damage.shard_id, damage.run_id))
                 discarded.add(damage.run_id)
                 outcome = "discarded"
             summary.found += 1
             summary.repairable += outcome != "not repairable"
             report(Report(damage, _namespace_of(damage, inspection), outcome))
 
-        if sound := sorted(set(discard) - discarded):
+        if repairable := sorted(set(discard) - discarded):
             raise InvalidRequest(
-                f"{sound[0]} is not among those beyond repair, so nothing was changed"
+                f"{repairable[0]} is not among those beyond repair, so nothing was changed"
             )
         if repairer and summary.repairable:
-            for shard_id, run_id in doomed:
+            for shard_id, run_id in to_discard:
                 await repairer.discard(shard_id, run_id)
-            if doomed:
+            if to_discard:
                 async for damage in _left_waiting(stores, audit, progress):
                     assert damage.repair is not None
                     await damage.repair(repairer)
@@ -107,7 +111,7 @@ async def check(
 async def _left_waiting(
     stores: Stores, audit: Audit, progress: Progress | None
 ) -> AsyncIterator[Damage]:
-    """The runs that wait for a discarded one. What that knew of them could not be read."""
+    """Find the runs that wait for a discarded one, whose own record of them could not be read."""
     with contextlib.closing(Evidence()) as evidence:
         meter = Meter(progress, "Checking again", await audit.row_count())
         async for damage in Inspection(stores, audit, evidence, meter).damage():

@@ -11,7 +11,7 @@ Repair = Callable[[Repairer], Awaitable[None]]
 
 
 class Damage(NamedTuple):
-    """`repair` is None for what cannot be derived again. The rest is given where it is known."""
+    """One fault in a database, located as far as is known. It has no `repair` if data is lost."""
 
     problem: Problem
     detail: str

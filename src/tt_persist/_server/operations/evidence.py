@@ -1,15 +1,15 @@
-"""What a check has seen so far, kept on disk. No table can be searched by run for its tasks."""
+"""What a check has seen so far. It is kept on disk, since no table finds a run's tasks."""
 
 import hashlib
 
 from tt_persist.backends.sqlite.scratch import DiskSet
 
 STORED = "stored"
-TO_BE_LISTED = "to be listed"
+HAS_VISIBILITY_TASK = "has a visibility task"
 
 
 class Evidence:
-    """Facts about runs and streams, by their UUIDs."""
+    """A set of facts, each a text about the run or the stream with a given UUID."""
 
     def __init__(self) -> None:
         self._facts = DiskSet()

@@ -11,7 +11,7 @@ from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.checks import Problem
 from tt_persist._server.operations.damage import Damage, Repair
-from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
+from tt_persist._server.operations.evidence import HAS_VISIBILITY_TASK, STORED, Evidence, timer_fact
 from tt_persist._server.operations.run_check import RunCheck
 from tt_persist.backends.maintenance.auditing import Audit, OwnedRow
 from tt_persist.backends.maintenance.opening import UNREADABLE
@@ -24,14 +24,14 @@ from tt_persist.stores import Stores
 
 
 class Inspection:
-    """A `Damage` may be repaired before the next is read."""
+    """One pass over a database. The caller may repair each `Damage` before it reads the next."""
 
     def __init__(self, stores: Stores, audit: Audit, evidence: Evidence, meter: Meter) -> None:
         self._stores, self._audit, self._evidence, self._meter = stores, audit, evidence, meter
         self._shard_count = stores.executions.shard_count
         self._range_ids: dict[int, int] = {}
         self.namespaces: dict[str, Namespace | None] = {}
-        """None for one that cannot be read."""
+        """The namespaces by ID, with None for one that cannot be read."""
         self.run_count = 0
 
     async def damage(self) -> AsyncIterator[Damage]:
@@ -77,12 +77,12 @@ class Inspection:
     async def _queue_tasks(self) -> AsyncIterator[Damage]:
         async for row in self._audit.queue_tasks():
             shard_id, task_id, queue, data = row.values
-            if damage := self._astray(row, _removal(row)):
+            if damage := self._misplaced(row, _removal(row)):
                 yield damage
                 continue
             assert row.key is not None
             try:
-                fact, chain_id = TO_BE_LISTED, ""
+                fact, chain_id = HAS_VISIBILITY_TASK, ""
                 if Queue(queue) is Queue.TRANSFER:
                     kind = KINDS[row.key.kind]
                     intent = (kind.intent_type or Empty).FromString(data)
@@ -100,7 +100,7 @@ class Inspection:
     async def _timers(self) -> AsyncIterator[Damage]:
         async for row in self._audit.timers():
             shard_id, task_id, fire_at_ns = row.values
-            if damage := self._astray(row, _removal(row)):
+            if damage := self._misplaced(row, _removal(row)):
                 yield damage
                 continue
             self._evidence.note(row.run_id, timer_fact(fire_at_ns, task_id))
@@ -123,7 +123,7 @@ class Inspection:
         async for row in self._audit.runs():
             self.run_count += 1
             self._evidence.note(row.run_id, STORED)
-            if damage := self._astray(row, None):
+            if damage := self._misplaced(row, None):
                 yield damage
                 continue
             assert row.key is not None
@@ -136,12 +136,12 @@ class Inspection:
 
     async def _pointers(self) -> AsyncIterator[Damage]:
         async for row in self._audit.pointers():
-            if damage := self._astray(row, _removal(row)):
+            if damage := self._misplaced(row, _removal(row)):
                 yield damage
                 continue
             if not self._evidence.has(row.run_id, repr(row.key)):
                 detail = "the current run of this workflow ID is not stored"
-                # The run may be astray, and come home with a reshard.
+                # The run may be in the wrong shard, from which a reshard would bring it back.
                 repair = None if self._evidence.has(row.run_id, STORED) else _removal(row)
                 yield _about(row, Problem.POINTER_TO_NOTHING, detail, repair)
 
@@ -157,13 +157,13 @@ class Inspection:
                     Problem.RECORDS_WITHOUT_STREAM, detail, None, shard_id, None, stream_uid
                 )
         async for row in self._audit.visibility_rows():
-            if not (has(row.run_id, STORED) or has(row.run_id, TO_BE_LISTED)):
+            if not (has(row.run_id, STORED) or has(row.run_id, HAS_VISIBILITY_TASK)):
                 remove = partial(Repairer.remove_visibility, stored_run_id=row.place.primary_key[0])
                 detail = "searches find a run that is not stored"
                 yield _about(row, Problem.LISTING_WITHOUT_RUN, detail, remove)
 
-    def _astray(self, row: OwnedRow, if_unreadable: Repair | None) -> Damage | None:
-        """Also counts the row as done."""
+    def _misplaced(self, row: OwnedRow, if_unreadable: Repair | None) -> Damage | None:
+        """Count a row as checked, and report it if its key is invalid or belongs in another shard."""
         self._meter.advance(1)
         table = row.place.table.name
         if row.key is None or row.key.kind not in KINDS:

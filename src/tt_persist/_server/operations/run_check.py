@@ -1,4 +1,4 @@
-"""One run against its pointer, its tasks and its listing."""
+"""The check of one run against its current-run pointer, its tasks and its visibility record."""
 
 import time
 from collections.abc import AsyncIterator, Mapping
@@ -16,7 +16,7 @@ from tt_persist._roles.housekeeping.checks import Problem, run_faults
 from tt_persist._roles.housekeeping.paging import Pace
 from tt_persist._server.ids import new_id
 from tt_persist._server.operations.damage import Damage, Repair
-from tt_persist._server.operations.evidence import STORED, TO_BE_LISTED, Evidence, timer_fact
+from tt_persist._server.operations.evidence import HAS_VISIBILITY_TASK, STORED, Evidence, timer_fact
 from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.opening import UNREADABLE
@@ -28,12 +28,12 @@ from tt_persist.stores import Stores
 from tt_persist.visibility import VisibilityRecord
 
 # A record's other fields depend on when it was written.
-_LISTED_FIELDS = ("workflow_id", "kind", "workflow_type", "task_queue", "status", "close_time_ns")
-_LONGEST_DETAIL = 160
+_COMPARED_FIELDS = ("workflow_id", "kind", "workflow_type", "task_queue", "status", "close_time_ns")
+_MAX_DETAIL_LENGTH = 160
 
 
 class RunCheck:
-    """`evidence` must already hold every task. A `Damage` may be repaired before the next."""
+    """Checks runs of any kind through their specifications, once `evidence` holds every task."""
 
     def __init__(
         self,
@@ -102,21 +102,23 @@ class RunCheck:
             yield Problem.MISSING_TIMER, "nothing will wake it at its next deadline", add_timer
         async for owner, intent in kind.owed_tasks(run, self._stores.executions):
             if not has(owner.run_id, KINDS[owner.key.kind].task_identity(intent)):
-                text = text_format.MessageToString(intent, as_one_line=True)[:_LONGEST_DETAIL]
+                text = text_format.MessageToString(intent, as_one_line=True)[:_MAX_DETAIL_LENGTH]
                 data = intent.SerializeToString()
                 add_task = partial(Repairer.add_task, key=owner.key, run_id=owner.run_id, data=data)
                 yield Problem.MISSING_TASK, f"no task is stored for: {text}", add_task
-        if kind.visibility_record is not None and not has(run.run_id, TO_BE_LISTED):
+        if kind.visibility_record is not None and not has(run.run_id, HAS_VISIBILITY_TASK):
             due = kind.visibility_record(run)
-            if fault := await self._listing_fault(due):
+            if fault := await self._visibility_fault(due):
                 yield *fault, partial(Repairer.write_visibility, record=due)
 
-    async def _listing_fault(self, due: VisibilityRecord) -> tuple[Problem, str] | None:
+    async def _visibility_fault(self, due: VisibilityRecord) -> tuple[Problem, str] | None:
         try:
             listed = await self._stores.visibility.get(due.namespace_id, due.run_id)
             if listed is None:
                 return Problem.MISSING_LISTING, "searches do not find it"
-            wrong = [name for name in _LISTED_FIELDS if getattr(listed, name) != getattr(due, name)]
+            wrong = [
+                name for name in _COMPARED_FIELDS if getattr(listed, name) != getattr(due, name)
+            ]
             if listed.version > due.version:
                 wrong.append("version")
             # An attribute that the namespace has gained or lost since is on one side only.

@@ -29,13 +29,13 @@ Item = dict[str, Any]
 Sections = dict[str, AsyncIterator[Item]]
 
 _LARGE_ROWS = 16
-"""How many are read at once of rows that can each hold a payload."""
+"""The page size for rows that can each hold a payload."""
 
 
 async def snapshot(
     source: str | Stores, *, namespace: str | None = None, workflow_id: str | None = None
 ) -> dict[str, list[Item]]:
-    """What `tt-persist db snapshot` prints, all in memory. Raises a `StoreError`.
+    """Return what `tt-persist db snapshot` prints, all in memory. Raises a `StoreError`.
 
     A database URL is read as of one moment, and may be in use. Open stores, which may be those of
     `memory://`, are read as they change. Later releases may change what is inside a section.
@@ -48,7 +48,7 @@ async def snapshot(
 async def snapshot_sections(
     source: str | Stores, namespace: str | None, workflow_id: str | None
 ) -> AsyncIterator[Sections]:
-    """The same, with one item in memory at a time."""
+    """Open a snapshot as an iterator for each section, so that one item is in memory at a time."""
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(source, str):
             source = await stores_in(
@@ -193,14 +193,14 @@ class _View:
                         yield shard_id, key, run_id
 
     async def _run(self, shard_id: int, key: WorkflowKey, run_id: str) -> Item:
-        """As much as can be read, and then `damage` if that is not all."""
+        """Describe as much of a run as can be read, and add `damage` if that is not all of it."""
         item = self._owner(shard_id, key, run_id)
         current = await self._executions.current_run(shard_id, key)
         item["is_current"] = current is not None and current.run_id == run_id
         try:
             if stored := await self._executions.load_run(shard_id, key, run_id):
                 item |= _state(stored)
-                item["listing"] = await self._listing(key.namespace_id, run_id)
+                item["listing"] = await self._visibility(key.namespace_id, run_id)
                 batches = await self._executions.read_history(
                     shard_id, run_id, 1, stored.next_event_id
                 )
@@ -209,7 +209,7 @@ class _View:
             item["damage"] = str(error)
         return item
 
-    async def _listing(self, namespace_id: str, run_id: str) -> Item | None:
+    async def _visibility(self, namespace_id: str, run_id: str) -> Item | None:
         record = await self._stores.visibility.get(namespace_id, run_id)
         if record is None:
             return None

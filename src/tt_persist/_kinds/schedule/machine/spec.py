@@ -14,10 +14,10 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import is_repeated
 from tt_persist._api.times import SECOND_NS, duration_ns
 
-MOST_ENTRIES = 1000
-"""Calendars, cron strings, intervals and exclusions together."""
-LARGEST_SPEC_BYTES = 256 * 1024
-_LONGEST_COMMENT_BYTES = 200
+MAX_ENTRIES = 1000
+"""The maximum number of calendars, cron strings, intervals and exclusions together."""
+MAX_SPEC_BYTES = 256 * 1024
+_MAX_COMMENT_BYTES = 200
 _ZONE_CONFLICT = "conflicting timezone names"
 
 
@@ -38,10 +38,10 @@ def canonicalise(spec: ScheduleSpec) -> None:
 
 def _check_size(spec: ScheduleSpec) -> None:
     entries = sum(len(value) for field, value in spec.ListFields() if is_repeated(field))
-    if entries > MOST_ENTRIES:
-        raise BadSpec(f"more than {MOST_ENTRIES:,} calendars, intervals and exclusions")
-    if spec.ByteSize() > LARGEST_SPEC_BYTES:
-        raise BadSpec(f"larger than {LARGEST_SPEC_BYTES:,} bytes")
+    if entries > MAX_ENTRIES:
+        raise BadSpec(f"more than {MAX_ENTRIES:,} calendars, intervals and exclusions")
+    if spec.ByteSize() > MAX_SPEC_BYTES:
+        raise BadSpec(f"larger than {MAX_SPEC_BYTES:,} bytes")
     if spec.timezone_data:
         raise BadSpec("tt-persist does not support timezone_data; give timezone_name alone")
 
@@ -71,7 +71,7 @@ def _zone_name(text: str) -> str:
 
 
 def _local_zone_name() -> str:
-    """This host's zone, whose name is stored so that the schedule means the same on every host."""
+    """Name this host's time zone. The name is stored, so that every host agrees on the times."""
     try:
         return read_zone_name(str(tzlocal.get_localzone()))
     except (KeyError, ValueError, OSError):
@@ -95,7 +95,7 @@ def _settle_calendar(calendar: StructuredCalendarSpec) -> None:
                 each.end, each.step = each.end or each.start, each.step or 1
                 continue
             raise BadSpec(f"invalid calendar spec: {field.label} {fault}")
-    if len(calendar.comment.encode()) > _LONGEST_COMMENT_BYTES:
+    if len(calendar.comment.encode()) > _MAX_COMMENT_BYTES:
         raise BadSpec("invalid calendar spec: comment is too long")
 
 
