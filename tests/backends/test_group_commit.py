@@ -65,8 +65,9 @@ def timed_group(batches, large_seconds):
 
 @in_virtual_time
 async def test_a_chain_of_small_writes_does_not_wait_for_a_large_one_at_each_step():
+    """The small writes have a quarter of the large one's time: 50 ms, at 5 ms a step."""
     batches = []
-    group = timed_group(batches, large_seconds=0.05)
+    group = timed_group(batches, large_seconds=0.2)
     large = [group.submit(f"large {n}", MAX_BATCH_BYTES) for n in range(3)]
     for _ in range(25):
         await group.submit("small", 1)

@@ -14,9 +14,10 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import inspect
 
 from tests.backends.raw import run_raw
-from tt_persist.backends.migrations.running import OPTIONS, declared_schema, upgrade_schema
+from tt_persist.backends.migrations.running import OPTIONS, upgrade_schema
 from tt_persist.backends.opening import open_stores, upgrade, with_schema_lock
 from tt_persist.backends.revisions import MIGRATIONS, known_revisions
+from tt_persist.backends.schema import metadata
 from tt_persist.backends.sqlite.opening import serving_lock
 from tt_persist.backends.urls import parse_url
 from tt_persist.errors import CannotOpen
@@ -46,7 +47,7 @@ def look(url, function=describe):
 
 def test_the_migrated_schema_is_the_declared_one(empty_url):
     def check(connection):
-        declared = declared_schema()
+        declared = metadata
         declared.create_all(connection, checkfirst=False)
         expected = describe(connection)
         declared.drop_all(connection, checkfirst=False)

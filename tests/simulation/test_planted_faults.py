@@ -13,7 +13,8 @@ from tt_persist._roles.history.immediate_queue import ImmediateQueue
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.timer_queue import TimerQueue
 from tt_persist._roles.matching import backlog
-from tt_persist.backends.memory.executions import MemoryExecutionStore
+from tt_persist.backends.memory import executions as memory
+from tt_persist.backends.refusals import decide
 from tt_persist.errors import OutcomeUnknown, StoreError
 from tt_persist.execution import TASK_ID_RANGE_BITS
 
@@ -21,7 +22,12 @@ MOST_SEEDS = 200
 
 
 def missing_fence(patch):
-    patch(MemoryExecutionStore, "_fenced", lambda self, lease: self._shard(lease.shard_id))
+    patch(memory.MemoryExecutionStore, "_fenced", lambda self, lease: self._shard(lease.shard_id))
+    patch(
+        memory,
+        "decide",
+        lambda commit, _, *stored: decide(commit, commit.lease.range_id, *stored),
+    )
 
 
 def acknowledgement_before_commit(patch):

@@ -8,8 +8,8 @@ from sqlalchemy import text
 
 from tests.visibility.seeding import FIRST_START_NS, NAMESPACE, seed
 from tt_persist.backends.opening import open_stores, upgrade, with_schema_lock
-from tt_persist.backends.sql.visibility import reader
-from tt_persist.backends.sqlite.visibility import SqliteVisibilityStore
+from tt_persist.backends.sql.visibility import store as sql_store
+from tt_persist.backends.sqlite.database import SqliteDatabase
 from tt_persist.testing.contract import visibility as shop
 from tt_persist.visibility import VisibilityDelete, parse_query, read_page
 from tt_persist.visibility.parsing import MAX_CONDITIONS, MAX_LOGIC_DEPTH
@@ -65,23 +65,23 @@ def count_postgres_rows(node):
 
 def record_rows_read(store):
     """A list that gains, for each statement of a search, about how many rows it read."""
-    fetch, costs = store._fetch_search, []
+    fetch, costs = store._db.search, []
 
     async def fetch_and_measure(sql, parameters, *, walks):
-        if isinstance(store, SqliteVisibilityStore):
+        if isinstance(store._db, SqliteDatabase):
             costs.append(await store._db.read(count_sqlite_rows, sql, parameters))
         else:
             rows = await fetch(f"EXPLAIN (ANALYZE, FORMAT JSON) {sql}", parameters, walks=walks)
             costs.append(count_postgres_rows(json.loads(rows[0][0])[0]["Plan"]))
         return await fetch(sql, parameters, walks=walks)
 
-    store._fetch_search = fetch_and_measure
+    store._db.search = fetch_and_measure
     return costs
 
 
 @pytest.mark.parametrize("statistics", ["none", "stale", "fresh"])
 async def test_indexed_searches_read_few_rows(sql_url, statistics, monkeypatch):
-    monkeypatch.setattr(reader, "_FEW_MATCHES", 50)
+    monkeypatch.setattr(sql_store, "_FEW_MATCHES", 50)
     analyse = ["ANALYZE tt_visibility", "ANALYZE tt_visibility_terms"]
     async with open_stores(sql_url) as stores:
         elsewhere = {"namespace_id": shop.OTHER_NAMESPACE_ID, "word": "a"}
@@ -138,13 +138,13 @@ async def test_values_never_appear_in_a_statement(sql_url):
     quoted = hostile.replace("'", "''")
     async with open_stores(sql_url) as stores:
         await stores.visibility.write([shop.record(1, word=hostile, workflow_id=hostile)])
-        fetch, statements = stores.visibility._fetch_search, []
+        fetch, statements = stores.visibility._db.search, []
 
         def spy(sql, parameters, **options):
             statements.append(sql)
             return fetch(sql, parameters, **options)
 
-        stores.visibility._fetch_search = spy
+        stores.visibility._db.search = spy
         assert await shop.find(stores, f"word = '{quoted}' AND WorkflowId >= '{quoted}'") == [1]
     assert statements
     assert not any("'" in sql or "DROP" in sql for sql in statements)
@@ -180,21 +180,21 @@ async def test_slow_searches_hold_up_nothing_and_stop_when_cancelled(sql_url):
     async with open_stores(sql_url) as stores:
         store = stores.visibility
         await store.write([shop.record(1)])
-        fetch, started = store._fetch_search, asyncio.Semaphore(0)
+        fetch, started = store._db.search, asyncio.Semaphore(0)
 
         def fetch_for_ever(sql, parameters, **options):
             started.release()
             return fetch(endless, (), **options)
 
-        store._fetch_search = fetch_for_ever
+        store._db.search = fetch_for_ever
         searches = [asyncio.create_task(shop.find(stores)) for _ in range(10)]
-        for _ in range(reader.SEARCHES_AT_ONCE):
+        for _ in range(sql_store.SEARCHES_AT_ONCE):
             await started.acquire()
         await store.write([shop.record(2)])
         assert await store.get(shop.NAMESPACE.id, shop.run_id(2))
         assert await stores.namespaces.get("none") is None
 
-        store._fetch_search = fetch
+        store._db.search = fetch
         for search in searches:
             search.cancel()
         await asyncio.wait(searches)

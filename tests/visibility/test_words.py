@@ -8,8 +8,9 @@ from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.migrations.running import upgrade_schema
 from tt_persist.backends.opening import open_stores, upgrade, with_schema_lock
+from tt_persist.backends.schema import visibility as runs
+from tt_persist.backends.schema import visibility_terms as terms
 from tt_persist.backends.sql.visibility.rows import writes_for
-from tt_persist.backends.visibility_tables import runs, terms
 from tt_persist.testing.contract.visibility import find, record
 from tt_persist.visibility import values
 

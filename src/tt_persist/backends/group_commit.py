@@ -17,7 +17,9 @@ MAX_BATCH_WRITES = 512
 MAX_BATCH_BYTES = 2 << 20
 """A write larger than this goes alone."""
 _SMALL_WRITE_BYTES = 64 << 10
-_LONGEST_SMALL_TURN_SECONDS = 0.1
+_SMALL_WRITES_SHARE = 0.25
+"""How long small writes have priority after a large batch, as a share of the time that it took."""
+_MAX_PRIORITY_SECONDS = 0.1
 _FOLLOW_UP_SECONDS = 0.005
 """During the small writes' turn, how long large ones wait for a small one to cause the next."""
 _FULL_LANE_WRITES = 24
@@ -75,13 +77,13 @@ class GroupCommit(Generic[Item]):
     def __init__(self, run_batch: Callable[[list[Item]], Awaitable[Outcomes]]) -> None:
         self._run_batch = run_batch
         self._lanes = (_Lane[Item](), _Lane[Item]())
-        self._turns = list(self._lanes)
+        self._lane_order = list(self._lanes)
         # Each key that has a ready write, with the writes that wait behind that one.
         self._behind: dict[Hashable, deque[_Write[Item]] | None] = {}
         self._drainers = Background()
         self._batches_in_flight = 0
         self._drainer_is_starting = self._small_writes_are_next = False
-        self._small_turn_ends_at = 0.0
+        self._priority_ends_at = 0.0
         self._loop = asyncio.get_running_loop()
         self._closed = False
 
@@ -121,8 +123,8 @@ class GroupCommit(Generic[Item]):
 
     async def _drain(self) -> None:
         self._drainer_is_starting = False
-        while lanes := [lane for lane in self._turns if self._can_go(lane)]:
-            self._turns.reverse()
+        while lanes := [lane for lane in self._lane_order if self._can_go(lane)]:
+            self._lane_order.reverse()
             if len(lanes) == 2 and all(len(lane.ready) >= _FULL_LANE_WRITES for lane in lanes):
                 lanes.pop()
                 self._start_drainer()
@@ -136,7 +138,7 @@ class GroupCommit(Generic[Item]):
                 await self._share_time(batch, began_at)
             except asyncio.CancelledError:
                 _fail(batch, OutcomeUnknown("the store was stopped during the write"))
-                while batch := self._take_batch(self._turns):
+                while batch := self._take_batch(self._lane_order):
                     _fail(batch, StoreUnavailable("the store was stopped"))
                 raise
             finally:
@@ -157,21 +159,22 @@ class GroupCommit(Generic[Item]):
         now = self._loop.time()
         if any(map(_is_large, committed)):
             self._small_writes_are_next = True
-            self._small_turn_ends_at = now + min(now - began_at, _LONGEST_SMALL_TURN_SECONDS)
-        elif now >= self._small_turn_ends_at:
+            share_seconds = (now - began_at) * _SMALL_WRITES_SHARE
+            self._priority_ends_at = now + min(share_seconds, _MAX_PRIORITY_SECONDS)
+        elif now >= self._priority_ends_at:
             self._small_writes_are_next = False
         elif {_is_large(write) for lane in self._lanes for write in lane.ready} == {True}:
             await asyncio.sleep(_FOLLOW_UP_SECONDS)
 
     def _take_writes(self, lanes: list[_Lane[Item]], *, only_small: bool) -> list[_Write[Item]]:
         batch: list[_Write[Item]] = []
-        room_bytes = MAX_BATCH_BYTES
+        free_bytes = MAX_BATCH_BYTES
         for ready in [lane.ready for lane in lanes]:
             for _ in range(min(len(ready), MAX_BATCH_WRITES - len(batch))):
                 if only_small and _is_large(ready[0]):
                     break
-                room_bytes -= ready[0][2]
-                if room_bytes < 0 and batch:
+                free_bytes -= ready[0][2]
+                if free_bytes < 0 and batch:
                     return batch
                 write = ready.popleft()
                 batch.append(write)

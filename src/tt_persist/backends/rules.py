@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from operator import attrgetter
 
 from tt_persist.backends.arguments import (
     MAX_INT64,
@@ -16,7 +17,6 @@ from tt_persist.backends.arguments import (
     payload_size,
     wrong_type,
 )
-from tt_persist.backends.arguments import check_limit as check_limit
 from tt_persist.backends.codec import MAX_ID_BYTES, check_uuid, id_bytes
 from tt_persist.errors import (
     AlreadyExists,
@@ -29,7 +29,6 @@ from tt_persist.execution import (
     TASK_ID_RANGE_BITS,
     Commit,
     EventBatch,
-    Kind,
     PointerMove,
     Queue,
     QueueTask,
@@ -43,6 +42,7 @@ from tt_persist.execution import (
     WorkflowKey,
     shard_of,
 )
+from tt_persist.execution.records import MAX_KIND
 from tt_persist.hosts import Host
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskQueueLease, TaskType
@@ -52,6 +52,7 @@ MAX_PRIORITY = 32767
 _MAX_RANGE_ID = MAX_INT64 >> TASK_ID_RANGE_BITS
 _LISTS = frozenset((list, tuple))
 _ROW_BYTES = 100
+_TIMER_KEY = attrgetter("fire_at_ns", "task_id")
 
 
 class KeyTaken(VersionConflict):
@@ -70,7 +71,7 @@ def check_shard(shard_id: int, shard_count: int) -> None:
 def check_lease(lease: ShardLease, shard_count: int) -> None:
     if not isinstance(lease, ShardLease):
         raise wrong_type(lease, ShardLease, "a lease")
-    shard_id, range_id, owner = lease
+    shard_id, range_id, owner = lease.shard_id, lease.range_id, lease.owner
     if not (type(shard_id) is int and 1 <= shard_id <= shard_count):
         check_shard(shard_id, shard_count)
     if not (type(range_id) is int and 1 <= range_id <= _MAX_RANGE_ID):
@@ -93,49 +94,49 @@ def check_commit(commit: Commit, shard_count: int) -> int:
     """
     if not isinstance(commit, Commit):
         raise wrong_type(commit, Commit, "a commit")
-    lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes, streams = commit
+    lease, key, runs, streams = commit.lease, commit.key, commit.runs, commit.streams
+    tasks, timers, spent_timers = commit.tasks, commit.timers, commit.spent_timers
     check_lease(lease, shard_count)
     size_bytes = row_bytes = check_key(key)
     if not _LISTS.issuperset(map(type, (runs, tasks, timers, spent_timers, streams))):
         for part in (runs, tasks, timers, spent_timers, streams):
             check_type(part, Sequence, "a commit's list")
     # Rows that damage has left in the wrong shard can still be removed from it.
-    if runs or streams or tasks or timers or consumes is not None:
+    if runs or streams or tasks or timers or commit.consumes is not None:
         _check_home(key, lease, shard_count)
     for run in runs:
         size_bytes += _check_run(run)
-    if len(runs) > 1 or delete is not None:
+    if len(runs) > 1 or commit.delete is not None:
         _check_run_ids(commit)
     if streams:
         size_bytes += _check_streams(streams) + len(streams) * row_bytes
-    if consumes is not None:
-        check_int64(consumes, "a request's ID")
-    if pointer is not None:
-        _check_pointer(pointer, runs)
+    if commit.consumes is not None:
+        check_int64(commit.consumes, "a request's ID")
+    if commit.pointer is not None:
+        _check_pointer(commit.pointer, runs)
     if tasks:
-        for queue, task_id, own_key, run_id, data in checked_items(tasks, QueueTask, "the tasks"):
-            if type(queue) is not Queue:
-                check_member(queue, Queue)
-            _check_task_id(task_id, lease.range_id)
-            check_uuid(run_id)
-            size_bytes += payload_size(data)
-            size_bytes += row_bytes if own_key is key else _check_other(own_key, lease, shard_count)
+        for task in checked_items(tasks, QueueTask, "the tasks"):
+            if type(task.queue) is not Queue:
+                check_member(task.queue, Queue)
+            size_bytes += payload_size(task.data)
     if timers:
-        for fire_at_ns, task_id, own_key, run_id in checked_items(timers, TimerTask, "the timers"):
-            check_int64(fire_at_ns, "a timer's time")
-            _check_task_id(task_id, lease.range_id)
-            check_uuid(run_id)
-            size_bytes += row_bytes if own_key is key else _check_other(own_key, lease, shard_count)
+        for timer in checked_items(timers, TimerTask, "the timers"):
+            check_int64(timer.fire_at_ns, "a timer's time")
+    numbered: tuple[QueueTask | TimerTask, ...] = (*tasks, *timers)
+    for row in numbered:
+        _check_task_id(row.task_id, lease.range_id)
+        check_uuid(row.run_id)
+        size_bytes += row_bytes if row.key is key else _check_other(row.key, lease, shard_count)
     if spent_timers:
-        for fire_at_ns, task_id in checked_items(spent_timers, TimerKey, "the spent timers"):
-            check_int64(fire_at_ns, "a timer's time")
-            check_int64(task_id, "a task ID")
+        for spent in checked_items(spent_timers, TimerKey, "the spent timers"):
+            check_int64(spent.fire_at_ns, "a timer's time")
+            check_int64(spent.task_id, "a task ID")
             size_bytes += _ROW_BYTES
-    if len(tasks) > 1 and len({task[:2] for task in tasks}) < len(tasks):
+    if len(tasks) > 1 and len({(task.queue, task.task_id) for task in tasks}) < len(tasks):
         raise InvalidRequest("the commit holds one task ID twice")
     if timers and len(timers) + len(spent_timers) > 1:
-        keys = {timer[:2] for timer in timers}
-        if len(keys) < len(timers) or not keys.isdisjoint(spent_timers):
+        keys = set(map(_TIMER_KEY, timers))
+        if len(keys) < len(timers) or not keys.isdisjoint(map(_TIMER_KEY, spent_timers)):
             raise InvalidRequest("the commit holds one timer twice")
     return _check_size(size_bytes)
 
@@ -144,11 +145,10 @@ def check_key(key: WorkflowKey) -> int:
     """Returns about the size in bytes of a row that holds the key."""
     if not isinstance(key, WorkflowKey):
         raise wrong_type(key, WorkflowKey, "a key")
-    namespace_id, workflow_id, kind = key
-    check_uuid(namespace_id)
-    if type(kind) is not Kind:
-        check_kind(kind)
-    return len(id_bytes(workflow_id)) + _ROW_BYTES
+    check_uuid(key.namespace_id)
+    if not (isinstance(key.kind, int) and 0 <= key.kind <= MAX_KIND):
+        check_kind(key.kind)
+    return len(id_bytes(key.workflow_id)) + _ROW_BYTES
 
 
 def check_key_to_find(key: WorkflowKey) -> None:
@@ -185,7 +185,7 @@ def check_tasks_read(queue: Queue, after_task_id: int, max_bytes: int | None) ->
 def check_timer_bound(after: TimerKey | None) -> None:
     if after is not None:
         check_type(after, TimerKey, "a bound of a read")
-        check_bounds(*after)
+        check_bounds(after.fire_at_ns, after.task_id)
 
 
 def check_acknowledgement(queue: Queue, through_task_id: int) -> None:
@@ -228,29 +228,30 @@ def _check_pointer(pointer: PointerMove, runs: Sequence[RunWrite]) -> None:
 def _check_run(run: RunWrite) -> int:
     if not isinstance(run, RunWrite):
         raise wrong_type(run, RunWrite, "a run")
-    run_id, version, is_open, next_event_id, state, events, entries = run
+    run_id, version, next_event_id = run.run_id, run.version, run.next_event_id
     check_uuid(run_id)
     if not (isinstance(version, int) and 1 <= version <= MAX_INT64):
         check_int64(version, "a version")
         raise InvalidRequest(f"{version} is not a version: they start at 1")
-    if not isinstance(is_open, bool):
-        raise wrong_type(is_open, bool, "is_open")
+    if not isinstance(run.is_open, bool):
+        raise wrong_type(run.is_open, bool, "is_open")
     check_int64(next_event_id, "an event ID")
-    size_bytes = payload_size(state)
-    checked_items(events, EventBatch, "the events")
-    start = end = first_new_event_id(run)
-    for batch_first, batch_next, data in events:
+    size_bytes = payload_size(run.state)
+    events = checked_items(run.events, EventBatch, "the events")
+    start = end = events[0].first_event_id if events else next_event_id
+    for batch in events:
+        batch_first, batch_next = batch.first_event_id, batch.next_event_id
         if not (isinstance(batch_first, int) and isinstance(batch_next, int)):
             raise InvalidRequest(f"the event IDs of run {run_id} must be int")
         if batch_first != end or batch_next <= end:
             raise InvalidRequest(f"the events of run {run_id} have a gap or overlap at {end}")
         end = batch_next
-        size_bytes += payload_size(data) + _ROW_BYTES
+        size_bytes += payload_size(batch.data) + _ROW_BYTES
     if end != next_event_id:
         raise InvalidRequest(f"the events of run {run_id} do not end at {next_event_id}")
     if start < 1 or (version == 1 and start != 1):
         raise InvalidRequest(f"the history of run {run_id} must start at event 1, not {start}")
-    for entry in checked_items(entries, tuple, "the entries"):
+    for entry in checked_items(run.entries, tuple, "the entries"):
         if len(entry) != 2:
             raise InvalidRequest("an entry is a pair of a key and a value")
         name, value = entry
@@ -262,14 +263,14 @@ def _check_run(run: RunWrite) -> int:
 
 def _check_streams(writes: Sequence[StreamWrite]) -> int:
     size_bytes, kept_from, ends = 0, Counter[str](), set()
-    for stream_uid, _, keep_from in checked_items(writes, StreamWrite, "the streams"):
-        check_uuid(stream_uid)
-        check_int64(keep_from, "an offset")
-        kept_from[stream_uid] = max(kept_from[stream_uid], keep_from)
-    for stream_uid, batch, _ in writes:
+    for write in checked_items(writes, StreamWrite, "the streams"):
+        check_uuid(write.stream_uid)
+        check_int64(write.keep_from, "an offset")
+        kept_from[write.stream_uid] = max(kept_from[write.stream_uid], write.keep_from)
+    for stream_uid, batch in ((write.stream_uid, write.batch) for write in writes):
         if batch is not None:
             check_type(batch, RecordBatch, "a batch")
-            from_offset, to_offset, data = batch
+            from_offset, to_offset = batch.from_offset, batch.to_offset
             check_int64(from_offset, "an offset")
             check_int64(to_offset, "an offset")
             if not 0 <= from_offset < to_offset:
@@ -277,13 +278,8 @@ def _check_streams(writes: Sequence[StreamWrite]) -> int:
             if to_offset <= kept_from[stream_uid] or (stream_uid, to_offset) in ends:
                 raise InvalidRequest(f"the commit removes or repeats a new batch of {stream_uid}")
             ends.add((stream_uid, to_offset))
-            size_bytes += payload_size(data)
+            size_bytes += payload_size(batch.data)
     return size_bytes
-
-
-def first_new_event_id(run: RunWrite) -> int:
-    """Where the stored history must end for this write to continue it."""
-    return run.events[0].first_event_id if run.events else run.next_event_id
 
 
 def _check_run_ids(commit: Commit) -> None:
@@ -330,11 +326,11 @@ def check_append(lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> int:
     """Raise `InvalidRequest` if the append is malformed. Returns about its size in bytes."""
     check_queue_lease(lease)
     size_bytes = 0
-    for priority, task_id, data in checked_items(tasks, BacklogTask, "the tasks"):
-        _check_priority(priority)
-        _check_task_id(task_id, lease.range_id)
-        size_bytes += payload_size(data) + _ROW_BYTES
-    if len(tasks) > 1 and len({task[:2] for task in tasks}) < len(tasks):
+    for task in checked_items(tasks, BacklogTask, "the tasks"):
+        _check_priority(task.priority)
+        _check_task_id(task.task_id, lease.range_id)
+        size_bytes += payload_size(task.data) + _ROW_BYTES
+    if len(tasks) > 1 and len({(task.priority, task.task_id) for task in tasks}) < len(tasks):
         raise InvalidRequest("the append holds one task ID twice")
     return _check_size(size_bytes)
 
@@ -378,8 +374,8 @@ def check_namespace(namespace: Namespace) -> None:
 
 
 def check_hosts(hosts: Sequence[Host]) -> None:
-    for role, address in checked_items(hosts, Host, "the hosts"):
-        if len(id_bytes(role) + id_bytes(address)) > MAX_ID_BYTES:
+    for host in checked_items(hosts, Host, "the hosts"):
+        if len(id_bytes(host.role) + id_bytes(host.address)) > MAX_ID_BYTES:
             raise InvalidRequest(f"a role and an address are over {MAX_ID_BYTES} bytes together")
 
 
@@ -400,18 +396,6 @@ def shard_lost(shard_id: int, owner: str) -> OwnershipLost:
 
 def queue_lost(key: TaskQueueKey, owner: str) -> OwnershipLost:
     return OwnershipLost(f"task queue {key.name!r}", owner)
-
-
-def pointer_conflict(key: WorkflowKey) -> VersionConflict:
-    return VersionConflict(f"the current run of {key.workflow_id!r} is not the one expected")
-
-
-def run_conflict(run_id: str) -> VersionConflict:
-    return VersionConflict(f"run {run_id} is not at the version or event that the commit follows")
-
-
-def request_conflict() -> VersionConflict:
-    return VersionConflict("the request that the commit consumes does not wait in the outbox")
 
 
 def namespace_conflict(namespace: Namespace) -> VersionConflict:

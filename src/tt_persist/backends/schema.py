@@ -1,202 +1,167 @@
 """The tables of both SQL backends. The migrations must arrive at exactly this.
 
-UUIDs are 16 bytes, other IDs are UTF-8 bytes, and times are Unix nanoseconds. The key of every
-execution table starts with the shard ID, and no table has an index beyond its keys.
+The columns' types are in `columns`. UUIDs are 16 bytes, and times are Unix nanoseconds. Other IDs
+and text are UTF-8 bytes, which may hold NUL and which both databases order by code point. The key
+of every execution table starts with the shard ID, and none of them has any other index.
 """
 
+from collections.abc import Collection
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Identity,
-    Index,
-    Integer,
-    LargeBinary,
-    MetaData,
-    PrimaryKeyConstraint,
-    SmallInteger,
-    Table,
-    UniqueConstraint,
-    text,
-)
+import sqlalchemy as sa
 
-metadata = MetaData()
+from tt_persist.backends.columns import COLUMN_TYPES
+from tt_persist.backends.sql.visibility.rows import RunRow, TermRow
+
+metadata = sa.MetaData()
+
+_SQLALCHEMY_TYPES: dict[str, Any] = {
+    "int8": sa.BigInteger,
+    "int4": sa.Integer,
+    "int2": sa.SmallInteger,
+    "bool": sa.Boolean,
+    "bytea": sa.LargeBinary,
+}
 
 
-def _table(name: str, key: str, /, *, narrow: bool = False, **columns: Any) -> Table:
-    """`narrow` rows are stored in their key's index on SQLite, which large rows would bloat."""
-    return Table(
-        name,
-        metadata,
-        *(Column(n, type_, nullable=False, autoincrement=False) for n, type_ in columns.items()),
-        PrimaryKeyConstraint(*key.split()),
-        sqlite_with_rowid=not narrow,
+def _table(
+    name: str,
+    columns: str,
+    *others: sa.Index | sa.Constraint,
+    key: str,
+    id_type: str = "int4",
+    nullable: Collection[str] = (),
+    narrow: bool = False,
+) -> sa.Table:
+    """Declare a table. SQLite keeps `narrow` rows in their key's index, which large rows bloat."""
+    types = COLUMN_TYPES | {"id": id_type}
+    declared = (
+        sa.Column(n, _SQLALCHEMY_TYPES[types[n]], nullable=n in nullable, autoincrement=False)
+        for n in columns.split()
     )
+    primary_key = sa.PrimaryKeyConstraint(*key.split())
+    return sa.Table(name, metadata, *declared, primary_key, *others, sqlite_with_rowid=not narrow)
 
 
-# One row, written when the database is first opened.
-cluster = _table(
-    "tt_cluster",
-    "id",
-    id=Integer,
-    shard_count=Integer,
-    # The highest range ID of any deleted task queue. New queues start above it.
-    queue_range_floor=BigInteger,
-    cluster_id=LargeBinary,
-    peer_secret=LargeBinary,
-)
+def _index(name: str, columns: str, where: str | None = None) -> sa.Index:
+    condition = None if where is None else sa.text(where)
+    return sa.Index(name, *columns.split(), sqlite_where=condition, postgresql_where=condition)
 
-shards = _table("tt_shards", "shard_id", range_id=BigInteger, shard_id=Integer, owner=LargeBinary)
+
+# This has one row, written when the database is first opened. `queue_range_floor` is the highest
+# range ID of any deleted task queue: new queues start above it.
+cluster = _table("tt_cluster", "id shard_count queue_range_floor cluster_id peer_secret", key="id")
+
+shards = _table("tt_shards", "range_id shard_id owner", key="shard_id")
 
 runs = _table(
     "tt_runs",
-    "shard_id run_id",
-    version=BigInteger,
-    next_event_id=BigInteger,
-    shard_id=Integer,
-    checksum=Integer,
-    kind=SmallInteger,
-    is_open=Boolean,
-    run_id=LargeBinary,
-    namespace_id=LargeBinary,
-    workflow_id=LargeBinary,
-    state=LargeBinary,
+    "version next_event_id shard_id checksum kind is_open run_id namespace_id workflow_id state",
+    key="shard_id run_id",
 )
 
 # Whether the current run is open is read from its own row, so the two cannot disagree.
 current_runs = _table(
     "tt_current_runs",
-    "shard_id namespace_id kind workflow_id",
+    "shard_id kind namespace_id workflow_id run_id",
+    key="shard_id namespace_id kind workflow_id",
     narrow=True,
-    shard_id=Integer,
-    kind=SmallInteger,
-    namespace_id=LargeBinary,
-    workflow_id=LargeBinary,
-    run_id=LargeBinary,
 )
 
-entries = _table(
-    "tt_entries",
-    "shard_id run_id name",
-    shard_id=Integer,
-    checksum=Integer,
-    run_id=LargeBinary,
-    name=LargeBinary,
-    data=LargeBinary,
-)
+entries = _table("tt_entries", "shard_id checksum run_id name data", key="shard_id run_id name")
 
-# Keyed by where a batch ends, so that one seek finds the batch that holds an event.
+# A batch is keyed by where it ends, so that one seek finds the batch that holds an event.
 events = _table(
     "tt_events",
-    "shard_id run_id next_event_id",
-    first_event_id=BigInteger,
-    next_event_id=BigInteger,
-    shard_id=Integer,
-    checksum=Integer,
-    run_id=LargeBinary,
-    data=LargeBinary,
+    "first_event_id next_event_id shard_id checksum run_id data",
+    key="shard_id run_id next_event_id",
 )
 
 # A stream outlives runs, so its rows name the workflow ID that decides their shard.
 stream_records = _table(
     "tt_stream_records",
-    "shard_id stream_uid to_offset",
-    from_offset=BigInteger,
-    to_offset=BigInteger,
-    shard_id=Integer,
-    checksum=Integer,
-    stream_uid=LargeBinary,
-    namespace_id=LargeBinary,
-    workflow_id=LargeBinary,
-    data=LargeBinary,
+    "from_offset to_offset shard_id checksum stream_uid namespace_id workflow_id data",
+    key="shard_id stream_uid to_offset",
 )
 
 queue_tasks = _table(
     "tt_queue_tasks",
-    "shard_id queue task_id",
+    "task_id shard_id queue kind namespace_id workflow_id run_id data",
+    key="shard_id queue task_id",
     narrow=True,
-    task_id=BigInteger,
-    shard_id=Integer,
-    queue=SmallInteger,
-    kind=SmallInteger,
-    namespace_id=LargeBinary,
-    workflow_id=LargeBinary,
-    run_id=LargeBinary,
-    data=LargeBinary,
 )
 
 timers = _table(
     "tt_timers",
-    "shard_id fire_at_ns task_id",
+    "fire_at_ns task_id shard_id kind namespace_id workflow_id run_id",
+    key="shard_id fire_at_ns task_id",
     narrow=True,
-    fire_at_ns=BigInteger,
-    task_id=BigInteger,
-    shard_id=Integer,
-    kind=SmallInteger,
-    namespace_id=LargeBinary,
-    workflow_id=LargeBinary,
-    run_id=LargeBinary,
 )
 
 task_queues = _table(
     "tt_task_queues",
-    "namespace_id name task_type",
-    range_id=BigInteger,
-    task_type=SmallInteger,
-    namespace_id=LargeBinary,
-    name=LargeBinary,
-    owner=LargeBinary,
-    settings=LargeBinary,
+    "range_id task_type namespace_id name owner settings",
+    key="namespace_id name task_type",
 )
 
 # `queue_id` is a 16-byte digest of the task queue's key.
 backlog = _table(
-    "tt_backlog",
-    "queue_id priority task_id",
-    narrow=True,
-    task_id=BigInteger,
-    priority=SmallInteger,
-    queue_id=LargeBinary,
-    data=LargeBinary,
+    "tt_backlog", "task_id priority queue_id data", key="queue_id priority task_id", narrow=True
 )
 
-# `details` is JSON: every field of a namespace that has no column.
+# `details` is JSON, and holds every field of a namespace that has no column.
 namespaces = _table(
-    "tt_namespaces", "id", version=BigInteger, id=LargeBinary, name=LargeBinary, details=LargeBinary
-)
-namespaces.append_constraint(UniqueConstraint("name", name="tt_namespaces_name_key"))
-
-hosts = _table(
-    "tt_hosts",
-    "role address",
-    narrow=True,
-    expires_at_ns=BigInteger,
-    role=LargeBinary,
-    address=LargeBinary,
+    "tt_namespaces",
+    "version id name details",
+    sa.UniqueConstraint("name", name="tt_namespaces_name_key"),
+    key="id",
+    id_type="bytea",
 )
 
-# Where workflow time stands: one row, once a server has recorded it.
-clock = _table(
-    "tt_clock", "id", reference_ns=BigInteger, lead_ns=BigInteger, skipped_ns=BigInteger, id=Integer
-)
+hosts = _table("tt_hosts", "expires_at_ns role address", key="role address", narrow=True)
 
-# Requests that applications write in their own transactions. An `id` is never used twice.
+# This has one row, which says where workflow time stands, once a server has recorded that.
+clock = _table("tt_clock", "reference_ns lead_ns skipped_ns id", key="id")
+
+# Applications write these requests in their own transactions. An `id` is never used twice.
 # `target` is a 16-byte digest of the namespace's name and the workflow ID.
-outbox = Table(
+outbox = sa.Table(
     "tt_outbox",
     metadata,
-    Column("id", BigInteger().with_variant(Integer, "sqlite"), Identity(), primary_key=True),
-    Column("target", LargeBinary, nullable=False),
-    Column("request", LargeBinary, nullable=False),
-    Column("failure", LargeBinary),
-    Index(
-        "tt_outbox_waiting",
-        "target",
-        "id",
-        sqlite_where=text("failure IS NULL"),
-        postgresql_where=text("failure IS NULL"),
+    sa.Column(
+        "id", sa.BigInteger().with_variant(sa.Integer, "sqlite"), sa.Identity(), primary_key=True
     ),
+    sa.Column("target", sa.LargeBinary, nullable=False),
+    sa.Column("request", sa.LargeBinary, nullable=False),
+    sa.Column("failure", sa.LargeBinary),
+    _index("tt_outbox_waiting", "target id", where="failure IS NULL"),
     sqlite_autoincrement=True,
+)
+
+# No two indexes of a visibility table start with the same column, so that a planner without
+# statistics cannot mistake one for another.
+visibility = _table(
+    "tt_visibility",
+    " ".join(RunRow._fields),
+    # This index has the default order. Its last two columns let a count by status read no row.
+    _index(
+        "tt_visibility_listing",
+        "kind namespace_id close_time_ns start_time_ns run_id status has_division",
+    ),
+    _index("tt_visibility_workflow", "workflow_id namespace_id"),
+    _index(
+        "tt_visibility_parent",
+        "parent_workflow_id namespace_id",
+        where="parent_workflow_id IS NOT NULL",
+    ),
+    key="run_id namespace_id",
+    nullable=[name for name, default in RunRow._field_defaults.items() if default is None],
+)
+
+visibility_terms = _table(
+    "tt_visibility_terms",
+    " ".join(TermRow._fields),
+    _index("tt_visibility_terms_runs", "term close_time_ns start_time_ns run_id"),
+    key="run_id namespace_id term",
+    narrow=True,
 )

@@ -65,9 +65,10 @@ def _check_record(record: VisibilityRecord) -> None:
     if not 0 <= record.status < 2**15:
         raise InvalidRequest(f"status {record.status} is out of range")
     seen = set()
-    for name, type_, value in checked_items(record.attributes, Attribute, "the attributes"):
+    for attribute in checked_items(record.attributes, Attribute, "the attributes"):
+        name, type_ = attribute.name, attribute.type
         check_type(type_, AttributeType, "an attribute's type")
-        if not is_text(name, math.inf) or name in seen or not fits(value, type_):
+        if not is_text(name, math.inf) or name in seen or not fits(attribute.value, type_):
             raise InvalidRequest(f"attribute {name!r} is repeated or does not fit its type")
         seen.add(name)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Table
 
-from tt_persist.backends import schema, visibility_tables
+from tt_persist.backends import schema
 from tt_persist.backends.arguments import check_kind
 from tt_persist.backends.codec import kind_of, uuid_bytes, uuid_text
 from tt_persist.backends.maintenance.opening import UNREADABLE, declared_tables
@@ -77,7 +77,7 @@ class Audit:
 
     def visibility_rows(self) -> AsyncIterator[OwnedRow]:
         # The plus keeps the scan on the primary key.
-        return self._owned(visibility_tables.runs, where=f"kind + 0 <> {TOMBSTONE}")
+        return self._owned(schema.visibility, where=f"kind + 0 <> {TOMBSTONE}")
 
     async def backlog(self) -> AsyncIterator[tuple[Place, bytes]]:
         table = schema.backlog

@@ -2,7 +2,7 @@
 
 import os
 
-from tt_persist.backends.maintenance.opening import SqlUrl, changing, declared_tables, parse_sql_url
+from tt_persist.backends.maintenance.opening import SqlUrl, begin, declared_tables, parse_sql_url
 from tt_persist.backends.moved import REFUSAL, TRIGGER, closing_triggers
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.urls import SqliteUrl
@@ -44,7 +44,7 @@ async def close_to_writes(source: Transaction, url: SqlUrl) -> None:
 async def reopen(url: str) -> bool:
     """Let a moved database take writes again. False if it takes them already."""
     at = parse_sql_url(url)
-    async with changing(at, any_revision=True) as transaction:
+    async with begin(at, writing=True, any_revision=True) as transaction:
         triggers = await closing_triggers(transaction, at)
         if isinstance(at, SqliteUrl):
             for name in triggers:

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager
 
 from sqlalchemy import Table
 
-from tt_persist.backends.migrations.running import declared_schema
+from tt_persist.backends import schema
 from tt_persist.backends.opening import MAX_SHARD_COUNT
 from tt_persist.backends.revisions import check_current, opening
-from tt_persist.backends.sql.assembly import settle_cluster
+from tt_persist.backends.sql.assembly import load_cluster
 from tt_persist.backends.sql.hosts import ClusterRow
 from tt_persist.backends.sql.presence import LIVE_HOSTS, PROGRAM
 from tt_persist.backends.sql.transaction import Transaction
@@ -31,25 +32,12 @@ def parse_sql_url(url: str) -> SqlUrl:
 
 
 def declared_tables() -> list[Table]:
-    return declared_schema().sorted_tables
+    return schema.metadata.sorted_tables
 
 
-@contextlib.asynccontextmanager
-async def reading(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[Transaction]:
-    """The database as of one moment. Servers may go on writing."""
-    async with _begin(url, writing=False) as transaction:
-        if not any_revision:
-            _require_current(transaction)
-        yield transaction
-
-
-@contextlib.asynccontextmanager
-async def changing(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[Transaction]:
-    """A short transaction that writes while servers go on."""
-    async with _begin(url, writing=True) as transaction:
-        if not any_revision:
-            _require_current(transaction)
-        yield transaction
+def reading(url: SqlUrl, *, any_revision: bool = False) -> AbstractAsyncContextManager[Transaction]:
+    """Read the database as of one moment, while servers go on writing."""
+    return begin(url, writing=False, any_revision=any_revision)
 
 
 @contextlib.asynccontextmanager
@@ -57,8 +45,7 @@ async def holding_alone(url: SqlUrl, *, writing: bool) -> AsyncIterator[Transact
     """Refuses a database that others have open, and holds off every writer."""
     is_postgres = isinstance(url, PostgresUrl)
     # Only a writing transaction on Postgres sees the commits that its lock waited for.
-    async with _begin(url, writing=writing or is_postgres, alone=True) as transaction:
-        _require_current(transaction)
+    async with begin(url, writing=writing or is_postgres, alone=True) as transaction:
         if is_postgres:
             await _require_no_heartbeats(transaction, of_programs=True)
             await _lock_tables(transaction)
@@ -73,9 +60,7 @@ async def rewriting(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator
     A program that uses the stores may stay open, so the caller must end the leases that it affects.
     """
     with keeping_servers_out(url):
-        async with _begin(url, writing=True) as transaction:
-            if not any_revision:
-                _require_current(transaction)
+        async with begin(url, writing=True, any_revision=any_revision) as transaction:
             if isinstance(url, PostgresUrl):
                 # First, so that a refusal does not hold up a live cluster.
                 await _require_no_heartbeats(transaction)
@@ -86,14 +71,17 @@ async def rewriting(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator
 
 async def read_cluster(transaction: Transaction) -> ClusterRow:
     with opening(transaction.label):
-        cluster = await settle_cluster(transaction, None, None, 0)
+        cluster = await load_cluster(transaction)
         if cluster.shard_count not in range(1, MAX_SHARD_COUNT + 1):
             raise CannotOpen(f"its shard count, {cluster.shard_count!r}, is damaged")
     return cluster
 
 
 @contextlib.asynccontextmanager
-async def _begin(url: SqlUrl, *, writing: bool, alone: bool = False) -> AsyncIterator[Transaction]:
+async def begin(
+    url: SqlUrl, *, writing: bool, alone: bool = False, any_revision: bool = False
+) -> AsyncIterator[Transaction]:
+    """Begin a transaction beside any servers, on the current schema unless `any_revision`."""
     if isinstance(url, SqliteUrl):
         begun = sqlite_transaction(url, writing=writing, alone=alone)
     else:
@@ -101,6 +89,9 @@ async def _begin(url: SqlUrl, *, writing: bool, alone: bool = False) -> AsyncIte
 
         begun = postgres_transaction(url, writing=writing)
     async with begun as transaction:
+        if not any_revision:
+            with opening(transaction.label):
+                check_current(transaction.revision)
         try:
             yield transaction
         except UNREADABLE as error:
@@ -108,11 +99,6 @@ async def _begin(url: SqlUrl, *, writing: bool, alone: bool = False) -> AsyncIte
                 f"{url} holds a value that tt-persist never writes ({type(error).__name__}: "
                 f"{error}), so nothing was changed"
             ) from error
-
-
-def _require_current(transaction: Transaction) -> None:
-    with opening(transaction.label):
-        check_current(transaction.revision)
 
 
 @contextlib.contextmanager
@@ -137,7 +123,9 @@ async def _lock_tables(transaction: Transaction) -> None:
 
 
 async def _require_no_heartbeats(transaction: Transaction, *, of_programs: bool = False) -> None:
-    for role, address in await transaction.query(LIVE_HOSTS.format(now_ns=transaction.now_ns_sql)):
+    for role, address in await transaction.query(
+        LIVE_HOSTS.format(now_ns=transaction.dialect.now_ns)
+    ):
         who = f"{role.decode()} at {address.decode()}"
         if role.decode() != PROGRAM.role:
             raise CannotOpen(

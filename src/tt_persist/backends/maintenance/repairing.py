@@ -1,13 +1,14 @@
 """The writes of a repair. No server runs meanwhile, so none needs a lease."""
 
-from tt_persist.backends import schema, visibility_tables
+from tt_persist.backends import schema
 from tt_persist.backends.codec import uuid_bytes
 from tt_persist.backends.maintenance.auditing import Place
 from tt_persist.backends.maintenance.numbering import Numbering
 from tt_persist.backends.maintenance.resharding import following_tables, placed_tables
+from tt_persist.backends.sql.commit_rows import stored_key
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, equalities, key_of
-from tt_persist.backends.sql.visibility.rows import TERM_COLUMNS, RunRow, writes_for
+from tt_persist.backends.sql.visibility.rows import RunRow, TermRow, writes_for
 from tt_persist.execution import Queue, TimerKey, WorkflowKey, shard_of
 from tt_persist.visibility import VisibilityRecord
 
@@ -40,9 +41,10 @@ class Repairer:
 
     async def add_timer(self, key: WorkflowKey, run_id: str, timer: TimerKey) -> None:
         owner = self._owner(key, run_id)
-        await self.remove(Place(schema.timers, (owner[0], *timer)))
+        timer_key = (timer.fire_at_ns, timer.task_id)
+        await self.remove(Place(schema.timers, (owner[0], *timer_key)))
         columns = (*_OWNER, "fire_at_ns", "task_id")
-        await self._transaction.insert(schema.timers, columns, [(*owner, *timer)])
+        await self._transaction.insert(schema.timers, columns, [(*owner, *timer_key)])
 
     async def add_task(self, key: WorkflowKey, run_id: str, data: bytes) -> None:
         row = (*self._owner(key, run_id), int(Queue.TRANSFER), self._numbering.take(), data)
@@ -53,12 +55,11 @@ class Repairer:
         """Whatever version the stored record claims to have."""
         (write,) = writes_for([record])
         await self.remove_visibility(write.run.run_id)
-        await self._transaction.insert(visibility_tables.runs, RunRow._fields, [write.run])
-        columns = TERM_COLUMNS.split(", ")
-        await self._transaction.insert(visibility_tables.terms, columns, write.terms)
+        await self._transaction.insert(schema.visibility, RunRow._fields, [write.run])
+        await self._transaction.insert(schema.visibility_terms, TermRow._fields, write.terms)
 
     async def remove_visibility(self, stored_run_id: bytes) -> None:
-        for table in (visibility_tables.runs, visibility_tables.terms):
+        for table in (schema.visibility, schema.visibility_terms):
             delete = f"DELETE FROM {table.name} WHERE run_id = $1"
             await self._transaction.query(delete, stored_run_id)
 
@@ -76,5 +77,4 @@ class Repairer:
 
     def _owner(self, key: WorkflowKey, run_id: str) -> Row:
         shard_id = shard_of(key.namespace_id, key.workflow_id, self._shard_count)
-        stored_key = (uuid_bytes(key.namespace_id), int(key.kind), key.workflow_id.encode())
-        return (shard_id, *stored_key, uuid_bytes(run_id))
+        return (shard_id, *stored_key(key), uuid_bytes(run_id))

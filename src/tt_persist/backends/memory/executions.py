@@ -12,12 +12,11 @@ from tt_persist.backends import rules
 from tt_persist.backends.arguments import check_type
 from tt_persist.backends.codec import check_uuid, id_bytes
 from tt_persist.backends.memory.ordered import keys_after, remove_through
-from tt_persist.errors import AlreadyRunning
+from tt_persist.backends.refusals import Reason, decide, error_for
 from tt_persist.execution import (
     Commit,
     CurrentRun,
     EventBatch,
-    PointerMove,
     Queue,
     QueueTask,
     RecordBatch,
@@ -44,9 +43,10 @@ class _Run:
     events: list[EventBatch] = field(default_factory=list)
 
     def apply(self, write: RunWrite) -> None:
-        _, self.version, self.is_open, self.next_event_id, self.state, events, entries = write
-        self.events += events
-        for name, value in entries:
+        self.version, self.is_open, self.state = write.version, write.is_open, write.state
+        self.next_event_id = write.next_event_id
+        self.events += write.events
+        for name, value in write.entries:
             if value is None:
                 self.entries.pop(name, None)
             else:
@@ -62,40 +62,21 @@ class _Shard:
         self.timers: SortedDict[tuple[int, int], TimerTask] = SortedDict()
         self.streams: dict[str, SortedDict[int, RecordBatch]] = {}
 
-    def check(self, commit: Commit) -> None:
-        if commit.pointer is not None:
-            self._check_pointer(commit, commit.pointer)
-        for write in commit.runs:
-            run = self.runs.get(write.run_id) or _Run(commit.key)
-            expected = (commit.key, write.version - 1, rules.first_new_event_id(write))
-            if (run.key, run.version, run.next_event_id) != expected:
-                raise rules.run_conflict(write.run_id)
-        if (delete := commit.delete) is not None:
-            doomed = self.runs.get(delete.run_id)
-            if doomed is None or (doomed.key, doomed.version) != (commit.key, delete.version):
-                raise rules.run_conflict(delete.run_id)
-        if commit.consumes is not None:
-            raise rules.request_conflict()
+    def current_run(self, key: WorkflowKey) -> CurrentRun | None:
+        run_id = self.current.get(key)
+        return None if run_id is None else CurrentRun(run_id, self.runs[run_id].is_open)
+
+    def check_keys_are_free(self, commit: Commit) -> None:
+        """Refuse what a table's primary key refuses on the SQL backends."""
         for task in commit.tasks:
             if task.task_id in self.queues[task.queue]:
                 raise rules.KeyTaken
         for timer in commit.timers:
-            if timer[:2] in self.timers:
+            if (timer.fire_at_ns, timer.task_id) in self.timers:
                 raise rules.KeyTaken
-        for stream_uid, batch, _ in commit.streams:
-            if batch is not None and batch.to_offset in self.streams.get(stream_uid, ()):
+        for change in commit.streams:
+            if change.batch and change.batch.to_offset in self.streams.get(change.stream_uid, ()):
                 raise rules.KeyTaken
-
-    def _check_pointer(self, commit: Commit, pointer: PointerMove) -> None:
-        current = self.current.get(commit.key)
-        if current is not None and current != pointer.run_id:
-            stays_open = {write.run_id: write.is_open for write in commit.runs}
-            if commit.delete is not None:
-                stays_open[commit.delete.run_id] = False
-            if stays_open.get(current, self.runs[current].is_open):
-                raise AlreadyRunning(commit.key.workflow_id, current)
-        if current != pointer.expected_run_id:
-            raise rules.pointer_conflict(commit.key)
 
     def apply(self, commit: Commit) -> None:
         for write in commit.runs:
@@ -111,16 +92,16 @@ class _Shard:
         for task in commit.tasks:
             self.queues[task.queue][task.task_id] = task
         for timer in commit.timers:
-            self.timers[timer[:2]] = timer
+            self.timers[timer.fire_at_ns, timer.task_id] = timer
         for spent in commit.spent_timers:
-            self.timers.pop(spent, None)
-        for stream_uid, batch, keep_from in commit.streams:
-            batches = self.streams.setdefault(stream_uid, SortedDict())
-            if batch is not None:
-                batches[batch.to_offset] = batch
-            remove_through(batches, keep_from)
+            self.timers.pop((spent.fire_at_ns, spent.task_id), None)
+        for change in commit.streams:
+            batches = self.streams.setdefault(change.stream_uid, SortedDict())
+            if change.batch is not None:
+                batches[change.batch.to_offset] = change.batch
+            remove_through(batches, change.keep_from)
             if not batches:
-                del self.streams[stream_uid]
+                del self.streams[change.stream_uid]
 
 
 class MemoryExecutionStore:
@@ -145,15 +126,19 @@ class MemoryExecutionStore:
 
     async def commit(self, commit: Commit) -> None:
         rules.check_commit(commit, len(self._shards))
-        shard = self._fenced(commit.lease)
-        shard.check(commit)
+        shard = self._shards[commit.lease.shard_id - 1]
+        current = commit.pointer and shard.current_run(commit.key)
+        # There is no outbox in memory, so no request ever waits.
+        if refusal := decide(commit, shard.lease.range_id, current, shard.runs, False):
+            if refusal.reason is Reason.LEASE:
+                raise rules.shard_lost(shard.lease.shard_id, shard.lease.owner)
+            raise error_for(commit, refusal)
+        shard.check_keys_are_free(commit)
         shard.apply(commit)
 
     async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
         rules.check_key_to_find(key)
-        shard = self._shard(shard_id)
-        run_id = shard.current.get(key)
-        return None if run_id is None else CurrentRun(run_id, shard.runs[run_id].is_open)
+        return self._shard(shard_id).current_run(key)
 
     async def load_run(self, shard_id: int, key: WorkflowKey, run_id: str) -> StoredRun | None:
         rules.check_key_to_find(key)
@@ -237,7 +222,8 @@ class MemoryExecutionStore:
     ) -> list[TimerTask]:
         rules.check_timer_bound(after)
         timers = self._shard(shard_id).timers
-        return [timers[key] for key in keys_after(timers, after, limit)]
+        bound = after and (after.fire_at_ns, after.task_id)
+        return [timers[key] for key in keys_after(timers, bound, limit)]
 
     def _shard(self, shard_id: int) -> _Shard:
         rules.check_shard(shard_id, len(self._shards))

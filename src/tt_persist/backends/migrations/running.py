@@ -4,19 +4,14 @@ import threading
 from typing import Any
 
 from alembic.config import Config
-from sqlalchemy import Connection, MetaData, inspect
+from sqlalchemy import Connection, inspect
 
 from alembic import command, context
-from tt_persist.backends import schema, visibility_tables
+from tt_persist.backends import schema
 from tt_persist.backends.revisions import MIGRATIONS, READ_REVISIONS, VERSION_TABLE, stored_revision
 
 # Alembic keeps the migration in progress in module globals.
 _ALEMBIC_LOCK = threading.Lock()
-
-
-def declared_schema() -> MetaData:
-    assert visibility_tables, "importing a module of tables declares them"
-    return schema.metadata
 
 
 def revision_of(connection: Connection) -> str | None:
@@ -45,7 +40,7 @@ def create_schema(connection: Connection) -> None:
 def run_migrations(connection: Connection) -> None:
     """The body of an Alembic environment."""
     revision_of(connection)
-    context.configure(connection=connection, target_metadata=declared_schema(), **OPTIONS)
+    context.configure(connection=connection, target_metadata=schema.metadata, **OPTIONS)
     with context.begin_transaction():
         context.run_migrations()
 

@@ -6,12 +6,12 @@ from tt_persist.backends.sql.hosts import ClusterRow
 
 NOW_NS = "((extract(epoch FROM statement_timestamp()) * 1000000)::int8 * 1000)"
 
-_FOUND = """
-WITH founded AS (
+_CREATE = """
+WITH created AS (
     INSERT INTO tt_cluster (id, queue_range_floor, shard_count, cluster_id, peer_secret)
     VALUES (1, 0, $1, $2, $3) ON CONFLICT DO NOTHING RETURNING shard_count)
 INSERT INTO tt_shards (shard_id, range_id, owner)
-SELECT generate_series(1, shard_count), 0, '' FROM founded"""
+SELECT generate_series(1, shard_count), 0, '' FROM created"""
 
 _HEARTBEAT = f"""
 WITH beats AS (
@@ -26,8 +26,8 @@ SELECT role, address, {NOW_NS} + ttl FROM beats ORDER BY role, address
 ON CONFLICT (role, address) DO UPDATE SET expires_at_ns = excluded.expires_at_ns"""
 
 
-async def found_cluster(db: PostgresDatabase, rows: list[ClusterRow]) -> None:
-    await db.execute(_FOUND, *rows[0])
+async def create_cluster(db: PostgresDatabase, rows: list[ClusterRow]) -> None:
+    await db.execute(_CREATE, *rows[0])
 
 
 async def heartbeat(db: PostgresDatabase, items: list[list[Row]]) -> None:

@@ -17,6 +17,7 @@ from tt_persist.backends.group_commit import BatchRejected, GroupCommit, Outcome
 from tt_persist.backends.postgres.connections import BY_KEY, DRIVER_ERRORS, Connector, describe
 from tt_persist.backends.postgres.pools import Pool, PoolGroup
 from tt_persist.backends.rules import KeyTaken
+from tt_persist.backends.sql.database import Row, SqlDialect
 from tt_persist.errors import InvalidRequest, OutcomeUnknown, StoreError, StoreUnavailable
 
 _RACE_ATTEMPTS = 5
@@ -56,13 +57,20 @@ _REFUSALS = (
     asyncpg.QueryCanceledError,
 )
 
+# Without statistics Postgres expects a search to have a handful of matches, and would read and sort
+# them all. It would also keep that handful in memory for a join, and read every run to find them.
+_JOIN_METHODS = ("enable_hashjoin", "enable_mergejoin", "enable_material")
+_FOLLOW_INDEXES = ("jit", "enable_seqscan", *_JOIN_METHODS)
+_WALK_INDEX = (*_FOLLOW_INDEXES, "enable_bitmapscan", "enable_sort")
+
 Apply = Callable[["PostgresDatabase", list[Any]], Awaitable[Outcomes]]
 
 
 class PostgresDatabase:
     """In a statement, each word that starts with `tt_` is a table, and gets the URL's schema."""
 
-    def __init__(self, connector: Connector) -> None:
+    def __init__(self, connector: Connector, dialect: SqlDialect) -> None:
+        self.dialect = dialect
         self._connector = connector
         self._schema = connector.url.schema
         self._timeout_seconds = connector.url.command_timeout_seconds
@@ -73,10 +81,6 @@ class PostgresDatabase:
         self._readers = Pool(group, quarter, BY_KEY)
         self._searchers = Pool(group, quarter, {"plan_cache_mode": "force_custom_plan"})
         self._pools = group.pools
-
-    @property
-    def major_version(self) -> int:
-        return self._connector.major_version
 
     def write(
         self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None, lane: int = 0
@@ -126,6 +130,13 @@ class PostgresDatabase:
 
     async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
         return await self._read(self._readers, sql, arguments)
+
+    async def search(self, sql: str, parameters: Row, *, walks: bool) -> Sequence[Any]:
+        switches: tuple[str, ...] = _WALK_INDEX if walks else _FOLLOW_INDEXES
+        if walks and self._connector.major_version >= 13:
+            switches += ("enable_incremental_sort",)
+        settings = "; ".join(f"SET LOCAL {switch} = off" for switch in switches)
+        return await self.fetch(sql, *parameters, settings=settings)
 
     async def fetch(self, sql: str, *arguments: Any, settings: str = "") -> list[Any]:
         """Read with a plan made for these arguments, after `settings`: `SET LOCAL` statements."""
@@ -179,13 +190,13 @@ class PostgresDatabase:
         statement = asyncio.create_task(connection.fetch(in_schema(sql, self._schema), *arguments))
         try:
             async with asyncio.timeout(self._timeout_seconds):
-                # Cancelling the statement is for `_see_out` to decide.
+                # Cancelling the statement is for `_abandon` to decide.
                 rows = await asyncio.shield(statement)
         except BaseException as error:
             if isinstance(error, _REFUSALS):
                 pool.release(connection)
             else:
-                pool.discard(connection, after=self._see_out(statement))
+                pool.discard(connection, after=self._abandon(statement))
             self._note_failure(error)
             raise
         try:
@@ -202,7 +213,7 @@ class PostgresDatabase:
             if isinstance(error, TimeoutError):
                 raise TimeoutError(f"no answer in {self._timeout_seconds:g} s") from None
 
-    async def _see_out(self, statement: asyncio.Task[Any]) -> None:
+    async def _abandon(self, statement: asyncio.Task[Any]) -> None:
         """Leave a write that nobody awaits alone while commits wait for a standby, then cancel it.
 
         Cancelling that wait would show readers a write that a failover can lose. Closing the

@@ -5,10 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from tt_persist.backends.moved import check_not_moved
-from tt_persist.backends.postgres import cluster, commits, queues
+from tt_persist.backends.postgres import cluster, commits, queues, visibility
 from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
 from tt_persist.backends.postgres.database import PostgresDatabase
-from tt_persist.backends.postgres.visibility import PostgresVisibilityStore
 from tt_persist.backends.revisions import (
     READ_REVISIONS,
     TEMPORAL_TABLES,
@@ -17,22 +16,27 @@ from tt_persist.backends.revisions import (
     opening,
     stored_revision,
 )
-from tt_persist.backends.sql.assembly import assemble, settle_cluster
-from tt_persist.backends.sql.database import Database, Writes
+from tt_persist.backends.sql.assembly import assemble, load_cluster
+from tt_persist.backends.sql.database import Database, SqlDialect
 from tt_persist.backends.sql.presence import PROGRAM, SERVER, announcing
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.stores import Stores
 
 DEFAULT_SHARD_COUNT = 16
 
-_WRITES = Writes(
+DIALECT = SqlDialect(
+    sqlalchemy_url="postgresql+asyncpg://",
+    now_ns=cluster.NOW_NS,
+    create_cluster=cluster.create_cluster,
+    heartbeat=cluster.heartbeat,
     commit=commits.commit,
     acknowledge_tasks=commits.acknowledge_tasks,
     take_queue=queues.take_queue,
     append_backlog=queues.append_backlog,
     acknowledge_backlog=queues.acknowledge_backlog,
     delete_queue=queues.delete_queue,
-    heartbeat=cluster.heartbeat,
+    write_visibility=visibility.write,
+    purge_tombstones=visibility.purge,
 )
 
 _TABLES = """
@@ -47,7 +51,8 @@ async def open_postgres(
 ) -> AsyncIterator[Stores]:
     connector = Connector(url)
     async with contextlib.AsyncExitStack() as stack:
-        db = await stack.enter_async_context(contextlib.aclosing(PostgresDatabase(connector)))
+        db = PostgresDatabase(connector, DIALECT)
+        stack.push_async_callback(db.aclose)
         with opening(url, *DRIVER_ERRORS):
             await (await connector.probe()).connection.close()
             revision = await read_revision(db, url)
@@ -58,12 +63,10 @@ async def open_postgres(
             if serving or create:
                 await check_not_moved(db, url)
                 # Before the shard count is read, so that no reshard can come between the two.
-                await stack.enter_async_context(
-                    announcing(db, _WRITES, SERVER if serving else PROGRAM)
-                )
-            found = cluster.found_cluster if create else None
-            row = await settle_cluster(db, found, shard_count, DEFAULT_SHARD_COUNT)
-        yield assemble(db, _WRITES, row, cluster.NOW_NS, PostgresVisibilityStore(db))
+                await stack.enter_async_context(announcing(db, SERVER if serving else PROGRAM))
+            create_with = DEFAULT_SHARD_COUNT if create else None
+            row = await load_cluster(db, shard_count, create_with=create_with)
+        yield assemble(db, row)
 
 
 async def read_revision(db: Database, url: PostgresUrl) -> str | None:

@@ -9,7 +9,6 @@ from tt_persist.backends.sql.database import LOST, Row
 from tt_persist.backends.sql.tasks import QueueFence
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.execution import TASK_ID_RANGE_BITS
-from tt_persist.tasks import BacklogTask
 
 # FOR SHARE waits for a deletion in flight, and reads the floor that it leaves.
 _TAKE = """
@@ -75,7 +74,7 @@ async def take_queue(db: PostgresDatabase, items: list[Row]) -> Outcomes:
 
 
 async def append_backlog(
-    db: PostgresDatabase, items: list[tuple[QueueFence, Sequence[BacklogTask]]]
+    db: PostgresDatabase, items: list[tuple[QueueFence, list[Row]]]
 ) -> Outcomes:
     places = _places(items)
     rows = [(places[fence], *task) for fence, tasks in items for task in tasks]

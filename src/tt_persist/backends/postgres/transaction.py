@@ -6,7 +6,6 @@ from typing import Any
 
 from sqlalchemy import Table
 
-from tt_persist.backends.postgres.cluster import NOW_NS
 from tt_persist.backends.postgres.connections import (
     BY_KEY,
     DRIVER_ERRORS,
@@ -15,7 +14,7 @@ from tt_persist.backends.postgres.connections import (
     describe,
 )
 from tt_persist.backends.postgres.database import in_schema
-from tt_persist.backends.postgres.opening import read_revision
+from tt_persist.backends.postgres.opening import DIALECT, read_revision
 from tt_persist.backends.revisions import opening
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction
@@ -26,8 +25,7 @@ _SETTINGS = {**BY_KEY, "idle_in_transaction_session_timeout": "0", "jit": "off"}
 
 
 class PostgresTransaction(Transaction):
-    dialect_url = "postgresql+asyncpg://"
-    now_ns_sql = NOW_NS
+    dialect = DIALECT
 
     def __init__(self, url: PostgresUrl, connection: Connection) -> None:
         super().__init__(str(url), "")

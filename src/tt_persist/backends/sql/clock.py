@@ -27,10 +27,10 @@ _SHORTEN = "UPDATE tt_hosts SET expires_at_ns = {now_ns} + $1 WHERE expires_at_n
 
 
 class SqlClockStore:
-    def __init__(self, db: Database, now_ns_sql: str) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
-        self._read_sql = _READ.format(now_ns=now_ns_sql)
-        self._shorten_sql = _SHORTEN.format(now_ns=now_ns_sql)
+        self._read_sql = _READ.format(now_ns=db.dialect.now_ns)
+        self._shorten_sql = _SHORTEN.format(now_ns=db.dialect.now_ns)
         self._committed = asyncio.Event()
 
     async def read(self) -> ClockReading:
@@ -44,7 +44,9 @@ class SqlClockStore:
 
     def write(self, record: ClockRecord) -> Awaitable[object]:
         self._committed.clear()
-        return self._db.change(_WRITE, _ROW_ID, *record)
+        return self._db.change(
+            _WRITE, _ROW_ID, record.reference_ns, record.lead_ns, record.skipped_ns
+        )
 
     def note_commit(self) -> None:
         self._committed.set()

@@ -1,4 +1,4 @@
-"""What the shared stores need from a backend."""
+"""What the shared SQL stores need from a backend."""
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -7,12 +7,38 @@ from tt_persist.backends.arguments import MAX_INT64, check_bounds
 
 Row = Sequence[Any]
 
+LOST = "lost"
+"""What a fenced batch function, other than `commit`, answers for an item with a stale lease."""
+
+
+class SqlDialect(NamedTuple):
+    """What a backend says in its own SQL. The callables are batch functions of `write`."""
+
+    sqlalchemy_url: str
+    now_ns: str
+    """An expression for the database's own clock, in Unix nanoseconds."""
+    create_cluster: Callable[..., Any]
+    heartbeat: Callable[..., Any]
+    commit: Callable[..., Any]
+    acknowledge_tasks: Callable[..., Any]
+    take_queue: Callable[..., Any]
+    append_backlog: Callable[..., Any]
+    acknowledge_backlog: Callable[..., Any]
+    delete_queue: Callable[..., Any]
+    write_visibility: Callable[..., Any]
+    purge_tombstones: Callable[..., Any]
+
 
 class Database(Protocol):
-    """Statements number their parameters `$1`, `$2` and so on."""
+    """An open SQLite or Postgres database. Statements number their parameters `$1`, `$2`, ..."""
+
+    dialect: SqlDialect
 
     async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
         """Read by key, as of one moment."""
+
+    async def search(self, sql: str, parameters: Row, *, walks: bool) -> Sequence[Any]:
+        """Run a visibility search. One that `walks` must read an index in order, to its LIMIT."""
 
     def change(self, sql: str, *arguments: Any) -> Awaitable[Sequence[Any]]:
         """Write with one statement, and return its rows."""
@@ -25,28 +51,13 @@ class Database(Protocol):
         key: Hashable = None,
         lane: int = 0,
     ) -> Awaitable[Any]:
-        """Queue an item for one of the backend's batch functions, and return its outcome.
+        """Queue an item for one of the dialect's batch functions, and return its outcome.
 
         `key` and `lane` are as in `GroupCommit`.
         """
 
 
-class Writes(NamedTuple):
-    """A backend's batch functions. A fenced one answers `LOST` for an item with a stale lease."""
-
-    commit: Callable[..., Any]
-    acknowledge_tasks: Callable[..., Any]
-    take_queue: Callable[..., Any]
-    append_backlog: Callable[..., Any]
-    acknowledge_backlog: Callable[..., Any]
-    delete_queue: Callable[..., Any]
-    heartbeat: Callable[..., Any]
-
-
-LOST = "lost"
-
-
 def clamp(bound: int) -> int:
-    """A bound of a read, within what a column can hold."""
+    """Bring the bound of a read within what a column can hold."""
     check_bounds(bound)
     return max(-MAX_INT64 - 1, min(bound, MAX_INT64))

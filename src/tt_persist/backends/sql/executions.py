@@ -9,12 +9,12 @@ from tt_persist.backends.codec import (
     id_bytes,
     id_to_find,
     kind_of,
-    uuid_bytes,
     uuid_text,
     uuid_to_find,
     verified,
 )
-from tt_persist.backends.sql.database import Database, Writes, clamp
+from tt_persist.backends.refusals import Reason, error_for
+from tt_persist.backends.sql.database import Database, clamp
 from tt_persist.errors import CorruptData, StoreUnavailable
 from tt_persist.execution import (
     Commit,
@@ -111,11 +111,8 @@ WHERE shard_id = $1 AND (fire_at_ns, task_id) > ($2, $3) ORDER BY fire_at_ns, ta
 
 
 class SqlExecutionStore:
-    def __init__(
-        self, db: Database, writes: Writes, shard_count: int, on_commit: Callable[[], None]
-    ) -> None:
+    def __init__(self, db: Database, shard_count: int, on_commit: Callable[[], None]) -> None:
         self._db = db
-        self._writes = writes
         self._shard_count = shard_count
         self._on_commit = on_commit
 
@@ -143,8 +140,11 @@ class SqlExecutionStore:
         size_bytes = rules.check_commit(commit, self._shard_count)
         # A shard keeps to one lane: batches that overlapped on it could starve a take-over.
         lane = commit.lease.shard_id & 1
-        if await self._db.write(self._writes.commit, commit, size_bytes, commit.key, lane):
-            raise await self._lost(commit.lease)
+        db = self._db
+        if refusal := await db.write(db.dialect.commit, commit, size_bytes, commit.key, lane):
+            if refusal.reason is Reason.LEASE:
+                raise await self._lost(commit.lease)
+            raise error_for(commit, refusal)
         self._on_commit()
 
     async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
@@ -171,10 +171,9 @@ class SqlExecutionStore:
     ) -> list[tuple[WorkflowKey, str]]:
         rules.check_shard(shard_id, self._shard_count)
         check_limit(limit)
-        after = b""
         if after_run_id is not None:
             check_uuid(after_run_id)
-            after = uuid_bytes(after_run_id)
+        after = uuid_to_find(after_run_id or "")
         rows = await self._db.query(_LIST_RUNS, shard_id, after, limit)
         return [(_key(*key), uuid_text(run_id)) for run_id, *key in rows]
 
@@ -203,15 +202,15 @@ class SqlExecutionStore:
         if start >= stop:
             return []
         query = _READ_HISTORY_FROM_THE_END if from_the_end else _READ_HISTORY
-        room_bytes = _room_bytes(max_bytes)
-        rows = await self._db.query(query, shard_id, uuid_to_find(run_id), start, stop, room_bytes)
+        byte_limit = _byte_limit(max_bytes)
+        rows = await self._db.query(query, shard_id, uuid_to_find(run_id), start, stop, byte_limit)
         subject = f"the history of run {run_id}"
         batches = sorted(
             EventBatch(first, end, verified(data, stored_checksum, subject))
             for first, end, data, stored_checksum in rows
             if data is not None
         )
-        if sum(len(batch.data) for batch in batches) >= room_bytes:
+        if sum(len(batch.data) for batch in batches) >= byte_limit:
             # The rest of the range was not asked for, so it is not missing.
             if from_the_end:
                 start = batches[0].first_event_id
@@ -253,7 +252,7 @@ class SqlExecutionStore:
         rules.check_tasks_read(queue, after_task_id, max_bytes)
         rules.check_shard(shard_id, self._shard_count)
         check_limit(limit)
-        bounds = (clamp(after_task_id), limit, _room_bytes(max_bytes))
+        bounds = (clamp(after_task_id), limit, _byte_limit(max_bytes))
         rows = await self._db.query(_READ_TASKS, shard_id, queue, *bounds)
         return [
             QueueTask(queue, task_id, _key(*key), uuid_text(run_id), data)
@@ -266,7 +265,7 @@ class SqlExecutionStore:
         rules.check_lease(lease, self._shard_count)
         rules.check_acknowledgement(queue, through_task_id)
         item = (lease.shard_id, lease.range_id, int(queue), through_task_id)
-        if await self._db.write(self._writes.acknowledge_tasks, item):
+        if await self._db.write(self._db.dialect.acknowledge_tasks, item):
             raise await self._lost(lease)
 
     async def read_timers(
@@ -275,7 +274,7 @@ class SqlExecutionStore:
         rules.check_timer_bound(after)
         rules.check_shard(shard_id, self._shard_count)
         check_limit(limit)
-        bound = map(clamp, after or (-MAX_INT64, 0))
+        bound = (clamp(after.fire_at_ns), clamp(after.task_id)) if after else (-MAX_INT64, 0)
         rows = await self._db.query(_READ_TIMERS, shard_id, *bound, limit)
         return [
             TimerTask(fire_at_ns, task_id, _key(*key), uuid_text(run_id))
@@ -299,6 +298,6 @@ def _key(namespace_id: bytes, kind: int, workflow_id: bytes) -> WorkflowKey:
     return WorkflowKey(uuid_text(namespace_id), workflow_id.decode(), kind_of(kind))
 
 
-def _room_bytes(max_bytes: int | None) -> int:
+def _byte_limit(max_bytes: int | None) -> int:
     """At least 1, since the first row is returned whatever its size."""
     return MAX_INT64 if max_bytes is None else max(clamp(max_bytes), 1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tt_persist.backends import rules
 from tt_persist.backends.codec import uuid_text
 from tt_persist.backends.sql import presence
-from tt_persist.backends.sql.database import Database, Writes
+from tt_persist.backends.sql.database import Database
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host, Roster
 
@@ -27,18 +27,17 @@ class ClusterRow(NamedTuple):
 
 
 class SqlHostStore:
-    def __init__(self, db: Database, writes: Writes, cluster: ClusterRow, now_ns_sql: str) -> None:
+    def __init__(self, db: Database, cluster: ClusterRow) -> None:
         self._db = db
-        self._writes = writes
         self._cluster = cluster
-        self._roster_sql = _ROSTER.format(now_ns=now_ns_sql)
+        self._roster_sql = _ROSTER.format(now_ns=db.dialect.now_ns)
 
     async def heartbeat(self, hosts: Sequence[Host], ttl_seconds: float) -> Roster:
         rules.check_heartbeat(hosts, ttl_seconds)
         if hosts:
             ttl_ns = int(ttl_seconds * 1e9)
             beats = [(host.role.encode(), host.address.encode(), ttl_ns) for host in hosts]
-            await self._db.write(self._writes.heartbeat, beats)
+            await self._db.write(self._db.dialect.heartbeat, beats)
         rows = await self._db.query(self._roster_sql)
         alive = (Host(r[2].decode(), r[3].decode()) for r in rows if r[0] is None)
         return Roster(

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Awaitable
 from contextvars import Context
 from typing import NamedTuple
 
-from tt_persist.backends.sql.database import Database, Writes
+from tt_persist.backends.sql.database import Database
 from tt_persist.errors import StoreError
 
 
@@ -32,13 +32,13 @@ _RENEWALS_PER_TTL = 3
 
 
 @contextlib.asynccontextmanager
-async def announcing(db: Database, writes: Writes, presence: Presence) -> AsyncIterator[None]:
+async def announcing(db: Database, presence: Presence) -> AsyncIterator[None]:
     """Keep this process's row alive. Only a server must be able to write it."""
     process = f"{socket.gethostname()} (process {os.getpid()}, {secrets.token_hex(4)})"
     key = (presence.role.encode(), process.encode(errors="replace"))
 
     def renew() -> Awaitable[object]:
-        return db.write(writes.heartbeat, [(*key, int(presence.ttl_seconds * 1e9))])
+        return db.write(db.dialect.heartbeat, [(*key, int(presence.ttl_seconds * 1e9))])
 
     async def keep_renewing() -> None:
         while True:
@@ -60,4 +60,4 @@ async def announcing(db: Database, writes: Writes, presence: Presence) -> AsyncI
         await asyncio.wait([renewing])
         # An expiry, not a delete: it then queues behind any renewal that is in flight.
         with contextlib.suppress(StoreError):
-            await db.write(writes.heartbeat, [(*key, 0)])
+            await db.write(db.dialect.heartbeat, [(*key, 0)])

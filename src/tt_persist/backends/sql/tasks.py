@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tt_persist.backends import rules
 from tt_persist.backends.arguments import check_limit
 from tt_persist.backends.codec import id_bytes, id_to_find, uuid_text, uuid_to_find
-from tt_persist.backends.sql.database import Database, Writes, clamp
+from tt_persist.backends.sql.database import Database, clamp
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueKey, TaskQueueLease, TaskType
 
@@ -45,15 +45,14 @@ class QueueFence(NamedTuple):
 
 
 class SqlTaskStore:
-    def __init__(self, db: Database, writes: Writes) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
-        self._writes = writes
 
     async def take_queue(self, key: TaskQueueKey, owner: str) -> TakenQueue:
         rules.check_queue_key(key)
         stored_key, queue_id = _stored_key(key)
         item = (*stored_key, id_bytes(owner))
-        range_id = await self._db.write(self._writes.take_queue, item, key=key)
+        range_id = await self._db.write(self._db.dialect.take_queue, item, key=key)
         try:
             # A statement of its own, to see the appends that the take-over had to wait for.
             rows = await self._db.query(_READ_CONTENTS, *stored_key, queue_id)
@@ -71,8 +70,8 @@ class SqlTaskStore:
 
     async def append(self, lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> None:
         size_bytes = rules.check_append(lease, tasks)
-        item = (_fence(lease), tuple(tasks))
-        if await self._db.write(self._writes.append_backlog, item, size_bytes):
+        item = (_fence(lease), [(task.priority, task.task_id, task.data) for task in tasks])
+        if await self._db.write(self._db.dialect.append_backlog, item, size_bytes):
             raise await self._lost(lease)
 
     async def read(
@@ -89,7 +88,7 @@ class SqlTaskStore:
     ) -> None:
         rules.check_backlog_range(priority, after_task_id, through_task_id)
         item = (_fence(lease), priority, after_task_id, through_task_id)
-        if await self._db.write(self._writes.acknowledge_backlog, item):
+        if await self._db.write(self._db.dialect.acknowledge_backlog, item):
             raise await self._lost(lease)
 
     async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None:
@@ -109,7 +108,7 @@ class SqlTaskStore:
         ]
 
     async def delete_queue(self, lease: TaskQueueLease) -> None:
-        if await self._db.write(self._writes.delete_queue, _fence(lease), key=lease.key):
+        if await self._db.write(self._db.dialect.delete_queue, _fence(lease), key=lease.key):
             raise await self._lost(lease)
 
     async def _stored_lease(self, key: TaskQueueKey) -> TaskQueueLease:

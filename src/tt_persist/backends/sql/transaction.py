@@ -1,13 +1,13 @@
 """One long transaction, for work on a database as a whole."""
 
 import abc
-from collections.abc import AsyncIterator, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import accumulate
 from typing import Any, NoReturn
 
 from sqlalchemy import Boolean, LargeBinary, Table
 
-from tt_persist.backends.sql.database import Row
+from tt_persist.backends.sql.database import Row, SqlDialect
 from tt_persist.errors import InvalidRequest
 
 PAGE_ROWS = 1000
@@ -20,8 +20,7 @@ class Transaction(abc.ABC):
     It is a `Database` on which the stores can read, and not write.
     """
 
-    dialect_url: str
-    now_ns_sql: str
+    dialect: SqlDialect
 
     def __init__(self, label: str, revision: str) -> None:
         self.label = label
@@ -41,18 +40,14 @@ class Transaction(abc.ABC):
     async def storage_faults(self, table: Table) -> list[str]:
         """What the database engine itself finds wrong with the table's pages and indexes."""
 
-    def change(self, sql: str, *arguments: Any) -> NoReturn:
+    async def change(self, sql: str, *arguments: Any) -> Sequence[Any]:
+        return await self.query(sql, *arguments)
+
+    def write(self, *_: Any, **__: Any) -> NoReturn:
         raise InvalidRequest("these stores are open for reading only")
 
-    def write(
-        self,
-        apply: Callable[..., Any],
-        item: Any,
-        size_bytes: int = 0,
-        key: Hashable = None,
-        lane: int = 0,
-    ) -> NoReturn:
-        self.change("")
+    async def search(self, *_: Any, **__: Any) -> NoReturn:
+        raise InvalidRequest("these stores cannot be searched")
 
     async def count(self, table: Table) -> int:
         return int((await self.query(f"SELECT count(*) FROM {table.name}"))[0][0])

@@ -8,7 +8,7 @@ from tt_persist.backends.sqlite.rows import execute_rows
 
 NOW_NS = "(CAST((julianday('now') - 2440587.5) * 86400000 + 0.5 AS INTEGER) * 1000000)"
 
-_FOUND = """
+_CREATE = """
 INSERT OR IGNORE INTO tt_cluster (id, queue_range_floor, shard_count, cluster_id, peer_secret)
 VALUES (1, 0, ?, ?, ?)"""
 
@@ -21,8 +21,8 @@ SELECT column1, column2, {NOW_NS} + column3 FROM {{rows}}"""
 _FORGET_EXPIRED = f"DELETE FROM tt_hosts WHERE expires_at_ns < {NOW_NS}"
 
 
-def found_cluster(connection: sqlite3.Connection, rows: list[ClusterRow]) -> None:
-    if connection.execute(_FOUND, rows[0]).rowcount:
+def create_cluster(connection: sqlite3.Connection, rows: list[ClusterRow]) -> None:
+    if connection.execute(_CREATE, rows[0]).rowcount:
         execute_rows(connection, _ADD_SHARDS, [(n + 1,) for n in range(rows[0].shard_count)])
 
 

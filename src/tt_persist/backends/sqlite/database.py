@@ -4,12 +4,13 @@ import asyncio
 import functools
 import logging
 import sqlite3
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tt_persist.backends.group_commit import BatchRejected, GroupCommit, Outcomes
 from tt_persist.backends.rules import KeyTaken
+from tt_persist.backends.sql.database import Row, SqlDialect
 from tt_persist.backends.sqlite.checkpoints import Checkpointer
 from tt_persist.backends.sqlite.connections import ConnectionThread, connect_reader
 from tt_persist.errors import (
@@ -34,7 +35,8 @@ _Job = tuple[Apply, Any]
 class SqliteDatabase:
     """Owns `writer`. A commit reaches readers only after its log is synced."""
 
-    def __init__(self, path: Path, writer: ConnectionThread) -> None:
+    def __init__(self, path: Path, writer: ConnectionThread, dialect: SqlDialect) -> None:
+        self.dialect = dialect
         self._path = path
         self._writer = writer
         self._checkpointer = Checkpointer(path)
@@ -69,9 +71,7 @@ class SqliteDatabase:
     async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
         return await self.read(_fetch, sql.replace("$", "?"), arguments)
 
-    async def fetch(
-        self, sql: str, parameters: Sequence[Any] | Mapping[str, Any] = ()
-    ) -> list[Any]:
+    async def search(self, sql: str, parameters: Row, *, walks: bool) -> Sequence[Any]:
         return await self.read(_fetch, sql, parameters)
 
     async def read(self, function: Callable[..., Result], *arguments: Any) -> Result:

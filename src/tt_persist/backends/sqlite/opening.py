@@ -10,28 +10,32 @@ import filelock
 
 from tt_persist.backends.moved import check_not_moved
 from tt_persist.backends.revisions import check_current, opening
-from tt_persist.backends.sql.assembly import assemble, settle_cluster
-from tt_persist.backends.sql.database import Writes
-from tt_persist.backends.sqlite import cluster, commits, queues
+from tt_persist.backends.sql.assembly import assemble, load_cluster
+from tt_persist.backends.sql.database import SqlDialect
+from tt_persist.backends.sqlite import cluster, commits, queues, visibility
 from tt_persist.backends.sqlite.connections import ConnectionThread, connect, prepare_writer
 from tt_persist.backends.sqlite.database import SqliteDatabase
 from tt_persist.backends.sqlite.inspecting import check_path, read_revision
 from tt_persist.backends.sqlite.permissions import create_private, mode_of, withdraw_public_access
-from tt_persist.backends.sqlite.visibility import SqliteVisibilityStore
 from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen
 from tt_persist.stores import Stores
 
 DEFAULT_SHARD_COUNT = 4
 
-_WRITES = Writes(
+DIALECT = SqlDialect(
+    sqlalchemy_url="sqlite://",
+    now_ns=cluster.NOW_NS,
+    create_cluster=cluster.create_cluster,
+    heartbeat=cluster.heartbeat,
     commit=commits.commit,
     acknowledge_tasks=commits.acknowledge_tasks,
     take_queue=queues.take_queue,
     append_backlog=queues.append_backlog,
     acknowledge_backlog=queues.acknowledge_backlog,
     delete_queue=queues.delete_queue,
-    heartbeat=cluster.heartbeat,
+    write_visibility=visibility.write,
+    purge_tombstones=visibility.purge,
 )
 
 
@@ -49,7 +53,7 @@ async def open_sqlite(
             create_private(url.path)
             writer = ConnectionThread(functools.partial(connect, url.path))
             await writer
-            db = SqliteDatabase(url.path, writer)
+            db = SqliteDatabase(url.path, writer, DIALECT)
             stack.push_async_callback(db.close)
             revision = await writer.call(read_revision)
             if revision is None and create:
@@ -62,9 +66,9 @@ async def open_sqlite(
             await writer.call(prepare_writer)
             if serving:
                 await db.take_over_checkpoints()
-            found = cluster.found_cluster if create else None
-            row = await settle_cluster(db, found, shard_count, DEFAULT_SHARD_COUNT)
-        yield assemble(db, _WRITES, row, cluster.NOW_NS, SqliteVisibilityStore(db))
+            create_with = DEFAULT_SHARD_COUNT if create else None
+            row = await load_cluster(db, shard_count, create_with=create_with)
+        yield assemble(db, row)
 
 
 def serving_lock(url: SqliteUrl) -> contextlib.AbstractContextManager[object]:

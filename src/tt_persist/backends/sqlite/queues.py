@@ -1,13 +1,11 @@
 """The task store's batched writes on SQLite."""
 
 import sqlite3
-from collections.abc import Sequence
 
 from tt_persist.backends.group_commit import Outcomes
 from tt_persist.backends.sql.database import LOST, Row
 from tt_persist.backends.sql.tasks import QueueFence
 from tt_persist.backends.sqlite.rows import execute_rows
-from tt_persist.tasks import BacklogTask
 
 _TAKE = """
 INSERT INTO tt_task_queues (namespace_id, name, task_type, owner, range_id, settings)
@@ -42,7 +40,7 @@ def take_queue(connection: sqlite3.Connection, items: list[Row]) -> Outcomes:
 
 
 def append_backlog(
-    connection: sqlite3.Connection, items: list[tuple[QueueFence, Sequence[BacklogTask]]]
+    connection: sqlite3.Connection, items: list[tuple[QueueFence, list[Row]]]
 ) -> Outcomes:
     lost = _lost(connection, [fence for fence, _ in items])
     rows = [

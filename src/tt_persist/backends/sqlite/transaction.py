@@ -12,10 +12,10 @@ from sqlalchemy import Table
 from tt_persist.backends.revisions import opening
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction
-from tt_persist.backends.sqlite.cluster import NOW_NS
 from tt_persist.backends.sqlite.connections import connect, connect_reader, prepare_writer
 from tt_persist.backends.sqlite.database import failure_of
 from tt_persist.backends.sqlite.inspecting import check_path, read_revision
+from tt_persist.backends.sqlite.opening import DIALECT
 from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen, CorruptData, StoreUnavailable
 
@@ -27,8 +27,7 @@ _CLOSING_MS = 200
 class SqliteTransaction(Transaction):
     """Runs on the event loop's thread: most statements take less time than a hop to another."""
 
-    dialect_url = "sqlite://"
-    now_ns_sql = NOW_NS
+    dialect = DIALECT
 
     def __init__(self, url: SqliteUrl, revision: str, connection: sqlite3.Connection) -> None:
         super().__init__(str(url), revision)

@@ -2,24 +2,13 @@
 
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    LargeBinary,
-    and_,
-    bindparam,
-    false,
-    func,
-    literal,
-    literal_column,
-    or_,
-    select,
-    true,
-)
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement, and_, false, func, or_, select, true
 
 from tt_persist.backends.codec import uuid_text
+from tt_persist.backends.schema import visibility as runs
+from tt_persist.backends.schema import visibility_terms as terms
 from tt_persist.backends.sql.visibility.rows import UUID_FIELDS, stored, term_prefix
-from tt_persist.backends.visibility_tables import runs, terms
 from tt_persist.visibility.fields import (
     CLOSE_TIME,
     DIVISION,
@@ -32,8 +21,10 @@ from tt_persist.visibility.records import OPEN_NS
 
 Test = ColumnElement[bool]
 
-_CLOSE_TIME = func.nullif(runs.c.close_time_ns, literal_column(str(OPEN_NS)), type_=BigInteger)
-ONE: ColumnElement[int] = literal_column("1")
+_CLOSE_TIME = func.nullif(
+    runs.c.close_time_ns, sa.literal_column(str(OPEN_NS)), type_=sa.BigInteger
+)
+ONE: ColumnElement[int] = sa.literal_column("1")
 _OWN = terms.alias("own")
 _OF_THIS_RUN = and_(_OWN.c.run_id == runs.c.run_id, _OWN.c.namespace_id == runs.c.namespace_id)
 
@@ -76,7 +67,7 @@ def matches(column: ColumnElement[Any], test: In | Range, query: Query) -> Test:
     if isinstance(test, In):
         values = [v for value in test.values if (v := stored(query, test.field, value)) is not None]
         if len(values) > 1:
-            return column.in_(bindparam(None, values, _type_of(values[0]), expanding=True))
+            return column.in_(sa.bindparam(None, values, _type_of(values[0]), expanding=True))
         return column == parameter(values[0]) if values else false()
     low, high = _stored_ends(query, test.field)
     if test.low is not None and (low := _stored_bound(query, test.field, test.low)) is None:
@@ -89,7 +80,7 @@ def matches(column: ColumnElement[Any], test: In | Range, query: Query) -> Test:
 
 
 def parameter(value: int | bytes) -> ColumnElement[Any]:
-    return literal(value, _type_of(value))
+    return sa.literal(value, _type_of(value))
 
 
 def _own_term(test: In | Range, query: Query) -> ColumnElement[Any]:
@@ -129,4 +120,4 @@ def _least_uuid_from(text: str) -> bytes | None:
 
 
 def _type_of(value: int | bytes) -> Any:
-    return LargeBinary() if isinstance(value, bytes) else BigInteger()
+    return sa.LargeBinary() if isinstance(value, bytes) else sa.BigInteger()

@@ -61,7 +61,18 @@ class RunRow(NamedTuple):
     details: bytes = b""
 
 
-TermRow = tuple[bytes, bytes, bytes, int, int]
+class TermRow(NamedTuple):
+    """A row of `tt_visibility_terms`: one value, list item or word in a run's attributes.
+
+    The run's times are repeated so that the runs with one term can be read in the default order.
+    """
+
+    run_id: bytes
+    namespace_id: bytes
+    term: bytes
+    """The field's `term_prefix`, and then the value."""
+    close_time_ns: int
+    start_time_ns: int
 
 
 class Write(NamedTuple):
@@ -70,7 +81,7 @@ class Write(NamedTuple):
 
 
 RUN_COLUMNS = ", ".join(RunRow._fields)
-TERM_COLUMNS = "run_id, namespace_id, term, close_time_ns, start_time_ns"
+TERM_COLUMNS = ", ".join(TermRow._fields)
 
 REPLACE_IF_NEWER = f"""
     ON CONFLICT (run_id, namespace_id) DO UPDATE
@@ -92,10 +103,6 @@ def writes_for(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> list[W
     return writes
 
 
-def size_bytes(writes: Iterable[Write]) -> int:
-    return sum(200 + len(run.details) + 100 * len(terms) for run, terms in writes)
-
-
 def newest(batches: Iterable[Iterable[Write]]) -> dict[tuple[bytes, bytes], Write]:
     """The write that prevails for each run, by run and namespace ID."""
     prevailing: dict[tuple[bytes, bytes], Write] = {}
@@ -106,10 +113,6 @@ def newest(batches: Iterable[Iterable[Write]]) -> dict[tuple[bytes, bytes], Writ
             if earlier is None or _precedence(write.run) >= _precedence(earlier.run):
                 prevailing[key] = write
     return prevailing
-
-
-def purge_cutoff_ns(age_seconds: float) -> int:
-    return max(time.time_ns() - int(age_seconds * 1e9), 0)
 
 
 def record_from(columns: Sequence[Any]) -> VisibilityRecord:
@@ -198,11 +201,11 @@ def _write_for(record: VisibilityRecord) -> Write:
     terms: list[TermRow] = []
     has_division = 0
     for attribute in record.attributes:
-        name, type_, _ = attribute
+        name, type_ = attribute.name, attribute.type
         has_division |= (name, type_) == DIVISION
         prefix = term_prefix(record.namespace_id, record.kind, name, type_)
         terms += [
-            (run_id, namespace_id, prefix + _term_bytes(value, type_), *times_ns)
+            TermRow(run_id, namespace_id, prefix + _term_bytes(value, type_), *times_ns)
             for value in searchable(attribute)
         ]
     run = RunRow(
@@ -239,7 +242,8 @@ def _text(data: bytes | None) -> str | None:
 
 
 def _attributes_bytes(attributes: Sequence[Attribute]) -> bytes:
-    return json.dumps(list(attributes), ensure_ascii=False, separators=(",", ":")).encode()
+    triples = [(each.name, each.type, each.value) for each in attributes]
+    return json.dumps(triples, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def _attributes_from(data: bytes) -> tuple[Attribute, ...]:

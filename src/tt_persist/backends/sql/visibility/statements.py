@@ -7,25 +7,15 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import (
-    ColumnElement,
-    Dialect,
-    FromClause,
-    Select,
-    and_,
-    case,
-    false,
-    func,
-    make_url,
-    or_,
-    select,
-    tuple_,
-)
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement, Select, and_, false, func, or_, select
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
 
 from tt_persist.backends.codec import uuid_to_find
+from tt_persist.backends.schema import visibility as runs
+from tt_persist.backends.schema import visibility_terms as terms
 from tt_persist.backends.sql.visibility.conditions import (
     ONE,
     Test,
@@ -45,7 +35,6 @@ from tt_persist.backends.sql.visibility.plans import (
     is_in_default_order,
 )
 from tt_persist.backends.sql.visibility.rows import stored
-from tt_persist.backends.visibility_tables import runs, terms
 from tt_persist.visibility.fields import CLOSE_TIME, RECORD_FIELDS, START_TIME, STATUS
 from tt_persist.visibility.query import And, In, Not, Position, Query, Range, conjuncts
 from tt_persist.visibility.records import OPEN_NS
@@ -86,7 +75,7 @@ def _page(
     size = func.length(runs.c.details)
     details: ColumnElement[Any] = runs.c.details
     if details_bytes is not None:
-        details = case((size <= parameter(details_bytes), runs.c.details))
+        details = sa.case((size <= parameter(details_bytes), runs.c.details))
     columns = (*list(runs.c)[:-1], details, size)
     if query.order_by:
         # Sorting IDs and then fetching a page of rows is far cheaper than sorting rows.
@@ -135,9 +124,9 @@ def _sizes(query: Query, sources: Sequence[Source], limit: int) -> Select[Any]:
 
 
 @functools.cache
-def _dialect(url: str) -> Dialect:
-    dialect: Any = make_url(url).get_dialect()
-    made: Dialect = dialect(paramstyle="qmark" if dialect.name == "sqlite" else "numeric_dollar")
+def _dialect(url: str) -> sa.Dialect:
+    dialect: Any = sa.make_url(url).get_dialect()
+    made: sa.Dialect = dialect(paramstyle="qmark" if dialect.name == "sqlite" else "numeric_dollar")
     return made
 
 
@@ -190,11 +179,11 @@ def _unindexed(column: ColumnElement[bytes]) -> ColumnElement[bytes]:
     return func.substr(column, ONE)
 
 
-def _default_order(table: FromClause) -> tuple[ColumnElement[Any], ...]:
+def _default_order(table: sa.FromClause) -> tuple[ColumnElement[Any], ...]:
     return table.c.close_time_ns, table.c.start_time_ns, table.c.run_id
 
 
-def _close_time_bounds(query: Query, table: FromClause, after: Position | None) -> list[Test]:
+def _close_time_bounds(query: Query, table: sa.FromClause, after: Position | None) -> list[Test]:
     """Where to enter and leave an index in the default order.
 
     Only the tightest bound at each end is given: a planner would choose among several blindly.
@@ -212,7 +201,7 @@ def _close_time_bounds(query: Query, table: FromClause, after: Position | None) 
     place: Any = after
     if place and place[0] < high:
         values = (place[0], place[1], uuid_to_find(place[2]))
-        bounds.append(tuple_(*keys) < tuple_(*map(parameter, values)))
+        bounds.append(sa.tuple_(*keys) < sa.tuple_(*map(parameter, values)))
     elif high <= OPEN_NS:
         bounds.append(keys[0] < parameter(max(high, 0)))
     return bounds

@@ -4,12 +4,14 @@ It picks each search's index itself, by counting a bounded number of index entri
 does not depend on the database's statistics being there or being fresh.
 """
 
-import abc
 import asyncio
+import time
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
+from tt_persist.backends import visibility_rules as rules
 from tt_persist.backends.codec import uuid_to_find
+from tt_persist.backends.sql.database import Database
 from tt_persist.backends.sql.visibility.plans import (
     CountPlan,
     GroupsPlan,
@@ -20,11 +22,16 @@ from tt_persist.backends.sql.visibility.plans import (
     candidates,
     is_in_default_order,
 )
-from tt_persist.backends.sql.visibility.rows import loaded, record_from
-from tt_persist.backends.visibility_rules import check_grouping, check_query, check_select
+from tt_persist.backends.sql.visibility.rows import (
+    RUN_COLUMNS,
+    TOMBSTONE,
+    loaded,
+    record_from,
+    writes_for,
+)
 from tt_persist.visibility.paging import page_length
 from tt_persist.visibility.query import Group, Position, Query
-from tt_persist.visibility.records import VisibilityRecord
+from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 
 Rows = Sequence[Sequence[Any]]
 
@@ -37,28 +44,34 @@ _FEW_MATCHES = 10_000
 _SMALL_DETAILS_BYTES = 8192
 
 
-class SqlVisibilityReader(abc.ABC):
-    dialect_url: ClassVar[str]
+_GET = f"""
+SELECT {RUN_COLUMNS} FROM tt_visibility
+WHERE run_id = $1 AND namespace_id = $2 AND kind <> {TOMBSTONE}"""
 
-    def __init__(self) -> None:
+
+class SqlVisibilityStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
         self._searches = asyncio.Semaphore(SEARCHES_AT_ONCE)
 
-    @abc.abstractmethod
-    async def _fetch_run(self, run_id: bytes, namespace_id: bytes) -> Rows:
-        """The run's row, unless it is a tombstone."""
+    async def write(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
+        if writes := writes_for(changes):
+            size_bytes = sum(200 + len(run.details) + 100 * len(terms) for run, terms in writes)
+            await self._db.write(self._db.dialect.write_visibility, writes, size_bytes)
 
-    @abc.abstractmethod
-    async def _fetch_search(self, sql: str, parameters: Sequence[Any], *, walks: bool) -> Rows:
-        """`walks` says that it must read an index in order, and stop at its LIMIT."""
+    async def purge_tombstones(self, age_seconds: float, limit: int) -> int:
+        rules.check_purge(age_seconds, limit)
+        cutoff_ns = max(time.time_ns() - int(age_seconds * 1e9), 0)
+        return int(await self._db.write(self._db.dialect.purge_tombstones, (cutoff_ns, limit)))
 
     async def get(self, namespace_id: str, run_id: str) -> VisibilityRecord | None:
-        rows = await self._fetch_run(uuid_to_find(run_id), uuid_to_find(namespace_id))
+        rows = await self._db.query(_GET, uuid_to_find(run_id), uuid_to_find(namespace_id))
         return record_from(rows[0]) if rows else None
 
     async def select(
         self, query: Query, limit: int, after: Position | None = None
     ) -> list[VisibilityRecord]:
-        check_select(query, limit, after)
+        rules.check_select(query, limit, after)
         source = await self._source(query, wants_default_order=not query.order_by)
         walks = not query.order_by and is_in_default_order(source)
 
@@ -76,13 +89,13 @@ class SqlVisibilityReader(abc.ABC):
         return [record_from(row[:-1]) for row in rows]
 
     async def count(self, query: Query) -> int:
-        check_query(query)
+        rules.check_query(query)
         source = await self._source(query)
         rows = await self._run(CountPlan(query, source))
         return int(rows[0][0])
 
     async def count_groups(self, query: Query, limit: int) -> list[Group]:
-        field = check_grouping(query, limit)
+        field = rules.check_grouping(query, limit)
         source = await self._source(query)
         rows = await self._run(GroupsPlan(query, source, limit))
         return [Group(loaded(field, value), runs) for value, runs in rows]
@@ -100,13 +113,13 @@ class SqlVisibilityReader(abc.ABC):
     async def _run(self, plan: Plan, *, walks: bool = False) -> Rows:
         async with self._searches:
             sql, parameters = await asyncio.to_thread(self._compile, plan)
-            return await self._fetch_search(sql, parameters, walks=walks)
+            return await self._db.search(sql, parameters, walks=walks)
 
     def _compile(self, plan: Plan) -> tuple[str, Sequence[Any]]:
         # SQLAlchemy takes a while to import: not at start-up, and not on the event loop.
         from tt_persist.backends.sql.visibility.statements import compile_plan
 
-        return compile_plan(plan, self.dialect_url)
+        return compile_plan(plan, self._db.dialect.sqlalchemy_url)
 
 
 def _rows_needed(rows: Rows, limit: int) -> int:

@@ -1,0 +1,84 @@
+"""What we use of our dependencies beyond their documented APIs.
+
+`pyproject.toml` bounds aiosqlite, asyncpg and hpack. Raise a bound once these tests pass above it.
+"""
+
+import functools
+import socket
+import sqlite3
+import threading
+
+import aiosqlite
+import hpack
+import sqlalchemy
+
+from tt_persist.backends.postgres.connections import _ARRAY_TYPES, Connection, Connector
+from tt_persist.backends.sqlite.connections import ConnectionThread
+from tt_persist.backends.urls import parse_url
+
+
+async def test_aiosqlite_runs_a_whole_function_on_the_connections_thread():
+    def describe(connection, argument):
+        return connection.execute("SELECT ?", [argument]).fetchone(), threading.get_ident()
+
+    async with ConnectionThread(functools.partial(sqlite3.connect, ":memory:")) as thread:
+        row, thread_id = await thread.call(describe, 7)
+    assert row == (7,) and thread_id != threading.get_ident()
+
+
+async def test_aiosqlite_shows_the_connection_that_it_wraps():
+    async with aiosqlite.connect(":memory:") as connection:
+        assert isinstance(connection._conn, sqlite3.Connection)
+
+
+def test_sqlalchemy_shows_the_outer_savepoints_and_their_names():
+    with sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool).connect() as session:
+        outer, inner = session.begin_nested(), session.begin_nested()
+        assert inner._previous_nested is outer and outer._previous_nested is None
+        session.exec_driver_sql(f"RELEASE {outer._savepoint}")
+
+
+async def test_asyncpg_takes_our_array_types_and_looks_none_up(postgres_url, monkeypatch):
+    looked_up, introspect = [], Connection._introspect_types
+
+    def spy(self, oids, timeout):
+        looked_up.extend(oids)
+        return introspect(self, oids, timeout)
+
+    monkeypatch.setattr(Connection, "_introspect_types", spy)
+    connection = (await Connector(parse_url(postgres_url)).probe()).connection
+    try:
+        for name in (each["name"] for each in _ARRAY_TYPES):
+            values = [b"1"] if name == "_bytea" else [True]
+            assert await connection.fetchval(f"SELECT $1::{name}", values) == values
+        assert not looked_up
+        await connection.fetchval("SELECT $1::point[]", [])
+        assert looked_up  # So the spy does see the look-up of a type that we did not register.
+    finally:
+        await connection.close()
+
+
+async def test_asyncpg_shows_its_socket(postgres_url):
+    connection = (await Connector(parse_url(postgres_url)).probe()).connection
+    try:
+        connected = connection._transport.get_extra_info("socket")
+        assert connected.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM
+    finally:
+        await connection.close()
+
+
+def test_hpack_shows_every_change_of_its_dynamic_table():
+    """The listener's cache of decoded headers is valid for as long as it sees no change."""
+    encoder, decoder = hpack.Encoder(), hpack.Decoder()
+    table = decoder.header_table
+    entries = table.dynamic_entries
+    first = encoder.encode([("name", "value")])
+    decoder.decode(first)
+    newest = entries[0]
+    decoder.decode(encoder.encode([("name", "value")]))  # This only refers to the entry.
+    assert len(entries) == 1 and entries[0] is newest
+    decoder.decode(first)  # An equal entry is another object.
+    assert len(entries) == 2 and entries[0] is not newest
+    encoder.header_table_size = 0
+    decoder.decode(encoder.encode([]))
+    assert table.maxsize == 0 and not entries
