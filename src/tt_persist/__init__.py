@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tt_persist._api.limits import Limits
+    from tt_persist._cluster.tap import Frame
     from tt_persist._roles.frontend.access import Access
     from tt_persist._server.embedded import Server
     from tt_persist._server.errors import StartupError
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Access",
     "AsyncOutbox",
+    "Frame",
     "Limits",
     "Outbox",
     "Server",
@@ -27,6 +29,7 @@ __all__ = [
 _MODULES = {
     "Access": "tt_persist._roles.frontend.access",
     "AsyncOutbox": "tt_persist._transactions",
+    "Frame": "tt_persist._cluster.tap",
     "Limits": "tt_persist._api.limits",
     "Outbox": "tt_persist._transactions",
     "Server": "tt_persist._server.embedded",

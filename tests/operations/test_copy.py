@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import itertools
 import resource
 import sqlite3
@@ -19,7 +18,6 @@ from tests.outbox.support import Application
 from tests.rpc.waiting import eventually
 from tt_persist import Server, open_stores, snapshot
 from tt_persist._server.operations.resharding import reshard
-from tt_persist._server.topology import Topology
 from tt_persist.backends import schema
 from tt_persist.backends.maintenance.copying import back_up, copy
 from tt_persist.backends.maintenance.moving import reopen
@@ -85,22 +83,14 @@ async def test_a_database_that_is_served_is_not_copied_resharded_or_repaired(sql
     await reshard(sql_url, 2)
 
 
-@pytest.mark.parametrize(
-    "topology",
-    [
-        Topology(roles=["frontend"]),
-        Topology(roles=["worker"]),
-        Topology(roles=["history"], ports={"history": 0}),
-    ],
-    ids=["frontend", "worker", "static"],
-)
-async def test_a_server_that_joins_no_roster_is_noticed_too(postgres_url, tmp_path, topology):
-    if topology.ports:
+@pytest.mark.parametrize("role", ["frontend", "worker", "history"])
+async def test_a_server_that_joins_no_roster_is_noticed_too(postgres_url, tmp_path, role):
+    static = {}
+    if role == "history":
         port = free_port()
-        hosts = [Host("history", f"127.0.0.1:{port}")]
-        topology = dataclasses.replace(topology, ports={"history": port}, static_hosts=hosts)
-    server = Server(postgres_url)
-    server._topology = topology
+        hosts = [Host(each, f"127.0.0.1:{port}") for each in ("history", "matching")]
+        static = {"history_port": port, "static_hosts": hosts}
+    server = Server(postgres_url, roles=[role], **static)
     target = f"sqlite:///{tmp_path}/target.db"
     async with server:
         for attempt in (

@@ -1,62 +1,78 @@
-"""A whole server, inside the caller's event loop."""
+"""`Server`: a whole server, or some of its roles, inside the caller's event loop."""
 
 import contextlib
 import importlib.util
-from collections.abc import Callable, Iterable, Mapping
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from datetime import timedelta
-from types import TracebackType
-from typing import Self
+from pathlib import Path
+from typing import Literal, Self
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._roles.frontend.access import Access, AccessError
-from tt_persist._runtime.addresses import is_loopback, join_address
-from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock, WorkflowTime
+from tt_persist._runtime.addresses import is_loopback, join_address, split_address
+from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock
 from tt_persist._server.errors import StartupError
-from tt_persist._server.ids import new_id
 from tt_persist._server.node import Node, NodeDependencies
-from tt_persist._server.ports import cannot_listen, check_free, check_ip
+from tt_persist._server.ports import check_free, check_ip, listening_on
 from tt_persist._server.provision import DEFAULT_NAMESPACE, attribute_types, ensure_namespace
 from tt_persist._server.skipping import SkippingTransport, note_stored_runs
-from tt_persist._server.timekeeping import Timekeeper
-from tt_persist._server.topology import Topology
+from tt_persist._server.timekeeping import kept_time
+from tt_persist._server.topology import ROLES, Topology
 from tt_persist.backends.opening import open_stores
 from tt_persist.backends.urls import MemoryUrl, PostgresUrl, SqliteUrl, parse_url
 from tt_persist.errors import StoreError
+from tt_persist.hosts import Host
 from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.stores import Stores
 
-MOST_PARTITIONS = 128
+MAX_PARTITIONS = 128
 _STORE_NAMES = {MemoryUrl: "memory", SqliteUrl: "sqlite", PostgresUrl: "postgres"}
 _RETENTION = timedelta(days=3)
 _RETENTION_WHEN_SKIPPING = timedelta(days=100 * 365)
-"""So that a test can still look at a workflow after it has skipped ahead."""
+"""A retention that lets a test look at a workflow after it has skipped far ahead."""
 
 
 class Server:
-    """Serves Temporal's gRPC API from the database at `url`, as an async context manager.
+    """A server of Temporal's gRPC API, which runs while it is entered with `async with`.
 
         async with Server("sqlite:///app.db") as server:
             client = await Client.connect(server.address)
 
     Args:
-        url: `memory://`, `sqlite:///path.db` or `postgresql://...`. Servers on one Postgres
-            database form a cluster.
-        ip: Where to listen.
-        port: 0 takes a free port.
-        http_port: Serve streams and channels over HTTP too. Needs the `http` extra.
-        namespaces: Created if they are missing, as is `default`.
-        search_attributes: Names and types, such as `{"order_id": "Keyword"}`, added to each of
-            those namespaces.
-        retention: How long the namespaces created here keep closed workflows: 3 days, or 100
-            years when time is skipped.
-        limits: Sizes and counts beyond which requests are refused.
-        access: TLS, mutual TLS and JWT settings.
-        allow_unauthenticated: Listen beyond loopback although `access` authenticates no one.
+        url: The database: `memory://`, `sqlite:///path.db` or `postgresql://...`. Or the open
+            `Stores` of any backend, which the server uses and leaves open.
+        ip: The address to listen on.
+        port: The frontend's port. 0 takes a free one.
+        http_port: A port on which to serve streams and channels. It needs the `http` extra.
+        namespaces: The namespaces to create if they are missing, beside `default`.
+        search_attributes: The names and types, such as `{"order_id": "Keyword"}`, to add to each
+            of those namespaces.
+        retention: How long the namespaces created here keep closed workflows. The default is
+            3 days, or 100 years when time is skipped.
+        limits: The sizes and counts beyond which requests are refused.
+        access: The settings for TLS, mutual TLS and JWT.
+        allow_unauthenticated: Whether to listen beyond loopback if `access` authenticates no one.
         shards: The shard count of a new database.
-        partitions: Of each task queue.
-        time_skipping: Serve Temporal's TestService, with its clock locked at first.
+        partitions: How many partitions each task queue has.
+        time_skipping: Whether to serve Temporal's TestService. Its clock starts locked, unless
+            this is `"unlocked"`.
+        roles: Which of `frontend`, `history`, `matching` and `worker` to run. A server that is
+            not clustered needs all four, and may repeat the middle two for more hosts.
+        clustered: Whether other servers may share open `Stores`, as they may by default. With a
+            URL, a server is clustered on Postgres and never otherwise.
+        history_port, matching_port: The ports on which other servers call those roles. By
+            default they take free ones.
+        advertise_address: The HOST or HOST:PORT at which other servers reach this one, if that
+            is not `ip`.
+        static_hosts: Every History and Matching host of the cluster, as pairs of a role and
+            HOST:PORT. Without them, hosts find each other by heartbeats in the database.
+        tls_peer_ca: A PEM file of the authority that issued every host's `access.tls_cert`.
+            Without it, hosts use certificates that they derive from the database's secret.
+        tap: A function that is given a `Frame` for each step of each call to History or Matching.
 
     Raises:
         StartupError: On entry, with a message that names the cause.
@@ -64,7 +80,7 @@ class Server:
 
     def __init__(
         self,
-        url: str,
+        url: str | Stores,
         *,
         ip: str = "127.0.0.1",
         port: int = 0,
@@ -77,29 +93,33 @@ class Server:
         allow_unauthenticated: bool = False,
         shards: int | None = None,
         partitions: int = 1,
-        time_skipping: bool = False,
+        time_skipping: bool | Literal["unlocked"] = False,
+        roles: Iterable[str] = ROLES,
+        clustered: bool | None = None,
+        history_port: int | None = None,
+        matching_port: int | None = None,
+        advertise_address: str | None = None,
+        static_hosts: Iterable[tuple[str, str]] = (),
+        tls_peer_ca: str | os.PathLike[str] | None = None,
+        tap: Callable[[Frame], None] | None = None,
     ) -> None:
         if retention is None:
             retention = _RETENTION_WHEN_SKIPPING if time_skipping else _RETENTION
-        names = [namespaces] if isinstance(namespaces, str) else namespaces
-        self._url = url
-        self._ip = ip
-        self._port = port
-        self._http_port = http_port
-        self._namespaces = list(dict.fromkeys([DEFAULT_NAMESPACE, *names]))
-        self._search_attributes = dict(search_attributes or {})
-        self._retention = retention
-        self._limits = limits or Limits()
-        self._access = access or Access()
-        self._allow_unauthenticated = allow_unauthenticated
-        self._shards = shards
-        self._partitions = partitions
-        self._time_skipping = time_skipping
-        # Only the command line sets these three.
-        self._topology = Topology()
-        self._tap: Callable[[Frame], None] | None = None
-        self._starts_locked = True
-
+        self._database, self._shards, self._clustered = url, shards, clustered
+        self._ip, self._port, self._http_port = ip, port, http_port
+        self._namespaces = list(dict.fromkeys([DEFAULT_NAMESPACE, *_names(namespaces)]))
+        self._search_attributes, self._retention = dict(search_attributes or {}), retention
+        self._limits, self._partitions = limits or Limits(), partitions
+        self._access, self._allow_unauthenticated = access or Access(), allow_unauthenticated
+        self._time_skipping, self._tap = time_skipping, tap
+        ports = {"history": history_port, "matching": matching_port}
+        self._topology = Topology(
+            roles=_names(roles),
+            ports={role: number for role, number in ports.items() if number is not None},
+            advertise_address=advertise_address,
+            static_hosts=list(static_hosts),
+            peer_ca=None if tls_peer_ca is None else Path(tls_peer_ca),
+        )
         self._running: contextlib.AsyncExitStack | None = None
         self._node: Node | None = None
         self._address: str | None = None
@@ -107,55 +127,93 @@ class Server:
 
     @property
     def address(self) -> str:
-        """HOST:PORT, for `Client.connect`."""
+        """The frontend's HOST:PORT, for `Client.connect`."""
+        if "frontend" not in self._topology.roles:
+            raise RuntimeError("a server without the frontend role has no address for clients")
         if self._address is None:
             raise RuntimeError("the server has no address until it is entered with `async with`")
         return self._address
 
     @property
     def http_url(self) -> str:
+        """The base URL of the streams and channels that `http_port` serves."""
         if self._http_url is None:
             raise RuntimeError("the server has no URL until it is entered, with an `http_port`")
         return self._http_url
+
+    @property
+    def hosts(self) -> list[Host]:
+        """The History and Matching hosts that run here, under the addresses that they advertise."""
+        return [] if self._node is None else self._node.members
+
+    def describe(self) -> dict[str, str]:
+        """Return what a running server serves, and where, as the banner of `serve` shows it."""
+        if self._node is None:
+            raise RuntimeError("the server is not running")
+        rows, access = {}, self._access
+        if self._node.frontends:
+            guards = [
+                *(["mutual TLS"] if access.tls_client_ca else ["TLS"] if access.encrypts else []),
+                *(["JWT"] if access.jwt_keys else []),
+                *([] if access.authenticates else ["no authentication"]),
+            ]
+            listening = join_address(self._ip, split_address(self.address)[1] or 0)
+            rows["Frontend"] = f"{listening} ({', '.join(guards)})"
+        if self._http_url:
+            rows["HTTP"] = self._http_url
+        if self._is_clustered:
+            rows |= {host.role.title(): host.address for host in self.hosts}
+        url = parse_url(self._database) if isinstance(self._database, str) else "open stores"
+        database = "memory, lost on exit" if isinstance(url, MemoryUrl) else url
+        return rows | {
+            "Roles": ", ".join(self._topology.roles),
+            "Database": f"{database} ({self._node.deps.stores.executions.shard_count} shards)",
+            "Namespaces": ", ".join(self._namespaces),
+        }
 
     async def __aenter__(self) -> Self:
         if self._running is not None:
             raise RuntimeError("the server is already running")
         try:
             async with contextlib.AsyncExitStack() as stack:
-                await self._start(stack)
+                self._node = await self._start(stack)
                 self._running = stack.pop_all()
         except (StoreError, AccessError) as error:
             raise StartupError(str(error)) from error
         return self
 
-    async def __aexit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         running, self._running, self._node = self._running, None, None
         if running is not None:
             await running.aclose()
 
-    async def _start(self, stack: contextlib.AsyncExitStack) -> None:
-        topology = self._topology
-        store_name = _STORE_NAMES[type(parse_url(self._url))]
-        clustered = store_name == "postgres"
-        self._check(store_name)
+    @property
+    def _store_name(self) -> str:
+        database = self._database
+        return _STORE_NAMES[type(parse_url(database))] if isinstance(database, str) else "custom"
+
+    @property
+    def _is_clustered(self) -> bool:
+        is_usually = self._store_name in ("postgres", "custom")
+        return is_usually if self._clustered is None else self._clustered
+
+    async def _start(self, stack: contextlib.AsyncExitStack) -> Node:
+        # All that can be refused is refused before a database is opened, or created.
+        topology, clustered = self._topology, self._is_clustered
+        self._check_database()
+        self._check_settings()
         await _check_access(self._access)
         attributes = attribute_types(self._search_attributes)
         listeners = topology.listeners(self._ip) if clustered else {}
-        peer_tls = topology.peer_tls(self._access) if clustered else None
+        peer_tls = topology.peer_tls(self._access)
 
-        stores = await stack.enter_async_context(
-            open_stores(self._url, shard_count=self._shards, serving=True)
-        )
+        stores = self._database
+        if isinstance(stores, str):
+            opening = open_stores(stores, shard_count=self._shards, serving=True)
+            stores = await stack.enter_async_context(opening)
         registry = NamespaceRegistry(stores.namespaces)
-        retention_ns = self._retention // timedelta(microseconds=1) * 1000
         for name in self._namespaces:
-            await ensure_namespace(registry, name, retention_ns, attributes, new_id)
+            await ensure_namespace(registry, name, self._retention, attributes)
 
         transport, membership = Transport(), Membership(stores.executions.shard_count)
         if clustered:
@@ -164,31 +222,27 @@ class Server:
             )
         stack.push_async_callback(transport.close)
         stack.push_async_callback(membership.stop)
-        workflow_time = WorkflowTime()
-        if stores.clock is not None:
-            timekeeper = Timekeeper(stores.clock, workflow_time, follows_database=clustered)
-            await stack.enter_async_context(timekeeper.running())
-        clock: Clock = SystemClock(workflow_time)
+        time = await stack.enter_async_context(kept_time(stores.clock, follows_database=clustered))
+        clock: Clock = SystemClock(time)
         if self._time_skipping:
-            clock = skipping = SkippingClock(workflow_time, locked=self._starts_locked)
+            clock = skipping = SkippingClock(time, locked=self._time_skipping != "unlocked")
             stack.callback(skipping.close)
             await note_stored_runs(stores.executions, skipping)
             transport = SkippingTransport(transport, skipping)
         if self._tap is not None:
             transport = TappedTransport(transport, self._tap)
 
-        node = self._node = Node(
+        node = Node(
             NodeDependencies(
                 stores=stores,
                 namespaces=registry,
                 transport=transport,
                 membership=membership,
                 clock=clock,
-                new_id=new_id,
                 limits=self._limits,
                 partitions=self._partitions,
                 access=self._access,
-                store_name=store_name,
+                store_name=self._store_name,
             )
         )
         stack.push_async_callback(node.stop)
@@ -196,26 +250,39 @@ class Server:
             await node.add(role)
         topology.check_listed(node.members)
         for frontend in node.frontends.values():
-            try:
-                port = await frontend.start(self._ip, self._port)
-            except OSError as error:
-                raise cannot_listen(self._ip, self._port, error) from error
-            reachable_ip = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._ip, self._ip)
-            self._address = join_address(reachable_ip, port)
+            self._address = await self._listen(frontend.start, self._port)
             if self._http_port is not None:
-                try:
-                    port = await frontend.start_http(self._ip, self._http_port)
-                except OSError as error:
-                    raise cannot_listen(self._ip, self._http_port, error) from error
-                scheme = "https" if self._access.encrypts else "http"
-                self._http_url = f"{scheme}://{join_address(reachable_ip, port)}"
+                address = await self._listen(frontend.start_http, self._http_port)
+                self._http_url = f"{'https' if self._access.encrypts else 'http'}://{address}"
         await node.start()
+        return node
 
-    def _check(self, store_name: str) -> None:
-        """Everything that can be refused before the database is opened, or created."""
+    async def _listen(self, start: Callable[[str, int], Awaitable[int]], port: int) -> str:
+        """Open a port of the frontend, and return the address at which this machine reaches it."""
+        with listening_on(self._ip, port):
+            port = await start(self._ip, port)
+        return join_address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._ip, self._ip), port)
+
+    def _check_database(self) -> None:
+        """Refuse settings that do not suit the database."""
+        database = self._database
+        if isinstance(database, Stores):
+            if self._shards not in (None, count := database.executions.shard_count):
+                raise StartupError(f"the stores have {count} shards, not {self._shards}")
+            if self._time_skipping and self._is_clustered:
+                raise StartupError("time skipping needs clustered=False: a cluster has many clocks")
+        elif not isinstance(database, str):
+            raise StartupError(f"the database is a URL or open Stores, not {type(database)}")
+        elif self._clustered is not None:
+            raise StartupError("`clustered` is for open stores; a URL decides it by its backend")
+        elif self._time_skipping and self._is_clustered:
+            raise StartupError("time skipping needs memory or SQLite: a cluster has many clocks")
+        self._topology.check(self._is_clustered, self._store_name)
+
+    def _check_settings(self) -> None:
+        has_frontend = "frontend" in self._topology.roles
         check_ip(self._ip)
-        is_public = "frontend" in self._topology.roles
-        exposed = not is_loopback(self._ip) and is_public
+        exposed = has_frontend and not is_loopback(self._ip)
         if exposed and not (self._access.authenticates or self._allow_unauthenticated):
             raise StartupError(
                 f"anyone who can reach {self._ip} could read and change every workflow; set up "
@@ -227,32 +294,34 @@ class Server:
                 "and --tls-key, or if a proxy ends TLS, pass --behind-tls-proxy "
                 "(Access(behind_tls_proxy=True))"
             )
-        if store_name != "postgres":
-            self._topology.check_fits_one_process(store_name)
-        elif self._time_skipping:
-            raise StartupError("time skipping needs memory or SQLite: a cluster has many clocks")
-        if not 1 <= self._partitions <= MOST_PARTITIONS:
-            raise StartupError(f"a task queue has 1 to {MOST_PARTITIONS} partitions")
+        if not 1 <= self._partitions <= MAX_PARTITIONS:
+            raise StartupError(f"a task queue has 1 to {MAX_PARTITIONS} partitions")
         if not timedelta(0) < self._retention <= _RETENTION_WHEN_SKIPPING:
             raise StartupError("retention must be positive, and at most 100 years")
+        max_bytes = self._limits.id_bytes
         for name in self._namespaces:
-            most_bytes = self._limits.id_bytes
-            if not (name.strip() and name.isprintable() and len(name.encode()) <= most_bytes):
+            if not (name.strip() and name.isprintable() and len(name.encode()) <= max_bytes):
                 raise StartupError(
-                    f"a namespace's name is 1 to {most_bytes} bytes of printable text"
+                    f"a namespace's name is 1 to {max_bytes} bytes of printable text"
                 )
-        public_ports = [self._port] if is_public else []
+        if self._port and not has_frontend:
+            raise StartupError("`port` is the frontend's; give `history_port` or `matching_port`")
+        ports = [self._port] if has_frontend else []
         if self._http_port is not None:
-            if not is_public:
+            if not has_frontend:
                 raise StartupError("an HTTP port is of no use without the frontend service")
             if importlib.util.find_spec("aiohttp") is None:
                 raise StartupError("HTTP needs its extra: pip install 'tt-persist[http]'")
-            public_ports.append(self._http_port)
-        check_free(self._ip, [*public_ports, *self._topology.ports.values()])
+            ports.append(self._http_port)
+        check_free(self._ip, [*ports, *self._topology.ports.values()])
+
+
+def _names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 async def _check_access(access: Access) -> None:
-    """The frontend would find a bad certificate or key too, but only after a database is made."""
+    """Refuse a bad certificate or key now, before a database is created."""
     access.ssl_context()
     if access.jwt_keys is not None:
         from tt_persist._roles.frontend.bearer import BearerTokens

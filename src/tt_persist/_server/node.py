@@ -26,6 +26,7 @@ from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.service import MatchingService
 from tt_persist._runtime.clock import Clock, SkippingClock
 from tt_persist._runtime.gate import Gate
+from tt_persist._server import ids
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host
 from tt_persist.namespaces import NamespaceRegistry
@@ -41,8 +42,8 @@ class NodeDependencies:
     transport: Transport
     membership: Membership
     clock: Clock
-    new_id: Callable[[], str]
     limits: Limits
+    new_id: Callable[[], str] = ids.new_id
     partitions: int = 1
     gate: Gate = field(default_factory=Gate)
     access: Access = field(default_factory=Access)

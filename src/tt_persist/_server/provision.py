@@ -2,9 +2,11 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from datetime import timedelta
 
 from tt_persist._server.errors import StartupError
+from tt_persist._server.ids import new_id
 from tt_persist.errors import AlreadyExists
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceRegistry
 from tt_persist.visibility.fields import TYPE_NAMES, is_reserved
@@ -13,7 +15,7 @@ DEFAULT_NAMESPACE = "default"
 
 
 def attribute_types(search_attributes: Mapping[str, str]) -> dict[str, AttributeType]:
-    """Reads Temporal's type names, such as Keyword or KeywordList, in any letter case."""
+    """Read Temporal's type names, such as Keyword or KeywordList, in any letter case."""
     by_plain_name = {name.lower(): type_ for type_, name in TYPE_NAMES.items()}
     types = {}
     for name, type_name in search_attributes.items():
@@ -32,11 +34,10 @@ def attribute_types(search_attributes: Mapping[str, str]) -> dict[str, Attribute
 async def ensure_namespace(
     registry: NamespaceRegistry,
     name: str,
-    retention_ns: int,
+    retention: timedelta,
     attributes: Mapping[str, AttributeType],
-    new_id: Callable[[], str],
 ) -> Namespace:
-    """Create it, or add to it the attributes that it lacks. Nothing else of it is changed."""
+    """Create a namespace, or add the attributes that it lacks and change nothing else."""
 
     def with_attributes(stored: Namespace) -> Namespace:
         for attribute, type_ in attributes.items():
@@ -48,6 +49,7 @@ async def ensure_namespace(
         merged = {**stored.search_attributes, **attributes}
         return dataclasses.replace(stored, search_attributes=merged)
 
+    retention_ns = retention // timedelta(microseconds=1) * 1000
     while (namespace := await registry.get(name)) is None:
         # Processes that start together all try; one wins.
         with contextlib.suppress(AlreadyExists):

@@ -1,4 +1,4 @@
-"""Keeps workflow time in the database, so that it carries on across restarts and hosts."""
+"""The record of workflow time in the database, by which it carries on across restarts."""
 
 import asyncio
 import contextlib
@@ -17,23 +17,34 @@ logger = logging.getLogger(__name__)
 _PERIOD_SECONDS = 5.0
 _NOTABLE_DIFFERENCE_NS = 5 * 10**9
 _NOTABLE_LEAD_NS = 10**8
-"""Less than this is the drift between two clocks."""
+"""The minimum lead that is recorded. A smaller one is only the drift between two clocks."""
 
 
-class Timekeeper:
-    """With `follows_database`, time comes from the database's clock, which all hosts share."""
+@contextlib.asynccontextmanager
+async def kept_time(
+    store: ClockStore | None, *, follows_database: bool
+) -> AsyncIterator[WorkflowTime]:
+    """Give the workflow time, carried on from the store's record, and keep that record current.
 
+    If it `follows_database`, time comes from the database's clock, which all hosts share.
+    """
+    workflow_time = WorkflowTime()
+    if store is None:
+        yield workflow_time
+    else:
+        async with _Timekeeper(store, workflow_time, follows_database).running():
+            yield workflow_time
+
+
+class _Timekeeper:
     def __init__(
-        self, store: ClockStore, workflow_time: WorkflowTime, *, follows_database: bool
+        self, store: ClockStore, workflow_time: WorkflowTime, follows_database: bool
     ) -> None:
-        self._store = store
-        self._time = workflow_time
-        self._follows_database = follows_database
+        self._store, self._time, self._follows_database = store, workflow_time, follows_database
         self._work = Background()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Must be entered before the time is first read."""
         self._time.skipped_ns = (await self._read()).skipped_ns
         self._log_difference()
         self._time.on_skip = self._write_now
@@ -44,7 +55,8 @@ class Timekeeper:
         finally:
             self._time.on_skip = None
             await self._work.stop()
-            # A database server may be silent, and five seconds are not worth a slower stop.
+            # A database server may not answer, and a record that is one period newer is not
+            # worth a slow stop.
             if not self._follows_database:
                 await _tolerating_outages(self._write())
 
@@ -56,6 +68,7 @@ class Timekeeper:
             await asyncio.sleep(_PERIOD_SECONDS)
 
     async def _watch_for_steps(self) -> None:
+        """Notice when the clock is set back, and record the lead while it lasts."""
         while True:
             await asyncio.sleep(_PERIOD_SECONDS)
             if self._follows_database:
@@ -81,7 +94,7 @@ class Timekeeper:
         return self._store.write(ClockRecord(*self._time.read(), self._time.skipped_ns))
 
     def _write_now(self) -> None:
-        """SQLite commits in order, so a skip is stored no later than anything done after it."""
+        # SQLite commits in order, so a skip is stored no later than anything done after it.
         self._work.start(_tolerating_outages(self._write()))
 
     def _log_difference(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Self
 
 from tt_persist._api.limits import Limits
@@ -13,20 +14,18 @@ from tt_persist._cluster.network import GrpcTransport, Listener
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
-from tt_persist._runtime.clock import Clock, SystemClock, WorkflowTime
+from tt_persist._runtime.clock import Clock, SystemClock
 from tt_persist._runtime.gate import Gate
-from tt_persist._server import ids
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.provision import DEFAULT_NAMESPACE, ensure_namespace
-from tt_persist._server.roles import MEMBER_ROLES
-from tt_persist._server.timekeeping import Timekeeper
+from tt_persist._server.timekeeping import kept_time
+from tt_persist._server.topology import MEMBER_ROLES
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.stores import Stores
 from tt_persist.testing._crashes import Power
 from tt_persist.testing._gate import ClosedGate
 
-_RETENTION_NS = 86_400 * 10**9
 _MOST_ROUNDS = 10_000
 
 
@@ -77,7 +76,6 @@ class Cluster:
         transport: Transport | None = None,
         wrap_stores: Callable[[str, Stores], Stores] = lambda _, stores: stores,
         clock: Clock | None = None,
-        new_id: Callable[[], str] = ids.new_id,
     ) -> None:
         if grpc and transport is not None:
             raise ValueError("give either grpc=True or a transport")
@@ -97,9 +95,7 @@ class Cluster:
         self._tap = tap
         self._shared_transport = transport or Transport()
         self._wrap_stores = wrap_stores
-        self._time = WorkflowTime()
-        self._clock = clock or SystemClock(self._time)
-        self._new_id = new_id
+        self._clock = clock
         self._running: dict[str, _Running] = {}
         self._frontend_addresses: dict[str, str] = {}
         self._names = Transport()
@@ -113,12 +109,11 @@ class Cluster:
                 )
             else:
                 self.stores = self._database
-            if self.stores.clock is not None:
-                timekeeper = Timekeeper(self.stores.clock, self._time, follows_database=False)
-                await stack.enter_async_context(timekeeper.running())
+            keeping = kept_time(self.stores.clock, follows_database=False)
+            self._time = await stack.enter_async_context(keeping)
             self._registry = NamespaceRegistry(self.stores.namespaces)
             self.namespace = await ensure_namespace(
-                self._registry, DEFAULT_NAMESPACE, _RETENTION_NS, {}, self._new_id
+                self._registry, DEFAULT_NAMESPACE, timedelta(days=1), {}
             )
             self._shared_membership = Membership(self.stores.executions.shard_count)
             # The test's own calls come from a node with no hosts.
@@ -220,8 +215,7 @@ class Cluster:
             namespaces=self._registry,
             transport=power.guard_transport(transport),
             membership=membership,
-            clock=self._clock,
-            new_id=self._new_id,
+            clock=self._clock or SystemClock(self._time),
             limits=self._limits,
             partitions=self._partitions,
             gate=self._gate,

@@ -105,7 +105,7 @@ start_dev.params.extend(
 
 
 def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int]:
-    """Keys ignore letter case, as Temporal's do."""
+    """Return the limits and the partition count. Keys ignore letter case, as Temporal's do."""
     limit_names = {
         limit.metadata["temporal_key"].lower(): limit.name
         for limit in dataclasses.fields(Limits)
@@ -138,6 +138,7 @@ def time_skipping(port: int, enable_time_skipping: bool) -> None:
       WorkflowEnvironment.start_time_skipping(test_server_existing_path=shutil.which("tt-persist"))
     """
     logs.configure_logs("warn", "pretty")
-    test_server = Server("memory://", port=port, time_skipping=True)
-    test_server._starts_locked = not enable_time_skipping
+    test_server = Server(
+        "memory://", port=port, time_skipping="unlocked" if enable_time_skipping else True
+    )
     run(serve_until_signalled(test_server, quiet=True))

@@ -7,27 +7,26 @@ import importlib.metadata
 import logging
 import signal
 import sys
-from collections.abc import Iterator
 
 import click
 import prometheus_client
 
-from tt_persist._runtime.addresses import join_address, split_address
+from tt_persist._runtime.addresses import join_address
 from tt_persist._server.embedded import Server
-from tt_persist._server.ports import cannot_listen, check_free, check_ip
-from tt_persist.backends.urls import MemoryUrl, parse_url
+from tt_persist._server.ports import check_free, check_ip, listening_on
 from tt_persist.metrics import REGISTRY
 
 logger = logging.getLogger(__name__)
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _OPEN_FILES = (65_536, 10_240)
-"""Enough for every port's connections, and else the most that older macOS grants."""
+"""The limits to try: enough for every port's connections, then the maximum of older macOS."""
 
 
 async def serve_until_signalled(
     server: Server, *, metrics: tuple[str, int] | None = None, quiet: bool = False
 ) -> None:
+    """Run the server until SIGINT or SIGTERM, with metrics on an IP address and port if given."""
     _raise_open_files_limit()
     loop = asyncio.get_running_loop()
     serving = asyncio.create_task(_serve(server, metrics, quiet))
@@ -49,7 +48,7 @@ async def serve_until_signalled(
 
 
 def _raise_open_files_limit() -> None:
-    """The usual soft limits, 1,024 and 256, would leave room for few clients."""
+    """Raise the soft limit on open files, since the usual 1,024 or 256 admits few clients."""
     if sys.platform == "win32":
         return
     import resource
@@ -65,57 +64,28 @@ def _raise_open_files_limit() -> None:
 
 
 async def _serve(server: Server, metrics: tuple[str, int] | None, quiet: bool) -> None:
-    with _metrics_endpoint(metrics) as metrics_url:
-        async with server:
-            # Most objects made from here on die by reference count within one request, so
-            # frequent collections would only walk the caches again and again.
-            gc.freeze()
-            gc.set_threshold(50_000, 20, 20)
-            if not quiet:
-                click.echo(_banner(server, metrics_url))
-            await asyncio.Event().wait()
+    metrics_url = metrics and _serve_metrics(*metrics)
+    async with server:
+        # Most objects made from here on die by reference count within one request, so frequent
+        # collections would only walk the caches again and again.
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 20)
+        if not quiet:
+            click.echo(_banner(server, metrics_url))
+        await asyncio.Event().wait()
 
 
-@contextlib.contextmanager
-def _metrics_endpoint(metrics: tuple[str, int] | None) -> Iterator[str | None]:
-    if metrics is None:
-        yield None
-        return
-    ip, port = metrics
+def _serve_metrics(ip: str, port: int) -> str:
+    """Serve Prometheus metrics from a thread, until the process ends, and return their URL."""
     check_ip(ip)
     check_free(ip, [port])
     prometheus_client.ProcessCollector(registry=REGISTRY)
-    try:
+    with listening_on(ip, port):
         http, _ = prometheus_client.start_http_server(port, ip, REGISTRY)
-    except OSError as error:
-        raise cannot_listen(ip, port, error) from error
-    yield f"http://{join_address(ip, http.server_port)}/metrics"
+    return f"http://{join_address(ip, http.server_port)}/metrics"
 
 
 def _banner(server: Server, metrics_url: str | None) -> str:
-    node = server._node
-    assert node is not None
-    rows = []
-    if node.frontends:
-        access = node.deps.access
-        guards = [
-            *(["mutual TLS"] if access.tls_client_ca else ["TLS"] if access.encrypts else []),
-            *(["JWT"] if access.jwt_keys else []),
-            *([] if access.authenticates else ["no authentication"]),
-        ]
-        listening = join_address(server._ip, split_address(server.address)[1] or 0)
-        rows.append(("Frontend", f"{listening} ({', '.join(guards)})"))
-    if server._http_url:
-        rows.append(("HTTP", server._http_url))
-    if node.deps.store_name == "postgres":
-        rows.extend((host.role.title(), host.address) for host in node.members)
-    shards = node.deps.stores.executions.shard_count
-    rows.append(("Roles", ", ".join(server._topology.roles)))
-    url = parse_url(server._url)
-    database = "memory, lost on exit" if isinstance(url, MemoryUrl) else url
-    rows.append(("Database", f"{database} ({shards} shards)"))
-    rows.append(("Namespaces", ", ".join(server._namespaces)))
-    if metrics_url:
-        rows.append(("Metrics", metrics_url))
-    lines = [f"  {label + ':':<12}{value}" for label, value in rows]
+    rows = server.describe() | ({"Metrics": metrics_url} if metrics_url else {})
+    lines = [f"  {label + ':':<12}{value}" for label, value in rows.items()]
     return "\n".join([f"tt-persist {importlib.metadata.version('tt-persist')} is serving", *lines])

@@ -10,7 +10,6 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from tt_persist._cluster.tap import Frame
 from tt_persist._server.cli.common import run
 from tt_persist._server.embedded import Server
-from tt_persist._server.topology import Topology
 
 
 @activity.defn
@@ -20,6 +19,8 @@ async def compose_greeting(name: str) -> str:
 
 @workflow.defn
 class Greeting:
+    """The workflow whose calls are shown. It has one activity."""
+
     @workflow.run
     async def run(self, name: str) -> str:
         return await workflow.execute_activity(
@@ -46,12 +47,8 @@ def wire() -> None:
 
 
 async def _greet(frames: list[Frame]) -> str:
-    server = Server("memory://")
-    server._topology = Topology(
-        roles=("frontend", "history", "history", "matching", "matching", "worker")
-    )
-    server._tap = frames.append
-    async with server:
+    roles = ("frontend", "history", "history", "matching", "matching", "worker")
+    async with Server("memory://", roles=roles, tap=frames.append) as server:
         client = await Client.connect(server.address, identity="wire")
         async with Worker(
             client,
