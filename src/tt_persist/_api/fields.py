@@ -1,6 +1,6 @@
 """What the server does with each field of a message that a client sends."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -14,6 +14,12 @@ from tt_persist._api.newer_fields import newer_fields
 def is_repeated(field: FieldDescriptor) -> bool:
     """Say whether a field is repeated. Protobuf 5 lacks `is_repeated`, and 7 lacks `label`."""
     return isinstance(field.default_value, list)
+
+
+def fields_set_in(message: Message) -> Sequence[tuple[FieldDescriptor, Any]]:
+    """Return the fields that are set, with those that are newer than the installed SDK."""
+    present = message.ListFields()
+    return [*present, *newer_fields(message).ListFields()] if UnknownFieldSet(message) else present
 
 
 class Fields:
@@ -47,10 +53,7 @@ class Fields:
     def check(self, message: Message, branch: dict[str, Any] | None = None) -> None:
         """Raise `InvalidArgument` if the message sets a field that is refused."""
         tree = branch or self._refused_tree
-        present = message.ListFields()
-        if UnknownFieldSet(message):
-            present = [*present, *newer_fields(message).ListFields()]
-        for field, value in present:
+        for field, value in fields_set_in(message):
             rule = tree.get(field.name)
             if isinstance(rule, dict):
                 for nested in (value,) if isinstance(value, Message) else value:

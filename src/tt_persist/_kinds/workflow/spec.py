@@ -12,11 +12,7 @@ from tt_persist._kinds.workflow.api import (
     workflow_tasks,
     workflows,
 )
-from tt_persist._kinds.workflow.components.streams.state import (
-    CHANNEL_SUBSCRIPTIONS,
-    HOLDINGS,
-    STREAM_SUBSCRIPTIONS,
-)
+from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.effects import (
     chains,
     delivery,
@@ -31,33 +27,16 @@ from tt_persist._kinds.workflow.effects import (
 from tt_persist._kinds.workflow.effects import starts as start_handlers
 from tt_persist._kinds.workflow.effects import updates as update_handlers
 from tt_persist._kinds.workflow.effects.stream_records import answer
-from tt_persist._kinds.workflow.machine import run
 from tt_persist._kinds.workflow.machine.closing import delete, terminate_by_server
 from tt_persist._kinds.workflow.machine.describe import visibility_record
 from tt_persist._kinds.workflow.machine.finish import finish
-from tt_persist._kinds.workflow.machine.repeats import APPLIED_REQUESTS
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.machine.wake import wake
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 WORKFLOW = KindSpec(
     run_type=WorkflowRun,
-    collections=(
-        *HOLDINGS,
-        STREAM_SUBSCRIPTIONS,
-        CHANNEL_SUBSCRIPTIONS,
-        APPLIED_REQUESTS,
-        run.ACTIVITIES,
-        run.BUFFERED_EVENTS,
-        run.CHILDREN,
-        run.ATTACHED_REQUESTS,
-        run.PROPERTIES,
-        run.RECEIVED_SIGNALS,
-        run.OUTGOING_SIGNALS,
-        run.OUTGOING_CANCELS,
-        run.TIMERS,
-        run.UPDATES,
-    ),
+    collections=COMPONENTS.collections,
     rpcs=[
         *declared_in(Rpc, starts, workflows, updates, histories, visibility),
         *declared_in(Rpc, workflow_tasks, activities, activity_control),

@@ -14,9 +14,7 @@ from temporalio.api.common.v1 import message_pb2 as _message_pb2
 from temporalio.api.enums.v1 import event_type_pb2 as _event_type_pb2
 from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
 from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
-from temporalio.api.failure.v1 import message_pb2 as _message_pb2_1
-from temporalio.api.history.v1 import message_pb2 as _message_pb2_3
-from temporalio.api.workflow.v1 import message_pb2 as _message_pb2_2
+from temporalio.api.history.v1 import message_pb2 as _message_pb2_1
 from tt_persist._kinds.feed_base import feed_pb2 as _feed_pb2
 from tt_persist._kinds.workflow import calls_pb2 as _calls_pb2
 import builtins as _builtins
@@ -32,7 +30,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class WorkflowState(_message.Message):
-    """The part of a run that is rewritten by every commit. It does not grow."""
+    """The part of a run's mutable state that every commit rewrites. It does not grow."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -84,12 +82,12 @@ class WorkflowState(_message.Message):
     started_at_ns: _builtins.int
     closed_at_ns: _builtins.int
     backoff_ns: _builtins.int
-    """Before the first workflow task."""
+    """The wait before the first workflow task."""
     task_timeout_ns: _builtins.int
     request_id: _builtins.str
     history_bytes: _builtins.int
     task_failures: _builtins.int
-    """Workflow tasks that have failed in a row."""
+    """The number of workflow tasks that have failed in a row."""
     last_started_event_id: _builtins.int
     """The Started event of the last workflow task that completed."""
     sticky_queue: _builtins.str
@@ -100,7 +98,7 @@ class WorkflowState(_message.Message):
     run_expires_at_ns: _builtins.int
     execution_expires_at_ns: _builtins.int
     first_run_id: _builtins.str
-    """Empty in the first run of a chain."""
+    """The ID of the chain's first run, which is empty in that run itself."""
     may_restart: _builtins.bool
     """The Started event has a retry policy or a cron schedule."""
     awaits_parent: _builtins.bool
@@ -110,18 +108,22 @@ class WorkflowState(_message.Message):
     """The worker tried to close the run, and was stopped by buffered events."""
     signal_count: _builtins.int
     buffer_sequence: _builtins.int
+    """The key of the event that was buffered last."""
     open_updates: _builtins.int
-    """Accepted, and not completed."""
+    """The number of updates that have been accepted and have not completed."""
     reset_run_id: _builtins.str
+    """The run that the latest reset of this one has made."""
     original_started_at_ns: _builtins.int
-    """In a run made by a reset: when the run that it copies started."""
+    """The start of the run that this one copies, if a reset has made it."""
     reset_request_id: _builtins.str
     schedule_id: _builtins.str
     """The schedule that started the chain."""
     failures_since_success: _builtins.int
-    """Unlike `task_failures`, not restarted by new events."""
+    """The number of failed workflow tasks since one completed. New events restart `task_failures`,
+    but not this count.
+    """
     external_payload_count: _builtins.int
-    """Of the payloads that the history refers to and that are stored elsewhere."""
+    """The number and size of the payloads that the history refers to and that are stored elsewhere."""
     external_payload_bytes: _builtins.int
     uses_feeds: _builtins.bool
     """The run has, or has had, a stream, a channel or a subscription."""
@@ -130,7 +132,7 @@ class WorkflowState(_message.Message):
     feeds_handed_to: _builtins.str
     """The later run that holds this one's streams and linked channels."""
     consumed_bytes: _builtins.int
-    """Of the stream records that were delivered to the run, which replay reads besides the history."""
+    """The size of the stream records delivered to the run, which replay reads besides the history."""
     reuses_offsets: _builtins.bool
     """An earlier run of the chain had streams that a retry or a cron run has started afresh."""
     @_builtins.property
@@ -199,6 +201,8 @@ Global___WorkflowState: _TypeAlias = WorkflowState  # noqa: Y015
 
 @_typing.final
 class WorkflowTask(_message.Message):
+    """The pending workflow task, which is scheduled or started."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     class _Form:
@@ -210,8 +214,8 @@ class WorkflowTask(_message.Message):
         WRITTEN: WorkflowTask._Form.ValueType  # 0
         """Its events are in the history."""
         TRANSIENT: WorkflowTask._Form.ValueType  # 1
-        """A retry, whose events are written only if it completes. With no failure before it, a task
-        that will receive records or notifications, whose events are written as it starts.
+        """It is a retry, whose events are written only if it completes. If no failure came before it,
+        it will receive records or notifications, and its events are written as it starts.
         """
         SPECULATIVE: WorkflowTask._Form.ValueType  # 2
         """It carries updates. Its events are written unless it merely rejects them all."""
@@ -220,8 +224,8 @@ class WorkflowTask(_message.Message):
     WRITTEN: WorkflowTask.Form.ValueType  # 0
     """Its events are in the history."""
     TRANSIENT: WorkflowTask.Form.ValueType  # 1
-    """A retry, whose events are written only if it completes. With no failure before it, a task
-    that will receive records or notifications, whose events are written as it starts.
+    """It is a retry, whose events are written only if it completes. If no failure came before it,
+    it will receive records or notifications, and its events are written as it starts.
     """
     SPECULATIVE: WorkflowTask.Form.ValueType  # 2
     """It carries updates. Its events are written unless it merely rejects them all."""
@@ -283,116 +287,8 @@ class WorkflowTask(_message.Message):
 Global___WorkflowTask: _TypeAlias = WorkflowTask  # noqa: Y015
 
 @_typing.final
-class PendingActivity(_message.Message):
-    """Keyed by its Scheduled event's ID."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    ACTIVITY_ID_FIELD_NUMBER: _builtins.int
-    ACTIVITY_TYPE_FIELD_NUMBER: _builtins.int
-    TASK_QUEUE_FIELD_NUMBER: _builtins.int
-    SCHEDULED_EVENT_ID_FIELD_NUMBER: _builtins.int
-    SCHEDULED_AT_NS_FIELD_NUMBER: _builtins.int
-    ATTEMPT_FIELD_NUMBER: _builtins.int
-    ATTEMPT_SCHEDULED_AT_NS_FIELD_NUMBER: _builtins.int
-    BACKING_OFF_FIELD_NUMBER: _builtins.int
-    STARTED_AT_NS_FIELD_NUMBER: _builtins.int
-    IDENTITY_FIELD_NUMBER: _builtins.int
-    REQUEST_ID_FIELD_NUMBER: _builtins.int
-    SCHEDULE_TO_CLOSE_NS_FIELD_NUMBER: _builtins.int
-    SCHEDULE_TO_START_NS_FIELD_NUMBER: _builtins.int
-    START_TO_CLOSE_NS_FIELD_NUMBER: _builtins.int
-    HEARTBEAT_NS_FIELD_NUMBER: _builtins.int
-    RETRY_POLICY_FIELD_NUMBER: _builtins.int
-    CANCEL_REQUESTED_EVENT_ID_FIELD_NUMBER: _builtins.int
-    HEARTBEAT_DETAILS_FIELD_NUMBER: _builtins.int
-    HEARTBEAT_AT_NS_FIELD_NUMBER: _builtins.int
-    LAST_FAILURE_FIELD_NUMBER: _builtins.int
-    LAST_ATTEMPT_ENDED_AT_NS_FIELD_NUMBER: _builtins.int
-    PRIORITY_FIELD_NUMBER: _builtins.int
-    BUILD_ID_FIELD_NUMBER: _builtins.int
-    PAUSE_FIELD_NUMBER: _builtins.int
-    WAS_RESET_FIELD_NUMBER: _builtins.int
-    DROPS_HEARTBEAT_FIELD_NUMBER: _builtins.int
-    HEARTBEAT_IDENTITY_FIELD_NUMBER: _builtins.int
-    activity_id: _builtins.str
-    activity_type: _builtins.str
-    task_queue: _builtins.str
-    scheduled_event_id: _builtins.int
-    scheduled_at_ns: _builtins.int
-    attempt: _builtins.int
-    attempt_scheduled_at_ns: _builtins.int
-    """In the future while the activity backs off. A queued task with another time is stale."""
-    backing_off: _builtins.bool
-    """The attempt has not been offered to workers: it waits for its time, or is paused."""
-    started_at_ns: _builtins.int
-    identity: _builtins.str
-    request_id: _builtins.str
-    schedule_to_close_ns: _builtins.int
-    schedule_to_start_ns: _builtins.int
-    start_to_close_ns: _builtins.int
-    heartbeat_ns: _builtins.int
-    cancel_requested_event_id: _builtins.int
-    heartbeat_at_ns: _builtins.int
-    last_attempt_ended_at_ns: _builtins.int
-    build_id: _builtins.str
-    was_reset: _builtins.bool
-    """Both are set by an operator's reset, and last until the next attempt is scheduled."""
-    drops_heartbeat: _builtins.bool
-    heartbeat_identity: _builtins.str
-    """Who sent the last heartbeat, if that was not the worker that started the attempt."""
-    @_builtins.property
-    def retry_policy(self) -> _message_pb2.RetryPolicy: ...
-    @_builtins.property
-    def heartbeat_details(self) -> _message_pb2.Payloads: ...
-    @_builtins.property
-    def last_failure(self) -> _message_pb2_1.Failure: ...
-    @_builtins.property
-    def priority(self) -> _message_pb2.Priority: ...
-    @_builtins.property
-    def pause(self) -> _message_pb2_2.PendingActivityInfo.PauseInfo: ...
-    def __init__(
-        self,
-        *,
-        activity_id: _builtins.str = ...,
-        activity_type: _builtins.str = ...,
-        task_queue: _builtins.str = ...,
-        scheduled_event_id: _builtins.int = ...,
-        scheduled_at_ns: _builtins.int = ...,
-        attempt: _builtins.int = ...,
-        attempt_scheduled_at_ns: _builtins.int = ...,
-        backing_off: _builtins.bool = ...,
-        started_at_ns: _builtins.int = ...,
-        identity: _builtins.str = ...,
-        request_id: _builtins.str = ...,
-        schedule_to_close_ns: _builtins.int = ...,
-        schedule_to_start_ns: _builtins.int = ...,
-        start_to_close_ns: _builtins.int = ...,
-        heartbeat_ns: _builtins.int = ...,
-        retry_policy: _message_pb2.RetryPolicy | None = ...,
-        cancel_requested_event_id: _builtins.int = ...,
-        heartbeat_details: _message_pb2.Payloads | None = ...,
-        heartbeat_at_ns: _builtins.int = ...,
-        last_failure: _message_pb2_1.Failure | None = ...,
-        last_attempt_ended_at_ns: _builtins.int = ...,
-        priority: _message_pb2.Priority | None = ...,
-        build_id: _builtins.str = ...,
-        pause: _message_pb2_2.PendingActivityInfo.PauseInfo | None = ...,
-        was_reset: _builtins.bool = ...,
-        drops_heartbeat: _builtins.bool = ...,
-        heartbeat_identity: _builtins.str = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_details", b"heartbeat_details", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "retry_policy", b"retry_policy"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "activity_type", b"activity_type", "attempt", b"attempt", "attempt_scheduled_at_ns", b"attempt_scheduled_at_ns", "backing_off", b"backing_off", "build_id", b"build_id", "cancel_requested_event_id", b"cancel_requested_event_id", "drops_heartbeat", b"drops_heartbeat", "heartbeat_at_ns", b"heartbeat_at_ns", "heartbeat_details", b"heartbeat_details", "heartbeat_identity", b"heartbeat_identity", "heartbeat_ns", b"heartbeat_ns", "identity", b"identity", "last_attempt_ended_at_ns", b"last_attempt_ended_at_ns", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "request_id", b"request_id", "retry_policy", b"retry_policy", "schedule_to_close_ns", b"schedule_to_close_ns", "schedule_to_start_ns", b"schedule_to_start_ns", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "start_to_close_ns", b"start_to_close_ns", "started_at_ns", b"started_at_ns", "task_queue", b"task_queue", "was_reset", b"was_reset"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___PendingActivity: _TypeAlias = PendingActivity  # noqa: Y015
-
-@_typing.final
 class PendingTimer(_message.Message):
-    """Keyed by its timer ID."""
+    """A timer that has not fired, keyed by its timer ID."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -416,7 +312,7 @@ Global___PendingTimer: _TypeAlias = PendingTimer  # noqa: Y015
 
 @_typing.final
 class PendingChild(_message.Message):
-    """Keyed by its Initiated event's ID."""
+    """A child workflow that has not closed, keyed by its Initiated event's ID."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -432,12 +328,12 @@ class PendingChild(_message.Message):
     namespace_id: _builtins.str
     workflow_id: _builtins.str
     first_run_id: _builtins.str
-    """Chosen by the parent, so that a start that is delivered twice makes one run."""
+    """The parent chooses this ID, so that a start that is delivered twice makes one run."""
     workflow_type: _builtins.str
     close_policy: _workflow_pb2.ParentClosePolicy.ValueType
     started: _builtins.bool
     started_event_id: _builtins.int
-    """Zero while the event is buffered."""
+    """The ID of the ChildWorkflowExecutionStarted event, which is zero while that is buffered."""
     def __init__(
         self,
         *,
@@ -460,13 +356,13 @@ Global___PendingChild: _TypeAlias = PendingChild  # noqa: Y015
 
 @_typing.final
 class ReceivedSignal(_message.Message):
-    """Keyed by the signal's request ID."""
+    """A signal that the run has received, keyed by its request ID."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     RECEIVED_AT_NS_FIELD_NUMBER: _builtins.int
     received_at_ns: _builtins.int
-    """Zero if it is not known."""
+    """The time is zero in some entries that earlier releases wrote."""
     def __init__(
         self,
         *,
@@ -482,7 +378,7 @@ Global___ReceivedSignal: _TypeAlias = ReceivedSignal  # noqa: Y015
 
 @_typing.final
 class AppliedRequests(_message.Message):
-    """The requests that a workflow ID has applied, oldest first. `workflow/repeats.py` packs them."""
+    """The requests that a workflow ID has applied, oldest first. `machine/repeats.py` packs them."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -503,7 +399,7 @@ Global___AppliedRequests: _TypeAlias = AppliedRequests  # noqa: Y015
 
 @_typing.final
 class AttachedRequest(_message.Message):
-    """Keyed by the ID of a start request that was answered with this run."""
+    """A later start request that was answered with this run, keyed by its request ID."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -511,7 +407,7 @@ class AttachedRequest(_message.Message):
     EVENT_ID_FIELD_NUMBER: _builtins.int
     event_type: _event_type_pb2.EventType.ValueType
     event_id: _builtins.int
-    """Zero while the event is buffered."""
+    """The ID is zero while the event is buffered."""
     def __init__(
         self,
         *,
@@ -528,7 +424,7 @@ Global___AttachedRequest: _TypeAlias = AttachedRequest  # noqa: Y015
 
 @_typing.final
 class RecordedUpdate(_message.Message):
-    """Keyed by the update's ID."""
+    """An update that has events in the history, keyed by its update ID."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -552,6 +448,8 @@ Global___RecordedUpdate: _TypeAlias = RecordedUpdate  # noqa: Y015
 
 @_typing.final
 class WorkflowProperties(_message.Message):
+    """A run's current memo and search attributes."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     MEMO_FIELD_NUMBER: _builtins.int
@@ -582,6 +480,8 @@ class WorkflowIntent(_message.Message):
 
     @_typing.final
     class Dispatch(_message.Message):
+        """Add a workflow task or an activity task to a task queue."""
+
         DESCRIPTOR: _descriptor.Descriptor
 
         TASK_TYPE_FIELD_NUMBER: _builtins.int
@@ -594,7 +494,7 @@ class WorkflowIntent(_message.Message):
         task_type: _task_queue_pb2.TaskQueueType.ValueType
         task_queue: _builtins.str
         sticky_queue: _builtins.str
-        """Tried before `task_queue`."""
+        """The sticky queue, if there is one, is tried before `task_queue`."""
         scheduled_event_id: _builtins.int
         attempt: _builtins.int
         priority: _builtins.int
@@ -618,7 +518,9 @@ class WorkflowIntent(_message.Message):
 
     @_typing.final
     class Report(_message.Message):
-        """Carries all it needs, since the child may be deleted before it is delivered."""
+        """Tell a parent that its child has closed. The task carries all that it needs, since the child
+        may be deleted before it is delivered.
+        """
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -629,13 +531,13 @@ class WorkflowIntent(_message.Message):
         @_builtins.property
         def parent(self) -> _calls_pb2.Parent: ...
         @_builtins.property
-        def closing_event(self) -> _message_pb2_3.HistoryEvent: ...
+        def closing_event(self) -> _message_pb2_1.HistoryEvent: ...
         def __init__(
             self,
             *,
             parent: _calls_pb2.Parent | None = ...,
             first_run_id: _builtins.str = ...,
-            closing_event: _message_pb2_3.HistoryEvent | None = ...,
+            closing_event: _message_pb2_1.HistoryEvent | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event", "parent", b"parent"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -712,7 +614,7 @@ class WorkflowIntent(_message.Message):
     LEAVE_FEED_FIELD_NUMBER: _builtins.int
     REJOIN_FEED_FIELD_NUMBER: _builtins.int
     start_child: _builtins.int
-    """These three name their Initiated events."""
+    """These three hold the IDs of their Initiated events."""
     signal_external: _builtins.int
     cancel_external: _builtins.int
     @_builtins.property
@@ -731,7 +633,7 @@ class WorkflowIntent(_message.Message):
     def leave_feed(self) -> _feed_pb2.FeedMembership: ...
     @_builtins.property
     def rejoin_feed(self) -> _feed_pb2.FeedMembership:
-        """The feed has lost this subscriber, which a repair has found."""
+        """A repair has found that the stream or channel has lost this subscriber."""
 
     def __init__(
         self,

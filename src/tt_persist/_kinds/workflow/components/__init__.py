@@ -1,1 +1,1 @@
-"""The parts of a workflow, each with its own commands, events and deadlines."""
+"""The parts of a workflow. Each declares a `Component`, and `registry` lists them."""

@@ -1,8 +1,11 @@
 """Child workflows, as their parent sees them."""
 
+import copy
+
 from temporalio.api.command.v1 import StartChildWorkflowExecutionCommandAttributes
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import (
+    CommandType,
     ParentClosePolicy,
     StartChildWorkflowExecutionFailedCause,
     WorkflowIdConflictPolicy,
@@ -11,21 +14,31 @@ from temporalio.api.enums.v1 import (
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.cron import check_cron
+from tt_persist._api.fields import Fields
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.entries import Collection
+from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest, StartOnBehalfRequest
-from tt_persist._kinds.workflow.components import properties
-from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, start
-from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
+from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, reset, start
+from tt_persist._kinds.workflow.machine.component import (
+    Command,
+    Component,
+    Lifecycle,
+    Reapply,
+    Scratch,
+)
+from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set, inherited_priority
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.execution import WorkflowKey
 
 CHILDREN = Collection("c", "children", PendingChild)
+JUST_INITIATED = Scratch(set[str])
+"""The workflow IDs of the children that this workflow task has initiated."""
 
 _COMMAND = "StartChildWorkflowExecutionCommand"
 _TIMEOUTS = ("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout")
@@ -56,7 +69,23 @@ _CLOSINGS = {
 }
 
 
-def initiate(
+_STARTED = types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED
+_ENDINGS = [event_type for event_type, _ in _CLOSINGS.values()]
+_LIFECYCLE = Lifecycle.of(
+    "child workflow",
+    {
+        NONE: {types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED: "initiated"},
+        "initiated": {
+            _STARTED: "started",
+            types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_FAILED: NONE,
+        },
+        "started": dict.fromkeys(_ENDINGS, NONE),
+    },
+    "initiated_event_id",
+)
+
+
+def _initiate(
     run: WorkflowRun, command: StartChildWorkflowExecutionCommandAttributes, completed_event_id: int
 ) -> HistoryEvent:
     namespace = run.step.namespace_named(command.namespace)
@@ -69,11 +98,10 @@ def initiate(
     check_retry_policy(command.retry_policy)
     check_cron(command.cron_schedule)
     checks.check_priority(command.priority)
-    checks.refuse_unbuilt(command, "versioning_override")
     checks.check_payload(run, command.input, f"{_COMMAND}Attributes. Input")
     checks.check_memo(run, command.memo, f"{_COMMAND}Attributes.Memo")
     limit, cause = run.step.limits.pending_children, "PENDING_CHILD_WORKFLOWS_LIMIT_EXCEEDED"
-    checks.check_room(run.children, limit, "pending child workflow executions", cause)
+    checks.check_count(CHILDREN.of(run), limit, "pending child workflow executions", cause)
 
     event = run.add_event(types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED)
     attributes = event.start_child_workflow_execution_initiated_event_attributes
@@ -99,31 +127,37 @@ def initiate(
         fill_retry_defaults(attributes.retry_policy)
     if command.HasField("search_attributes"):
         attributes.search_attributes.CopyFrom(
-            properties.checked_attributes(run, command.search_attributes, namespace)
+            checks.typed_search_attributes(run, command.search_attributes, namespace)
         )
-    properties.drop_empty(attributes)
-    track(run, event)
-    run.initiated_child_ids.add(command.workflow_id)
+    checks.drop_empty(attributes)
+    run.apply(event)
+    _choose_run_id(run, event.event_id)
+    JUST_INITIATED.of(run).add(command.workflow_id)
     run.intents.append(WorkflowIntent(start_child=event.event_id))
     return event
 
 
-def track(run: WorkflowRun, event: HistoryEvent) -> None:
+def _apply_initiated(run: WorkflowRun, event: HistoryEvent) -> None:
     attributes = event.start_child_workflow_execution_initiated_event_attributes
     child = PendingChild(
         namespace=attributes.namespace,
         namespace_id=attributes.namespace_id,
         workflow_id=attributes.workflow_id,
-        first_run_id=run.step.new_id(),
         workflow_type=attributes.workflow_type.name,
         close_policy=attributes.parent_close_policy,
     )
-    run.children.put(event.event_id, child)
+    CHILDREN.of(run).put(event.event_id, child)
+
+
+def _choose_run_id(run: WorkflowRun, initiated_event_id: int) -> None:
+    child = CHILDREN.of(run).edit(initiated_event_id)
+    assert child is not None
+    child.first_run_id = run.step.new_id()
 
 
 def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfRequest | None:
-    """How to start the child, unless it has been started or the parent has closed."""
-    child = run.children.get(initiated_event_id)
+    """Return the request that starts the child, unless it has started or the parent has closed."""
+    child = CHILDREN.of(run).get(initiated_event_id)
     if child is None or child.started or not run.is_open:
         return None
     event = run.events.get(initiated_event_id)
@@ -145,7 +179,7 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
     copy_set(request, initiated, *_TIMEOUTS, *_INPUTS)
     copy_set(request, event, "user_metadata")
     if initiated.HasField("priority") or run.state.HasField("priority"):
-        request.priority.CopyFrom(activity.inherited_priority(run, initiated.priority))
+        request.priority.CopyFrom(inherited_priority(run.state.priority, initiated.priority))
     parent = on_behalf.parent
     parent.CopyFrom(callbacks.to_parent(run, initiated_event_id))
     parent.namespace = run.step.namespace.name
@@ -156,19 +190,26 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
 
 
 def record_started(run: WorkflowRun, initiated_event_id: int) -> None:
-    child = run.children.get(initiated_event_id)
+    child = CHILDREN.of(run).get(initiated_event_id)
     if child is None or child.started or not run.is_open:
         return
     initiated = attributes_of(run.events.get(initiated_event_id))
-    event = buffer.add_outside_event(run, types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED)
+    event = buffer.add_outside_event(run, _STARTED)
     attributes = event.child_workflow_execution_started_event_attributes
     attributes.workflow_execution.CopyFrom(
         WorkflowExecution(workflow_id=child.workflow_id, run_id=child.first_run_id)
     )
     copy_set(attributes, initiated, "header")
     _name_child(event, child, initiated_event_id)
-    child.started, child.started_event_id = True, event.event_id
-    run.children.put(initiated_event_id, child)
+    run.apply(event)
+
+
+def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
+    attributes = event.child_workflow_execution_started_event_attributes
+    # When the event leaves the buffer and gets its ID, the child may have closed.
+    if (child := CHILDREN.of(run).edit(attributes.initiated_event_id)) is not None:
+        child.started, child.started_event_id = True, event.event_id
+        child.first_run_id = attributes.workflow_execution.run_id
 
 
 def record_not_started(
@@ -176,7 +217,7 @@ def record_not_started(
     initiated_event_id: int,
     cause: StartChildWorkflowExecutionFailedCause.ValueType,
 ) -> None:
-    child = run.children.get(initiated_event_id)
+    child = CHILDREN.of(run).get(initiated_event_id)
     if child is None or child.started or not run.is_open:
         return
     initiated = attributes_of(run.events.get(initiated_event_id))
@@ -185,11 +226,12 @@ def record_not_started(
     attributes.workflow_id, attributes.cause = child.workflow_id, cause
     attributes.control = initiated.control
     _name_child(event, child, initiated_event_id)
-    run.children.remove(initiated_event_id)
+    run.apply(event)
 
 
 def awaits(run: WorkflowRun, request: RecordChildClosedRequest) -> bool:
-    child = run.children.get(request.initiated_event_id)
+    """Say whether the run is waiting for the child that has closed."""
+    child = CHILDREN.of(run).get(request.initiated_event_id)
     return run.is_open and child is not None and child.first_run_id == request.child_first_run_id
 
 
@@ -198,7 +240,7 @@ def record_closed(run: WorkflowRun, request: RecordChildClosedRequest) -> None:
         return
     # A child can be terminated, or time out, before its start has been recorded.
     record_started(run, request.initiated_event_id)
-    child = run.children.get(request.initiated_event_id)
+    child = CHILDREN.of(run).get(request.initiated_event_id)
     assert child is not None
     closing = request.closing_event
     event_type, carried = _CLOSINGS[closing.event_type]
@@ -210,7 +252,11 @@ def record_closed(run: WorkflowRun, request: RecordChildClosedRequest) -> None:
     if hasattr(attributes, "retry_state"):
         attributes.retry_state = attributes_of(closing).retry_state
     _name_child(event, child, request.initiated_event_id)
-    run.children.remove(request.initiated_event_id)
+    run.apply(event)
+
+
+def _apply_ended(run: WorkflowRun, event: HistoryEvent) -> None:
+    CHILDREN.of(run).remove(attributes_of(event).initiated_event_id)
 
 
 def _name_child(event: HistoryEvent, child: PendingChild, initiated_event_id: int) -> None:
@@ -221,7 +267,97 @@ def _name_child(event: HistoryEvent, child: PendingChild, initiated_event_id: in
 
 
 def inquiry(run: WorkflowRun, initiated_event_id: int, pending: PendingChild) -> WorkflowIntent:
-    """The task that tells the run how a started child has ended, if it has."""
+    """Return the transfer task that tells the run how a started child has ended, if it has."""
     key = WorkflowKey(pending.namespace_id, pending.workflow_id)
     parent = callbacks.to_parent(run, initiated_event_id)
     return callbacks.inquiry(key, pending.first_run_id, parent=parent)
+
+
+def _reapply(run: WorkflowRun, source: HistoryEvent) -> None:
+    """Repeat the start or the close of a child that was pending at the reset point."""
+    attributes, is_start = attributes_of(source), source.event_type == _STARTED
+    child = CHILDREN.of(run).get(attributes.initiated_event_id)
+    if child is None or child.workflow_id != attributes.workflow_execution.workflow_id:
+        return
+    if child.started != is_start:
+        source = copy.deepcopy(source)
+        if not is_start:
+            attributes_of(source).started_event_id = child.started_event_id
+        reset.repeat(run, source)
+
+
+def _resume(run: WorkflowRun) -> None:
+    for event_id, child in CHILDREN.of(run).numbered():
+        if child.started:
+            # A child that closed while no run waited for it will not report again.
+            run.intents.append(inquiry(run, event_id, child))
+        else:
+            _choose_run_id(run, event_id)
+
+
+def _owed(run: WorkflowRun) -> list[WorkflowIntent]:
+    pending = CHILDREN.of(run).numbered()
+    return [WorkflowIntent(start_child=event_id) for event_id, each in pending if not each.started]
+
+
+def _enforce_close_policies(run: WorkflowRun) -> None:
+    # After a reset, the new run stands in this one's place towards its children.
+    for _, child in () if run.state.reset_run_id else CHILDREN.of(run).numbered():
+        if child.close_policy != ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON:
+            run.intents.append(WorkflowIntent(close_child=child))
+
+
+def _release_unstarted(run: WorkflowRun) -> None:
+    for _, child in CHILDREN.of(run).items():
+        if not child.started:
+            # It may exist, and be waiting for this run to record its start. The run's close has
+            # enforced its policy, so this task only lets it begin.
+            release = WorkflowIntent(close_child=child)
+            release.close_child.close_policy = ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON
+            run.intents.append(release)
+
+
+def _describe(run: WorkflowRun, response: api.DescribeWorkflowExecutionResponse) -> None:
+    for initiated_event_id, child in CHILDREN.of(run).numbered():
+        response.pending_children.add(
+            workflow_id=child.workflow_id,
+            run_id=child.first_run_id if child.started else "",
+            workflow_type_name=child.workflow_type,
+            initiated_id=initiated_event_id,
+            parent_close_policy=child.close_policy,
+        )
+
+
+COMPONENT = Component(
+    collections=[CHILDREN],
+    lifecycle=_LIFECYCLE,
+    commands=[
+        Command(
+            CommandType.COMMAND_TYPE_START_CHILD_WORKFLOW_EXECUTION,
+            "BAD_START_CHILD_EXECUTION_ATTRIBUTES",
+            _initiate,
+            Fields(
+                read="namespace workflow_id workflow_type task_queue input parent_close_policy "
+                "workflow_execution_timeout workflow_run_timeout workflow_task_timeout control "
+                "workflow_id_reuse_policy retry_policy cron_schedule header memo priority "
+                "search_attributes inherit_build_id",
+                refused={"versioning_override": "versioning_override"},
+            ),
+        )
+    ],
+    events={
+        types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED: _apply_initiated,
+        types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_FAILED: _apply_ended,
+        _STARTED: _apply_started,
+        **dict.fromkeys(_ENDINGS, _apply_ended),
+    },
+    starts=[_STARTED],
+    endings=_ENDINGS,
+    on_numbered={_STARTED: _apply_started},
+    reapply=dict.fromkeys((_STARTED, *_ENDINGS), Reapply(_reapply)),
+    owed=_owed,
+    resume=_resume,
+    on_close=_enforce_close_policies,
+    on_delete=_release_unstarted,
+    describe=_describe,
+)

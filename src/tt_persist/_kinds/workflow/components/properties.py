@@ -6,60 +6,69 @@ from temporalio.api.command.v1 import (
     ModifyWorkflowPropertiesCommandAttributes,
     UpsertWorkflowSearchAttributesCommandAttributes,
 )
-from temporalio.api.common.v1 import Memo, Payload, SearchAttributes
+from temporalio.api.common.v1 import Memo, Payload
+from temporalio.api.enums.v1 import CommandType
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import (
     HistoryEvent,
-    StartChildWorkflowExecutionInitiatedEventAttributes,
-    WorkflowExecutionContinuedAsNewEventAttributes,
-    WorkflowExecutionStartedEventAttributes,
 )
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.search_attributes import check_search_attributes, is_empty, with_types
+from tt_persist._api.fields import Fields
+from tt_persist._api.search_attributes import (
+    encode_value,
+    is_empty,
+)
+from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.machine import checks
+from tt_persist._kinds.workflow.machine.component import (
+    Command,
+    Component,
+    Scratch,
+)
+from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowProperties
-from tt_persist.namespaces import Namespace
+from tt_persist.namespaces import AttributeType
 
-_StartAttributes = (
-    WorkflowExecutionStartedEventAttributes
-    | WorkflowExecutionContinuedAsNewEventAttributes
-    | StartChildWorkflowExecutionInitiatedEventAttributes
-)
+PROPERTIES = Collection("p", "properties", WorkflowProperties)
+"""At most one entry, under the empty key."""
+
+_MEMO_BYTES = Scratch(dict[str, int])
+"""The memo's size, under the empty key, once this transition has measured it."""
 
 
-def merge(
-    run: WorkflowRun, memo: Mapping[str, Payload], search_attributes: Mapping[str, Payload]
-) -> WorkflowProperties:
-    """An empty value removes its key."""
-    properties = run.properties.edit("") or WorkflowProperties()
-    run.properties.put("", properties)
-    _merge(properties.memo.fields, memo, _unsets_memo)
-    _merge(properties.search_attributes.indexed_fields, search_attributes, is_empty)
+def _edit(run: WorkflowRun) -> WorkflowProperties:
+    properties = PROPERTIES.of(run).edit("") or WorkflowProperties()
+    PROPERTIES.of(run).put("", properties)
     run.visibility_changed = True
     return properties
 
 
-def drop_empty(attributes: _StartAttributes) -> None:
-    """In an event that starts a run, an empty value is no value, and an empty map no map."""
-    if attributes.HasField("memo") and not _prune(attributes.memo.fields, _unsets_memo):
-        attributes.ClearField("memo")
-    if attributes.HasField("search_attributes") and not _prune(
-        attributes.search_attributes.indexed_fields, is_empty
-    ):
-        attributes.ClearField("search_attributes")
+def set_keywords(run: WorkflowRun, name: str, keywords: tuple[str, ...]) -> None:
+    """Set one of the server's own search attributes, or remove it if there are no keywords."""
+    value = encode_value(keywords, AttributeType.KEYWORD_LIST)
+    _merge(_edit(run).search_attributes.indexed_fields, {name: value}, is_empty)
 
 
-def _prune(fields: MutableMapping[str, Payload], is_void: Callable[[Payload], bool]) -> int:
-    for name in [name for name, payload in fields.items() if is_void(payload)]:
-        del fields[name]
-    return len(fields)
+def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
+    started = event.workflow_execution_started_event_attributes
+    if started.HasField("memo") or started.HasField("search_attributes"):
+        properties = _edit(run)
+        _merge(properties.memo.fields, started.memo.fields, checks.unsets_memo)
+        fields = properties.search_attributes.indexed_fields
+        _merge(fields, started.search_attributes.indexed_fields, is_empty)
 
 
-def _unsets_memo(payload: Payload) -> bool:
-    """JSON's null is a value in a memo, unlike the SDKs' own encoding of nothing."""
-    return payload.data in (b"", b"[]") and is_empty(payload)
+def _apply_search_attributes(run: WorkflowRun, event: HistoryEvent) -> None:
+    upserted = event.upsert_workflow_search_attributes_event_attributes.search_attributes
+    _merge(_edit(run).search_attributes.indexed_fields, upserted.indexed_fields, is_empty)
+
+
+def _apply_memo(run: WorkflowRun, event: HistoryEvent) -> None:
+    upserted = event.workflow_properties_modified_event_attributes.upserted_memo
+    _merge(_edit(run).memo.fields, upserted.fields, checks.unsets_memo)
 
 
 def _merge(
@@ -74,31 +83,20 @@ def _merge(
             del fields[name]
 
 
-def checked_attributes(
-    run: WorkflowRun, attributes: SearchAttributes, namespace: Namespace
-) -> SearchAttributes:
-    """A command's search attributes, as its event records them."""
-    try:
-        check_search_attributes(attributes, namespace, run.step.limits)
-    except InvalidArgument as error:
-        raise checks.blame("BAD_SEARCH_ATTRIBUTES", error) from None
-    return with_types(attributes, namespace)
-
-
-def upsert_search_attributes(
+def _upsert_search_attributes(
     run: WorkflowRun,
     command: UpsertWorkflowSearchAttributesCommandAttributes,
     completed_event_id: int,
 ) -> HistoryEvent:
     if not command.search_attributes.indexed_fields:
         raise InvalidArgument("IndexedFields is not set on UpsertWorkflowSearchAttributesCommand.")
-    typed = checked_attributes(run, command.search_attributes, run.step.namespace)
+    typed = checks.typed_search_attributes(run, command.search_attributes, run.step.namespace)
     event = run.add_event(types.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES)
     attributes = event.upsert_workflow_search_attributes_event_attributes
     attributes.workflow_task_completed_event_id = completed_event_id
     attributes.search_attributes.CopyFrom(typed)
-    merged = merge(run, {}, typed.indexed_fields).search_attributes
-    if merged.ByteSize() > run.step.limits.search_attributes_bytes:
+    run.apply(event)
+    if _edit(run).search_attributes.ByteSize() > run.step.limits.search_attributes_bytes:
         raise checks.Oversized("the total size of search attributes exceeds size limit.")
     return event
 
@@ -109,7 +107,7 @@ def _size_of_fields(memo: Memo, names: Iterable[str]) -> int:
     ).ByteSize()
 
 
-def upsert_memo(
+def _upsert_memo(
     run: WorkflowRun, command: ModifyWorkflowPropertiesCommandAttributes, completed_event_id: int
 ) -> HistoryEvent:
     if not command.upserted_memo.fields:
@@ -120,14 +118,42 @@ def upsert_memo(
     attributes.workflow_task_completed_event_id = completed_event_id
     attributes.upserted_memo.CopyFrom(command.upserted_memo)
     # Only the named fields are measured, or each of many small upserts would cost the whole memo.
-    names, memo = command.upserted_memo.fields, merge(run, {}, {}).memo
-    if run.memo_bytes is None:
-        run.memo_bytes = memo.ByteSize()
-    run.memo_bytes -= _size_of_fields(memo, names)
-    _merge(memo.fields, names, _unsets_memo)
-    run.memo_bytes += _size_of_fields(memo, names)
-    if run.memo_bytes > run.step.limits.memo_bytes:
+    names, memo, sizes = command.upserted_memo.fields, _edit(run).memo, _MEMO_BYTES.of(run)
+    others_bytes = (sizes.get("") or memo.ByteSize()) - _size_of_fields(memo, names)
+    run.apply(event)
+    sizes[""] = others_bytes + _size_of_fields(memo, names)
+    if sizes[""] > run.step.limits.memo_bytes:
         raise checks.Oversized(
             "ModifyWorkflowPropertiesCommandAttributes. Memo exceeds size limit."
         )
     return event
+
+
+def _summarize(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
+    if (properties := PROPERTIES.of(run).get("")) is not None:
+        copy_set(info, properties, "memo", "search_attributes")
+
+
+COMPONENT = Component(
+    collections=[PROPERTIES],
+    commands=[
+        Command(
+            CommandType.COMMAND_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES,
+            "BAD_SEARCH_ATTRIBUTES",
+            _upsert_search_attributes,
+            Fields(read="search_attributes"),
+        ),
+        Command(
+            CommandType.COMMAND_TYPE_MODIFY_WORKFLOW_PROPERTIES,
+            "BAD_MODIFY_WORKFLOW_PROPERTIES_ATTRIBUTES",
+            _upsert_memo,
+            Fields(read="upserted_memo"),
+        ),
+    ],
+    events={
+        types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED: _apply_started,
+        types.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES: _apply_search_attributes,
+        types.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED: _apply_memo,
+    },
+    summarize=_summarize,
+)

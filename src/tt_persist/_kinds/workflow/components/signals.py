@@ -1,19 +1,30 @@
-"""Signals and cancellation requests that a run receives."""
+"""The signals and cancellation requests that a run receives."""
 
 from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.enums.v1 import reset_pb2 as resets
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, busy_workflow, not_found
 from tt_persist._api.streams.signals import refuse_reserved
+from tt_persist._api.times import timestamp_ns
+from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.calls_pb2 import Sender
-from tt_persist._kinds.workflow.machine import buffer, repeats
+from tt_persist._kinds.workflow.machine import buffer, repeats, reset
+from tt_persist._kinds.workflow.machine.component import (
+    Component,
+    Reapply,
+)
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import ReceivedSignal
 
+RECEIVED_SIGNALS = Collection("r", "received_signals", ReceivedSignal)
+
 
 def refuse_while_closing(run: WorkflowRun) -> None:
-    """A steady flow of signals would otherwise keep the run from ever closing."""
+    """Refuse a request while a worker is trying again to close the run."""
+    # A steady flow of signals would otherwise keep the run from ever closing.
     if run.state.close_attempted and run.has_started_task:
         raise busy_workflow("workflow operation can not be applied because workflow is closing")
 
@@ -24,8 +35,8 @@ def require_sender_allowed(run: WorkflowRun, sender: Sender) -> None:
 
 
 def received_by(run: WorkflowRun, request_id: str) -> str:
-    """The ID of the run, this or an earlier one, that has received the signal, or else nothing."""
-    if request_id in run.received_signals:
+    """Return the ID of the run, this or an earlier one, that has received the signal, if any."""
+    if request_id in RECEIVED_SIGNALS.of(run):
         return run.run_id
     return repeats.applied_by(run, repeats.Request.SIGNAL, request_id)
 
@@ -51,15 +62,20 @@ def receive(
     if isinstance(request, api.SignalWorkflowExecutionRequest):
         copy_set(attributes, request, "input")
         if run.state.backoff_ns and run.never_had_task:
-            run.has_news = False
+            run.needs_task = False
     elif request.HasField("signal_input"):
         attributes.input.CopyFrom(request.signal_input)
     if sender is not None:
         require_sender_allowed(run, sender)
         attributes.external_workflow_execution.CopyFrom(sender.execution)
+    run.apply(event)
+
+
+def _apply_signaled(run: WorkflowRun, event: HistoryEvent) -> None:
     run.state.signal_count += 1
-    if request.request_id:
-        run.received_signals.put(request.request_id, ReceivedSignal(received_at_ns=run.step.now_ns))
+    if request_id := event.workflow_execution_signaled_event_attributes.request_id:
+        received = ReceivedSignal(received_at_ns=timestamp_ns(event.event_time))
+        RECEIVED_SIGNALS.of(run).put(request_id, received)
 
 
 def request_cancel(
@@ -67,7 +83,7 @@ def request_cancel(
     request: api.RequestCancelWorkflowExecutionRequest,
     sender: Sender | None = None,
 ) -> None:
-    """Succeeds with no effect on a closed run, and the second time."""
+    """Record a request to cancel the run, unless it is closed or has had one."""
     if not run.is_open:
         return
     run.require_chain(request.first_execution_run_id)
@@ -77,7 +93,6 @@ def request_cancel(
     if run.state.cancel_requested or repeats.applied_by(run, kind, request.request_id):
         return
     repeats.remember(run, kind, request.request_id)
-    run.state.cancel_requested = True
     event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED)
     event.links.extend(request.links)
     attributes = event.workflow_execution_cancel_requested_event_attributes
@@ -85,3 +100,31 @@ def request_cancel(
     if sender is not None:
         attributes.external_workflow_execution.CopyFrom(sender.execution)
         attributes.external_initiated_event_id = sender.initiated_event_id
+    run.apply(event)
+
+
+def _apply_cancel_requested(run: WorkflowRun, event: HistoryEvent) -> None:
+    run.state.cancel_requested = True
+
+
+def _is_reapplied(request: api.ResetWorkflowExecutionRequest) -> bool:
+    return (
+        request.reset_reapply_type != resets.RESET_REAPPLY_TYPE_NONE
+        and resets.RESET_REAPPLY_EXCLUDE_TYPE_SIGNAL not in request.reset_reapply_exclude_types
+    )
+
+
+def _applied_requests(run: WorkflowRun) -> list[tuple[bytes, str]]:
+    received = sorted(RECEIVED_SIGNALS.of(run).items(), key=lambda pair: pair[1].received_at_ns)
+    return [(repeats.Request.SIGNAL, request_id) for request_id, _ in received]
+
+
+COMPONENT = Component(
+    collections=[RECEIVED_SIGNALS],
+    events={
+        types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED: _apply_signaled,
+        types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED: _apply_cancel_requested,
+    },
+    reapply={types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED: Reapply(reset.repeat, _is_reapplied)},
+    applied_requests=_applied_requests,
+)

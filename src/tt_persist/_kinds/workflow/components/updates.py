@@ -1,48 +1,108 @@
-"""Updates. One lives in memory until the workflow accepts it, so a rejection leaves no trace."""
+"""Workflow updates. One is only in memory until it is accepted, so a rejection leaves no trace."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import TypeVar
 
 from google.protobuf.message import DecodeError, Message
+from temporalio.api.enums.v1 import SuggestContinueAsNewReason, UpdateAdmittedEventOrigin
 from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage as Stage
 from temporalio.api.enums.v1 import event_type_pb2 as types
-from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.enums.v1 import reset_pb2 as resets
+from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskStartedEventAttributes
 from temporalio.api.protocol.v1 import Message as ProtocolMessage
 from temporalio.api.update.v1 import Acceptance, Outcome, Rejection, Request, Response
+from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import errors
+from tt_persist._api.checks import CANONICAL_UUID
 from tt_persist._api.failures import cut_causes
-from tt_persist._kinds.workflow.components import signals as signal
-from tt_persist._kinds.workflow.machine import checks, workflow_task
-from tt_persist._kinds.workflow.machine.run import WaitingUpdate, WorkflowRun
+from tt_persist._kinds.base.entries import Collection
+from tt_persist._kinds.base.moves import NONE
+from tt_persist._kinds.workflow.components import signals
+from tt_persist._kinds.workflow.machine import checks, repeats, workflow_task
+from tt_persist._kinds.workflow.machine.component import (
+    Component,
+    Lifecycle,
+    MessageProtocol,
+    Reapply,
+    Scratch,
+    TaskNeed,
+    Volatile,
+)
+from tt_persist._kinds.workflow.machine.fields import attributes_of
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import RecordedUpdate
 
 ADMITTED = Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_ADMITTED
 ACCEPTED = Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_ACCEPTED
 COMPLETED = Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
 
+UPDATES = Collection("u", "updates", RecordedUpdate)
+
 _Body = TypeVar("_Body", bound=Message)
+_SHARE_TO_SUGGEST_CONTINUING = 0.9
+_GENERATED_ID = re.compile(CANONICAL_UUID.pattern, re.IGNORECASE)
+_ADMITTED_EVENT = types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ADMITTED
+_ACCEPTED_EVENT = types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED
+_COMPLETED_EVENT = types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_COMPLETED
+
+
+def _update_id_of(event: HistoryEvent) -> str:
+    return (
+        event.workflow_execution_update_admitted_event_attributes.request.meta.update_id
+        or event.workflow_execution_update_accepted_event_attributes.protocol_instance_id
+        or event.workflow_execution_update_completed_event_attributes.meta.update_id
+    )
+
+
+# Only an update that a reset has reapplied has an Admitted event.
+_LIFECYCLE = Lifecycle.of(
+    "update",
+    {
+        NONE: {_ADMITTED_EVENT: "admitted", _ACCEPTED_EVENT: "accepted"},
+        "admitted": {_ACCEPTED_EVENT: "accepted"},
+        "accepted": {_COMPLETED_EVENT: "completed"},
+    },
+    _update_id_of,
+)
+
+
+@dataclass(slots=True)
+class WaitingUpdate:
+    """An update that has been admitted in memory, and that the workflow has not accepted."""
+
+    request: Request
+    sent: bool = False
+    rejection: Outcome | None = None
+    error: errors.ServiceError | None = None
+
+
+_WAITING = Volatile(dict[str, WaitingUpdate])
+_SETTLED = Scratch(list[str])
+"""The IDs of the updates that stop waiting once the transition is committed."""
 
 
 def waiting_for(run: WorkflowRun, update_id: str) -> WaitingUpdate | None:
-    return run.waiting_updates.get(update_id)
+    return _WAITING.of(run).get(update_id)
 
 
 def is_known(run: WorkflowRun, update_id: str) -> bool:
-    return update_id in run.waiting_updates or update_id in run.updates
+    return update_id in _WAITING.of(run) or update_id in UPDATES.of(run)
 
 
 def has_or_may_get_outcome(run: WorkflowRun, request: Request) -> bool:
-    """Whether the run knows the update, and has not cut it short by closing."""
+    """Say whether the run knows the update, and has not cut it short by closing."""
     if run.is_open:
         return is_known(run, request.meta.update_id)
-    recorded = run.updates.get(request.meta.update_id)
+    recorded = UPDATES.of(run).get(request.meta.update_id)
     return recorded is not None and recorded.completed_event_id != 0
 
 
 def has_completed(run: WorkflowRun, request: Request) -> bool:
-    """Whether the run has completed this very request, and not merely one with its update ID."""
-    recorded = run.updates.get(request.meta.update_id)
+    """Say whether the run has completed this very request, and not merely one with its ID."""
+    recorded = UPDATES.of(run).get(request.meta.update_id)
     if recorded is None or not recorded.completed_event_id:
         return False
     event = run.events.get(recorded.accepted_event_id)
@@ -52,32 +112,32 @@ def has_completed(run: WorkflowRun, request: Request) -> bool:
 
 
 def admit(run: WorkflowRun, request: Request) -> WaitingUpdate | None:
-    """What to wait on, besides the run's record of the update. A known ID joins that update."""
+    """Admit the update, or join the one with its ID. Return it if it is still only in memory."""
     update_id = request.meta.update_id
     if is_known(run, update_id):
-        return run.waiting_updates.get(update_id)
+        return _WAITING.of(run).get(update_id)
     run.require_open()
     if run.state.task_failures >= workflow_task.FAILING_AFTER_FAILURES:
         raise errors.workflow_not_ready(
             "Unable to perform workflow execution update due to Workflow Task in failed state."
         )
-    signal.refuse_while_closing(run)
-    _check_room(run, request)
+    signals.refuse_while_closing(run)
+    _check_limits(run, request)
     waiting = WaitingUpdate(request)
-    run.on_commit.append(lambda: run.waiting_updates.__setitem__(update_id, waiting))
+    run.on_commit.append(lambda: _WAITING.of(run).__setitem__(update_id, waiting))
     if not run.has_task:
         workflow_task.schedule(run, speculative=True)
     return waiting
 
 
-def _check_room(run: WorkflowRun, request: Request) -> None:
-    limits, waiting = run.step.limits, run.waiting_updates.values()
+def _check_limits(run: WorkflowRun, request: Request) -> None:
+    limits, waiting = run.step.limits, _WAITING.of(run).values()
     if len(waiting) + run.state.open_updates >= limits.updates_in_flight > 0:
         raise errors.concurrency_limit(
             "limit on number of concurrent in-flight updates has been reached "
             f"({limits.updates_in_flight})"
         )
-    if len(waiting) + len(run.updates) >= limits.updates_per_run > 0:
+    if len(waiting) + len(UPDATES.of(run)) >= limits.updates_per_run > 0:
         raise errors.FailedPrecondition(
             "The limit on the total number of distinct updates in this workflow has been reached "
             f"({limits.updates_per_run}). Send fewer, or continue as new."
@@ -91,9 +151,11 @@ def _check_room(run: WorkflowRun, request: Request) -> None:
 
 
 def outgoing_messages(run: WorkflowRun, *, again: bool) -> list[ProtocolMessage]:
-    """The requests for the started task to carry; with `again`, also those sent before."""
+    """Return the requests for the started task to carry: with `again`, also those sent before."""
+    if _WAITING not in run.volatile:
+        return []
     messages = []
-    for update_id, waiting in run.waiting_updates.items():
+    for update_id, waiting in _WAITING.of(run).items():
         if again or not waiting.sent:
             waiting.sent = True
             message = ProtocolMessage(
@@ -110,15 +172,15 @@ def _request_message_id(update_id: str) -> str:
     return f"{update_id}/request"
 
 
-def is_rejection(message: ProtocolMessage) -> bool:
+def _is_rejection(message: ProtocolMessage) -> bool:
     return message.body.Is(Rejection.DESCRIPTOR)
 
 
-def apply_message(run: WorkflowRun, message: ProtocolMessage) -> HistoryEvent | None:
+def _handle_message(run: WorkflowRun, message: ProtocolMessage) -> HistoryEvent | None:
     update_id = message.protocol_instance_id
     checks.check_name(run, update_id, "ProtocolInstanceId", "Message")
     checks.check_payload(run, message.body, f"Message type {message.body.TypeName()}")
-    if is_rejection(message):
+    if _is_rejection(message):
         failure = _body(message, Rejection).failure
         cut_causes(failure)
         _reject(run, update_id, Outcome(failure=failure))
@@ -141,10 +203,10 @@ def _body(message: ProtocolMessage, body_type: type[_Body]) -> _Body:
 
 
 def _accept(run: WorkflowRun, update_id: str, acceptance: Acceptance) -> HistoryEvent:
-    recorded, waiting = run.updates.get(update_id), run.waiting_updates.get(update_id)
+    recorded, waiting = UPDATES.of(run).get(update_id), _WAITING.of(run).get(update_id)
     if recorded is not None and recorded.accepted_event_id:
         raise errors.InvalidArgument(f"update {update_id} has already been accepted")
-    event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED)
+    event = run.add_event(_ACCEPTED_EVENT)
     attributes = event.workflow_execution_update_accepted_event_attributes
     attributes.protocol_instance_id = update_id
     attributes.accepted_request_message_id = _request_message_id(update_id)
@@ -158,47 +220,49 @@ def _accept(run: WorkflowRun, update_id: str, acceptance: Acceptance) -> History
         if not acceptance.HasField("accepted_request"):
             raise errors.InvalidArgument(f"update {update_id} wasn't found on the server")
         attributes.accepted_request.CopyFrom(acceptance.accepted_request)
-    track_accepted(run, update_id, event.event_id)
     _stop_waiting(run, update_id)
-    return event
+    return run.apply(event)
 
 
-def track_accepted(run: WorkflowRun, update_id: str, event_id: int) -> None:
-    run.updates.put(update_id, RecordedUpdate(accepted_event_id=event_id))
+def _apply_admitted(run: WorkflowRun, event: HistoryEvent) -> None:
+    UPDATES.of(run).put(_update_id_of(event), RecordedUpdate())
+
+
+def _apply_accepted(run: WorkflowRun, event: HistoryEvent) -> None:
+    UPDATES.of(run).put(_update_id_of(event), RecordedUpdate(accepted_event_id=event.event_id))
     run.state.open_updates += 1
 
 
 def _complete(run: WorkflowRun, update_id: str, response: Response) -> HistoryEvent:
-    recorded = run.updates.get(update_id)
+    recorded = UPDATES.of(run).get(update_id)
     if recorded is None or not recorded.accepted_event_id or recorded.completed_event_id:
         raise errors.InvalidArgument(f"update {update_id} is not awaiting a response")
     if response.outcome.WhichOneof("value") is None:
         raise errors.InvalidArgument(f"the response to update {update_id} has no outcome")
-    event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_COMPLETED)
+    event = run.add_event(_COMPLETED_EVENT)
     attributes = event.workflow_execution_update_completed_event_attributes
     attributes.accepted_event_id = recorded.accepted_event_id
     attributes.meta.CopyFrom(response.meta)
     attributes.meta.update_id = update_id
     cut_causes(response.outcome.failure)
     attributes.outcome.CopyFrom(response.outcome)
-    track_completed(run, update_id, event.event_id)
-    return event
+    return run.apply(event)
 
 
-def track_completed(run: WorkflowRun, update_id: str, event_id: int) -> None:
-    recorded = run.updates.edit(update_id)
+def _apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
+    recorded = UPDATES.of(run).edit(_update_id_of(event))
     assert recorded is not None
-    recorded.completed_event_id = event_id
+    recorded.completed_event_id = event.event_id
     run.state.open_updates -= 1
 
 
 def _reject(run: WorkflowRun, update_id: str, outcome: Outcome) -> None:
-    recorded = run.updates.get(update_id)
+    recorded = UPDATES.of(run).get(update_id)
     if recorded is not None:
         if recorded.accepted_event_id:
             raise errors.InvalidArgument(f"update {update_id} has already been accepted")
-        run.updates.remove(update_id)
-    if not run.is_open and (aborted := run.waiting_updates.get(update_id)):
+        UPDATES.of(run).remove(update_id)
+    if not run.is_open and (aborted := _WAITING.of(run).get(update_id)):
         # Messages follow the command that closed the run, but the worker's answer still stands.
         run.on_commit.append(lambda: setattr(aborted, "rejection", outcome))
     _stop_waiting(run, update_id, lambda waiting: setattr(waiting, "rejection", outcome))
@@ -207,40 +271,44 @@ def _reject(run: WorkflowRun, update_id: str, outcome: Outcome) -> None:
 def _stop_waiting(
     run: WorkflowRun, update_id: str, tell: Callable[[WaitingUpdate], None] | None = None
 ) -> None:
-    """Of several calls for one update in a transition, the first decides."""
+    """Forget the update after the commit. If a transition does so twice, the first decides."""
 
     def effect() -> None:
-        waiting = run.waiting_updates.pop(update_id, None)
+        waiting = _WAITING.of(run).pop(update_id, None)
         if waiting is not None and tell is not None:
             tell(waiting)
 
-    run.settled_updates.append(update_id)
+    _SETTLED.of(run).append(update_id)
     run.on_commit.append(effect)
 
 
-def reject_ignored(run: WorkflowRun) -> None:
-    """Reject what the completed task carried and the worker did not answer."""
+def _reject_ignored(
+    run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest, response: object
+) -> None:
+    """Reject the updates that the completed task carried and that the worker did not answer."""
+    if request.force_create_new_workflow_task:
+        return
     outcome = _server_failure(
         "UnprocessedUpdate",
         "Workflow Update is rejected because it wasn't processed by worker. "
         "Probably, Workflow Update is not supported by the worker.",
     )
-    for update_id, waiting in run.waiting_updates.items():
+    for update_id, waiting in _WAITING.of(run).items():
         if waiting.sent:
             _stop_waiting(run, update_id, lambda ignored: setattr(ignored, "rejection", outcome))
 
 
-def abort_sent(run: WorkflowRun) -> None:
-    """The task that carried them was refused, and would be again."""
+def _abort_sent(run: WorkflowRun) -> None:
+    """Abort the updates of a task that had a bad command, and that would have it again."""
     error = errors.workflow_not_ready(
         "Unable to perform workflow execution update due to unexpected workflow task failure."
     )
-    for update_id, waiting in run.waiting_updates.items():
+    for update_id, waiting in _WAITING.of(run).items():
         if waiting.sent:
             _stop_waiting(run, update_id, lambda aborted: setattr(aborted, "error", error))
 
 
-def abort_at_close(run: WorkflowRun) -> None:
+def _abort_at_close(run: WorkflowRun) -> None:
     error: errors.ServiceError = errors.not_found("workflow update was aborted by closing workflow")
     if run.successor is not None:
         error = errors.busy_workflow(
@@ -248,16 +316,16 @@ def abort_at_close(run: WorkflowRun) -> None:
         )
 
     def effect() -> None:
-        for waiting in run.waiting_updates.values():
+        for waiting in _WAITING.of(run).values():
             waiting.error = error
-        run.waiting_updates.clear()
+        _WAITING.of(run).clear()
 
     run.on_commit.append(effect)
 
 
 def stage(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> Stage.ValueType:
-    """`COMPLETED` also stands for an update that has been given up."""
-    recorded = run.updates.get(update_id)
+    """Return the update's stage. `COMPLETED` also stands for one that has been aborted."""
+    recorded = UPDATES.of(run).get(update_id)
     if recorded is not None:
         if recorded.completed_event_id or not run.is_open:
             return COMPLETED
@@ -266,10 +334,10 @@ def stage(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> St
 
 
 def outcome(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> Outcome:
-    """Of an update at the stage `COMPLETED`."""
+    """Return the outcome of an update at the stage `COMPLETED`, or raise why it has none."""
     if waiting is not None and waiting.rejection is not None:
         return waiting.rejection
-    recorded = run.updates.get(update_id)
+    recorded = UPDATES.of(run).get(update_id)
     if recorded is None or not recorded.accepted_event_id:
         if waiting is not None and waiting.error is not None:
             # A copy, since a traceback on the kept error would hold `waiting` in a cycle.
@@ -292,3 +360,75 @@ def _server_failure(failure_type: str, message: str) -> Outcome:
     result.failure.application_failure_info.type = failure_type
     result.failure.application_failure_info.non_retryable = True
     return result
+
+
+def _take_rejections(run: WorkflowRun, request: api.RespondWorkflowTaskFailedRequest) -> None:
+    # A rejection needs no event, so it stands. An update that was accepted is sent again.
+    for message in request.messages:
+        if message.protocol_instance_id in _WAITING.of(run) and _is_rejection(message):
+            _handle_message(run, message)
+
+
+def _task_need(run: WorkflowRun) -> TaskNeed:
+    all_sent = all(waiting.sent for waiting in _WAITING.of(run).values())
+    return TaskNeed.NONE if all_sent else TaskNeed.MESSAGES
+
+
+def _advise(run: WorkflowRun, started: WorkflowTaskStartedEventAttributes) -> None:
+    count = len(UPDATES.of(run)) + len(_WAITING.of(run).keys() - _SETTLED.of(run))
+    if count and count >= run.step.limits.updates_per_run * _SHARE_TO_SUGGEST_CONTINUING:
+        reason = SuggestContinueAsNewReason.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_UPDATES
+        started.suggest_continue_as_new_reasons.append(reason)
+
+
+def _is_reapplied(request: api.ResetWorkflowExecutionRequest) -> bool:
+    return (
+        request.reset_reapply_type
+        not in (resets.RESET_REAPPLY_TYPE_NONE, resets.RESET_REAPPLY_TYPE_SIGNAL)
+        and resets.RESET_REAPPLY_EXCLUDE_TYPE_UPDATE not in request.reset_reapply_exclude_types
+    )
+
+
+def _readmit(run: WorkflowRun, source: HistoryEvent) -> None:
+    attributes = attributes_of(source)
+    request = (
+        attributes.request if source.event_type == _ADMITTED_EVENT else attributes.accepted_request
+    )
+    if request.meta.update_id and request.meta.update_id not in UPDATES.of(run):
+        event = run.add_event(_ADMITTED_EVENT)
+        admitted = event.workflow_execution_update_admitted_event_attributes
+        admitted.request.CopyFrom(request)
+        admitted.origin = UpdateAdmittedEventOrigin.UPDATE_ADMITTED_EVENT_ORIGIN_REAPPLY
+        run.apply(event)
+
+
+def _applied_requests(run: WorkflowRun) -> Iterator[tuple[bytes, str]]:
+    for update_id, update in sorted(UPDATES.of(run).items(), key=lambda u: u[1].completed_event_id):
+        # An SDK makes a UUID for each call. A program that names its updates may use a name, such
+        # as "approve", once in every run, and Temporal runs each of those.
+        if update.completed_event_id and _GENERATED_ID.fullmatch(update_id):
+            yield repeats.Request.UPDATE, update_id
+
+
+COMPONENT = Component(
+    collections=[UPDATES],
+    volatile=[_WAITING],
+    lifecycle=_LIFECYCLE,
+    messages=MessageProtocol(
+        "BAD_UPDATE_WORKFLOW_EXECUTION_MESSAGE", _handle_message, _is_rejection
+    ),
+    events={
+        _ADMITTED_EVENT: _apply_admitted,
+        _ACCEPTED_EVENT: _apply_accepted,
+        _COMPLETED_EVENT: _apply_completed,
+    },
+    reapply=dict.fromkeys((_ADMITTED_EVENT, _ACCEPTED_EVENT), Reapply(_readmit, _is_reapplied)),
+    task_need=_task_need,
+    advise=_advise,
+    after_commands=_reject_ignored,
+    on_bad_command=_abort_sent,
+    on_task_failed=_take_rejections,
+    on_close=_abort_at_close,
+    applied_requests=_applied_requests,
+    held_bytes=lambda run: sum(each.request.ByteSize() for each in _WAITING.of(run).values()),
+)

@@ -8,7 +8,6 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.retry import plan_retry
 from tt_persist._api.times import set_ns
-from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.machine import callbacks, repeats, start
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -20,7 +19,9 @@ def new_successor(run: WorkflowRun, run_id: str = "") -> WorkflowRun:
     return run.successor
 
 
-def follow(run: WorkflowRun, template: HistoryEvent, backoff_ns: int) -> str:
+def follow(
+    run: WorkflowRun, template: HistoryEvent, backoff_ns: int, *, by_command: bool = False
+) -> str:
     """Start the next run with a Started event like `template`, and return its ID."""
     state, now_ns = run.state, run.step.now_ns
     successor = new_successor(run)
@@ -39,7 +40,9 @@ def follow(run: WorkflowRun, template: HistoryEvent, backoff_ns: int) -> str:
     start.open_run(successor, event, run.step.new_id())
     start.schedule_first_task(successor)
     repeats.hand_over(run, successor)
-    feed_state.note_successor(run, successor, attributes.initiator)
+    for component in run.components.all:
+        if component.on_successor:
+            component.on_successor(run, successor, attributes.initiator, by_command)
     return successor.run_id
 
 
@@ -50,7 +53,7 @@ def timeout_failure() -> Failure:
 
 
 def restart_after_failure(run: WorkflowRun, failure: Failure) -> tuple[RetryState.ValueType, str]:
-    """Retry, or else follow the cron schedule. Returns the new run's ID, if there is one."""
+    """Retry, or else follow the cron schedule. Return the retry state and any new run's ID."""
     state = run.state
     retry_state = RetryState.RETRY_STATE_RETRY_POLICY_NOT_SET
     if not state.may_restart:
@@ -72,6 +75,7 @@ def restart_after_failure(run: WorkflowRun, failure: Failure) -> tuple[RetryStat
 
 
 def restart_after_success(run: WorkflowRun, result: Payloads | None) -> str:
+    """Follow the cron schedule, if there is one, and return the new run's ID."""
     if not run.state.may_restart:
         return ""
     template = _restart_template(run)

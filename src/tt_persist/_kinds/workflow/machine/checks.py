@@ -1,24 +1,32 @@
-"""Refusing a worker's command. A refusal fails the workflow task, and none of it is applied."""
+"""The checks of a worker's commands. One bad command fails the task, and none is applied."""
 
-from collections.abc import Sized
+from collections.abc import Callable, MutableMapping, Sized
+from typing import Any
 
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
-from temporalio.api.common.v1 import Priority
+from temporalio.api.common.v1 import Payload, Priority, SearchAttributes
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.search_attributes import AttributesTooLarge
+from tt_persist._api.fields import Fields, fields_set_in
+from tt_persist._api.search_attributes import (
+    AttributesTooLarge,
+    check_search_attributes,
+    is_empty,
+    with_types,
+)
 from tt_persist._api.task_queues import refuse_internal_queue
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist.namespaces import Namespace
 
 _CAUSE_PREFIX = "WORKFLOW_TASK_FAILED_CAUSE_"
 
 
 class BadCommand(Exception):
-    """Names its cause. A plain `InvalidArgument` takes the cause of the command that raised it."""
+    """The refusal of a command, with its cause. An `InvalidArgument` gets the command's own."""
 
     fails_the_call = True
 
@@ -31,10 +39,10 @@ class BadCommand(Exception):
 
 
 class Oversized(InvalidArgument):
-    """No retry would shrink the payload, so the run is terminated."""
+    """The refusal of a payload that no retry would shrink, for which the run is terminated."""
 
 
-def blame(cause_name: str, error: InvalidArgument) -> BadCommand:
+def with_cause(cause_name: str, error: InvalidArgument) -> BadCommand:
     return BadCommand(
         cause_name, error.message, terminate=isinstance(error, Oversized | AttributesTooLarge)
     )
@@ -51,7 +59,7 @@ def check_name(run: WorkflowRun, value: str, field: str, command: str) -> None:
 
 
 def check_task_queue(run: WorkflowRun, name: str, command: str) -> str:
-    """The queue to use: the run's own, unless the command names one."""
+    """Return the queue that the command names, or else the run's own."""
     if not name:
         return run.state.task_queue
     check_name(run, name, "TaskQueue", command)
@@ -82,7 +90,7 @@ def check_memo(run: WorkflowRun, memo: Message, field: str) -> None:
         raise Oversized(f"{field} exceeds size limit.")
 
 
-def check_room(pending: Sized, limit: int, what: str, cause_name: str) -> None:
+def check_count(pending: Sized, limit: int, what: str, cause_name: str) -> None:
     if len(pending) >= limit > 0:
         raise BadCommand(
             cause_name,
@@ -90,7 +98,40 @@ def check_room(pending: Sized, limit: int, what: str, cause_name: str) -> None:
         )
 
 
-def refuse_unbuilt(attributes: Message, *names: str) -> None:
-    for name in names:
-        if attributes.HasField(name):
-            raise BadCommand("FEATURE_DISABLED", f"tt-persist does not support {name}")
+def refuse_unsupported(attributes: Message, fields: Fields) -> None:
+    """Refuse a command that sets a field which its `Fields` refuse."""
+    for field, _ in fields_set_in(attributes):
+        if feature := fields.refused.get(field.name):
+            raise BadCommand("FEATURE_DISABLED", f"tt-persist does not support {feature}")
+
+
+def typed_search_attributes(
+    run: WorkflowRun, attributes: SearchAttributes, namespace: Namespace
+) -> SearchAttributes:
+    """Check a command's search attributes, and return them as its event records them."""
+    try:
+        check_search_attributes(attributes, namespace, run.step.limits)
+    except InvalidArgument as error:
+        raise with_cause("BAD_SEARCH_ATTRIBUTES", error) from None
+    return with_types(attributes, namespace)
+
+
+def drop_empty(attributes: Any) -> None:
+    """Remove empty memo fields and search attributes from an event that starts a run."""
+    if attributes.HasField("memo") and not _prune(attributes.memo.fields, unsets_memo):
+        attributes.ClearField("memo")
+    if attributes.HasField("search_attributes") and not _prune(
+        attributes.search_attributes.indexed_fields, is_empty
+    ):
+        attributes.ClearField("search_attributes")
+
+
+def _prune(fields: MutableMapping[str, Payload], is_void: Callable[[Payload], bool]) -> int:
+    for name in [name for name, payload in fields.items() if is_void(payload)]:
+        del fields[name]
+    return len(fields)
+
+
+def unsets_memo(payload: Payload) -> bool:
+    """Say whether the payload removes its key from a memo, in which JSON's null is a value."""
+    return payload.data in (b"", b"[]") and is_empty(payload)

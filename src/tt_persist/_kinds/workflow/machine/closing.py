@@ -1,11 +1,10 @@
-"""The ways a run closes, and whom it then tells."""
+"""The ways in which a run closes, and the reports that it then sends."""
 
 from temporalio.api.command import v1 as commands
 from temporalio.api.enums.v1 import (
+    CommandType,
     ContinueAsNewInitiator,
-    ParentClosePolicy,
     RetryState,
-    WorkflowExecutionStatus,
 )
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
@@ -16,19 +15,40 @@ from temporalio.api.workflowservice.v1 import TerminateWorkflowExecutionRequest
 from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
+from tt_persist._api.fields import Fields
 from tt_persist._api.retry import check_retry_policy
-from tt_persist._kinds.workflow.components import properties
-from tt_persist._kinds.workflow.components import updates as update
-from tt_persist._kinds.workflow.components.streams import state as feed_state
+from tt_persist._api.times import timestamp_ns
+from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import callbacks, chain, checks, start, workflow_task
+from tt_persist._kinds.workflow.machine.component import (
+    Command,
+    Component,
+    Lifecycle,
+)
 from tt_persist._kinds.workflow.machine.fields import copy_set, text_payloads
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 _CONTINUE = "ContinueAsNewWorkflowExecutionCommand"
+_STATUSES = {
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED: statuses.WORKFLOW_EXECUTION_STATUS_COMPLETED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED: statuses.WORKFLOW_EXECUTION_STATUS_FAILED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED: statuses.WORKFLOW_EXECUTION_STATUS_CANCELED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED: statuses.WORKFLOW_EXECUTION_STATUS_TERMINATED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT: statuses.WORKFLOW_EXECUTION_STATUS_TIMED_OUT,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW: (
+        statuses.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
+    ),
+}
+_LIFECYCLE = Lifecycle.of(
+    "run",
+    {
+        NONE: {types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED: "running"},
+        "running": dict.fromkeys(_STATUSES, "closed"),
+    },
+)
 
 
-def complete(
+def _complete(
     run: WorkflowRun,
     command: commands.CompleteWorkflowExecutionCommandAttributes,
     completed_event_id: int,
@@ -41,10 +61,10 @@ def complete(
     if result is not None:
         attributes.result.CopyFrom(result)
     attributes.new_execution_run_id = chain.restart_after_success(run, result)
-    return _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_COMPLETED)
+    return _close(run, event)
 
 
-def fail(
+def _fail(
     run: WorkflowRun,
     command: commands.FailWorkflowExecutionCommandAttributes,
     completed_event_id: int,
@@ -60,10 +80,10 @@ def fail(
     attributes.retry_state, attributes.new_execution_run_id = chain.restart_after_failure(
         run, command.failure
     )
-    return _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_FAILED)
+    return _close(run, event)
 
 
-def cancel(
+def _cancel(
     run: WorkflowRun,
     command: commands.CancelWorkflowExecutionCommandAttributes,
     completed_event_id: int,
@@ -73,10 +93,10 @@ def cancel(
     attributes = event.workflow_execution_canceled_event_attributes
     attributes.workflow_task_completed_event_id = completed_event_id
     copy_set(attributes, command, "details")
-    return _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_CANCELED)
+    return _close(run, event)
 
 
-def continue_as_new(
+def _continue_as_new(
     run: WorkflowRun,
     command: commands.ContinueAsNewWorkflowExecutionCommandAttributes,
     completed_event_id: int,
@@ -97,16 +117,15 @@ def continue_as_new(
         *("workflow_type", "task_queue", "input", "workflow_run_timeout", "workflow_task_timeout"),
         *("last_completion_result", "header", "memo", "search_attributes"),
     )
-    properties.drop_empty(attributes)
-    attributes.new_execution_run_id = chain.follow(run, template, backoff_ns)
-    if run.successor is not None:
-        feed_state.hand_over(run, run.successor)
-    return _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW)
+    checks.drop_empty(attributes)
+    attributes.new_execution_run_id = chain.follow(run, template, backoff_ns, by_command=True)
+    return _close(run, event)
 
 
 def _continuation(
     run: WorkflowRun, command: commands.ContinueAsNewWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
+    """Check the command, and return the next run's Started event as far as it gives it."""
     state = run.state
     template = HistoryEvent()
     started = template.workflow_execution_started_event_attributes
@@ -123,15 +142,13 @@ def _continuation(
         run_ns or state.run_timeout_ns,
         task_ns or state.task_timeout_ns,
     )
-    if command.initial_versioning_behavior:
-        raise checks.BadCommand("FEATURE_DISABLED", "tt-persist does not support worker versioning")
     check_retry_policy(command.retry_policy)
     check_cron(command.cron_schedule)
     checks.check_payload(run, command.input, f"{_CONTINUE}Attributes. Input")
     checks.check_memo(run, command.memo, f"{_CONTINUE}Attributes. Memo")
     if command.HasField("search_attributes"):
         started.search_attributes.CopyFrom(
-            properties.checked_attributes(run, command.search_attributes, run.step.namespace)
+            checks.typed_search_attributes(run, command.search_attributes, run.step.namespace)
         )
     copy_set(started, command, "input", "header", "memo", "retry_policy", "last_completion_result")
     if command.HasField("failure"):
@@ -165,7 +182,7 @@ def terminate(run: WorkflowRun, request: TerminateWorkflowExecutionRequest) -> N
     attributes = event.workflow_execution_terminated_event_attributes
     attributes.reason, attributes.identity = request.reason, request.identity
     copy_set(attributes, request, "details")
-    _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_TERMINATED)
+    _close(run, event)
 
 
 def time_out(run: WorkflowRun) -> None:
@@ -177,50 +194,80 @@ def time_out(run: WorkflowRun) -> None:
         attributes.retry_state, attributes.new_execution_run_id = chain.restart_after_failure(
             run, chain.timeout_failure()
         )
-    _close(run, event, statuses.WORKFLOW_EXECUTION_STATUS_TIMED_OUT)
+    _close(run, event)
 
 
 def delete(run: WorkflowRun) -> None:
     """Remove the run. Its tasks outlive it, and tell those who would otherwise wait for it."""
     if run.is_open:
         terminate_by_server(run, "Delete workflow execution")
-    for _, child in run.children.items():
-        if not child.started:
-            # It may exist, and be waiting for this run to record its start. The run's close has
-            # seen to its policy, so this task only lets it begin.
-            release = WorkflowIntent(close_child=child)
-            release.close_child.close_policy = ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON
-            run.intents.append(release)
+    for component in run.components_in_use():
+        if component.on_delete:
+            component.on_delete(run)
     run.delete = True
 
 
-def _close(
-    run: WorkflowRun, event: HistoryEvent, status: WorkflowExecutionStatus.ValueType
-) -> HistoryEvent:
-    state, step = run.state, run.step
-    state.status = status
-    state.closed_at_ns = step.now_ns
+def _apply_closed(run: WorkflowRun, event: HistoryEvent) -> None:
+    state = run.state
+    state.status, state.closed_at_ns = _STATUSES[event.event_type], timestamp_ns(event.event_time)
     state.ClearField("task")
-    run.wake_at_ns = state.retained_until_ns = step.now_ns + step.namespace.retention_ns
+    run.wake_at_ns = state.retained_until_ns = state.closed_at_ns + run.step.namespace.retention_ns
     run.visibility_changed = True
     if run.buffer:
         for sequence, _ in run.buffer.items():
             run.buffer.remove(sequence)
-    if run.waiting_updates:
-        update.abort_at_close(run)
-    if state.uses_feeds:
-        feed_state.leave_all(run)
-    # After a reset, the new run stands in this one's place towards its waiters and children.
-    if not state.reset_run_id:
-        _tell_others(run, event)
+
+
+def _close(run: WorkflowRun, event: HistoryEvent) -> HistoryEvent:
+    state = run.state
+    run.apply(event)
+    for component in run.components_in_use():
+        if component.on_close:
+            component.on_close(run)
+    # A reset to a run of an earlier chain gives this one a successor, and yet ends its chain.
+    ends_chain = run.successor is None or run.successor.first_run_id != run.first_run_id
+    # After a reset, the new run stands in this one's place towards those who wait for it.
+    if ends_chain and not state.reset_run_id:
+        run.intents += callbacks.reports(state, run.first_run_id, state.status, event)
     return event
 
 
-def _tell_others(run: WorkflowRun, event: HistoryEvent) -> None:
-    # A reset to a run of an earlier chain gives this one a successor, and yet ends its chain.
-    if run.successor is None or run.successor.first_run_id != run.first_run_id:
-        run.intents += callbacks.reports(run.state, run.first_run_id, run.state.status, event)
-    if children := run.children:
-        for _, child in children.numbered():
-            if child.close_policy != ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON:
-                run.intents.append(WorkflowIntent(close_child=child))
+COMPONENT = Component(
+    lifecycle=_LIFECYCLE,
+    events=dict.fromkeys(_STATUSES, _apply_closed),
+    commands=[
+        Command(
+            CommandType.COMMAND_TYPE_COMPLETE_WORKFLOW_EXECUTION,
+            "BAD_COMPLETE_WORKFLOW_EXECUTION_ATTRIBUTES",
+            _complete,
+            Fields(read="result"),
+            closes_run=True,
+        ),
+        Command(
+            CommandType.COMMAND_TYPE_FAIL_WORKFLOW_EXECUTION,
+            "BAD_FAIL_WORKFLOW_EXECUTION_ATTRIBUTES",
+            _fail,
+            Fields(read="failure"),
+            closes_run=True,
+        ),
+        Command(
+            CommandType.COMMAND_TYPE_CANCEL_WORKFLOW_EXECUTION,
+            "BAD_CANCEL_WORKFLOW_EXECUTION_ATTRIBUTES",
+            _cancel,
+            Fields(read="details"),
+            closes_run=True,
+        ),
+        Command(
+            CommandType.COMMAND_TYPE_CONTINUE_AS_NEW_WORKFLOW_EXECUTION,
+            "BAD_CONTINUE_AS_NEW_ATTRIBUTES",
+            _continue_as_new,
+            Fields(
+                read="workflow_type task_queue input workflow_run_timeout workflow_task_timeout "
+                "backoff_start_interval retry_policy initiator failure last_completion_result "
+                "cron_schedule header memo search_attributes inherit_build_id",
+                refused={"initial_versioning_behavior": "worker versioning"},
+            ),
+            closes_run=True,
+        ),
+    ],
+)

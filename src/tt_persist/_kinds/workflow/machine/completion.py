@@ -1,7 +1,8 @@
-"""A worker's answer to a workflow task."""
+"""A worker's reply to a workflow task, which completes the task or fails it."""
 
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause as Cause
 from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.history.v1 import WorkflowTaskFailedEventAttributes
 from temporalio.api.workflowservice.v1 import (
     RespondWorkflowTaskCompletedRequest,
     RespondWorkflowTaskCompletedResponse,
@@ -11,10 +12,6 @@ from temporalio.api.workflowservice.v1 import (
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.times import SECOND_NS, duration_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
-from tt_persist._kinds.workflow.components import problems
-from tt_persist._kinds.workflow.components import updates as update
-from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.components.streams import commands as feed_commands
 from tt_persist._kinds.workflow.machine import (
     buffer,
     closing,
@@ -24,7 +21,10 @@ from tt_persist._kinds.workflow.machine import (
     workflow_task,
 )
 from tt_persist._kinds.workflow.machine.checks import BadCommand
-from tt_persist._kinds.workflow.machine.fields import copy_set, note_build
+from tt_persist._kinds.workflow.machine.component import (
+    TaskNeed,
+)
+from tt_persist._kinds.workflow.machine.fields import build_id_of, copy_set, note_build
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowTask
 
@@ -35,7 +35,7 @@ _DISCARDABLE_EVENTS = 10
 def complete(
     run: WorkflowRun, token: WorkflowTaskToken, request: RespondWorkflowTaskCompletedRequest
 ) -> RespondWorkflowTaskCompletedResponse:
-    """If the run has a started task afterwards, that task is for this worker."""
+    """Handle the commands. If the run has a started task afterwards, it is for this worker."""
     workflow_task.require_held(run, token)
     response = RespondWorkflowTaskCompletedResponse()
     forced = request.force_create_new_workflow_task
@@ -47,13 +47,15 @@ def complete(
             run.refusal = not_found("workflow task heartbeat timeout")
             return response
 
+    run.task_identity = run.state.task.identity
     if _is_discarded(run, request):
+        run.state.ClearField("task")
         completed_event_id = 0
         response.reset_history_event_id = run.state.last_started_event_id
     else:
         completed_event_id = _record_completed(run, request)
     try:
-        eager_event_ids = commands.apply_all(run, request, completed_event_id)
+        commands.handle_all(run, request, completed_event_id)
     except BadCommand as bad:
         run.roll_back()
         _refuse(run, bad, request)
@@ -72,20 +74,16 @@ def complete(
         query.take_results(run, request.query_results)
     if not run.is_open:
         return response
-    if run.unconfirmed:
-        feed_commands.confirm(run)
-    if run.waiting_updates and not forced:
-        update.reject_ignored(run)
-    for event_id in eager_event_ids:
-        if (pending := run.activities.edit(event_id)) is not None:
-            activity.start(run, pending, run.step.new_id(), request.identity, _build_id(request))
-            response.activity_tasks.append(activity.task_for_worker(run, pending))
-    run.state.ClearField("task")
+    for component in run.components_in_use():
+        if component.after_commands:
+            component.after_commands(run, request, response)
+    run.task_identity = None
     _schedule_next(run, request, since_ns)
     return response
 
 
 def _is_discarded(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> bool:
+    """Say whether the task is speculative, and has done nothing that the history must record."""
     state = run.state
     if state.task.form != WorkflowTask.SPECULATIVE:
         return False
@@ -96,37 +94,28 @@ def _is_discarded(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest
         not request.commands
         and not request.force_create_new_workflow_task
         and shipped <= (_DISCARDABLE_EVENTS if can_rewind else 0)
-        and all(map(update.is_rejection, request.messages))
+        and all(map(run.components.messages.needs_no_event, request.messages))
     )
 
 
 def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> int:
-    state = run.state
-    task = state.task
+    task = run.state.task
     if task.form != WorkflowTask.WRITTEN:
         task_events.write(run)
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
     attributes = event.workflow_task_completed_event_attributes
     attributes.scheduled_event_id = task.scheduled_event_id
-    attributes.started_event_id = state.last_started_event_id = task.started_event_id
+    attributes.started_event_id = task.started_event_id
     attributes.identity = request.identity
     attributes.binary_checksum = request.binary_checksum
     if request.HasField("worker_version_stamp"):
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
-    elif build_id := _build_id(request) or request.binary_checksum:
+    elif build_id := build_id_of(request) or request.binary_checksum:
         # Offered no versioning, SDKs send their build ID as the checksum, but replay reads it here.
         attributes.worker_version.build_id = build_id
     attributes.worker_deployment_name = request.deployment_options.deployment_name
     copy_set(attributes, request, "sdk_metadata", "metering_metadata")
-    state.task_failures = 0
-    if state.task_problem:
-        problems.clear(run)
-    state.close_attempted = False
-    return event.event_id
-
-
-def _build_id(request: RespondWorkflowTaskCompletedRequest) -> str:
-    return request.deployment_options.build_id or request.worker_version_stamp.build_id
+    return run.apply(event).event_id
 
 
 def _set_sticky(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> None:
@@ -142,18 +131,17 @@ def _set_sticky(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) 
 def _schedule_next(
     run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest, since_ns: int
 ) -> None:
-    forced, undelivered = request.force_create_new_workflow_task, run.state.has_undelivered
-    needed = forced or undelivered or bool(run.buffer) or run.has_news
-    if not needed and all(waiting.sent for waiting in run.waiting_updates.values()):
+    forced, need = request.force_create_new_workflow_task, workflow_task.need_of(run)
+    needed = forced or need >= TaskNeed.EVENTS or run.needs_task or bool(run.buffer)
+    if not needed and need == TaskNeed.NONE:
         return
-    # A task cannot be given records until the stream commands before it have committed.
-    inline = request.return_new_workflow_task and (forced or not (undelivered and run.unconfirmed))
+    inline = request.return_new_workflow_task and (forced or need != TaskNeed.EVENTS_AFTER_COMMIT)
     workflow_task.schedule(
         run, speculative=inline and not needed, dispatch=not inline, since_ns=since_ns
     )
     if inline:
         request_id = "request-from-RespondWorkflowTaskCompleted"
-        workflow_task.start(run, request_id, request.identity, _build_id(request))
+        workflow_task.start(run, request_id, request.identity, build_id_of(request))
 
 
 def _refuse(
@@ -163,14 +151,18 @@ def _refuse(
     if bad.fails_the_call:
         run.refusal = InvalidArgument(bad.message)
     if not unhandled:
-        update.abort_sent(run)
+        for component in run.components_in_use():
+            if component.on_bad_command:
+                component.on_bad_command(run)
         if run.state.task_failures and not bad.terminate:
-            # Left to time out, which slows a worker that fails the same way every time.
+            # The task is left to time out, which slows a worker that always fails the same way.
             return
-    attributes = workflow_task.fail(run, bad.cause, request.identity)
-    attributes.failure.message = bad.message
-    attributes.failure.server_failure_info.non_retryable = False
-    attributes.binary_checksum = request.binary_checksum
+    failed = WorkflowTaskFailedEventAttributes(
+        cause=bad.cause, identity=request.identity, binary_checksum=request.binary_checksum
+    )
+    failed.failure.message = bad.message
+    failed.failure.server_failure_info.non_retryable = False
+    workflow_task.fail(run, failed)
     if bad.terminate:
         buffer.flush(run)
         closing.terminate_by_server(run, bad.message)
@@ -183,16 +175,16 @@ def fail(
 ) -> None:
     run.require_open()
     workflow_task.require_held(run, token)
-    # A rejection needs no event, so it stands. An update that was accepted is sent again.
-    for message in request.messages:
-        waiting = run.waiting_updates.get(message.protocol_instance_id)
-        if waiting is not None and update.is_rejection(message):
-            update.apply_message(run, message)
+    for component in run.components_in_use():
+        if component.on_task_failed:
+            component.on_task_failed(run, request)
     if request.cause == Cause.WORKFLOW_TASK_FAILED_CAUSE_GRPC_MESSAGE_TOO_LARGE:
         closing.terminate_by_server(run, "GrpcMessageTooLarge")
         return
-    attributes = workflow_task.fail(run, request.cause, request.identity)
-    attributes.binary_checksum = request.binary_checksum
-    note_build(attributes, request)
-    copy_set(attributes, request, "failure")
+    failed = WorkflowTaskFailedEventAttributes(
+        cause=request.cause, identity=request.identity, binary_checksum=request.binary_checksum
+    )
+    note_build(failed, request)
+    copy_set(failed, request, "failure")
+    workflow_task.fail(run, failed)
     workflow_task.schedule(run)

@@ -1,22 +1,17 @@
-"""A run as clients see it: described, and listed."""
+"""A run as clients see it, in its description and in its visibility record."""
 
 from temporalio.api.enums.v1 import (
     EventType,
-    PendingActivityState,
     PendingWorkflowTaskState,
     TaskQueueKind,
 )
-from temporalio.api.workflow.v1 import PendingActivityInfo, WorkflowExecutionInfo
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
-from tt_persist._api.retry import retry_interval_ns
 from tt_persist._api.search_attributes import decode_attributes, encode_value
 from tt_persist._api.times import set_ns
-from tt_persist._kinds.workflow.components.activities import commands as activities
-from tt_persist._kinds.workflow.components.activities import options as activity_options
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._kinds.workflow.workflow_pb2 import PendingActivity
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility import VisibilityRecord
 
@@ -60,8 +55,9 @@ def _fill_details(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
     info.first_run_id = run.first_run_id
     info.parent_namespace_id = run.state.parent.namespace_id
     copy_set(info, run.state, "priority")
-    if (properties := run.properties.get("")) is not None:
-        copy_set(info, properties, "memo", "search_attributes")
+    for component in run.components_in_use():
+        if component.summarize:
+            component.summarize(run, info)
 
 
 def describe(run: WorkflowRun) -> DescribeWorkflowExecutionResponse:
@@ -77,16 +73,9 @@ def describe(run: WorkflowRun) -> DescribeWorkflowExecutionResponse:
     copy_set(config, first, "user_metadata")
     _fill_info(run, response.workflow_execution_info)
     _fill_extended_info(run, response)
-    for _, activity in run.activities.numbered():
-        _fill_activity(activity, response.pending_activities.add(), run.step.now_ns)
-    for initiated_event_id, child in run.children.numbered():
-        response.pending_children.add(
-            workflow_id=child.workflow_id,
-            run_id=child.first_run_id if child.started else "",
-            workflow_type_name=child.workflow_type,
-            initiated_id=initiated_event_id,
-            parent_close_policy=child.close_policy,
-        )
+    for component in run.components_in_use():
+        if component.describe:
+            component.describe(run, response)
     if run.has_task:
         pending = response.pending_workflow_task
         pending.state = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED
@@ -139,48 +128,3 @@ def _fill_extended_info(run: WorkflowRun, response: DescribeWorkflowExecutionRes
         shown = info.request_id_infos[request_id]
         shown.event_type, shown.event_id = attached.event_type, attached.event_id
         shown.buffered = not attached.event_id
-
-
-def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns: int) -> None:
-    info.activity_id, info.activity_type.name = activity.activity_id, activity.activity_type
-    info.attempt, info.maximum_attempts = activity.attempt, activity.retry_policy.maximum_attempts
-    info.last_worker_identity = activity.identity or activity.heartbeat_identity
-    copy_set(info, activity, "heartbeat_details", "last_failure", "priority")
-    info.state = _state_of(activity)
-    if activity.HasField("pause"):
-        info.paused = True
-        info.pause_info.CopyFrom(activity.pause)
-    for timestamp, at_ns in (
-        (info.scheduled_time, activity.attempt_scheduled_at_ns),
-        (info.last_started_time, activity.started_at_ns),
-        (info.last_heartbeat_time, activity.heartbeat_at_ns),
-        (info.last_attempt_complete_time, activity.last_attempt_ended_at_ns),
-        (info.expiration_time, activities.deadlines_ns(activity)[0]),
-    ):
-        if at_ns:
-            set_ns(timestamp, at_ns)
-    waits = not activity.started_at_ns and not activity.cancel_requested_event_id
-    if waits and activity.backing_off and activity.attempt_scheduled_at_ns > now_ns:
-        set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)
-        since_ns = activity.last_attempt_ended_at_ns or now_ns
-        set_ns(info.current_retry_interval, activity.attempt_scheduled_at_ns - since_ns)
-    elif waits:
-        wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
-        set_ns(info.current_retry_interval, wait_ns)
-    options = info.activity_options
-    options.CopyFrom(activity_options.current(activity))
-    options.task_queue.normal_name = activity.task_queue
-    options.task_queue.ClearField("kind")
-
-
-def _state_of(activity: PendingActivity) -> PendingActivityState.ValueType:
-    states, paused = PendingActivityState, activity.HasField("pause")
-    if activity.cancel_requested_event_id:
-        return states.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
-    if activity.started_at_ns and paused:
-        return states.PENDING_ACTIVITY_STATE_PAUSE_REQUESTED
-    if activity.started_at_ns:
-        return states.PENDING_ACTIVITY_STATE_STARTED
-    if paused:
-        return states.PENDING_ACTIVITY_STATE_PAUSED
-    return states.PENDING_ACTIVITY_STATE_SCHEDULED

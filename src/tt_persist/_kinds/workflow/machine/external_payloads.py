@@ -1,4 +1,4 @@
-"""Counting the payloads that an SDK has stored elsewhere, and to which a history only refers."""
+"""The count of the payloads that a history only refers to, since an SDK stored them elsewhere."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -16,13 +16,13 @@ and unless it is empty its own field 1. Most batches lack these bytes, and need 
 A retry policy's maximum interval begins the same way. It is told apart by what precedes it in
 nearly every activity: the default backoff coefficient, 2.0.
 """
-_MAXIMUM_SEARCHED_BYTES = 32 * 1024
-"""A larger batch is mostly the data of payloads, which is faster to parse than to search."""
+_MAX_SEARCHED_BYTES = 32 * 1024
+"""The largest batch that is searched. A larger one is mostly payload data, and faster to parse."""
 
 
 def sizes_in(data: bytes) -> list[int]:
-    """The size in bytes of each external payload in a serialised `History`."""
-    if len(data) <= _MAXIMUM_SEARCHED_BYTES and not _MAYBE_EXTERNAL.search(data):
+    """Return the size in bytes of each external payload in a serialised `History`."""
+    if len(data) <= _MAX_SEARCHED_BYTES and not _MAYBE_EXTERNAL.search(data):
         return []
     payloads = _payloads_in(History.FromString(data))
     return [max(each.size_bytes, 0) for payload in payloads for each in payload.external_payloads]
@@ -41,7 +41,7 @@ def _payloads_in(message: Message) -> Iterator[Payload]:
 
 
 def _find_holders() -> frozenset[Descriptor]:
-    """The types of message in a history that are payloads or can hold one, at any depth."""
+    """Find the types of message in a history that are payloads or can hold one, at any depth."""
     holders_of: dict[Descriptor, list[Descriptor]] = {}
     unvisited = [History.DESCRIPTOR]
     for outer in unvisited:

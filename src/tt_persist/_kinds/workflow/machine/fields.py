@@ -1,11 +1,12 @@
-"""Working with messages that name their fields alike."""
+"""Helpers for the protobuf messages of Temporal's API, many of which share field names."""
 
 import json
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
-from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.api.common.v1 import Payload, Payloads, Priority
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 _MessageT = TypeVar("_MessageT", bound=Message)
 
@@ -38,7 +39,19 @@ def note_build(attributes: Any, report: Any) -> None:
         attributes.worker_version.build_id = build_id
 
 
+def build_id_of(request: RespondWorkflowTaskCompletedRequest) -> str:
+    return request.deployment_options.build_id or request.worker_version_stamp.build_id
+
+
+def inherited_priority(inherited: Priority, own: Priority) -> Priority:
+    """Return a run's priority, overridden field by field by that of its activity or child."""
+    merged = Priority()
+    merged.CopyFrom(inherited)
+    merged.MergeFrom(own)
+    return merged
+
+
 def text_payloads(text: str) -> Payloads:
-    """What the server itself has to say, as every SDK's default converter reads it."""
+    """Encode the server's own text so that every SDK's default converter can read it."""
     payload = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(text).encode())
     return Payloads(payloads=[payload])

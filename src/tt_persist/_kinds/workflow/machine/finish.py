@@ -1,4 +1,4 @@
-"""The end of every transition: the workflow hears its news, and the run keeps within limits."""
+"""The last step of every transition on a workflow."""
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._kinds.workflow.machine import closing, workflow_task
@@ -6,10 +6,12 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
 def finish(run: WorkflowRun) -> None:
-    if run.has_news:
+    """Schedule a workflow task for new events, and terminate a run that exceeds its limits."""
+    if run.needs_task:
         if _buffer_is_full(run):
             workflow_task.force_close(run)
-        workflow_task.ensure(run)
+        if run.is_open and not run.has_task:
+            workflow_task.schedule(run)
     grows = run.events.next_id != run.events.committed_next_id or run.book.changes
     if not run.version or not grows:
         return

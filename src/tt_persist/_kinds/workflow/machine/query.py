@@ -1,4 +1,4 @@
-"""Queries. They change nothing, and see every event acknowledged before them."""
+"""Queries, which change nothing and see every event that was acknowledged before them."""
 
 from collections.abc import Mapping
 
@@ -19,6 +19,7 @@ def is_rejected(run: WorkflowRun, condition: QueryRejectCondition.ValueType) -> 
 
 
 def require_ready(run: WorkflowRun, deadline_ns: int) -> None:
+    """Refuse a query that no worker could answer by the deadline."""
     if not run.is_open and not run.state.last_started_event_id:
         raise workflow_not_ready("Workflow execution closed before WorkflowTaskStarted event")
     if run.is_open and start.first_task_at_ns(run) > deadline_ns:
@@ -28,7 +29,7 @@ def require_ready(run: WorkflowRun, deadline_ns: int) -> None:
 
 
 def can_go_direct(run: WorkflowRun) -> bool:
-    """Whether the workflow has seen all its events, so that any worker's answer is current."""
+    """Say whether the workflow has seen all its events, so that any worker's answer is current."""
     return not run.is_open or (not run.has_task and run.state.last_started_event_id != 0)
 
 
@@ -44,6 +45,8 @@ def hold(run: WorkflowRun, query_id: str, query: WorkflowQuery) -> WaitingQuery:
 
 
 def take_results(run: WorkflowRun, results: Mapping[str, WorkflowQueryResult]) -> None:
+    """Give waiting queries their results, once the transition has been committed."""
+
     def effect() -> None:
         for query_id, result in results.items():
             if waiting := run.waiting_queries.pop(query_id, None):

@@ -7,14 +7,12 @@ hands the memory to the next, with its own requests added. Only the current run 
 import bisect
 import enum
 import hashlib
-import re
 import struct
 import uuid
 from collections.abc import Iterator
 
-from tt_persist._api.checks import CANONICAL_UUID
 from tt_persist._api.times import SECOND_NS
-from tt_persist._kinds.base.entries import Collection, Entries
+from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import AppliedRequests
 
@@ -23,8 +21,7 @@ _LATEST_REQUESTS = 1000
 _SHARE_OF_STATE = 1 / 8
 _KEY_BYTES = 16
 _RECORD = struct.Struct(f">{_KEY_BYTES}s16sq")
-"""The request's key, the UUID of the run that applied it, and when it entered the memory."""
-_GENERATED_ID = re.compile(CANONICAL_UUID.pattern, re.IGNORECASE)
+"""One remembered request: its key, the UUID of the run that applied it, and when it was added."""
 
 
 class Request(bytes, enum.Enum):
@@ -39,10 +36,11 @@ class Request(bytes, enum.Enum):
 
 
 APPLIED_REQUESTS = Collection("q", "applied_requests", AppliedRequests)
+"""At most one entry, under the empty key."""
 
 
 def applied_by(run: WorkflowRun, kind: Request, request_id: str) -> str:
-    """The ID of the run that applied a remembered request, or else nothing."""
+    """Return the ID of the run that applied a remembered request, or else an empty string."""
     records = _records(run) if request_id else b""
     offset = records.rfind(_key(kind, request_id)) if records else -1
     return "" if offset < 0 else str(uuid.UUID(bytes=_RECORD.unpack_from(records, offset)[1]))
@@ -81,14 +79,14 @@ def hand_to_reset(run: WorkflowRun, successor: WorkflowRun, base: WorkflowRun) -
 
 
 def _take(run: WorkflowRun) -> bytes:
-    """The memory with the run's own requests added. The run is left without it."""
+    """Remove the memory from the run, and return it with the run's own requests added."""
     records = _records(run) + b"".join(_record(run, *each) for each in _own_requests(run))
-    _entries(run).remove("")
+    APPLIED_REQUESTS.of(run).remove("")
     return records
 
 
-def _own_requests(run: WorkflowRun) -> Iterator[tuple[Request, str]]:
-    """Oldest first, as far as that is known."""
+def _own_requests(run: WorkflowRun) -> Iterator[tuple[bytes, str]]:
+    """Yield the requests that the run's state records, oldest first as far as that is known."""
     state = run.state
     # A parent or a schedule chooses the run's ID, and knows its start again by that.
     if not state.first_run_id and not state.HasField("parent") and not state.schedule_id:
@@ -97,18 +95,14 @@ def _own_requests(run: WorkflowRun) -> Iterator[tuple[Request, str]]:
         yield Request.RESET, state.reset_request_id
     for request_id, _ in run.attached_requests.items():
         yield Request.START, request_id
-    for update_id, update in sorted(run.updates.items(), key=lambda u: u[1].completed_event_id):
-        # An SDK makes a UUID for each call. A program that names its updates may use a name, such
-        # as "approve", once in every run, and Temporal runs each of those.
-        if update.completed_event_id and _GENERATED_ID.fullmatch(update_id):
-            yield Request.UPDATE, update_id
-    for request_id, _ in sorted(run.received_signals.items(), key=lambda s: s[1].received_at_ns):
-        yield Request.SIGNAL, request_id
+    for component in run.components_in_use():
+        if component.applied_requests:
+            yield from component.applied_requests(run)
 
 
 def _latest_or_recent(run: WorkflowRun, records: bytes) -> bytes:
-    room = int(run.step.limits.state_bytes * _SHARE_OF_STATE) // _RECORD.size
-    return _last(records, min(max(_recent_count(run, records), _LATEST_REQUESTS), room))
+    max_count = int(run.step.limits.state_bytes * _SHARE_OF_STATE) // _RECORD.size
+    return _last(records, min(max(_recent_count(run, records), _LATEST_REQUESTS), max_count))
 
 
 def _recent_count(run: WorkflowRun, records: bytes) -> int:
@@ -123,25 +117,20 @@ def _last(records: bytes, count: int) -> bytes:
     return records[max(len(records) - count * _RECORD.size, 0) :]
 
 
-def _key(kind: Request, request_id: str) -> bytes:
-    """With 120 bits of digest, two keys are as unlikely to meet as two random UUIDs."""
-    return kind.value + hashlib.blake2b(request_id.encode(), digest_size=_KEY_BYTES - 1).digest()
+def _key(kind: bytes, request_id: str) -> bytes:
+    # With 120 bits of digest, two keys are as unlikely to collide as two random UUIDs.
+    return kind + hashlib.blake2b(request_id.encode(), digest_size=_KEY_BYTES - 1).digest()
 
 
-def _record(run: WorkflowRun, kind: Request, request_id: str) -> bytes:
+def _record(run: WorkflowRun, kind: bytes, request_id: str) -> bytes:
     return _RECORD.pack(_key(kind, request_id), uuid.UUID(run.run_id).bytes, run.step.now_ns)
 
 
 def _records(run: WorkflowRun) -> bytes:
-    applied = _entries(run).get("")
+    applied = APPLIED_REQUESTS.of(run).get("")
     return b"" if applied is None else applied.records
 
 
 def _store(run: WorkflowRun, records: bytes) -> None:
     if records:
-        _entries(run).put("", AppliedRequests(records=records))
-
-
-def _entries(run: WorkflowRun) -> Entries[AppliedRequests]:
-    """At most one entry, under the empty key."""
-    return APPLIED_REQUESTS.of(run)
+        APPLIED_REQUESTS.of(run).put("", AppliedRequests(records=records))

@@ -1,4 +1,4 @@
-"""Starting a run, and what the ID policies say when its workflow ID has been used."""
+"""The start of a run, and the policies that apply when its workflow ID has been used before."""
 
 from temporalio.api.enums.v1 import (
     ContinueAsNewInitiator,
@@ -17,15 +17,25 @@ from tt_persist._api.errors import AlreadyExists
 from tt_persist._api.retry import fill_retry_defaults
 from tt_persist._api.search_attributes import with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
-from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
-from tt_persist._kinds.workflow.components import properties
-from tt_persist._kinds.workflow.machine import buffer, callbacks, workflow_task
+from tt_persist._kinds.workflow.calls_pb2 import Parent, StartOnBehalfRequest
+from tt_persist._kinds.workflow.machine import (
+    buffer,
+    callbacks,
+    checks,
+    repeats,
+    reset,
+    workflow_task,
+)
+from tt_persist._kinds.workflow.machine.component import (
+    Component,
+    Reapply,
+)
 from tt_persist._kinds.workflow.machine.fields import copy_set
-from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.machine.run import ATTACHED_REQUESTS, WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest
 
 _DEFAULT_TASK_TIMEOUT_NS = 10 * SECOND_NS
-_LONGEST_TASK_TIMEOUT_NS = 120 * SECOND_NS
+_MAX_TASK_TIMEOUT_NS = 120 * SECOND_NS
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 
 
@@ -34,7 +44,7 @@ def begin(
     request: StartWorkflowExecutionRequest,
     on_behalf: StartOnBehalfRequest | None = None,
 ) -> HistoryEvent:
-    """Write the first run of a chain's Started event. The caller sees to the first task."""
+    """Start the first run of a chain. The caller schedules its first workflow task."""
     now_ns = run.step.now_ns
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED)
     attributes = event.workflow_execution_started_event_attributes
@@ -76,16 +86,16 @@ def begin(
 
 
 def cron_backoff_ns(schedule: str, since_ns: int, now_ns: int) -> int | None:
-    """The wait for the schedule's next time, rounded up to a second."""
+    """Return the wait for the schedule's next time, rounded up to a second, if it has one."""
     next_ns = next_cron_time_ns(schedule, max(since_ns, now_ns), since_ns)
     return None if next_ns is None else -((now_ns - next_ns) // SECOND_NS) * SECOND_NS
 
 
 def clamp_timeouts(execution_ns: int, run_ns: int, task_ns: int) -> tuple[int, int]:
-    """The run and task timeouts, each within the one above it. Zero means none."""
+    """Return the run and task timeouts, each within the one above it. Zero means none."""
     if execution_ns:
         run_ns = min(run_ns or execution_ns, execution_ns)
-    task_ns = min(task_ns or _DEFAULT_TASK_TIMEOUT_NS, _LONGEST_TASK_TIMEOUT_NS)
+    task_ns = min(task_ns or _DEFAULT_TASK_TIMEOUT_NS, _MAX_TASK_TIMEOUT_NS)
     return run_ns, min(task_ns, run_ns or task_ns)
 
 
@@ -104,7 +114,7 @@ def set_timeouts(
 
 
 def open_run(run: WorkflowRun, event: HistoryEvent, request_id: str) -> None:
-    """Complete the Started event with what every start shares, and take the state from it."""
+    """Complete the Started event with what every start shares, and apply it."""
     attributes = event.workflow_execution_started_event_attributes
     attributes.workflow_id = run.key.workflow_id
     attributes.original_execution_run_id = run.run_id
@@ -114,24 +124,27 @@ def open_run(run: WorkflowRun, event: HistoryEvent, request_id: str) -> None:
     if attributes.HasField("search_attributes"):
         typed = with_types(attributes.search_attributes, run.step.namespace)
         attributes.search_attributes.CopyFrom(typed)
-    properties.drop_empty(attributes)
+    checks.drop_empty(attributes)
     if run.state.HasField("parent"):
-        parent = run.state.parent
-        attributes.parent_workflow_namespace = parent.namespace
-        attributes.parent_workflow_namespace_id = parent.namespace_id
-        attributes.parent_workflow_execution.CopyFrom(parent.execution)
-        attributes.parent_initiated_event_id = parent.initiated_event_id
-        attributes.root_workflow_execution.CopyFrom(parent.root)
+        _name_parent(attributes, run.state.parent)
     run.state.request_id = request_id
-    track(run, attributes)
+    run.apply(event)
 
 
-def track(run: WorkflowRun, attributes: WorkflowExecutionStartedEventAttributes) -> None:
-    state, now_ns = run.state, run.step.now_ns
+def _name_parent(attributes: WorkflowExecutionStartedEventAttributes, parent: Parent) -> None:
+    attributes.parent_workflow_namespace = parent.namespace
+    attributes.parent_workflow_namespace_id = parent.namespace_id
+    attributes.parent_workflow_execution.CopyFrom(parent.execution)
+    attributes.parent_initiated_event_id = parent.initiated_event_id
+    attributes.root_workflow_execution.CopyFrom(parent.root)
+
+
+def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
+    state, attributes = run.state, event.workflow_execution_started_event_attributes
     state.status = _RUNNING
     state.workflow_type = attributes.workflow_type.name
     state.task_queue = attributes.task_queue.name
-    state.started_at_ns = now_ns
+    state.started_at_ns = timestamp_ns(event.event_time)
     state.backoff_ns = duration_ns(attributes.first_workflow_task_backoff)
     state.task_timeout_ns = duration_ns(attributes.workflow_task_timeout)
     state.run_timeout_ns = duration_ns(attributes.workflow_run_timeout)
@@ -140,14 +153,30 @@ def track(run: WorkflowRun, attributes: WorkflowExecutionStartedEventAttributes)
     if attributes.first_execution_run_id != run.run_id:
         state.first_run_id = attributes.first_execution_run_id
     copy_set(state, attributes, "priority")
-    if attributes.HasField("memo") or attributes.HasField("search_attributes"):
-        properties.merge(run, attributes.memo.fields, attributes.search_attributes.indexed_fields)
+    if attributes.parent_initiated_event_id:
+        parent = state.parent
+        parent.namespace = attributes.parent_workflow_namespace
+        parent.namespace_id = attributes.parent_workflow_namespace_id
+        parent.execution.CopyFrom(attributes.parent_workflow_execution)
+        parent.initiated_event_id = attributes.parent_initiated_event_id
+        parent.root.CopyFrom(attributes.root_workflow_execution)
     if state.run_timeout_ns:
-        set_expiry(run, timestamp_ns(attributes.workflow_execution_expiration_time))
+        _set_expiry(run, timestamp_ns(attributes.workflow_execution_expiration_time))
     run.visibility_changed = True
 
 
-def set_expiry(run: WorkflowRun, execution_expires_at_ns: int) -> None:
+def _apply_task_failed(run: WorkflowRun, event: HistoryEvent) -> None:
+    """Start the run's clocks again if a reset has made it."""
+    if workflow_task.is_reset(event):
+        state = run.state
+        state.original_started_at_ns = state.original_started_at_ns or state.started_at_ns
+        state.started_at_ns, state.backoff_ns = timestamp_ns(event.event_time), 0
+        if state.run_timeout_ns:
+            timeout_ns = state.execution_timeout_ns
+            _set_expiry(run, timeout_ns and state.started_at_ns + timeout_ns)
+
+
+def _set_expiry(run: WorkflowRun, execution_expires_at_ns: int) -> None:
     state = run.state
     expires_at_ns = state.started_at_ns + state.backoff_ns + state.run_timeout_ns
     state.execution_expires_at_ns = execution_expires_at_ns
@@ -156,7 +185,7 @@ def set_expiry(run: WorkflowRun, execution_expires_at_ns: int) -> None:
 
 
 def first_task_at_ns(run: WorkflowRun) -> int:
-    """When the run's backoff ends, or zero if it is not waiting for that."""
+    """Return when the run's backoff ends, or zero if it is not waiting for that."""
     state = run.state
     if state.backoff_ns and run.never_had_task and not state.awaits_parent:
         return state.started_at_ns + state.backoff_ns
@@ -164,8 +193,8 @@ def first_task_at_ns(run: WorkflowRun) -> int:
 
 
 def schedule_first_task(run: WorkflowRun) -> None:
-    """Now, or when the backoff ends."""
-    run.has_news = False
+    """Schedule the first workflow task now, or ask to be woken when the backoff ends."""
+    run.needs_task = False
     if due_ns := first_task_at_ns(run):
         run.wake_by(due_ns)
     elif run.never_had_task and not run.state.awaits_parent:
@@ -182,6 +211,7 @@ def start_eagerly(
 
 
 def release_child(run: WorkflowRun) -> None:
+    """Let a child run begin, now that its parent has recorded its start."""
     if run.is_open and run.state.awaits_parent:
         run.state.awaits_parent = False
         schedule_first_task(run)
@@ -197,7 +227,7 @@ def attach(run: WorkflowRun, request: StartWorkflowExecutionRequest) -> None:
         return
     options = request.on_conflict_options
     event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED)
-    run.has_news = False
+    run.needs_task = False
     event.worker_may_ignore = True
     attributes = event.workflow_execution_options_updated_event_attributes
     attributes.SetInParent()
@@ -205,8 +235,13 @@ def attach(run: WorkflowRun, request: StartWorkflowExecutionRequest) -> None:
         event.links.extend(request.links)
     if options.attach_request_id:
         attributes.attached_request_id = request.request_id
+    run.apply(event)
+
+
+def _apply_options_updated(run: WorkflowRun, event: HistoryEvent) -> None:
+    if request_id := event.workflow_execution_options_updated_event_attributes.attached_request_id:
         attached = AttachedRequest(event_type=event.event_type, event_id=event.event_id)
-        run.attached_requests.put(request.request_id, attached)
+        run.attached_requests.put(request_id, attached)
 
 
 def check_id_policies(current: WorkflowRun, request: StartWorkflowExecutionRequest) -> None:
@@ -239,3 +274,16 @@ def check_id_policies(current: WorkflowRun, request: StartWorkflowExecutionReque
         start_request_id=current.state.request_id, run_id=current.run_id
     )
     raise AlreadyExists(message, detail)
+
+
+_OPTIONS_UPDATED = types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED
+COMPONENT = Component(
+    collections=[ATTACHED_REQUESTS, repeats.APPLIED_REQUESTS],
+    events={
+        types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED: _apply_started,
+        types.EVENT_TYPE_WORKFLOW_TASK_FAILED: _apply_task_failed,
+        _OPTIONS_UPDATED: _apply_options_updated,
+    },
+    on_numbered={_OPTIONS_UPDATED: _apply_options_updated},
+    reapply={_OPTIONS_UPDATED: Reapply(reset.repeat, is_wanted=lambda request: True)},
+)

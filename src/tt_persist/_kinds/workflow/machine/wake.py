@@ -2,11 +2,8 @@
 
 import heapq
 
-from tt_persist._kinds.workflow.components import timers as timer
-from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.components.activities import outcome as activity_outcome
 from tt_persist._kinds.workflow.machine import closing, start, workflow_task
-from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.machine.run import Deadline, WorkflowRun
 
 
 def wake(run: WorkflowRun) -> None:
@@ -24,63 +21,35 @@ def wake(run: WorkflowRun) -> None:
     if 0 < state.task.deadline_ns <= now_ns:
         workflow_task.time_out(run)
     _reach_deadlines(run)
-    for deadline_ns in (
-        state.run_expires_at_ns,
-        start.first_task_at_ns(run),
-        state.task.deadline_ns,
-    ):
-        if deadline_ns:
-            run.wake_by(deadline_ns)
+    for due_ns in (state.run_expires_at_ns, start.first_task_at_ns(run), state.task.deadline_ns):
+        if due_ns:
+            run.wake_by(due_ns)
 
 
 def _reach_deadlines(run: WorkflowRun) -> None:
     run.changed_indexes = True
-    now_ns = run.step.now_ns
-    while deadlines := _deadlines(run):
-        noted_ns, is_activity, key = deadlines[0]
-        actual_ns = _deadline_ns(run, is_activity, key)
-        if actual_ns != noted_ns:
-            heapq.heappop(deadlines)
-            if actual_ns:
-                heapq.heappush(deadlines, (actual_ns, is_activity, key))
-        elif actual_ns > now_ns:
-            run.wake_by(actual_ns)
+    while heap := _heap(run):
+        noted = heap[0]
+        deadlines = run.components.deadlines[noted.rank]
+        entry = deadlines.collection.of(run).get(noted.key)
+        if entry is None or not (due_ns := deadlines.due_ns(entry)):
+            heapq.heappop(heap)
+        elif (actual := Deadline(due_ns, noted.rank, deadlines.order(entry), noted.key)) != noted:
+            heapq.heapreplace(heap, actual)
+        elif due_ns > run.step.now_ns:
+            run.wake_by(due_ns)
             return
-        elif is_activity:
-            pending = run.activities.edit(key)
-            assert pending is not None
-            activity_outcome.reach_deadline(run, pending)
         else:
-            _fire_timers_due_at(run, deadlines, actual_ns)
+            deadlines.reach(run, noted.key, entry)
 
 
-def _fire_timers_due_at(
-    run: WorkflowRun, deadlines: list[tuple[int, bool, str]], due_ns: int
-) -> None:
-    """Timers that are due together fire in the order in which they were started."""
-    due = {}
-    while deadlines and deadlines[0][:2] == (due_ns, False):
-        timer_id = heapq.heappop(deadlines)[2]
-        pending = run.timers.get(timer_id)
-        if pending is not None and pending.fire_at_ns == due_ns:
-            due[pending.started_event_id] = timer_id, pending
-    for started_event_id in sorted(due):
-        timer.fire(run, *due[started_event_id])
-
-
-def _deadlines(run: WorkflowRun) -> list[tuple[int, bool, str]]:
+def _heap(run: WorkflowRun) -> list[Deadline]:
     if run.deadlines is None:
-        run.deadlines = [(pending.fire_at_ns, False, key) for key, pending in run.timers.items()]
-        for key, pending in run.activities.items():
-            if deadline_ns := activity.next_deadline_ns(pending):
-                run.deadlines.append((deadline_ns, True, key))
+        run.deadlines = [
+            Deadline(due_ns, rank, deadlines.order(entry), key)
+            for rank, deadlines in enumerate(run.components.deadlines)
+            for key, entry in deadlines.collection.of(run).items()
+            if (due_ns := deadlines.due_ns(entry))
+        ]
         heapq.heapify(run.deadlines)
     return run.deadlines
-
-
-def _deadline_ns(run: WorkflowRun, is_activity: bool, key: str) -> int:
-    if is_activity:
-        pending_activity = run.activities.get(key)
-        return activity.next_deadline_ns(pending_activity) if pending_activity else 0
-    pending_timer = run.timers.get(key)
-    return pending_timer.fire_at_ns if pending_timer else 0

@@ -1,80 +1,106 @@
-"""Workflow tasks: scheduled, started, failed, timed out. `completion` has the happy ending."""
+"""Workflow tasks: their scheduling, start, failure and timeout. `completion` handles replies."""
 
 from temporalio.api.enums.v1 import (
+    EventType,
     SuggestContinueAsNewReason,
     TimeoutType,
     WorkflowTaskFailedCause,
 )
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
-from temporalio.api.history.v1 import WorkflowTaskFailedEventAttributes
+from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskFailedEventAttributes
 
 from tt_persist._api.errors import not_found
-from tt_persist._api.times import SECOND_NS
+from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
-from tt_persist._kinds.workflow.components import problems
-from tt_persist._kinds.workflow.components.streams import delivery as feed_delivery
+from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import buffer, task_events
-from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, TaskNeed
+from tt_persist._kinds.workflow.machine.run import BUFFERED_EVENTS, WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent, WorkflowTask
 
 SERVER_IDENTITY = "history-service"
 FAILING_AFTER_FAILURES = 2
-"""From then on, queries and updates are refused instead of waiting."""
+"""The number of failed tasks in a row after which queries and updates are refused."""
 
 _SPECULATIVE_START_TIMEOUT_NS = 5 * SECOND_NS
-_PROMPT_ATTEMPTS = 3
+_ATTEMPTS_WITHOUT_BACKOFF = 3
 _FIRST_BACKOFF_NS = 5 * SECOND_NS
-_LONGEST_BACKOFF_NS = 600 * SECOND_NS
-_UPDATES_SHARE_TO_SUGGEST = 0.9
+_MAX_BACKOFF_NS = 600 * SECOND_NS
+_UNHANDLED_COMMAND = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND
+
+_LIFECYCLE = Lifecycle.of(
+    "workflow task",
+    {
+        NONE: {types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED: "scheduled"},
+        "scheduled": {
+            types.EVENT_TYPE_WORKFLOW_TASK_STARTED: "started",
+            types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: NONE,
+        },
+        "started": {
+            types.EVENT_TYPE_WORKFLOW_TASK_COMPLETED: NONE,
+            types.EVENT_TYPE_WORKFLOW_TASK_FAILED: NONE,
+            types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: NONE,
+        },
+    },
+)
 
 
-def ensure(run: WorkflowRun) -> None:
-    if run.is_open and not run.has_task:
-        schedule(run)
+def need_of(run: WorkflowRun) -> TaskNeed:
+    """Return the greatest need that any component has for a workflow task."""
+    need = TaskNeed.NONE
+    for component in run.components_in_use():
+        if component.task_need:
+            need = max(need, component.task_need(run))
+    return need
 
 
 def schedule(
     run: WorkflowRun, *, speculative: bool = False, dispatch: bool = True, since_ns: int = 0
 ) -> None:
+    """Schedule a task. `since_ns` is when the heartbeats that it continues began, if any."""
     state, now_ns = run.state, run.step.now_ns
     if buffer.flush(run):
         state.task_failures = 0
-    task = state.task
-    task.scheduled_event_id = run.events.next_id
-    task.scheduled_at_ns = now_ns
-    task.first_scheduled_at_ns = since_ns or now_ns
-    task.sticky_queue = state.sticky_queue
-    task.timeout_ns = state.task_timeout_ns
+    task, timeout_ns = state.task, state.task_timeout_ns
     if speculative:
         task.form = WorkflowTask.SPECULATIVE
     elif state.task_failures:
         task.form = WorkflowTask.TRANSIENT
-        task.timeout_ns += _backoff_ns(state.task_failures + 1)
-    elif state.has_undelivered:
-        # Written at its start, after the deliveries. On replay, Core SDKs take a Scheduled event
-        # that directly follows a Completed one for a heartbeat, and merge the two tasks.
+        timeout_ns += _backoff_ns(state.task_failures + 1)
+    elif need_of(run) >= TaskNeed.EVENTS:
+        # The task is written as it starts, after those events. On replay, Core SDKs take a
+        # Scheduled event that directly follows a Completed one for a heartbeat, and merge the two.
         task.form = WorkflowTask.TRANSIENT
-    else:
-        task_events.fill_scheduled(run, run.events.add())
+    is_written = task.form == WorkflowTask.WRITTEN
+    event = run.events.add() if is_written else HistoryEvent(event_id=run.events.next_id)
+    task.first_scheduled_at_ns = since_ns
+    run.apply(task_events.fill_scheduled(run, event, now_ns, state.sticky_queue, timeout_ns))
     if not dispatch:
         return
     if task.sticky_queue or speculative:
         wait_ns = state.sticky_timeout_ns if task.sticky_queue else _SPECULATIVE_START_TIMEOUT_NS
         task.deadline_ns = now_ns + wait_ns
         run.wake_by(task.deadline_ns)
-    run.intents.append(dispatch_intent(run))
+    run.intents.append(_dispatch_intent(run))
 
 
-def dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
-    state = run.state
-    task = state.task
-    intent = WorkflowIntent()
-    dispatch = intent.dispatch
+def _apply_scheduled(run: WorkflowRun, event: HistoryEvent) -> None:
+    task, attributes = run.state.task, event.workflow_task_scheduled_event_attributes
+    task.scheduled_event_id, task.scheduled_at_ns = event.event_id, timestamp_ns(event.event_time)
+    task.first_scheduled_at_ns = task.first_scheduled_at_ns or task.scheduled_at_ns
+    task.timeout_ns = duration_ns(attributes.start_to_close_timeout)
+    if attributes.task_queue.kind == queues.TASK_QUEUE_KIND_STICKY:
+        task.sticky_queue = attributes.task_queue.name
+    run.state.task_failures = attributes.attempt - 1
+
+
+def _dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
+    state, intent = run.state, WorkflowIntent()
+    task, dispatch = state.task, intent.dispatch
     dispatch.task_type = queues.TASK_QUEUE_TYPE_WORKFLOW
-    dispatch.task_queue = state.task_queue
-    dispatch.sticky_queue = task.sticky_queue
+    dispatch.task_queue, dispatch.sticky_queue = state.task_queue, task.sticky_queue
     dispatch.scheduled_event_id = task.scheduled_event_id
     dispatch.scheduled_at_ns = task.scheduled_at_ns
     dispatch.priority = state.priority.priority_key
@@ -82,12 +108,12 @@ def dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
 
 
 def _backoff_ns(attempt: int) -> int:
-    if attempt <= _PROMPT_ATTEMPTS:
-        return 0
-    return min(_FIRST_BACKOFF_NS << min(attempt - _PROMPT_ATTEMPTS - 1, 16), _LONGEST_BACKOFF_NS)
+    doublings = attempt - _ATTEMPTS_WITHOUT_BACKOFF - 1
+    return 0 if doublings < 0 else min(_FIRST_BACKOFF_NS << min(doublings, 16), _MAX_BACKOFF_NS)
 
 
 def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
+    """Start the task that Matching has given to a poller. A repeated request changes nothing."""
     state = run.state
     task = state.task
     if task.started_event_id and task.request_id == request.request_id:
@@ -106,45 +132,63 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
 
 
 def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") -> None:
-    state, now_ns, limits = run.state, run.step.now_ns, run.step.limits
+    state, now_ns, in_use = run.state, run.step.now_ns, run.components_in_use()
     task = state.task
     # New events may change the outcome, so a retry that follows them is a first attempt again.
     is_due_to_be_written = task.form == WorkflowTask.TRANSIENT and (
         task.scheduled_event_id != run.events.next_id or not state.task_failures
     )
-    if (
-        state.has_undelivered
-        and (is_due_to_be_written or task.form == WorkflowTask.WRITTEN)
-        and not run.unconfirmed
-    ):
-        feed_delivery.deliver(run)
+    is_written = is_due_to_be_written or task.form == WorkflowTask.WRITTEN
+    for component in in_use if is_written else ():
+        if component.before_task_start:
+            component.before_task_start(run)
     if is_due_to_be_written:
-        state.task_failures = 0
-        task.scheduled_event_id = run.events.next_id
-        task.scheduled_at_ns = now_ns
-        task_events.write(run)
-    written = task.form == WorkflowTask.WRITTEN
-    task.started_event_id = run.events.next_id if written else task.scheduled_event_id + 1
-    task.started_at_ns = now_ns
-    task.request_id, task.identity, task.build_id = request_id, identity, build_id
-    task.history_bytes = state.history_bytes + state.consumed_bytes
-    reasons = SuggestContinueAsNewReason
-    if task.history_bytes >= limits.suggest_continue_bytes:
-        task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
-    if run.events.next_id >= limits.suggest_continue_events:
-        task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)
-    updates = len(run.updates)
-    if run.waiting_updates:
-        updates += len(run.waiting_updates.keys() - run.settled_updates)
-    if updates and updates >= limits.updates_per_run * _UPDATES_SHARE_TO_SUGGEST:
-        task.continue_reasons.append(reasons.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_UPDATES)
-    task.deadline_ns = now_ns + task.timeout_ns
+        state.task_failures, task.form = 0, WorkflowTask.WRITTEN
+        event = run.events.add()
+        task_events.fill_scheduled(run, event, now_ns, task.sticky_queue, task.timeout_ns)
+        run.apply(event)
+    next_id = run.events.next_id
+    event = run.events.add() if is_written else HistoryEvent(event_id=task.scheduled_event_id + 1)
+    event.event_type = types.EVENT_TYPE_WORKFLOW_TASK_STARTED
+    set_ns(event.event_time, now_ns)
+    attributes = event.workflow_task_started_event_attributes
+    attributes.scheduled_event_id = task.scheduled_event_id
+    attributes.identity, attributes.request_id = identity, request_id
+    if build_id:
+        attributes.worker_version.build_id = build_id
+    attributes.history_size_bytes = state.history_bytes
+    for component in in_use:
+        if component.advise:
+            component.advise(run, attributes)
+    reasons, why = attributes.suggest_continue_as_new_reasons, SuggestContinueAsNewReason
+    if next_id >= run.step.limits.suggest_continue_events:
+        reasons.insert(0, why.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)
+    if attributes.history_size_bytes >= run.step.limits.suggest_continue_bytes:
+        reasons.insert(0, why.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
+    attributes.suggest_continue_as_new = bool(reasons)
+    run.apply(event)
+
+
+def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
+    task, attributes = run.state.task, event.workflow_task_started_event_attributes
+    task.started_event_id, task.started_at_ns = event.event_id, timestamp_ns(event.event_time)
+    task.request_id, task.identity = attributes.request_id, attributes.identity
+    task.build_id = attributes.worker_version.build_id
+    task.history_bytes = attributes.history_size_bytes
+    task.continue_reasons[:] = attributes.suggest_continue_as_new_reasons
+    task.deadline_ns = task.started_at_ns + task.timeout_ns
     run.wake_by(task.deadline_ns)
-    if written:
-        task_events.fill_started(run, run.events.add())
+
+
+def _apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
+    state = run.state
+    state.last_started_event_id = event.workflow_task_completed_event_attributes.started_event_id
+    state.task_failures, state.close_attempted = 0, False
+    state.ClearField("task")
 
 
 def require_held(run: WorkflowRun, token: WorkflowTaskToken) -> None:
+    """Refuse a token that is not that of the started task."""
     task = run.state.task
     if (
         not task.started_event_id
@@ -155,65 +199,77 @@ def require_held(run: WorkflowRun, token: WorkflowTaskToken) -> None:
 
 
 def clear_sticky(run: WorkflowRun) -> None:
-    run.state.sticky_queue = ""
-    run.state.sticky_timeout_ns = 0
+    run.state.sticky_queue, run.state.sticky_timeout_ns = "", 0
 
 
-def fail(
-    run: WorkflowRun, cause: WorkflowTaskFailedCause.ValueType, identity: str
-) -> WorkflowTaskFailedEventAttributes:
-    """End the started task. The caller may add to the event, and schedules what follows."""
-    task = run.state.task
-    if task.form == WorkflowTask.SPECULATIVE:
-        task_events.write(run)
-    attributes = WorkflowTaskFailedEventAttributes()
-    if task.form == WorkflowTask.WRITTEN:
-        event = run.add_event(types.EVENT_TYPE_WORKFLOW_TASK_FAILED)
-        attributes = event.workflow_task_failed_event_attributes
-        attributes.scheduled_event_id = task.scheduled_event_id
-        attributes.started_event_id = task.started_event_id
-        attributes.cause, attributes.identity = cause, identity
-        problems.note_failed(run, cause)
-    if cause == WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND:
-        run.state.close_attempted = True
-    _abandon(run)
-    return attributes
+def fail(run: WorkflowRun, details: WorkflowTaskFailedEventAttributes) -> None:
+    """Fail the started task. The caller schedules what follows."""
+    event, task = _ending(run, types.EVENT_TYPE_WORKFLOW_TASK_FAILED), run.state.task
+    attributes = event.workflow_task_failed_event_attributes
+    attributes.CopyFrom(details)
+    attributes.scheduled_event_id = task.scheduled_event_id
+    attributes.started_event_id = task.started_event_id
+    run.apply(event)
 
 
 def force_close(run: WorkflowRun) -> None:
-    """Take back the task that a worker holds, if one does, and write what waited for it."""
+    """Fail the task that a worker has, if there is one, and flush the buffered events."""
     if run.has_started_task:
         cause = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND
-        fail(run, cause, SERVER_IDENTITY)
+        fail(run, WorkflowTaskFailedEventAttributes(cause=cause, identity=SERVER_IDENTITY))
         buffer.flush(run)
 
 
 def time_out(run: WorkflowRun) -> None:
-    task = run.state.task
-    if task.form == WorkflowTask.SPECULATIVE:
-        task_events.write(run)
-    if task.form == WorkflowTask.WRITTEN:
-        event = run.add_event(types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT)
-        attributes = event.workflow_task_timed_out_event_attributes
-        attributes.scheduled_event_id = task.scheduled_event_id
-        attributes.started_event_id = task.started_event_id
-        attributes.timeout_type = (
-            TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE
-            if task.started_event_id
-            else TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START
-        )
-        if task.started_event_id:
-            problems.note_timed_out(run)
-    _abandon(run)
+    event, task = _ending(run, types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT), run.state.task
+    attributes = event.workflow_task_timed_out_event_attributes
+    attributes.scheduled_event_id = task.scheduled_event_id
+    attributes.started_event_id = task.started_event_id
+    attributes.timeout_type = (
+        TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE
+        if task.started_event_id
+        else TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START
+    )
+    run.apply(event)
     schedule(run)
 
 
-def _abandon(run: WorkflowRun) -> None:
-    state = run.state
+def _ending(run: WorkflowRun, event_type: EventType.ValueType) -> HistoryEvent:
+    """Return the event that ends the task. A transient task's has no ID, and is not recorded."""
+    if run.state.task.form == WorkflowTask.SPECULATIVE:
+        task_events.write(run)
+    if run.state.task.form == WorkflowTask.TRANSIENT:
+        return HistoryEvent(event_type=event_type)
+    return run.add_event(event_type)
+
+
+def _apply_failed_or_timed_out(run: WorkflowRun, event: HistoryEvent) -> None:
+    state, failed = run.state, event.workflow_task_failed_event_attributes
     # A sticky worker's stale cache, or its absence, says nothing against the workflow's code.
     counts = run.has_started_task and not state.sticky_queue
     state.task_failures = state.task_failures + 1 if counts else 0
-    if counts:
-        problems.count_failure(run)
+    state.close_attempted |= failed.cause == _UNHANDLED_COMMAND
+    if is_reset(event):
+        state.task_failures, state.close_attempted = 0, False
     clear_sticky(run)
     state.ClearField("task")
+
+
+def is_reset(event: HistoryEvent) -> bool:
+    """Say whether this is the task failure with which a reset begins its new run."""
+    # The cause would not tell, since a worker may give any cause.
+    return bool(event.workflow_task_failed_event_attributes.new_run_id)
+
+
+COMPONENT = Component(
+    collections=[BUFFERED_EVENTS],
+    lifecycle=_LIFECYCLE,
+    events={
+        types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED: _apply_scheduled,
+        types.EVENT_TYPE_WORKFLOW_TASK_STARTED: _apply_started,
+        types.EVENT_TYPE_WORKFLOW_TASK_COMPLETED: _apply_completed,
+        types.EVENT_TYPE_WORKFLOW_TASK_FAILED: _apply_failed_or_timed_out,
+        types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: _apply_failed_or_timed_out,
+    },
+    owed=lambda run: [_dispatch_intent(run)] if run.has_task and not run.has_started_task else [],
+)

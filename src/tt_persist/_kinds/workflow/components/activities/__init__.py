@@ -1,1 +1,1 @@
-"""The activities that a workflow has scheduled."""
+"""The activities that a workflow has scheduled. Their attempts follow `base.attempts`."""

@@ -1,4 +1,4 @@
-"""What an operator does to pending activities: pause, unpause, reset. None of it writes events."""
+"""An operator's requests to pause, unpause, reset or change activities. None writes an event."""
 
 import zlib
 
@@ -7,15 +7,17 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import not_found
 from tt_persist._api.retry import retry_interval_ns
-from tt_persist._api.search_attributes import encode_value
-from tt_persist._api.times import duration_ns, set_ns
+from tt_persist._api.times import duration_ns
+from tt_persist._kinds.base import attempts
+from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.components import properties
-from tt_persist._kinds.workflow.components.activities import commands as activities
-from tt_persist._kinds.workflow.components.activities import options as activity_options
+from tt_persist._kinds.workflow.components.activities import options, outcome
+from tt_persist._kinds.workflow.components.activities.state import (
+    ACTIVITIES,
+    event_ids,
+)
 from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._kinds.workflow.workflow_pb2 import PendingActivity
-from tt_persist.namespaces import AttributeType
 
 ControlRequest = (
     api.PauseActivityRequest
@@ -26,31 +28,27 @@ ControlRequest = (
 
 
 def pause(run: WorkflowRun, request: api.PauseActivityRequest) -> api.PauseActivityResponse:
-    """A running attempt may still end. No timeout passes, and no other attempt starts."""
     if repeats.applied_by(run, repeats.Request.PAUSE_ACTIVITY, request.request_id):
         return api.PauseActivityResponse()
     repeats.remember(run, repeats.Request.PAUSE_ACTIVITY, request.request_id)
     for activity in _chosen(run, request):
         if not activity.HasField("pause"):
-            set_ns(activity.pause.pause_time, run.step.now_ns)
-            activity.pause.manual.identity = request.identity
-            activity.pause.manual.reason = request.reason
-            activity.backing_off = not activity.started_at_ns
-    _list_paused(run)
+            attempts.pause(activity, run.step.now_ns, request.identity, request.reason)
+    _show_paused(run)
     return api.PauseActivityResponse()
 
 
 def unpause(run: WorkflowRun, request: api.UnpauseActivityRequest) -> api.UnpauseActivityResponse:
     paused = [activity for activity in _chosen(run, request) if activity.HasField("pause")]
     for activity in paused:
-        activity.ClearField("pause")
+        attempts.unpause(activity)
         if request.reset_attempts:
             activity.attempt = 1
         if request.reset_heartbeat:
-            activities.forget_heartbeat(activity)
-        _go_on(run, activity, _soon_ns(run, request.jitter))
+            attempts.forget_heartbeat(activity)
+        _reschedule(run, activity, _jittered_now_ns(run, request.jitter))
     if paused:
-        _list_paused(run)
+        _show_paused(run)
     return api.UnpauseActivityResponse()
 
 
@@ -61,15 +59,15 @@ def reset(run: WorkflowRun, request: api.ResetActivityRequest) -> api.ResetActiv
         activity.attempt, activity.was_reset = 1, True
         activity.drops_heartbeat |= request.reset_heartbeat
         if request.restore_original_options:
-            activity_options.restore(run, activity)
+            options.restore(run, activity)
         runs_on = activity.started_at_ns and not activity.cancel_requested_event_id
         if activity.HasField("pause") and not runs_on and not request.keep_paused:
-            activity.ClearField("pause")
+            attempts.unpause(activity)
             has_unpaused = True
         if not activity.HasField("pause"):
-            _go_on(run, activity, _soon_ns(run, request.jitter))
+            _reschedule(run, activity, _jittered_now_ns(run, request.jitter))
     if has_unpaused:
-        _list_paused(run)
+        _show_paused(run)
     return api.ResetActivityResponse()
 
 
@@ -79,29 +77,30 @@ def update_options(
     response = api.UpdateActivityOptionsResponse()
     for activity in _chosen(run, request, restoring=request.restore_original):
         if request.restore_original:
-            activity_options.restore(run, activity)
+            options.restore(run, activity)
         else:
-            activity_options.change(run, activity, request.activity_options, request.update_mask)
+            options.change(run, activity, request.activity_options, request.update_mask)
         due_ns = 0
         if activity.attempt > 1:
             wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
             due_ns = activity.last_attempt_ended_at_ns + wait_ns
-        _go_on(run, activity, due_ns)
-        response.activity_options.CopyFrom(activity_options.current(activity))
+        _reschedule(run, activity, due_ns)
+        response.activity_options.CopyFrom(options.current(activity))
     return response
 
 
 def _chosen(
     run: WorkflowRun, request: ControlRequest, *, restoring: bool = False
 ) -> list[PendingActivity]:
+    """Return, to be changed, the activities that the request names by ID, by type or as all."""
     run.require_open()
     by = request.WhichOneof("activity")
     if by == "id":
-        keys = [activities.ids(run).get(request.id, 0)]
+        keys = [event_ids(run).get(request.id, 0)]
     else:
-        pending = run.activities.numbered()
+        pending = ACTIVITIES.of(run).numbered()
         keys = [key for key, each in pending if by != "type" or each.activity_type == request.type]
-    chosen = [activity for key in keys if (activity := run.activities.edit(key)) is not None]
+    chosen = [activity for key in keys if (activity := ACTIVITIES.of(run).edit(key)) is not None]
     if not chosen:
         raise not_found(
             "Can't find pending activity with such ID. "
@@ -112,20 +111,17 @@ def _chosen(
     return chosen
 
 
-def _go_on(run: WorkflowRun, activity: PendingActivity, due_ns: int) -> None:
-    """Leave a running attempt to its deadlines, and offer any other anew."""
+def _reschedule(run: WorkflowRun, activity: PendingActivity, due_ns: int) -> None:
+    """Offer an attempt that has not started again, at this time. A running one is left alone."""
     if not activity.started_at_ns:
-        # The new time also tells the attempt from a task that is still in some queue.
-        activities.await_attempt(activity, max(due_ns, run.step.now_ns))
-        activity.ClearField("last_failure")
+        attempts.postpone(activity, max(due_ns, run.step.now_ns))
         if due_ns <= run.step.now_ns and not activity.HasField("pause"):
-            activities.dispatch(run, activity)
-            return
-    activities.watch(run, activity)
+            attempts.offer(activity)
+    outcome.follow_up(run, activity)
 
 
-def _soon_ns(run: WorkflowRun, jitter: Duration) -> int:
-    """A fresh ID is a transition's only source of chance."""
+def _jittered_now_ns(run: WorkflowRun, jitter: Duration) -> int:
+    # A fresh ID is a transition's only source of randomness.
     return run.step.now_ns + (duration_ns(jitter) * zlib.crc32(run.step.new_id().encode()) >> 32)
 
 
@@ -133,8 +129,7 @@ def _pause_label(activity: PendingActivity) -> str:
     return f"property:activityType={activity.activity_type}" if activity.HasField("pause") else ""
 
 
-def _list_paused(run: WorkflowRun) -> None:
-    value = tuple(sorted(filter(None, run.activities.count_by(_pause_label))))
-    properties.merge(
-        run, {}, {"TemporalPauseInfo": encode_value(value, AttributeType.KEYWORD_LIST)}
-    )
+def _show_paused(run: WorkflowRun) -> None:
+    """Name the types of the paused activities in a search attribute."""
+    labels = tuple(sorted(filter(None, ACTIVITIES.of(run).count_by(_pause_label))))
+    properties.set_keywords(run, "TemporalPauseInfo", labels)

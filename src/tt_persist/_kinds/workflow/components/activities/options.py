@@ -10,11 +10,11 @@ from temporalio.api.enums.v1 import TaskQueueKind
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.times import set_ns
-from tt_persist._kinds.workflow.components.activities import commands as activities
+from tt_persist._kinds.base.attempts_pb2 import PendingActivity
+from tt_persist._kinds.workflow.components.activities import commands
 from tt_persist._kinds.workflow.machine import checks
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._kinds.workflow.workflow_pb2 import PendingActivity
 
 _TIMEOUTS = (
     "schedule_to_close_timeout",
@@ -38,7 +38,7 @@ def current(activity: PendingActivity) -> ActivityOptions:
 
 
 def restore(run: WorkflowRun, activity: PendingActivity) -> None:
-    """Go back to what the workflow asked for."""
+    """Restore the options with which the workflow scheduled the activity."""
     event = run.events.get(activity.scheduled_event_id)
     original = ActivityOptions()
     copy_set(original, event.activity_task_scheduled_event_attributes, *_PARTS)
@@ -56,19 +56,19 @@ def change(
 
 
 def _checked_path(path: str, wanted: ActivityOptions) -> str:
-    """Clients spell a path in either camel case or snake case."""
-    spelt = re.sub("(?<=[a-z])(?=[A-Z])", "_", path).lower()
-    part, _, inner = spelt.partition(".")
-    is_field = FieldMask(paths=[spelt]).IsValidForDescriptor(wanted.DESCRIPTOR)
+    """Check a path of the mask, which may be in camel case, and return it in snake case."""
+    snake = re.sub("(?<=[a-z])(?=[A-Z])", "_", path).lower()
+    part, _, inner = snake.partition(".")
+    is_field = FieldMask(paths=[snake]).IsValidForDescriptor(wanted.DESCRIPTOR)
     if part not in _PARTS or not is_field:
         raise InvalidArgument(f"UpdateMask names {path!r}, which is not an option that can change.")
     if inner and not wanted.HasField(part):  # type: ignore[arg-type]
         raise InvalidArgument(f"{part.title().replace('_', '')} is not provided")
-    return spelt
+    return snake
 
 
 def _adopt(run: WorkflowRun, activity: PendingActivity, options: ActivityOptions) -> None:
-    """Options pass the checks, and take the defaults, of the command that schedules an activity."""
+    """Set the options, with the checks and defaults of the command that schedules an activity."""
     command = ScheduleActivityTaskCommandAttributes(activity_id=activity.activity_id)
     command.activity_type.name = activity.activity_type
     copy_set(command, options, *_TIMEOUTS)
@@ -77,7 +77,7 @@ def _adopt(run: WorkflowRun, activity: PendingActivity, options: ActivityOptions
         activity.schedule_to_start_ns,
         activity.start_to_close_ns,
         activity.heartbeat_ns,
-    ) = activities.timeouts_ns(run, command)
+    ) = commands.timeouts_ns(run, command)
     activity.task_queue = checks.check_task_queue(run, options.task_queue.name, "ActivityOptions")
     check_retry_policy(options.retry_policy)
     fill_retry_defaults(options.retry_policy)

@@ -18,8 +18,14 @@ from tt_persist._kinds.workflow.components.streams import state as feed_state
 from tt_persist._kinds.workflow.components.streams.requests import note_appended
 from tt_persist._kinds.workflow.components.streams.state import Join, Joined
 from tt_persist._kinds.workflow.machine.checks import BadCommand
+from tt_persist._kinds.workflow.machine.component import (
+    Scratch,
+)
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+
+UNCONFIRMED = Scratch(list[HistoryEvent])
+"""The events of this transition's stream and channel commands."""
 
 
 class BadFeedCommand(BadCommand):
@@ -53,14 +59,14 @@ def apply(run: WorkflowRun, signal: Signal, completed_event_id: int) -> HistoryE
     sent.signal_name, sent.control = signal.signal_name, signal.control
     sent.input.payloads.append(feed_signals.as_payload(outcome))
     copy_set(sent, signal, "header")
-    run.unconfirmed = (*run.unconfirmed, event)
-    run.has_news = run.has_news or not command.quiet
+    UNCONFIRMED.of(run).append(event)
+    run.needs_task = run.needs_task or not command.quiet
     return event
 
 
 def confirm(run: WorkflowRun) -> None:
     """Answer the signals. SDKs expect nothing between the events of one task's commands."""
-    for initiated in run.unconfirmed:
+    for initiated in UNCONFIRMED.of(run):
         sent = initiated.signal_external_workflow_execution_initiated_event_attributes
         event = run.add_event(types.EVENT_TYPE_EXTERNAL_WORKFLOW_EXECUTION_SIGNALED)
         signaled = event.external_workflow_execution_signaled_event_attributes

@@ -123,7 +123,7 @@ def note_undelivered(run: WorkflowRun) -> None:
     run.state.uses_feeds = run.state.has_undelivered = True
     # A run that waits for its first task gets it no sooner.
     if not run.never_had_task:
-        run.has_news = True
+        run.needs_task = True
 
 
 def hold(run: WorkflowRun, held_by: ChannelSubscription, notification: wire.Notification) -> None:

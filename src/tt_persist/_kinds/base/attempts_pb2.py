@@ -1,0 +1,13 @@
+"""Generated from tt_persist/_kinds/base/attempts.proto by scripts/generate_proto.py. Do not edit."""
+
+from google.protobuf import descriptor_pool as _descriptor_pool
+from google.protobuf.internal import builder as _builder
+
+from temporalio.api.common.v1 import message_pb2 as _
+from temporalio.api.failure.v1 import message_pb2 as _
+from temporalio.api.workflow.v1 import message_pb2 as _
+
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%tt_persist/_kinds/base/attempts.proto\x12\rtt_persist.v1\x1a$temporal/api/common/v1/message.proto\x1a%temporal/api/failure/v1/message.proto\x1a&temporal/api/workflow/v1/message.proto"\xe1\t\n\x0fPendingActivity\x12\x1f\n\x0bactivity_id\x18\x01 \x01(\tR\nactivityId\x12#\n\ractivity_type\x18\x02 \x01(\tR\x0cactivityType\x12\x1d\n\ntask_queue\x18\x03 \x01(\tR\ttaskQueue\x12,\n\x12scheduled_event_id\x18\x04 \x01(\x03R\x10scheduledEventId\x12&\n\x0fscheduled_at_ns\x18\x05 \x01(\x03R\rscheduledAtNs\x12\x18\n\x07attempt\x18\x06 \x01(\x05R\x07attempt\x125\n\x17attempt_scheduled_at_ns\x18\x07 \x01(\x03R\x14attemptScheduledAtNs\x12\x1f\n\x0bbacking_off\x18\x08 \x01(\x08R\nbackingOff\x12"\n\rstarted_at_ns\x18\t \x01(\x03R\x0bstartedAtNs\x12\x1a\n\x08identity\x18\n \x01(\tR\x08identity\x12\x1d\n\nrequest_id\x18\x0b \x01(\tR\trequestId\x12/\n\x14schedule_to_close_ns\x18\x0c \x01(\x03R\x11scheduleToCloseNs\x12/\n\x14schedule_to_start_ns\x18\r \x01(\x03R\x11scheduleToStartNs\x12)\n\x11start_to_close_ns\x18\x0e \x01(\x03R\x0estartToCloseNs\x12!\n\x0cheartbeat_ns\x18\x0f \x01(\x03R\x0bheartbeatNs\x12F\n\x0cretry_policy\x18\x10 \x01(\x0b2#.temporal.api.common.v1.RetryPolicyR\x0bretryPolicy\x129\n\x19cancel_requested_event_id\x18\x11 \x01(\x03R\x16cancelRequestedEventId\x12M\n\x11heartbeat_details\x18\x12 \x01(\x0b2 .temporal.api.common.v1.PayloadsR\x10heartbeatDetails\x12&\n\x0fheartbeat_at_ns\x18\x13 \x01(\x03R\rheartbeatAtNs\x12C\n\x0clast_failure\x18\x14 \x01(\x0b2 .temporal.api.failure.v1.FailureR\x0blastFailure\x126\n\x18last_attempt_ended_at_ns\x18\x15 \x01(\x03R\x14lastAttemptEndedAtNs\x12<\n\x08priority\x18\x16 \x01(\x0b2 .temporal.api.common.v1.PriorityR\x08priority\x12\x19\n\x08build_id\x18\x17 \x01(\tR\x07buildId\x12M\n\x05pause\x18\x18 \x01(\x0b27.temporal.api.workflow.v1.PendingActivityInfo.PauseInfoR\x05pause\x12\x1b\n\twas_reset\x18\x19 \x01(\x08R\x08wasReset\x12\'\n\x0fdrops_heartbeat\x18\x1a \x01(\x08R\x0edropsHeartbeat\x12-\n\x12heartbeat_identity\x18\x1b \x01(\tR\x11heartbeatIdentityb\x06proto3')
+
+_builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, globals())
+_builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, "tt_persist._kinds.base.attempts_pb2", globals())

@@ -1,0 +1,144 @@
+"""The declaration of activities as a component, with their legal moves and their description."""
+
+from temporalio.api.enums.v1 import CommandType, PendingActivityState
+from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.workflow.v1 import PendingActivityInfo
+from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
+
+from tt_persist._api.fields import Fields
+from tt_persist._api.retry import retry_interval_ns
+from tt_persist._api.times import set_ns
+from tt_persist._kinds.base import attempts
+from tt_persist._kinds.base.attempts_pb2 import PendingActivity
+from tt_persist._kinds.base.moves import NONE
+from tt_persist._kinds.workflow.components.activities import commands, options, outcome, state
+from tt_persist._kinds.workflow.components.activities.state import (
+    ACTIVITIES,
+    ENDINGS,
+    dispatch_intent,
+)
+from tt_persist._kinds.workflow.machine.component import (
+    Command,
+    Component,
+    Lifecycle,
+)
+from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
+
+# Retries leave no events. The Started event is the last attempt's, written as the activity closes.
+_LIFECYCLE = Lifecycle.of(
+    "activity",
+    {
+        NONE: {types.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED: "scheduled"},
+        "scheduled": {
+            types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
+            types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
+            types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: NONE,
+        },
+        "cancel requested": {
+            types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
+            types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
+            types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: NONE,
+            types.EVENT_TYPE_ACTIVITY_TASK_CANCELED: NONE,
+        },
+        "started": dict.fromkeys(ENDINGS, NONE),
+    },
+    "scheduled_event_id",
+)
+_SHOWN_STATES = {
+    attempts.QUEUED: PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED,
+    attempts.BACKING_OFF: PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED,
+    attempts.RUNNING: PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
+    attempts.PAUSE_REQUESTED: PendingActivityState.PENDING_ACTIVITY_STATE_PAUSE_REQUESTED,
+    attempts.PAUSED: PendingActivityState.PENDING_ACTIVITY_STATE_PAUSED,
+}
+
+
+def _owed(run: WorkflowRun) -> list[WorkflowIntent]:
+    return [
+        dispatch_intent(run, activity)
+        for _, activity in ACTIVITIES.of(run).numbered()
+        if attempts.phase_of(activity) == attempts.QUEUED
+    ]
+
+
+def _count_work(run: WorkflowRun) -> tuple[int, int]:
+    counts = ACTIVITIES.of(run).count_by(attempts.phase_of)
+    return counts[attempts.QUEUED], counts[attempts.RUNNING] + counts[attempts.PAUSE_REQUESTED]
+
+
+def _describe(run: WorkflowRun, response: DescribeWorkflowExecutionResponse) -> None:
+    for _, activity in ACTIVITIES.of(run).numbered():
+        _fill_activity(activity, response.pending_activities.add(), run.step.now_ns)
+
+
+def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns: int) -> None:
+    info.activity_id, info.activity_type.name = activity.activity_id, activity.activity_type
+    info.attempt, info.maximum_attempts = activity.attempt, activity.retry_policy.maximum_attempts
+    info.last_worker_identity = activity.identity or activity.heartbeat_identity
+    copy_set(info, activity, "heartbeat_details", "last_failure", "priority")
+    info.state = _SHOWN_STATES[attempts.phase_of(activity)]
+    if activity.cancel_requested_event_id:
+        info.state = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
+    if activity.HasField("pause"):
+        info.paused = True
+        info.pause_info.CopyFrom(activity.pause)
+    for timestamp, at_ns in (
+        (info.scheduled_time, activity.attempt_scheduled_at_ns),
+        (info.last_started_time, activity.started_at_ns),
+        (info.last_heartbeat_time, activity.heartbeat_at_ns),
+        (info.last_attempt_complete_time, activity.last_attempt_ended_at_ns),
+        (info.expiration_time, attempts.deadlines_ns(activity)[0]),
+    ):
+        if at_ns:
+            set_ns(timestamp, at_ns)
+    waits = not activity.started_at_ns and not activity.cancel_requested_event_id
+    if waits and activity.backing_off and activity.attempt_scheduled_at_ns > now_ns:
+        set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)
+        since_ns = activity.last_attempt_ended_at_ns or now_ns
+        set_ns(info.current_retry_interval, activity.attempt_scheduled_at_ns - since_ns)
+    elif waits:
+        wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
+        set_ns(info.current_retry_interval, wait_ns)
+    info.activity_options.CopyFrom(options.current(activity))
+    info.activity_options.task_queue.normal_name = activity.task_queue
+    info.activity_options.task_queue.ClearField("kind")
+
+
+COMPONENT = Component(
+    collections=[ACTIVITIES],
+    lifecycle=_LIFECYCLE,
+    deadlines=outcome.DEADLINES,
+    commands=[
+        Command(
+            CommandType.COMMAND_TYPE_SCHEDULE_ACTIVITY_TASK,
+            "BAD_SCHEDULE_ACTIVITY_ATTRIBUTES",
+            commands.schedule,
+            Fields(
+                read="activity_id activity_type task_queue header input schedule_to_close_timeout "
+                "schedule_to_start_timeout start_to_close_timeout heartbeat_timeout retry_policy "
+                "request_eager_execution use_workflow_build_id priority",
+                refused={"session_options": "session_options"},
+            ),
+        ),
+        Command(
+            CommandType.COMMAND_TYPE_REQUEST_CANCEL_ACTIVITY_TASK,
+            "BAD_REQUEST_CANCEL_ACTIVITY_ATTRIBUTES",
+            commands.request_cancel,
+            Fields(read="scheduled_event_id"),
+        ),
+    ],
+    events={
+        types.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED: state.apply_scheduled,
+        types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: state.apply_cancel_requested,
+        types.EVENT_TYPE_WORKFLOW_TASK_FAILED: state.apply_task_failed,
+        **dict.fromkeys(ENDINGS, state.apply_ended),
+    },
+    starts=[types.EVENT_TYPE_ACTIVITY_TASK_STARTED],
+    endings=ENDINGS,
+    after_commands=commands.start_eagerly,
+    owed=_owed,
+    describe=_describe,
+    count_work=_count_work,
+)

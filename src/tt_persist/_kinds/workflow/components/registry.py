@@ -1,0 +1,35 @@
+"""The list of a workflow's components. A new one needs its module and a line here."""
+
+from tt_persist._kinds.workflow.components import (
+    children,
+    external,
+    markers,
+    problems,
+    properties,
+    signals,
+    timers,
+    updates,
+)
+from tt_persist._kinds.workflow.components.activities import component as activities
+from tt_persist._kinds.workflow.components.streams import component as streams
+from tt_persist._kinds.workflow.machine import closing, start, workflow_task
+from tt_persist._kinds.workflow.machine.component import Components
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
+
+# Events are applied, hooks run and equal deadlines are reached in this order. The core comes
+# first, and declares its own events and commands as any component does.
+COMPONENTS = WorkflowRun.components = Components(
+    start.COMPONENT,
+    workflow_task.COMPONENT,
+    closing.COMPONENT,
+    properties.COMPONENT,
+    problems.COMPONENT,
+    markers.COMPONENT,
+    timers.COMPONENT,
+    activities.COMPONENT,
+    updates.COMPONENT,
+    signals.COMPONENT,
+    streams.COMPONENT,
+    children.COMPONENT,
+    external.COMPONENT,
+)

@@ -1,0 +1,230 @@
+"""How a part of a workflow declares itself, and the tables by which the core dispatches to it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from temporalio.api.enums.v1 import ContinueAsNewInitiator, EventType
+from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskStartedEventAttributes
+from temporalio.api.protocol.v1 import Message
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
+from temporalio.api.workflowservice import v1 as api
+
+from tt_persist._api.fields import Fields
+from tt_persist._kinds.base import entries
+from tt_persist._kinds.base.moves import Moves
+from tt_persist._kinds.workflow.machine.fields import attributes_of
+from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
+from tt_persist.execution import StreamWrite
+
+if TYPE_CHECKING:
+    from tt_persist._kinds.workflow.machine.run import WorkflowRun
+
+_T = TypeVar("_T")
+_Type: TypeAlias = EventType.ValueType
+_Completion: TypeAlias = api.RespondWorkflowTaskCompletedRequest
+Apply: TypeAlias = Callable[["WorkflowRun", HistoryEvent], None]
+
+
+class Command(NamedTuple):
+    """A command that a worker can send when it completes a workflow task."""
+
+    command_type: int
+    cause_name: str
+    """The `WorkflowTaskFailedCause`, without its prefix, if `handle` raises `InvalidArgument`."""
+    handle: Callable[[WorkflowRun, Any, int], HistoryEvent]
+    """Takes the command's attributes and the ID of the WorkflowTaskCompleted event."""
+    fields: Fields
+    closes_run: bool = False
+    claims: Callable[[Any], bool] | None = None
+    """Picks out, by their attributes, the commands that it takes from the type's usual handler."""
+
+
+class MessageProtocol(NamedTuple):
+    """The handling of the protocol messages that a worker sends beside its commands."""
+
+    cause_name: str
+    handle: Callable[[WorkflowRun, Message], HistoryEvent | None]
+    needs_no_event: Callable[[Message], bool]
+
+
+class Lifecycle(NamedTuple):
+    """The orders in which a history may hold the events of one activity, timer or the like."""
+
+    moves: Moves[_Type]
+    subject_of: Callable[[HistoryEvent], Hashable]
+    """Tells which activity, timer or the like an event is about."""
+
+    @classmethod
+    def of(
+        cls,
+        noun: str,
+        table: Mapping[str, Mapping[_Type, str]],
+        subject: str | Callable[[HistoryEvent], Hashable] = lambda event: None,
+    ) -> Lifecycle:
+        """`subject` may name the attribute by which later events refer to the first one."""
+        moves = Moves(noun, table, EventType.Name)
+        if isinstance(subject, str):
+            return cls(moves, lambda event: getattr(attributes_of(event), subject, event.event_id))
+        return cls(moves, subject)
+
+
+class Deadlines(NamedTuple):
+    """The deadlines of a collection's entries. `run.expect` must be told of each new one."""
+
+    collection: entries.Collection[Any]
+    due_ns: Callable[[Any], int]
+    """Returns an entry's next deadline, or zero if it has none."""
+    reach: Callable[[WorkflowRun, str, Any], None]
+    """Takes the key and the entry, and must remove the entry or postpone its deadline."""
+    order: Callable[[Any], int] = lambda entry: 0
+    """Ranks the entries that are due at the same time."""
+
+
+class Reapply(NamedTuple):
+    """How a reset repeats an event that came after the reset point."""
+
+    repeat: Apply
+    is_wanted: Callable[[api.ResetWorkflowExecutionRequest], bool] | None = None
+    """Set for a caller's request. An outcome lacks it, and is taken from the base run only."""
+
+
+class TaskNeed(enum.IntEnum):
+    """Why a component wants a workflow task that no event has asked for. The greatest wins."""
+
+    NONE = 0
+    MESSAGES = 1
+    """It has messages for the worker, which a speculative task can carry."""
+    EVENTS = 2
+    """It has events to write in `before_task_start`."""
+    EVENTS_AFTER_COMMIT = 3
+    """It has such events, and cannot write them until this transition has been committed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Volatile(Generic[_T]):
+    """A value that a component keeps in memory only, for as long as the run is cached."""
+
+    new: Callable[[], _T]
+
+    def of(self, run: WorkflowRun) -> _T:
+        value: _T = run.volatile.setdefault(self, self.new())
+        return value
+
+
+@dataclass(frozen=True, eq=False)
+class Scratch(Generic[_T]):
+    """A value that a component keeps until the transition is committed or rolled back."""
+
+    new: Callable[[], _T]
+
+    def of(self, run: WorkflowRun) -> _T:
+        value: _T = run.scratch.setdefault(self, self.new())
+        return value
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Component:
+    """Everything that the core of a workflow knows about one of its parts."""
+
+    # Its state. The component is in use in a run that has any of it.
+    collections: Sequence[entries.Collection[Any]] = ()
+    volatile: Sequence[Volatile[Any]] = ()
+    flag: str = ""
+    """The name of a field of `WorkflowState` that is set while the component is in use."""
+
+    # What is dispatched to it by the type of a command or of an event.
+    commands: Sequence[Command] = ()
+    messages: MessageProtocol | None = None
+    events: Mapping[_Type, Apply] = field(default_factory=dict)
+    """The change that each event makes to the state. A buffered event's ID is zero."""
+    claims: Callable[[HistoryEvent], bool] | None = None
+    """Limits `events` to those that it picks out, which no other component then sees."""
+    lifecycle: Lifecycle | None = None
+    starts: Collection[_Type] = ()
+    endings: Collection[_Type] = ()
+    """Events that leave the buffer last, and then learn the ID of their event among `starts`."""
+    on_numbered: Mapping[_Type, Apply] = field(default_factory=dict)
+    """Runs when a buffered event, which has been applied already, gets its ID."""
+    reapply: Mapping[_Type, Reapply] = field(default_factory=dict)
+    deadlines: Deadlines | None = None
+
+    # Hooks around a workflow task. These and the next group run only if the component is in use.
+    task_need: Callable[[WorkflowRun], TaskNeed] | None = None
+    before_task_start: Callable[[WorkflowRun], None] | None = None
+    """May write events, which precede those of the task that are not yet in the history."""
+    advise: Callable[[WorkflowRun, WorkflowTaskStartedEventAttributes], None] | None = None
+    """Adds to the history's size, or to the reasons to continue as new."""
+    after_commands: (
+        Callable[[WorkflowRun, _Completion, api.RespondWorkflowTaskCompletedResponse], None] | None
+    ) = None
+    """Runs when all of a task's commands have been handled, if the run is still open."""
+    on_bad_command: Callable[[WorkflowRun], None] | None = None
+    on_task_failed: Callable[[WorkflowRun, api.RespondWorkflowTaskFailedRequest], None] | None = (
+        None
+    )
+
+    # Hooks on the run as a whole.
+    on_close: Callable[[WorkflowRun], None] | None = None
+    on_delete: Callable[[WorkflowRun], None] | None = None
+    owed: Callable[[WorkflowRun], Iterable[WorkflowIntent]] | None = None
+    """Returns the transfer tasks on which the open run's pending work depends."""
+    resume: Callable[[WorkflowRun], None] | None = None
+    """Does what a rebuilt run needs in order to go on, besides `owed` and `deadlines`."""
+    describe: Callable[[WorkflowRun, api.DescribeWorkflowExecutionResponse], None] | None = None
+    summarize: Callable[[WorkflowRun, WorkflowExecutionInfo], None] | None = None
+    """Adds what both the description and the visibility record show."""
+    applied_requests: Callable[[WorkflowRun], Iterable[tuple[bytes, str]]] | None = None
+    """Returns the kind and the ID of each request that later runs must know as a repeat."""
+    count_work: Callable[[WorkflowRun], tuple[int, int]] | None = None
+    """Counts, for a test clock, the tasks that wait for a worker and those that are running."""
+    held_bytes: Callable[[WorkflowRun], int] | None = None
+    stream_removals: Callable[[WorkflowRun], Iterable[StreamWrite]] | None = None
+
+    on_successor: (
+        Callable[[WorkflowRun, WorkflowRun, ContinueAsNewInitiator.ValueType, bool], None] | None
+    ) = None
+    """Runs, in use or not, when the chain goes on. The flag marks a continue-as-new command."""
+
+
+class Components:
+    """The tables that are derived, once, from the list of components."""
+
+    def __init__(self, *components: Component) -> None:
+        self.all = components
+        self.collections = [each for part in components for each in part.collections]
+        self.marks = [
+            (part, {*(each.letter for each in part.collections), *part.volatile}, part.flag)
+            for part in components
+        ]
+        self.commands: dict[int, list[Command]] = {}
+        for command in (each for part in components for each in part.commands):
+            self.commands.setdefault(command.command_type, []).append(command)
+            self.commands[command.command_type].sort(key=lambda each: each.claims is None)
+        (self.messages,) = (part.messages for part in components if part.messages)
+        self.deadlines = [part.deadlines for part in components if part.deadlines]
+        self.on_numbered = {t: hook for part in components for t, hook in part.on_numbered.items()}
+        self.reapply = {t: how for part in components for t, how in part.reapply.items()}
+        self.starts = {t for part in components for t in part.starts}
+        self.endings = {t for part in components for t in part.endings}
+        self.appliers: dict[_Type, list[Apply]] = {}
+        self.claimants: dict[_Type, Component] = {}
+        self.lifecycles: dict[_Type, Lifecycle] = {}
+        for part in components:
+            for event_type, apply in part.events.items():
+                if part.claims:
+                    self.claimants[event_type] = part
+                else:
+                    self.appliers.setdefault(event_type, []).append(apply)
+            if part.lifecycle and not part.claims:
+                for allowed in part.lifecycle.moves.table.values():
+                    self.lifecycles |= dict.fromkeys(allowed, part.lifecycle)
+        for event_type in self.lifecycles:
+            self.appliers.setdefault(event_type, [])
+
+    def claimant_of(self, event: HistoryEvent) -> Component | None:
+        part = self.claimants.get(event.event_type)
+        return part if part and part.claims and part.claims(event) else None
