@@ -19,7 +19,7 @@ class Bystander:
         self._process = process
 
     async def seconds(self):
-        """How long each workflow has taken since the last call, including the one under way."""
+        """Return the time of each workflow since the last call, including the one under way."""
         self._process.stdin.write(b"\n")
         line = await self._process.stdout.readline()
         assert line, "the bystander has failed"

@@ -11,19 +11,17 @@ from benchmarks.conftest import RATIOS_KEY
 
 def draw(ratios, path):
     measures = [measure.partition(" (")[0] for measure in ratios]
-    achieved, targets = zip(*ratios.values(), strict=True)
+    achieved = list(ratios.values())
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(8, 0.9 + 0.42 * len(ratios)), layout="constrained")
-    bars = axes.barh(measures, achieved, color="#2f6f8f", height=0.6, label="measured")
+    bars = axes.barh(measures, achieved, color="#2f6f8f", height=0.6)
     axes.bar_label(bars, fmt="%.1fx", padding=6)
-    axes.scatter(targets, measures, marker="|", s=320, color="#f0a030", zorder=3, label="target")
-    axes.set(xscale="log", xlim=(1, 1.8 * max(*achieved, *targets)))
+    axes.set(xscale="log", xlim=(1, 1.8 * max(achieved)))
     axes.set_xlabel("Times better than Temporal's tuned server")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.xaxis.set_minor_formatter("")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper right", frameon=False, markerscale=0.6)
     path.parent.mkdir(exist_ok=True)
     figure.savefig(path, metadata={"Date": None})
     print(f"Drew {path}")

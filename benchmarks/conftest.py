@@ -1,4 +1,8 @@
-"""Databases for the benchmarks, found as for the tests, and the lines they print at the end."""
+"""The fixtures of the benchmarks: the tests' databases, and the results printed at the end.
+
+A benchmark named `test_measure_...` only reports figures. Any other fails if the property in its
+name does not hold.
+"""
 
 import pytest
 
@@ -11,25 +15,25 @@ from tests.conftest import (  # noqa: F401
     sqlite_url,
 )
 
-RATIOS_KEY = "tt_persist/ratios"
+RATIOS_KEY = "tt_persist/times-better"
 _LINES = pytest.StashKey[list[str]]()
 
 
 @pytest.fixture
 def report(request):
-    """Call it with a line of results, to be printed after the run."""
+    """Give a function that takes a line of results, to be printed after the run."""
     return request.config.stash.setdefault(_LINES, []).append
 
 
 @pytest.fixture
 def compare(request, report):
-    """Reports a cost or a rate beside Temporal's, and keeps the ratio for the chart."""
+    """Give a function that reports a figure beside Temporal's, and keeps the ratio to chart."""
 
-    def compare(measure, ours, theirs, *, target, higher_is_better=False):
+    def compare(measure, ours, theirs, *, higher_is_better=False):
         ratio = ours / theirs if higher_is_better else theirs / ours
-        report(f"{measure}: {ours:,.2f} against {theirs:,.2f}, {ratio:.1f}x (target {target}x)")
+        report(f"{measure}: {ours:,.2f} against {theirs:,.2f}, {ratio:.1f}x")
         ratios = request.config.cache.get(RATIOS_KEY, {})
-        request.config.cache.set(RATIOS_KEY, ratios | {measure: [ratio, target]})
+        request.config.cache.set(RATIOS_KEY, ratios | {measure: ratio})
 
     return compare
 

@@ -31,14 +31,14 @@ async def timed(job, count, concurrency):
     """Await `job()` so many times, with so many under way at once."""
     durations, turns = [], iter(range(count))
 
-    async def lane():
+    async def repeat():
         for _ in turns:
             began = time.perf_counter()
             await job()
             durations.append(time.perf_counter() - began)
 
     began = time.perf_counter()
-    await asyncio.gather(*(lane() for _ in range(concurrency)))
+    await asyncio.gather(*(repeat() for _ in range(concurrency)))
     return Round(count / (time.perf_counter() - began), *percentiles_ms(durations))
 
 
@@ -92,7 +92,7 @@ class Driver:
         return task
 
     async def one_activity_workflow(self):
-        """100 bytes go through an activity and come back as the result. Needs `working`."""
+        """Send 100 bytes through an activity, and check the result. Call it inside `working`."""
         sent = Payloads(
             payloads=[{"metadata": {"encoding": b"json/plain"}, "data": _random_json(100)}]
         )

@@ -27,7 +27,7 @@ _LONG_TASK = commands.duration(120)
 
 
 def connect(address, compression=GrpcCompression.NONE):
-    """Compressing random payloads would make the client the bottleneck."""
+    # Compressing random payloads would make the client the bottleneck.
     quiet = PayloadLimitsConfig(payloads_warn_size=2 * LARGE_BYTES)
     return Client.connect(address, grpc_compression=compression, payload_limits=quiet)
 
@@ -40,7 +40,7 @@ class Scene:
         self.http_url, self.database_url, self.leftovers = http_url, database_url, leftovers
 
     async def begin(self):
-        """Start a workflow on a queue of its own. Returns the queue's driver and the first task."""
+        """Start a workflow on a queue of its own. Return the queue's driver and the first task."""
         driver = Driver(self.client)
         await driver.start(workflow_task_timeout=_LONG_TASK)
         return driver, await driver.next_workflow_task()
@@ -170,7 +170,7 @@ async def concurrent_compressed_starts(scene):
 
 
 async def _start_together(client, given):
-    """Each must succeed, with no more retries than the SDK makes by itself."""
+    """Start workflows at once. Each must succeed, with no more retries than the SDK's own."""
     driver = Driver(client)
     await asyncio.gather(*(driver.start(input=given) for _ in range(scaled(300))))
 

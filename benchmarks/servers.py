@@ -44,7 +44,7 @@ class Running:
 
 
 def cpu_seconds(root):
-    """Of a process and its descendants, living or ended."""
+    """Return the CPU time of a process and its descendants, living or ended."""
     total = 0.0
     for process in (root, *root.children(recursive=True)):
         with contextlib.suppress(psutil.NoSuchProcess):

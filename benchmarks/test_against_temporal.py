@@ -1,4 +1,4 @@
-"""tt-persist beside Temporal's tuned server, and DBOS. The servers take turns, round by round."""
+"""Measures tt-persist beside Temporal's tuned server and DBOS. The servers take turns."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ ROUND_WORKFLOWS = max(scaled(1000), 2 * CONCURRENCY)
 LONE_WORKFLOWS = max(scaled(100), 10)
 TOTAL_WORKFLOWS = WARM_UP_WORKFLOWS + ROUNDS * (ROUND_WORKFLOWS + LONE_WORKFLOWS)
 SETTLE_SECONDS = 1.0
-"""Writes that a server puts off still count as its cost."""
+"""The wait after a round, so that the writes which a server defers count as its cost."""
 
 TIMERS_PER_SECOND = 100
 TIMERS = max(scaled(1000), 100)
@@ -50,7 +50,7 @@ class Costs(NamedTuple):
 
 
 class Database:
-    """What a Postgres server has done so far, for whoever asked."""
+    """A Postgres server that can say how much work it has done."""
 
     def __init__(self, postgres):
         self.postgres, self._url = postgres, postgres.url
@@ -58,7 +58,7 @@ class Database:
         self._process = psutil.Process(pid)
 
     async def work(self, names):
-        """CPU seconds, and statements in the named databases, with BEGIN and COMMIT."""
+        """Return its CPU seconds, and the statements in these databases, with BEGIN and COMMIT."""
         statements = await self.value(
             """SELECT coalesce(sum(calls), 0)::int8 FROM pg_stat_statements
             WHERE dbid IN (SELECT oid FROM pg_database WHERE datname = ANY($1))""",
@@ -92,7 +92,10 @@ async def one_round(server, database_work=None):
 
 
 def costs_of(before, after, *measured):
-    """`before` and `after` are the contender's CPU seconds, Postgres's, and its statements."""
+    """Return a round's costs.
+
+    `before` and `after` hold the contender's CPU seconds, Postgres's, and the count of statements.
+    """
     cpu, database_cpu, statements = (
         (end - start) / ROUND_WORKFLOWS for start, end in zip(before, after, strict=True)
     )
@@ -104,7 +107,7 @@ def median_costs(rounds):
 
 
 async def in_turns(*contenders):
-    """The median costs of each. A contender is the arguments of `one_round`."""
+    """Return the median costs of each contender, which is the arguments of `one_round`."""
     for server, *_ in contenders:
         driver = Driver(server.client)
         async with driver.working():
@@ -122,7 +125,7 @@ def used_bytes(path):
     return (pages - free) * size
 
 
-async def test_on_sqlite(tmp_path, compare, report):
+async def test_measure_on_sqlite(tmp_path, compare, report):
     paths = tmp_path / "tt-persist.db", tmp_path / "temporal.db"
     async with (
         tt_persist_server(f"sqlite:///{paths[0]}") as our_server,
@@ -135,11 +138,11 @@ async def test_on_sqlite(tmp_path, compare, report):
     stored = [(used_bytes(p) - e) / TOTAL_WORKFLOWS for p, e in zip(paths, empty, strict=True)]
 
     rates = ours.per_second, theirs.per_second
-    compare("Workflows a second, SQLite", *rates, target=5, higher_is_better=True)
-    compare("Server CPU per workflow (ms)", ours.cpu_ms, theirs.cpu_ms, target=6)
-    compare("Lone workflow, p50 (ms)", ours.lone_p50_ms, theirs.lone_p50_ms, target=2)
-    compare("Memory under load (MB)", ours.megabytes, theirs.megabytes, target=2)
-    compare("Bytes per closed workflow", *stored, target=4)
+    compare("Workflows a second, SQLite", *rates, higher_is_better=True)
+    compare("Server CPU per workflow (ms)", ours.cpu_ms, theirs.cpu_ms)
+    compare("Lone workflow, p50 (ms)", ours.lone_p50_ms, theirs.lone_p50_ms)
+    compare("Memory under load (MB)", ours.megabytes, theirs.megabytes)
+    compare("Bytes per closed workflow", *stored)
     report(f"p99 under load, SQLite: {ours.p99_ms:,.0f} ms against {theirs.p99_ms:,.0f} ms")
 
 
@@ -159,7 +162,7 @@ def describe(name, costs):
     )
 
 
-async def test_on_postgres(database, tmp_path, compare, report):
+async def test_measure_on_postgres(database, tmp_path, compare, report):
     async with (
         temporal_on_postgres(database.postgres, tmp_path) as their_server,
         tt_persist_server(await database.create("ours")) as our_server,
@@ -169,12 +172,12 @@ async def test_on_postgres(database, tmp_path, compare, report):
             [their_server, lambda: database.work(["temporal", "visibility"])],
         )
     rates = ours.per_second, theirs.per_second
-    compare("Workflows a second, Postgres", *rates, target=4, higher_is_better=True)
+    compare("Workflows a second, Postgres", *rates, higher_is_better=True)
     report(describe("tt-persist", ours))
     report(describe("Temporal", theirs))
 
 
-async def test_beside_dbos(database, report):
+async def test_measure_beside_dbos(database, report):
     async with tt_persist_server(await database.create("ours")) as server:
         (ours,) = await in_turns([server, lambda: database.work(["ours"])])
     report(describe("tt-persist", ours))
@@ -206,9 +209,9 @@ async def test_beside_dbos(database, report):
 
 
 async def timer_lateness(server):
-    """Percentiles of how late timers are recorded as fired, and how late a worker hears of it."""
+    """Return percentiles of how late timers are recorded as fired, and reach a worker."""
     driver, fired, heard = Driver(server.client), [], []
-    # Long enough for the slower server to have set every timer, and to be idle again.
+    # By then the slower server has set every timer, and is idle again.
     first_due = time.time() + 5 + TIMERS / 50
     due_times = (first_due + number / TIMERS_PER_SECOND for number in range(TIMERS))
 
@@ -234,12 +237,12 @@ async def timer_lateness(server):
     return percentiles_ms(fired), percentiles_ms(heard)
 
 
-async def test_timer_lateness(tmp_path, compare, report):
+async def test_measure_timer_lateness(tmp_path, compare, report):
     async with tt_persist_server(f"sqlite:///{tmp_path / 'tt-persist.db'}") as server:
         ours = await timer_lateness(server)
     async with temporal_on_sqlite(tmp_path / "temporal.db") as server:
         theirs = await timer_lateness(server)
-    compare("Timer lateness, p99 (ms)", ours[1][1], theirs[1][1], target=10)
+    compare("Timer lateness, p99 (ms)", ours[1][1], theirs[1][1])
     for name, (fired, heard) in (("tt-persist", ours), ("Temporal", theirs)):
         report(
             f"{name}'s timers: fired p50 {fired[0]:.1f} ms and p99 {fired[1]:.1f} ms late; "

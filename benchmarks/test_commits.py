@@ -1,4 +1,4 @@
-"""Fenced commits through the store API. `BENCH_SCALE=0.1` makes a quick run."""
+"""Measures fenced commits through the store API. `BENCH_SCALE=0.1` makes a quick run."""
 
 import asyncio
 import contextlib
@@ -41,7 +41,7 @@ def bench(db_url):
 
 
 async def plan(store, writers, commits):
-    """Each writer's commits, made before the clock starts."""
+    """Return each writer's commits, which are made before the clock starts."""
     leases = [await store.take_shard(n + 1, "bench") for n in range(SHARDS)]
     workflows = max(1, round(commits * SCALE / COMMITS_PER_WORKFLOW / writers))
     return [
@@ -61,7 +61,7 @@ async def commits_per_second(store, plans):
 
 
 @pytest.mark.parametrize("writers", [1, 64])
-def test_fenced_commits(benchmark, bench, report, writers):
+def test_measure_commit_rates(benchmark, bench, report, writers):
     grouped, baseline = bench.open().executions, None
     if bench.backend != "memory":
         bench.run(stop_grouping(alone := bench.open()))
@@ -138,7 +138,7 @@ class Contest:
 
 
 @pytest.mark.parametrize("owners", [2, 8])
-def test_owners_contending_for_leases(benchmark, bench, report, owners):
+def test_measure_commits_while_owners_contend(benchmark, bench, report, owners):
     if bench.backend == "memory":
         contest = Contest([bench.open().executions] * owners)
     else:

@@ -1,9 +1,8 @@
-"""The engines on Postgres while leases are stolen and hosts die. `BENCH_SCALE=0.2` is quick."""
+"""Measures the engines on Postgres while leases are stolen and hosts are killed."""
 
 import asyncio
 import contextlib
 import itertools
-import os
 import random
 import signal
 import statistics
@@ -12,6 +11,7 @@ import time
 import pytest
 
 from benchmarks.engine_load import EngineLoad
+from benchmarks.scale import SCALE
 from tests.rpc.waiting import eventually
 from tests.server.processes import spawn
 from tt_persist import open_stores
@@ -19,7 +19,6 @@ from tt_persist.testing import Cluster
 
 uvloop = pytest.importorskip("uvloop")
 
-SCALE = float(os.environ.get("BENCH_SCALE", "1"))
 SHARDS = 16
 WORKFLOWS_IN_FLIGHT = 64
 THEFT_INTERVAL_SECONDS = 0.1
@@ -29,14 +28,14 @@ KILLS = max(1, round(5 * SCALE))
 
 
 async def throughput(load):
-    """Workflows a second, over one round."""
+    """Return the workflows completed each second, over one round."""
     before, began = load.completed, time.perf_counter()
     await asyncio.sleep(ROUND_SECONDS)
     return (load.completed - before) / (time.perf_counter() - began)
 
 
 async def steal_for_a_round(load, thief, shard_ids):
-    """For each theft, the time from its beginning until the shard acknowledges a write again."""
+    """Return, for each theft, the time until the shard acknowledges a write again."""
 
     async def steal(shard_id):
         began = time.perf_counter()
@@ -78,19 +77,19 @@ async def contend(url, shard_ids):
     ("victim", "shard_ids"),
     [("each shard in turn", range(1, SHARDS + 1)), ("always the same shard", [1])],
 )
-def test_throughput_while_shards_are_stolen(postgres_url, report, victim, shard_ids):
+def test_measure_throughput_while_shards_are_stolen(postgres_url, report, victim, shard_ids):
     calm, contended, seconds = uvloop.run(contend(postgres_url, itertools.cycle(shard_ids)))
     percentiles = statistics.quantiles(seconds, n=100, method="inclusive")
     report(
         f"engines, {victim} stolen every {THEFT_INTERVAL_SECONDS * 1000:.0f} ms: "
-        f"{contended:,.0f} workflows/s, {contended / calm:.2f}x calm ({calm:,.0f}/s; target 0.80x);"
+        f"{contended:,.0f} workflows/s, {contended / calm:.2f}x calm ({calm:,.0f}/s);"
         f" {len(seconds)} take-overs, p50 {percentiles[49] * 1000:.0f} ms, "
         f"p99 {percentiles[98] * 1000:.0f} ms"
     )
 
 
 async def kill_hosts(url):
-    """For each `kill -9`, the time until every shard acknowledges a write again."""
+    """Return, for each `kill -9`, the time until every shard acknowledges a write again."""
     options = {"frontend": 0, "history": 0, "heartbeats": True, "grpc": True}
     async with Cluster(url, shards=SHARDS, **options) as cluster:
         load, recovery_seconds = EngineLoad(cluster), []
@@ -107,7 +106,7 @@ async def kill_hosts(url):
                 victim = processes.enter_context(spawn(*command))
                 await victim.serving()
                 await eventually(shards_are_shared)
-                # At any point between two heartbeats.
+                # The kill comes at any point between two heartbeats.
                 await asyncio.sleep(1 + random.random())
                 victim.popen.send_signal(signal.SIGKILL)
                 writes = map(load.seconds_to_write, range(1, SHARDS + 1))
@@ -115,10 +114,9 @@ async def kill_hosts(url):
     return recovery_seconds
 
 
-def test_recovery_from_a_killed_host(postgres_url, report):
+def test_measure_recovery_from_a_killed_host(postgres_url, report):
     seconds = uvloop.run(kill_hosts(postgres_url))
     report(
         f"engines, one of two History processes killed {len(seconds)} times: every shard writes "
-        f"again after {statistics.median(seconds):.1f} s, at worst {max(seconds):.1f} s "
-        "(target 5 s)"
+        f"again after {statistics.median(seconds):.1f} s, at worst {max(seconds):.1f} s"
     )

@@ -1,4 +1,4 @@
-"""Throughput beside 100,000 sleeping workflows and a backlog of 1,000,000 tasks, both at once."""
+"""Throughput holds beside 100,000 sleeping workflows and a backlog of 1,000,000 tasks."""
 
 import asyncio
 import statistics
@@ -24,6 +24,8 @@ SLEEPERS = scaled(100_000)
 ACTIVITIES_PER_WORKFLOW = 100
 BACKLOG = scaled(10_000) * ACTIVITIES_PER_WORKFLOW
 UNSERVED = "unserved"
+MIN_SHARE = 0.6
+"""The share of an empty database's throughput to keep. A scan of what waits leaves far less."""
 
 
 async def fill(driver):
@@ -51,17 +53,18 @@ async def throughput(server):
         return (await timed(driver.one_activity_workflow, ROUND_WORKFLOWS, CONCURRENCY)).per_second
 
 
-async def against_empty(heavy, empty_url):
+async def share_of_empty(heavy, empty_url, report):
     async with tt_persist_server(empty_url, "--shards=4") as empty:
         # The first round warms both up.
         rounds = [(await throughput(heavy), await throughput(empty)) for _ in range(1 + ROUNDS)][1:]
         megabytes = heavy.megabytes(), empty.megabytes()
     share = statistics.median(burdened / free for burdened, free in rounds)
-    return (
+    report(
         f"{empty_url.partition(':')[0]} with {SLEEPERS:,} sleeping workflows and {BACKLOG:,} "
-        f"waiting tasks: {share:.0%} of the throughput without them (target 90%), "
+        f"waiting tasks: {share:.0%} of the throughput without them, "
         f"in {megabytes[0]:.0f} MB against {megabytes[1]:.0f} MB"
     )
+    return share
 
 
 async def test_throughput_holds(tmp_path, sqlite_url, postgres_server_url, report):
@@ -69,13 +72,14 @@ async def test_throughput_holds(tmp_path, sqlite_url, postgres_server_url, repor
     async with tt_persist_server(heavy_url, "--shards=4") as heavy:
         await fill(Driver(heavy.client))
         await until_tasks_are_handed_on(heavy_url)
-        report(await against_empty(heavy, sqlite_url))
+        on_sqlite = await share_of_empty(heavy, sqlite_url, report)
 
     # A copy is much quicker than filling it again.
     with fresh_schema(postgres_server_url) as copy_url, fresh_schema(postgres_server_url) as url:
         subprocess.run([EXECUTABLE, "db", "copy", heavy_url, copy_url], check=True)
         async with tt_persist_server(copy_url) as heavy:
-            report(await against_empty(heavy, url))
+            on_postgres = await share_of_empty(heavy, url, report)
             draining = Driver(heavy.client, UNSERVED).echo_next_activity
             drained = await timed(draining, scaled(3000), CONCURRENCY)
             report(f"the backlog drains at {drained.per_second:,.0f} tasks/s, on Postgres")
+    assert on_sqlite >= MIN_SHARE and on_postgres >= MIN_SHARE

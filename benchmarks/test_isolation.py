@@ -18,14 +18,14 @@ from tt_persist._api.limits import MIB, Limits
 _CALM_SECONDS = 2
 _SAMPLE_SECONDS = 0.02
 _WORKING_BYTES = 96 * MIB
-"""Allowed under any load, for the database driver, the queues and what the allocator keeps."""
+"""The memory allowed under any load, for the database driver, the queues and the allocator."""
 _COPIES = 4
-"""Of a request that is being served: received, parsed, as an event, and serialised."""
+"""The copies of a request that is being served: received, parsed, as an event, and serialised."""
 _LEVEL_BYTES = 48 * MIB
 """The last round's peak may pass the earlier ones by this much, as the cache may be filling."""
 _CACHE_BYTES = Limits().cache_bytes
 _SERVED_BYTES = _COPIES * 16 * MIB
-"""For the large requests of one connection."""
+"""The memory that the large requests of one connection may take while they are served."""
 
 
 class Load(NamedTuple):
@@ -79,14 +79,16 @@ async def peak_bytes_during(work, process):
             peak = max(peak, process.memory_info().rss)
             time.sleep(_SAMPLE_SECONDS)
 
-    # In a thread, since the load may keep this loop busy.
+    # A thread takes the samples, since the load may keep this loop busy.
     await asyncio.gather(working, asyncio.to_thread(sample))
     return peak
 
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("load", LOADS, ids=lambda load: load.play_round.__name__)
-async def test_under_load(load, database_url, report, unprinted_heading):
+async def test_a_bystander_stays_prompt_and_memory_levels_off(
+    load, database_url, report, unprinted_heading
+):
     # With one shard, the bystander shares every queue with the load.
     flags = ("--db", database_url, "--port=0", "--http-port=0", "--shards=1")
     async with contextlib.AsyncExitStack() as stack:

@@ -20,7 +20,7 @@ from benchmarks.scale import scaled
 
 SHORT_EVENTS, LONG_EVENTS = 100, scaled(10_000)
 ROUNDS = max(scaled(41), 11)
-MOST_RATIO = 1.5
+MAX_RATIO = 1.5
 QUEUE = "steps"
 PATIENCE = timedelta(minutes=1)
 
@@ -47,7 +47,7 @@ class Stepper:
 
 
 async def step(handle):
-    """Returns the length of the history."""
+    """Take one step, and return the length of the history."""
     await handle.signal(Stepper.nudge)
     return await handle.execute_update(Stepper.advance)
 
@@ -68,7 +68,7 @@ async def cost_seconds(handle, clocks):
 
 
 async def take_turns(address, clocks):
-    """Each round's costs: of a fresh short run, then of the long one."""
+    """Return each round's costs: those of a fresh short run, then those of the long one."""
     client = await Client.connect(address)
     async with Worker(
         client,
@@ -86,7 +86,7 @@ async def take_turns(address, clocks):
 
 
 async def measure(url):
-    """The worker has a thread of its own, so that its cost cannot hide the server's."""
+    # The worker has a thread of its own, so that its cost cannot hide the server's.
     clocks = {
         "elapsed": time.CLOCK_MONOTONIC,
         "CPU of the server's loop": time.pthread_getcpuclockid(threading.get_ident()),
@@ -108,4 +108,4 @@ def test_a_step_costs_the_same_in_a_long_history(benchmark, sql_url, report):
             f"{sql_url.partition(':')[0]}, {name}: {short * 1000:.2f} ms at {SHORT_EVENTS:,} "
             f"events, {long * 1000:.2f} ms at {LONG_EVENTS:,}: {long / short:.2f}x"
         )
-    assert all(long <= MOST_RATIO * short for short, long in medians.values())
+    assert all(long <= MAX_RATIO * short for short, long in medians.values())

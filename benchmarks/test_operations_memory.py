@@ -25,11 +25,11 @@ from tt_persist.execution import (
 from tt_persist.testing.postgres import fresh_schema
 
 RUN_COUNTS = (scaled(10_000), scaled(100_000))
-MOST_GROWTH = 1.5
-# Closed, asleep, with a row for an entry, and with tasks in its shard's queue.
+MAX_GROWTH = 1.5
+# The runs to clone: a closed one, a sleeping one, one with an entry, and one with queued tasks.
 MODELS = ("completed", "sleeping-0", "described", "undispatched")
 
-# The child's own figure: what its parent is told includes the parent's memory at the fork.
+# The child reports its own peak, since `getrusage` would include the parent's memory at the fork.
 MEASURED = """
 import atexit, re, sys
 from tt_persist._server.cli import main
@@ -87,7 +87,7 @@ async def seed(directory, run_count):
 
 
 def measure(*arguments):
-    """Peak megabytes, and seconds."""
+    """Run a `db` command, and return its peak megabytes and its seconds."""
     began = time.perf_counter()
     command = [sys.executable, "-c", MEASURED, "db", *map(str, arguments)]
     done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
@@ -119,4 +119,4 @@ def test_memory_does_not_grow_with_the_database(postgres_server_url, tmp_path, r
             f"db {name}: {small[0]:.0f} MB at {RUN_COUNTS[0]:,} runs, {large[0]:.0f} MB at "
             f"{RUN_COUNTS[1]:,} ({large[0] / small[0]:.2f}x); {small[1]:.1f} s and {large[1]:.1f} s"
         )
-    assert all(large[0] <= MOST_GROWTH * small[0] for small, large in figures.values())
+    assert all(large[0] <= MAX_GROWTH * small[0] for small, large in figures.values())

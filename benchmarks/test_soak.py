@@ -1,4 +1,7 @@
-"""Fifteen minutes of steady load on Postgres, with closed workflows expiring all the while."""
+"""Under fifteen minutes of steady load on Postgres, retention keeps the database level.
+
+Latency and the server's memory are reported, and not judged.
+"""
 
 import asyncio
 import dataclasses
@@ -21,16 +24,16 @@ from tt_persist.testing.postgres import LocalPostgres
 pytestmark = pytest.mark.timeout(1200)
 
 WORKFLOWS_PER_SECOND = 100
-"""Steady, since the runs that are kept, and so the database's size, follow the rate."""
+"""The rate is fixed, because the number of runs kept, and so the database's size, follows it."""
 WINDOWS = 15
 WINDOW_SECONDS = max(scaled(60), 3)
 RETENTION_SECONDS = scaled(30)
-"""Shorter than a client may ask for, so it is set in the store."""
+"""This retention is shorter than a client may ask for, so it is set in the store."""
 
 SETTLED_SECONDS = 300
 """By then the first runs and their tombstones have gone, and autovacuum has freed their space."""
-MOST_ROWS_PER_WORKFLOW = 0.25
-MOST_BYTES_PER_WORKFLOW = 100
+MAX_ROWS_PER_WORKFLOW = 0.25
+MAX_BYTES_PER_WORKFLOW = 100
 """A workflow that left one row behind would cost about 400."""
 
 _SIZES = """
@@ -66,7 +69,7 @@ async def shorten_retention(url):
         await stores.namespaces.update(dataclasses.replace(namespace, **changes))
 
 
-async def test_nothing_drifts(report):
+async def test_the_database_stops_growing(report):
     with LocalPostgres() as postgres:
         await shorten_retention(postgres.url)
         connection = await asyncpg.connect(postgres.url)
@@ -104,4 +107,4 @@ async def test_nothing_drifts(report):
         pytest.skip(f"too short to judge growth, which is measured from {SETTLED_SECONDS} s on")
     rows, size_bytes = (growth_per_workflow(settled, field) for field in ("rows", "size_bytes"))
     report(f"Once settled, each workflow added {rows:.2f} rows and {size_bytes:.0f} bytes")
-    assert rows < MOST_ROWS_PER_WORKFLOW and size_bytes < MOST_BYTES_PER_WORKFLOW
+    assert rows < MAX_ROWS_PER_WORKFLOW and size_bytes < MAX_BYTES_PER_WORKFLOW

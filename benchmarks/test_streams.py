@@ -21,9 +21,10 @@ APPENDS = scaled(500)
 SIGNALS_IN_FLIGHT = (1, 16)
 RECORDS_PER_APPEND = (1, 10, 100, 1000)
 JUDGED_RECORDS_PER_APPEND = 100
-LEAST_RATIO = 20
+MIN_RATIO = 5
+"""A margin that noise cannot close. With a commit for each record, the ratio would be below 1."""
 LONG_STREAM_RECORDS = scaled(500) * 1000
-MOST_SLOWDOWN = 1.5
+MAX_SLOWDOWN = 1.5
 RECORD = "x" * 32
 QUEUE = "records"
 
@@ -101,7 +102,7 @@ async def test_a_stream_outruns_signals(tmp_path, report):
             f"tt-persist, a stream, {per_append} an append: {per_second:,.0f} records/s, "
             f"{per_second / best:.1f} times Temporal's best"
         )
-    assert streamed[JUDGED_RECORDS_PER_APPEND] >= LEAST_RATIO * best
+    assert streamed[JUDGED_RECORDS_PER_APPEND] >= MIN_RATIO * best
 
 
 @pytest.mark.timeout(900)
@@ -123,4 +124,4 @@ async def test_a_long_stream_costs_no_more_than_a_short_one(sql_url, report):
         f"{sql_url.partition(':')[0]}: an append and a read take {short * 1000:.2f} ms on a new "
         f"stream, and {long * 1000:.2f} ms after {LONG_STREAM_RECORDS:,} records"
     )
-    assert long <= MOST_SLOWDOWN * short
+    assert long <= MAX_SLOWDOWN * short

@@ -22,7 +22,7 @@ SMALL = LARGE // 10
 # At both sizes a page must end among the open runs, or one of them would need a second statement.
 PAGE_SIZE = min(100, SMALL // 400)
 ROUNDS = 31
-MOST_RATIO = 2
+MAX_RATIO = 2
 
 # Each search, and how many runs its first page has.
 FLAT = {
@@ -66,7 +66,7 @@ async def first_page_seconds(store, search, expected_runs):
 
 
 async def measure(urls):
-    """Median seconds at each size. The sizes take turns, so that noise falls on both."""
+    """Return the median seconds at each size. The sizes take turns, so noise falls on both."""
     async with open_stores(urls[0]) as small, open_stores(urls[1]) as large:
         medians = {}
         for name, search in (FLAT | OTHERS).items():
@@ -95,6 +95,6 @@ def test_first_page_cost_does_not_grow(benchmark, urls, report):
                 f"{backend}, {state}, {name}: {small * 1000:.1f} ms at {SMALL:,}, "
                 f"{large * 1000:.1f} ms at {LARGE:,}: {large / small:.2f}x"
             )
-            if name in FLAT and large > MOST_RATIO * small:
+            if name in FLAT and large > MAX_RATIO * small:
                 too_costly.append((state, name))
     assert not too_costly
