@@ -8,6 +8,8 @@ from tests.backends.raw import run_raw
 from tests.history.stage import staged
 from tests.scenarios import commands
 from tt_persist import open_stores
+from tt_persist._kinds.workflow.effects import delivery
+from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 from tt_persist.execution import (
     TASK_ID_RANGE_BITS,
     Commit,
@@ -64,3 +66,7 @@ async def test_the_rows_of_an_unknown_kind_stay_queued(sql_url):
     assert [await queued(sql_url, queue) for queue in Queue] == [["newer"], ["newer"]]
     async with open_stores(sql_url) as stores:
         assert (await stores.executions.read_timers(1, None, 1))[0].key.kind == 99
+
+
+def test_every_intent_of_this_release_has_a_delivery():
+    assert set(delivery._DELIVERIES) == set(WorkflowIntent.DESCRIPTOR.fields_by_name)

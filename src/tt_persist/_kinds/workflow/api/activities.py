@@ -11,17 +11,13 @@ from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import chain_of
 from tt_persist._api.fields import Fields
+from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.times import duration_ns
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
-from tt_persist._kinds.workflow.api.reports import (
-    BUILD,
-    BUILD_DETAILS,
-    check_identity,
-    fit_failure,
-    server_failure,
-)
+from tt_persist._kinds.workflow.api import reports
+from tt_persist._kinds.workflow.api.reports import BUILD, BUILD_DETAILS, check_identity
 from tt_persist._kinds.workflow.components.activities import outcome
 from tt_persist._kinds.workflow.machine.fields import convert
 
@@ -56,12 +52,8 @@ async def _cancel(
 
 
 async def _fail_instead(call: Call, report: Any, message: str) -> None:
-    request = api.RespondActivityTaskFailedRequest(
-        namespace=report.namespace,
-        task_token=report.task_token,
-        identity=report.identity,
-        failure=server_failure(message),
-    )
+    request = api.RespondActivityTaskFailedRequest(failure=reports.server_failure(message))
+    request.task_token, request.identity = report.task_token, report.identity
     await call.forward(FAIL_ACTIVITY, request)
 
 
@@ -80,8 +72,8 @@ async def _fail(
     response = api.RespondActivityTaskFailedResponse()
     if request.last_heartbeat_details.ByteSize() > call.limits.payload_bytes:
         request.ClearField("last_heartbeat_details")
-        response.failures.append(server_failure(_HEARTBEAT_TOO_LARGE))
-    if fit_failure(request.failure, call.limits):
+        response.failures.append(reports.server_failure(_HEARTBEAT_TOO_LARGE))
+    if reports.fit_failure(request.failure, call.limits):
         response.failures.append(request.failure)
     await call.forward(FAIL_ACTIVITY, request)
     return response
@@ -150,6 +142,8 @@ def _by_id(
         call.token.run_id = checks.canonical_run_id(request.run_id)
         report = convert(request, by_token.request_type)
         report.task_token = encode_token(call.token)
+        for field, value in newer_fields(request).ListFields():
+            set_newer_fields(report, **{field.name: value})
         assert by_token.serve is not None
         return convert(await by_token.serve(call, report), response_type)
 

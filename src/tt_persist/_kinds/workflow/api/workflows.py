@@ -8,7 +8,7 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import Fields
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist._kinds.workflow.components import signals
-from tt_persist._kinds.workflow.machine import closing
+from tt_persist._kinds.workflow.machine import closing, describe
 
 _Stop = api.RequestCancelWorkflowExecutionRequest | api.TerminateWorkflowExecutionRequest
 
@@ -62,7 +62,9 @@ DESCRIBE_WORKFLOW = Rpc(
     permission=Permission.READER,
     fields=Fields(read="execution"),
     routing_key="execution.workflow_id",
+    run_id="execution.run_id",
     check=lambda call, request: checks.check_execution(request, "execution", call.limits),
+    transition=lambda run, _: describe.describe(run),
 )
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 from temporalio.api.enums.v1 import QueryResultType, WorkflowTaskFailedCause
 from temporalio.api.errordetails.v1 import QueryFailedFailure
-from temporalio.api.query.v1 import WorkflowQueryResult
+from temporalio.api.query.v1 import QueryRejected, WorkflowQueryResult
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.checks import check_payloads
@@ -33,14 +33,12 @@ _INFORMATIVE_CAUSES = set(WorkflowTaskFailedCause.values()) - {
 async def query_workflow(
     engine: Engine, target: Target, request: api.QueryWorkflowRequest
 ) -> api.QueryWorkflowResponse:
-    response = api.QueryWorkflowResponse()
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(request.execution.run_id)
         if query.is_rejected(run, request.query_reject_condition):
-            response.query_rejected.status = run.state.status
-            return response
+            return api.QueryWorkflowResponse(query_rejected=QueryRejected(status=run.state.status))
         while not query.can_go_direct(run):
-            if result := await _wait_for_task(engine, session, run, request):
+            if result := await _wait_for_task(session, run, request):
                 check_payloads(result.answer, engine.deps.limits)
                 return _answer(result)
         query.require_ready(run, 0)
@@ -66,15 +64,12 @@ async def query_workflow(
 
 
 async def _wait_for_task(
-    engine: Engine,
-    session: Session[WorkflowRun],
-    run: WorkflowRun,
-    request: api.QueryWorkflowRequest,
+    session: Session[WorkflowRun], run: WorkflowRun, request: api.QueryWorkflowRequest
 ) -> WorkflowQueryResult | None:
     """Wait for the answer, or return None once no workflow task is left to carry the query."""
-    wait_seconds = seconds_left(_MAX_QUERY_SECONDS)
-    query.require_ready(run, engine.deps.clock.now_ns() + int(wait_seconds * SECOND_NS))
-    query_id = engine.deps.new_id()
+    deps, wait_seconds = session.shard.deps, seconds_left(_MAX_QUERY_SECONDS)
+    query.require_ready(run, deps.clock.now_ns() + int(wait_seconds * SECOND_NS))
+    query_id = deps.new_id()
     waiting = await session.evaluate(run, query.hold, query_id, request.query)
     try:
         was_ready = await session.wait(

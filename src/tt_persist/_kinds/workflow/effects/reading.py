@@ -1,4 +1,4 @@
-"""History's handlers that describe a run and read its history."""
+"""History's handlers that read a run's history."""
 
 from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
 from temporalio.api.history.v1 import History, HistoryEvent
@@ -11,25 +11,15 @@ from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
-from tt_persist._kinds.workflow.api.workflows import DESCRIBE_WORKFLOW
 from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist._kinds.workflow.effects.pages import read_into, read_page
 from tt_persist._kinds.workflow.machine import chain, task_events
-from tt_persist._kinds.workflow.machine.describe import describe
 from tt_persist._kinds.workflow.machine.fields import attributes_of, next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._runtime.deadlines import long_poll_seconds
 
 _CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
-
-
-@handles(DESCRIBE_WORKFLOW)
-async def describe_workflow(
-    engine: Engine, target: Target, request: api.DescribeWorkflowExecutionRequest
-) -> api.DescribeWorkflowExecutionResponse:
-    async with engine.open(WorkflowRun, target) as session:
-        return await session.evaluate(await session.load(request.execution.run_id), describe)
 
 
 @handles(GET_HISTORY)
@@ -110,10 +100,10 @@ def _place(token: bytes, run_id: str) -> HistoryPageToken:
 
 def _show_as_continued(event: HistoryEvent) -> None:
     """Show a retry or a cron run as a continue-as-new, the only link that old SDKs follow."""
-    closing = attributes_of(event)
     continues = event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
     if continues or not next_run_id_in(event):
         return
+    closing = attributes_of(event)
     shown = HistoryEvent(event_id=event.event_id, event_time=event.event_time)
     shown.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
     attributes = shown.workflow_execution_continued_as_new_event_attributes
