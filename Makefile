@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test lint proto lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream fixture-db
+.PHONY: run test lint proto lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream role-services fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -63,6 +63,9 @@ fixture-db: $(READY)
 
 token-stream: $(READY)
 	$(BIN)/python examples/token-stream/run.py
+
+role-services: $(READY)
+	$(BIN)/python examples/role-services/run.py
 
 import-graph: $(READY)
 	$(BIN)/python scripts/import_graph.py
