@@ -15,7 +15,7 @@ from tt_persist._api import errors
 from tt_persist._api.limits import MIB, Limits
 from tt_persist._cluster.calls import Method, Target, WrongOwner
 from tt_persist._cluster.envelope import encode_call, encode_reply
-from tt_persist._cluster.network import GrpcTransport, Listener
+from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
 from tt_persist._cluster.peer_tls import PeerTls, tls_from_secret
 from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import NotDelivered, Transport
@@ -58,7 +58,7 @@ class Link:
 
 
 def grpc_transport(secret=SECRET, tls=None):
-    listeners = {"history": Listener("127.0.0.1", 0, "127.0.0.1")}
+    listeners = {"history": PeerEndpoint("127.0.0.1", 0, "127.0.0.1")}
     return GrpcTransport(listeners=listeners, secret=secret, limits=Limits(), tls=tls)
 
 
@@ -279,7 +279,7 @@ async def test_the_wire_shows_neither_payloads_nor_the_secret():
 
     port = free_port()
     async with await asyncio.start_server(relay, "127.0.0.1", 0) as wire:
-        listener = Listener("127.0.0.1", port, "127.0.0.1", wire.sockets[0].getsockname()[1])
+        listener = PeerEndpoint("127.0.0.1", port, "127.0.0.1", wire.sockets[0].getsockname()[1])
         host = GrpcTransport(listeners={"history": listener}, secret=SECRET, limits=Limits())
         async with linked(grpc_transport(), host) as link:
             assert (await link.call(b"private" * 1000)).value == b"private" * 1000

@@ -30,7 +30,7 @@ _DRAIN_SECONDS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Listener:
+class PeerEndpoint:
     """Where a host listens for its peers, and the address that they are told.
 
     Port 0 takes a free port. The port that is bound is advertised, unless another is given.
@@ -51,7 +51,7 @@ class GrpcTransport(Transport):
     def __init__(
         self,
         *,
-        listeners: Mapping[str, Listener],
+        listeners: Mapping[str, PeerEndpoint],
         secret: bytes,
         limits: Limits,
         tls: "PeerTls | None" = None,

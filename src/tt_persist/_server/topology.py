@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
-from tt_persist._cluster.network import GrpcTransport, Listener
+from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
 from tt_persist._roles.frontend.access import Access, read_file
 from tt_persist._runtime.addresses import is_loopback, join_address, split_address
 from tt_persist._server.errors import StartupError
@@ -66,7 +66,7 @@ class Topology:
                 f"{alone}, which has no peers; internal ports and peer addresses need {remedy}"
             )
 
-    def listeners(self, ip: str) -> dict[str, Listener]:
+    def listeners(self, ip: str) -> dict[str, PeerEndpoint]:
         """Return where History and Matching listen, and what they advertise."""
         member_roles = set(self.roles) & set(MEMBER_ROLES)
         if not member_roles:
@@ -79,7 +79,9 @@ class Topology:
             raise StartupError(
                 "History and Matching each have a port, so advertise a host without one"
             )
-        return {role: Listener(ip, self.ports.get(role, 0), host, port) for role in MEMBER_ROLES}
+        return {
+            role: PeerEndpoint(ip, self.ports.get(role, 0), host, port) for role in MEMBER_ROLES
+        }
 
     def peer_tls(self, access: Access) -> "PeerTls | None":
         """Read the operator's certificates for hosts, if any replace the automatic ones."""
@@ -102,7 +104,7 @@ class Topology:
     async def connect(
         self,
         stores: Stores,
-        listeners: Mapping[str, Listener],
+        listeners: Mapping[str, PeerEndpoint],
         tls: "PeerTls | None",
         limits: Limits,
     ) -> tuple[GrpcTransport, Membership]:

@@ -10,7 +10,7 @@ from typing import Self
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Caller, Target
 from tt_persist._cluster.membership import HeartbeatMembership, Membership
-from tt_persist._cluster.network import GrpcTransport, Listener
+from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
@@ -203,7 +203,7 @@ class Cluster:
         transport = self._shared_transport
         if self._grpc:
             transport = GrpcTransport(
-                listeners=dict.fromkeys(MEMBER_ROLES, Listener("127.0.0.1", 0, "127.0.0.1")),
+                listeners=dict.fromkeys(MEMBER_ROLES, PeerEndpoint("127.0.0.1", 0, "127.0.0.1")),
                 secret=await stores.hosts.peer_secret(),
                 limits=self._limits,
                 on_stray_call=membership.refresh_soon,

@@ -19,6 +19,7 @@ from tt_persist._kinds.workflow.machine import buffer, task_events
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, TaskNeed
 from tt_persist._kinds.workflow.machine.run import BUFFERED_EVENTS, WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent, WorkflowTask
+from tt_persist._runtime.backoff import Backoff
 
 SERVER_IDENTITY = "history-service"
 FAILING_AFTER_FAILURES = 2
@@ -26,8 +27,7 @@ FAILING_AFTER_FAILURES = 2
 
 _SPECULATIVE_START_TIMEOUT_NS = 5 * SECOND_NS
 _ATTEMPTS_WITHOUT_BACKOFF = 3
-_FIRST_BACKOFF_NS = 5 * SECOND_NS
-_MAX_BACKOFF_NS = 600 * SECOND_NS
+_BACKOFF = Backoff(first_seconds=5, max_seconds=600)
 _UNHANDLED_COMMAND = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND
 
 _LIFECYCLE = Lifecycle.of(
@@ -108,8 +108,8 @@ def _dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
 
 
 def _backoff_ns(attempt: int) -> int:
-    doublings = attempt - _ATTEMPTS_WITHOUT_BACKOFF - 1
-    return 0 if doublings < 0 else min(_FIRST_BACKOFF_NS << min(doublings, 16), _MAX_BACKOFF_NS)
+    slow_attempt = attempt - _ATTEMPTS_WITHOUT_BACKOFF
+    return int(_BACKOFF.seconds_after(slow_attempt)) * SECOND_NS if slow_attempt > 0 else 0
 
 
 def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
