@@ -1,4 +1,4 @@
-"""What hosts share through the database: membership as heartbeats, and the time."""
+"""The contracts for what hosts share through the database: membership, and workflow time."""
 
 from collections.abc import Awaitable, Sequence
 from typing import NamedTuple, Protocol
@@ -25,7 +25,7 @@ class Host(NamedTuple):
 
 
 class Roster(NamedTuple):
-    """The live hosts in order, and every shard's lease, so an idle owner learns of a theft.
+    """The live hosts in order, and every shard's lease, so an idle owner learns of a take-over.
 
     A shard that was never taken has range ID 0 and an empty owner.
     """
@@ -35,20 +35,27 @@ class Roster(NamedTuple):
 
 
 class HostStore(Protocol):
-    async def heartbeat(self, hosts: Sequence[Host], ttl_seconds: float) -> Roster:
-        """Keep `hosts` alive for `ttl_seconds` from now. With no hosts, only read."""
+    """The cluster's membership, kept as heartbeats that expire by the database's clock.
 
-    async def leave(self, hosts: Sequence[Host]) -> None: ...
+    No write is fenced, and each can be repeated. A role and an address are at most 2,000 bytes
+    together. A value of the wrong type is an `InvalidRequest`.
+    """
+
+    async def heartbeat(self, hosts: Sequence[Host], ttl_seconds: float) -> Roster:
+        """Keep `hosts`, if any, alive for `ttl_seconds` from now, and return the roster."""
+
+    async def leave(self, hosts: Sequence[Host]) -> None:
+        """End these hosts' heartbeats at once. A host that has none is ignored."""
 
     async def cluster_id(self) -> str:
-        """A UUID made with the database."""
+        """Return the UUID that was made with the database."""
 
     async def peer_secret(self) -> bytes:
-        """Random bytes made with the database. Hosts prove to each other that they can read it."""
+        """Return the random bytes made with the database, by which hosts know each other."""
 
 
 async def confirm_shard_count(executions: ExecutionStore, hosts: HostStore) -> None:
-    """Call before acting on a run's absence. After a reshard, every run would seem absent."""
+    """Raise `StoreUnavailable` after a reshard, when every run would wrongly seem to be absent."""
     stored_count = len((await hosts.heartbeat((), 0)).leases)
     if stored_count != executions.shard_count:
         raise StoreUnavailable(
@@ -69,6 +76,8 @@ class ClockRecord(NamedTuple):
 
 
 class ClockReading(NamedTuple):
+    """The stored record, with the database's times that were read together with it."""
+
     database_ns: int
     """What the database's own clock shows."""
     served_until_ns: int
@@ -77,7 +86,10 @@ class ClockReading(NamedTuple):
 
 
 class ClockStore(Protocol):
-    async def read(self) -> ClockReading: ...
+    """The one record of where workflow time stands. It is not fenced: the last write wins."""
+
+    async def read(self) -> ClockReading:
+        """Return the record and the database's time. Raises `CorruptData` if it is damaged."""
 
     def write(self, record: ClockRecord) -> Awaitable[object]:
         """Replace the record. The write is queued by the call, before it is awaited."""

@@ -1,4 +1,4 @@
-"""The registry of our Prometheus metrics, apart from that of a program that embeds us."""
+"""The registry of our Prometheus metrics, kept apart from that of a program that embeds us."""
 
 from prometheus_client import CollectorRegistry
 

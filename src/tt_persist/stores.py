@@ -12,12 +12,14 @@ from tt_persist.visibility import VisibilityStore
 
 @dataclass(frozen=True, slots=True)
 class Stores:
+    """The open stores of one database, which is all that a backend has to supply."""
+
     executions: ExecutionStore
     tasks: TaskStore
     namespaces: NamespaceStore
     visibility: VisibilityStore
     hosts: HostStore
     outbox: OutboxStore | None = None
-    """None where no application can share a transaction with the stores, as in memory."""
+    """The outbox, or None where no application can share a transaction, as in memory."""
     clock: ClockStore | None = None
-    """None where nothing outlives the process, as in memory."""
+    """The record of workflow time, or None where nothing outlives the process, as in memory."""

@@ -46,7 +46,7 @@ async def test_asyncpg_takes_our_array_types_and_looks_none_up(postgres_url, mon
         return introspect(self, oids, timeout)
 
     monkeypatch.setattr(Connection, "_introspect_types", spy)
-    connection = (await Connector(parse_url(postgres_url)).probe()).connection
+    connection = await Connector(parse_url(postgres_url)).connect({})
     try:
         for name in (each["name"] for each in _ARRAY_TYPES):
             values = [b"1"] if name == "_bytea" else [True]
@@ -59,7 +59,7 @@ async def test_asyncpg_takes_our_array_types_and_looks_none_up(postgres_url, mon
 
 
 async def test_asyncpg_shows_its_socket(postgres_url):
-    connection = (await Connector(parse_url(postgres_url)).probe()).connection
+    connection = await Connector(parse_url(postgres_url)).connect({})
     try:
         connected = connection._transport.get_extra_info("socket")
         assert connected.getsockopt(socket.SOL_SOCKET, socket.SO_TYPE) == socket.SOCK_STREAM

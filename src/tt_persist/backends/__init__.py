@@ -1,1 +1,1 @@
-"""The stores on memory, SQLite and Postgres. Open them with `opening.open_stores`."""
+"""The stores on memory, SQLite and Postgres. Only `opening` is public."""

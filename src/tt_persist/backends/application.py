@@ -1,4 +1,4 @@
-"""Adding a request to the outbox on an application's own connection."""
+"""Adds a request to the outbox on an application's own connection, inside its transaction."""
 
 import functools
 import sys
@@ -62,6 +62,6 @@ async def add_request_async(
 
 @functools.cache
 def _insert(schema: str | None) -> Insert:
-    """Not from the declared table, which would read the ID back and so need the right to."""
+    """Build an insert that, unlike the declared table's, needs no right to read the ID back."""
     columns = (column("target", LargeBinary), column("request", LargeBinary))
     return table("tt_outbox", *columns, schema=schema).insert()

@@ -10,28 +10,28 @@ from tt_persist.execution.records import MAX_KIND
 
 MAX_INT64 = (1 << 63) - 1
 MAX_SECONDS = 10**9
-"""About 31 years: added to the present, it still fits in 64 bits of nanoseconds."""
+"""The maximum duration, about 31 years. From now, it still fits in 64 bits of nanoseconds."""
 
 _Item = TypeVar("_Item")
 
 
-def wrong_type(value: object, expected: type, subject: str) -> InvalidRequest:
-    return InvalidRequest(f"{subject} must be {expected.__name__}, not {type(value).__name__}")
+def wrong_type(value: object, expected: type, what: str) -> InvalidRequest:
+    return InvalidRequest(f"{what} must be {expected.__name__}, not {type(value).__name__}")
 
 
-def check_type(value: object, expected: type, subject: str) -> None:
+def check_type(value: object, expected: type, what: str) -> None:
     if not isinstance(value, expected):
-        raise wrong_type(value, expected, subject)
+        raise wrong_type(value, expected, what)
 
 
-def checked_items(items: Sequence[_Item], expected: type, subject: str) -> Sequence[_Item]:
-    """Returns `items`. An iterator is refused, since checking it would use it up."""
+def checked_items(items: Sequence[_Item], expected: type, what: str) -> Sequence[_Item]:
+    """Check each item's type and return `items`. Refuse an iterator, which a check would use up."""
     # The abstract class is slow to test, and this is on the path of every commit.
     if not isinstance(items, (list, tuple)):
-        check_type(items, Sequence, subject)
+        check_type(items, Sequence, what)
     for item in items:
         if not isinstance(item, expected):
-            raise wrong_type(item, expected, f"each of {subject}")
+            raise wrong_type(item, expected, f"each of {what}")
     return items
 
 
@@ -45,15 +45,15 @@ def check_kind(kind: int) -> None:
         raise InvalidRequest(f"{kind!r:.80} is not a kind of run: they run from 0 to {MAX_KIND}")
 
 
-def check_int64(number: int, subject: str) -> None:
+def check_int64(number: int, what: str) -> None:
     if not isinstance(number, int):
-        raise wrong_type(number, int, subject)
+        raise wrong_type(number, int, what)
     if not -MAX_INT64 <= number <= MAX_INT64:
-        raise InvalidRequest(f"{subject} does not fit in 64 bits")
+        raise InvalidRequest(f"{what} does not fit in 64 bits")
 
 
 def check_bounds(*bounds: int) -> None:
-    """The bounds of a read may be integers of any size."""
+    """Check the bounds of a read, which may be integers of any size."""
     for bound in bounds:
         check_type(bound, int, "a bound of a read")
 
@@ -64,11 +64,11 @@ def check_limit(limit: int) -> None:
         raise InvalidRequest(f"{limit} is not a number of rows to read")
 
 
-def check_seconds(seconds: float, subject: str) -> None:
+def check_seconds(seconds: float, what: str) -> None:
     if not isinstance(seconds, int | float):
-        raise wrong_type(seconds, float, subject)
+        raise wrong_type(seconds, float, what)
     if abs(seconds) > MAX_SECONDS or math.isnan(seconds):
-        raise InvalidRequest(f"{subject} must be a number of seconds, at most {MAX_SECONDS}")
+        raise InvalidRequest(f"{what} must be a number of seconds, at most {MAX_SECONDS}")
 
 
 def payload_size(payload: object) -> int:

@@ -1,4 +1,4 @@
-"""How IDs and checksums are stored, and which IDs can be."""
+"""How IDs and checksums are encoded in columns, and which IDs can be stored."""
 
 import functools
 import re
@@ -9,7 +9,7 @@ from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import Kind
 
 MAX_ID_BYTES = 2000
-"""Twice Temporal's limit, which leaves room for prefixes and still fits a Postgres index."""
+"""The maximum size of an ID: twice Temporal's, to allow for prefixes. It fits a Postgres index."""
 
 _CANONICAL_UUID = re.compile("[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _BUILT_IN_KINDS = {int(kind): kind for kind in Kind}
@@ -23,7 +23,7 @@ def check_uuid(text: str) -> None:
 
 @functools.lru_cache(maxsize=4096)
 def uuid_bytes(text: str) -> bytes:
-    """The 16 bytes of a UUID. Only one spelling is taken, so that it reads back unchanged."""
+    """Return a UUID's 16 bytes. Only one spelling is taken, so that it reads back unchanged."""
     if not _CANONICAL_UUID.fullmatch(text):
         raise InvalidRequest(f"{text[:80]!r} is not a UUID in lower case with hyphens")
     return bytes.fromhex(text.replace("-", ""))
@@ -35,7 +35,7 @@ def uuid_text(data: bytes) -> str:
 
 
 def id_bytes(text: str) -> bytes:
-    """An ID or a name as UTF-8, which unlike Postgres text may hold NUL and sorts by bytes."""
+    """Encode an ID or a name as UTF-8, which unlike Postgres's text may hold NUL."""
     if not isinstance(text, str):
         raise wrong_type(text, str, "an ID or a name")
     try:
@@ -48,7 +48,7 @@ def id_bytes(text: str) -> bytes:
 
 
 def uuid_to_find(text: str) -> bytes:
-    """For look-ups: what is not a UUID becomes a value that matches no row."""
+    """Encode a UUID for a look-up. What is not a UUID becomes a value that matches no row."""
     check_type(text, str, "a UUID")
     try:
         return uuid_bytes(text)
@@ -57,7 +57,7 @@ def uuid_to_find(text: str) -> bytes:
 
 
 def id_to_find(text: str) -> bytes:
-    """For look-ups: an ID that could not have been stored matches no row."""
+    """Encode an ID for a look-up. One that could not have been stored matches no row."""
     check_type(text, str, "an ID or a name")
     return text.encode(errors="surrogatepass")
 
@@ -68,11 +68,11 @@ def kind_of(number: int) -> int:
 
 
 def checksum(data: bytes) -> int:
-    """CRC-32, shifted to fit a signed 32-bit column."""
+    """Return the data's CRC-32, shifted to fit a signed 32-bit column."""
     return zlib.crc32(data) - 0x8000_0000
 
 
-def verified(data: bytes, stored_checksum: int, subject: str) -> bytes:
+def verified(data: bytes, stored_checksum: int, what: str) -> bytes:
     if not isinstance(data, bytes) or checksum(data) != stored_checksum:
-        raise CorruptData(f"{subject} fails its checksum")
+        raise CorruptData(f"{what} fails its checksum")
     return data

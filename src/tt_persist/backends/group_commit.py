@@ -15,14 +15,15 @@ from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
 MAX_BATCH_WRITES = 512
 MAX_BATCH_BYTES = 2 << 20
-"""A write larger than this goes alone."""
+"""The maximum size of a batch. A write that is larger than this goes alone."""
 _SMALL_WRITE_BYTES = 64 << 10
 _SMALL_WRITES_SHARE = 0.25
 """How long small writes have priority after a large batch, as a share of the time that it took."""
 _MAX_PRIORITY_SECONDS = 0.1
 _FOLLOW_UP_SECONDS = 0.005
-"""During the small writes' turn, how long large ones wait for a small one to cause the next."""
+"""How long large writes wait, while small ones have priority, for one to lead to the next."""
 _FULL_LANE_WRITES = 24
+"""How many writes a lane must have ready to run a batch while the other's is in flight."""
 
 _COMMIT_SECONDS = Histogram(
     "tt_persist_commit_seconds",
@@ -54,20 +55,22 @@ class BatchRejected(Exception):
 
 
 class _Lane(Generic[Item]):
+    """A queue of writes that shares no rows with the other lane's, so their batches may overlap."""
+
     def __init__(self) -> None:
         self.ready: deque[_Write[Item]] = deque()
         self.in_flight = False
 
 
 class GroupCommit(Generic[Item]):
-    """A queue of writes. There is no timer: a lone write never waits.
+    """A queue of writes that runs them in batches. There is no timer: a lone write never waits.
 
-    A `StoreError` from `run_batch` is the outcome of all of its items. Writes with equal keys go
-    in separate batches, in the order given. A cancelled caller's write still goes.
+    A `StoreError` from `run_batch` is the outcome of all of its items. Writes with equal keys go in
+    separate batches, in the order given. A cancelled caller's write still goes.
 
-    After a batch with a large write in it, the small writes go first and by themselves, for as long
-    as that batch took. So a small write waits for one such batch, however many large writes are
-    queued, and the steps of a workflow do not each wait for another.
+    After a batch with a large write in it, the small writes have priority for a quarter of the time
+    that it took. So a small write waits for one such batch, however many large writes are queued,
+    and a workflow's next steps need not each wait for another.
 
     One batch is in flight, unless the caller sorts its writes into two lanes that share no rows.
     Then each lane that fills up runs a batch of its own, so that the database works on one while
@@ -78,7 +81,7 @@ class GroupCommit(Generic[Item]):
         self._run_batch = run_batch
         self._lanes = (_Lane[Item](), _Lane[Item]())
         self._lane_order = list(self._lanes)
-        # Each key that has a ready write, with the writes that wait behind that one.
+        # This maps each key that has a ready write to the writes that wait behind that one.
         self._behind: dict[Hashable, deque[_Write[Item]] | None] = {}
         self._drainers = Background()
         self._batches_in_flight = 0
@@ -155,7 +158,7 @@ class GroupCommit(Generic[Item]):
         return batch or self._take_writes(lanes, only_small=False)
 
     async def _share_time(self, committed: list[_Write[Item]], began_at: float) -> None:
-        """Begin the small writes' turn, end it, or keep it open for the next of them."""
+        """Give the small writes priority, end it, or wait a moment for the next of them."""
         now = self._loop.time()
         if any(map(_is_large, committed)):
             self._small_writes_are_next = True

@@ -45,7 +45,7 @@ _VARIABLES = {
 }
 
 _VERIFY_INSTEAD = "identify the server with sslmode=verify-full instead"
-# What asyncpg has no switch for: the values that it meets anyway, and advice for the others.
+# asyncpg has no switch for these. Each has the values that it meets anyway, and advice for others.
 _FIXED: dict[str, tuple[tuple[str, ...], str]] = {
     "gssencmode": (("disable", "prefer"), _VERIFY_INSTEAD),
     "gssdelegation": (("0",), "remove it"),
@@ -67,12 +67,12 @@ _FIXED: dict[str, tuple[tuple[str, ...], str]] = {
 }
 
 _HOST_AND_PORT = re.compile(r"(\[.*\]|[^:/]*)(?::(\d*))?")
-_LARGEST_PORT = 65535
-_LARGEST_SOCKET_OPTION = 2**31 - 1
+_MAX_PORT = 65535
+_MAX_SOCKET_OPTION = 2**31 - 1
 
 
 class Keepalives(NamedTuple):
-    """TCP's probes of a silent connection. A 0 leaves the system's default.
+    """The settings of TCP's probes of a silent connection. A 0 leaves the system's default.
 
     The defaults are short enough to keep a NAT from forgetting an idle connection.
     """
@@ -94,7 +94,7 @@ _KEEPALIVE_OPTIONS = (
 
 
 def with_defaults(given: Options) -> Options:
-    """Fill in from the service file, then from the environment. An empty value is none."""
+    """Fill in options from the service file, then the environment. An empty value is none."""
     given = dict(given)
     service = given.pop("service", "") or os.environ.get("PGSERVICE")
     service_file = given.pop("servicefile", "") or os.environ.get("PGSERVICEFILE")
@@ -120,13 +120,13 @@ def _read_service(service: str, service_file: str | None) -> Options:
 
 
 def split_host(text: str) -> tuple[str, str]:
-    """A host without brackets, and its port. Either may be empty."""
+    """Return a host without its brackets, and its port. Either may be empty."""
     found = _HOST_AND_PORT.fullmatch(text)
     return (found[1].strip("[]"), found[2] or "") if found else (text, "")
 
 
 def pop_addresses(options: Options) -> list[tuple[str, str]]:
-    """Each host and its port. Either is empty where the default applies."""
+    """Remove and return each host and its port. Either is empty where the default applies."""
     names, numeric = (options.pop(name, "").split(",") for name in ("host", "hostaddr"))
     hosts = [split_host(name) for name in names]
     if any(numeric):
@@ -148,20 +148,20 @@ def pop_addresses(options: Options) -> list[tuple[str, str]]:
         raise CannotOpen(f"there are {len(hosts)} hosts, but {len(ports)} ports")
     addresses = [(host, own or port) for (host, own), port in zip(hosts, ports, strict=True)]
     for _, port in addresses:
-        if port and not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) <= _LARGEST_PORT):
-            raise CannotOpen(f"a port must be a number from 1 to {_LARGEST_PORT}")
+        if port and not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) <= _MAX_PORT):
+            raise CannotOpen(f"a port must be a number from 1 to {_MAX_PORT}")
     return addresses
 
 
 def join_host(host: str, port: str) -> str:
-    """As in a URL."""
+    """Write a host and its port as a URL has them."""
     is_ipv6 = ":" in host and not host.startswith("/")
     text = f"[{quote(host, safe=':')}]" if is_ipv6 else quote(host, safe="")
     return f"{text}:{port}" if port else text
 
 
 def settle_tls(options: Options) -> bool:
-    """Reduce the TLS options to those of asyncpg. Says whether channel binding was required.
+    """Reduce the TLS options to those of asyncpg. Say whether channel binding was required.
 
     asyncpg has no channel binding. Its purpose is that nobody can stand in for the server, which a
     certificate that is verified for the host's name ensures too.
@@ -185,12 +185,12 @@ def settle_tls(options: Options) -> bool:
 
 
 def is_local(host: str) -> bool:
-    """Whether a connection to this host stays on the machine. No name is looked up."""
+    """Say whether a connection to this host stays on the machine. No name is looked up."""
     return host[:1] in ("", "/") or is_loopback(host.lower())
 
 
 def default_file(name: str) -> str | None:
-    """The path of one of libpq's default TLS files, if it exists."""
+    """Return the path of one of libpq's default TLS files, if it exists."""
     path = _in_home(f".postgresql/{name}")
     return path if os.access(path, os.F_OK) else None
 
@@ -228,6 +228,6 @@ def pop_keepalives(options: Options) -> Keepalives:
 
 def pop_number(options: Options, name: str, default: int, minimum: int = 0) -> int:
     text = options.pop(name, str(default)).strip()
-    if not (re.fullmatch("[0-9]{1,10}", text) and minimum <= int(text) <= _LARGEST_SOCKET_OPTION):
+    if not (re.fullmatch("[0-9]{1,10}", text) and minimum <= int(text) <= _MAX_SOCKET_OPTION):
         raise CannotOpen(f"{name} must be a whole number, {minimum} or more")
     return int(text)

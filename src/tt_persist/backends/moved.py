@@ -21,7 +21,7 @@ WHERE tgname = '{TRIGGER}' AND tgrelid IN (SELECT tableoid FROM tt_cluster)"""
 
 
 async def closing_triggers(db: Database, url: SqliteUrl | PostgresUrl) -> list[str]:
-    """The names of the triggers, or none if the database has not been moved."""
+    """Return the names of the triggers, or none if the database has not been moved."""
     rows = await db.query(_SQLITE_TRIGGERS if isinstance(url, SqliteUrl) else _POSTGRES_TRIGGERS)
     return [name.decode() for (name,) in rows]
 

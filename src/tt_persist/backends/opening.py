@@ -1,4 +1,4 @@
-"""Opening a database by its URL. A backend and its driver are imported only when chosen."""
+"""Opens a database by its URL. A backend and its driver are imported only when chosen."""
 
 import asyncio
 import contextlib
@@ -68,7 +68,7 @@ async def upgrade(url: str) -> tuple[str | None, str]:
 
 
 def with_schema_lock(url: str, work: "Callable[[Connection], object]") -> None:
-    """Run `work` in one transaction, while no other process changes the schema. Blocks."""
+    """Run `work` in one transaction, while no other process changes the schema. This blocks."""
     match parse_url(url):
         case MemoryUrl():
             raise CannotOpen("memory:// has no schema to upgrade")

@@ -1,4 +1,4 @@
-"""Whether a database's schema is ours and current, told without importing Alembic."""
+"""Tells whether a database's schema is ours and current, without importing Alembic."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 
 _FIRST_TABLES = {"tt_cluster", "tt_shards", "tt_runs", "tt_events"}
 _REVISION = re.compile(r"\d{4}")
-# What marks the main database of Temporal's own server, and its database for visibility.
+# These tables mark the main database of Temporal's own server, and its database for visibility.
 _TEMPORAL_SCHEMAS = (
     {"current_executions", "history_node", "namespaces"},
     {"executions_visibility"},
@@ -25,12 +25,12 @@ logger = logging.getLogger(__name__)
 
 
 def known_revisions() -> list[str]:
-    """In order. A migration's file name starts with its revision, which is four digits."""
+    """Return the revisions in order. Each is the four digits that its file's name starts with."""
     return sorted(path.name[:4] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 
 def stored_revision(table_names: Collection[str], revisions: Collection[str]) -> str | None:
-    """None if the tables are yet to be made. Raises `CannotOpen` for a foreign or newer schema."""
+    """Return the revision, or None if there are no tables yet. Refuse a foreign or newer schema."""
     names = {name for name in table_names if name.startswith("tt_")} - {VERSION_TABLE}
     temporal = [name for marks in _TEMPORAL_SCHEMAS if marks <= {*table_names} for name in marks]
     found = f"tables of Temporal's own server ({', '.join(sorted(temporal))})"

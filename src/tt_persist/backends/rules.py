@@ -1,4 +1,4 @@
-"""Which requests are malformed, and the words of each refusal: the same on every backend."""
+"""The checks for malformed requests, and the stores' errors, which every backend shares."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -87,7 +87,7 @@ def _check_range_id(range_id: int) -> None:
 
 
 def check_commit(commit: Commit, shard_count: int) -> int:
-    """Raise `InvalidRequest` if the commit is malformed. Returns about its size in bytes.
+    """Raise `InvalidRequest` if the commit is malformed, and else return about its size in bytes.
 
     Every step of every workflow comes through here, so the usual types are tested in line, and a
     check is called only for a value that fails that test.
@@ -142,7 +142,7 @@ def check_commit(commit: Commit, shard_count: int) -> int:
 
 
 def check_key(key: WorkflowKey) -> int:
-    """Returns about the size in bytes of a row that holds the key."""
+    """Check a key that is to be stored, and return about the size in bytes of a row with it."""
     if not isinstance(key, WorkflowKey):
         raise wrong_type(key, WorkflowKey, "a key")
     check_uuid(key.namespace_id)
@@ -152,7 +152,7 @@ def check_key(key: WorkflowKey) -> int:
 
 
 def check_key_to_find(key: WorkflowKey) -> None:
-    """A look-up takes any text, and finds nothing by what could not have been stored."""
+    """Check a key for a look-up, which takes any text and finds nothing by an impossible ID."""
     check_type(key, WorkflowKey, "a key")
     check_type(key.namespace_id, str, "a UUID")
     check_type(key.workflow_id, str, "an ID or a name")
@@ -194,7 +194,7 @@ def check_acknowledgement(queue: Queue, through_task_id: int) -> None:
 
 
 def _check_home(key: WorkflowKey, lease: ShardLease, shard_count: int) -> None:
-    """Only its own shard has the pointer that keeps a workflow ID to one open run."""
+    """Refuse a key of another shard. Only its own has the pointer that allows one open run."""
     home = shard_of(key.namespace_id, key.workflow_id, shard_count)
     if home != lease.shard_id:
         raise InvalidRequest(
@@ -204,7 +204,7 @@ def _check_home(key: WorkflowKey, lease: ShardLease, shard_count: int) -> None:
 
 
 def _check_other(key: WorkflowKey, lease: ShardLease, shard_count: int) -> int:
-    """Checks a task's key that is not the commit's own, and returns the size of its row."""
+    """Check a task's key that is not the commit's own, and return the size of its row."""
     row_bytes = check_key(key)
     _check_home(key, lease, shard_count)
     return row_bytes
@@ -295,10 +295,10 @@ def _check_run_ids(commit: Commit) -> None:
         raise InvalidRequest(f"the commit changes run {run_ids[0]} twice")
 
 
-def without_gaps(batches: list[RecordBatch], subject: str) -> list[RecordBatch]:
+def without_gaps(batches: list[RecordBatch], what: str) -> list[RecordBatch]:
     for batch, following in pairwise(batches):
         if batch.to_offset != following.from_offset:
-            raise CorruptData(f"{subject} has a gap at offset {batch.to_offset}")
+            raise CorruptData(f"{what} has a gap at offset {batch.to_offset}")
     return batches
 
 
@@ -323,7 +323,7 @@ def check_queue_lease(lease: TaskQueueLease) -> None:
 
 
 def check_append(lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> int:
-    """Raise `InvalidRequest` if the append is malformed. Returns about its size in bytes."""
+    """Raise `InvalidRequest` if the append is malformed, and else return about its size."""
     check_queue_lease(lease)
     size_bytes = 0
     for task in checked_items(tasks, BacklogTask, "the tasks"):

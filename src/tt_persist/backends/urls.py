@@ -1,4 +1,4 @@
-"""Database URLs, as people write them."""
+"""Parses database URLs, as people write them."""
 
 import math
 import re
@@ -17,13 +17,14 @@ _MAX_SCHEMA_BYTES = 63
 
 @dataclass(frozen=True, slots=True)
 class MemoryUrl:
-    pass
+    """The URL `memory://`, which has no options."""
 
 
 @dataclass(frozen=True, slots=True)
 class SqliteUrl:
+    """The URL of a SQLite file. The path is absolute, with links resolved."""
+
     path: Path
-    """Absolute, with links resolved."""
 
     def __str__(self) -> str:
         return str(self.path)
@@ -31,27 +32,29 @@ class SqliteUrl:
 
 @dataclass(frozen=True, slots=True)
 class PostgresUrl:
+    """The URL of a Postgres database, split into our own options and those for asyncpg."""
+
     dsns: tuple[str, ...] = field(repr=False)
-    """One for each host, to be tried in turn."""
+    """A connection string for each host, to be tried in order."""
     label: str
-    """For messages: the URL without its password or options."""
+    """The URL without its password or options, for messages."""
     schema: str | None
     connect_timeout_seconds: float | None
-    """None if there is no limit."""
+    """How long to wait for each host, or None if there is no limit."""
     command_timeout_seconds: float
     behind_pooler: bool
     pool_size: int
     keepalives: libpq.Keepalives
     shuffles_hosts: bool
     replaces_channel_binding: bool
-    """The server's certificate is verified because the URL requires channel binding."""
+    """Whether the server's certificate is verified because the URL requires channel binding."""
 
     def __str__(self) -> str:
         return self.label
 
 
 def parse_url(url: str) -> MemoryUrl | SqliteUrl | PostgresUrl:
-    """Raises `CannotOpen`, quoting no part of the URL that could be a password."""
+    """Parse a URL, or raise `CannotOpen`, quoting no part of it that could be a password."""
     url = url.strip().strip("'\"")
     scheme = _SCHEME.match(url)
     if scheme is None:
@@ -119,7 +122,7 @@ def _parse_postgres(rest: str) -> PostgresUrl:
 
 
 def _postgres_url(options: libpq.Options, schema: str | None) -> PostgresUrl:
-    """Takes from `options` all that asyncpg does not know, and leaves the rest to it."""
+    """Take from `options` all that asyncpg does not know, and leave the rest to it."""
     libpq.pop_fixed(options)
     replaces_channel_binding = libpq.settle_tls(options)
     addresses = libpq.pop_addresses(options)

@@ -1,4 +1,4 @@
-"""Which requests to the visibility store are malformed: the same on every backend."""
+"""The checks for malformed requests to the visibility store, which every backend shares."""
 
 import math
 from collections.abc import Sequence
@@ -79,7 +79,7 @@ def check_purge(age_seconds: float, limit: int) -> None:
 
 
 def check_query(query: Query) -> None:
-    """Its condition and fields come from `parse_query`, which has checked what is inside them."""
+    """Check a query's outline. `parse_query` has checked the inside of its condition and fields."""
     check_type(query, Query, "a query")
     check_type(query.namespace_id, str, "a UUID")
     check_kind(query.kind)
@@ -98,7 +98,7 @@ def check_select(query: Query, limit: int, after: Position | None) -> None:
 
 
 def check_grouping(query: Query, limit: int) -> Field:
-    """Returns the field to group by."""
+    """Check a request to count groups, and return the field to group by."""
     check_query(query)
     check_limit(limit)
     if query.group_by is None:

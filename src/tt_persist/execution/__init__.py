@@ -1,4 +1,4 @@
-"""Shard leases, runs, histories and the transfer, timer and visibility queues."""
+"""The execution store: shard leases, runs, histories and the queues of each shard."""
 
 from tt_persist.execution.records import (
     TASK_ID_RANGE_BITS,

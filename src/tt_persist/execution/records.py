@@ -24,20 +24,22 @@ class Kind(enum.IntEnum):
 
 
 class Queue(enum.IntEnum):
-    """A shard's queues that are read in task ID order."""
+    """A shard's queues that are read in task ID order. Timers have a queue of their own."""
 
     TRANSFER = 0
     VISIBILITY = 1
 
 
 class ShardLease(NamedTuple):
+    """The right to write to a shard, which lasts until the shard's range ID is raised again."""
+
     shard_id: int
     range_id: int
     owner: str
 
 
 class WorkflowKey(NamedTuple):
-    """Names a chain of runs. `namespace_id` is a UUID, like every run ID."""
+    """The name of a chain of runs. `namespace_id` is a UUID. Each kind has its own workflow IDs."""
 
     namespace_id: str
     workflow_id: str
@@ -45,6 +47,8 @@ class WorkflowKey(NamedTuple):
 
 
 class CurrentRun(NamedTuple):
+    """The run that a workflow ID's pointer names, and whether it is still open."""
+
     run_id: str
     is_open: bool
 
@@ -58,6 +62,8 @@ class EventBatch(NamedTuple):
 
 
 class StoredRun(NamedTuple):
+    """A run as it was last committed, with all of its entries and without its history."""
+
     key: WorkflowKey
     run_id: str
     version: int
@@ -87,20 +93,22 @@ class RunWrite(NamedTuple):
 
 
 class RunDelete(NamedTuple):
-    """Removes a run at this version: state, entries, history, and the pointer if it names it."""
+    """The removal of a run at this version: state, entries, history, and any pointer to it."""
 
     run_id: str
     version: int
 
 
 class PointerMove(NamedTuple):
-    """Makes `run_id`, which the commit writes, current in place of `expected_run_id`."""
+    """A move of the pointer from `expected_run_id` to `run_id`, which the commit must write."""
 
     run_id: str
     expected_run_id: str | None
 
 
 class QueueTask(NamedTuple):
+    """A transfer task or a visibility task, which is stored until it is acknowledged."""
+
     queue: Queue
     task_id: int
     key: WorkflowKey
@@ -109,11 +117,15 @@ class QueueTask(NamedTuple):
 
 
 class TimerKey(NamedTuple):
+    """A timer's place in its shard's queue: its time, and then its task ID."""
+
     fire_at_ns: int
     task_id: int
 
 
 class TimerTask(NamedTuple):
+    """A timer of a run, which is stored until a commit names it in `spent_timers`."""
+
     fire_at_ns: int
     task_id: int
     key: WorkflowKey
@@ -129,10 +141,10 @@ class RecordBatch(NamedTuple):
 
 
 class StreamWrite(NamedTuple):
-    """Adds a batch to a stream, and removes the batches that end at or before `keep_from`.
+    """A batch to add to a stream, and the removal of those that end at or before `keep_from`.
 
-    `stream_uid` is a UUID. Where a stream ends is kept in the state of a run, whose version is
-    what guards this write. A commit must not remove a batch that it adds.
+    `stream_uid` is a UUID. Where a stream ends is kept in the state of a run, whose version is what
+    guards this write. A commit must not remove a batch that it adds.
     """
 
     stream_uid: str
@@ -143,8 +155,9 @@ class StreamWrite(NamedTuple):
 class Commit(NamedTuple):
     """Changes to at most two runs of one workflow ID, stored all together or not at all.
 
-    The IDs of `tasks` and `timers` lie in the lease's range. A spent timer need not be stored.
-    `consumes` is the ID of a request that waits in the outbox, which the commit removes.
+    The IDs of `tasks` and `timers` lie in the lease's range. `spent_timers` are removed, if they
+    are stored. `consumes` is the ID of a request that waits in the outbox, which the commit
+    removes.
     """
 
     lease: ShardLease
@@ -160,5 +173,5 @@ class Commit(NamedTuple):
 
 
 def shard_of(namespace_id: str, workflow_id: str, shard_count: int) -> int:
-    """The shard, from 1 to `shard_count`, of a workflow ID. Part of the stored format."""
+    """Return a workflow ID's shard, from 1 to `shard_count`. This is part of the stored format."""
     return zlib.crc32(f"{namespace_id}_{workflow_id}".encode()) % shard_count + 1

@@ -32,7 +32,7 @@ class ExecutionStore(Protocol):
 
     @property
     def shard_count(self) -> int:
-        """Stored with the data. Shard IDs run from 1 to this number."""
+        """The number of shards, which is stored with the data. Shard IDs run from 1 to it."""
 
     async def take_shard(self, shard_id: int, owner: str) -> ShardLease:
         """Raise the shard's range ID by one.
@@ -56,10 +56,11 @@ class ExecutionStore(Protocol):
         Commits to one workflow ID apply in the order in which they were begun.
         """
 
-    async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None: ...
+    async def current_run(self, shard_id: int, key: WorkflowKey) -> CurrentRun | None:
+        """Return the run that the workflow ID's pointer names, or None if it has no pointer."""
 
     async def load_run(self, shard_id: int, key: WorkflowKey, run_id: str) -> StoredRun | None:
-        """The run with all its entries, as of one moment; None unless it belongs to `key`.
+        """Return the run with all its entries, as of one moment; None unless it belongs to `key`.
 
         Raises `CorruptData` if a checksum fails.
         """
@@ -67,12 +68,12 @@ class ExecutionStore(Protocol):
     async def list_runs(
         self, shard_id: int, after_run_id: str | None, limit: int
     ) -> list[tuple[WorkflowKey, str]]:
-        """Keys and run IDs, in run ID order."""
+        """Return up to `limit` keys and run IDs after this one, in run ID order."""
 
     async def list_pointers(
         self, shard_id: int, after: WorkflowKey | None, limit: int
     ) -> list[tuple[WorkflowKey, str]]:
-        """Keys and current run IDs, in order of namespace ID, kind and the ID's UTF-8 bytes."""
+        """Return keys and current run IDs, by namespace ID, kind and the ID's UTF-8 bytes."""
 
     async def read_history(
         self,
@@ -83,7 +84,7 @@ class ExecutionStore(Protocol):
         max_bytes: int | None = None,
         from_the_end: bool = False,
     ) -> list[EventBatch]:
-        """The batches, whole and in order, that overlap this half-open range of event IDs.
+        """Return the batches, whole and in order, that overlap this half-open range of event IDs.
 
         Counted from the range's start, or else `from_the_end`, they stop with the one that brings
         their data to `max_bytes`.
@@ -94,7 +95,7 @@ class ExecutionStore(Protocol):
     async def read_stream(
         self, shard_id: int, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
     ) -> list[RecordBatch]:
-        """The batches, whole and in order, that overlap this half-open range of offsets.
+        """Return the batches, whole and in order, that overlap this half-open range of offsets.
 
         They stop with the one that brings their data to `max_bytes`. Raises `CorruptData` on a
         gap between batches or a failed checksum.
@@ -108,7 +109,7 @@ class ExecutionStore(Protocol):
         limit: int,
         max_bytes: int | None = None,
     ) -> list[QueueTask]:
-        """Tasks above `after_task_id`, in ID order.
+        """Return up to `limit` tasks above `after_task_id`, in ID order.
 
         They stop with the one that brings their data to `max_bytes`.
         """
@@ -121,4 +122,4 @@ class ExecutionStore(Protocol):
     async def read_timers(
         self, shard_id: int, after: TimerKey | None, limit: int
     ) -> list[TimerTask]:
-        """Timers after this key, in key order. A commit's `spent_timers` removes them."""
+        """Return up to `limit` timers after this key, in key order."""

@@ -18,14 +18,18 @@ class AttributeType(enum.IntEnum):
 
 
 class NamespaceState(enum.IntEnum):
+    """Where a namespace is in its life, numbered as in Temporal's `NamespaceState`."""
+
     REGISTERED = 1
     DEPRECATED = 2
     DELETED = 3
-    """Renamed and closed to clients, while its runs are being removed."""
+    """The namespace is renamed and closed to clients, while its runs are being removed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Namespace:
+    """A namespace and its custom search attributes. Each update raises `version` by one."""
+
     id: str
     name: str
     retention_ns: int

@@ -1,4 +1,4 @@
-"""A cache in front of the namespace store: how every role reaches namespaces."""
+"""A cache in front of the namespace store, through which every role reaches namespaces."""
 
 import asyncio
 import dataclasses
@@ -12,9 +12,9 @@ _Read = Callable[[str], Awaitable[Namespace | None]]
 
 
 class NamespaceRegistry:
-    """Sees its own writes at once, and those of other processes within `ttl_seconds`.
+    """A cache that sees its own writes at once, and other processes' within `ttl_seconds`.
 
-    Entries expire when they are used, so an idle registry reads nothing.
+    Entries are checked for expiry when they are used, so an idle registry reads nothing.
     """
 
     def __init__(self, store: NamespaceStore, ttl_seconds: float = 2.0) -> None:
@@ -46,7 +46,7 @@ class NamespaceRegistry:
     async def update(
         self, namespace_id: str, change: Callable[[Namespace], Namespace]
     ) -> Namespace | None:
-        """Apply `change` to the stored namespace, again if another write gets in between."""
+        """Apply `change` to the stored namespace, if any, and again if another write intervenes."""
         while stored := await self._store.get_by_id(namespace_id):
             changed = dataclasses.replace(change(stored), version=stored.version + 1)
             try:

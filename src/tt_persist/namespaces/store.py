@@ -6,10 +6,15 @@ from tt_persist.namespaces.records import Namespace
 
 
 class NamespaceStore(Protocol):
-    """Namespaces, each versioned on its own, so that writes to two never conflict."""
+    """Namespaces, each versioned on its own, so that writes to two never conflict.
+
+    There is no lease: any process may write. A write that returns is durable, and one that cannot
+    be confirmed raises `OutcomeUnknown`. IDs are UUIDs, and names anything up to 2,000 bytes. A
+    value of the wrong type is an `InvalidRequest`. The caller owns what a read returns.
+    """
 
     async def create(self, namespace: Namespace) -> None:
-        """Raises `AlreadyExists` if the name or the ID is taken."""
+        """Store a new namespace. Raises `AlreadyExists` if the name or the ID is taken."""
 
     async def update(self, namespace: Namespace) -> None:
         """Replace the namespace with this ID, name included.
@@ -19,11 +24,13 @@ class NamespaceStore(Protocol):
         """
 
     async def delete(self, namespace_id: str) -> None:
-        """Does nothing if there is no such namespace."""
+        """Remove the namespace with this ID, if there is one. Its runs are not touched."""
 
-    async def get(self, name: str) -> Namespace | None: ...
+    async def get(self, name: str) -> Namespace | None:
+        """Return the namespace with exactly this name, or None."""
 
-    async def get_by_id(self, namespace_id: str) -> Namespace | None: ...
+    async def get_by_id(self, namespace_id: str) -> Namespace | None:
+        """Return the namespace with this ID, or None."""
 
     async def list_after(self, name: str | None, limit: int) -> list[Namespace]:
-        """Namespaces after this name, in order of their names' UTF-8 bytes."""
+        """Return up to `limit` namespaces after this name, in order of the names' UTF-8 bytes."""

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 
 class TaskType(enum.IntEnum):
+    """What a task queue holds, numbered as in Temporal's `TaskQueueType`."""
+
     WORKFLOW = 1
     ACTIVITY = 2
 
 
 class TaskQueueKey(NamedTuple):
-    """One partition of a task queue."""
+    """The name of one partition of a task queue."""
 
     namespace_id: str
     name: str
@@ -19,6 +21,8 @@ class TaskQueueKey(NamedTuple):
 
 
 class TaskQueueLease(NamedTuple):
+    """The right to write to a task queue, which lasts until its range ID is raised again."""
+
     key: TaskQueueKey
     range_id: int
     owner: str

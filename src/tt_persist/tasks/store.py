@@ -7,10 +7,12 @@ from tt_persist.tasks.records import BacklogTask, TakenQueue, TaskQueueKey, Task
 
 
 class TaskStore(Protocol):
-    """Task queue leases and backlogs.
+    """Task queues, with their settings and backlogs, that one owner writes at a time.
 
     Every write names a lease and raises `OwnershipLost` unless its range ID is the stored one,
-    or `OutcomeUnknown` if the connection is lost. A write that returns is durable.
+    `OutcomeUnknown` if the connection is lost, or `StoreUnavailable` if it could not be made. A
+    write that returns is durable. Names and owners are anything up to 2,000 bytes, and one write is
+    at most 256 MiB. A value beyond that, or of the wrong type, is an `InvalidRequest`.
     """
 
     async def take_queue(self, key: TaskQueueKey, owner: str) -> TakenQueue:
@@ -32,17 +34,18 @@ class TaskStore(Protocol):
     async def read(
         self, key: TaskQueueKey, priority: int, after_task_id: int, limit: int
     ) -> list[BacklogTask]:
-        """Tasks of one priority above `after_task_id`, in ID order."""
+        """Return up to `limit` tasks of one priority above `after_task_id`, in ID order."""
 
     async def acknowledge(
         self, lease: TaskQueueLease, priority: int, through_task_id: int, *, after_task_id: int = 0
     ) -> None:
         """Remove the tasks of one priority above `after_task_id`, through `through_task_id`."""
 
-    async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None: ...
+    async def save_settings(self, lease: TaskQueueLease, settings: bytes) -> None:
+        """Replace the queue's opaque settings, which `take_queue` returns."""
 
     async def list_queues(self, after: TaskQueueKey | None, limit: int) -> list[TaskQueueKey]:
-        """Keys in order of namespace ID, the name's UTF-8 bytes, and type."""
+        """Return up to `limit` keys after this one, by namespace ID, the name's bytes and type."""
 
     async def delete_queue(self, lease: TaskQueueLease) -> None:
         """Remove the queue and its backlog. No lease taken before is ever valid again."""

@@ -1,4 +1,4 @@
-"""The searchable list of runs: the store's contract and the query language."""
+"""Visibility, the searchable list of runs: the store's contract and the query language."""
 
 from tt_persist.visibility.paging import Page, read_page, scan_namespace
 from tt_persist.visibility.parsing import parse_query

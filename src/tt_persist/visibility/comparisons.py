@@ -1,4 +1,4 @@
-"""One comparison in a query's text, typed by its attribute and turned into `In` and `Range`."""
+"""Turns one comparison in a query's text, typed by its attribute, into `In` and `Range`."""
 
 import math
 import re
@@ -18,16 +18,17 @@ from tt_persist.visibility.words import words
 MANY_VALUED = (AttributeType.TEXT, AttributeType.KEYWORD_LIST)
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?", re.ASCII)
-_LONGEST_NUMBER = 400
+_MAX_NUMBER_CHARACTERS = 400
 
 # A whole-number attribute may be compared with a fraction, which is kept exact until rounded.
 _Value = Scalar | Decimal
 
 
 def read_comparison(field: Field, node: Tree[Token], negated: bool) -> Condition:
-    """As in SQL, a run with no value matches neither a comparison nor its negation.
+    """Return the condition for a comparison, or for its negation.
 
-    Text and KeywordList are the exception, as in Temporal: a run with no value lacks every item.
+    As in SQL, a run with no value matches neither. Text and KeywordList are the exception, as in
+    Temporal: a run with no value lacks every item.
     """
     match node.data, node.children[1:]:
         case "null", [_, is_not, _]:
@@ -75,7 +76,7 @@ def _one_of(field: Field, tokens: list[Token]) -> In:
 
 
 def _has_words(field: Field, token: Token, negated: bool) -> Condition:
-    """Any of the space-separated terms. A term like "foo-bar" needs all of its words."""
+    """Match any of the space-separated terms. A term like "foo-bar" needs all of its words."""
     terms = [found for term in str(_read(field, token)).split() if (found := words(term))]
     if not terms:
         raise fault(token, f"{field.name} is searched by word, and this has no letters or digits")
@@ -89,7 +90,7 @@ def _has_words(field: Field, token: Token, negated: bool) -> Condition:
 
 
 def _bound(field: Field, token: Token, *, above: bool) -> Scalar:
-    """The least value of the field's type that is above this one, or else not below it."""
+    """Return the least value of the field's type that is above this one, or else not below it."""
     value = _read(field, token)
     if isinstance(value, str):
         return value + "\0" if above else value
@@ -99,7 +100,7 @@ def _bound(field: Field, token: Token, *, above: bool) -> Scalar:
 
 
 def _after_prefix(prefix: str) -> str | None:
-    """The least string above all that start with this prefix."""
+    """Return the least string above all that start with this prefix, if there is one."""
     stem = prefix.rstrip(chr(sys.maxunicode))
     if not stem:
         return None
@@ -141,7 +142,7 @@ def _convert(field: Field, text: str, *, quoted: bool) -> _Value:
 
 
 def _number(text: str) -> Decimal:
-    if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text.strip()):
+    if len(text) > _MAX_NUMBER_CHARACTERS or not _NUMBER.fullmatch(text.strip()):
         raise ValueError("write a number like 42, -1.5 or 2e9")
     return Decimal(text)
 

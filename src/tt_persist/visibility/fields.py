@@ -7,7 +7,7 @@ from tt_persist.namespaces import AttributeType
 
 
 class Field(NamedTuple):
-    """A stored attribute belongs to a field only if both its name and its type agree."""
+    """A search attribute. A stored value belongs to it only if both name and type agree."""
 
     name: str
     type: AttributeType
@@ -18,7 +18,7 @@ RUN_ID = Field("RunId", AttributeType.KEYWORD)
 WORKFLOW_TYPE = Field("WorkflowType", AttributeType.KEYWORD)
 TASK_QUEUE = Field("TaskQueue", AttributeType.KEYWORD)
 STATUS = Field("ExecutionStatus", AttributeType.INT)
-"""A number inside a `Query`, though people write it by name and Temporal calls it a Keyword."""
+"""The status is a number in a `Query`, though it is written by name and shown as a Keyword."""
 START_TIME = Field("StartTime", AttributeType.DATETIME)
 EXECUTION_TIME = Field("ExecutionTime", AttributeType.DATETIME)
 CLOSE_TIME = Field("CloseTime", AttributeType.DATETIME)
@@ -68,6 +68,7 @@ SETTABLE_PREDEFINED: Mapping[str, AttributeType] = {
     "TemporalScheduledById": AttributeType.KEYWORD,
     "TemporalScheduledStartTime": AttributeType.DATETIME,
 }
+"""The predefined attributes that a client or a workflow may set."""
 
 PREDEFINED: Mapping[str, AttributeType] = {
     **SETTABLE_PREDEFINED,
@@ -78,7 +79,7 @@ PREDEFINED: Mapping[str, AttributeType] = {
     "TemporalWorkerDeploymentVersion": AttributeType.KEYWORD,
     "TemporalWorkflowVersioningBehavior": AttributeType.KEYWORD,
 }
-"""Kept like custom attributes, but known in every namespace."""
+"""The attributes that are stored like custom ones, but are known in every namespace."""
 
 STATUS_NAMES = (
     "Unspecified",
@@ -91,7 +92,7 @@ STATUS_NAMES = (
     "TimedOut",
     "Paused",
 )
-"""By number."""
+"""The name of each status, indexed by its number."""
 
 TYPE_NAMES: Mapping[AttributeType, str] = {
     type_: type_.name.title().replace("_", "") for type_ in AttributeType
@@ -101,7 +102,7 @@ _KEPT_BY_TEMPORAL = ("NamespaceId", "Memo", "MemoEncoding", "VisibilityTaskKey")
 
 
 def is_reserved(name: str) -> bool:
-    """Whether a custom attribute may not have this name."""
+    """Say whether this name is one that a custom attribute may not have."""
     return (
         name in SYSTEM
         or name in PREDEFINED
@@ -111,6 +112,6 @@ def is_reserved(name: str) -> bool:
 
 
 def known_fields(custom: Mapping[str, AttributeType]) -> dict[str, Field]:
-    """Every field of a namespace with these custom attributes, by name."""
+    """Return every field of a namespace with these custom attributes, by name."""
     attributes = {name: Field(name, type_) for name, type_ in {**custom, **PREDEFINED}.items()}
     return attributes | {field.name: field for field in RECORD_FIELDS}

@@ -1,4 +1,4 @@
-"""Times, durations and statuses as people write them. Each reader raises `ValueError`."""
+"""Reads times, durations and statuses as people write them. Each reader raises `ValueError`."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from tt_persist._runtime.durations import DurationFormat
 from tt_persist.visibility.fields import STATUS_NAMES
 
-_LONGEST = 100
+_MAX_CHARACTERS = 100
 _SECOND_NS = 1_000_000_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _TIME = re.compile(
@@ -23,8 +23,8 @@ _STATUS_NUMBERS["cancelled"] = _STATUS_NUMBERS["canceled"]
 
 
 def read_time_ns(text: str) -> int:
-    """RFC 3339 and its everyday relatives, year first. A time with no offset is in UTC."""
-    parts = _TIME.fullmatch(text.strip()) if len(text) <= _LONGEST else None
+    """Read RFC 3339 or an everyday relative of it, year first. No offset means UTC."""
+    parts = _TIME.fullmatch(text.strip()) if len(text) <= _MAX_CHARACTERS else None
     if parts is None or (parts["fraction"] and parts["rest"].count(":") < 2):
         raise ValueError("write a time with the year first, like '2025-03-31T14:30:00Z'")
     if parts["utc"] and (parts["offset"] or "").strip("+-0:"):
@@ -40,16 +40,16 @@ def read_time_ns(text: str) -> int:
 
 
 def write_time(time_ns: int) -> str:
-    """RFC 3339 in UTC, with as many decimals as it needs."""
+    """Write a time as RFC 3339 in UTC, with as many decimals as it needs."""
     seconds, nanos = divmod(time_ns, _SECOND_NS)
     whole = (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("+00:00")
     return f"{whole}{f'.{nanos:09}'.rstrip('0').rstrip('.')}Z"
 
 
 def read_duration_ns(text: str) -> int:
-    """Nanoseconds, amounts with units ('1h30m', '2d') or 'hh:mm:ss'."""
-    if len(text) > _LONGEST:
-        raise ValueError(f"a duration has at most {_LONGEST} characters")
+    """Read a duration given as nanoseconds, amounts with units ('1h30m', '2d') or 'hh:mm:ss'."""
+    if len(text) > _MAX_CHARACTERS:
+        raise ValueError(f"a duration has at most {_MAX_CHARACTERS} characters")
     text = text.strip().lower()
     sign = -1 if text.startswith("-") else 1
     text = text[1:] if text.startswith(("-", "+")) else text
@@ -64,7 +64,7 @@ def read_duration_ns(text: str) -> int:
 
 
 def read_status(text: str) -> int:
-    """'TimedOut', 'timed out' and 'WORKFLOW_EXECUTION_STATUS_TIMED_OUT' are the same."""
+    """Read a status's name: 'TimedOut', 'timed out' or 'WORKFLOW_EXECUTION_STATUS_TIMED_OUT'."""
     bare = re.sub(r"[\s_-]", "", text.lower()).removeprefix("workflowexecutionstatus")
     if bare not in _STATUS_NUMBERS:
         raise ValueError(f"a status is one of {', '.join(STATUS_NAMES[1:])}")

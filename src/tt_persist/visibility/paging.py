@@ -1,4 +1,4 @@
-"""Reading a query's answer a page at a time, while runs start, close and are deleted."""
+"""Reads a query's answer a page at a time, while runs start, close and are deleted."""
 
 import json
 import zlib
@@ -11,28 +11,29 @@ from tt_persist.visibility.fields import CLOSE_TIME, START_TIME
 from tt_persist.visibility.query import BadQuery, Not, Order, Position, Query, Range, all_of
 from tt_persist.visibility.records import OPEN_NS, VisibilityRecord
 from tt_persist.visibility.store import PAGE_BYTES, VisibilityReader
-from tt_persist.visibility.values import fits, is_uuid, position_of
+from tt_persist.visibility.values import close_order_ns, fits, is_uuid, position_of
 
-_LONGEST_TOKEN_BYTES = 200_000
+_MAX_TOKEN_BYTES = 200_000
 
 
 class Page(NamedTuple):
+    """Some of a query's matches, and the token for the next page, which is empty on the last."""
+
     records: list[VisibilityRecord]
     next_token: bytes
-    """Empty on the last page."""
 
 
 class _Cursor(NamedTuple):
     position: Position
     open_from_ns: int | None = None
-    """While among the open runs: a run that closed at this time or later counts as open."""
+    """The close time from which a run still counts as open, while the list is among open runs."""
 
 
 async def read_page(reader: VisibilityReader, query: Query, size: int, token: bytes = b"") -> Page:
-    """Raises `BadQuery` if the token did not come from this query.
+    """Read up to `size` matches. Raises `BadQuery` if the token did not come from this query.
 
     In the default order a run moves when it closes, from the open runs to the closed ones that
-    follow them. So that it is not listed twice, it keeps its old place for the whole listing.
+    follow them. So that it is not returned twice, it keeps its old place until the last page.
     """
     cursor = _read_token(token, query) if token else None
     open_from_ns = cursor.open_from_ns if cursor else None
@@ -47,7 +48,7 @@ async def read_page(reader: VisibilityReader, query: Query, size: int, token: by
     last = records[size - 1]
     if cursor is None and not query.order_by and last.close_time_ns is None:
         open_from_ns = await _after_latest_close_ns(reader, query)
-    if open_from_ns is not None and _close_ns(last) >= open_from_ns:
+    if open_from_ns is not None and close_order_ns(last) >= open_from_ns:
         cursor = _Cursor((OPEN_NS, last.start_time_ns, last.run_id), open_from_ns)
     else:
         cursor = _Cursor(position_of(last, query))
@@ -55,7 +56,7 @@ async def read_page(reader: VisibilityReader, query: Query, size: int, token: by
 
 
 def page_length(sizes_bytes: Iterable[int], limit: int) -> int:
-    """How many records of these sizes fill a page; `limit` if they do not."""
+    """Return how many records of these sizes fill a page, or `limit` if they do not."""
     totals = enumerate(accumulate(sizes_bytes), 1)
     return min(next((count for count, total in totals if total >= PAGE_BYTES), limit), limit)
 
@@ -78,7 +79,7 @@ async def scan_namespace(
 async def _after_latest_close_ns(reader: VisibilityReader, query: Query) -> int:
     closed = Query(query.namespace_id, Range(CLOSE_TIME), kind=query.kind)
     latest = await reader.select(closed, 1)
-    return _close_ns(latest[0]) + 1 if latest else 0
+    return close_order_ns(latest[0]) + 1 if latest else 0
 
 
 async def _resume_among_open(
@@ -102,10 +103,6 @@ async def _resume_among_open(
     return records[:limit]
 
 
-def _close_ns(record: VisibilityRecord) -> int:
-    return OPEN_NS if record.close_time_ns is None else record.close_time_ns
-
-
 def _fingerprint(query: Query) -> int:
     # The filter is left out: a position is valid under any, and some callers put "now" in theirs.
     orders = [(order.field.name, order.field.type, order.descending) for order in query.order_by]
@@ -118,18 +115,22 @@ def _write_token(cursor: _Cursor, query: Query) -> bytes:
 
 def _read_token(token: bytes, query: Query) -> _Cursor:
     try:
-        parts = json.loads(token[:_LONGEST_TOKEN_BYTES])
+        parts = json.loads(token[:_MAX_TOKEN_BYTES])
     except (ValueError, RecursionError):
         parts = None
     match parts:
         case [int(fingerprint), None | int() as open_from_ns, *values, str(run_id)]:
             cursor = _Cursor((*values, run_id), open_from_ns)
-            if fingerprint == _fingerprint(query) and is_uuid(run_id) and _suits(cursor, query):
+            if (
+                fingerprint == _fingerprint(query)
+                and is_uuid(run_id)
+                and _fits_query(cursor, query)
+            ):
                 return cursor
     raise BadQuery("the page token is damaged, or belongs to a query with another order")
 
 
-def _suits(cursor: _Cursor, query: Query) -> bool:
+def _fits_query(cursor: _Cursor, query: Query) -> bool:
     values = cursor.position[:-1]
     if not query.order_by:
         times = (*values, cursor.open_from_ns or 0)

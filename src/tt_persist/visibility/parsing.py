@@ -1,4 +1,4 @@
-"""From a query's text to a `Query`, with names resolved against a namespace."""
+"""Turns a query's text into a `Query`, with its names resolved against a namespace."""
 
 import difflib
 from typing import Any, NamedTuple
@@ -33,7 +33,8 @@ from tt_persist.visibility.query import (
 )
 from tt_persist.visibility.syntax import fault, read_tree, shown, unquote
 
-# SQLite's parser has a stack of 100, expressions 1,000 deep and 32,766 parameters.
+# These keep a query within SQLite's limits: a parser stack of 100, expressions 1,000 deep, and
+# 32,766 parameters.
 MAX_LOGIC_DEPTH = 16
 MAX_CONDITIONS = 250
 MAX_VALUES = 5000
@@ -43,11 +44,10 @@ _TABLES = ("executions", "workflows")
 
 
 class Statement(NamedTuple):
-    """What `SELECT ... FROM executions` adds to a query."""
+    """A query with what `SELECT ... FROM executions` adds to it. `columns` is empty for `*`."""
 
     query: Query
     columns: tuple[Field, ...] = ()
-    """Empty for `*`."""
     counts: bool = False
     limit: int | None = None
 
@@ -163,11 +163,11 @@ class _Reader:
     def _field(self, token: Token) -> Field:
         name = unquote(token)
         if name not in self._resolved:
-            self._resolved[name] = self._fields.get(name) or self._respelt(name, token)
+            self._resolved[name] = self._fields.get(name) or self._match_loosely(name, token)
         return self._resolved[name]
 
-    def _respelt(self, name: str, token: Token) -> Field:
-        """The one field that this name can mean, in another case or without Temporal's prefix."""
+    def _match_loosely(self, name: str, token: Token) -> Field:
+        """Find the one field that a name can mean, in another case or without Temporal's prefix."""
         near = [field for field in self._fields.values() if field.name.lower() == name.lower()]
         if not near:
             bare = _bare(name)

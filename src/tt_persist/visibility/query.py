@@ -32,16 +32,22 @@ class Range:
 
 @dataclass(frozen=True, slots=True)
 class Not:
+    """The run fails this test. Only single tests are negated."""
+
     condition: In | Range
 
 
 @dataclass(frozen=True, slots=True)
 class And:
+    """The run meets all of these conditions."""
+
     conditions: tuple["Condition", ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Or:
+    """The run meets at least one of these conditions."""
+
     conditions: tuple["Condition", ...]
 
 
@@ -51,14 +57,14 @@ EVERYTHING = And(())
 
 
 class Order(NamedTuple):
-    """Runs with no value come last in either direction."""
+    """One attribute to sort by. Runs with no value come last in either direction."""
 
     field: Field
     descending: bool = False
 
 
 class Query(NamedTuple):
-    """Ties in `order_by` go to the higher run ID.
+    """A search of one namespace's runs of one kind. Ties in `order_by` go to the higher run ID.
 
     With no `order_by`, open runs come first, then the latest to close, then the latest to start.
     """
@@ -75,16 +81,18 @@ Position = tuple[Scalar | None, ...]
 
 
 class Group(NamedTuple):
+    """One value of the attribute in GROUP BY, and how many runs have it."""
+
     value: Scalar | None
     runs: int
 
 
 class BadQuery(ValueError):
-    """The message names the cause and, for a fault in the text, its position."""
+    """A query is refused. The message gives the cause and, if it is in the text, its position."""
 
 
 def all_of(*conditions: Condition) -> Condition:
-    """Their conjunction, flattened."""
+    """Return the conjunction of the conditions, flattened."""
     flat = [part for each in conditions for part in conjuncts(each)]
     # Each negated comparison brings a test that its field is present; one of each is enough.
     ranges = dict.fromkeys(part for part in flat if isinstance(part, Range))
@@ -93,7 +101,7 @@ def all_of(*conditions: Condition) -> Condition:
 
 
 def any_of(*conditions: Condition) -> Condition:
-    """Their disjunction, flattened. Equalities on one field become one `In`, for its index."""
+    """Return the disjunction, flattened. Equalities on one field become one `In`, for its index."""
     values: dict[Field, list[Scalar]] = {}
     others: list[Condition] = []
     for each in conditions:
@@ -111,7 +119,7 @@ def conjuncts(condition: Condition) -> tuple[Condition, ...]:
 
 
 def tests_in(condition: Condition) -> Iterator[In | Range]:
-    """Every test that the condition makes, whether or not it is negated."""
+    """Yield every test that the condition makes, whether or not it is negated."""
     if isinstance(condition, And | Or):
         for each in condition.conditions:
             yield from tests_in(each)

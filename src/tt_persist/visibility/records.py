@@ -7,25 +7,27 @@ from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType
 
 AttributeValue = str | int | float | bool | tuple[str, ...]
-"""A Datetime is an int, and a KeywordList a tuple."""
+"""The value of a search attribute. A Datetime is an int, and a KeywordList a tuple."""
 
 MAX_KEYWORD_BYTES = 2560
-"""Of a Keyword, an item of a KeywordList or a workflow ID: what fits in a Postgres index."""
+"""The maximum size of a Keyword, a list's item or a workflow ID: what fits a Postgres index."""
 
 OPEN_NS = 2**63 - 1
-"""Stands for the close time of an open run in the default order. No real time reaches it."""
+"""The close time that an open run has in the default order. No real time reaches it."""
 
 
 class Attribute(NamedTuple):
+    """A custom or predefined search attribute of a run, with its value."""
+
     name: str
     type: AttributeType
     value: AttributeValue
 
 
 class VisibilityRecord(NamedTuple):
-    """One run as it is listed. `status` is numbered as Temporal's `WorkflowExecutionStatus`.
+    """One run as searches see it. `status` is numbered as Temporal's `WorkflowExecutionStatus`.
 
-    `details` is returned with the record and never searched.
+    `details` is opaque: it is returned with the record and never searched.
     """
 
     namespace_id: str
@@ -51,11 +53,13 @@ class VisibilityRecord(NamedTuple):
 
     @property
     def duration_ns(self) -> int | None:
-        """From the execution time to the close time."""
+        """The time from the run's execution time to its close, or None while it is open."""
         return None if self.close_time_ns is None else self.close_time_ns - self.execution_time_ns
 
 
 class VisibilityDelete(NamedTuple):
+    """The removal of a run's record. It leaves a tombstone, which keeps out older versions."""
+
     namespace_id: str
     run_id: str
     version: int

@@ -7,35 +7,46 @@ from tt_persist.visibility.query import Group, Position, Query
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 
 PAGE_BYTES = 1024 * 1024
-"""With one more record of the largest size, a page is still within gRPC's usual 4 MiB."""
+"""The size at which a page ends. With one more record, it still fits gRPC's usual 4 MiB."""
 
 
 class VisibilityReader(Protocol):
-    """Reads see every write that has returned, hold up no writer, and stop when cancelled."""
+    """Searches, which see every write that has returned, block no writer, and stop if cancelled.
+
+    A value of the wrong type is an `InvalidRequest`. A look-up by an unknown ID finds nothing.
+    """
 
     async def get(self, namespace_id: str, run_id: str) -> VisibilityRecord | None:
-        """The run's record, of whatever kind."""
+        """Return the run's record, of whatever kind, or None."""
 
     async def select(
         self, query: Query, limit: int, after: Position | None = None
     ) -> list[VisibilityRecord]:
-        """The first matches that come after this position in the query's order.
+        """Return the first matches that come after this position in the query's order.
 
         It may stop short of `limit` one record after the `details` come to `PAGE_BYTES`.
         """
 
-    async def count(self, query: Query) -> int: ...
+    async def count(self, query: Query) -> int:
+        """Return how many runs match the query."""
 
     async def count_groups(self, query: Query, limit: int) -> list[Group]:
-        """The first groups by `query.group_by`, in order of value, with None last."""
+        """Return the first groups by `query.group_by`, in order of value, with None last."""
 
 
 class VisibilityStore(VisibilityReader, Protocol):
+    """A record of each run, which follows the execution store a moment behind.
+
+    There is no lease: versions order the writes, so one that raised `OutcomeUnknown` can be
+    repeated. IDs, names and Keywords are at most 2,560 bytes, and times are not negative.
+    """
+
     async def write(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
         """Apply each change unless its run has seen a higher version, deletes included.
 
-        At equal versions a delete wins, and otherwise the later write.
+        At equal versions a delete wins, and otherwise the later write. If any change is malformed,
+        this raises `InvalidRequest` and applies none.
         """
 
     async def purge_tombstones(self, age_seconds: float, limit: int) -> int:
-        """Forget up to `limit` deletes that are at least this old. Returns how many."""
+        """Remove up to `limit` tombstones that are at least this old, and return how many."""

@@ -10,7 +10,7 @@ from tt_persist.visibility.query import BadQuery
 
 MAX_QUERY_CHARACTERS = 200_000
 MAX_TOKENS = 10_000
-"""Names, values, operators and punctuation: enough for an IN list of nearly 5,000."""
+"""The maximum of names, values and signs in a query: enough for an IN list of nearly 5,000."""
 MAX_PARENTHESIS_DEPTH = 100
 
 # Word processors and chat programs turn straight quotes into these.
@@ -139,12 +139,12 @@ def fault(token: Token, cause: str) -> BadQuery:
 
 
 def shown(text: str) -> str:
-    """A piece of the query, short and printable enough for a message."""
+    """Return a piece of the query, made short and printable enough for a message."""
     return repr(str(text[:60]) + ("..." if len(text) > 60 else ""))
 
 
 def unquote(token: Token) -> str:
-    """The name or string that a token spells."""
+    """Return the name or string that a token spells."""
     quote, inner = token[0], token[1:-1]
     if token.type == "BACKTICKED":
         return inner.replace("``", "`")

@@ -7,22 +7,17 @@ from collections.abc import Collection
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import RECORD_FIELDS, Field
 from tt_persist.visibility.query import Position, Query, Scalar
-from tt_persist.visibility.records import (
-    MAX_KEYWORD_BYTES,
-    OPEN_NS,
-    Attribute,
-    VisibilityRecord,
-)
+from tt_persist.visibility.records import MAX_KEYWORD_BYTES, OPEN_NS, Attribute, VisibilityRecord
 from tt_persist.visibility.words import words
 
 NUMBER_BOUND = 2**70
-"""Beyond every Int, and every Datetime from year 1 to 9999, in either direction."""
+"""A magnitude beyond every Int, and beyond every Datetime from year 1 to 9999."""
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def searchable(attribute: Attribute) -> Collection[Scalar]:
-    """The distinct values by which an attribute is found."""
+    """Return the distinct values by which an attribute is found."""
     value = attribute.value
     if isinstance(value, tuple):
         return dict.fromkeys(value)
@@ -43,16 +38,19 @@ def values_of(record: VisibilityRecord, field: Field) -> Collection[Scalar]:
 
 
 def value_of(record: VisibilityRecord, field: Field) -> Scalar | None:
-    """For fields that hold at most one value."""
+    """Return the record's value for a field that holds at most one."""
     return next(iter(values_of(record, field)), None)
 
 
 def position_of(record: VisibilityRecord, query: Query) -> Position:
-    """The record's values for the query's order, then its run ID."""
+    """Return the record's values for the query's order, and then its run ID."""
     if query.order_by:
         return (*(value_of(record, order.field) for order in query.order_by), record.run_id)
-    close_ns = OPEN_NS if record.close_time_ns is None else record.close_time_ns
-    return (close_ns, record.start_time_ns, record.run_id)
+    return (close_order_ns(record), record.start_time_ns, record.run_id)
+
+
+def close_order_ns(record: VisibilityRecord) -> int:
+    return OPEN_NS if record.close_time_ns is None else record.close_time_ns
 
 
 def is_uuid(text: str) -> bool:
@@ -60,7 +58,7 @@ def is_uuid(text: str) -> bool:
 
 
 def fits(value: object, type_: AttributeType) -> bool:
-    """Whether a store can hold this value for an attribute of this type."""
+    """Say whether a store can hold this value for an attribute of this type."""
     match type_:
         case AttributeType.KEYWORD:
             return is_text(value, MAX_KEYWORD_BYTES)
@@ -75,8 +73,8 @@ def fits(value: object, type_: AttributeType) -> bool:
     return type(value) is int and abs(value) < NUMBER_BOUND
 
 
-def is_text(value: object, longest_bytes: float) -> bool:
+def is_text(value: object, max_bytes: float) -> bool:
     try:
-        return type(value) is str and len(value.encode()) <= longest_bytes
+        return type(value) is str and len(value.encode()) <= max_bytes
     except UnicodeEncodeError:
         return False

@@ -8,7 +8,7 @@ import functools
 import re
 import unicodedata
 
-_LONGEST_WORD = 255
+_MAX_WORD_LENGTH = 255
 _MARKABLE = "[\u0590-\U0010ffff]"
 _ANY_MARKABLE = re.compile(_MARKABLE)
 _LETTERS = r"[^\W_]+"
@@ -18,13 +18,13 @@ _EUROPEAN_ACCENTS = re.compile("[\u0300-\u036f]")
 
 
 def words(text: str) -> list[str]:
-    """Its runs of letters and digits with their marks, without case or accents."""
+    """Return the text's runs of letters and digits with their marks, without case or accents."""
     folded = _folded(text)
     if not _ANY_MARKABLE.search(folded):
         # The full patterns are slow to build, and most text has no need of them.
-        return [each[:_LONGEST_WORD] for each in re.findall(_LETTERS, folded)]
+        return [each[:_MAX_WORD_LENGTH] for each in re.findall(_LETTERS, folded)]
     word, optional_marks = _patterns()
-    return [optional_marks.sub("", each)[:_LONGEST_WORD] for each in word.findall(folded)]
+    return [optional_marks.sub("", each)[:_MAX_WORD_LENGTH] for each in word.findall(folded)]
 
 
 def _folded(text: str) -> str:
@@ -33,7 +33,7 @@ def _folded(text: str) -> str:
 
 @functools.cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """The pattern of a word, and that of the marks which writers put in or leave out at will."""
+    """Return the pattern of a word, and that of the marks which writers may leave out."""
     marks = _marks(0x0590, 0x20000) + _VARIATION_SELECTORS
     marked = f"(?<={_MARKABLE})[{marks}][{marks}{_JOINERS}]*"
     hebrew_and_arabic_points = _marks(0x0590, 0x0700)

@@ -1,1 +1,1 @@
-"""Work on a whole SQL database, driven by its declared tables, a page in memory at a time."""
+"""Work on a whole SQL database, driven by its declared tables, one page of rows at a time."""

@@ -1,4 +1,4 @@
-"""The reads of a check that the stores have no call for."""
+"""The reads that `tt-persist db check` needs beyond those of the stores."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -25,14 +25,14 @@ _TERMS = f"SELECT {TERM_COLUMNS} FROM tt_visibility_terms WHERE run_id = $1 AND 
 
 
 class Place(NamedTuple):
-    """Where a row is."""
+    """A row's table and primary key."""
 
     table: Table
     primary_key: Row
 
 
 class OwnedRow(NamedTuple):
-    """A row that belongs to a run. `key` is None if the row does not say readably which."""
+    """A row that belongs to a run. `key` is None if the row's own is unreadable."""
 
     place: Place
     key: WorkflowKey | None
@@ -41,11 +41,13 @@ class OwnedRow(NamedTuple):
 
 
 class Audit:
+    """Scans of whole tables in one transaction, which tolerate damaged rows."""
+
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
 
     async def row_count(self) -> int:
-        """How many rows `runs`, `pointers`, `queue_tasks`, `timers` and `backlog` give."""
+        """Count the rows that `runs`, `pointers`, `queue_tasks`, `timers` and `backlog` yield."""
         tables = (schema.runs, schema.current_runs, schema.queue_tasks, schema.timers)
         return sum([await self._transaction.count(table) for table in (*tables, schema.backlog)])
 
@@ -86,7 +88,7 @@ class Audit:
                 yield Place(table, primary_key), data
 
     async def rows_without_run(self) -> AsyncIterator[tuple[str, int, str]]:
-        """A table's name, a shard ID and a run ID, once for each run."""
+        """Yield a table's name, a shard ID and a run ID, once for each run that is missing."""
         for table in following_tables():
             alone = f"""NOT EXISTS (
                 SELECT 1 FROM tt_runs r
@@ -95,17 +97,17 @@ class Audit:
                 yield table.name, shard_id, run_id
 
     def streams(self) -> AsyncIterator[tuple[int, str]]:
-        """The shard ID and the UUID of each stream that has records."""
+        """Yield the shard ID and the UUID of each stream that has records."""
         return self._owners(schema.stream_records, "true")
 
     async def is_indexed(self, record: VisibilityRecord) -> bool:
-        """Whether searches by the record's attributes find it, and no others do."""
+        """Say whether searches by the record's attributes find it, and no others do."""
         (write,) = writes_for([record])
         ids = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
         return set(map(tuple, await self._transaction.query(_TERMS, *ids))) == set(write.terms)
 
     async def _owners(self, table: Table, where: str) -> AsyncIterator[tuple[int, str]]:
-        """The distinct values of the key's first two columns."""
+        """Yield the distinct values of the key's first two columns."""
         before = None
         async for page in self._transaction.scan(table, key_of(table)[:2], where):
             for row in page:

@@ -1,4 +1,4 @@
-"""Copying every table to another database, in one transaction, and comparing the two."""
+"""Copies every table to another database, in one transaction, and compares the two."""
 
 import asyncio
 import contextlib
@@ -34,13 +34,15 @@ from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen, CorruptData, VersionConflict
 
 Counts = dict[str, int]
-"""Rows, by the name of their table."""
+"""The number of rows in each table, by the table's name."""
 
 # Heartbeats would make the copy look served.
 _LEFT_BEHIND = (schema.hosts.name, VERSION_TABLE)
 
 
 class Copied(NamedTuple):
+    """What a copy moved, and whether it closed its source to writes."""
+
     counts: Counts
     closed_source: bool
 
@@ -81,14 +83,14 @@ async def copy(source_url: str, target_url: str, progress: Progress | None = Non
 
 
 async def back_up(url: str, path: Path, progress: Progress | None = None) -> Counts:
-    """The file appears once it is whole. It has the source's revision, even an older one."""
+    """Write a SQLite file that appears once it is whole, at the source's revision, even if old."""
     source_at = parse_sql_url(url)
     _require_free(path)
     async with reading(source_at, any_revision=True) as source:
         await read_cluster(source)
         with opening(path):
-            workshop = tempfile.TemporaryDirectory(prefix=f"{path.name}.partial-", dir=path.parent)
-        with workshop as directory:
+            scratch = tempfile.TemporaryDirectory(prefix=f"{path.name}.partial-", dir=path.parent)
+        with scratch as directory:
             draft = SqliteUrl(Path(directory, "backup.db"))
             tables = await asyncio.to_thread(_make_tables, draft, source.revision)
             async with rewriting(draft, any_revision=True) as target:

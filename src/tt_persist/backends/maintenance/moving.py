@@ -1,4 +1,4 @@
-"""Closing the source of a copy to writes, and opening it again."""
+"""Closes the source of a copy to writes, and opens it again."""
 
 import os
 
@@ -9,7 +9,7 @@ from tt_persist.backends.urls import SqliteUrl
 
 
 async def is_backup(source: Transaction, url: SqlUrl) -> bool:
-    """Whether it is a file that cannot be written, or that nothing has written since `db backup`.
+    """Say whether it is a read-only file, or one that nothing has written since `db backup`.
 
     A backup is made without a write-ahead log, and gets one when it is first opened for writing.
     """
@@ -42,7 +42,7 @@ async def close_to_writes(source: Transaction, url: SqlUrl) -> None:
 
 
 async def reopen(url: str) -> bool:
-    """Let a moved database take writes again. False if it takes them already."""
+    """Let a moved database take writes again. Return False if it takes them already."""
     at = parse_sql_url(url)
     async with begin(at, writing=True, any_revision=True) as transaction:
         triggers = await closing_triggers(transaction, at)

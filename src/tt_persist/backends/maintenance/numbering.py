@@ -12,7 +12,7 @@ SELECT (SELECT max(range_id) FROM tt_shards),
 
 
 class Numbering:
-    """IDs above all that any shard has used, so each is free in every shard."""
+    """A source of task IDs above all that any shard has used, so each is free in every shard."""
 
     def __init__(self, transaction: Transaction, first_id: int) -> None:
         self._transaction = transaction

@@ -1,4 +1,4 @@
-"""Beginning a transaction by URL, beside servers or in their absence."""
+"""Begins a maintenance transaction by URL, either beside servers or in their absence."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -42,7 +42,7 @@ def reading(url: SqlUrl, *, any_revision: bool = False) -> AbstractAsyncContextM
 
 @contextlib.asynccontextmanager
 async def holding_alone(url: SqlUrl, *, writing: bool) -> AsyncIterator[Transaction]:
-    """Refuses a database that others have open, and holds off every writer."""
+    """Begin a transaction that blocks all writers. Refuse a database that others have open."""
     is_postgres = isinstance(url, PostgresUrl)
     # Only a writing transaction on Postgres sees the commits that its lock waited for.
     async with begin(url, writing=writing or is_postgres, alone=True) as transaction:
@@ -55,14 +55,14 @@ async def holding_alone(url: SqlUrl, *, writing: bool) -> AsyncIterator[Transact
 
 @contextlib.asynccontextmanager
 async def rewriting(url: SqlUrl, *, any_revision: bool = False) -> AsyncIterator[Transaction]:
-    """Refuses a database that is being served, and holds off other writers until it commits.
+    """Begin a transaction that refuses a served database, and blocks other writers until it ends.
 
     A program that uses the stores may stay open, so the caller must end the leases that it affects.
     """
     with keeping_servers_out(url):
         async with begin(url, writing=True, any_revision=any_revision) as transaction:
             if isinstance(url, PostgresUrl):
-                # First, so that a refusal does not hold up a live cluster.
+                # This is also checked before locking, so a refusal does not hold up a live cluster.
                 await _require_no_heartbeats(transaction)
                 await _lock_tables(transaction)
             await _require_no_heartbeats(transaction)

@@ -1,13 +1,13 @@
-"""How far long work has come."""
+"""Reports of how far long work has come."""
 
 from collections.abc import Callable
 
 Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, how many of its rows are done, and how many it has."""
+"""A function that is given a stage's name, how many of its rows are done, and how many it has."""
 
 
 class Meter:
-    """Counts the rows of one stage."""
+    """A count of the rows that one stage has done."""
 
     def __init__(self, progress: Progress | None, stage: str, total: int) -> None:
         self._progress, self._stage, self._total = progress, stage, total

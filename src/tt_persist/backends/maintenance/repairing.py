@@ -1,4 +1,4 @@
-"""The writes of a repair. No server runs meanwhile, so none needs a lease."""
+"""The writes of `tt-persist db check --repair`."""
 
 from tt_persist.backends import schema
 from tt_persist.backends.codec import uuid_bytes
@@ -17,17 +17,19 @@ _OWNER = (*_KEY, "run_id")
 
 
 class Repairer:
+    """Writes rows in the repair's transaction. No server runs meanwhile, so it needs no lease."""
+
     def __init__(self, transaction: Transaction, shard_count: int, numbering: Numbering) -> None:
         self._transaction = transaction
         self._shard_count = shard_count
         self._numbering = numbering
 
     async def renew_leases(self) -> None:
-        """Must follow the last `add_task`."""
+        """Give every shard a new range ID. This must follow the last `add_task`."""
         await self._numbering.finish(self._shard_count)
 
     async def reset_clock(self) -> None:
-        """Workflow time then follows its clock, as in a new database."""
+        """Remove the record of workflow time, which then follows its clock as in a new database."""
         await self._transaction.query("DELETE FROM tt_clock")
 
     async def set_current_run(self, key: WorkflowKey, run_id: str) -> None:
@@ -52,7 +54,7 @@ class Repairer:
         await self._transaction.insert(schema.queue_tasks, columns, [row])
 
     async def write_visibility(self, record: VisibilityRecord) -> None:
-        """Whatever version the stored record claims to have."""
+        """Replace the run's visibility record, whatever version the stored one claims to have."""
         (write,) = writes_for([record])
         await self.remove_visibility(write.run.run_id)
         await self._transaction.insert(schema.visibility, RunRow._fields, [write.run])

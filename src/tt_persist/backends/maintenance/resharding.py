@@ -1,7 +1,8 @@
-"""Changing the shard count in place, in one transaction.
+"""Changes the shard count in place, in one transaction.
 
-Task tokens and visibility name runs and their versions, which stay as they are. Task IDs are
-unique only within a shard, so every one is replaced, in the tables and in the state that names it.
+Task tokens and visibility name runs and their versions, which stay as they are. Task IDs are unique
+only within a shard, so every one is replaced. A state is opaque here, so the caller supplies the
+function that replaces a timer's task ID in one.
 """
 
 import contextlib
@@ -27,8 +28,7 @@ from tt_persist.errors import CorruptData
 from tt_persist.execution import TimerKey, shard_of
 
 RenumberState = Callable[[bytes, Mapping[TimerKey, int]], bytes | None]
-"""Given a run's state and the new task IDs of its timers, returns the state with those IDs in it,
-or None to leave it as it is."""
+"""A function that puts its timers' new task IDs in a run's state, or returns None to leave it."""
 
 _WORKFLOW = ("namespace_id", "workflow_id")
 _RUN = ("shard_id", "run_id")
@@ -37,12 +37,12 @@ _WRITE_STATE = f"UPDATE tt_runs SET state = $3, checksum = $4 WHERE {equalities(
 
 
 def placed_tables() -> list[Table]:
-    """Those whose rows name their workflow, and so their shard."""
+    """Return the tables whose rows name their workflow, and so their shard."""
     return [table for table in _sharded_tables() if set(_WORKFLOW) <= set(table.c.keys())]
 
 
 def following_tables() -> list[Table]:
-    """Those whose rows are in the shard of their run."""
+    """Return the tables whose rows are in the shard of their run."""
     tables = [table for table in _sharded_tables() if table not in placed_tables()]
     assert all(tuple(key_of(table)[:2]) == _RUN for table in tables), "a row must have a home"
     return tables
@@ -55,7 +55,7 @@ def _sharded_tables() -> list[Table]:
 async def change_shard_count(
     url: str, shard_count: int, renumber_state: RenumberState, progress: Progress | None
 ) -> int:
-    """Returns the count before. With the same count, it moves rows that are astray."""
+    """Move every row to its shard, even if the count is the same, and return the count before."""
     check_shard_count(shard_count)
     async with rewriting(parse_sql_url(url)) as transaction:
         before = (await read_cluster(transaction)).shard_count
@@ -80,7 +80,7 @@ async def _renumber(
     renumber_state: RenumberState,
     meter: Meter,
 ) -> None:
-    """In key order, so each workflow's tasks keep their order."""
+    """Give the table's rows new task IDs. Each workflow's tasks keep their order."""
     key = key_of(table)
     update = f"UPDATE {table.name} SET task_id = $1 WHERE {equalities(key, 1)}"
     # The plus keeps a planner from taking this for a bound of the index.
@@ -124,7 +124,7 @@ async def _move(transaction: Transaction, table: Table, shard_count: int, meter:
 
 
 def _home_shard(namespace_id: bytes, workflow_id: bytes, shard_count: int) -> int:
-    """Of a row, even a damaged one."""
+    """Return the shard in which a row belongs, even a damaged one."""
     if not (isinstance(namespace_id, bytes) and isinstance(workflow_id, bytes)):
         return 1
     return shard_of(uuid_text(namespace_id), workflow_id.decode(errors="replace"), shard_count)

@@ -1,4 +1,4 @@
-"""The execution store in memory. No method awaits, so each is atomic."""
+"""The execution store in memory, which is the shortest model of a backend."""
 
 import bisect
 import operator
@@ -105,6 +105,8 @@ class _Shard:
 
 
 class MemoryExecutionStore:
+    """An `ExecutionStore` in sorted dictionaries. No method awaits, so each is atomic."""
+
     def __init__(self, shard_count: int) -> None:
         self._shards = [_Shard(shard_id) for shard_id in range(1, shard_count + 1)]
 
@@ -238,7 +240,7 @@ class MemoryExecutionStore:
 
 
 def _within(rows: list[_RowT], max_bytes: int | None) -> list[_RowT]:
-    """The rows up to the one that brings their data to `max_bytes`."""
+    """Return the rows up to the one that brings their data to `max_bytes`."""
     if max_bytes is not None:
         for count, row in enumerate(rows, 1):
             max_bytes -= len(row.data)

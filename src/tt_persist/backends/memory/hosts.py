@@ -1,4 +1,4 @@
-"""The host store in memory. Its clock is the event loop's, which a simulator can replace."""
+"""The host store in memory."""
 
 import asyncio
 import secrets
@@ -11,6 +11,8 @@ from tt_persist.hosts import Host, Roster
 
 
 class MemoryHostStore:
+    """A `HostStore` whose clock is the event loop's, which a simulator can replace."""
+
     def __init__(self, leases: Callable[[], list[ShardLease]]) -> None:
         self._leases = leases
         self._expires_at: dict[Host, float] = {}

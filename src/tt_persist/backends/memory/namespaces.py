@@ -1,4 +1,4 @@
-"""The namespace store in memory. It keeps copies, since a namespace holds dictionaries."""
+"""The namespace store in memory."""
 
 import dataclasses
 
@@ -11,6 +11,8 @@ from tt_persist.namespaces import Namespace
 
 
 class MemoryNamespaceStore:
+    """A `NamespaceStore` that keeps and returns copies, since a namespace holds dictionaries."""
+
     def __init__(self) -> None:
         self._by_id: dict[str, Namespace] = {}
         self._by_name: SortedDict[str, Namespace] = SortedDict()

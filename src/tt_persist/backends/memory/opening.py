@@ -1,4 +1,4 @@
-"""Opening stores in memory."""
+"""Opens a new, empty set of stores in memory."""
 
 import contextlib
 from collections.abc import AsyncIterator

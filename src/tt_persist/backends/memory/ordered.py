@@ -1,4 +1,4 @@
-"""Ranges of sorted dictionaries."""
+"""Reads and removes ranges of sorted dictionaries."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -10,7 +10,7 @@ from tt_persist.backends.arguments import check_limit
 
 
 def keys_after(mapping: "SortedDict[Any, Any]", after: Any, limit: int) -> Iterator[Any]:
-    """Up to `limit` keys in order: those above `after`, or from the first if it is None."""
+    """Return up to `limit` keys in order: those above `after`, or from the first if it is None."""
     check_limit(limit)
     return islice(mapping.irange(after, inclusive=(False, True)), limit)
 

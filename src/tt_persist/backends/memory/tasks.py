@@ -1,4 +1,4 @@
-"""The task store in memory. No method awaits, so each is atomic."""
+"""The task store in memory."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ class _Queue:
 
 
 class MemoryTaskStore:
+    """A `TaskStore` in sorted dictionaries. No method awaits, so each is atomic."""
+
     def __init__(self) -> None:
         # Strings sort by code point, which is also the order of their UTF-8 bytes.
         self._queues: SortedDict[TaskQueueKey, _Queue] = SortedDict()

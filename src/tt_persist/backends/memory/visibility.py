@@ -1,4 +1,4 @@
-"""The visibility store in memory. It has no indexes: a search looks at every run of its kind."""
+"""The visibility store in memory."""
 
 import asyncio
 import heapq
@@ -10,18 +10,21 @@ from typing import Any
 
 from tt_persist.backends import visibility_rules as rules
 from tt_persist.backends.arguments import check_type
-from tt_persist.visibility.query import And, Condition, Group, In, Not, Or, Position, Query, Range
+from tt_persist.visibility import Group, Query
+from tt_persist.visibility.query import And, Condition, In, Not, Or, Position, Range, tests_in
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 from tt_persist.visibility.values import position_of, value_of, values_of
 
-_TESTS_PER_TURN = 2000
+_TESTS_BETWEEN_PAUSES = 2000
 """How many conditions a search tests before it lets other tasks run."""
 
 
 class MemoryVisibilityStore:
+    """A `VisibilityStore` with no indexes: a search looks at every run of its namespace."""
+
     def __init__(self) -> None:
         self._records: dict[str, dict[str, VisibilityRecord]] = {}
-        # The version and the loop's time of each delete, oldest first.
+        # This holds the version and the event loop's time of each delete, oldest first.
         self._tombstones: dict[tuple[str, str], tuple[int, float]] = {}
 
     async def write(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
@@ -87,7 +90,7 @@ class MemoryVisibilityStore:
     async def _matches(self, query: Query) -> AsyncIterator[list[VisibilityRecord]]:
         snapshot = list(self._records.get(query.namespace_id, {}).values())
         test = _test_for(query.where)
-        step = max(1, _TESTS_PER_TURN // _size(query.where))
+        step = max(1, _TESTS_BETWEEN_PAUSES // (1 + len(list(tests_in(query.where)))))
         for start in range(0, len(snapshot), step):
             if start:
                 await asyncio.sleep(0)
@@ -111,10 +114,6 @@ def _test_for(condition: Condition) -> Callable[[VisibilityRecord], bool]:
             return lambda record: combine(test(record) for test in tests)
 
 
-def _size(condition: Condition) -> int:
-    return 1 + sum(map(_size, condition.conditions)) if isinstance(condition, And | Or) else 1
-
-
 def _within(value: Any, low: Any, high: Any) -> bool:
     return (low is None or low <= value) and (high is None or value < high)
 
@@ -128,7 +127,7 @@ class _Descending:
 
 
 def _rank(position: Position, query: Query) -> tuple[Any, ...]:
-    """A key that sorts ascending in the query's order."""
+    """Return a key that sorts ascending in the query's order."""
     if not query.order_by:
         return (_Descending(position),)
     keys = (

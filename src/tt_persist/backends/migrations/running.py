@@ -1,4 +1,4 @@
-"""Running the migrations on a connection that holds the schema lock."""
+"""Runs the migrations on a connection that holds the schema lock."""
 
 import threading
 from typing import Any
@@ -22,7 +22,7 @@ def revision_of(connection: Connection) -> str | None:
 
 
 def upgrade_schema(connection: Connection, revision: str = "head") -> str | None:
-    """Returns the revision that the database had."""
+    """Migrate to this revision, and return the one that the database had."""
     before = revision_of(connection)
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
@@ -38,7 +38,7 @@ def create_schema(connection: Connection) -> None:
 
 
 def run_migrations(connection: Connection) -> None:
-    """The body of an Alembic environment."""
+    """Run the migrations that Alembic has chosen. This is the body of an `env.py`."""
     revision_of(connection)
     context.configure(connection=connection, target_metadata=schema.metadata, **OPTIONS)
     with context.begin_transaction():

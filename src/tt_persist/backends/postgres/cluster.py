@@ -1,4 +1,4 @@
-"""The writes of the cluster's own row and its membership on Postgres."""
+"""The writes of the cluster's own row and of heartbeats on Postgres."""
 
 from tt_persist.backends.postgres.database import PostgresDatabase
 from tt_persist.backends.sql.database import Row

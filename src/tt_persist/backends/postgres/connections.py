@@ -5,7 +5,7 @@ import random
 import ssl
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 import asyncpg
@@ -35,17 +35,18 @@ BY_KEY = {
     "plan_cache_mode": "force_generic_plan",
 }
 
-_OLDEST_POSTGRES = 12
+_MIN_POSTGRES = 12
 _WAITS_FOR_STANDBYS = ("on", "remote_write", "remote_apply")
 _STANDBY_WAIT_SOURCE = "syncrep.c"
 _POOLER_FULL = "no more connections allowed"
-"""PgBouncer's words, which have no code of their own and are never translated."""
+"""PgBouncer's message when it is full, which has no code of its own and is never translated."""
 _NO_TLS = "rejected SSL upgrade"
-"""asyncpg's words, for which it has no class of error."""
+"""asyncpg's message for a server without TLS, for which it has no class of error."""
 
-# Of `command_timeout`. Neither limit applies to a commit, and so to its wait for a standby.
+# These are shares of `command_timeout`. Neither applies to a commit, or so to its wait for a
+# standby.
 _TIMEOUT_SHARES = {"lock_timeout": 0.8, "statement_timeout": 0.9}
-_LONGEST_TIMEOUT_MS = 2**31 - 1
+_MAX_TIMEOUT_MS = 2**31 - 1
 
 _READ_SETTINGS = """
 SELECT name, setting, pg_backend_pid() FROM pg_settings WHERE name = ANY ($1::text[])"""
@@ -75,70 +76,67 @@ class Connection(_DriverConnection):
     left_standbys_behind = False
 
     def prepare_for_use(self, keepalives: Keepalives) -> None:
+        """Set up a new connection. This uses two of asyncpg's private names, hence its pin."""
         types: Any = self.get_settings()
         types.register_data_types(_ARRAY_TYPES)
-        self.add_log_listener(self._hear)
+        self.add_log_listener(self._on_notice)
         transport: asyncio.Transport = self._transport  # type: ignore[attr-defined]
         keep_alive(transport.get_extra_info("socket"), keepalives)
 
     def require_replicated(self) -> None:
-        """Call this after every commit."""
+        """Raise `OutcomeUnknown` if the commit just made has not reached the standbys."""
         if self.left_standbys_behind:
             self.left_standbys_behind = False
             raise OutcomeUnknown(
                 "Postgres committed, but its wait for the synchronous standby was cancelled"
             )
 
-    def _hear(self, _: object, message: Any) -> None:
-        # That warning has no code of its own and its text is translated, so its source tells it.
-        # Others, such as the one about transaction IDs running out, must not stop all writes.
+    def _on_notice(self, _: object, message: Any) -> None:
+        # The warning of a cancelled wait has no code and is translated, so it is known by its
+        # source file. Other warnings, such as that transaction IDs are running out, must not stop
+        # all writes.
         source = message.server_source_filename or _STANDBY_WAIT_SOURCE
         if message.severity_en == "WARNING" and source.endswith(_STANDBY_WAIT_SOURCE):
             self.left_standbys_behind = True
 
 
-class Reached(NamedTuple):
-    connection: Connection
-    dsn: str
-
-
 class Connector:
-    """Tries each host in turn, beginning with the last that answered."""
+    """Opens connections. It tries each host in order, beginning with the last that answered."""
 
     def __init__(self, url: PostgresUrl) -> None:
         self.url = url
         self.major_version = 0
         self.timeouts_ms = {
-            name: min(max(int(url.command_timeout_seconds * share * 1000), 1), _LONGEST_TIMEOUT_MS)
+            name: min(max(int(url.command_timeout_seconds * share * 1000), 1), _MAX_TIMEOUT_MS)
             for name, share in _TIMEOUT_SHARES.items()
         }
-        """What the server is to enforce, so that a statement ends before we stop waiting."""
+        """The limits that the server is to enforce, so that a statement ends before we give up."""
         self._dsns = list(url.dsns)
         if url.shuffles_hosts:
             random.shuffle(self._dsns)
         self._is_direct = False
         self._synchronous_commit = "on"
 
-    async def probe(self) -> Reached:
-        """The first connection, which learns whether settings and prepared statements stay."""
-        reached = await self._reach({}, 0)
+    async def probe(self) -> str:
+        """Learn whether a pooler is in between, and return the DSN of the host that answered."""
+        connection = await self._reach({}, 0)
         try:
             async with asyncio.timeout(self.url.command_timeout_seconds):
-                await self._learn(reached.connection)
-        except BaseException:
-            reached.connection.terminate()
-            raise
-        return reached
+                await self._read_settings(connection)
+            await connection.close()
+        finally:
+            connection.terminate()
+        return self._dsns[0]
 
     async def connect(self, settings: Mapping[str, str]) -> Connection:
-        """`settings` are for speed alone, and are left out behind a pooler."""
+        """Open a connection. `settings` are for speed alone, and are left out behind a pooler."""
         if not self._is_direct:
-            return (await self._reach({}, 0)).connection
+            return await self._reach({}, 0)
         timeouts = {name: str(limit_ms) for name, limit_ms in self.timeouts_ms.items()}
-        return (await self._reach({**settings, **timeouts, **self.safeguards()}, 256)).connection
+        return await self._reach({**settings, **timeouts, **self.safeguards()}, 256)
 
     def safeguards(self) -> dict[str, str]:
-        """The settings of a direct connection. A pooler would refuse them."""
+        """Return the settings that every direct connection has. A pooler would refuse them."""
         if not self._is_direct:
             return {}
         return {
@@ -146,17 +144,17 @@ class Connector:
             "client_min_messages": "warning",
             "default_transaction_isolation": "read committed",
             "jit": "off",
-            # Or large payloads pile up unwritten, and every commit waits for a checkpoint's sync.
+            # Otherwise large payloads pile up unwritten, and commits wait for a checkpoint's sync.
             "backend_flush_after": "256kB",
         }
 
     def without_time_limits(self) -> dict[str, str]:
-        """Settings for a long transaction, which limits that suit a server would cut short."""
+        """Return the settings for a long transaction, which a server's limits would cut short."""
         newer = {"transaction_timeout": "0"} if self.major_version >= 17 else {}
         return {**newer, "statement_timeout": "0"}
 
     def arguments(self, dsn: str) -> dict[str, Any]:
-        """For `asyncpg.connect`. Call `prepare_for_use` on the connection."""
+        """Return the arguments for `asyncpg.connect`, whose result needs `prepare_for_use`."""
         return {
             "dsn": dsn,
             "ssl": system_tls(dsn),
@@ -164,10 +162,10 @@ class Connector:
             "connection_class": Connection,
         }
 
-    async def _learn(self, connection: Connection) -> None:
+    async def _read_settings(self, connection: Connection) -> None:
         version = self.major_version = connection.get_server_version().major
-        if version < _OLDEST_POSTGRES:
-            raise CannotOpen(f"Postgres {_OLDEST_POSTGRES} or later is needed, not {version}")
+        if version < _MIN_POSTGRES:
+            raise CannotOpen(f"Postgres {_MIN_POSTGRES} or later is needed, not {version}")
         names = ["synchronous_commit", "client_min_messages", *self.timeouts_ms]
         rows = await connection.fetch(_READ_SETTINGS, names)
         settings = {name: value for name, value, _ in rows}
@@ -190,7 +188,7 @@ class Connector:
                 "ALTER ROLE ... SET client_min_messages = warning"
             )
 
-    async def _reach(self, settings: dict[str, str], statement_cache_size: int) -> Reached:
+    async def _reach(self, settings: dict[str, str], statement_cache_size: int) -> Connection:
         causes, failure = [], StoreUnavailable
         for dsn in list(self._dsns):
             try:
@@ -211,7 +209,7 @@ class Connector:
                     failure = TooManyConnections
             else:
                 self._dsns.sort(key=lambda other: other != dsn)
-                return Reached(connection, dsn)
+                return connection
         raise failure(f"no connection to Postgres: {'; '.join(causes)}")
 
     def _cause(self, dsn: str, error: Exception) -> str:
@@ -238,7 +236,7 @@ class Connector:
 
 
 def _missing_file(dsn: str) -> str | None:
-    """The `ssl` module's own error does not say which file it wanted."""
+    """Name the TLS file that is missing, which the `ssl` module's own error does not."""
     for option, path in parse_qsl(urlsplit(dsn).query):
         is_file = option in ("sslrootcert", "sslcert", "sslkey", "sslcrl") and path != "system"
         if is_file and not Path(path).exists():
@@ -247,5 +245,5 @@ def _missing_file(dsn: str) -> str | None:
 
 
 def describe(error: BaseException) -> str:
-    """The first line only: the details of a Postgres error can quote stored data."""
+    """Return an error's first line only, since the details of a Postgres error can quote data."""
     return str(error).partition("\n")[0] or type(error).__name__

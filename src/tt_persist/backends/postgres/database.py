@@ -67,7 +67,7 @@ Apply = Callable[["PostgresDatabase", list[Any]], Awaitable[Outcomes]]
 
 
 class PostgresDatabase:
-    """In a statement, each word that starts with `tt_` is a table, and gets the URL's schema."""
+    """A `Database` on Postgres. Each word of a statement that starts with `tt_` gets the schema."""
 
     def __init__(self, connector: Connector, dialect: SqlDialect) -> None:
         self.dialect = dialect
@@ -75,7 +75,7 @@ class PostgresDatabase:
         self._schema = connector.url.schema
         self._timeout_seconds = connector.url.command_timeout_seconds
         self._groups: dict[Apply, GroupCommit[Any]] = {}
-        # Apart, so that slow searches starve neither commits nor the loading of runs.
+        # The pools are apart, so that slow searches starve neither commits nor the loading of runs.
         group, quarter = PoolGroup(connector), max(connector.url.pool_size // 4, 1)
         self._writers = Pool(group, connector.url.pool_size - 2 * quarter, BY_KEY)
         self._readers = Pool(group, quarter, BY_KEY)
@@ -116,7 +116,7 @@ class PostgresDatabase:
         raise BatchRejected(StoreUnavailable("other connections kept changing the same rows"))
 
     async def execute_each(self, statements: Iterable[tuple[str, Sequence[Any]]]) -> list[Any]:
-        """Rows or an error for each. They run side by side, so Postgres groups their syncs."""
+        """Return each statement's rows or error. They run together, to share Postgres's syncs."""
 
         async def execute(sql: str, arguments: Sequence[Any]) -> list[Any] | StoreError:
             try:
@@ -207,7 +207,7 @@ class PostgresDatabase:
 
     def _note_failure(self, error: BaseException) -> None:
         if isinstance(error, DRIVER_ERRORS) and not isinstance(error, _REFUSALS):
-            # The server may be gone or demoted, and then so are the idle connections' ends.
+            # The server may be gone or demoted, and then the idle connections are useless too.
             for pool in self._pools:
                 pool.drop_idle()
             if isinstance(error, TimeoutError):
@@ -226,7 +226,7 @@ class PostgresDatabase:
         await asyncio.wait([statement])
 
     async def _commits_await_standby(self) -> bool:
-        """Asks the server that takes writes now, so a failover frees the old one's connections."""
+        """Say whether commits wait for a standby on the current primary, if one can be reached."""
         with contextlib.suppress(StoreError, TimeoutError):
             async with asyncio.timeout(_STANDBY_CHECK_TIMEOUT_SECONDS):
                 return bool(await self.query(_STANDBY_WAITS))

@@ -1,4 +1,4 @@
-"""Changing a Postgres database's schema."""
+"""Changes a Postgres database's schema, in one transaction and under an advisory lock."""
 
 import asyncio
 import uuid
@@ -27,8 +27,7 @@ def change_postgres_schema(url: PostgresUrl, work: Callable[[Connection], object
 
 async def _change(url: PostgresUrl, work: Callable[[Connection], object]) -> None:
     connector = Connector(url)
-    probe, dsn = await connector.probe()
-    await probe.close()
+    dsn = await connector.probe()
     engine = create_async_engine(
         "postgresql+asyncpg://",
         poolclass=NullPool,
@@ -55,7 +54,7 @@ async def _change(url: PostgresUrl, work: Callable[[Connection], object]) -> Non
 
 
 def _refuse_earlier_servers(connection: Connection) -> None:
-    """They would go on writing in the earlier format."""
+    """Refuse to upgrade under servers of an earlier release, which would write the old format."""
     try:
         revision = revision_of(connection)
     except CannotOpen:

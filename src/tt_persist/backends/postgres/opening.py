@@ -1,21 +1,15 @@
-"""Opening the stores in a Postgres database."""
+"""Opens the stores in a Postgres database."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from tt_persist.backends import revisions
 from tt_persist.backends.moved import check_not_moved
 from tt_persist.backends.postgres import cluster, commits, queues, visibility
 from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
 from tt_persist.backends.postgres.database import PostgresDatabase
-from tt_persist.backends.revisions import (
-    READ_REVISIONS,
-    TEMPORAL_TABLES,
-    VERSION_TABLE,
-    check_current,
-    opening,
-    stored_revision,
-)
+from tt_persist.backends.revisions import check_current, opening
 from tt_persist.backends.sql.assembly import assemble, load_cluster
 from tt_persist.backends.sql.database import Database, SqlDialect
 from tt_persist.backends.sql.presence import PROGRAM, SERVER, announcing
@@ -54,7 +48,7 @@ async def open_postgres(
         db = PostgresDatabase(connector, DIALECT)
         stack.push_async_callback(db.aclose)
         with opening(url, *DRIVER_ERRORS):
-            await (await connector.probe()).connection.close()
+            await connector.probe()
             revision = await read_revision(db, url)
             if revision is None and create:
                 await asyncio.to_thread(_create_schema, url)
@@ -62,7 +56,7 @@ async def open_postgres(
             check_current(revision)
             if serving or create:
                 await check_not_moved(db, url)
-                # Before the shard count is read, so that no reshard can come between the two.
+                # This comes before the shard count is read, so that no reshard can intervene.
                 await stack.enter_async_context(announcing(db, SERVER if serving else PROGRAM))
             create_with = DEFAULT_SHARD_COUNT if create else None
             row = await load_cluster(db, shard_count, create_with=create_with)
@@ -70,9 +64,9 @@ async def open_postgres(
 
 
 async def read_revision(db: Database, url: PostgresUrl) -> str | None:
-    names = [row[0] for row in await db.query(_TABLES, url.schema, TEMPORAL_TABLES)]
-    stamps = await db.query(READ_REVISIONS) if VERSION_TABLE in names else []
-    return stored_revision(names, [str(row[0]) for row in stamps])
+    names = [row[0] for row in await db.query(_TABLES, url.schema, revisions.TEMPORAL_TABLES)]
+    stamps = await db.query(revisions.READ_REVISIONS) if revisions.VERSION_TABLE in names else []
+    return revisions.stored_revision(names, [str(row[0]) for row in stamps])
 
 
 def _create_schema(url: PostgresUrl) -> None:

@@ -1,4 +1,4 @@
-"""Pools of connections to Postgres. asyncpg's pool spends a task and a reset on each release."""
+"""Pools of connections to Postgres. asyncpg's own spends a task and a reset on each release."""
 
 import asyncio
 import contextlib
@@ -30,11 +30,11 @@ class PoolGroup:
         self.connector = connector
         self.pools: list[Pool] = []
         self.starving = 0
-        """Callers whose pool has no connection and was refused one. The others make room."""
+        """How many callers' pools have no connection and were refused one. Others give some up."""
 
 
 class Pool:
-    """Opens connections on demand, and closes those that stay idle.
+    """A pool that opens connections on demand, and closes those that stay idle.
 
     A connection keeps its slot until it is closed, so the server never has more than `size`.
     """
@@ -44,7 +44,7 @@ class Pool:
         self._settings = settings
         self._slots = asyncio.Semaphore(size)
         self._idle: deque[tuple[Connection, float]] = deque()
-        """With the time of its release, oldest first."""
+        """The idle connections, each with the time of its release, oldest first."""
         self._in_use = 0
         self._closing = Background()
         self._lingering: set[Connection] = set()
@@ -54,7 +54,7 @@ class Pool:
         group.pools.append(self)
 
     async def acquire(self) -> Connection:
-        """Raises `StoreUnavailable`, in bounded time."""
+        """Return a connection, or raise `StoreUnavailable` once the command timeout has passed."""
         deadline = self._loop.time() + self._group.connector.url.command_timeout_seconds
         while True:
             await self._take_slot(deadline)
@@ -113,7 +113,7 @@ class Pool:
             raise StoreUnavailable("every connection to Postgres stayed busy") from None
 
     async def _connection(self, deadline: float) -> Connection | None:
-        """None if there is no room for another, but the pool has some that are in use."""
+        """Return an idle or new connection; None if no more are allowed but some are in use."""
         group, is_starving = self._group, False
         try:
             while not self._closed:

@@ -102,7 +102,7 @@ async def delete_queue(db: PostgresDatabase, fences: list[QueueFence]) -> Outcom
 
 
 def _places(items: Sequence[Row]) -> dict[QueueFence, int]:
-    """Each distinct lease, numbered from 1 as a Postgres array is."""
+    """Number each distinct lease from 1, as a Postgres array is numbered."""
     return {fence: n for n, fence in enumerate(dict.fromkeys(item[0] for item in items), 1)}
 
 

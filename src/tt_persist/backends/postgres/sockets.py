@@ -8,7 +8,7 @@ from tt_persist.backends.libpq import Keepalives, default_file
 
 
 def keep_alive(connected: socket.socket, keepalives: Keepalives) -> None:
-    """As in libpq, a value has no effect on a Unix socket or a system that lacks its option."""
+    """Set TCP's keepalives. As in libpq, an option that the socket or system lacks is skipped."""
     if connected.family not in (socket.AF_INET, socket.AF_INET6):
         return
     connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, bool(keepalives.enabled))
@@ -28,7 +28,7 @@ def keep_alive(connected: socket.socket, keepalives: Keepalives) -> None:
 
 
 def system_tls(dsn: str) -> ssl.SSLContext | None:
-    """The context for `sslrootcert=system`. For anything else asyncpg makes its own."""
+    """Return the context for `sslrootcert=system`. For anything else asyncpg makes its own."""
     options = dict(parse_qsl(urlsplit(dsn).query))
     if options.get("sslrootcert") != "system":
         return None

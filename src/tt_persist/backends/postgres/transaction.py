@@ -1,8 +1,8 @@
 """One long transaction on Postgres. Its settings and locks end with it, as a pooler needs."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from typing import Any, TypeVar
 
 from sqlalchemy import Table
 
@@ -21,10 +21,13 @@ from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
 
+_Result = TypeVar("_Result")
 _SETTINGS = {**BY_KEY, "idle_in_transaction_session_timeout": "0", "jit": "off"}
 
 
 class PostgresTransaction(Transaction):
+    """A `Transaction` on a connection of its own."""
+
     dialect = DIALECT
 
     def __init__(self, url: PostgresUrl, connection: Connection) -> None:
@@ -33,12 +36,10 @@ class PostgresTransaction(Transaction):
         self._connection = connection
 
     async def query(self, sql: str, *arguments: Any) -> Sequence[Any]:
-        with self._translating():
-            return await self._connection.fetch(in_schema(sql, self._schema), *arguments)
+        return await self._run(self._connection.fetch(in_schema(sql, self._schema), *arguments))
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
-        with self._translating():
-            await self._connection.executemany(in_schema(sql, self._schema), rows)
+        await self._run(self._connection.executemany(in_schema(sql, self._schema), rows))
 
     async def continue_serial(self, table: Table) -> None:
         if (column := table.autoincrement_column) is not None:
@@ -50,24 +51,23 @@ class PostgresTransaction(Transaction):
             )
 
     async def storage_faults(self, table: Table) -> list[str]:
-        """Postgres checks a page whenever it reads one, and has no more without an extension."""
+        """Find none: Postgres checks each page that it reads, and no more without an extension."""
         return []
 
-    @contextlib.contextmanager
-    def _translating(self) -> Iterator[None]:
+    async def _run(self, statement: Awaitable[_Result]) -> _Result:
         try:
-            yield
+            return await statement
         except DRIVER_ERRORS as error:
             raise StoreUnavailable(f"Postgres failed on {self.label}: {describe(error)}") from error
 
 
 @contextlib.asynccontextmanager
 async def postgres_transaction(url: PostgresUrl, *, writing: bool) -> AsyncIterator[Transaction]:
-    """A writing transaction must lock the tables that are to stand still."""
+    """Run a transaction. One that writes must itself lock the tables that are to stand still."""
     connector = Connector(url)
     with contextlib.ExitStack() as stack:
         with opening(url, *DRIVER_ERRORS):
-            await (await connector.probe()).connection.close()
+            await connector.probe()
             connection = await connector.connect({})
             stack.callback(connection.terminate)
             mode = "READ COMMITTED" if writing else "REPEATABLE READ, READ ONLY"

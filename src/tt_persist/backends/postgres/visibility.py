@@ -1,4 +1,4 @@
-"""The visibility store on Postgres."""
+"""The visibility store's writes on Postgres."""
 
 from collections.abc import Sequence
 
@@ -56,7 +56,7 @@ _PURGE = f"""
 
 
 async def write(db: PostgresDatabase, batches: Sequence[Sequence[rows.Write]]) -> None:
-    # In key order, so that two hosts lock rows in the same order.
+    # The writes go in key order, so that two hosts lock rows in the same order.
     writes = [write for _, write in sorted(rows.newest(batches).items())]
     terms = [term for write in writes for term in write.terms]
     run_arrays = zip(*(write.run for write in writes), strict=True)

@@ -1,4 +1,4 @@
-"""From a migrated database to its stores."""
+"""Builds the stores on a database that has been migrated."""
 
 import secrets
 import uuid

@@ -27,6 +27,8 @@ _SHORTEN = "UPDATE tt_hosts SET expires_at_ns = {now_ns} + $1 WHERE expires_at_n
 
 
 class SqlClockStore:
+    """A `ClockStore` on the one row of `tt_clock`. The execution store calls `note_commit`."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._read_sql = _READ.format(now_ns=db.dialect.now_ns)

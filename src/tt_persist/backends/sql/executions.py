@@ -81,7 +81,7 @@ SELECT 0, next_event_id, NULL, 0 FROM tt_runs WHERE shard_id = $1 AND run_id = $
 _READ_HISTORY = _READ_HISTORY_IN_ORDER.format("ASC")
 _READ_HISTORY_FROM_THE_END = _READ_HISTORY_IN_ORDER.format("DESC")
 
-# A batch holds a record at least, so no more rows are measured than records are wanted.
+# A batch holds at least one record, so no more rows are measured than records are wanted.
 _READ_STREAM = """
 SELECT from_offset, to_offset, data, checksum FROM tt_stream_records
 WHERE shard_id = $1 AND stream_uid = $2 AND to_offset > $3 AND to_offset <= (
@@ -111,6 +111,8 @@ WHERE shard_id = $1 AND (fire_at_ns, task_id) > ($2, $3) ORDER BY fire_at_ns, ta
 
 
 class SqlExecutionStore:
+    """An `ExecutionStore` on SQLite or Postgres, in which each read is one statement."""
+
     def __init__(self, db: Database, shard_count: int, on_commit: Callable[[], None]) -> None:
         self._db = db
         self._shard_count = shard_count
@@ -162,8 +164,8 @@ class SqlExecutionStore:
             return None
         _, state, state_checksum, version, is_open, next_event_id = head
         verified(state, state_checksum, f"the state of run {run_id}")
-        subject = f"an entry of run {run_id}"
-        entries = sorted((r[0], verified(r[1], r[2], subject)) for r in rows if r is not head)
+        what = f"an entry of run {run_id}"
+        entries = sorted((r[0], verified(r[1], r[2], what)) for r in rows if r is not head)
         return StoredRun(key, run_id, version, bool(is_open), next_event_id, state, dict(entries))
 
     async def list_runs(
@@ -204,9 +206,9 @@ class SqlExecutionStore:
         query = _READ_HISTORY_FROM_THE_END if from_the_end else _READ_HISTORY
         byte_limit = _byte_limit(max_bytes)
         rows = await self._db.query(query, shard_id, uuid_to_find(run_id), start, stop, byte_limit)
-        subject = f"the history of run {run_id}"
+        what = f"the history of run {run_id}"
         batches = sorted(
-            EventBatch(first, end, verified(data, stored_checksum, subject))
+            EventBatch(first, end, verified(data, stored_checksum, what))
             for first, end, data, stored_checksum in rows
             if data is not None
         )
@@ -219,10 +221,10 @@ class SqlExecutionStore:
         reached = min(start, batches[0].first_event_id) if batches else start
         for batch in batches:
             if batch.first_event_id != reached:
-                raise CorruptData(f"{subject} has a gap at event {reached}")
+                raise CorruptData(f"{what} has a gap at event {reached}")
             reached = batch.next_event_id
         if any(row[2] is None and reached < min(stop, row[1]) for row in rows):
-            raise CorruptData(f"{subject} has a gap at event {reached}")
+            raise CorruptData(f"{what} has a gap at event {reached}")
         return batches
 
     async def read_stream(
@@ -235,10 +237,10 @@ class SqlExecutionStore:
             return []
         bounds = (start, stop, stop - start, clamp(max_bytes))
         rows = await self._db.query(_READ_STREAM, shard_id, uuid_to_find(stream_uid), *bounds)
-        subject = f"stream {stream_uid}"
+        what = f"stream {stream_uid}"
         return rules.without_gaps(
-            [RecordBatch(row[0], row[1], verified(row[2], row[3], subject)) for row in rows],
-            subject,
+            [RecordBatch(row[0], row[1], verified(row[2], row[3], what)) for row in rows],
+            what,
         )
 
     async def read_tasks(
@@ -299,5 +301,5 @@ def _key(namespace_id: bytes, kind: int, workflow_id: bytes) -> WorkflowKey:
 
 
 def _byte_limit(max_bytes: int | None) -> int:
-    """At least 1, since the first row is returned whatever its size."""
+    """Return a read's limit in bytes. It is at least 1, since the first row is always returned."""
     return MAX_INT64 if max_bytes is None else max(clamp(max_bytes), 1)

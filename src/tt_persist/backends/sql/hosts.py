@@ -27,6 +27,8 @@ class ClusterRow(NamedTuple):
 
 
 class SqlHostStore:
+    """A `HostStore` on `tt_hosts`. Its rosters leave out the rows that `presence` writes."""
+
     def __init__(self, db: Database, cluster: ClusterRow) -> None:
         self._db = db
         self._cluster = cluster

@@ -27,6 +27,8 @@ _DETAILS = [
 
 
 class SqlNamespaceStore:
+    """A `NamespaceStore` on `tt_namespaces`, in which each write is one conditional statement."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -4,8 +4,8 @@ from tt_persist.backends.arguments import check_limit, check_type
 from tt_persist.backends.sql.database import Database, clamp
 from tt_persist.outbox import OutboxCounts, OutboxRow
 
-_TURN_ROWS = 64
-_TURN_BYTES = 256 << 10
+_MAX_READ_ROWS = 64
+_MAX_READ_BYTES = 256 << 10
 
 _LIST_TARGETS = """
 SELECT DISTINCT target FROM tt_outbox WHERE failure IS NULL AND target > $1
@@ -16,8 +16,8 @@ SELECT id, request FROM tt_outbox WHERE id IN (
     SELECT id FROM (
         SELECT id, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM (
             SELECT id, length(request) AS size FROM tt_outbox
-            WHERE failure IS NULL AND target = $1 ORDER BY id LIMIT {_TURN_ROWS}) AS earliest
-    ) AS summed WHERE bytes_before < {_TURN_BYTES})
+            WHERE failure IS NULL AND target = $1 ORDER BY id LIMIT {_MAX_READ_ROWS}) AS earliest
+    ) AS summed WHERE bytes_before < {_MAX_READ_BYTES})
 ORDER BY id"""
 
 _FINISH = "DELETE FROM tt_outbox WHERE id = $1 AND failure IS NULL RETURNING id"
@@ -33,6 +33,8 @@ _COUNT = "SELECT count(*) - count(failure), count(failure) FROM tt_outbox"
 
 
 class SqlOutboxStore:
+    """An `OutboxStore` on `tt_outbox`, where a request waits for as long as its failure is NULL."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 

@@ -1,4 +1,4 @@
-"""Which processes have a Postgres database open, so that `tt-persist db` can wait for them.
+"""Shows which processes have a Postgres database open, so that `tt-persist db` can notice them.
 
 A lock would need a session, which a pooler does not keep. So each process renews a row of
 `tt_hosts`, under a role that rosters leave out.
@@ -18,6 +18,8 @@ from tt_persist.errors import StoreError
 
 
 class Presence(NamedTuple):
+    """A sort of process, and how long its row lasts without being renewed."""
+
     role: str
     ttl_seconds: float
 
@@ -33,7 +35,7 @@ _RENEWALS_PER_TTL = 3
 
 @contextlib.asynccontextmanager
 async def announcing(db: Database, presence: Presence) -> AsyncIterator[None]:
-    """Keep this process's row alive. Only a server must be able to write it."""
+    """Keep this process's row alive. Failing to write it at first is an error only for a server."""
     process = f"{socket.gethostname()} (process {os.getpid()}, {secrets.token_hex(4)})"
     key = (presence.role.encode(), process.encode(errors="replace"))
 
@@ -58,6 +60,6 @@ async def announcing(db: Database, presence: Presence) -> AsyncIterator[None]:
     finally:
         renewing.cancel()
         await asyncio.wait([renewing])
-        # An expiry, not a delete: it then queues behind any renewal that is in flight.
+        # The row is expired and not deleted, so that this queues behind any renewal in flight.
         with contextlib.suppress(StoreError):
             await db.write(db.dialect.heartbeat, [(*key, 0)])

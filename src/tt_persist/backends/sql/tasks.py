@@ -45,6 +45,8 @@ class QueueFence(NamedTuple):
 
 
 class SqlTaskStore:
+    """A `TaskStore` on SQLite or Postgres."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
 
@@ -54,7 +56,7 @@ class SqlTaskStore:
         item = (*stored_key, id_bytes(owner))
         range_id = await self._db.write(self._db.dialect.take_queue, item, key=key)
         try:
-            # A statement of its own, to see the appends that the take-over had to wait for.
+            # This is a statement of its own, to see the appends that the take-over waited for.
             rows = await self._db.query(_READ_CONTENTS, *stored_key, queue_id)
         except StoreUnavailable as error:
             raise OutcomeUnknown(f"the task queue was taken but not read: {error}") from error
@@ -122,7 +124,7 @@ class SqlTaskStore:
 
 @functools.lru_cache(maxsize=1024)
 def _stored_key(key: TaskQueueKey) -> tuple[tuple[bytes, bytes, int], bytes]:
-    """The key's columns, and the digest that stands for it in the backlog: a stored format."""
+    """Return the key's columns, and its digest in the backlog, which is a stored format."""
     namespace_id, name = uuid_to_find(key.namespace_id), id_to_find(key.name)
     digest = hashlib.blake2b(namespace_id + bytes([key.task_type]) + name, digest_size=16)
     return (namespace_id, name, int(key.task_type)), digest.digest()

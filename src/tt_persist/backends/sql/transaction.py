@@ -15,9 +15,9 @@ PAGE_BYTES = 4 << 20
 
 
 class Transaction(abc.ABC):
-    """Reads see one moment and the transaction's own writes. Parameters are `$1`, `$2` and so on.
+    """A `Database` that is one transaction, whose reads see one moment and its own writes.
 
-    It is a `Database` on which the stores can read, and not write.
+    It runs single statements only, so stores on it can neither commit to a run nor search.
     """
 
     dialect: SqlDialect
@@ -38,7 +38,7 @@ class Transaction(abc.ABC):
 
     @abc.abstractmethod
     async def storage_faults(self, table: Table) -> list[str]:
-        """What the database engine itself finds wrong with the table's pages and indexes."""
+        """Return what the database engine itself finds wrong with the table's pages and indexes."""
 
     async def change(self, sql: str, *arguments: Any) -> Sequence[Any]:
         return await self.query(sql, *arguments)
@@ -59,7 +59,7 @@ class Transaction(abc.ABC):
     async def scan(
         self, table: Table, columns: Sequence[str], where: str = "true", *arguments: Any
     ) -> AsyncIterator[list[Row]]:
-        """Pages of rows in key order, with the same values on either backend.
+        """Yield pages of rows in key order, with the same values on either backend.
 
         A page ends at `PAGE_ROWS`, or with the row that brings it to `PAGE_BYTES`. Rows may be
         changed between pages.
@@ -98,7 +98,7 @@ def key_of(table: Table) -> list[str]:
 
 
 def equalities(columns: Sequence[str], after: int = 0) -> str:
-    """`a = $1 AND b = $2`, for parameters that follow `after` others."""
+    """Return `a = $1 AND b = $2` for these columns, with parameters that follow `after` others."""
     return " AND ".join(f"{name} = ${n}" for n, name in enumerate(columns, after + 1))
 
 

@@ -28,11 +28,11 @@ _SPARE_PAGES = 256
 _VACUUM_STEP_PAGES = 1024
 _RETRY_SECONDS = 0.005
 _PATIENCE_SECONDS = 0.1
-"""Commits queue behind this work, so it does not wait long for readers or other processes."""
+"""How long this work waits for readers or other processes. Commits queue behind it meanwhile."""
 
 
 class Checkpointer:
-    """Looks after one file's log. Methods that take the writer run on its thread."""
+    """The keeper of one file's write-ahead log. Methods that take the writer run on its thread."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -58,7 +58,7 @@ class Checkpointer:
                 self._checkpoint(writer)
 
     def tidy(self, writer: sqlite3.Connection) -> bool:
-        """Give some free pages back, and cut the log if it is long. True if there is more to do."""
+        """Give some free pages back, cut the log if it is long, and say whether more is to do."""
         with _impatient(writer):
             shrinks = _can_shrink(writer)
             if shrinks:
@@ -78,7 +78,7 @@ class Checkpointer:
                 connection.close()
 
     def _checkpoint(self, writer: sqlite3.Connection, wait_seconds: float = 0.0) -> bool:
-        """Copy the log into the file. False if a reader or another checkpoint kept some back."""
+        """Copy the log into the file. Return False if a reader or a checkpoint kept some back."""
         if self._copier is None:
             # A connection cannot checkpoint while it holds the write lock itself.
             self._copier = connect(self._path)
@@ -86,8 +86,8 @@ class Checkpointer:
         copier = self._copier
         writer.execute("BEGIN IMMEDIATE")
         try:
-            # One that is under way may have read the header before the last restart. It must be
-            # waited for: a busy application is in one whenever it does not hold the write lock.
+            # Another checkpoint may have read the header before the last restart. It must be waited
+            # for: a busy application is in one whenever it does not hold the write lock.
             if not _within(_PATIENCE_SECONDS, lambda: not _copy_log(copier)[0]):
                 return False
             with self._unpinned():
@@ -96,7 +96,7 @@ class Checkpointer:
             writer.rollback()
 
     def _truncate(self, writer: sqlite3.Connection) -> None:
-        """Runs under a pin, since SQLite goes on without the write lock if that is taken."""
+        """Empty the log, under a pin: SQLite goes on without the write lock if that is taken."""
         assert self._copier is not None
         _begin_reading(self._copier)
         try:
@@ -116,7 +116,7 @@ class Checkpointer:
 
 
 def _copy_log(connection: sqlite3.Connection) -> tuple[int, int, int]:
-    """Whether another checkpoint is under way, the pages in the log, and how many are copied."""
+    """Checkpoint, and return whether another is under way, the log's pages, and those copied."""
     row: tuple[int, int, int] = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()[0]
     return row
 

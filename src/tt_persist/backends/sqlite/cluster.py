@@ -1,4 +1,4 @@
-"""The writes of the cluster's own row and its membership on SQLite."""
+"""The writes of the cluster's own row and of heartbeats on SQLite."""
 
 import sqlite3
 

@@ -14,13 +14,16 @@ BUSY_TIMEOUT_SECONDS = 30
 CHECKPOINT_BYTES = 16 << 20
 MAX_WAL_BYTES = 64 << 20
 
-_OLDEST_SQLITE = (3, 35)
+_MIN_SQLITE = (3, 35)
 
 Result = TypeVar("Result")
 
 
 class ConnectionThread(aiosqlite.Connection):
-    """An aiosqlite connection that can run a whole function in one hop to its thread."""
+    """An aiosqlite connection that can run a whole function in one hop to its thread.
+
+    aiosqlite's public methods hop once for each statement, so this uses its private `_execute`.
+    """
 
     def __init__(self, connector: Callable[[], sqlite3.Connection]) -> None:
         super().__init__(connector, iter_chunk_size=64)
@@ -31,8 +34,8 @@ class ConnectionThread(aiosqlite.Connection):
 
 
 def connect(path: Path) -> sqlite3.Connection:
-    """A connection that has changed nothing yet, and begins no transaction by itself."""
-    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+    """Open a connection that has changed nothing yet, and begins no transaction by itself."""
+    if sqlite3.sqlite_version_info < _MIN_SQLITE:
         raise CannotOpen(f"SQLite 3.35 or later is needed, and Python has {sqlite3.sqlite_version}")
     return sqlite3.connect(path, BUSY_TIMEOUT_SECONDS, isolation_level=None, cached_statements=256)
 

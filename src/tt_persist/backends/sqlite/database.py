@@ -33,7 +33,7 @@ _Job = tuple[Apply, Any]
 
 
 class SqliteDatabase:
-    """Owns `writer`. A commit reaches readers only after its log is synced."""
+    """A `Database` that owns `writer`. A commit reaches readers only after its log is synced."""
 
     def __init__(self, path: Path, writer: ConnectionThread, dialect: SqlDialect) -> None:
         self.dialect = dialect
@@ -49,7 +49,7 @@ class SqliteDatabase:
         self._closed = False
 
     async def take_over_checkpoints(self) -> None:
-        """Make every checkpoint of the file until it is closed. For one process at a time."""
+        """Make every checkpoint of the file until it is closed. Only one process may do so."""
         await self._writer.call(self._checkpointer.pin)
         self._is_pinned = True
         self._tidy_soon()
@@ -129,7 +129,7 @@ class SqliteDatabase:
             self._tidier = asyncio.create_task(self._tidy())
 
     async def _tidy(self) -> None:
-        """With the pin, other processes' writes count too: they cannot checkpoint their own."""
+        """Tidy the file after writes. With the pin, that includes other processes' writes."""
         tidied_log_bytes = 0
         try:
             while self._written_since_tidying or self._is_pinned:

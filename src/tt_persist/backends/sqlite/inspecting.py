@@ -1,4 +1,4 @@
-"""Looking at a SQLite file before anything is written to it."""
+"""Looks at a SQLite file before anything is written to it."""
 
 import os
 import sqlite3
@@ -12,7 +12,7 @@ _HEADER = b"SQLite format 3\0"
 
 
 def check_path(path: Path) -> None:
-    """SQLite's own words for all of these are "unable to open database file"."""
+    """Refuse an unusable path, and say why. SQLite says only "unable to open database file"."""
     if path.is_dir():
         raise CannotOpen("it is a directory")
     if not path.parent.is_dir():

@@ -1,4 +1,4 @@
-"""Changing a SQLite file's schema."""
+"""Changes a SQLite file's schema, in one transaction and under the write lock."""
 
 import contextlib
 import sqlite3

@@ -1,4 +1,4 @@
-"""Opening the stores in a SQLite file."""
+"""Opens the stores in a SQLite file."""
 
 import asyncio
 import contextlib

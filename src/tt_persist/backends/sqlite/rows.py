@@ -1,4 +1,4 @@
-"""Many rows in one statement.
+"""Runs one SQLite statement over many rows.
 
 The `sqlite3` module gives up the GIL around every step, and a busy event loop can keep it for
 5 ms each time. `executemany` steps once a row; a statement over `VALUES` steps once.
@@ -26,7 +26,7 @@ def execute_rows(
 def execute_row_sets(
     connection: sqlite3.Connection, sql: str, row_sets: Sequence[Sequence[Sequence[Any]]]
 ) -> list[Any]:
-    """Run `sql` once, with a set of rows for each `{rows}`. At most 32,766 values in all."""
+    """Run `sql` once, with a set of rows for each `{rows}`, and at most 32,766 values in all."""
     shapes, values = [], list[Any]()
     for rows in row_sets:
         # Padding to a power of two keeps the prepared statements few.

@@ -1,4 +1,4 @@
-"""Making SQLAlchemy's savepoints on SQLite part of the transaction that surrounds them.
+"""Makes SQLAlchemy's savepoints on SQLite part of the transaction that surrounds them.
 
 By default Python's `sqlite3` sends BEGIN only before a write. A savepoint that comes first begins
 the transaction itself, and releasing it commits, whatever the application does afterwards.
@@ -9,7 +9,7 @@ import weakref
 from sqlalchemy import Connection, RootTransaction, event
 
 _OUTERMOST = weakref.WeakKeyDictionary[RootTransaction, str | None]()
-"""For each transaction with a request, the savepoint that may have begun it in SQLite."""
+"""The savepoint that may have begun each transaction with a request, as SQLite sees it."""
 
 
 def keep_savepoint_from_committing(connection: Connection) -> None:
@@ -28,7 +28,7 @@ def keep_savepoint_from_committing(connection: Connection) -> None:
 
 
 def _begins_lazily(connection: Connection) -> bool:
-    """Otherwise the application sends BEGIN itself, or has asked for no transaction at all."""
+    """Say whether `sqlite3` sends BEGIN itself, as opposed to the application or to nobody."""
     driver = connection.connection.driver_connection
     native = getattr(driver, "_conn", driver)  # aiosqlite does not pass `autocommit` on.
     assert native is not None
@@ -36,7 +36,7 @@ def _begins_lazily(connection: Connection) -> bool:
 
 
 def _release_a_twin(connection: Connection, name: str, _: object) -> None:
-    """RELEASE ends the latest savepoint of a name, so the real one lasts until the commit."""
+    """Give RELEASE a second savepoint of the name to end, so the real one lasts to the commit."""
     transaction = connection.get_transaction()
     if transaction is not None and _OUTERMOST.get(transaction) == name:
         connection.dialect.do_savepoint(connection, name)

@@ -7,7 +7,7 @@ from tt_persist.errors import StoreUnavailable
 
 
 class DiskSet:
-    """Kept in a temporary database, which SQLite removes even if the process is killed."""
+    """A set in a temporary database, which SQLite removes even if the process is killed."""
 
     def __init__(self) -> None:
         self._connection = sqlite3.connect("")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import sqlite3
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 from sqlalchemy import Table
@@ -25,7 +25,7 @@ _CLOSING_MS = 200
 
 
 class SqliteTransaction(Transaction):
-    """Runs on the event loop's thread: most statements take less time than a hop to another."""
+    """A `Transaction` on the event loop's thread, as most statements take less time than a hop."""
 
     dialect = DIALECT
 
@@ -38,16 +38,14 @@ class SqliteTransaction(Transaction):
         self._statements += 1
         if self._statements % _STATEMENTS_BETWEEN_PAUSES == 0:
             await asyncio.sleep(0)
-        with self._translating():
-            return self._connection.execute(sql.replace("$", "?"), arguments).fetchall()
+        return self._run(self._connection.execute, sql, arguments)
 
     async def execute_many(self, sql: str, rows: Sequence[Row]) -> None:
         await asyncio.sleep(0)
-        with self._translating():
-            self._connection.executemany(sql.replace("$", "?"), rows)
+        self._run(self._connection.executemany, sql, rows)
 
     async def continue_serial(self, table: Table) -> None:
-        """SQLite does so by itself."""
+        """Do nothing, since SQLite continues from the highest value by itself."""
 
     async def storage_faults(self, table: Table) -> list[str]:
         try:
@@ -56,10 +54,9 @@ class SqliteTransaction(Transaction):
             return [str(error.__cause__)]
         return [" ".join(text.decode().split()) for (text,) in rows if text != b"ok"]
 
-    @contextlib.contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _run(self, execute: Callable[..., sqlite3.Cursor], sql: str, values: Row) -> list[Any]:
         try:
-            yield
+            return execute(sql.replace("$", "?"), values).fetchall()
         except sqlite3.Error as error:
             raise failure_of(error, f"work on {self.label}") from error
 
@@ -68,7 +65,7 @@ class SqliteTransaction(Transaction):
 async def sqlite_transaction(
     url: SqliteUrl, *, writing: bool, alone: bool = False
 ) -> AsyncIterator[Transaction]:
-    """`alone` refuses a file that another connection has open, and keeps all others out."""
+    """Run a transaction. `alone` refuses a file that another connection has open, and locks it."""
     with contextlib.ExitStack() as stack:
         with opening(url, sqlite3.Error):
             if writing or not url.path.is_file():
@@ -94,7 +91,7 @@ async def sqlite_transaction(
 
 
 def _lock_out_others(connection: sqlite3.Connection) -> None:
-    """In WAL mode even an idle connection has a shared lock, and this read needs the only one."""
+    """Take the exclusive lock, which in WAL mode even an idle connection's shared lock prevents."""
     try:
         connection.executescript(
             f"PRAGMA busy_timeout = {_CLOSING_MS}; PRAGMA locking_mode = EXCLUSIVE; "
@@ -109,7 +106,7 @@ def _lock_out_others(connection: sqlite3.Connection) -> None:
 
 
 def fold_in_log(url: SqliteUrl) -> None:
-    """Make the file whole without its write-ahead log. Closing it tries to, and fails silently."""
+    """Make the file whole without its write-ahead log. Closing would too, but fails silently."""
     try:
         with contextlib.closing(connect(url.path)) as connection:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")

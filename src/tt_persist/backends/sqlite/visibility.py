@@ -1,4 +1,4 @@
-"""The visibility store on SQLite."""
+"""The visibility store's writes on SQLite."""
 
 import sqlite3
 from collections.abc import Sequence

@@ -1,26 +1,10 @@
-"""The contract suite: abstract pytest classes that any backend must pass.
+"""The contract suite: abstract pytest classes that any backend must pass."""
 
-class TestMyBackend(ExecutionStoreContract, ConcurrencyContract):
-    def open_stores(self):
-        return open_my_backend()
-"""
+import pkgutil
 
 import pytest
 
-pytest.register_assert_rewrite(
-    *(
-        f"{__name__}.{module}"
-        for module in (
-            "concurrency",
-            "executions",
-            "hosts",
-            "namespaces",
-            "streams",
-            "tasks",
-            "visibility",
-        )
-    )
-)
+pytest.register_assert_rewrite(*(m.name for m in pkgutil.iter_modules(__path__, f"{__name__}.")))
 
 from tt_persist.testing.contract.concurrency import ConcurrencyContract  # noqa: E402
 from tt_persist.testing.contract.executions import ExecutionStoreContract  # noqa: E402

@@ -11,7 +11,7 @@ import pytest
 from tt_persist.errors import InvalidRequest
 
 _OPAQUE = ("Field", "And")
-"""Parts of a query that only `parse_query` makes."""
+"""The parts of a query that only `parse_query` makes."""
 
 
 async def refuses_wrong_types(
@@ -21,11 +21,11 @@ async def refuses_wrong_types(
 
     Each such call must raise `InvalidRequest`. Last, the call as given must succeed.
     """
-    calls = [(spoilt, options) for spoilt in _with_one_spoilt(arguments)]
+    calls = [(wrong, options) for wrong in _with_one_wrong(arguments)]
     calls += [
         (list(arguments), {**options, name: wrong})
         for name, value in options.items()
-        for wrong in _spoilt(value)
+        for wrong in _lookalikes(value)
     ]
     for wrong_arguments, wrong_options in calls:
         try:
@@ -36,14 +36,14 @@ async def refuses_wrong_types(
     await method(*arguments, **options)
 
 
-def _with_one_spoilt(values: Any) -> Iterator[list[Any]]:
+def _with_one_wrong(values: Any) -> Iterator[list[Any]]:
     for place, value in enumerate(values):
-        for wrong in _spoilt(value):
+        for wrong in _lookalikes(value):
             yield [*values[:place], wrong, *values[place + 1 :]]
 
 
-def _spoilt(value: Any) -> Iterator[Any]:
-    """Values that resemble this one, and that some backend might take for it."""
+def _lookalikes(value: Any) -> Iterator[Any]:
+    """Yield values that resemble this one, and that some backend might take for it."""
     yield object()
     if type(value).__name__ in _OPAQUE:
         return
@@ -62,17 +62,17 @@ def _spoilt(value: Any) -> Iterator[Any]:
             yield from (value.hex(), bytearray(value))
         case list():
             yield iter(value)
-            yield from _with_one_spoilt(value)
+            yield from _with_one_wrong(value)
         case dict():
             for key, item in value.items():
                 yield {1: item}
-                yield from ({key: wrong} for wrong in _spoilt(item))
+                yield from ({key: wrong} for wrong in _lookalikes(item))
         case tuple() if hasattr(value, "_make"):
             yield tuple(value)
-            yield from map(value._make, _with_one_spoilt(value))
+            yield from map(value._make, _with_one_wrong(value))
         case tuple():
-            yield from map(tuple, _with_one_spoilt(value))
+            yield from map(tuple, _with_one_wrong(value))
         case _ if dataclasses.is_dataclass(value) and not isinstance(value, type):
             for name in (field.name for field in dataclasses.fields(value)):
-                for wrong in _spoilt(getattr(value, name)):
+                for wrong in _lookalikes(getattr(value, name)):
                     yield dataclasses.replace(value, **{name: wrong})

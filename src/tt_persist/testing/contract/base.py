@@ -10,12 +10,12 @@ from tt_persist.stores import Stores
 
 
 class StoreContract:
-    """A subclass named `Test...` supplies `open_stores`, or the fixture `stores`, and runs."""
+    """The base of the suite. A subclass named `Test...` supplies `open_stores` or `stores`."""
 
     pytestmark = pytest.mark.asyncio
 
     def open_stores(self) -> AbstractAsyncContextManager[Stores]:
-        """Stores on an empty database, with at least two shards."""
+        """Open stores on an empty database, with at least two shards."""
         raise NotImplementedError("override open_stores(), or the fixture `stores`")
 
     @pytest_asyncio.fixture

@@ -1,4 +1,4 @@
-"""The execution store's contract: writes that are in flight together."""
+"""The contract suite's tests of concurrency."""
 
 import asyncio
 
@@ -20,6 +20,8 @@ from tt_persist.testing.contract.samples import (
 
 
 class ConcurrencyContract(StoreContract):
+    """The tests of an execution store's writes that are in flight together."""
+
     async def test_one_of_many_starts_wins(self, stores: Stores) -> None:
         store = stores.executions
         lease = await store.take_shard(1, "a")

@@ -1,4 +1,4 @@
-"""The execution store's contract: what one caller sees."""
+"""The execution store's part of the contract suite."""
 
 import random
 from collections.abc import Callable
@@ -107,6 +107,8 @@ _CONFLICTS: list[Callable[[ShardLease], Commit]] = [
 
 
 class ExecutionStoreContract(StreamRecordsContract):
+    """The tests of what one caller of an execution store sees."""
+
     async def test_taking_a_shard_raises_its_range_by_one(self, stores: Stores) -> None:
         store = stores.executions
         first = await store.take_shard(1, "a")

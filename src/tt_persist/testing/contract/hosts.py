@@ -1,4 +1,4 @@
-"""The host store's contract."""
+"""The host store's part of the contract suite."""
 
 import asyncio
 import uuid
@@ -14,6 +14,8 @@ HOUR_SECONDS = 3600
 
 
 class HostStoreContract(StoreContract):
+    """The tests of heartbeats, rosters and the cluster's identity."""
+
     async def test_hosts_join_and_leave(self, stores: Stores) -> None:
         store = stores.hosts
         assert not (await store.heartbeat([], HOUR_SECONDS)).hosts

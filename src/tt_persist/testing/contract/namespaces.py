@@ -1,4 +1,4 @@
-"""The namespace store's contract."""
+"""The namespace store's part of the contract suite."""
 
 from dataclasses import replace
 
@@ -16,6 +16,8 @@ BANK = Namespace(uuid_of(2), "bank", 1)
 
 
 class NamespaceStoreContract(StoreContract):
+    """The tests of how namespaces are created, updated, found and removed."""
+
     async def test_a_namespace_reads_back_as_written(self, stores: Stores) -> None:
         store = stores.namespaces
         data = {"b\0": "é", "a": ""}

@@ -25,7 +25,7 @@ from tt_persist.tasks import TaskQueueLease
 
 EVERYTHING = 1 << 62
 
-# In the order of their UTF-8 bytes, which is neither UTF-16's nor any locale's.
+# These are in the order of their UTF-8 bytes, which is neither UTF-16's nor any locale's.
 AWKWARD_IDS = (
     "",
     "\0",
@@ -51,7 +51,7 @@ _SUFFIX_BITS = 32
 
 
 def key_in(shard_id: int, name: object, namespace_id: str = NAMESPACE_ID) -> WorkflowKey:
-    """A key that starts with `name` and belongs in this shard, whatever the shard count.
+    """Return a key that starts with `name` and belongs in this shard, whatever the shard count.
 
     Its suffix of binary digits brings the CRC that `shard_of` takes to exactly `shard_id - 1`.
     """
@@ -65,7 +65,7 @@ def key_in(shard_id: int, name: object, namespace_id: str = NAMESPACE_ID) -> Wor
 
 @functools.cache
 def _crc_basis() -> list[tuple[int, int]]:
-    """Changes to a CRC, each with the digits that make it, by Gaussian elimination over GF(2)."""
+    """Return changes to a CRC, each with the digits that make it, by elimination over GF(2)."""
     basis: list[tuple[int, int]] = []
     for digits in (1 << place for place in range(_SUFFIX_BITS)):
         effect = zlib.crc32(f"{digits:032b}".encode()) ^ zlib.crc32(b"0" * _SUFFIX_BITS)
@@ -85,7 +85,7 @@ def task_id(lease: ShardLease | TaskQueueLease, offset: int) -> int:
 
 
 def run_write(run_id: str, version: int, *, is_open: bool = True) -> RunWrite:
-    """Each version adds two events."""
+    """Return this version of a run, in which each version adds two events."""
     batch = EventBatch(2 * version - 1, 2 * version + 1, b"events %d" % version)
     return RunWrite(run_id, version, is_open, batch.next_event_id, b"state %d" % version, [batch])
 
@@ -101,7 +101,7 @@ def step(lease: ShardLease, version: int, *, is_open: bool = True) -> Commit:
 
 
 def with_everything(commit: Commit, offset: int) -> Commit:
-    """The commit with an entry, a timer and a task in each queue, to leave traces if it can."""
+    """Add an entry, a timer and a task in each queue, which a refused commit must not leave."""
     number = task_id(commit.lease, offset)
     return commit._replace(
         runs=[run._replace(entries=[(b"entry", b"%d" % offset)]) for run in commit.runs],
@@ -124,7 +124,7 @@ async def shard_contents(store: ExecutionStore, shard_id: int = 1) -> dict[Any, 
 
 
 async def outcome_of(write: Awaitable[Any]) -> Any:
-    """The write's result, or its error."""
+    """Return the write's result, or its error."""
     try:
         return await write
     except StoreError as error:

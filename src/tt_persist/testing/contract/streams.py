@@ -1,4 +1,4 @@
-"""The execution store's contract for streams' records."""
+"""The contract suite's tests of streams."""
 
 import pytest
 
@@ -24,6 +24,8 @@ async def _all_of(stores: Stores, stream_uid: str = STREAM) -> list[RecordBatch]
 
 
 class StreamRecordsContract(StoreContract):
+    """The tests of how an execution store keeps streams' records."""
+
     async def test_a_read_gives_the_batches_that_overlap_its_range(self, stores: Stores) -> None:
         await _filled(stores)
         for first in range(-1, 11):

@@ -1,4 +1,4 @@
-"""The task store's contract."""
+"""The task store's part of the contract suite."""
 
 import pytest
 
@@ -24,6 +24,8 @@ def _task(lease: TaskQueueLease, offset: int, priority: int = 3) -> BacklogTask:
 
 
 class TaskStoreContract(StoreContract):
+    """The tests of task queues' leases, settings and backlogs."""
+
     async def test_a_new_owner_finds_the_settings_and_the_backlog(self, stores: Stores) -> None:
         store = stores.tasks
         taken = await store.take_queue(QUEUE, "a")

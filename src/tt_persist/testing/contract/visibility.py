@@ -1,4 +1,4 @@
-"""What every visibility store must do."""
+"""The visibility store's part of the contract suite."""
 
 import asyncio
 import uuid
@@ -49,7 +49,7 @@ def run_id(number: int) -> str:
 
 
 def record(number: int, **fields: Any) -> VisibilityRecord:
-    """Run `number`, started at that time. `fields` are the record's or NAMESPACE's attributes."""
+    """Return run `number`, started at that time, with these record fields or search attributes."""
     attributes = tuple(
         Attribute(name, type_, fields.pop(name))
         for name, type_ in NAMESPACE.search_attributes.items()
@@ -64,7 +64,7 @@ def numbers(records: Sequence[VisibilityRecord]) -> list[int]:
 
 
 async def find(stores: Stores, text: str = "", kind: int = Kind.WORKFLOW) -> list[int]:
-    """The numbers of the matching runs, in order, after checking that the count agrees."""
+    """Return the numbers of the matching runs, in order, after checking that the count agrees."""
     query = parse_query(text, NAMESPACE, kind)
     found = await stores.visibility.select(query, 1000)
     assert await stores.visibility.count(query) == len(found), text
@@ -127,6 +127,8 @@ _ANSWERS = {
 
 
 class VisibilityStoreContract(StoreContract):
+    """The tests of visibility records, their versions, and every form of search."""
+
     async def test_a_record_reads_back_unchanged(self, stores: Stores) -> None:
         longest = "".join(chr(0x10000 + n * 1543) for n in range(MAX_KEYWORD_BYTES // 4))
         full = record(

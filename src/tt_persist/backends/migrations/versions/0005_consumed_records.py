@@ -1,7 +1,7 @@
 """Give each run its own copy of the stream records that it has consumed.
 
-Until now replay read them from their stream, which could be truncated or deleted. A copy is a row
-whose stream UID is the run's ID, at the offset of the ID of the event that delivered the records.
+Before this revision, replay read them from their stream, which could be truncated or deleted. A
+copy is a row whose stream UID is the run's ID, and whose offset is the delivering event's ID.
 Messages are read here by their field numbers, so that no later change to the code affects this.
 """
 
@@ -78,7 +78,7 @@ def _batches_with_deliveries(connection: sa.Connection) -> Iterator[dict[str, An
 
 
 def _slices(history: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The ID of each event that delivered a slice, and its `StreamRange` as JSON."""
+    """Yield the ID of each event that delivered a slice, and its `StreamRange` as JSON."""
     for event in _fields(history, 1):
         for signal in _fields(event, _SIGNALED_ATTRIBUTES):
             senders = [(_fields(each, 1), _fields(each, 2)) for each in _fields(signal, 6)]
@@ -91,7 +91,7 @@ def _slices(history: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _read(connection: sa.Connection, shard_id: int, uid: bytes, offset: int, end: int) -> bytes:
-    """The range as one `StreamRecords`, or nothing if any of its records is gone."""
+    """Return the range as one `StreamRecords`, or nothing if any of its records is gone."""
     records: list[bytes] = []
     while offset < end:
         place = {"shard_id": shard_id, "uid": uid, "offset": offset}

@@ -1,4 +1,4 @@
-"""The table that records where workflow time stands."""
+"""Add the table that records where workflow time stands."""
 
 import sqlalchemy as sa
 

@@ -21,7 +21,7 @@ down_revision = "0006"
 
 _TEXT_TYPE = 1
 _PREFIX_BYTES = 8
-_LONGEST_WORD = 255
+_MAX_WORD_LENGTH = 255
 _PAGE_ROWS = 1000
 _LETTERS = r"[^\W_]+"
 _MARKABLE = "[\u0590-\U0010ffff]"
@@ -63,7 +63,7 @@ def downgrade() -> None:
 
 
 def _texts(run: dict[str, Any]) -> Iterator[tuple[bytes, str]]:
-    """The prefix of the terms, and the folded value, of each Text attribute that may have marks."""
+    """Yield the terms' prefix and the folded value of each Text attribute that may have marks."""
     try:
         attributes = json.loads(bytes(run["attributes"]))
         texts = [(name, _folded(text)) for name, type_, text in attributes if type_ == _TEXT_TYPE]
@@ -81,17 +81,17 @@ def _folded(text: str) -> str:
 
 
 def _pieces(text: str) -> set[str]:
-    return {each[:_LONGEST_WORD] for each in re.findall(_LETTERS, text)}
+    return {each[:_MAX_WORD_LENGTH] for each in re.findall(_LETTERS, text)}
 
 
 def _words(text: str) -> set[str]:
     word, optional_marks = _patterns()
-    return {optional_marks.sub("", each)[:_LONGEST_WORD] for each in word.findall(text)}
+    return {optional_marks.sub("", each)[:_MAX_WORD_LENGTH] for each in word.findall(text)}
 
 
 @functools.cache
 def _patterns() -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """The pattern of a word, and that of the marks which are left out of it."""
+    """Return the pattern of a word, and that of the marks which are left out of it."""
     marks = _marks(0x0590, 0x20000) + _VARIATION_SELECTORS
     marked = f"(?<={_MARKABLE})[{marks}][{marks}{_JOINERS}]*"
     return (

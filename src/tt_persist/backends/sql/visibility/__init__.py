@@ -1,1 +1,1 @@
-"""The parts of the visibility store that SQLite and Postgres share."""
+"""The visibility store that SQLite and Postgres share. Only its writes differ between them."""

@@ -9,13 +9,7 @@ from tt_persist.backends.codec import uuid_text
 from tt_persist.backends.schema import visibility as runs
 from tt_persist.backends.schema import visibility_terms as terms
 from tt_persist.backends.sql.visibility.rows import UUID_FIELDS, stored, term_prefix
-from tt_persist.visibility.fields import (
-    CLOSE_TIME,
-    DIVISION,
-    DURATION,
-    RECORD_FIELDS,
-    Field,
-)
+from tt_persist.visibility.fields import CLOSE_TIME, DIVISION, DURATION, RECORD_FIELDS, Field
 from tt_persist.visibility.query import And, Condition, In, Not, Or, Query, Range, Scalar
 from tt_persist.visibility.records import OPEN_NS
 
@@ -30,12 +24,12 @@ _OF_THIS_RUN = and_(_OWN.c.run_id == runs.c.run_id, _OWN.c.namespace_id == runs.
 
 
 def opaque(test: Test) -> Test:
-    """The same test, in a form that neither database will try to serve from an index."""
+    """Return the same test, in a form that neither database will try to serve from an index."""
     return test.is_(true())
 
 
 def holds(condition: Condition, query: Query) -> Test:
-    """Whether the current row of `runs` meets the condition. NULL counts as false."""
+    """Return a test of whether the current row of `runs` meets the condition. NULL is false."""
     match condition:
         case And(conditions):
             return and_(true(), *(holds(each, query) for each in conditions))
@@ -52,7 +46,7 @@ def holds(condition: Condition, query: Query) -> Test:
 
 
 def value_expression(field: Field, query: Query) -> ColumnElement[Any]:
-    """The current run's stored value, for a field that holds at most one."""
+    """Return the current run's stored value, for a field that holds at most one."""
     if field == CLOSE_TIME:
         return _CLOSE_TIME
     if field == DURATION:
@@ -63,7 +57,7 @@ def value_expression(field: Field, query: Query) -> ColumnElement[Any]:
 
 
 def matches(column: ColumnElement[Any], test: In | Range, query: Query) -> Test:
-    """A test on the column or expression that holds the field's stored values."""
+    """Return the test, applied to the column or expression that holds the field's values."""
     if isinstance(test, In):
         values = [v for value in test.values if (v := stored(query, test.field, value)) is not None]
         if len(values) > 1:
@@ -89,7 +83,7 @@ def _own_term(test: In | Range, query: Query) -> ColumnElement[Any]:
 
 
 def _stored_ends(query: Query, field: Field) -> tuple[int | bytes | None, int | bytes | None]:
-    """Bounds around all of a field's values, if it shares its column with other fields."""
+    """Return bounds around all of a field's values, if it shares its column with other fields."""
     if field in RECORD_FIELDS:
         return None, None
     prefix = term_prefix(query.namespace_id, query.kind, *field)
@@ -98,7 +92,7 @@ def _stored_ends(query: Query, field: Field) -> tuple[int | bytes | None, int | 
 
 
 def _stored_bound(query: Query, field: Field, bound: Scalar) -> int | bytes | None:
-    """The least value that the column can hold and that is not below this one, if any."""
+    """Return the least value that the column can hold and that is not below this one, if any."""
     if field in UUID_FIELDS:
         return _least_uuid_from(str(bound))
     if field in RECORD_FIELDS and isinstance(bound, int):

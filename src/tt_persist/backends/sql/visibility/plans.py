@@ -13,30 +13,32 @@ from tt_persist.visibility.fields import (
 from tt_persist.visibility.query import In, Not, Position, Query, Range, conjuncts
 
 Source = In | Range | None
-"""An indexed condition that every match meets, or None for the namespace's own listing."""
+"""An indexed condition that every match meets, or None for the index of the default order."""
 
 _INDEXED_RECORD_FIELDS = (RUN_ID, WORKFLOW_ID, PARENT_WORKFLOW_ID)
 _MAX_CANDIDATES = 4
 
 
 class PagePlan(NamedTuple):
-    """Rows of the runs' table, each followed by the length of its details."""
+    """A request for rows of `tt_visibility`, each followed by the length of its details."""
 
     query: Query
     source: Source
     limit: int
     after: Position | None
     details_bytes: int | None
-    """Longer details are replaced by NULL."""
+    """The size above which details are replaced by NULL."""
 
 
 class CountPlan(NamedTuple):
+    """A request for the number of matches."""
+
     query: Query
     source: Source
 
 
 class GroupsPlan(NamedTuple):
-    """Rows of a stored value and a count."""
+    """A request for rows of a stored value and the number of matches that have it."""
 
     query: Query
     source: Source
@@ -44,7 +46,7 @@ class GroupsPlan(NamedTuple):
 
 
 class SizesPlan(NamedTuple):
-    """One row: how many entries each source's index has, counting no further than `limit`."""
+    """A request for one row: the entries in each source's index, counted up to `limit`."""
 
     query: Query
     sources: Sequence[Source]
@@ -55,7 +57,7 @@ Plan = PagePlan | CountPlan | GroupsPlan | SizesPlan
 
 
 def candidates(query: Query) -> list[Source]:
-    """The query's most promising sources, likeliest first."""
+    """Return the query's most promising sources, likeliest first."""
     found = [
         condition
         for condition in conjuncts(query.where)
@@ -66,14 +68,14 @@ def candidates(query: Query) -> list[Source]:
         if isinstance(each, In) and each.field == RUN_ID:
             return [each]
     sources: list[Source] = [*found[:_MAX_CANDIDATES]]
-    # An index in the default order can be narrowed by close time, as the listing can.
+    # A source that is in the default order can itself be narrowed by close time.
     if not found or (_limits_close_time(query) and not any(map(is_in_default_order, found))):
         sources.append(None)
     return sources
 
 
 def is_in_default_order(source: Source) -> bool:
-    """Whether the source's index yields runs in the default order, so that a page needs no sort."""
+    """Say whether the source's index yields runs in the default order, so a page needs no sort."""
     if source is None:
         return True
     return isinstance(source, In) and len(source.values) == 1 and source.field not in RECORD_FIELDS

@@ -1,4 +1,4 @@
-"""Visibility records to and from the rows that both SQL backends keep."""
+"""Converts visibility records to and from the rows that both SQL backends keep."""
 
 import functools
 import hashlib
@@ -21,10 +21,10 @@ from tt_persist.visibility.fields import (
 )
 from tt_persist.visibility.query import Query, Scalar
 from tt_persist.visibility.records import OPEN_NS, Attribute, VisibilityDelete, VisibilityRecord
-from tt_persist.visibility.values import NUMBER_BOUND, is_uuid, searchable
+from tt_persist.visibility.values import NUMBER_BOUND, close_order_ns, is_uuid, searchable
 
 TOMBSTONE = -1
-"""The kind of a deleted run's row."""
+"""The kind of a deleted run's row, whose close time is when it was deleted."""
 
 UUID_FIELDS = (RUN_ID, PARENT_RUN_ID, ROOT_RUN_ID)
 
@@ -36,7 +36,7 @@ _ALL_BITS = (1 << 64) - 1
 
 
 class RunRow(NamedTuple):
-    """In the order of the table's columns."""
+    """A row of `tt_visibility`. An open run's `close_time_ns` is `OPEN_NS`."""
 
     run_id: bytes
     namespace_id: bytes
@@ -76,6 +76,8 @@ class TermRow(NamedTuple):
 
 
 class Write(NamedTuple):
+    """One run's new row, and the terms that replace its old ones."""
+
     run: RunRow
     terms: Sequence[TermRow] = ()
 
@@ -88,7 +90,7 @@ REPLACE_IF_NEWER = f"""
     SET {", ".join(f"{column} = excluded.{column}" for column in RunRow._fields[2:])}
     WHERE (excluded.version > stored.version
            OR excluded.version = stored.version AND stored.kind <> {TOMBSTONE})"""
-"""Ends an insert into the runs' table, which it knows as `stored`."""
+"""The end of an insert into `tt_visibility`, which the insert must call `stored`."""
 
 
 def writes_for(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> list[Write]:
@@ -104,7 +106,7 @@ def writes_for(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> list[W
 
 
 def newest(batches: Iterable[Iterable[Write]]) -> dict[tuple[bytes, bytes], Write]:
-    """The write that prevails for each run, by run and namespace ID."""
+    """Return the write that prevails for each run, by run and namespace ID."""
     prevailing: dict[tuple[bytes, bytes], Write] = {}
     for batch in batches:
         for write in batch:
@@ -143,13 +145,13 @@ def record_from(columns: Sequence[Any]) -> VisibilityRecord:
 
 @functools.lru_cache(maxsize=4096)
 def term_prefix(namespace_id: str, kind: int, name: str, type_: AttributeType) -> bytes:
-    """The type is part of it, so an attribute added again with another type starts empty."""
+    """Return what a field's terms start with. An attribute added with a new type starts empty."""
     identity = f"{namespace_id} {kind:d} {type_:d} {name}".encode()
     return hashlib.blake2b(identity, digest_size=_PREFIX_BYTES).digest()
 
 
 def stored(query: Query, field: Field, value: Scalar) -> int | bytes | None:
-    """A value as its column holds it, or None if the column cannot."""
+    """Return a value as its column holds it, or None if the column cannot."""
     if field not in RECORD_FIELDS:
         return term_prefix(query.namespace_id, query.kind, *field) + _term_bytes(value, field.type)
     if not isinstance(value, str):
@@ -170,7 +172,7 @@ def loaded(field: Field, value: Any) -> Scalar | None:
 
 
 def _term_bytes(value: Scalar, type_: AttributeType) -> bytes:
-    """Bytes that sort as the values of this type do."""
+    """Encode a value as bytes that sort as the values of its type do."""
     if isinstance(value, str):
         return value.encode()
     if type_ is AttributeType.BOOL:
@@ -196,8 +198,7 @@ def _term_value(data: bytes, type_: AttributeType) -> Scalar:
 
 def _write_for(record: VisibilityRecord) -> Write:
     run_id, namespace_id = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
-    close_ns = OPEN_NS if record.close_time_ns is None else record.close_time_ns
-    times_ns = close_ns, record.start_time_ns
+    times_ns = close_order_ns(record), record.start_time_ns
     terms: list[TermRow] = []
     has_division = 0
     for attribute in record.attributes:

@@ -16,6 +16,7 @@ from sqlalchemy.sql.functions import FunctionElement
 from tt_persist.backends.codec import uuid_to_find
 from tt_persist.backends.schema import visibility as runs
 from tt_persist.backends.schema import visibility_terms as terms
+from tt_persist.backends.sql.visibility import plans
 from tt_persist.backends.sql.visibility.conditions import (
     ONE,
     Test,
@@ -25,15 +26,7 @@ from tt_persist.backends.sql.visibility.conditions import (
     parameter,
     value_expression,
 )
-from tt_persist.backends.sql.visibility.plans import (
-    CountPlan,
-    GroupsPlan,
-    PagePlan,
-    Plan,
-    SizesPlan,
-    Source,
-    is_in_default_order,
-)
+from tt_persist.backends.sql.visibility.plans import Source, is_in_default_order
 from tt_persist.backends.sql.visibility.rows import stored
 from tt_persist.visibility.fields import CLOSE_TIME, RECORD_FIELDS, START_TIME, STATUS
 from tt_persist.visibility.query import And, In, Not, Position, Query, Range, conjuncts
@@ -41,7 +34,7 @@ from tt_persist.visibility.records import OPEN_NS
 
 
 class _AmongRuns(FunctionElement[bool]):
-    """Whether the current run's ID is among those of a subquery, which is to be run first."""
+    """A test of whether the current run's ID is among those of a subquery, which runs first."""
 
     inherit_cache = True
 
@@ -54,16 +47,16 @@ def _among_runs(element: _AmongRuns, compiler: SQLCompiler, **options: Any) -> s
     return f"{run_id} {test.format(found)}"
 
 
-def compile_plan(plan: Plan, dialect_url: str) -> tuple[str, Sequence[Any]]:
-    """The statement's text and its parameters in order."""
+def compile_plan(plan: plans.Plan, dialect_url: str) -> tuple[str, Sequence[Any]]:
+    """Return the text of the plan's statement, and its parameters in order."""
     match plan:
-        case PagePlan():
+        case plans.PagePlan():
             statement = _page(*plan)
-        case CountPlan():
-            statement = _count(*plan)
-        case GroupsPlan():
+        case plans.CountPlan():
+            statement = _matching(plan.query, plan.source, func.count())
+        case plans.GroupsPlan():
             statement = _groups(*plan)
-        case SizesPlan():
+        case plans.SizesPlan():
             statement = _sizes(*plan)
     state = statement.compile(dialect=_dialect(dialect_url)).construct_expanded_state()
     return state.statement, state.positional_parameters
@@ -100,10 +93,6 @@ def _page(
     return statement.limit(parameter(limit))
 
 
-def _count(query: Query, source: Source) -> Select[Any]:
-    return _matching(query, source, func.count())
-
-
 def _groups(query: Query, source: Source, limit: int) -> Select[Any]:
     assert query.group_by is not None
     return (
@@ -131,12 +120,12 @@ def _dialect(url: str) -> sa.Dialect:
 
 
 def _selecting(query: Query, source: Source, *columns: Any) -> Select[Any]:
-    """A select with every test that the source's index does not make."""
+    """Return a select with every test that the source's index does not make."""
     rest = And(tuple(each for each in conjuncts(query.where) if each != source))
     if source is not None:
         everything = and_(_in_namespace(query), _of_kind(query), holds(rest, query))
         return select(*columns).where(opaque(everything))
-    # The listing's index holds these columns, so it can test them without the row.
+    # The index of the default order holds these columns, so it can test them without the row.
     in_index = [
         matches(value_expression(each.field, query), each, query)
         for each in rest.conditions
@@ -146,7 +135,7 @@ def _selecting(query: Query, source: Source, *columns: Any) -> Select[Any]:
 
 
 def _matching(query: Query, source: Source, *columns: Any) -> Select[Any]:
-    """A select over the query's matches, in no order."""
+    """Return a select over the query's matches, in no order."""
     statement = _selecting(query, source, *columns).select_from(runs)
     if source is None or source.field in RECORD_FIELDS:
         return statement.where(*_in_index(query, source))
@@ -175,7 +164,7 @@ def _of_kind(query: Query) -> Test:
 
 
 def _unindexed(column: ColumnElement[bytes]) -> ColumnElement[bytes]:
-    """The same bytes, through an expression, so that no planner reads a whole table by them."""
+    """Wrap a column in an expression, so that no planner reads a whole table by its index."""
     return func.substr(column, ONE)
 
 
@@ -184,7 +173,7 @@ def _default_order(table: sa.FromClause) -> tuple[ColumnElement[Any], ...]:
 
 
 def _close_time_bounds(query: Query, table: sa.FromClause, after: Position | None) -> list[Test]:
-    """Where to enter and leave an index in the default order.
+    """Return where to enter and leave an index in the default order.
 
     Only the tightest bound at each end is given: a planner would choose among several blindly.
     """

@@ -1,8 +1,4 @@
-"""The reading half of the visibility store on either SQL backend.
-
-It picks each search's index itself, by counting a bounded number of index entries, so a plan
-does not depend on the database's statistics being there or being fresh.
-"""
+"""The visibility store on SQL. Its batched writes are in each backend's `visibility` module."""
 
 import asyncio
 import time
@@ -12,16 +8,8 @@ from typing import Any
 from tt_persist.backends import visibility_rules as rules
 from tt_persist.backends.codec import uuid_to_find
 from tt_persist.backends.sql.database import Database
-from tt_persist.backends.sql.visibility.plans import (
-    CountPlan,
-    GroupsPlan,
-    PagePlan,
-    Plan,
-    SizesPlan,
-    Source,
-    candidates,
-    is_in_default_order,
-)
+from tt_persist.backends.sql.visibility import plans
+from tt_persist.backends.sql.visibility.plans import Source
 from tt_persist.backends.sql.visibility.rows import (
     RUN_COLUMNS,
     TOMBSTONE,
@@ -36,10 +24,10 @@ from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 Rows = Sequence[Sequence[Any]]
 
 SEARCHES_AT_ONCE = 2
-"""Fewer than a backend has readers, so that slow searches leave some for workflows."""
+"""How many searches run together: fewer than a backend's readers, to leave some for workflows."""
 
 _FEW_MATCHES = 10_000
-"""Below this, sorting a source's runs beats walking an index in order until a page is full."""
+"""The count below which sorting a source's runs beats walking an index until a page is full."""
 
 _SMALL_DETAILS_BYTES = 8192
 
@@ -50,6 +38,11 @@ WHERE run_id = $1 AND namespace_id = $2 AND kind <> {TOMBSTONE}"""
 
 
 class SqlVisibilityStore:
+    """A `VisibilityStore` that picks each search's index itself.
+
+    It counts a bounded number of index entries, so no plan depends on the database's statistics.
+    """
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._searches = asyncio.Semaphore(SEARCHES_AT_ONCE)
@@ -73,10 +66,10 @@ class SqlVisibilityStore:
     ) -> list[VisibilityRecord]:
         rules.check_select(query, limit, after)
         source = await self._source(query, wants_default_order=not query.order_by)
-        walks = not query.order_by and is_in_default_order(source)
+        walks = not query.order_by and plans.is_in_default_order(source)
 
         async def fetch(count: int, details_bytes: int | None) -> Rows:
-            plan = PagePlan(query, source, count, after, details_bytes)
+            plan = plans.PagePlan(query, source, count, after, details_bytes)
             return await self._run(plan, walks=walks)
 
         # A thousand memos can come to gigabytes, so large ones are measured before they are read.
@@ -91,31 +84,31 @@ class SqlVisibilityStore:
     async def count(self, query: Query) -> int:
         rules.check_query(query)
         source = await self._source(query)
-        rows = await self._run(CountPlan(query, source))
+        rows = await self._run(plans.CountPlan(query, source))
         return int(rows[0][0])
 
     async def count_groups(self, query: Query, limit: int) -> list[Group]:
         field = rules.check_grouping(query, limit)
         source = await self._source(query)
-        rows = await self._run(GroupsPlan(query, source, limit))
+        rows = await self._run(plans.GroupsPlan(query, source, limit))
         return [Group(loaded(field, value), runs) for value, runs in rows]
 
     async def _source(self, query: Query, *, wants_default_order: bool = False) -> Source:
-        sources = candidates(query)
-        if len(sources) == 1 and (not wants_default_order or is_in_default_order(sources[0])):
+        sources = plans.candidates(query)
+        if len(sources) == 1 and (not wants_default_order or plans.is_in_default_order(sources[0])):
             return sources[0]
-        [sizes] = await self._run(SizesPlan(query, sources, _FEW_MATCHES), walks=True)
+        [sizes] = await self._run(plans.SizesPlan(query, sources, _FEW_MATCHES), walks=True)
         size, smallest = min(zip(sizes, sources, strict=True), key=lambda pair: pair[0])
         if size < _FEW_MATCHES or not wants_default_order:
             return smallest
-        return next(filter(is_in_default_order, sources), None)
+        return next(filter(plans.is_in_default_order, sources), None)
 
-    async def _run(self, plan: Plan, *, walks: bool = False) -> Rows:
+    async def _run(self, plan: plans.Plan, *, walks: bool = False) -> Rows:
         async with self._searches:
             sql, parameters = await asyncio.to_thread(self._compile, plan)
             return await self._db.search(sql, parameters, walks=walks)
 
-    def _compile(self, plan: Plan) -> tuple[str, Sequence[Any]]:
+    def _compile(self, plan: plans.Plan) -> tuple[str, Sequence[Any]]:
         # SQLAlchemy takes a while to import: not at start-up, and not on the event loop.
         from tt_persist.backends.sql.visibility.statements import compile_plan
 
