@@ -24,7 +24,7 @@ class Problem:
     column: int
     message: str
     text: str
-    """The text of that line."""
+    """The text of the line that holds the problem."""
 
     def __str__(self) -> str:
         start = 0 if self.column <= _SHOWN_COLUMNS else self.column - _SHOWN_COLUMNS // 2
