@@ -7,13 +7,13 @@ from collections.abc import Callable
 from chaos.customer import TASK_QUEUE
 from chaos.deployment import Deployment, off_loop
 from chaos.hosts import Host
+from chaos.pgbouncer import LocalPgBouncer
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.placement import Placement
 from tt_persist.errors import StoreError
 from tt_persist.hosts import Roster
-from tt_persist.testing.pgbouncer import LocalPgBouncer
 from tt_persist.testing.postgres import LocalPostgres, run_sql
 
 # These bound the wait for a primary that has gone silent.

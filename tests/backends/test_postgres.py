@@ -7,13 +7,13 @@ from urllib.parse import quote
 import asyncpg
 import pytest
 
+from chaos.pgbouncer import LocalPgBouncer
 from tests.backends.own_postgres import as_role, create_role, installed, with_login
 from tests.visibility.seeding import NAMESPACE
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import CannotOpen, OutcomeUnknown, OwnershipLost, StoreUnavailable
 from tt_persist.testing.contract import ConcurrencyContract
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of, start, step
-from tt_persist.testing.pgbouncer import LocalPgBouncer
 from tt_persist.testing.postgres import LocalPostgres, fresh_schema, run_sql
 from tt_persist.visibility import parse_query, read_page
 

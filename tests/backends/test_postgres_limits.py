@@ -7,13 +7,13 @@ import asyncpg
 import pytest
 from sqlalchemy import text
 
+from chaos.pgbouncer import LocalPgBouncer
 from tests.backends.own_postgres import as_role, ask, count_backends, create_role, installed
 from tests.rpc.waiting import eventually
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.opening import open_stores, with_schema_lock
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of
-from tt_persist.testing.pgbouncer import LocalPgBouncer
 from tt_persist.testing.postgres import LocalPostgres, run_sql
 
 SEARCH = "SET LOCAL jit = off"

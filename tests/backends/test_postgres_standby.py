@@ -9,6 +9,7 @@ from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
+from chaos.pgbouncer import LocalPgBouncer
 from tests.backends.own_postgres import as_role, ask, count_backends, create_role, installed
 from tests.rpc.waiting import eventually
 from tt_persist import Server
@@ -17,7 +18,6 @@ from tt_persist.backends.opening import open_stores, upgrade
 from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
 from tt_persist.namespaces import Namespace
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of, start
-from tt_persist.testing.pgbouncer import LocalPgBouncer
 from tt_persist.testing.postgres import LocalPostgres, fresh_schema, run_sql
 
 WAITING = "wait_event = 'SyncRep'"

@@ -3,8 +3,8 @@
 import asyncpg
 import pytest
 
+from chaos.pgbouncer import LocalPgBouncer
 from tests.backends.own_postgres import installed
-from tt_persist.testing.pgbouncer import LocalPgBouncer
 from tt_persist.testing.postgres import LocalPostgres, run_sql
 
 

@@ -10,13 +10,13 @@ from alembic.migration import MigrationContext
 from alembic.operations import Operations
 from sqlalchemy import Column, Integer, MetaData, Table, text
 
+from chaos.pgbouncer import LocalPgBouncer
 from tests.backends.own_postgres import create_role, installed
 from tests.outbox.support import QUEUE, Application, View, closing
 from tests.rpc.waiting import eventually
 from tt_persist import AsyncOutbox, open_stores
 from tt_persist.backends.sqlite import connections
 from tt_persist.testing import Cluster
-from tt_persist.testing.pgbouncer import LocalPgBouncer
 from tt_persist.testing.postgres import LocalPostgres, run_sql
 
 

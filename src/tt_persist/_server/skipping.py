@@ -1,4 +1,4 @@
-"""What a time-skipping server must know of the work under way."""
+"""How the clock of a time-skipping server learns of work that it must not skip over."""
 
 import contextlib
 from typing import Any
@@ -19,11 +19,12 @@ from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, Kind
 
 _WAIT_ON_WORKFLOW_TIME = frozenset({GET_HISTORY, POLL_UPDATE, UPDATE_WORKFLOW, UPDATE_WITH_START})
+"""The calls that may wait for a timer, and so must not hold the clock."""
 _RELOCK_SECONDS = 0.5
 
 
 class SkippingTransport(TransportWrapper):
-    """Holds the clock during each short call to History, and after a result is handed out.
+    """A transport that holds the clock during each short call to History, and after a result.
 
     An SDK locks the clock again once it has a result. Until then nothing else would stop time
     from skipping to the timers of other workflows.

@@ -1,7 +1,4 @@
-"""Help for tests: an in-process cluster, pytest fixtures and a contract suite for backends.
-
-For the fixtures, put `pytest_plugins = ["tt_persist.testing.fixtures"]` in the root conftest.py.
-"""
+"""Help for tests: `Cluster`, pytest `fixtures`, a `postgres` server and a `contract` suite."""
 
 from typing import TYPE_CHECKING
 

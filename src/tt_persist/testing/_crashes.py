@@ -1,4 +1,4 @@
-"""A crash inside a process that lives on: the host can no longer affect anything outside it."""
+"""The simulated crash of one host in a process that lives on."""
 
 import asyncio
 import dataclasses
@@ -14,7 +14,10 @@ from tt_persist.stores import Stores
 
 
 class Power:
-    """One host's switch. Writes that are already in flight when it is cut may still commit."""
+    """One host's power switch. Once it is cut, the host reaches no store and no other host.
+
+    Writes that are already in flight may still commit, as after a real crash.
+    """
 
     def __init__(self) -> None:
         self.is_cut = False
@@ -37,6 +40,7 @@ class Power:
         return _GuardedTransport(transport, self)
 
     async def handle(self, handler: Handler, target: Target, request: Any) -> Any:
+        """Serve one call, which fails as unavailable if the power is cut before it is answered."""
         # A timeout scope cancels the handler without cancelling the caller, whose task it shares.
         scope = asyncio.timeout(None)
         if not self.is_cut:

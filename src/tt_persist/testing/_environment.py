@@ -21,7 +21,7 @@ from temporalio.testing import WorkflowEnvironment
 
 
 class SkippingEnvironment(WorkflowEnvironment):
-    """Like that of `start_time_skipping`, which the SDK builds only around a subprocess."""
+    """An environment like that of `start_time_skipping`, which the SDK ties to a subprocess."""
 
     def __init__(self, client: Client) -> None:
         config = client.config()
@@ -80,7 +80,7 @@ class _Skipping(Interceptor, worker.Interceptor):
 
 
 class _FailOnAssertion(worker.WorkflowInboundInterceptor):
-    """A failed `assert` fails the workflow, and so the test, instead of retrying for ever."""
+    """An interceptor by which a failed `assert` fails the workflow, and is not retried for ever."""
 
     async def execute_workflow(self, input: worker.ExecuteWorkflowInput) -> Any:
         return await _failing_on_assertion(super().execute_workflow(input))

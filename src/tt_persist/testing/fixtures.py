@@ -1,4 +1,7 @@
-"""pytest fixtures that download nothing. Each test gets a server of its own, in memory."""
+"""pytest fixtures that give each test a server of its own, in memory, and download nothing.
+
+Put `pytest_plugins = ["tt_persist.testing.fixtures"]` in the root `conftest.py`.
+"""
 
 from collections.abc import AsyncIterator
 from typing import Any
@@ -14,26 +17,29 @@ from tt_persist.testing._environment import SkippingEnvironment
 
 @pytest.fixture
 def tt_server_options() -> dict[str, Any]:
-    """Override this to give arguments to `Server`, such as `search_attributes` or `url`."""
+    """Give no arguments to `Server`. Override it to give some, such as `url` or `namespaces`."""
     return {}
 
 
 @pytest_asyncio.fixture
 async def tt_server(tt_server_options: dict[str, Any]) -> AsyncIterator[Server]:
-    """A running server."""
+    """Run a `Server` for the test, on a free port and with `tt_server_options`."""
     async with Server(**{"url": "memory://", **tt_server_options}) as server:
         yield server
 
 
 @pytest_asyncio.fixture
 async def tt_client(tt_server: Server) -> Client:
-    """A client of `tt_server`, in the namespace `default`."""
+    """Connect a client to `tt_server`, in the namespace `default`."""
     return await Client.connect(tt_server.address)
 
 
 @pytest_asyncio.fixture
 async def tt_time_skipping(tt_server_options: dict[str, Any]) -> AsyncIterator[WorkflowEnvironment]:
-    """An environment, on another server, that skips time while a result is awaited."""
+    """Give a `WorkflowEnvironment` that skips time while a result is awaited, and in its `sleep`.
+
+    It has a server of its own, which is not `tt_server`, with `tt_server_options`.
+    """
     options = {"url": "memory://", **tt_server_options, "time_skipping": True}
     async with Server(**options) as server:
         yield SkippingEnvironment(await Client.connect(server.address))

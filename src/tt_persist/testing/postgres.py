@@ -1,4 +1,4 @@
-"""A Postgres server for tests and benchmarks."""
+"""Postgres servers, and empty databases on them, for tests and benchmarks."""
 
 import asyncio
 import contextlib
@@ -21,12 +21,16 @@ __all__ = ["LocalPostgres", "NoPostgres", "find_postgres", "free_port", "fresh_s
 
 
 class NoPostgres(Exception):
-    """No Postgres server can be had. The message says what was tried."""
+    """No Postgres server is available. The message says how to provide one."""
 
 
 @contextlib.contextmanager
 def find_postgres() -> Iterator[str]:
-    """The URL of a server: `TEST_DATABASE_URL`, else a container, else a throwaway cluster."""
+    """Give the URL of a Postgres server for the length of a `with` block, or raise `NoPostgres`.
+
+    It is `TEST_DATABASE_URL` if that is set, else a container if Docker answers, else a
+    `LocalPostgres`. A server that is started here is removed afterwards.
+    """
     if url := os.environ.get("TEST_DATABASE_URL"):
         yield url
     elif _docker_answers():
@@ -41,7 +45,7 @@ def find_postgres() -> Iterator[str]:
 
 @contextlib.contextmanager
 def fresh_schema(server_url: str) -> Iterator[str]:
-    """A URL for stores that start empty, in a schema of their own that is dropped afterwards."""
+    """Give a URL for stores that start empty, in a schema that is dropped after the block."""
     schema = f"test_{uuid.uuid4().hex}"
     try:
         yield f"{server_url}{'&' if '?' in server_url else '?'}schema={schema}"
@@ -66,6 +70,7 @@ def run_sql(server_url: str, sql: str) -> None:
 
 
 def free_port() -> int:
+    """Return a port of loopback on which nothing listens just now."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
@@ -73,9 +78,9 @@ def free_port() -> int:
 class LocalPostgres:
     """A throwaway cluster from the installed `initdb`, on loopback, that can be restarted.
 
-    As a context manager it is created and started, then stopped and removed. `settings` are
-    Postgres's own. With `standby_of` it is a streaming replica of that cluster. `url` holds a
-    random password, because any user of the machine can reach loopback.
+    A `with` block creates and starts it, then stops and removes it. `settings` are those of
+    `postgresql.conf`, and `standby_of` makes it a streaming replica of another cluster. Its `url`
+    holds a random password, because any user of the machine can reach loopback.
     """
 
     def __init__(
@@ -109,7 +114,7 @@ class LocalPostgres:
         self._run("pg_ctl", "start", "--wait", "--timeout=120", "--log=server.log")
 
     def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
-        """`immediate` is a crash: the next start recovers from the write-ahead log."""
+        """Stop the server. `immediate` is a crash, from which the next start has to recover."""
         self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 
     def restart(self, mode: Literal["fast", "immediate"] = "fast") -> None:
@@ -161,7 +166,7 @@ class LocalPostgres:
 
 
 def give_to_postgres(path: Path) -> None:
-    """Lets the servers use a private file or folder: under root, they run as `postgres`."""
+    """Let a server use a private file or folder. Under root, servers run as `postgres`."""
     if _is_root():
         shutil.chown(path, "postgres")
 

@@ -20,9 +20,7 @@ class _LazyGroup(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        return _load(_COMMANDS[cmd_name][0])
+        return _load(_COMMANDS[cmd_name][0]) if cmd_name in _COMMANDS else None
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -33,12 +31,10 @@ class _LazyGroup(click.Group):
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = [(name, summary) for name, (_, summary) in _COMMANDS.items()]
         with formatter.section("Commands"):
             formatter.write_dl(
-                [
-                    *((name, summary) for name, (_, summary) in _COMMANDS.items()),
-                    ("PORT", "Stand in for the SDKs' time-skipping test server."),
-                ]
+                [*rows, ("PORT", "Stand in for the SDKs' time-skipping test server.")]
             )
 
 

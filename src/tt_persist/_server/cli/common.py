@@ -12,13 +12,11 @@ from tt_persist.errors import StoreError
 
 _T = TypeVar("_T")
 
-DEFAULT_DB = "sqlite:///tt-persist.db"
-
 db_option = click.option(
     "--db",
     metavar="URL",
     envvar="TT_PERSIST_DB",
-    default=DEFAULT_DB,
+    default="sqlite:///tt-persist.db",
     show_default=True,
     show_envvar=True,
     help="memory://, sqlite:///PATH or postgresql://USER@HOST/DATABASE. "
@@ -27,7 +25,7 @@ db_option = click.option(
 
 
 def run(main: Coroutine[Any, Any, _T]) -> _T:
-    """Run it to its end. A failure that is not our bug becomes a message and exit status 1."""
+    """Run a command's coroutine. An expected failure becomes a message and exit status 1."""
     try:
         if sys.platform == "win32":
             return asyncio.run(main)

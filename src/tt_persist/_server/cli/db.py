@@ -1,4 +1,4 @@
-"""`tt-persist db`: work on a database, with no server."""
+"""`tt-persist db`, the commands that work on a database without a server."""
 
 import json
 import sys
@@ -61,13 +61,13 @@ def check(db: str, repair: bool, discard: tuple[uuid.UUID, ...]) -> None:
         raise click.UsageError("--discard needs --repair")
     from tt_persist._server.operations.check import check
 
-    doomed = [str(run_id) for run_id in discard]
+    run_ids = [str(run_id) for run_id in discard]
     with showing_progress() as progress:
-        summary = run(check(db, _show_damage, repair=repair, discard=doomed, progress=progress))
+        summary = run(check(db, _show_damage, repair=repair, discard=run_ids, progress=progress))
     click.echo(_verdict(summary, repair))
     if summary.failed_requests:
         click.echo(
-            f"The outbox holds {_some(summary.failed_requests, 'failed request')}; "
+            f"The outbox holds {_counted(summary.failed_requests, 'failed request')}; "
             "see `tt-persist outbox list`."
         )
     if summary.found > (summary.repairable if repair else 0):
@@ -145,13 +145,13 @@ def reshard(db: str, shards: int) -> None:
 
     with showing_progress() as progress:
         before = run(reshard(db, shards, progress))
-    click.echo(f"Resharded from {before} to {_some(shards, 'shard')}.")
+    click.echo(f"Resharded from {before} to {_counted(shards, 'shard')}.")
 
 
 def _show_damage(report: "Report") -> None:
     damage, where = report.damage, []
     if damage.key is not None:
-        # As Python literals, so that no ID can forge a line or steer a terminal.
+        # IDs are printed as Python literals, so that none can forge a line or steer a terminal.
         kind = KINDS[damage.key.kind].run_type.noun
         where += [f"namespace {report.namespace!r}", f"{kind} {damage.key.workflow_id!r}"]
     if damage.run_id is not None:
@@ -164,10 +164,10 @@ def _show_damage(report: "Report") -> None:
 
 
 def _verdict(summary: "Summary", repair: bool) -> str:
-    checked = f"Checked {_some(summary.runs, 'run')}"
+    checked = f"Checked {_counted(summary.runs, 'run')}"
     if not summary.found:
         return f"{checked}: no damage."
-    found = f"{checked}: {_some(summary.found, 'problem')}"
+    found = f"{checked}: {_counted(summary.found, 'problem')}"
     if repair:
         return f"{found}, {summary.repairable:,} put right."
     return f"{found}, of which --repair can put {summary.repairable:,} right."
@@ -195,8 +195,8 @@ def _text(argument: str | None) -> str | None:
 
 
 def _extent(counts: dict[str, int]) -> str:
-    return f"{_some(counts['tt_runs'], 'run')} in {_some(sum(counts.values()), 'row')}"
+    return f"{_counted(counts['tt_runs'], 'run')} in {_counted(sum(counts.values()), 'row')}"
 
 
-def _some(count: int, noun: str) -> str:
+def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

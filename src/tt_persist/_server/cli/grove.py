@@ -33,6 +33,7 @@ def grove() -> None:
 
 @contextmanager
 def _loaded(sources: tuple[Path, ...]) -> Iterator["Registry"]:
+    """Load the sources, and turn the errors of the block into messages for the user."""
     try:
         from tt_persist.grove import GroveError, SourceError, load
     except ModuleNotFoundError as error:
@@ -224,7 +225,7 @@ def _json(text: str, option: str) -> Any:
 
 
 def _shorten_failure(record: logging.LogRecord) -> bool:
-    """Logs an activity's first few failures in a line each, and no more."""
+    """Log an activity's first few failures in a line each, and no more."""
     details = getattr(record, "temporal_activity", None)
     if not (details and record.exc_info and (error := record.exc_info[1])):
         return True

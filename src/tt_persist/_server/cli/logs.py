@@ -23,14 +23,14 @@ def configure_logs(level: str, format_: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(format_))
     handler.addFilter(RepeatedWarnings())
-    # Libraries speak only of trouble: their debug logs hold statements with their values.
+    # Libraries log only warnings and errors, since their debug logs hold SQL with its values.
     logging.basicConfig(handlers=[handler], level=max(_LEVELS[level], logging.WARNING), force=True)
     logging.getLogger("tt_persist").setLevel(_LEVELS[level])
     logging.captureWarnings(True)
 
 
 class RepeatedWarnings(logging.Filter):
-    """Passes the same warning once a second. In an outage, every request would write it."""
+    """A filter that passes each warning once a second. In an outage, every request repeats it."""
 
     _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({})))
 
@@ -52,7 +52,7 @@ class RepeatedWarnings(logging.Filter):
 
 
 class _Formatter(logging.Formatter):
-    """Loads structlog for the first record, which a test server usually never writes."""
+    """A formatter that loads structlog only for the first record, as most test servers log none."""
 
     def __init__(self, format_: str) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ class _Formatter(logging.Formatter):
         if self._format == "json":
             rendering = [processors.format_exc_info, processors.JSONRenderer()]
         else:
-            # Plain tracebacks: the rich ones show local variables, and so passwords and payloads.
+            # Rich tracebacks would show local variables, and so passwords and payloads.
             colors = self._format == "pretty" and sys.stderr.isatty()
             rendering = [
                 dev.ConsoleRenderer(colors=colors, exception_formatter=dev.plain_traceback)

@@ -1,4 +1,4 @@
-"""`tt-persist outbox`: the requests that applications made in their own transactions."""
+"""`tt-persist outbox`, for the requests that applications made in their own transactions."""
 
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -30,7 +30,7 @@ def outbox() -> None:
 
 @outbox.command("list")
 @db_option
-@click.option("--waiting", is_flag=True, help="Those yet to be applied, not the failed ones.")
+@click.option("--waiting", is_flag=True, help="List the waiting requests, not the failed ones.")
 @click.option("--full", is_flag=True, help="Include each whole request, with its payloads.")
 def list_requests(db: str, waiting: bool, full: bool) -> None:
     """Print the failed requests, as one line of JSON each."""

@@ -1,4 +1,4 @@
-"""Keeping printed payloads from other users."""
+"""The protection of printed payloads from the machine's other users."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import sys
 
 
 def keep_output_private() -> None:
-    """If standard output is an empty file, as a shell's `>` leaves it, close it to other users."""
+    """Close standard output to other users if it is an empty file, as a shell's `>` leaves it."""
     # It may have no descriptor, or belong to someone else, who then decides on its mode.
     with contextlib.suppress(OSError):
         descriptor = sys.stdout.fileno()

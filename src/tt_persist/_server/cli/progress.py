@@ -1,4 +1,4 @@
-"""Showing how far long work has come, on standard error."""
+"""The progress of long commands, shown on standard error."""
 
 import contextlib
 import sys
@@ -14,7 +14,7 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
-    """A bar on a terminal, and elsewhere a line now and then."""
+    """Show progress as a bar on a terminal, and elsewhere as a line now and then."""
     with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_Lines()) as progress:
         yield progress
 
@@ -25,7 +25,7 @@ def _bar() -> Iterator[Progress]:
     import rich.progress
 
     console = rich.console.Console(stderr=True, soft_wrap=True)
-    # Redirected, lines for the same terminal go above the bar rather than through it.
+    # Output for the same terminal is redirected, so that it goes above the bar and not through it.
     with rich.progress.Progress(
         console=console, transient=True, redirect_stdout=sys.stdout.isatty()
     ) as bar:

@@ -1,4 +1,4 @@
-"""`tt-persist query`: search a database's workflow executions, with or without a server."""
+"""`tt-persist query`, which searches a database's workflow executions, with or without a server."""
 
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -31,7 +31,7 @@ _Row = dict[str, AttributeValue | None]
 
 _TABLE_ROWS = 100
 _PAGE_SIZE = 1000
-_WIDEST_PADDING = 60
+_MAX_COLUMN_WIDTH = 60
 _COUNT = "Count"
 _SUMMARY = (WORKFLOW_ID, RUN_ID, WORKFLOW_TYPE, STATUS, START_TIME, CLOSE_TIME)
 
@@ -118,7 +118,8 @@ def _plain(field: Field, value: AttributeValue | None) -> AttributeValue | None:
 
 
 async def _print_json(rows: AsyncIterator[_Row]) -> None:
-    # A row at a time, so that any number fit in memory. ASCII, so that it is safe on a terminal.
+    # Rows are printed one by one, so that any number fit in memory, and in ASCII, which is safe
+    # on a terminal.
     before = "[\n"
     async for row in rows:
         click.echo(f"{before}  {json.dumps(row)}", nl=False)
@@ -137,11 +138,11 @@ def _headings(statement: Statement, rows: Sequence[_Row]) -> list[str]:
 
 
 def _print_table(headings: Sequence[str], rows: Sequence[_Row]) -> None:
-    """Values are never cut or wrapped, so that an ID can be copied and a line searched."""
+    """Print aligned columns. No value is cut or wrapped, so that IDs can be copied and found."""
     lines = [[_printable(heading) for heading in headings]]
     lines += [[_cell(row.get(heading)) for heading in headings] for row in rows]
     widths = [
-        min(max(map(cell_len, column)), _WIDEST_PADDING) for column in zip(*lines, strict=True)
+        min(max(map(cell_len, column)), _MAX_COLUMN_WIDTH) for column in zip(*lines, strict=True)
     ]
     for line in lines:
         cells = (
@@ -158,5 +159,5 @@ def _cell(value: AttributeValue | None) -> str:
 
 
 def _printable(text: str) -> str:
-    """With control characters spelt out, so that stored text cannot command a terminal."""
+    """Escape control characters, so that stored text cannot command a terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

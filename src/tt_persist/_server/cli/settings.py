@@ -1,4 +1,4 @@
-"""NAME=VALUE flags."""
+"""The parsing of flags that take NAME=VALUE."""
 
 import dataclasses
 import difflib
@@ -16,6 +16,7 @@ _UNITS = {"": 1, "kib": KIB, "mib": MIB, "gib": 1024 * MIB}
 def split_pairs(
     _: click.Context, __: click.Parameter, texts: Iterable[str]
 ) -> list[tuple[str, str]]:
+    """Split each value of a repeated flag into a name and a value, as a Click callback."""
     pairs = []
     for text in texts:
         name, equals, value = text.partition("=")
@@ -26,6 +27,7 @@ def split_pairs(
 
 
 def limits_from(pairs: Iterable[tuple[str, str]], flag: str) -> Limits:
+    """Build `Limits` from names and amounts such as `4MiB`. Errors name `flag` as their source."""
     names = [limit.name for limit in dataclasses.fields(Limits)]
     amounts = {}
     for typed_name, text in pairs:

@@ -16,7 +16,7 @@ from tt_persist.testing.postgres import LocalPostgres, NoPostgres, free_port, gi
 
 
 class LocalPgBouncer:
-    """Each of `roles` is a database's name, and logs in to `postgres` as that role.
+    """A pooler that offers one database for each of `roles`, and logs in to it as that role.
 
     The roles need the cluster's password, and so do the pooler's clients.
     It discards all session state after every transaction, so that relying on any shows at once.
