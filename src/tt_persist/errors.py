@@ -8,8 +8,8 @@ class StoreError(Exception):
 class OwnershipLost(StoreError):
     """The lease has been taken again. Nothing was written."""
 
-    def __init__(self, leased: str, owner: str) -> None:
-        super().__init__(f"{leased} is now owned by {owner!r}")
+    def __init__(self, subject: str, owner: str) -> None:
+        super().__init__(f"{subject} is now owned by {owner!r}")
         self.owner = owner
 
 

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tt_persist.backends.opening import open_stores
-from tt_persist.backends.sql.visibility import reader
+from tt_persist.backends.sql.visibility import store as sql_store
 from tt_persist.testing.contract.visibility import NAMESPACE, record
 from tt_persist.visibility import VisibilityDelete, parse_query, read_page
 from tt_persist.visibility.literals import write_time
@@ -197,7 +197,7 @@ async def check(store, namespace, changes, searches):
 @pytest.mark.timeout(600)
 def test_backends_agree_with_a_model(sqlite_url, postgres_url, monkeypatch):
     # Low enough that both ways of planning a search are taken.
-    monkeypatch.setattr(reader, "_FEW_MATCHES", 3)
+    monkeypatch.setattr(sql_store, "_FEW_MATCHES", 3)
     namespace_numbers = itertools.count(1)
 
     @settings(
