@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from tests.scenarios import rebuilding
 from tests.scenarios.catalogue import play_all, scenarios_in
 from tests.scenarios.random_play import random_scenarios
 from tests.scenarios.server import own_server
@@ -27,7 +28,11 @@ async def _play(scenarios, subtests, server):
 
 @pytest.mark.parametrize("name", SETS)
 async def test_in_memory(name, subtests):
-    await _play(SETS[name], subtests, own_server())
+    """Also rebuilds each run from its events after every commit, and finds the same state."""
+    with rebuilding.after_every_commit() as rebuilds:
+        await _play(SETS[name], subtests, own_server())
+    assert rebuilds.count > 300
+    assert list(rebuilds.faults) == []
 
 
 @pytest.mark.parametrize("name", ["raw", "random"])
