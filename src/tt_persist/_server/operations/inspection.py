@@ -163,7 +163,7 @@ class Inspection:
                 yield _about(row, Problem.LISTING_WITHOUT_RUN, detail, remove)
 
     def _misplaced(self, row: OwnedRow, if_unreadable: Repair | None) -> Damage | None:
-        """Count a row as checked, and report it if its key is invalid or belongs in another shard."""
+        """Count a row as checked, and report it if its key is invalid or of another shard."""
         self._meter.advance(1)
         table = row.place.table.name
         if row.key is None or row.key.kind not in KINDS:
