@@ -130,3 +130,19 @@ def test_a_reset_keeps_what_took_the_id_of_something_whose_ending_was_buffered()
     counts = {each.name: len(each.of(branched)) for each in COMPONENTS.collections}
     assert (counts["activities"], counts["timers"]) == (1, 1)
     outcome.complete(branched, ActivityTaskToken(activity_id="a"), done)
+
+
+def test_a_run_can_be_reset_again_after_a_reset_that_fell_inside_an_activitys_ending():
+    driven, done = Driven(), api.RespondActivityTaskCompletedRequest()
+    driven.start_task()
+    driven.complete_task(c.activity(), force_create_new_workflow_task=True)
+    driven.commit(outcome.complete, ActivityTaskToken(activity_id="a"), done)
+    base, request = driven.run, api.ResetWorkflowExecutionRequest()
+    without_ending = reset.batches_before(driven.history, base.events.next_id - 1)
+    driven.run, driven.history = new_run(), []
+    driven.commit(reset.branch, base, request, without_ending, [])
+    driven.commit(outcome.complete, ActivityTaskToken(activity_id="a"), done)
+    types = [event.event_type for event in events_in(driven.history)]
+    assert types.count(EventType.EVENT_TYPE_ACTIVITY_TASK_STARTED) == 2
+    assert driven.differences() == []
+    reset.branch(new_run(), driven.run, request, driven.history, [])

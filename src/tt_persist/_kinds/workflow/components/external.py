@@ -14,16 +14,12 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import Fields
-from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams.signals import refuse_reserved
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.components import children
 from tt_persist._kinds.workflow.machine import buffer, checks
-from tt_persist._kinds.workflow.machine.component import (
-    Command,
-    Component,
-    Lifecycle,
-)
+from tt_persist._kinds.workflow.machine.component import Command, Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
@@ -66,7 +62,7 @@ def _signal(
     command: commands.SignalExternalWorkflowExecutionCommandAttributes,
     completed_event_id: int,
 ) -> HistoryEvent:
-    feed_signals.refuse_reserved(command.signal_name)
+    refuse_reserved(command.signal_name)
     namespace = run.step.namespace_named(command.namespace)
     _check_target(run, command.execution.workflow_id, command.execution.run_id, _SIGNAL)
     checks.check_name(run, command.signal_name, "SignalName", _SIGNAL)

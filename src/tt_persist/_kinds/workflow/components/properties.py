@@ -9,31 +9,22 @@ from temporalio.api.command.v1 import (
 from temporalio.api.common.v1 import Memo, Payload
 from temporalio.api.enums.v1 import CommandType
 from temporalio.api.enums.v1 import event_type_pb2 as types
-from temporalio.api.history.v1 import (
-    HistoryEvent,
-)
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import Fields
-from tt_persist._api.search_attributes import (
-    encode_value,
-    is_empty,
-)
+from tt_persist._api.search_attributes import encode_value, is_empty
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.machine import checks
-from tt_persist._kinds.workflow.machine.component import (
-    Command,
-    Component,
-    Scratch,
-)
+from tt_persist._kinds.workflow.machine.component import Command, Component, Scratch
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowProperties
 from tt_persist.namespaces import AttributeType
 
 PROPERTIES = Collection("p", "properties", WorkflowProperties)
-"""At most one entry, under the empty key."""
+"""The run's memo and search attributes, which are one entry under the empty key."""
 
 _MEMO_BYTES = Scratch(dict[str, int])
 """The memo's size, under the empty key, once this transition has measured it."""

@@ -9,17 +9,25 @@ from tt_persist._api.errors import InvalidArgument, busy_workflow, not_found
 from tt_persist._api.streams.signals import refuse_reserved
 from tt_persist._api.times import timestamp_ns
 from tt_persist._kinds.base.entries import Collection
+from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.calls_pb2 import Sender
 from tt_persist._kinds.workflow.machine import buffer, repeats, reset
-from tt_persist._kinds.workflow.machine.component import (
-    Component,
-    Reapply,
-)
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import ReceivedSignal
 
 RECEIVED_SIGNALS = Collection("r", "received_signals", ReceivedSignal)
+
+_SIGNALED = types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED
+_CANCEL_REQUESTED = types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED
+_LIFECYCLE = Lifecycle.of(
+    "run's cancellation",
+    {
+        NONE: {_SIGNALED: NONE, _CANCEL_REQUESTED: "requested"},
+        "requested": {_SIGNALED: "requested"},
+    },
+)
 
 
 def refuse_while_closing(run: WorkflowRun) -> None:
@@ -53,7 +61,7 @@ def receive(
     if run.state.signal_count >= run.step.limits.signals_per_run > 0:
         raise InvalidArgument("exceeded workflow execution limit for signal events")
     refuse_while_closing(run)
-    event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED)
+    event = buffer.add_outside_event(run, _SIGNALED)
     event.links.extend(request.links)
     attributes = event.workflow_execution_signaled_event_attributes
     attributes.signal_name, attributes.identity = request.signal_name, request.identity
@@ -93,7 +101,7 @@ def request_cancel(
     if run.state.cancel_requested or repeats.applied_by(run, kind, request.request_id):
         return
     repeats.remember(run, kind, request.request_id)
-    event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED)
+    event = buffer.add_outside_event(run, _CANCEL_REQUESTED)
     event.links.extend(request.links)
     attributes = event.workflow_execution_cancel_requested_event_attributes
     attributes.cause, attributes.identity = request.reason, request.identity
@@ -121,10 +129,11 @@ def _applied_requests(run: WorkflowRun) -> list[tuple[bytes, str]]:
 
 COMPONENT = Component(
     collections=[RECEIVED_SIGNALS],
+    lifecycle=_LIFECYCLE,
     events={
-        types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED: _apply_signaled,
-        types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED: _apply_cancel_requested,
+        _SIGNALED: _apply_signaled,
+        _CANCEL_REQUESTED: _apply_cancel_requested,
     },
-    reapply={types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED: Reapply(reset.repeat, _is_reapplied)},
+    reapply={_SIGNALED: Reapply(reset.repeat, _is_reapplied)},
     applied_requests=_applied_requests,
 )

@@ -29,6 +29,7 @@ class BadCommand(Exception):
     """The refusal of a command, with its cause. An `InvalidArgument` gets the command's own."""
 
     fails_the_call = True
+    """Whether the worker's call is refused too, and not only its task failed."""
 
     def __init__(self, cause_name: str, detail: str = "", *, terminate: bool = False) -> None:
         self.cause = WorkflowTaskFailedCause.Value(_CAUSE_PREFIX + cause_name)

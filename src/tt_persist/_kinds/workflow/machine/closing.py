@@ -1,11 +1,7 @@
 """The ways in which a run closes, and the reports that it then sends."""
 
 from temporalio.api.command import v1 as commands
-from temporalio.api.enums.v1 import (
-    CommandType,
-    ContinueAsNewInitiator,
-    RetryState,
-)
+from temporalio.api.enums.v1 import CommandType, ContinueAsNewInitiator, RetryState
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.enums.v1 import workflow_pb2 as statuses
@@ -20,11 +16,7 @@ from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.times import timestamp_ns
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import callbacks, chain, checks, start, workflow_task
-from tt_persist._kinds.workflow.machine.component import (
-    Command,
-    Component,
-    Lifecycle,
-)
+from tt_persist._kinds.workflow.machine.component import Command, Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import copy_set, text_payloads
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 

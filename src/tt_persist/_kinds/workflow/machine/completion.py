@@ -21,9 +21,7 @@ from tt_persist._kinds.workflow.machine import (
     workflow_task,
 )
 from tt_persist._kinds.workflow.machine.checks import BadCommand
-from tt_persist._kinds.workflow.machine.component import (
-    TaskNeed,
-)
+from tt_persist._kinds.workflow.machine.component import TaskNeed
 from tt_persist._kinds.workflow.machine.fields import build_id_of, copy_set, note_build
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowTask
@@ -87,13 +85,13 @@ def _is_discarded(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest
     state = run.state
     if state.task.form != WorkflowTask.SPECULATIVE:
         return False
-    # Between the last task's Started event and this task lies at least its Completed event.
-    shipped = run.events.next_id - state.last_started_event_id - 2
+    # The worker was sent these events, which lie between the last task's Completed event and this.
+    extra_events = run.events.next_id - state.last_started_event_id - 2
     can_rewind = request.capabilities.discard_speculative_workflow_task_with_events
     return (
         not request.commands
         and not request.force_create_new_workflow_task
-        and shipped <= (_DISCARDABLE_EVENTS if can_rewind else 0)
+        and extra_events <= (_DISCARDABLE_EVENTS if can_rewind else 0)
         and all(map(run.components.messages.needs_no_event, request.messages))
     )
 
@@ -111,7 +109,7 @@ def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedReq
     if request.HasField("worker_version_stamp"):
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
     elif build_id := build_id_of(request) or request.binary_checksum:
-        # Offered no versioning, SDKs send their build ID as the checksum, but replay reads it here.
+        # Without versioning, SDKs send their build ID as the checksum, but replay reads it here.
         attributes.worker_version.build_id = build_id
     attributes.worker_deployment_name = request.deployment_options.deployment_name
     copy_set(attributes, request, "sdk_metadata", "metering_metadata")
@@ -147,6 +145,7 @@ def _schedule_next(
 def _refuse(
     run: WorkflowRun, bad: BadCommand, request: RespondWorkflowTaskCompletedRequest
 ) -> None:
+    """Fail the task, or terminate the run, because of a bad command."""
     unhandled = bad.cause == Cause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND
     if bad.fails_the_call:
         run.refusal = InvalidArgument(bad.message)

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _Type: TypeAlias = EventType.ValueType
 _Completion: TypeAlias = api.RespondWorkflowTaskCompletedRequest
+_Hook: TypeAlias = Callable[["WorkflowRun"], _T] | None
+_HookWith: TypeAlias = Callable[["WorkflowRun", _T], None] | None
 Apply: TypeAlias = Callable[["WorkflowRun", HistoryEvent], None]
 
 
@@ -65,7 +67,7 @@ class Lifecycle(NamedTuple):
         table: Mapping[str, Mapping[_Type, str]],
         subject: str | Callable[[HistoryEvent], Hashable] = lambda event: None,
     ) -> Lifecycle:
-        """`subject` may name the attribute by which later events refer to the first one."""
+        """Make one. `subject` may name the attribute by which events refer to the first one."""
         moves = Moves(noun, table, EventType.Name)
         if isinstance(subject, str):
             return cls(moves, lambda event: getattr(attributes_of(event), subject, event.event_id))
@@ -89,7 +91,7 @@ class Reapply(NamedTuple):
 
     repeat: Apply
     is_wanted: Callable[[api.ResetWorkflowExecutionRequest], bool] | None = None
-    """Set for a caller's request. An outcome lacks it, and is taken from the base run only."""
+    """Says whether to repeat a caller's request. An outcome has none, and is always tried."""
 
 
 class TaskNeed(enum.IntEnum):
@@ -144,45 +146,46 @@ class Component:
     claims: Callable[[HistoryEvent], bool] | None = None
     """Limits `events` to those that it picks out, which no other component then sees."""
     lifecycle: Lifecycle | None = None
+    """Its legal moves. Without them, its events are legal whenever the run is open."""
     starts: Collection[_Type] = ()
+    """Its Started events, to which those among `endings` refer."""
     endings: Collection[_Type] = ()
-    """Events that leave the buffer last, and then learn the ID of their event among `starts`."""
+    """Its events that leave the buffer last, and then get the ID of their Started event."""
     on_numbered: Mapping[_Type, Apply] = field(default_factory=dict)
     """Runs when a buffered event, which has been applied already, gets its ID."""
     reapply: Mapping[_Type, Reapply] = field(default_factory=dict)
     deadlines: Deadlines | None = None
 
     # Hooks around a workflow task. These and the next group run only if the component is in use.
-    task_need: Callable[[WorkflowRun], TaskNeed] | None = None
-    before_task_start: Callable[[WorkflowRun], None] | None = None
+    task_need: _Hook[TaskNeed] = None
+    before_task_start: _Hook[None] = None
     """May write events, which precede those of the task that are not yet in the history."""
-    advise: Callable[[WorkflowRun, WorkflowTaskStartedEventAttributes], None] | None = None
+    advise: _HookWith[WorkflowTaskStartedEventAttributes] = None
     """Adds to the history's size, or to the reasons to continue as new."""
     after_commands: (
         Callable[[WorkflowRun, _Completion, api.RespondWorkflowTaskCompletedResponse], None] | None
     ) = None
     """Runs when all of a task's commands have been handled, if the run is still open."""
-    on_bad_command: Callable[[WorkflowRun], None] | None = None
-    on_task_failed: Callable[[WorkflowRun, api.RespondWorkflowTaskFailedRequest], None] | None = (
-        None
-    )
+    on_bad_command: _Hook[None] = None
+    """Runs when a bad command has been rolled back, unless it merely missed buffered events."""
+    on_task_failed: _HookWith[api.RespondWorkflowTaskFailedRequest] = None
 
     # Hooks on the run as a whole.
-    on_close: Callable[[WorkflowRun], None] | None = None
-    on_delete: Callable[[WorkflowRun], None] | None = None
-    owed: Callable[[WorkflowRun], Iterable[WorkflowIntent]] | None = None
+    on_close: _Hook[None] = None
+    on_delete: _Hook[None] = None
+    owed: _Hook[Iterable[WorkflowIntent]] = None
     """Returns the transfer tasks on which the open run's pending work depends."""
-    resume: Callable[[WorkflowRun], None] | None = None
+    resume: _Hook[None] = None
     """Does what a rebuilt run needs in order to go on, besides `owed` and `deadlines`."""
-    describe: Callable[[WorkflowRun, api.DescribeWorkflowExecutionResponse], None] | None = None
-    summarize: Callable[[WorkflowRun, WorkflowExecutionInfo], None] | None = None
+    describe: _HookWith[api.DescribeWorkflowExecutionResponse] = None
+    summarize: _HookWith[WorkflowExecutionInfo] = None
     """Adds what both the description and the visibility record show."""
-    applied_requests: Callable[[WorkflowRun], Iterable[tuple[bytes, str]]] | None = None
+    applied_requests: _Hook[Iterable[tuple[bytes, str]]] = None
     """Returns the kind and the ID of each request that later runs must know as a repeat."""
-    count_work: Callable[[WorkflowRun], tuple[int, int]] | None = None
+    count_work: _Hook[tuple[int, int]] = None
     """Counts, for a test clock, the tasks that wait for a worker and those that are running."""
-    held_bytes: Callable[[WorkflowRun], int] | None = None
-    stream_removals: Callable[[WorkflowRun], Iterable[StreamWrite]] | None = None
+    held_bytes: _Hook[int] = None
+    stream_removals: _Hook[Iterable[StreamWrite]] = None
 
     on_successor: (
         Callable[[WorkflowRun, WorkflowRun, ContinueAsNewInitiator.ValueType, bool], None] | None
@@ -196,6 +199,7 @@ class Components:
     def __init__(self, *components: Component) -> None:
         self.all = components
         self.collections = [each for part in components for each in part.collections]
+        # What shows that each component is in use: its letters and volatile values, or its flag.
         self.marks = [
             (part, {*(each.letter for each in part.collections), *part.volatile}, part.flag)
             for part in components
@@ -226,5 +230,6 @@ class Components:
             self.appliers.setdefault(event_type, [])
 
     def claimant_of(self, event: HistoryEvent) -> Component | None:
+        """Return the component, if any, that takes this event from the usual one of its type."""
         part = self.claimants.get(event.event_type)
         return part if part and part.claims and part.claims(event) else None

@@ -1,10 +1,6 @@
 """A run as clients see it, in its description and in its visibility record."""
 
-from temporalio.api.enums.v1 import (
-    EventType,
-    PendingWorkflowTaskState,
-    TaskQueueKind,
-)
+from temporalio.api.enums.v1 import EventType, PendingWorkflowTaskState, TaskQueueKind
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 

@@ -36,7 +36,7 @@ class Request(bytes, enum.Enum):
 
 
 APPLIED_REQUESTS = Collection("q", "applied_requests", AppliedRequests)
-"""At most one entry, under the empty key."""
+"""The memory, which is one entry under the empty key."""
 
 
 def applied_by(run: WorkflowRun, kind: Request, request_id: str) -> str:

@@ -26,10 +26,7 @@ from tt_persist._kinds.workflow.machine import (
     reset,
     workflow_task,
 )
-from tt_persist._kinds.workflow.machine.component import (
-    Component,
-    Reapply,
-)
+from tt_persist._kinds.workflow.machine.component import Component, Reapply
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import ATTACHED_REQUESTS, WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest
@@ -245,7 +242,7 @@ def _apply_options_updated(run: WorkflowRun, event: HistoryEvent) -> None:
 
 
 def check_id_policies(current: WorkflowRun, request: StartWorkflowExecutionRequest) -> None:
-    """Raise unless the request may use the current run, or replace it."""
+    """Refuse the request unless it may use the current run, or replace it."""
     policy = request.workflow_id_reuse_policy
     names = f"WorkflowId: {current.key.workflow_id}, RunId: {current.run_id}."
     if current.is_open:

@@ -30,9 +30,7 @@ from tt_persist._kinds.workflow.components.activities.state import (
     event_ids,
 )
 from tt_persist._kinds.workflow.machine import buffer, checks
-from tt_persist._kinds.workflow.machine.component import (
-    Scratch,
-)
+from tt_persist._kinds.workflow.machine.component import Scratch
 from tt_persist._kinds.workflow.machine.fields import (
     attributes_of,
     build_id_of,

@@ -17,11 +17,7 @@ from tt_persist._kinds.workflow.components.activities.state import (
     ENDINGS,
     dispatch_intent,
 )
-from tt_persist._kinds.workflow.machine.component import (
-    Command,
-    Component,
-    Lifecycle,
-)
+from tt_persist._kinds.workflow.machine.component import Command, Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
@@ -42,7 +38,12 @@ _LIFECYCLE = Lifecycle.of(
             types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: NONE,
             types.EVENT_TYPE_ACTIVITY_TASK_CANCELED: NONE,
         },
-        "started": dict.fromkeys(ENDINGS, NONE),
+        "started": {
+            **dict.fromkeys(ENDINGS, NONE),
+            # A reset can cut a history between this event and the ending. The activity runs again.
+            types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
+            types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
+        },
     },
     "scheduled_event_id",
 )

@@ -12,10 +12,7 @@ from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components.activities import options, outcome
-from tt_persist._kinds.workflow.components.activities.state import (
-    ACTIVITIES,
-    event_ids,
-)
+from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, event_ids
 from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 

@@ -18,9 +18,7 @@ from tt_persist._kinds.workflow.components.activities.state import (
     event_ids,
 )
 from tt_persist._kinds.workflow.machine import buffer
-from tt_persist._kinds.workflow.machine.component import (
-    Deadlines,
-)
+from tt_persist._kinds.workflow.machine.component import Deadlines
 from tt_persist._kinds.workflow.machine.fields import copy_set, note_build
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 

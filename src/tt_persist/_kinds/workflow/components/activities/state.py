@@ -13,7 +13,7 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 ACTIVITIES = Collection("a", "activities", PendingActivity)
-"""Keyed by the IDs of their Scheduled events."""
+"""The pending activities, keyed by the IDs of their Scheduled events."""
 
 ENDINGS = {
     types.EVENT_TYPE_ACTIVITY_TASK_COMPLETED: "activity_task_completed_event_attributes",
