@@ -12,10 +12,10 @@ import pytest
 
 from benchmarks.engine_load import EngineLoad
 from benchmarks.scale import SCALE
+from tests.cluster.wired import WiredCluster
 from tests.rpc.waiting import eventually
 from tests.server.processes import spawn
 from tt_persist import open_stores
-from tt_persist.testing import Cluster
 
 uvloop = pytest.importorskip("uvloop")
 
@@ -53,7 +53,7 @@ async def steal_for_a_round(load, thief, shard_ids):
 async def contend(url, shard_ids):
     calm, contended, take_over_seconds = [], [], []
     async with (
-        Cluster(url, frontend=0, history=2, shards=SHARDS, heartbeats=True) as cluster,
+        WiredCluster(url, frontend=0, history=2, shards=SHARDS, heartbeats=True) as cluster,
         open_stores(url) as thief,
         asyncio.TaskGroup() as group,
     ):
@@ -91,7 +91,7 @@ def test_measure_throughput_while_shards_are_stolen(postgres_url, report, victim
 async def kill_hosts(url):
     """Return, for each `kill -9`, the time until every shard acknowledges a write again."""
     options = {"frontend": 0, "history": 0, "heartbeats": True, "grpc": True}
-    async with Cluster(url, shards=SHARDS, **options) as cluster:
+    async with WiredCluster(url, shards=SHARDS, **options) as cluster:
         load, recovery_seconds = EngineLoad(cluster), []
 
         async def shards_are_shared():

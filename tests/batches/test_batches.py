@@ -7,6 +7,7 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
+from tests.cluster.wired import WiredCluster
 from tests.schedules.support import QUEUE, Job, until, working
 from tt_persist import Limits, Server
 from tt_persist._api.errors import Unavailable
@@ -152,7 +153,7 @@ async def test_workflows_that_continue_as_new_meanwhile_are_reached_once(
     transport = Overtaking()
     limits = Limits(shortest_run_ms=0)
     async with (
-        Cluster(transport=transport, limits=limits) as cluster,
+        WiredCluster(transport=transport, limits=limits) as cluster,
         working(cluster.address) as client,
     ):
         jobs = await start_jobs(client, 6)
@@ -292,7 +293,7 @@ class LosingReplies(Transport):
 
 async def test_a_crash_in_mid_page_signals_no_workflow_twice():
     transport = LosingReplies()
-    async with Cluster(history=2, transport=transport) as cluster:
+    async with WiredCluster(history=2, transport=transport) as cluster:
         async with working(cluster.address) as client:
             jobs = await start_jobs(client, 5)
             await start(client, executions=[{"workflow_id": job.id} for job in jobs], **SIGNAL)

@@ -7,6 +7,7 @@ import pytest
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.workflowservice import v1 as api
 
+from tests.cluster.wired import WiredCluster
 from tests.rpc.waiting import eventually
 from tt_persist._cluster import history, matching
 from tt_persist._cluster.calls import Target
@@ -17,7 +18,6 @@ from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.execution import shard_of
-from tt_persist.testing import Cluster
 
 
 class Driver:
@@ -74,7 +74,7 @@ def options():
 async def driver(options):
     frames = []
     hosts = {"frontend": 0, "history": 2, "matching": 2}
-    async with Cluster(
+    async with WiredCluster(
         shards=8, background=False, tap=frames.append, **hosts, **options
     ) as cluster:
         await cluster.settle()

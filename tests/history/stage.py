@@ -6,6 +6,7 @@ import dataclasses
 
 from temporalio.api.workflowservice import v1 as api
 
+from tests.cluster.wired import WiredCluster
 from tests.matching.rig import WatchedStore
 from tests.scenarios import commands
 from tt_persist._api.limits import Limits
@@ -16,7 +17,6 @@ from tt_persist._kinds.workflow.api.starts import START_WORKFLOW
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.api.workflows import SIGNAL_WORKFLOW
 from tt_persist._kinds.workflow.calls import GET_HISTORY
-from tt_persist.testing import Cluster
 
 
 class Stage:
@@ -98,7 +98,7 @@ class Stage:
 async def staged(database="memory://", *, background=True, clock=None, **limits):
     stage = Stage()
     stage.transport = Transport()
-    async with Cluster(
+    async with WiredCluster(
         database,
         frontend=0,
         shards=1,

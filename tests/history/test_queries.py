@@ -3,17 +3,17 @@ import asyncio
 from temporalio.api.workflowservice import v1 as api
 
 from tests.cluster.test_ownership import Driver
+from tests.cluster.wired import WiredCluster
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._cluster import history
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.api.workflows import QUERY_WORKFLOW
-from tt_persist.testing import Cluster
 
 
 @in_virtual_time
 async def test_a_task_handed_out_again_carries_no_query_past_a_signal():
-    async with Cluster(frontend=0, background=False) as cluster:
+    async with WiredCluster(frontend=0, background=False) as cluster:
         driver = Driver(cluster, [])
 
         def call(method, request):

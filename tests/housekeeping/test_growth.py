@@ -11,6 +11,7 @@ from temporalio.api.taskqueue.v1 import RateLimit, TaskQueue
 from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 
+from tests.cluster.wired import WiredCluster
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
 from tt_persist._cluster.matching_pb2 import QueuedTask
@@ -87,7 +88,7 @@ async def test_rows_and_bytes_level_off(sql_url, monkeypatch, queues_unload_at_o
     async with Cluster(sql_url, shards=1) as cluster:
         short = dataclasses.replace(cluster.namespace, retention_ns=MINUTE_NS // 2, version=2)
         await cluster.stores.namespaces.update(short)
-    async with Cluster(sql_url, worker=1, background=False, clock=clock) as cluster:
+    async with WiredCluster(sql_url, worker=1, background=False, clock=clock) as cluster:
         client, extents = await Client.connect(cluster.address), []
         before = await extent(sql_url)
         for minute in range(10, 24):

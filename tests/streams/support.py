@@ -10,12 +10,12 @@ from temporalio.client import Client
 from temporalio.converter import DataConverter
 from temporalio.service import RPCError
 
+from tests.cluster.wired import WiredCluster
 from tests.scenarios import commands
 from tt_persist._api.streams import signals as feed_signals
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist.execution import shard_of
 from tt_persist.streams import StreamClient
-from tt_persist.testing._cluster import Cluster
 
 
 def command(*bodies, quiet=True, **fields):
@@ -132,7 +132,7 @@ class Stage:
 
 @contextlib.asynccontextmanager
 async def running(database="memory://", *, converter=DataConverter.default, **options):
-    async with Cluster(database, shards=4, **options) as cluster:
+    async with WiredCluster(database, shards=4, **options) as cluster:
         client = await Client.connect(cluster.address, data_converter=converter)
         async with StreamClient(client) as streams:
             yield Stage(cluster, client, streams)

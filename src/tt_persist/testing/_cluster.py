@@ -1,4 +1,4 @@
-"""Any number of hosts in one process, to be added, stopped and crashed."""
+"""`Cluster`: hosts in one process that a test adds, stops and crashes."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,9 @@ from datetime import timedelta
 from typing import Self
 
 from tt_persist._api.limits import Limits
-from tt_persist._cluster.calls import Caller, Target
+from tt_persist._cluster.calls import Target
 from tt_persist._cluster.membership import HeartbeatMembership, Membership
 from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
-from tt_persist._cluster.router import Router
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._runtime.clock import Clock, SystemClock
@@ -26,7 +25,7 @@ from tt_persist.stores import Stores
 from tt_persist.testing._crashes import Power
 from tt_persist.testing._gate import ClosedGate
 
-_MOST_ROUNDS = 10_000
+_MAX_STEPS = 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,26 +36,33 @@ class _Running:
 
 
 class Cluster:
-    """An async context manager. Hosts are named `history-1`, `matching-2` and so on.
+    """Any number of hosts of each role in this process, which run within an `async with`.
+
+        async with Cluster(history=2) as cluster:
+            client = await Client.connect(cluster.address)
+            await cluster.crash(cluster.owner("history", "order-1"))
+
+    Hosts are named `history-1`, `matching-2` and so on.
 
     Args:
-        database: A URL, or stores that are already open.
+        database: A URL, or open stores, which the cluster leaves open.
         frontend, history, matching, worker: How many hosts of each role to start with.
-        background: If false, queued work waits for `step` or `settle`.
-        heartbeats: Each host follows the roster in the database, so news takes time to spread
-            and a crashed host is missed only when its entry expires. Otherwise all hosts learn
-            of a change at once.
-        grpc: Hosts call each other through sockets on loopback, and are named by their addresses.
-        tap: Is shown every internal call.
-        transport: Carries calls in place of the in-process transport.
-        wrap_stores: Gives each host, by its role, the stores that it is to use.
+        shards, partitions, limits: The same settings as those of `Server`.
+        background: Whether queued work is done as it falls due, or waits for `step` or `settle`.
+        heartbeats: Whether each host follows the roster in the database. A change then takes time
+            to spread, and a crashed host is missed only when its entry expires. Otherwise all
+            hosts learn of a change at once.
+        grpc: Whether hosts call each other through sockets on loopback. History and Matching
+            hosts are then named by their addresses.
+        tap: A function that is given a `Frame` for each step of each call between hosts.
+        wrap_stores: A function that is given a new host's role and the cluster's stores, and
+            returns the stores that the host is to use.
     """
 
     stores: Stores
+    """The stores that all hosts share. No crash cuts a test off from them."""
     namespace: Namespace
     """The namespace `default`."""
-    caller: Caller
-    """Calls History and Matching as a frontend would."""
 
     def __init__(
         self,
@@ -73,12 +79,10 @@ class Cluster:
         heartbeats: bool = False,
         grpc: bool = False,
         tap: Callable[[Frame], None] | None = None,
-        transport: Transport | None = None,
         wrap_stores: Callable[[str, Stores], Stores] = lambda _, stores: stores,
-        clock: Clock | None = None,
     ) -> None:
-        if grpc and transport is not None:
-            raise ValueError("give either grpc=True or a transport")
+        if isinstance(database, Stores) and shards not in (None, database.executions.shard_count):
+            raise ValueError(f"the stores do not have {shards} shards")
         self._database = database
         self._first_hosts = {
             "history": history,
@@ -86,16 +90,12 @@ class Cluster:
             "worker": worker,
             "frontend": frontend,
         }
-        self._shards = shards
-        self._partitions = partitions
-        self._limits = limits or Limits()
+        self._shards, self._partitions, self._limits = shards, partitions, limits or Limits()
         self._gate = Gate() if background else ClosedGate()
-        self._heartbeats = heartbeats
-        self._grpc = grpc
-        self._tap = tap
-        self._shared_transport = transport or Transport()
+        self._heartbeats, self._grpc, self._tap = heartbeats, grpc, tap
+        self._shared_transport = Transport()
         self._wrap_stores = wrap_stores
-        self._clock = clock
+        self._clock: Clock | None = None
         self._running: dict[str, _Running] = {}
         self._frontend_addresses: dict[str, str] = {}
         self._names = Transport()
@@ -116,7 +116,7 @@ class Cluster:
                 self._registry, DEFAULT_NAMESPACE, timedelta(days=1), {}
             )
             self._shared_membership = Membership(self.stores.executions.shard_count)
-            # The test's own calls come from a node with no hosts.
+            # A node with no hosts sees the cluster as a caller would, and outlives every crash.
             self._outside = Node(await self._dependencies(self.stores, Power()))
             stack.push_async_callback(self._stop_node, self._outside, True)
             stack.push_async_callback(self._stop_all)
@@ -124,8 +124,6 @@ class Cluster:
                 for _ in range(count):
                     await self.add(role)
             await self._outside.start()
-            outside = self._outside.deps
-            self.caller = Router("test", outside.transport, outside.membership)
             self._exit = stack.pop_all()
         return self
 
@@ -134,17 +132,19 @@ class Cluster:
 
     @property
     def address(self) -> str:
-        """Of the first frontend that is running, for `Client.connect`."""
+        """The HOST:PORT of the first frontend that is running, for `Client.connect`."""
         return self.address_of(self.hosts("frontend")[0])
 
     def address_of(self, frontend: str) -> str:
+        """Return the HOST:PORT of the frontend with this name."""
         return self._frontend_addresses[frontend]
 
     def hosts(self, role: str) -> list[str]:
+        """Return the names of a role's running hosts, oldest first."""
         return [name for name, host in self._running.items() if host.role == role]
 
     def owner(self, role: str, name: str) -> str | None:
-        """The History host of a workflow ID, or the Matching host of a queue, in `default`."""
+        """Name the History host of a workflow ID, or the Matching host of a queue, in `default`."""
         placement = self._outside.deps.membership.placement
         return placement.owner(role, Target(self.namespace.id, name))
 
@@ -188,12 +188,12 @@ class Cluster:
         return await self._gate.step()
 
     async def settle(self) -> None:
-        """Step until nothing is due."""
-        for _ in range(_MOST_ROUNDS):
+        """Step until nothing is due. Work that never ends raises `RuntimeError`."""
+        for _ in range(_MAX_STEPS):
             if not await self.step():
                 return
             await asyncio.sleep(0)
-        raise RuntimeError(f"the cluster still has work after {_MOST_ROUNDS} steps")
+        raise RuntimeError(f"the cluster still has work after {_MAX_STEPS} steps")
 
     async def _dependencies(self, stores: Stores, power: Power) -> NodeDependencies:
         stores = power.guard_stores(stores)
