@@ -18,7 +18,7 @@ from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._roles.housekeeping import backlogs
 from tt_persist._roles.matching import directory
 from tt_persist.backends.maintenance.opening import declared_tables, parse_sql_url, reading
-from tt_persist.backends.sql.visibility import rows
+from tt_persist.backends.sql.visibility import rows, store
 from tt_persist.tasks import TaskQueueKey, TaskType
 from tt_persist.testing import Cluster
 
@@ -84,7 +84,8 @@ async def poll(client, queue):
 
 async def test_rows_and_bytes_level_off(sql_url, monkeypatch, queues_unload_at_once):
     clock = SteppedClock()
-    monkeypatch.setattr(rows, "time", types.SimpleNamespace(time_ns=clock.now_ns))
+    for module in (rows, store):
+        monkeypatch.setattr(module, "time", types.SimpleNamespace(time_ns=clock.now_ns))
     async with Cluster(sql_url, shards=1) as cluster:
         short = dataclasses.replace(cluster.namespace, retention_ns=MINUTE_NS // 2, version=2)
         await cluster.stores.namespaces.update(short)
