@@ -43,8 +43,8 @@ _POOLER_FULL = "no more connections allowed"
 _NO_TLS = "rejected SSL upgrade"
 """asyncpg's message for a server without TLS, for which it has no class of error."""
 
-# These are shares of `command_timeout`. Neither applies to a commit, or so to its wait for a
-# standby.
+# These are shares of `command_timeout`. Postgres applies neither limit to the commit itself, so
+# neither ends a wait for a standby.
 _TIMEOUT_SHARES = {"lock_timeout": 0.8, "statement_timeout": 0.9}
 _MAX_TIMEOUT_MS = 2**31 - 1
 
