@@ -7,7 +7,7 @@ from simulation.checkers.evidence import Evidence
 from tt_persist._kinds.channel.machine.channels import CHANNELS
 from tt_persist._kinds.feed_base.machine import FeedRun, Holder
 from tt_persist._kinds.stream.machine.streams import STREAMS
-from tt_persist._kinds.workflow.components.streams import state as feed_state
+from tt_persist._kinds.workflow.components.streams import subscriptions
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.execution import Kind, WorkflowKey, shard_of
 
@@ -20,13 +20,13 @@ async def check(evidence: Evidence) -> AsyncIterator[str]:
         run = await _current(evidence, key, WorkflowRun) if recorded.is_open else None
         if run is None or not run.state.uses_feeds or run.has_task:
             continue
-        for name, reading in feed_state.stream_subscriptions(run).items():
+        for name, reading in subscriptions.TO_STREAMS.of(run).items():
             standalone = WorkflowKey(key.namespace_id, name, Kind.STREAM)
             holder = await _current(evidence, standalone, FeedRun) if reading.ticket else run
             stream = holder and STREAMS.of(holder).get(name)
             if stream and reading.consumed.to_offset < stream.info.to_offset:
                 yield f"{key.workflow_id} sleeps at offset {reading.consumed.to_offset} of {name}"
-        for _, listening in feed_state.channel_subscriptions(run).items():
+        for _, listening in subscriptions.TO_CHANNELS.of(run).items():
             name = listening.channel
             standalone = WorkflowKey(key.namespace_id, name, Kind.CHANNEL)
             holder = await _current(evidence, standalone, FeedRun) if listening.ticket else run

@@ -18,6 +18,7 @@ from tt_persist._kinds.base import attempts
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.components.children import CHILDREN
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
+from tt_persist._kinds.workflow.components.streams.subscriptions import TO_CHANNELS
 from tt_persist._kinds.workflow.components.updates import UPDATES
 from tt_persist._kinds.workflow.machine import task_events
 from tt_persist._kinds.workflow.machine.rebuild import rebuild
@@ -48,6 +49,11 @@ def _was_cancelled_by_closing_task(live, rebuilt, key):
 
 def _is_only_admitted(live, rebuilt, key):
     return key not in UPDATES.of(live) and not UPDATES.of(rebuilt).get(key).accepted_event_id
+
+
+def _is_linked_and_undelivered(live, rebuilt, key):
+    entry = TO_CHANNELS.of(live).get(key)
+    return entry and not entry.subscribe_event_id and not entry.delivered_event_id
 
 
 def _activity_fields(names):
@@ -125,9 +131,44 @@ LEFT_OUT = [
         "Clients write to the streams and channels that a run holds without any event.",
     ),
     LeftOut(
-        "stream_subscriptions channel_subscriptions state.uses_feeds state.has_undelivered "
-        "state.feeds_handed_to state.consumed_bytes state.reuses_offsets",
-        "They depend on records and notifications, which are stored outside the history.",
+        "state.uses_feeds",
+        "A client may have given the run a stream or a channel, or an earlier run handed it one.",
+        when=lambda live, rebuilt, key: not rebuilt.state.uses_feeds,
+    ),
+    LeftOut(
+        "state.feeds_handed_to state.reuses_offsets",
+        "They record which other runs hold, or have held, the chain's streams.",
+    ),
+    LeftOut(
+        "state.consumed_bytes",
+        "It is the size of the delivered records, which are stored outside the history.",
+    ),
+    LeftOut(
+        "stream_subscriptions.ticket channel_subscriptions.ticket",
+        "Each run joins a standalone feed under a ticket of its own, which no event has.",
+    ),
+    LeftOut(
+        "state.has_undelivered stream_subscriptions.has_more channel_subscriptions.held",
+        "What waits for the next workflow task has no event until that task starts.",
+    ),
+    LeftOut(
+        "stream_subscriptions.delivered_event_id",
+        "Release 0.1.0, which counted no consumed bytes, did not store it either.",
+        when=lambda live, rebuilt, key: not live.state.consumed_bytes,
+    ),
+    LeftOut(
+        "channel_subscriptions.sequence",
+        "It has moved on with a notification that waits for the next workflow task.",
+        when=lambda live, rebuilt, key: TO_CHANNELS.of(live).get(key).HasField("held"),
+    ),
+    LeftOut(
+        "channel_subscriptions.last_counter",
+        "An event has only the highest counter of the notifications that were folded into it.",
+    ),
+    LeftOut(
+        "channel_subscriptions",
+        "A linked channel needs no subscribing, so it has no event before its first delivery.",
+        when=_is_linked_and_undelivered,
     ),
 ]
 

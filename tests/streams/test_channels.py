@@ -128,6 +128,16 @@ async def test_a_reset_run_is_subscribed_again_and_hears_what_it_has_lost(stage)
     await eventually(lambda: listeners_are(channel, 1))
 
 
+async def test_a_reset_folds_what_a_linked_channel_had_delivered_with_what_it_held(stage):
+    await stage.start("w")
+    channel = stage.streams.channel("c", workflow_id="w")
+    await channel.notify(5)
+    await stage.answer(await stage.poll("w"))
+    await channel.notify(3)
+    await stage.reset("w", 4)
+    assert heard(await stage.poll("w")) == [(5, {})]
+
+
 async def test_a_listener_keeps_its_place_and_a_poll_waits(db_url):
     async with running(db_url) as stage:
         await stage.start("w")

@@ -6,26 +6,25 @@ from simulation.run import simulate
 from tt_persist._kinds.channel.machine import subscribers
 from tt_persist._kinds.channel.machine.channels import CHANNELS
 from tt_persist._kinds.stream.machine import producers, superseding
-from tt_persist._kinds.workflow.components.streams import consumed
-from tt_persist._kinds.workflow.components.streams import state as feed_state
+from tt_persist._kinds.workflow.components.streams import consumed, subscriptions
 
 WORKLOADS = ("streams", "channels", "trimmed_streams", "reused_producers")
-MOST_SEEDS = 100
+MAX_SEEDS = 100
 
 
 def news_during_a_task_forgotten(patch):
-    note = feed_state.note_undelivered
-    patch(feed_state, "note_undelivered", lambda run: run.has_started_task or note(run))
+    note = subscriptions.note_undelivered
+    patch(subscriptions, "note_undelivered", lambda run: run.has_started_task or note(run))
 
 
 def folded_into_what_was_received(patch):
-    hold = feed_state.hold
+    hold = subscriptions.hold
 
     def hold_if_higher(run, subscription, notification):
         if notification.counter > subscription.delivered_counter:
             hold(run, subscription, notification)
 
-    patch(feed_state, "hold", hold_if_higher)
+    patch(subscriptions, "hold", hold_if_higher)
 
 
 def news_during_a_round_forgotten(patch):
@@ -44,7 +43,7 @@ def repeated_batch_appended_again(patch):
 
 
 def consumed_records_not_kept(patch):
-    patch(consumed, "keep", lambda run, copies: 0)
+    patch(consumed, "keep", lambda run, copies: None)
 
 
 def deletion_not_announced(patch):
@@ -74,5 +73,5 @@ def test_no_wake_up_or_record_is_lost(seed):
 )
 def test_a_planted_fault_is_caught(monkeypatch, plant, checker):
     plant(monkeypatch.setattr)
-    found = (simulate(seed, WORKLOADS).violations for seed in range(MOST_SEEDS))
+    found = (simulate(seed, WORKLOADS).violations for seed in range(MAX_SEEDS))
     assert any(each.checker == checker for violations in found for each in violations)

@@ -1,6 +1,6 @@
 """The specification of a kind of run, which is all that the rest of the server knows of it."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple
 
@@ -36,6 +36,23 @@ class OwedTask(NamedTuple):
 
     run: Run[Any]
     intent: Message
+
+
+LabelledBatch = tuple[dict[str, object], bytes]
+"""A serialised batch of records, after the fields with which a snapshot says where it belongs."""
+
+
+class RecordLog(NamedTuple):
+    """Records that a run keeps in the store beside its history, under one stream UID."""
+
+    stream_uid: str
+    name: str
+    """What a finding calls the log, unless this is empty."""
+    batch_type: type[Message]
+    batches: AsyncIterator[LabelledBatch]
+    """Raises `CorruptData` where records are missing or damaged."""
+    needs_history: bool = False
+    """The batches are found through the history, and so cannot be checked if that is damaged."""
 
 
 async def _nothing_owed(run: Run[Any], executions: ExecutionStore) -> AsyncIterator[OwedTask]:
@@ -86,6 +103,8 @@ class KindSpec(Generic[RunT]):
     """Gives two intents of one run the same text if either does the other's work."""
     also_serves: Callable[[Any], str] | None = None
     """Names another run, if any, whose owed task this intent can stand in for."""
+    record_logs: Callable[[RunT, ExecutionStore, int], Iterable[RecordLog]] = lambda *_: ()
+    """Lists, for checks and snapshots, the records that go when the run does. Takes its shard."""
 
     def __post_init__(self) -> None:
         letters = [collection.letter for collection in self.collections]

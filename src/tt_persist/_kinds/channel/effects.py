@@ -14,7 +14,6 @@ from tt_persist._kinds.channel.machine import channels, standalone
 from tt_persist._kinds.channel.machine.standalone import ChannelRun
 from tt_persist._kinds.feed_base.effects.holders import open_holder, watch
 from tt_persist._kinds.workflow.components.streams import requests as on_workflow
-from tt_persist._kinds.workflow.components.streams.state import as_owner
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _Transition = Callable[[Any, Any], Any]
@@ -28,7 +27,7 @@ def _applying(rpc: Method[Any, Any], if_alone: _Transition, if_linked: _Transiti
             if not isinstance(run, WorkflowRun):
                 return await session.apply(run, if_alone, request)
             request = copy.deepcopy(request)  # A handler must not change its caller's message.
-            request.execution.CopyFrom(as_owner(run))
+            request.execution.CopyFrom(on_workflow.as_owner(run))
             return await session.apply(run, if_linked, request)
 
     return Handler(rpc, serve)

@@ -3,7 +3,7 @@
 from google.protobuf.empty_pb2 import Empty
 
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.calls import Method
 from tt_persist._cluster.history import SERVICE
 from tt_persist._kinds.feed_base import feed_pb2 as internal
 
@@ -14,7 +14,3 @@ READ_FOR_SUBSCRIBER = Method(
     SERVICE, "ReadForSubscriber", wire.ReadStreamRequest, wire.ReadStreamResponse
 )
 """A read that starts at the earliest record if its offset has been truncated."""
-
-
-def target_of(namespace_id: str, name: str) -> Target:
-    return Target(namespace_id, name)

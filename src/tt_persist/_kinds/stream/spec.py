@@ -6,7 +6,7 @@ from tt_persist._kinds.channel.machine import channels
 from tt_persist._kinds.feed_base.effects import subscribers
 from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent
 from tt_persist._kinds.stream import api
-from tt_persist._kinds.stream.effects import handlers
+from tt_persist._kinds.stream.effects import handlers, records
 from tt_persist._kinds.stream.machine import standalone, streams
 
 
@@ -28,4 +28,5 @@ STREAM = KindSpec(
     owed_tasks=subscribers.owed_tasks,
     task_identity=_task_identity,
     also_serves=lambda intent: intent.report_deletion.wake.run_id,
+    record_logs=records.record_logs,
 )

@@ -26,7 +26,7 @@ from tt_persist._kinds.workflow.effects import (
 )
 from tt_persist._kinds.workflow.effects import starts as start_handlers
 from tt_persist._kinds.workflow.effects import updates as update_handlers
-from tt_persist._kinds.workflow.effects.stream_records import answer
+from tt_persist._kinds.workflow.effects.registry import answer, record_logs
 from tt_persist._kinds.workflow.machine.closing import delete, terminate_by_server
 from tt_persist._kinds.workflow.machine.describe import visibility_record
 from tt_persist._kinds.workflow.machine.finish import finish
@@ -56,4 +56,5 @@ WORKFLOW = KindSpec(
     owed_tasks=owed.owed_tasks,
     task_identity=owed.task_identity,
     also_serves=owed.also_serves,
+    record_logs=record_logs,
 )

@@ -1,7 +1,7 @@
 """The check of one run against its current-run pointer, its tasks and its visibility record."""
 
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 
 from tt_persist._api.limits import Limits
 from tt_persist._kinds.base.run import Run
+from tt_persist._kinds.base.spec import RecordLog
 from tt_persist._kinds.base.step import Step
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.checks import Problem, run_faults
@@ -17,7 +18,6 @@ from tt_persist._roles.housekeeping.paging import Pace
 from tt_persist._server.ids import new_id
 from tt_persist._server.operations.damage import Damage, Repair
 from tt_persist._server.operations.evidence import HAS_VISIBILITY_TASK, STORED, Evidence, timer_fact
-from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.opening import UNREADABLE
 from tt_persist.backends.maintenance.repairing import Repairer
@@ -62,22 +62,14 @@ class RunCheck:
             yield found(
                 Problem.WRONG_OPEN_FLAG, detail, lambda m: m.set_open(key, run_id, run.is_open)
             )
-        for stream in held_streams(run):
-            self._evidence.note(stream.stream_uid, STORED)
-            try:
-                async for _ in record_batches(executions, shard_id, stream):
-                    pass
-            except CorruptData as error:
-                yield found(Problem.BROKEN_STREAM, f"{stream.stream!r}: {error}")
+        logs = list(kind.record_logs(run, executions, shard_id))
+        async for detail in self._broken(log for log in logs if not log.needs_history):
+            yield found(Problem.BROKEN_STREAM, detail)
         stored = stored._replace(is_open=run.is_open)
         faults = await run_faults(executions, shard_id, stored, Pace())
-        # The copies are found through the history, whose own damage is reported once.
-        if not faults:
-            try:
-                async for _ in consumed_batches(executions, shard_id, run):
-                    pass
-            except CorruptData as error:
-                yield found(Problem.BROKEN_STREAM, str(error))
+        # Damage to the history is reported once, and not again for what is found through it.
+        async for detail in self._broken(log for log in logs if log.needs_history and not faults):
+            yield found(Problem.BROKEN_STREAM, detail)
         for problem, detail in faults:
             point = None
             if problem is Problem.OPEN_RUN_NOT_CURRENT:
@@ -94,6 +86,16 @@ class RunCheck:
             run.step = Step(time.time_ns(), namespace, self._limits, new_id)
             async for problem, detail, repair in self._derived(run):
                 yield found(problem, detail, repair)
+
+    async def _broken(self, logs: Iterable[RecordLog]) -> AsyncIterator[str]:
+        """Read each log to its end, and describe those that are damaged."""
+        for log in logs:
+            self._evidence.note(log.stream_uid, STORED)
+            try:
+                async for _ in log.batches:
+                    pass
+            except CorruptData as error:
+                yield f"{log.name!r}: {error}" if log.name else str(error)
 
     async def _derived(self, run: Run[Any]) -> AsyncIterator[tuple[Problem, str, Repair]]:
         kind, has = KINDS[run.key.kind], self._evidence.has

@@ -11,13 +11,11 @@ from google.protobuf.message import DecodeError, Message
 from temporalio.api.history.v1 import History
 
 from tt_persist._api.outbox_pb2 import OutboxRequest
-from tt_persist._api.streams.stream_pb2 import StreamRecords
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
 from tt_persist._roles.matching.subqueues import LOWEST_PRIORITY
-from tt_persist._server.operations.streams import consumed_batches, held_streams, record_batches
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.maintenance.views import stores_in
 from tt_persist.errors import CorruptData, InvalidRequest
@@ -116,14 +114,11 @@ class _View:
             owner = self._owner(shard_id, key, run_id)
             try:
                 stored = await self._executions.load_run(shard_id, key, run_id)
-                run = KINDS[key.kind].run_type(key, run_id, stored)
-                for stream in held_streams(run):
-                    async for batch in record_batches(self._executions, shard_id, stream):
-                        records = _decoded(StreamRecords, batch.data)
-                        yield owner | {"stream": stream.stream} | records
-                async for name, copy in consumed_batches(self._executions, shard_id, run):
-                    place = {"stream": name, "consumed_in_event": copy.from_offset}
-                    yield owner | place | _decoded(StreamRecords, copy.data)
+                kind = KINDS[key.kind]
+                run = kind.run_type(key, run_id, stored)
+                for log in kind.record_logs(run, self._executions, shard_id):
+                    async for labels, data in log.batches:
+                        yield owner | labels | _decoded(log.batch_type, data)
             except (CorruptData, DecodeError) as error:
                 yield owner | {"damage": str(error)}
 

@@ -13,7 +13,7 @@ from tt_persist._kinds.stream import api
 from tt_persist._kinds.stream.effects.records import missing_record, read_next_page, read_page
 from tt_persist._kinds.stream.machine import standalone, streams, superseding
 from tt_persist._kinds.stream.machine.standalone import StreamRun
-from tt_persist._kinds.workflow.components.streams import producers as activities
+from tt_persist._kinds.workflow.components.streams import activities
 from tt_persist._kinds.workflow.components.streams import requests as on_workflow
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 

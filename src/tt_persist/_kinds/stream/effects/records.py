@@ -1,14 +1,21 @@
 """Reading a stream's records from the store."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 
 from google.protobuf.message import DecodeError
 
+from tt_persist._api.limits import MIB
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._kinds.base.engine import Shard
+from tt_persist._kinds.base.spec import LabelledBatch, RecordLog
 from tt_persist._kinds.feed_base.machine import Holder
 from tt_persist._kinds.stream.machine import superseding
+from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist.errors import CorruptData
+from tt_persist.execution import ExecutionStore
+
+_CHECKED_RECORDS = 1000
+"""How many records `record_logs` reads at a time."""
 
 
 async def read_next_page(
@@ -75,3 +82,23 @@ async def _read_batch(
                 del batch.records[count:]
                 break
     return batch
+
+
+def record_logs(run: Holder, executions: ExecutionStore, shard_id: int) -> Iterator[RecordLog]:
+    for name, stream in STREAMS.of(run).items():
+        batches = _all_batches(executions, shard_id, stream.info)
+        yield RecordLog(stream.info.stream_uid, name, wire.StreamRecords, batches)
+
+
+async def _all_batches(
+    executions: ExecutionStore, shard_id: int, info: wire.StreamInfo
+) -> AsyncIterator[LabelledBatch]:
+    offset = info.from_offset
+    while offset < info.to_offset:
+        end = min(offset + _CHECKED_RECORDS, info.to_offset)
+        batches = await executions.read_stream(shard_id, info.stream_uid, offset, end, MIB)
+        if not batches or batches[0].from_offset > offset:
+            raise missing_record(info, offset)
+        offset = batches[-1].to_offset
+        for batch in batches:
+            yield {"stream": info.stream}, batch.data

@@ -25,7 +25,7 @@ class StreamRun(FeedRun):
         return stream.info
 
     def stream_removals(self) -> Sequence[StreamWrite]:
-        return streams.removal(self)
+        return streams.removals(self)
 
 
 def create(run: StreamRun, request: wire.CreateStreamRequest) -> wire.StreamInfo:

@@ -91,7 +91,7 @@ def drop_aged(run: Holder, stream: StoredStream) -> None:
         run.wake_by(stream.ages[0].at_ns + max_age_ns)
 
 
-def removal(run: Holder) -> Sequence[StreamWrite]:
+def removals(run: Holder) -> Sequence[StreamWrite]:
     """Return the writes that remove the records of all the run's streams."""
     infos = [stream.info for _, stream in STREAMS.of(run).items()]
     return [StreamWrite(info.stream_uid, keep_from=info.to_offset) for info in infos]

@@ -4,7 +4,7 @@ No lock is held during a call, so two runs that address each other cannot deadlo
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -14,19 +14,18 @@ from temporalio.api.enums.v1 import ParentClosePolicy
 from temporalio.api.enums.v1 import failed_cause_pb2 as causes
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import AlreadyExists, DataLoss, InvalidArgument, NotFound, not_found
+from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound, not_found
 from tt_persist._api.limits import KIB, MIB
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._kinds.base.engine import Engine, UnknownTask
-from tt_persist._kinds.feed_base import calls as feeds
-from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership, WakeSubscriberRequest
 from tt_persist._kinds.workflow import calls, calls_pb2
 from tt_persist._kinds.workflow.api.workflows import TERMINATE_WORKFLOW
 from tt_persist._kinds.workflow.components import children, external
-from tt_persist._kinds.workflow.components.streams import requests as feed_requests
+from tt_persist._kinds.workflow.effects.component import Deliver
+from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import callbacks, reset
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -206,26 +205,7 @@ async def _mark_reset_base(
     await _apply(engine, key, mark.base_run_id, reset.mark_base, mark, run_id)
 
 
-async def _leave_feed(engine: Engine, key: WorkflowKey, _: str, member: FeedMembership) -> None:
-    feed = feeds.target_of(key.namespace_id, member.name)
-    with contextlib.suppress(NotFound, DataLoss):
-        await engine.deps.history.call(feeds.LEAVE, feed, member)
-
-
-async def _rejoin_feed(
-    engine: Engine, key: WorkflowKey, run_id: str, member: FeedMembership
-) -> None:
-    """Make a lost channel again and join it, or have the run find that its stream is gone."""
-    if member.is_stream:
-        await _apply(engine, key, run_id, feed_requests.look_for_stream, member)
-        return
-    feed = feeds.target_of(key.namespace_id, member.name)
-    joined = await engine.deps.history.call(feeds.JOIN, feed, member)
-    wake = WakeSubscriberRequest(run_id=run_id, notification=joined.channel_state)
-    await _apply(engine, key, run_id, feed_requests.wake_subscriber, wake)
-
-
-_DELIVERIES: dict[str, Callable[[Engine, WorkflowKey, str, Any], Awaitable[None]]] = {
+_DELIVERIES: dict[str, Deliver] = {
     "dispatch": _dispatch,
     "start_child": _start_child,
     "close_child": _close_child,
@@ -234,8 +214,7 @@ _DELIVERIES: dict[str, Callable[[Engine, WorkflowKey, str, Any], Awaitable[None]
     **{sort.intent: partial(_report, sort) for sort in callbacks.SORTS.values()},
     "inquire": _inquire,
     "mark_reset_base": _mark_reset_base,
-    "leave_feed": _leave_feed,
-    "rejoin_feed": _rejoin_feed,
+    **{name: how for each in COMPONENT_EFFECTS for name, how in each.deliveries.items()},
 }
 """The function that carries out each field of `WorkflowIntent`."""
 

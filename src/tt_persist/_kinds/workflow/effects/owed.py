@@ -8,16 +8,13 @@ from temporalio.api.enums.v1 import ParentClosePolicy
 
 from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._kinds.base.spec import OwedTask
-from tt_persist._kinds.channel.machine.channels import LISTENERS
-from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership
-from tt_persist._kinds.feed_base.machine import FeedRun, within
 from tt_persist._kinds.workflow.components import children
-from tt_persist._kinds.workflow.components.streams import state as feed_state
+from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import callbacks, rebuild
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.errors import CorruptData
-from tt_persist.execution import ExecutionStore, Kind, WorkflowKey, shard_of
+from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
 
 _REPORTS = {sort.intent for sort in callbacks.SORTS.values()}
 
@@ -46,16 +43,17 @@ class StoredChain(NamedTuple):
 
 
 async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncIterator[OwedTask]:
-    """Yield the tasks that the run's own work, its feeds, its children and its parent wait for."""
+    """Yield the tasks that the run's own work, its children and its parent wait for."""
     if run.is_open:
         for intent in rebuild.owed_intents(run):
             # A sticky or speculative task may be in memory only. Its deadline then brings it back.
             is_workflow_task = intent.HasField("dispatch") and not intent.dispatch.attempt
             if not (is_workflow_task and run.state.task.deadline_ns):
                 yield OwedTask(run, intent)
-        for member in feed_state.memberships(run):
-            if await _has_lost_feed(run, member, executions):
-                yield OwedTask(run, WorkflowIntent(rejoin_feed=member))
+        for each in COMPONENT_EFFECTS:
+            if each.lost_work:
+                async for intent in each.lost_work(run, executions):
+                    yield OwedTask(run, intent)
     # A reset gives a run's children to the new run.
     for event_id, child in () if run.state.reset_run_id else children.CHILDREN.of(run).numbered():
         key = WorkflowKey(child.namespace_id, child.workflow_id)
@@ -96,9 +94,8 @@ def task_identity(intent: WorkflowIntent) -> str:
             return "report the ending"
         case "close_child":
             return f"close {intent.close_child.first_run_id}"
-        case "rejoin_feed" if intent.rejoin_feed.is_stream:
-            return f"report the loss of {intent.rejoin_feed.name}"
-    return intent.SerializeToString(deterministic=True).hex()
+    named = filter(None, (each.task_identity(intent) for each in COMPONENT_EFFECTS))
+    return next(named, intent.SerializeToString(deterministic=True).hex())
 
 
 def also_serves(intent: WorkflowIntent) -> str:
@@ -124,27 +121,6 @@ async def find_chain(
         return None
     goes_on = run.is_open and run.first_run_id == first_run_id
     return StoredChain(key, first_run_id, run if goes_on else None)
-
-
-async def _has_lost_feed(
-    run: WorkflowRun, member: FeedMembership, executions: ExecutionStore
-) -> bool:
-    """Say whether the run waits for a stream or a channel that will never wake it."""
-    subscription = feed_state.stream_subscriptions(run).get(member.name)
-    if member.is_stream and subscription is not None and subscription.has_more:
-        return False
-    kind = Kind.STREAM if member.is_stream else Kind.CHANNEL
-    key = WorkflowKey(run.key.namespace_id, member.name, kind)
-    shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
-    try:
-        if (current := await executions.current_run(shard_id, key)) is None:
-            return True
-        if (stored := await executions.load_run(shard_id, key, current.run_id)) is None:
-            return False  # `db check` reports the dangling pointer apart.
-        feed = FeedRun(key, stored.run_id, stored)
-    except (CorruptData, DecodeError):
-        return False
-    return within(member.name, run.run_id) not in LISTENERS.of(feed)
 
 
 async def _has_lost_parent(child: WorkflowRun, executions: ExecutionStore) -> bool:

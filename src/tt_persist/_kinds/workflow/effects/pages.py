@@ -9,7 +9,7 @@ from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken, WorkflowTaskToken
 from tt_persist._kinds.base.engine import Session
 from tt_persist._kinds.workflow.components import updates as update
-from tt_persist._kinds.workflow.effects.stream_records import fill_slices
+from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import task_events
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -33,8 +33,9 @@ async def read_into(
         del history.events[next_id - page[0].first_event_id :]
     if page and page[0].first_event_id < first_id:
         del history.events[: first_id - page[0].first_event_id]
-    if run.state.uses_feeds:
-        await fill_slices(history, session.shard, run, _PAGE_BYTES, from_the_end=from_the_end)
+    for each in COMPONENT_EFFECTS:
+        if each.fill_page and getattr(run.state, each.flag):
+            await each.fill_page(history, session.shard, run, _PAGE_BYTES, from_the_end)
 
 
 async def read_page(

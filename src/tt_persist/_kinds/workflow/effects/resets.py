@@ -6,14 +6,12 @@ from collections.abc import AsyncIterator
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.limits import MIB
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.workflows import RESET_WORKFLOW
-from tt_persist._kinds.workflow.components.streams import reset as feed_reset
-from tt_persist._kinds.workflow.components.streams import rewind as feed_rewind
+from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, reset
 from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -36,15 +34,16 @@ async def reset_workflow(
         reset.check_point(base, point)
         kept = reset.batches_before(await session.read_events(base, 1, point), point)
         later = await _events_to_reapply(session, base, request)
-        has_feeds = current is not None and current.state.uses_feeds
-        producers = await _producers_since(session, base) if has_feeds else {}
+        hooks = [each.prepare_reset for each in COMPONENT_EFFECTS if each.prepare_reset]
+        finishes = [await prepare(session, base, current, kept) for prepare in hooks]
         mark = WorkflowIntent.ResetMark(
             base_run_id=base.run_id, previous_run_id=base.state.reset_run_id
         )
 
         def branch(run: WorkflowRun, replaced: WorkflowRun | None = None) -> None:
             reset.branch(run, base, request, kept, later)
-            feed_reset.resume(run, events_in(kept), base, replaced, producers)
+            for finish in finishes:
+                finish(run, replaced)
             reset.check_new_run(run, kept)
             if current is None or current.run_id != base.run_id:
                 # A commit holds two runs at most. The task makes the mark after a crash.
@@ -52,7 +51,7 @@ async def reset_workflow(
 
         def replace(run: WorkflowRun) -> None:
             successor = chain.new_successor(run, run_id)
-            branch(successor, run if run.is_open or run.state.uses_feeds else None)
+            branch(successor, run)
             repeats.hand_to_reset(run, successor, base)
             if run.run_id == base.run_id:
                 reset.mark_base(run, mark, run_id)
@@ -76,25 +75,6 @@ def _made_by(current: WorkflowRun, request_id: str) -> str:
     if current.state.reset_request_id == request_id:
         return current.run_id
     return repeats.applied_by(current, repeats.Request.RESET, request_id)
-
-
-async def _producers_since(
-    session: Session[WorkflowRun], base: WorkflowRun
-) -> feed_rewind.ActivityProducers:
-    """Find the stream producers among the activities of the base run and the runs after it."""
-    found: feed_rewind.ActivityProducers = {}
-    limit = session.shard.deps.limits.stream_producers
-    run: WorkflowRun | None = base
-    while run is not None:
-        feed_rewind.collect_activities(run, found)
-        if run is not base and sum(map(len, found.values())) > limit:
-            raise FailedPrecondition(
-                f"The reset would undo the records of more than the limit of {limit} producers. "
-                "Reset a later run."
-            )
-        next_run_id = run.state.feeds_handed_to
-        run = await session.find(next_run_id) if next_run_id else None
-    return found
 
 
 async def _events_from(

@@ -1,81 +1,97 @@
-"""The records behind a workflow's history: answering its transitions, and filling in slices."""
+"""Reading the records behind a workflow's history, for its tasks, its pages, resets and checks."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 
 from google.protobuf.message import DecodeError
-from temporalio.api.common.v1 import Payload, Payloads, WorkflowExecution
-from temporalio.api.history.v1 import History
+from temporalio.api.common.v1 import Payload, Payloads
+from temporalio.api.history.v1 import History, HistoryEvent
 
-from tt_persist._api.errors import FailedPrecondition, NotFound, ServiceError, not_found
+from tt_persist._api.errors import FailedPrecondition, NotFound
 from tt_persist._api.limits import MIB
-from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams import signals
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.engine import Shard
-from tt_persist._kinds.feed_base import calls as methods
-from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership
-from tt_persist._kinds.stream.effects.records import read_next_page
+from tt_persist._kinds.base.engine import Session, Shard
+from tt_persist._kinds.base.spec import LabelledBatch, RecordLog
+from tt_persist._kinds.feed_base.calls import READ_FOR_SUBSCRIBER
+from tt_persist._kinds.stream.effects import records
 from tt_persist._kinds.stream.machine.streams import STREAMS
-from tt_persist._kinds.workflow.components.streams import consumed
-from tt_persist._kinds.workflow.components.streams.state import (
-    Batch,
-    FindUndoneAppends,
-    Join,
-    Joined,
-    Place,
-    ReadBatches,
-    ReadConsumed,
-)
+from tt_persist._kinds.workflow.components.streams import consumed, reset, rewind
+from tt_persist._kinds.workflow.components.streams.delivery import Batch, Position, ReadBatches
+from tt_persist._kinds.workflow.effects.component import FinishReset
 from tt_persist._kinds.workflow.machine.rebuild import events_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.errors import CorruptData
+from tt_persist.execution import EventBatch, ExecutionStore
 
 _NO_BODY = Payload(metadata={"encoding": b"binary/null"})
 _BATCHES_PER_TASK = 4
 """A workflow task takes no further stream's batch once it has the bytes of this many full ones."""
 
 
-async def answer(shard: Shard, run: WorkflowRun, question: Hashable) -> object:
-    match question:
-        case Join():
-            return await _join(shard, run, question)
-        case ReadBatches(places):
-            return await _read_batches(shard, run, places)
-        case ReadConsumed(run_id, event_ids):
-            return await _read_all_consumed(shard, run_id, event_ids)
-        case FindUndoneAppends():
-            return await _find_undone_appends(shard, question)
-    raise AssertionError(f"a workflow asked {question!r}")
+async def read_batches(shard: Shard, run: WorkflowRun, asked: ReadBatches) -> list[Batch | None]:
+    batches: list[Batch | None] = []
+    bytes_left = _BATCHES_PER_TASK * shard.deps.limits.stream_batch_bytes
+    for position in asked.positions:
+        if (page := await _read_page(shard, run, position)) is None:
+            batches.append(None)
+            continue
+        data = wire.StreamRecords(records=page.records).SerializeToString()
+        info = wire.StreamInfo()
+        info.CopyFrom(page.info)  # A part of the page would keep all of it in memory.
+        batches.append(Batch(max(position.offset, info.from_offset), page.next_offset, data, info))
+        if (bytes_left := bytes_left - len(data)) <= 0:
+            break
+    return batches
+
+
+async def _read_page(
+    shard: Shard, run: WorkflowRun, position: Position
+) -> wire.ReadStreamResponse | None:
+    name, stream_uid, standalone, offset = position
+    if not stream_uid:
+        return None
+    if not standalone:
+        own = STREAMS.of(run).get(name)
+        if own is None or own.info.stream_uid != stream_uid:
+            return None
+        return await records.read_next_page(shard, run, own.info, offset)
+    request = wire.ReadStreamRequest(stream=name, stream_uid=stream_uid)
+    request.start_position.offset, stream = offset, Target(run.key.namespace_id, name)
+    try:
+        return await shard.deps.history.call(READ_FOR_SUBSCRIBER, stream, request)
+    except NotFound:
+        return None
 
 
 async def fill_slices(
-    history: History, shard: Shard, run: WorkflowRun, page_bytes: int, *, from_the_end: bool
+    history: History, shard: Shard, run: WorkflowRun, page_bytes: int, from_the_end: bool
 ) -> None:
     """Add each slice's records to its event. The page ends with the one that passes the size."""
     events, size_bytes = history.events, 0
-    for place in reversed(range(len(events))) if from_the_end else range(len(events)):
-        event = events[place]
+    for index in reversed(range(len(events))) if from_the_end else range(len(events)):
+        event = events[index]
         delivered = consumed.slice_of(event)
         if delivered is None or delivered.unavailable:
             continue
         arguments = event.workflow_execution_signaled_event_attributes.input
-        data = b""
+        data: bytes | None = b""
         if consumed.has_copy(delivered):
-            copy = await _read_consumed(shard, run.run_id, event.event_id)
-            if copy is None:
-                delivered.unavailable = True
-                what = wire.StreamEvent(stream_slice=delivered)
-                arguments.payloads[0].CopyFrom(feed_signals.as_payload(what))
-                continue
-            data = copy
+            data = await _read_copy(shard.deps.executions, shard.shard_id, run, event)
+        if data is None:
+            delivered.unavailable = True
+            what = wire.StreamEvent(stream_slice=delivered)
+            arguments.payloads[0].CopyFrom(signals.as_payload(what))
+            continue
         _add_records(arguments, data)
         if (size_bytes := size_bytes + arguments.ByteSize()) > page_bytes:
-            del events[slice(place) if from_the_end else slice(place + 1, None)]
+            del events[slice(index) if from_the_end else slice(index + 1, None)]
             return
 
 
 def _add_records(arguments: Payloads, data: bytes) -> None:
-    """Each body is an argument of its own, so that the worker's codec decodes it."""
+    """Add each body as an argument of its own, so that the worker's codec decodes it."""
     try:
         batch = wire.StreamRecords.FromString(data)
     except DecodeError as error:
@@ -88,102 +104,102 @@ def _add_records(arguments: Payloads, data: bytes) -> None:
     headers.data = batch.SerializeToString()
 
 
-async def _join(shard: Shard, run: WorkflowRun, join: Join) -> Joined | ServiceError:
-    member = FeedMembership(
-        is_stream=join.is_stream,
-        name=join.name,
-        workflow=WorkflowExecution(workflow_id=run.key.workflow_id, run_id=join.run_id),
-        ticket=shard.deps.new_id(),
-    )
-    target = Target(run.key.namespace_id, join.name)
-    try:
-        joined = await shard.deps.history.call(methods.JOIN, target, member)
-    except NotFound:
-        return not_found(f"No stream of the workflow is named {join.name!r}, and none has that ID.")
-    except FailedPrecondition as refusal:
-        return refusal
-    return Joined(member.ticket, joined.stream, joined.channel_state)
-
-
-async def _read_batches(
-    shard: Shard, run: WorkflowRun, places: Sequence[Place]
-) -> list[Batch | None]:
-    batches: list[Batch | None] = []
-    room_bytes = _BATCHES_PER_TASK * shard.deps.limits.stream_batch_bytes
-    for place in places:
-        read = _read_standalone if place.standalone else _read_own
-        batches.append(batch := await read(shard, run, place) if place.stream_uid else None)
-        if batch is not None and (room_bytes := room_bytes - len(batch.records)) <= 0:
-            break
-    return batches
-
-
-async def _read_own(shard: Shard, run: WorkflowRun, place: Place) -> Batch | None:
-    stream = STREAMS.of(run).get(place.stream)
-    if stream is None or stream.info.stream_uid != place.stream_uid:
-        return None
-    return _as_batch(place, await read_next_page(shard, run, stream.info, place.offset))
-
-
-async def _read_standalone(shard: Shard, run: WorkflowRun, place: Place) -> Batch | None:
-    request = wire.ReadStreamRequest(
-        stream=place.stream,
-        stream_uid=place.stream_uid,
-        start_position=wire.StreamStartPosition(offset=place.offset),
-    )
-    target = Target(run.key.namespace_id, place.stream)
-    try:
-        page = await shard.deps.history.call(methods.READ_FOR_SUBSCRIBER, target, request)
-    except NotFound:
-        return None
-    return _as_batch(place, page)
-
-
-def _as_batch(place: Place, page: wire.ReadStreamResponse) -> Batch:
-    records = wire.StreamRecords(records=page.records).SerializeToString()
-    info = wire.StreamInfo()
-    info.CopyFrom(page.info)  # A part of the page would keep all of it in memory.
-    return Batch(max(place.offset, info.from_offset), page.next_offset, records, info)
-
-
-async def _read_consumed(shard: Shard, run_id: str, event_id: int) -> bytes | None:
-    """None if release 0.1.0, which kept no copies, let the records be truncated."""
-    found = await shard.deps.executions.read_stream(
-        shard.shard_id, run_id, event_id, event_id + 1, max_bytes=1
-    )
+async def _read_copy(
+    executions: ExecutionStore, shard_id: int, run: WorkflowRun, event: HistoryEvent
+) -> bytes | None:
+    """Read a slice's records, which are gone if release 0.1.0, keeping no copy, truncated them."""
+    event_id = event.event_id
+    found = await executions.read_stream(shard_id, run.run_id, event_id, event_id + 1, max_bytes=1)
     return found[0].data if found else None
 
 
-async def _read_all_consumed(
-    shard: Shard, run_id: str, event_ids: Sequence[int]
+async def _stored_events(
+    executions: ExecutionStore, shard_id: int, run: WorkflowRun, first_id: int
+) -> AsyncIterator[HistoryEvent]:
+    end = run.events.next_id
+    while first_id < end and (
+        page := await executions.read_history(shard_id, run.run_id, first_id, end, MIB)
+    ):
+        for event in events_in(page):
+            if event.event_id >= first_id:
+                yield event
+        first_id = page[-1].next_event_id
+
+
+async def prepare_reset(
+    session: Session[WorkflowRun],
+    base: WorkflowRun,
+    current: WorkflowRun | None,
+    kept: Sequence[EventBatch],
+) -> FinishReset:
+    """Read the records that the new run must copy, and find out what it must supersede."""
+    shard = session.shard
+    copies = await _copies_in(shard, base, kept) if base.state.uses_feeds else []
+    undone = rewind.Undone(kept[-1].next_event_id, {}, {})
+    if current is not None and STREAMS.of(current):
+        await _find_activities(session, base, undone.activities)
+        events = _stored_events(shard.deps.executions, shard.shard_id, base, undone.point)
+        async for event in events:
+            what = signals.stream_event_of(event)
+            appended = what and what.workflow_stream_records_appended
+            if appended and appended.from_offset < appended.to_offset:
+                undone.from_offsets.setdefault(appended.stream_uid, appended.from_offset)
+    return partial(reset.resume, base, copies, undone)
+
+
+async def _copies_in(
+    shard: Shard, base: WorkflowRun, kept: Sequence[EventBatch]
 ) -> list[tuple[int, bytes]]:
     copies, size_bytes, limit = [], 0, shard.deps.limits.stream_reset_bytes
-    for event_id in event_ids:
-        data = await _read_consumed(shard, run_id, event_id)
-        if data is None:
+    for event in events_in(kept):
+        if (delivered := consumed.slice_of(event)) is None or not consumed.has_copy(delivered):
+            continue
+        if (data := await _read_copy(shard.deps.executions, shard.shard_id, base, event)) is None:
             problem = "the records that it received in that event are no longer stored"
         elif (size_bytes := size_bytes + len(data)) > limit:
             problem = f"by then it has consumed more than the limit of {limit} bytes of records"
         else:
-            copies.append((event_id, data))
+            copies.append((event.event_id, data))
             continue
         raise FailedPrecondition(
-            f"The run cannot be reset to a point after event {event_id}: {problem}."
+            f"The run cannot be reset to a point after event {event.event_id}: {problem}."
         )
     return copies
 
 
-async def _find_undone_appends(shard: Shard, question: FindUndoneAppends) -> dict[str, int]:
-    first: dict[str, int] = {}
-    event_id = question.point
-    while event_id < question.next_event_id:
-        batches = await shard.deps.executions.read_history(
-            shard.shard_id, question.run_id, event_id, question.next_event_id, MIB
-        )
-        for event in events_in(batches):
-            what = feed_signals.stream_event_of(event) if event.event_id >= event_id else None
-            appended = what and what.workflow_stream_records_appended
-            if appended and appended.from_offset < appended.to_offset:
-                first.setdefault(appended.stream_uid, appended.from_offset)
-        event_id = batches[-1].next_event_id
-    return first
+async def _find_activities(
+    session: Session[WorkflowRun], base: WorkflowRun, found: rewind.ActivityProducers
+) -> None:
+    """Collect the producers among the activities of the base run and the runs after it."""
+    limit = session.shard.deps.limits.stream_producers
+    run: WorkflowRun | None = base
+    while run is not None:
+        rewind.collect_activities(run, found)
+        if run is not base and sum(map(len, found.values())) > limit:
+            raise FailedPrecondition(
+                f"The reset would undo the records of more than the limit of {limit} producers. "
+                "Reset a later run."
+            )
+        next_run_id = run.state.feeds_handed_to
+        run = await session.find(next_run_id) if next_run_id else None
+
+
+def record_logs(run: WorkflowRun, executions: ExecutionStore, shard_id: int) -> Iterator[RecordLog]:
+    """Yield the run's streams, unless a later run holds them, and its copies of what it read."""
+    if not run.state.feeds_handed_to:
+        yield from records.record_logs(run, executions, shard_id)
+    copies = _all_copies(executions, shard_id, run)
+    yield RecordLog(run.run_id, "", wire.StreamRecords, copies, needs_history=True)
+
+
+async def _all_copies(
+    executions: ExecutionStore, shard_id: int, run: WorkflowRun
+) -> AsyncIterator[LabelledBatch]:
+    async for event in _stored_events(executions, shard_id, run, 1):
+        if (delivered := consumed.slice_of(event)) is None or not consumed.has_copy(delivered):
+            continue
+        if (data := await _read_copy(executions, shard_id, run, event)) is not None:
+            yield {"stream": delivered.range.stream, "consumed_in_event": event.event_id}, data
+        # Release 0.1.0 counted no bytes, and allowed a closed run's records to be truncated.
+        elif run.is_open or run.state.consumed_bytes:
+            raise CorruptData(f"the records that event {event.event_id} delivered are not stored")

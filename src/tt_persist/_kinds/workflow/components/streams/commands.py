@@ -1,5 +1,8 @@
 """A workflow's stream and channel commands, which arrive as signals to the reserved address."""
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
 from google.protobuf import json_format
 from temporalio.api.command.v1 import SignalExternalWorkflowExecutionCommandAttributes as Signal
 from temporalio.api.common.v1 import Payloads
@@ -8,27 +11,26 @@ from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument, NotFound, ServiceError
-from tt_persist._api.streams import checks as feed_checks
-from tt_persist._api.streams import signals as feed_signals
+from tt_persist._api.streams import checks, signals
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.feed_base.feed_pb2 import ChannelSubscription, StreamSubscription
+from tt_persist._kinds.feed_base.feed_pb2 import JoinFeedResponse
 from tt_persist._kinds.stream.machine import streams
-from tt_persist._kinds.stream.machine.streams import STREAMS
-from tt_persist._kinds.workflow.components.streams import state as feed_state
-from tt_persist._kinds.workflow.components.streams.requests import note_appended
-from tt_persist._kinds.workflow.components.streams.state import Join, Joined
+from tt_persist._kinds.workflow.components.streams import requests, subscriptions
+from tt_persist._kinds.workflow.components.streams.subscriptions import TO_CHANNELS, TO_STREAMS
 from tt_persist._kinds.workflow.machine.checks import BadCommand
-from tt_persist._kinds.workflow.machine.component import (
-    Scratch,
-)
+from tt_persist._kinds.workflow.machine.component import Scratch
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 UNCONFIRMED = Scratch(list[HistoryEvent])
 """The events of this transition's stream and channel commands."""
 
+_MALFORMED = f"A signal to {signals.ADDRESS} must be named by a StreamCommand as JSON"
+
 
 class BadFeedCommand(BadCommand):
+    """A refused command, which fails its task with a cause that Temporal's enum lacks."""
+
     fails_the_call = False
 
     def __init__(self, cause: wire.StreamTaskFailedCause.ValueType, detail: str) -> None:
@@ -38,27 +40,51 @@ class BadFeedCommand(BadCommand):
         Exception.__init__(self, self.message)
 
 
-def apply(run: WorkflowRun, signal: Signal, completed_event_id: int) -> HistoryEvent:
-    """The event keeps the signal's name, and has the outcome in place of its arguments."""
+class Join(NamedTuple):
+    """The question that subscribes the run to a standalone feed. The answer may be a refusal.
+
+    It is asked before the subscription commits, so no notification falls between the two. If
+    that commit never comes, the feed drops the run when it first finds it unsubscribed.
+    """
+
+    run_id: str
+    is_stream: bool
+    name: str
+    event_id: int
+    """The command's event. Each joins anew, since an earlier one's leaving may be on its way."""
+
+
+Joined = tuple[str, JoinFeedResponse]
+"""The ticket under which the feed lists the run, and the feed's state."""
+
+
+def join(run: WorkflowRun, name: str, event_id: int, *, is_stream: bool) -> Joined:
+    answer: Joined | ServiceError = run.step.ask(Join(run.run_id, is_stream, name, event_id))
+    if isinstance(answer, ServiceError):
+        raise answer
+    return answer
+
+
+def handle(run: WorkflowRun, signal: Signal, completed_event_id: int) -> HistoryEvent:
+    """Carry out a command. Its event keeps the signal's name, with the outcome as its argument."""
     command = _parse(run, signal)
     field = command.WhichOneof("command")
-    assert field is not None
-    transition, cause = _COMMANDS[field]
-    run.state.uses_feeds = True
-    try:
-        if signal.input.payloads and field != "append_stream_records":
-            raise InvalidArgument("The command takes no arguments.")
-        outcome = transition(run, getattr(command, field), signal.input)  # type: ignore[operator]
-    except (InvalidArgument, FailedPrecondition, NotFound) as error:
-        raise BadFeedCommand(cause, error.message) from None
+    if field is None:
+        raise InvalidArgument(f"{_MALFORMED}: it holds no command.")
     event = run.add_event(types.EVENT_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_INITIATED)
     sent = event.signal_external_workflow_execution_initiated_event_attributes
     sent.workflow_task_completed_event_id = completed_event_id
     sent.namespace, sent.namespace_id = signal.namespace, run.key.namespace_id
     sent.workflow_execution.CopyFrom(signal.execution)
     sent.signal_name, sent.control = signal.signal_name, signal.control
-    sent.input.payloads.append(feed_signals.as_payload(outcome))
     copy_set(sent, signal, "header")
+    carry_out, cause = _COMMANDS[field]
+    try:
+        if signal.input.payloads and field != "append_stream_records":
+            raise InvalidArgument("The command takes no arguments.")
+        carry_out(run, event, getattr(command, field), signal.input)
+    except (InvalidArgument, FailedPrecondition, NotFound) as error:
+        raise BadFeedCommand(cause, error.message) from None
     UNCONFIRMED.of(run).append(event)
     run.needs_task = run.needs_task or not command.quiet
     return event
@@ -78,141 +104,132 @@ def confirm(run: WorkflowRun) -> None:
 def _parse(run: WorkflowRun, signal: Signal) -> wire.StreamCommand:
     if signal.namespace not in ("", run.step.namespace.name):
         raise InvalidArgument("Streams and channels of another namespace cannot be used.")
-    problem = f"A signal to {feed_signals.ADDRESS} must be named by a StreamCommand as JSON"
     try:
-        command = json_format.Parse(signal.signal_name, wire.StreamCommand())
+        return json_format.Parse(signal.signal_name, wire.StreamCommand())
     except json_format.ParseError as error:
-        raise InvalidArgument(f"{problem}: {str(error)[:200]}") from None
-    if command.WhichOneof("command") is None:
-        raise InvalidArgument(f"{problem}: it holds no command.")
-    return command
+        raise InvalidArgument(f"{_MALFORMED}: {str(error)[:200]}") from None
+
+
+def _record(run: WorkflowRun, event: HistoryEvent, outcome: wire.StreamEvent) -> None:
+    """Complete the command's event with its outcome, and apply it."""
+    sent = event.signal_external_workflow_execution_initiated_event_attributes
+    sent.input.payloads.append(signals.as_payload(outcome))
+    subscriptions.apply(run, event, outcome)
 
 
 def _append(
-    run: WorkflowRun, command: wire.AppendStreamRecords, bodies: Payloads
-) -> wire.StreamEvent:
-    feed_checks.check_name(command.stream_name, "stream name")
+    run: WorkflowRun, event: HistoryEvent, command: wire.AppendStreamRecords, bodies: Payloads
+) -> None:
+    checks.check_name(command.stream_name, "stream name")
     batch = wire.StreamRecords()
     for body in bodies.payloads:
         batch.records.add(body=body, topic=command.topic, metadata=command.metadata)
     if command.finish:
         batch.records.add(kind=wire.STREAM_RECORD_KIND_FINISH)
-    feed_checks.check_records(batch.records, run.step.limits)
+    checks.check_records(batch.records, run.step.limits)
     stream = streams.open_stream(run, command.stream_name)
     appended = _empty_range(stream.info, stream.info.to_offset)
     streams.append(run, stream, batch)
     appended.to_offset = stream.info.to_offset
+    _record(run, event, wire.StreamEvent(workflow_stream_records_appended=appended))
     if batch.records:
         stream.finished_by_owner, stream.owner_to_offset = command.finish, appended.to_offset
-        note_appended(run, stream.info)
-    return wire.StreamEvent(workflow_stream_records_appended=appended)
+        requests.note_growth(run, appended.stream, appended.stream_uid, appended.to_offset)
 
 
-def _subscribe(run: WorkflowRun, command: wire.SubscribeStream, _: Payloads) -> wire.StreamEvent:
-    name, subscriptions = command.stream_name_or_id, feed_state.stream_subscriptions(run)
-    feed_checks.check_name(name, "stream name or ID")
-    feed_checks.check_position(command.start_position)
-    current = [key for key, each in subscriptions.items() if each.subscribe_event_id]
+def _subscribe(
+    run: WorkflowRun, event: HistoryEvent, command: wire.SubscribeStream, _: Payloads
+) -> None:
+    name, position = command.stream_name_or_id, command.start_position
+    checks.check_name(name, "stream name or ID")
+    checks.check_position(position)
+    current = [key for key, each in TO_STREAMS.of(run).items() if each.subscribe_event_id]
     if name in current:
         raise FailedPrecondition(f"The run is subscribed to the stream {name!r} already.")
     if len(current) >= (limit := run.step.limits.stream_subscriptions_per_run):
         raise FailedPrecondition(f"The run has reached its limit of {limit} stream subscriptions.")
-    ticket, info = _find_stream(run, command)
-    position = command.start_position
-    # A place that has been truncated or deleted is not a fault in the workflow's code. It is
+    ticket, info = _find_stream(run, event, command)
+    # A position that has been truncated or deleted is not a fault in the workflow's code. It is
     # reported in a delivery, which the code can catch.
-    offset = (
-        position.offset if position.HasField("offset") else streams.start_offset(info, position)
-    )
+    is_given = position.HasField("offset")
+    offset = position.offset if is_given else streams.start_offset(info, position)
     start = _empty_range(info, offset)
     start.standalone = bool(ticket)
     if offset > info.to_offset or command.stream_uid not in ("", info.stream_uid):
         start.stream_uid = ""
-    subscription = StreamSubscription(
-        consumed=start, subscribe_event_id=run.events.next_id, ticket=ticket
-    )
-    subscriptions.put(name, subscription)
-    if info.finished or offset < info.to_offset or not start.stream_uid:
-        subscription.has_more = True
-        feed_state.note_undelivered(run)
-    return wire.StreamEvent(workflow_stream_subscribed=start)
+    _record(run, event, wire.StreamEvent(workflow_stream_subscribed=start))
+    subscription = TO_STREAMS.of(run).edit(name)
+    assert subscription is not None
+    subscription.ticket = ticket
+    subscription.has_more = info.finished or offset < info.to_offset or not start.stream_uid
+    if subscription.has_more:
+        subscriptions.note_undelivered(run)
 
 
-def _find_stream(run: WorkflowRun, command: wire.SubscribeStream) -> tuple[str, wire.StreamInfo]:
-    """The ticket, if the stream stands alone, and the stream. One that is gone has no UID."""
+def _find_stream(
+    run: WorkflowRun, event: HistoryEvent, command: wire.SubscribeStream
+) -> tuple[str, wire.StreamInfo]:
+    """Return the ticket, if the stream stands alone, and the stream, which has no UID if gone."""
     name = command.stream_name_or_id
-    if command.create or name in STREAMS.of(run):
+    if command.create or name in streams.STREAMS.of(run):
         return "", streams.open_stream(run, name).info
     try:
-        joined = join(run, name, run.events.next_id, is_stream=True)
+        ticket, joined = join(run, name, event.event_id, is_stream=True)
     except NotFound:
-        # Only a stream that existed once has a place to go back to.
+        # Only a stream that existed once has a position to go back to.
         if command.start_position.offset:
             return "", wire.StreamInfo(stream=name)
         raise
-    return joined.ticket, joined.stream
+    return ticket, joined.stream
 
 
 def _unsubscribe(
-    run: WorkflowRun, command: wire.UnsubscribeStream, _: Payloads
-) -> wire.StreamEvent:
-    name = command.stream_name_or_id
-    feed_checks.check_name(name, "stream name or ID")
-    subscription = feed_state.stream_subscriptions(run).get(name) or StreamSubscription()
-    feed_state.end_stream_subscription(run, name)
-    ended = wire.Unsubscribed(name=name, subscribe_event_id=subscription.subscribe_event_id)
-    return wire.StreamEvent(workflow_stream_unsubscribed=ended)
-
-
-def _subscribe_to_channel(
-    run: WorkflowRun, command: wire.SubscribeNotificationChannel, _: Payloads
-) -> wire.StreamEvent:
-    name, subscriptions = command.channel, feed_state.channel_subscriptions(run)
-    feed_checks.check_name(name, "channel")
-    key = feed_signals.notification_signal(name, linked=False)
-    subscription = subscriptions.edit(key)
-    if subscription is None:
-        count = sum(1 for _key, each in subscriptions.items() if each.subscribe_event_id)
-        if count >= (limit := run.step.limits.channel_subscriptions_per_run):
-            raise FailedPrecondition(
-                f"The run has reached its limit of {limit} channel subscriptions."
-            )
-        ticket, _info, state = join(run, name, run.events.next_id, is_stream=False)
-        subscription = ChannelSubscription(
-            channel=name,
-            subscribe_event_id=run.events.next_id,
-            ticket=ticket,
-            sequence=state.sequence,
-            last_counter=state.counter,
-        )
-        subscriptions.put(key, subscription)
-        is_ahead = command.HasField("after_counter") and state.counter > command.after_counter
-        if is_ahead and state.sequence:
-            feed_state.hold(run, subscription, state)
-    # What is held has not been seen, which a reset must be able to tell.
-    seen = 0 if subscription.HasField("held") else subscription.sequence
-    subscribed = wire.ChannelSubscribed(channel=name, sequence=seen)
-    return wire.StreamEvent(workflow_notification_channel_subscribed=subscribed)
-
-
-def _unsubscribe_from_channel(
-    run: WorkflowRun, command: wire.UnsubscribeNotificationChannel, _: Payloads
-) -> wire.StreamEvent:
-    name, subscriptions = command.channel, feed_state.channel_subscriptions(run)
-    feed_checks.check_name(name, "channel")
-    key, ended = feed_signals.notification_signal(name, linked=False), wire.Unsubscribed(name=name)
-    if (subscription := subscriptions.get(key)) is not None:
+    run: WorkflowRun, event: HistoryEvent, command: wire.UnsubscribeStream, _: Payloads
+) -> None:
+    ended = wire.Unsubscribed(name=command.stream_name_or_id)
+    checks.check_name(ended.name, "stream name or ID")
+    if subscription := TO_STREAMS.of(run).get(ended.name):
         ended.subscribe_event_id = subscription.subscribe_event_id
-        feed_state.leave(run, name, subscription.ticket, is_stream=False)
-        subscriptions.remove(key)
-    return wire.StreamEvent(workflow_notification_channel_unsubscribed=ended)
+    _record(run, event, wire.StreamEvent(workflow_stream_unsubscribed=ended))
 
 
-def join(run: WorkflowRun, name: str, event_id: int, *, is_stream: bool) -> Joined:
-    answer: Joined | ServiceError = run.step.ask(Join(run.run_id, is_stream, name, event_id))
-    if isinstance(answer, ServiceError):
-        raise answer
-    return answer
+def _listen(
+    run: WorkflowRun, event: HistoryEvent, command: wire.SubscribeNotificationChannel, _: Payloads
+) -> None:
+    name, entries = command.channel, TO_CHANNELS.of(run)
+    checks.check_name(name, "channel")
+    key, outcome = signals.notification_signal(name, linked=False), wire.StreamEvent()
+    # The event's sequence is zero if a notification is held, so that a reset delivers it too.
+    seen = outcome.workflow_notification_channel_subscribed
+    seen.channel = name
+    if (subscription := entries.get(key)) is not None:
+        seen.sequence = 0 if subscription.HasField("held") else subscription.sequence
+        _record(run, event, outcome)
+        return
+    count = sum(1 for _key, each in entries.items() if each.subscribe_event_id)
+    if count >= (limit := run.step.limits.channel_subscriptions_per_run):
+        raise FailedPrecondition(f"The run has reached its limit of {limit} channel subscriptions.")
+    ticket, joined = join(run, name, event.event_id, is_stream=False)
+    state = joined.channel_state
+    is_ahead = command.HasField("after_counter") and state.counter > command.after_counter
+    seen.sequence = 0 if is_ahead else state.sequence
+    _record(run, event, outcome)
+    subscription = entries.edit(key)
+    assert subscription is not None
+    subscription.ticket, subscription.last_counter = ticket, state.counter
+    if is_ahead and state.sequence:
+        subscriptions.hold(run, subscription, state)
+
+
+def _stop_listening(
+    run: WorkflowRun, event: HistoryEvent, command: wire.UnsubscribeNotificationChannel, _: Payloads
+) -> None:
+    ended = wire.Unsubscribed(name=command.channel)
+    checks.check_name(ended.name, "channel")
+    key = signals.notification_signal(ended.name, linked=False)
+    if subscription := TO_CHANNELS.of(run).get(key):
+        ended.subscribe_event_id = subscription.subscribe_event_id
+    _record(run, event, wire.StreamEvent(workflow_notification_channel_unsubscribed=ended))
 
 
 def _empty_range(info: wire.StreamInfo, offset: int) -> wire.StreamRange:
@@ -221,16 +238,17 @@ def _empty_range(info: wire.StreamInfo, offset: int) -> wire.StreamRange:
     )
 
 
-_COMMANDS = {
+_CarryOut = Callable[[WorkflowRun, HistoryEvent, Any, Payloads], None]
+_COMMANDS: dict[str, tuple[_CarryOut, wire.StreamTaskFailedCause.ValueType]] = {
     "append_stream_records": (_append, wire.STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS),
     "subscribe_stream": (_subscribe, wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM),
     "unsubscribe_stream": (_unsubscribe, wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM),
     "subscribe_notification_channel": (
-        _subscribe_to_channel,
+        _listen,
         wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL,
     ),
     "unsubscribe_notification_channel": (
-        _unsubscribe_from_channel,
+        _stop_listening,
         wire.STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL,
     ),
 }

@@ -1,6 +1,7 @@
-"""What the outside does to a workflow's streams, channels and subscriptions."""
+"""The transitions and reads with which outside requests reach a workflow's feeds."""
 
-from temporalio.api.enums.v1 import WorkflowExecutionStatus
+from temporalio.api.common.v1 import Execution
+from temporalio.api.enums.v1 import ExecutionType, WorkflowExecutionStatus
 
 from tt_persist._api.errors import not_found
 from tt_persist._api.streams import stream_pb2 as wire
@@ -15,21 +16,26 @@ from tt_persist._kinds.feed_base.feed_pb2 import (
 from tt_persist._kinds.stream.machine import producers, streams
 from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.stream.stream_pb2 import StoredStream
-from tt_persist._kinds.workflow.components.streams import producers as feed_producers
-from tt_persist._kinds.workflow.components.streams import state as feed_state
+from tt_persist._kinds.workflow.components.streams import activities, subscriptions
+from tt_persist._kinds.workflow.components.streams.subscriptions import TO_CHANNELS, TO_STREAMS
 from tt_persist._kinds.workflow.machine.fields import next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+
+
+def as_owner(run: WorkflowRun) -> Execution:
+    kind = ExecutionType.EXECUTION_TYPE_WORKFLOW
+    return Execution(type=kind, business_id=run.key.workflow_id, run_id=run.run_id)
 
 
 def open_producer(
     run: WorkflowRun,
     request: wire.OpenProducerRequest,
-    execution: feed_producers.Execution | None,
+    execution: activities.ActivityExecution | None,
 ) -> wire.OpenProducerResponse:
     stream = _open_stream(run, request.stream)
     if execution is None:
         return producers.open_named(run, stream, request)
-    return feed_producers.open_for(run, stream, execution, request.handle_id)
+    return activities.open_for(run, stream, execution, request.handle_id)
 
 
 def _open_stream(run: WorkflowRun, name: str) -> StoredStream:
@@ -44,20 +50,16 @@ def append(run: WorkflowRun, request: wire.AppendStreamRequest) -> wire.AppendSt
     stream = _open_stream(run, request.stream)
     response = producers.append(run, stream, request)
     if request.close and run.has_started_task:
-        feed_producers.note_closed(run, stream, request.producer_id)
+        activities.note_closed(run, stream, request.producer_id)
     if response.to_offset > response.from_offset:
         run.require_open()
-        note_appended(run, stream.info)
+        note_growth(run, request.stream, stream.info.stream_uid, response.to_offset)
     return response
 
 
-def note_appended(run: WorkflowRun, info: wire.StreamInfo) -> None:
-    _has_grown(run, info.stream, info.stream_uid, info.to_offset)
-
-
-def _has_grown(run: WorkflowRun, name: str, stream_uid: str, to_offset: int) -> bool:
-    """Says whether the run is subscribed."""
-    subscription = feed_state.stream_subscriptions(run).edit(name)
+def note_growth(run: WorkflowRun, name: str, stream_uid: str, to_offset: int) -> bool:
+    """Note a stream's new end for the run's subscription, and say whether it has one."""
+    subscription = TO_STREAMS.of(run).edit(name)
     if (
         subscription is None
         or not subscription.subscribe_event_id
@@ -66,14 +68,14 @@ def _has_grown(run: WorkflowRun, name: str, stream_uid: str, to_offset: int) -> 
         return False
     if to_offset > subscription.consumed.to_offset:
         subscription.has_more = True
-        feed_state.note_undelivered(run)
+        subscriptions.note_undelivered(run)
     return True
 
 
 def notify(run: WorkflowRun, request: wire.NotifyChannelRequest) -> wire.NotifyChannelResponse:
     run.require_open()
     notification = channels.accept(run, request)
-    feed_state.hold(run, feed_state.linked_subscription(run, request.channel), notification)
+    subscriptions.hold(run, subscriptions.linked(run, request.channel), notification)
     return wire.NotifyChannelResponse(sequence=notification.sequence)
 
 
@@ -86,40 +88,40 @@ def register(
 
 
 def wake_subscriber(run: WorkflowRun, request: WakeSubscriberRequest) -> None:
-    """Raises `NotFound` if the feed should forget the run."""
+    """Take a standalone feed's wake-up, or raise `NotFound` so that it forgets the run."""
     run.require_open()
-    news = request.notification
+    wake = request.notification
     if request.stream_uid:
-        if _has_grown(run, news.channel, request.stream_uid, news.counter):
+        if note_growth(run, wake.channel, request.stream_uid, wake.counter):
             return
     else:
-        key = notification_signal(news.channel, linked=False)
-        if (subscription := feed_state.channel_subscriptions(run).edit(key)) is not None:
-            if news.sequence > subscription.sequence:
-                feed_state.hold(run, subscription, news)
+        key = notification_signal(wake.channel, linked=False)
+        if (subscription := TO_CHANNELS.of(run).edit(key)) is not None:
+            if wake.sequence > subscription.sequence:
+                subscriptions.hold(run, subscription, wake)
             return
     raise not_found("the run is not subscribed")
 
 
 def look_for_stream(run: WorkflowRun, member: FeedMembership) -> None:
     """Have the next workflow task read the stream, although no record was announced."""
-    subscription = feed_state.stream_subscriptions(run).edit(member.name)
+    subscription = TO_STREAMS.of(run).edit(member.name)
     if run.is_open and subscription is not None and subscription.ticket == member.ticket:
         subscription.has_more = True
-        feed_state.note_undelivered(run)
+        subscriptions.note_undelivered(run)
 
 
 def stream_info(run: WorkflowRun, name: str) -> wire.StreamInfo:
-    """A stream that nothing has been written to yet is empty, and has no UID."""
+    """Describe the run's stream. One that has not been created yet is empty, and has no UID."""
     stream = STREAMS.of(run).get(name)
-    info = wire.StreamInfo(stream=name, owner=feed_state.as_owner(run))
+    info = wire.StreamInfo(stream=name, owner=as_owner(run))
     if stream is not None:
         info.MergeFrom(stream.info)
     return info
 
 
 def interruption(run: WorkflowRun) -> wire.StreamInterruption | None:
-    """How the closed run has cut short the streams that were not finished, if it has."""
+    """Describe how the closed run has cut short its unfinished streams, unless it completed."""
     if run.state.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED:
         return None
     next_run_id = next_run_id_in(run.events.get(run.events.next_id - 1))
@@ -130,20 +132,19 @@ def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsRespon
     response = wire.DescribeSubscriptionsResponse(
         streams=[stream_info(run, name) for name in sorted(dict(STREAMS.of(run).items()))]
     )
-    for name, of_stream in sorted(feed_state.stream_subscriptions(run).items()):
-        if of_stream.subscribe_event_id:
+    for name, reading in sorted(TO_STREAMS.of(run).items()):
+        if reading.subscribe_event_id:
             response.stream_subscriptions.add(
                 stream_name_or_id=name,
-                subscribe_event_id=of_stream.subscribe_event_id,
-                next_offset=of_stream.consumed.to_offset,
+                subscribe_event_id=reading.subscribe_event_id,
+                next_offset=reading.consumed.to_offset,
             )
-    subscriptions = feed_state.channel_subscriptions(run)
-    for _, of_channel in sorted(subscriptions.items()):
-        if of_channel.subscribe_event_id:
-            info = _describe_channel(run, of_channel, wire.CHANNEL_KIND_INDEPENDENT)
+    for _, listening in sorted(TO_CHANNELS.of(run).items()):
+        if listening.subscribe_event_id:
+            info = _describe_channel(run, listening, wire.CHANNEL_KIND_INDEPENDENT)
             response.channel_subscriptions.append(info)
     for name, channel in sorted(CHANNELS.of(run).items()):
-        owners = subscriptions.get(notification_signal(name, linked=True))
+        owners = TO_CHANNELS.of(run).get(notification_signal(name, linked=True))
         info = _describe_channel(
             run, owners or ChannelSubscription(channel=name), wire.CHANNEL_KIND_LINKED
         )

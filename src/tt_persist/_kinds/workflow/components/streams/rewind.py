@@ -7,7 +7,7 @@ activity that was pending at the point runs again as a retry of its producer.
 
 import itertools
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.streams import stream_pb2 as wire
@@ -15,12 +15,22 @@ from tt_persist._kinds.stream.machine import producers, streams, superseding
 from tt_persist._kinds.stream.machine.streams import PRODUCERS, STREAMS
 from tt_persist._kinds.stream.stream_pb2 import StoredProducer, StoredStream
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
-from tt_persist._kinds.workflow.components.streams import producers as feed_producers
-from tt_persist._kinds.workflow.components.streams.state import FindUndoneAppends
+from tt_persist._kinds.workflow.components.streams.activities import key_before
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 ActivityProducers: TypeAlias = dict[str, dict[str, StoredProducer]]
 """The entries of activities' producers, by their stream's UID and then by their key."""
+
+
+class Undone(NamedTuple):
+    """What followed a reset's point, and must be superseded."""
+
+    point: int
+    """The first event of the base run that the reset drops."""
+    from_offsets: dict[str, int]
+    """The first offset that the base run appended from that event on, by stream UID."""
+    activities: ActivityProducers
+    """The activities of the base run, and of each run that its streams have passed to."""
 
 
 def collect_activities(run: WorkflowRun, into: ActivityProducers) -> ActivityProducers:
@@ -32,14 +42,10 @@ def collect_activities(run: WorkflowRun, into: ActivityProducers) -> ActivityPro
     return into
 
 
-def rewind(
-    run: WorkflowRun, base: WorkflowRun, point: int, origin: str, since_base: ActivityProducers
-) -> None:
-    """Undo in `run`, which holds the streams, what followed the event `point` of `base`."""
-    if not STREAMS.of(run):
-        return
-    question = FindUndoneAppends(base.run_id, point, base.events.next_id)
-    undone_from: Mapping[str, int] = run.step.ask(question)
+def rewind(run: WorkflowRun, base: WorkflowRun, undone: Undone) -> None:
+    """Supersede in `run`, which now holds the streams, what followed the reset point of `base`."""
+    point, undone_from, since_base = undone
+    origin = run.events.get(1).workflow_execution_started_event_attributes.original_execution_run_id
     of_base, of_run = collect_activities(base, {}), collect_activities(run, {})
     for name, _ in STREAMS.of(run).items():
         stream = streams.open_stream(run, name)
@@ -61,7 +67,7 @@ def rewind(
             if each.activity.run_id != origin or each.activity.event_id < point
         ]
         ended = [each for each in kept if not _is_pending(run, each, origin)]
-        _require_standing(run, stream, base_end, from_offset, ended, known)
+        _require_not_superseded(run, stream, base_end, from_offset, ended, known)
         notices = _undo_activities(run, stream, latest, kept, origin)
         has_appended = uid in undone_from or stream.owner_to_offset > from_offset
         if has_appended or (stream.finished_by_owner and stream.info.to_offset > from_offset):
@@ -78,26 +84,26 @@ def _undo_activities(
     kept: list[StoredProducer],
     origin: str,
 ) -> list[wire.StreamRecord]:
-    """Take each producer back to its last activity in `kept`. Returns the notices of the rest."""
-    entries, notices, standing = PRODUCERS.of(run), [], set(map(_identity, kept))
+    """Take each producer back to its last activity in `kept`, and return notices for the rest."""
+    entries, notices, kept_ids = PRODUCERS.of(run), [], set(map(_identity, kept))
     for key, last in sorted(latest.items()):
         id_digest = producers.digest_of(last.activity.producer_id)
         if key != producers.key_of(stream, id_digest):
             continue  # An earlier activity of the same ID, which is reached through the last.
         chain = _activities_under(key, latest)
-        survivors = list(itertools.dropwhile(lambda each: _identity(each) not in standing, chain))
+        survivors = list(itertools.dropwhile(lambda each: _identity(each) not in kept_ids, chain))
         undone = chain[: len(chain) - len(survivors)]
         runs_again = bool(undone) or _is_pending(run, last, origin)
         if runs_again and stream.finished_by == id_digest:
             streams.reopen(stream)
         entries.remove(key)
         for each in undone:
-            entries.remove(feed_producers.key_before(key, each))
-        # A continue-as-new leaves entries behind, so those that stand are put back.
+            entries.remove(key_before(key, each))
+        # A continue-as-new does not pass on all entries, so the survivors are put back.
         if survivors:
             entries.put(key, _shut_out(survivors[0]) if runs_again else survivors[0])
         for later, earlier in itertools.pairwise(survivors):
-            entries.put(feed_producers.key_before(key, later), earlier)
+            entries.put(key_before(key, later), earlier)
         if undone and last.last_sequence > undone[-1].base_sequence:
             notice = wire.StreamRecord(
                 producer_id=last.activity.producer_id,
@@ -109,15 +115,15 @@ def _undo_activities(
 
 
 def _activities_under(key: str, entries: Mapping[str, StoredProducer]) -> list[StoredProducer]:
-    """The entries of the activities that have had one ID, the last first."""
+    """Return the entries of the activities that have had one ID, the last first."""
     chain = [entries[key]]
-    while (earlier := entries.get(feed_producers.key_before(key, chain[-1]))) is not None:
+    while (earlier := entries.get(key_before(key, chain[-1]))) is not None:
         chain.append(earlier)
     return chain
 
 
 def _identity(producer: StoredProducer) -> tuple[str, bytes]:
-    """Event IDs would not do, since the runs that resets make use them again."""
+    """Name an activity across resets. Its event ID would not do, since resets reuse event IDs."""
     return producer.activity.producer_id, producer.activity.first_execution_digest
 
 
@@ -126,14 +132,14 @@ def _is_pending(run: WorkflowRun, producer: StoredProducer, origin: str) -> bool
 
 
 def _shut_out(producer: StoredProducer) -> StoredProducer:
-    """A copy that no handle may write to, since the replaced run's activity may still try."""
+    """Return a copy that no handle may write to, as the replaced run's activity may still try."""
     copy = StoredProducer()
     copy.CopyFrom(producer)
     copy.handle_digest = b""
     return copy
 
 
-def _require_standing(
+def _require_not_superseded(
     run: WorkflowRun,
     stream: StoredStream,
     base_end: int,

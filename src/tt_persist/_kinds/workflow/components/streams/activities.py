@@ -21,7 +21,7 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 _CONTINUED_AS_NEW = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
 
 
-class Execution(NamedTuple):
+class ActivityExecution(NamedTuple):
     """One execution of an activity."""
 
     run_id: str
@@ -31,8 +31,8 @@ class Execution(NamedTuple):
     is_local: bool = False
 
 
-def identify(run: WorkflowRun, request: wire.OpenProducerRequest) -> Execution:
-    """The execution that makes this request. Raises `NotFound` if it is no longer wanted."""
+def identify(run: WorkflowRun, request: wire.OpenProducerRequest) -> ActivityExecution:
+    """Return the execution that makes this request, or raise `NotFound` if it has ended."""
     # An activity may outlive a continue-as-new, as the stream does.
     if run.state.status != _CONTINUED_AS_NEW:
         run.require_open()
@@ -42,8 +42,10 @@ def identify(run: WorkflowRun, request: wire.OpenProducerRequest) -> Execution:
         local = request.local_activity
         digest = producers.digest_of(local.execution_id)
         activity = StoredProducer.Activity(run_id=origin, execution_digest=digest)
-        _place_in_task(run, activity)
-        return Execution(run.run_id, local.activity_id, request.attempt, activity, is_local=True)
+        _tie_to_task(run, activity)
+        return ActivityExecution(
+            run.run_id, local.activity_id, request.attempt, activity, is_local=True
+        )
     token = decode_token(ActivityTaskToken, request.activity_task_token)
     pending = (
         ACTIVITIES.of(run).get(token.scheduled_event_id) if token.run_id == run.run_id else None
@@ -55,12 +57,13 @@ def identify(run: WorkflowRun, request: wire.OpenProducerRequest) -> Execution:
         event_id=pending.scheduled_event_id,
         execution_digest=producers.digest_of(f"{run.run_id} {pending.started_at_ns}"),
     )
-    return Execution(run.run_id, pending.activity_id, pending.attempt, activity)
+    return ActivityExecution(run.run_id, pending.activity_id, pending.attempt, activity)
 
 
 def open_for(
-    run: WorkflowRun, stream: StoredStream, execution: Execution, handle_id: str
+    run: WorkflowRun, stream: StoredStream, execution: ActivityExecution, handle_id: str
 ) -> wire.OpenProducerResponse:
+    """Open the activity's producer, and begin an attempt if this execution is new to it."""
     # Release 0.1.0 named the producer by the run itself, even if a reset had made that run.
     producer_id = f"{execution.run_id}/{execution.activity_id}"
     if (producer := producers.find(run, stream, producer_id)) is None:
@@ -85,20 +88,20 @@ def open_for(
 
 
 def note_closed(run: WorkflowRun, stream: StoredStream, producer_id: str) -> None:
-    """A local activity may outlast a workflow task, and runs again if its last one is lost."""
+    """Tie a local activity to the task in which it ends, since it runs again if that is lost."""
     producer = producers.find(run, stream, producer_id)
     if producer is not None and producer.activity.task_started_at_ns:
-        _place_in_task(run, producer.activity)
+        _tie_to_task(run, producer.activity)
 
 
-def _place_in_task(run: WorkflowRun, local: StoredProducer.Activity) -> None:
+def _tie_to_task(run: WorkflowRun, local: StoredProducer.Activity) -> None:
     task = run.state.task
     local.event_id = max(run.events.next_id, task.started_event_id + 1)
     local.task_started_at_ns = task.started_at_ns
 
 
 def key_before(key: str, producer: StoredProducer) -> str:
-    """The key of the entry of the activity that had the same ID before this one, if any did."""
+    """Return the key of the entry of the activity that had the same ID before this one."""
     return f"{key}/{producer.base_sequence}"
 
 
@@ -116,8 +119,10 @@ def _begin_another_activity(
         PRODUCERS.of(run).put(key_before(key, producer), earlier)
 
 
-def _is_another_activity(run: WorkflowRun, producer: StoredProducer, execution: Execution) -> bool:
-    """Whether the producer's records are those of an earlier activity that had the same ID."""
+def _is_another_activity(
+    run: WorkflowRun, producer: StoredProducer, execution: ActivityExecution
+) -> bool:
+    """Say whether the producer's records are those of an earlier activity with the same ID."""
     if execution.is_local:
         # The SDK numbers the activities to which the workflow gives no ID, and repeats no number.
         has_chosen_id = not execution.activity_id.isdigit()
@@ -128,8 +133,10 @@ def _is_another_activity(run: WorkflowRun, producer: StoredProducer, execution: 
     return producer.activity.event_id != execution.activity.event_id
 
 
-def _was_in_lost_task(run: WorkflowRun, producer: StoredProducer, execution: Execution) -> bool:
-    """Whether a local activity wrote the records in a workflow task that is now being repeated."""
+def _was_in_lost_task(
+    run: WorkflowRun, producer: StoredProducer, execution: ActivityExecution
+) -> bool:
+    """Say whether a local activity wrote the records in a workflow task that is being repeated."""
     earlier = producer.activity
     return (
         execution.is_local
@@ -139,9 +146,9 @@ def _was_in_lost_task(run: WorkflowRun, producer: StoredProducer, execution: Exe
 
 
 def _merge_lost_activities(
-    run: WorkflowRun, key: str, producer: StoredProducer, execution: Execution
+    run: WorkflowRun, key: str, producer: StoredProducer, execution: ActivityExecution
 ) -> None:
-    """The task runs its first activity of this ID again, as a retry of all that it had run."""
+    """Make the repeated task's first activity of this ID a retry of all that the lost task ran."""
     entries = PRODUCERS.of(run)
     while (earlier := entries.get(key_before(key, producer))) is not None:
         if not _was_in_lost_task(run, earlier, execution):
