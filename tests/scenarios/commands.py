@@ -3,6 +3,7 @@
 import json
 
 from google.protobuf.any_pb2 import Any
+from temporalio.api.common.v1 import Payload, Payloads
 from temporalio.api.update import v1 as updates
 
 
@@ -18,10 +19,11 @@ MOMENT = duration(0.02)
 OWN_QUEUE = "stands for the task queue of the workflow"
 
 
-def payload(value):
+def payload(value, **fields):
+    """Return a message, since protobuf 5 takes no dictionary as a value in a map."""
     if value is None:
-        return {"metadata": {"encoding": b"binary/null"}}
-    return {"metadata": {"encoding": b"json/plain"}, "data": json.dumps(value).encode()}
+        return Payload(metadata={"encoding": b"binary/null"}, **fields)
+    return Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(value).encode(), **fields)
 
 
 def payloads(*values):
@@ -71,7 +73,9 @@ def cancel_timer(timer_id="t"):
 
 
 def marker(name="m", value=None, **fields):
-    return _command("record_marker", marker_name=name, details={"d": value or {}}, **fields)
+    return _command(
+        "record_marker", marker_name=name, details={"d": Payloads(**value or {})}, **fields
+    )
 
 
 def complete(result=None):

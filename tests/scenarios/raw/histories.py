@@ -132,7 +132,7 @@ async def task_ids_rise_through_a_chain(stage):
 @raw_scenario
 async def external_payloads_are_counted(stage):
     def stored(*sizes):
-        return c.payload("key") | {"external_payloads": [{"size_bytes": size} for size in sizes]}
+        return c.payload("key", external_payloads=[{"size_bytes": size} for size in sizes])
 
     async def totals(run):
         info = (await run.describe()).workflow_execution_info

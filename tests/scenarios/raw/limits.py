@@ -204,7 +204,7 @@ async def updates_count_once_for_the_task_in_the_reply(stage):
 async def user_metadata_has_no_limit_of_its_own(stage):
     long = c.payload("x" * 25_000)
     run = await start(stage, user_metadata={"summary": long, "details": long})
-    assert (await run.describe()).execution_config.user_metadata.summary.data == long["data"]
+    assert (await run.describe()).execution_config.user_metadata.summary.data == long.data
 
 
 @raw_scenario

@@ -1,3 +1,5 @@
+from temporalio.api.query.v1 import WorkflowQueryResult
+
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import EMPTY_POLL_SECONDS, raw_scenario, start, start_idle
 
@@ -7,7 +9,7 @@ NOT_READY = {"code": "FAILED_PRECONDITION", "detail": "WorkflowNotReadyFailure"}
 def _results(task, **result):
     [query_id] = task.polled.queries
     answered = {"result_type": "QUERY_RESULT_TYPE_ANSWERED", "answer": c.payloads("inline")}
-    return {query_id: result or answered}
+    return {query_id: WorkflowQueryResult(**result or answered)}
 
 
 @raw_scenario

@@ -1,6 +1,7 @@
 """Starting, signalling, cancelling, terminating and deleting."""
 
 import grpc
+from temporalio.api.common.v1 import Payload
 
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import (
@@ -243,7 +244,7 @@ async def deleting_an_open_child_tells_its_parent(stage):
 
 @raw_scenario
 async def empty_values_are_left_out(stage):
-    json_null = {"metadata": {"encoding": b"json/plain"}, "data": b"null"}
+    json_null = Payload(metadata={"encoding": b"json/plain"}, data=b"null")
     fields = {"none": c.payload(None), "list": c.payload([]), "null": json_null, "a": c.payload(1)}
     empties = {
         "memo": {"fields": fields},

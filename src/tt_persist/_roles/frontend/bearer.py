@@ -75,7 +75,8 @@ class BearerTokens:
                     )
                 except jwt.InvalidSignatureError:
                     continue
-        except jwt.DecodeError as error:
+        except (jwt.DecodeError, RecursionError) as error:
+            # PyJWT before 2.14 lets the recursion error of a deeply nested header through.
             raise Unauthenticated("The bearer token is not a well-formed JWT.") from error
         except jwt.PyJWTError as error:
             cause = str(error)
