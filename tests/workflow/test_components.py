@@ -34,8 +34,10 @@ SCHEDULE = CommandType.COMMAND_TYPE_SCHEDULE_NEXUS_OPERATION
 OPERATIONS = Collection("z", "operations", PendingTimer)
 
 
-def _schedule(run, command, completed_event_id):
-    return run.apply(run.add_event(SCHEDULED))
+def _schedule(run, command):
+    event = run.add_event(SCHEDULED)
+    event.nexus_operation_scheduled_event_attributes.SetInParent()
+    return run.apply(event)
 
 
 def _apply_scheduled(run, event):

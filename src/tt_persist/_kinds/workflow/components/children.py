@@ -86,7 +86,7 @@ _LIFECYCLE = Lifecycle.of(
 
 
 def _initiate(
-    run: WorkflowRun, command: StartChildWorkflowExecutionCommandAttributes, completed_event_id: int
+    run: WorkflowRun, command: StartChildWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     namespace = run.step.namespace_named(command.namespace)
     checks.check_name(run, command.workflow_id, "WorkflowId", _COMMAND)
@@ -105,7 +105,6 @@ def _initiate(
 
     event = run.add_event(types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED)
     attributes = event.start_child_workflow_execution_initiated_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.namespace, attributes.namespace_id = namespace.name, namespace.id
     attributes.workflow_id, attributes.control = command.workflow_id, command.control
     attributes.task_queue.name = checks.check_task_queue(run, command.task_queue.name, _COMMAND)

@@ -58,9 +58,7 @@ def _check_target(run: WorkflowRun, workflow_id: str, run_id: str, command: str)
 
 
 def _signal(
-    run: WorkflowRun,
-    command: commands.SignalExternalWorkflowExecutionCommandAttributes,
-    completed_event_id: int,
+    run: WorkflowRun, command: commands.SignalExternalWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     refuse_reserved(command.signal_name)
     namespace = run.step.namespace_named(command.namespace)
@@ -73,7 +71,6 @@ def _signal(
     checks.check_payload(run, command.input, f"{_SIGNAL}Attributes.Input")
     event = run.add_event(_SIGNAL_INITIATED)
     attributes = event.signal_external_workflow_execution_initiated_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.namespace, attributes.namespace_id = command.namespace, namespace.id
     attributes.workflow_execution.CopyFrom(command.execution)
     attributes.signal_name, attributes.control = command.signal_name, command.control
@@ -84,9 +81,7 @@ def _signal(
 
 
 def _cancel(
-    run: WorkflowRun,
-    command: commands.RequestCancelExternalWorkflowExecutionCommandAttributes,
-    completed_event_id: int,
+    run: WorkflowRun, command: commands.RequestCancelExternalWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     namespace = run.step.namespace_named(command.namespace)
     _check_target(run, command.workflow_id, command.run_id, _CANCEL)
@@ -100,7 +95,6 @@ def _cancel(
     checks.check_count(OUTGOING_CANCELS.of(run), limit, what, cause)
     event = run.add_event(_CANCEL_INITIATED)
     attributes = event.request_cancel_external_workflow_execution_initiated_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.namespace, attributes.namespace_id = command.namespace, namespace.id
     attributes.workflow_execution.workflow_id = command.workflow_id
     attributes.workflow_execution.run_id = command.run_id

@@ -14,16 +14,13 @@ from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
-def _record(
-    run: WorkflowRun, command: RecordMarkerCommandAttributes, completed_event_id: int
-) -> HistoryEvent:
+def _record(run: WorkflowRun, command: RecordMarkerCommandAttributes) -> HistoryEvent:
     checks.check_name(run, command.marker_name, "MarkerName", "RecordMarkerCommand")
     if sum(value.ByteSize() for value in command.details.values()) > run.step.limits.payload_bytes:
         raise checks.Oversized("RecordMarkerCommandAttributes.Details exceeds size limit.")
     event = run.add_event(types.EVENT_TYPE_MARKER_RECORDED)
     attributes = event.marker_recorded_event_attributes
     attributes.marker_name = command.marker_name
-    attributes.workflow_task_completed_event_id = completed_event_id
     for name, payloads in command.details.items():
         attributes.details[name].CopyFrom(payloads)
     cut_causes(command.failure)

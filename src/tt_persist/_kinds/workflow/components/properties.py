@@ -75,16 +75,13 @@ def _merge(
 
 
 def _upsert_search_attributes(
-    run: WorkflowRun,
-    command: UpsertWorkflowSearchAttributesCommandAttributes,
-    completed_event_id: int,
+    run: WorkflowRun, command: UpsertWorkflowSearchAttributesCommandAttributes
 ) -> HistoryEvent:
     if not command.search_attributes.indexed_fields:
         raise InvalidArgument("IndexedFields is not set on UpsertWorkflowSearchAttributesCommand.")
     typed = checks.typed_search_attributes(run, command.search_attributes, run.step.namespace)
     event = run.add_event(types.EVENT_TYPE_UPSERT_WORKFLOW_SEARCH_ATTRIBUTES)
     attributes = event.upsert_workflow_search_attributes_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.search_attributes.CopyFrom(typed)
     run.apply(event)
     if _edit(run).search_attributes.ByteSize() > run.step.limits.search_attributes_bytes:
@@ -99,14 +96,13 @@ def _size_of_fields(memo: Memo, names: Iterable[str]) -> int:
 
 
 def _upsert_memo(
-    run: WorkflowRun, command: ModifyWorkflowPropertiesCommandAttributes, completed_event_id: int
+    run: WorkflowRun, command: ModifyWorkflowPropertiesCommandAttributes
 ) -> HistoryEvent:
     if not command.upserted_memo.fields:
         raise InvalidArgument("UpsertedMemo.Fields is not set on ModifyWorkflowPropertiesCommand.")
     checks.check_payload(run, command.upserted_memo, "ModifyWorkflowPropertiesCommandAttributes")
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED)
     attributes = event.workflow_properties_modified_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.upserted_memo.CopyFrom(command.upserted_memo)
     # Only the named fields are measured, or each of many small upserts would cost the whole memo.
     names, memo, sizes = command.upserted_memo.fields, _edit(run).memo, _MEMO_BYTES.of(run)

@@ -28,9 +28,7 @@ _LIFECYCLE = Lifecycle.of(
 )
 
 
-def _start(
-    run: WorkflowRun, command: StartTimerCommandAttributes, completed_event_id: int
-) -> HistoryEvent:
+def _start(run: WorkflowRun, command: StartTimerCommandAttributes) -> HistoryEvent:
     checks.check_name(run, command.timer_id, "TimerId", "StartTimerCommand")
     wait_ns = checks.check_duration(command.start_to_fire_timeout, "StartToFireTimeout")
     if command.timer_id in TIMERS.of(run):
@@ -40,7 +38,6 @@ def _start(
     event = run.add_event(types.EVENT_TYPE_TIMER_STARTED)
     attributes = event.timer_started_event_attributes
     attributes.timer_id = command.timer_id
-    attributes.workflow_task_completed_event_id = completed_event_id
     set_ns(attributes.start_to_fire_timeout, wait_ns)
     return run.apply(event)
 
@@ -53,16 +50,13 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     run.expect(_DEADLINES, attributes.timer_id, timer)
 
 
-def _cancel(
-    run: WorkflowRun, command: CancelTimerCommandAttributes, completed_event_id: int
-) -> HistoryEvent:
+def _cancel(run: WorkflowRun, command: CancelTimerCommandAttributes) -> HistoryEvent:
     checks.check_name(run, command.timer_id, "TimerId", "CancelTimerCommand")
     timer = TIMERS.of(run).get(command.timer_id)
     started_event_id = timer.started_event_id if timer else _drop_firing(run, command.timer_id)
     event = run.add_event(types.EVENT_TYPE_TIMER_CANCELED)
     attributes = event.timer_canceled_event_attributes
     attributes.timer_id, attributes.started_event_id = command.timer_id, started_event_id
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.identity = run.task_identity or ""
     return run.apply(event)
 

@@ -41,14 +41,12 @@ _LIFECYCLE = Lifecycle.of(
 
 
 def _complete(
-    run: WorkflowRun,
-    command: commands.CompleteWorkflowExecutionCommandAttributes,
-    completed_event_id: int,
+    run: WorkflowRun, command: commands.CompleteWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     checks.check_payload(run, command.result, "CompleteWorkflowExecutionCommandAttributes.Result")
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED)
     attributes = event.workflow_execution_completed_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
+    attributes.SetInParent()
     result = command.result if command.HasField("result") else None
     if result is not None:
         attributes.result.CopyFrom(result)
@@ -57,9 +55,7 @@ def _complete(
 
 
 def _fail(
-    run: WorkflowRun,
-    command: commands.FailWorkflowExecutionCommandAttributes,
-    completed_event_id: int,
+    run: WorkflowRun, command: commands.FailWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     if not command.HasField("failure"):
         raise InvalidArgument("Failure is not set on FailWorkflowExecutionCommand.")
@@ -67,7 +63,6 @@ def _fail(
     checks.check_payload(run, command.failure, "FailWorkflowExecutionCommandAttributes.Failure")
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED)
     attributes = event.workflow_execution_failed_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.failure.CopyFrom(command.failure)
     attributes.retry_state, attributes.new_execution_run_id = chain.restart_after_failure(
         run, command.failure
@@ -76,22 +71,18 @@ def _fail(
 
 
 def _cancel(
-    run: WorkflowRun,
-    command: commands.CancelWorkflowExecutionCommandAttributes,
-    completed_event_id: int,
+    run: WorkflowRun, command: commands.CancelWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     checks.check_payload(run, command.details, "CancelWorkflowExecutionCommandAttributes.Details")
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED)
     attributes = event.workflow_execution_canceled_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
+    attributes.SetInParent()
     copy_set(attributes, command, "details")
     return _close(run, event)
 
 
 def _continue_as_new(
-    run: WorkflowRun,
-    command: commands.ContinueAsNewWorkflowExecutionCommandAttributes,
-    completed_event_id: int,
+    run: WorkflowRun, command: commands.ContinueAsNewWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     backoff_ns = checks.check_duration(command.backoff_start_interval, "BackoffStartInterval")
     cut_causes(command.failure)
@@ -99,7 +90,6 @@ def _continue_as_new(
     started = template.workflow_execution_started_event_attributes
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW)
     attributes = event.workflow_execution_continued_as_new_event_attributes
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.initiator = command.initiator
     attributes.inherit_build_id = command.inherit_build_id
     copy_set(attributes, command, "failure", "backoff_start_interval")

@@ -8,6 +8,7 @@ from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedReques
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._kinds.workflow.machine import checks
+from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _PROTOCOL_MESSAGE = CommandType.COMMAND_TYPE_PROTOCOL_MESSAGE
@@ -32,16 +33,15 @@ def handle_all(
         if command.command_type == _PROTOCOL_MESSAGE:
             event = _handle_message(run, _take_message(run, command, messages))
         else:
-            event = _handle(run, command, completed_event_id, seen_sequence)
+            event = _handle(run, command, seen_sequence)
+            attributes_of(event).workflow_task_completed_event_id = completed_event_id
         if event is not None:
             _annotate(event, command)
     for message in messages.values():
         _handle_message(run, message)
 
 
-def _handle(
-    run: WorkflowRun, command: Command, completed_event_id: int, seen_sequence: int
-) -> HistoryEvent:
+def _handle(run: WorkflowRun, command: Command, seen_sequence: int) -> HistoryEvent:
     if command.command_type not in run.components.commands:
         if "nexus" in (command.WhichOneof("attributes") or ""):
             raise checks.BadCommand("FEATURE_DISABLED", "tt-persist does not support Nexus")
@@ -59,7 +59,7 @@ def _handle(
             raise InvalidArgument(f"{name} is not set on the command.")
         if declared.fields.refused:
             checks.refuse_unsupported(attributes, declared.fields)
-        return declared.handle(run, attributes, completed_event_id)
+        return declared.handle(run, attributes)
     except InvalidArgument as error:
         raise checks.with_cause(declared.cause_name, error) from None
 

@@ -37,8 +37,8 @@ class Command(NamedTuple):
     command_type: int
     cause_name: str
     """The `WorkflowTaskFailedCause`, without its prefix, if `handle` raises `InvalidArgument`."""
-    handle: Callable[[WorkflowRun, Any, int], HistoryEvent]
-    """Takes the command's attributes and the ID of the WorkflowTaskCompleted event."""
+    handle: Callable[[WorkflowRun, Any], HistoryEvent]
+    """Returns the event for these attributes. The core adds `workflow_task_completed_event_id`."""
     fields: Fields
     closes_run: bool = False
     claims: Callable[[Any], bool] | None = None

@@ -45,9 +45,7 @@ _EAGER = Scratch(list[int])
 """The Scheduled event IDs of the activities that this task's worker wants to run itself."""
 
 
-def schedule(
-    run: WorkflowRun, command: ScheduleActivityTaskCommandAttributes, completed_event_id: int
-) -> HistoryEvent:
+def schedule(run: WorkflowRun, command: ScheduleActivityTaskCommandAttributes) -> HistoryEvent:
     checks.check_name(run, command.activity_id, "ActivityId", _COMMAND)
     checks.check_name(run, command.activity_type.name, "ActivityType", _COMMAND)
     task_queue = checks.check_task_queue(run, command.task_queue.name, _COMMAND)
@@ -70,7 +68,6 @@ def schedule(
     attributes.activity_type.name = command.activity_type.name
     attributes.task_queue.name = task_queue
     attributes.task_queue.kind = queues.TASK_QUEUE_KIND_NORMAL
-    attributes.workflow_task_completed_event_id = completed_event_id
     attributes.use_workflow_build_id = command.use_workflow_build_id
     copy_set(attributes, command, "header", "input", "retry_policy", "priority")
     fill_retry_defaults(attributes.retry_policy)
@@ -177,7 +174,7 @@ def _task_for_worker(run: WorkflowRun, activity: PendingActivity) -> PollActivit
 
 
 def request_cancel(
-    run: WorkflowRun, command: RequestCancelActivityTaskCommandAttributes, completed_event_id: int
+    run: WorkflowRun, command: RequestCancelActivityTaskCommandAttributes
 ) -> HistoryEvent:
     scheduled_event_id = command.scheduled_event_id
     if scheduled_event_id <= 0:
@@ -190,7 +187,6 @@ def request_cancel(
     event = run.add_event(types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED)
     attributes = event.activity_task_cancel_requested_event_attributes
     attributes.scheduled_event_id = scheduled_event_id
-    attributes.workflow_task_completed_event_id = completed_event_id
     run.apply(event)
     if activity is not None and not activity.started_at_ns:
         _cancel_unstarted(run, scheduled_event_id, event.event_id)

@@ -65,7 +65,7 @@ def join(run: WorkflowRun, name: str, event_id: int, *, is_stream: bool) -> Join
     return answer
 
 
-def handle(run: WorkflowRun, signal: Signal, completed_event_id: int) -> HistoryEvent:
+def handle(run: WorkflowRun, signal: Signal) -> HistoryEvent:
     """Carry out a command. Its event keeps the signal's name, with the outcome as its argument."""
     command = _parse(run, signal)
     field = command.WhichOneof("command")
@@ -73,7 +73,6 @@ def handle(run: WorkflowRun, signal: Signal, completed_event_id: int) -> History
         raise InvalidArgument(f"{_MALFORMED}: it holds no command.")
     event = run.add_event(types.EVENT_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_INITIATED)
     sent = event.signal_external_workflow_execution_initiated_event_attributes
-    sent.workflow_task_completed_event_id = completed_event_id
     sent.namespace, sent.namespace_id = signal.namespace, run.key.namespace_id
     sent.workflow_execution.CopyFrom(signal.execution)
     sent.signal_name, sent.control = signal.signal_name, signal.control
