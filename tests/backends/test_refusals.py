@@ -11,7 +11,7 @@ from tt_persist import open_stores
 from tt_persist.backends import refusals
 from tt_persist.backends.postgres import commits as postgres_commits
 from tt_persist.backends.refusals import Reason, decide
-from tt_persist.errors import VersionConflict
+from tt_persist.errors import AlreadyRunning, VersionConflict
 from tt_persist.execution import Commit, EventBatch, Kind, PointerMove, RunDelete, RunWrite
 from tt_persist.testing.contract.samples import (
     key_in,
@@ -215,3 +215,17 @@ async def test_one_request_is_consumed_once_within_a_batch(sql_url):
         commits = [start(lease, uuid_of(n), key_in(1, n))._replace(consumes=1) for n in range(2)]
         first, second = await together(*map(stores.executions.commit, commits))
     assert first is None and isinstance(second, VersionConflict)
+
+
+async def test_commits_to_one_key_see_each_other_in_order(sql_url):
+    async with open_stores(sql_url) as stores:
+        lease, key = await stores.executions.take_shard(1, "a"), key_in(1, "a")
+        first = Commit(lease, key, [RunWrite(uuid_of(1), 1, True, 1, b"")])
+        first = first._replace(pointer=PointerMove(uuid_of(1), None))
+        close = Commit(lease, key, [RunWrite(uuid_of(1), 2, False, 1, b"")])
+        second = Commit(lease, key, [RunWrite(uuid_of(2), 1, True, 1, b"")])
+        second = second._replace(pointer=PointerMove(uuid_of(2), uuid_of(1)))
+        commits = [first, second, close, close, second]
+        outcomes = await together(*map(stores.executions.commit, commits))
+    refused = [outcome and type(outcome) for outcome in outcomes]
+    assert refused == [None, AlreadyRunning, None, VersionConflict, None]

@@ -1,13 +1,13 @@
 """Decides whether a well-formed commit is refused, given what is stored.
 
 The memory and SQLite backends lock, read, call `decide`, and write. Postgres does all four in one
-statement, so `postgres/commit.sql` holds the only other copy of these rules. A task, a timer or a
-batch of records whose key is taken is not decided here: the table's own key refuses it.
+statement, so `postgres/commit.sql` holds the only other copy of these rules.
 """
 
 import enum
 from collections.abc import Mapping
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tt_persist.errors import AlreadyRunning, StoreError, VersionConflict
 from tt_persist.execution import Commit, CurrentRun, WorkflowKey
@@ -30,15 +30,13 @@ class Refusal(NamedTuple):
     run_id: str = ""
 
 
-class RunHead(Protocol):
-    """What the decision needs of a stored run."""
+@dataclass(slots=True)
+class RunHead:
+    """What the decision needs of a stored run. None may stand for any key but the commit's."""
 
+    key: WorkflowKey | None
     version: int
     next_event_id: int
-
-    @property
-    def key(self) -> WorkflowKey | None:
-        """The run's key. A backend may give None for any key but the commit's."""
 
 
 def decide(
@@ -53,6 +51,9 @@ def decide(
     The other arguments are what is stored: the shard's range ID, the workflow ID's current run (if
     the commit moves the pointer), the shard's runs (at least those that the commit changes), and
     whether the request that the commit consumes waits in the outbox.
+
+    A task, a timer or a batch of records whose key is taken is refused after this, as `KeyTaken`:
+    by its table's primary key, which needs no read, or by the memory backend's check of that key.
     """
     if commit.lease.range_id != range_id:
         return Refusal(Reason.LEASE)
@@ -88,7 +89,7 @@ def decide(
 
 
 def error_for(commit: Commit, refusal: Refusal) -> StoreError:
-    """Return a refusal's error. That of a lost lease names the new owner, so the store makes it."""
+    """Return the error for any refusal but `LEASE`, whose error needs the new owner's name."""
     workflow_id, run_id = commit.key.workflow_id, refusal.run_id
     if refusal.reason is Reason.RUNNING:
         return AlreadyRunning(workflow_id, run_id)

@@ -12,7 +12,7 @@ from tt_persist.backends import rules
 from tt_persist.backends.arguments import check_type
 from tt_persist.backends.codec import check_uuid, id_bytes
 from tt_persist.backends.memory.ordered import keys_after, remove_through
-from tt_persist.backends.refusals import Reason, decide, error_for
+from tt_persist.backends.refusals import Reason, RunHead, decide, error_for
 from tt_persist.execution import (
     Commit,
     CurrentRun,
@@ -33,11 +33,9 @@ _RowT = TypeVar("_RowT", EventBatch, QueueTask)
 
 
 @dataclass(slots=True)
-class _Run:
+class _Run(RunHead):
     key: WorkflowKey
-    version: int = 0
     is_open: bool = False
-    next_event_id: int = 1
     state: bytes = b""
     entries: dict[bytes, bytes] = field(default_factory=dict)
     events: list[EventBatch] = field(default_factory=list)
@@ -81,7 +79,7 @@ class _Shard:
     def apply(self, commit: Commit) -> None:
         for write in commit.runs:
             if write.version == 1:
-                self.runs[write.run_id] = _Run(commit.key)
+                self.runs[write.run_id] = _Run(commit.key, version=0, next_event_id=1)
             self.runs[write.run_id].apply(write)
         if commit.pointer is not None:
             self.current[commit.key] = commit.pointer.run_id

@@ -3,21 +3,17 @@
 They run in a transaction that holds the file's write lock, so what they read stays true.
 """
 
-import functools
 import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
 
-from tt_persist.backends.codec import uuid_text
+from tt_persist.backends.codec import uuid_bytes, uuid_text
 from tt_persist.backends.group_commit import Outcomes
-from tt_persist.backends.refusals import decide
-from tt_persist.backends.sql.commit_rows import COLUMNS, commit_rows
+from tt_persist.backends.refusals import Refusal, RunHead, decide
+from tt_persist.backends.sql.commit_rows import COLUMNS, commit_rows, stored_key
 from tt_persist.backends.sql.database import LOST, Row
-from tt_persist.backends.sqlite.rows import execute_row_sets, execute_rows
-from tt_persist.execution import Commit, CurrentRun, WorkflowKey
+from tt_persist.backends.sqlite.rows import execute_rows
+from tt_persist.execution import Commit, CurrentRun
 
 
 def _named(columns: Iterable[str]) -> str:
@@ -38,28 +34,26 @@ def _delete(table: str, columns: str, rows: str) -> str:
 
 _ROWS = {name: _named(columns) for name, columns in COLUMNS.items()}
 
-# The runs that are written and those that are deleted begin with the same columns.
-_RUN_ID_AND_KEY = COLUMNS["runs"][: COLUMNS["runs"].index("version")]
+_WANTED = "n, shard_id, namespace_id, kind, workflow_id, moves_pointer, consumes, a_id, b_id"
 
-# These read what `decide` needs. Each packs its rows into one value, as JSON arrays, so that a
-# whole batch is read in one step: `rows` says why that matters.
-_READS = {
-    "leases": f"""
-        SELECT group_concat(printf('[%d,%d]', shard_id, s.range_id))
-        FROM {_named(["shard_id"])} CROSS JOIN tt_shards s USING (shard_id)""",
-    "runs": f"""
-        SELECT group_concat(printf('[%d,"%s",%d,%d,%d]', n, hex(run_id), version, next_event_id,
-            (r.namespace_id, r.kind, r.workflow_id) = (w.namespace_id, w.kind, w.workflow_id)))
-        FROM {_named(_RUN_ID_AND_KEY)} CROSS JOIN tt_runs r USING (shard_id, run_id)""",
-    "pointers": f"""
-        SELECT group_concat(printf('[%d,"%s",%d]', n, hex(c.run_id), r.is_open))
-        FROM {_ROWS["pointers"]}
-        CROSS JOIN tt_current_runs c USING (shard_id, namespace_id, kind, workflow_id)
-        LEFT JOIN tt_runs r ON r.shard_id = c.shard_id AND r.run_id = c.run_id""",
-    "consumed": f"""
-        SELECT group_concat(id) FROM {_ROWS["consumed"]} CROSS JOIN tt_outbox USING (id)
-        WHERE failure IS NULL""",
-}
+# This reads what `decide` needs, for each commit and for its two runs, `a` and `b`. The whole batch
+# comes back as one JSON value: `rows` says why. A NULL key skips its look-up, and the columns of a
+# missing row are printed as 0 or "".
+_READ = f"""
+SELECT group_concat(printf('[%d,%d,"%s",%d,%d,[[%d,%d,%d],[%d,%d,%d]]]',
+    n, s.range_id, hex(c.run_id), r.is_open, o.id IS NOT NULL,
+    (a.namespace_id, a.kind, a.workflow_id) = (w.namespace_id, w.kind, w.workflow_id),
+    a.version, a.next_event_id,
+    (b.namespace_id, b.kind, b.workflow_id) = (w.namespace_id, w.kind, w.workflow_id),
+    b.version, b.next_event_id))
+FROM {_named(_WANTED.split(", "))}
+LEFT JOIN tt_shards s ON s.shard_id = w.shard_id
+LEFT JOIN tt_current_runs c ON c.shard_id = iif(moves_pointer, w.shard_id, NULL)
+    AND (c.namespace_id, c.kind, c.workflow_id) = (w.namespace_id, w.kind, w.workflow_id)
+LEFT JOIN tt_runs r ON r.shard_id = w.shard_id AND r.run_id = c.run_id
+LEFT JOIN tt_runs a ON a.shard_id = w.shard_id AND a.run_id = a_id
+LEFT JOIN tt_runs b ON b.shard_id = w.shard_id AND b.run_id = b_id
+LEFT JOIN tt_outbox o ON o.id = consumes AND o.failure IS NULL"""
 
 _RUN_COLUMNS = (
     "shard_id, run_id, namespace_id, kind, workflow_id,"
@@ -68,7 +62,7 @@ _RUN_COLUMNS = (
 _POINTER_COLUMNS = "run_id, shard_id, namespace_id, kind, workflow_id"
 
 _WRITES = {
-    # If two workflow IDs in the batch create one run ID, the NULL has the batch split.
+    # If two workflow IDs in the batch create one run ID, the NULL fails the batch, which is split.
     "runs": [
         f"""INSERT INTO tt_runs ({_RUN_COLUMNS}) SELECT {_RUN_COLUMNS} FROM {_ROWS["runs"]}
         WHERE true ON CONFLICT (shard_id, run_id) DO UPDATE SET
@@ -111,64 +105,48 @@ DELETE FROM tt_queue_tasks WHERE (shard_id, queue, task_id) IN (
     ON t.shard_id = w.shard_id AND t.queue = w.queue AND t.task_id <= w.through)"""
 
 
-@dataclass(slots=True)
-class _RunHead:
-    key: WorkflowKey | None
-    version: int
-    next_event_id: int
+_STALE_LEASES = """
+SELECT * FROM {rows}
+WHERE column2 IS NOT (SELECT range_id FROM tt_shards WHERE shard_id = column1)"""
 
 
 def commit(connection: sqlite3.Connection, commits: list[Commit]) -> Outcomes:
     """Write the commits that are accepted, and return each of the others' `Refusal`."""
-    sets = commit_rows(commits)
-    stored = _read(
-        connection,
-        leases=list({(each.lease.shard_id,) for each in commits}),
-        runs=[
-            row[: len(_RUN_ID_AND_KEY)] for row in sets.get("runs", []) + sets.get("deletes", [])
-        ],
-        pointers=sets.get("pointers", []),
-        consumed=sets.get("consumed", []),
-    )
-    range_ids, waiting = dict(stored["leases"]), set(stored["consumed"])
-    current = {
-        n: CurrentRun(uuid_text(bytes.fromhex(run_id)), bool(is_open))
-        for n, run_id, is_open in stored["pointers"]
-    }
-    runs: list[dict[str, _RunHead]] = [{} for _ in commits]
-    for n, run_id, version, next_event_id, has_own_key in stored["runs"]:
-        key = commits[n].key if has_own_key else None
-        runs[n][uuid_text(bytes.fromhex(run_id))] = _RunHead(key, version, next_event_id)
-
-    refusals = []
-    for n, each in enumerate(commits):
-        range_id = range_ids.get(each.lease.shard_id)
-        refusals.append(decide(each, range_id, current.get(n), runs[n], each.consumes in waiting))
-        if refusals[n] is None:
-            waiting.discard(each.consumes)
-
-    if any(refusals):
-        sets = commit_rows(commits, skip={n for n, refusal in enumerate(refusals) if refusal})
-    for name, rows in sets.items():
+    refusals = _refusals(connection, commits)
+    for name, rows in commit_rows(commits, skip=refusals).items():
         for sql in _WRITES.get(name, ()):
             execute_rows(connection, sql, rows)
+    return [refusals.get(n) for n in range(len(commits))] if refusals else None
+
+
+def _refusals(connection: sqlite3.Connection, commits: list[Commit]) -> dict[int, Refusal]:
+    """Read what is stored, and return the refusals by their commits' places in the batch."""
+    wanted, run_ids = [], []
+    for n, each in enumerate(commits):
+        ids = [run.run_id for run in each.runs] + ([each.delete.run_id] if each.delete else [])
+        run_ids.append(ids)
+        a_id, b_id, *_ = *map(uuid_bytes, ids), None, None
+        head = (n, each.lease.shard_id, *stored_key(each.key), int(each.pointer is not None))
+        wanted.append((*head, each.consumes, a_id, b_id))
+    packed = ",".join([text for (text,) in execute_rows(connection, _READ, wanted)])
+
+    refusals, consumed = {}, set()
+    for n, range_id, pointer, is_open, waits, heads in sorted(json.loads(f"[{packed}]")):
+        each = commits[n]
+        current = CurrentRun(uuid_text(bytes.fromhex(pointer)), is_open) if pointer else None
+        runs = {}
+        for run_id, (has_own_key, version, next_event_id) in zip(run_ids[n], heads, strict=False):
+            if version:
+                runs[run_id] = RunHead(each.key if has_own_key else None, version, next_event_id)
+        request_waits = waits and each.consumes not in consumed
+        if refusal := decide(each, range_id, current, runs, request_waits):
+            refusals[n] = refusal
+        else:
+            consumed.add(each.consumes)
     return refusals
 
 
 def acknowledge_tasks(connection: sqlite3.Connection, items: list[Row]) -> Outcomes:
-    leases = set(map(tuple, _read(connection, leases=[item[:1] for item in items])["leases"]))
-    execute_rows(connection, _ACKNOWLEDGE, [item for item in items if item[:2] in leases])
-    return [None if item[:2] in leases else LOST for item in items]
-
-
-def _read(connection: sqlite3.Connection, **sets: list[Row]) -> dict[str, list[Any]]:
-    """Run each of `_READS` that is given any rows, all in one statement."""
-    names = [name for name, rows in sets.items() if rows]
-    (packed,) = execute_row_sets(connection, _read_statement(*names), [sets[n] for n in names])
-    found = json.loads("[[" + "],[".join([text or "" for text in packed]) + "]]")
-    return defaultdict(list, zip(names, found, strict=True))
-
-
-@functools.cache
-def _read_statement(*names: str) -> str:
-    return "SELECT " + ", ".join(f"({_READS[name]})" for name in names)
+    stale = set(execute_rows(connection, _STALE_LEASES, [item[:2] for item in items]))
+    execute_rows(connection, _ACKNOWLEDGE, [item for item in items if item[:2] not in stale])
+    return [LOST if item[:2] in stale else None for item in items]

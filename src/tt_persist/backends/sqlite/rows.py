@@ -19,28 +19,16 @@ def execute_rows(
     """Run `sql` with `{rows}` standing for a table of these rows: column1, column2 and so on."""
     results = []
     for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-        results += execute_row_sets(connection, sql, [rows[start : start + _ROWS_PER_STATEMENT]])
+        part = rows[start : start + _ROWS_PER_STATEMENT]
+        # Padding to a power of two keeps the prepared statements few.
+        count, width = len(part), len(part[0])
+        height = 1 << (count - 1).bit_length()
+        values = [*chain.from_iterable(part), *[0] * ((height - count) * width), count]
+        results += connection.execute(_expand(sql, height, width), values).fetchall()
     return results
 
 
-def execute_row_sets(
-    connection: sqlite3.Connection, sql: str, row_sets: Sequence[Sequence[Sequence[Any]]]
-) -> list[Any]:
-    """Run `sql` once, with a set of rows for each `{rows}`, and at most 32,766 values in all."""
-    shapes, values = [], list[Any]()
-    for rows in row_sets:
-        # Padding to a power of two keeps the prepared statements few.
-        height, width = 1 << (len(rows) - 1).bit_length(), len(rows[0])
-        shapes.append((height, width))
-        values += chain.from_iterable(rows)
-        values += [0] * ((height - len(rows)) * width)
-        values.append(len(rows))
-    return connection.execute(_expand(sql, *shapes), values).fetchall()
-
-
 @functools.lru_cache(maxsize=256)
-def _expand(sql: str, *shapes: tuple[int, int]) -> str:
-    for height, width in shapes:
-        values = ",".join([f"({','.join('?' * width)})"] * height)
-        sql = sql.replace("{rows}", f"(SELECT * FROM (VALUES {values}) LIMIT ?)", 1)
-    return sql
+def _expand(sql: str, height: int, width: int) -> str:
+    values = ",".join([f"({','.join('?' * width)})"] * height)
+    return sql.replace("{rows}", f"(SELECT * FROM (VALUES {values}) LIMIT ?)")
