@@ -581,7 +581,7 @@ class WorkflowIntent(_message.Message):
 
     @_typing.final
     class ResetMark(_message.Message):
-        """Name the run that owns this task in the run from which a reset made it."""
+        """Record in the base run of a reset the ID of the new run, which owns this task."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -589,7 +589,7 @@ class WorkflowIntent(_message.Message):
         PREVIOUS_RUN_ID_FIELD_NUMBER: _builtins.int
         base_run_id: _builtins.str
         previous_run_id: _builtins.str
-        """The mark that it replaces. Any other is a later reset's, and stays."""
+        """The ID that this one replaces. Any other was written by a later reset, and stays."""
         def __init__(
             self,
             *,

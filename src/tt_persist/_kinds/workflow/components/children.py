@@ -44,7 +44,7 @@ _COMMAND = "StartChildWorkflowExecutionCommand"
 _TIMEOUTS = ("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout")
 _INPUTS = ("input", "retry_policy", "header", "memo")
 
-# The child's closing event, the parent's event for it, and the fields that carry over.
+# For each event that closes a child, this gives the parent's event and the fields that carry over.
 _CLOSINGS = {
     types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED: (
         types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_COMPLETED,

@@ -340,7 +340,7 @@ def outcome(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> 
     recorded = UPDATES.of(run).get(update_id)
     if recorded is None or not recorded.accepted_event_id:
         if waiting is not None and waiting.error is not None:
-            # A copy, since a traceback on the kept error would hold `waiting` in a cycle.
+            # Raise a copy, since a traceback on the kept error would hold `waiting` in a cycle.
             raise errors.error_for(
                 waiting.error.code, waiting.error.message, *waiting.error.details
             )

@@ -50,7 +50,7 @@ def unpause(run: WorkflowRun, request: api.UnpauseActivityRequest) -> api.Unpaus
 
 
 def reset(run: WorkflowRun, request: api.ResetActivityRequest) -> api.ResetActivityResponse:
-    """Count attempts from one again. A running attempt hears of it through its heartbeats."""
+    """Count attempts from one again. A running attempt is told in a heartbeat's reply."""
     has_unpaused = False
     for activity in _chosen(run, request, restoring=request.restore_original_options):
         activity.attempt, activity.was_reset = 1, True
@@ -109,7 +109,7 @@ def _chosen(
 
 
 def _reschedule(run: WorkflowRun, activity: PendingActivity, due_ns: int) -> None:
-    """Offer an attempt that has not started again, at this time. A running one is left alone."""
+    """Make the attempt due at this time, unless it is already running."""
     if not activity.started_at_ns:
         attempts.postpone(activity, max(due_ns, run.step.now_ns))
         if due_ns <= run.step.now_ns and not activity.HasField("pause"):
