@@ -6,6 +6,7 @@ from tt_persist import errors as store
 from tt_persist._api import errors
 from tt_persist._cluster.calls import WrongOwner
 from tt_persist._cluster.error_mapping import error_for_caller
+from tt_persist._roles.frontend.status import status_of
 
 CAUSE = "db.internal"
 
@@ -36,9 +37,13 @@ def test_a_cause_inside_the_server_is_logged_and_not_sent(caplog, raised, seen):
         (errors.NotFound("no such run"), errors.NotFound, "no such run"),
         (store.InvalidRequest("too long"), errors.InvalidArgument, "too long"),
         (store.AlreadyExists("is taken"), errors.AlreadyExists, "is taken"),
-        (TimeoutError(), errors.DeadlineExceeded, "deadline exceeded"),
     ],
 )
 def test_a_cause_in_the_request_is_sent(raised, seen, text):
     error = error_for_caller(raised)
     assert type(error) is seen and text in error.message
+
+
+def test_a_timeout_in_the_frontend_itself_is_a_missed_deadline():
+    status = status_of(TimeoutError(CAUSE))
+    assert status.code == errors.DeadlineExceeded.code and CAUSE not in status.message

@@ -5,6 +5,7 @@ from urllib.parse import quote
 from google.protobuf.message import Message
 from google.rpc.status_pb2 import Status
 
+from tt_persist._api.errors import DeadlineExceeded
 from tt_persist._api.text import cut
 from tt_persist._cluster.error_mapping import error_for_caller
 from tt_persist._grpc.headers import UNESCAPED
@@ -17,6 +18,8 @@ _STATUS_BYTES = 4000
 
 def status_of(error: Exception) -> Status:
     """Return the status that a client may see, with its texts cut until it fits."""
+    if isinstance(error, TimeoutError):
+        error = DeadlineExceeded("context deadline exceeded")
     failure = error_for_caller(error)
     status = Status(code=failure.code, message=_fit_message(failure.message))
     for text_bytes in (None, 1000, 200, 0):
