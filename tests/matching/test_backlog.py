@@ -244,7 +244,7 @@ async def test_a_host_does_not_load_a_queue_that_is_not_its_own(owner):
 
 @in_virtual_time
 async def test_many_backlogs_share_a_bound_on_the_tasks_in_memory(monkeypatch):
-    monkeypatch.setattr(backlog, "READ_AHEAD_TASKS", 500, raising=False)
+    monkeypatch.setattr(backlog, "READ_AHEAD_TASKS", 500)
     async with running() as rig:
         for number in range(20):
             await rig.add_all(names(200), to=QUEUE._replace(name=f"idle-{number}"))

@@ -14,8 +14,8 @@ from tests.server.processes import free_port
 from tt_persist._api import errors
 from tt_persist._api.limits import MIB, Limits
 from tt_persist._cluster.calls import Method, Target, WrongOwner
-from tt_persist._cluster.envelope import encode_call, encode_reply
 from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
+from tt_persist._cluster.peer_pb2 import PeerCall, PeerReply
 from tt_persist._cluster.peer_tls import PeerTls, tls_from_secret
 from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import NotDelivered, Transport
@@ -134,6 +134,8 @@ async def test_a_permanent_refusal_by_a_store_is_no_outage(link):
         (OutcomeUnknown("db.internal"), errors.Unavailable),
         (CorruptData("db.internal"), errors.DataLoss),
         (KeyError("db.internal"), errors.Internal),
+        # This is not the caller's deadline, and SDKs would not retry `DeadlineExceeded`.
+        (TimeoutError("db.internal"), errors.Internal),
     ],
 )
 async def test_the_cause_of_a_failure_is_logged_and_kept_from_the_caller(
@@ -226,7 +228,7 @@ async def test_a_caller_with_another_secret_reaches_no_handler():
 async def test_a_caller_needs_a_certificate(remote):
     ours = tls_from_secret(SECRET)
     options = [("grpc.ssl_target_name_override", ours.server_name)]
-    call = encode_call(TARGET, BytesValue())
+    call = PeerCall(namespace_id=TARGET.namespace_id, name=TARGET.name).SerializeToString()
 
     async def status(*identity):
         credentials = grpc.ssl_channel_credentials(ours.trusted, *identity)
@@ -244,7 +246,8 @@ async def test_a_server_without_the_secret_hears_no_call_and_forges_no_reply(enc
 
     async def answer(data, context):
         heard.append(data)
-        return encode_reply(BytesValue(value=b"forged"))
+        forged = BytesValue(value=b"forged").SerializeToString()
+        return PeerReply(response=forged).SerializeToString()
 
     methods = {"Echo": grpc.unary_unary_rpc_method_handler(answer)}
     handler = grpc.method_handlers_generic_handler("tt_persist.v1.history", methods)

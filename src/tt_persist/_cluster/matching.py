@@ -1,11 +1,12 @@
 """Matching's methods. The target's name is a task queue, or one of its partitions."""
 
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._cluster import matching_pb2
+from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Method, RequestT, ResponseT
 
 SERVICE = "matching"
@@ -14,7 +15,7 @@ PRIORITIES = range(1, 6)
 
 
 def queued_task_identity(task: Any) -> str:
-    """Give a `QueuedTask`, and the intent that adds it, a text that is unique within the run."""
+    """Return a text that names a `QueuedTask`, or the intent that adds it, within its run."""
     # Only an activity's task has an attempt, and only that is found stale by its time.
     return f"dispatch {task.scheduled_event_id} {task.scheduled_at_ns if task.attempt else 0}"
 
@@ -25,11 +26,9 @@ def _method(
     return Method(SERVICE, name, request, response)
 
 
-ADD_TASK = _method("AddTask", matching_pb2.AddTaskRequest, matching_pb2.AddTaskResponse)
+ADD_TASK = _method("AddTask", pb.AddTaskRequest, pb.AddTaskResponse)
 """Add a task, and return once it is started, stored or declined. A repeat may duplicate it."""
-DISPATCH_QUERY = _method(
-    "DispatchQuery", matching_pb2.DispatchQueryRequest, matching_pb2.DispatchQueryResponse
-)
+DISPATCH_QUERY = _method("DispatchQuery", pb.DispatchQueryRequest, pb.DispatchQueryResponse)
 """Wait, until the deadline, for a poller and then for its answer to a query."""
 ANSWER_QUERY = _method("AnswerQuery", api.RespondQueryTaskCompletedRequest, Empty)
 POLL_WORKFLOW_TASK = _method(
@@ -49,14 +48,10 @@ UPDATE_TASK_QUEUE_CONFIG = _method(
 )
 SHUTDOWN_WORKER = _method("ShutdownWorker", api.ShutdownWorkerRequest, api.ShutdownWorkerResponse)
 """End a worker's polls on one queue. The frontend calls it for the sticky and the normal one."""
-PRUNE_QUEUE = _method("PruneQueue", matching_pb2.PruneQueueRequest, matching_pb2.PruneQueueResponse)
+PRUNE_QUEUE = _method("PruneQueue", pb.PruneQueueRequest, pb.PruneQueueResponse)
 """Remove unwanted tasks from one partition, and the partition itself if it is out of use."""
 
-# The partitions of one queue call these on each other.
-FORWARD_WORKFLOW_POLL = _method(
-    "ForwardWorkflowPoll", api.PollWorkflowTaskQueueRequest, api.PollWorkflowTaskQueueResponse
-)
-FORWARD_ACTIVITY_POLL = _method(
-    "ForwardActivityPoll", api.PollActivityTaskQueueRequest, api.PollActivityTaskQueueResponse
-)
-WAKE_PARTITION = _method("WakePartition", matching_pb2.WakePartitionRequest, Empty)
+# The partitions of one queue call these on each other. A forwarded poll is not spread again.
+FORWARD_WORKFLOW_POLL = replace(POLL_WORKFLOW_TASK, name="ForwardWorkflowPoll")
+FORWARD_ACTIVITY_POLL = replace(POLL_ACTIVITY_TASK, name="ForwardActivityPoll")
+WAKE_PARTITION = _method("WakePartition", pb.WakePartitionRequest, Empty)

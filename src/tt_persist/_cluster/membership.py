@@ -100,7 +100,8 @@ class HeartbeatMembership(Membership):
             async with asyncio.timeout(self._ttl_seconds), self._writing:
                 await self._store.leave(hosts)
         except (StoreError, TimeoutError) as error:
-            logger.warning("Cannot leave the roster; the entry will expire", extra=_cause(error))
+            extra = {"cause": str(error) or type(error).__name__}
+            logger.warning("Cannot leave the roster; the entry will expire", extra=extra)
         await super().leave(hosts)
 
     def refresh_soon(self) -> None:
@@ -123,7 +124,7 @@ class HeartbeatMembership(Membership):
                 await self._beat()
             except StoreError as error:
                 if not failing:
-                    logger.warning("Heartbeats are failing", extra=_cause(error))
+                    logger.warning("Heartbeats are failing", extra={"cause": str(error)})
                 failing = True
             except Exception:
                 logger.exception("A heartbeat failed")
@@ -159,7 +160,3 @@ class HeartbeatMembership(Membership):
             if lapsed:
                 watcher.lapsed()
             watcher.leases_seen(roster.leases)
-
-
-def _cause(error: Exception) -> dict[str, str]:
-    return {"cause": str(error) or type(error).__name__}

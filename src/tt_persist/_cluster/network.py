@@ -4,16 +4,16 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import grpc
+from google.protobuf import any_pb2, descriptor_pool, message_factory
 from google.protobuf.message import Message
 
-from tt_persist._api.errors import DeadlineExceeded, ServiceError, Unavailable, Unimplemented
+from tt_persist._api import errors
 from tt_persist._api.limits import MIB, Limits
 from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner
-from tt_persist._cluster.envelope import decode_call, decode_reply, encode_call, encode_reply
+from tt_persist._cluster.peer_pb2 import PeerCall, PeerReply
 from tt_persist._cluster.transport import NotDelivered, Transport
 from tt_persist._runtime.addresses import join_address
 from tt_persist._runtime.background import Background
@@ -24,13 +24,14 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+_CallContext = grpc.aio.ServicerContext[bytes, bytes]
+_PACKAGE = "tt_persist.v1"
 _CONNECT_SECONDS = 0.5
 _DRAIN_SECONDS = 0.5
 """How long calls to a host that is leaving, or has left, get to finish."""
 
 
-@dataclass(frozen=True, slots=True)
-class PeerEndpoint:
+class PeerEndpoint(NamedTuple):
     """Where a host listens for its peers, and the address that they are told.
 
     Port 0 takes a free port. The port that is bound is advertised, unless another is given.
@@ -82,8 +83,7 @@ class GrpcTransport(Transport):
         self._closing = Background()
 
     async def reserve(self, role: str) -> str:
-        listener = self._listeners.get(role)
-        if listener is None:
+        if (listener := self._listeners.get(role)) is None:
             return await super().reserve(role)
         server = grpc.aio.server(
             options=[
@@ -107,21 +107,13 @@ class GrpcTransport(Transport):
     async def serve(self, address: str, handlers: Handlers) -> None:
         await super().serve(address, handlers)
         server = self._servers[address]
-        server.add_generic_rpc_handlers(
-            [
-                grpc.method_handlers_generic_handler(
-                    _grpc_service(service),
-                    {
-                        method.name: grpc.unary_unary_rpc_method_handler(
-                            functools.partial(self._answer, address, method)
-                        )
-                        for method in handlers
-                        if method.service == service
-                    },
-                )
-                for service in {method.service for method in handlers}
-            ]
-        )
+        services: dict[str, dict[str, grpc.RpcMethodHandler[bytes, bytes]]] = {}
+        for method in handlers:
+            answer = functools.partial(self._answer, address, method)
+            service = services.setdefault(f"{_PACKAGE}.{method.service}", {})
+            service[method.name] = grpc.unary_unary_rpc_method_handler(answer)
+        for name, service in services.items():
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, service)])
         await server.start()
 
     def keep_only(self, addresses: frozenset[str]) -> None:
@@ -142,11 +134,15 @@ class GrpcTransport(Transport):
     ) -> Any:
         if address in self._servers:
             return await super().send(source, address, method, target, request)
-        peer = self._peers.get(address)
-        if peer is None:
+        if (peer := self._peers.get(address)) is None:
             peer = self._peers[address] = _Peer(address, self._dial(address))
-        reply = await peer.call(_path(method), encode_call(target, request))
-        return decode_reply(method.response_type, reply)
+        reply = await peer.call(f"/{_PACKAGE}.{method.service}/{method.name}", target, request)
+        if reply.HasField("response"):
+            return method.response_type.FromString(reply.response)
+        if reply.HasField("wrong_owner"):
+            raise WrongOwner(reply.wrong_owner)
+        error = reply.error
+        raise errors.error_for(error.code, error.message, *map(_unpack, error.details))
 
     def _dial(self, address: str) -> grpc.aio.Channel:
         options: list[tuple[str, int | str]] = [
@@ -165,27 +161,28 @@ class GrpcTransport(Transport):
         return grpc.aio.secure_channel(f"dns:///{address}", credentials, options)
 
     async def _answer(
-        self,
-        address: str,
-        method: Method[Any, Any],
-        data: bytes,
-        context: grpc.aio.ServicerContext[bytes, bytes],
+        self, address: str, method: Method[Any, Any], data: bytes, context: _CallContext
     ) -> bytes:
-        target, request = decode_call(method.request_type, data)
+        call, reply = PeerCall.FromString(data), PeerReply()
+        target = Target(call.namespace_id, call.name)
+        request = method.request_type.FromString(call.request)
+        del call  # It holds another copy of the request.
         if (remaining_seconds := context.time_remaining()) is not None:
             deadline.set(asyncio.get_running_loop().time() + remaining_seconds)
-        outcome: Message | ServiceError | WrongOwner
         try:
-            outcome = await super().send("", address, method, target, request)
-        except ServiceError as error:
-            outcome = error
+            response = await super().send("", address, method, target, request)
+            reply.response = response.SerializeToString()
+        except errors.ServiceError as error:
+            reply.error.code, reply.error.message = error.code, error.message
+            for detail in error.details:
+                reply.error.details.add().Pack(detail)
         except WrongOwner as error:
             # The caller may have seen a newer roster than this process has.
             self._on_stray_call()
-            outcome = error
+            reply.wrong_owner = error.owner
         except NotDelivered:
-            outcome = WrongOwner("")
-        return encode_reply(outcome)
+            reply.wrong_owner = ""
+        return reply.SerializeToString()
 
 
 class _Peer:
@@ -194,23 +191,22 @@ class _Peer:
     def __init__(self, address: str, channel: grpc.aio.Channel) -> None:
         self._address = address
         self._channel = channel
-        self._stubs: dict[str, grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]] = {}
-        self._closed = False
-        self._has_warned = False
+        self._stub = functools.cache(channel.unary_unary)
+        self._closed = self._has_warned = False
 
     async def close(self, grace_seconds: float | None) -> None:
         self._closed = True
         await self._channel.close(grace_seconds)
 
-    async def call(self, path: str, data: bytes) -> bytes:
+    async def call(self, path: str, target: Target, request: Message) -> PeerReply:
+        data = PeerCall(
+            namespace_id=target.namespace_id, name=target.name, request=request.SerializeToString()
+        ).SerializeToString()
         await self._connect()
-        stub = self._stubs.get(path)
-        if stub is None:
-            stub = self._stubs[path] = self._channel.unary_unary(path)
         expires_at = deadline.get()
         timeout = None if expires_at is None else expires_at - asyncio.get_running_loop().time()
         try:
-            reply = await stub(data, timeout=timeout)
+            reply = await self._stub(path)(data, timeout=timeout)
         except grpc.aio.AioRpcError as error:
             raise self._service_error(error, path) from None
         except asyncio.CancelledError:
@@ -218,9 +214,9 @@ class _Peer:
             task = asyncio.current_task()
             if task is not None and task.cancelling():
                 raise
-            raise Unavailable(f"The host {self._address} left during the call.") from None
+            raise errors.Unavailable(f"The host {self._address} left during the call.") from None
         self._has_warned = False
-        return reply
+        return PeerReply.FromString(reply)
 
     async def _connect(self) -> None:
         """Connect before sending, because gRPC's UNAVAILABLE does not say if a call was sent."""
@@ -242,11 +238,11 @@ class _Peer:
     def _service_error(self, error: grpc.aio.AioRpcError, path: str) -> Exception:
         code = error.code()
         if code is grpc.StatusCode.DEADLINE_EXCEEDED:
-            return DeadlineExceeded("The deadline passed.")
+            return errors.DeadlineExceeded("The deadline passed.")
         self._warn_once(f"{code.name}: {error.details()}")
         if code is grpc.StatusCode.UNIMPLEMENTED:
-            return Unimplemented(f"The host {self._address} does not implement {path}.")
-        return Unavailable(f"The call to the host {self._address} failed ({code.name}).")
+            return errors.Unimplemented(f"The host {self._address} does not implement {path}.")
+        return errors.Unavailable(f"The call to the host {self._address} failed ({code.name}).")
 
     def _warn_once(self, cause: str) -> None:
         if not self._has_warned:
@@ -254,9 +250,6 @@ class _Peer:
             logger.warning("Cannot call a peer", extra={"peer": self._address, "cause": cause})
 
 
-def _grpc_service(service: str) -> str:
-    return f"tt_persist.v1.{service}"
-
-
-def _path(method: Method[Any, Any]) -> str:
-    return f"/{_grpc_service(method.service)}/{method.name}"
+def _unpack(packed: any_pb2.Any) -> Message:
+    descriptor = descriptor_pool.Default().FindMessageTypeByName(packed.TypeName())
+    return message_factory.GetMessageClass(descriptor).FromString(packed.value)

@@ -43,56 +43,30 @@ class Router:
     async def call(
         self, method: Method[RequestT, ResponseT], target: Target, request: RequestT
     ) -> ResponseT:
-        response: ResponseT
-        search: _Search | None = None
-        address = self._membership.placement.owner(method.service, target)
+        role, membership, send = method.service, self._membership, self._transport.send
+        address = membership.placement.owner(role, target)
+        tried: list[str | None] = []  # One round of attempts asks no host twice.
+        rounds, ends_at = 0, None
         while True:
             try:
                 if address is None:
                     raise NotDelivered("none is running")
-                response = await self._transport.send(
-                    self._source, address, method, target, request
-                )
-            except (WrongOwner, NotDelivered) as error:
-                # The traceback is dropped, because it holds this frame and would form a cycle.
-                miss = error.with_traceback(None)
-            else:
+                response: ResponseT = await send(self._source, address, method, target, request)
                 return response
-            search = search or _Search(method.service)
-            address = await self._next_host(search, target, address, miss)
-
-    async def _next_host(
-        self, search: "_Search", target: Target, missed: str | None, miss: WrongOwner | NotDelivered
-    ) -> str | None:
-        self._membership.refresh_soon()
-        search.tried.append(missed)
-        if (
-            isinstance(miss, WrongOwner)
-            and miss.owner not in search.tried
-            and Host(search.role, miss.owner) in self._membership.placement.hosts
-        ):
-            return miss.owner
-        if not self._waits_for_owner or not await search.pause():
-            raise Unavailable(f"No {search.role} host can serve this request now: {miss}.")
-        return self._membership.placement.owner(search.role, target)
-
-
-class _Search:
-    """One call's rounds of attempts. A round asks no host twice."""
-
-    def __init__(self, role: str) -> None:
-        _REROUTED.labels(role).inc()
-        self.role = role
-        self.tried: list[str | None] = []
-        self._ends_at = asyncio.get_running_loop().time() + seconds_left(MAX_SEARCH_SECONDS)
-        self._rounds = 0
-
-    async def pause(self) -> bool:
-        """Wait for the next round, unless time would run out first."""
-        self._rounds += 1
-        seconds = _BACKOFF.seconds_after(self._rounds)
-        if asyncio.get_running_loop().time() + seconds >= self._ends_at:
-            return False
-        await asyncio.sleep(seconds)
-        self.tried.clear()
-        return True
+            except (WrongOwner, NotDelivered) as error:
+                named, cause = (error.owner if isinstance(error, WrongOwner) else ""), str(error)
+            now = asyncio.get_running_loop().time()
+            if ends_at is None:
+                _REROUTED.labels(role).inc()
+                ends_at = now + seconds_left(MAX_SEARCH_SECONDS)
+            membership.refresh_soon()
+            tried.append(address)
+            if named not in tried and Host(role, named) in membership.placement.hosts:
+                address = named
+                continue
+            rounds += 1
+            seconds = _BACKOFF.seconds_after(rounds)
+            if not self._waits_for_owner or now + seconds >= ends_at:
+                raise Unavailable(f"No {role} host can serve this request now: {cause}.")
+            await asyncio.sleep(seconds)
+            address, tried = membership.placement.owner(role, target), []

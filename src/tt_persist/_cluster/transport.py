@@ -3,10 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from tt_persist._api.errors import (
-    ServiceError,
-    Unimplemented,
-)
+from tt_persist._api.errors import ServiceError, Unimplemented
 from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner
 from tt_persist._cluster.error_mapping import error_for_caller
 

@@ -24,14 +24,9 @@ def split_address(address: str) -> tuple[str, int | None]:
     elif not port.isdecimal() or not 0 < int(port) < 65536:
         raise ValueError(f"{address!r} has no valid port after its colon")
     host = host.strip("[]")
-    if not _is_host(host):
-        raise ValueError(f"{address!r} names no host")
+    if not re.fullmatch(r"[\w.-]+", host):
+        try:
+            ipaddress.ip_address(host)
+        except ValueError:
+            raise ValueError(f"{address!r} names no host") from None
     return host, int(port) if port else None
-
-
-def _is_host(text: str) -> bool:
-    try:
-        ipaddress.ip_address(text)
-    except ValueError:
-        return re.fullmatch(r"[\w.-]+", text) is not None
-    return True

@@ -11,6 +11,10 @@ from typing import Protocol
 
 logger = logging.getLogger(__name__)
 
+# The loop's clock stops while a machine sleeps, and ignores corrections to the wall clock.
+_MAX_WAIT_SECONDS = 10.0
+_MIN_WAIT_SECONDS = 0.001
+
 
 class Alarm(Protocol):
     """A callback that a clock has scheduled."""
@@ -44,7 +48,7 @@ class WorkflowTime:
     """
 
     MAX_LEAD_NS = 48 * 3600 * 10**9
-    """The longest step back that is smoothed over. Without one, an absurd date would stick."""
+    """The maximum step back that is smoothed over. Without one, an absurd date would stick."""
     _SLOWDOWN = 10
     _RECENT_NS = 10 * 10**9
 
@@ -108,11 +112,7 @@ class WorkflowTime:
 
 
 class SystemClock:
-    """The clock of a server that does not skip time."""
-
-    # The loop's clock stops while a machine sleeps, and ignores corrections to the wall clock.
-    _MAX_WAIT_SECONDS = 10.0
-    _MIN_WAIT_SECONDS = 0.001
+    """A clock that follows workflow time, and whose alarms are the event loop's timers."""
 
     def __init__(self, workflow_time: WorkflowTime | None = None) -> None:
         self._time = workflow_time or WorkflowTime()
@@ -123,17 +123,16 @@ class SystemClock:
     def call_at(
         self, when_ns: int, callback: Callable[[], None], *, background: bool = False
     ) -> Alarm:
-        wait_seconds = max((when_ns - self._time.now_ns()) / 1e9, self._MIN_WAIT_SECONDS)
+        seconds = (when_ns - self._time.now_ns()) / 1e9
+        seconds = min(max(seconds, _MIN_WAIT_SECONDS), _MAX_WAIT_SECONDS)
         # Without an empty context, the callback would inherit the deadline of the caller.
-        return asyncio.get_running_loop().call_later(
-            min(wait_seconds, self._MAX_WAIT_SECONDS), callback, context=Context()
-        )
+        return asyncio.get_running_loop().call_later(seconds, callback, context=Context())
 
     def set_busy(self, work: Hashable, busy: bool) -> None:
         pass
 
 
-class SkippingClock:
+class SkippingClock(SystemClock):
     """A clock that runs at normal speed, and skips to the next alarm when unlocked and idle."""
 
     # Later than this, the longest duration would carry a deadline past 64 bits.
@@ -142,7 +141,7 @@ class SkippingClock:
     _SETTLING_ITERATIONS = 20
 
     def __init__(self, workflow_time: WorkflowTime | None = None, *, locked: bool = True) -> None:
-        self._time = workflow_time or WorkflowTime()
+        super().__init__(workflow_time)
         self._locks = int(locked)
         self._busy: set[Hashable] = set()
         self._running_activities: dict[str, int] = {}
@@ -150,12 +149,9 @@ class SkippingClock:
         self._has_runs = False
         self._alarms = _Alarms()
         self._background_alarms = _Alarms()
-        self._next_ring: asyncio.Handle | None = None
+        self._next_ring: Alarm | None = None
         self._next_skip: asyncio.Handle | None = None
         self._awaited_lock: asyncio.Handle | None = None
-
-    def now_ns(self) -> int:
-        return self._time.now_ns()
 
     def call_at(
         self, when_ns: int, callback: Callable[[], None], *, background: bool = False
@@ -204,14 +200,11 @@ class SkippingClock:
             self._awaited_lock = loop.call_later(at_most_seconds, self._stop_awaiting_lock)
             self._plan_skip()
 
-    async def sleep_until(self, when_ns: int) -> None:
-        await self._wait(when_ns, unlocking=False)
-
     async def skip_until(self, when_ns: int) -> None:
         """Unlock, and lock again at this time, before anything is skipped beyond it."""
-        await self._wait(when_ns, unlocking=True)
+        await self.sleep_until(when_ns, unlocking=True)
 
-    async def _wait(self, when_ns: int, *, unlocking: bool) -> None:
+    async def sleep_until(self, when_ns: int, *, unlocking: bool = False) -> None:
         if when_ns > self.MAX_TIME_NS:
             raise ValueError("time cannot be skipped past the year 2160")
         if unlocking:
@@ -265,8 +258,7 @@ class SkippingClock:
         times_ns = (self._alarms.earliest_ns(), self._background_alarms.earliest_ns())
         earliest_ns = min((each for each in times_ns if each is not None), default=None)
         if earliest_ns is not None:
-            wait_seconds = min(max((earliest_ns - self.now_ns()) / 1e9, 0.001), 10.0)
-            self._next_ring = asyncio.get_running_loop().call_later(wait_seconds, self._ring)
+            self._next_ring = super().call_at(earliest_ns, self._ring)
 
     def _ring(self) -> None:
         now_ns = self.now_ns()

@@ -1,15 +1,10 @@
 """The calls about a task queue as a whole, which describe it, configure it or list partitions."""
 
 import asyncio
-from collections.abc import Iterable
+from typing import TypeAlias
 
-from temporalio.api.enums.v1 import (
-    BuildIdTaskReachability,
-    DescribeTaskQueueMode,
-    TaskQueueKind,
-    TaskQueueType,
-)
-from temporalio.api.taskqueue.v1 import PollerInfo, TaskQueuePartitionMetadata, TaskQueueStats
+from temporalio.api.enums.v1 import task_queue_pb2 as enums
+from temporalio.api.taskqueue.v1 import TaskQueuePartitionMetadata, TaskQueueStats
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, Unavailable, Unimplemented
@@ -23,15 +18,16 @@ from tt_persist._roles.matching import backlog
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.forwarding import RootPartition
 from tt_persist._roles.matching.partition import Partition
 from tt_persist._roles.matching.rate_limit import check_rate
-from tt_persist._roles.matching.root import RootPartition
 from tt_persist._roles.matching.subqueues import DEFAULT_PRIORITY
 from tt_persist.errors import StoreError
 from tt_persist.tasks import TaskType
 
-_WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
-_ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
+_QueueType: TypeAlias = enums.TaskQueueType.ValueType
+_WORKFLOW = enums.TASK_QUEUE_TYPE_WORKFLOW
+_ACTIVITY = enums.TASK_QUEUE_TYPE_ACTIVITY
 
 
 class Admin:
@@ -44,12 +40,15 @@ class Admin:
     async def describe(
         self, target: Target, request: api.DescribeTaskQueueRequest
     ) -> api.DescribeTaskQueueResponse:
-        if request.api_mode == DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED:
+        sticky = request.task_queue.kind == enums.TASK_QUEUE_KIND_STICKY
+        if request.api_mode == enums.DESCRIBE_TASK_QUEUE_MODE_ENHANCED:
+            if sticky or root_of(target) != target:
+                raise InvalidArgument(
+                    "Enhanced DescribeTaskQueue is not valid for a sticky queue or a partition."
+                )
             return await self._describe_by_version(target, request)
-        response = await self._describe(
-            target, request.task_queue_type or _WORKFLOW, _is_sticky(request)
-        )
-        if not _is_sticky(request):
+        response = await self._describe(target, request.task_queue_type or _WORKFLOW, sticky)
+        if not sticky:
             response.versioning_info.current_version = "__unversioned__"
         if not request.report_stats:
             response.ClearField("stats")
@@ -102,10 +101,6 @@ class Admin:
     async def _describe_by_version(
         self, target: Target, request: api.DescribeTaskQueueRequest
     ) -> api.DescribeTaskQueueResponse:
-        if _is_sticky(request) or root_of(target) != target:
-            raise InvalidArgument(
-                "Enhanced DescribeTaskQueue is not valid for a sticky queue or a partition."
-            )
         response = api.DescribeTaskQueueResponse()
         build_ids = list(request.versions.build_ids)
         if request.versions.unversioned or request.versions.all_active or not build_ids:
@@ -115,9 +110,9 @@ class Admin:
             version = response.versions_info[build_id]
             if request.report_task_reachability:
                 version.task_reachability = (
-                    BuildIdTaskReachability.BUILD_ID_TASK_REACHABILITY_UNREACHABLE
+                    enums.BUILD_ID_TASK_REACHABILITY_UNREACHABLE
                     if build_id
-                    else BuildIdTaskReachability.BUILD_ID_TASK_REACHABILITY_REACHABLE
+                    else enums.BUILD_ID_TASK_REACHABILITY_REACHABLE
                 )
             for task_type in dict.fromkeys(request.task_queue_types or (_WORKFLOW, _ACTIVITY)):
                 info = version.types_info[task_type]
@@ -131,7 +126,7 @@ class Admin:
         return response
 
     async def _describe(
-        self, target: Target, task_type: TaskQueueType.ValueType, sticky: bool
+        self, target: Target, task_type: _QueueType, sticky: bool
     ) -> api.DescribeTaskQueueResponse:
         """Return the whole description of a partition. A root's includes its children."""
         self._directory.check_owner(target)
@@ -165,10 +160,8 @@ class Admin:
             response.effective_rate_limit.rate_limit_source = limit.source
         _add_stats(response.stats_by_priority_key[DEFAULT_PRIORITY], TaskQueueStats())
         for subqueue in partition.subqueues.by_urgency:
-            stats = TaskQueueStats(
-                approximate_backlog_count=subqueue.waiting_count(),
-                rate_limiting_active=limit.is_active(now),
-            )
+            stats = TaskQueueStats(approximate_backlog_count=subqueue.waiting_count())
+            stats.rate_limiting_active = limit.is_active(now)
             stats.tasks_add_rate, stats.tasks_dispatch_rate = subqueue.rates(now)
             ages_ns = [now_ns - task.queued.scheduled_at_ns for task in partition.heads(subqueue)]
             set_ns(stats.approximate_backlog_age, max([0, *ages_ns]))
@@ -176,28 +169,22 @@ class Admin:
             _add_stats(response.stats, stats)
 
     async def _add_children(
-        self,
-        children: list[Target],
-        task_type: TaskQueueType.ValueType,
-        response: api.DescribeTaskQueueResponse,
+        self, children: list[Target], task_type: _QueueType, response: api.DescribeTaskQueueResponse
     ) -> None:
         request = api.DescribeTaskQueueRequest(task_queue_type=task_type, report_stats=True)
         call = self._deps.matching.call
         pollers = list(response.pollers)
-        for described in await asyncio.gather(
-            *(call(matching.DESCRIBE_TASK_QUEUE, child, request) for child in children)
-        ):
+        calls = [call(matching.DESCRIBE_TASK_QUEUE, child, request) for child in children]
+        for described in await asyncio.gather(*calls):
             pollers.extend(described.pollers)
             _add_stats(response.stats, described.stats)
             for priority, stats in described.stats_by_priority_key.items():
                 _add_stats(response.stats_by_priority_key[priority], stats)
         del response.pollers[:]
-        response.pollers.extend(_latest_by_identity(pollers))
+        # A worker that polls several partitions is listed once, with its latest poll.
+        pollers.sort(key=lambda poller: timestamp_ns(poller.last_access_time))
+        response.pollers.extend({poller.identity: poller for poller in pollers}.values())
         response.task_queue_status.backlog_count_hint = response.stats.approximate_backlog_count
-
-
-def _is_sticky(request: api.DescribeTaskQueueRequest) -> bool:
-    return request.task_queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY
 
 
 def _report_status(partition: DurablePartition, response: api.DescribeTaskQueueResponse) -> None:
@@ -218,20 +205,13 @@ def _add_stats(total: TaskQueueStats, part: TaskQueueStats) -> None:
     set_ns(total.approximate_backlog_age, max(map(duration_ns, ages)))
 
 
-def _latest_by_identity(pollers: Iterable[PollerInfo]) -> Iterable[PollerInfo]:
-    oldest_first = sorted(pollers, key=lambda poller: timestamp_ns(poller.last_access_time))
-    return {poller.identity: poller for poller in oldest_first}.values()
-
-
 def _check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: int) -> None:
-    if (
-        request.update_fairness_key_rate_limit_default.HasField("rate_limit")
-        or request.set_fairness_weight_overrides
-    ):
+    has_key_limit = request.update_fairness_key_rate_limit_default.HasField("rate_limit")
+    if has_key_limit or request.set_fairness_weight_overrides:
         raise Unimplemented("Task queue fairness (key rate limits and weights) is not supported.")
     if newer_fields(request).update_queue_concurrency_limit.HasField("concurrency_limit"):
         raise Unimplemented("Task queue concurrency limits are not supported.")
-    if request.task_queue_type == TaskQueueType.TASK_QUEUE_TYPE_NEXUS:
+    if request.task_queue_type == enums.TASK_QUEUE_TYPE_NEXUS:
         raise Unimplemented("Nexus task queues are not supported.")
     if request.task_queue_type not in (_WORKFLOW, _ACTIVITY):
         raise InvalidArgument("The task queue type must be workflow or activity.")

@@ -1,6 +1,7 @@
 """A partition's lease and stored tasks: written in batches, read in pages, removed in ranges."""
 
 import asyncio
+import copy
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Callable
@@ -58,9 +59,7 @@ class Backlog:
         self._gauge = metrics.BY_TYPE[taken.lease.key.task_type].backlog
         self._reported_count = self._reported_read_ahead = 0
         self._acknowledge_timer: asyncio.TimerHandle | None = None
-        self._acknowledge_due = False
-        self._running = False
-        self._closed = False
+        self._acknowledge_due = self._running = self._closed = False
         self._adopt(taken)
 
     def append(self, task: Task) -> None:
@@ -84,20 +83,19 @@ class Backlog:
 
     async def read_ahead(self) -> None:
         """Return once the head of each subqueue is in memory."""
-        if any(
-            subqueue.has_unread and not subqueue.buffer for subqueue in self._subqueues.by_urgency
-        ):
+        if any(each.has_unread and not each.buffer for each in self._subqueues.by_urgency):
             async with self._leased():
                 await self._read()
 
     async def confirm_lease(self) -> None:
-        async with self._leased():
-            await self._deps.tasks.confirm_lease(self.lease)
+        # A lost lease unloads the partition, and after any other failure a later check will do.
+        with suppress(StoreError):
+            async with self._leased():
+                await self._deps.tasks.confirm_lease(self.lease)
 
     async def change_settings(self, change: Callable[[QueueSettings], None]) -> None:
         async with self._leased():
-            changed = QueueSettings()
-            changed.CopyFrom(self.settings)
+            changed = copy.deepcopy(self.settings)
             change(changed)
             await self._deps.tasks.save_settings(self.lease, changed.SerializeToString())
             self.settings = changed
@@ -119,9 +117,8 @@ class Backlog:
         for priority, count in taken.backlog.items():
             subqueue = self._subqueues[priority]
             subqueue.has_unread = count > 0
-            subqueue.unread_count = max(
-                0, count - len(subqueue.unfinished) - subqueue.finished_count
-            )
+            read_count = len(subqueue.unfinished) + subqueue.finished_count
+            subqueue.unread_count = max(0, count - read_count)
 
     async def _retake(self) -> None:
         if self._closed:
@@ -171,17 +168,13 @@ class Backlog:
                         await self._read()
                         if self._acknowledge_due:
                             await self._acknowledge()
-                            # Another may have fallen due while this one was under way.
-                            self._acknowledge_due = self._has_removable()
                     failures = 0
                 except OwnershipLost:
                     return
                 except Exception as error:
-                    logger.warning(
-                        "The task store failed",
-                        extra={"task_queue": self.lease.key.name, "error": str(error)},
-                        exc_info=not isinstance(error, StoreError),
-                    )
+                    extra = {"task_queue": self.lease.key.name, "error": str(error)}
+                    is_bug = not isinstance(error, StoreError)
+                    logger.warning("The task store failed", extra=extra, exc_info=is_bug)
                     self._refuse_unwritten(Outcome.FAILED)
                     self._on_change()
                     failures += 1
@@ -231,9 +224,8 @@ class Backlog:
             limit = self._page_tasks(subqueue)
             rows = await self._deps.tasks.read(key, subqueue.priority, subqueue.read_level, limit)
             subqueue.has_unread = len(rows) == limit
-            subqueue.unread_count = (
-                max(0, subqueue.unread_count - len(rows)) if subqueue.has_unread else 0
-            )
+            left = subqueue.unread_count - len(rows)
+            subqueue.unread_count = max(0, left) if subqueue.has_unread else 0
             for row in rows:
                 try:
                     task = Task(QueuedTask.FromString(row.data), subqueue)
@@ -252,18 +244,14 @@ class Backlog:
         self.wake()
 
     async def _acknowledge(self) -> None:
-        for subqueue in self._subqueues.by_urgency:
+        for subqueue in filter(_has_removable, self._subqueues.by_urgency):
             level, count = subqueue.finished_level(), subqueue.finished_count
-            if count and level > subqueue.acknowledged_level:
-                await self._deps.tasks.acknowledge(self.lease, subqueue.priority, level)
-                subqueue.acknowledged_level = level
-                subqueue.finished_count -= count
-
-    def _has_removable(self) -> bool:
-        return self._acknowledge_timer is None and any(
-            subqueue.finished_count and subqueue.finished_level() > subqueue.acknowledged_level
-            for subqueue in self._subqueues.by_urgency
-        )
+            await self._deps.tasks.acknowledge(self.lease, subqueue.priority, level)
+            subqueue.acknowledged_level = level
+            subqueue.finished_count -= count
+        # Another acknowledgement may have fallen due while this one was under way.
+        has_more = any(map(_has_removable, self._subqueues.by_urgency))
+        self._acknowledge_due = has_more and self._acknowledge_timer is None
 
     async def _acknowledge_last(self) -> None:
         # If this fails, the next owner offers the tasks again and History finds them stale.
@@ -276,20 +264,13 @@ class Backlog:
             _settle(self._unwritten.popleft(), outcome)
 
     def _report(self) -> None:
-        count = (
-            0
-            if self._closed
-            else sum(subqueue.stored_count() for subqueue in self._subqueues.by_urgency)
-        )
+        """Bring this backlog's share of the gauge, and of the host's read-ahead, up to date."""
+        subqueues = [] if self._closed else self._subqueues.by_urgency
+        count = sum(subqueue.stored_count() for subqueue in subqueues)
+        read_ahead = sum(len(subqueue.unfinished) for subqueue in subqueues)
         self._gauge.inc(count - self._reported_count)
-        self._reported_count = count
-        held = (
-            0
-            if self._closed
-            else sum(len(subqueue.unfinished) for subqueue in self._subqueues.by_urgency)
-        )
-        self._deps.read_ahead_tasks += held - self._reported_read_ahead
-        self._reported_read_ahead = held
+        self._deps.read_ahead_tasks += read_ahead - self._reported_read_ahead
+        self._reported_count, self._reported_read_ahead = count, read_ahead
 
     def _page_tasks(self, subqueue: Subqueue) -> int:
         if self._deps.read_ahead_tasks < READ_AHEAD_TASKS:
@@ -299,6 +280,10 @@ class Backlog:
 
     def _wants_page(self, subqueue: Subqueue) -> bool:
         return subqueue.has_unread and len(subqueue.buffer) <= self._page_tasks(subqueue) // 2
+
+
+def _has_removable(subqueue: Subqueue) -> bool:
+    return subqueue.finished_count > 0 and subqueue.finished_level() > subqueue.acknowledged_level
 
 
 def _settle(task: Task, outcome: Outcome) -> None:

@@ -3,18 +3,16 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 
 from tt_persist._api.errors import Unavailable, overloaded, refused_by_store
 from tt_persist._cluster.calls import Target, WrongOwner
 from tt_persist._cluster.matching_pb2 import QueueSettings
 from tt_persist._cluster.partitions import root_of
 from tt_persist._roles.matching import metrics
-from tt_persist._roles.matching.child import ChildPartition
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.partition import Partition, StickyQueue
-from tt_persist._roles.matching.root import RootPartition
 from tt_persist._runtime.clock import Alarm
 from tt_persist.errors import InvalidRequest, StoreError
 from tt_persist.tasks import TaskQueueKey, TaskType
@@ -147,7 +145,7 @@ class Directory:
             self.unload(partition)
 
     async def _sweep(self) -> None:
-        """Unload idle queues and check on the rest."""
+        """Unload idle queues, confirm the leases of polled ones, and wake the roots' children."""
         now = asyncio.get_running_loop().time()
         partitions = self._all()
         unsettled = now < self._unsettled_until
@@ -160,21 +158,15 @@ class Directory:
             elif isinstance(partition, DurablePartition):
                 # Pollers never write, so nothing else would tell them that another host has
                 # taken the queue and stored tasks in it.
-                confirm = partition.pollers.seen_at >= partition.confirmed_at or (
-                    unsettled and bool(partition.pollers.present)
-                )
+                was_polled = partition.pollers.seen_at >= partition.confirmed_at
+                confirm = was_polled or (unsettled and bool(partition.pollers.present))
                 if confirm:
                     partition.confirmed_at = now
-                    checks.append(self.confirm_lease(partition))
+                    checks.append(partition.backlog.confirm_lease())
                 if isinstance(partition, RootPartition) and partition.needs_children(now):
                     checks.append(partition.wake_children(confirm_lease=confirm))
         await asyncio.gather(*checks)
         self._deps.gate.count(sum(partition.closed for partition in partitions))
-
-    async def confirm_lease(self, partition: DurablePartition) -> None:
-        # A lost lease unloads the partition, and after any other failure a later check will do.
-        with suppress(StoreError):
-            await partition.backlog.confirm_lease()
 
     def _all(self) -> list[Partition]:
         return [*self.normal.values(), *self.sticky.values()]
@@ -191,8 +183,8 @@ class Directory:
             taken = await deps.tasks.take_queue(TaskQueueKey(*target, task_type), deps.address)
             metrics.LEASES_TAKEN.inc()
             settings = QueueSettings.FromString(taken.settings)
-            if is_root and self._deps.partitions > max(settings.partitions, 1):
-                settings.partitions = self._deps.partitions
+            if is_root and deps.partitions > max(settings.partitions, 1):
+                settings.partitions = deps.partitions
                 taken = taken._replace(settings=settings.SerializeToString())
                 await deps.tasks.save_settings(taken.lease, taken.settings)
         except StoreError as error:

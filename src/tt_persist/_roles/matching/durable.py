@@ -13,9 +13,9 @@ from tt_persist._roles.matching.partition import Partition, Unloaded
 from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Task
 from tt_persist.tasks import TakenQueue
 
-# Busy pollers are likely to be back before a write would pay. But a held task keeps its
-# transfer task running in History, so it is not held for long, and a host holds fewer over all its
-# queues than History runs at once for one workflow.
+# A busy poller is likely to return before a write could finish, so a task is held in memory first.
+# That keeps its transfer task running in History. So it is not held for long, and a host holds
+# fewer over all its queues than History runs at once for one workflow.
 HOLD_SECONDS = 1.0
 HELD_TASKS = 128
 SHORT_BACKLOG_TASKS = 200

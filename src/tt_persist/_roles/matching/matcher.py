@@ -7,6 +7,7 @@ match spawns nothing. A start that is cut short is made again under the same req
 import asyncio
 import logging
 import math
+from collections import deque
 from typing import Any
 
 from tt_persist._api.errors import DataLoss, NotFound, ServiceError
@@ -16,9 +17,8 @@ from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.pollers import Poller, Pollers
-from tt_persist._roles.matching.queries import QueryTask, QueryTasks
 from tt_persist._roles.matching.rate_limit import RateLimit
-from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Subqueues, Task
+from tt_persist._roles.matching.subqueues import Outcome, QueryTask, Subqueue, Subqueues, Task
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.tasks import TaskType
@@ -50,7 +50,8 @@ class Matcher:
         self.task_type = task_type
         self.subqueues = Subqueues()
         self.pollers = Pollers()
-        self.queries = QueryTasks()
+        self.unanswered_queries: dict[str, QueryTask] = {}
+        self._unsent_queries: deque[QueryTask] = deque()
         self.rate_limit = RateLimit()
         self.closed = False
         self._deps = deps
@@ -68,7 +69,9 @@ class Matcher:
             self._pump_timer.cancel()
         while self.pollers.any_waiting():
             self.pollers.claim().give(None)
-        self.queries.abandon()
+        for query in self.unanswered_queries.values():
+            query.answer.set_result(None)
+        self.unanswered_queries.clear()
         for subqueue in self.subqueues.by_urgency:
             for tasks in (subqueue.requeued, subqueue.buffer, subqueue.held, subqueue.offers):
                 while tasks:
@@ -76,19 +79,14 @@ class Matcher:
 
     def _claim_poller(self, subqueue: Subqueue) -> Poller | None:
         """Claim a waiting poller for a new task, if the task may have one at once."""
-        if (
-            self.pollers.any_waiting()
-            and self.subqueues.is_first(subqueue)
-            and self._may_dispatch()
-        ):
-            return self.pollers.claim()
-        return None
+        is_next = self.pollers.any_waiting() and self.subqueues.is_first(subqueue)
+        return self.pollers.claim() if is_next and self._may_dispatch() else None
 
     async def _serve(self, poller: Poller) -> Any:
         """Return the response for a poll that has just come, or None when its time is up."""
         while not self.closed:
-            if self.queries.unsent:
-                return self.queries.unsent.popleft().task
+            if self._unsent_queries:
+                return self._unsent_queries.popleft().task
             if (task := self._next_task()) is None:
                 return await self._wait(poller)
             if (response := await self._match(task, poller, is_claimed=False)) is not None:
@@ -101,7 +99,7 @@ class Matcher:
     async def _wait(self, poller: Poller) -> Any:
         future = poller.future = self._loop.create_future()
         timer = self._loop.call_at(poller.expires_at, poller.give, None)
-        self.pollers.wait(poller)
+        self.pollers.waiting[poller] = None
         self._on_waiting_poller()
         try:
             return await future
@@ -118,8 +116,8 @@ class Matcher:
     def _pump(self) -> None:
         """Pair the waiting pollers with whatever queries and tasks are ready."""
         while not self.closed and self.pollers.any_waiting():
-            if self.queries.unsent:
-                query = self.queries.unsent.popleft()
+            if self._unsent_queries:
+                query = self._unsent_queries.popleft()
                 self.pollers.claim().give(query.task, query)
             elif (task := self._next_task()) is not None:
                 self._deps.jobs.start(self._match(task, self.pollers.claim()))
@@ -150,9 +148,8 @@ class Matcher:
         now = self._loop.time()
         wait_seconds = max(0.0, self._paused_until - now) or self._take_token(now)
         if wait_seconds and self._pump_timer is None and wait_seconds != math.inf:
-            self._pump_timer = self._loop.call_later(
-                max(wait_seconds, _MIN_WAIT_SECONDS), self._pump_now
-            )
+            seconds = max(wait_seconds, _MIN_WAIT_SECONDS)
+            self._pump_timer = self._loop.call_later(seconds, self._pump_now)
         return not wait_seconds
 
     def _take_token(self, now: float) -> float:
@@ -223,28 +220,25 @@ class Matcher:
         self._failures_in_a_row = 0
         if not task.was_started:
             task.started_at = now
-            self._count_match(task)
+            task.subqueue.dispatched += not task.offered
+            source = "forwarded" if task.offered else "backlog" if task.task_id else "sync"
+            self._metrics.matches[source].inc()
         return response
-
-    def _count_match(self, task: Task) -> None:
-        if task.offered:
-            self._metrics.forwarded_matches.inc()
-            return
-        task.subqueue.dispatched += 1
-        (self._metrics.backlog_matches if task.task_id else self._metrics.sync_matches).inc()
 
     def _resume(self, poller: Poller) -> None:
         """Let a claimed poller go on waiting."""
         if self.closed or self._loop.time() >= poller.expires_at:
             poller.give(None)
         elif poller.future is not None and not poller.future.done():
-            self.pollers.wait(poller, first=True)
+            self.pollers.waiting[poller] = None
+            self.pollers.waiting.move_to_end(poller, last=False)
             self._pump()
 
     def _hand_on(self, work: Task | QueryTask | None, response: Any) -> None:
         """Keep a task or a query for the next poller, because its own poller has gone."""
         if isinstance(work, QueryTask):
-            self.queries.send_again(work)
+            if work.id in self.unanswered_queries:
+                self._unsent_queries.appendleft(work)
             self._pump()
         elif work is not None:
             started = Task(work.queued, work.subqueue)
@@ -282,16 +276,10 @@ class Matcher:
             self._paused_until = self._loop.time() + _PAUSE_SECONDS
         self._metrics.start_failures.inc()
         expected = isinstance(error, ServiceError)
-        logger.log(
-            logging.DEBUG if expected and task.failures < START_ATTEMPTS else logging.WARNING,
-            "A task could not be started",
-            extra={
-                "task_queue": self.target.name,
-                "workflow_id": task.queued.workflow_id,
-                "error": str(error),
-            },
-            exc_info=None if expected else error,
-        )
+        level = logging.DEBUG if expected and task.failures < START_ATTEMPTS else logging.WARNING
+        workflow_id, bug = task.queued.workflow_id, None if expected else error
+        extra = {"task_queue": self.target.name, "workflow_id": workflow_id, "error": str(error)}
+        logger.log(level, "A task could not be started", extra=extra, exc_info=bug)
 
     def _retry(self, task: Task) -> None:
         """Set aside a task whose start failed, so that those behind it can go."""

@@ -40,9 +40,8 @@ class TypeMetrics:
     def __init__(self, task_type: TaskType) -> None:
         label = task_type.name.lower()
         self.backlog = _BACKLOG.labels(label)
-        self.sync_matches = _MATCHES.labels(label, "sync")
-        self.backlog_matches = _MATCHES.labels(label, "backlog")
-        self.forwarded_matches = _MATCHES.labels(label, "forwarded")
+        sources = ("sync", "backlog", "forwarded")
+        self.matches = {source: _MATCHES.labels(label, source) for source in sources}
         self.start_failures = _START_FAILURES.labels(label)
 
 

@@ -1,24 +1,21 @@
 """What callers can ask of any loaded partition, and the sticky queue, which needs no more."""
 
 import asyncio
+import copy
 from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import (
-    DeadlineExceeded,
-    FailedPrecondition,
-    concurrency_limit,
-    overloaded,
-)
+from tt_persist._api import errors
+from tt_persist._api.tokens import encode_token
+from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.matcher import Matcher
-from tt_persist._roles.matching.pollers import Poller, max_wait_seconds
-from tt_persist._roles.matching.queries import QueryTask
-from tt_persist._roles.matching.subqueues import Subqueue, Task
-from tt_persist._runtime.deadlines import seconds_left
+from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, Poller
+from tt_persist._roles.matching.subqueues import QueryTask, Subqueue, Task
+from tt_persist._runtime.deadlines import long_poll_seconds, seconds_left
 from tt_persist.tasks import TaskType
 
 STICKY_WORKER_GONE_SECONDS = 10.0
@@ -29,6 +26,7 @@ _LAST_CHANCE_SECONDS = 1.0
 _IDLE_POLLER_SECONDS = 1.0
 _LATE_TASK_NS = 200_000_000
 _SCALE_UP_EVERY_SECONDS = 0.1
+_NO_WORKER = "no poller seen for task queue recently, worker may be down"
 
 
 class Unloaded(Exception):
@@ -45,11 +43,8 @@ class Partition(Matcher):
 
     async def poll(self, poller: Poller) -> Any:
         """Return a poll response, or None if there was nothing to do."""
-        limit = self._deps.limits.pollers_per_queue
-        if len(self.pollers.present) >= limit:
-            raise concurrency_limit(
-                f"Task queue {self.target.name!r} already has {limit} polls waiting."
-            )
+        if len(self.pollers.present) >= self._deps.limits.pollers_per_queue:
+            raise self._too_many(f"{self._deps.limits.pollers_per_queue} polls")
         now = self._loop.time()
         self.pollers.enter(poller, now)
         limited = poller.rate is not None or self.rate_limit.per_second is not None
@@ -69,46 +64,54 @@ class Partition(Matcher):
     async def query(
         self, task: api.PollWorkflowTaskQueueResponse
     ) -> api.RespondQueryTaskCompletedRequest:
-        if len(self.queries.unanswered) >= QUERIES_PER_QUEUE:
-            raise concurrency_limit(
-                f"Task queue {self.target.name!r} already has {QUERIES_PER_QUEUE} queries waiting."
-            )
-        size_bytes = task.ByteSize()
-        if not self._deps.query_budget.try_take(size_bytes):
-            raise overloaded("The queries that wait for workers have filled their memory.")
+        if len(self.unanswered_queries) >= QUERIES_PER_QUEUE:
+            raise self._too_many(f"{QUERIES_PER_QUEUE} queries")
+        if not self._deps.query_budget.try_take(size_bytes := task.ByteSize()):
+            raise errors.overloaded("The queries that wait for workers have filled their memory.")
         self.used_at = self._loop.time()
-        query = QueryTask(task, self.target, self._deps.new_id())
-        self.queries.add(query)
+        query = QueryTask(self._deps.new_id(), copy.deepcopy(task), self._loop.create_future())
+        namespace_id, name = self.target
+        token = QueryTaskToken(namespace_id=namespace_id, task_queue=name, query_id=query.id)
+        query.task.task_token = encode_token(token)
+        self.unanswered_queries[query.id] = query
+        self._unsent_queries.append(query)
         try:
             self._pump()
-            await asyncio.wait([query.answer], timeout=max_wait_seconds())
+            await asyncio.wait([query.answer], timeout=long_poll_seconds(MAX_POLL_SECONDS))
             if not query.answer.done():
-                if query in self.queries.unsent:
-                    self._fail_if_no_worker()
+                is_polled = self.pollers.seen_within(QUERY_WORKER_GONE_SECONDS, self._loop.time())
+                # The caller of a sticky queue tries the normal one next.
+                if query in self._unsent_queries and not (is_polled or self._sticky_queue):
+                    raise errors.FailedPrecondition(_NO_WORKER)
                 await asyncio.wait([query.answer], timeout=seconds_left(_LAST_CHANCE_SECONDS))
         finally:
-            self.queries.remove(query)
+            self.unanswered_queries.pop(query.id, None)
+            if query in self._unsent_queries:
+                self._unsent_queries.remove(query)
             self._deps.query_budget.give_back(size_bytes)
         if not query.answer.done():
-            raise DeadlineExceeded("No worker answered the query in time.")
+            raise errors.DeadlineExceeded("No worker answered the query in time.")
         if (answer := query.answer.result()) is None:
             raise Unloaded
         return answer
+
+    def answer_query(self, query_id: str, answer: api.RespondQueryTaskCompletedRequest) -> bool:
+        """Pass a worker's answer on, and say whether the query was waiting here."""
+        if query := self.unanswered_queries.pop(query_id, None):
+            query.answer.set_result(answer)
+        return query is not None
 
     def heads(self, subqueue: Subqueue) -> list[Task]:
         """Return some tasks, among which is the subqueue's oldest."""
         return [tasks[0] for tasks in (subqueue.requeued, subqueue.buffer, subqueue.held) if tasks]
 
     def is_idle(self, seconds: float, now: float) -> bool:
-        return not (
-            now - self.used_at < seconds
-            or self.pollers.seen_within(seconds, now)
-            or self.queries.unanswered
-        )
+        was_used = now - self.used_at < seconds or self.pollers.seen_within(seconds, now)
+        return not (was_used or self.unanswered_queries)
 
-    def _fail_if_no_worker(self) -> None:
-        if not self.pollers.seen_within(QUERY_WORKER_GONE_SECONDS, self._loop.time()):
-            raise FailedPrecondition("no poller seen for task queue recently, worker may be down")
+    def _too_many(self, what: str) -> errors.ServiceError:
+        name = self.target.name
+        return errors.concurrency_limit(f"Task queue {name!r} already has {what} waiting.")
 
     def _advise_scaling(self, response: Any, poller: Poller, task: Task, now: float) -> None:
         """Tell a worker that scales its pollers whether it has too many or too few."""
@@ -141,16 +144,13 @@ class StickyQueue(Partition):
         """Start the task or keep it in memory. Return False if it is declined."""
         subqueue = self.subqueues[request.task.priority]
         task = Task(request.task, subqueue)
-        if (poller := self._claim_poller(subqueue)) is not None:
-            subqueue.added += 1
-            await self._match(task, poller, is_new=True)
-            return True
-        if not self.has_worker() or len(subqueue.held) >= STICKY_TASKS:
+        poller = self._claim_poller(subqueue)
+        if poller is None and (not self.has_worker() or len(subqueue.held) >= STICKY_TASKS):
             return False
         subqueue.added += 1
-        subqueue.held.append(task)
-        self._pump()
+        if poller is None:
+            subqueue.held.append(task)
+            self._pump()
+        else:
+            await self._match(task, poller, is_new=True)
         return True
-
-    def _fail_if_no_worker(self) -> None:
-        """Raise nothing, because the caller tries the normal queue next."""

@@ -2,29 +2,22 @@
 
 import asyncio
 import math
-from collections import deque
+from collections import OrderedDict
 from typing import Any
 
 from temporalio.api.taskqueue.v1 import PollerInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import SECOND_NS, set_ns
-from tt_persist._runtime.deadlines import seconds_left
+from tt_persist._runtime.deadlines import long_poll_seconds
 
 PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
 
-LONG_POLL_SECONDS = 60.0
-_MARGIN_SECONDS = 1.0
+MAX_POLL_SECONDS = 60.0
 _REMEMBERED_WORKERS = 1000
 _REMEMBERED_SECONDS = 300.0
 _UNLIMITED_RATE = 100_000.0
 """The rate that Temporal reports for a poller that names none."""
-
-
-def max_wait_seconds() -> float:
-    """Return how long a poll or a query may wait and still be answered before its deadline."""
-    left = seconds_left(LONG_POLL_SECONDS + _MARGIN_SECONDS)
-    return left - min(_MARGIN_SECONDS, left / 4)
 
 
 class Poller:
@@ -34,13 +27,12 @@ class Poller:
     """The future on which the poll waits. Its result is a response, or None to end the poll."""
     work: Any = None
     """The task or query behind that response."""
-    is_waiting = False
 
     def __init__(self, request: PollRequest, rate: float | None, now: float) -> None:
         self.request = request
         self.rate = rate
         self.began_at = now
-        self.expires_at = now + max_wait_seconds()
+        self.expires_at = now + long_poll_seconds(MAX_POLL_SECONDS)
 
     def give(self, response: Any, work: Any = None) -> bool:
         """End the poll with this response, or return False if it has already ended."""
@@ -56,7 +48,7 @@ class Pollers:
 
     def __init__(self) -> None:
         self.present: dict[Poller, None] = {}
-        self.waiting: deque[Poller] = deque()
+        self.waiting: OrderedDict[Poller, None] = OrderedDict()
         """The polls for which no task is being started, oldest first."""
         self.seen_at = -math.inf
         self._workers: dict[str, tuple[float, PollRequest, float | None]] = {}
@@ -72,30 +64,19 @@ class Pollers:
     def leave(self, poller: Poller, now: float) -> None:
         del self.present[poller]
         self.seen_at = now
-        if poller.is_waiting:
-            poller.is_waiting = False
-            self.waiting.remove(poller)
-
-    def wait(self, poller: Poller, *, first: bool = False) -> None:
-        poller.is_waiting = True
-        if first:
-            self.waiting.appendleft(poller)
-        else:
-            self.waiting.append(poller)
+        self.waiting.pop(poller, None)
 
     def any_waiting(self) -> bool:
         """Say whether a poll is waiting. Ended ones are dropped, so that `claim` may follow."""
         while self.waiting:
-            future = self.waiting[0].future
+            future = next(iter(self.waiting)).future
             if future is not None and not future.done():
                 return True
             self.claim()
         return False
 
     def claim(self) -> Poller:
-        poller = self.waiting.popleft()
-        poller.is_waiting = False
-        return poller
+        return self.waiting.popitem(last=False)[0]
 
     def seen_within(self, seconds: float, now: float) -> bool:
         return bool(self.present) or now - self.seen_at < seconds
@@ -106,7 +87,7 @@ class Pollers:
         for poller in self.present:
             if worker_instance_key and poller.request.worker_instance_key == worker_instance_key:
                 poller.expires_at = -math.inf
-                if poller.is_waiting:
+                if poller in self.waiting:
                     poller.give(None)
 
     def describe(self, now: float, now_ns: int) -> list[PollerInfo]:

@@ -9,7 +9,7 @@ from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueRespon
 from tt_persist._cluster.partitions import partition_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import IDLE_SECONDS, Directory
-from tt_persist.tasks import TaskQueueKey, TaskType
+from tt_persist.tasks import TaskQueueKey
 
 
 async def prune(
@@ -23,44 +23,27 @@ async def prune(
         response.declined = is_polled and loaded.rate_limit.per_second != 0
         if response.declined or not request.unwanted:
             return response
-    # Only a queue that was not loaded is known to have been out of use.
-    work = functools.partial(_remove, deps, key, request, response, may_delete=loaded is None)
-    response.declined = not await directory.while_unloaded(target, key.task_type, work)
-    return response
 
-
-async def _remove(
-    deps: MatchingDependencies,
-    key: TaskQueueKey,
-    request: PruneQueueRequest,
-    response: PruneQueueResponse,
-    *,
-    may_delete: bool,
-) -> None:
-    lease, stored_settings, _ = await deps.tasks.take_queue(key, deps.address)
-    await asyncio.gather(
-        *(
-            deps.tasks.acknowledge(
-                lease, each.priority, each.through_task_id, after_task_id=each.after_task_id
-            )
+    async def remove() -> None:
+        lease, stored_settings, _ = await deps.tasks.take_queue(key, deps.address)
+        acknowledge = functools.partial(deps.tasks.acknowledge, lease)
+        removals = [
+            acknowledge(each.priority, each.through_task_id, after_task_id=each.after_task_id)
             for each in request.unwanted
-        )
-    )
-    settings = QueueSettings.FromString(stored_settings)
-    if not may_delete or settings.config.ByteSize():
-        return
-    # A root is the only record of how many partitions may hold a backlog.
-    for number in range(max(settings.partitions, 1)):
-        partition = partition_of(Target(key.namespace_id, key.name), number)
-        if await _has_backlog(deps, partition, key.task_type):
+        ]
+        await asyncio.gather(*removals)
+        settings = QueueSettings.FromString(stored_settings)
+        # Only a queue that was not loaded is known to have been out of use.
+        if loaded is not None or settings.config.ByteSize():
             return
-    await deps.tasks.delete_queue(lease)
-    response.deleted = True
+        # A root is the only record of how many partitions may hold a backlog.
+        for number in range(max(settings.partitions, 1)):
+            partition = TaskQueueKey(*partition_of(target, number), key.task_type)
+            for priority in PRIORITIES:
+                if await deps.tasks.read(partition, priority, 0, 1):
+                    return
+        await deps.tasks.delete_queue(lease)
+        response.deleted = True
 
-
-async def _has_backlog(deps: MatchingDependencies, partition: Target, task_type: TaskType) -> bool:
-    key = TaskQueueKey(*partition, task_type)
-    for priority in PRIORITIES:
-        if await deps.tasks.read(key, priority, 0, 1):
-            return True
-    return False
+    response.declined = not await directory.while_unloaded(target, key.task_type, remove)
+    return response

@@ -12,19 +12,18 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import InvalidArgument, Unavailable, not_found
 from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import QueryTaskToken
-from tt_persist._cluster import matching, matching_pb2
+from tt_persist._cluster import matching
+from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Handlers, Target
-from tt_persist._cluster.matching_pb2 import AddTaskRequest, AddTaskResponse, DispatchQueryResponse
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching.admin import Admin
-from tt_persist._roles.matching.child import ChildPartition
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
+from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
-from tt_persist._roles.matching.pollers import LONG_POLL_SECONDS, Poller, PollRequest
+from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, Poller, PollRequest
 from tt_persist._roles.matching.pruning import prune
 from tt_persist._roles.matching.rate_limit import check_rate
-from tt_persist._roles.matching.root import RootPartition
 from tt_persist.tasks import TaskQueueKey, TaskType
 
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
@@ -65,17 +64,17 @@ class MatchingService:
         self._directory.stop()
         await self._deps.jobs.stop(_STOP_GRACE_SECONDS)
 
-    async def _add_task(self, target: Target, request: AddTaskRequest) -> AddTaskResponse:
+    async def _add_task(self, target: Target, request: pb.AddTaskRequest) -> pb.AddTaskResponse:
         if request.sticky:
             queue = self._sticky_queue(target)
-            return AddTaskResponse(declined=queue is None or not await queue.add(request))
+            return pb.AddTaskResponse(declined=queue is None or not await queue.add(request))
         directory, key = self._directory, (target, request.task_type)
         for _ in range(_LOADS_PER_CALL):
             partition = directory.normal.get(key)
             if partition is None or key in directory.arrivals:
                 partition = await directory.load_in_order(target, _task_type(request.task_type))
             try:
-                return AddTaskResponse(declined=not await partition.add(request))
+                return pb.AddTaskResponse(declined=not await partition.add(request))
             except Unloaded:
                 continue
         raise _contested(target)
@@ -83,8 +82,7 @@ class MatchingService:
     async def _poll_workflow_task(
         self, target: Target, request: api.PollWorkflowTaskQueueRequest
     ) -> api.PollWorkflowTaskQueueResponse:
-        sticky = request.task_queue.kind == _STICKY
-        response = await self._poll(target, TaskType.WORKFLOW, sticky, request, None)
+        response = await self._poll(target, TaskType.WORKFLOW, request, None)
         return api.PollWorkflowTaskQueueResponse() if response is None else response
 
     async def _poll_activity_task(
@@ -94,43 +92,35 @@ class MatchingService:
         if request.task_queue_metadata.HasField("max_tasks_per_second"):
             rate = request.task_queue_metadata.max_tasks_per_second.value
             check_rate(rate, "max_tasks_per_second")
-        response = await self._poll(target, TaskType.ACTIVITY, False, request, rate)
+        response = await self._poll(target, TaskType.ACTIVITY, request, rate)
         return api.PollActivityTaskQueueResponse() if response is None else response
 
     async def _poll(
-        self,
-        target: Target,
-        task_type: TaskType,
-        sticky: bool,
-        request: PollRequest,
-        rate: float | None,
+        self, target: Target, task_type: TaskType, request: PollRequest, rate: float | None
     ) -> Any:
-        loop, directory = asyncio.get_running_loop(), self._directory
+        loop, directory, key = asyncio.get_running_loop(), self._directory, (target, task_type)
+        sticky = task_type is TaskType.WORKFLOW and request.task_queue.kind == _STICKY
         poller = Poller(request, rate, loop.time())
         partition: Partition | None
         while True:
             if sticky:
                 partition = directory.sticky.get(target)
             else:
-                partition = directory.normal.get((target, task_type)) or await directory.load(
-                    target, task_type
-                )
-            if self._shut_down_until and loop.time() < self._shut_down_until.get(
-                (target, task_type, request.worker_instance_key), 0.0
-            ):
+                partition = directory.normal.get(key) or await directory.load(target, task_type)
+            until = self._shut_down_until
+            if until and loop.time() < until.get((*key, request.worker_instance_key), 0.0):
                 return None
             try:
                 return await (partition or directory.load_sticky(target)).poll(poller)
             except Unloaded:
                 stays_here = directory.owner_of(target) == self._deps.address
-                if loop.time() >= poller.expires_at or (
-                    stays_here and (sticky or directory.stopped)
-                ):
+                is_dismissed = stays_here and (sticky or directory.stopped)
+                if is_dismissed or loop.time() >= poller.expires_at:
                     return None
 
     async def _dispatch_query(
-        self, target: Target, request: matching_pb2.DispatchQueryRequest
-    ) -> DispatchQueryResponse:
+        self, target: Target, request: pb.DispatchQueryRequest
+    ) -> pb.DispatchQueryResponse:
         for _ in range(_LOADS_PER_CALL):
             partition: Partition
             if not request.sticky:
@@ -138,10 +128,9 @@ class MatchingService:
             elif (queue := self._sticky_queue(target)) and queue.has_worker():
                 partition = queue
             else:
-                return DispatchQueryResponse()
+                return pb.DispatchQueryResponse()
             with suppress(Unloaded):
-                answer = await partition.query(request.task)
-                return DispatchQueryResponse(answer=answer)
+                return pb.DispatchQueryResponse(answer=await partition.query(request.task))
         raise _contested(target)
 
     async def _answer_query(
@@ -149,29 +138,25 @@ class MatchingService:
     ) -> Empty:
         query_id = decode_token(QueryTaskToken, request.task_token).query_id
         directory = self._directory
-        for queue in (
-            directory.sticky.get(target),
-            directory.normal.get((target, TaskType.WORKFLOW)),
-        ):
-            if queue is not None and queue.queries.answer(query_id, request):
+        normal = directory.normal.get((target, TaskType.WORKFLOW))
+        for queue in (directory.sticky.get(target), normal):
+            if queue is not None and queue.answer_query(query_id, request):
                 return Empty()
         directory.check_owner(target)
         raise not_found("query task not found, or already expired")
 
-    async def _wake_partition(
-        self, target: Target, request: matching_pb2.WakePartitionRequest
-    ) -> Empty:
+    async def _wake_partition(self, target: Target, request: pb.WakePartitionRequest) -> Empty:
         task_type = _task_type(request.task_type)
         if request.confirm_lease and (loaded := self._directory.normal.get((target, task_type))):
-            await self._directory.confirm_lease(loaded)
+            await loaded.backlog.confirm_lease()
         partition = await self._directory.load(target, task_type)
         if isinstance(partition, ChildPartition):
             partition.wake(request.rate_limited)
         return Empty()
 
     async def _prune_queue(
-        self, target: Target, request: matching_pb2.PruneQueueRequest
-    ) -> matching_pb2.PruneQueueResponse:
+        self, target: Target, request: pb.PruneQueueRequest
+    ) -> pb.PruneQueueResponse:
         key = TaskQueueKey(*target, _task_type(request.task_type))
         return await prune(self._deps, self._directory, key, request)
 
@@ -196,10 +181,8 @@ class MatchingService:
                     count = max(count, len(partition.children) + 1)
         if root_of(target) == target:
             children = (partition_of(target, number) for number in range(1, count))
-            call = self._deps.matching.call
-            await asyncio.gather(
-                *(call(matching.SHUTDOWN_WORKER, child, request) for child in children)
-            )
+            call, method = self._deps.matching.call, matching.SHUTDOWN_WORKER
+            await asyncio.gather(*(call(method, child, request) for child in children))
         return api.ShutdownWorkerResponse()
 
     def _refuse_late_polls(self, target: Target, task_type: TaskType, worker_key: str) -> None:
@@ -210,11 +193,10 @@ class MatchingService:
         until.pop((target, task_type, worker_key), None)
         while until and (len(until) >= _REMEMBERED_SHUTDOWNS or next(iter(until.values())) < now):
             del until[next(iter(until))]
-        until[target, task_type, worker_key] = now + LONG_POLL_SECONDS
+        until[target, task_type, worker_key] = now + MAX_POLL_SECONDS
 
     def _sticky_queue(self, target: Target) -> StickyQueue | None:
-        queue = self._directory.sticky.get(target)
-        if queue is None:
+        if (queue := self._directory.sticky.get(target)) is None:
             self._directory.check_owner(target)
         return queue
 

@@ -3,7 +3,10 @@
 import asyncio
 import enum
 from collections import deque
+from dataclasses import dataclass
 from typing import Any
+
+from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._cluster.matching_pb2 import QueuedTask
 
@@ -57,10 +60,19 @@ class Task:
             self.adder.set_result(outcome)
 
 
+@dataclass(eq=False)
+class QueryTask:
+    """A query that travels as a task of its own. It is in memory as long as its caller waits."""
+
+    id: str
+    task: api.PollWorkflowTaskQueueResponse
+    answer: asyncio.Future[api.RespondQueryTaskCompletedRequest | None]
+
+
 class Subqueue:
     """The tasks of one priority, and the state of their backlog.
 
-    Tasks leave in this order: `requeued`, the backlog, `held`. Offers cut in by age.
+    Tasks leave in this order: `requeued`, the backlog, `held`. An older offer goes before them.
     """
 
     def __init__(self, priority: int, now: float) -> None:
@@ -143,8 +155,6 @@ class Subqueues:
     def is_first(self, subqueue: Subqueue) -> bool:
         """Say whether a new task here would overtake nothing that should go before it."""
         for other in self.by_urgency:
-            if not other.is_empty():
+            if other.priority <= subqueue.priority and not other.is_empty():
                 return False
-            if other is subqueue:
-                break
         return True
