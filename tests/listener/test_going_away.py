@@ -29,7 +29,7 @@ def age_quickly(monkeypatch):
     """Returns a list that gains an item for each connection made."""
     made, connection_made = [], connection.Http2Connection.connection_made
     monkeypatch.setattr(connection, "_CHECK_SECONDS", 0.05)
-    monkeypatch.setattr(connection, "_MAX_AGE_SECONDS", 0.1, raising=False)
+    monkeypatch.setattr(connection, "_MAX_AGE_SECONDS", 0.1)
     monkeypatch.setattr(
         connection.Http2Connection,
         "connection_made",
@@ -39,7 +39,7 @@ def age_quickly(monkeypatch):
 
 
 async def test_a_call_that_crosses_the_notice_of_a_stop_is_served(service, monkeypatch):
-    monkeypatch.setattr(server, "_STOP_NOTICE_SECONDS", 60, raising=False)
+    monkeypatch.setattr(server, "_STOP_NOTICE_SECONDS", 60)
     async with raw(service) as client:
         await client.settle()
         stopping = asyncio.create_task(service.listener.stop(60))
@@ -57,7 +57,7 @@ async def test_a_call_that_crosses_the_notice_of_a_stop_is_served(service, monke
 
 
 async def test_a_stop_does_not_wait_for_an_idle_client_to_end_tls(tmp_path, monkeypatch):
-    monkeypatch.setattr(server, "_STOP_NOTICE_SECONDS", 60, raising=False)
+    monkeypatch.setattr(server, "_STOP_NOTICE_SECONDS", 60)
     monkeypatch.setattr(connection, "_LINGER_SECONDS", 0.01)
     (pem := tmp_path / "server.pem").write_bytes(b"".join(issue("localhost")))
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

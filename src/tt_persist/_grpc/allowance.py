@@ -2,7 +2,7 @@
 
 from tt_persist._grpc.frames import ErrorCode, ProtocolError
 
-_WORK_PER_ITERATION = 512
+WORK_PER_ITERATION = 512
 _OVERHEAD_FRAMES = 1000
 _OVERHEAD_FRAMES_PER_CALL_EVENT = 4
 _BYTES_PER_OVERHEAD_FRAME = 128
@@ -18,15 +18,12 @@ class Allowance:
     """
 
     def __init__(self) -> None:
-        self.work_left = _WORK_PER_ITERATION
+        self.work_left = WORK_PER_ITERATION
         """The work left in this iteration, in units of about what an ordinary frame costs."""
         self.call_events = 0
         """The calls begun and ended. An end counts because a late answer draws pings too."""
         self.transferred_bytes = 0
         self._earned_before = self._overhead_frames = self._early_resets = 0
-
-    def begin_iteration(self) -> None:
-        self.work_left = _WORK_PER_ITERATION
 
     def begin_period(self) -> None:
         self._earned_before = self._earned()
@@ -43,7 +40,5 @@ class Allowance:
             raise ProtocolError("too many calls were reset at once", ErrorCode.ENHANCE_YOUR_CALM)
 
     def _earned(self) -> int:
-        return (
-            self.call_events * _OVERHEAD_FRAMES_PER_CALL_EVENT
-            + self.transferred_bytes // _BYTES_PER_OVERHEAD_FRAME
-        )
+        by_calls = self.call_events * _OVERHEAD_FRAMES_PER_CALL_EVENT
+        return by_calls + self.transferred_bytes // _BYTES_PER_OVERHEAD_FRAME

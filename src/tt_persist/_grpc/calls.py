@@ -8,7 +8,7 @@ from typing import Protocol
 
 from google.rpc import code_pb2
 
-from tt_persist._grpc.headers import RequestHead
+from tt_persist._grpc.headers import RequestHead, failure_block
 
 MESSAGE_PREFIX = struct.Struct(">BI")
 """The prefix of a gRPC message, which says whether it is compressed, and its length."""
@@ -25,6 +25,9 @@ class GrpcFailure(Exception):
         super().__init__(message)
         self.code, self.message, self.details = code, message, details
 
+    def as_block(self) -> bytes:
+        return failure_block(self.code, self.message, self.details)
+
 
 class CallOwner(Protocol):
     """The connection that a call came on, as the listener's memory bounds see it."""
@@ -38,22 +41,6 @@ class CallOwner(Protocol):
 
 class GrpcCall:
     """One unary call, which takes one HTTP/2 stream."""
-
-    __slots__ = (
-        "body",
-        "expected_bytes",
-        "expires_at",
-        "granted",
-        "head",
-        "heard_at",
-        "opened_at",
-        "owner",
-        "reserved_at",
-        "reserved_bytes",
-        "stream_id",
-        "task",
-        "window",
-    )
 
     def __init__(
         self, owner: CallOwner, stream_id: int, head: RequestHead, window: int, now: float
@@ -116,9 +103,8 @@ def stated_inflated_bytes(body: bytearray, encoding: str) -> int:
 
 def _decompress(data: bytearray, encoding: str, limit_bytes: int) -> bytes:
     if encoding not in _WINDOW_BITS:
-        raise GrpcFailure(
-            code_pb2.UNIMPLEMENTED, f"The encoding {encoding[:40]!r} is not supported."
-        )
+        refusal = f"The encoding {encoding[:40]!r} is not supported."
+        raise GrpcFailure(code_pb2.UNIMPLEMENTED, refusal)
     decompressor = zlib.decompressobj(_WINDOW_BITS[encoding])
     try:
         message = decompressor.decompress(data, limit_bytes + 1)

@@ -171,15 +171,17 @@ class Http2Connection(PortProtocol):
         self._notice_timer = None
         self._final_stream_id, streams.takes_calls = streams.last_stream_id, False
         self._send_goaway(streams.last_stream_id)
+        # A closed socket that hears from its client drops what it has yet to deliver. So after a
+        # call, closing is left to the client, which alone knows when it has the last response.
         if streams.calls:
-            streams.on_idle = self._linger
+            streams.on_idle = self._sender.end
         elif self._quiet_since == streams.last_stream_id:
             self._close()
             if has_answered:
                 # The client has every response, and an idle one may never confirm the end of TLS.
                 self._loop.call_later(_LINGER_SECONDS, self.abort)
         else:
-            self._linger()
+            self._sender.end()
 
     def _cancel_notice_timer(self) -> None:
         if self._notice_timer is not None:
@@ -189,13 +191,6 @@ class Http2Connection(PortProtocol):
     def _send_goaway(self, stream_id: int, code: int = ErrorCode.NONE, reason: str = "") -> None:
         payload = frames.WORD.pack(stream_id) + frames.WORD.pack(code) + reason[:200].encode()
         self._sender.send(frames.frame(frames.GOAWAY, 0, 0, payload))
-
-    def _linger(self) -> None:
-        """Leave the closing to the client, which alone knows when it has the last response.
-
-        A closed socket that hears from its client drops what it has yet to deliver.
-        """
-        self._sender.end()
 
     def _fail(self, error: ProtocolError) -> None:
         _log.debug("closed a connection that broke HTTP/2", extra={"cause": str(error)})

@@ -26,12 +26,10 @@ _FIELD_BYTES = 160
 _BLOCK_BYTES_PER_WORK = 32
 _HEAD_BYTES_PER_WORK = 2048
 
-_REQUIRED = frozenset((":method", ":scheme", ":path"))
+_REQUIRED = {":method", ":scheme", ":path"}
 _PSEUDO = _REQUIRED | {":authority"}
-_TRANSPORT = frozenset(("content-type", "content-length", "te", "grpc-encoding", "grpc-timeout"))
-_HTTP1_ONLY = frozenset(
-    ("connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade")
-)
+_TRANSPORT = {"content-type", "content-length", "te", "grpc-encoding", "grpc-timeout"}
+_HTTP1_ONLY = {"connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"}
 _NAME = re.compile(r"[!-9;-@\[-~]+")
 _LENGTH = re.compile(r"[0-9]{1,18}")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
@@ -91,14 +89,13 @@ class HeadDecoder:
         self._allowance.work_left -= (
             len(block) // _BLOCK_BYTES_PER_WORK + head.size_bytes // _HEAD_BYTES_PER_WORK
         )
-        moved = (
-            len(entries) != count or table.maxsize != size or (entries and entries[0] is not newest)
-        )
+        has_new_entry = entries and entries[0] is not newest
+        table_changed = has_new_entry or len(entries) != count or table.maxsize != size
         size_bytes = len(block) + head.size_bytes
-        if moved or self._known_bytes + size_bytes > _REMEMBERED_BYTES:
+        if table_changed or self._known_bytes + size_bytes > _REMEMBERED_BYTES:
             self._known.clear()
             self._known_bytes = 0
-        if not moved and size_bytes <= _REMEMBERED_BYTES:
+        if not table_changed and size_bytes <= _REMEMBERED_BYTES:
             self._known[block] = head
             self._known_bytes += size_bytes
         return head
@@ -121,8 +118,7 @@ def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
             is_malformed |= name in _HTTP1_ONLY or not _NAME.fullmatch(name)
             size_bytes += _FIELD_BYTES + len(name)
             metadata.append((name, value))
-        if "\0" in value or "\r" in value or "\n" in value:
-            is_malformed = True
+        is_malformed |= "\0" in value or "\r" in value or "\n" in value
     length = own.get("content-length")
     if (
         is_malformed
@@ -153,9 +149,8 @@ def _block(*fields: tuple[str, str]) -> bytes:
     """Encode a block without the dynamic table, so that it is valid on any connection."""
     encoder = hpack.Encoder()
     encoder.header_table_size = 0
-    return encoder.encode(
-        [hpack.NeverIndexedHeaderTuple(*field) for field in fields], huffman=False
-    )
+    never_indexed = [hpack.NeverIndexedHeaderTuple(*field) for field in fields]
+    return encoder.encode(never_indexed, huffman=False)
 
 
 _RESPONSE_FIELDS = (

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tt_persist._grpc import frames
-from tt_persist._grpc.allowance import Allowance
+from tt_persist._grpc.allowance import WORK_PER_ITERATION, Allowance
 from tt_persist._grpc.frames import HEADER, ErrorCode, ProtocolError
 from tt_persist._grpc.headers import HEADER_LIST_BYTES
 from tt_persist._grpc.streams import Http2Streams
@@ -34,7 +34,7 @@ class FrameReader:
     def read(self, data: bytes) -> bool:
         """Parse the data. Return False if the allowance ran out first: then call again later."""
         allowance = self._allowance
-        allowance.begin_iteration()
+        allowance.work_left = WORK_PER_ITERATION
         allowance.transferred_bytes += len(data)
         if self._unread:
             data = self._unread + data

@@ -12,7 +12,7 @@ from google.rpc import code_pb2
 from tt_persist._grpc import frames, headers
 from tt_persist._grpc.allowance import Allowance
 from tt_persist._grpc.calls import MESSAGE_PREFIX, GrpcCall
-from tt_persist._grpc.frames import HEADER
+from tt_persist._grpc.frames import DEFAULT_FRAME_BYTES, END_BOTH, END_HEADERS, HEADER
 
 _UNSENT_BYTES = 256 * 1024 * 1024
 """The bound on what waits for clients to take it, over all connections."""
@@ -22,14 +22,10 @@ _WRITE_BYTES = 128 * 1024
 _WRITES_PER_ITERATION = 32
 _BUFFER_BYTES = 64 * 1024
 
-_NOT_TAKEN = (
-    code_pb2.UNAVAILABLE,
-    "The client is not reading its responses. The request may have been applied.",
-)
-_NOT_TAKEN_RESPONSE = headers.failure_block(*_NOT_TAKEN)
-_NOT_TAKEN_TRAILERS = headers.failure_block(*_NOT_TAKEN, as_trailers=True)
+_NOT_TAKEN = "The client is not reading its responses. The request may have been applied."
+_NOT_TAKEN_RESPONSE = headers.failure_block(code_pb2.UNAVAILABLE, _NOT_TAKEN)
+_NOT_TAKEN_TRAILERS = headers.failure_block(code_pb2.UNAVAILABLE, _NOT_TAKEN, as_trailers=True)
 
-_LAST = frames.END_HEADERS | frames.END_STREAM
 _RESPONSE_WORD = len(headers.RESPONSE) << 8 | frames.HEADERS
 _SUCCESS_WORD = len(headers.SUCCESS) << 8 | frames.HEADERS
 
@@ -80,7 +76,7 @@ class Sender:
         on_sent: Callable[[GrpcCall], None],
     ) -> None:
         self.window = frames.DEFAULT_WINDOW
-        self.frame_bytes = frames.DEFAULT_FRAME_BYTES
+        self.frame_bytes = DEFAULT_FRAME_BYTES
         self.held_bytes = 0
         self._transport, self._unsent = transport, unsent
         self._allowance, self._on_sent = allowance, on_sent
@@ -148,23 +144,21 @@ class Sender:
             self.end_with(response.call, block)
 
     def end_with(self, call: GrpcCall, block: bytes) -> None:
-        self.send(frames.frame(frames.HEADERS, _LAST, call.stream_id, block))
+        self.send(frames.frame(frames.HEADERS, END_BOTH, call.stream_id, block))
         self._on_sent(call)
 
     def respond(self, call: GrpcCall, message: bytes) -> None:
         stream_id, prefix = call.stream_id, MESSAGE_PREFIX.pack(0, len(message))
         size_bytes = len(prefix) + len(message)
-        if size_bytes > min(
-            frames.DEFAULT_FRAME_BYTES, self.window, call.window, self._writable_bytes
-        ):
+        if size_bytes > min(DEFAULT_FRAME_BYTES, self.window, call.window, self._writable_bytes):
             self.respond_with(call, headers.RESPONSE, prefix + message, headers.SUCCESS)
             return
         self.window -= size_bytes
         self._writable_bytes -= size_bytes
         self.send(
-            *(HEADER.pack(_RESPONSE_WORD, frames.END_HEADERS, stream_id), headers.RESPONSE),
+            *(HEADER.pack(_RESPONSE_WORD, END_HEADERS, stream_id), headers.RESPONSE),
             *(HEADER.pack(size_bytes << 8 | frames.DATA, 0, stream_id), prefix, message),
-            *(HEADER.pack(_SUCCESS_WORD, _LAST, stream_id), headers.SUCCESS),
+            *(HEADER.pack(_SUCCESS_WORD, END_BOTH, stream_id), headers.SUCCESS),
         )
         self._on_sent(call)
 
@@ -191,7 +185,7 @@ class Sender:
             self.send()
 
     def _queue_of(self, response: _Response) -> OrderedDict[_Response, None]:
-        return self._small if response.size_bytes <= frames.DEFAULT_FRAME_BYTES else self._large
+        return self._small if response.size_bytes <= DEFAULT_FRAME_BYTES else self._large
 
     def _write_some(self) -> None:
         for _ in range(_WRITES_PER_ITERATION):
@@ -214,21 +208,16 @@ class Sender:
         self._buffered_bytes = size_bytes
 
     def _fill(self) -> None:
-        while (
-            (queue := self._small or self._large) and self.window > 0 and self._writable_bytes > 0
-        ):
+        while (queue := self._small or self._large) and min(self.window, self._writable_bytes) > 0:
             response = next(iter(queue))
             call, queued = response.call, self._queued
             if response.head:
-                head = frames.frame(
-                    frames.HEADERS, frames.END_HEADERS, call.stream_id, response.head
-                )
+                head = frames.frame(frames.HEADERS, END_HEADERS, call.stream_id, response.head)
                 queued.append(head)
                 self._writable_bytes -= len(head)
                 response.head = None
-            size_bytes = min(
-                len(response.rest), self.frame_bytes, _WRITE_BYTES, self.window, call.window
-            )
+            window = min(self.window, call.window)
+            size_bytes = min(len(response.rest), self.frame_bytes, _WRITE_BYTES, window)
             if size_bytes <= 0:
                 del queue[response]
                 continue

@@ -1,7 +1,6 @@
 """The gRPC listener, which starts and stops the port and its connections."""
 
 import asyncio
-import contextlib
 import ssl
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -51,9 +50,7 @@ class Listener:
         await self._port.close()
         for connection in list(self._connections):
             connection.go_away(_STOP_NOTICE_SECONDS)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(grace_seconds):
-                await self._all_closed()
+        await self._all_closed(grace_seconds)
         for connection in list(self._connections):
             connection.abort()
         await self._all_closed()
@@ -68,6 +65,6 @@ class Listener:
         old.closed.add_done_callback(lambda _: self._retiring.remove(old))
         return True
 
-    async def _all_closed(self) -> None:
+    async def _all_closed(self, timeout: float | None = None) -> None:
         if self._connections:
-            await asyncio.wait([connection.closed for connection in self._connections])
+            await asyncio.wait([each.closed for each in self._connections], timeout=timeout)

@@ -89,7 +89,7 @@ class Http2Streams:
             self._finish_request(call)
         elif head.kind is HeadKind.GRPC and head.path not in shared.handlers:
             # The request of a streaming method, such as reflection, never ends.
-            self._refuse(call, _block_of(_unknown_method(call)))
+            self._refuse(call, _unknown_method(call).as_block())
         else:
             shared.unfinished.hold(call, head.size_bytes)
 
@@ -116,7 +116,7 @@ class Http2Streams:
         try:
             self._continue_request(call, call.body)
         except GrpcFailure as failure:
-            self._refuse(call, _block_of(failure))
+            self._refuse(call, failure.as_block())
 
     def on_reset(self, stream_id: int) -> None:
         call = self._call(stream_id)
@@ -239,7 +239,7 @@ class Http2Streams:
             await self._shared.authenticate(call)
         except GrpcFailure as failure:
             call.task = None
-            self._refuse(call, _block_of(failure))
+            self._refuse(call, failure.as_block())
         else:
             call.task = None
             self._shared.reservations.ask(call)
@@ -286,7 +286,7 @@ class Http2Streams:
                 # It may have been inflated up to the limit before it proved invalid.
                 max_bytes = min(len(body) * calls.MAX_INFLATION, shared.request_bytes)
                 self._allowance.work_left -= max_bytes // _REQUEST_BYTES_PER_WORK
-                self.sender.end_with(call, _block_of(failure))
+                self.sender.end_with(call, failure.as_block())
                 return
             self._allowance.work_left -= len(request) // _REQUEST_BYTES_PER_WORK
             call.task = self._loop.create_task(self._serve(call, handler, request))
@@ -324,7 +324,7 @@ class Http2Streams:
             response = await answer
         except GrpcFailure as failure:
             if call.task is not None:
-                self.sender.end_with(call, _block_of(failure))
+                self.sender.end_with(call, failure.as_block())
         except BaseException:
             if call.task is not None:
                 call.task = None
@@ -340,8 +340,7 @@ class Http2Streams:
 
     def _refuse(self, call: GrpcCall, block: bytes) -> None:
         """Answer a request that has not been served, and tell the client to send no more of it."""
-        last = frames.END_HEADERS | frames.END_STREAM
-        self.sender.send(frames.frame(frames.HEADERS, last, call.stream_id, block))
+        self.sender.send(frames.frame(frames.HEADERS, frames.END_BOTH, call.stream_id, block))
         if call.body is None:
             self._cancel(call)
         else:
@@ -373,7 +372,3 @@ class Http2Streams:
 
 def _unknown_method(call: GrpcCall) -> GrpcFailure:
     return GrpcFailure(code_pb2.UNIMPLEMENTED, f"Unknown method {call.head.path[:200]}")
-
-
-def _block_of(failure: GrpcFailure) -> bytes:
-    return headers.failure_block(failure.code, failure.message, failure.details)
