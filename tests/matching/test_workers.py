@@ -81,6 +81,14 @@ async def test_a_query_with_no_poller_says_so_before_its_deadline():
 
 
 @in_virtual_time
+async def test_a_query_that_a_sticky_worker_never_takes_times_out():
+    async with running() as rig:
+        await rig.poll_workflow(STICKY, seconds=2)
+        with pytest.raises(DeadlineExceeded):
+            await query(rig, STICKY)
+
+
+@in_virtual_time
 async def test_an_unanswered_query_times_out():
     async with running() as rig:
         poll = rig.poll_workflow()
