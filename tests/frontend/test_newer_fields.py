@@ -138,9 +138,15 @@ async def test_an_activity_in_a_session_is_refused(stage):
 
 
 async def test_time_skipping_for_a_schedule_is_refused(connection):
-    patch = _extended(SchedulePatch(), time_skipping_config={})
+    patch = _asking_for("time_skipping_config", SchedulePatch())
     request = api.PatchScheduleRequest(schedule_id="s", patch=patch)
     assert "time skipping" in await _refusal(connection, request)
+
+
+async def test_an_empty_time_skipping_config_asks_for_nothing(connection):
+    patch = _extended(SchedulePatch(), time_skipping_config={})
+    request = api.PatchScheduleRequest(schedule_id="s", patch=patch)
+    assert "schedule not found" in await _refusal(connection, request)
 
 
 async def test_a_batch_of_nexus_operations_is_refused(connection):

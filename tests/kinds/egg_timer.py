@@ -4,7 +4,6 @@ from google.protobuf import descriptor_pb2, descriptor_pool, text_format
 from google.protobuf.message_factory import GetMessageClass
 
 from tt_persist._api import checks
-from tt_persist._api.fields import Fields
 from tt_persist._api.times import SECOND_NS
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.rpcs import Permission, Rpc
@@ -72,7 +71,8 @@ def record_rung(run):
 
 _EITHER = {
     "public_service": _FILE.services_by_name["Kitchen"],
-    "fields": Fields(read="egg_id seconds", refused={"poached": "poaching"}),
+    "read": "egg_id seconds",
+    "refused": {"poached": "poaching"},
     "routing_key": "egg_id",
     "check": lambda call, egg: checks.check_required(egg.egg_id, "EggId", call.limits),
 }

@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Sequence
+from typing import Any
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Link, Priority, WorkflowExecution
@@ -15,10 +16,10 @@ from tt_persist._api.limits import Limits
 from tt_persist._api.task_queues import PARTITION_PREFIX
 
 PAYLOAD_TOO_LARGE = "Blob data size exceeds limit."
-LINKS_PER_REQUEST = 10
-LINK_BYTES = 4000
 CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
+_MAX_LINKS = 10
+_MAX_LINK_BYTES = 4000
 _MAX_FAIRNESS_KEY_BYTES = 64
 _NORMAL = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
@@ -76,24 +77,20 @@ def canonical_run_id(run_id: str) -> str:
         raise InvalidArgument("Invalid RunId.") from None
 
 
-def check_execution(request: Message, field: str, limits: Limits) -> str:
-    """Check the run that `field` names, make its run ID canonical, and return its workflow ID."""
+def check_execution(request: Message, field: str, limits: Limits) -> None:
+    """Check the run that `field` names, and make its run ID canonical."""
     check_present(request, field, "Execution")
     execution: WorkflowExecution = getattr(request, field)
-    workflow_id = execution.workflow_id
-    check_required(workflow_id, "WorkflowId", limits)
+    check_required(execution.workflow_id, "WorkflowId", limits)
     if run_id := execution.run_id:
         execution.run_id = canonical_run_id(run_id)
-    return workflow_id
 
 
-def check_task_queue(
-    request: Message, limits: Limits, field: str = "task_queue", *, partition_allowed: bool = False
-) -> str:
-    """Check the queue in `field`, fill in its kind, and return its name."""
-    if not request.HasField(field):
+def check_task_queue(request: Any, limits: Limits, *, partition_allowed: bool = False) -> str:
+    """Check the request's `task_queue`, fill in its kind, and return its name."""
+    if not request.HasField("task_queue"):
         raise InvalidArgument("taskQueue is not set")
-    queue: TaskQueue = getattr(request, field)
+    queue: TaskQueue = request.task_queue
     name, kind = queue.name, queue.kind
     check_queue_name(name, limits, partition_allowed=partition_allowed)
     if not kind:
@@ -102,7 +99,7 @@ def check_task_queue(
         if normal_name := queue.normal_name:
             check_queue_name(normal_name, limits, partition_allowed=True)
     elif kind != _NORMAL:
-        raise unsupported("task queues other than normal and sticky ones", f"{field}.kind")
+        raise unsupported("task queues other than normal and sticky ones", "task_queue.kind")
     return name
 
 
@@ -133,13 +130,15 @@ def check_priority(priority: Priority, context: str = "") -> None:
 
 
 def check_links(links: Sequence[Link]) -> None:
-    if len(links) > LINKS_PER_REQUEST:
+    if len(links) > _MAX_LINKS:
         raise InvalidArgument(
-            f"cannot attach more than {LINKS_PER_REQUEST} links per request, got {len(links)}"
+            f"cannot attach more than {_MAX_LINKS} links per request, got {len(links)}"
         )
     for link in links:
-        if (size_bytes := link.ByteSize()) > LINK_BYTES:
-            raise InvalidArgument(f"link exceeds allowed size of {LINK_BYTES}, got {size_bytes}")
+        if (size_bytes := link.ByteSize()) > _MAX_LINK_BYTES:
+            raise InvalidArgument(
+                f"link exceeds allowed size of {_MAX_LINK_BYTES}, got {size_bytes}"
+            )
         variant = link.WhichOneof("variant")
         if variant is None or variant not in _LINK_FIELDS:
             raise InvalidArgument("unsupported link variant")

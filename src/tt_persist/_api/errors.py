@@ -5,8 +5,10 @@ from typing import ClassVar
 from google.protobuf.message import Message
 from google.rpc import code_pb2
 from google.rpc.error_details_pb2 import ErrorInfo
-from temporalio.api.enums.v1 import ResourceExhaustedCause, ResourceExhaustedScope
+from temporalio.api.enums.v1 import ResourceExhaustedCause
+from temporalio.api.enums.v1 import ResourceExhaustedScope as Scope
 from temporalio.api.errordetails import v1 as details
+from temporalio.api.failure.v1 import MultiOperationExecutionAborted
 
 from tt_persist.errors import InvalidRequest
 
@@ -22,94 +24,69 @@ class ServiceError(Exception):
 
     code: ClassVar[int] = code_pb2.UNKNOWN
 
+    def __init_subclass__(cls, code: int | None = None) -> None:
+        cls.code = code or cls.code
+
     def __init__(self, message: str, *details: Message) -> None:
         super().__init__(message)
         self.message = message
         self.details = details
 
 
-class Cancelled(ServiceError):
+class Cancelled(ServiceError, code=code_pb2.CANCELLED):
     """The caller gave up."""
 
-    code = code_pb2.CANCELLED
 
-
-class InvalidArgument(ServiceError):
+class InvalidArgument(ServiceError, code=code_pb2.INVALID_ARGUMENT):
     """The request is wrong, whatever the server's state."""
 
-    code = code_pb2.INVALID_ARGUMENT
 
-
-class DeadlineExceeded(ServiceError):
+class DeadlineExceeded(ServiceError, code=code_pb2.DEADLINE_EXCEEDED):
     """The deadline passed. The request may have been applied."""
 
-    code = code_pb2.DEADLINE_EXCEEDED
 
-
-class NotFound(ServiceError):
+class NotFound(ServiceError, code=code_pb2.NOT_FOUND):
     """What the request names does not exist, or no longer does."""
 
-    code = code_pb2.NOT_FOUND
 
-
-class AlreadyExists(ServiceError):
+class AlreadyExists(ServiceError, code=code_pb2.ALREADY_EXISTS):
     """The ID is in use. This is the status; `tt_persist.errors` has the stores' refusal."""
 
-    code = code_pb2.ALREADY_EXISTS
 
-
-class PermissionDenied(ServiceError):
+class PermissionDenied(ServiceError, code=code_pb2.PERMISSION_DENIED):
     """The caller lacks a permission."""
 
-    code = code_pb2.PERMISSION_DENIED
 
-
-class ResourceExhausted(ServiceError):
+class ResourceExhausted(ServiceError, code=code_pb2.RESOURCE_EXHAUSTED):
     """A limit on load has been reached."""
 
-    code = code_pb2.RESOURCE_EXHAUSTED
 
-
-class FailedPrecondition(ServiceError):
+class FailedPrecondition(ServiceError, code=code_pb2.FAILED_PRECONDITION):
     """The present state does not allow the request."""
 
-    code = code_pb2.FAILED_PRECONDITION
 
-
-class Aborted(ServiceError):
+class Aborted(ServiceError, code=code_pb2.ABORTED):
     """The operation was abandoned, as when its partner in an update-with-start failed."""
 
-    code = code_pb2.ABORTED
 
-
-class Unimplemented(ServiceError):
+class Unimplemented(ServiceError, code=code_pb2.UNIMPLEMENTED):
     """The server does not have this method or feature."""
 
-    code = code_pb2.UNIMPLEMENTED
 
-
-class Internal(ServiceError):
+class Internal(ServiceError, code=code_pb2.INTERNAL):
     """The server met a bug of its own."""
 
-    code = code_pb2.INTERNAL
 
-
-class Unavailable(ServiceError):
+class Unavailable(ServiceError, code=code_pb2.UNAVAILABLE):
     """A transient failure, after which SDKs retry. The request may have been applied."""
 
-    code = code_pb2.UNAVAILABLE
 
-
-class DataLoss(ServiceError):
+class DataLoss(ServiceError, code=code_pb2.DATA_LOSS):
     """Stored data is corrupt."""
 
-    code = code_pb2.DATA_LOSS
 
-
-class Unauthenticated(ServiceError):
+class Unauthenticated(ServiceError, code=code_pb2.UNAUTHENTICATED):
     """The caller's token is missing or invalid."""
-
-    code = code_pb2.UNAUTHENTICATED
 
 
 def error_for(code: int, message: str, *details: Message) -> ServiceError:
@@ -153,18 +130,25 @@ def concurrency_limit(message: str) -> ResourceExhausted:
 
 
 def overloaded(message: str) -> ResourceExhausted:
-    return exhausted(
-        message,
-        ResourceExhaustedCause.RESOURCE_EXHAUSTED_CAUSE_SYSTEM_OVERLOADED,
-        ResourceExhaustedScope.RESOURCE_EXHAUSTED_SCOPE_SYSTEM,
-    )
+    cause = ResourceExhaustedCause.RESOURCE_EXHAUSTED_CAUSE_SYSTEM_OVERLOADED
+    return exhausted(message, cause, Scope.RESOURCE_EXHAUSTED_SCOPE_SYSTEM)
 
 
 def exhausted(
     message: str,
     cause: ResourceExhaustedCause.ValueType,
-    scope: ResourceExhaustedScope.ValueType = (
-        ResourceExhaustedScope.RESOURCE_EXHAUSTED_SCOPE_NAMESPACE
-    ),
+    scope: Scope.ValueType = Scope.RESOURCE_EXHAUSTED_SCOPE_NAMESPACE,
 ) -> ResourceExhausted:
     return ResourceExhausted(message, details.ResourceExhaustedFailure(cause=cause, scope=scope))
+
+
+def joint_failure(*errors: ServiceError | None) -> ServiceError:
+    """Return an update-with-start's error: both statuses, under the first error's code."""
+    failure = details.MultiOperationExecutionFailure()
+    for error in errors:
+        error = error or Aborted("Operation was aborted.", MultiOperationExecutionAborted())
+        status = failure.statuses.add(code=error.code, message=error.message)
+        for detail in error.details:
+            status.details.add().Pack(detail)
+    code = next(error.code for error in errors if error)
+    return error_for(code, "Update-with-Start could not be executed.", failure)

@@ -15,13 +15,8 @@ from zoneinfo import ZoneInfo
 
 from temporalio.api.schedule.v1 import ScheduleSpec
 
-from tt_persist._api.calendars.bitsets import (
-    DAY_SECONDS,
-    Calendar,
-    Month,
-    every_nth_second,
-    lowest_bit,
-)
+from tt_persist._api.calendars import bitsets
+from tt_persist._api.calendars.bitsets import DAY_SECONDS, Calendar, lowest_bit
 from tt_persist._api.calendars.notation import LAST_YEAR
 from tt_persist._api.times import SECOND_NS, duration_ns, timestamp_ns
 
@@ -79,19 +74,11 @@ class Timetable:
     """
 
     def __init__(self, rules: Rules, jitter_seed: str = "") -> None:
-        self._rules = rules
+        self.rules = rules
         self._jitter_seed = jitter_seed
         self._effort_left = _EFFORT
         self._plans: dict[tuple[int, int], _MonthPlan] = {}
         self._last_day: tuple[date, int] | None = None
-
-    @property
-    def is_empty(self) -> bool:
-        return not self._rules.calendars and not self._rules.intervals
-
-    @property
-    def jitter_ns(self) -> int:
-        return self._rules.jitter_ns
 
     def times(self, after_ns: int, until_ns: int = END_OF_TIME_NS) -> Iterator[Time]:
         """Yield the times whose nominal time is in the range, or raise `SearchLimitReached`."""
@@ -107,7 +94,7 @@ class Timetable:
     def times_due(self, after_ns: int, until_ns: int) -> Iterator[Time]:
         """Yield the times that fall due in the range, or raise `SearchLimitReached`."""
         # Jitter never reaches the next time, so only the latest earlier one can be in the range.
-        earlier = list(self._matches(after_ns - self._rules.jitter_ns, after_ns))
+        earlier = list(self._matches(after_ns - self.rules.jitter_ns, after_ns))
         search_from_ns = after_ns
         if earlier:
             second, bits = earlier[-1]
@@ -120,7 +107,7 @@ class Timetable:
         """Return the next nominal time, however much effort it takes to find."""
         while True:
             try:
-                time = next(self.times(after_ns, self._rules.end_ns), None)
+                time = next(self.times(after_ns, self.rules.end_ns), None)
             except SearchLimitReached as stopped:
                 after_ns, self._effort_left = stopped.reached_ns, _EFFORT
             else:
@@ -138,7 +125,7 @@ class Timetable:
 
     def _matches(self, after_ns: int, until_ns: int) -> Iterator[tuple[int, int]]:
         """Yield each stretch that has matches: its first second, and a bit for each second."""
-        rules = self._rules
+        rules = self.rules
         second = max(after_ns, rules.start_ns - 1) // SECOND_NS + 1
         end = min(until_ns, rules.end_ns) // SECOND_NS + 1
         while second < end:
@@ -162,14 +149,14 @@ class Timetable:
             stop = start + bisect.bisect(seconds, False, key=lambda s: self._offset(s) != offset)
         today = _EPOCH + timedelta(day)
         plan = self._plan(today.year, today.month)
-        self._effort_left -= _EFFORT_PER_DAY + len(self._rules.intervals)
+        self._effort_left -= _EFFORT_PER_DAY + len(self.rules.intervals)
         if self._last_day is None or self._last_day[0] != today:
             self._last_day = today, self._times_on(today, plan.calendars)
         bits = self._last_day[1] >> time_of_day
-        for period, phase in self._rules.intervals:
+        for period, phase in self.rules.intervals:
             if (wait := (phase - start) % period) < stop - start:
                 self._effort_left -= _EFFORT_PER_SET_OF_SECONDS
-                bits |= every_nth_second(period) << wait
+                bits |= bitsets.every_nth_second(period) << wait
         if not bits:
             return 0, max(stop, self._earliest_candidate(stop, end, today))
         if exclusions:
@@ -187,8 +174,8 @@ class Timetable:
 
     def _earliest_candidate(self, start: int, end: int, today: date) -> int:
         """Return a second before which nothing from `start` on can match."""
-        end = min([end, *(start + (phase - start) % n for n, phase in self._rules.intervals)])
-        if not self._rules.calendars:
+        end = min([end, *(start + (phase - start) % n for n, phase in self.rules.intervals)])
+        if not self.rules.calendars:
             return end
         # A clock that is put back may return to yesterday, and no zone is a whole day from UTC.
         day = today - timedelta(1)
@@ -205,7 +192,7 @@ class Timetable:
         plan = self._plans.get((year, number))
         if plan is None:
             weekday, length = calendar.monthrange(year, number)
-            month, rules = Month(year, number, (weekday + 1) % 7, length), self._rules
+            month, rules = bitsets.Month(year, number, (weekday + 1) % 7, length), self.rules
             self._effort_left -= _EFFORT_PER_DAY + len(rules.calendars) + len(rules.exclusions)
             plan = self._plans[year, number] = _MonthPlan(
                 [(days, each) for each in rules.calendars if (days := each.days_in(month))],
@@ -214,12 +201,12 @@ class Timetable:
         return plan
 
     def _offset(self, second: int) -> int:
-        offset = datetime.fromtimestamp(second, self._rules.zone).utcoffset()
+        offset = datetime.fromtimestamp(second, self.rules.zone).utcoffset()
         return int(offset.total_seconds()) if offset else 0
 
     def _delay_ns(self, nominal: int) -> int:
         """Return a time's jitter, which is the same on every host and at every call."""
-        span_ns = self._rules.jitter_ns
+        span_ns = self.rules.jitter_ns
         if not span_ns:
             return 0
         second, end = nominal + 1, nominal + 1 + span_ns // SECOND_NS

@@ -23,7 +23,9 @@ def check_namespace_name(name: str, limits: Limits) -> None:
     check_length(name, "Namespace", limits)
 
 
-async def find_by_name(deps: FrontendDependencies, name: str) -> Namespace:
+async def find_by_name(
+    deps: FrontendDependencies, name: str, or_deleted: bool = False
+) -> Namespace:
     check_namespace_name(name, deps.limits)
     namespace = await deps.namespaces.get(name)
     if namespace is None and deps.registers_on_first_use:
@@ -32,6 +34,8 @@ async def find_by_name(deps: FrontendDependencies, name: str) -> Namespace:
         namespace = await deps.namespaces.get(name)
     if namespace is None:
         raise namespace_not_found(name)
+    if namespace.state is NamespaceState.DELETED and not or_deleted:
+        raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
     return namespace
 
 

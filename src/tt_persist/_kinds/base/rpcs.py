@@ -1,7 +1,9 @@
 """How an RPC of the public API is declared."""
 
 import enum
-from collections.abc import Awaitable, Callable, Iterable
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from operator import attrgetter
 from types import ModuleType
@@ -12,7 +14,9 @@ from google.protobuf.message import Message
 from temporalio.api.operatorservice.v1 import service_pb2 as operator_service_pb2
 from temporalio.api.workflowservice.v1 import service_pb2 as workflow_service_pb2
 
+from tt_persist._api.checks import check_execution
 from tt_persist._api.fields import Fields
+from tt_persist._api.streams import STREAM_SERVICE
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._cluster.history import SERVICE as HISTORY
@@ -22,6 +26,9 @@ from tt_persist.visibility import VisibilityReader
 WORKFLOW_SERVICE = workflow_service_pb2.DESCRIPTOR.services_by_name["WorkflowService"]
 OPERATOR_SERVICE = operator_service_pb2.DESCRIPTOR.services_by_name["OperatorService"]
 
+_SERVICES_BY_PACKAGE = {
+    each.file.package: each for each in (WORKFLOW_SERVICE, OPERATOR_SERVICE, STREAM_SERVICE)
+}
 _DeclaredT = TypeVar("_DeclaredT")
 
 
@@ -59,6 +66,8 @@ class FrontendDependencies(Dependencies):
     store_name: str = ""
     registers_on_first_use: bool = False
     """Any namespace name is valid, as on Temporal's time-skipping test server."""
+    is_serving: bool = False
+    """What the health check answers. Calls are served either way."""
 
 
 class CallContext(Protocol):
@@ -77,7 +86,7 @@ class Call:
     __slots__ = ("context", "deps", "limits", "namespace", "token")
 
     namespace: Namespace
-    """The request's namespace, which is set only in `Scope.NAMESPACE`."""
+    """The request's namespace, which the dispatcher sets only in `Scope.NAMESPACE`."""
     token: Any
     """The decoded task token, which is set only for an RPC with a `token_type`."""
 
@@ -94,29 +103,35 @@ class Call:
 class Rpc(Method[RequestT, ResponseT]):
     """The declaration of one RPC, from which the frontend and History both serve it.
 
-    The frontend requires the `permission`, refuses the `fields` that are not built, calls `check`,
+    The frontend requires the `permission`, refuses the fields that are not built, calls `check`,
     and forwards the request by its `routing_key`. History then applies the `transition`, or calls
     the function that is marked with `handles`. Inside the server, an `Rpc` is the `Method` by which
-    anyone calls that handler.
+    anyone calls that handler. An RPC that the frontend answers itself is declared with `serves`.
     """
 
     service: str = field(default=HISTORY, init=False)
     _: KW_ONLY
     name: str = ""
     """The RPC's name in its service. By default it is the request's, without "Request"."""
-    public_service: ServiceDescriptor = WORKFLOW_SERVICE
+    public_service: ServiceDescriptor | None = None
+    """The RPC's service. By default it is the one in the request's package."""
     permission: Permission
     scope: Scope = Scope.NAMESPACE
     also_acts_in: Callable[[RequestT], Iterable[str]] | None = None
     """Finds other namespaces in a request, where the caller needs the same permission."""
-    fields: Fields
-    """The frontend itself reads `namespace` and `task_token`, so those need not be named."""
+    read: str = ""
+    """This and the next three are as in `Fields`. `namespace` and `task_token` are implied."""
+    harmless: str = ""
+    refused: Mapping[str, str] | None = None
+    allow_empty: bool = False
     token_type: type[Message] | None = None
     """The message in `request.task_token`, which then holds the routing key."""
     routing_key: str | Callable[[RequestT], str] = ""
     """The ID by which History finds the shard and locks the run: its dotted path, or a getter."""
     run_id: str | Callable[[RequestT], str] = ""
     """The run for the `transition`, given likewise. It defaults to the token's or the current."""
+    execution: str = ""
+    """The request's `WorkflowExecution`, which is checked first and gives those two defaults."""
     check: Callable[[Call, RequestT], object] | None = None
     """Refuses a request that is wrong whatever the run's state, and fills in its defaults."""
     serve: Callable[[Call, RequestT], Awaitable[ResponseT]] | None = None
@@ -134,21 +149,55 @@ class Rpc(Method[RequestT, ResponseT]):
 
     def __post_init__(self) -> None:
         self.name = self.name or self.request_type.__name__.removesuffix("Request")
-        self.descriptor = self.public_service.methods_by_name[self.name]
-        self.path = f"/{self.public_service.full_name}/{self.name}"
+        package = self.request_type.DESCRIPTOR.file.package
+        service = self.public_service or _SERVICES_BY_PACKAGE[package]
+        self.descriptor = service.methods_by_name[self.name]
+        self.path = f"/{service.full_name}/{self.name}"
+        self.fields = Fields(self.read, self.harmless, self.refused, allow_empty=self.allow_empty)
+        self.module = _module_being_imported()
+        if self.execution:
+            self.routing_key = f"{self.execution}.workflow_id"
+            self.run_id = self.run_id or f"{self.execution}.run_id"
         key = self.routing_key
         self.key_of: Callable[[Any], str] = attrgetter(key) if isinstance(key, str) else key
         assert self.routing_key or self.serve, f"nothing answers {self.name}"
 
     def validate(self, call: Call, request: RequestT) -> None:
         """Refuse the fields that are not built, and then run the RPC's own `check`."""
-        if self.fields.refused:
+        if self.refused:
             self.fields.check(request)
+        if self.execution:
+            check_execution(request, self.execution, call.limits)
         if self.check is not None:
             self.check(call, request)
 
 
+AnyRpc = Rpc[Any, Any]
+
+
+def serves(
+    permission: Permission, **options: Any
+) -> Callable[[Callable[[Call, RequestT], Awaitable[ResponseT]]], Rpc[RequestT, ResponseT]]:
+    """Turn `serve(call, request)` into the `Rpc` for the message types in its annotations."""
+
+    def declare(serve: Callable[[Call, Any], Awaitable[Any]]) -> AnyRpc:
+        _, request_type, response_type = serve.__annotations__.values()
+        return Rpc(request_type, response_type, permission=permission, serve=serve, **options)
+
+    return declare
+
+
 def declared_in(sort: type[_DeclaredT], *modules: ModuleType) -> list[_DeclaredT]:
-    """Collect the modules' `Rpc`s or `Handler`s, so that adding one needs no second edit."""
-    found = (each for module in modules for each in vars(module).values())
-    return list(dict.fromkeys(each for each in found if isinstance(each, sort)))
+    """Collect the modules' `Rpc`s or `Handler`s, but no `Rpc` that a module only imports."""
+    found = (
+        each
+        for module in modules
+        for each in vars(module).values()
+        if isinstance(each, sort) and getattr(each, "module", module.__name__) == module.__name__
+    )
+    return list(dict.fromkeys(found))
+
+
+def _module_being_imported() -> str:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return next((at.f_globals["__name__"] for at in frames if at.f_code.co_name == "<module>"), "")

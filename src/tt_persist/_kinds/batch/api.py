@@ -6,9 +6,8 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._kinds.base import listing
-from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
 from tt_persist._kinds.batch import machine
 from tt_persist.visibility import Query
 
@@ -42,22 +41,20 @@ START = Rpc(
     api.StartBatchOperationRequest,
     api.StartBatchOperationResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read="""job_id reason visibility_query executions target_executions
-        max_operations_per_second termination_operation signal_operation cancellation_operation
-        deletion_operation reset_operation.identity reset_operation.reset_type
-        reset_operation.reset_reapply_type reset_operation.options.first_workflow_task
-        reset_operation.options.last_workflow_task reset_operation.options.workflow_task_id
-        reset_operation.options.reset_reapply_type
-        reset_operation.options.reset_reapply_exclude_types""",
-        # It only narrows a reset to a build, which is refused.
-        harmless="reset_operation.options.current_run_only",
-        refused={
-            "reset_operation.options.build_id": "resetting to a build",
-            "reset_operation.post_reset_operations": "operations after a reset",
-            **dict.fromkeys(_OTHER_OPERATIONS.split(), _OTHER_BATCHES),
-        },
-    ),
+    read="""job_id reason visibility_query executions target_executions
+    max_operations_per_second termination_operation signal_operation cancellation_operation
+    deletion_operation reset_operation.identity reset_operation.reset_type
+    reset_operation.reset_reapply_type reset_operation.options.first_workflow_task
+    reset_operation.options.last_workflow_task reset_operation.options.workflow_task_id
+    reset_operation.options.reset_reapply_type
+    reset_operation.options.reset_reapply_exclude_types""",
+    # It only narrows a reset to a build, which is refused.
+    harmless="reset_operation.options.current_run_only",
+    refused={
+        "reset_operation.options.build_id": "resetting to a build",
+        "reset_operation.post_reset_operations": "operations after a reset",
+        **dict.fromkeys(_OTHER_OPERATIONS.split(), _OTHER_BATCHES),
+    },
     routing_key="job_id",
     check=_check_start,
 )
@@ -72,7 +69,7 @@ STOP = Rpc(
     api.StopBatchOperationRequest,
     api.StopBatchOperationResponse,
     permission=Permission.WRITER,
-    fields=Fields(read="job_id reason identity"),
+    read="job_id reason identity",
     routing_key="job_id",
     check=_check_stop,
 )
@@ -81,14 +78,15 @@ DESCRIBE = Rpc(
     api.DescribeBatchOperationRequest,
     api.DescribeBatchOperationResponse,
     permission=Permission.READER,
-    fields=Fields(read="job_id"),
+    read="job_id",
     routing_key="job_id",
     check=lambda call, request: checks.check_required(request.job_id, "JobId", call.limits),
     transition=machine.describe,
 )
 
 
-async def _list(
+@serves(Permission.READER, read="page_size next_page_token")
+async def list_page(
     call: Call, request: api.ListBatchOperationsRequest
 ) -> api.ListBatchOperationsResponse:
     query = Query(call.namespace.id, kind=machine.BatchRun.kind)
@@ -97,15 +95,6 @@ async def _list(
     for record in page.records:
         response.operation_info.add().MergeFromString(record.details)
     return response
-
-
-LIST = Rpc(
-    api.ListBatchOperationsRequest,
-    api.ListBatchOperationsResponse,
-    permission=Permission.READER,
-    fields=Fields(read="page_size next_page_token"),
-    serve=_list,
-)
 
 
 def _prepare_targets(call: Call, request: api.StartBatchOperationRequest) -> None:
@@ -135,7 +124,7 @@ def _check_reason(reason: str) -> None:
 
 
 def _prepare_reset(reset: BatchOperationReset) -> None:
-    """Older clients' fields are moved into `options`."""
+    """Check a reset, after moving the fields of older clients into its `options`."""
     options = reset.options
     if not reset.HasField("options"):
         options.reset_reapply_type = reset.reset_reapply_type

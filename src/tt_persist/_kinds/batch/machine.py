@@ -8,7 +8,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import not_found
 from tt_persist._api.times import SECOND_NS, set_ns
-from tt_persist._kinds.base.entries import Collection, Entries
+from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.batch.batch_pb2 import BatchCursor, BatchIntent, BatchPage, BatchProgress
 from tt_persist.execution import Kind
@@ -52,8 +52,8 @@ class BatchRun(Run[BatchProgress]):
 
     @property
     def request(self) -> api.StartBatchOperationRequest:
-        """Any list of workflows is in `target_executions`."""
-        request = _requests(self).get("")
+        """The request that began the batch, with any list of workflows in `target_executions`."""
+        request = REQUEST.of(self).get("")
         assert request is not None
         return request
 
@@ -69,7 +69,7 @@ def start(
     run: BatchRun, request: api.StartBatchOperationRequest, cursor: BatchCursor | None
 ) -> None:
     """Begin a batch. One by query has a cursor, and one by list has none."""
-    _requests(run).put("", request)
+    REQUEST.of(run).put("", request)
     run.state.status, run.state.started_at_ns = _RUNNING, run.step.now_ns
     run.state.total = len(request.target_executions)
     run.visibility_changed = True
@@ -203,7 +203,3 @@ def _close(run: BatchRun, status: BatchOperationState.ValueType) -> None:
 def _per_second(request: api.StartBatchOperationRequest) -> float:
     asked = request.max_operations_per_second or MAX_PER_SECOND
     return max(_MIN_PER_SECOND, min(asked, MAX_PER_SECOND))
-
-
-def _requests(run: BatchRun) -> Entries[api.StartBatchOperationRequest]:
-    return REQUEST.of(run)

@@ -5,8 +5,7 @@ from typing import Any
 
 from tt_persist._api.checks import check_required
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
-from tt_persist._api.streams import STREAM_SERVICE, checks
+from tt_persist._api.streams import checks
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
 from tt_persist._cluster.history import SERVICE
@@ -28,15 +27,8 @@ def _on_channel(
         target = Target(call.namespace.id, holder_id(request.channel, request.execution))
         return await call.deps.history.call(rpc, target, request)
 
-    fields = Fields(read=f"channel execution workflow_id {read}")
-    rpc = Rpc(
-        request_type,
-        response_type,
-        public_service=STREAM_SERVICE,
-        fields=fields,
-        serve=serve,
-        **options,
-    )
+    read = f"channel execution workflow_id {read}"
+    rpc = Rpc(request_type, response_type, read=read, serve=serve, **options)
     return rpc
 
 

@@ -5,8 +5,6 @@ from temporalio.api.enums.v1 import ExecutionType
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
-from tt_persist._api.streams import STREAM_SERVICE
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 
@@ -34,9 +32,8 @@ def holder_id(name: str, owner: Execution) -> str:
 DESCRIBE_SUBSCRIPTIONS = Rpc(
     wire.DescribeSubscriptionsRequest,
     wire.DescribeSubscriptionsResponse,
-    public_service=STREAM_SERVICE,
     permission=Permission.READER,
-    fields=Fields(read="execution"),
+    read="execution",
     routing_key="execution.business_id",
     check=lambda call, request: check_owner(call, request.execution, WORKFLOW),
 )

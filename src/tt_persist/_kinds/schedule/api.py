@@ -8,36 +8,28 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._api.search_attributes import check_search_attributes
 from tt_persist._kinds.base import listing
-from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
-from tt_persist._kinds.schedule.machine import changes, describe
-from tt_persist._kinds.schedule.machine.actions import (
-    MAX_NOTES_BYTES,
-    START_FIELDS,
-    plain_start,
-)
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
+from tt_persist._kinds.schedule.machine import actions, changes, describe
 from tt_persist._kinds.schedule.machine.describe import PAUSED_ATTRIBUTE
 from tt_persist._kinds.schedule.machine.overlap import workflow_id_at
 from tt_persist._kinds.schedule.machine.spec import canonicalise
 from tt_persist._kinds.workflow.api import starts
 from tt_persist.execution.records import Kind
 
+
+def _within(message: str, *names: str) -> str:
+    return " ".join(f"{message}.{name}" for name in names)
+
+
 _ALLOW_DUPLICATE = WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
-_SCHEDULE = """schedule.spec schedule.policies schedule.state memo search_attributes """ + " ".join(
-    f"schedule.action.start_workflow.{name}"
-    for name in (*START_FIELDS, "workflow_id", "workflow_id_reuse_policy", "cron_schedule")
-)
+_ACTION = (*actions.START_FIELDS, "workflow_id", "workflow_id_reuse_policy", "cron_schedule")
+_SCHEDULE = f"""schedule.spec schedule.policies schedule.state memo search_attributes
+{_within("schedule.action.start_workflow", *_ACTION)}"""
 _PATCH = ("trigger_immediately", "backfill_request", "pause", "unpause")
-# Temporal shows no identity for a change to a schedule either.
-_HARMLESS = "identity"
-
-
-def _patch_fields(patch: str, others: str) -> Fields:
-    read = " ".join(f"{patch}.{name}" for name in _PATCH)
-    refused = {f"{patch}.time_skipping_config": "time skipping for one schedule"}
-    return Fields(read=f"{read} {others}", harmless=_HARMLESS, refused=refused)
+_HARMLESS = "identity"  # Temporal shows no identity for a change to a schedule either.
+_TIME_SKIPPING = "time skipping for one schedule"
 
 
 def _check_id(call: Call, request: Any) -> None:
@@ -55,7 +47,10 @@ CREATE = Rpc(
     api.CreateScheduleRequest,
     api.CreateScheduleResponse,
     permission=Permission.WRITER,
-    fields=_patch_fields("initial_patch", f"schedule_id request_id {_SCHEDULE}"),
+    read=f"schedule_id request_id {_SCHEDULE} {_within('initial_patch', *_PATCH)}",
+    harmless=_HARMLESS,
+    refused={"initial_patch.time_skipping_config": _TIME_SKIPPING},
+    allow_empty=True,
     routing_key="schedule_id",
     check=_check_create,
 )
@@ -71,7 +66,8 @@ UPDATE = Rpc(
     api.UpdateScheduleRequest,
     api.UpdateScheduleResponse,
     permission=Permission.WRITER,
-    fields=Fields(read=f"schedule_id request_id conflict_token {_SCHEDULE}", harmless=_HARMLESS),
+    read=f"schedule_id request_id conflict_token {_SCHEDULE}",
+    harmless=_HARMLESS,
     routing_key="schedule_id",
     check=_check_update,
     transition=changes.update,
@@ -89,7 +85,10 @@ PATCH = Rpc(
     api.PatchScheduleRequest,
     api.PatchScheduleResponse,
     permission=Permission.WRITER,
-    fields=_patch_fields("patch", "schedule_id request_id"),
+    read=f"schedule_id request_id {_within('patch', *_PATCH)}",
+    harmless=_HARMLESS,
+    refused={"patch.time_skipping_config": _TIME_SKIPPING},
+    allow_empty=True,
     routing_key="schedule_id",
     check=_check_patch_request,
 )
@@ -98,7 +97,8 @@ DELETE = Rpc(
     api.DeleteScheduleRequest,
     api.DeleteScheduleResponse,
     permission=Permission.WRITER,
-    fields=Fields(read="schedule_id", harmless=_HARMLESS),
+    read="schedule_id",
+    harmless=_HARMLESS,
     routing_key="schedule_id",
     check=_check_id,
     transition=changes.delete,
@@ -108,7 +108,7 @@ DESCRIBE = Rpc(
     api.DescribeScheduleRequest,
     api.DescribeScheduleResponse,
     permission=Permission.READER,
-    fields=Fields(read="schedule_id"),
+    read="schedule_id",
     routing_key="schedule_id",
     check=_check_id,
     transition=describe.describe,
@@ -125,14 +125,15 @@ LIST_MATCHING_TIMES = Rpc(
     api.ListScheduleMatchingTimesRequest,
     api.ListScheduleMatchingTimesResponse,
     permission=Permission.READER,
-    fields=Fields(read="schedule_id start_time end_time"),
+    read="schedule_id start_time end_time",
     routing_key="schedule_id",
     check=_check_range,
     transition=describe.matching_times,
 )
 
 
-async def _list(call: Call, request: api.ListSchedulesRequest) -> api.ListSchedulesResponse:
+@serves(Permission.READER, read="query maximum_page_size next_page_token")
+async def list_page(call: Call, request: api.ListSchedulesRequest) -> api.ListSchedulesResponse:
     query = listing.parse(request.query, call.namespace, Kind.SCHEDULE)
     page = await listing.read(call.deps, query, request.maximum_page_size, request.next_page_token)
     response = api.ListSchedulesResponse(next_page_token=page.next_token)
@@ -141,29 +142,12 @@ async def _list(call: Call, request: api.ListSchedulesRequest) -> api.ListSchedu
     return response
 
 
-LIST = Rpc(
-    api.ListSchedulesRequest,
-    api.ListSchedulesResponse,
-    permission=Permission.READER,
-    fields=Fields(read="query maximum_page_size next_page_token"),
-    serve=_list,
-)
-
-
-async def _count(call: Call, request: api.CountSchedulesRequest) -> api.CountSchedulesResponse:
+@serves(Permission.READER, read="query")
+async def count(call: Call, request: api.CountSchedulesRequest) -> api.CountSchedulesResponse:
     response = api.CountSchedulesResponse()
     query = listing.parse(request.query, call.namespace, Kind.SCHEDULE)
     await listing.count_into(response, call.deps, query)
     return response
-
-
-COUNT = Rpc(
-    api.CountSchedulesRequest,
-    api.CountSchedulesResponse,
-    permission=Permission.READER,
-    fields=Fields(read="query"),
-    serve=_count,
-)
 
 
 def _prepare_schedule(
@@ -188,7 +172,7 @@ def _prepare_action(call: Call, action: ScheduleAction) -> None:
         raise InvalidArgument("Scheduled workflow must not contain CronSchedule")
     if workflow.workflow_id_reuse_policy not in (0, _ALLOW_DUPLICATE):
         raise InvalidArgument("Scheduled workflow must not contain WorkflowIDReusePolicy")
-    start = plain_start(workflow)
+    start = actions.plain_start(workflow)
     start.workflow_id = workflow_id_at(workflow.workflow_id, 0)
     starts.START_WORKFLOW.validate(call, start)
     workflow.task_queue.kind = start.task_queue.kind
@@ -202,5 +186,5 @@ def _check_patch(patch: SchedulePatch) -> None:
 
 
 def _check_notes(notes: str) -> None:
-    if len(notes.encode()) > MAX_NOTES_BYTES:
+    if len(notes.encode()) > actions.MAX_NOTES_BYTES:
         raise InvalidArgument("Schedule notes exceeds limit.")

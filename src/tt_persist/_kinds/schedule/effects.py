@@ -12,6 +12,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session, UnknownTask
+from tt_persist._kinds.base.rpcs import AnyRpc
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.schedule.api import CREATE, PATCH
 from tt_persist._kinds.schedule.machine import actions, changes
@@ -61,8 +62,7 @@ async def _await_starts(session: Session[ScheduleRun], run: ScheduleRun) -> None
     def have_started() -> bool:
         return all(each.started for each in map(run.launched, awaited) if each is not None)
 
-    wait_seconds = long_poll_seconds(_WAIT_FOR_STARTS_SECONDS)
-    await session.wait(run, have_started, wait_seconds)
+    await session.wait(run, have_started, long_poll_seconds(_WAIT_FOR_STARTS_SECONDS))
 
 
 @handles(RECORD_SCHEDULED_CHAIN_CLOSED)
@@ -88,14 +88,14 @@ async def deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: Schedul
 
 
 async def _apply(
-    engine: Engine, key: WorkflowKey, run_id: str, transition: Callable[[ScheduleRun], _Result]
+    engine: Engine, key: WorkflowKey, run_id: str, transition: Callable[..., _Result], *args: object
 ) -> _Result:
     async with engine.open(ScheduleRun, key) as session:
-        return await session.apply(await session.load(run_id), transition)
+        return await session.apply(await session.load(run_id), transition, *args)
 
 
 async def _start(engine: Engine, key: WorkflowKey, run_id: str, chain: WorkflowExecution) -> None:
-    call = await _apply(engine, key, run_id, lambda run: actions.start_request(run, chain.run_id))
+    call = await _apply(engine, key, run_id, actions.start_request, chain.run_id)
     if call is None:
         return
     namespace = await engine.deps.namespaces.get_by_id(key.namespace_id)
@@ -111,31 +111,16 @@ async def _start(engine: Engine, key: WorkflowKey, run_id: str, chain: WorkflowE
             "a schedule could not start a workflow",
             extra={"schedule_id": key.workflow_id, "error": error.message},
         )
-        await _apply(
-            engine,
-            key,
-            run_id,
-            lambda run: actions.record_refused(run, chain.run_id, id_in_use=in_use),
-        )
+        await _apply(engine, key, run_id, actions.record_refused, chain.run_id, in_use)
     else:
-        await _apply(engine, key, run_id, lambda run: actions.record_started(run, chain.run_id))
+        await _apply(engine, key, run_id, actions.record_started, chain.run_id)
 
 
 async def _stop(engine: Engine, key: WorkflowKey, run_id: str, intent: ScheduleIntent) -> None:
     identity = await _apply(engine, key, run_id, lambda run: run.identity)
-    chain = intent.cancel if intent.HasField("cancel") else intent.terminate
-    target, call = Target(key.namespace_id, chain.workflow_id), engine.deps.history.call
-    if intent.HasField("cancel"):
-        cancellation = api.RequestCancelWorkflowExecutionRequest(
-            first_execution_run_id=chain.run_id,
-            identity=identity,
-            reason="cancelled by schedule overlap policy",
-        )
-        await call(CANCEL_WORKFLOW, target, cancellation)
-    else:
-        termination = api.TerminateWorkflowExecutionRequest(
-            first_execution_run_id=chain.run_id,
-            identity=identity,
-            reason="terminated by schedule overlap policy",
-        )
-        await call(TERMINATE_WORKFLOW, target, termination)
+    cancels = intent.HasField("cancel")
+    rpc: AnyRpc = CANCEL_WORKFLOW if cancels else TERMINATE_WORKFLOW
+    chain, done = (intent.cancel, "cancelled") if cancels else (intent.terminate, "terminated")
+    request = rpc.request_type(first_execution_run_id=chain.run_id, identity=identity)
+    request.reason = f"{done} by schedule overlap policy"
+    await engine.deps.history.call(rpc, Target(key.namespace_id, chain.workflow_id), request)

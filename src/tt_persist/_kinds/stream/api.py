@@ -5,8 +5,7 @@ from typing import Any
 
 from tt_persist._api.checks import check_required
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
-from tt_persist._api.streams import STREAM_SERVICE, checks
+from tt_persist._api.streams import checks
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.base.lookup import invalid_state
@@ -36,9 +35,8 @@ def _check_create(call: Call, request: wire.CreateStreamRequest) -> None:
 CREATE = Rpc(
     wire.CreateStreamRequest,
     wire.StreamInfo,
-    public_service=STREAM_SERVICE,
     permission=Permission.WRITER,
-    fields=Fields(read="stream retention"),
+    read="stream retention",
     routing_key="stream",
     check=_check_create,
 )
@@ -59,11 +57,8 @@ def _check_open_producer(call: Call, request: wire.OpenProducerRequest) -> None:
 OPEN_PRODUCER = Rpc(
     wire.OpenProducerRequest,
     wire.OpenProducerResponse,
-    public_service=STREAM_SERVICE,
     permission=Permission.WRITER,
-    fields=Fields(
-        read="stream execution handle_id attempt producer_id activity_task_token local_activity"
-    ),
+    read="stream execution handle_id attempt producer_id activity_task_token local_activity",
     routing_key=_holder_id,
     check=_check_open_producer,
 )
@@ -83,9 +78,8 @@ def _check_append(call: Call, request: wire.AppendStreamRequest) -> None:
 APPEND = Rpc(
     wire.AppendStreamRequest,
     wire.AppendStreamResponse,
-    public_service=STREAM_SERVICE,
     permission=Permission.WRITER,
-    fields=Fields(read="stream execution producer_id attempt sequence records handle_id close"),
+    read="stream execution producer_id attempt sequence records handle_id close",
     routing_key=_holder_id,
     check=_check_append,
 )
@@ -101,12 +95,9 @@ def _check_read(call: Call, request: wire.ReadStreamRequest) -> None:
 READ = Rpc(
     wire.ReadStreamRequest,
     wire.ReadStreamResponse,
-    public_service=STREAM_SERVICE,
     permission=Permission.READER,
-    fields=Fields(
-        read="""stream execution start_position max_records max_bytes wait stream_uid
-        include_superseded"""
-    ),
+    read="""stream execution start_position max_records max_bytes wait stream_uid
+    include_superseded""",
     routing_key=_holder_id,
     check=_check_read,
     long_poll=attrgetter("wait"),
@@ -115,9 +106,8 @@ READ = Rpc(
 DESCRIBE = Rpc(
     wire.DescribeStreamRequest,
     wire.StreamInfo,
-    public_service=STREAM_SERVICE,
     permission=Permission.READER,
-    fields=Fields(read="stream execution"),
+    read="stream execution",
     routing_key=_holder_id,
     check=_check_address,
 )
@@ -131,9 +121,8 @@ def _check_truncate(call: Call, request: wire.TruncateStreamRequest) -> None:
 TRUNCATE = Rpc(
     wire.TruncateStreamRequest,
     wire.StreamInfo,
-    public_service=STREAM_SERVICE,
     permission=Permission.WRITER,
-    fields=Fields(read="stream execution offset"),
+    read="stream execution offset",
     routing_key=_holder_id,
     check=_check_truncate,
 )
@@ -141,9 +130,8 @@ TRUNCATE = Rpc(
 DELETE = Rpc(
     wire.DeleteStreamRequest,
     wire.DeleteStreamResponse,
-    public_service=STREAM_SERVICE,
     permission=Permission.WRITER,
-    fields=Fields(read="stream"),
+    read="stream",
     routing_key="stream",
     check=lambda call, request: checks.check_name(request.stream, "stream"),
 )

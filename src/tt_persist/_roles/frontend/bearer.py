@@ -12,7 +12,7 @@ from tt_persist._roles.frontend.signing_keys import SigningKey
 from tt_persist._roles.frontend.trusted_keys import TrustedKeys
 
 _CLOCK_SKEW_SECONDS = 5
-_REMEMBERED_TOKENS = 4096
+_MAX_CACHED_TOKENS = 4096
 
 
 class BearerTokens:
@@ -48,7 +48,7 @@ class BearerTokens:
             raise Unauthenticated("The bearer token is not signed by a key that the server trusts.")
 
         permissions = Permissions(claims.get(self._permissions_claim))
-        if keys is not self._verified_by or len(self._verified) >= _REMEMBERED_TOKENS:
+        if keys is not self._verified_by or len(self._verified) >= _MAX_CACHED_TOKENS:
             self._verified, self._verified_by = {}, keys
         self._verified[authorization] = (permissions, int(claims["exp"]))
         return permissions

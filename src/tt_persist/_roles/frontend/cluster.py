@@ -8,22 +8,15 @@ from temporalio.api.operatorservice import v1 as operator
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import NotFound
-from tt_persist._api.fields import Fields
-from tt_persist._kinds.base.rpcs import (
-    OPERATOR_SERVICE,
-    WORKFLOW_SERVICE,
-    Call,
-    FrontendDependencies,
-    Permission,
-    Rpc,
-    Scope,
-)
+from tt_persist._kinds.base import rpcs
+from tt_persist._kinds.base.rpcs import Call, Permission, Scope, serves
 
 HEALTH_SERVICE = cast(ServiceDescriptor, health_pb2.DESCRIPTOR.services_by_name["Health"])
 CLUSTER_NAME = "active"
 TEMPORAL_VERSION = "1.31.0"
 """The release of Temporal whose behaviour is served. The CLI and web UI choose features by it."""
 
+_HEALTH_CHECKED = ("", rpcs.WORKFLOW_SERVICE.full_name, rpcs.OPERATOR_SERVICE.full_name)
 _SUPPORTED_CLIENTS = {
     "temporal-cli": "<2.0.0",
     "temporal-go": "<2.0.0",
@@ -35,7 +28,8 @@ _SUPPORTED_CLIENTS = {
 }
 
 
-async def _system_info(call: Call, request: api.GetSystemInfoRequest) -> api.GetSystemInfoResponse:
+@serves(Permission.NONE, scope=Scope.CLUSTER)
+async def system_info(call: Call, request: api.GetSystemInfoRequest) -> api.GetSystemInfoResponse:
     return api.GetSystemInfoResponse(
         server_version=TEMPORAL_VERSION,
         capabilities=api.GetSystemInfoResponse.Capabilities(
@@ -52,17 +46,8 @@ async def _system_info(call: Call, request: api.GetSystemInfoRequest) -> api.Get
     )
 
 
-SYSTEM_INFO = Rpc(
-    api.GetSystemInfoRequest,
-    api.GetSystemInfoResponse,
-    permission=Permission.NONE,
-    fields=Fields(),
-    scope=Scope.CLUSTER,
-    serve=_system_info,
-)
-
-
-async def _cluster_info(
+@serves(Permission.READER, scope=Scope.CLUSTER)
+async def cluster_info(
     call: Call, request: api.GetClusterInfoRequest
 ) -> api.GetClusterInfoResponse:
     return api.GetClusterInfoResponse(
@@ -76,17 +61,9 @@ async def _cluster_info(
     )
 
 
-CLUSTER_INFO = Rpc(
-    api.GetClusterInfoRequest,
-    api.GetClusterInfoResponse,
-    permission=Permission.READER,
-    fields=Fields(),
-    scope=Scope.CLUSTER,
-    serve=_cluster_info,
-)
-
-
-async def _clusters(
+# There is only one cluster, so there are no pages.
+@serves(Permission.ADMIN, harmless="page_size next_page_token", scope=Scope.CLUSTER)
+async def list_clusters(
     call: Call, request: operator.ListClustersRequest
 ) -> operator.ListClustersResponse:
     only = operator.ClusterMetadata(
@@ -98,41 +75,18 @@ async def _clusters(
     return operator.ListClustersResponse(clusters=[only])
 
 
-LIST_CLUSTERS = Rpc(
-    operator.ListClustersRequest,
-    operator.ListClustersResponse,
-    permission=Permission.ADMIN,
-    fields=Fields(harmless="page_size next_page_token"),  # There is only one cluster.
-    public_service=OPERATOR_SERVICE,
-    scope=Scope.CLUSTER,
-    serve=_clusters,
-)
-
-
-class Health:
-    """Whether this frontend says that it is serving. It answers calls either way."""
-
-    def __init__(self, deps: FrontendDependencies) -> None:
-        self.serving = False
-
-
-async def _check_health(
-    call: Call, request: health_pb2.HealthCheckRequest
-) -> health_pb2.HealthCheckResponse:
-    if request.service not in ("", WORKFLOW_SERVICE.full_name, OPERATOR_SERVICE.full_name):
-        raise NotFound("unknown service")
-    response, health = health_pb2.HealthCheckResponse, call.deps.per_host(Health)
-    return response(status=response.SERVING if health.serving else response.NOT_SERVING)
-
-
 # It is declared like any other RPC, so that it is authenticated like any other.
-CHECK_HEALTH = Rpc(
-    health_pb2.HealthCheckRequest,
-    health_pb2.HealthCheckResponse,
+@serves(
+    Permission.NONE,
     name="Check",
     public_service=HEALTH_SERVICE,
-    permission=Permission.NONE,
     scope=Scope.CLUSTER,
-    fields=Fields(read="service"),
-    serve=_check_health,
+    read="service",
 )
+async def check_health(
+    call: Call, request: health_pb2.HealthCheckRequest
+) -> health_pb2.HealthCheckResponse:
+    if request.service not in _HEALTH_CHECKED:
+        raise NotFound("unknown service")
+    response = health_pb2.HealthCheckResponse
+    return response(status=response.SERVING if call.deps.is_serving else response.NOT_SERVING)

@@ -10,12 +10,11 @@ from prometheus_client import Gauge
 from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded
 from tt_persist._api.limits import KIB
 from tt_persist._api.tokens import decode_token
-from tt_persist._kinds.base.lookup import find_by_id, find_by_name, invalid_state
-from tt_persist._kinds.base.rpcs import Call, CallContext, FrontendDependencies, Rpc, Scope
+from tt_persist._kinds.base.lookup import find_by_id, find_by_name
+from tt_persist._kinds.base.rpcs import AnyRpc, Call, CallContext, FrontendDependencies, Rpc, Scope
 from tt_persist._roles.frontend.permissions import Permissions
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.metrics import REGISTRY
-from tt_persist.namespaces import NamespaceState
 
 _LONG_POLLS = Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGISTRY)
 
@@ -37,10 +36,7 @@ class _InFlight:
         self._count = self._size_bytes = 0
 
     def admit(self, size_bytes: int) -> None:
-        """Count a call or refuse it.
-
-        Large ones leave space for small ones, unless they are alone.
-        """
+        """Count a call or refuse it. A large one must leave space for small ones, or be alone."""
         if self._count >= self._maximum:
             raise overloaded(f"The server is at its limit of {self._count} {self._what} in flight.")
         share = 1 if size_bytes <= _SMALL_REQUEST_BYTES else _LARGE_REQUESTS_SHARE
@@ -63,7 +59,7 @@ class Dispatcher:
     def __init__(
         self,
         deps: FrontendDependencies,
-        rpcs: Iterable[Rpc[Any, Any]],
+        rpcs: Iterable[AnyRpc],
         authenticator: Authenticator | None,
     ) -> None:
         self.rpcs = {rpc.path: rpc for rpc in rpcs}
@@ -79,7 +75,7 @@ class Dispatcher:
         self._polling_tasks: dict[asyncio.Task[Any], None] = {}
         self._stopping = False
 
-    async def call(self, rpc: Rpc[Any, Any], request: Any, context: CallContext) -> Message:
+    async def call(self, rpc: AnyRpc, request: Any, context: CallContext) -> Message:
         """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors."""
         permissions = None
         if self._authenticator is not None:
@@ -93,13 +89,13 @@ class Dispatcher:
             else asyncio.get_running_loop().time() + remaining_seconds
         )
 
-        waits = rpc.long_poll
+        call, waits = Call(self._deps, context), rpc.long_poll
         if waits is True or (waits is not False and waits(request)):
-            return await self._long_poll(rpc, request, context, permissions)
+            return await self._long_poll(rpc, call, request, permissions)
         size_bytes = request.ByteSize()
         self._requests.admit(size_bytes)
         try:
-            return await self._handle(rpc, request, context, permissions)
+            return await self._handle(rpc, call, request, permissions)
         finally:
             self._requests.release(size_bytes)
 
@@ -111,11 +107,7 @@ class Dispatcher:
                 task.cancel()
 
     async def _long_poll(
-        self,
-        rpc: Rpc[Any, Any],
-        request: Any,
-        context: CallContext,
-        permissions: Permissions | None,
+        self, rpc: Rpc[Any, Message], call: Call, request: Any, permissions: Permissions | None
     ) -> Message:
         if self._stopping:
             raise _stopping()
@@ -126,7 +118,7 @@ class Dispatcher:
         self._polling_tasks[task] = None
         _LONG_POLLS.inc()
         try:
-            return await self._handle(rpc, request, context, permissions)
+            return await self._handle(rpc, call, request, permissions)
         except asyncio.CancelledError:
             if not self._stopping or task.uncancel():
                 raise
@@ -140,13 +132,8 @@ class Dispatcher:
             _LONG_POLLS.dec()
 
     async def _handle(
-        self,
-        rpc: Rpc[Any, Any],
-        request: Any,
-        context: CallContext,
-        permissions: Permissions | None,
+        self, rpc: Rpc[Any, Message], call: Call, request: Any, permissions: Permissions | None
     ) -> Message:
-        call = Call(self._deps, context)
         if rpc.token_type is not None:
             call.token = decode_token(rpc.token_type, request.task_token)
             if not request.namespace:
@@ -154,21 +141,16 @@ class Dispatcher:
         if permissions is not None:
             _authorize(rpc, request, permissions)
         if rpc.scope is Scope.NAMESPACE:
-            namespace = call.namespace = await find_by_name(self._deps, request.namespace)
-            if namespace.state is NamespaceState.DELETED:
-                raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
-            if rpc.token_type is not None and call.token.namespace_id != namespace.id:
+            call.namespace = await find_by_name(self._deps, request.namespace)
+            if rpc.token_type is not None and call.token.namespace_id != call.namespace.id:
                 raise InvalidArgument(
                     "Operation requested with a token from a different namespace."
                 )
         rpc.validate(call, request)
-        response: Message = await (
-            rpc.serve(call, request) if rpc.serve else call.forward(rpc, request)
-        )
-        return response
+        return await (rpc.serve(call, request) if rpc.serve else call.forward(rpc, request))
 
 
-def _authorize(rpc: Rpc[Any, Any], request: Any, permissions: Permissions) -> None:
+def _authorize(rpc: AnyRpc, request: Any, permissions: Permissions) -> None:
     permissions.require(rpc.permission, "" if rpc.scope is Scope.CLUSTER else request.namespace)
     if rpc.also_acts_in is not None:
         for name in rpc.also_acts_in(request):

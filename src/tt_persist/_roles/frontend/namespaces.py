@@ -17,22 +17,15 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist import errors as store_errors
 from tt_persist._api import checks
 from tt_persist._api.errors import AlreadyExists, InvalidArgument, namespace_not_found
-from tt_persist._api.fields import Fields
 from tt_persist._api.text import cut
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns
 from tt_persist._api.tokens import decode_token, encode_token
-from tt_persist._kinds.base.lookup import (
-    check_namespace_name,
-    find_by_id,
-    find_by_name,
-    public_state,
-)
+from tt_persist._kinds.base import lookup
 from tt_persist._kinds.base.rpcs import (
-    OPERATOR_SERVICE,
     Call,
     Permission,
-    Rpc,
     Scope,
+    serves,
 )
 from tt_persist._roles.frontend.cluster import CLUSTER_NAME
 from tt_persist._roles.frontend.permissions import SYSTEM_NAMESPACE
@@ -47,11 +40,18 @@ _UNUSED_BY_TEMPORAL = "security_token"
 _Description = TypeVar("_Description", api.DescribeNamespaceResponse, api.UpdateNamespaceResponse)
 
 
-async def _register(
+@serves(
+    Permission.ADMIN,
+    read=f"""description owner_email workflow_execution_retention_period data clusters
+    active_cluster_name is_global_namespace {_ARCHIVAL}""",
+    harmless=_UNUSED_BY_TEMPORAL,
+    scope=Scope.NAME,
+)
+async def register(
     call: Call, request: api.RegisterNamespaceRequest
 ) -> api.RegisterNamespaceResponse:
     name = request.namespace
-    check_namespace_name(name, call.limits)
+    lookup.check_namespace_name(name, call.limits)
     if name == SYSTEM_NAMESPACE:
         raise InvalidArgument(f"The namespace name {name} is reserved.")
     _check_local(request.is_global_namespace, request.active_cluster_name, request.clusters)
@@ -73,21 +73,8 @@ async def _register(
     return api.RegisterNamespaceResponse()
 
 
-REGISTER = Rpc(
-    api.RegisterNamespaceRequest,
-    api.RegisterNamespaceResponse,
-    permission=Permission.ADMIN,
-    fields=Fields(
-        read=f"""description owner_email workflow_execution_retention_period data clusters
-        active_cluster_name is_global_namespace {_ARCHIVAL}""",
-        harmless=_UNUSED_BY_TEMPORAL,
-    ),
-    scope=Scope.NAME,
-    serve=_register,
-)
-
-
-async def _describe(
+@serves(Permission.READER, read="id weak_consistency", scope=Scope.NAME)
+async def describe(
     call: Call, request: api.DescribeNamespaceRequest
 ) -> api.DescribeNamespaceResponse:
     if not request.weak_consistency:
@@ -96,17 +83,8 @@ async def _describe(
     return _described(call, namespace, api.DescribeNamespaceResponse())
 
 
-DESCRIBE = Rpc(
-    api.DescribeNamespaceRequest,
-    api.DescribeNamespaceResponse,
-    permission=Permission.READER,
-    fields=Fields(read="id weak_consistency"),
-    scope=Scope.NAME,
-    serve=_describe,
-)
-
-
-async def _list_page(call: Call, request: api.ListNamespacesRequest) -> api.ListNamespacesResponse:
+@serves(Permission.READER, read="page_size next_page_token namespace_filter", scope=Scope.CLUSTER)
+async def list_page(call: Call, request: api.ListNamespacesRequest) -> api.ListNamespacesResponse:
     size = request.page_size if 0 < request.page_size < _PAGE_SIZE else _PAGE_SIZE
     after = None
     if request.next_page_token:
@@ -122,17 +100,20 @@ async def _list_page(call: Call, request: api.ListNamespacesRequest) -> api.List
     return response
 
 
-LIST = Rpc(
-    api.ListNamespacesRequest,
-    api.ListNamespacesResponse,
-    permission=Permission.READER,
-    fields=Fields(read="page_size next_page_token namespace_filter"),
-    scope=Scope.CLUSTER,
-    serve=_list_page,
+@serves(
+    Permission.ADMIN,
+    read="""update_info replication_config promote_namespace
+    config.workflow_execution_retention_ttl config.history_archival_state
+    config.history_archival_uri config.visibility_archival_state
+    config.visibility_archival_uri""",
+    harmless=_UNUSED_BY_TEMPORAL,
+    refused={
+        "config.bad_binaries.binaries": "bad binaries",
+        "delete_bad_binary": "bad binaries",
+        "config.custom_search_attribute_aliases": "search attribute aliases",
+    },
 )
-
-
-async def _update(call: Call, request: api.UpdateNamespaceRequest) -> api.UpdateNamespaceResponse:
+async def update(call: Call, request: api.UpdateNamespaceRequest) -> api.UpdateNamespaceResponse:
     info, config, replication = request.update_info, request.config, request.replication_config
     _check_local(
         request.promote_namespace
@@ -142,7 +123,7 @@ async def _update(call: Call, request: api.UpdateNamespaceRequest) -> api.Update
     )
     _check_not_archived(config)
     checks.check_enum(info, "state")
-    if info.state == public_state(NamespaceState.DELETED):
+    if info.state == lookup.public_state(NamespaceState.DELETED):
         raise InvalidArgument("Invalid namespace state update. Use DeleteNamespace.")
     retention_ns = None
     if config.HasField("workflow_execution_retention_ttl"):
@@ -158,82 +139,41 @@ async def _update(call: Call, request: api.UpdateNamespaceRequest) -> api.Update
         )
         return _within_limit(call, changed)
 
-    return _described(
-        call, await _change(call, call.namespace, change), api.UpdateNamespaceResponse()
-    )
+    changed = await change_namespace(call, change)
+    return _described(call, changed, api.UpdateNamespaceResponse())
 
 
-UPDATE = Rpc(
-    api.UpdateNamespaceRequest,
-    api.UpdateNamespaceResponse,
-    permission=Permission.ADMIN,
-    fields=Fields(
-        read="""update_info replication_config promote_namespace
-        config.workflow_execution_retention_ttl config.history_archival_state
-        config.history_archival_uri config.visibility_archival_state
-        config.visibility_archival_uri""",
-        harmless=_UNUSED_BY_TEMPORAL,
-        refused={
-            "config.bad_binaries.binaries": "bad binaries",
-            "delete_bad_binary": "bad binaries",
-            "config.custom_search_attribute_aliases": "search attribute aliases",
-        },
-    ),
-    serve=_update,
-)
-
-
-async def _deprecate(
+@serves(Permission.ADMIN, harmless=_UNUSED_BY_TEMPORAL)
+async def deprecate(
     call: Call, request: api.DeprecateNamespaceRequest
 ) -> api.DeprecateNamespaceResponse:
-    await _change(call, call.namespace, lambda stored: _in_state(stored, NamespaceState.DEPRECATED))
+    await change_namespace(call, lambda stored: _in_state(stored, NamespaceState.DEPRECATED))
     return api.DeprecateNamespaceResponse()
 
 
-DEPRECATE = Rpc(
-    api.DeprecateNamespaceRequest,
-    api.DeprecateNamespaceResponse,
-    permission=Permission.ADMIN,
-    fields=Fields(harmless=_UNUSED_BY_TEMPORAL),
-    serve=_deprecate,
-)
-
-
-async def _delete(
+@serves(Permission.ADMIN, read="namespace_id namespace_delete_delay", scope=Scope.NAME)
+async def delete(
     call: Call, request: operator.DeleteNamespaceRequest
 ) -> operator.DeleteNamespaceResponse:
     """Free the name at once. Housekeeping removes the runs, and then the namespace."""
     if duration_ns(request.namespace_delete_delay):
         raise checks.unsupported("delayed deletion", "namespace_delete_delay")
     call.deps.namespaces.forget()
-    namespace = await _find(call, request.namespace, request.namespace_id)
+    call.namespace = await _find(call, request.namespace, request.namespace_id)
     # The end of a time-ordered ID is its random part.
     with contextlib.suppress(store_errors.AlreadyExists):
-        return await _mark_deleted(call, namespace, f"-deleted-{namespace.id[-5:]}")
-    return await _mark_deleted(call, namespace, f"-deleted-{namespace.id}")
+        return await _mark_deleted(call, f"-deleted-{call.namespace.id[-5:]}")
+    return await _mark_deleted(call, f"-deleted-{call.namespace.id}")
 
 
-DELETE = Rpc(
-    operator.DeleteNamespaceRequest,
-    operator.DeleteNamespaceResponse,
-    permission=Permission.ADMIN,
-    fields=Fields(read="namespace_id namespace_delete_delay"),
-    public_service=OPERATOR_SERVICE,
-    scope=Scope.NAME,
-    serve=_delete,
-)
-
-
-async def _mark_deleted(
-    call: Call, namespace: Namespace, suffix: str
-) -> operator.DeleteNamespaceResponse:
+async def _mark_deleted(call: Call, suffix: str) -> operator.DeleteNamespaceResponse:
     def change(stored: Namespace) -> Namespace:
         if stored.state is NamespaceState.DELETED:
             return stored
         name = cut(stored.name, call.limits.id_bytes - len(suffix)) + suffix
         return dataclasses.replace(stored, name=name, state=NamespaceState.DELETED)
 
-    deleted = await _change(call, namespace, change)
+    deleted = await change_namespace(call, change)
     return operator.DeleteNamespaceResponse(deleted_namespace=deleted.name)
 
 
@@ -242,16 +182,15 @@ async def _find(call: Call, name: str, namespace_id: str) -> Namespace:
     if name and namespace_id:
         raise InvalidArgument("Only one of namespace name or Id should be set on request.")
     if namespace_id:
-        return await find_by_id(call.deps, namespace_id)
-    return await find_by_name(call.deps, name)
+        return await lookup.find_by_id(call.deps, namespace_id)
+    return await lookup.find_by_name(call.deps, name, or_deleted=True)
 
 
-async def _change(
-    call: Call, namespace: Namespace, change: Callable[[Namespace], Namespace]
-) -> Namespace:
-    changed = await call.deps.namespaces.update(namespace.id, change)
+async def change_namespace(call: Call, change: Callable[[Namespace], Namespace]) -> Namespace:
+    """Apply a change to the call's namespace as it is stored now, and return the result."""
+    changed = await call.deps.namespaces.update(call.namespace.id, change)
     if changed is None:
-        raise namespace_not_found(namespace.name)
+        raise namespace_not_found(call.namespace.name)
     return changed
 
 
@@ -268,7 +207,8 @@ def _within_limit(call: Call, namespace: Namespace) -> Namespace:
 
 def _described(call: Call, namespace: Namespace, response: _Description) -> _Description:
     info = response.namespace_info
-    info.id, info.name, info.state = namespace.id, namespace.name, public_state(namespace.state)
+    info.id, info.name = namespace.id, namespace.name
+    info.state = lookup.public_state(namespace.state)
     info.description, info.owner_email = namespace.description, namespace.owner_email
     info.data.update(namespace.data)
     info.supports_schedules = True

@@ -1,50 +1,36 @@
 """The RPCs that list, add and remove the search attributes of a namespace."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from temporalio.api.enums.v1 import IndexedValueType
 from temporalio.api.operatorservice import v1 as operator
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import AlreadyExists, InvalidArgument, namespace_not_found
-from tt_persist._api.fields import Fields
+from tt_persist._api.errors import AlreadyExists, InvalidArgument
 from tt_persist._kinds.base.rpcs import (
-    OPERATOR_SERVICE,
     Call,
     Permission,
-    Rpc,
     Scope,
+    serves,
 )
+from tt_persist._roles.frontend.namespaces import change_namespace
 from tt_persist.namespaces import AttributeType, Namespace
-from tt_persist.visibility.fields import (
-    PREDEFINED,
-    SYSTEM,
-    TYPE_NAMES,
-    is_reserved,
-)
+from tt_persist.visibility.fields import PREDEFINED, SYSTEM, TYPE_NAMES, is_reserved
 
 _BUILT_IN = {**SYSTEM, **PREDEFINED}
 
 
-async def _get_search_attributes(
+@serves(Permission.NONE, scope=Scope.CLUSTER)
+async def get(
     call: Call, request: api.GetSearchAttributesRequest
 ) -> api.GetSearchAttributesResponse:
     """List the built-in attributes. This call names no namespace, so it has no custom ones."""
     return api.GetSearchAttributesResponse(keys=_value_types(_BUILT_IN))
 
 
-GET = Rpc(
-    api.GetSearchAttributesRequest,
-    api.GetSearchAttributesResponse,
-    permission=Permission.NONE,
-    fields=Fields(),
-    scope=Scope.CLUSTER,
-    serve=_get_search_attributes,
-)
-
-
-async def _list_search_attributes(
+@serves(Permission.READER)
+async def list_all(
     call: Call, request: operator.ListSearchAttributesRequest
 ) -> operator.ListSearchAttributesResponse:
     return operator.ListSearchAttributesResponse(
@@ -53,17 +39,8 @@ async def _list_search_attributes(
     )
 
 
-LIST = Rpc(
-    operator.ListSearchAttributesRequest,
-    operator.ListSearchAttributesResponse,
-    permission=Permission.READER,
-    fields=Fields(),
-    public_service=OPERATOR_SERVICE,
-    serve=_list_search_attributes,
-)
-
-
-async def _add_search_attributes(
+@serves(Permission.ADMIN, read="search_attributes")
+async def add(
     call: Call, request: operator.AddSearchAttributesRequest
 ) -> operator.AddSearchAttributesResponse:
     if not request.search_attributes:
@@ -73,30 +50,22 @@ async def _add_search_attributes(
         for name, number in sorted(request.search_attributes.items())
     }
 
-    def add(existing: Mapping[str, AttributeType]) -> Mapping[str, AttributeType]:
+    def change(stored: Namespace) -> Namespace:
+        existing = stored.search_attributes
         for name, type_ in added.items():
             if existing.get(name, type_) != type_:
                 raise AlreadyExists(
                     f"Search attribute {name} already exists with type "
                     f"{TYPE_NAMES[existing[name]]}. Remove it first to change its type."
                 )
-        return {**existing, **added}
+        return dataclasses.replace(stored, search_attributes={**existing, **added})
 
-    await _change_attributes(call, call.namespace, add)
+    await change_namespace(call, change)
     return operator.AddSearchAttributesResponse()
 
 
-ADD = Rpc(
-    operator.AddSearchAttributesRequest,
-    operator.AddSearchAttributesResponse,
-    permission=Permission.ADMIN,
-    fields=Fields(read="search_attributes"),
-    public_service=OPERATOR_SERVICE,
-    serve=_add_search_attributes,
-)
-
-
-async def _remove_search_attributes(
+@serves(Permission.ADMIN, read="search_attributes")
+async def remove(
     call: Call, request: operator.RemoveSearchAttributesRequest
 ) -> operator.RemoveSearchAttributesResponse:
     if not request.search_attributes:
@@ -104,34 +73,14 @@ async def _remove_search_attributes(
     removed = set(request.search_attributes)
     if built_in := ", ".join(sorted(removed & _BUILT_IN.keys())):
         raise InvalidArgument(f"Unable to remove non-custom search attributes: {built_in}.")
-    await _change_attributes(
-        call,
-        call.namespace,
-        lambda existing: {name: existing[name] for name in existing if name not in removed},
-    )
+
+    def change(stored: Namespace) -> Namespace:
+        existing = stored.search_attributes
+        kept = {name: existing[name] for name in existing if name not in removed}
+        return dataclasses.replace(stored, search_attributes=kept)
+
+    await change_namespace(call, change)
     return operator.RemoveSearchAttributesResponse()
-
-
-REMOVE = Rpc(
-    operator.RemoveSearchAttributesRequest,
-    operator.RemoveSearchAttributesResponse,
-    permission=Permission.ADMIN,
-    fields=Fields(read="search_attributes"),
-    public_service=OPERATOR_SERVICE,
-    serve=_remove_search_attributes,
-)
-
-
-async def _change_attributes(
-    call: Call,
-    namespace: Namespace,
-    change: Callable[[Mapping[str, AttributeType]], Mapping[str, AttributeType]],
-) -> None:
-    def changed(stored: Namespace) -> Namespace:
-        return dataclasses.replace(stored, search_attributes=change(stored.search_attributes))
-
-    if await call.deps.namespaces.update(namespace.id, changed) is None:
-        raise namespace_not_found(namespace.name)
 
 
 def _checked_type(call: Call, name: str, number: int) -> AttributeType:

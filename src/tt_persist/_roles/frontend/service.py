@@ -1,7 +1,7 @@
 """The Frontend role's gRPC server."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from tt_persist._api.limits import MIB
 from tt_persist._grpc import GrpcCall, GrpcFailure, GrpcHandler, Listener
-from tt_persist._kinds.base.rpcs import FrontendDependencies, Rpc, declared_in
+from tt_persist._kinds.base.rpcs import AnyRpc, FrontendDependencies, Rpc, declared_in
 from tt_persist._roles.frontend import (
     cluster,
     namespaces,
@@ -18,7 +18,6 @@ from tt_persist._roles.frontend import (
     time_skipping,
 )
 from tt_persist._roles.frontend.access import Access
-from tt_persist._roles.frontend.cluster import Health
 from tt_persist._roles.frontend.dispatch import Dispatcher
 from tt_persist._roles.frontend.parsing import CHEAP_BYTES, parse_request
 from tt_persist._roles.frontend.status import status_of
@@ -44,12 +43,11 @@ class FrontendService:
     """The Frontend role, which serves its own RPCs and those that the kinds of run declare."""
 
     def __init__(
-        self, deps: FrontendDependencies, kind_rpcs: Iterable[Rpc[Any, Any]], access: Access = _OPEN
+        self, deps: FrontendDependencies, kind_rpcs: Iterable[AnyRpc], access: Access = _OPEN
     ) -> None:
         limits = deps.limits
         self._tokens = _bearer_tokens(access)
-        self._health = deps.per_host(Health)
-        self._access, self._limits = access, limits
+        self._deps, self._access = deps, access
         self._http: HttpServer | None = None
         rpcs = [*kind_rpcs, *declared_in(Rpc, cluster, namespaces, search_attributes, task_queues)]
         if isinstance(deps.clock, SkippingClock):
@@ -76,39 +74,38 @@ class FrontendService:
         """After `start`, serve streams and channels over HTTP too. Needs the `http` extra."""
         from tt_persist._roles.frontend.http.server import HttpServer
 
-        self._http = HttpServer(self.dispatcher, self._access, self._tokens, self._limits)
+        self._http = HttpServer(self.dispatcher, self._access, self._tokens, self._deps.limits)
         return await self._http.start(ip, port)
 
     def set_serving(self, serving: bool) -> None:
         """Set what the health check answers. Calls are served either way."""
-        self._health.serving = serving
+        self._deps.is_serving = serving
 
     async def stop(self) -> None:
         """End long polls at once, and give other calls time to finish."""
-        self._health.serving = False
+        self.set_serving(False)
         self.dispatcher.end_long_polls()
         if self._http is not None:
             await self._http.stop()
         await self._listener.stop(_STOP_GRACE_SECONDS)
 
-    def _handler(self, rpc: Rpc[Any, Any]) -> GrpcHandler:
-        dispatch, request_type, limits = self.dispatcher.call, rpc.request_type, self._limits
-        name = rpc.name
-        count = _REQUESTS.labels(name).inc
+    def _handler(self, rpc: AnyRpc) -> GrpcHandler:
+        dispatch, limits = self.dispatcher.call, self._deps.limits
+        count = _REQUESTS.labels(rpc.name).inc
 
         async def serve(data: bytes, call: GrpcCall) -> bytes:
             count()
             try:
                 if len(data) > CHEAP_BYTES:
                     await self._authenticate(call)
-                request = parse_request(request_type, data, limits)
+                request = parse_request(rpc.request_type, data, limits)
                 del data
                 if rpc.long_poll:
                     call.release_reservation()  # It may be waiting for a worker's large request.
                 return (await dispatch(rpc, request, call)).SerializeToString()
             except Exception as error:
                 status = status_of(error)
-            raise _counted_failure(name, status)
+            raise _counted_failure(rpc.name, status)
 
         return serve
 

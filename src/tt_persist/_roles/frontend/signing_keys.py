@@ -28,11 +28,10 @@ class SigningKey(NamedTuple):
 
 
 def load_keys(source: str) -> list[SigningKey]:
-    """Read a PEM file, a JWKS file or a JWKS URL. Blocks.
+    """Read a PEM file, a JWKS file or a JWKS URL. The call blocks.
 
-    Raises:
-        KeysUnavailable: A URL gave no JWKS, or a file is there but cannot be read.
-        AccessError: The source holds no key to trust.
+    It raises `KeysUnavailable` if a URL gives no JWKS or an existing file cannot be read, and
+    otherwise `AccessError` if the source holds no key to trust.
     """
     shown, is_url = describe_source(source), "://" in source
     data = fetch(source) if is_url else _read(source)

@@ -12,7 +12,7 @@ from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.fields import Fields
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.base.rpcs import Call, Permission, serves
 from tt_persist._runtime.deadlines import seconds_left
 
 _log = logging.getLogger(__name__)
@@ -28,43 +28,40 @@ _POLL_HINTS = "poller_group_id worker_control_task_queue poller_pool_info"
 _NO_SESSIONS = Fields(refused={"session_options": "worker sessions"})
 
 
-async def _poll_workflow_task(
+@serves(
+    Permission.WRITER,
+    read=f"{_POLL} binary_checksum",
+    harmless=f"{_POLL_HINTS} capabilities",
+    long_poll=True,
+    on_stop=api.PollWorkflowTaskQueueResponse,
+)
+async def poll_workflow_task(
     call: Call, request: api.PollWorkflowTaskQueueRequest
 ) -> api.PollWorkflowTaskQueueResponse:
     target = Target(call.namespace.id, _check_poll(call, request))
     return await call.deps.matching.call(matching.POLL_WORKFLOW_TASK, target, request)
 
 
-POLL_WORKFLOW_TASK = Rpc(
-    api.PollWorkflowTaskQueueRequest,
-    api.PollWorkflowTaskQueueResponse,
-    permission=Permission.WRITER,
-    fields=Fields(read=f"{_POLL} binary_checksum", harmless=f"{_POLL_HINTS} capabilities"),
+@serves(
+    Permission.WRITER,
+    read=f"{_POLL} task_queue_metadata",
+    harmless=_POLL_HINTS,
     long_poll=True,
-    on_stop=api.PollWorkflowTaskQueueResponse,
-    serve=_poll_workflow_task,
+    on_stop=api.PollActivityTaskQueueResponse,
 )
-
-
-async def _poll_activity_task(
+async def poll_activity_task(
     call: Call, request: api.PollActivityTaskQueueRequest
 ) -> api.PollActivityTaskQueueResponse:
     target = Target(call.namespace.id, _check_poll(call, request))
     return await call.deps.matching.call(matching.POLL_ACTIVITY_TASK, target, request)
 
 
-POLL_ACTIVITY_TASK = Rpc(
-    api.PollActivityTaskQueueRequest,
-    api.PollActivityTaskQueueResponse,
-    permission=Permission.WRITER,
-    fields=Fields(read=f"{_POLL} task_queue_metadata", harmless=_POLL_HINTS),
-    long_poll=True,
-    on_stop=api.PollActivityTaskQueueResponse,
-    serve=_poll_activity_task,
+@serves(
+    Permission.READER,
+    read="""task_queue task_queue_type report_stats report_config include_task_queue_status
+    api_mode versions task_queue_types report_pollers report_task_reachability""",
 )
-
-
-async def _describe(
+async def describe(
     call: Call, request: api.DescribeTaskQueueRequest
 ) -> api.DescribeTaskQueueResponse:
     enhanced = request.api_mode == DescribeTaskQueueMode.DESCRIBE_TASK_QUEUE_MODE_ENHANCED
@@ -86,35 +83,24 @@ async def _describe(
     return await call.deps.matching.call(matching.DESCRIBE_TASK_QUEUE, target, request)
 
 
-DESCRIBE = Rpc(
-    api.DescribeTaskQueueRequest,
-    api.DescribeTaskQueueResponse,
-    permission=Permission.READER,
-    fields=Fields(
-        read="""task_queue task_queue_type report_stats report_config include_task_queue_status
-        api_mode versions task_queue_types report_pollers report_task_reachability"""
-    ),
-    serve=_describe,
-)
-
-
-async def _list_partitions(
+@serves(Permission.READER, read="task_queue")
+async def list_partitions(
     call: Call, request: api.ListTaskQueuePartitionsRequest
 ) -> api.ListTaskQueuePartitionsResponse:
     target = Target(call.namespace.id, checks.check_task_queue(request, call.limits))
     return await call.deps.matching.call(matching.LIST_PARTITIONS, target, request)
 
 
-LIST_PARTITIONS = Rpc(
-    api.ListTaskQueuePartitionsRequest,
-    api.ListTaskQueuePartitionsResponse,
-    permission=Permission.READER,
-    fields=Fields(read="task_queue"),
-    serve=_list_partitions,
+@serves(
+    Permission.WRITER,
+    # Matching refuses the last three as unimplemented, unless they only remove a limit.
+    read="""identity task_queue task_queue_type update_queue_rate_limit
+    update_fairness_key_rate_limit_default set_fairness_weight_overrides
+    update_queue_concurrency_limit""",
+    # No override can be set, so there is none to remove.
+    harmless="unset_fairness_weight_overrides",
 )
-
-
-async def _update_config(
+async def update_config(
     call: Call, request: api.UpdateTaskQueueConfigRequest
 ) -> api.UpdateTaskQueueConfigResponse:
     checks.check_queue_name(request.task_queue, call.limits)
@@ -123,23 +109,13 @@ async def _update_config(
     return await call.deps.matching.call(matching.UPDATE_TASK_QUEUE_CONFIG, target, request)
 
 
-UPDATE_CONFIG = Rpc(
-    api.UpdateTaskQueueConfigRequest,
-    api.UpdateTaskQueueConfigResponse,
-    permission=Permission.WRITER,
-    fields=Fields(
-        # Matching refuses the last three as unimplemented, unless they only remove a limit.
-        read="""identity task_queue task_queue_type update_queue_rate_limit
-        update_fairness_key_rate_limit_default set_fairness_weight_overrides
-        update_queue_concurrency_limit""",
-        # No override can be set, so there is none to remove.
-        harmless="unset_fairness_weight_overrides",
-    ),
-    serve=_update_config,
+@serves(
+    Permission.WRITER,
+    read="sticky_task_queue task_queue task_queue_types identity worker_instance_key",
+    # These are for the registry of workers, whose RPCs are refused.
+    harmless="reason worker_heartbeat",
 )
-
-
-async def _shutdown_worker(
+async def shutdown_worker(
     call: Call, request: api.ShutdownWorkerRequest
 ) -> api.ShutdownWorkerResponse:
     for name in (request.sticky_task_queue, request.task_queue):
@@ -148,19 +124,6 @@ async def _shutdown_worker(
             target = Target(call.namespace.id, name)
             await call.deps.matching.call(matching.SHUTDOWN_WORKER, target, request)
     return api.ShutdownWorkerResponse()
-
-
-SHUTDOWN_WORKER = Rpc(
-    api.ShutdownWorkerRequest,
-    api.ShutdownWorkerResponse,
-    permission=Permission.WRITER,
-    fields=Fields(
-        read="sticky_task_queue task_queue task_queue_types identity worker_instance_key",
-        # These are for the registry of workers, whose RPCs are refused.
-        harmless="reason worker_heartbeat",
-    ),
-    serve=_shutdown_worker,
-)
 
 
 def _check_poll(

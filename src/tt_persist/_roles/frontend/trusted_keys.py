@@ -6,12 +6,9 @@ import math
 from contextvars import Context
 
 from tt_persist._api.errors import Unavailable
+from tt_persist._roles.frontend import key_url
 from tt_persist._roles.frontend.access import AccessError
-from tt_persist._roles.frontend.key_url import (
-    FETCH_TIMEOUT_SECONDS,
-    KeysUnavailable,
-    describe_source,
-)
+from tt_persist._roles.frontend.key_url import KeysUnavailable, describe_source
 from tt_persist._roles.frontend.signing_keys import SigningKey, load_keys
 
 _log = logging.getLogger(__name__)
@@ -79,7 +76,7 @@ class TrustedKeys:
 
     async def _read(self) -> list[SigningKey]:
         # The fetch's own timeout is for each read, which a trickling answer would never reach.
-        seconds = 2 * FETCH_TIMEOUT_SECONDS
+        seconds = 2 * key_url.FETCH_TIMEOUT_SECONDS
         try:
             return await asyncio.wait_for(asyncio.to_thread(load_keys, self._source), seconds)
         except TimeoutError:

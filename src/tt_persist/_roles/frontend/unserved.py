@@ -1,22 +1,16 @@
 """The refusal that answers each RPC of Temporal's services which is not built."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import NoReturn
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
 from tt_persist._api.errors import Unimplemented
-from tt_persist._api.fields import Fields
-from tt_persist._kinds.base.rpcs import (
-    OPERATOR_SERVICE,
-    WORKFLOW_SERVICE,
-    Call,
-    Permission,
-    Rpc,
-    Scope,
-)
+from tt_persist._kinds.base import rpcs
+from tt_persist._kinds.base.rpcs import AnyRpc, Call, Permission, Rpc, Scope
 from tt_persist._roles.frontend.cluster import HEALTH_SERVICE
 from tt_persist._roles.frontend.time_skipping import TEST_SERVICE
 
@@ -33,23 +27,23 @@ _FEATURES_LEFT_OUT = (
 """Each feature that is not built, with words from its RPCs' names. The first match counts."""
 
 
-def with_refusals(served: Sequence[Rpc[Any, Any]]) -> list[Rpc[Any, Any]]:
+def with_refusals(served: Sequence[AnyRpc]) -> list[AnyRpc]:
     """Return the RPCs that are served, and a refusal for every other method of the services."""
     names = {rpc.descriptor.full_name for rpc in served}
     assert len(names) == len(served), "one RPC is declared twice"
-    services = (WORKFLOW_SERVICE, OPERATOR_SERVICE, TEST_SERVICE, HEALTH_SERVICE)
+    services = (rpcs.WORKFLOW_SERVICE, rpcs.OPERATOR_SERVICE, TEST_SERVICE, HEALTH_SERVICE)
     methods = (method for service in services for method in service.methods)
     return [*served, *(_refusal(method) for method in methods if method.full_name not in names)]
 
 
+@dataclass(frozen=True)
 class Refusal:
     """The handler of an RPC that is not served."""
 
-    def __init__(self, method: MethodDescriptor) -> None:
-        self._message = f"{method.name} is not served by tt-persist{_reason(method)}."
+    message: str
 
     async def __call__(self, call: Call, request: Message) -> NoReturn:
-        raise Unimplemented(self._message)
+        raise Unimplemented(self.message)
 
 
 def _reason(method: MethodDescriptor) -> str:
@@ -61,7 +55,7 @@ def _reason(method: MethodDescriptor) -> str:
     return ""
 
 
-def _refusal(method: MethodDescriptor) -> Rpc[Any, Any]:
+def _refusal(method: MethodDescriptor) -> AnyRpc:
     return Rpc(
         GetMessageClass(method.input_type),
         GetMessageClass(method.output_type),
@@ -69,6 +63,5 @@ def _refusal(method: MethodDescriptor) -> Rpc[Any, Any]:
         public_service=method.containing_service,
         permission=Permission.NONE,
         scope=Scope.CLUSTER,
-        fields=Fields(),
-        serve=Refusal(method),
+        serve=Refusal(f"{method.name} is not served by tt-persist{_reason(method)}."),
     )

@@ -11,11 +11,7 @@ from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.batch import machine as batch
 from tt_persist._kinds.batch.api import START, STOP
-from tt_persist._kinds.batch.batch_pb2 import (
-    BatchIntent,
-    BatchPage,
-    BatchProgress,
-)
+from tt_persist._kinds.batch.batch_pb2 import BatchIntent, BatchPage, BatchProgress
 from tt_persist._kinds.batch.effects import visibility_lag
 from tt_persist._kinds.batch.effects.operations import Operation
 from tt_persist._kinds.batch.effects.pages import choose_page

@@ -2,55 +2,44 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.enums.v1 import EventType, ResetReapplyType
 from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound
 from tt_persist._cluster.calls import Caller, Target
 from tt_persist._kinds.batch.batch_pb2 import BatchTarget
+from tt_persist._kinds.workflow.api import workflows
 from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
-from tt_persist._kinds.workflow.api.workflows import (
-    CANCEL_WORKFLOW,
-    DELETE_WORKFLOW,
-    DESCRIBE_WORKFLOW,
-    RESET_WORKFLOW,
-    SIGNAL_WORKFLOW,
-    TERMINATE_WORKFLOW,
-)
 from tt_persist._kinds.workflow.calls import DELETE_CHAIN_FROM, GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist.errors import CorruptData
 
+_Page = api.GetWorkflowExecutionHistoryResponse | api.GetWorkflowExecutionHistoryReverseResponse
+_Result = TypeVar("_Result")
 _EVENTS_PER_READ = 100
 _PERMANENT_ERRORS = (InvalidArgument, FailedPrecondition, Internal, DataLoss, CorruptData)
 _log = logging.getLogger(__name__)
 
 
+@dataclass(frozen=True)
 class Operation:
     """One batch's signal, cancellation, termination, deletion or reset, ready to be applied."""
 
-    def __init__(
-        self,
-        caller: Caller,
-        namespace_id: str,
-        batch_run_id: str,
-        request: api.StartBatchOperationRequest,
-    ) -> None:
-        self._call = caller.call
-        self._namespace_id = namespace_id
-        self._batch_run_id = batch_run_id
-        self._request = request
+    history: Caller
+    namespace_id: str
+    batch_run_id: str
+    request: api.StartBatchOperationRequest
 
     async def apply_to_all(self, targets: Iterable[BatchTarget]) -> int:
-        """Apply it to a page, and count the permanent failures.
-
-        Runs of one ID are taken in order.
-        """
+        """Apply it to a page, in order within each ID, and count the permanent failures."""
         by_id: dict[str, list[BatchTarget]] = {}
         for target in targets:
             by_id.setdefault(target.workflow_id, []).append(target)
@@ -58,19 +47,13 @@ class Operation:
         async def failures_among(runs: list[BatchTarget]) -> int:
             return [await self._apply(each) for each in runs].count(False)
 
-        failed = 0
-        groups = map(failures_among, by_id.values())
-        for outcome in await asyncio.gather(*groups, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            failed += outcome
-        return failed
+        return sum(await gather_all(map(failures_among, by_id.values())))
 
     async def _apply(self, chosen: BatchTarget) -> bool:
         """Apply it to one run, and say whether it succeeded. A transient error is raised."""
         if not chosen.run_id:
             return False
-        target, request = Target(self._namespace_id, chosen.workflow_id), self._request
+        target, request = Target(self.namespace_id, chosen.workflow_id), self.request
         execution = WorkflowExecution(workflow_id=chosen.workflow_id, run_id=chosen.run_id)
         operation = request.WhichOneof("operation")
         try:
@@ -83,10 +66,10 @@ class Operation:
                     await self._terminate(target, execution, chosen.first_run_id)
                 case "deletion_operation" if chosen.was_open:
                     chain = ChainReference(first_run_id=chosen.first_run_id, run_id=chosen.run_id)
-                    await self._call(DELETE_CHAIN_FROM, target, chain)
+                    await self.history.call(DELETE_CHAIN_FROM, target, chain)
                 case "deletion_operation":
                     deletion = api.DeleteWorkflowExecutionRequest(workflow_execution=execution)
-                    await self._call(DELETE_WORKFLOW, target, deletion)
+                    await self.history.call(workflows.DELETE_WORKFLOW, target, deletion)
                 case "reset_operation":
                     await self._reset(target, execution)
         except NotFound:
@@ -101,23 +84,20 @@ class Operation:
         return True
 
     async def _signal(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
-        signal = self._request.signal_operation
+        signal = self.request.signal_operation
         request = api.SignalWorkflowExecutionRequest(
             workflow_execution=execution,
             signal_name=signal.signal,
             identity=signal.identity,
-            request_id=self._batch_run_id,
+            request_id=self.batch_run_id,
         )
         copy_set(request, signal, "input", "header")
         while True:
             try:
-                await self._call(SIGNAL_WORKFLOW, target, request)
+                await self.history.call(workflows.SIGNAL_WORKFLOW, target, request)
                 return
             except NotFound:
-                described = await self._call(
-                    DESCRIBE_WORKFLOW, target, api.DescribeWorkflowExecutionRequest()
-                )
-                current = described.workflow_execution_info
+                current = await describe_current(self.history, target)
                 if (
                     current.first_run_id != chain_id
                     or current.execution.run_id == request.workflow_execution.run_id
@@ -129,69 +109,79 @@ class Operation:
         request = api.RequestCancelWorkflowExecutionRequest(
             workflow_execution=execution,
             first_execution_run_id=chain_id,
-            identity=self._request.cancellation_operation.identity,
-            reason=self._request.reason,
-            request_id=self._batch_run_id,
+            identity=self.request.cancellation_operation.identity,
+            reason=self.request.reason,
+            request_id=self.batch_run_id,
         )
-        await self._call(CANCEL_WORKFLOW, target, request)
+        await self.history.call(workflows.CANCEL_WORKFLOW, target, request)
 
     async def _terminate(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
-        termination = self._request.termination_operation
+        termination = self.request.termination_operation
         request = api.TerminateWorkflowExecutionRequest(
             workflow_execution=execution,
             first_execution_run_id=chain_id,
             identity=termination.identity,
-            reason=self._request.reason,
+            reason=self.request.reason,
         )
         copy_set(request, termination, "details")
-        await self._call(TERMINATE_WORKFLOW, target, request)
+        await self.history.call(workflows.TERMINATE_WORKFLOW, target, request)
 
     async def _reset(self, target: Target, execution: WorkflowExecution) -> None:
         """Reset a run. Runs of one workflow ID share a request ID, so each ID is reset once."""
-        reset = self._request.reset_operation
+        reset = self.request.reset_operation
         options = reset.options
         request = api.ResetWorkflowExecutionRequest(
             workflow_execution=execution,
             workflow_task_finish_event_id=options.workflow_task_id,
-            reason=self._request.reason,
+            reason=self.request.reason,
             identity=reset.identity,
-            request_id=self._batch_run_id,
+            request_id=self.batch_run_id,
             reset_reapply_type=options.reset_reapply_type
             or ResetReapplyType.RESET_REAPPLY_TYPE_ALL_ELIGIBLE,
             reset_reapply_exclude_types=options.reset_reapply_exclude_types,
         )
         if not options.HasField("workflow_task_id"):
             events = self._events(target, execution, options.HasField("last_workflow_task"))
-            request.workflow_task_finish_event_id = await _task_ending(events)
-        await self._call(RESET_WORKFLOW, target, request)
+            request.workflow_task_finish_event_id = await _reset_point(events)
+        await self.history.call(workflows.RESET_WORKFLOW, target, request)
 
     async def _events(
         self, target: Target, execution: WorkflowExecution, backwards: bool
     ) -> AsyncIterator[HistoryEvent]:
-        token = b""
+        paging: dict[str, Any] = {"execution": execution, "maximum_page_size": _EVENTS_PER_READ}
         while True:
-            page: (
-                api.GetWorkflowExecutionHistoryResponse
-                | api.GetWorkflowExecutionHistoryReverseResponse
-            )
+            page: _Page
             if backwards:
-                reverse = api.GetWorkflowExecutionHistoryReverseRequest(
-                    execution=execution, maximum_page_size=_EVENTS_PER_READ, next_page_token=token
-                )
-                page = await self._call(GET_HISTORY_REVERSE, target, reverse)
+                reverse = api.GetWorkflowExecutionHistoryReverseRequest(**paging)
+                page = await self.history.call(GET_HISTORY_REVERSE, target, reverse)
             else:
-                forward = api.GetWorkflowExecutionHistoryRequest(
-                    execution=execution, maximum_page_size=_EVENTS_PER_READ, next_page_token=token
-                )
+                forward = api.GetWorkflowExecutionHistoryRequest(**paging)
                 call = GetHistoryRequest(request=forward, omit_unwritten_events=True)
-                page = await self._call(GET_HISTORY, target, call)
+                page = await self.history.call(GET_HISTORY, target, call)
             for event in page.history.events:
                 yield event
-            if not (token := page.next_page_token):
+            if not page.next_page_token:
                 return
+            paging["next_page_token"] = page.next_page_token
 
 
-async def _task_ending(events: AsyncIterator[HistoryEvent]) -> int:
+async def describe_current(history: Caller, target: Target) -> WorkflowExecutionInfo:
+    request = api.DescribeWorkflowExecutionRequest()
+    described = await history.call(workflows.DESCRIBE_WORKFLOW, target, request)
+    return described.workflow_execution_info
+
+
+async def gather_all(calls: Iterable[Awaitable[_Result]]) -> list[_Result]:
+    """Await the calls together. An error is raised only once none of them is still running."""
+    results = []
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+async def _reset_point(events: AsyncIterator[HistoryEvent]) -> int:
     """Find the reset point: the first completed task among the events, or else the first task."""
     scheduled_ids = []
     async for event in events:

@@ -12,8 +12,8 @@ from tt_persist._api.errors import DataLoss, NotFound, namespace_not_found
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.batch.batch_pb2 import BatchPage, BatchProgress, BatchTarget
+from tt_persist._kinds.batch.effects.operations import describe_current
 from tt_persist._kinds.batch.machine import page_size
-from tt_persist._kinds.workflow.api.workflows import DESCRIBE_WORKFLOW
 from tt_persist.errors import CorruptData
 from tt_persist.execution import shard_of
 from tt_persist.visibility import VisibilityRecord, parse_query, read_page
@@ -122,14 +122,9 @@ async def _pin(deps: HistoryDependencies, namespace_id: str, execution: Executio
     if execution.run_id:
         return BatchTarget(workflow_id=workflow_id, run_id=execution.run_id)
     try:
-        described = await deps.history.call(
-            DESCRIBE_WORKFLOW,
-            Target(namespace_id, workflow_id),
-            api.DescribeWorkflowExecutionRequest(),
-        )
+        info = await describe_current(deps.history, Target(namespace_id, workflow_id))
     except (NotFound, DataLoss, CorruptData):
         return BatchTarget(workflow_id=workflow_id)
-    info = described.workflow_execution_info
     return BatchTarget(
         workflow_id=workflow_id,
         run_id=info.execution.run_id,

@@ -4,7 +4,6 @@ Visibility lags by no fixed time. So a batch notes how far each shard's task IDs
 and runs its query once every shard has finished its visibility tasks up to there.
 """
 
-import asyncio
 import functools
 import itertools
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from tt_persist._cluster.history import SERVICE
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.batch.batch_pb2 import BatchCursor, VisibilityLag, VisibilityLagRequest
+from tt_persist._kinds.batch.effects.operations import gather_all
 from tt_persist._kinds.batch.machine import BatchRun
 from tt_persist.execution import shard_of
 from tt_persist.visibility.fields import START_TIME
@@ -68,10 +68,7 @@ async def _ask(
             )
             for shard_id in shard_ids[first : first + _SHARDS_AT_ONCE]
         )
-        for outcome in await asyncio.gather(*calls, return_exceptions=True):
-            if isinstance(outcome, BaseException):
-                raise outcome
-            lags.append(outcome)
+        lags += await gather_all(calls)
     return dict(zip(shard_ids, lags, strict=True))
 
 

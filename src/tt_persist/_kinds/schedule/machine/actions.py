@@ -9,6 +9,7 @@ from temporalio.api.workflow.v1 import NewWorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
 
 from tt_persist._api.search_attributes import encode_value
+from tt_persist._api.text import cut
 from tt_persist._api.times import SECOND_NS, set_ns
 from tt_persist._kinds.schedule.machine.advance import advance
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
@@ -70,7 +71,7 @@ def record_started(run: ScheduleRun, first_run_id: str) -> None:
         advance(run)
 
 
-def record_refused(run: ScheduleRun, first_run_id: str, *, id_in_use: bool) -> None:
+def record_refused(run: ScheduleRun, first_run_id: str, id_in_use: bool) -> None:
     launched = run.launched(first_run_id)
     if launched is not None and not launched.started:
         run.state.launched.remove(launched)
@@ -135,6 +136,6 @@ def _pause_on_failure(run: ScheduleRun, closed: ScheduledChainClosed, workflow_i
     else:
         return
     # Cut to fit, so that a client can send the schedule back in an update.
-    state.switches.notes = notes.encode()[:MAX_NOTES_BYTES].decode(errors="ignore")
+    state.switches.notes = cut(notes, MAX_NOTES_BYTES)
     state.switches.paused = True
     state.revision += 1

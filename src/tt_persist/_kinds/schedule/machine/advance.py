@@ -65,7 +65,7 @@ def buffer_due_times(run: ScheduleRun) -> None:
         return
     timetable = run.timetable()
     oldest_ns = now_ns - duration_ns(state.policies.catchup_window)
-    if state.cursor_ns < (surely_missed_ns := oldest_ns - timetable.jitter_ns - 1):
+    if state.cursor_ns < (surely_missed_ns := oldest_ns - timetable.rules.jitter_ns - 1):
         missed, state.cursor_ns = timetable.count(state.cursor_ns, surely_missed_ns)
         state.info.missed_catchup_window += missed
     try:
@@ -80,8 +80,8 @@ def buffer_due_times(run: ScheduleRun) -> None:
             else:
                 state.buffer.add(nominal_ns=time.nominal_ns, due_ns=time.due_ns)
         state.due_ns = 0
-    except SearchLimitReached as spent:
-        state.cursor_ns = state.due_ns = spent.reached_ns
+    except SearchLimitReached as stopped:
+        state.cursor_ns = state.due_ns = stopped.reached_ns
 
 
 def _buffer_backfills(run: ScheduleRun) -> None:
@@ -101,18 +101,17 @@ def _buffer_backfills(run: ScheduleRun) -> None:
                     overlap_policy=backfill.overlap_policy,
                     manual=True,
                 )
-        except SearchLimitReached as spent:
-            backfill.cursor_ns = spent.reached_ns
+        except SearchLimitReached as stopped:
+            backfill.cursor_ns = stopped.reached_ns
             return
         if room:
             del state.backfills[0]
 
 
 def _is_finished(run: ScheduleRun) -> bool:
-    """Say whether nothing is left to do.
-
-    A paused schedule, or one with no times, waits for users.
-    """
+    """Say whether nothing is left to do. One that is paused or has no times waits for users."""
     state = run.state
-    has_work = state.due_ns or state.buffer or state.backfills or state.launched
-    return not has_work and not state.switches.paused and not run.timetable().is_empty
+    if state.due_ns or state.buffer or state.backfills or state.launched or state.switches.paused:
+        return False
+    rules = run.timetable().rules
+    return bool(rules.calendars or rules.intervals)

@@ -5,13 +5,8 @@ from temporalio.api.errordetails.v1 import WorkflowExecutionAlreadyStartedFailur
 from temporalio.api.schedule.v1 import SchedulePatch, TriggerImmediatelyRequest
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api import errors
 from tt_persist._api.calendars.timetable import END_OF_TIME_NS
-from tt_persist._api.errors import (
-    AlreadyExists,
-    FailedPrecondition,
-    InvalidArgument,
-    concurrency_limit,
-)
 from tt_persist._api.search_attributes import is_empty, with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._kinds.schedule.machine.advance import (
@@ -46,7 +41,7 @@ def create(run: ScheduleRun, request: api.CreateScheduleRequest) -> None:
 def require_created_by(run: ScheduleRun, request: api.CreateScheduleRequest) -> None:
     first_request_id = run.state.create_request_id
     if first_request_id != request.request_id:
-        raise AlreadyExists(
+        raise errors.AlreadyExists(
             f'schedule "{run.key.workflow_id}" is already registered',
             WorkflowExecutionAlreadyStartedFailure(
                 start_request_id=first_request_id, run_id=run.run_id
@@ -58,7 +53,7 @@ def update(run: ScheduleRun, request: api.UpdateScheduleRequest) -> None:
     if is_repeat(run, request.request_id):
         return
     if request.conflict_token and request.conflict_token != conflict_token(run):
-        raise FailedPrecondition("mismatched conflict token")
+        raise errors.FailedPrecondition("mismatched conflict token")
     buffer_due_times(run)
     set_ns(run.state.info.update_time, run.step.now_ns)
     _define(run, request)
@@ -127,10 +122,12 @@ def _patch(run: ScheduleRun, patch: SchedulePatch) -> None:
 
 def _trigger(run: ScheduleRun, trigger: TriggerImmediatelyRequest) -> None:
     if len(run.state.buffer) >= MAX_BUFFERED:
-        raise concurrency_limit(f"The schedule already has {MAX_BUFFERED:,} actions waiting.")
+        raise errors.concurrency_limit(
+            f"The schedule already has {MAX_BUFFERED:,} actions waiting."
+        )
     at_ns = timestamp_ns(trigger.scheduled_time)
     if at_ns > END_OF_TIME_NS:
-        raise InvalidArgument("A trigger's scheduled time cannot be after the year 2100.")
+        raise errors.InvalidArgument("A trigger's scheduled time cannot be after the year 2100.")
     action = run.state.buffer.add(overlap_policy=trigger.overlap_policy, manual=True)
     if at_ns <= 0:
         at_ns = run.step.now_ns
@@ -156,18 +153,24 @@ def _take_place_in_second(run: ScheduleRun) -> int:
 def _add_backfills(run: ScheduleRun, patch: SchedulePatch) -> None:
     backfills, timetable, total = run.state.backfills, run.timetable(), 0
     if len(backfills) + len(patch.backfill_request) > MAX_BACKFILLS:
-        raise InvalidArgument(f"A schedule can have at most {MAX_BACKFILLS:,} backfills to do.")
+        raise errors.InvalidArgument(
+            f"A schedule can have at most {MAX_BACKFILLS:,} backfills to do."
+        )
     for asked in patch.backfill_request:
         start_ns, end_ns = timestamp_ns(asked.start_time), timestamp_ns(asked.end_time)
         if not asked.HasField("start_time") or not asked.HasField("end_time") or start_ns > end_ns:
-            raise InvalidArgument("A backfill needs a start time, and an end time not before it.")
+            raise errors.InvalidArgument(
+                "A backfill needs a start time, and an end time not before it."
+            )
         start_ns, end_ns = (min(max(ns, 0), END_OF_TIME_NS) for ns in (start_ns, end_ns))
         found, reached_ns = timetable.count(start_ns - 1, end_ns)
         total += found
         if total > MAX_BACKFILLED_TIMES:
-            raise InvalidArgument(
+            raise errors.InvalidArgument(
                 f"One request can backfill at most {MAX_BACKFILLED_TIMES:,} times."
             )
         if reached_ns < end_ns:
-            raise InvalidArgument("The backfill is too long to search: send it in shorter parts.")
+            raise errors.InvalidArgument(
+                "The backfill is too long to search: send it in shorter parts."
+            )
         backfills.add(cursor_ns=start_ns - 1, end_ns=end_ns, overlap_policy=asked.overlap_policy)

@@ -77,10 +77,7 @@ def _launch(run: ScheduleRun, action: BufferedAction, *, exclusive: bool) -> Non
 
 
 def _stop(run: ScheduleRun, running: LaunchedAction, *, terminate: bool) -> None:
-    """Cancel or terminate the running workflow.
-
-    One that is still starting is stopped afterwards.
-    """
+    """Cancel or terminate the running workflow. One that is still starting is stopped later."""
     if not running.started or running.terminate_sent:
         return
     if terminate:

@@ -30,7 +30,7 @@ class ScheduleRun(Run[ScheduleProgress]):
 
     @property
     def definition(self) -> ScheduleDefinition:
-        """The spec, action and properties. A change is committed only if it is assigned."""
+        """The spec, action and properties. To commit a change, assign the message back."""
         return DEFINITION.of(self).get("") or ScheduleDefinition()
 
     @definition.setter
@@ -39,7 +39,7 @@ class ScheduleRun(Run[ScheduleProgress]):
 
     @property
     def outcome(self) -> ScheduleOutcome:
-        """The last result and failure. A change is committed only if it is assigned."""
+        """The last result and failure. To commit a change, assign the message back."""
         return OUTCOME.of(self).get("") or ScheduleOutcome()
 
     @outcome.setter

@@ -3,13 +3,8 @@
 import tzlocal
 from temporalio.api.schedule.v1 import IntervalSpec, ScheduleSpec, StructuredCalendarSpec
 
-from tt_persist._api.calendars.notation import (
-    FIELDS,
-    BadSpec,
-    read_calendar,
-    read_cron,
-    read_zone_name,
-)
+from tt_persist._api.calendars import notation
+from tt_persist._api.calendars.notation import BadSpec, read_zone_name
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import is_repeated
 from tt_persist._api.times import SECOND_NS, duration_ns
@@ -18,7 +13,6 @@ MAX_ENTRIES = 1000
 """The maximum number of calendars, cron strings, intervals and exclusions together."""
 MAX_SPEC_BYTES = 256 * 1024
 _MAX_COMMENT_BYTES = 200
-_ZONE_CONFLICT = "conflicting timezone names"
 
 
 def canonicalise(spec: ScheduleSpec) -> None:
@@ -27,7 +21,7 @@ def canonicalise(spec: ScheduleSpec) -> None:
         _check_size(spec)
         _read_texts(spec)
         for calendar in (*spec.structured_calendar, *spec.exclude_structured_calendar):
-            _settle_calendar(calendar)
+            _normalise_calendar(calendar)
         for interval in spec.interval:
             _check_interval(interval)
         # Ranges are larger than their text, and a client must be able to send them back.
@@ -47,18 +41,18 @@ def _check_size(spec: ScheduleSpec) -> None:
 
 
 def _read_texts(spec: ScheduleSpec) -> None:
-    spec.structured_calendar.extend(map(read_calendar, spec.calendar))
-    spec.exclude_structured_calendar.extend(map(read_calendar, spec.exclude_calendar))
+    spec.structured_calendar.extend(map(notation.read_calendar, spec.calendar))
+    spec.exclude_structured_calendar.extend(map(notation.read_calendar, spec.exclude_calendar))
     spec.timezone_name = _zone_name(spec.timezone_name)
     cron_zones = set()
-    for times, zone_name in map(read_cron, spec.cron_string):
+    for times, zone_name in map(notation.read_cron, spec.cron_string):
         if isinstance(times, IntervalSpec):
             spec.interval.append(times)
         else:
             spec.structured_calendar.append(times)
             cron_zones.add(_zone_name(zone_name) or spec.timezone_name)
     if len(cron_zones) > 1 or (spec.timezone_name and cron_zones - {spec.timezone_name}):
-        raise BadSpec(_ZONE_CONFLICT)
+        raise BadSpec("conflicting timezone names")
     if cron_zones:
         (spec.timezone_name,) = cron_zones
     del spec.calendar[:], spec.exclude_calendar[:], spec.cron_string[:]
@@ -80,9 +74,9 @@ def _local_zone_name() -> str:
         ) from None
 
 
-def _settle_calendar(calendar: StructuredCalendarSpec) -> None:
+def _normalise_calendar(calendar: StructuredCalendarSpec) -> None:
     """Check each range, and fill in its end and step."""
-    for field in FIELDS:
+    for field in notation.FIELDS:
         bounds = f"not in range [{field.lowest}-{field.highest}]"
         for each in getattr(calendar, field.name):
             if not field.lowest <= each.start <= field.highest:

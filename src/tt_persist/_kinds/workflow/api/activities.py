@@ -3,6 +3,7 @@
 A report that is too large succeeds as a call, and fails the activity without a retry.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
@@ -10,51 +11,79 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import chain_of
-from tt_persist._api.fields import Fields
 from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.times import duration_ns
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._cluster.calls import RequestT, ResponseT
+from tt_persist._kinds.base.rpcs import AnyRpc, Call, Permission, Rpc
 from tt_persist._kinds.workflow.api import reports
 from tt_persist._kinds.workflow.api.reports import BUILD, BUILD_DETAILS, check_identity
 from tt_persist._kinds.workflow.components.activities import outcome
 from tt_persist._kinds.workflow.machine.fields import convert
+from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _HEARTBEAT_TOO_LARGE = "Heartbeat details exceed size limit."
 
 
-async def _heartbeat(
-    call: Call, request: api.RecordActivityTaskHeartbeatRequest
-) -> api.RecordActivityTaskHeartbeatResponse:
-    if request.details.ByteSize() <= call.limits.payload_bytes:
-        return await call.forward(HEARTBEAT_ACTIVITY, request)
-    await _fail_instead(call, request, _HEARTBEAT_TOO_LARGE)
-    return api.RecordActivityTaskHeartbeatResponse(cancel_requested=True)
+def _report(
+    request_type: type[RequestT],
+    response_type: type[ResponseT],
+    transition: Callable[[WorkflowRun, ActivityTaskToken, RequestT], ResponseT | None],
+    payloads: str,
+    too_large: str,
+    names_build: bool = True,
+) -> Rpc[RequestT, ResponseT]:
+    """Declare a report that fails the activity if its field `payloads` is over the limit."""
+
+    async def serve(call: Call, request: Any) -> ResponseT:
+        if getattr(request, payloads).ByteSize() <= call.limits.payload_bytes:
+            return await call.forward(rpc, request)
+        failed = api.RespondActivityTaskFailedRequest(failure=reports.server_failure(too_large))
+        failed.task_token, failed.identity = request.task_token, request.identity
+        await call.forward(FAIL_ACTIVITY, failed)
+        # Of these responses, only a heartbeat's can tell the worker to stop.
+        stop = api.RecordActivityTaskHeartbeatResponse(cancel_requested=True)
+        return convert(stop, response_type)
+
+    rpc = Rpc(
+        request_type,
+        response_type,
+        permission=Permission.WRITER,
+        read=f"identity {payloads} {BUILD if names_build else ''}",
+        # In every report, `resource_id` repeats the workflow ID as a hint for proxies.
+        harmless=f"resource_id {BUILD_DETAILS if names_build else ''}",
+        token_type=ActivityTaskToken,
+        routing_key="workflow_id",
+        check=check_identity,
+        serve=serve,
+        transition=transition,
+    )
+    return rpc
 
 
-async def _complete(
-    call: Call, request: api.RespondActivityTaskCompletedRequest
-) -> api.RespondActivityTaskCompletedResponse:
-    if request.result.ByteSize() <= call.limits.payload_bytes:
-        return await call.forward(COMPLETE_ACTIVITY, request)
-    await _fail_instead(call, request, "Complete result exceeds size limit.")
-    return api.RespondActivityTaskCompletedResponse()
-
-
-async def _cancel(
-    call: Call, request: api.RespondActivityTaskCanceledRequest
-) -> api.RespondActivityTaskCanceledResponse:
-    if request.details.ByteSize() <= call.limits.payload_bytes:
-        return await call.forward(CANCEL_ACTIVITY, request)
-    await _fail_instead(call, request, "Cancel details exceed size limit.")
-    return api.RespondActivityTaskCanceledResponse()
-
-
-async def _fail_instead(call: Call, report: Any, message: str) -> None:
-    request = api.RespondActivityTaskFailedRequest(failure=reports.server_failure(message))
-    request.task_token, request.identity = report.task_token, report.identity
-    await call.forward(FAIL_ACTIVITY, request)
+HEARTBEAT_ACTIVITY = _report(
+    api.RecordActivityTaskHeartbeatRequest,
+    api.RecordActivityTaskHeartbeatResponse,
+    outcome.heartbeat,
+    payloads="details",
+    too_large=_HEARTBEAT_TOO_LARGE,
+    names_build=False,
+)
+COMPLETE_ACTIVITY = _report(
+    api.RespondActivityTaskCompletedRequest,
+    api.RespondActivityTaskCompletedResponse,
+    outcome.complete,
+    payloads="result",
+    too_large="Complete result exceeds size limit.",
+)
+CANCEL_ACTIVITY = _report(
+    api.RespondActivityTaskCanceledRequest,
+    api.RespondActivityTaskCanceledResponse,
+    outcome.cancel,
+    payloads="details",
+    too_large="Cancel details exceed size limit.",
+)
 
 
 def _check_failure(call: Call, request: api.RespondActivityTaskFailedRequest) -> None:
@@ -79,48 +108,12 @@ async def _fail(
     return response
 
 
-# In every report, `resource_id` repeats the workflow ID as a hint for proxies.
-HEARTBEAT_ACTIVITY = Rpc(
-    api.RecordActivityTaskHeartbeatRequest,
-    api.RecordActivityTaskHeartbeatResponse,
-    permission=Permission.WRITER,
-    fields=Fields(read="identity details", harmless="resource_id"),
-    token_type=ActivityTaskToken,
-    routing_key="workflow_id",
-    check=check_identity,
-    serve=_heartbeat,
-    transition=outcome.heartbeat,
-)
-COMPLETE_ACTIVITY = Rpc(
-    api.RespondActivityTaskCompletedRequest,
-    api.RespondActivityTaskCompletedResponse,
-    permission=Permission.WRITER,
-    fields=Fields(read=f"identity result {BUILD}", harmless=f"resource_id {BUILD_DETAILS}"),
-    token_type=ActivityTaskToken,
-    routing_key="workflow_id",
-    check=check_identity,
-    serve=_complete,
-    transition=outcome.complete,
-)
-CANCEL_ACTIVITY = Rpc(
-    api.RespondActivityTaskCanceledRequest,
-    api.RespondActivityTaskCanceledResponse,
-    permission=Permission.WRITER,
-    fields=Fields(read=f"identity details {BUILD}", harmless=f"resource_id {BUILD_DETAILS}"),
-    token_type=ActivityTaskToken,
-    routing_key="workflow_id",
-    check=check_identity,
-    serve=_cancel,
-    transition=outcome.cancel,
-)
 FAIL_ACTIVITY = Rpc(
     api.RespondActivityTaskFailedRequest,
     api.RespondActivityTaskFailedResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read=f"identity failure cause last_heartbeat_details {BUILD}",
-        harmless=f"resource_id {BUILD_DETAILS}",
-    ),
+    read=f"identity failure cause last_heartbeat_details {BUILD}",
+    harmless=f"resource_id {BUILD_DETAILS}",
     token_type=ActivityTaskToken,
     routing_key="workflow_id",
     check=_check_failure,
@@ -130,8 +123,8 @@ FAIL_ACTIVITY = Rpc(
 
 
 def _by_id(
-    by_token: Rpc[Any, Any], request_type: Any, response_type: Any, read: str, harmless: str = ""
-) -> Rpc[Any, Any]:
+    by_token: AnyRpc, request_type: Any, response_type: Any, read: str, harmless: str = ""
+) -> AnyRpc:
     """Declare the RPC that makes the same report for an activity that it names by ID."""
 
     async def serve(call: Call, request: Any) -> Any:
@@ -147,12 +140,12 @@ def _by_id(
         assert by_token.serve is not None
         return convert(await by_token.serve(call, report), response_type)
 
-    fields = Fields(f"workflow_id run_id activity_id identity {read}", f"resource_id {harmless}")
     return Rpc(
         request_type,
         response_type,
         permission=Permission.WRITER,
-        fields=fields,
+        read=f"workflow_id run_id activity_id identity {read}",
+        harmless=f"resource_id {harmless}",
         check=check_identity,
         serve=serve,
     )

@@ -4,14 +4,12 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist._kinds.workflow.components.activities import control
 
 
 def _check_choice(call: Call, request: control.ControlRequest) -> None:
-    checks.check_execution(request, "execution", call.limits)
     checks.check_length(request.identity, "Identity", call.limits)
     by = request.WhichOneof("activity")
     # The third choice, every activity, is a flag that may be sent as false.
@@ -47,9 +45,8 @@ PAUSE_ACTIVITY = Rpc(
     api.PauseActivityRequest,
     api.PauseActivityResponse,
     permission=Permission.WRITER,
-    fields=Fields(read="execution id type identity reason request_id"),
-    routing_key="execution.workflow_id",
-    run_id="execution.run_id",
+    read="execution id type identity reason request_id",
+    execution="execution",
     check=_check_pause,
     transition=control.pause,
 )
@@ -59,12 +56,9 @@ UNPAUSE_ACTIVITY = Rpc(
     api.UnpauseActivityRequest,
     api.UnpauseActivityResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read="execution id type unpause_all reset_attempts reset_heartbeat jitter",
-        harmless="identity",
-    ),
-    routing_key="execution.workflow_id",
-    run_id="execution.run_id",
+    read="execution id type unpause_all reset_attempts reset_heartbeat jitter",
+    harmless="identity",
+    execution="execution",
     check=_check_retry,
     transition=control.unpause,
 )
@@ -72,13 +66,10 @@ RESET_ACTIVITY = Rpc(
     api.ResetActivityRequest,
     api.ResetActivityResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read="""execution id type match_all reset_heartbeat keep_paused jitter
-        restore_original_options""",
-        harmless="identity",
-    ),
-    routing_key="execution.workflow_id",
-    run_id="execution.run_id",
+    read="""execution id type match_all reset_heartbeat keep_paused jitter
+    restore_original_options""",
+    harmless="identity",
+    execution="execution",
     check=_check_retry,
     transition=control.reset,
 )
@@ -86,13 +77,10 @@ UPDATE_ACTIVITY_OPTIONS = Rpc(
     api.UpdateActivityOptionsRequest,
     api.UpdateActivityOptionsResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        # An option counts only if the mask names it, and a mask that names an unbuilt one fails.
-        read="execution id type match_all activity_options update_mask restore_original",
-        harmless="identity",
-    ),
-    routing_key="execution.workflow_id",
-    run_id="execution.run_id",
+    # An option counts only if the mask names it, and a mask that names an unbuilt one fails.
+    read="execution id type match_all activity_options update_mask restore_original",
+    harmless="identity",
+    execution="execution",
     check=_check_update,
     transition=control.update_options,
 )

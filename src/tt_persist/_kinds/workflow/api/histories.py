@@ -6,9 +6,8 @@ from temporalio.api.enums.v1 import HistoryEventFilterType
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
-from tt_persist._api.fields import Fields
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
 from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
 
@@ -18,12 +17,19 @@ _CLIENTS_SHOWN_ONLY_STORED_EVENTS = ("temporal-cli", "temporal-ui")
 
 
 def _check_page(call: Call, request: _Page) -> None:
-    checks.check_execution(request, "execution", call.limits)
     if not 0 < request.maximum_page_size < call.limits.history_page_events:
         request.maximum_page_size = call.limits.history_page_events
 
 
-async def _get_history(
+@serves(
+    Permission.READER,
+    read="execution maximum_page_size next_page_token wait_new_event history_event_filter_type",
+    harmless="skip_archival",  # Nothing is ever archived.
+    execution="execution",
+    check=_check_page,
+    long_poll=attrgetter("wait_new_event"),
+)
+async def get_history(
     call: Call, request: api.GetWorkflowExecutionHistoryRequest
 ) -> api.GetWorkflowExecutionHistoryResponse:
     """Forward the request, with what its headers say about the client."""
@@ -40,24 +46,11 @@ async def _get_history(
     return await call.deps.history.call(GET_HISTORY, target, adapted)
 
 
-GET_HISTORY_FORWARD = Rpc(
-    api.GetWorkflowExecutionHistoryRequest,
-    api.GetWorkflowExecutionHistoryResponse,
-    permission=Permission.READER,
-    fields=Fields(
-        read="execution maximum_page_size next_page_token wait_new_event history_event_filter_type",
-        harmless="skip_archival",  # Nothing is ever archived.
-    ),
-    check=_check_page,
-    serve=_get_history,
-    long_poll=attrgetter("wait_new_event"),
-)
-
 GET_HISTORY_REVERSE = Rpc(
     api.GetWorkflowExecutionHistoryReverseRequest,
     api.GetWorkflowExecutionHistoryReverseResponse,
     permission=Permission.READER,
-    fields=Fields(read="execution maximum_page_size next_page_token"),
-    routing_key="execution.workflow_id",
+    read="execution maximum_page_size next_page_token",
+    execution="execution",
     check=_check_page,
 )

@@ -1,17 +1,14 @@
 """Requests from the outbox, which pass the same validation as those from clients."""
 
-from typing import Any
-
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.outbox_pb2 import ApplyOutboxRequest
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history import APPLY_OUTBOX
-from tt_persist._kinds.base.lookup import find_by_name, invalid_state
-from tt_persist._kinds.base.rpcs import Call, FrontendDependencies, Rpc
+from tt_persist._kinds.base.lookup import find_by_name
+from tt_persist._kinds.base.rpcs import AnyRpc, Call, FrontendDependencies
 from tt_persist._kinds.workflow.api import starts, workflows
-from tt_persist.namespaces import NamespaceState
 
-_RPCS: dict[str, Rpc[Any, Any]] = {
+_RPCS: dict[str, AnyRpc] = {
     "start": starts.START_WORKFLOW,
     "signal": workflows.SIGNAL_WORKFLOW,
     "signal_with_start": starts.SIGNAL_WITH_START,
@@ -24,12 +21,10 @@ async def submit(deps: FrontendDependencies, row: ApplyOutboxRequest) -> bool:
     if operation is None:
         raise InvalidArgument("The request is garbled, or from a newer tt-persist.")
     rpc, request, call = _RPCS[operation], getattr(row.request, operation), Call(deps)
-    namespace = call.namespace = await find_by_name(deps, request.namespace)
-    if namespace.state is NamespaceState.DELETED:
-        raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
+    call.namespace = await find_by_name(deps, request.namespace)
     if operation == "start":
         # No worker waits for the answer, so a task handed over in it would be lost.
         request.request_eager_execution = False
     rpc.validate(call, request)
-    target = Target(namespace.id, rpc.key_of(request))
+    target = Target(call.namespace.id, rpc.key_of(request))
     return (await deps.history.call(APPLY_OUTBOX, target, row)).consumed

@@ -6,7 +6,6 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.search_attributes import check_search_attributes
 from tt_persist._api.task_queues import refuse_internal_queue
@@ -50,25 +49,23 @@ START_WORKFLOW = Rpc(
     api.StartWorkflowExecutionRequest,
     api.StartWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read=f"""{_OPTIONS} request_eager_execution on_conflict_options.attach_request_id
-        on_conflict_options.attach_completion_callbacks on_conflict_options.attach_links
-        eager_worker_deployment_options.build_id
-        eager_worker_deployment_options.worker_versioning_mode""",
-        # The task's completion names the deployment again, and is where it is recorded. The other
-        # two offer the server ways to reach the worker, which works as usual if they are not used.
-        harmless="""eager_worker_deployment_options.deployment_name
-        eager_worker_control_task_queue eager_worker_capabilities""",
-        refused={
-            **_REFUSED_OPTIONS,
-            "completion_callbacks": "completion callbacks",
-            "time_skipping_state_propagation": "time skipping for one workflow",
-            "propagated_nexus_serialization_context": "Nexus",
-            "continued_failure": "a client continuing an earlier run",
-            "last_completion_result": "a client continuing an earlier run",
-        },
-        allow_empty=True,
-    ),
+    read=f"""{_OPTIONS} request_eager_execution on_conflict_options.attach_request_id
+    on_conflict_options.attach_completion_callbacks on_conflict_options.attach_links
+    eager_worker_deployment_options.build_id
+    eager_worker_deployment_options.worker_versioning_mode""",
+    # The task's completion names the deployment again, and is where it is recorded. The other
+    # two offer the server ways to reach the worker, which works as usual if they are not used.
+    harmless="""eager_worker_deployment_options.deployment_name
+    eager_worker_control_task_queue eager_worker_capabilities""",
+    refused={
+        **_REFUSED_OPTIONS,
+        "completion_callbacks": "completion callbacks",
+        "time_skipping_state_propagation": "time skipping for one workflow",
+        "propagated_nexus_serialization_context": "Nexus",
+        "continued_failure": "a client continuing an earlier run",
+        "last_completion_result": "a client continuing an earlier run",
+    },
+    allow_empty=True,
     routing_key="workflow_id",
     check=_check_start,
 )
@@ -89,12 +86,10 @@ SIGNAL_WITH_START = Rpc(
     api.SignalWithStartWorkflowExecutionRequest,
     api.SignalWithStartWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read=f"{_OPTIONS} signal_name signal_input",
-        harmless="control",  # It is deprecated, and the Signaled event has no place for it.
-        refused=_REFUSED_OPTIONS,
-        allow_empty=True,
-    ),
+    read=f"{_OPTIONS} signal_name signal_input",
+    harmless="control",  # It is deprecated, and the Signaled event has no place for it.
+    refused=_REFUSED_OPTIONS,
+    allow_empty=True,
     routing_key="workflow_id",
     check=_check_with_signal,
 )

@@ -8,9 +8,7 @@ from temporalio.api.errordetails.v1 import PermissionDeniedFailure
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
-from tt_persist._api.errors import InvalidArgument, PermissionDenied, ServiceError
-from tt_persist._api.fields import Fields
-from tt_persist._api.multi_operation import joint_failure
+from tt_persist._api.errors import InvalidArgument, PermissionDenied, ServiceError, joint_failure
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist._kinds.workflow.api import starts
@@ -21,7 +19,6 @@ _COMPLETED = Stage.UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_COMPLETED
 
 def _check_update(call: Call, request: api.UpdateWorkflowExecutionRequest) -> None:
     limits, update, policy = call.limits, request.request, request.wait_policy
-    checks.check_execution(request, "workflow_execution", limits)
     checks.check_present(update, "meta", "Update meta")
     checks.check_length(update.meta.update_id, "UpdateId", limits)
     if not update.meta.update_id:
@@ -44,17 +41,15 @@ UPDATE_WORKFLOW = Rpc(
     api.UpdateWorkflowExecutionRequest,
     api.UpdateWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        # The whole of `request` goes to the worker, and into the Accepted event.
-        read="""workflow_execution first_execution_run_id wait_policy.lifecycle_stage
-        request.meta request.input request.request_id request.links""",
-        refused={
-            "request.completion_callbacks": "completion callbacks",
-            "request.propagated_nexus_serialization_context": "Nexus",
-        },
-        allow_empty=True,
-    ),
-    routing_key="workflow_execution.workflow_id",
+    # The whole of `request` goes to the worker, and into the Accepted event.
+    read="""workflow_execution first_execution_run_id wait_policy.lifecycle_stage
+    request.meta request.input request.request_id request.links""",
+    refused={
+        "request.completion_callbacks": "completion callbacks",
+        "request.propagated_nexus_serialization_context": "Nexus",
+    },
+    allow_empty=True,
+    execution="workflow_execution",
     check=_check_update,
     long_poll=True,
 )
@@ -72,7 +67,8 @@ POLL_UPDATE = Rpc(
     api.PollWorkflowExecutionUpdateResponse,
     permission=Permission.READER,
     # A poll leaves no record in which to name its caller.
-    fields=Fields(read="update_ref wait_policy.lifecycle_stage", harmless="identity"),
+    read="update_ref wait_policy.lifecycle_stage",
+    harmless="identity",
     routing_key="update_ref.workflow_execution.workflow_id",
     check=_check_poll,
     long_poll=True,
@@ -99,7 +95,8 @@ UPDATE_WITH_START = Rpc(
     api.ExecuteMultiOperationResponse,
     permission=Permission.WRITER,
     # Each operation is validated by its own RPC's table. `resource_id` is a hint for proxies.
-    fields=Fields("operations.start_workflow operations.update_workflow", harmless="resource_id"),
+    read="operations.start_workflow operations.update_workflow",
+    harmless="resource_id",
     routing_key=lambda request: request.operations[0].start_workflow.workflow_id,
     check=_check_update_with_start,
     long_poll=True,

@@ -9,11 +9,10 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._api.search_attributes import type_of
 from tt_persist._api.times import set_ns, timestamp_ns
 from tt_persist._kinds.base import listing
-from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.base.rpcs import AnyRpc, Call, Permission, Rpc, serves
 from tt_persist.namespaces import Namespace
 from tt_persist.visibility import Query, VisibilityRecord, fields
 from tt_persist.visibility.query import Condition, In, Not, Range, all_of
@@ -24,7 +23,7 @@ _FILTERS = "maximum_page_size next_page_token start_time_filter execution_filter
 
 def _list_rpc(
     request_type: Any, response_type: Any, read: str, select: Callable[[Any, Namespace], Query]
-) -> Rpc[Any, Any]:
+) -> AnyRpc:
     """Declare an RPC that returns a page of the workflows that `select` asks for."""
 
     async def serve(call: Call, request: Any) -> Any:
@@ -36,9 +35,7 @@ def _list_rpc(
             _describe(response.executions.add(), record, call.namespace)
         return response
 
-    return Rpc(
-        request_type, response_type, permission=Permission.READER, fields=Fields(read), serve=serve
-    )
+    return Rpc(request_type, response_type, permission=Permission.READER, read=read, serve=serve)
 
 
 def _matching(request: Any, namespace: Namespace) -> Query:
@@ -87,21 +84,13 @@ LIST_CLOSED_WORKFLOWS = _list_rpc(
 )
 
 
-async def _count(
+@serves(Permission.READER, read="query")
+async def count(
     call: Call, request: api.CountWorkflowExecutionsRequest
 ) -> api.CountWorkflowExecutionsResponse:
     response = api.CountWorkflowExecutionsResponse()
     await listing.count_into(response, call.deps, _matching(request, call.namespace))
     return response
-
-
-COUNT_WORKFLOWS = Rpc(
-    api.CountWorkflowExecutionsRequest,
-    api.CountWorkflowExecutionsResponse,
-    permission=Permission.READER,
-    fields=Fields(read="query"),
-    serve=_count,
-)
 
 
 def _filters(request: _Filtered, time_field: fields.Field) -> list[Condition]:

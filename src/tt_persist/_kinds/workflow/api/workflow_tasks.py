@@ -6,11 +6,10 @@ from temporalio.api.enums.v1 import QueryResultType
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
-from tt_persist._api.fields import Fields
 from tt_persist._api.tokens_pb2 import QueryTaskToken, WorkflowTaskToken
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
 from tt_persist._kinds.workflow.api import commands, reports
 from tt_persist._kinds.workflow.api.eager_activities import decline_limited
 from tt_persist._kinds.workflow.machine import completion, workflow_task
@@ -41,26 +40,24 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     api.RespondWorkflowTaskCompletedResponse,
     permission=Permission.WRITER,
     also_acts_in=_namespaces_in_commands,
-    fields=Fields(
-        read=f"""{commands.READ} identity query_results return_new_workflow_task binary_checksum
-        force_create_new_workflow_task messages.id messages.protocol_instance_id messages.body
-        sticky_attributes.worker_task_queue.name sticky_attributes.schedule_to_start_timeout
-        worker_version_stamp.build_id deployment_options sdk_metadata metering_metadata
-        capabilities.discard_speculative_workflow_task_with_events""",
-        # The commands give the messages their order. The sticky queue's kind and normal name are
-        # known, `deployment` repeats `deployment_options`, and `resource_id` is a hint for proxies.
-        # The last three serve control tasks, which this server never sends to a worker.
-        harmless=f"""{commands.HARMLESS} messages.event_id messages.command_index
-        sticky_attributes.worker_task_queue.kind sticky_attributes.worker_task_queue.normal_name
-        deployment resource_id
-        worker_instance_key worker_control_task_queue notification_triggered_heartbeat""",
-        refused={
-            "worker_version_stamp.use_versioning": "worker versioning",
-            "versioning_behavior": "worker versioning",
-            "page_number": "completing a workflow task in pages",
-            "intermediate_page": "completing a workflow task in pages",
-        },
-    ),
+    read=f"""{commands.READ} identity query_results return_new_workflow_task binary_checksum
+    force_create_new_workflow_task messages.id messages.protocol_instance_id messages.body
+    sticky_attributes.worker_task_queue.name sticky_attributes.schedule_to_start_timeout
+    worker_version_stamp.build_id deployment_options sdk_metadata metering_metadata
+    capabilities.discard_speculative_workflow_task_with_events""",
+    # The commands give the messages their order. The sticky queue's kind and normal name are
+    # known, `deployment` repeats `deployment_options`, and `resource_id` is a hint for proxies.
+    # The last three serve control tasks, which this server never sends to a worker.
+    harmless=f"""{commands.HARMLESS} messages.event_id messages.command_index
+    sticky_attributes.worker_task_queue.kind sticky_attributes.worker_task_queue.normal_name
+    deployment resource_id
+    worker_instance_key worker_control_task_queue notification_triggered_heartbeat""",
+    refused={
+        "worker_version_stamp.use_versioning": "worker versioning",
+        "versioning_behavior": "worker versioning",
+        "page_number": "completing a workflow task in pages",
+        "intermediate_page": "completing a workflow task in pages",
+    },
     token_type=WorkflowTaskToken,
     routing_key="workflow_id",
     serve=_complete,
@@ -76,13 +73,11 @@ FAIL_WORKFLOW_TASK = Rpc(
     api.RespondWorkflowTaskFailedRequest,
     api.RespondWorkflowTaskFailedResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read=f"""cause failure identity binary_checksum messages.protocol_instance_id messages.body
-        {reports.BUILD}""",
-        # No command refers to these messages, and `resource_id` is a hint for proxies.
-        harmless=f"""messages.id messages.event_id messages.command_index resource_id
-        {reports.BUILD_DETAILS}""",
-    ),
+    read=f"""cause failure identity binary_checksum messages.protocol_instance_id messages.body
+    {reports.BUILD}""",
+    # No command refers to these messages, and `resource_id` is a hint for proxies.
+    harmless=f"""messages.id messages.event_id messages.command_index resource_id
+    {reports.BUILD_DETAILS}""",
     token_type=WorkflowTaskToken,
     routing_key="workflow_id",
     check=_check_failure,
@@ -90,7 +85,13 @@ FAIL_WORKFLOW_TASK = Rpc(
 )
 
 
-async def _answer_query(
+@serves(
+    Permission.WRITER,
+    read="completed_type query_result error_message failure cause",
+    harmless="poller_group_id",  # It echoes a group that this server never gives out.
+    token_type=QueryTaskToken,
+)
+async def answer_query(
     call: Call, request: api.RespondQueryTaskCompletedRequest
 ) -> api.RespondQueryTaskCompletedResponse:
     """Hand the answer to the Matching partition in which the query waits for it."""
@@ -104,19 +105,6 @@ async def _answer_query(
     return api.RespondQueryTaskCompletedResponse()
 
 
-ANSWER_QUERY = Rpc(
-    api.RespondQueryTaskCompletedRequest,
-    api.RespondQueryTaskCompletedResponse,
-    permission=Permission.WRITER,
-    fields=Fields(
-        read="completed_type query_result error_message failure cause",
-        harmless="poller_group_id",  # It echoes a group that this server never gives out.
-    ),
-    token_type=QueryTaskToken,
-    serve=_answer_query,
-)
-
-
 def _reset_sticky_queue(run: WorkflowRun, _: api.ResetStickyTaskQueueRequest) -> None:
     run.require_open()
     workflow_task.clear_sticky(run)
@@ -126,9 +114,7 @@ RESET_STICKY_QUEUE = Rpc(
     api.ResetStickyTaskQueueRequest,
     api.ResetStickyTaskQueueResponse,
     permission=Permission.WRITER,
-    fields=Fields(read="execution"),
-    routing_key="execution.workflow_id",
-    run_id="execution.run_id",
-    check=lambda call, request: checks.check_execution(request, "execution", call.limits),
+    read="execution",
+    execution="execution",
     transition=_reset_sticky_queue,
 )

@@ -5,7 +5,6 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist._kinds.workflow.components import signals
 from tt_persist._kinds.workflow.machine import closing, describe
@@ -14,7 +13,6 @@ _Stop = api.RequestCancelWorkflowExecutionRequest | api.TerminateWorkflowExecuti
 
 
 def _check_signal(call: Call, request: api.SignalWorkflowExecutionRequest) -> None:
-    checks.check_execution(request, "workflow_execution", call.limits)
     checks.check_required(request.signal_name, "SignalName", call.limits)
     checks.check_length(request.request_id, "RequestId", call.limits)
     checks.check_links(request.links)
@@ -25,19 +23,15 @@ SIGNAL_WORKFLOW = Rpc(
     api.SignalWorkflowExecutionRequest,
     api.SignalWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read="workflow_execution signal_name input identity request_id header links",
-        harmless="control",  # It is deprecated, and the Signaled event has no place for it.
-    ),
-    routing_key="workflow_execution.workflow_id",
-    run_id="workflow_execution.run_id",
+    read="workflow_execution signal_name input identity request_id header links",
+    harmless="control",  # It is deprecated, and the Signaled event has no place for it.
+    execution="workflow_execution",
     check=_check_signal,
     transition=signals.receive,
 )
 
 
 def _check_query(call: Call, request: api.QueryWorkflowRequest) -> None:
-    checks.check_execution(request, "execution", call.limits)
     checks.check_present(request, "query", "WorkflowQuery")
     checks.check_required(request.query.query_type, "QueryType", call.limits)
     checks.check_payloads(request.query.query_args, call.limits)
@@ -50,8 +44,8 @@ QUERY_WORKFLOW = Rpc(
     api.QueryWorkflowRequest,
     api.QueryWorkflowResponse,
     permission=Permission.READER,
-    fields=Fields(read="execution query query_reject_condition"),
-    routing_key="execution.workflow_id",
+    read="execution query query_reject_condition",
+    execution="execution",
     check=_check_query,
     long_poll=True,
 )
@@ -60,10 +54,8 @@ DESCRIBE_WORKFLOW = Rpc(
     api.DescribeWorkflowExecutionRequest,
     api.DescribeWorkflowExecutionResponse,
     permission=Permission.READER,
-    fields=Fields(read="execution"),
-    routing_key="execution.workflow_id",
-    run_id="execution.run_id",
-    check=lambda call, request: checks.check_execution(request, "execution", call.limits),
+    read="execution",
+    execution="execution",
     transition=lambda run, _: describe.describe(run),
 )
 
@@ -74,7 +66,6 @@ def _run_to_stop(request: _Stop) -> str:
 
 
 def _check_cancel(call: Call, request: api.RequestCancelWorkflowExecutionRequest) -> None:
-    checks.check_execution(request, "workflow_execution", call.limits)
     checks.check_length(request.request_id, "RequestId", call.limits)
     checks.check_links(request.links)
     _check_reason(call, request.reason)
@@ -84,8 +75,8 @@ CANCEL_WORKFLOW = Rpc(
     api.RequestCancelWorkflowExecutionRequest,
     api.RequestCancelWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields("workflow_execution first_execution_run_id identity request_id reason links"),
-    routing_key="workflow_execution.workflow_id",
+    read="workflow_execution first_execution_run_id identity request_id reason links",
+    execution="workflow_execution",
     run_id=_run_to_stop,
     check=_check_cancel,
     transition=signals.request_cancel,
@@ -93,7 +84,6 @@ CANCEL_WORKFLOW = Rpc(
 
 
 def _check_terminate(call: Call, request: api.TerminateWorkflowExecutionRequest) -> None:
-    checks.check_execution(request, "workflow_execution", call.limits)
     checks.check_links(request.links)
     checks.check_payloads(request.details, call.limits)
     _check_reason(call, request.reason)
@@ -105,8 +95,8 @@ TERMINATE_WORKFLOW = Rpc(
     api.TerminateWorkflowExecutionRequest,
     api.TerminateWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields(read="workflow_execution first_execution_run_id identity reason details links"),
-    routing_key="workflow_execution.workflow_id",
+    read="workflow_execution first_execution_run_id identity reason details links",
+    execution="workflow_execution",
     run_id=_run_to_stop,
     check=_check_terminate,
     transition=closing.terminate_on_request,
@@ -126,11 +116,9 @@ RESET_WORKFLOW = Rpc(
     api.ResetWorkflowExecutionRequest,
     api.ResetWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields(
-        read="""workflow_execution workflow_task_finish_event_id identity request_id reason
-        reset_reapply_type reset_reapply_exclude_types""",
-        refused={"post_reset_operations": "operations after a reset"},
-    ),
+    read="""workflow_execution workflow_task_finish_event_id identity request_id reason
+    reset_reapply_type reset_reapply_exclude_types""",
+    refused={"post_reset_operations": "operations after a reset"},
     routing_key="workflow_execution.workflow_id",
     check=_check_reset,
 )
@@ -139,10 +127,8 @@ DELETE_WORKFLOW = Rpc(
     api.DeleteWorkflowExecutionRequest,
     api.DeleteWorkflowExecutionResponse,
     permission=Permission.WRITER,
-    fields=Fields(read="workflow_execution"),
-    routing_key="workflow_execution.workflow_id",
-    run_id="workflow_execution.run_id",
-    check=lambda call, request: checks.check_execution(request, "workflow_execution", call.limits),
+    read="workflow_execution",
+    execution="workflow_execution",
     transition=lambda run, _: closing.delete(run),
 )
 

@@ -4,8 +4,14 @@ from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage as Sta
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import DeadlineExceeded, NotFound, ServiceError, Unavailable, not_found
-from tt_persist._api.multi_operation import joint_failure
+from tt_persist._api.errors import (
+    DeadlineExceeded,
+    NotFound,
+    ServiceError,
+    Unavailable,
+    joint_failure,
+    not_found,
+)
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles

@@ -16,24 +16,18 @@ class Endpoint(NamedTuple):
     follows: bool = False
 
 
-class _Owner(NamedTuple):
-    prefix: str
-    type: ExecutionType.ValueType
-
-
+# Each owner of a stream or a channel is the prefix of its paths, and its type.
 _NAMESPACE = "/namespaces/{namespace}"
-_ALONE = _Owner(_NAMESPACE, ExecutionType.EXECUTION_TYPE_UNSPECIFIED)
-_WORKFLOW = _Owner(_NAMESPACE + "/workflows/{business_id}", ExecutionType.EXECUTION_TYPE_WORKFLOW)
+_ALONE = (_NAMESPACE, ExecutionType.EXECUTION_TYPE_UNSPECIFIED)
+_WORKFLOW = (_NAMESPACE + "/workflows/{business_id}", ExecutionType.EXECUTION_TYPE_WORKFLOW)
 _ACTIVITIES = [
-    _Owner(
-        _NAMESPACE + workflow + "/activities/{business_id}", ExecutionType.EXECUTION_TYPE_ACTIVITY
-    )
+    (_NAMESPACE + workflow + "/activities/{business_id}", ExecutionType.EXECUTION_TYPE_ACTIVITY)
     for workflow in ("/workflows/{workflow_id}", "")
 ]
 _ANY_OWNER, _STREAM_OWNERS = (_ALONE, _WORKFLOW, *_ACTIVITIES), (_ALONE, _WORKFLOW)
 
 ENDPOINTS = tuple(
-    Endpoint(verb, owner.prefix + path, rpc, owner.type, path.endswith("/follow"))
+    Endpoint(verb, prefix + path, rpc, owner_type, path.endswith("/follow"))
     for verb, path, rpc, owners in (
         ("GET", "/channels/{channel}", "DescribeChannel", _ANY_OWNER),
         ("POST", "/channels/{channel}/notify", "NotifyChannel", _ANY_OWNER),
@@ -50,5 +44,5 @@ ENDPOINTS = tuple(
         ("POST", "/streams/{stream}/truncate", "TruncateStream", _STREAM_OWNERS),
         ("GET", "/streams/{stream}/follow", "ReadStream", _STREAM_OWNERS),
     )
-    for owner in owners
+    for prefix, owner_type in owners
 )

@@ -14,13 +14,8 @@ from aiohttp.typedefs import Handler
 from google.protobuf import json_format
 from google.rpc import code_pb2 as codes
 
-from tt_persist._api.errors import (
-    InvalidArgument,
-    NotFound,
-    PermissionDenied,
-    Unavailable,
-    overloaded,
-)
+from tt_persist._api import errors
+from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import KIB, MIB, Limits
 from tt_persist._api.streams import STREAM_SERVICE
 from tt_persist._grpc import Port
@@ -150,7 +145,7 @@ class HttpServer:
             return _failure(error, 413)
         except web.HTTPClientError as error:
             problem = f"There is no endpoint {request.method} {request.path!r}. See /openapi.json."
-            return _failure(NotFound(problem), error.status)
+            return _failure(errors.NotFound(problem), error.status)
         except Exception as error:
             return _failure(error)
 
@@ -158,10 +153,12 @@ class HttpServer:
         """Refuse other sites' pages, which a browser lets reach loopback by forms or rebinding."""
         origin = http.headers.get("Origin")
         if origin is not None and origin.partition("://")[2] != http.host:
-            raise PermissionDenied("Requests from pages of another origin are refused.")
+            raise errors.PermissionDenied("Requests from pages of another origin are refused.")
         name = http.host.rpartition(":")[0] if not http.host.endswith("]") else http.host
         if self._is_local and not is_loopback((name or http.host).strip("[]")):
-            raise PermissionDenied("Without authentication, Host must be localhost or its address.")
+            raise errors.PermissionDenied(
+                "Without authentication, Host must be localhost or its address."
+            )
 
     def _handler(self, endpoint: Endpoint) -> Handler:
         rpc = self._dispatcher.rpcs[f"/{STREAM_SERVICE.full_name}/{endpoint.rpc}"]
@@ -191,7 +188,7 @@ class HttpServer:
             async with asyncio.timeout(_TRANSFER_SECONDS):
                 if not await _read_to_end(http, body, _SMALL_BYTES):
                     if self._bodies.is_full:
-                        raise overloaded("The server is receiving too many large bodies.")
+                        raise errors.overloaded("The server is receiving too many large bodies.")
                     with self._bodies.holding(expected_bytes):
                         if not await _read_to_end(http, body, bodies.MAX_BODY_BYTES):
                             raise bodies.BodyTooLarge
@@ -209,7 +206,7 @@ class HttpServer:
         if len(body) <= _SMALL_BYTES:
             return response
         if self._replies.is_full:
-            raise Unavailable("Clients have too many large replies left to read. Try again.")
+            raise errors.Unavailable("Clients have too many large replies left to read. Try again.")
         # The response holds the body, and the transport may hold a copy.
         with self._replies.holding(2 * len(body)):
             try:
