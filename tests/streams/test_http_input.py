@@ -17,6 +17,7 @@ from tests.frontend.signing import KEY, public_pem, signed
 from tests.rpc.waiting import eventually
 from tests.streams.test_http import DEFAULT, serving
 from tt_persist import Access, Server
+from tt_persist._api.fields import is_repeated
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._roles.frontend.http import server as http_server
 
@@ -162,7 +163,7 @@ async def test_no_value_in_any_field_is_an_internal_error(web):
             if field.message_type and not field.message_type.GetOptions().map_entry:
                 values = [*odd, *bodies(field.message_type)]
             for value in values:
-                yield f'{{"{field.json_name}": {f"[{value}]" if field.is_repeated else value}}}'
+                yield f'{{"{field.json_name}": {f"[{value}]" if is_repeated(field) else value}}}'
 
     for request, message_type in (
         (APPEND, wire.AppendStreamRequest),
