@@ -138,6 +138,21 @@ async def test_a_reset_folds_what_a_linked_channel_had_delivered_with_what_it_he
     assert heard(await stage.poll("w")) == [(5, {})]
 
 
+async def test_a_notification_that_the_reset_task_had_received_is_under_way_again(stage):
+    async def scheduled():
+        (info,) = (await stage.streams.describe_subscriptions("w")).channel_subscriptions
+        return info.scheduled_counter if info.HasField("scheduled_counter") else None
+
+    await stage.start("w", listen("c"))
+    await stage.streams.channel("c").notify(5)
+    await stage.answer(received := await stage.poll("w"))
+    await stage.reset("w", received.started_event_id + 1)
+    task = await stage.poll("w")
+    assert (heard(task), await scheduled()) == ([(5, {})], 5)
+    await stage.answer(task)
+    assert (await scheduled(), await stage.has_task("w")) == (None, False)
+
+
 async def test_a_listener_keeps_its_place_and_a_poll_waits(db_url):
     async with running(db_url) as stage:
         await stage.start("w")

@@ -47,7 +47,7 @@ async def test_a_subscriber_of_a_discarded_channel_hears_the_next_one(
     await discard(sqlite_url, "c")
     if is_notified_first:
         with mock.patch(
-            "tt_persist._kinds.channel.machine.subscribers.join", side_effect=Unavailable("not yet")
+            "tt_persist._kinds.channel.machine.standalone.join", side_effect=Unavailable("not yet")
         ):
             async with running(sqlite_url) as stage:
                 await stage.streams.channel("c").notify(7)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.rpc.waiting import eventually
 from tests.streams.attempts import Model, Relay, Repeat, Say, Speech, start, worker
-from tests.streams.support import append, refusal, running, values
+from tests.streams.support import append, refusal, running, stream_events, subscribe, values
 from tt_persist._api.limits import Limits
 
 FIRST_TASK = 4
@@ -149,3 +149,19 @@ async def test_a_reset_leaves_finished_a_stream_that_was_finished_before_its_poi
     await stage.answer(task := await stage.poll("w"))
     await stage.reset("w", task.started_event_id + 1)
     assert (await words(stage, "s").describe()).finished
+
+
+async def test_after_a_reset_each_stream_goes_on_from_its_position_longest_waiting_first(stage):
+    producers = {}
+    for name in "ab":
+        producers[name] = await (await stage.streams.create_stream(name, str)).producer("p")
+    await stage.start("w", subscribe("a"), subscribe("b"))
+    for name in "ba":
+        await producers[name].append("before")
+        await stage.answer(task := await stage.poll("w"))
+    for name in "ab":
+        await producers[name].append("after")
+    await stage.reset("w", task.started_event_id + 1)
+    slices = stream_events((await stage.poll("w")).history.events, "stream_slice")
+    ranges = [(each.range.stream, each.range.from_offset, each.range.to_offset) for each in slices]
+    assert ranges == [("b", 0, 1), ("a", 0, 1), ("b", 1, 2), ("a", 1, 2)]

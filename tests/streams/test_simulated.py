@@ -3,10 +3,10 @@
 import pytest
 
 from simulation.run import simulate
-from tt_persist._kinds.channel.machine import subscribers
+from tt_persist._kinds.channel.machine import standalone
 from tt_persist._kinds.channel.machine.channels import CHANNELS
 from tt_persist._kinds.stream.machine import producers, superseding
-from tt_persist._kinds.workflow.components.streams import consumed, subscriptions
+from tt_persist._kinds.workflow.components.streams import delivery, subscriptions
 
 WORKLOADS = ("streams", "channels", "trimmed_streams", "reused_producers")
 MAX_SEEDS = 100
@@ -28,14 +28,14 @@ def folded_into_what_was_received(patch):
 
 
 def news_during_a_round_forgotten(patch):
-    announce = subscribers.announce
+    announce = standalone.announce
 
     def announce_unless_sending(run, notification):
         channel = CHANNELS.of(run).get(notification.channel)
         if channel is None or not channel.HasField("sending"):
             announce(run, notification)
 
-    patch(subscribers, "announce", announce_unless_sending)
+    patch(standalone, "announce", announce_unless_sending)
 
 
 def repeated_batch_appended_again(patch):
@@ -43,11 +43,11 @@ def repeated_batch_appended_again(patch):
 
 
 def consumed_records_not_kept(patch):
-    patch(consumed, "keep", lambda run, copies: None)
+    patch(delivery, "keep_copies", lambda run, copies: None)
 
 
 def deletion_not_announced(patch):
-    patch(subscribers, "announce_deletion", lambda run, info: None)
+    patch(standalone, "announce_deletion", lambda run, info: None)
 
 
 def attempts_joined_in_silence(patch):

@@ -47,7 +47,7 @@ def is_disconnected(follower):
 
 
 async def test_followers_that_stop_reading_hold_no_more_than_the_bound(monkeypatch):
-    monkeypatch.setattr(following, "UNSENT_BYTES", 4 * MIB, raising=False)
+    monkeypatch.setattr(following, "UNSENT_BYTES", 4 * MIB)
     async with stalled_followers(12) as (web, _):
         assert await count_events(web) == RECORDS + 1
         assert tracemalloc.get_traced_memory()[0] < 8 * MIB
@@ -58,7 +58,7 @@ async def test_a_follower_that_stops_reading_is_disconnected(monkeypatch):
         handlers = [each for each in asyncio.all_tasks() if "_handle_request" in repr(each)]
         return not handlers
 
-    monkeypatch.setattr(following, "STALL_SECONDS", 0.2, raising=False)
+    monkeypatch.setattr(following, "STALL_SECONDS", 0.2)
     async with stalled_followers(1) as (_, [follower]):
         await asyncio.to_thread(follower.recv, 1)
         await eventually(has_let_go, 30)

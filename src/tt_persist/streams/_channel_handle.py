@@ -1,12 +1,11 @@
 """Notifying a channel and listening to it from outside a workflow."""
 
 from collections.abc import AsyncIterator, Mapping
-from typing import Any
 
 from temporalio.api.common.v1 import Execution
 
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist.streams._connection import Connection
+from tt_persist.streams._connection import Address, Connection
 from tt_persist.streams._values import Notification
 
 
@@ -17,11 +16,7 @@ class ChannelHandle:
         self, connection: Connection, name: str, owner: Execution | None, workflow_id: str = ""
     ) -> None:
         self._call, self._identity = connection.call, connection.client.identity
-        self._address: dict[str, Any] = {
-            "channel": name,
-            "execution": owner,
-            "workflow_id": workflow_id,
-        }
+        self._address: Address = {"channel": name, "execution": owner, "workflow_id": workflow_id}
 
     async def notify(self, counter: int, metadata: Mapping[str, str] | None = None) -> None:
         """Wake every listener. The notification is durable once this returns.
@@ -48,7 +43,7 @@ class ChannelHandle:
 
     async def poll(self, after_sequence: int = 0) -> list[Notification]:
         """Return the retained notifications after this `Notification.sequence`, without waiting."""
-        return await self._poll(after_sequence=after_sequence)
+        return await self._poll(after_sequence, "", wait=False)
 
     async def listen(
         self, listener_id: str = "", *, after_sequence: int = 0
@@ -58,9 +53,7 @@ class ChannelHandle:
         A registered listener's position moves past a notification once later ones are asked for.
         """
         while True:
-            for notification in await self._poll(
-                listener_id=listener_id, after_sequence=after_sequence, wait=True
-            ):
+            for notification in await self._poll(after_sequence, listener_id, wait=True):
                 after_sequence = notification.sequence
                 yield notification
 
@@ -69,7 +62,8 @@ class ChannelHandle:
         request = wire.DescribeChannelRequest(**self._address)
         return await self._call(request, wire.DescribeChannelResponse)
 
-    async def _poll(self, **fields: Any) -> list[Notification]:
-        request = wire.PollChannelRequest(**fields, **self._address)
+    async def _poll(self, after: int, listener_id: str, *, wait: bool) -> list[Notification]:
+        request = wire.PollChannelRequest(after_sequence=after, wait=wait, **self._address)
+        request.listener_id = listener_id
         response = await self._call(request, wire.PollChannelResponse)
         return [Notification._from_wire(each) for each in response.notifications]

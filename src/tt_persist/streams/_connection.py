@@ -11,11 +11,14 @@ from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
+from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
 from temporalio.service import ConnectConfig, RPCError, RPCStatusCode, TLSConfig
 
 from tt_persist._runtime.backoff import Backoff
 
+Address = dict[str, Any]
+"""The fields by which each request names its stream or channel."""
 _Response = TypeVar("_Response", bound=Message)
 _CALL_SECONDS = 30.0
 _BACKOFF = Backoff(first_seconds=0.05, max_seconds=1.0)
@@ -55,6 +58,10 @@ class Connection:
             await asyncio.sleep(_BACKOFF.seconds_after(attempt))
         return response_type.FromString(reply)
 
+    async def decode(self, bodies: list[Payload], value_type: type[Any]) -> list[Any]:
+        hints = None if value_type is object else [value_type] * len(bodies)
+        return await self.client.data_converter.decode(bodies, hints) if bodies else []
+
     def _headers(self) -> tuple[tuple[str, str | bytes], ...]:
         headers = {name.lower(): value for name, value in self.client.rpc_metadata.items()}
         if self.client.api_key:
@@ -75,8 +82,7 @@ def _dial(config: ConnectConfig) -> grpc.aio.Channel:
     if not (config.api_key is not None if config.tls is None else config.tls):
         return grpc.aio.insecure_channel(config.target_host, options)
     tls = config.tls if isinstance(config.tls, TLSConfig) else TLSConfig()
-    names = tls.verification_server_name or tls.domain
-    if names:
+    if names := tls.verification_server_name or tls.domain:
         name = names if isinstance(names, str) else names[0]
         options.append(("grpc.ssl_target_name_override", name))
     credentials = grpc.ssl_channel_credentials(

@@ -1,7 +1,9 @@
-"""The errors that a reader of a stream gets in place of the next record.
+"""The errors that a reader of a stream gets in place of the next record, and when it gets them.
 
 Each is an `ApplicationError`, so a workflow that does not catch one fails, and is not left stuck.
 """
+
+from collections.abc import Callable
 
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.exceptions import ApplicationError
@@ -45,6 +47,35 @@ class RecordsSuperseded(StreamError):
             and record.sequence >= self.from_sequence
             and self.from_offset <= record.offset < self.to_offset
         )
+
+
+OnSuperseded = Callable[[RecordsSuperseded], object]
+
+
+class Notices:
+    """The records that one reader has been given, and how to tell it that some are superseded."""
+
+    def __init__(self, stream: str, resumed_at: int, on_superseded: OnSuperseded | None) -> None:
+        self._stream, self._on_superseded = stream, on_superseded
+        self._resumed_at = resumed_at
+        """The reader may have had any record before this offset, from an earlier read."""
+        self._last_given: dict[str, tuple[int, int]] = {}
+        """The offset and the sequence of the last record of each producer."""
+
+    def note_given(self, producer_id: str, offset: int, sequence: int) -> None:
+        self._last_given[producer_id] = offset, sequence
+
+    def tell(self, notice: wire.StreamRecord) -> None:
+        """If the reader may have a covered record, call `on_superseded`, or raise without one."""
+        offset, sequence = self._last_given.get(notice.producer_id, (-1, -1))
+        from_offset = notice.superseded_from_offset
+        if from_offset < self._resumed_at or (
+            offset >= from_offset and sequence >= notice.sequence
+        ):
+            superseded = RecordsSuperseded(self._stream, notice)
+            if self._on_superseded is None:
+                raise superseded
+            self._on_superseded(superseded)
 
 
 class StreamTruncated(StreamError):

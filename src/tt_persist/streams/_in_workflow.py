@@ -16,14 +16,9 @@ from temporalio.common import RawValue
 from tt_persist._api.streams import signals
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_data
+from tt_persist.streams import _errors as errors
 from tt_persist.streams import _values as values
-from tt_persist.streams._errors import (
-    StreamDeleted,
-    StreamError,
-    StreamTruncated,
-    UnreadableRecords,
-)
-from tt_persist.streams._notices import Notices, OnSuperseded
+from tt_persist.streams._errors import Notices, OnSuperseded, StreamError, UnreadableRecords
 from tt_persist.streams._values import Notification, Record, Start, T
 
 _Item = TypeVar("_Item")
@@ -41,10 +36,8 @@ class WorkflowStream(Generic[T]):
         """Append a record for each item to the workflow's own stream, creating it if need be."""
         command = wire.AppendStreamRecords(stream_name=self.name, topic=topic, metadata=metadata)
         bodies = workflow.payload_converter().to_payloads(items)
-        await _issue(
-            wire.StreamCommand(append_stream_records=command),
-            list(values.in_batches(bodies, topic, metadata)) or [()],
-        )
+        batches = values.in_batches(bodies, topic, metadata)
+        await _issue(wire.StreamCommand(append_stream_records=command), *batches)
 
     async def finish(self) -> None:
         """End the workflow's own stream, so that readers stop and no record can follow."""
@@ -144,10 +137,10 @@ class StreamSubscription(_Inbox[Record[T] | wire.StreamRecord | StreamError]):
             self._items.append(UnreadableRecords(name, expected, first, cause))
         self._received, self._ended = end - delivered.start_offset, delivered.finished
         if delivered.loss == wire.StreamSlice.LOSS_DELETED:
-            self._items.append(StreamDeleted(name, first))
+            self._items.append(errors.StreamDeleted(name, first))
             self._ended = self._closed = True
         elif delivered.loss:
-            self._items.append(StreamTruncated(name, first, end))
+            self._items.append(errors.StreamTruncated(name, first, end))
         else:
             self._add_records(delivered.range.stream_uid, rest)
 
@@ -157,16 +150,12 @@ class StreamSubscription(_Inbox[Record[T] | wire.StreamRecord | StreamError]):
             if header.kind == wire.STREAM_RECORD_KIND_SUPERSEDE:
                 self._items.append(header)
             elif is_data(header):
-                self._items.append(self._record_or_error(header, value, stream_uid))
-
-    def _record_or_error(
-        self, header: wire.StreamRecord, value: Any, stream_uid: str
-    ) -> Record[T] | UnreadableRecords:
-        try:
-            return values.record_of(header, self._typed(value), stream_uid)
-        except Exception as error:  # A converter, or the type's own checks, may raise anything.
-            cause = f"{type(error).__name__}: {error}"
-            return UnreadableRecords(self._stream.name, header.offset, header.offset + 1, cause)
+                try:
+                    self._items.append(values.record_of(header, self._typed(value), stream_uid))
+                except Exception as error:  # A converter, or the type's checks, may raise anything.
+                    name, offset = self._stream.name, header.offset
+                    cause = f"{type(error).__name__}: {error}"
+                    self._items.append(UnreadableRecords(name, offset, offset + 1, cause))
 
     def _typed(self, value: Any) -> Any:
         """Convert to the stream's type, as the SDK decodes variable arguments without hints."""
@@ -229,14 +218,14 @@ def _subscription_to(channel: str, *, linked: bool) -> ChannelSubscription:
     return ChannelSubscription(channel, linked=linked)
 
 
-async def _issue(command: wire.StreamCommand, batches: Sequence[Sequence[Payload]] = ((),)) -> None:
-    """Send a signal for each batch, and wait for no answer, which would cost a workflow task."""
+async def _issue(command: wire.StreamCommand, *batches: Sequence[Payload]) -> None:
+    """Send a signal, or one for each batch. Waiting for the answer would cost a workflow task."""
     command.quiet = True
     name = signals.as_json(command)
     address = workflow.get_external_workflow_handle(signals.ADDRESS)
     sends = [
         asyncio.create_task(address.signal(name, args=list(map(RawValue, bodies))))
-        for bodies in batches
+        for bodies in batches or [()]
     ]
     # The commands exist once their tasks have taken a first step.
     await asyncio.sleep(0)

@@ -4,16 +4,16 @@ import asyncio
 import uuid
 from collections import deque
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, Self
 
-from temporalio.api.common.v1 import Payload
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_data
 from tt_persist.streams import _values as values
-from tt_persist.streams._connection import TRANSIENT_STATUSES, Connection
+from tt_persist.streams._connection import TRANSIENT_STATUSES, Address, Connection
 from tt_persist.streams._values import T
 
 
@@ -29,14 +29,15 @@ class Producer(Generic[T]):
     def __init__(
         self,
         connection: Connection,
-        address: Mapping[str, Any],
+        address: Address,
         handle_id: str,
         opened: wire.OpenProducerResponse,
         *,
         resume: bool,
     ) -> None:
-        self._connection, self._address = connection, address
-        self._handle_id, self._opened = handle_id, opened
+        self._connection, self._opened = connection, opened
+        writer: Address = {**address, "producer_id": opened.producer_id, "attempt": opened.attempt}
+        self._request = partial(wire.AppendStreamRequest, handle_id=handle_id, **writer)
         self._earlier: _EarlierRecords | None = None
         self._next_sequence = opened.last_sequence + 1
         if opened.is_retry and not resume:
@@ -48,7 +49,7 @@ class Producer(Generic[T]):
 
     @classmethod
     async def _open(
-        cls, connection: Connection, address: Mapping[str, Any], *, resume: bool, **who: Any
+        cls, connection: Connection, address: Address, *, resume: bool, **who: Any
     ) -> Self:
         request = wire.OpenProducerRequest(handle_id=str(uuid.uuid4()), **address, **who)
         opened = await connection.call(request, wire.OpenProducerResponse)
@@ -65,7 +66,7 @@ class Producer(Generic[T]):
         """Append a record for each item, durably. Many at a time cost little more than one."""
         async with self._lock:
             await self._resend_in_doubt()
-            repeated = await self._skip_repeats(items, topic, metadata or {})
+            repeated = await self._skip_repeats(items, topic, dict(metadata or {}))
             if items and repeated == len(items):
                 # The server must hear of it, for a later handle, and may have shut this one out.
                 await self._send(self._request(sequence=self._next_sequence))
@@ -105,9 +106,7 @@ class Producer(Generic[T]):
         if not self._is_closed:
             await self._send(self._request(sequence=self._next_sequence, close=True))
 
-    async def _skip_repeats(
-        self, items: Sequence[T], topic: str, metadata: Mapping[str, str]
-    ) -> int:
+    async def _skip_repeats(self, items: Sequence[T], topic: str, metadata: dict[str, str]) -> int:
         """Pass over the first items that earlier attempts have stored, and return their number."""
         if self._earlier is None:
             return 0
@@ -115,21 +114,11 @@ class Producer(Generic[T]):
         bodies = self._connection.client.data_converter.payload_converter.to_payloads(items)
         for count, body in enumerate(bodies):
             stored = await self._earlier.find(self._next_sequence)
-            if stored is None or (stored.body, stored.topic) != (body, topic):
-                return count
-            if dict(stored.metadata) != dict(metadata):
+            content = stored and (stored.body, stored.topic, dict(stored.metadata))
+            if content != (body, topic, metadata):
                 return count
             self._next_sequence += 1
         return len(bodies)
-
-    def _request(self, **fields: Any) -> wire.AppendStreamRequest:
-        return wire.AppendStreamRequest(
-            producer_id=self._opened.producer_id,
-            attempt=self._opened.attempt,
-            handle_id=self._handle_id,
-            **self._address,
-            **fields,
-        )
 
     async def _resend_in_doubt(self) -> None:
         """Resend a batch whose outcome is unknown, since its sequences may have been taken."""
@@ -153,7 +142,7 @@ class _EarlierRecords:
     """The records of a producer's earlier attempts that are not superseded, read page by page."""
 
     def __init__(
-        self, connection: Connection, address: Mapping[str, Any], opened: wire.OpenProducerResponse
+        self, connection: Connection, address: Address, opened: wire.OpenProducerResponse
     ) -> None:
         self._connection, self._opened = connection, opened
         self._request = wire.ReadStreamRequest(stream_uid=opened.stream_uid, **address)
@@ -184,12 +173,8 @@ class _EarlierRecords:
             return
         producer_id = self._opened.producer_id
         own = [each for each in page.records if is_data(each) and each.producer_id == producer_id]
-        for record, body in zip(own, await self._decoded([each.body for each in own]), strict=True):
-            record.body.CopyFrom(body)
+        decoded = await self._connection.decode([each.body for each in own], RawValue)
+        for record, raw in zip(own, decoded, strict=True):
+            record.body.CopyFrom(raw.payload)
         self._records.extend(own)
         position.offset = page.next_offset
-
-    async def _decoded(self, bodies: list[Payload]) -> list[Payload]:
-        converter = self._connection.client.data_converter
-        raw = await converter.decode(bodies, [RawValue] * len(bodies)) if bodies else []
-        return [each.payload for each in raw]

@@ -1,16 +1,15 @@
 """Reading, following and writing a stream from outside a workflow."""
 
 from collections.abc import AsyncIterator
-from typing import Any, Generic
+from typing import Generic
 
-from temporalio.api.common.v1 import Execution, Payload
+from temporalio.api.common.v1 import Execution
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.records import is_data
 from tt_persist.streams import _values as values
-from tt_persist.streams._connection import Connection
-from tt_persist.streams._errors import StreamInterrupted
-from tt_persist.streams._notices import Notices, OnSuperseded
+from tt_persist.streams._connection import Address, Connection
+from tt_persist.streams._errors import Notices, OnSuperseded, StreamInterrupted
 from tt_persist.streams._producer import Producer
 from tt_persist.streams._values import Record, Start, T
 
@@ -22,7 +21,7 @@ class StreamHandle(Generic[T]):
         self, connection: Connection, name: str, value_type: type[T], owner: Execution | None
     ) -> None:
         self._connection, self._value_type = connection, value_type
-        self._address: dict[str, Any] = {"stream": name, "execution": owner}
+        self._address: Address = {"stream": name, "execution": owner}
 
     def read(
         self,
@@ -36,7 +35,8 @@ class StreamHandle(Generic[T]):
         Superseded records are left out unless `include_superseded`. `on_superseded` is as in
         `follow`.
         """
-        request = self._read_request(start, include_superseded=include_superseded)
+        request = wire.ReadStreamRequest(**values.start_fields(start), **self._address)
+        request.include_superseded = include_superseded
         return self._records(request, on_superseded, follow=False)
 
     def follow(
@@ -47,10 +47,8 @@ class StreamHandle(Generic[T]):
         If its workflow closes first without completing, this raises `StreamInterrupted`. If yielded
         records are superseded, it calls `on_superseded` or else raises `RecordsSuperseded`.
         """
-        return self._records(self._read_request(start), on_superseded, follow=True)
-
-    def _read_request(self, start: Start, **fields: Any) -> wire.ReadStreamRequest:
-        return wire.ReadStreamRequest(**values.start_fields(start), **self._address, **fields)
+        request = wire.ReadStreamRequest(**values.start_fields(start), **self._address)
+        return self._records(request, on_superseded, follow=True)
 
     async def _records(
         self, request: wire.ReadStreamRequest, on_superseded: OnSuperseded | None, *, follow: bool
@@ -65,7 +63,8 @@ class StreamHandle(Generic[T]):
             if follow or end is None or info.last_notice_offset >= end:
                 end = info.to_offset
             records = [each for each in page.records if each.offset < end]
-            decoded = iter(await self._decode([each.body for each in records if is_data(each)]))
+            bodies = [each.body for each in records if is_data(each)]
+            decoded = iter(await self._connection.decode(bodies, self._value_type))
             for record in records:
                 if is_data(record):
                     if not record.superseded:
@@ -81,10 +80,6 @@ class StreamHandle(Generic[T]):
             request.stream_uid = info.stream_uid
             if info.HasField("owner"):
                 request.execution.CopyFrom(info.owner)
-
-    async def _decode(self, bodies: list[Payload]) -> list[T]:
-        hints: Any = None if self._value_type is object else [self._value_type] * len(bodies)
-        return await self._connection.client.data_converter.decode(bodies, hints) if bodies else []
 
     async def producer(
         self, producer_id: str, attempt: int = 1, *, resume: bool = False

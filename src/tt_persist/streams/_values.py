@@ -110,10 +110,8 @@ def in_batches(
     start = size_bytes = 0
     for index, body in enumerate(bodies):
         record_bytes = header_bytes + body.ByteSize()
-        is_full = (
-            index - start == _MAX_BATCH_RECORDS or size_bytes + record_bytes > _MAX_BATCH_BYTES
-        )
-        if is_full and index > start:
+        is_too_large = index > start and size_bytes + record_bytes > _MAX_BATCH_BYTES
+        if is_too_large or index - start == _MAX_BATCH_RECORDS:
             yield bodies[start:index]
             start, size_bytes = index, 0
         size_bytes += record_bytes

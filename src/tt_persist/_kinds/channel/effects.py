@@ -12,7 +12,7 @@ from tt_persist._kinds.base.spec import Handler, handles
 from tt_persist._kinds.channel import api
 from tt_persist._kinds.channel.machine import channels, standalone
 from tt_persist._kinds.channel.machine.standalone import ChannelRun
-from tt_persist._kinds.feed_base.effects.holders import open_holder, watch
+from tt_persist._kinds.feed_base.effects import open_holder, watch
 from tt_persist._kinds.workflow.components.streams import requests as on_workflow
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -20,7 +20,7 @@ _Transition = Callable[[Any, Any], Any]
 
 
 def _applying(rpc: Method[Any, Any], if_alone: _Transition, if_linked: _Transition) -> Handler:
-    """Make the handler of an RPC that is one transition, which a workflow may have its own of."""
+    """Make the handler of an RPC that is one transition: `if_linked` in a workflow's run."""
 
     async def serve(engine: Engine, target: Target, request: Any) -> Any:
         async with open_holder(engine, ChannelRun, target, request.execution) as (session, run):

@@ -3,7 +3,7 @@
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
 from tt_persist._kinds.base.spec import Handler, KindSpec
 from tt_persist._kinds.channel.machine import channels
-from tt_persist._kinds.feed_base.effects import subscribers
+from tt_persist._kinds.feed_base import effects as feed_effects
 from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent
 from tt_persist._kinds.stream import api
 from tt_persist._kinds.stream.effects import handlers, records
@@ -24,8 +24,8 @@ STREAM = KindSpec(
     handlers=declared_in(Handler, handlers),
     wake=standalone.wake,
     intent_type=FeedIntent,
-    deliver=subscribers.deliver,
-    owed_tasks=subscribers.owed_tasks,
+    deliver=feed_effects.deliver,
+    owed_tasks=feed_effects.owed_tasks,
     task_identity=_task_identity,
     also_serves=lambda intent: intent.report_deletion.wake.run_id,
     record_logs=records.record_logs,

@@ -135,9 +135,8 @@ def acknowledge(run: Holder, request: wire.PollChannelRequest) -> int:
 def poll(run: Holder, name: str, after: int, max_count: int) -> wire.PollChannelResponse:
     channel, retained = CHANNELS.of(run).get(name) or StoredChannel(), NOTIFICATIONS.of(run)
     # A position before this channel's start, zero aside, is in an earlier one, whose end is lost.
-    response = wire.PollChannelResponse(
-        missed=(after or channel.base_sequence) < channel.dropped_sequence
-    )
+    missed = (after or channel.base_sequence) < channel.dropped_sequence
+    response = wire.PollChannelResponse(missed=missed)
     first, size_bytes = max(after, channel.dropped_sequence) + 1, 0
     for sequence in range(first, channel.state.sequence + 1)[: max_count or None]:
         notification = retained.get(within(name, sequence))
@@ -151,8 +150,7 @@ def poll(run: Holder, name: str, after: int, max_count: int) -> wire.PollChannel
 def describe(run: Holder, request: wire.DescribeChannelRequest) -> wire.DescribeChannelResponse:
     name, is_linked = request.channel, request.HasField("execution")
     channel = CHANNELS.of(run).get(name) or StoredChannel(state=wire.Notification(channel=name))
-    prefix = within(name, "")
-    listeners = sorted(LISTENERS.of(run).items(), key=lambda pair: pair[0])
+    prefix, listeners = within(name, ""), sorted(LISTENERS.of(run).items())
     return wire.DescribeChannelResponse(
         kind=wire.CHANNEL_KIND_LINKED if is_linked else wire.CHANNEL_KIND_INDEPENDENT,
         linked_to=request.execution if is_linked else None,

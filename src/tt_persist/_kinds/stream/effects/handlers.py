@@ -8,7 +8,7 @@ from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.feed_base.calls import READ_FOR_SUBSCRIBER
-from tt_persist._kinds.feed_base.effects.holders import open_holder, watch
+from tt_persist._kinds.feed_base.effects import open_holder, watch
 from tt_persist._kinds.stream import api
 from tt_persist._kinds.stream.effects.records import missing_record, read_next_page, read_page
 from tt_persist._kinds.stream.machine import standalone, streams, superseding

@@ -1,6 +1,7 @@
 """Reading a stream's records from the store."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import accumulate, takewhile
 
 from google.protobuf.message import DecodeError
 
@@ -24,10 +25,9 @@ async def read_next_page(
     """Read a batch of a locked run's stream, from the earliest record if `offset` is truncated."""
     offset = max(offset, info.from_offset)
     notices = superseding.notices_after(run, info, offset)
-    page = await read_page(shard, info, offset, notices, wire.ReadStreamRequest())
-    if page is None:
-        raise missing_record(info, offset)
-    return page
+    if page := await read_page(shard, info, offset, notices, wire.ReadStreamRequest()):
+        return page
+    raise missing_record(info, offset)
 
 
 def missing_record(info: wire.StreamInfo, offset: int) -> CorruptData:
@@ -47,9 +47,23 @@ async def read_page(
         return page
     end = min(offset + (options.max_records or limits.stream_batch_records), info.to_offset)
     max_bytes = min(options.max_bytes or limits.stream_batch_bytes, limits.stream_batch_bytes)
-    batch = await _read_batch(shard, info.stream_uid, offset, end, max_bytes)
+    store = shard.deps.executions
+    stored = await store.read_stream(shard.shard_id, info.stream_uid, offset, end, max_bytes)
+    if not stored or stored[0].from_offset > offset:
+        return None
+    data = b"".join([each.data for each in stored])
+    try:
+        batch = wire.StreamRecords.FromString(data)
+    except DecodeError as error:
+        raise CorruptData(f"the records of stream {info.stream_uid} cannot be decoded") from error
+    del batch.records[end - stored[0].from_offset :]
+    del batch.records[: offset - stored[0].from_offset]
     if not batch.records:
         return None
+    if len(data) > max_bytes:
+        totals = accumulate(record.ByteSize() for record in batch.records)
+        fitting = list(takewhile(lambda size_bytes: size_bytes <= max_bytes, totals))
+        del batch.records[len(fitting) or 1 :]
     page.next_offset += len(batch.records)
     superseding.mark(batch, notices)
     if notices and not options.include_superseded:
@@ -57,31 +71,6 @@ async def read_page(
     else:
         page.records.extend(batch.records)
     return page
-
-
-async def _read_batch(
-    shard: Shard, stream_uid: str, from_offset: int, to_offset: int, max_bytes: int
-) -> wire.StreamRecords:
-    stored = await shard.deps.executions.read_stream(
-        shard.shard_id, stream_uid, from_offset, to_offset, max_bytes
-    )
-    if not stored or stored[0].from_offset > from_offset:
-        return wire.StreamRecords()
-    data = b"".join([each.data for each in stored])
-    try:
-        batch = wire.StreamRecords.FromString(data)
-    except DecodeError as error:
-        raise CorruptData(f"the records of stream {stream_uid} cannot be decoded") from error
-    del batch.records[to_offset - stored[0].from_offset :]
-    del batch.records[: from_offset - stored[0].from_offset]
-    if len(data) > max_bytes:
-        size_bytes = 0
-        for count, record in enumerate(batch.records):
-            size_bytes += record.ByteSize()
-            if count and size_bytes > max_bytes:
-                del batch.records[count:]
-                break
-    return batch
 
 
 def record_logs(run: Holder, executions: ExecutionStore, shard_id: int) -> Iterator[RecordLog]:

@@ -12,9 +12,9 @@ from tt_persist._kinds.stream.machine.streams import PRODUCERS
 from tt_persist._kinds.stream.stream_pb2 import StoredProducer, StoredStream
 
 _COMPARED_RECORDS = 16
-"""A repeat of one of a producer's latest records is checked to be the same record."""
-_SWEEP_SHARE = 20
-"""Idle producers are looked for once a run has this fraction of its limit."""
+"""How many of a producer's latest records have checksums, with which repeats are compared."""
+_SWEEP_DIVISOR = 20
+"""Idle producers are looked for once a run has its limit of producers divided by this."""
 _SWEEP_INTERVAL_NS = 60 * SECOND_NS
 
 
@@ -56,7 +56,7 @@ def add(run: Holder, stream: StoredStream, producer_id: str) -> StoredProducer:
 def require_capacity(run: Holder, stream: StoredStream) -> None:
     """Refuse another producer if the run is at its limit even without the idle ones."""
     producers, limit = PRODUCERS.of(run), run.step.limits.stream_producers
-    if len(producers) >= limit // _SWEEP_SHARE:
+    if len(producers) >= limit // _SWEEP_DIVISOR:
         _forget_idle(run, stream)
     if len(producers) >= limit or is_half_full(run):
         raise FailedPrecondition(

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from tt_persist._api.errors import AlreadyExists
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.channel.machine import subscribers
+from tt_persist._kinds.channel.machine import standalone as channel
 from tt_persist._kinds.feed_base.machine import FeedRun, retain
 from tt_persist._kinds.stream.machine import producers, streams
 from tt_persist.execution import Kind, StreamWrite
@@ -47,7 +47,7 @@ def append(run: StreamRun, request: wire.AppendStreamRequest) -> wire.AppendStre
     response = producers.append(run, stream, request)
     if (end := response.to_offset) > response.from_offset:
         grown = wire.Notification(channel=request.stream, counter=end, sequence=end)
-        subscribers.announce(run, grown)
+        channel.announce(run, grown)
         if stream.info.finished:
             retain(run)
         else:
@@ -56,10 +56,10 @@ def append(run: StreamRun, request: wire.AppendStreamRequest) -> wire.AppendStre
 
 
 def delete(run: StreamRun) -> None:
-    subscribers.announce_deletion(run, run.stream_info)
+    channel.announce_deletion(run, run.stream_info)
     run.delete = True
 
 
 def wake(run: StreamRun) -> None:
     streams.drop_aged(run, streams.open_stream(run, run.key.workflow_id))
-    subscribers.expire(run)
+    channel.expire(run)

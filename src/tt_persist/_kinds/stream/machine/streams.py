@@ -17,7 +17,7 @@ SUPERSEDE_NOTICES = Collection("X", "supersede_notices", wire.StreamRecords)
 COLLECTIONS = (STREAMS, PRODUCERS, SUPERSEDE_NOTICES)
 
 _AGE_STEPS = 16
-"""A record outlives `max_age` by at most this fraction of it."""
+"""A record outlives `max_age` by at most `max_age` divided by this."""
 
 
 def open_stream(run: Holder, name: str) -> StoredStream:
@@ -73,13 +73,12 @@ def truncate(run: Holder, stream: StoredStream, offset: int) -> None:
     if offset > info.from_offset:
         info.from_offset = offset
         # The store refuses a commit that adds a batch and removes it again.
-        writes = (write for write in run.stream_writes if not _is_added_below(write, info))
+        writes = (
+            each
+            for each in run.stream_writes
+            if each.stream_uid != info.stream_uid or not each.batch or each.batch.to_offset > offset
+        )
         run.stream_writes = (*writes, StreamWrite(info.stream_uid, keep_from=offset))
-
-
-def _is_added_below(write: StreamWrite, info: wire.StreamInfo) -> bool:
-    batch = write.batch if write.stream_uid == info.stream_uid else None
-    return batch is not None and batch.to_offset <= info.from_offset
 
 
 def drop_aged(run: Holder, stream: StoredStream) -> None:

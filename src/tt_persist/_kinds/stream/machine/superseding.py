@@ -28,17 +28,14 @@ def supersede(run: Holder, stream: StoredStream, notices: Sequence[wire.StreamRe
         streams.append(run, stream, batch)
         remembered += batch.records
     info.last_notice_offset = remembered[-1].offset
-    SUPERSEDE_NOTICES.of(run).put(
-        info.stream, wire.StreamRecords(records=remembered[-REMEMBERED_NOTICES:])
-    )
+    latest = wire.StreamRecords(records=remembered[-REMEMBERED_NOTICES:])
+    SUPERSEDE_NOTICES.of(run).put(info.stream, latest)
 
 
 def notices_after(run: Holder, info: wire.StreamInfo, offset: int) -> list[wire.StreamRecord]:
     """Return the remembered notices that can cover a record at or after this offset."""
-    notices = (
-        SUPERSEDE_NOTICES.of(run).get(info.stream) if info.last_notice_offset > offset else None
-    )
-    return [] if notices is None else [each for each in notices.records if each.offset > offset]
+    notices = info.last_notice_offset > offset and SUPERSEDE_NOTICES.of(run).get(info.stream)
+    return [each for each in notices.records if each.offset > offset] if notices else []
 
 
 def mark(batch: wire.StreamRecords, notices: Sequence[wire.StreamRecord]) -> None:

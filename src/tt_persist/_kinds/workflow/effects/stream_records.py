@@ -17,7 +17,7 @@ from tt_persist._kinds.base.spec import LabelledBatch, RecordLog
 from tt_persist._kinds.feed_base.calls import READ_FOR_SUBSCRIBER
 from tt_persist._kinds.stream.effects import records
 from tt_persist._kinds.stream.machine.streams import STREAMS
-from tt_persist._kinds.workflow.components.streams import consumed, reset, rewind
+from tt_persist._kinds.workflow.components.streams import delivery, handover, rewind
 from tt_persist._kinds.workflow.components.streams.delivery import Batch, Position, ReadBatches
 from tt_persist._kinds.workflow.effects.component import FinishReset
 from tt_persist._kinds.workflow.machine.rebuild import events_in
@@ -38,9 +38,8 @@ async def read_batches(shard: Shard, run: WorkflowRun, asked: ReadBatches) -> li
             batches.append(None)
             continue
         data = wire.StreamRecords(records=page.records).SerializeToString()
-        info = wire.StreamInfo()
-        info.CopyFrom(page.info)  # A part of the page would keep all of it in memory.
-        batches.append(Batch(max(position.offset, info.from_offset), page.next_offset, data, info))
+        start, end = max(position.offset, page.info.from_offset), page.next_offset
+        batches.append(Batch(start, end, data, page.info.to_offset, page.info.finished))
         if (bytes_left := bytes_left - len(data)) <= 0:
             break
     return batches
@@ -72,12 +71,12 @@ async def fill_slices(
     events, size_bytes = history.events, 0
     for index in reversed(range(len(events))) if from_the_end else range(len(events)):
         event = events[index]
-        delivered = consumed.slice_of(event)
+        delivered = delivery.slice_of(event)
         if delivered is None or delivered.unavailable:
             continue
         arguments = event.workflow_execution_signaled_event_attributes.input
         data: bytes | None = b""
-        if consumed.has_copy(delivered):
+        if delivery.has_copy(delivered):
             data = await _read_copy(shard.deps.executions, shard.shard_id, run, event)
         if data is None:
             delivered.unavailable = True
@@ -144,7 +143,7 @@ async def prepare_reset(
             appended = what and what.workflow_stream_records_appended
             if appended and appended.from_offset < appended.to_offset:
                 undone.from_offsets.setdefault(appended.stream_uid, appended.from_offset)
-    return partial(reset.resume, base, copies, undone)
+    return partial(handover.resume_after_reset, base, copies, undone)
 
 
 async def _copies_in(
@@ -152,7 +151,7 @@ async def _copies_in(
 ) -> list[tuple[int, bytes]]:
     copies, size_bytes, limit = [], 0, shard.deps.limits.stream_reset_bytes
     for event in events_in(kept):
-        if (delivered := consumed.slice_of(event)) is None or not consumed.has_copy(delivered):
+        if (delivered := delivery.slice_of(event)) is None or not delivery.has_copy(delivered):
             continue
         if (data := await _read_copy(shard.deps.executions, shard.shard_id, base, event)) is None:
             problem = "the records that it received in that event are no longer stored"
@@ -196,7 +195,7 @@ async def _all_copies(
     executions: ExecutionStore, shard_id: int, run: WorkflowRun
 ) -> AsyncIterator[LabelledBatch]:
     async for event in _stored_events(executions, shard_id, run, 1):
-        if (delivered := consumed.slice_of(event)) is None or not consumed.has_copy(delivered):
+        if (delivered := delivery.slice_of(event)) is None or not delivery.has_copy(delivered):
             continue
         if (data := await _read_copy(executions, shard_id, run, event)) is not None:
             yield {"stream": delivered.range.stream, "consumed_in_event": event.event_id}, data

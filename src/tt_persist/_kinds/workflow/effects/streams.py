@@ -75,7 +75,7 @@ async def _has_lost(run: WorkflowRun, member: FeedMembership, executions: Execut
         if (current := await executions.current_run(shard_id, key)) is None:
             return True
         if (stored := await executions.load_run(shard_id, key, current.run_id)) is None:
-            return False  # `db check` reports the dangling pointer apart.
+            return False  # `db check` reports the dangling pointer separately.
         feed = FeedRun(key, stored.run_id, stored)
     except (CorruptData, DecodeError):
         return False

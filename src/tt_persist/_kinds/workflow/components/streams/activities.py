@@ -4,6 +4,7 @@ An activity's producer is named by the run and the activity ID. A run made by a 
 run that it copies, so an activity that was pending at the reset point goes on as a retry.
 """
 
+import copy
 from typing import NamedTuple
 
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
@@ -47,9 +48,8 @@ def identify(run: WorkflowRun, request: wire.OpenProducerRequest) -> ActivityExe
             run.run_id, local.activity_id, request.attempt, activity, is_local=True
         )
     token = decode_token(ActivityTaskToken, request.activity_task_token)
-    pending = (
-        ACTIVITIES.of(run).get(token.scheduled_event_id) if token.run_id == run.run_id else None
-    )
+    is_of_run = token.run_id == run.run_id
+    pending = ACTIVITIES.of(run).get(token.scheduled_event_id) if is_of_run else None
     if pending is None or not pending.started_at_ns or pending.attempt != token.attempt:
         raise not_found("This attempt of the activity has timed out, or the activity has ended.")
     activity = StoredProducer.Activity(
@@ -78,12 +78,9 @@ def open_for(
             _begin_another_activity(run, stream, key, producer)
         # An activity counts its attempts from 1 again after a reset, and a producer must not.
         producers.begin_attempt(producer, max(execution.attempt, producer.attempt + 1))
-        first_digest = producer.activity.first_execution_digest
+        first = producer.activity.first_execution_digest or execution.activity.execution_digest
         producer.activity.CopyFrom(execution.activity)
-        producer.activity.first_execution_digest = (
-            first_digest or execution.activity.execution_digest
-        )
-        producer.activity.producer_id = producer_id
+        producer.activity.first_execution_digest, producer.activity.producer_id = first, producer_id
     return producers.give_to_handle(stream, producer, producer_id, handle_id)
 
 
@@ -109,8 +106,7 @@ def _begin_another_activity(
     run: WorkflowRun, stream: StoredStream, key: str, producer: StoredProducer
 ) -> None:
     """Leave the records so far to the earlier activity, whose entry a reset may go back to."""
-    earlier = StoredProducer()
-    earlier.CopyFrom(producer)
+    earlier = copy.deepcopy(producer)
     producer.ClearField("activity")
     producer.base_sequence, producer.attempt = producer.last_sequence, 0
     producer.from_offset = producer.to_offset = stream.info.to_offset

@@ -1,7 +1,6 @@
 """A workflow's stream and channel commands, which arrive as signals to the reserved address."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from google.protobuf import json_format
 from temporalio.api.command.v1 import SignalExternalWorkflowExecutionCommandAttributes as Signal
@@ -13,7 +12,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument, NotFound, ServiceError
 from tt_persist._api.streams import checks, signals
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._kinds.feed_base.feed_pb2 import JoinFeedResponse
+from tt_persist._kinds.feed_base import feed_pb2
 from tt_persist._kinds.stream.machine import streams
 from tt_persist._kinds.workflow.components.streams import requests, subscriptions
 from tt_persist._kinds.workflow.components.streams.subscriptions import TO_CHANNELS, TO_STREAMS
@@ -33,8 +32,10 @@ class BadFeedCommand(BadCommand):
 
     fails_the_call = False
 
-    def __init__(self, cause: wire.StreamTaskFailedCause.ValueType, detail: str) -> None:
-        name = wire.StreamTaskFailedCause.Name(cause).removeprefix("STREAM_TASK_FAILED_CAUSE_")
+    def __init__(self, command: str, detail: str) -> None:
+        # Each command has a cause that is named after it, but for the two that share one.
+        name = f"bad_{command}".replace("unsubscribe_stream", "subscribe_stream")
+        cause = wire.StreamTaskFailedCause.Value(f"STREAM_TASK_FAILED_CAUSE_{name.upper()}")
         self.cause, self.terminate = WorkflowTaskFailedCause.ValueType(cause), False
         self.message = f"{name.title().replace('_', '')}: {detail}"
         Exception.__init__(self, self.message)
@@ -51,11 +52,11 @@ class Join(NamedTuple):
     is_stream: bool
     name: str
     event_id: int
-    """The command's event. Each joins anew, since an earlier one's leaving may be on its way."""
+    """The command's event. Each command joins anew, as an earlier request to leave may be late."""
 
 
-Joined = tuple[str, JoinFeedResponse]
-"""The ticket under which the feed lists the run, and the feed's state."""
+Joined = tuple[str, feed_pb2.JoinFeedResponse]
+"""The ticket (a random ID) under which the feed lists the run, and the feed's state."""
 
 
 def join(run: WorkflowRun, name: str, event_id: int, *, is_stream: bool) -> Joined:
@@ -77,13 +78,22 @@ def handle(run: WorkflowRun, signal: Signal) -> HistoryEvent:
     sent.workflow_execution.CopyFrom(signal.execution)
     sent.signal_name, sent.control = signal.signal_name, signal.control
     copy_set(sent, signal, "header")
-    carry_out, cause = _COMMANDS[field]
     try:
-        if signal.input.payloads and field != "append_stream_records":
-            raise InvalidArgument("The command takes no arguments.")
-        carry_out(run, event, getattr(command, field), signal.input)
+        match field:
+            case "append_stream_records":
+                _append(run, event, command.append_stream_records, signal.input)
+            case _ if signal.input.payloads:
+                raise InvalidArgument("The command takes no arguments.")
+            case "subscribe_stream":
+                _subscribe(run, event, command.subscribe_stream)
+            case "unsubscribe_stream":
+                _unsubscribe(run, event, command.unsubscribe_stream.stream_name_or_id)
+            case "subscribe_notification_channel":
+                _listen(run, event, command.subscribe_notification_channel)
+            case "unsubscribe_notification_channel":
+                _stop_listening(run, event, command.unsubscribe_notification_channel.channel)
     except (InvalidArgument, FailedPrecondition, NotFound) as error:
-        raise BadFeedCommand(cause, error.message) from None
+        raise BadFeedCommand(field, error.message) from None
     UNCONFIRMED.of(run).append(event)
     run.needs_task = run.needs_task or not command.quiet
     return event
@@ -136,9 +146,7 @@ def _append(
         requests.note_growth(run, appended.stream, appended.stream_uid, appended.to_offset)
 
 
-def _subscribe(
-    run: WorkflowRun, event: HistoryEvent, command: wire.SubscribeStream, _: Payloads
-) -> None:
+def _subscribe(run: WorkflowRun, event: HistoryEvent, command: wire.SubscribeStream) -> None:
     name, position = command.stream_name_or_id, command.start_position
     checks.check_name(name, "stream name or ID")
     checks.check_position(position)
@@ -182,18 +190,15 @@ def _find_stream(
     return ticket, joined.stream
 
 
-def _unsubscribe(
-    run: WorkflowRun, event: HistoryEvent, command: wire.UnsubscribeStream, _: Payloads
-) -> None:
-    ended = wire.Unsubscribed(name=command.stream_name_or_id)
-    checks.check_name(ended.name, "stream name or ID")
-    if subscription := TO_STREAMS.of(run).get(ended.name):
-        ended.subscribe_event_id = subscription.subscribe_event_id
+def _unsubscribe(run: WorkflowRun, event: HistoryEvent, name: str) -> None:
+    checks.check_name(name, "stream name or ID")
+    entry = TO_STREAMS.of(run).get(name) or feed_pb2.StreamSubscription()
+    ended = wire.Unsubscribed(name=name, subscribe_event_id=entry.subscribe_event_id)
     _record(run, event, wire.StreamEvent(workflow_stream_unsubscribed=ended))
 
 
 def _listen(
-    run: WorkflowRun, event: HistoryEvent, command: wire.SubscribeNotificationChannel, _: Payloads
+    run: WorkflowRun, event: HistoryEvent, command: wire.SubscribeNotificationChannel
 ) -> None:
     name, entries = command.channel, TO_CHANNELS.of(run)
     checks.check_name(name, "channel")
@@ -220,14 +225,11 @@ def _listen(
         subscriptions.hold(run, subscription, state)
 
 
-def _stop_listening(
-    run: WorkflowRun, event: HistoryEvent, command: wire.UnsubscribeNotificationChannel, _: Payloads
-) -> None:
-    ended = wire.Unsubscribed(name=command.channel)
-    checks.check_name(ended.name, "channel")
-    key = signals.notification_signal(ended.name, linked=False)
-    if subscription := TO_CHANNELS.of(run).get(key):
-        ended.subscribe_event_id = subscription.subscribe_event_id
+def _stop_listening(run: WorkflowRun, event: HistoryEvent, name: str) -> None:
+    checks.check_name(name, "channel")
+    key = signals.notification_signal(name, linked=False)
+    entry = TO_CHANNELS.of(run).get(key) or feed_pb2.ChannelSubscription()
+    ended = wire.Unsubscribed(name=name, subscribe_event_id=entry.subscribe_event_id)
     _record(run, event, wire.StreamEvent(workflow_notification_channel_unsubscribed=ended))
 
 
@@ -235,19 +237,3 @@ def _empty_range(info: wire.StreamInfo, offset: int) -> wire.StreamRange:
     return wire.StreamRange(
         stream=info.stream, stream_uid=info.stream_uid, from_offset=offset, to_offset=offset
     )
-
-
-_CarryOut = Callable[[WorkflowRun, HistoryEvent, Any, Payloads], None]
-_COMMANDS: dict[str, tuple[_CarryOut, wire.StreamTaskFailedCause.ValueType]] = {
-    "append_stream_records": (_append, wire.STREAM_TASK_FAILED_CAUSE_BAD_APPEND_STREAM_RECORDS),
-    "subscribe_stream": (_subscribe, wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM),
-    "unsubscribe_stream": (_unsubscribe, wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_STREAM),
-    "subscribe_notification_channel": (
-        _listen,
-        wire.STREAM_TASK_FAILED_CAUSE_BAD_SUBSCRIBE_NOTIFICATION_CHANNEL,
-    ),
-    "unsubscribe_notification_channel": (
-        _stop_listening,
-        wire.STREAM_TASK_FAILED_CAUSE_BAD_UNSUBSCRIBE_NOTIFICATION_CHANNEL,
-    ),
-}

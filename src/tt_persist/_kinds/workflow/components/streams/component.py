@@ -5,16 +5,11 @@ from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskStartedEventAttributes
 
 from tt_persist._api.fields import Fields
-from tt_persist._api.streams.signals import ADDRESS, is_delivery, stream_event_of
+from tt_persist._api.streams.signals import ADDRESS, is_delivery
 from tt_persist._kinds.channel.machine import channels
 from tt_persist._kinds.stream.machine import streams
-from tt_persist._kinds.workflow.components.streams import (
-    commands,
-    consumed,
-    delivery,
-    handover,
-    subscriptions,
-)
+from tt_persist._kinds.workflow.components.streams import commands, delivery, subscriptions
+from tt_persist._kinds.workflow.components.streams.handover import on_successor
 from tt_persist._kinds.workflow.machine.component import Command, Component
 from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -27,26 +22,18 @@ def _is_own(event: HistoryEvent) -> bool:
     return bool(attributes_of(event).workflow_execution.workflow_id == ADDRESS)
 
 
-def _apply(run: WorkflowRun, event: HistoryEvent) -> None:
-    subscriptions.apply(run, event, stream_event_of(event))
-
-
 def _advise(run: WorkflowRun, started: WorkflowTaskStartedEventAttributes) -> None:
     started.history_size_bytes += run.state.consumed_bytes
 
 
 def _removals(run: WorkflowRun) -> list[StreamWrite]:
     held = () if run.state.feeds_handed_to else streams.removals(run)
-    return [*held, consumed.removal(run)]
+    copies = StreamWrite(run.run_id, keep_from=run.events.next_id)
+    return [*held, copies]
 
 
 COMPONENT = Component(
-    collections=[
-        *streams.COLLECTIONS,
-        *channels.COLLECTIONS,
-        subscriptions.TO_STREAMS,
-        subscriptions.TO_CHANNELS,
-    ],
+    collections=[*streams.COLLECTIONS, *channels.COLLECTIONS, *subscriptions.COLLECTIONS],
     flag="uses_feeds",
     commands=[
         Command(
@@ -62,15 +49,15 @@ COMPONENT = Component(
     ],
     claims=_is_own,
     events={
-        types.EVENT_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_INITIATED: _apply,
-        types.EVENT_TYPE_EXTERNAL_WORKFLOW_EXECUTION_SIGNALED: _apply,
-        types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED: _apply,
+        types.EVENT_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_INITIATED: subscriptions.apply,
+        types.EVENT_TYPE_EXTERNAL_WORKFLOW_EXECUTION_SIGNALED: subscriptions.apply,
+        types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED: subscriptions.apply,
     },
     task_need=delivery.task_need,
     before_task_start=delivery.deliver,
     advise=_advise,
     after_commands=lambda run, request, response: commands.confirm(run),
     on_close=subscriptions.leave_all,
-    on_successor=handover.on_successor,
+    on_successor=on_successor,
     stream_removals=_removals,
 )

@@ -2,21 +2,26 @@
 
 They become events as the task starts. Until then a burst folds into one delivery, and from then
 on nothing can fold into what the task has received.
+
+Replay reads the records again, long after their stream may have been truncated or deleted. So each
+slice is copied in the commit that delivers it, and the copies go when the run does. They are stored
+as a stream whose UID is the run's ID, with each slice at the offset of its event's ID.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.streams import signals
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._kinds.feed_base.feed_pb2 import StreamSubscription
-from tt_persist._kinds.workflow.components.streams import consumed, subscriptions
+from tt_persist._kinds.workflow.components.streams import subscriptions
 from tt_persist._kinds.workflow.components.streams.commands import UNCONFIRMED
 from tt_persist._kinds.workflow.machine.component import TaskNeed
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist.execution import RecordBatch, StreamWrite
 
 
 class Position(NamedTuple):
@@ -28,8 +33,7 @@ class Position(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
-class ReadBatches:
+class ReadBatches(NamedTuple):
     """The question whose answer lists the next `Batch` of each stream, or None if it is gone.
 
     The list ends early if one task cannot take them all.
@@ -45,7 +49,8 @@ class Batch(NamedTuple):
     to_offset: int
     records: bytes
     """A serialised `StreamRecords`, without those that are superseded."""
-    info: wire.StreamInfo
+    stream_end: int
+    is_finished: bool
 
 
 def task_need(run: WorkflowRun) -> TaskNeed:
@@ -92,11 +97,11 @@ def _deliver_batch(run: WorkflowRun, subscription: StreamSubscription, batch: Ba
     if batch.from_offset > subscription.consumed.to_offset:
         _add_slice(run, subscription, batch.from_offset, loss=wire.StreamSlice.LOSS_TRUNCATED)
     if batch.to_offset > batch.from_offset:
-        consumed.keep(run, [(run.events.next_id, batch.records)])
+        keep_copies(run, [(run.events.next_id, batch.records)])
         _add_slice(run, subscription, batch.to_offset)
-    subscription.has_more = batch.to_offset < batch.info.to_offset
+    subscription.has_more = batch.to_offset < batch.stream_end
     # The end comes without records: an SDK that drops the last of them still hears of it.
-    if batch.info.finished and not subscription.has_more:
+    if batch.is_finished and not subscription.has_more:
         _add_slice(run, subscription, batch.to_offset, finished=True)
 
 
@@ -123,3 +128,19 @@ def _add_delivery(run: WorkflowRun, signal_name: str, what: wire.StreamEvent) ->
     signal.external_workflow_execution.workflow_id = signals.ADDRESS
     signal.input.payloads.append(signals.as_payload(what))
     subscriptions.apply(run, event, what)
+
+
+def keep_copies(run: WorkflowRun, copies: Iterable[tuple[int, bytes]]) -> None:
+    """Store each event's serialised `StreamRecords` with the transition."""
+    batches = [RecordBatch(event_id, event_id + 1, data) for event_id, data in copies]
+    run.stream_writes = (*run.stream_writes, *(StreamWrite(run.run_id, each) for each in batches))
+    run.state.consumed_bytes += sum(len(each.data) for each in batches)
+
+
+def slice_of(event: HistoryEvent) -> wire.StreamSlice | None:
+    what = signals.stream_event_of(event) if signals.is_delivery(event) else None
+    return what.stream_slice if what is not None and what.HasField("stream_slice") else None
+
+
+def has_copy(delivered: wire.StreamSlice) -> bool:
+    return delivered.range.from_offset < delivered.range.to_offset and not delivered.unavailable

@@ -8,11 +8,7 @@ from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._api.streams.signals import notification_signal
 from tt_persist._kinds.channel.machine import channels
 from tt_persist._kinds.channel.machine.channels import CHANNELS
-from tt_persist._kinds.feed_base.feed_pb2 import (
-    ChannelSubscription,
-    FeedMembership,
-    WakeSubscriberRequest,
-)
+from tt_persist._kinds.feed_base import feed_pb2
 from tt_persist._kinds.stream.machine import producers, streams
 from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.stream.stream_pb2 import StoredStream
@@ -59,15 +55,11 @@ def append(run: WorkflowRun, request: wire.AppendStreamRequest) -> wire.AppendSt
 
 def note_growth(run: WorkflowRun, name: str, stream_uid: str, to_offset: int) -> bool:
     """Note a stream's new end for the run's subscription, and say whether it has one."""
-    subscription = TO_STREAMS.of(run).edit(name)
-    if (
-        subscription is None
-        or not subscription.subscribe_event_id
-        or subscription.consumed.stream_uid != stream_uid
-    ):
+    entry = TO_STREAMS.of(run).edit(name)
+    if entry is None or not entry.subscribe_event_id or entry.consumed.stream_uid != stream_uid:
         return False
-    if to_offset > subscription.consumed.to_offset:
-        subscription.has_more = True
+    if to_offset > entry.consumed.to_offset:
+        entry.has_more = True
         subscriptions.note_undelivered(run)
     return True
 
@@ -87,23 +79,21 @@ def register(
     return channels.register(run, request)
 
 
-def wake_subscriber(run: WorkflowRun, request: WakeSubscriberRequest) -> None:
+def wake_subscriber(run: WorkflowRun, request: feed_pb2.WakeSubscriberRequest) -> None:
     """Take a standalone feed's wake-up, or raise `NotFound` so that it forgets the run."""
     run.require_open()
     wake = request.notification
     if request.stream_uid:
         if note_growth(run, wake.channel, request.stream_uid, wake.counter):
             return
-    else:
-        key = notification_signal(wake.channel, linked=False)
-        if (subscription := TO_CHANNELS.of(run).edit(key)) is not None:
-            if wake.sequence > subscription.sequence:
-                subscriptions.hold(run, subscription, wake)
-            return
+    elif subscription := TO_CHANNELS.of(run).edit(notification_signal(wake.channel, linked=False)):
+        if wake.sequence > subscription.sequence:
+            subscriptions.hold(run, subscription, wake)
+        return
     raise not_found("the run is not subscribed")
 
 
-def look_for_stream(run: WorkflowRun, member: FeedMembership) -> None:
+def look_for_stream(run: WorkflowRun, member: feed_pb2.FeedMembership) -> None:
     """Have the next workflow task read the stream, although no record was announced."""
     subscription = TO_STREAMS.of(run).edit(member.name)
     if run.is_open and subscription is not None and subscription.ticket == member.ticket:
@@ -113,9 +103,8 @@ def look_for_stream(run: WorkflowRun, member: FeedMembership) -> None:
 
 def stream_info(run: WorkflowRun, name: str) -> wire.StreamInfo:
     """Describe the run's stream. One that has not been created yet is empty, and has no UID."""
-    stream = STREAMS.of(run).get(name)
     info = wire.StreamInfo(stream=name, owner=as_owner(run))
-    if stream is not None:
+    if stream := STREAMS.of(run).get(name):
         info.MergeFrom(stream.info)
     return info
 
@@ -129,9 +118,8 @@ def interruption(run: WorkflowRun) -> wire.StreamInterruption | None:
 
 
 def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsResponse:
-    response = wire.DescribeSubscriptionsResponse(
-        streams=[stream_info(run, name) for name in sorted(dict(STREAMS.of(run).items()))]
-    )
+    response = wire.DescribeSubscriptionsResponse()
+    response.streams.extend(stream_info(run, name) for name, _ in sorted(STREAMS.of(run).items()))
     for name, reading in sorted(TO_STREAMS.of(run).items()):
         if reading.subscribe_event_id:
             response.stream_subscriptions.add(
@@ -141,13 +129,10 @@ def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsRespon
             )
     for _, listening in sorted(TO_CHANNELS.of(run).items()):
         if listening.subscribe_event_id:
-            info = _describe_channel(run, listening, wire.CHANNEL_KIND_INDEPENDENT)
-            response.channel_subscriptions.append(info)
+            response.channel_subscriptions.append(_describe_channel(run, listening))
     for name, channel in sorted(CHANNELS.of(run).items()):
-        owners = TO_CHANNELS.of(run).get(notification_signal(name, linked=True))
-        info = _describe_channel(
-            run, owners or ChannelSubscription(channel=name), wire.CHANNEL_KIND_LINKED
-        )
+        own = TO_CHANNELS.of(run).get(notification_signal(name, linked=True))
+        info = _describe_channel(run, own or feed_pb2.ChannelSubscription(channel=name))
         info.listener_count = channel.listener_count
         info.accepted_count = channels.accepted_count(channel)
         info.retained_count = channels.retained_count(channel)
@@ -156,13 +141,14 @@ def describe_subscriptions(run: WorkflowRun) -> wire.DescribeSubscriptionsRespon
 
 
 def _describe_channel(
-    run: WorkflowRun, subscription: ChannelSubscription, kind: wire.ChannelKind.ValueType
+    run: WorkflowRun, subscription: feed_pb2.ChannelSubscription
 ) -> wire.ChannelSubscriptionInfo:
+    event_id = subscription.subscribe_event_id
     is_under_way = run.is_open and subscription.delivered_event_id > run.state.last_started_event_id
     return wire.ChannelSubscriptionInfo(
         channel=subscription.channel,
-        kind=kind,
-        subscribe_event_id=subscription.subscribe_event_id,
+        kind=wire.CHANNEL_KIND_INDEPENDENT if event_id else wire.CHANNEL_KIND_LINKED,
+        subscribe_event_id=event_id,
         last_counter=subscription.last_counter,
         held_counter=subscription.held.counter if subscription.HasField("held") else None,
         scheduled_counter=subscription.delivered_counter if is_under_way else None,

@@ -5,6 +5,7 @@ workflow appended after its point, and all that the activities scheduled since h
 activity that was pending at the point runs again as a retry of its producer.
 """
 
+import copy
 import itertools
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
@@ -101,7 +102,9 @@ def _undo_activities(
             entries.remove(key_before(key, each))
         # A continue-as-new does not pass on all entries, so the survivors are put back.
         if survivors:
-            entries.put(key, _shut_out(survivors[0]) if runs_again else survivors[0])
+            entries.put(key, survivor := copy.deepcopy(survivors[0]))
+            if runs_again:
+                survivor.handle_digest = b""  # The replaced run's activity may still try to write.
         for later, earlier in itertools.pairwise(survivors):
             entries.put(key_before(key, later), earlier)
         if undone and last.last_sequence > undone[-1].base_sequence:
@@ -129,14 +132,6 @@ def _identity(producer: StoredProducer) -> tuple[str, bytes]:
 
 def _is_pending(run: WorkflowRun, producer: StoredProducer, origin: str) -> bool:
     return producer.activity.run_id == origin and producer.activity.event_id in ACTIVITIES.of(run)
-
-
-def _shut_out(producer: StoredProducer) -> StoredProducer:
-    """Return a copy that no handle may write to, as the replaced run's activity may still try."""
-    copy = StoredProducer()
-    copy.CopyFrom(producer)
-    copy.handle_digest = b""
-    return copy
 
 
 def _require_not_superseded(

@@ -5,11 +5,12 @@ which ticket a standalone feed lists the run, nor what waits for the next workfl
 path sets those beside `apply`, and a reset finds them out anew.
 """
 
-from temporalio.api.common.v1 import WorkflowExecution
+from typing import Any, TypeVar
+
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._api.streams.signals import notification_signal
+from tt_persist._api.streams.signals import notification_signal, stream_event_of
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE, Moves
 from tt_persist._kinds.channel.machine import channels
@@ -23,7 +24,9 @@ from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 TO_STREAMS = Collection("R", "stream_subscriptions", StreamSubscription)
 TO_CHANNELS = Collection("U", "channel_subscriptions", ChannelSubscription)
+COLLECTIONS: list[Collection[Any]] = [TO_STREAMS, TO_CHANNELS]
 
+_EntryT = TypeVar("_EntryT", StreamSubscription, ChannelSubscription)
 _MOVES = Moves(
     "subscription",
     {
@@ -37,37 +40,36 @@ _MOVES = Moves(
 )
 
 
-def apply(run: WorkflowRun, event: HistoryEvent, what: wire.StreamEvent | None) -> None:
-    """Change the subscriptions as the event says. `what` is its payload, already parsed."""
+def apply(run: WorkflowRun, event: HistoryEvent, what: wire.StreamEvent | None = None) -> None:
+    """Change the subscriptions as the event says. `what` is its payload, if that is at hand."""
     run.state.uses_feeds = True
-    if what is None:
-        return
+    what = what or stream_event_of(event) or wire.StreamEvent()
     match what.WhichOneof("event"):
         case "workflow_stream_subscribed":
             start = what.workflow_stream_subscribed
-            _move_stream(run, start.stream, "subscribe")
+            _move(run, TO_STREAMS, start.stream, "subscribe")
             begun = StreamSubscription(consumed=start, subscribe_event_id=event.event_id)
             begun.has_more = True
             TO_STREAMS.of(run).put(start.stream, begun)
         case "workflow_stream_unsubscribed":
-            _move_stream(run, what.workflow_stream_unsubscribed.name, "unsubscribe")
+            _move(run, TO_STREAMS, what.workflow_stream_unsubscribed.name, "unsubscribe")
         case "stream_slice":
             span, loss = what.stream_slice.range, what.stream_slice.loss
             move = "stream deleted" if loss == wire.StreamSlice.LOSS_DELETED else "slice"
-            if reading := _move_stream(run, span.stream, move):
+            if reading := _move(run, TO_STREAMS, span.stream, move):
                 reading.consumed.to_offset = span.to_offset
                 reading.delivered_event_id = event.event_id
                 reading.has_more = not what.stream_slice.finished
         case "workflow_notification_channel_subscribed":
             joined = what.workflow_notification_channel_subscribed
             key = notification_signal(joined.channel, linked=False)
-            if _move_channel(run, key, "listen") is None:
+            if _move(run, TO_CHANNELS, key, "listen") is None:
                 new = ChannelSubscription(channel=joined.channel, sequence=joined.sequence)
                 new.subscribe_event_id = event.event_id
                 TO_CHANNELS.of(run).put(key, new)
         case "workflow_notification_channel_unsubscribed":
             name = what.workflow_notification_channel_unsubscribed.name
-            _move_channel(run, notification_signal(name, linked=False), "unsubscribe")
+            _move(run, TO_CHANNELS, notification_signal(name, linked=False), "unsubscribe")
         case "notification":
             _apply_notification(run, event, what.notification)
 
@@ -76,7 +78,7 @@ def _apply_notification(run: WorkflowRun, event: HistoryEvent, seen: wire.Notifi
     key = event.workflow_execution_signaled_event_attributes.signal_name
     if key == notification_signal(seen.channel, linked=True):
         linked(run, seen.channel)
-    subscription = _move_channel(run, key, "notification")
+    subscription = _move(run, TO_CHANNELS, key, "notification")
     assert subscription is not None
     subscription.delivered_event_id, subscription.delivered_counter = event.event_id, seen.counter
     # A live run has noted the last counter as it arrived, and the event has only the highest.
@@ -85,25 +87,18 @@ def _apply_notification(run: WorkflowRun, event: HistoryEvent, seen: wire.Notifi
     subscription.ClearField("held")
 
 
-def _move_stream(run: WorkflowRun, name: str, move: str) -> StreamSubscription | None:
+def _move(run: WorkflowRun, collection: Collection[_EntryT], key: str, move: str) -> _EntryT | None:
     """Check the move, and return the entry for editing unless the move ends the subscription."""
-    entry = TO_STREAMS.of(run).edit(name)
-    if _MOVES.after("reading" if entry and entry.subscribe_event_id else NONE, move) != NONE:
-        return entry
-    if entry and entry.ticket:
-        _leave(run, _membership(run, name, entry.ticket, is_stream=True))
-    TO_STREAMS.of(run).remove(name)
-    return None
-
-
-def _move_channel(run: WorkflowRun, key: str, move: str) -> ChannelSubscription | None:
-    entry = TO_CHANNELS.of(run).edit(key)
-    state = NONE if entry is None else "listening" if entry.subscribe_event_id else "linked"
+    entry = collection.of(run).edit(key)
+    if isinstance(entry, ChannelSubscription):
+        state = "listening" if entry.subscribe_event_id else "linked"
+    else:
+        state = "reading" if entry and entry.subscribe_event_id else NONE
     if _MOVES.after(state, move) != NONE:
         return entry
     if entry and entry.ticket:
-        _leave(run, _membership(run, entry.channel, entry.ticket, is_stream=False))
-    TO_CHANNELS.of(run).remove(key)
+        run.intents.append(WorkflowIntent(leave_feed=_membership(run, entry)))
+    collection.of(run).remove(key)
     return None
 
 
@@ -132,22 +127,18 @@ def note_undelivered(run: WorkflowRun) -> None:
 
 def memberships(run: WorkflowRun) -> list[FeedMembership]:
     """Return the run's subscriptions to standalone streams and channels."""
-    named = [(name, each.ticket, True) for name, each in TO_STREAMS.of(run).items()]
-    named += [(each.channel, each.ticket, False) for _, each in TO_CHANNELS.of(run).items()]
-    return [
-        _membership(run, name, ticket, is_stream) for name, ticket, is_stream in named if ticket
-    ]
+    entries = [each for collection in COLLECTIONS for _, each in collection.of(run).items()]
+    return [_membership(run, each) for each in entries if each.ticket]
 
 
 def leave_all(run: WorkflowRun) -> None:
-    for member in memberships(run):
-        _leave(run, member)
+    run.intents += [WorkflowIntent(leave_feed=member) for member in memberships(run)]
 
 
-def _leave(run: WorkflowRun, member: FeedMembership) -> None:
-    run.intents.append(WorkflowIntent(leave_feed=member))
-
-
-def _membership(run: WorkflowRun, name: str, ticket: str, is_stream: bool) -> FeedMembership:
-    execution = WorkflowExecution(workflow_id=run.key.workflow_id, run_id=run.run_id)
-    return FeedMembership(is_stream=is_stream, name=name, workflow=execution, ticket=ticket)
+def _membership(run: WorkflowRun, entry: _EntryT) -> FeedMembership:
+    if isinstance(entry, StreamSubscription):
+        member = FeedMembership(is_stream=True, name=entry.consumed.stream, ticket=entry.ticket)
+    else:
+        member = FeedMembership(name=entry.channel, ticket=entry.ticket)
+    member.workflow.workflow_id, member.workflow.run_id = run.key.workflow_id, run.run_id
+    return member

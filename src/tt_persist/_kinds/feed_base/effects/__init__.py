@@ -1,1 +1,0 @@
-"""What History does alike for streams and channels, outside their transitions."""
