@@ -16,8 +16,6 @@ from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of
 from tt_persist.testing.postgres import LocalPostgres, run_sql
 
-SEARCH = "SET LOCAL jit = off"
-
 
 @pytest.fixture(scope="module")
 def cluster():
@@ -47,7 +45,7 @@ async def test_a_statement_that_times_out_stops_running(cluster, url, kind):
     async with open_stores(f"{url}&command_timeout=1.5") as stores:
         db = stores.executions._db
         run = {
-            "search": lambda: db.fetch(sleep, settings=SEARCH),
+            "search": lambda: db.search(sleep, (), walks=False),
             "read": lambda: db.query(sleep),
             "write": lambda: db.execute(sleep),
         }[kind]
@@ -74,7 +72,7 @@ async def work_on_every_pool(stores):
     await asyncio.gather(
         *(store.take_shard(n, "a") for n in range(1, 17)),
         *(store.load_run(n, KEY, RUN_A) for n in range(1, 17)),
-        *(db.fetch("SELECT pg_sleep(0.01)", settings=SEARCH) for _ in range(8)),
+        *(db.search("SELECT pg_sleep(0.01)", (), walks=False) for _ in range(8)),
     )
 
 
@@ -91,7 +89,7 @@ async def test_a_connection_that_never_comes_names_the_limit(cluster, direct_url
         await ask(cluster, "ALTER ROLE rationed CONNECTION LIMIT 0")
         try:
             with pytest.raises(StoreUnavailable, match="rationed"):
-                await stores.executions._db.fetch("SELECT 1")
+                await stores.executions._db.search("SELECT 1", (), walks=False)
         finally:
             await ask(cluster, "ALTER ROLE rationed CONNECTION LIMIT 3")
 

@@ -19,8 +19,7 @@ from tests.rpc.waiting import eventually
 from tt_persist import Server, open_stores, snapshot
 from tt_persist._server.operations.resharding import reshard
 from tt_persist.backends import schema
-from tt_persist.backends.maintenance.copying import back_up, copy
-from tt_persist.backends.maintenance.moving import reopen
+from tt_persist.backends.maintenance.copying import back_up, copy, reopen
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.migrations.running import upgrade_schema
 from tt_persist.backends.opening import upgrade, with_schema_lock

@@ -16,33 +16,13 @@ from tt_persist.errors import CannotOpen
 
 Options = dict[str, str]
 
-# asyncpg reads the variables of the options that it knows, such as PGPASSWORD.
-_VARIABLES = {
-    "host": "PGHOST",
-    "hostaddr": "PGHOSTADDR",
-    "port": "PGPORT",
-    "connect_timeout": "PGCONNECT_TIMEOUT",
-    "application_name": "PGAPPNAME",
-    "channel_binding": "PGCHANNELBINDING",
-    "require_auth": "PGREQUIREAUTH",
-    "requirepeer": "PGREQUIREPEER",
-    "requiressl": "PGREQUIRESSL",
-    "sslmode": "PGSSLMODE",
-    "sslrootcert": "PGSSLROOTCERT",
-    "sslcert": "PGSSLCERT",
-    "sslkey": "PGSSLKEY",
-    "sslcrl": "PGSSLCRL",
-    "sslcrldir": "PGSSLCRLDIR",
-    "sslcertmode": "PGSSLCERTMODE",
-    "sslcompression": "PGSSLCOMPRESSION",
-    "sslsni": "PGSSLSNI",
-    "ssl_min_protocol_version": "PGSSLMINPROTOCOLVERSION",
-    "ssl_max_protocol_version": "PGSSLMAXPROTOCOLVERSION",
-    "gssencmode": "PGGSSENCMODE",
-    "gssdelegation": "PGGSSDELEGATION",
-    "min_protocol_version": "PGMINPROTOCOLVERSION",
-    "load_balance_hosts": "PGLOADBALANCEHOSTS",
-}
+# These options are read from the environment here. asyncpg reads the others, such as PGPASSWORD.
+_FROM_ENVIRONMENT = """host hostaddr port channel_binding require_auth requirepeer requiressl
+    sslmode sslrootcert sslcert sslkey sslcrl sslcrldir sslcertmode sslcompression sslsni
+    ssl_min_protocol_version ssl_max_protocol_version gssencmode gssdelegation
+    min_protocol_version load_balance_hosts"""
+_VARIABLES = {name: "PG" + name.replace("_", "").upper() for name in _FROM_ENVIRONMENT.split()}
+_VARIABLES |= {"connect_timeout": "PGCONNECT_TIMEOUT", "application_name": "PGAPPNAME"}
 
 _VERIFY_INSTEAD = "identify the server with sslmode=verify-full instead"
 # asyncpg has no switch for these. Each has the values that it meets anyway, and advice for others.
@@ -72,29 +52,20 @@ _MAX_SOCKET_OPTION = 2**31 - 1
 
 
 class Keepalives(NamedTuple):
-    """The settings of TCP's probes of a silent connection. A 0 leaves the system's default.
+    """libpq's options for TCP's probes of a silent connection. A 0 leaves the system's default.
 
     The defaults are short enough to keep a NAT from forgetting an idle connection.
     """
 
-    enabled: int = 1
-    idle_seconds: int = 30
-    interval_seconds: int = 10
-    probes: int = 3
-    user_timeout_ms: int = 0
-
-
-_KEEPALIVE_OPTIONS = (
-    "keepalives",
-    "keepalives_idle",
-    "keepalives_interval",
-    "keepalives_count",
-    "tcp_user_timeout",
-)
+    keepalives: int = 1
+    keepalives_idle: int = 30  # In seconds, as is the interval.
+    keepalives_interval: int = 10
+    keepalives_count: int = 3
+    tcp_user_timeout: int = 0  # In milliseconds.
 
 
 def with_defaults(given: Options) -> Options:
-    """Fill in options from the service file, then the environment. An empty value is none."""
+    """Fill in options from the service file, then the environment. An empty value is ignored."""
     given = dict(given)
     service = given.pop("service", "") or os.environ.get("PGSERVICE")
     service_file = given.pop("servicefile", "") or os.environ.get("PGSERVICEFILE")
@@ -222,8 +193,8 @@ def pop_choice(options: Options, name: str, default: str, *others: str) -> str:
 
 
 def pop_keepalives(options: Options) -> Keepalives:
-    pairs = zip(_KEEPALIVE_OPTIONS, Keepalives(), strict=True)
-    return Keepalives(*(pop_number(options, name, default) for name, default in pairs))
+    defaults = Keepalives._field_defaults.items()
+    return Keepalives(*(pop_number(options, name, default) for name, default in defaults))
 
 
 def pop_number(options: Options, name: str, default: int, minimum: int = 0) -> int:

@@ -74,7 +74,7 @@ def check_current(revision: str | None) -> None:
 
 
 @contextlib.contextmanager
-def opening(database: object, *driver_errors: type[Exception]) -> Iterator[None]:
+def as_cannot_open(database: object, *driver_errors: type[Exception]) -> Iterator[None]:
     """Turn every failure to open into a `CannotOpen` that names the database and the cause."""
     prefix = f"cannot open {database}: "
     failures: tuple[type[Exception], ...] = (StoreError, OSError, *driver_errors)

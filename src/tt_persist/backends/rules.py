@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from operator import attrgetter
 
+from tt_persist import execution
 from tt_persist.backends.arguments import (
     MAX_INT64,
     check_bounds,
@@ -25,23 +26,6 @@ from tt_persist.errors import (
     OwnershipLost,
     VersionConflict,
 )
-from tt_persist.execution import (
-    TASK_ID_RANGE_BITS,
-    Commit,
-    EventBatch,
-    PointerMove,
-    Queue,
-    QueueTask,
-    RecordBatch,
-    RunDelete,
-    RunWrite,
-    ShardLease,
-    StreamWrite,
-    TimerKey,
-    TimerTask,
-    WorkflowKey,
-    shard_of,
-)
 from tt_persist.execution.records import MAX_KIND
 from tt_persist.hosts import Host
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
@@ -49,7 +33,7 @@ from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskQueueLease, TaskType
 
 MAX_WRITE_BYTES = 256 << 20
 MAX_PRIORITY = 32767
-_MAX_RANGE_ID = MAX_INT64 >> TASK_ID_RANGE_BITS
+_MAX_RANGE_ID = MAX_INT64 >> execution.TASK_ID_RANGE_BITS
 _LISTS = frozenset((list, tuple))
 _ROW_BYTES = 100
 _TIMER_KEY = attrgetter("fire_at_ns", "task_id")
@@ -68,9 +52,9 @@ def check_shard(shard_id: int, shard_count: int) -> None:
         raise InvalidRequest(f"there is no shard {shard_id}: they run from 1 to {shard_count}")
 
 
-def check_lease(lease: ShardLease, shard_count: int) -> None:
-    if not isinstance(lease, ShardLease):
-        raise wrong_type(lease, ShardLease, "a lease")
+def check_lease(lease: execution.ShardLease, shard_count: int) -> None:
+    if not isinstance(lease, execution.ShardLease):
+        raise wrong_type(lease, execution.ShardLease, "a lease")
     shard_id, range_id, owner = lease.shard_id, lease.range_id, lease.owner
     if not (type(shard_id) is int and 1 <= shard_id <= shard_count):
         check_shard(shard_id, shard_count)
@@ -86,14 +70,14 @@ def _check_range_id(range_id: int) -> None:
         raise InvalidRequest(f"{range_id} is not the range ID of a lease")
 
 
-def check_commit(commit: Commit, shard_count: int) -> int:
+def check_commit(commit: execution.Commit, shard_count: int) -> int:
     """Raise `InvalidRequest` if the commit is malformed, and else return about its size in bytes.
 
     Every step of every workflow comes through here, so the usual types are tested in line, and a
     check is called only for a value that fails that test.
     """
-    if not isinstance(commit, Commit):
-        raise wrong_type(commit, Commit, "a commit")
+    if not isinstance(commit, execution.Commit):
+        raise wrong_type(commit, execution.Commit, "a commit")
     lease, key, runs, streams = commit.lease, commit.key, commit.runs, commit.streams
     tasks, timers, spent_timers = commit.tasks, commit.timers, commit.spent_timers
     check_lease(lease, shard_count)
@@ -115,20 +99,24 @@ def check_commit(commit: Commit, shard_count: int) -> int:
     if commit.pointer is not None:
         _check_pointer(commit.pointer, runs)
     if tasks:
-        for task in checked_items(tasks, QueueTask, "the tasks"):
-            if type(task.queue) is not Queue:
-                check_member(task.queue, Queue)
+        for task in checked_items(tasks, execution.QueueTask, "the tasks"):
+            if type(task.queue) is not execution.Queue:
+                check_member(task.queue, execution.Queue)
             size_bytes += payload_size(task.data)
     if timers:
-        for timer in checked_items(timers, TimerTask, "the timers"):
+        for timer in checked_items(timers, execution.TimerTask, "the timers"):
             check_int64(timer.fire_at_ns, "a timer's time")
-    numbered: tuple[QueueTask | TimerTask, ...] = (*tasks, *timers)
+    numbered: tuple[execution.QueueTask | execution.TimerTask, ...] = (*tasks, *timers)
     for row in numbered:
         _check_task_id(row.task_id, lease.range_id)
         check_uuid(row.run_id)
-        size_bytes += row_bytes if row.key is key else _check_other(row.key, lease, shard_count)
+        if row.key is key:
+            size_bytes += row_bytes
+        else:
+            size_bytes += check_key(row.key)
+            _check_home(row.key, lease, shard_count)
     if spent_timers:
-        for spent in checked_items(spent_timers, TimerKey, "the spent timers"):
+        for spent in checked_items(spent_timers, execution.TimerKey, "the spent timers"):
             check_int64(spent.fire_at_ns, "a timer's time")
             check_int64(spent.task_id, "a task ID")
             size_bytes += _ROW_BYTES
@@ -141,25 +129,25 @@ def check_commit(commit: Commit, shard_count: int) -> int:
     return _check_size(size_bytes)
 
 
-def check_key(key: WorkflowKey) -> int:
+def check_key(key: execution.WorkflowKey) -> int:
     """Check a key that is to be stored, and return about the size in bytes of a row with it."""
-    if not isinstance(key, WorkflowKey):
-        raise wrong_type(key, WorkflowKey, "a key")
+    if not isinstance(key, execution.WorkflowKey):
+        raise wrong_type(key, execution.WorkflowKey, "a key")
     check_uuid(key.namespace_id)
     if not (isinstance(key.kind, int) and 0 <= key.kind <= MAX_KIND):
         check_kind(key.kind)
     return len(id_bytes(key.workflow_id)) + _ROW_BYTES
 
 
-def check_key_to_find(key: WorkflowKey) -> None:
+def check_key_to_find(key: execution.WorkflowKey) -> None:
     """Check a key for a look-up, which takes any text and finds nothing by an impossible ID."""
-    check_type(key, WorkflowKey, "a key")
+    check_type(key, execution.WorkflowKey, "a key")
     check_type(key.namespace_id, str, "a UUID")
     check_type(key.workflow_id, str, "an ID or a name")
     check_kind(key.kind)
 
 
-def check_key_bound(after: WorkflowKey | None) -> None:
+def check_key_bound(after: execution.WorkflowKey | None) -> None:
     if after is not None:
         check_key(after)
 
@@ -177,25 +165,25 @@ def check_stream_read(stream_uid: str, from_offset: int, to_offset: int, max_byt
     check_bounds(from_offset, to_offset, max_bytes)
 
 
-def check_tasks_read(queue: Queue, after_task_id: int, max_bytes: int | None) -> None:
-    check_member(queue, Queue)
+def check_tasks_read(queue: execution.Queue, after_task_id: int, max_bytes: int | None) -> None:
+    check_member(queue, execution.Queue)
     check_bounds(after_task_id, 0 if max_bytes is None else max_bytes)
 
 
-def check_timer_bound(after: TimerKey | None) -> None:
+def check_timer_bound(after: execution.TimerKey | None) -> None:
     if after is not None:
-        check_type(after, TimerKey, "a bound of a read")
+        check_type(after, execution.TimerKey, "a bound of a read")
         check_bounds(after.fire_at_ns, after.task_id)
 
 
-def check_acknowledgement(queue: Queue, through_task_id: int) -> None:
-    check_member(queue, Queue)
+def check_acknowledgement(queue: execution.Queue, through_task_id: int) -> None:
+    check_member(queue, execution.Queue)
     check_int64(through_task_id, "a task ID")
 
 
-def _check_home(key: WorkflowKey, lease: ShardLease, shard_count: int) -> None:
-    """Refuse a key of another shard. Only its own has the pointer that allows one open run."""
-    home = shard_of(key.namespace_id, key.workflow_id, shard_count)
+def _check_home(key: execution.WorkflowKey, lease: execution.ShardLease, shard_count: int) -> None:
+    """Refuse a key of another shard, where no pointer would limit it to one open run."""
+    home = execution.shard_of(key.namespace_id, key.workflow_id, shard_count)
     if home != lease.shard_id:
         raise InvalidRequest(
             f"{key.workflow_id[:80]!r} belongs in shard {home}, "
@@ -203,21 +191,14 @@ def _check_home(key: WorkflowKey, lease: ShardLease, shard_count: int) -> None:
         )
 
 
-def _check_other(key: WorkflowKey, lease: ShardLease, shard_count: int) -> int:
-    """Check a task's key that is not the commit's own, and return the size of its row."""
-    row_bytes = check_key(key)
-    _check_home(key, lease, shard_count)
-    return row_bytes
-
-
 def _check_task_id(task_id: int, range_id: int) -> None:
-    if not (isinstance(task_id, int) and task_id >> TASK_ID_RANGE_BITS == range_id):
+    if not (isinstance(task_id, int) and task_id >> execution.TASK_ID_RANGE_BITS == range_id):
         check_int64(task_id, "a task ID")
         raise InvalidRequest(f"task ID {task_id} is outside the lease's range, {range_id}")
 
 
-def _check_pointer(pointer: PointerMove, runs: Sequence[RunWrite]) -> None:
-    check_type(pointer, PointerMove, "a pointer")
+def _check_pointer(pointer: execution.PointerMove, runs: Sequence[execution.RunWrite]) -> None:
+    check_type(pointer, execution.PointerMove, "a pointer")
     check_uuid(pointer.run_id)
     if pointer.run_id not in [run.run_id for run in runs]:
         raise InvalidRequest(f"the commit makes {pointer.run_id} current but does not write it")
@@ -225,9 +206,9 @@ def _check_pointer(pointer: PointerMove, runs: Sequence[RunWrite]) -> None:
         check_uuid(pointer.expected_run_id)
 
 
-def _check_run(run: RunWrite) -> int:
-    if not isinstance(run, RunWrite):
-        raise wrong_type(run, RunWrite, "a run")
+def _check_run(run: execution.RunWrite) -> int:
+    if not isinstance(run, execution.RunWrite):
+        raise wrong_type(run, execution.RunWrite, "a run")
     run_id, version, next_event_id = run.run_id, run.version, run.next_event_id
     check_uuid(run_id)
     if not (isinstance(version, int) and 1 <= version <= MAX_INT64):
@@ -237,7 +218,7 @@ def _check_run(run: RunWrite) -> int:
         raise wrong_type(run.is_open, bool, "is_open")
     check_int64(next_event_id, "an event ID")
     size_bytes = payload_size(run.state)
-    events = checked_items(run.events, EventBatch, "the events")
+    events = checked_items(run.events, execution.EventBatch, "the events")
     start = end = events[0].first_event_id if events else next_event_id
     for batch in events:
         batch_first, batch_next = batch.first_event_id, batch.next_event_id
@@ -261,15 +242,15 @@ def _check_run(run: RunWrite) -> int:
     return size_bytes
 
 
-def _check_streams(writes: Sequence[StreamWrite]) -> int:
+def _check_streams(writes: Sequence[execution.StreamWrite]) -> int:
     size_bytes, kept_from, ends = 0, Counter[str](), set()
-    for write in checked_items(writes, StreamWrite, "the streams"):
+    for write in checked_items(writes, execution.StreamWrite, "the streams"):
         check_uuid(write.stream_uid)
         check_int64(write.keep_from, "an offset")
         kept_from[write.stream_uid] = max(kept_from[write.stream_uid], write.keep_from)
     for stream_uid, batch in ((write.stream_uid, write.batch) for write in writes):
         if batch is not None:
-            check_type(batch, RecordBatch, "a batch")
+            check_type(batch, execution.RecordBatch, "a batch")
             from_offset, to_offset = batch.from_offset, batch.to_offset
             check_int64(from_offset, "an offset")
             check_int64(to_offset, "an offset")
@@ -282,10 +263,10 @@ def _check_streams(writes: Sequence[StreamWrite]) -> int:
     return size_bytes
 
 
-def _check_run_ids(commit: Commit) -> None:
+def _check_run_ids(commit: execution.Commit) -> None:
     run_ids = [run.run_id for run in commit.runs]
     if commit.delete is not None:
-        check_type(commit.delete, RunDelete, "a delete")
+        check_type(commit.delete, execution.RunDelete, "a delete")
         check_uuid(commit.delete.run_id)
         check_int64(commit.delete.version, "a version")
         run_ids.append(commit.delete.run_id)
@@ -295,7 +276,7 @@ def _check_run_ids(commit: Commit) -> None:
         raise InvalidRequest(f"the commit changes run {run_ids[0]} twice")
 
 
-def without_gaps(batches: list[RecordBatch], what: str) -> list[RecordBatch]:
+def without_gaps(batches: list[execution.RecordBatch], what: str) -> list[execution.RecordBatch]:
     for batch, following in pairwise(batches):
         if batch.to_offset != following.from_offset:
             raise CorruptData(f"{what} has a gap at offset {batch.to_offset}")

@@ -3,14 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tt_persist.backends.arguments import (
-    check_int64,
-    check_kind,
-    check_limit,
-    check_seconds,
-    check_type,
-    checked_items,
-)
+from tt_persist.backends import arguments
 from tt_persist.backends.codec import check_uuid
 from tt_persist.errors import InvalidRequest
 from tt_persist.namespaces import AttributeType
@@ -27,20 +20,20 @@ from tt_persist.visibility.values import fits, is_text
 
 
 def check_changes(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
-    for change in checked_items(changes, tuple, "the changes"):
+    for change in arguments.checked_items(changes, tuple, "the changes"):
         if not isinstance(change, VisibilityDelete):
             _check_record(change)
         check_uuid(change.namespace_id)
         check_uuid(change.run_id)
-        check_int64(change.version, "a version")
+        arguments.check_int64(change.version, "a version")
         if change.version < 0:
             raise InvalidRequest(f"version {change.version} is out of range")
 
 
 def _check_record(record: VisibilityRecord) -> None:
-    check_type(record, VisibilityRecord, "a change")
-    check_kind(record.kind)
-    check_type(record.details, bytes, "the details")
+    arguments.check_type(record, VisibilityRecord, "a change")
+    arguments.check_kind(record.kind)
+    arguments.check_type(record.details, bytes, "the details")
     for run_id in (record.parent_run_id, record.root_run_id):
         if run_id is not None:
             check_uuid(run_id)
@@ -58,49 +51,49 @@ def _check_record(record: VisibilityRecord) -> None:
     )
     given = (number for number in optional if number is not None)
     for number in (record.start_time_ns, record.execution_time_ns, *given):
-        check_int64(number, "a time or a count")
+        arguments.check_int64(number, "a time or a count")
         if not 0 <= number < OPEN_NS:
             raise InvalidRequest(f"time or count {number} is out of range")
-    check_int64(record.status, "a status")
+    arguments.check_int64(record.status, "a status")
     if not 0 <= record.status < 2**15:
         raise InvalidRequest(f"status {record.status} is out of range")
     seen = set()
-    for attribute in checked_items(record.attributes, Attribute, "the attributes"):
+    for attribute in arguments.checked_items(record.attributes, Attribute, "the attributes"):
         name, type_ = attribute.name, attribute.type
-        check_type(type_, AttributeType, "an attribute's type")
+        arguments.check_type(type_, AttributeType, "an attribute's type")
         if not is_text(name, math.inf) or name in seen or not fits(attribute.value, type_):
             raise InvalidRequest(f"attribute {name!r} is repeated or does not fit its type")
         seen.add(name)
 
 
 def check_purge(age_seconds: float, limit: int) -> None:
-    check_seconds(age_seconds, "an age")
-    check_limit(limit)
+    arguments.check_seconds(age_seconds, "an age")
+    arguments.check_limit(limit)
 
 
 def check_query(query: Query) -> None:
     """Check a query's outline. `parse_query` has checked the inside of its condition and fields."""
-    check_type(query, Query, "a query")
-    check_type(query.namespace_id, str, "a UUID")
-    check_kind(query.kind)
+    arguments.check_type(query, Query, "a query")
+    arguments.check_type(query.namespace_id, str, "a UUID")
+    arguments.check_kind(query.kind)
     if not isinstance(query.where, Condition):
         raise InvalidRequest("a query's condition must come from parse_query")
-    checked_items(query.order_by, Order, "the orders")
+    arguments.checked_items(query.order_by, Order, "the orders")
     if query.group_by is not None:
-        check_type(query.group_by, Field, "a field to group by")
+        arguments.check_type(query.group_by, Field, "a field to group by")
 
 
 def check_select(query: Query, limit: int, after: Position | None) -> None:
     check_query(query)
-    check_limit(limit)
+    arguments.check_limit(limit)
     if after is not None:
-        check_type(after, tuple, "a position")
+        arguments.check_type(after, tuple, "a position")
 
 
 def check_grouping(query: Query, limit: int) -> Field:
     """Check a request to count groups, and return the field to group by."""
     check_query(query)
-    check_limit(limit)
+    arguments.check_limit(limit)
     if query.group_by is None:
         raise InvalidRequest("the query has no GROUP BY")
     return query.group_by

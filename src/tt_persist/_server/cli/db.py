@@ -126,7 +126,7 @@ def reopen(db: str) -> None:
 
     It lacks whatever the copy has done since, and the two share nothing from then on.
     """
-    from tt_persist.backends.maintenance.moving import reopen
+    from tt_persist.backends.maintenance.copying import reopen
 
     click.echo("It takes writes again." if run(reopen(db)) else "It takes writes already.")
 

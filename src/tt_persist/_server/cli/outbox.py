@@ -88,7 +88,7 @@ async def _change(db: str, ids: Sequence[int], every: bool, *, keep: bool) -> in
 
 def _open(db: str, *, writing: bool) -> AbstractAsyncContextManager[OutboxStore]:
     # Imported late, so that other commands do not wait for SQLAlchemy.
-    from tt_persist.backends.maintenance.views import open_outbox
+    from tt_persist.backends.maintenance.opening import open_outbox
 
     return open_outbox(db, writing=writing)
 

@@ -10,11 +10,10 @@ from tt_persist._server.operations.damage import Damage
 from tt_persist._server.operations.evidence import Evidence
 from tt_persist._server.operations.inspection import Inspection
 from tt_persist.backends.maintenance.auditing import Audit
-from tt_persist.backends.maintenance.numbering import Numbering
-from tt_persist.backends.maintenance.opening import parse_sql_url, reading, rewriting
+from tt_persist.backends.maintenance.opening import parse_sql_url, reading, rewriting, stores_in
 from tt_persist.backends.maintenance.progress import Meter, Progress
 from tt_persist.backends.maintenance.repairing import Repairer
-from tt_persist.backends.maintenance.views import stores_in
+from tt_persist.backends.maintenance.resharding import Numbering
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.stores import Stores
 

@@ -16,8 +16,7 @@ from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
 from tt_persist._roles.matching.subqueues import LOWEST_PRIORITY
-from tt_persist.backends.maintenance.opening import parse_sql_url, reading
-from tt_persist.backends.maintenance.views import stores_in
+from tt_persist.backends.maintenance.opening import parse_sql_url, reading, stores_in
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import Queue, StoredRun, TimerKey, WorkflowKey, shard_of
 from tt_persist.namespaces import Namespace, NamespaceRegistry

@@ -8,7 +8,7 @@ from sqlalchemy import Table
 
 from tt_persist.backends import schema
 from tt_persist.backends.arguments import check_kind
-from tt_persist.backends.codec import kind_of, uuid_bytes, uuid_text
+from tt_persist.backends.codec import kind_of, uuid_text
 from tt_persist.backends.maintenance.opening import UNREADABLE, declared_tables
 from tt_persist.backends.maintenance.resharding import following_tables
 from tt_persist.backends.sql.database import Row
@@ -103,8 +103,8 @@ class Audit:
     async def is_indexed(self, record: VisibilityRecord) -> bool:
         """Say whether searches by the record's attributes find it, and no others do."""
         (write,) = writes_for([record])
-        ids = uuid_bytes(record.run_id), uuid_bytes(record.namespace_id)
-        return set(map(tuple, await self._transaction.query(_TERMS, *ids))) == set(write.terms)
+        stored = await self._transaction.query(_TERMS, write.run.run_id, write.run.namespace_id)
+        return set(map(tuple, stored)) == set(write.terms)
 
     async def _owners(self, table: Table, where: str) -> AsyncIterator[tuple[int, str]]:
         """Yield the distinct values of the key's first two columns."""

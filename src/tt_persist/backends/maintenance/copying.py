@@ -1,4 +1,4 @@
-"""Copies every table to another database, in one transaction, and compares the two."""
+"""Copies every table to another database, compares the two, and closes the source to writes."""
 
 import asyncio
 import contextlib
@@ -13,20 +13,12 @@ from typing import NamedTuple
 from sqlalchemy import Connection, MetaData, Table
 
 from tt_persist.backends import schema
-from tt_persist.backends.maintenance.moving import close_to_writes, is_backup
-from tt_persist.backends.maintenance.opening import (
-    declared_tables,
-    holding_alone,
-    keeping_servers_out,
-    parse_sql_url,
-    read_cluster,
-    reading,
-    rewriting,
-)
+from tt_persist.backends.maintenance import opening
 from tt_persist.backends.maintenance.progress import Meter, Progress
 from tt_persist.backends.migrations.running import create_schema, upgrade_schema
+from tt_persist.backends.moved import REFUSAL, TRIGGER, closing_triggers
 from tt_persist.backends.opening import with_schema_lock
-from tt_persist.backends.revisions import VERSION_TABLE, opening
+from tt_persist.backends.revisions import VERSION_TABLE, as_cannot_open
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.sqlite.migrating import change_sqlite_schema
 from tt_persist.backends.sqlite.transaction import fold_in_log
@@ -52,23 +44,23 @@ async def copy(source_url: str, target_url: str, progress: Progress | None = Non
 
     The source is then closed to writes, which would be left behind, unless it is a backup.
     """
-    source_at, target_at = parse_sql_url(source_url), parse_sql_url(target_url)
+    source_at, target_at = opening.parse_sql_url(source_url), opening.parse_sql_url(target_url)
     if source_at == target_at:
         raise CannotOpen("the source and the target are the same database")
-    tables = _carried(declared_tables())
+    tables = _carried(opening.declared_tables())
     async with contextlib.AsyncExitStack() as until_committed:
-        until_committed.enter_context(keeping_servers_out(source_at))
-        async with holding_alone(source_at, writing=False) as source:
-            await read_cluster(source)
-            is_move = not await is_backup(source, source_at)
+        until_committed.enter_context(opening.keeping_servers_out(source_at))
+        async with opening.holding_alone(source_at, writing=False) as source:
+            await opening.read_cluster(source)
+            is_move = not await _is_backup(source, source_at)
         await asyncio.to_thread(with_schema_lock, target_url, create_schema)
-        async with rewriting(target_at) as target:
+        async with opening.rewriting(target_at) as target:
             await _require_empty(target, tables)
-            async with reading(source_at) as source:
+            async with opening.reading(source_at) as source:
                 counts, digests = await _transfer(source, target, tables, progress)
             # Whoever wrote meanwhile has left a difference, or is still there.
             later = await until_committed.enter_async_context(
-                holding_alone(source_at, writing=is_move)
+                opening.holding_alone(source_at, writing=is_move)
             )
             meter = Meter(progress, "Reading the source again", sum(counts.values()))
             if table := await _first_to_differ(later, digests, meter):
@@ -78,29 +70,42 @@ async def copy(source_url: str, target_url: str, progress: Progress | None = Non
                 )
             if is_move:
                 # This commits after the target does, so a failure leaves the source usable.
-                await close_to_writes(later, source_at)
+                await _close_to_writes(later, source_at)
     return Copied(counts, is_move)
 
 
 async def back_up(url: str, path: Path, progress: Progress | None = None) -> Counts:
     """Write a SQLite file that appears once it is whole, at the source's revision, even if old."""
-    source_at = parse_sql_url(url)
+    source_at = opening.parse_sql_url(url)
     _require_free(path)
-    async with reading(source_at, any_revision=True) as source:
-        await read_cluster(source)
-        with opening(path):
+    async with opening.reading(source_at, any_revision=True) as source:
+        await opening.read_cluster(source)
+        with as_cannot_open(path):
             scratch = tempfile.TemporaryDirectory(prefix=f"{path.name}.partial-", dir=path.parent)
         with scratch as directory:
             draft = SqliteUrl(Path(directory, "backup.db"))
             tables = await asyncio.to_thread(_make_tables, draft, source.revision)
-            async with rewriting(draft, any_revision=True) as target:
+            async with opening.rewriting(draft, any_revision=True) as target:
                 counts, _ = await _transfer(source, target, tables, progress)
             fold_in_log(draft)
             _require_free(path)
-            with opening(path):
+            with as_cannot_open(path):
                 draft.path.rename(path)
                 _sync_directory(path.parent)
     return counts
+
+
+async def reopen(url: str) -> bool:
+    """Let a moved database take writes again. Return False if it takes them already."""
+    at = opening.parse_sql_url(url)
+    async with opening.begin(at, writing=True, any_revision=True) as transaction:
+        triggers = await closing_triggers(transaction, at)
+        if isinstance(at, SqliteUrl):
+            for name in triggers:
+                await transaction.query(f'DROP TRIGGER "{name}"')
+        elif triggers:
+            await transaction.query("DROP FUNCTION tt_refuse_write() CASCADE")
+    return bool(triggers)
 
 
 def _carried(tables: Sequence[Table]) -> list[Table]:
@@ -185,3 +190,36 @@ async def _digest(
             await copy_to.insert(table, columns, page)
         meter.advance(len(page))
     return digest.digest()
+
+
+async def _is_backup(source: Transaction, url: opening.SqlUrl) -> bool:
+    """Say whether the source is a file that is read-only, or unwritten since `db backup`.
+
+    A backup is made without a write-ahead log, and gets one when it is first opened for writing.
+    """
+    if not isinstance(url, SqliteUrl):
+        return False
+    ((journal_mode,),) = await source.query("PRAGMA journal_mode")
+    return journal_mode != b"wal" or not os.access(url.path, os.W_OK)
+
+
+async def _close_to_writes(source: Transaction, url: opening.SqlUrl) -> None:
+    if await closing_triggers(source, url):
+        return
+    if isinstance(url, SqliteUrl):
+        for table in opening.declared_tables():
+            for change in ("insert", "update", "delete"):
+                await source.query(
+                    f"CREATE TRIGGER {TRIGGER}_{change}_{table.name} BEFORE {change} "
+                    f"ON {table.name} BEGIN SELECT RAISE(ABORT, '{REFUSAL}'); END"
+                )
+        return
+    await source.query(
+        "CREATE OR REPLACE FUNCTION tt_refuse_write() RETURNS trigger LANGUAGE plpgsql "
+        f"AS $$ BEGIN RAISE '{REFUSAL}'; END $$"
+    )
+    for table in opening.declared_tables():
+        await source.query(
+            f"CREATE TRIGGER {TRIGGER} BEFORE INSERT OR UPDATE OR DELETE ON {table.name} "
+            "EXECUTE FUNCTION tt_refuse_write()"
+        )

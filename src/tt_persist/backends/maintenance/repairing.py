@@ -3,8 +3,7 @@
 from tt_persist.backends import schema
 from tt_persist.backends.codec import uuid_bytes
 from tt_persist.backends.maintenance.auditing import Place
-from tt_persist.backends.maintenance.numbering import Numbering
-from tt_persist.backends.maintenance.resharding import following_tables, placed_tables
+from tt_persist.backends.maintenance.resharding import Numbering, following_tables, placed_tables
 from tt_persist.backends.sql.commit_rows import stored_key
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, equalities, key_of

@@ -8,24 +8,19 @@ function that replaces a timer's task ID in one.
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 from sqlalchemy import Table
 
 from tt_persist.backends import schema
 from tt_persist.backends.codec import checksum, uuid_text, verified
-from tt_persist.backends.maintenance.numbering import Numbering
-from tt_persist.backends.maintenance.opening import (
-    declared_tables,
-    parse_sql_url,
-    read_cluster,
-    rewriting,
-)
+from tt_persist.backends.maintenance import opening
 from tt_persist.backends.maintenance.progress import Meter, Progress
 from tt_persist.backends.opening import check_shard_count
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, equalities, key_of, parameters
 from tt_persist.errors import CorruptData
-from tt_persist.execution import TimerKey, shard_of
+from tt_persist.execution import TASK_ID_RANGE_BITS, TimerKey, shard_of
 
 RenumberState = Callable[[bytes, Mapping[TimerKey, int]], bytes | None]
 """A function that puts its timers' new task IDs in a run's state, or returns None to leave it."""
@@ -34,6 +29,34 @@ _WORKFLOW = ("namespace_id", "workflow_id")
 _RUN = ("shard_id", "run_id")
 _READ_STATES = "SELECT run_id, state, checksum FROM tt_runs WHERE shard_id = $1 AND run_id IN ({})"
 _WRITE_STATE = f"UPDATE tt_runs SET state = $3, checksum = $4 WHERE {equalities(_RUN)}"
+_HIGHEST = """
+SELECT (SELECT max(range_id) FROM tt_shards),
+    (SELECT max(task_id) FROM tt_queue_tasks), (SELECT max(task_id) FROM tt_timers)"""
+
+
+class Numbering:
+    """A source of task IDs that needs no lease. They are above all that any shard has used."""
+
+    def __init__(self, transaction: Transaction, first_id: int) -> None:
+        self._transaction = transaction
+        self.first_id = self._next_id = first_id
+
+    @classmethod
+    async def begin(cls, transaction: Transaction) -> Self:
+        ((range_id, *task_ids),) = await transaction.query(_HIGHEST)
+        highest = max(range_id or 0, *((each or 0) >> TASK_ID_RANGE_BITS for each in task_ids))
+        return cls(transaction, (highest + 1) << TASK_ID_RANGE_BITS)
+
+    def take(self) -> int:
+        self._next_id += 1
+        return self._next_id - 1
+
+    async def finish(self, shard_count: int) -> None:
+        """Give every shard a range ID that covers these IDs, and so end every earlier lease."""
+        range_id = self._next_id >> TASK_ID_RANGE_BITS
+        rows = [(shard_id, range_id, b"") for shard_id in range(1, shard_count + 1)]
+        await self._transaction.query("DELETE FROM tt_shards")
+        await self._transaction.insert(schema.shards, ("shard_id", "range_id", "owner"), rows)
 
 
 def placed_tables() -> list[Table]:
@@ -49,7 +72,7 @@ def following_tables() -> list[Table]:
 
 
 def _sharded_tables() -> list[Table]:
-    return [t for t in declared_tables() if "shard_id" in t.c and t is not schema.shards]
+    return [t for t in opening.declared_tables() if "shard_id" in t.c and t is not schema.shards]
 
 
 async def change_shard_count(
@@ -57,8 +80,8 @@ async def change_shard_count(
 ) -> int:
     """Move every row to its shard, even if the count is the same, and return the count before."""
     check_shard_count(shard_count)
-    async with rewriting(parse_sql_url(url)) as transaction:
-        before = (await read_cluster(transaction)).shard_count
+    async with opening.rewriting(opening.parse_sql_url(url)) as transaction:
+        before = (await opening.read_cluster(transaction)).shard_count
         numbering = await Numbering.begin(transaction)
         tables = placed_tables()
         numbered = [table for table in tables if "task_id" in table.c]

@@ -48,8 +48,8 @@ _NOT_WRITTEN = (
     asyncpg.ReadOnlySQLTransactionError,
     asyncpg.SyntaxOrAccessError,
 )
-# These end the statement, and say nothing against the connection or the server.
-_REFUSALS = (
+# These errors end the statement, and say nothing against the connection or the server.
+_STATEMENT_ERRORS = (
     *_RACES,
     *_BAD_VALUES,
     asyncpg.LockNotAvailableError,
@@ -115,10 +115,10 @@ class PostgresDatabase:
                 raise OutcomeUnknown(f"Postgres did not confirm: {describe(error)}") from error
         raise BatchRejected(StoreUnavailable("other connections kept changing the same rows"))
 
-    async def execute_each(self, statements: Iterable[tuple[str, Sequence[Any]]]) -> list[Any]:
+    async def execute_each(self, statements: Iterable[tuple[str, Row]]) -> list[Any]:
         """Return each statement's rows or error. They run together, to share Postgres's syncs."""
 
-        async def execute(sql: str, arguments: Sequence[Any]) -> list[Any] | StoreError:
+        async def execute(sql: str, arguments: Row) -> list[Any] | StoreError:
             try:
                 return await self.execute(sql, *arguments)
             except BatchRejected as rejected:
@@ -136,11 +136,7 @@ class PostgresDatabase:
         if walks and self._connector.major_version >= 13:
             switches += ("enable_incremental_sort",)
         settings = "; ".join(f"SET LOCAL {switch} = off" for switch in switches)
-        return await self.fetch(sql, *parameters, settings=settings)
-
-    async def fetch(self, sql: str, *arguments: Any, settings: str = "") -> list[Any]:
-        """Read with a plan made for these arguments, after `settings`: `SET LOCAL` statements."""
-        return await self._read(self._searchers, sql, arguments, settings)
+        return await self._read(self._searchers, sql, parameters, settings)
 
     async def aclose(self) -> None:
         try:
@@ -148,9 +144,8 @@ class PostgresDatabase:
         finally:
             await asyncio.gather(*(pool.close() for pool in self._pools))
 
-    async def _read(
-        self, pool: Pool, sql: str, arguments: Sequence[Any], settings: str = ""
-    ) -> list[Any]:
+    async def _read(self, pool: Pool, sql: str, arguments: Row, settings: str = "") -> list[Any]:
+        """Run a query. `settings` are `SET LOCAL` statements, which need a transaction."""
         try:
             try:
                 return await self._run_read(pool, sql, arguments, settings)
@@ -160,9 +155,7 @@ class PostgresDatabase:
         except DRIVER_ERRORS as error:
             raise StoreUnavailable(f"Postgres could not read: {describe(error)}") from error
 
-    async def _run_read(
-        self, pool: Pool, sql: str, arguments: Sequence[Any], settings: str
-    ) -> list[Any]:
+    async def _run_read(self, pool: Pool, sql: str, arguments: Row, settings: str) -> list[Any]:
         sql = in_schema(sql, self._schema)
         connection = await pool.acquire()
         try:
@@ -175,7 +168,7 @@ class PostgresDatabase:
                     await connection.execute("ROLLBACK")
         except BaseException as error:
             # A caller that gives up on a plain read is no reason to connect again.
-            if not settings and isinstance(error, (asyncio.CancelledError, *_REFUSALS)):
+            if not settings and isinstance(error, (asyncio.CancelledError, *_STATEMENT_ERRORS)):
                 pool.release(connection)
             else:
                 pool.discard(connection)
@@ -184,7 +177,7 @@ class PostgresDatabase:
         pool.release(connection)
         return rows
 
-    async def _run_write(self, sql: str, arguments: Sequence[Any]) -> list[Any]:
+    async def _run_write(self, sql: str, arguments: Row) -> list[Any]:
         pool = self._writers
         connection = await pool.acquire()
         statement = asyncio.create_task(connection.fetch(in_schema(sql, self._schema), *arguments))
@@ -193,7 +186,7 @@ class PostgresDatabase:
                 # Cancelling the statement is for `_abandon` to decide.
                 rows = await asyncio.shield(statement)
         except BaseException as error:
-            if isinstance(error, _REFUSALS):
+            if isinstance(error, _STATEMENT_ERRORS):
                 pool.release(connection)
             else:
                 pool.discard(connection, after=self._abandon(statement))
@@ -206,7 +199,7 @@ class PostgresDatabase:
         return rows
 
     def _note_failure(self, error: BaseException) -> None:
-        if isinstance(error, DRIVER_ERRORS) and not isinstance(error, _REFUSALS):
+        if isinstance(error, DRIVER_ERRORS) and not isinstance(error, _STATEMENT_ERRORS):
             # The server may be gone or demoted, and then the idle connections are useless too.
             for pool in self._pools:
                 pool.drop_idle()

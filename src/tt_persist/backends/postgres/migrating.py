@@ -14,14 +14,14 @@ from tt_persist.backends.migrations.running import revision_of
 from tt_persist.backends.postgres.cluster import NOW_NS
 from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
 from tt_persist.backends.postgres.database import quoted
-from tt_persist.backends.revisions import is_outdated, opening
+from tt_persist.backends.revisions import as_cannot_open, is_outdated
 from tt_persist.backends.sql.presence import LIVE_HOSTS
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.errors import CannotOpen
 
 
 def change_postgres_schema(url: PostgresUrl, work: Callable[[Connection], object]) -> None:
-    with opening(url, SQLAlchemyError, *DRIVER_ERRORS):
+    with as_cannot_open(url, SQLAlchemyError, *DRIVER_ERRORS):
         asyncio.run(_change(url, work))
 
 

@@ -9,7 +9,7 @@ from tt_persist.backends.moved import check_not_moved
 from tt_persist.backends.postgres import cluster, commits, queues, visibility
 from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
 from tt_persist.backends.postgres.database import PostgresDatabase
-from tt_persist.backends.revisions import check_current, opening
+from tt_persist.backends.revisions import as_cannot_open, check_current
 from tt_persist.backends.sql.assembly import assemble, load_cluster
 from tt_persist.backends.sql.database import Database, SqlDialect
 from tt_persist.backends.sql.presence import PROGRAM, SERVER, announcing
@@ -47,7 +47,7 @@ async def open_postgres(
     async with contextlib.AsyncExitStack() as stack:
         db = PostgresDatabase(connector, DIALECT)
         stack.push_async_callback(db.aclose)
-        with opening(url, *DRIVER_ERRORS):
+        with as_cannot_open(url, *DRIVER_ERRORS):
             await connector.probe()
             revision = await read_revision(db, url)
             if revision is None and create:

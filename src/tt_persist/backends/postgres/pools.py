@@ -30,7 +30,7 @@ class PoolGroup:
         self.connector = connector
         self.pools: list[Pool] = []
         self.starving = 0
-        """How many callers' pools have no connection and were refused one. Others give some up."""
+        """The callers that were refused their pool's first connection. Other pools give some up."""
 
 
 class Pool:

@@ -1,12 +1,11 @@
 """The task store's batched writes on Postgres."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from tt_persist.backends.group_commit import Outcomes
 from tt_persist.backends.postgres.database import PostgresDatabase
 from tt_persist.backends.sql.database import LOST, Row
-from tt_persist.backends.sql.tasks import QueueFence
+from tt_persist.backends.sql.tasks import BacklogWrite, QueueFence
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.execution import TASK_ID_RANGE_BITS
 
@@ -73,20 +72,12 @@ async def take_queue(db: PostgresDatabase, items: list[Row]) -> Outcomes:
     return [result if isinstance(result, Exception) else result[0][0] for result in results]
 
 
-async def append_backlog(
-    db: PostgresDatabase, items: list[tuple[QueueFence, list[Row]]]
-) -> Outcomes:
-    places = _places(items)
-    rows = [(places[fence], *task) for fence, tasks in items for task in tasks]
-    return await _run_fenced(db, _APPEND, items, places, list(zip(*rows, strict=True)) or [()] * 4)
+async def append_backlog(db: PostgresDatabase, items: list[BacklogWrite]) -> Outcomes:
+    return await _write_backlog(db, _APPEND, items)
 
 
-async def acknowledge_backlog(
-    db: PostgresDatabase, items: list[tuple[QueueFence, int, int, int]]
-) -> Outcomes:
-    places = _places(items)
-    rows = [(places[fence], *id_range) for fence, *id_range in items]
-    return await _run_fenced(db, _ACKNOWLEDGE, items, places, list(zip(*rows, strict=True)))
+async def acknowledge_backlog(db: PostgresDatabase, items: list[BacklogWrite]) -> Outcomes:
+    return await _write_backlog(db, _ACKNOWLEDGE, items)
 
 
 async def delete_queue(db: PostgresDatabase, fences: list[QueueFence]) -> Outcomes:
@@ -101,17 +92,10 @@ async def delete_queue(db: PostgresDatabase, fences: list[QueueFence]) -> Outcom
     return outcomes
 
 
-def _places(items: Sequence[Row]) -> dict[QueueFence, int]:
-    """Number each distinct lease from 1, as a Postgres array is numbered."""
-    return {fence: n for n, fence in enumerate(dict.fromkeys(item[0] for item in items), 1)}
-
-
-async def _run_fenced(
-    db: PostgresDatabase,
-    sql: str,
-    items: Sequence[Row],
-    places: dict[QueueFence, int],
-    arrays: Sequence[Row],
-) -> Outcomes:
+async def _write_backlog(db: PostgresDatabase, sql: str, items: list[BacklogWrite]) -> Outcomes:
+    # Each distinct lease is numbered from 1, as a Postgres array is.
+    places = {fence: n for n, fence in enumerate(dict(items), 1)}
+    rows = [(places[fence], *row) for fence, own_rows in items for row in own_rows]
+    arrays = list(zip(*rows, strict=True)) or [()] * 4
     refused = {row[0] for row in await db.execute(sql, *zip(*places, strict=True), *arrays)}
-    return [LOST if places[item[0]] in refused else None for item in items]
+    return [LOST if places[fence] in refused else None for fence, _ in items]

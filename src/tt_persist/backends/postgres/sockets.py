@@ -7,17 +7,17 @@ from urllib.parse import parse_qsl, urlsplit
 from tt_persist.backends.libpq import Keepalives, default_file
 
 
-def keep_alive(connected: socket.socket, keepalives: Keepalives) -> None:
+def keep_alive(connected: socket.socket, options: Keepalives) -> None:
     """Set TCP's keepalives. As in libpq, an option that the socket or system lacks is skipped."""
     if connected.family not in (socket.AF_INET, socket.AF_INET6):
         return
-    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, bool(keepalives.enabled))
+    connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, bool(options.keepalives))
     values = {
-        "TCP_KEEPIDLE": keepalives.idle_seconds,
-        "TCP_KEEPALIVE": keepalives.idle_seconds,  # Its name on macOS.
-        "TCP_KEEPINTVL": keepalives.interval_seconds,
-        "TCP_KEEPCNT": keepalives.probes,
-        "TCP_USER_TIMEOUT": keepalives.user_timeout_ms,
+        "TCP_KEEPIDLE": options.keepalives_idle,
+        "TCP_KEEPALIVE": options.keepalives_idle,  # Its name on macOS.
+        "TCP_KEEPINTVL": options.keepalives_interval,
+        "TCP_KEEPCNT": options.keepalives_count,
+        "TCP_USER_TIMEOUT": options.tcp_user_timeout,
     }
     for name, value in values.items():
         if value and hasattr(socket, name):

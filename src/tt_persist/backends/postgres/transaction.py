@@ -6,23 +6,17 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Table
 
-from tt_persist.backends.postgres.connections import (
-    BY_KEY,
-    DRIVER_ERRORS,
-    Connection,
-    Connector,
-    describe,
-)
+from tt_persist.backends.postgres import connections
 from tt_persist.backends.postgres.database import in_schema
 from tt_persist.backends.postgres.opening import DIALECT, read_revision
-from tt_persist.backends.revisions import opening
+from tt_persist.backends.revisions import as_cannot_open
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
 
 _Result = TypeVar("_Result")
-_SETTINGS = {**BY_KEY, "idle_in_transaction_session_timeout": "0", "jit": "off"}
+_SETTINGS = {**connections.BY_KEY, "idle_in_transaction_session_timeout": "0", "jit": "off"}
 
 
 class PostgresTransaction(Transaction):
@@ -30,7 +24,7 @@ class PostgresTransaction(Transaction):
 
     dialect = DIALECT
 
-    def __init__(self, url: PostgresUrl, connection: Connection) -> None:
+    def __init__(self, url: PostgresUrl, connection: connections.Connection) -> None:
         super().__init__(str(url), "")
         self._schema = url.schema
         self._connection = connection
@@ -50,23 +44,21 @@ class PostgresTransaction(Transaction):
                 column.name,
             )
 
-    async def storage_faults(self, table: Table) -> list[str]:
-        """Find none: Postgres checks each page that it reads, and no more without an extension."""
-        return []
-
     async def _run(self, statement: Awaitable[_Result]) -> _Result:
         try:
             return await statement
-        except DRIVER_ERRORS as error:
-            raise StoreUnavailable(f"Postgres failed on {self.label}: {describe(error)}") from error
+        except connections.DRIVER_ERRORS as error:
+            raise StoreUnavailable(
+                f"Postgres failed on {self.label}: {connections.describe(error)}"
+            ) from error
 
 
 @contextlib.asynccontextmanager
 async def postgres_transaction(url: PostgresUrl, *, writing: bool) -> AsyncIterator[Transaction]:
     """Run a transaction. One that writes must itself lock the tables that are to stand still."""
-    connector = Connector(url)
+    connector = connections.Connector(url)
     with contextlib.ExitStack() as stack:
-        with opening(url, *DRIVER_ERRORS):
+        with as_cannot_open(url, *connections.DRIVER_ERRORS):
             await connector.probe()
             connection = await connector.connect({})
             stack.callback(connection.terminate)
@@ -89,10 +81,10 @@ async def postgres_transaction(url: PostgresUrl, *, writing: bool) -> AsyncItera
         try:
             await connection.execute("COMMIT")
             connection.require_replicated()
-        except (OutcomeUnknown, *DRIVER_ERRORS) as error:
+        except (OutcomeUnknown, *connections.DRIVER_ERRORS) as error:
             if writing:
                 raise OutcomeUnknown(
-                    f"{url} did not confirm the commit ({describe(error)}); "
+                    f"{url} did not confirm the commit ({connections.describe(error)}); "
                     "`tt-persist db check` shows whether it was made"
                 ) from error
         else:

@@ -46,9 +46,8 @@ class SqlClockStore:
 
     def write(self, record: ClockRecord) -> Awaitable[object]:
         self._committed.clear()
-        return self._db.change(
-            _WRITE, _ROW_ID, record.reference_ns, record.lead_ns, record.skipped_ns
-        )
+        fields = (record.reference_ns, record.lead_ns, record.skipped_ns)
+        return self._db.change(_WRITE, _ROW_ID, *fields)
 
     def note_commit(self) -> None:
         self._committed.set()

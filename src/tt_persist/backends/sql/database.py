@@ -8,11 +8,11 @@ from tt_persist.backends.arguments import MAX_INT64, check_bounds
 Row = Sequence[Any]
 
 LOST = "lost"
-"""What a fenced batch function, other than `commit`, answers for an item with a stale lease."""
+"""The outcome of a fenced write whose lease is stale. A commit has a `Refusal` instead."""
 
 
 class SqlDialect(NamedTuple):
-    """What a backend says in its own SQL. The callables are batch functions of `write`."""
+    """The SQL that differs by backend. Each callable is a batch function for `Database.write`."""
 
     sqlalchemy_url: str
     now_ns: str

@@ -30,7 +30,7 @@ from tt_persist.execution import (
     WorkflowKey,
 )
 
-# On Postgres this waits for the batches that hold the row FOR SHARE.
+# On Postgres, this waits for the batches that hold the row FOR SHARE.
 _TAKE_SHARD = """
 UPDATE tt_shards SET range_id = range_id + 1, owner = $2
 WHERE shard_id = $1 AND (SELECT shard_count FROM tt_cluster WHERE id = 1) = $3 RETURNING range_id"""
@@ -238,10 +238,8 @@ class SqlExecutionStore:
         bounds = (start, stop, stop - start, clamp(max_bytes))
         rows = await self._db.query(_READ_STREAM, shard_id, uuid_to_find(stream_uid), *bounds)
         what = f"stream {stream_uid}"
-        return rules.without_gaps(
-            [RecordBatch(row[0], row[1], verified(row[2], row[3], what)) for row in rows],
-            what,
-        )
+        batches = [RecordBatch(row[0], row[1], verified(row[2], row[3], what)) for row in rows]
+        return rules.without_gaps(batches, what)
 
     async def read_tasks(
         self,
@@ -285,7 +283,7 @@ class SqlExecutionStore:
 
     async def _stored_lease(self, shard_id: int) -> ShardLease:
         rows = await self._db.query(_READ_LEASE, shard_id)
-        range_id, owner = rows[0] if rows else (0, b"")  # Resharding has removed it.
+        range_id, owner = rows[0] if rows else (0, b"")  # Resharding can remove a shard.
         return ShardLease(shard_id, range_id, owner.decode())
 
     async def _lost(self, lease: ShardLease) -> Exception:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tt_persist.backends import rules
 from tt_persist.backends.arguments import check_limit
 from tt_persist.backends.codec import id_bytes, id_to_find, uuid_text, uuid_to_find
-from tt_persist.backends.sql.database import Database, clamp
+from tt_persist.backends.sql.database import Database, Row, clamp
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueKey, TaskQueueLease, TaskType
 
@@ -42,6 +42,10 @@ class QueueFence(NamedTuple):
     task_type: int
     range_id: int
     queue_id: bytes
+
+
+BacklogWrite = tuple[QueueFence, list[Row]]
+"""A lease, and the tasks to append or the ranges of task IDs to acknowledge under it."""
 
 
 class SqlTaskStore:
@@ -89,7 +93,7 @@ class SqlTaskStore:
         self, lease: TaskQueueLease, priority: int, through_task_id: int, *, after_task_id: int = 0
     ) -> None:
         rules.check_backlog_range(priority, after_task_id, through_task_id)
-        item = (_fence(lease), priority, after_task_id, through_task_id)
+        item = (_fence(lease), [(priority, after_task_id, through_task_id)])
         if await self._db.write(self._db.dialect.acknowledge_backlog, item):
             raise await self._lost(lease)
 

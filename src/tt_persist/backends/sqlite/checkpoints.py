@@ -16,13 +16,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tt_persist.backends.sqlite import connections
-from tt_persist.backends.sqlite.connections import (
-    CHECKPOINT_BYTES,
-    connect,
-    connect_reader,
-    pragma,
-    prepare_writer,
-)
 
 _SPARE_PAGES = 256
 _VACUUM_STEP_PAGES = 1024
@@ -48,11 +41,11 @@ class Checkpointer:
 
     def pin(self, writer: sqlite3.Connection) -> None:
         """Keep other connections from checkpointing. With two pins the log never restarts."""
-        self._pin = connect_reader(self._path)
+        self._pin = connections.connect_reader(self._path)
         _begin_reading(self._pin)
 
     def after_commit(self, writer: sqlite3.Connection) -> None:
-        if self.log_bytes() > CHECKPOINT_BYTES:
+        if self.log_bytes() > connections.CHECKPOINT_BYTES:
             # The commit stands whatever happens here, and the next one tries again.
             with contextlib.suppress(sqlite3.Error), _impatient(writer):
                 self._checkpoint(writer)
@@ -68,7 +61,7 @@ class Checkpointer:
             if self.log_bytes() > connections.MAX_WAL_BYTES:
                 if self._checkpoint(writer, _PATIENCE_SECONDS):
                     self._truncate(writer)
-            elif self.log_bytes() > CHECKPOINT_BYTES or (shrinks and not more):
+            elif self.log_bytes() > connections.CHECKPOINT_BYTES or (shrinks and not more):
                 self._checkpoint(writer)
             return more
 
@@ -81,8 +74,8 @@ class Checkpointer:
         """Copy the log into the file. Return False if a reader or a checkpoint kept some back."""
         if self._copier is None:
             # A connection cannot checkpoint while it holds the write lock itself.
-            self._copier = connect(self._path)
-            prepare_writer(self._copier)
+            self._copier = connections.connect(self._path)
+            connections.prepare_writer(self._copier)
         copier = self._copier
         writer.execute("BEGIN IMMEDIATE")
         try:
@@ -90,8 +83,13 @@ class Checkpointer:
             # for: a busy application is in one whenever it does not hold the write lock.
             if not _within(_PATIENCE_SECONDS, lambda: not _copy_log(copier)[0]):
                 return False
-            with self._unpinned():
+            if self._pin is not None:
+                self._pin.rollback()
+            try:
                 return _within(wait_seconds, lambda: _copies_whole_log(copier))
+            finally:
+                if self._pin is not None:
+                    _begin_reading(self._pin)
         finally:
             writer.rollback()
 
@@ -100,19 +98,9 @@ class Checkpointer:
         assert self._copier is not None
         _begin_reading(self._copier)
         try:
-            pragma(writer, "wal_checkpoint(TRUNCATE)")
+            connections.pragma(writer, "wal_checkpoint(TRUNCATE)")
         finally:
             self._copier.rollback()
-
-    @contextlib.contextmanager
-    def _unpinned(self) -> Iterator[None]:
-        if self._pin is not None:
-            self._pin.rollback()
-        try:
-            yield
-        finally:
-            if self._pin is not None:
-                _begin_reading(self._pin)
 
 
 def _copy_log(connection: sqlite3.Connection) -> tuple[int, int, int]:
@@ -137,12 +125,12 @@ def _within(seconds: float, succeeds: Callable[[], bool]) -> bool:
 
 def _begin_reading(connection: sqlite3.Connection) -> None:
     connection.execute("BEGIN")
-    pragma(connection, "schema_version")
+    connections.pragma(connection, "schema_version")
 
 
 @contextlib.contextmanager
 def _impatient(connection: sqlite3.Connection) -> Iterator[None]:
-    usual_milliseconds = pragma(connection, "busy_timeout")
+    usual_milliseconds = connections.pragma(connection, "busy_timeout")
     connection.execute(f"PRAGMA busy_timeout = {_PATIENCE_SECONDS * 1000:.0f}")
     try:
         yield
@@ -151,5 +139,5 @@ def _impatient(connection: sqlite3.Connection) -> Iterator[None]:
 
 
 def _can_shrink(connection: sqlite3.Connection) -> bool:
-    is_incremental = pragma(connection, "auto_vacuum") == 2
-    return bool(is_incremental and pragma(connection, "freelist_count") > _SPARE_PAGES)
+    is_incremental = connections.pragma(connection, "auto_vacuum") == 2
+    return bool(is_incremental and connections.pragma(connection, "freelist_count") > _SPARE_PAGES)

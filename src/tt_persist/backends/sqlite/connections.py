@@ -1,5 +1,6 @@
-"""Connections to a SQLite file."""
+"""Connections to a SQLite file, and the checks that come before anything is written to it."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 
 import aiosqlite
 
+from tt_persist.backends.revisions import READ_REVISIONS, VERSION_TABLE, stored_revision
 from tt_persist.errors import CannotOpen
 
 BUSY_TIMEOUT_SECONDS = 30
@@ -15,6 +17,8 @@ CHECKPOINT_BYTES = 16 << 20
 MAX_WAL_BYTES = 64 << 20
 
 _MIN_SQLITE = (3, 35)
+_TABLES = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view')"
+_HEADER = b"SQLite format 3\0"
 
 Result = TypeVar("Result")
 
@@ -80,3 +84,26 @@ def prepare_writer(connection: sqlite3.Connection) -> None:
 
 def pragma(connection: sqlite3.Connection, text: str) -> Any:
     return connection.execute(f"PRAGMA {text}").fetchall()[0][0]
+
+
+def check_path(path: Path) -> None:
+    """Refuse an unusable path, and say why. SQLite says only "unable to open database file"."""
+    if path.is_dir():
+        raise CannotOpen("it is a directory")
+    if not path.parent.is_dir():
+        raise CannotOpen(f"the directory {path.parent} does not exist")
+    if not os.access(path.parent, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+        raise CannotOpen("the file or its directory is not writable")
+    # SQLite takes a one-byte file for an empty database, and would overwrite it.
+    if path.exists() and 0 < path.stat().st_size < len(_HEADER):
+        raise CannotOpen("file is not a database")
+
+
+def read_revision(connection: sqlite3.Connection) -> str | None:
+    connection.execute("BEGIN")
+    try:
+        names = [name for (name,) in connection.execute(_TABLES)]
+        stamps = connection.execute(READ_REVISIONS).fetchall() if VERSION_TABLE in names else []
+    finally:
+        connection.rollback()
+    return stored_revision(names, [str(revision) for (revision,) in stamps])

@@ -129,7 +129,7 @@ class SqliteDatabase:
             self._tidier = asyncio.create_task(self._tidy())
 
     async def _tidy(self) -> None:
-        """Tidy the file after writes. With the pin, that includes other processes' writes."""
+        """Shrink the file and its log after writes. A server does so for other processes' too."""
         tidied_log_bytes = 0
         try:
             while self._written_since_tidying or self._is_pinned:

@@ -9,13 +9,11 @@ from collections.abc import AsyncIterator
 import filelock
 
 from tt_persist.backends.moved import check_not_moved
-from tt_persist.backends.revisions import check_current, opening
+from tt_persist.backends.revisions import as_cannot_open, check_current
 from tt_persist.backends.sql.assembly import assemble, load_cluster
 from tt_persist.backends.sql.database import SqlDialect
-from tt_persist.backends.sqlite import cluster, commits, queues, visibility
-from tt_persist.backends.sqlite.connections import ConnectionThread, connect, prepare_writer
+from tt_persist.backends.sqlite import cluster, commits, connections, queues, visibility
 from tt_persist.backends.sqlite.database import SqliteDatabase
-from tt_persist.backends.sqlite.inspecting import check_path, read_revision
 from tt_persist.backends.sqlite.permissions import create_private, mode_of, withdraw_public_access
 from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen
@@ -44,26 +42,26 @@ async def open_sqlite(
     url: SqliteUrl, shard_count: int | None, *, serving: bool, create: bool
 ) -> AsyncIterator[Stores]:
     async with contextlib.AsyncExitStack() as stack:
-        with opening(url, sqlite3.Error):
-            check_path(url.path)
+        with as_cannot_open(url, sqlite3.Error):
+            connections.check_path(url.path)
             if not (create or url.path.exists()):
                 raise CannotOpen("there is no such file")
             if serving:
                 stack.enter_context(serving_lock(url))
             create_private(url.path)
-            writer = ConnectionThread(functools.partial(connect, url.path))
+            writer = connections.ConnectionThread(functools.partial(connections.connect, url.path))
             await writer
             db = SqliteDatabase(url.path, writer, DIALECT)
             stack.push_async_callback(db.close)
-            revision = await writer.call(read_revision)
+            revision = await writer.call(connections.read_revision)
             if revision is None and create:
                 await asyncio.to_thread(_create_schema, url)
-                revision = await writer.call(read_revision)
+                revision = await writer.call(connections.read_revision)
             check_current(revision)
             if serving or create:
                 await check_not_moved(db, url)
             withdraw_public_access(url.path)
-            await writer.call(prepare_writer)
+            await writer.call(connections.prepare_writer)
             if serving:
                 await db.take_over_checkpoints()
             create_with = DEFAULT_SHARD_COUNT if create else None
@@ -81,6 +79,7 @@ def serving_lock(url: SqliteUrl) -> contextlib.AbstractContextManager[object]:
 
 
 def _create_schema(url: SqliteUrl) -> None:
+    # Alembic and SQLAlchemy are slow to import, and only a new database needs them.
     from tt_persist.backends.migrations.running import create_schema
     from tt_persist.backends.sqlite.migrating import change_sqlite_schema
 

@@ -4,7 +4,7 @@ import sqlite3
 
 from tt_persist.backends.group_commit import Outcomes
 from tt_persist.backends.sql.database import LOST, Row
-from tt_persist.backends.sql.tasks import QueueFence
+from tt_persist.backends.sql.tasks import BacklogWrite, QueueFence
 from tt_persist.backends.sqlite.rows import execute_rows
 
 _TAKE = """
@@ -39,36 +39,23 @@ def take_queue(connection: sqlite3.Connection, items: list[Row]) -> Outcomes:
     return [connection.execute(_TAKE, item).fetchall()[0][0] for item in items]
 
 
-def append_backlog(
-    connection: sqlite3.Connection, items: list[tuple[QueueFence, list[Row]]]
-) -> Outcomes:
-    lost = _lost(connection, [fence for fence, _ in items])
-    rows = [
-        (fence.queue_id, *task)
-        for (fence, tasks), is_lost in zip(items, lost, strict=True)
-        if not is_lost
-        for task in tasks
-    ]
-    execute_rows(connection, _APPEND, rows)
-    return lost
+def append_backlog(connection: sqlite3.Connection, items: list[BacklogWrite]) -> Outcomes:
+    return _write_backlog(connection, _APPEND, items)
 
 
-def acknowledge_backlog(
-    connection: sqlite3.Connection, items: list[tuple[QueueFence, int, int, int]]
-) -> Outcomes:
-    lost = _lost(connection, [item[0] for item in items])
-    rows = [(item[0].queue_id, *item[1:]) for n, item in enumerate(items) if not lost[n]]
-    execute_rows(connection, _ACKNOWLEDGE, rows)
-    return lost
+def acknowledge_backlog(connection: sqlite3.Connection, items: list[BacklogWrite]) -> Outcomes:
+    return _write_backlog(connection, _ACKNOWLEDGE, items)
 
 
 def delete_queue(connection: sqlite3.Connection, fences: list[QueueFence]) -> Outcomes:
-    lost = _lost(connection, fences)
+    stale = set(execute_rows(connection, _STALE_FENCES, fences))
     for sql in _DELETE:
-        execute_rows(connection, sql, [fence for n, fence in enumerate(fences) if not lost[n]])
-    return lost
-
-
-def _lost(connection: sqlite3.Connection, fences: list[QueueFence]) -> list[str | None]:
-    stale = set(execute_rows(connection, _STALE_FENCES, list(set(fences))))
+        execute_rows(connection, sql, [fence for fence in fences if fence not in stale])
     return [LOST if fence in stale else None for fence in fences]
+
+
+def _write_backlog(connection: sqlite3.Connection, sql: str, items: list[BacklogWrite]) -> Outcomes:
+    stale = set(execute_rows(connection, _STALE_FENCES, list(dict(items))))
+    rows = [(fence.queue_id, *row) for fence, own in items if fence not in stale for row in own]
+    execute_rows(connection, sql, rows)
+    return [LOST if fence in stale else None for fence, _ in items]

@@ -9,23 +9,21 @@ from typing import Any
 
 from sqlalchemy import Table
 
-from tt_persist.backends.revisions import opening
+from tt_persist.backends.revisions import as_cannot_open
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction
-from tt_persist.backends.sqlite.connections import connect, connect_reader, prepare_writer
+from tt_persist.backends.sqlite import connections
 from tt_persist.backends.sqlite.database import failure_of
-from tt_persist.backends.sqlite.inspecting import check_path, read_revision
 from tt_persist.backends.sqlite.opening import DIALECT
 from tt_persist.backends.urls import SqliteUrl
 from tt_persist.errors import CannotOpen, CorruptData, StoreUnavailable
 
 _STATEMENTS_BETWEEN_PAUSES = 16
-_CLOSING_MS = 200
-"""How long another connection is given to close."""
+_WAIT_FOR_CLOSE_MS = 200
 
 
 class SqliteTransaction(Transaction):
-    """A `Transaction` on the event loop's thread, as most statements take less time than a hop."""
+    """A `Transaction` on the event loop's thread: a hop to another costs more than most queries."""
 
     dialect = DIALECT
 
@@ -67,20 +65,20 @@ async def sqlite_transaction(
 ) -> AsyncIterator[Transaction]:
     """Run a transaction. `alone` refuses a file that another connection has open, and locks it."""
     with contextlib.ExitStack() as stack:
-        with opening(url, sqlite3.Error):
+        with as_cannot_open(url, sqlite3.Error):
             if writing or not url.path.is_file():
-                check_path(url.path)
+                connections.check_path(url.path)
             if not url.path.exists():
                 raise CannotOpen("there is no such file")
-            connection = (connect if writing else connect_reader)(url.path)
+            connection = (connections.connect if writing else connections.connect_reader)(url.path)
             stack.callback(connection.close)
             if alone and os.access(url.path, os.W_OK):
                 _lock_out_others(connection)
-            revision = read_revision(connection)
+            revision = connections.read_revision(connection)
             if revision is None:
                 raise CannotOpen("it has no tt-persist tables")
             if writing:
-                prepare_writer(connection)
+                connections.prepare_writer(connection)
             # No column is text, but an edit by hand can leave some that is not even UTF-8.
             connection.text_factory = bytes
             connection.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
@@ -94,7 +92,7 @@ def _lock_out_others(connection: sqlite3.Connection) -> None:
     """Take the exclusive lock, which in WAL mode even an idle connection's shared lock prevents."""
     try:
         connection.executescript(
-            f"PRAGMA busy_timeout = {_CLOSING_MS}; PRAGMA locking_mode = EXCLUSIVE; "
+            f"PRAGMA busy_timeout = {_WAIT_FOR_CLOSE_MS}; PRAGMA locking_mode = EXCLUSIVE; "
             "PRAGMA schema_version"
         )
     except sqlite3.OperationalError as error:
@@ -108,7 +106,7 @@ def _lock_out_others(connection: sqlite3.Connection) -> None:
 def fold_in_log(url: SqliteUrl) -> None:
     """Make the file whole without its write-ahead log. Closing would too, but fails silently."""
     try:
-        with contextlib.closing(connect(url.path)) as connection:
+        with contextlib.closing(connections.connect(url.path)) as connection:
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
             mode = connection.execute("PRAGMA journal_mode = DELETE").fetchone()[0]
     except sqlite3.Error as error:

@@ -11,14 +11,7 @@ from typing import Any, NamedTuple
 from tt_persist.backends.codec import kind_of, uuid_bytes, uuid_text
 from tt_persist.backends.visibility_rules import check_changes
 from tt_persist.namespaces import AttributeType
-from tt_persist.visibility.fields import (
-    DIVISION,
-    PARENT_RUN_ID,
-    RECORD_FIELDS,
-    ROOT_RUN_ID,
-    RUN_ID,
-    Field,
-)
+from tt_persist.visibility import fields
 from tt_persist.visibility.query import Query, Scalar
 from tt_persist.visibility.records import OPEN_NS, Attribute, VisibilityDelete, VisibilityRecord
 from tt_persist.visibility.values import NUMBER_BOUND, close_order_ns, is_uuid, searchable
@@ -26,7 +19,7 @@ from tt_persist.visibility.values import NUMBER_BOUND, close_order_ns, is_uuid, 
 TOMBSTONE = -1
 """The kind of a deleted run's row, whose close time is when it was deleted."""
 
-UUID_FIELDS = (RUN_ID, PARENT_RUN_ID, ROOT_RUN_ID)
+UUID_FIELDS = (fields.RUN_ID, fields.PARENT_RUN_ID, fields.ROOT_RUN_ID)
 
 _PREFIX_BYTES = 8
 _NUMBER_BYTES = 9
@@ -150,9 +143,9 @@ def term_prefix(namespace_id: str, kind: int, name: str, type_: AttributeType) -
     return hashlib.blake2b(identity, digest_size=_PREFIX_BYTES).digest()
 
 
-def stored(query: Query, field: Field, value: Scalar) -> int | bytes | None:
+def stored(query: Query, field: fields.Field, value: Scalar) -> int | bytes | None:
     """Return a value as its column holds it, or None if the column cannot."""
-    if field not in RECORD_FIELDS:
+    if field not in fields.RECORD_FIELDS:
         return term_prefix(query.namespace_id, query.kind, *field) + _term_bytes(value, field.type)
     if not isinstance(value, str):
         return int(value) if -OPEN_NS <= value <= OPEN_NS else None
@@ -161,12 +154,12 @@ def stored(query: Query, field: Field, value: Scalar) -> int | bytes | None:
     return value.encode()
 
 
-def loaded(field: Field, value: Any) -> Scalar | None:
+def loaded(field: fields.Field, value: Any) -> Scalar | None:
     if not isinstance(value, bytes):
         return None if value is None else int(value)
     if field in UUID_FIELDS:
         return uuid_text(value)
-    if field in RECORD_FIELDS:
+    if field in fields.RECORD_FIELDS:
         return value.decode()
     return _term_value(value[_PREFIX_BYTES:], field.type)
 
@@ -203,7 +196,7 @@ def _write_for(record: VisibilityRecord) -> Write:
     has_division = 0
     for attribute in record.attributes:
         name, type_ = attribute.name, attribute.type
-        has_division |= (name, type_) == DIVISION
+        has_division |= (name, type_) == fields.DIVISION
         prefix = term_prefix(record.namespace_id, record.kind, name, type_)
         terms += [
             TermRow(run_id, namespace_id, prefix + _term_bytes(value, type_), *times_ns)

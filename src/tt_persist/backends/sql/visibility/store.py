@@ -8,15 +8,7 @@ from typing import Any
 from tt_persist.backends import visibility_rules as rules
 from tt_persist.backends.codec import uuid_to_find
 from tt_persist.backends.sql.database import Database
-from tt_persist.backends.sql.visibility import plans
-from tt_persist.backends.sql.visibility.plans import Source
-from tt_persist.backends.sql.visibility.rows import (
-    RUN_COLUMNS,
-    TOMBSTONE,
-    loaded,
-    record_from,
-    writes_for,
-)
+from tt_persist.backends.sql.visibility import plans, rows
 from tt_persist.visibility.paging import page_length
 from tt_persist.visibility.query import Group, Position, Query
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
@@ -31,10 +23,9 @@ _FEW_MATCHES = 10_000
 
 _SMALL_DETAILS_BYTES = 8192
 
-
 _GET = f"""
-SELECT {RUN_COLUMNS} FROM tt_visibility
-WHERE run_id = $1 AND namespace_id = $2 AND kind <> {TOMBSTONE}"""
+SELECT {rows.RUN_COLUMNS} FROM tt_visibility
+WHERE run_id = $1 AND namespace_id = $2 AND kind <> {rows.TOMBSTONE}"""
 
 
 class SqlVisibilityStore:
@@ -48,7 +39,7 @@ class SqlVisibilityStore:
         self._searches = asyncio.Semaphore(SEARCHES_AT_ONCE)
 
     async def write(self, changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
-        if writes := writes_for(changes):
+        if writes := rows.writes_for(changes):
             size_bytes = sum(200 + len(run.details) + 100 * len(terms) for run, terms in writes)
             await self._db.write(self._db.dialect.write_visibility, writes, size_bytes)
 
@@ -58,8 +49,8 @@ class SqlVisibilityStore:
         return int(await self._db.write(self._db.dialect.purge_tombstones, (cutoff_ns, limit)))
 
     async def get(self, namespace_id: str, run_id: str) -> VisibilityRecord | None:
-        rows = await self._db.query(_GET, uuid_to_find(run_id), uuid_to_find(namespace_id))
-        return record_from(rows[0]) if rows else None
+        found = await self._db.query(_GET, uuid_to_find(run_id), uuid_to_find(namespace_id))
+        return rows.record_from(found[0]) if found else None
 
     async def select(
         self, query: Query, limit: int, after: Position | None = None
@@ -73,27 +64,27 @@ class SqlVisibilityStore:
             return await self._run(plan, walks=walks)
 
         # A thousand memos can come to gigabytes, so large ones are measured before they are read.
-        rows = await fetch(limit, _SMALL_DETAILS_BYTES)
-        if any(row[-1] > _SMALL_DETAILS_BYTES for row in rows):
+        found = await fetch(limit, _SMALL_DETAILS_BYTES)
+        if any(row[-1] > _SMALL_DETAILS_BYTES for row in found):
             count = 0
-            while len(rows) >= count and count < (needed := _rows_needed(rows, limit)):
+            while len(found) >= count and count < (needed := _rows_needed(found, limit)):
                 count = needed
-                rows = await fetch(count, None)
-        return [record_from(row[:-1]) for row in rows]
+                found = await fetch(count, None)
+        return [rows.record_from(row[:-1]) for row in found]
 
     async def count(self, query: Query) -> int:
         rules.check_query(query)
         source = await self._source(query)
-        rows = await self._run(plans.CountPlan(query, source))
-        return int(rows[0][0])
+        found = await self._run(plans.CountPlan(query, source))
+        return int(found[0][0])
 
     async def count_groups(self, query: Query, limit: int) -> list[Group]:
         field = rules.check_grouping(query, limit)
         source = await self._source(query)
-        rows = await self._run(plans.GroupsPlan(query, source, limit))
-        return [Group(loaded(field, value), runs) for value, runs in rows]
+        found = await self._run(plans.GroupsPlan(query, source, limit))
+        return [Group(rows.loaded(field, value), runs) for value, runs in found]
 
-    async def _source(self, query: Query, *, wants_default_order: bool = False) -> Source:
+    async def _source(self, query: Query, *, wants_default_order: bool = False) -> plans.Source:
         sources = plans.candidates(query)
         if len(sources) == 1 and (not wants_default_order or plans.is_in_default_order(sources[0])):
             return sources[0]
@@ -115,5 +106,5 @@ class SqlVisibilityStore:
         return compile_plan(plan, self._db.dialect.sqlalchemy_url)
 
 
-def _rows_needed(rows: Rows, limit: int) -> int:
-    return min(page_length((row[-1] for row in rows), limit) + 1, limit)
+def _rows_needed(found: Rows, limit: int) -> int:
+    return min(page_length((row[-1] for row in found), limit) + 1, limit)
