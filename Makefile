@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test lint proto lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream role-services fixture-db
+.PHONY: run test test-floors lint proto lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream role-services fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -16,6 +16,10 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+# Needs a package index.
+test-floors: $(READY)
+	$(BIN)/pytest packaging/test_floors.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -73,9 +77,8 @@ import-graph: $(READY)
 proto: $(READY)
 	$(BIN)/python scripts/generate_proto.py
 
-# Needs uv.
-lock:
-	uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+lock: $(READY)
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
-	uv pip compile --group bench --constraints requirements.lock --universal --python-version 3.11 \
+	$(BIN)/uv pip compile --group bench --constraints requirements.lock --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file benchmarks/requirements.lock

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -33,25 +34,31 @@ def output_of(*command, cwd):
     return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def wheel(directory):
-    output_of(sys.executable, "-m", "build", "--outdir", directory, CHECKOUT, cwd=directory)
-    (built,) = directory.glob("*.whl")
-    return built
-
-
-def git_url(directory):
+@pytest.fixture
+def git_url():
     return f"git+{CHECKOUT.as_uri()}"
 
 
+def test_the_wheel_holds_every_source_file(wheel):
+    """Some are not Python: the .proto files, the SQL, Grove's grammar and `py.typed`."""
+    sources = output_of("git", "ls-files", cwd=CHECKOUT / "src").splitlines()
+    assert {".proto", ".lark"} <= {Path(name).suffix for name in sources}
+    with zipfile.ZipFile(wheel) as archive:
+        assert set(sources) - set(archive.namelist()) == set()
+
+
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", [wheel, git_url])
-async def test_an_install_upgrades_a_database_and_serves_a_workflow(source, tmp_path, monkeypatch):
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+async def test_an_install_upgrades_a_database_and_serves_a_workflow(
+    source, request, tmp_path, monkeypatch
+):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     environment = tmp_path / "venv"
     venv.create(environment)
     python, command = environment / "bin/python", environment / "bin/tt-persist"
     pip = (sys.executable, "-m", "pip", "--python", python)
-    output_of(*pip, "install", "--quiet", "--no-compile", source(tmp_path), cwd=tmp_path)
+    package = request.getfixturevalue(source)
+    output_of(*pip, "install", "--quiet", "--no-compile", package, cwd=tmp_path)
 
     database = ("--db", "sqlite:///app.db")
     assert "Created the schema" in output_of(command, "db", "upgrade", *database, cwd=tmp_path)
