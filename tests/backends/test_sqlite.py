@@ -147,5 +147,5 @@ async def test_no_write_scans_a_table(stores, path):
             s[3] for sql in statements for s in connection.execute(f"EXPLAIN QUERY PLAN {sql}")
         ]
     assert len(steps) > 30
-    assert not [s for s in steps if re.match(r"SCAN (tt_(?!cluster)|[crst]\b)", s)]
+    assert not [s for s in steps if re.match(r"SCAN (tt_(?!cluster)|[abcorst]\b)", s)]
     assert not [s for s in steps if s.endswith("(shard_id=?)") and not s.startswith("SEARCH s ")]

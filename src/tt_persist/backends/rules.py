@@ -26,14 +26,14 @@ from tt_persist.errors import (
     OwnershipLost,
     VersionConflict,
 )
-from tt_persist.execution.records import MAX_KIND
+from tt_persist.execution.records import MAX_KIND, TASK_ID_RANGE_BITS, shard_of
 from tt_persist.hosts import Host
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskQueueLease, TaskType
 
 MAX_WRITE_BYTES = 256 << 20
 MAX_PRIORITY = 32767
-_MAX_RANGE_ID = MAX_INT64 >> execution.TASK_ID_RANGE_BITS
+_MAX_RANGE_ID = MAX_INT64 >> TASK_ID_RANGE_BITS
 _LISTS = frozenset((list, tuple))
 _ROW_BYTES = 100
 _TIMER_KEY = attrgetter("fire_at_ns", "task_id")
@@ -183,7 +183,7 @@ def check_acknowledgement(queue: execution.Queue, through_task_id: int) -> None:
 
 def _check_home(key: execution.WorkflowKey, lease: execution.ShardLease, shard_count: int) -> None:
     """Refuse a key of another shard, where no pointer would limit it to one open run."""
-    home = execution.shard_of(key.namespace_id, key.workflow_id, shard_count)
+    home = shard_of(key.namespace_id, key.workflow_id, shard_count)
     if home != lease.shard_id:
         raise InvalidRequest(
             f"{key.workflow_id[:80]!r} belongs in shard {home}, "
@@ -192,7 +192,7 @@ def _check_home(key: execution.WorkflowKey, lease: execution.ShardLease, shard_c
 
 
 def _check_task_id(task_id: int, range_id: int) -> None:
-    if not (isinstance(task_id, int) and task_id >> execution.TASK_ID_RANGE_BITS == range_id):
+    if not (isinstance(task_id, int) and task_id >> TASK_ID_RANGE_BITS == range_id):
         check_int64(task_id, "a task ID")
         raise InvalidRequest(f"task ID {task_id} is outside the lease's range, {range_id}")
 
