@@ -2,6 +2,7 @@
 
 import pytest
 from google.protobuf.descriptor import FieldDescriptor
+from temporalio.api.command.v1 import Command, ProtocolMessageCommandAttributes
 from temporalio.api.workflowservice import v1 as api
 
 from tests.frontend.harness import running
@@ -47,6 +48,13 @@ async def test_every_field_of_every_request_is_classed():
         for rpc in served
     }
     assert {name: each for name, each in found.items() if each} == {}
+
+
+def test_every_field_of_a_command_outside_its_attributes_is_classed():
+    attributes = {field.name for field in Command.DESCRIPTOR.oneofs_by_name["attributes"].fields}
+    own = Fields(read="command_type user_metadata event_group_markers")
+    assert faults(Command.DESCRIPTOR, own, attributes) == []
+    assert faults(ProtocolMessageCommandAttributes.DESCRIPTOR, Fields(read="message_id")) == []
 
 
 def test_an_omission_a_repeat_and_an_unknown_name_are_found():

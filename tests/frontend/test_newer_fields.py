@@ -7,7 +7,7 @@ them. There they show what the oldest release does with the calls of a newer cli
 import grpc
 import pytest
 from google.protobuf import descriptor_pool
-from temporalio.api.command.v1 import ScheduleActivityTaskCommandAttributes
+from temporalio.api.command.v1 import Command, ScheduleActivityTaskCommandAttributes
 from temporalio.api.schedule.v1 import SchedulePatch
 from temporalio.api.update.v1 import Request
 from temporalio.api.workflowservice import v1 as api
@@ -20,6 +20,8 @@ from tests.scenarios.server import own_server
 from tests.scenarios.stage import NAMESPACE, Stage
 from tt_persist._api import newer_fields_pb2
 from tt_persist._api.newer_fields import newer_fields
+from tt_persist._kinds.workflow.components.registry import COMPONENTS
+from tt_persist._kinds.workflow.machine.commands import ATTRIBUTES
 
 _PACKAGES = ("workflowservice", "update", "command", "history", "schedule")
 _PAYLOADS_TOO_LARGE = 1
@@ -97,11 +99,15 @@ def _is_reachable(descriptor, path):
 async def test_every_field_that_is_read_or_refused_can_be_seen():
     async with running() as frontend:
         rpcs = frontend.service.dispatcher.rpcs.values()
+    tables = [(rpc.request_type.DESCRIPTOR, rpc.fields) for rpc in rpcs]
+    for command_type, declared in COMPONENTS.commands.items():
+        attributes = Command.DESCRIPTOR.fields_by_name[ATTRIBUTES[command_type]].message_type
+        tables += [(attributes, each.fields) for each in declared]
     hidden = [
-        f"{rpc.name}: {path}"
-        for rpc in rpcs
-        for path in (*rpc.fields.read, *rpc.fields.refused)
-        if path != "*" and not _is_reachable(rpc.request_type.DESCRIPTOR, path)
+        f"{descriptor.name}: {path}"
+        for descriptor, fields in tables
+        for path in (*fields.read, *fields.refused)
+        if not _is_reachable(descriptor, path)
     ]
     assert hidden == []
 

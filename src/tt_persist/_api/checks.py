@@ -13,9 +13,9 @@ from temporalio.api.taskqueue.v1 import TaskQueue
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import Limits
-from tt_persist._api.task_queues import PARTITION_PREFIX
 
 PAYLOAD_TOO_LARGE = "Blob data size exceeds limit."
+PARTITION_PREFIX = "/_sys/"
 CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 _MAX_LINKS = 10
@@ -112,6 +112,12 @@ def check_queue_name(name: str, limits: Limits, *, partition_allowed: bool = Fal
         raise InvalidArgument(
             f"task queue name cannot start with reserved prefix {PARTITION_PREFIX}"
         )
+
+
+def refuse_internal_queue(name: str) -> None:
+    """Refuse the reserved name. Nothing uses it here, but Temporal would refuse the program."""
+    if name == "temporal-sys-per-ns-tq":
+        raise InvalidArgument(f"cannot use internal per-namespace task queue:{name}")
 
 
 def check_unversioned(options: WorkerDeploymentOptions, use_versioning: bool = False) -> None:

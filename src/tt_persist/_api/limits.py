@@ -50,11 +50,9 @@ class Limits:
     payload_bytes: int = _limit(2 * MIB, "limit.blobSize.error")
     """The size of one input, result, failure or set of heartbeat details."""
     memo_bytes: int = _limit(2 * MIB, "limit.memoSize.error")
-    """The size of a memo."""
     search_attribute_keys: int = _limit(100, "frontend.searchAttributesNumberOfKeysLimit")
     """The number of search attributes in one request or command."""
     search_attribute_value_bytes: int = _limit(2 * KIB, "frontend.searchAttributesSizeOfValueLimit")
-    """The size of one search attribute's value."""
     search_attributes_bytes: int = _limit(40 * KIB, "frontend.searchAttributesTotalSizeLimit")
     """The size of a set of search attributes."""
 
@@ -77,14 +75,11 @@ class Limits:
     buffered_events_bytes: int = _limit(2 * MIB, "history.maximumBufferedEventsSizeInBytes")
     """The size of the events that are buffered while a workflow task runs."""
     history_page_events: int = _limit(256, "frontend.historyMaxPageSize")
-    """The number of events in a page of history."""
     visibility_page_size: int = _limit(1000, "frontend.visibilityMaxPageSize")
     """The number of runs in a page of a list or a search."""
 
     pending_activities: int = _limit(2000, "limit.numPendingActivities.error")
-    """The number of a run's pending activities."""
     pending_children: int = _limit(2000, "limit.numPendingChildExecutions.error")
-    """The number of a run's pending child workflows."""
     pending_signals: int = _limit(2000, "limit.numPendingSignals.error")
     """The number of a run's undelivered signals to other workflows."""
     pending_cancels: int = _limit(2000, "limit.numPendingCancelRequests.error")
@@ -101,7 +96,6 @@ class Limits:
     """The number of updates in a run's life. Zero lifts the limit."""
 
     stream_record_bytes: int = MIB
-    """The size of one record of a stream."""
     stream_batch_records: int = 1000
     """The number of records in one append or read."""
     stream_batch_bytes: int = 2 * MIB
@@ -117,7 +111,6 @@ class Limits:
     stream_reset_bytes: int = 128 * MIB
     """The size of the consumed records that a reset copies to the new run."""
     channel_listeners: int = 1000
-    """The number of listeners on one channel."""
     channel_notifications: int = 1000
     """The number of notifications that a channel retains."""
     channel_subscriptions_per_run: int = 32

@@ -8,7 +8,7 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.times import MAX_DURATION_NS, SECOND_NS, duration_ns, set_ns
 
 _TIMEOUT_PREFIX = "TemporalTimeout:"
-_TIMEOUT_NAMES = {
+TIMEOUT_NAMES = {
     TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE: "StartToClose",
     TimeoutType.TIMEOUT_TYPE_HEARTBEAT: "Heartbeat",
     TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START: "ScheduleToStart",
@@ -37,7 +37,7 @@ def check_retry_policy(policy: RetryPolicy) -> None:
         raise InvalidArgument("MaximumAttempts cannot be negative on retry policy.")
     for name in policy.non_retryable_error_types:
         timeout = name.removeprefix(_TIMEOUT_PREFIX)
-        if timeout != name and timeout not in (*_TIMEOUT_NAMES.values(), *TimeoutType.keys()):
+        if timeout != name and timeout not in (*TIMEOUT_NAMES.values(), *TimeoutType.keys()):
             raise InvalidArgument(f"Invalid timeout type value: {timeout}.")
 
 
@@ -93,18 +93,12 @@ def _is_retryable(policy: RetryPolicy, failure: Failure) -> bool:
             return False
         case "timeout_failure_info":
             timeout = failure.timeout_failure_info.timeout_type
-            return (
-                timeout in _RETRIED_TIMEOUTS
-                and _TIMEOUT_PREFIX + _TIMEOUT_NAMES[timeout]
-                not in policy.non_retryable_error_types
-            )
+            if timeout not in _RETRIED_TIMEOUTS:
+                return False
+            return _TIMEOUT_PREFIX + TIMEOUT_NAMES[timeout] not in policy.non_retryable_error_types
         case "server_failure_info":
             return not failure.server_failure_info.non_retryable
         case "application_failure_info":
             info = failure.application_failure_info
             return not info.non_retryable and info.type not in policy.non_retryable_error_types
     return True
-
-
-def timeout_name(timeout: TimeoutType.ValueType) -> str:
-    return _TIMEOUT_NAMES[timeout]

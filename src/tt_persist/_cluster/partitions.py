@@ -4,7 +4,7 @@ from typing import Any
 
 from temporalio.api.enums.v1 import TaskQueueKind
 
-from tt_persist._api.task_queues import PARTITION_PREFIX
+from tt_persist._api.checks import PARTITION_PREFIX
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Caller, Method, RequestT, ResponseT, Target
 

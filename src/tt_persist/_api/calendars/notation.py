@@ -70,13 +70,6 @@ _MAX_STEP = 2**31 - 1
 _DURATION = DurationFormat(number=r"\d{1,19}(?:\.\d{0,19})?|\.\d{1,19}")
 
 
-class Cron(NamedTuple):
-    """A schedule's cron string after parsing."""
-
-    times: StructuredCalendarSpec | IntervalSpec
-    zone_name: str = ""
-
-
 def split_cron(text: str) -> tuple[str, list[str]]:
     """Return a cron string's zone name and its fields, in lower case and with @ words expanded."""
     fields, zone_name = text.split(), ""
@@ -92,8 +85,8 @@ def split_cron(text: str) -> tuple[str, list[str]]:
     return zone_name, fields
 
 
-def read_cron(text: str) -> Cron:
-    """Read one of a schedule's cron strings."""
+def read_cron(text: str) -> tuple[StructuredCalendarSpec | IntervalSpec, str]:
+    """Return the times of one of a schedule's cron strings, and the name of its zone, if any."""
     text, hash_sign, comment = text.partition("#")
     if hash_sign and text[-1:].strip():
         raise BadSpec(
@@ -102,12 +95,12 @@ def read_cron(text: str) -> Cron:
         )
     zone_name, fields = split_cron(text)
     if fields[:1] == ["@every"]:
-        return Cron(_read_interval("".join(fields[1:])))
+        return _read_interval("".join(fields[1:])), ""
     if not 5 <= len(fields) <= len(FIELDS):
         raise BadSpec("CronString does not have 5-7 fields")
     named = FIELDS if len(fields) == len(FIELDS) else FIELDS[1:]
     texts = {field.name: value for field, value in zip(named, fields, strict=False)}
-    return Cron(read_calendar(CalendarSpec(comment=comment.strip(), **texts)), zone_name)
+    return read_calendar(CalendarSpec(comment=comment.strip(), **texts)), zone_name
 
 
 def read_calendar(calendar: CalendarSpec) -> StructuredCalendarSpec:
@@ -116,10 +109,9 @@ def read_calendar(calendar: CalendarSpec) -> StructuredCalendarSpec:
         text = _plain(getattr(calendar, field.name).strip()) or field.default
         # Every year is written as no ranges at all.
         if field is not _YEAR or text != "*":
+            ranges = getattr(structured, field.name)
             for part in text.split(","):
-                getattr(structured, field.name).extend(
-                    read_part(part.strip(), field, Dialect.SCHEDULE)
-                )
+                ranges.extend(read_part(part.strip(), field, Dialect.SCHEDULE))
     return structured
 
 

@@ -11,7 +11,7 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.api.enums.v1 import RetryState, TimeoutType
 from temporalio.api.failure.v1 import Failure
 
-from tt_persist._api.retry import plan_retry, timeout_name
+from tt_persist._api.retry import TIMEOUT_NAMES, plan_retry
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.base.moves import Moves
@@ -168,7 +168,7 @@ def reach_deadline(
         timeout = TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE
     else:
         timeout = TimeoutType.TIMEOUT_TYPE_HEARTBEAT
-    failure = Failure(message=f"activity {timeout_name(timeout)} timeout", source="Server")
+    failure = Failure(message=f"activity {TIMEOUT_NAMES[timeout]} timeout", source="Server")
     info, state = failure.timeout_failure_info, RetryState.RETRY_STATE_TIMEOUT
     info.timeout_type = timeout
     if timeout in _RETRIED_TIMEOUTS or activity.cancel_requested_event_id:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import TypeVar
 
 from temporalio.api.workflowservice import v1 as api
 
@@ -14,6 +15,7 @@ from tt_persist.visibility import BadQuery, Page, Query, parse_query, read_page
 from tt_persist.visibility.fields import STATUS, STATUS_NAMES
 
 MAX_GROUPS = 10_000
+_Count = TypeVar("_Count", api.CountWorkflowExecutionsResponse, api.CountSchedulesResponse)
 
 
 def parse(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:
@@ -30,18 +32,14 @@ async def read(deps: FrontendDependencies, query: Query, size: int, token: bytes
         return await read_page(deps.visibility, query, size, token)
 
 
-async def count_into(
-    response: api.CountWorkflowExecutionsResponse | api.CountSchedulesResponse,
-    deps: FrontendDependencies,
-    query: Query,
-) -> None:
+async def count(deps: FrontendDependencies, query: Query, response_type: type[_Count]) -> _Count:
     field = query.group_by
     if field is None:
-        response.count = await deps.visibility.count(query)
-        return
+        return response_type(count=await deps.visibility.count(query))
     groups = await deps.visibility.count_groups(query, MAX_GROUPS + 1)
     if len(groups) > MAX_GROUPS:
         raise InvalidArgument(f"GROUP BY {field.name} makes more than {MAX_GROUPS:,} groups")
+    response = response_type()
     for value, runs in groups:
         if field == STATUS:
             payload = encode_value(STATUS_NAMES[int(value or 0)], AttributeType.KEYWORD)
@@ -49,6 +47,7 @@ async def count_into(
             payload = encode_value(value, field.type)
         response.count += runs
         response.groups.add(group_values=[payload], count=runs)
+    return response
 
 
 @contextlib.contextmanager

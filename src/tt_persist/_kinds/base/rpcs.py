@@ -120,7 +120,7 @@ class Rpc(Method[RequestT, ResponseT]):
     also_acts_in: Callable[[RequestT], Iterable[str]] | None = None
     """Finds other namespaces in a request, where the caller needs the same permission."""
     read: str = ""
-    """This and the next three are as in `Fields`. `namespace` and `task_token` are implied."""
+    """This and the next three are as in `Fields`. The namespace, token and run are implied."""
     harmless: str = ""
     refused: Mapping[str, str] | None = None
     allow_empty: bool = False
@@ -131,7 +131,7 @@ class Rpc(Method[RequestT, ResponseT]):
     run_id: str | Callable[[RequestT], str] = ""
     """The run for the `transition`, given likewise. It defaults to the token's or the current."""
     execution: str = ""
-    """The request's `WorkflowExecution`, which is checked first and gives those two defaults."""
+    """The name of the request's `WorkflowExecution`. It is checked first, and gives both IDs."""
     check: Callable[[Call, RequestT], object] | None = None
     """Refuses a request that is wrong whatever the run's state, and fills in its defaults."""
     serve: Callable[[Call, RequestT], Awaitable[ResponseT]] | None = None
@@ -153,7 +153,8 @@ class Rpc(Method[RequestT, ResponseT]):
         service = self.public_service or _SERVICES_BY_PACKAGE[package]
         self.descriptor = service.methods_by_name[self.name]
         self.path = f"/{service.full_name}/{self.name}"
-        self.fields = Fields(self.read, self.harmless, self.refused, allow_empty=self.allow_empty)
+        read = f"{self.execution} {self.read}"
+        self.fields = Fields(read, self.harmless, self.refused, allow_empty=self.allow_empty)
         self.module = _module_being_imported()
         if self.execution:
             self.routing_key = f"{self.execution}.workflow_id"
@@ -163,7 +164,7 @@ class Rpc(Method[RequestT, ResponseT]):
         assert self.routing_key or self.serve, f"nothing answers {self.name}"
 
     def validate(self, call: Call, request: RequestT) -> None:
-        """Refuse the fields that are not built, and then run the RPC's own `check`."""
+        """Refuse the fields that are not built, then check the `execution`, then call `check`."""
         if self.refused:
             self.fields.check(request)
         if self.execution:

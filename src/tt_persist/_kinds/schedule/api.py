@@ -144,10 +144,8 @@ async def list_page(call: Call, request: api.ListSchedulesRequest) -> api.ListSc
 
 @serves(Permission.READER, read="query")
 async def count(call: Call, request: api.CountSchedulesRequest) -> api.CountSchedulesResponse:
-    response = api.CountSchedulesResponse()
     query = listing.parse(request.query, call.namespace, Kind.SCHEDULE)
-    await listing.count_into(response, call.deps, query)
-    return response
+    return await listing.count(call.deps, query, api.CountSchedulesResponse)
 
 
 def _prepare_schedule(

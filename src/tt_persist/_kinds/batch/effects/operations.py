@@ -19,7 +19,7 @@ from tt_persist._kinds.workflow.api import workflows
 from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
 from tt_persist._kinds.workflow.calls import DELETE_CHAIN_FROM, GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
-from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist.errors import CorruptData
 
 _Page = api.GetWorkflowExecutionHistoryResponse | api.GetWorkflowExecutionHistoryReverseResponse
@@ -84,24 +84,19 @@ class Operation:
         return True
 
     async def _signal(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
+        """Signal the run, or the current run of its chain if it has closed."""
         signal = self.request.signal_operation
-        request = api.SignalWorkflowExecutionRequest(
-            workflow_execution=execution,
-            signal_name=signal.signal,
-            identity=signal.identity,
-            request_id=self.batch_run_id,
-        )
-        copy_set(request, signal, "input", "header")
+        request = convert(signal, api.SignalWorkflowExecutionRequest)
+        request.workflow_execution.CopyFrom(execution)
+        request.signal_name, request.request_id = signal.signal, self.batch_run_id
         while True:
             try:
                 await self.history.call(workflows.SIGNAL_WORKFLOW, target, request)
                 return
             except NotFound:
                 current = await describe_current(self.history, target)
-                if (
-                    current.first_run_id != chain_id
-                    or current.execution.run_id == request.workflow_execution.run_id
-                ):
+                was_tried = current.execution.run_id == request.workflow_execution.run_id
+                if was_tried or current.first_run_id != chain_id:
                     raise
                 request.workflow_execution.run_id = current.execution.run_id
 
@@ -116,14 +111,9 @@ class Operation:
         await self.history.call(workflows.CANCEL_WORKFLOW, target, request)
 
     async def _terminate(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
-        termination = self.request.termination_operation
-        request = api.TerminateWorkflowExecutionRequest(
-            workflow_execution=execution,
-            first_execution_run_id=chain_id,
-            identity=termination.identity,
-            reason=self.request.reason,
-        )
-        copy_set(request, termination, "details")
+        request = convert(self.request.termination_operation, api.TerminateWorkflowExecutionRequest)
+        request.workflow_execution.CopyFrom(execution)
+        request.first_execution_run_id, request.reason = chain_id, self.request.reason
         await self.history.call(workflows.TERMINATE_WORKFLOW, target, request)
 
     async def _reset(self, target: Target, execution: WorkflowExecution) -> None:

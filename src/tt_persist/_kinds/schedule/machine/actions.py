@@ -1,10 +1,6 @@
 """The workflows that a schedule starts: the request for each, and what becomes of it."""
 
-from temporalio.api.enums.v1 import (
-    WorkflowExecutionStatus,
-    WorkflowIdConflictPolicy,
-    WorkflowIdReusePolicy,
-)
+from temporalio.api.enums.v1 import workflow_pb2 as enums
 from temporalio.api.workflow.v1 import NewWorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
 
@@ -47,11 +43,11 @@ def start_request(run: ScheduleRun, first_run_id: str) -> StartOnBehalfRequest |
     request, action = call.request, launched.action
     request.namespace, request.identity = run.step.namespace.name, run.identity
     request.workflow_id, request.request_id = launched.execution.workflow_id, first_run_id
-    request.workflow_id_conflict_policy = WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_FAIL
+    request.workflow_id_conflict_policy = enums.WORKFLOW_ID_CONFLICT_POLICY_FAIL
     request.workflow_id_reuse_policy = (
-        WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
+        enums.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
         if action.manual or run.state.policies.keep_original_workflow_id
-        else WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
+        else enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE
     )
     fields = request.search_attributes.indexed_fields
     whole_ns = action.nominal_ns - action.nominal_ns % SECOND_NS
@@ -107,7 +103,7 @@ def _count_start(run: ScheduleRun, launched: LaunchedAction) -> None:
     info.action_count += 1
     recent = info.recent_actions.add(
         start_workflow_result=launched.execution,
-        start_workflow_status=WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING,
+        start_workflow_status=enums.WORKFLOW_EXECUTION_STATUS_RUNNING,
     )
     set_ns(recent.schedule_time, launched.action.due_ns)
     set_ns(recent.actual_time, run.step.now_ns)
@@ -120,7 +116,7 @@ def _keep_outcome(run: ScheduleRun, closed: ScheduledChainClosed) -> None:
         outcome.last_completion_result.CopyFrom(closed.result)
     if closed.HasField("failure"):
         outcome.continued_failure.CopyFrom(closed.failure)
-    elif closed.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED:
+    elif closed.status == enums.WORKFLOW_EXECUTION_STATUS_COMPLETED:
         outcome.ClearField("continued_failure")
     run.outcome = outcome
 
@@ -129,9 +125,9 @@ def _pause_on_failure(run: ScheduleRun, closed: ScheduledChainClosed, workflow_i
     state = run.state
     if not state.policies.pause_on_failure or state.switches.paused:
         return
-    if closed.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_FAILED:
+    if closed.status == enums.WORKFLOW_EXECUTION_STATUS_FAILED:
         notes = f"paused due to workflow failure: {workflow_id}: {closed.failure.message}"
-    elif closed.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_TIMED_OUT:
+    elif closed.status == enums.WORKFLOW_EXECUTION_STATUS_TIMED_OUT:
         notes = f"paused due to workflow timeout: {workflow_id}"
     else:
         return

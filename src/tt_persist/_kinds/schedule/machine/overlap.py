@@ -24,7 +24,7 @@ def drain_buffer(run: ScheduleRun) -> None:
     waiting: list[BufferedAction] = []
     has_one_waiting = False
     for action in state.buffer:
-        policy = run.overlap_policy(action)
+        policy = action.overlap_policy or state.policies.overlap_policy
         displaces = policy in (_CANCEL_OTHER, _TERMINATE_OTHER)
         if (
             not action.manual

@@ -1,12 +1,9 @@
 """One schedule in memory."""
 
-from temporalio.api.enums.v1 import ScheduleOverlapPolicy
-
 from tt_persist._api.calendars.timetable import Timetable, rules_of
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.schedule.schedule_pb2 import (
-    BufferedAction,
     LaunchedAction,
     ScheduleDefinition,
     ScheduleOutcome,
@@ -66,9 +63,6 @@ class ScheduleRun(Run[ScheduleProgress]):
     def launched(self, first_run_id: str) -> LaunchedAction | None:
         matching = (each for each in self.state.launched if each.execution.run_id == first_run_id)
         return next(matching, None)
-
-    def overlap_policy(self, action: BufferedAction) -> ScheduleOverlapPolicy.ValueType:
-        return action.overlap_policy or self.state.policies.overlap_policy
 
     def timetable(self) -> Timetable:
         jitter_seed = f"{self.key.namespace_id}/{self.key.workflow_id}"

@@ -6,7 +6,7 @@ and run even on a queue that an operator has paused.
 
 import asyncio
 
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.enums.v1.task_queue_pb2 import TASK_QUEUE_TYPE_ACTIVITY
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import ServiceError
@@ -56,9 +56,7 @@ class _RateLimits:
         return is_unlimited
 
     async def _ask(self, queue: Target) -> tuple[bool, float]:
-        request = api.DescribeTaskQueueRequest(
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
-        )
+        request = api.DescribeTaskQueueRequest(task_queue_type=TASK_QUEUE_TYPE_ACTIVITY)
         try:
             async with asyncio.timeout(_LOOKUP_TIMEOUT_SECONDS):
                 described = await self._matching.call(matching.DESCRIBE_TASK_QUEUE, queue, request)

@@ -23,7 +23,7 @@ def _check_page(call: Call, request: _Page) -> None:
 
 @serves(
     Permission.READER,
-    read="execution maximum_page_size next_page_token wait_new_event history_event_filter_type",
+    read="maximum_page_size next_page_token wait_new_event history_event_filter_type",
     harmless="skip_archival",  # Nothing is ever archived.
     execution="execution",
     check=_check_page,
@@ -50,7 +50,7 @@ GET_HISTORY_REVERSE = Rpc(
     api.GetWorkflowExecutionHistoryReverseRequest,
     api.GetWorkflowExecutionHistoryReverseResponse,
     permission=Permission.READER,
-    read="execution maximum_page_size next_page_token",
+    read="maximum_page_size next_page_token",
     execution="execution",
     check=_check_page,
 )

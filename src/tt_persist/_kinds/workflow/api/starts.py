@@ -8,7 +8,6 @@ from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.search_attributes import check_search_attributes
-from tt_persist._api.task_queues import refuse_internal_queue
 from tt_persist._kinds.base.lookup import invalid_state
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist.namespaces import NamespaceState
@@ -104,7 +103,7 @@ def _check_options(
         raise invalid_state(namespace, NamespaceState.REGISTERED)
     checks.check_required(request.workflow_id, "WorkflowId", limits)
     checks.check_required(request.workflow_type.name, "WorkflowType", limits)
-    refuse_internal_queue(checks.check_task_queue(request, limits))
+    checks.refuse_internal_queue(checks.check_task_queue(request, limits))
     checks.check_length(request.request_id, "RequestId", limits)
     if not request.request_id:
         request.request_id = call.deps.new_id()

@@ -42,7 +42,7 @@ UPDATE_WORKFLOW = Rpc(
     api.UpdateWorkflowExecutionResponse,
     permission=Permission.WRITER,
     # The whole of `request` goes to the worker, and into the Accepted event.
-    read="""workflow_execution first_execution_run_id wait_policy.lifecycle_stage
+    read="""first_execution_run_id wait_policy.lifecycle_stage
     request.meta request.input request.request_id request.links""",
     refused={
         "request.completion_callbacks": "completion callbacks",

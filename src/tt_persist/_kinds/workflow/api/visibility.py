@@ -88,9 +88,8 @@ LIST_CLOSED_WORKFLOWS = _list_rpc(
 async def count(
     call: Call, request: api.CountWorkflowExecutionsRequest
 ) -> api.CountWorkflowExecutionsResponse:
-    response = api.CountWorkflowExecutionsResponse()
-    await listing.count_into(response, call.deps, _matching(request, call.namespace))
-    return response
+    query = _matching(request, call.namespace)
+    return await listing.count(call.deps, query, api.CountWorkflowExecutionsResponse)
 
 
 def _filters(request: _Filtered, time_field: fields.Field) -> list[Condition]:

@@ -10,7 +10,7 @@ from tt_persist._api.tokens_pb2 import QueryTaskToken, WorkflowTaskToken
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
-from tt_persist._kinds.workflow.api import commands, reports
+from tt_persist._kinds.workflow.api import reports
 from tt_persist._kinds.workflow.api.eager_activities import decline_limited
 from tt_persist._kinds.workflow.machine import completion, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -40,7 +40,8 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     api.RespondWorkflowTaskCompletedResponse,
     permission=Permission.WRITER,
     also_acts_in=_namespaces_in_commands,
-    read=f"""{commands.READ} identity query_results return_new_workflow_task binary_checksum
+    # Each component sorts the fields of its commands. One that is refused fails the workflow task.
+    read="""commands identity query_results return_new_workflow_task binary_checksum
     force_create_new_workflow_task messages.id messages.protocol_instance_id messages.body
     sticky_attributes.worker_task_queue.name sticky_attributes.schedule_to_start_timeout
     worker_version_stamp.build_id deployment_options sdk_metadata metering_metadata
@@ -48,7 +49,7 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     # The commands give the messages their order. The sticky queue's kind and normal name are
     # known, `deployment` repeats `deployment_options`, and `resource_id` is a hint for proxies.
     # The last three serve control tasks, which this server never sends to a worker.
-    harmless=f"""{commands.HARMLESS} messages.event_id messages.command_index
+    harmless="""messages.event_id messages.command_index
     sticky_attributes.worker_task_queue.kind sticky_attributes.worker_task_queue.normal_name
     deployment resource_id
     worker_instance_key worker_control_task_queue notification_triggered_heartbeat""",
@@ -114,7 +115,6 @@ RESET_STICKY_QUEUE = Rpc(
     api.ResetStickyTaskQueueRequest,
     api.ResetStickyTaskQueueResponse,
     permission=Permission.WRITER,
-    read="execution",
     execution="execution",
     transition=_reset_sticky_queue,
 )

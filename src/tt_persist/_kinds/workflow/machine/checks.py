@@ -9,6 +9,7 @@ from temporalio.api.common.v1 import Payload, Priority, SearchAttributes
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 from tt_persist._api import checks
+from tt_persist._api.checks import refuse_internal_queue
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import Fields, fields_set_in
 from tt_persist._api.search_attributes import (
@@ -17,7 +18,6 @@ from tt_persist._api.search_attributes import (
     is_empty,
     with_types,
 )
-from tt_persist._api.task_queues import refuse_internal_queue
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import Namespace
