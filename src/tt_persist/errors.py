@@ -1,12 +1,25 @@
 """What a store raises. A write that returns has committed; each error is one other outcome."""
 
+__all__ = [
+    "AlreadyExists",
+    "AlreadyRunning",
+    "CannotOpen",
+    "CorruptData",
+    "InvalidRequest",
+    "OutcomeUnknown",
+    "OwnershipLost",
+    "StoreError",
+    "StoreUnavailable",
+    "VersionConflict",
+]
+
 
 class StoreError(Exception):
     """The base of every error that a store raises."""
 
 
 class OwnershipLost(StoreError):
-    """The lease has been taken again. Nothing was written."""
+    """The shard or task queue has been taken again, by `owner`. Nothing was written."""
 
     def __init__(self, subject: str, owner: str) -> None:
         super().__init__(f"{subject} is now owned by {owner!r}")
@@ -18,7 +31,7 @@ class VersionConflict(StoreError):
 
 
 class AlreadyRunning(StoreError):
-    """Another run of this workflow ID is current and open. Nothing was written."""
+    """Another run of the workflow ID, `run_id`, is current and open. Nothing was written."""
 
     def __init__(self, workflow_id: str, run_id: str) -> None:
         super().__init__(f"workflow {workflow_id!r} is already running as run {run_id}")
@@ -26,7 +39,7 @@ class AlreadyRunning(StoreError):
 
 
 class AlreadyExists(StoreError):
-    """The name or ID is taken. Nothing was written."""
+    """The namespace's name or ID is taken. Nothing was written."""
 
 
 class InvalidRequest(StoreError):

@@ -55,7 +55,8 @@ class HostStore(Protocol):
 
 
 async def confirm_shard_count(executions: ExecutionStore, hosts: HostStore) -> None:
-    """Raise `StoreUnavailable` after a reshard, when every run would wrongly seem to be absent."""
+    """Raise `StoreUnavailable` if the database was resharded since these stores were opened."""
+    # Under the old count, runs would be looked for in the wrong shards and seem to be gone.
     stored_count = len((await hosts.heartbeat((), 0)).leases)
     if stored_count != executions.shard_count:
         raise StoreUnavailable(
@@ -65,7 +66,7 @@ async def confirm_shard_count(executions: ExecutionStore, hosts: HostStore) -> N
 
 
 class ClockRecord(NamedTuple):
-    """Where workflow time stood when it was last stored. All are 0 if it never was."""
+    """Where workflow time stood when it was last stored. Every field is 0 if it never was."""
 
     reference_ns: int = 0
     """What the clock that workflow time follows showed then."""
@@ -76,7 +77,7 @@ class ClockRecord(NamedTuple):
 
 
 class ClockReading(NamedTuple):
-    """The stored record, with the database's times that were read together with it."""
+    """The stored `ClockRecord`, with the database's times that were read together with it."""
 
     database_ns: int
     """What the database's own clock shows."""

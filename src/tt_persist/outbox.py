@@ -7,7 +7,7 @@ __all__ = ["OutboxCounts", "OutboxRow", "OutboxStore", "target_of"]
 
 
 class OutboxRow(NamedTuple):
-    """A request that waits, or one that has failed for the reason in `failure`."""
+    """A request in the outbox, which waits or else has failed for the reason in `failure`."""
 
     id: int
     request: bytes
@@ -15,7 +15,7 @@ class OutboxRow(NamedTuple):
 
 
 class OutboxCounts(NamedTuple):
-    """How many requests wait, and how many have failed."""
+    """The numbers of requests in the outbox that wait and that have failed."""
 
     waiting: int
     failed: int
@@ -55,4 +55,5 @@ class OutboxStore(Protocol):
     async def list_after(self, id: int, limit: int, *, failed: bool) -> list[OutboxRow]:
         """Return up to `limit` failed requests, or else waiting ones, above this ID, in order."""
 
-    async def count(self) -> OutboxCounts: ...
+    async def count(self) -> OutboxCounts:
+        """Return how many requests wait, and how many have failed."""

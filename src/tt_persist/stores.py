@@ -9,6 +9,17 @@ from tt_persist.outbox import OutboxStore
 from tt_persist.tasks import TaskStore
 from tt_persist.visibility import VisibilityStore
 
+__all__ = [
+    "ClockStore",
+    "ExecutionStore",
+    "HostStore",
+    "NamespaceStore",
+    "OutboxStore",
+    "Stores",
+    "TaskStore",
+    "VisibilityStore",
+]
+
 
 @dataclass(frozen=True, slots=True)
 class Stores:

@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 TASK_ID_RANGE_BITS = 20
-"""A lease may number its tasks from `range_id << 20` up to the start of the next range."""
-
+"""The size of a lease's range of task IDs, in bits. The range starts at `range_id << 20`."""
 
 MAX_KIND = 32767
 """The highest number that a kind of run can have. The lowest is 0."""
 
 
 class Kind(enum.IntEnum):
-    """The numbers of the built-in kinds of run. A store takes any number up to `MAX_KIND`."""
+    """The numbers of the built-in kinds of run. A store takes any number from 0 to 32,767."""
 
     WORKFLOW = 0
     SCHEDULE = 1
@@ -153,7 +152,7 @@ class StreamWrite(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """Changes to at most two runs of one workflow ID, stored all together or not at all.
+    """The changes to at most two runs of one workflow ID, stored all together or not at all.
 
     The IDs of `tasks` and `timers` lie in the lease's range. `spent_timers` are removed, if they
     are stored. `consumes` is the ID of a request that waits in the outbox, which the commit

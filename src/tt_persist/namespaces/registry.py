@@ -12,7 +12,7 @@ _Read = Callable[[str], Awaitable[Namespace | None]]
 
 
 class NamespaceRegistry:
-    """A cache that sees its own writes at once, and other processes' within `ttl_seconds`.
+    """A cache of namespaces that sees its own writes at once, and others' within `ttl_seconds`.
 
     Entries are checked for expiry when they are used, so an idle registry reads nothing.
     """

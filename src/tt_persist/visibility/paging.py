@@ -30,7 +30,7 @@ class _Cursor(NamedTuple):
 
 
 async def read_page(reader: VisibilityReader, query: Query, size: int, token: bytes = b"") -> Page:
-    """Read up to `size` matches. Raises `BadQuery` if the token did not come from this query.
+    """Read a page of up to `size` matches. Raises `BadQuery` if the token is another query's.
 
     In the default order a run moves when it closes, from the open runs to the closed ones that
     follow them. So that it is not returned twice, it keeps its old place until the last page.

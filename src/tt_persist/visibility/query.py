@@ -88,7 +88,7 @@ class Group(NamedTuple):
 
 
 class BadQuery(ValueError):
-    """A query is refused. The message gives the cause and, if it is in the text, its position."""
+    """The refusal of a query. The message gives the cause and, if it has one, its position."""
 
 
 def all_of(*conditions: Condition) -> Condition:

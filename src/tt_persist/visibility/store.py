@@ -11,9 +11,10 @@ PAGE_BYTES = 1024 * 1024
 
 
 class VisibilityReader(Protocol):
-    """Searches, which see every write that has returned, block no writer, and stop if cancelled.
+    """The read side of the visibility store: look-ups, searches and counts.
 
-    A value of the wrong type is an `InvalidRequest`. A look-up by an unknown ID finds nothing.
+    Reads see every write that has returned, block no writer, and stop if cancelled. A value of the
+    wrong type is an `InvalidRequest`. A look-up by an unknown ID finds nothing.
     """
 
     async def get(self, namespace_id: str, run_id: str) -> VisibilityRecord | None:
@@ -35,7 +36,7 @@ class VisibilityReader(Protocol):
 
 
 class VisibilityStore(VisibilityReader, Protocol):
-    """A record of each run, which follows the execution store a moment behind.
+    """A searchable record of each run, which follows the execution store a moment behind.
 
     There is no lease: versions order the writes, so one that raised `OutcomeUnknown` can be
     repeated. IDs, names and Keywords are at most 2,560 bytes, and times are not negative.
