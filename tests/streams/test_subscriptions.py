@@ -3,7 +3,7 @@
 import pytest
 from temporalio.api.enums.v1 import EventType
 
-from tests.streams.support import subscribe
+from tests.streams.support import command, subscribe, task_failures
 from tests.workflow.support import Driven
 from tt_persist._kinds.base.moves import IllegalMove
 from tt_persist._kinds.workflow.components.streams.component import COMPONENT
@@ -30,3 +30,19 @@ def test_a_second_subscription_to_one_stream_is_an_illegal_move(subscribed):
     (event,) = (each for each in events_in(subscribed.history) if each.event_type == INITIATED)
     with pytest.raises(IllegalMove, match=r"subscribe is illegal .* in state 'reading'"):
         subscribed.run.apply(event)
+
+
+@pytest.mark.parametrize(
+    ("field", "cause", "title"),
+    [
+        ("append_stream_records", 1001, "BadAppendStreamRecords"),
+        ("subscribe_stream", 1002, "BadSubscribeStream"),
+        ("unsubscribe_stream", 1002, "BadSubscribeStream"),
+        ("subscribe_notification_channel", 1004, "BadSubscribeNotificationChannel"),
+        ("unsubscribe_notification_channel", 1005, "BadUnsubscribeNotificationChannel"),
+    ],
+)
+async def test_a_command_without_a_name_fails_its_task_with_its_cause(stage, field, cause, title):
+    await stage.start("w", command(**{field: {}}))
+    (failed,) = task_failures(await stage.events("w"))
+    assert (failed.cause, failed.failure.message.partition(":")[0]) == (cause, title)

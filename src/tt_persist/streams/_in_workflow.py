@@ -84,7 +84,7 @@ class _Inbox(Generic[_Item]):
     async def _close(self, command: wire.StreamCommand | None) -> None:
         # Let the deliveries that the SDK has queued run: each looks up its handler only then.
         await asyncio.sleep(0)
-        # By a second call, the handler and the subscription may be a later inbox's.
+        # A second call must do nothing: the handler and the subscription may be a later inbox's.
         if self._closed:
             return
         self._ended = self._closed = True

@@ -68,7 +68,7 @@ class Producer(Generic[T]):
             await self._resend_in_doubt()
             repeated = await self._skip_repeats(items, topic, dict(metadata or {}))
             if items and repeated == len(items):
-                # The server must hear of it, for a later handle, and may have shut this one out.
+                # The server keeps the position for a later handle, and may have shut this one out.
                 await self._send(self._request(sequence=self._next_sequence))
                 return
             bodies = await self._connection.client.data_converter.encode(items[repeated:])

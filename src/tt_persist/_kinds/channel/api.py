@@ -33,7 +33,7 @@ def _on_channel(
 
 
 async def _resolve_owner(call: Call, request: Any) -> None:
-    """Check the address, and name an activity's run, outside which its ID is not unique."""
+    """Check the address, and fill in the run ID without which an activity's ID is not unique."""
     owner = request.execution
     checks.check_name(request.channel, "channel")
     if request.HasField("execution"):

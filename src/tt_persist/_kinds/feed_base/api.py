@@ -1,12 +1,16 @@
-"""How a request names the run that holds its feed, and the RPC that describes subscriptions."""
+"""How a request names the run that holds its feed, and the calls that concern subscriptions."""
 
+from google.protobuf.empty_pb2 import Empty
 from temporalio.api.common.v1 import Execution
 from temporalio.api.enums.v1 import ExecutionType
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._cluster.calls import Method
+from tt_persist._cluster.history import SERVICE
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.feed_base import feed_pb2 as internal
 
 WORKFLOW = ExecutionType.EXECUTION_TYPE_WORKFLOW
 ACTIVITY = ExecutionType.EXECUTION_TYPE_ACTIVITY
@@ -37,3 +41,12 @@ DESCRIBE_SUBSCRIPTIONS = Rpc(
     routing_key="execution.business_id",
     check=lambda call, request: check_owner(call, request.execution, WORKFLOW),
 )
+
+# The idempotent calls between a standalone feed and the workflows that subscribe to it.
+JOIN = Method(SERVICE, "JoinFeed", internal.FeedMembership, internal.JoinFeedResponse)
+LEAVE = Method(SERVICE, "LeaveFeed", internal.FeedMembership, Empty)
+WAKE_SUBSCRIBER = Method(SERVICE, "WakeSubscriber", internal.WakeSubscriberRequest, Empty)
+READ_FOR_SUBSCRIBER = Method(
+    SERVICE, "ReadForSubscriber", wire.ReadStreamRequest, wire.ReadStreamResponse
+)
+"""A read that starts at the earliest record if its offset has been truncated."""

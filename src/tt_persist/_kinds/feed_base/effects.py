@@ -18,8 +18,7 @@ from tt_persist._kinds.base.engine import Engine, Session, UnknownTask
 from tt_persist._kinds.base.spec import OwedTask, handles
 from tt_persist._kinds.channel.machine import standalone
 from tt_persist._kinds.channel.machine.standalone import ChannelRun
-from tt_persist._kinds.feed_base import calls, feed_pb2
-from tt_persist._kinds.feed_base.api import DESCRIBE_SUBSCRIPTIONS, WORKFLOW
+from tt_persist._kinds.feed_base import api, feed_pb2
 from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent, FeedMembership, WakeSubscriberRequest
 from tt_persist._kinds.feed_base.machine import FeedRun, Holder
 from tt_persist._kinds.stream.machine.standalone import StreamRun
@@ -34,7 +33,7 @@ async def open_holder(
     engine: Engine, run_type: type[Holder], target: Target, owner: Execution | None = None
 ) -> AsyncIterator[tuple[Session[Any], Any]]:
     """Lock and load the feed's holder, which is of `run_type` unless `owner` is a workflow."""
-    if owner is not None and owner.type == WORKFLOW:
+    if owner is not None and owner.type == api.WORKFLOW:
         run_type = WorkflowRun
     async with engine.open(run_type, target) as session:
         yield session, await _find_holder(session, owner.run_id if owner else "")
@@ -71,13 +70,13 @@ def _run_type(is_stream: bool) -> type[FeedRun]:
     return StreamRun if is_stream else ChannelRun
 
 
-@handles(calls.JOIN)
+@handles(api.JOIN)
 async def join(engine: Engine, target: Target, member: FeedMembership) -> feed_pb2.JoinFeedResponse:
     async with open_holder(engine, _run_type(member.is_stream), target) as (session, run):
         return await session.apply(run, standalone.join, member)
 
 
-@handles(calls.LEAVE)
+@handles(api.LEAVE)
 async def leave(engine: Engine, target: Target, member: FeedMembership) -> Empty:
     async with engine.open(_run_type(member.is_stream), target) as session:
         if (run := await session.current()) is not None:
@@ -85,7 +84,7 @@ async def leave(engine: Engine, target: Target, member: FeedMembership) -> Empty
     return Empty()
 
 
-@handles(calls.WAKE_SUBSCRIBER)
+@handles(api.WAKE_SUBSCRIBER)
 async def wake_subscriber(engine: Engine, target: Target, request: WakeSubscriberRequest) -> Empty:
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(request.run_id)
@@ -93,7 +92,7 @@ async def wake_subscriber(engine: Engine, target: Target, request: WakeSubscribe
     return Empty()
 
 
-@handles(DESCRIBE_SUBSCRIPTIONS)
+@handles(api.DESCRIBE_SUBSCRIPTIONS)
 async def describe_subscriptions(
     engine: Engine, target: Target, request: wire.DescribeSubscriptionsRequest
 ) -> wire.DescribeSubscriptionsResponse:
@@ -114,7 +113,7 @@ async def deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: FeedInt
         elif intent.HasField("report_deletion"):
             deletion = intent.report_deletion
             target = Target(key.namespace_id, deletion.workflow_id)
-            await engine.deps.history.call(calls.WAKE_SUBSCRIBER, target, deletion.wake)
+            await engine.deps.history.call(api.WAKE_SUBSCRIBER, target, deletion.wake)
         else:
             raise UnknownTask("what this task of a feed is for")
 
@@ -133,7 +132,7 @@ async def _fan_out(engine: Engine, key: WorkflowKey, run_id: str) -> None:
         )
         target = Target(key.namespace_id, member.workflow.workflow_id)
         try:
-            await engine.deps.history.call(calls.WAKE_SUBSCRIBER, target, request)
+            await engine.deps.history.call(api.WAKE_SUBSCRIBER, target, request)
         except NotFound:
             gone.append(member)
         except DataLoss:

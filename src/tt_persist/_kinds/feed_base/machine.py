@@ -7,7 +7,7 @@ from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.feed_base.feed_pb2 import FeedState
 
 Holder = Run[Any]
-"""A run that holds feeds. Their collections have capital letters, which no kind uses for others."""
+"""A run that holds feeds. Capital letters are reserved for the collections that concern feeds."""
 
 
 class FeedRun(Run[FeedState]):

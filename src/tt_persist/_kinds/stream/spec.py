@@ -5,8 +5,7 @@ from tt_persist._kinds.base.spec import Handler, KindSpec
 from tt_persist._kinds.channel.machine import channels
 from tt_persist._kinds.feed_base import effects as feed_effects
 from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent
-from tt_persist._kinds.stream import api
-from tt_persist._kinds.stream.effects import handlers, records
+from tt_persist._kinds.stream import api, effects
 from tt_persist._kinds.stream.machine import standalone, streams
 
 
@@ -21,12 +20,12 @@ STREAM = KindSpec(
     run_type=standalone.StreamRun,
     collections=(*streams.COLLECTIONS, *channels.COLLECTIONS),
     rpcs=declared_in(Rpc, api),
-    handlers=declared_in(Handler, handlers),
+    handlers=declared_in(Handler, effects),
     wake=standalone.wake,
     intent_type=FeedIntent,
     deliver=feed_effects.deliver,
     owed_tasks=feed_effects.owed_tasks,
     task_identity=_task_identity,
     also_serves=lambda intent: intent.report_deletion.wake.run_id,
-    record_logs=records.record_logs,
+    record_logs=effects.record_logs,
 )

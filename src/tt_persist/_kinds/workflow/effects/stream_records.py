@@ -14,8 +14,8 @@ from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Session, Shard
 from tt_persist._kinds.base.spec import LabelledBatch, RecordLog
-from tt_persist._kinds.feed_base.calls import READ_FOR_SUBSCRIBER
-from tt_persist._kinds.stream.effects import records
+from tt_persist._kinds.feed_base.api import READ_FOR_SUBSCRIBER
+from tt_persist._kinds.stream import effects as stream_effects
 from tt_persist._kinds.stream.machine.streams import STREAMS
 from tt_persist._kinds.workflow.components.streams import delivery, handover, rewind
 from tt_persist._kinds.workflow.components.streams.delivery import Batch, Position, ReadBatches
@@ -55,7 +55,7 @@ async def _read_page(
         own = STREAMS.of(run).get(name)
         if own is None or own.info.stream_uid != stream_uid:
             return None
-        return await records.read_next_page(shard, run, own.info, offset)
+        return await stream_effects.read_next_page(shard, run, own.info, offset)
     request = wire.ReadStreamRequest(stream=name, stream_uid=stream_uid)
     request.start_position.offset, stream = offset, Target(run.key.namespace_id, name)
     try:
@@ -67,7 +67,7 @@ async def _read_page(
 async def fill_slices(
     history: History, shard: Shard, run: WorkflowRun, page_bytes: int, from_the_end: bool
 ) -> None:
-    """Add each slice's records to its event. The page ends with the one that passes the size."""
+    """Add each slice's records to its event. The slice that passes the size ends the page."""
     events, size_bytes = history.events, 0
     for index in reversed(range(len(events))) if from_the_end else range(len(events)):
         event = events[index]
@@ -106,7 +106,7 @@ def _add_records(arguments: Payloads, data: bytes) -> None:
 async def _read_copy(
     executions: ExecutionStore, shard_id: int, run: WorkflowRun, event: HistoryEvent
 ) -> bytes | None:
-    """Read a slice's records, which are gone if release 0.1.0, keeping no copy, truncated them."""
+    """Read a slice's records. Release 0.1.0 kept no copies, so those it truncated are gone."""
     event_id = event.event_id
     found = await executions.read_stream(shard_id, run.run_id, event_id, event_id + 1, max_bytes=1)
     return found[0].data if found else None
@@ -186,7 +186,7 @@ async def _find_activities(
 def record_logs(run: WorkflowRun, executions: ExecutionStore, shard_id: int) -> Iterator[RecordLog]:
     """Yield the run's streams, unless a later run holds them, and its copies of what it read."""
     if not run.state.feeds_handed_to:
-        yield from records.record_logs(run, executions, shard_id)
+        yield from stream_effects.record_logs(run, executions, shard_id)
     copies = _all_copies(executions, shard_id, run)
     yield RecordLog(run.run_id, "", wire.StreamRecords, copies, needs_history=True)
 

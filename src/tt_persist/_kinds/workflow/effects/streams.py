@@ -9,7 +9,7 @@ from tt_persist._api.errors import DataLoss, FailedPrecondition, NotFound, Servi
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Shard
 from tt_persist._kinds.channel.machine.channels import LISTENERS
-from tt_persist._kinds.feed_base import calls
+from tt_persist._kinds.feed_base.api import JOIN, LEAVE
 from tt_persist._kinds.feed_base.feed_pb2 import FeedMembership, WakeSubscriberRequest
 from tt_persist._kinds.feed_base.machine import FeedRun, within
 from tt_persist._kinds.workflow.components.streams import requests, subscriptions
@@ -29,7 +29,7 @@ async def _join(shard: Shard, run: WorkflowRun, join: Join) -> Joined | ServiceE
     member.workflow.workflow_id, member.workflow.run_id = run.key.workflow_id, join.run_id
     feed = Target(run.key.namespace_id, join.name)
     try:
-        return member.ticket, await shard.deps.history.call(calls.JOIN, feed, member)
+        return member.ticket, await shard.deps.history.call(JOIN, feed, member)
     except NotFound:
         return not_found(f"No stream of the workflow is named {join.name!r}, and none has that ID.")
     except FailedPrecondition as refusal:
@@ -38,7 +38,7 @@ async def _join(shard: Shard, run: WorkflowRun, join: Join) -> Joined | ServiceE
 
 async def _leave(engine: Engine, key: WorkflowKey, run_id: str, member: FeedMembership) -> None:
     with contextlib.suppress(NotFound, DataLoss):
-        await engine.deps.history.call(calls.LEAVE, Target(key.namespace_id, member.name), member)
+        await engine.deps.history.call(LEAVE, Target(key.namespace_id, member.name), member)
 
 
 async def _rejoin(engine: Engine, key: WorkflowKey, run_id: str, member: FeedMembership) -> None:
@@ -46,7 +46,7 @@ async def _rejoin(engine: Engine, key: WorkflowKey, run_id: str, member: FeedMem
     wake = None
     if not member.is_stream:
         feed = Target(key.namespace_id, member.name)
-        joined = await engine.deps.history.call(calls.JOIN, feed, member)
+        joined = await engine.deps.history.call(JOIN, feed, member)
         wake = WakeSubscriberRequest(run_id=run_id, notification=joined.channel_state)
     with contextlib.suppress(NotFound):
         async with engine.open(WorkflowRun, key, allow_stale=True) as session:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 
-from temporalio.api.enums.v1 import ContinueAsNewInitiator
+from temporalio.api.enums.v1 import ContinueAsNewInitiator as Initiator
 
 from tt_persist._api.errors import FailedPrecondition, NotFound
 from tt_persist._api.streams import stream_pb2 as wire
@@ -18,14 +18,11 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
 def on_successor(
-    run: WorkflowRun,
-    successor: WorkflowRun,
-    initiator: ContinueAsNewInitiator.ValueType,
-    by_command: bool,
+    run: WorkflowRun, successor: WorkflowRun, initiator: Initiator.ValueType, by_command: bool
 ) -> None:
     """Pass the feeds on at a continue-as-new, with the notifications that no task has received."""
     # A retry or a cron run starts its streams afresh, so their offsets are used a second time.
-    restarts = initiator != ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_WORKFLOW
+    restarts = initiator != Initiator.CONTINUE_AS_NEW_INITIATOR_WORKFLOW
     if run.state.reuses_offsets or (restarts and STREAMS.of(run)):
         successor.state.reuses_offsets = True
     if by_command:

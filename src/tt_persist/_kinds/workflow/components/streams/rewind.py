@@ -7,8 +7,7 @@ activity that was pending at the point runs again as a retry of its producer.
 
 import copy
 import itertools
-from collections.abc import Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.streams import stream_pb2 as wire
@@ -19,7 +18,8 @@ from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.components.streams.activities import key_before
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
-ActivityProducers: TypeAlias = dict[str, dict[str, StoredProducer]]
+_ByKey = dict[str, StoredProducer]
+ActivityProducers = dict[str, _ByKey]
 """The entries of activities' producers, by their stream's UID and then by their key."""
 
 
@@ -79,11 +79,7 @@ def rewind(run: WorkflowRun, base: WorkflowRun, undone: Undone) -> None:
 
 
 def _undo_activities(
-    run: WorkflowRun,
-    stream: StoredStream,
-    latest: Mapping[str, StoredProducer],
-    kept: list[StoredProducer],
-    origin: str,
+    run: WorkflowRun, stream: StoredStream, latest: _ByKey, kept: list[StoredProducer], origin: str
 ) -> list[wire.StreamRecord]:
     """Take each producer back to its last activity in `kept`, and return notices for the rest."""
     entries, notices, kept_ids = PRODUCERS.of(run), [], set(map(_identity, kept))
@@ -117,7 +113,7 @@ def _undo_activities(
     return notices
 
 
-def _activities_under(key: str, entries: Mapping[str, StoredProducer]) -> list[StoredProducer]:
+def _activities_under(key: str, entries: _ByKey) -> list[StoredProducer]:
     """Return the entries of the activities that have had one ID, the last first."""
     chain = [entries[key]]
     while (earlier := entries.get(key_before(key, chain[-1]))) is not None:

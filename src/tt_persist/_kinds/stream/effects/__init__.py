@@ -1,1 +1,0 @@
-"""What History does for streams outside their transitions."""
