@@ -14,7 +14,10 @@ from tt_persist._cluster.transport import Transport, TransportWrapper
 
 
 class Frame(NamedTuple):
-    """One step of a call. `source` is the caller, also in the frame that ends the call."""
+    """One step of an internal call to History or Matching, as a `tap` function is given it.
+
+    `source` is always the caller. `target` has the `namespace_id` and the `name` that routed it.
+    """
 
     call_id: int
     kind: Literal["request", "response", "error", "cancel"]

@@ -1,5 +1,5 @@
-"""The error of a server that cannot start."""
+"""`StartupError`, on its own so that commands can catch it without importing the server."""
 
 
 class StartupError(Exception):
-    """The server cannot start as it is set up. The message is for the operator."""
+    """The error of a `Server` that cannot start as it is set up. Its message names the cause."""

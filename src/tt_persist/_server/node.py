@@ -4,9 +4,10 @@ import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 from tt_persist._api.limits import Limits
+from tt_persist._cluster.calls import Caller
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.partitions import PartitionedCaller
 from tt_persist._cluster.placement import Placement
@@ -50,6 +51,17 @@ class NodeDependencies:
     store_name: str = "memory"
 
 
+class _Shared(TypedDict):
+    """The arguments that the `Dependencies` of every role take."""
+
+    history: Caller
+    matching: Caller
+    clock: Clock
+    limits: Limits
+    new_id: Callable[[], str]
+    gate: Gate
+
+
 class Node:
     """A group of hosts. `add` each one, then `start`; `stop` undoes as much as was done."""
 
@@ -65,10 +77,8 @@ class Node:
     @property
     def members(self) -> list[Host]:
         """The hosts that others call, and that therefore join the roster."""
-        return [
-            *(Host("history", address) for address in self.history),
-            *(Host("matching", address) for address in self.matching),
-        ]
+        history = [Host("history", address) for address in self.history]
+        return history + [Host("matching", address) for address in self.matching]
 
     async def add(self, role: str) -> str:
         """Build a host and return its name. It takes no lease until `start`."""
@@ -76,9 +86,9 @@ class Node:
         name = await deps.transport.reserve(role)
         router = Router(name, deps.transport, deps.membership)
         self._routers.append(router)
-        # Matching and housekeeping name the partition that they call. The others are spread.
+        # Matching and housekeeping choose the partition that they call. Others' calls are spread.
         is_spread = role in ("frontend", "history") and deps.partitions > 1
-        common: dict[str, Any] = {
+        shared: _Shared = {
             "history": router,
             "matching": PartitionedCaller(router, deps.partitions) if is_spread else router,
             "clock": deps.clock,
@@ -86,41 +96,48 @@ class Node:
             "new_id": deps.new_id,
             "gate": deps.gate,
         }
-        runs: dict[str, Any] = {
-            "executions": stores.executions,
-            "hosts": stores.hosts,
-            "visibility": stores.visibility,
-            "namespaces": deps.namespaces,
-        }
         match role:
             case "history":
-                history = HistoryService(HistoryDependencies(address=name, **runs, **common), KINDS)
-                self.history[name] = history
-                await deps.transport.serve(name, history.handlers)
-            case "matching":
-                self.matching[name] = MatchingService(
-                    MatchingDependencies(
-                        address=name, tasks=stores.tasks, partitions=deps.partitions, **common
-                    )
+                history_deps = HistoryDependencies(
+                    address=name,
+                    executions=stores.executions,
+                    hosts=stores.hosts,
+                    visibility=stores.visibility,
+                    namespaces=deps.namespaces,
+                    **shared,
                 )
+                self.history[name] = HistoryService(history_deps, KINDS)
+                await deps.transport.serve(name, self.history[name].handlers)
+            case "matching":
+                matching_deps = MatchingDependencies(
+                    address=name, tasks=stores.tasks, partitions=deps.partitions, **shared
+                )
+                self.matching[name] = MatchingService(matching_deps)
                 await deps.transport.serve(name, self.matching[name].handlers)
             case "frontend":
                 rpcs = [rpc for kind in KINDS.values() for rpc in kind.rpcs]
-                frontend_deps = await self._frontend_deps(common)
+                frontend_deps = await self._frontend_deps(shared)
                 self.frontends[name] = FrontendService(frontend_deps, rpcs, deps.access)
             case "worker":
                 relay = None
                 if stores.outbox is not None:
                     # The relay checks each request with the frontend's own code.
-                    submit = functools.partial(outbox.submit, await self._frontend_deps(common))
+                    submit = functools.partial(outbox.submit, await self._frontend_deps(shared))
                     relay = Relay(stores.outbox, submit, deps.gate)
-                own_deps = HousekeepingDependencies(tasks=stores.tasks, **runs, **common)
-                self.housekeeping[name] = HousekeepingService(own_deps, relay)
+                housekeeping_deps = HousekeepingDependencies(
+                    executions=stores.executions,
+                    tasks=stores.tasks,
+                    hosts=stores.hosts,
+                    visibility=stores.visibility,
+                    namespaces=deps.namespaces,
+                    **shared,
+                )
+                self.housekeeping[name] = HousekeepingService(housekeeping_deps, relay)
             case _:
                 raise ValueError(f"there is no role {role!r}")
         return name
 
-    async def _frontend_deps(self, common: dict[str, Any]) -> FrontendDependencies:
+    async def _frontend_deps(self, shared: _Shared) -> FrontendDependencies:
         deps, stores = self.deps, self.deps.stores
         return FrontendDependencies(
             store_name=deps.store_name,
@@ -129,7 +146,7 @@ class Node:
             cluster_id=await stores.hosts.cluster_id(),
             shard_count=stores.executions.shard_count,
             registers_on_first_use=isinstance(deps.clock, SkippingClock),
-            **common,
+            **shared,
         )
 
     async def start(self) -> None:

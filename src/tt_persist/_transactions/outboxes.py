@@ -20,8 +20,6 @@ from tt_persist.backends.application import (
     add_request_async,
 )
 
-_Workflow = str | Callable[..., Awaitable[Any]]
-_Signal = str | Callable[..., Any]
 _NO_ARGUMENT: Any = object()
 
 
@@ -84,23 +82,25 @@ class Outbox(_Requests):
     def start_workflow(
         self,
         connection: SyncConnection,
-        workflow: _Workflow,
+        workflow: str | Callable[..., Awaitable[Any]],
         arg: Any = _NO_ARGUMENT,
         **options: Unpack[StartOptions],
     ) -> None:
+        """Start a workflow if the connection's transaction commits."""
         for row in _wait_for(self._start(workflow, arg, options)):
             add_request(connection, self.schema, *row)
 
     def signal_workflow(
         self,
         connection: SyncConnection,
-        signal: _Signal,
+        signal: str | Callable[..., Any],
         arg: Any = _NO_ARGUMENT,
         *,
         id: str,
         run_id: str | None = None,
         args: Sequence[Any] = (),
     ) -> None:
+        """Signal a workflow if the connection's transaction commits."""
         for row in _wait_for(self._signal(id, run_id, signal, arg, args)):
             add_request(connection, self.schema, *row)
 
@@ -111,23 +111,25 @@ class AsyncOutbox(_Requests):
     async def start_workflow(
         self,
         connection: AsyncConnection,
-        workflow: _Workflow,
+        workflow: str | Callable[..., Awaitable[Any]],
         arg: Any = _NO_ARGUMENT,
         **options: Unpack[StartOptions],
     ) -> None:
+        """Start a workflow if the connection's transaction commits."""
         for row in await self._start(workflow, arg, options):
             await add_request_async(connection, self.schema, *row)
 
     async def signal_workflow(
         self,
         connection: AsyncConnection,
-        signal: _Signal,
+        signal: str | Callable[..., Any],
         arg: Any = _NO_ARGUMENT,
         *,
         id: str,
         run_id: str | None = None,
         args: Sequence[Any] = (),
     ) -> None:
+        """Signal a workflow if the connection's transaction commits."""
         for row in await self._signal(id, run_id, signal, arg, args):
             await add_request_async(connection, self.schema, *row)
 

@@ -21,11 +21,11 @@ MAX_SHARD_COUNT = 4096
 async def open_stores(
     url: str, *, shard_count: int | None = None, serving: bool = False, create: bool = True
 ) -> AsyncIterator[Stores]:
-    """Open the stores at `url`, creating the tables if there are none. Raises `CannotOpen`.
+    """Open a database's `Stores` for an `async with` block, or raise `CannotOpen`.
 
     `shard_count` is stored at the first open, and must match afterwards if it is given.
     `serving` marks the database as served, for `tt-persist db`, and refuses a SQLite file that
-    already is. Without `create`, a database that has never been opened is refused. On exit, writes
+    already is. A new database gets its tables, or without `create` is refused. On exit, writes
     that were begun are finished.
     """
     if shard_count is not None:

@@ -36,7 +36,7 @@ class _Running:
 
 
 class Cluster:
-    """Any number of hosts of each role in this process, which run within an `async with`.
+    """A cluster in this process, whose hosts a test can add, stop and crash in an `async with`.
 
         async with Cluster(history=2) as cluster:
             client = await Client.connect(cluster.address)

@@ -14,16 +14,18 @@ from temporalio.testing import WorkflowEnvironment
 from tt_persist._server.embedded import Server
 from tt_persist.testing._environment import SkippingEnvironment
 
+__all__ = ["tt_client", "tt_server", "tt_server_options", "tt_time_skipping"]
+
 
 @pytest.fixture
 def tt_server_options() -> dict[str, Any]:
-    """Give no arguments to `Server`. Override it to give some, such as `url` or `namespaces`."""
+    """Give the arguments of each fixture's `Server`: none, unless you override this fixture."""
     return {}
 
 
 @pytest_asyncio.fixture
 async def tt_server(tt_server_options: dict[str, Any]) -> AsyncIterator[Server]:
-    """Run a `Server` for the test, on a free port and with `tt_server_options`."""
+    """Run a `Server` for the test, in memory and on a free port, with `tt_server_options`."""
     async with Server(**{"url": "memory://", **tt_server_options}) as server:
         yield server
 

@@ -21,7 +21,7 @@ __all__ = ["LocalPostgres", "NoPostgres", "find_postgres", "free_port", "fresh_s
 
 
 class NoPostgres(Exception):
-    """No Postgres server is available. The message says how to provide one."""
+    """The error raised when no Postgres server is available. It says how to provide one."""
 
 
 @contextlib.contextmanager
@@ -54,7 +54,7 @@ def fresh_schema(server_url: str) -> Iterator[str]:
 
 
 def run_sql(server_url: str, sql: str) -> None:
-    """Run statements and wait for them, whether or not this thread has an event loop."""
+    """Run SQL on a server and wait for it, whether or not this thread has an event loop."""
 
     async def run() -> None:
         connection = await asyncpg.connect(
@@ -70,13 +70,13 @@ def run_sql(server_url: str, sql: str) -> None:
 
 
 def free_port() -> int:
-    """Return a port of loopback on which nothing listens just now."""
+    """Return a loopback port on which nothing listens just now."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
 class LocalPostgres:
-    """A throwaway cluster from the installed `initdb`, on loopback, that can be restarted.
+    """A throwaway Postgres cluster from the installed `initdb`, on loopback, that can be restarted.
 
     A `with` block creates and starts it, then stops and removes it. `settings` are those of
     `postgresql.conf`, and `standby_of` makes it a streaming replica of another cluster. Its `url`
@@ -111,6 +111,7 @@ class LocalPostgres:
             shutil.rmtree(self.directory, ignore_errors=True)
 
     def start(self) -> None:
+        """Start the server, and wait until it takes connections."""
         self._run("pg_ctl", "start", "--wait", "--timeout=120", "--log=server.log")
 
     def stop(self, mode: Literal["fast", "immediate"] = "fast") -> None:
@@ -118,6 +119,7 @@ class LocalPostgres:
         self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 
     def restart(self, mode: Literal["fast", "immediate"] = "fast") -> None:
+        """Stop the server as `stop` does, and start it again."""
         self.stop(mode)
         self.start()
 

@@ -12,7 +12,7 @@ class AccessError(ValueError):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Access:
-    """How a `Server` encrypts its connections and authenticates its callers.
+    """The settings with which a `Server` encrypts its connections and authenticates its callers.
 
     With nothing set, the frontend speaks plain text and lets every caller do everything.
     """

@@ -31,8 +31,8 @@ _LARGE_ROWS = 16
 
 async def snapshot(
     source: str | Stores, *, namespace: str | None = None, workflow_id: str | None = None
-) -> dict[str, list[Item]]:
-    """Return what `tt-persist db snapshot` prints, all in memory. Raises a `StoreError`.
+) -> dict[str, list[dict[str, Any]]]:
+    """Return what a database holds, as `tt-persist db snapshot` prints it. Raises `StoreError`.
 
     A database URL is read as of one moment, and may be in use. Open stores, which may be those of
     `memory://`, are read as they change. Later releases may change what is inside a section.
