@@ -165,3 +165,25 @@ async def test_after_a_reset_each_stream_goes_on_from_its_position_longest_waiti
     slices = stream_events((await stage.poll("w")).history.events, "stream_slice")
     ranges = [(each.range.stream, each.range.from_offset, each.range.to_offset) for each in slices]
     assert ranges == [("b", 0, 1), ("a", 0, 1), ("b", 1, 2), ("a", 1, 2)]
+
+
+async def test_a_reset_is_refused_if_a_later_start_has_left_its_subscribed_stream_behind(stage):
+    handle = await stage.start("w", subscribe("s", create=True))
+    await handle.signal("wake")
+    await stage.answer(task := await stage.poll("w"))
+    await handle.terminate()
+    await (await stage.start("w")).terminate()
+    resetting = stage.reset("w", task.started_event_id + 1, handle.result_run_id)
+    assert "a later start or retry has left behind" in (await refusal(resetting))[1]
+
+
+async def test_a_reset_run_learns_that_a_stream_which_it_had_finished_reading_was_replaced(stage):
+    stream = await stage.streams.create_stream("s", str)
+    await (await stream.producer("p")).finish()
+    await stage.start("w", subscribe("s"))
+    await stage.answer(task := await stage.poll("w"))
+    await stream.delete()
+    await stage.streams.create_stream("s", str)
+    await stage.reset("w", task.started_event_id + 1)
+    *_, last = stream_events((await stage.poll("w")).history.events, "stream_slice")
+    assert last.loss == last.LOSS_DELETED

@@ -46,3 +46,9 @@ async def test_a_command_without_a_name_fails_its_task_with_its_cause(stage, fie
     await stage.start("w", command(**{field: {}}))
     (failed,) = task_failures(await stage.events("w"))
     assert (failed.cause, failed.failure.message.partition(":")[0]) == (cause, title)
+
+
+async def test_only_an_append_takes_arguments(stage):
+    await stage.start("w", command("body", subscribe_notification_channel={"channel": "c"}))
+    (failed,) = task_failures(await stage.events("w"))
+    assert failed.failure.message.endswith("The command takes no arguments.")
