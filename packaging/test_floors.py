@@ -53,7 +53,8 @@ SMOKE_SUITE = (
     "tests/scenarios/test_scenarios.py::test_in_memory[raw]",
     "tests/schedules/test_with_the_sdk.py::test_create_list_update_and_delete[sqlite]",
     "tests/server/test_command_line.py::test_db_upgrade_creates_the_schema_once",
-    "tests/server/test_command_line.py::test_start_local_runs_it_as_a_development_server",
+    "tests/server/test_command_line.py::"
+    "test_serve_stores_in_the_working_directory_reports_and_stops_on_sigterm",
     "tests/server/test_smoke.py",
     "tests/server/test_time_skipping.py::test_the_plain_fixtures_serve_a_workflow",
     "tests/server/test_time_skipping.py::test_a_sleep_of_30_days_ends_and_time_stops_there",
