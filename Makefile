@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 
-.PHONY: run test test-floors lint proto lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream role-services fixture-db
+.PHONY: run test test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream role-services fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -76,6 +76,9 @@ import-graph: $(READY)
 
 proto: $(READY)
 	$(BIN)/python scripts/generate_proto.py
+
+reference: $(READY)
+	$(BIN)/python scripts/generate_reference.py
 
 lock: $(READY)
 	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

@@ -2,11 +2,13 @@
 
 import sys
 
+import pytest
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, declared_in, serves
 from tt_persist._kinds.workflow.api import starts
 from tt_persist._kinds.workflow.api.starts import START_WORKFLOW
+from tt_persist._roles.frontend.unserved import with_refusals
 
 
 @serves(Permission.READER)
@@ -14,6 +16,8 @@ async def list_workers(call: Call, request: api.ListWorkersRequest) -> api.ListW
     return api.ListWorkersResponse()
 
 
-def test_a_module_does_not_declare_an_rpc_that_it_imports():
-    assert declared_in(Rpc, sys.modules[__name__]) == [list_workers]
-    assert START_WORKFLOW in declared_in(Rpc, starts)
+def test_an_rpc_that_two_modules_hold_is_named_with_the_likely_cause():
+    here = declared_in(Rpc, sys.modules[__name__])
+    assert here == [START_WORKFLOW, list_workers]
+    with pytest.raises(AssertionError, match=r"StartWorkflowExecution.*imported by name"):
+        with_refusals([*here, *declared_in(Rpc, starts)])

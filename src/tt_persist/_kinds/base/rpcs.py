@@ -1,8 +1,6 @@
 """How an RPC of the public API is declared."""
 
 import enum
-import inspect
-import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from operator import attrgetter
@@ -155,7 +153,6 @@ class Rpc(Method[RequestT, ResponseT]):
         self.path = f"/{service.full_name}/{self.name}"
         read = f"{self.execution} {self.read}"
         self.fields = Fields(read, self.harmless, self.refused, allow_empty=self.allow_empty)
-        self.module = _module_being_imported()
         if self.execution:
             self.routing_key = f"{self.execution}.workflow_id"
             self.run_id = self.run_id or f"{self.execution}.run_id"
@@ -189,16 +186,5 @@ def serves(
 
 
 def declared_in(sort: type[_DeclaredT], *modules: ModuleType) -> list[_DeclaredT]:
-    """Collect the modules' `Rpc`s or `Handler`s, but no `Rpc` that a module only imports."""
-    found = (
-        each
-        for module in modules
-        for each in vars(module).values()
-        if isinstance(each, sort) and getattr(each, "module", module.__name__) == module.__name__
-    )
-    return list(dict.fromkeys(found))
-
-
-def _module_being_imported() -> str:
-    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return next((at.f_globals["__name__"] for at in frames if at.f_code.co_name == "<module>"), "")
+    """Collect the modules' `Rpc`s or `Handler`s, so that adding one needs no second edit."""
+    return [each for module in modules for each in vars(module).values() if isinstance(each, sort)]

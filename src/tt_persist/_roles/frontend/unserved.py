@@ -1,5 +1,6 @@
 """The refusal that answers each RPC of Temporal's services which is not built."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -29,8 +30,9 @@ _FEATURES_LEFT_OUT = (
 
 def with_refusals(served: Sequence[AnyRpc]) -> list[AnyRpc]:
     """Return the RPCs that are served, and a refusal for every other method of the services."""
-    names = {rpc.descriptor.full_name for rpc in served}
-    assert len(names) == len(served), "one RPC is declared twice"
+    names = Counter(rpc.descriptor.full_name for rpc in served)
+    repeated = [name for name, count in names.items() if count > 1]
+    assert not repeated, f"{repeated}: declared twice, or imported by name into an api module"
     services = (rpcs.WORKFLOW_SERVICE, rpcs.OPERATOR_SERVICE, TEST_SERVICE, HEALTH_SERVICE)
     methods = (method for service in services for method in service.methods)
     return [*served, *(_refusal(method) for method in methods if method.full_name not in names)]
