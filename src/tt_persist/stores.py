@@ -34,3 +34,5 @@ class Stores:
     """The outbox, or None where no application can share a transaction, as in memory."""
     clock: ClockStore | None = None
     """The record of workflow time, or None where nothing outlives the process, as in memory."""
+    may_be_served: bool = True
+    """Whether a `Server` may run on them. A SQLite file must be opened with `serving=True`."""

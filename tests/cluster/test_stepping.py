@@ -1,12 +1,15 @@
 """`Cluster(background=False)` holds the real processors back until `step`."""
 
 import asyncio
+import dataclasses
+import time
 
 import pytest
 from temporalio.client import Client, Schedule, ScheduleActionStartWorkflow, ScheduleSpec
 
 from tests.history.rig import AlarmClock
 from tests.history.stage import activities, staged
+from tests.matching.rig import WatchedStore
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
 from tests.server.workflows import start_quadruple, worker
@@ -82,6 +85,32 @@ async def test_a_task_that_fails_is_tried_once_in_each_step():
             await asyncio.sleep(60)
             assert await stage.cluster.step() == 1
             assert (len(faults), await event_count(stage, "a")) == (faults_left, events)
+
+
+async def test_a_step_fires_a_timer_that_fell_due_while_the_test_blocked_the_event_loop():
+    async with staged(background=False) as stage:
+        await stage.answer(await stage.begin("a"), commands.timer(after=commands.SECOND))
+        await stage.cluster.settle()
+        time.sleep(1.05)
+        await stage.cluster.settle()
+        assert await event_count(stage, "a") == 7
+
+
+@pytest.mark.parametrize("read", ["read_tasks", "read_timers"])
+@in_virtual_time
+async def test_settling_outlasts_a_new_owner_whose_first_reads_fail(read):
+    async def refuse(call):
+        raise StoreUnavailable("away")
+
+    def wrap_stores(role, stores):
+        watched = WatchedStore(stores.executions)
+        watched.shard_count, watched.faults[read] = 1, faults
+        return dataclasses.replace(stores, executions=watched)
+
+    faults = [refuse] * 6
+    async with Cluster(frontend=0, shards=1, background=False, wrap_stores=wrap_stores) as cluster:
+        await cluster.settle()
+        assert faults == []
 
 
 async def test_a_stock_sdk_runs_a_workflow_between_steps():

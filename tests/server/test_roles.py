@@ -77,6 +77,14 @@ async def test_a_bad_combination_names_its_cause(options, cause):
             await Server(stores, **options).__aenter__()
 
 
+async def test_open_stores_let_no_second_server_onto_a_sqlite_file(sqlite_url):
+    async with Server(sqlite_url), open_stores(sqlite_url) as stores:
+        for clustered in (None, False):
+            with pytest.raises(StartupError, match="serving=True"):
+                async with Server(stores, clustered=clustered):
+                    pass
+
+
 async def test_a_database_is_a_url_or_stores_that_are_open(tmp_path):
     url = f"sqlite:///{tmp_path}/never.db"
     for server, cause in (

@@ -267,6 +267,8 @@ class Server:
         """Refuse settings that do not suit the database."""
         database = self._database
         if isinstance(database, Stores):
+            if not database.may_be_served:
+                raise StartupError("open the stores with serving=True, to keep other servers out")
             if self._shards not in (None, count := database.executions.shard_count):
                 raise StartupError(f"the stores have {count} shards, not {self._shards}")
             if self._time_skipping and self._is_clustered:

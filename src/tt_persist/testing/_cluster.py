@@ -1,6 +1,5 @@
 """`Cluster`: hosts in one process that a test adds, stops and crashes."""
 
-import asyncio
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -192,7 +191,6 @@ class Cluster:
         for _ in range(_MAX_STEPS):
             if not await self.step():
                 return
-            await asyncio.sleep(0)
         raise RuntimeError(f"the cluster still has work after {_MAX_STEPS} steps")
 
     async def _dependencies(self, stores: Stores, power: Power) -> NodeDependencies:

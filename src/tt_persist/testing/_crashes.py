@@ -30,11 +30,11 @@ class Power:
 
     def guard_stores(self, stores: Stores) -> Stores:
         guarded: dict[str, Any] = {
-            store.name: _GuardedStore(getattr(stores, store.name), self)
-            for store in dataclasses.fields(stores)
-            if getattr(stores, store.name) is not None
+            name: _GuardedStore(store, self)
+            for name in Stores.__annotations__
+            if not isinstance(store := getattr(stores, name), bool | None)
         }
-        return Stores(**guarded)
+        return dataclasses.replace(stores, **guarded)
 
     def guard_transport(self, transport: Transport) -> Transport:
         return _GuardedTransport(transport, self)

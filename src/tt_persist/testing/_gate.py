@@ -28,6 +28,9 @@ class ClosedGate(Gate):
 
     async def step(self) -> int:
         """Have all that waits tried once, and return how much work that was."""
+        # An overdue alarm rings in the loop's next iteration, after this task has run in it.
+        await asyncio.sleep(0)
+        await asyncio.sleep(0)
         # A queue may still be reading the tasks that are due in this step.
         await self._until_idle()
         due, self._waiting, self._work_done = self._waiting, [], 0

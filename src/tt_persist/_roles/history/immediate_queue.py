@@ -18,9 +18,9 @@ from prometheus_client import Gauge, Histogram
 
 from tt_persist._api.limits import KIB, MIB
 from tt_persist._kinds.base.engine import HistoryDependencies
+from tt_persist._roles.history import retries
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.ready_tasks import Flow, ReadyTasks
-from tt_persist._roles.history.retries import BACKOFF, TaskFailures, is_transient, retry_seconds
 from tt_persist._roles.history.task_ids import TaskIds
 from tt_persist._runtime.background import Background
 from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, QueueTask
@@ -130,7 +130,7 @@ class ImmediateQueue:
         self._fresh, self._failed = _Pool(), _Pool()
         self._backing_off = TaskIds()
         """The failed tasks that found memory full, and are not yet due to be read back."""
-        self._failures = TaskFailures(f"a {self._name} task")
+        self._failures = retries.TaskFailures(f"a {self._name} task")
         self._highest_done_id = self._acknowledged_id = 0
         self._acknowledging = False
         self._began_at = self._loop.time()
@@ -217,7 +217,9 @@ class ImmediateQueue:
         # A page of failed tasks may overfill its pool. Others then make way, as they next fail.
         for pool, task_count in ((self._fresh, _PAGE_TASKS), (self._failed, 0)):
             if pool.unread and pool.being_read is None and pool.can_hold(task_count):
-                self._start(self._read(pool, _begin_reading(pool)))
+                # The IDs are chosen now: the read may miss later ones, so they need another.
+                pool.being_read = pool.unread.take_first(_PAGE_TASKS * _IDS_PER_TASK)
+                self._start(self._read(pool, pool.being_read))
 
     def _start_ready(self) -> None:
         if self._is_paused:
@@ -256,7 +258,7 @@ class ImmediateQueue:
         try:
             await self._process(batch)
         except Exception as error:
-            if len(batch) > 1 and not is_transient(error):
+            if len(batch) > 1 and not retries.is_transient(error):
                 # One task may be at fault, and must not keep the others from being done.
                 await self._attempt(batch[: len(batch) // 2])
                 await self._attempt(batch[len(batch) // 2 :])
@@ -303,27 +305,21 @@ class ImmediateQueue:
 
     def _leave_in_table(self, task_id: int) -> None:
         if not self._backing_off:
-            self._gate.call_later(BACKOFF.max_seconds, self._end_backoff)
+            self._gate.call_later(retries.BACKOFF.max_seconds, self._end_backoff)
         self._backing_off.add(task_id, task_id)
         del self._unfinished[task_id]
 
     def _end_backoff(self) -> None:
+        self._gate.count(1)
         self._failed.unread.add_all(self._backing_off)
         self._backing_off = TaskIds()
         self._pump()
 
     async def _read(self, pool: _Pool, wanted: TaskIds) -> None:
-        limit, attempt = min(wanted.count(), _PAGE_TASKS), 0
-        while True:
-            try:
-                page = await self._deps.executions.read_tasks(
-                    self._lease.held.shard_id, self._queue, wanted.first - 1, limit, _PAGE_BYTES
-                )
-                break
-            except Exception as error:
-                attempt += 1
-                what = f"reading {self._name} tasks"
-                await self._gate.sleep(retry_seconds(what, error, attempt))
+        shard_id, after_id = self._lease.held.shard_id, wanted.first - 1
+        store, limit = self._deps.executions, min(wanted.count(), _PAGE_TASKS)
+        read = partial(store.read_tasks, shard_id, self._queue, after_id, limit, _PAGE_BYTES)
+        page = await retries.read_until_answered(f"{self._name} tasks", read, self._gate)
         attempts = _ATTEMPTS_WHEN_READ_AGAIN if pool is self._failed else 0
         for task in page:
             if task.task_id in wanted and task.task_id not in self._unfinished:
@@ -343,16 +339,10 @@ class ImmediateQueue:
             try:
                 await self.acknowledge()
             except Exception as error:
-                retry_seconds(f"acknowledging {self._name} tasks", error, 1)
+                retries.retry_seconds(f"acknowledging {self._name} tasks", error, 1)
         self._report_held(0)
         self._acknowledging = False
 
     def _report_held(self, count: int) -> None:
         _HELD.labels(self._name).inc(count - self._held_reported)
         self._held_reported = count
-
-
-def _begin_reading(pool: _Pool) -> TaskIds:
-    """Choose the IDs for one read. It may miss those added later, so they need another."""
-    pool.being_read = pool.unread.take_first(_PAGE_TASKS * _IDS_PER_TASK)
-    return pool.being_read

@@ -2,13 +2,18 @@
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from tt_persist._api.errors import Internal, ServiceError
 from tt_persist._cluster.calls import WrongOwner
 from tt_persist._kinds.base.engine import UnknownTask
 from tt_persist._runtime.backoff import Backoff
+from tt_persist._runtime.gate import Gate
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.execution import QueueTask, TimerTask, WorkflowKey
+
+_T = TypeVar("_T")
 
 BACKOFF = Backoff(first_seconds=0.05, max_seconds=5.0)
 _QUIET_ATTEMPTS = 5
@@ -30,6 +35,18 @@ def retry_seconds(what: str, error: Exception, attempt: int) -> float:
     elif attempt % _QUIET_ATTEMPTS == 0:
         _log.warning("%s keeps failing", what, extra={"attempt": attempt, "error": str(error)})
     return BACKOFF.seconds_after(attempt)
+
+
+async def read_until_answered(what: str, read: Callable[[], Awaitable[_T]], gate: Gate) -> _T:
+    """Repeat a queue's read of its table until it succeeds. Each retry counts as a step's work."""
+    attempt = 0
+    while True:
+        try:
+            return await read()
+        except Exception as error:
+            attempt += 1
+            await gate.sleep(retry_seconds(f"reading {what}", error, attempt))
+            gate.count(1)
 
 
 class TaskFailures:

@@ -2,10 +2,11 @@
 
 import heapq
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._roles.history.immediate_queue import QUEUE_LAG
-from tt_persist._roles.history.retries import TaskFailures, is_transient, retry_seconds
+from tt_persist._roles.history.retries import TaskFailures, is_transient, read_until_answered
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import Alarm
 from tt_persist.execution import TimerKey, TimerTask
@@ -203,15 +204,9 @@ class TimerQueue:
 
     async def _read_page(self) -> None:
         # While `_reading`, every new timer is held, since the page may or may not show it.
-        attempt = 0
         after = None if self._horizon == _BEGINNING else self._horizon
-        while True:
-            try:
-                page = await self._deps.executions.read_timers(self._shard_id, after, _PAGE_TIMERS)
-                break
-            except Exception as error:
-                attempt += 1
-                await self._gate.sleep(retry_seconds("reading timers", error, attempt))
+        read = partial(self._deps.executions.read_timers, self._shard_id, after, _PAGE_TIMERS)
+        page = await read_until_answered("timers", read, self._gate)
         for timer in page:
             self._hold(timer, housekeeping=False)
         self._reading = False

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import sqlite3
 from collections.abc import AsyncIterator
@@ -66,7 +67,7 @@ async def open_sqlite(
                 await db.take_over_checkpoints()
             create_with = DEFAULT_SHARD_COUNT if create else None
             row = await load_cluster(db, shard_count, create_with=create_with)
-        yield assemble(db, row)
+        yield dataclasses.replace(assemble(db, row), may_be_served=serving)
 
 
 def serving_lock(url: SqliteUrl) -> contextlib.AbstractContextManager[object]:
