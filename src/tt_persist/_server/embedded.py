@@ -120,7 +120,7 @@ class Server:
             static_hosts=list(static_hosts),
             peer_ca=None if tls_peer_ca is None else Path(tls_peer_ca),
         )
-        self._running: contextlib.AsyncExitStack | None = None
+        self._running = contextlib.AsyncExitStack()
         self._node: Node | None = None
         self._address: str | None = None
         self._http_url: str | None = None
@@ -172,7 +172,7 @@ class Server:
         }
 
     async def __aenter__(self) -> Self:
-        if self._running is not None:
+        if self._node is not None:
             raise RuntimeError("the server is already running")
         try:
             async with contextlib.AsyncExitStack() as stack:
@@ -183,9 +183,8 @@ class Server:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        running, self._running, self._node = self._running, None, None
-        if running is not None:
-            await running.aclose()
+        self._node = None
+        await self._running.aclose()
 
     @property
     def _store_name(self) -> str:
@@ -194,18 +193,22 @@ class Server:
 
     @property
     def _is_clustered(self) -> bool:
-        is_usually = self._store_name in ("postgres", "custom")
-        return is_usually if self._clustered is None else self._clustered
+        by_default = self._store_name in ("postgres", "custom")
+        return by_default if self._clustered is None else self._clustered
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> Node:
-        # All that can be refused is refused before a database is opened, or created.
+        # Bad settings, certificates and keys are refused before a database is opened, or created.
         topology, clustered = self._topology, self._is_clustered
         self._check_database()
         self._check_settings()
-        await _check_access(self._access)
+        self._access.ssl_context()
+        if self._access.jwt_keys is not None:
+            from tt_persist._roles.frontend.bearer import BearerTokens
+
+            await BearerTokens(self._access).load()
         attributes = attribute_types(self._search_attributes)
         listeners = topology.listeners(self._ip) if clustered else {}
-        peer_tls = topology.peer_tls(self._access)
+        tls = topology.peer_tls(self._access)
 
         stores = self._database
         if isinstance(stores, str):
@@ -217,9 +220,7 @@ class Server:
 
         transport, membership = Transport(), Membership(stores.executions.shard_count)
         if clustered:
-            transport, membership = await topology.connect(
-                stores, listeners, peer_tls, self._limits
-            )
+            transport, membership = await topology.connect(stores, listeners, tls, self._limits)
         stack.push_async_callback(transport.close)
         stack.push_async_callback(membership.stop)
         time = await stack.enter_async_context(kept_time(stores.clock, follows_database=clustered))
@@ -232,19 +233,18 @@ class Server:
         if self._tap is not None:
             transport = TappedTransport(transport, self._tap)
 
-        node = Node(
-            NodeDependencies(
-                stores=stores,
-                namespaces=registry,
-                transport=transport,
-                membership=membership,
-                clock=clock,
-                limits=self._limits,
-                partitions=self._partitions,
-                access=self._access,
-                store_name=self._store_name,
-            )
+        deps = NodeDependencies(
+            stores=stores,
+            namespaces=registry,
+            transport=transport,
+            membership=membership,
+            clock=clock,
+            limits=self._limits,
+            partitions=self._partitions,
+            access=self._access,
+            store_name=self._store_name,
         )
+        node = Node(deps)
         stack.push_async_callback(node.stop)
         for role in topology.roles:
             await node.add(role)
@@ -320,12 +320,3 @@ class Server:
 
 def _names(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
-
-
-async def _check_access(access: Access) -> None:
-    """Refuse a bad certificate or key now, before a database is created."""
-    access.ssl_context()
-    if access.jwt_keys is not None:
-        from tt_persist._roles.frontend.bearer import BearerTokens
-
-        await BearerTokens(access).load()

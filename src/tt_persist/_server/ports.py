@@ -34,9 +34,8 @@ def check_free(ip: str, ports: Iterable[int]) -> None:
             if not 0 <= port <= 65535:
                 raise StartupError(f"{port} is not a port; ports run from 0 to 65535")
             with listening_on(ip, port):
-                bound.enter_context(
-                    socket.create_server((ip, port), family=family, dualstack_ipv6=takes_both)
-                )
+                server = socket.create_server((ip, port), family=family, dualstack_ipv6=takes_both)
+                bound.enter_context(server)
 
 
 @contextlib.contextmanager

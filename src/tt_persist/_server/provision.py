@@ -53,9 +53,8 @@ async def ensure_namespace(
     while (namespace := await registry.get(name)) is None:
         # Processes that start together all try; one wins.
         with contextlib.suppress(AlreadyExists):
-            await registry.create(
-                Namespace(new_id(), name, retention_ns, search_attributes=attributes)
-            )
+            new = Namespace(new_id(), name, retention_ns, search_attributes=attributes)
+            await registry.create(new)
     if with_attributes(namespace) != namespace:
         return await registry.update(namespace.id, with_attributes) or namespace
     return namespace

@@ -20,6 +20,7 @@ from tt_persist.execution import ExecutionStore, Kind
 
 _WAIT_ON_WORKFLOW_TIME = frozenset({GET_HISTORY, POLL_UPDATE, UPDATE_WORKFLOW, UPDATE_WITH_START})
 """The calls that may wait for a timer, and so must not hold the clock."""
+_CLOSE = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
 _RELOCK_SECONDS = 0.5
 
 
@@ -44,12 +45,8 @@ class SkippingTransport(TransportWrapper):
             response = await super().send(source, address, method, target, request)
         finally:
             self._clock.set_busy(call, False)
-        if (
-            method is GET_HISTORY
-            and request.request.history_event_filter_type
-            == HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
-            and not all(map(next_run_id_in, response.history.events))
-        ):
+        is_result = method is GET_HISTORY and request.request.history_event_filter_type == _CLOSE
+        if is_result and not all(map(next_run_id_in, response.history.events)):
             self._clock.await_lock(_RELOCK_SECONDS)
         return response
 

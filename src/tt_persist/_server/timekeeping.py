@@ -1,10 +1,10 @@
 """The record of workflow time in the database, by which it carries on across restarts."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, nullcontext
 
 from tt_persist._cluster.membership import HOST_TTL_SECONDS
 from tt_persist._runtime.background import Background
@@ -20,7 +20,7 @@ _NOTABLE_LEAD_NS = 10**8
 """The minimum lead that is recorded. A smaller one is only the drift between two clocks."""
 
 
-@contextlib.asynccontextmanager
+@asynccontextmanager
 async def kept_time(
     store: ClockStore | None, *, follows_database: bool
 ) -> AsyncIterator[WorkflowTime]:
@@ -29,36 +29,28 @@ async def kept_time(
     If it `follows_database`, time comes from the database's clock, which all hosts share.
     """
     workflow_time = WorkflowTime()
-    if store is None:
+    async with _Timekeeper(store, workflow_time, follows_database) if store else nullcontext():
         yield workflow_time
-    else:
-        async with _Timekeeper(store, workflow_time, follows_database).running():
-            yield workflow_time
 
 
 class _Timekeeper:
-    def __init__(
-        self, store: ClockStore, workflow_time: WorkflowTime, follows_database: bool
-    ) -> None:
-        self._store, self._time, self._follows_database = store, workflow_time, follows_database
+    def __init__(self, store: ClockStore, kept: WorkflowTime, follows_database: bool) -> None:
+        self._store, self._time, self._follows_database = store, kept, follows_database
         self._work = Background()
 
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def __aenter__(self) -> None:
         self._time.skipped_ns = (await self._read()).skipped_ns
         self._log_difference()
         self._time.on_skip = self._write_now
         self._work.start(self._cover_commits())
         self._work.start(self._watch_for_steps())
-        try:
-            yield
-        finally:
-            self._time.on_skip = None
-            await self._work.stop()
-            # A database server may not answer, and a record that is one period newer is not
-            # worth a slow stop.
-            if not self._follows_database:
-                await _tolerating_outages(self._write())
+
+    async def __aexit__(self, *_: object) -> None:
+        self._time.on_skip = None
+        await self._work.stop()
+        # A database server may not answer, and a slightly newer record is not worth a slow stop.
+        if not self._follows_database:
+            await _tolerating_outages(self._write())
 
     async def _cover_commits(self) -> None:
         """Keep the record within a period of the last commit, and write nothing while idle."""
@@ -100,13 +92,9 @@ class _Timekeeper:
     def _log_difference(self) -> None:
         ahead_ns = self._time.now_ns() - time.time_ns()
         if abs(ahead_ns) > _NOTABLE_DIFFERENCE_NS:
-            logger.warning(
-                "workflow time differs from this machine's clock",
-                extra={
-                    "ahead_seconds": round(ahead_ns / 1e9),
-                    "skipped_seconds": round(self._time.skipped_ns / 1e9),
-                },
-            )
+            ahead, skipped = round(ahead_ns / 1e9), round(self._time.skipped_ns / 1e9)
+            extra = {"ahead_seconds": ahead, "skipped_seconds": skipped}
+            logger.warning("workflow time differs from this machine's clock", extra=extra)
 
 
 async def _tolerating_outages(work: Awaitable[object]) -> None:

@@ -2,9 +2,8 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
-from typing import Self
+from typing import NamedTuple, Self
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Target
@@ -25,10 +24,10 @@ from tt_persist.testing._crashes import Power
 from tt_persist.testing._gate import ClosedGate
 
 _MAX_STEPS = 10_000
+_START_ORDER = ("history", "matching", "worker", "frontend")
 
 
-@dataclass(frozen=True, slots=True)
-class _Running:
+class _Running(NamedTuple):
     role: str
     node: Node
     power: Power
@@ -83,18 +82,15 @@ class Cluster:
         if isinstance(database, Stores) and shards not in (None, database.executions.shard_count):
             raise ValueError(f"the stores do not have {shards} shards")
         self._database = database
-        self._first_hosts = {
-            "history": history,
-            "matching": matching,
-            "worker": worker,
-            "frontend": frontend,
-        }
+        counts = (history, matching, worker, frontend)
+        self._first_hosts = dict(zip(_START_ORDER, counts, strict=True))
         self._shards, self._partitions, self._limits = shards, partitions, limits or Limits()
         self._gate = Gate() if background else ClosedGate()
         self._heartbeats, self._grpc, self._tap = heartbeats, grpc, tap
         self._shared_transport = Transport()
         self._wrap_stores = wrap_stores
         self._clock: Clock | None = None
+        """A clock that a subclass gives all hosts, in place of the system's."""
         self._running: dict[str, _Running] = {}
         self._frontend_addresses: dict[str, str] = {}
         self._names = Transport()
@@ -102,12 +98,11 @@ class Cluster:
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as stack:
-            if isinstance(self._database, str):
-                self.stores = await stack.enter_async_context(
-                    open_stores(self._database, shard_count=self._shards, serving=True)
-                )
-            else:
-                self.stores = self._database
+            stores = self._database
+            if isinstance(stores, str):
+                opening = open_stores(stores, shard_count=self._shards, serving=True)
+                stores = await stack.enter_async_context(opening)
+            self.stores = stores
             keeping = kept_time(self.stores.clock, follows_database=False)
             self._time = await stack.enter_async_context(keeping)
             self._registry = NamespaceRegistry(self.stores.namespaces)

@@ -5,17 +5,11 @@ from collections.abc import AsyncIterator, Awaitable, Iterator
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from google.protobuf.duration_pb2 import Duration
 from google.protobuf.empty_pb2 import Empty
+from temporalio import client as sdk
 from temporalio import worker
 from temporalio.api.testservice import v1 as api
-from temporalio.client import (
-    Client,
-    Interceptor,
-    OutboundInterceptor,
-    StartWorkflowInput,
-    WorkflowHandle,
-)
+from temporalio.client import Client, WorkflowHandle
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import WorkflowEnvironment
 
@@ -34,13 +28,10 @@ class SkippingEnvironment(WorkflowEnvironment):
         return True
 
     async def sleep(self, duration: timedelta | float) -> None:
-        span = Duration()
-        span.FromTimedelta(
-            duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
-        )
-        await self.client.test_service.unlock_time_skipping_with_sleep(
-            api.SleepRequest(duration=span)
-        )
+        span = duration if isinstance(duration, timedelta) else timedelta(seconds=duration)
+        request = api.SleepRequest()
+        request.duration.FromTimedelta(span)
+        await self.client.test_service.unlock_time_skipping_with_sleep(request)
 
     async def get_current_time(self, handle: WorkflowHandle[Any, Any] | None = None) -> datetime:
         response = await self.client.test_service.get_current_time(Empty())
@@ -66,11 +57,13 @@ class SkippingEnvironment(WorkflowEnvironment):
             await self.client.test_service.lock_time_skipping(api.LockTimeSkippingRequest())
 
 
-class _Skipping(Interceptor, worker.Interceptor):
+class _Skipping(sdk.Interceptor, worker.Interceptor):
+    """The interceptor that gives a client, and the workers made from it, the two below."""
+
     def __init__(self, environment: SkippingEnvironment) -> None:
         self._environment = environment
 
-    def intercept_client(self, next: OutboundInterceptor) -> OutboundInterceptor:
+    def intercept_client(self, next: sdk.OutboundInterceptor) -> sdk.OutboundInterceptor:
         return _SkipForResults(next, self._environment)
 
     def workflow_interceptor_class(
@@ -96,12 +89,12 @@ async def _failing_on_assertion(work: Awaitable[Any]) -> Any:
         raise ApplicationError(str(error), type="AssertionError", non_retryable=True) from error
 
 
-class _SkipForResults(OutboundInterceptor):
-    def __init__(self, next: OutboundInterceptor, environment: SkippingEnvironment) -> None:
+class _SkipForResults(sdk.OutboundInterceptor):
+    def __init__(self, next: sdk.OutboundInterceptor, environment: SkippingEnvironment) -> None:
         super().__init__(next)
         self._environment = environment
 
-    async def start_workflow(self, input: StartWorkflowInput) -> WorkflowHandle[Any, Any]:
+    async def start_workflow(self, input: sdk.StartWorkflowInput) -> WorkflowHandle[Any, Any]:
         handle = await super().start_workflow(input)
         wait_for_result = handle.result
 

@@ -17,7 +17,7 @@ RunT = TypeVar("RunT", bound=Run[Any])
 Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
 
-_MAXIMUM_STANDSTILL_NS = 5 * 10**9
+_MAX_STANDSTILL_NS = 5 * 10**9
 
 
 class UnknownTask(Exception):
@@ -42,7 +42,7 @@ class HistoryDependencies(Dependencies):
         """Return the clock's time, but later than the last answer unless the clock was set back."""
         now_ns = self.clock.now_ns()
         # Timers fire by the clock itself, so a time that stayed ahead of it would delay them all.
-        is_set_back = self._last_ns - now_ns > _MAXIMUM_STANDSTILL_NS
+        is_set_back = self._last_ns - now_ns > _MAX_STANDSTILL_NS
         self._last_ns = now_ns if is_set_back else max(now_ns, self._last_ns + 1)
         return self._last_ns
 

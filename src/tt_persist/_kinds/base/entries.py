@@ -1,6 +1,6 @@
 """The keyed parts of a run's state. A commit rewrites only those that changed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -29,7 +29,8 @@ class EntryBook:
         self.inline = dict(inline)
         self.saved: dict[str, dict[str, bytes]] = {}
         self.changes: dict[str, Message | None] = {}
-        self.counts: dict[str, int] = {}
+        self.counts: defaultdict[str, int] = defaultdict(int)
+        """How many entries the changes add to each collection."""
         self._tallies: dict[tuple[str, type[Message], _Labeller], Counter[str]] = {}
         """The counts over the saved entries, for each question that `count_by` has been asked."""
         self.size_bytes = 0
@@ -44,9 +45,8 @@ class EntryBook:
     def count_by(self, letter: str, entry_type: type[Message], label_of: _Labeller) -> Counter[str]:
         saved, asked = self.saved.get(letter, {}), (letter, entry_type, label_of)
         if asked not in self._tallies:
-            self._tallies[asked] = Counter(
-                map(label_of, map(entry_type.FromString, saved.values()))
-            )
+            entries = map(entry_type.FromString, saved.values())
+            self._tallies[asked] = Counter(map(label_of, entries))
         counts = self._tallies[asked].copy()
         for name, entry in self.changes.items():
             if name[0] == letter:
@@ -90,15 +90,13 @@ class EntryBook:
         return rows
 
 
+@dataclass(slots=True, eq=False)
 class Entries(Generic[EntryT]):
     """A view of one collection of a run's entries, which works like a mapping."""
 
-    __slots__ = ("_book", "_letter", "_type")
-
-    def __init__(self, book: EntryBook, letter: str, entry_type: type[EntryT]) -> None:
-        self._book = book
-        self._letter = letter
-        self._type = entry_type
+    _book: EntryBook
+    _letter: str
+    _type: type[EntryT]
 
     def get(self, key: object) -> EntryT | None:
         """Return the entry, for reading only: a change to it may be lost."""
@@ -118,12 +116,12 @@ class Entries(Generic[EntryT]):
 
     def put(self, key: object, entry: EntryT) -> None:
         if key not in self:
-            self._count(1)
+            self._book.counts[self._letter] += 1
         self._book.changes[f"{self._letter}{key}"] = entry
 
     def remove(self, key: object) -> None:
         if key in self:
-            self._count(-1)
+            self._book.counts[self._letter] -= 1
             self._book.changes[f"{self._letter}{key}"] = None
 
     def items(self) -> Iterator[tuple[str, EntryT]]:
@@ -163,9 +161,6 @@ class Entries(Generic[EntryT]):
     def __len__(self) -> int:
         saved = self._book.saved.get(self._letter, ())
         return len(saved) + self._book.counts.get(self._letter, 0)
-
-    def _count(self, change: int) -> None:
-        self._book.counts[self._letter] = self._book.counts.get(self._letter, 0) + change
 
 
 class _HasEntries(Protocol):

@@ -22,17 +22,6 @@ class EventLog:
     concatenate, so a page of history is served without being parsed.
     """
 
-    __slots__ = (
-        "_added",
-        "_copied",
-        "_loaded",
-        "_loaded_bytes",
-        "_recent",
-        "_recent_bytes",
-        "committed_next_id",
-        "next_id",
-    )
-
     def __init__(self, next_id: int) -> None:
         self.next_id = self.committed_next_id = next_id
         self._added: History | None = None

@@ -1,6 +1,7 @@
 """What a transition is told about the world."""
 
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from tt_persist._api.errors import namespace_not_found
@@ -29,6 +30,7 @@ class AnswerNeeded(Exception):
         self.question = question
 
 
+@dataclass(slots=True)
 class Step:
     """The inputs of one transition: the time, the namespace, the limits and a source of IDs.
 
@@ -36,17 +38,12 @@ class Step:
     exceptions above, and is rolled back and repeated once the engine has fetched that.
     """
 
-    __slots__ = ("answers", "limits", "namespace", "new_id", "now_ns", "other_namespaces")
-
-    def __init__(
-        self, now_ns: int, namespace: Namespace, limits: Limits, new_id: Callable[[], str]
-    ) -> None:
-        self.now_ns = now_ns
-        self.namespace = namespace
-        self.limits = limits
-        self.new_id = new_id
-        self.answers: Mapping[Hashable, object] | None = None
-        self.other_namespaces: dict[str, Namespace | None] = {}
+    now_ns: int
+    namespace: Namespace
+    limits: Limits
+    new_id: Callable[[], str]
+    answers: Mapping[Hashable, object] | None = None
+    other_namespaces: dict[str, Namespace | None] = field(default_factory=dict)
 
     def ask(self, question: Hashable) -> Any:
         """Return the kind's answer to a question. A repeated transition must ask the same one."""
@@ -60,7 +57,6 @@ class Step:
             return self.namespace
         if name not in self.other_namespaces:
             raise NamespaceNeeded(name)
-        found = self.other_namespaces[name]
-        if found is None:
+        if (found := self.other_namespaces[name]) is None:
             raise namespace_not_found(name)
         return found

@@ -3,6 +3,7 @@
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from tt_persist._api.limits import KIB, MIB, Limits
@@ -18,31 +19,21 @@ _SMALL_RUN_BYTES = 16 * KIB
 """Runs up to this size are not counted: the limits on concurrent calls and tasks bound them."""
 
 
+@dataclass(slots=True, eq=False)
 class Slot:
     """The cache's entry for one workflow ID: its lock, its loaded runs, and who waits on them."""
 
-    __slots__ = (
-        "current_run_id",
-        "knows_current",
-        "lease",
-        "loaded_bytes",
-        "lock",
-        "runs",
-        "size_bytes",
-        "users",
-        "waited_bytes",
-        "waiters",
-    )
-
-    def __init__(self, lease: ShardLease) -> None:
-        self.lease = lease
-        self.lock = asyncio.Lock()
-        self.users = 0
-        self.size_bytes = self.loaded_bytes = self.waited_bytes = 0
-        self.knows_current = False
-        self.current_run_id: str | None = None
-        self.runs: dict[str, Run[Any]] = {}
-        self.waiters: dict[asyncio.Future[bool], Callable[[], bool]] = {}
+    lease: ShardLease
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    runs: dict[str, Run[Any]] = field(default_factory=dict)
+    waiters: dict[asyncio.Future[bool], Callable[[], bool]] = field(default_factory=dict)
+    knows_current: bool = False
+    current_run_id: str | None = None
+    users: int = 0
+    # What the slot counts against the bounds on idle, loaded and waited-on runs.
+    size_bytes: int = 0
+    loaded_bytes: int = 0
+    waited_bytes: int = 0
 
     def held_bytes(self) -> int:
         size_bytes = 0

@@ -4,49 +4,27 @@ from typing import Any
 
 from google.protobuf.message import Message
 
+from tt_persist import execution
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
-from tt_persist.execution import (
-    Commit,
-    PointerMove,
-    Queue,
-    QueueTask,
-    RunDelete,
-    RunWrite,
-    ShardLease,
-    StreamWrite,
-    TimerKey,
-    TimerTask,
-    WorkflowKey,
-)
+from tt_persist.execution import Commit, Queue, QueueTask, RunWrite, TimerKey, TimerTask
 
 
 class Change:
     """A commit in the making, with the in-memory objects that follow it once it is durable."""
 
-    __slots__ = (
-        "delete",
-        "fired",
-        "key",
-        "next_task_id",
-        "pointer",
-        "spent_timers",
-        "streams",
-        "tasks",
-        "timers",
-        "writes",
-    )
-
-    def __init__(self, key: WorkflowKey, fired: TimerKey | None, first_task_id: int) -> None:
-        self.key, self.fired = key, fired
-        self.next_task_id = first_task_id
+    def __init__(self, key: execution.WorkflowKey, fired: TimerKey | None, first_id: int) -> None:
+        self.key, self.fired, self.next_task_id = key, fired, first_id
         self.writes: list[tuple[Run[Any], RunWrite | None]] = []
+        """Each run with its write, or with None if it is deleted."""
         self.tasks: list[tuple[QueueTask, Message | None]] = []
+        """Each task with its intent, or with None if it is a visibility task."""
         self.timers: list[tuple[TimerTask, bool]] = []
+        """Each new timer, and whether it is only for the retention of a closed run."""
         self.spent_timers = [fired] if fired else []
-        self.pointer: PointerMove | None = None
-        self.delete: RunDelete | None = None
-        self.streams: tuple[StreamWrite, ...] = ()
+        self.pointer: execution.PointerMove | None = None
+        self.delete: execution.RunDelete | None = None
+        self.streams: tuple[execution.StreamWrite, ...] = ()
 
     def add(self, kind: KindSpec[Any], run: Run[Any], current_run_id: str | None) -> None:
         for intent in run.intents:
@@ -55,14 +33,14 @@ class Change:
             self._add_task(Queue.VISIBILITY, run, None)
         self._replace_timer(run, 0 if run.delete else run.wake_at_ns)
         if run.delete:
-            self.delete = RunDelete(run.run_id, run.version)
+            self.delete = execution.RunDelete(run.run_id, run.version)
             self.streams += tuple(run.stream_removals())
             self.writes.append((run, None))
             return
         if run.stream_writes:
             self.streams += tuple(run.stream_writes)
         if not run.version:
-            self.pointer = PointerMove(run.run_id, current_run_id)
+            self.pointer = execution.PointerMove(run.run_id, current_run_id)
         run.events.set_task_ids(self.next_task_id)
         self.next_task_id += run.events.added_count()
         self.writes.append((run, run.seal()))
@@ -84,7 +62,7 @@ class Change:
             self.timers.append((TimerTask(*run.timer, self.key, run.run_id), not run.is_open))
             self.next_task_id += 1
 
-    def as_commit(self, lease: ShardLease, consumes: int | None) -> Commit:
+    def as_commit(self, lease: execution.ShardLease, consumes: int | None) -> Commit:
         return Commit(
             lease,
             self.key,

@@ -126,14 +126,9 @@ class ShardController:
         del self._taking[shard_id]
         self._taken_at[shard_id] = loop.time()
         finished = self._finished.pop(shard_id, FinishedLevels())
-        self._shards[shard_id] = LoadedShard(
-            held,
-            self.deps,
-            self._cache,
-            partial(ShardProcessors, self, self.kinds),
-            self._on_end,
-            finished,
-        )
+        processors = partial(ShardProcessors, self, self.kinds)
+        shard = LoadedShard(held, self.deps, self._cache, processors, self._on_end, finished)
+        self._shards[shard_id] = shard
         _TAKE_OVER.observe(loop.time() - began)
         _LEASE_CHANGES.labels("acquired").inc()
         _OWNED.inc()

@@ -22,9 +22,7 @@ class Lease:
     def __init__(
         self, held: ShardLease, store: ExecutionStore, on_end: Callable[[str], None]
     ) -> None:
-        self.held = held
-        self._store = store
-        self._on_end = on_end
+        self.held, self._store, self._on_end = held, store, on_end
         self._next_task_id = held.range_id << TASK_ID_RANGE_BITS
         self._end_task_id = self._next_task_id + _TASK_IDS
         self._committing: set[int] = set()

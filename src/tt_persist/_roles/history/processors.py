@@ -25,9 +25,11 @@ from tt_persist.hosts import confirm_shard_count
 from tt_persist.metrics import REGISTRY
 from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 
+_Change = VisibilityRecord | VisibilityDelete
+
 _TRANSFER_TIMEOUT_SECONDS = 20.0
 _LATE_VISIBILITY_SECONDS = 60.0
-_AFTER_EVERY_VERSION = 1 << 62
+_FINAL_VERSION = 1 << 62
 _DETAILS_BYTES_PER_WRITE = 4 * MIB
 """The size at which visibility records are written. With their memos a batch could be huge."""
 _log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ _REFUSED = Counter(
 
 
 class ShardProcessors:
-    """Carries out one shard's tasks. An exception leaves a task queued, to be tried again."""
+    """The executors of one shard's tasks. An exception leaves a task queued for a retry."""
 
     def __init__(
         self, engine: Engine, kinds: Mapping[int, KindSpec[Any]], shard: LoadedShard
@@ -61,9 +63,7 @@ class ShardProcessors:
             try:
                 intent = item.intent or _decode_intent(kind.intent_type, task.data)
             except DecodeError:
-                _set_aside(
-                    task.key, task.run_id, CorruptData("a task of the run cannot be decoded")
-                )
+                _set_aside(task.key, task.run_id, "a task of the run cannot be decoded")
                 continue
             deadline.set(asyncio.get_running_loop().time() + _TRANSFER_TIMEOUT_SECONDS)
             try:
@@ -71,7 +71,7 @@ class ShardProcessors:
             except CorruptData as error:
                 _set_aside(task.key, task.run_id, error)
             except DataLoss:
-                _set_aside(task.key, task.run_id, CorruptData("its task is for a corrupt run"))
+                _set_aside(task.key, task.run_id, "its task is for a corrupt run")
             except (InvalidRequest, InvalidArgument) as error:
                 if not is_refused_by_store(error):
                     raise
@@ -81,14 +81,14 @@ class ShardProcessors:
 
     async def update_visibility(self, items: Sequence[Item]) -> None:
         try:
-            await self._list_runs(items)
+            await self._record_runs(items)
         except InvalidRequest as error:
             if len(items) > 1:
                 raise  # The queue halves the batch until it has found the run at fault.
             _drop_refused(items[0].task.key, items[0].task.run_id, error)
 
-    async def _list_runs(self, items: Sequence[Item]) -> None:
-        changes: list[VisibilityRecord | VisibilityDelete] = []
+    async def _record_runs(self, items: Sequence[Item]) -> None:
+        changes: list[_Change] = []
         details_bytes, read_at = 0, asyncio.get_running_loop().time()
         for key, run_id in dict.fromkeys((item.task.key, item.task.run_id) for item in items):
             kind = self._kind_of(key)
@@ -98,9 +98,7 @@ class ShardProcessors:
                 async with LockedSession(self._shard, kind, key, allow_stale=True) as session:
                     run = await session.find(run_id)
                     if run is None:
-                        changes.append(
-                            VisibilityDelete(key.namespace_id, run_id, _AFTER_EVERY_VERSION)
-                        )
+                        changes.append(VisibilityDelete(key.namespace_id, run_id, _FINAL_VERSION))
                     while run is not None:
                         record = await session.evaluate(run, kind.visibility_record)
                         changes.append(record)
@@ -117,9 +115,7 @@ class ShardProcessors:
                 changes, details_bytes = [], 0
         await self._write_visibility(changes, read_at)
 
-    async def _write_visibility(
-        self, changes: Sequence[VisibilityRecord | VisibilityDelete], read_at: float
-    ) -> None:
+    async def _write_visibility(self, changes: Sequence[_Change], read_at: float) -> None:
         if any(isinstance(change, VisibilityDelete) for change in changes):
             # A reshard ends the lease, and makes every run that it moves seem deleted.
             await self._shard.lease.confirm()
@@ -131,9 +127,7 @@ class ShardProcessors:
                 with contextlib.suppress(StoreError):
                     await uninterrupted(self._remove_deleted_runs(changes))
 
-    async def _remove_deleted_runs(
-        self, changes: Sequence[VisibilityRecord | VisibilityDelete]
-    ) -> None:
+    async def _remove_deleted_runs(self, changes: Sequence[_Change]) -> None:
         """Undo a late visibility write, for runs whose deletion is older than its tombstone."""
         executions = self._deps.executions
         for record in changes:
@@ -142,7 +136,7 @@ class ShardProcessors:
                 shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
                 if await executions.load_run(shard_id, key, record.run_id) is None:
                     await confirm_shard_count(executions, self._deps.hosts)
-                    delete = VisibilityDelete(key.namespace_id, record.run_id, _AFTER_EVERY_VERSION)
+                    delete = VisibilityDelete(key.namespace_id, record.run_id, _FINAL_VERSION)
                     await self._deps.visibility.write([delete])
 
     async def fire(self, timer: TimerTask) -> None:
@@ -161,8 +155,7 @@ class ShardProcessors:
             await session.fire(None, timer_key)
 
     def _kind_of(self, key: WorkflowKey) -> KindSpec[Any]:
-        kind = self._kinds.get(key.kind)
-        if kind is None:
+        if (kind := self._kinds.get(key.kind)) is None:
             raise UnknownTask(f"runs of kind {int(key.kind)}")
         return kind
 
@@ -175,7 +168,7 @@ def _decode_intent(intent_type: type[Message], data: bytes) -> Message:
     return intent
 
 
-def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData) -> None:
+def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData | str) -> None:
     """Log a corrupt run's task as dropped, so that it cannot stop the shard. Repair restores it."""
     _SET_ASIDE.inc()
     _log.error(

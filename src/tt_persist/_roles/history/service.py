@@ -1,6 +1,6 @@
 """One History host, which serves the RPCs of whatever kinds of run it is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -17,39 +17,24 @@ from tt_persist._kinds.base.rpcs import Rpc
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.controller import ShardController
-from tt_persist.execution import ShardLease
 
 
-class HistoryService:
+class HistoryService(ShardController):
     """The History role: `handlers` answers internal calls for the shards that it is assigned."""
 
     def __init__(self, deps: HistoryDependencies, kinds: Mapping[int, KindSpec[Any]]) -> None:
-        self._shards = engine = ShardController(deps, kinds)
+        super().__init__(deps, kinds)
         self.handlers: dict[Method[Any, Any], Handler] = {methods.PURGE_RUN: self._purge}
         for kind in kinds.values():
             for rpc in kind.rpcs:
                 if rpc.transition is not None:
-                    self.handlers[rpc] = _transition_handler(engine, kind.run_type, rpc)
+                    self.handlers[rpc] = _transition_handler(self, kind.run_type, rpc)
             for method, serve in kind.handlers:
-                self.handlers[method] = partial(serve, engine)
-
-    def assign(self, owner_of: Callable[[int], str | None]) -> None:
-        """Take and hand over shards, in the background, as membership now says."""
-        self._shards.assign(owner_of)
-
-    def observe(self, leases: Sequence[ShardLease]) -> None:
-        """Learn of leases that were taken while this host wrote nothing."""
-        self._shards.observe(leases)
-
-    async def ready(self) -> None:
-        await self._shards.ready()
-
-    async def stop(self) -> None:
-        await self._shards.stop()
+                self.handlers[method] = partial(serve, self)
 
     async def _purge(self, target: Target, request: RunReference) -> Empty:
-        kind = self._shards.kinds[request.kind]
-        async with self._shards.open(kind.run_type, target) as session:
+        kind = self.kinds[request.kind]
+        async with self.open(kind.run_type, target) as session:
             await session.apply(await session.load(request.run_id), kind.delete)
         return Empty()
 

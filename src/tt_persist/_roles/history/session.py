@@ -2,21 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from types import TracebackType
-from typing import Concatenate, Generic, ParamSpec, Self, TypeVar, cast
+from typing import Concatenate, Generic, Self, cast
 
 from google.protobuf.message import DecodeError
 
-from tt_persist._api.errors import (
-    ServiceError,
-    Unavailable,
-    busy_workflow,
-    namespace_not_found,
-    not_found,
-    overloaded,
-)
+from tt_persist._api import errors
 from tt_persist._cluster.calls import WrongOwner
-from tt_persist._kinds.base.engine import RunT
+from tt_persist._kinds.base.engine import Arguments, ResultT, RunT
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._kinds.base.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
 from tt_persist._roles.history.cache import Slot, resolve
@@ -25,25 +17,9 @@ from tt_persist._runtime.background import uninterrupted
 from tt_persist.errors import CorruptData
 from tt_persist.execution import EventBatch, TimerKey, WorkflowKey
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
-
 
 class LockedSession(Generic[RunT]):
     """The implementation of `_kinds.base.engine.Session`, which documents its methods."""
-
-    __slots__ = (
-        "_allow_stale",
-        "_entered",
-        "_has_committed",
-        "_kind",
-        "_locked",
-        "_shard",
-        "_slot",
-        "consumes",
-        "key",
-        "shard",
-    )  # fmt: skip
 
     def __init__(
         self,
@@ -58,33 +34,27 @@ class LockedSession(Generic[RunT]):
         self.consumes: int | None = None
 
     async def __aenter__(self) -> Self:
-        shard = self.shard = (
-            self._shard if isinstance(self._shard, LoadedShard) else await self._shard
-        )
+        shard = self._shard
+        self.shard = shard = shard if isinstance(shard, LoadedShard) else await shard
         shard.lease.require_held()
         slot = self._enter()
         try:
             if slot.users - len(slot.waiters) > shard.deps.limits.requests_per_workflow:
-                raise busy_workflow("Too many requests are waiting for this workflow.")
+                raise errors.busy_workflow("Too many requests are waiting for this workflow.")
             await self._lock()
         except BaseException:
             self._leave()
             raise
         return self
 
-    async def __aexit__(
-        self,
-        error_type: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
         self._leave()
         # `WrongOwner` says that nothing was done, so it must not follow a commit, or one in doubt.
         if self._has_committed:
             if isinstance(error, WrongOwner):
-                raise Unavailable("The shard has moved. The request may have been applied.")
+                raise errors.Unavailable("The shard has moved. The request may have been applied.")
         elif (error is None and not self._allow_stale) or (
-            isinstance(error, ServiceError) and not isinstance(error, Unavailable)
+            isinstance(error, errors.ServiceError) and not isinstance(error, errors.Unavailable)
         ):
             await self.shard.lease.confirm()
 
@@ -135,7 +105,7 @@ class LockedSession(Generic[RunT]):
             except DecodeError as error:
                 raise CorruptData(f"the state of run {run_id} cannot be decoded") from error
             if not shard.cache.admit_loaded(self._slot, run):
-                raise overloaded(
+                raise errors.overloaded(
                     "The large runs that are being worked on have filled their memory."
                 )
             self._slot.keep(run)
@@ -147,8 +117,8 @@ class LockedSession(Generic[RunT]):
             return run
         what, name = self._kind.run_type.noun, self.key.workflow_id
         if run_id:
-            raise not_found(f"{what} execution not found for ID {name} and run ID {run_id}")
-        raise not_found(f"{what} not found for ID: {name}")
+            raise errors.not_found(f"{what} execution not found for ID {name} and run ID {run_id}")
+        raise errors.not_found(f"{what} not found for ID: {name}")
 
     def new_run(self, run_id: str = "") -> RunT:
         return self._kind.run_type(self.key, run_id or self.shard.deps.new_id())
@@ -156,11 +126,11 @@ class LockedSession(Generic[RunT]):
     async def apply(
         self,
         run: RunT,
-        transition: Callable[Concatenate[RunT, _Arguments], _Result],
+        transition: Callable[Concatenate[RunT, Arguments], ResultT],
         /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> ResultT:
         result = await self.evaluate(run, transition, *args, **kwargs)
         refusal = run.refusal
         await self._commit(run, None)
@@ -188,15 +158,15 @@ class LockedSession(Generic[RunT]):
     async def evaluate(
         self,
         run: RunT,
-        transition: Callable[Concatenate[RunT, _Arguments], _Result],
+        transition: Callable[Concatenate[RunT, Arguments], ResultT],
         /,
-        *args: _Arguments.args,
-        **kwargs: _Arguments.kwargs,
-    ) -> _Result:
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> ResultT:
         deps = self.shard.deps
         namespace = await deps.namespaces.get_by_id(self.key.namespace_id)
         if namespace is None:
-            raise namespace_not_found(self.key.namespace_id)
+            raise errors.namespace_not_found(self.key.namespace_id)
         step = run.step = Step(deps.now_ns(), namespace, deps.limits, deps.new_id)
         try:
             while True:
@@ -219,6 +189,7 @@ class LockedSession(Generic[RunT]):
     async def _supply(
         self, run: RunT, needed: EventNeeded | AnswerNeeded | NamespaceNeeded
     ) -> None:
+        """Fetch what a transition lacked, so that it can be applied again."""
         step = run.step
         if isinstance(needed, EventNeeded):
             for event_id in needed.event_ids:
@@ -239,7 +210,7 @@ class LockedSession(Generic[RunT]):
             run.settle(None)
         if successor is not None:
             runs.append(successor)
-            # The store compares the pointer, and a run that is followed may be known by ID alone.
+            # The store compares the pointer, and this run may have been loaded by its ID alone.
             if not self._slot.knows_current:
                 self._slot.knows_current, self._slot.current_run_id = True, run.run_id
         if runs:
@@ -258,7 +229,7 @@ class LockedSession(Generic[RunT]):
             return not run.discarded
         loop, slot = asyncio.get_running_loop(), self._slot
         if not self.shard.cache.admit_waiting(slot):
-            raise overloaded("The runs that calls are waiting on have filled their memory.")
+            raise errors.overloaded("The runs that calls are waiting on have filled their memory.")
         waiter: asyncio.Future[bool] = loop.create_future()
         slot.waiters[waiter] = lambda: run.discarded or is_ready()
         timeout = loop.call_later(timeout_seconds, resolve, waiter, False)
@@ -308,4 +279,4 @@ class LockedSession(Generic[RunT]):
             return batches
         if await store.load_run(shard_id, self.key, run.run_id):
             raise CorruptData(f"run {run.run_id} lacks events from {first_id} to {next_id}")
-        raise not_found("workflow execution has been deleted")
+        raise errors.not_found("workflow execution has been deleted")

@@ -41,7 +41,7 @@ class Processors(Protocol):
 
 
 class LoadedShard:
-    """A shard that this host serves, from taking its lease until that lease ends."""
+    """A shard that this host serves, from taking its lease until that ends. It is a `Shard`."""
 
     def __init__(
         self,
@@ -54,21 +54,18 @@ class LoadedShard:
     ) -> None:
         self.shard_id = held.shard_id
         self.deps, self.cache = deps, cache
-        self.lease = Lease(held, deps.executions, self._close)
+        self.lease = lease = Lease(held, deps.executions, self._close)
         self.watchers = Watchers()
         self._on_end = on_end
         work = processors(self)
-        self._transfers = ImmediateQueue(
-            Queue.TRANSFER, self.lease, deps, work.transfer, _TRANSFERS
-        )
+        self._transfers = ImmediateQueue(Queue.TRANSFER, lease, deps, work.transfer, _TRANSFERS)
         self._skipping_clock = deps.clock if isinstance(deps.clock, SkippingClock) else None
         batching = _VISIBILITY_WHEN_SKIPPING if self._skipping_clock else _VISIBILITY
         self._visibility = ImmediateQueue(
-            Queue.VISIBILITY, self.lease, deps, work.update_visibility, batching
+            Queue.VISIBILITY, lease, deps, work.update_visibility, batching
         )
         self._timers = TimerQueue(held.shard_id, deps, work.fire)
         self._queues = (self._timers, self._transfers, self._visibility)
-        self._timers.start()
         self._transfers.start(finished.transfer_id)
         self._visibility.start(finished.visibility_id)
 
@@ -79,7 +76,6 @@ class LoadedShard:
         return self.lease.last_task_id()
 
     def has_visibility_backlog(self, through_task_id: int) -> bool:
-        """Say whether any visibility task with an ID up to this one is unfinished."""
         return self._visibility.has_unfinished(through_task_id)
 
     async def join(self) -> None:

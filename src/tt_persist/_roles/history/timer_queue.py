@@ -55,8 +55,6 @@ class TimerQueue:
         self._firing = self._displaced = 0
         self._failures = TaskFailures("a timer task")
         self._will_read_again = self._closed = False
-
-    def start(self) -> None:
         self._pump()
 
     def update(self, added: list[tuple[TimerTask, bool]], removed: list[TimerKey]) -> None:

@@ -1,6 +1,9 @@
-"""What every subcommand shares: the database option, the event loop and the way to fail."""
+"""What the subcommands share: the database option, the event loop, and private output."""
 
 import asyncio
+import contextlib
+import os
+import stat
 import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -41,3 +44,13 @@ def run(main: Coroutine[Any, Any, _T]) -> _T:
         if isinstance(error, ServiceError):
             raise click.ClickException(error.message) from error
         raise
+
+
+def keep_output_private() -> None:
+    """Close standard output to other users if it is an empty file, as a shell's `>` leaves it."""
+    # It may have no descriptor, or belong to someone else, who then decides on its mode.
+    with contextlib.suppress(OSError):
+        descriptor = sys.stdout.fileno()
+        status = os.fstat(descriptor)
+        if os.name == "posix" and stat.S_ISREG(status.st_mode) and not status.st_size:
+            os.fchmod(descriptor, status.st_mode & stat.S_IRWXU)

@@ -5,18 +5,18 @@ import sys
 import textwrap
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from tt_persist._kinds.registry import KINDS
-from tt_persist._server.cli.common import db_option, run
-from tt_persist._server.cli.private_output import keep_output_private
+from tt_persist._server.cli.common import db_option, keep_output_private, run
 from tt_persist._server.cli.progress import showing_progress
+from tt_persist._server.operations import check as checking
+from tt_persist._server.operations import resharding
+from tt_persist._server.operations.snapshot import snapshot_sections
 from tt_persist.backends import opening
-
-if TYPE_CHECKING:
-    from tt_persist._server.operations.check import Report, Summary
+from tt_persist.backends.maintenance import copying
+from tt_persist.backends.opening import MAX_SHARD_COUNT
 
 
 @click.group()
@@ -59,11 +59,9 @@ def check(db: str, repair: bool, discard: tuple[uuid.UUID, ...]) -> None:
     """
     if discard and not repair:
         raise click.UsageError("--discard needs --repair")
-    from tt_persist._server.operations.check import check
-
-    run_ids = [str(run_id) for run_id in discard]
+    ids = [str(run_id) for run_id in discard]
     with showing_progress() as progress:
-        summary = run(check(db, _show_damage, repair=repair, discard=run_ids, progress=progress))
+        summary = run(checking.check(db, _show, repair=repair, discard=ids, progress=progress))
     click.echo(_verdict(summary, repair))
     if summary.failed_requests:
         click.echo(
@@ -92,10 +90,8 @@ def snapshot(db: str, namespace: str | None, workflow_id: str | None) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 def backup(db: str, file: Path) -> None:
     """Write a consistent copy to a new SQLite FILE, while servers go on."""
-    from tt_persist.backends.maintenance.copying import back_up
-
     with showing_progress() as progress:
-        counts = run(back_up(db, file.absolute(), progress))
+        counts = run(copying.back_up(db, file.absolute(), progress))
     click.echo(f"Wrote {_extent(counts)} to {click.format_filename(file)}, and verified them.")
 
 
@@ -110,10 +106,8 @@ def copy(source_url: str, target_url: str) -> None:
 
     Put Postgres passwords in PGPASSWORD or ~/.pgpass: other users can read a command line.
     """
-    from tt_persist.backends.maintenance.copying import copy
-
     with showing_progress() as progress:
-        copied = run(copy(source_url, target_url, progress))
+        copied = run(copying.copy(source_url, target_url, progress))
     click.echo(f"Copied {_extent(copied.counts)}, and verified them.")
     if copied.closed_source:
         click.echo("The source now refuses writes. `tt-persist db reopen` undoes that.")
@@ -126,29 +120,22 @@ def reopen(db: str) -> None:
 
     It lacks whatever the copy has done since, and the two share nothing from then on.
     """
-    from tt_persist.backends.maintenance.copying import reopen
-
-    click.echo("It takes writes again." if run(reopen(db)) else "It takes writes already.")
+    click.echo("It takes writes again." if run(copying.reopen(db)) else "It takes writes already.")
 
 
 @db.command()
 @db_option
 @click.option(
-    "--shards",
-    type=click.IntRange(1, opening.MAX_SHARD_COUNT),
-    required=True,
-    help="The new shard count.",
+    "--shards", type=click.IntRange(1, MAX_SHARD_COUNT), required=True, help="The new shard count."
 )
 def reshard(db: str, shards: int) -> None:
     """Change the shard count of a stopped cluster, all or nothing."""
-    from tt_persist._server.operations.resharding import reshard
-
     with showing_progress() as progress:
-        before = run(reshard(db, shards, progress))
+        before = run(resharding.reshard(db, shards, progress))
     click.echo(f"Resharded from {before} to {_counted(shards, 'shard')}.")
 
 
-def _show_damage(report: "Report") -> None:
+def _show(report: checking.Report) -> None:
     damage, where = report.damage, []
     if damage.key is not None:
         # IDs are printed as Python literals, so that none can forge a line or steer a terminal.
@@ -163,7 +150,7 @@ def _show_damage(report: "Report") -> None:
     print(": ".join(filter(None, parts)), flush=True)
 
 
-def _verdict(summary: "Summary", repair: bool) -> str:
+def _verdict(summary: checking.Summary, repair: bool) -> str:
     checked = f"Checked {_counted(summary.runs, 'run')}"
     if not summary.found:
         return f"{checked}: no damage."
@@ -174,8 +161,6 @@ def _verdict(summary: "Summary", repair: bool) -> str:
 
 
 async def _print_snapshot(db: str, namespace: str | None, workflow_id: str | None) -> None:
-    from tt_persist._server.operations.snapshot import snapshot_sections
-
     write = sys.stdout.write
     async with snapshot_sections(db, namespace, workflow_id) as sections:
         for place, (name, items) in enumerate(sections.items()):

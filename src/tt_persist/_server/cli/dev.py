@@ -11,20 +11,16 @@ from tt_persist._api.limits import Limits
 from tt_persist._server.cli import logs
 from tt_persist._server.cli.common import run
 from tt_persist._server.cli.foreground import serve_until_signalled
-from tt_persist._server.cli.serve import PORT
-from tt_persist._server.cli.settings import limits_from, split_pairs
+from tt_persist._server.cli.settings import PORT, limits_from, pairs_option, port_option
 from tt_persist._server.embedded import Server
 
 logger = logging.getLogger(__name__)
 
 _PARTITION_KEYS = ("matching.numtaskqueuereadpartitions", "matching.numtaskqueuewritepartitions")
+_UI_FLAGS = ("ui-port", "ui-ip", "ui-public-path", "ui-asset-path", "ui-codec-endpoint")
 _NO_UI = "there is no built-in web UI; run Temporal's UI and point it at this server"
-_LACKING = {
-    "ui-port": _NO_UI,
-    "ui-ip": _NO_UI,
-    "ui-public-path": _NO_UI,
-    "ui-asset-path": _NO_UI,
-    "ui-codec-endpoint": _NO_UI,
+_WITHOUT_EFFECT = {
+    **dict.fromkeys(_UI_FLAGS, _NO_UI),
     "http-port": "Temporal's HTTP API is not served",
     "sqlite-pragma": "SQLite always runs with journal_mode=WAL and synchronous=FULL",
 }
@@ -43,19 +39,17 @@ def server() -> None:
 
 @server.command("start-dev")
 @click.option("--ip", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option("--port", "-p", type=PORT, metavar="PORT", default=7233, show_default=True)
+@port_option("--port", "-p", default=7233, show_default=True)
 @click.option("--db-filename", "-f", metavar="FILE", help="A SQLite file. Without it, memory.")
 @click.option("--namespace", "-n", multiple=True, metavar="NAME", help="Created with `default`.")
-@click.option("--search-attribute", multiple=True, metavar="NAME=TYPE", callback=split_pairs)
-@click.option(
+@pairs_option("--search-attribute", metavar="NAME=TYPE")
+@pairs_option(
     "--dynamic-config-value",
-    multiple=True,
     metavar="KEY=VALUE",
-    callback=split_pairs,
     help="Temporal's keys for limits and partitions apply. Others are logged as unused.",
 )
 @click.option("--headless", is_flag=True, expose_value=False, help="There is no UI in any case.")
-@click.option("--metrics-port", type=PORT, metavar="PORT", help="Serve Prometheus metrics.")
+@port_option("--metrics-port", help="Serve Prometheus metrics.")
 @click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback.")
 @click.option("--log-level", type=logs.LEVEL, default="warn", show_default=True)
 @click.option("--log-format", type=logs.FORMAT, default="pretty", show_default=True)
@@ -71,7 +65,7 @@ def start_dev(
     allow_unauthenticated: bool,
     log_level: str,
     log_format: str,
-    **lacking: tuple[str, ...],
+    **unused_flags: tuple[str, ...],
 ) -> None:
     """Run a development server, with the flags of `temporal server start-dev`.
 
@@ -80,8 +74,8 @@ def start_dev(
       WorkflowEnvironment.start_local(dev_server_existing_path=shutil.which("tt-persist"))
     """
     logs.configure_logs(log_level, log_format)
-    for flag, reason in _LACKING.items():
-        if lacking[flag.replace("-", "_")]:
+    for flag, reason in _WITHOUT_EFFECT.items():
+        if unused_flags[flag.replace("-", "_")]:
             logger.warning("A flag has no effect", extra={"flag": f"--{flag}", "reason": reason})
     limits, partitions = _read_dynamic_config(dynamic_config_value)
     development_server = Server(
@@ -100,7 +94,7 @@ def start_dev(
 
 
 start_dev.params.extend(
-    click.Option([f"--{flag}"], multiple=True, hidden=True) for flag in _LACKING
+    click.Option([f"--{flag}"], multiple=True, hidden=True) for flag in _WITHOUT_EFFECT
 )
 
 

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager
 
 import click
 from google.protobuf.json_format import MessageToDict
 
 from tt_persist._api.outbox import addressee, decode_request
-from tt_persist._server.cli.common import db_option, run
-from tt_persist._server.cli.private_output import keep_output_private
+from tt_persist._server.cli.common import db_option, keep_output_private, run
+from tt_persist.backends.maintenance.opening import open_outbox
 from tt_persist.outbox import OutboxRow, OutboxStore
 from tt_persist.visibility.literals import write_time
 
@@ -36,7 +35,7 @@ def list_requests(db: str, waiting: bool, full: bool) -> None:
     """Print the failed requests, as one line of JSON each."""
 
     async def main() -> None:
-        async with _open(db, writing=False) as store:
+        async with open_outbox(db, writing=False) as store:
             async for row in _rows(store, failed=not waiting):
                 click.echo(json.dumps(_describe(row, full)))
             counts = await store.count()
@@ -73,7 +72,7 @@ def discard(db: str, ids: Sequence[int], every: bool) -> None:
 async def _change(db: str, ids: Sequence[int], every: bool, *, keep: bool) -> int:
     if bool(ids) == every:
         raise click.UsageError("give either IDs or --all")
-    async with _open(db, writing=True) as store:
+    async with open_outbox(db, writing=True) as store:
         change = store.retry if keep else store.discard
         if every:
             return sum([await change(row.id) async for row in _rows(store, failed=True)])
@@ -84,13 +83,6 @@ async def _change(db: str, ids: Sequence[int], every: bool, *, keep: bool) -> in
         others = "; the others were changed" if len(missing) < len(wanted) else ""
         raise click.ClickException(f"no failed request has the ID {', '.join(missing)}{others}")
     return len(wanted)
-
-
-def _open(db: str, *, writing: bool) -> AbstractAsyncContextManager[OutboxStore]:
-    # Imported late, so that other commands do not wait for SQLAlchemy.
-    from tt_persist.backends.maintenance.opening import open_outbox
-
-    return open_outbox(db, writing=writing)
 
 
 async def _rows(store: OutboxStore, *, failed: bool) -> AsyncIterator[OutboxRow]:

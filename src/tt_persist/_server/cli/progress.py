@@ -15,12 +15,9 @@ _SECONDS_BETWEEN_LINES = 5.0
 @contextlib.contextmanager
 def showing_progress() -> Iterator[Progress]:
     """Show progress as a bar on a terminal, and elsewhere as a line now and then."""
-    with _bar() if sys.stderr.isatty() else contextlib.nullcontext(_Lines()) as progress:
-        yield progress
-
-
-@contextlib.contextmanager
-def _bar() -> Iterator[Progress]:
+    if not sys.stderr.isatty():
+        yield _Lines()
+        return
     import rich.console
     import rich.progress
 

@@ -9,20 +9,8 @@ from rich.cells import cell_len
 from tt_persist._server.cli.common import db_option, run
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import AttributeType, Namespace
-from tt_persist.visibility import BadQuery, VisibilityReader, VisibilityRecord, read_page
-from tt_persist.visibility.fields import (
-    CLOSE_TIME,
-    RECORD_FIELDS,
-    RUN_ID,
-    START_TIME,
-    STATUS,
-    STATUS_NAMES,
-    SYSTEM,
-    WORKFLOW_ID,
-    WORKFLOW_TYPE,
-    Field,
-    known_fields,
-)
+from tt_persist.visibility import BadQuery, VisibilityReader, VisibilityRecord, fields, read_page
+from tt_persist.visibility.fields import Field
 from tt_persist.visibility.literals import write_time
 from tt_persist.visibility.parsing import Statement, parse_statement
 from tt_persist.visibility.records import AttributeValue
@@ -33,7 +21,7 @@ _TABLE_ROWS = 100
 _PAGE_SIZE = 1000
 _MAX_COLUMN_WIDTH = 60
 _COUNT = "Count"
-_SUMMARY = (WORKFLOW_ID, RUN_ID, WORKFLOW_TYPE, STATUS, START_TIME, CLOSE_TIME)
+_SUMMARY = ("WorkflowId", "RunId", "WorkflowType", "ExecutionStatus", "StartTime", "CloseTime")
 
 
 @click.command()
@@ -93,7 +81,7 @@ async def _rows(
         if remaining:
             yield {_COUNT: await reader.count(query)}
     else:
-        known = set(known_fields(namespace.search_attributes).values())
+        known = set(fields.known_fields(namespace.search_attributes).values())
         token = b""
         while remaining:
             records, token = await read_page(reader, query, min(remaining, _PAGE_SIZE), token)
@@ -103,17 +91,17 @@ async def _rows(
 
 
 def _row_of(record: VisibilityRecord, columns: Sequence[Field], known: set[Field]) -> _Row:
-    values = {field: getattr(record, name) for field, name in RECORD_FIELDS.items()}
+    values = {field: getattr(record, name) for field, name in fields.RECORD_FIELDS.items()}
     values |= {Field(name, type_): value for name, type_, value in record.attributes}
-    fields = columns or [field for field in values if field in known]
-    return {field.name: _plain(field, values.get(field)) for field in fields}
+    shown = columns or [field for field in values if field in known]
+    return {field.name: _plain(field, values.get(field)) for field in shown}
 
 
 def _plain(field: Field, value: AttributeValue | None) -> AttributeValue | None:
     if not isinstance(value, int):
         return value
-    if field == STATUS:
-        return STATUS_NAMES[value]
+    if field == fields.STATUS:
+        return fields.STATUS_NAMES[value]
     return write_time(value) if field.type is AttributeType.DATETIME else value
 
 
@@ -133,8 +121,8 @@ def _headings(statement: Statement, rows: Sequence[_Row]) -> list[str]:
         return [group_by.name, _COUNT] if group_by else [_COUNT]
     if statement.columns:
         return [field.name for field in statement.columns]
-    attributes = {name for row in rows for name in row if name not in SYSTEM}
-    return [*(field.name for field in _SUMMARY), *sorted(attributes)]
+    attributes = {name for row in rows for name in row if name not in fields.SYSTEM}
+    return [*_SUMMARY, *sorted(attributes)]
 
 
 def _print_table(headings: Sequence[str], rows: Sequence[_Row]) -> None:

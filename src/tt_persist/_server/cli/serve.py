@@ -13,27 +13,22 @@ from tt_persist._roles.frontend.access import Access, AccessError
 from tt_persist._server.cli import logs
 from tt_persist._server.cli.common import db_option, run
 from tt_persist._server.cli.foreground import serve_until_signalled
-from tt_persist._server.cli.settings import limits_from, split_pairs
+from tt_persist._server.cli.settings import limits_from, pairs_option, port_option
 from tt_persist._server.embedded import MAX_PARTITIONS, Server
 from tt_persist._server.topology import DEFAULT_PORTS, MEMBER_ROLES, ROLES, member_hosts
 
-PORT = click.IntRange(0, 65535)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
 @db_option
 @click.option("--ip", default="127.0.0.1", show_default=True, help="The address to listen on.")
-@click.option(
+@port_option(
     "--port",
-    type=PORT,
-    metavar="PORT",
     help="The frontend's port (7233). With a single --service, that role's port "
     "(History 7234, Matching 7235). 0 takes a free one.",
 )
-@click.option(
-    "--http-port", type=PORT, metavar="PORT", help="Serve streams and channels over HTTP too."
-)
+@port_option("--http-port", help="Serve streams and channels over HTTP too.")
 @click.option(
     "--namespace",
     "namespaces",
@@ -41,21 +36,14 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="NAME",
     help="Create it too, if it is missing.",
 )
-@click.option(
+@pairs_option(
     "--search-attribute",
     "search_attributes",
-    multiple=True,
     metavar="NAME=TYPE",
-    callback=split_pairs,
     help="Add it to those namespaces and to `default`, such as order_id=Keyword.",
 )
-@click.option(
-    "--limit",
-    "limits",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=split_pairs,
-    help="Change a limit, such as payload_bytes=4MiB.",
+@pairs_option(
+    "--limit", "limits", metavar="NAME=VALUE", help="Change a limit, such as payload_bytes=4MiB."
 )
 @click.option("--shards", type=int, metavar="N", help="The shard count of a new database.")
 @click.option(
@@ -73,19 +61,17 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     metavar="ROLE",
     help="Run only this role: frontend, history, matching or worker. Needs Postgres.",
 )
-@click.option("--history-port", type=PORT, metavar="PORT", help="Listen here, not on a free port.")
-@click.option("--matching-port", type=PORT, metavar="PORT", help="Listen here, not on a free port.")
+@port_option("--history-port", help="Listen here, not on a free port.")
+@port_option("--matching-port", help="Listen here, not on a free port.")
 @click.option(
     "--advertise-address",
     metavar="HOST[:PORT]",
     help="Where other hosts reach this process, if not at --ip.",
 )
-@click.option(
+@pairs_option(
     "--static-host",
     "static_hosts",
-    multiple=True,
     metavar="ROLE=HOST:PORT",
-    callback=split_pairs,
     help="Name every History and Matching host, instead of finding them by heartbeats.",
 )
 @click.option("--tls-cert", type=_FILE, help="Serve TLS with this PEM certificate chain.")
@@ -124,7 +110,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     is_flag=True,
     help="Listen beyond loopback with neither JWT nor mutual TLS.",
 )
-@click.option("--metrics-port", type=PORT, metavar="PORT", help="Serve Prometheus metrics.")
+@port_option("--metrics-port", help="Serve Prometheus metrics.")
 @click.option(
     "--metrics-ip", default="127.0.0.1", show_default=True, help="Metrics have no authentication."
 )

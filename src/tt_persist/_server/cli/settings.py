@@ -1,7 +1,8 @@
-"""The parsing of flags that take NAME=VALUE."""
+"""The kinds of flag that `serve` and `server start-dev` share, and their parsing."""
 
 import dataclasses
 import difflib
+import functools
 import re
 from collections.abc import Iterable
 
@@ -9,13 +10,12 @@ import click
 
 from tt_persist._api.limits import KIB, MIB, Limits
 
+PORT = click.IntRange(0, 65535)
 _AMOUNT = re.compile(r"(\d[\d_]{0,18}) ?(|kib|mib|gib)", re.IGNORECASE | re.ASCII)
 _UNITS = {"": 1, "kib": KIB, "mib": MIB, "gib": 1024 * MIB}
 
 
-def split_pairs(
-    _: click.Context, __: click.Parameter, texts: Iterable[str]
-) -> list[tuple[str, str]]:
+def _split_pairs(_context: object, _flag: object, texts: Iterable[str]) -> list[tuple[str, str]]:
     """Split each value of a repeated flag into a name and a value, as a Click callback."""
     pairs = []
     for text in texts:
@@ -24,6 +24,10 @@ def split_pairs(
             raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE")
         pairs.append((name.strip(), value.strip()))
     return pairs
+
+
+pairs_option = functools.partial(click.option, multiple=True, callback=_split_pairs)
+port_option = functools.partial(click.option, type=PORT, metavar="PORT")
 
 
 def limits_from(pairs: Iterable[tuple[str, str]], flag: str) -> Limits:
