@@ -29,7 +29,8 @@ async def kept_time(
     If it `follows_database`, time comes from the database's clock, which all hosts share.
     """
     workflow_time = WorkflowTime()
-    async with _Timekeeper(store, workflow_time, follows_database) if store else nullcontext():
+    keeper = nullcontext() if store is None else _Timekeeper(store, workflow_time, follows_database)
+    async with keeper:
         yield workflow_time
 
 

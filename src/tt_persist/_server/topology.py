@@ -68,8 +68,7 @@ class Topology:
 
     def listeners(self, ip: str) -> dict[str, PeerEndpoint]:
         """Return where History and Matching listen, and what they advertise."""
-        member_roles = set(self.roles) & set(MEMBER_ROLES)
-        if not member_roles:
+        if not (member_roles := set(self.roles) & set(MEMBER_ROLES)):
             return {}
         try:
             host, port = split_address(self.advertise_address or _reachable_at(ip))

@@ -57,9 +57,8 @@ def run_sql(server_url: str, sql: str) -> None:
     """Run SQL on a server and wait for it, whether or not this thread has an event loop."""
 
     async def run() -> None:
-        connection = await asyncpg.connect(
-            urlsplit(server_url)._replace(scheme="postgresql").geturl()
-        )
+        url = urlsplit(server_url)._replace(scheme="postgresql").geturl()
+        connection = await asyncpg.connect(url)
         try:
             await connection.execute(sql)
         finally:
@@ -140,12 +139,8 @@ class LocalPostgres:
         else:
             primary = f"postgresql://postgres@127.0.0.1:{self._primary.port}/postgres"
             self._run("pg_basebackup", "-d", primary, "-R", "-c", "fast", "--no-sync")
-        settings = {
-            "listen_addresses": "127.0.0.1",
-            "port": str(self.port),
-            "unix_socket_directories": "",
-            **self._settings,
-        }
+        own = {"listen_addresses": "127.0.0.1", "port": self.port, "unix_socket_directories": ""}
+        settings = own | self._settings
         with (self.directory / "postgresql.conf").open("a") as file:
             file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
 

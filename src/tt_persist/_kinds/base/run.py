@@ -37,9 +37,8 @@ class Run(Generic[StateT]):
         self.version = stored.version if stored else 0
         self.book = EntryBook(envelope.entries, stored.entries if stored else {})
         self.events = EventLog(stored.next_event_id if stored else 1)
-        self.timer = (
-            TimerKey(envelope.wake_at_ns, envelope.wake_task_id) if envelope.wake_at_ns else None
-        )
+        wake_at_ns = envelope.wake_at_ns
+        self.timer = TimerKey(wake_at_ns, envelope.wake_task_id) if wake_at_ns else None
         self.discarded = False
         """Whether the engine has dropped this object, and with it what was only in memory."""
         self._body = envelope.body
@@ -120,15 +119,8 @@ class Run(Generic[StateT]):
         envelope = StoredState(body=self._body, entries=self.book.inline)
         if self.timer:
             envelope.wake_at_ns, envelope.wake_task_id = self.timer
-        return RunWrite(
-            self.run_id,
-            self.version + 1,
-            self.is_open,
-            self.events.next_id,
-            envelope.SerializeToString(),
-            batches,
-            rows,
-        )
+        state, next_id = envelope.SerializeToString(), self.events.next_id
+        return RunWrite(self.run_id, self.version + 1, self.is_open, next_id, state, batches, rows)
 
     def settle(self, write: RunWrite | None) -> None:
         """Finish a transition whose write is durable, or which had nothing to write."""

@@ -17,7 +17,7 @@ from tt_persist._roles.history.cache import RunCache
 from tt_persist._roles.history.processors import ShardProcessors
 from tt_persist._roles.history.retries import retry_seconds
 from tt_persist._roles.history.session import LockedSession
-from tt_persist._roles.history.shard import FinishedLevels, LoadedShard
+from tt_persist._roles.history.shard import LoadedShard
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.errors import StoreError
@@ -57,7 +57,7 @@ class ShardController:
         self._shards: dict[int, LoadedShard] = {}
         self._taking: dict[int, asyncio.Task[None]] = {}
         self._taken_at: dict[int, float] = {}
-        self._finished: dict[int, FinishedLevels] = {}
+        self._finished: dict[int, tuple[int, int]] = {}
         """How far each lost shard had come, so that one which comes back repeats few tasks."""
         self._work = Background()
 
@@ -125,7 +125,7 @@ class ShardController:
                 await asyncio.sleep(min(retry_seconds("taking a shard", error, attempt), 1.0))
         del self._taking[shard_id]
         self._taken_at[shard_id] = loop.time()
-        finished = self._finished.pop(shard_id, FinishedLevels())
+        finished = self._finished.pop(shard_id, (0, 0))
         processors = partial(ShardProcessors, self, self.kinds)
         shard = LoadedShard(held, self.deps, self._cache, processors, self._on_end, finished)
         self._shards[shard_id] = shard

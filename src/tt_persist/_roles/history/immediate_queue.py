@@ -33,12 +33,10 @@ _PAGE_BYTES = MIB
 _SMALL_TASK_BYTES = 4 * KIB
 _IDS_PER_TASK = 8
 """The usual gap between the IDs of a queue's tasks. Timers and events draw on the same series."""
+# The table keeps no count. This one gives the maximum backoff, and a warning at the next failure.
 _ATTEMPTS_WHEN_READ_AGAIN = 9
-"""The attempts assumed of a failed task that is read back, since the table keeps no count.
-
-This number gives the maximum backoff, and a warning at the next failure.
-"""
 _RETRIES = "retries"
+"""The key of the flow that all failed tasks share."""
 # Tasks that fail wait for no commit, so without pauses a flood of them would never leave the event
 # loop idle. SQLite's thread would hardly get the GIL, and other workflows' commits would crawl.
 _FAILURES_PER_PAUSE = 16
@@ -46,10 +44,7 @@ _PAUSE_SECONDS = 0.01
 _MIN_ACKNOWLEDGE_SECONDS = 0.03
 _MAX_ACKNOWLEDGE_SECONDS = 1.0
 _UNACKNOWLEDGED_SHARE = 0.2
-"""The wait before an acknowledgement, as a share of the lease's age.
-
-However often a shard changes hands, little of its work is then repeated.
-"""
+"""The wait before acknowledging, as a share of the lease's age, so that a move repeats little."""
 
 QUEUE_LAG = Histogram(
     "tt_persist_queue_lag_seconds",

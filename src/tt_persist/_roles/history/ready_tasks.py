@@ -16,8 +16,6 @@ _SHORT_FLOW_TASKS = 8
 class Flow(Generic[_ItemT]):
     """The tasks that share a key, first in, first out. The term is that of fair queuing."""
 
-    __slots__ = ("is_in_rotation", "key", "running", "starting", "waiting")
-
     def __init__(self, key: Hashable) -> None:
         self.key = key
         self.waiting: deque[_ItemT] = deque()

@@ -70,8 +70,7 @@ class TaskFailures:
         return BACKOFF.seconds_after(attempt)
 
     def _may_warn_of(self, key: WorkflowKey) -> bool:
-        now = asyncio.get_running_loop().time()
-        if now >= self._period_ends_at:
+        if (now := asyncio.get_running_loop().time()) >= self._period_ends_at:
             self._warned_of.clear()
             self._period_ends_at = now + _WARNING_PERIOD_SECONDS
         if key in self._warned_of or len(self._warned_of) >= _WARNINGS_PER_PERIOD:

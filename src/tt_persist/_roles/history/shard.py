@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.run import Run
@@ -23,13 +23,6 @@ _VISIBILITY = Batching(batch_size=200, concurrency=1, gather_seconds=0.25)
 _VISIBILITY_WHEN_SKIPPING = _VISIBILITY._replace(gather_seconds=0.0)
 
 
-class FinishedLevels(NamedTuple):
-    """The ID up to which each queue's tasks are done, which stays true whoever takes the lease."""
-
-    transfer_id: int = 0
-    visibility_id: int = 0
-
-
 class Processors(Protocol):
     """The executors of a shard's transfer, visibility and timer tasks."""
 
@@ -41,7 +34,7 @@ class Processors(Protocol):
 
 
 class LoadedShard:
-    """A shard that this host serves, from taking its lease until that ends. It is a `Shard`."""
+    """A shard that this host serves, from taking its lease until that lease ends."""
 
     def __init__(
         self,
@@ -50,7 +43,7 @@ class LoadedShard:
         cache: RunCache,
         processors: Callable[["LoadedShard"], Processors],
         on_end: Callable[["LoadedShard", str], None],
-        finished: FinishedLevels,
+        finished: tuple[int, int],
     ) -> None:
         self.shard_id = held.shard_id
         self.deps, self.cache = deps, cache
@@ -66,11 +59,13 @@ class LoadedShard:
         )
         self._timers = TimerQueue(held.shard_id, deps, work.fire)
         self._queues = (self._timers, self._transfers, self._visibility)
-        self._transfers.start(finished.transfer_id)
-        self._visibility.start(finished.visibility_id)
+        transfer_level, visibility_level = finished
+        self._transfers.start(transfer_level)
+        self._visibility.start(visibility_level)
 
-    def finished(self) -> FinishedLevels:
-        return FinishedLevels(self._transfers.finished_level(), self._visibility.finished_level())
+    def finished(self) -> tuple[int, int]:
+        """Return the transfer and visibility queues' levels, which hold whoever takes the lease."""
+        return self._transfers.finished_level(), self._visibility.finished_level()
 
     def last_task_id(self) -> int:
         return self.lease.last_task_id()

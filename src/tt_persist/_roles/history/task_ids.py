@@ -13,8 +13,6 @@ class TaskIds:
     which can make a finished task run again, but it never loses one.
     """
 
-    __slots__ = ("_ranges",)
-
     def __init__(self) -> None:
         self._ranges: list[tuple[int, int]] = []
 

@@ -1,22 +1,27 @@
 """`tt-persist db`, the commands that work on a database without a server."""
 
+import contextlib
 import json
 import sys
 import textwrap
+import time
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from tt_persist._kinds.registry import KINDS
 from tt_persist._server.cli.common import db_option, keep_output_private, run
-from tt_persist._server.cli.progress import showing_progress
 from tt_persist._server.operations import check as checking
 from tt_persist._server.operations import resharding
 from tt_persist._server.operations.snapshot import snapshot_sections
 from tt_persist.backends import opening
 from tt_persist.backends.maintenance import copying
+from tt_persist.backends.maintenance.progress import Progress
 from tt_persist.backends.opening import MAX_SHARD_COUNT
+
+_SECONDS_BETWEEN_LINES = 5.0
 
 
 @click.group()
@@ -60,7 +65,7 @@ def check(db: str, repair: bool, discard: tuple[uuid.UUID, ...]) -> None:
     if discard and not repair:
         raise click.UsageError("--discard needs --repair")
     ids = [str(run_id) for run_id in discard]
-    with showing_progress() as progress:
+    with _showing_progress() as progress:
         summary = run(checking.check(db, _show, repair=repair, discard=ids, progress=progress))
     click.echo(_verdict(summary, repair))
     if summary.failed_requests:
@@ -90,7 +95,7 @@ def snapshot(db: str, namespace: str | None, workflow_id: str | None) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 def backup(db: str, file: Path) -> None:
     """Write a consistent copy to a new SQLite FILE, while servers go on."""
-    with showing_progress() as progress:
+    with _showing_progress() as progress:
         counts = run(copying.back_up(db, file.absolute(), progress))
     click.echo(f"Wrote {_extent(counts)} to {click.format_filename(file)}, and verified them.")
 
@@ -106,7 +111,7 @@ def copy(source_url: str, target_url: str) -> None:
 
     Put Postgres passwords in PGPASSWORD or ~/.pgpass: other users can read a command line.
     """
-    with showing_progress() as progress:
+    with _showing_progress() as progress:
         copied = run(copying.copy(source_url, target_url, progress))
     click.echo(f"Copied {_extent(copied.counts)}, and verified them.")
     if copied.closed_source:
@@ -130,7 +135,7 @@ def reopen(db: str) -> None:
 )
 def reshard(db: str, shards: int) -> None:
     """Change the shard count of a stopped cluster, all or nothing."""
-    with showing_progress() as progress:
+    with _showing_progress() as progress:
         before = run(resharding.reshard(db, shards, progress))
     click.echo(f"Resharded from {before} to {_counted(shards, 'shard')}.")
 
@@ -185,3 +190,37 @@ def _extent(counts: dict[str, int]) -> str:
 
 def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+@contextlib.contextmanager
+def _showing_progress() -> Iterator[Progress]:
+    """Show progress on standard error: as a bar on a terminal, else as a line now and then."""
+    if not sys.stderr.isatty():
+        yield _ProgressLines()
+        return
+    import rich.console
+    import rich.progress
+
+    console = rich.console.Console(stderr=True, soft_wrap=True)
+    # Output for the same terminal is redirected, so that it goes above the bar and not through it.
+    with rich.progress.Progress(
+        console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task("Opening", total=None)
+        yield lambda stage, done, total: bar.update(
+            task, description=stage, completed=done, total=total
+        )
+
+
+class _ProgressLines:
+    def __init__(self) -> None:
+        self._finished_stage = ""
+        self._shown_at = time.monotonic()
+
+    def __call__(self, stage: str, done: int, total: int) -> None:
+        finishes = done == total and stage != self._finished_stage
+        if finishes:
+            self._finished_stage = stage
+        if finishes or time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_LINES:
+            self._shown_at = time.monotonic()
+            click.echo(f"{stage}: {done:,} of {total:,} rows", err=True)

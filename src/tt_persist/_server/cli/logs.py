@@ -6,26 +6,19 @@ import sys
 
 import click
 
-_LEVELS = {
-    "debug": logging.DEBUG,
-    "info": logging.INFO,
-    "warn": logging.WARNING,
-    "warning": logging.WARNING,
-    "error": logging.ERROR,
-    "fatal": logging.CRITICAL,
-    "never": logging.CRITICAL + 1,
-}
-LEVEL = click.Choice(list(_LEVELS), case_sensitive=False)
+_LEVELS = ("debug", "info", "warn", "warning", "error", "fatal", "never")
+LEVEL = click.Choice(_LEVELS, case_sensitive=False)
 FORMAT = click.Choice(["pretty", "text", "json"], case_sensitive=False)
 
 
 def configure_logs(level: str, format_: str) -> None:
+    number = logging.FATAL + 1 if level == "never" else getattr(logging, level.upper())
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(format_))
     handler.addFilter(RepeatedWarnings())
     # Libraries log only warnings and errors, since their debug logs hold SQL with its values.
-    logging.basicConfig(handlers=[handler], level=max(_LEVELS[level], logging.WARNING), force=True)
-    logging.getLogger("tt_persist").setLevel(_LEVELS[level])
+    logging.basicConfig(handlers=[handler], level=max(number, logging.WARNING), force=True)
+    logging.getLogger("tt_persist").setLevel(number)
     logging.captureWarnings(True)
 
 
