@@ -22,6 +22,7 @@ RESULTS = {
     "float": {"id": "p1", "amount": 1.5},
     "object": Receipt("p1"),
     "text": "p1",
+    "odd flags": {"id": "p1", "held": "yes", "inner": {"held": "yes"}},
     "huge": {"id": "p" * 3_000_000},
 }
 
@@ -58,3 +59,7 @@ async def charge_in_parts(result):
 
 def refund(id, amount):
     Probe.current.calls.append(f"refund {id}")
+
+
+def release(flag):
+    Probe.current.calls.append(f"release {flag}")

@@ -4,15 +4,14 @@ import asyncio
 from datetime import timedelta
 
 import pytest
-from temporalio import activity
+from temporalio import activity, workflow
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 from temporalio.exceptions import CancelledError
-from temporalio.worker import Worker
+from temporalio.worker import Replayer, Worker
 
 from tests.grove import payments
 from tests.grove.support import (
-    PROBE,
     Probe,
     events,
     failure_of,
@@ -269,22 +268,75 @@ async def test_a_result_that_does_not_fit_is_compensated_from_what_does(
     assert refunded or "not known" in failure.message
 
 
-async def test_a_compensation_cannot_compare_an_unknown_field_with_true(client, tmp_path):
+FLAGS = "{ id: String, held: Bool?, absent: Bool?, inner: { held: Bool? } }"
+
+
+async def compensate_misfit(client, folder, output, argument, clause=""):
+    """Run a step whose result does not fit. Return the registry, handle, failure and refunds."""
     payments.proceed.set()
     probe = Probe()
-    source = """
-        activity charge v1 {
-          input: { result: String }, output: { held: Bool }, python: tests.grove.payments.charge
-        }
-        workflow main v1 {
-          step pay = call charge::v1 { result: "text" }
-            compensate call act::v1 { name: "undo", hold: pay.held == true }
-        }"""
-    registry = load(tmp_path, PROBE + source)
+    source = f"""
+        activity charge v1 {{
+          input: {{ result: String }}, output: {output}, python: tests.grove.payments.charge
+        }}
+        workflow main v1 {{
+          step pay = call charge::v1 {{ result: "odd flags" }} {clause}
+            compensate call undo::v1 {{ flag: {argument} }}
+        }}
+        activity undo v1 {{ input: {{ flag: Bool? }}, python: tests.grove.payments.release }}"""
+    registry = load(folder, source)
     async with serving(client, registry):
-        failure = await failure_of(await registry.start(client, "main"))
+        handle = await registry.start(client, "main")
+        return registry, handle, await failure_of(handle), probe.calls[2:]
+
+
+@pytest.mark.parametrize(
+    ("output", "argument", "clause"),
+    [
+        (FLAGS, "pay.held == true", ""),
+        (FLAGS, "pay.held != null", ""),
+        (FLAGS, "pay.held == null", "when true"),
+        (FLAGS, "pay.inner.held != null", ""),
+        (FLAGS, "pay.held ?? false", ""),
+        ("String?", "pay != null", ""),
+        ("String?", "pay == null", "when true"),
+        ("Bool", "pay == true", "when true"),
+    ],
+)
+async def test_a_compensation_cannot_test_what_is_not_known(
+    client, tmp_path, output, argument, clause
+):
+    *_, failure, undone = await compensate_misfit(client, tmp_path, output, argument, clause)
+    assert undone == []
     assert failure.type == "CompensationFailed" and "not known" in failure.message
-    assert probe.calls == ["charging", "charged"]
+
+
+@pytest.mark.parametrize(
+    ("output", "argument", "clause"),
+    [
+        (FLAGS, 'pay.absent == null and pay.id == "p1"', ""),
+        (FLAGS, 'pay.id == "p1" or pay.held != null', "when true"),
+        ("String", "true", "when true"),
+        ("String?", "true", "when true"),
+    ],
+)
+async def test_a_compensation_runs_if_it_reads_only_what_is_known(
+    client, tmp_path, output, argument, clause
+):
+    *_, failure, undone = await compensate_misfit(client, tmp_path, output, argument, clause)
+    assert (failure.type, undone) == ("StepFailed", ["release True"])
+
+
+async def test_a_run_that_took_an_unknown_field_for_present_replays(client, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patched = workflow.patched
+        patch.setattr(workflow, "patched", lambda id: id != "grove-unknown" and patched(id))
+        registry, handle, _, undone = await compensate_misfit(
+            client, tmp_path, FLAGS, "pay.held != null"
+        )
+    assert undone == ["release True"]
+    replayer = Replayer(workflows=list(registry._compile("app.main").workflows))
+    await replayer.replay_workflow(await handle.fetch_history())
 
 
 async def test_an_operation_whose_result_does_not_fit_is_compensated(client, tmp_path):

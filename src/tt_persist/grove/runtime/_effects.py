@@ -22,7 +22,7 @@ class Effect:
     """The record of the attempts of one step that has a compensation."""
 
     def __init__(self, output: Any, maximum_attempts: int) -> None:
-        self._output = output
+        self.output = output
         self._maximum_attempts = maximum_attempts
         self._states: dict[int, State] = {}
         self._overdue_since: datetime | None = None
@@ -33,7 +33,7 @@ class Effect:
     def note_result(self, text: str | bytes) -> None:
         """Record the JSON that an attempt returned, whether or not it fits its type."""
         self._returned = True
-        self.result = salvage.from_json(self._output, text)
+        self.result = salvage.from_json(self.output, text)
 
     def note_failure(self, cause: BaseException) -> None:
         if (result := wire.misfit_result(cause)) is not None:

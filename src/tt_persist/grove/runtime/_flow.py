@@ -16,6 +16,7 @@ from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 from tt_persist.grove.runtime import _attempts as attempts
 from tt_persist.grove.runtime import _edits as edits
 from tt_persist.grove.runtime import _origin as origin
+from tt_persist.grove.runtime import _salvage as salvage
 from tt_persist.grove.runtime import _wire as wire
 from tt_persist.grove.runtime._activities import Activity, cause_of
 from tt_persist.grove.runtime._checkpoint import Checkpoint, remaining_retries
@@ -401,6 +402,10 @@ class Flow(Generic[Input]):
             await undo()
         elif effect.is_possible:
             self._state.results[name] = effect.result
+            # If only `when` makes the step optional, generated code asserts that it has a value.
+            # That is no read, and Grove allows no other null test of it.
+            if (step := self._steps[name]).body.__annotations__["return"] == effect.output:
+                step.results = salvage.Guarded(self._state.results)
             was_running = effect.is_running
             try:
                 await undo()

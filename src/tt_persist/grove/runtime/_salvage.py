@@ -6,6 +6,7 @@ known, and fails if it reads any other.
 
 from typing import Any, NoReturn
 
+from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 from typing_extensions import is_typeddict
 
@@ -28,6 +29,16 @@ class _Unknown:
 UNKNOWN: Any = _Unknown()
 
 
+class Guarded(dict[str, Any]):
+    """A dict that refuses to give out `UNKNOWN`, which cannot itself refuse an `is None` test."""
+
+    def __getitem__(self, name: str) -> Any:
+        value = super().__getitem__(name)
+        if value is UNKNOWN and workflow.patched("grove-unknown"):
+            raise ApplicationError(f"it reads '{name}', which is not known", non_retryable=True)
+        return value
+
+
 def salvage(hint: Any, value: object, unknown: object = UNKNOWN) -> Any:
     """Convert `value` to the type `hint`, with `unknown` for each part that does not fit."""
     if isinstance(value, dict) and value.keys() == _UNKNOWN_JSON.keys():
@@ -36,7 +47,7 @@ def salvage(hint: Any, value: object, unknown: object = UNKNOWN) -> Any:
     fields = value if isinstance(value, dict) else getattr(value, "__dict__", None)
     if is_typeddict(hint) and fields is not None:
         hints = hint.__annotations__.items()
-        return {name: salvage(each, fields.get(name), unknown) for name, each in hints}
+        return Guarded({name: salvage(each, fields.get(name), unknown) for name, each in hints})
     try:
         return wire.conform(hint, value, "the result")
     except wire.TypeMismatch:
