@@ -18,7 +18,7 @@ from tt_persist._server.cli import main
 from tt_persist.backends.opening import upgrade
 from tt_persist.metrics import REGISTRY
 from tt_persist.testing import Cluster
-from tt_persist.testing.contract.arguments import refuses_wrong_types
+from tt_persist.testing.contract.base import refuses_wrong_types
 
 on_sqlite = pytest.mark.parametrize("sql_url", ["sqlite"], indirect=True)
 

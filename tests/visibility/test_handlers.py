@@ -11,7 +11,8 @@ from tests.frontend.harness import Frontend, Roles, service_on
 from tt_persist._api.search_attributes import encode_value
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import NamespaceRegistry
-from tt_persist.testing.contract.visibility import NAMESPACE, record, run_id
+from tt_persist.testing.contract.samples import uuid_of
+from tt_persist.testing.contract.visibility import NAMESPACE, record
 
 KEYWORD = IndexedValueType.INDEXED_VALUE_TYPE_KEYWORD
 TEXT = IndexedValueType.INDEXED_VALUE_TYPE_TEXT
@@ -41,7 +42,7 @@ async def shop():
             record(1, word="a", int=5, workflow_type="A", status=2, close_time_ns=30),
             record(2, word="b", workflow_type="B", status=3, close_time_ns=20),
             record(
-                3, word="a", workflow_type="A", parent_workflow_id="w1", parent_run_id=run_id(1)
+                3, word="a", workflow_type="A", parent_workflow_id="w1", parent_run_id=uuid_of(1)
             ),
             record(4, workflow_type="B"),
         ]

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from tt_persist.backends.memory.visibility import MemoryVisibilityStore
 from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType
-from tt_persist.testing.contract.visibility import NAMESPACE, record, run_id
+from tt_persist.testing.contract.samples import uuid_of
+from tt_persist.testing.contract.visibility import NAMESPACE, record
 from tt_persist.visibility import BadQuery, parse_query, read_page
 from tt_persist.visibility.fields import DURATION, START_TIME, WORKFLOW_ID, Field
 from tt_persist.visibility.parsing import parse_statement
@@ -221,11 +222,11 @@ async def test_a_damaged_or_foreign_page_token_is_refused():
     _, default_token = await read_page(store, parse_query("", NAMESPACE), 1)
     mark = json.loads(token)[0]
     damaged = [
-        [mark, None, "1", run_id(1)],
-        [mark, None, 2**90, run_id(1)],
+        [mark, None, "1", uuid_of(1)],
+        [mark, None, 2**90, uuid_of(1)],
         [mark, None, 1, "x"],
-        [mark, 5, 1, run_id(1)],
-        [mark, None, run_id(1)],
+        [mark, 5, 1, uuid_of(1)],
+        [mark, None, uuid_of(1)],
     ]
     tokens = [default_token, token[:-1], b"\xff", b"[" * 99_999]
     for bad in tokens + [json.dumps(parts).encode() for parts in damaged]:

@@ -9,7 +9,8 @@ from click.testing import CliRunner
 
 from tt_persist._server.cli import main
 from tt_persist.backends.opening import open_stores, upgrade
-from tt_persist.testing.contract.visibility import NAMESPACE, record, run_id
+from tt_persist.testing.contract.samples import uuid_of
+from tt_persist.testing.contract.visibility import NAMESPACE, record
 
 HOSTILE = "\x1b]0;title\x07[bold]\x9b2J\u202e\nx"
 
@@ -42,7 +43,7 @@ async def test_tables_and_json(query):
     ]
     assert row.split()[:5] == [
         "w1",
-        run_id(1),
+        uuid_of(1),
         "Order",
         "Running",
         "1970-01-01T00:00:00.000000001Z",
@@ -51,7 +52,7 @@ async def test_tables_and_json(query):
 
     [found] = json.loads((await query("word = 'ord-123'", "--json")).output)
     assert (found["RunId"], found["time"], found["words"], found["CloseTime"]) == (
-        run_id(1),
+        uuid_of(1),
         "1970-01-01T00:00:01Z",
         ["a", "b"],
         None,

@@ -11,8 +11,9 @@ from tt_persist.backends.opening import open_stores, upgrade, with_schema_lock
 from tt_persist.backends.sql.visibility import store as sql_store
 from tt_persist.backends.sqlite.database import SqliteDatabase
 from tt_persist.testing.contract import visibility as shop
+from tt_persist.testing.contract.samples import uuid_of
 from tt_persist.visibility import VisibilityDelete, parse_query, read_page
-from tt_persist.visibility.parsing import MAX_CONDITIONS, MAX_LOGIC_DEPTH
+from tt_persist.visibility.query import MAX_CONDITIONS, MAX_LOGIC_DEPTH
 
 RUNS = 5000
 SQLITE_STEPS_PER_ROW = 5
@@ -166,7 +167,7 @@ async def test_two_hosts_racing_leave_only_the_newest_terms(sql_url):
             assert len(await shop.find(first, f"word = 'v{base + 3}'")) == 20
 
         await first.visibility.write(
-            [VisibilityDelete(shop.NAMESPACE.id, shop.run_id(n), 99) for n in range(20)]
+            [VisibilityDelete(shop.NAMESPACE.id, uuid_of(n), 99) for n in range(20)]
         )
         assert await second.visibility.purge_tombstones(0, 100) == 20
     for table in ("tt_visibility", "tt_visibility_terms"):
@@ -191,7 +192,7 @@ async def test_slow_searches_hold_up_nothing_and_stop_when_cancelled(sql_url):
         for _ in range(sql_store.SEARCHES_AT_ONCE):
             await started.acquire()
         await store.write([shop.record(2)])
-        assert await store.get(shop.NAMESPACE.id, shop.run_id(2))
+        assert await store.get(shop.NAMESPACE.id, uuid_of(2))
         assert await stores.namespaces.get("none") is None
 
         store._db.search = fetch

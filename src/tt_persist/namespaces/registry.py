@@ -33,9 +33,8 @@ class NamespaceRegistry:
 
     async def get_by_id(self, namespace_id: str) -> Namespace | None:
         self._expire()
-        return self._by_id.get(namespace_id) or await self._load(
-            namespace_id, self._by_id, self._store.get_by_id
-        )
+        cached = self._by_id.get(namespace_id)
+        return cached or await self._load(namespace_id, self._by_id, self._store.get_by_id)
 
     async def list_after(self, name: str | None, limit: int) -> list[Namespace]:
         return await self._store.list_after(name, limit)

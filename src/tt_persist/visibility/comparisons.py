@@ -1,16 +1,18 @@
-"""Turns one comparison in a query's text, typed by its attribute, into `In` and `Range`."""
+"""Turns the filter in a query's text into a `Condition`, with values typed by their attributes."""
 
 import math
 import re
 import sys
+from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 from lark import Token, Tree
 
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import DURATION, STATUS, STATUS_NAMES, TYPE_NAMES, Field
 from tt_persist.visibility.literals import read_duration_ns, read_status, read_time_ns
-from tt_persist.visibility.query import Condition, In, Not, Range, Scalar, all_of, any_of
+from tt_persist.visibility.query import Condition, In, Not, Range, Scalar, all_of, any_of, checked
 from tt_persist.visibility.syntax import fault, shown, unquote
 from tt_persist.visibility.values import NUMBER_BOUND
 from tt_persist.visibility.words import words
@@ -24,7 +26,18 @@ _MAX_NUMBER_CHARACTERS = 400
 _Value = Scalar | Decimal
 
 
-def read_comparison(field: Field, node: Tree[Token], negated: bool) -> Condition:
+def read_condition(node: Any, resolve: Callable[[Token], Field], negate: bool = False) -> Condition:
+    # NOT is carried down to the comparisons, which know what it means for a missing value.
+    if node.data == "negation":
+        *nots, inner = node.children
+        return read_condition(inner, resolve, negate ^ (len(nots) % 2 == 1))
+    if node.data in ("all", "any"):
+        combine = all_of if (node.data == "all") != negate else any_of
+        return combine(*[read_condition(child, resolve, negate) for child in node.children])
+    return checked(_comparison(resolve(node.children[0]), node, negate))
+
+
+def _comparison(field: Field, node: Tree[Token], negated: bool) -> Condition:
     """Return the condition for a comparison, or for its negation.
 
     As in SQL, a run with no value matches neither. Text and KeywordList are the exception, as in
@@ -115,7 +128,7 @@ def _read(field: Field, token: Token) -> _Value:
     try:
         value = _convert(field, unquote(token), quoted=token.type == "STRING")
     except ValueError as error:
-        cause = f"{shown(unquote(token))} is not a value for {_described(field)}: {error}"
+        cause = f"{shown(unquote(token))} is not a value for {described(field)}: {error}"
         raise fault(token, cause) from None
     if type(value) is int or isinstance(value, Decimal):
         return max(-NUMBER_BOUND, min(value, NUMBER_BOUND))
@@ -124,8 +137,7 @@ def _read(field: Field, token: Token) -> _Value:
 
 def _convert(field: Field, text: str, *, quoted: bool) -> _Value:
     if field == STATUS:
-        numbers = map(str, range(len(STATUS_NAMES)))
-        return int(text) if text in numbers else read_status(text)
+        return int(text) if text in map(str, range(len(STATUS_NAMES))) else read_status(text)
     match field.type:
         case AttributeType.BOOL:
             if text.lower() not in ("true", "false"):
@@ -153,8 +165,8 @@ def _require_order(field: Field, operator: Token) -> None:
 
 
 def _unsupported(field: Field, operator: Token) -> Exception:
-    return fault(operator, f"{operator.upper()} cannot be used on {_described(field)}")
+    return fault(operator, f"{operator.upper()} cannot be used on {described(field)}")
 
 
-def _described(field: Field) -> str:
+def described(field: Field) -> str:
     return field.name if field in (STATUS, DURATION) else f"{field.name} ({TYPE_NAMES[field.type]})"

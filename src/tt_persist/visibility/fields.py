@@ -49,10 +49,7 @@ RECORD_FIELDS: Mapping[Field, str] = {
 }
 """Each system field, and where a `VisibilityRecord` holds it."""
 
-SYSTEM: Mapping[str, AttributeType] = {
-    **{field.name: field.type for field in RECORD_FIELDS},
-    STATUS.name: AttributeType.KEYWORD,
-}
+SYSTEM = {field.name: field.type for field in RECORD_FIELDS} | {STATUS.name: AttributeType.KEYWORD}
 """The system fields' types, as clients are told them."""
 
 SETTABLE_PREDEFINED: Mapping[str, AttributeType] = {
@@ -94,21 +91,14 @@ STATUS_NAMES = (
 )
 """The name of each status, indexed by its number."""
 
-TYPE_NAMES: Mapping[AttributeType, str] = {
-    type_: type_.name.title().replace("_", "") for type_ in AttributeType
-}
+TYPE_NAMES = {type_: type_.name.title().replace("_", "") for type_ in AttributeType}
 
-_KEPT_BY_TEMPORAL = ("NamespaceId", "Memo", "MemoEncoding", "VisibilityTaskKey")
+_RESERVED = {*SYSTEM, *PREDEFINED, "NamespaceId", "Memo", "MemoEncoding", "VisibilityTaskKey"}
 
 
 def is_reserved(name: str) -> bool:
     """Say whether this name is one that a custom attribute may not have."""
-    return (
-        name in SYSTEM
-        or name in PREDEFINED
-        or name in _KEPT_BY_TEMPORAL
-        or name.startswith("Temporal")
-    )
+    return name in _RESERVED or name.startswith("Temporal")
 
 
 def known_fields(custom: Mapping[str, AttributeType]) -> dict[str, Field]:

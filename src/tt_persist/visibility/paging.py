@@ -121,25 +121,18 @@ def _read_token(token: bytes, query: Query) -> _Cursor:
     match parts:
         case [int(fingerprint), None | int() as open_from_ns, *values, str(run_id)]:
             cursor = _Cursor((*values, run_id), open_from_ns)
-            if (
-                fingerprint == _fingerprint(query)
-                and is_uuid(run_id)
-                and _fits_query(cursor, query)
-            ):
+            if fingerprint == _fingerprint(query) and is_uuid(run_id) and _is_place(cursor, query):
                 return cursor
     raise BadQuery("the page token is damaged, or belongs to a query with another order")
 
 
-def _fits_query(cursor: _Cursor, query: Query) -> bool:
+def _is_place(cursor: _Cursor, query: Query) -> bool:
+    """Say whether the cursor could be a place in the query's order."""
     values = cursor.position[:-1]
     if not query.order_by:
         times = (*values, cursor.open_from_ns or 0)
         return len(values) == 2 and all(type(ns) is int and 0 <= ns <= OPEN_NS for ns in times)
-    return (
-        cursor.open_from_ns is None
-        and len(values) == len(query.order_by)
-        and all(
-            value is None or fits(value, order.field.type)
-            for value, order in zip(values, query.order_by, strict=True)
-        )
-    )
+    if cursor.open_from_ns is not None or len(values) != len(query.order_by):
+        return False
+    pairs = zip(values, query.order_by, strict=True)
+    return all(value is None or fits(value, order.field.type) for value, order in pairs)

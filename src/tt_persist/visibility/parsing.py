@@ -7,39 +7,13 @@ from lark import Token, Tree
 
 from tt_persist.execution import Kind
 from tt_persist.namespaces import Namespace
-from tt_persist.visibility.comparisons import MANY_VALUED, read_comparison
-from tt_persist.visibility.fields import (
-    DIVISION,
-    RECORD_FIELDS,
-    TYPE_NAMES,
-    WORKFLOW_ID,
-    Field,
-    known_fields,
-)
-from tt_persist.visibility.query import (
-    EVERYTHING,
-    And,
-    BadQuery,
-    Condition,
-    In,
-    Not,
-    Or,
-    Order,
-    Query,
-    Range,
-    all_of,
-    any_of,
-    tests_in,
-)
+from tt_persist.visibility import fields
+from tt_persist.visibility.comparisons import MANY_VALUED, described, read_condition
+from tt_persist.visibility.fields import DIVISION, Field
+from tt_persist.visibility.query import EVERYTHING, Not, Order, Query, Range, all_of, checked
 from tt_persist.visibility.syntax import fault, read_tree, shown, unquote
 
-# These keep a query within SQLite's limits: a parser stack of 100, expressions 1,000 deep, and
-# 32,766 parameters.
-MAX_LOGIC_DEPTH = 16
-MAX_CONDITIONS = 250
-MAX_VALUES = 5000
 MAX_ORDERS = 5
-
 _TABLES = ("executions", "workflows")
 
 
@@ -82,20 +56,18 @@ class _Reader:
     def __init__(self, namespace: Namespace, kind: int) -> None:
         self._namespace = namespace
         self._kind = kind
-        self._fields = known_fields(namespace.search_attributes)
+        self._fields = fields.known_fields(namespace.search_attributes)
         self._resolved: dict[str, Field] = {}
 
     def query(self, tree: Any) -> Query:
-        order_by: Any
         if tree.data == "count_of_sorted_list":
             # The web UI appends GROUP BY to its list's query, whose order changes no count.
-            _, where, list_order, group_by, _ = tree.children
-            self._orders(list_order)
+            _, where, order_by, group_by, _ = tree.children
+            self._orders(order_by)
             order_by = None
         else:
             _, where, group_by, order_by, _ = tree.children
-        condition = self._condition(where, negated=False) if where else EVERYTHING
-        _check_size(condition)
+        condition = checked(read_condition(where, self._field)) if where else EVERYTHING
         group = self._group(group_by) if group_by else None
         orders = self._orders(order_by) if order_by else ()
         if group and orders:
@@ -114,30 +86,15 @@ class _Reader:
             if function.lower() != "count":
                 raise fault(function, "the only function is COUNT(*)")
         counts = statement.counts or bool(functions)
-        fields: list[Field] = []
-        for column in columns:
-            if not isinstance(column, Token):
-                continue
-            if column.type == "STAR":
-                if len(columns) > 1:
-                    raise fault(column, "* cannot be selected with other columns")
-                continue
-            fields.append(self._field(column))
-            if counts and fields[-1] != statement.query.group_by:
-                raise fault(column, f"to count by {fields[-1].name}, it must be in GROUP BY")
-        return statement._replace(columns=tuple(dict.fromkeys(fields)), counts=counts)
-
-    def _condition(self, node: Any, negated: bool) -> Condition:
-        # NOT is carried down to the comparisons, which know what it means for a missing value.
-        if node.data == "negation":
-            *nots, inner = node.children
-            return self._condition(inner, negated ^ (len(nots) % 2 == 1))
-        if node.data in ("all", "any"):
-            combine = all_of if (node.data == "all") != negated else any_of
-            return combine(*[self._condition(child, negated) for child in node.children])
-        comparison = read_comparison(self._field(node.children[0]), node, negated)
-        _check_size(comparison)
-        return comparison
+        selected: list[Field] = []
+        for column in _tokens(select)[1:-1]:
+            if column.type != "STAR":
+                selected.append(field := self._field(column))
+                if counts and field != statement.query.group_by:
+                    raise fault(column, f"to count by {field.name}, it must be in GROUP BY")
+            elif len(columns) > 1:
+                raise fault(column, "* cannot be selected with other columns")
+        return statement._replace(columns=tuple(dict.fromkeys(selected)), counts=counts)
 
     def _group(self, node: Tree[Token]) -> Field:
         _, name, *others = _tokens(node)
@@ -157,7 +114,7 @@ class _Reader:
     def _single_valued(self, name: Token, clause: str) -> Field:
         field = self._field(name)
         if field.type in MANY_VALUED:
-            raise fault(name, f"{clause} cannot be used on {field.name} ({TYPE_NAMES[field.type]})")
+            raise fault(name, f"{clause} cannot be used on {described(field)}")
         return field
 
     def _field(self, token: Token) -> Field:
@@ -168,31 +125,24 @@ class _Reader:
 
     def _match_loosely(self, name: str, token: Token) -> Field:
         """Find the one field that a name can mean, in another case or without Temporal's prefix."""
-        near = [field for field in self._fields.values() if field.name.lower() == name.lower()]
+        near = [known for known in self._fields if known.lower() == name.lower()]
         if not near:
-            bare = _bare(name)
-            near = [
-                field
-                for field in self._fields.values()
-                if field.name not in self._namespace.search_attributes and _bare(field.name) == bare
-            ]
+            bare, custom = _bare(name), self._namespace.search_attributes
+            near = [known for known in self._fields if known not in custom and _bare(known) == bare]
             if bare == "scheduleid" and self._kind == Kind.SCHEDULE:
-                near = [WORKFLOW_ID]
+                return fields.WORKFLOW_ID
         if len(near) == 1:
-            return near[0]
-        names = [field.name for field in near] or self._similar(name)
+            return self._fields[near[0]]
+        names = near or self._similar(name)
         advice = f"; did you mean {' or '.join(names)}?" if names else ""
-        raise fault(
-            token,
-            f"{shown(name)} is not a valid search attribute "
-            f"in namespace {self._namespace.name}{advice}",
-        )
+        unknown = f"{shown(name)} is not a valid search attribute"
+        raise fault(token, f"{unknown} in namespace {self._namespace.name}{advice}")
 
     def _similar(self, name: str) -> list[str]:
         by_bare = {_bare(known): known for known in self._fields}
         bare = _bare(name[:100])
         close = difflib.get_close_matches(bare, by_bare, n=1, cutoff=0.7)
-        ending = [field.name for field in RECORD_FIELDS if field.name.lower().endswith(bare)]
+        ending = [known for known in fields.SYSTEM if known.lower().endswith(bare)]
         return [by_bare[found] for found in close] or (ending[:1] if bare else [])
 
 
@@ -202,21 +152,3 @@ def _bare(name: str) -> str:
 
 def _tokens(node: Tree[Token]) -> list[Token]:
     return [child for child in node.children if isinstance(child, Token)]
-
-
-def _check_size(condition: Condition) -> None:
-    if _depth(condition) > MAX_LOGIC_DEPTH:
-        raise BadQuery(f"AND and OR are nested within each other more than {MAX_LOGIC_DEPTH} deep")
-    every_test = list(tests_in(condition))
-    # The test for presence that comes with a negation is not one that the user wrote.
-    tests = [test for test in every_test if test != Range(test.field)]
-    if len(tests) > MAX_CONDITIONS or len(every_test) > 2 * MAX_CONDITIONS:
-        raise BadQuery(f"a query has at most {MAX_CONDITIONS} conditions; IN (...) counts as one")
-    if sum(len(test.values) for test in tests if isinstance(test, In)) > MAX_VALUES:
-        raise BadQuery(f"a query has at most {MAX_VALUES:,} values")
-
-
-def _depth(condition: Condition) -> int:
-    if not isinstance(condition, And | Or):
-        return 0
-    return 1 + max(map(_depth, condition.conditions), default=0)

@@ -7,6 +7,12 @@ from typing import NamedTuple
 from tt_persist.execution import Kind
 from tt_persist.visibility.fields import Field
 
+# These keep a query within SQLite's limits: a parser stack of 100, expressions 1,000 deep, and
+# 32,766 parameters.
+MAX_LOGIC_DEPTH = 16
+MAX_CONDITIONS = 250
+MAX_VALUES = 5000
+
 Scalar = str | int | float | bool
 
 
@@ -125,3 +131,23 @@ def tests_in(condition: Condition) -> Iterator[In | Range]:
             yield from tests_in(each)
     else:
         yield condition.condition if isinstance(condition, Not) else condition
+
+
+def checked(condition: Condition) -> Condition:
+    """Return the condition, or refuse it if it is too large."""
+    if _depth(condition) > MAX_LOGIC_DEPTH:
+        raise BadQuery(f"AND and OR are nested within each other more than {MAX_LOGIC_DEPTH} deep")
+    every_test = list(tests_in(condition))
+    # The test for presence that comes with a negation is not one that the user wrote.
+    tests = [test for test in every_test if test != Range(test.field)]
+    if len(tests) > MAX_CONDITIONS or len(every_test) > 2 * MAX_CONDITIONS:
+        raise BadQuery(f"a query has at most {MAX_CONDITIONS} conditions; IN (...) counts as one")
+    if sum(len(test.values) for test in tests if isinstance(test, In)) > MAX_VALUES:
+        raise BadQuery(f"a query has at most {MAX_VALUES:,} values")
+    return condition
+
+
+def _depth(condition: Condition) -> int:
+    if not isinstance(condition, And | Or):
+        return 0
+    return 1 + max(map(_depth, condition.conditions), default=0)

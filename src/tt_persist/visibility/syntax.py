@@ -8,9 +8,9 @@ from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
 
 from tt_persist.visibility.query import BadQuery
 
-MAX_QUERY_CHARACTERS = 200_000
+MAX_CHARACTERS = 200_000
 MAX_TOKENS = 10_000
-"""The maximum of names, values and signs in a query: enough for an IN list of nearly 5,000."""
+"""The maximum number of names, values and signs in a query. An IN list of nearly 5,000 fits."""
 MAX_PARENTHESIS_DEPTH = 100
 
 # Word processors and chat programs turn straight quotes into these.
@@ -108,10 +108,8 @@ _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
 
 
 def read_tree(text: str) -> Tree[Token]:
-    if len(text) > MAX_QUERY_CHARACTERS:
-        raise BadQuery(
-            f"the query has {len(text):,} characters; the limit is {MAX_QUERY_CHARACTERS:,}"
-        )
+    if len(text) > MAX_CHARACTERS:
+        raise BadQuery(f"the query has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}")
     if stray := re.search("[\ud800-\udfff]", text):
         raise _fault(stray.start(), "the query is not valid UTF-8")
     parser: Any = _parser().parse_interactive(text)
@@ -152,12 +150,8 @@ def unquote(token: Token) -> str:
         return str(token)
     if quote not in "'\"":
         return inner
-    return re.sub(
-        rf"\\(.)|{quote}{quote}",
-        lambda found: _ESCAPES.get(found[1], found[1]) if found[1] else quote,
-        inner,
-        flags=re.DOTALL,
-    )
+    escape = re.compile(rf"\\(.)|{quote}{quote}", re.DOTALL)
+    return escape.sub(lambda found: _ESCAPES.get(found[1], found[1]) if found[1] else quote, inner)
 
 
 @functools.cache

@@ -19,16 +19,12 @@ _EUROPEAN_ACCENTS = re.compile("[\u0300-\u036f]")
 
 def words(text: str) -> list[str]:
     """Return the text's runs of letters and digits with their marks, without case or accents."""
-    folded = _folded(text)
+    folded = _EUROPEAN_ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
     if not _ANY_MARKABLE.search(folded):
         # The full patterns are slow to build, and most text has no need of them.
         return [each[:_MAX_WORD_LENGTH] for each in re.findall(_LETTERS, folded)]
     word, optional_marks = _patterns()
     return [optional_marks.sub("", each)[:_MAX_WORD_LENGTH] for each in word.findall(folded)]
-
-
-def _folded(text: str) -> str:
-    return _EUROPEAN_ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
 
 
 @functools.cache

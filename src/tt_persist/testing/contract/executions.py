@@ -1,9 +1,7 @@
 """The execution store's part of the contract suite."""
 
+import asyncio
 import random
-from collections.abc import Callable
-
-import pytest
 
 from tt_persist.errors import AlreadyRunning, InvalidRequest, OwnershipLost, VersionConflict
 from tt_persist.execution import (
@@ -26,7 +24,7 @@ from tt_persist.execution import (
 )
 from tt_persist.execution.records import MAX_KIND
 from tt_persist.stores import Stores
-from tt_persist.testing.contract.arguments import refuses_wrong_types
+from tt_persist.testing.contract.base import StoreContract, raises, refuses_wrong_types
 from tt_persist.testing.contract.samples import (
     AWKWARD_IDS,
     EVERYTHING,
@@ -34,12 +32,14 @@ from tt_persist.testing.contract.samples import (
     RUN_A,
     RUN_B,
     RUN_C,
+    first_shard,
     key_in,
     run_write,
     shard_contents,
     start,
     step,
     task_id,
+    together,
     uuid_of,
     with_everything,
 )
@@ -89,42 +89,39 @@ def _malformed(lease: ShardLease) -> list[Commit]:
     ]
 
 
-_CONFLICTS: list[Callable[[ShardLease], Commit]] = [
-    lambda lease: step(lease, 2),
-    lambda lease: step(lease, 4),
-    lambda lease: start(lease),
-    lambda lease: start(lease, RUN_A, OTHER_KEY),
-    lambda lease: step(lease, 3)._replace(key=OTHER_KEY),
-    lambda lease: start(lease, RUN_B, OTHER_KEY, after=RUN_A),
-    lambda lease: Commit(lease, KEY, [run_write(RUN_B, 2)]),
-    lambda lease: Commit(lease, KEY, [run_write(RUN_A, 4)._replace(version=3)]),
-    lambda lease: Commit(lease, KEY, [RunWrite(RUN_A, 3, True, 3, b"")]),
-    lambda lease: Commit(lease, KEY, [run_write(RUN_B, 1), run_write(RUN_A, 2)]),
-    lambda lease: Commit(lease, KEY, delete=RunDelete(RUN_A, 1)),
-    lambda lease: Commit(lease, KEY, delete=RunDelete(RUN_B, 1)),
-    lambda lease: Commit(lease, OTHER_KEY, delete=RunDelete(RUN_A, 2)),
-]
+def _conflicting(lease: ShardLease) -> list[Commit]:
+    return [
+        step(lease, 2),
+        step(lease, 4),
+        start(lease),
+        start(lease, RUN_A, OTHER_KEY),
+        step(lease, 3)._replace(key=OTHER_KEY),
+        start(lease, RUN_B, OTHER_KEY, after=RUN_A),
+        Commit(lease, KEY, [run_write(RUN_B, 2)]),
+        Commit(lease, KEY, [run_write(RUN_A, 4)._replace(version=3)]),
+        Commit(lease, KEY, [RunWrite(RUN_A, 3, True, 3, b"")]),
+        Commit(lease, KEY, [run_write(RUN_B, 1), run_write(RUN_A, 2)]),
+        Commit(lease, KEY, delete=RunDelete(RUN_A, 1)),
+        Commit(lease, KEY, delete=RunDelete(RUN_B, 1)),
+        Commit(lease, OTHER_KEY, delete=RunDelete(RUN_A, 2)),
+    ]
 
 
 class ExecutionStoreContract(StreamRecordsContract):
     """The tests of what one caller of an execution store sees."""
 
     async def test_taking_a_shard_raises_its_range_by_one(self, stores: Stores) -> None:
-        store = stores.executions
-        first = await store.take_shard(1, "a")
+        store, first = await first_shard(stores)
         await store.confirm_lease(first)
         assert first == ShardLease(1, 1, "a")
         assert await store.take_shard(1, "b\0é") == ShardLease(1, 2, "b\0é")
         assert await store.take_shard(2, "a") == ShardLease(2, 1, "a")
-        with pytest.raises(OwnershipLost) as lost:
-            await store.confirm_lease(first)
-        assert lost.value.owner == "b\0é"
-        with pytest.raises(InvalidRequest):
-            await store.take_shard(store.shard_count + 1, "a")
+        assert (await raises(OwnershipLost, store.confirm_lease(first))).owner == "b\0é"
+        await raises(InvalidRequest, store.take_shard(store.shard_count + 1, "a"))
 
     async def test_a_commit_stores_all_of_its_parts(self, stores: Stores) -> None:
-        store = stores.executions
-        commit = with_everything(start(await store.take_shard(1, "a")), 7)
+        store, lease = await first_shard(stores)
+        commit = with_everything(start(lease), 7)
         await store.commit(commit)
         run = StoredRun(KEY, RUN_A, 1, True, 3, b"state 1", {b"entry": b"7"})
         assert await shard_contents(store) == {
@@ -159,46 +156,38 @@ class ExecutionStoreContract(StreamRecordsContract):
             store.commit(step(old._replace(range_id=3), 2)),
             store.acknowledge_tasks(old, Queue.TRANSFER, EVERYTHING),
         ):
-            with pytest.raises(OwnershipLost) as lost:
-                await write
-            assert lost.value.owner == "new"
+            assert (await raises(OwnershipLost, write)).owner == "new"
         assert await shard_contents(store) == before
 
     async def test_a_malformed_commit_is_invalid_whatever_its_lease(self, stores: Stores) -> None:
         store = stores.executions
         stale, lease = await store.take_shard(1, "a"), await store.take_shard(1, "a")
         for commit in _malformed(stale) + _malformed(lease):
-            with pytest.raises(InvalidRequest):
-                await store.commit(commit)
+            await raises(InvalidRequest, store.commit(commit))
         assert not any((await shard_contents(store)).values())
 
     async def test_a_conflict_leaves_nothing(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         await store.commit(with_everything(start(lease), 1))
         await store.commit(step(lease, 2))
         before = await shard_contents(store)
-        reusing_ids = with_everything(step(lease, 3), 1)
+        reusing_ids, spent = with_everything(step(lease, 3), 1), [TimerKey(2, task_id(lease, 1))]
         for commit in (
-            *(with_everything(conflict(lease), 2) for conflict in _CONFLICTS),
+            *(with_everything(conflict, 2) for conflict in _conflicting(lease)),
             reusing_ids._replace(tasks=[]),
             reusing_ids._replace(timers=[]),
         ):
-            with pytest.raises(VersionConflict):
-                await store.commit(commit._replace(spent_timers=[TimerKey(2, task_id(lease, 1))]))
+            await raises(VersionConflict, store.commit(commit._replace(spent_timers=spent)))
         assert await shard_contents(store) == before
         assert await store.read_history(1, RUN_B, 1, EVERYTHING) == []
 
     async def test_the_pointer_leaves_only_a_closed_run(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         await store.commit(start(lease))
         moving = start(lease, RUN_B, after=RUN_A)
         still_open = moving._replace(runs=[run_write(RUN_A, 2), *moving.runs])
         for commit in (start(lease, RUN_B), moving, still_open):
-            with pytest.raises(AlreadyRunning) as running:
-                await store.commit(commit)
-            assert running.value.run_id == RUN_A
+            assert (await raises(AlreadyRunning, store.commit(commit))).run_id == RUN_A
 
         closing = run_write(RUN_A, 2, is_open=False)
         await store.commit(moving._replace(runs=[closing, *moving.runs]))
@@ -208,14 +197,12 @@ class ExecutionStoreContract(StreamRecordsContract):
         await store.commit(Commit(lease, KEY, [run_write(RUN_B, 2, is_open=False)]))
         assert await store.current_run(1, KEY) == CurrentRun(RUN_B, False)
         for expected in (None, RUN_A):
-            with pytest.raises(VersionConflict):
-                await store.commit(start(lease, RUN_C, after=expected))
+            await raises(VersionConflict, store.commit(start(lease, RUN_C, after=expected)))
         await store.commit(start(lease, RUN_C, after=RUN_B))
         assert await store.current_run(1, KEY) == CurrentRun(RUN_C, True)
 
     async def test_a_delete_removes_the_run_and_its_own_pointer(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         await store.commit(with_everything(start(lease), 1))
         await store.commit(start(lease, RUN_B, after=RUN_A)._replace(delete=RunDelete(RUN_A, 1)))
         assert await store.read_history(1, RUN_A, 1, 9) == []
@@ -231,8 +218,7 @@ class ExecutionStoreContract(StreamRecordsContract):
         assert await store.list_runs(1, None, 9) == []
 
     async def test_entries_change_one_by_one(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         changes: list[list[tuple[bytes, bytes | None]]] = [
             [(b"z", b"1"), (b"", b""), (b"gone", b"1"), (b"never", None), (b"\0", b"1")],
             [(b"gone", b"2"), (b"gone", None), (b"z", None), (b"z", b"2"), (b"a", b"2")],
@@ -245,8 +231,7 @@ class ExecutionStoreContract(StreamRecordsContract):
         assert [*stored.entries.items()] == [(b"", b""), (b"\0", b"1"), (b"a", b"2"), (b"z", b"2")]
 
     async def test_history_is_read_in_whole_batches(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         batches = [EventBatch(1, 3, b""), EventBatch(3, 4, b"\0"), EventBatch(4, 7, b"c")]
         await store.commit(Commit(lease, KEY, [RunWrite(RUN_A, 1, True, 7, b"", batches)]))
         bounds = (-(1 << 70), *range(9), 1 << 70)
@@ -256,13 +241,10 @@ class ExecutionStoreContract(StreamRecordsContract):
                 assert await store.read_history(1, RUN_A, first, end) == overlapping
 
     async def test_reads_of_history_and_tasks_stop_at_a_size(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
-        batches = [EventBatch(n, n + 1, b"ten bytes.") for n in range(1, 7)]
-        tasks = [
-            QueueTask(Queue.TRANSFER, task_id(lease, n), KEY, RUN_A, b"ten bytes.")
-            for n in range(4)
-        ]
+        store, lease = await first_shard(stores)
+        data = b"ten bytes."
+        batches = [EventBatch(n, n + 1, data) for n in range(1, 7)]
+        tasks = [QueueTask(Queue.TRANSFER, task_id(lease, n), KEY, RUN_A, data) for n in range(4)]
         run = RunWrite(RUN_A, 1, True, 7, b"", batches)
         await store.commit(Commit(lease, KEY, [run], tasks=tasks))
         for max_bytes, count in ((0, 1), (10, 1), (11, 2), (30, 3), (1 << 70, 4)):
@@ -272,8 +254,7 @@ class ExecutionStoreContract(StreamRecordsContract):
             assert await store.read_tasks(1, Queue.TRANSFER, 0, 9, max_bytes) == tasks[:count]
 
     async def test_a_commit_may_hold_a_whole_long_history(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         batches = [EventBatch(n, n + 1, b"%d" % n) for n in range(1, 7000)]
         batches.append(EventBatch(7000, 7001, random.Random(1).randbytes(5 << 20)))
         await store.commit(Commit(lease, KEY, [RunWrite(RUN_A, 1, True, 7001, b"", batches)]))
@@ -298,8 +279,7 @@ class ExecutionStoreContract(StreamRecordsContract):
         assert len(await store.read_tasks(2, Queue.TRANSFER, 0, 9)) == 1
 
     async def test_timers_keep_their_nanoseconds_and_order(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         now_ns = 1_800_000_000_123_456_789
         keys = [(-1, 4), (now_ns, 2), (now_ns, 3), (now_ns + 1, 1), ((1 << 63) - 1, 0)]
         timers = [TimerTask(at, task_id(lease, n), OTHER_KEY, RUN_B) for at, n in keys]
@@ -333,13 +313,11 @@ class ExecutionStoreContract(StreamRecordsContract):
             Commit(other, KEY, streams=[StreamWrite(RUN_B, RecordBatch(0, 1, b""))]),
             Commit(other, KEY, consumes=1),
         ):
-            with pytest.raises(InvalidRequest):
-                await store.commit(commit)
+            await raises(InvalidRequest, store.commit(commit))
         assert not any((await shard_contents(store, 2)).values())
 
     async def test_runs_and_pointers_are_listed_in_order(self, stores: Stores) -> None:
-        store = stores.executions
-        lease = await store.take_shard(1, "a")
+        store, lease = await first_shard(stores)
         keys = [key_in(1, text) for text in AWKWARD_IDS]
         keys += [KEY._replace(kind=kind) for kind in (*Kind, 100, MAX_KIND)]
         runs = [(key, uuid_of(n << 123)) for n, key in enumerate(keys)]
@@ -380,3 +358,74 @@ class ExecutionStoreContract(StreamRecordsContract):
         await refuses_wrong_types(store.read_tasks, 1, Queue.TRANSFER, 0, 9, 99)
         await refuses_wrong_types(store.read_timers, 1, TimerKey(0, 0), 9)
         await refuses_wrong_types(store.acknowledge_tasks, lease, Queue.TRANSFER, 1)
+
+
+class ConcurrencyContract(StoreContract):
+    """The tests of an execution store's writes that are in flight together."""
+
+    async def test_one_of_many_starts_wins(self, stores: Stores) -> None:
+        store, lease = await first_shard(stores)
+        outcomes = await together(*(store.commit(start(lease, uuid_of(n))) for n in range(8)))
+        winner = uuid_of(outcomes.index(None))
+        assert [e.run_id for e in outcomes if isinstance(e, AlreadyRunning)] == [winner] * 7
+        assert await store.list_runs(1, None, 9) == [(KEY, winner)]
+
+    async def test_one_of_many_updates_wins(self, stores: Stores) -> None:
+        store, lease = await first_shard(stores)
+        await store.commit(start(lease))
+        commits = [with_everything(step(lease, 2), n) for n in range(8)]
+        outcomes = await together(*map(store.commit, commits))
+        assert sum(isinstance(outcome, VersionConflict) for outcome in outcomes) == 7
+        assert await store.read_timers(1, None, 9) == commits[outcomes.index(None)].timers
+
+    async def test_writes_to_one_workflow_apply_in_order(self, stores: Stores) -> None:
+        store, lease = await first_shard(stores)
+        commits = [start(lease), *(step(lease, version) for version in range(2, 9))]
+        assert await together(*map(store.commit, commits)) == [None] * 8
+        assert len(await store.read_history(1, RUN_A, 1, 99)) == 8
+
+    async def test_a_refused_commit_fails_no_neighbour(self, stores: Stores) -> None:
+        store = stores.executions
+        stale, lease = await store.take_shard(1, "a"), await store.take_shard(1, "a")
+        await store.commit(with_everything(start(lease, uuid_of(100)), 100))
+
+        def fresh(n: int, offset: int | None = None) -> Commit:
+            commit = start(lease, uuid_of(n), key_in(1, n))
+            return with_everything(commit, n if offset is None else offset)
+
+        commits = [fresh(n) for n in range(12)]
+        commits[1] = with_everything(commits[1]._replace(lease=stale), 1)
+        commits[3] = commits[3]._replace(key=KEY)
+        commits[5] = commits[5]._replace(runs=step(lease, 2).runs, pointer=None)
+        commits[7] = fresh(7, offset=100)
+        commits[9] = fresh(8, offset=9)._replace(key=commits[9].key)
+        outcomes = await together(*map(store.commit, commits))
+        refusals = {1: OwnershipLost, 3: AlreadyRunning}
+        refusals |= dict.fromkeys((5, 7, 9), VersionConflict)
+        for n, outcome in enumerate(outcomes):
+            assert isinstance(outcome, refusals.get(n, type(None)))
+        kept = [n for n in (*range(12), 100) if n not in refusals]
+        assert [run_id for _, run_id in await store.list_runs(1, None, 99)] == [*map(uuid_of, kept)]
+        tasks = await store.read_tasks(1, Queue.TRANSFER, 0, 99)
+        assert [task.task_id for task in tasks] == [task_id(lease, n) for n in kept]
+
+    async def test_a_cancelled_caller_disturbs_no_other(self, stores: Stores) -> None:
+        store, lease = await first_shard(stores)
+        commits = [start(lease, uuid_of(n), key_in(1, n)) for n in range(20)]
+        callers = [asyncio.create_task(store.commit(commit)) for commit in commits]
+        for caller in callers[::2]:
+            await asyncio.sleep(0)
+            caller.cancel()
+        await asyncio.gather(*callers[1::2])
+        await store.take_shard(1, "b")
+        for n, commit in enumerate(commits):
+            parts = (
+                await store.current_run(1, commit.key),
+                await store.load_run(1, commit.key, uuid_of(n)),
+                await store.read_history(1, uuid_of(n), 1, 9),
+            )
+            assert all(parts) or (n % 2 == 0 and not any(parts))
+
+    async def test_concurrent_takers_get_distinct_ranges(self, stores: Stores) -> None:
+        leases = await together(*(stores.executions.take_shard(1, str(n)) for n in range(8)))
+        assert sorted(lease.range_id for lease in leases) == list(range(1, 9))

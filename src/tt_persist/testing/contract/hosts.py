@@ -6,8 +6,7 @@ import uuid
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host
 from tt_persist.stores import Stores
-from tt_persist.testing.contract.arguments import refuses_wrong_types
-from tt_persist.testing.contract.base import StoreContract
+from tt_persist.testing.contract.base import StoreContract, refuses_wrong_types
 
 HOSTS = [Host("history", "B:1"), Host("history", "a:1"), Host("matching", "B:1")]
 HOUR_SECONDS = 3600

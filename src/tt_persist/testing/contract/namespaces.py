@@ -2,13 +2,10 @@
 
 from dataclasses import replace
 
-import pytest
-
 from tt_persist.errors import AlreadyExists, InvalidRequest, VersionConflict
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
 from tt_persist.stores import Stores
-from tt_persist.testing.contract.arguments import refuses_wrong_types
-from tt_persist.testing.contract.base import StoreContract
+from tt_persist.testing.contract.base import StoreContract, raises, refuses_wrong_types
 from tt_persist.testing.contract.samples import AWKWARD_IDS, together, uuid_of
 
 SHOP = Namespace(uuid_of(1), "shop", 10**15 + 1)
@@ -41,21 +38,17 @@ class NamespaceStoreContract(StoreContract):
         store = stores.namespaces
         await store.create(SHOP)
         for twin in (replace(BANK, id=SHOP.id), replace(BANK, name="shop")):
-            with pytest.raises(AlreadyExists):
-                await store.create(twin)
-        with pytest.raises(InvalidRequest):
-            await store.create(replace(BANK, id="bank"))
+            await raises(AlreadyExists, store.create(twin))
+        await raises(InvalidRequest, store.create(replace(BANK, id="bank")))
         await store.create(BANK)
-        with pytest.raises(AlreadyExists):
-            await store.update(replace(BANK, name="shop", version=2))
+        await raises(AlreadyExists, store.update(replace(BANK, name="shop", version=2)))
         assert await store.list_after(None, 9) == [BANK, SHOP]
 
     async def test_an_update_must_follow_the_stored_version(self, stores: Stores) -> None:
         store = stores.namespaces
         await store.create(SHOP)
         for wrong in (SHOP, replace(SHOP, version=3), replace(BANK, version=2)):
-            with pytest.raises(VersionConflict):
-                await store.update(wrong)
+            await raises(VersionConflict, store.update(wrong))
         rivals = [replace(SHOP, name=str(n), version=2) for n in range(6)]
         outcomes = await together(*map(store.update, rivals))
         assert sum(isinstance(outcome, VersionConflict) for outcome in outcomes) == 5

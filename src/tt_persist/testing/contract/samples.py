@@ -21,6 +21,7 @@ from tt_persist.execution import (
     TimerTask,
     WorkflowKey,
 )
+from tt_persist.stores import Stores
 from tt_persist.tasks import TaskQueueLease
 
 EVERYTHING = 1 << 62
@@ -78,6 +79,10 @@ def _crc_basis() -> list[tuple[int, int]]:
 
 KEY = key_in(1, "order")
 RUN_A, RUN_B, RUN_C = uuid_of(0xA), uuid_of(0xB), uuid_of(0xC)
+
+
+async def first_shard(stores: Stores) -> tuple[ExecutionStore, ShardLease]:
+    return stores.executions, await stores.executions.take_shard(1, "a")
 
 
 def task_id(lease: ShardLease | TaskQueueLease, offset: int) -> int:

@@ -1,11 +1,9 @@
 """The contract suite's tests of streams."""
 
-import pytest
-
 from tt_persist.errors import InvalidRequest, OwnershipLost, VersionConflict
 from tt_persist.execution import RecordBatch, ShardLease, StreamWrite
 from tt_persist.stores import Stores
-from tt_persist.testing.contract.base import StoreContract
+from tt_persist.testing.contract.base import StoreContract, raises
 from tt_persist.testing.contract.samples import EVERYTHING, start, step, together, uuid_of
 
 STREAM, OTHER_STREAM = uuid_of(0x51), uuid_of(0x52)
@@ -59,8 +57,7 @@ class StreamRecordsContract(StoreContract):
         )
         assert [isinstance(each, VersionConflict) for each in outcomes] == [True, True, False]
         await store.take_shard(1, "thief")
-        with pytest.raises(OwnershipLost):
-            await store.commit(step(lease, 3)._replace(streams=change))
+        await raises(OwnershipLost, store.commit(step(lease, 3)._replace(streams=change)))
         assert await _all_of(stores) == BATCHES
         assert await _all_of(stores, OTHER_STREAM) == [*BATCHES, later]
 
@@ -75,6 +72,6 @@ class StreamRecordsContract(StoreContract):
             [good, StreamWrite(STREAM, keep_from=3)],
             [good, good],
         ):
-            with pytest.raises(InvalidRequest):
-                await stores.executions.commit(start(lease)._replace(streams=writes))
+            commit = start(lease)._replace(streams=writes)
+            await raises(InvalidRequest, stores.executions.commit(commit))
         assert await _all_of(stores) == []

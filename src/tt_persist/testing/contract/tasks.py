@@ -1,22 +1,14 @@
 """The task store's part of the contract suite."""
 
-import pytest
+from itertools import product
 
 from tt_persist.errors import InvalidRequest, OwnershipLost, VersionConflict
 from tt_persist.stores import Stores
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskQueueKey, TaskQueueLease, TaskType
-from tt_persist.testing.contract.arguments import refuses_wrong_types
-from tt_persist.testing.contract.base import StoreContract
-from tt_persist.testing.contract.samples import (
-    AWKWARD_IDS,
-    EVERYTHING,
-    NAMESPACE_ID,
-    task_id,
-    together,
-    uuid_of,
-)
+from tt_persist.testing.contract.base import StoreContract, raises, refuses_wrong_types
+from tt_persist.testing.contract.samples import AWKWARD_IDS, EVERYTHING, task_id, together, uuid_of
 
-QUEUE = TaskQueueKey(NAMESPACE_ID, "orders", TaskType.ACTIVITY)
+QUEUE = TaskQueueKey(uuid_of(0xABCDEF), "orders", TaskType.ACTIVITY)
 
 
 def _task(lease: TaskQueueLease, offset: int, priority: int = 3) -> BacklogTask:
@@ -35,9 +27,8 @@ class TaskStoreContract(StoreContract):
         await store.append(lease, [])
         await store.append(lease, [_task(lease, 1), _task(lease, 2, 0), _task(lease, 3)])
         await store.save_settings(lease, b"\0settings")
-        assert await store.take_queue(QUEUE, "b") == TakenQueue(
-            TaskQueueLease(QUEUE, 2, "b"), b"\0settings", {0: 1, 3: 2}
-        )
+        taken = await store.take_queue(QUEUE, "b")
+        assert taken == TakenQueue(TaskQueueLease(QUEUE, 2, "b"), b"\0settings", {0: 1, 3: 2})
 
     async def test_each_priority_is_read_and_acknowledged_in_order(self, stores: Stores) -> None:
         store = stores.tasks
@@ -74,9 +65,7 @@ class TaskStoreContract(StoreContract):
             store.save_settings(old, b"stale"),
             store.delete_queue(old),
         ):
-            with pytest.raises(OwnershipLost) as lost:
-                await write
-            assert lost.value.owner == "new"
+            assert (await raises(OwnershipLost, write)).owner == "new"
         assert (await store.take_queue(QUEUE, "last"))[1:] == (b"", {3: 1})
 
     async def test_a_refused_append_adds_nothing_and_fails_no_other(self, stores: Stores) -> None:
@@ -85,8 +74,7 @@ class TaskStoreContract(StoreContract):
         lease = (await store.take_queue(QUEUE, "a")).lease
         await store.append(lease, [_task(lease, 0)])
         for bad in (_task(lease, -1), _task(lease, 1 << 20), _task(lease, 1), _task(lease, 2, -1)):
-            with pytest.raises(InvalidRequest):
-                await store.append(lease, [_task(lease, 1), bad])
+            await raises(InvalidRequest, store.append(lease, [_task(lease, 1), bad]))
         outcomes = await together(
             store.append(lease, [_task(lease, 1)]),
             store.append(stale, [_task(stale, 2)]),
@@ -106,17 +94,12 @@ class TaskStoreContract(StoreContract):
         assert await store.list_queues(None, 9) == []
         for _ in range(3):
             for lease in leases:
-                with pytest.raises(OwnershipLost):
-                    await store.append(lease, [_task(lease, 2)])
+                await raises(OwnershipLost, store.append(lease, [_task(lease, 2)]))
             assert (await store.take_queue(QUEUE, "a"))[1:] == (b"", {})
 
     async def test_queues_are_listed_in_byte_order(self, stores: Stores) -> None:
-        keys = [
-            TaskQueueKey(uuid_of(n << 127), name, task_type)
-            for n in (0, 1)
-            for name in AWKWARD_IDS
-            for task_type in TaskType
-        ]
+        parts = product((uuid_of(0), uuid_of(1 << 127)), AWKWARD_IDS, TaskType)
+        keys = [TaskQueueKey(*each) for each in parts]
         await together(*(stores.tasks.take_queue(key, "a") for key in reversed(keys)))
         assert await stores.tasks.list_queues(None, 99) == keys
         assert await stores.tasks.list_queues(keys[20], 7) == keys[21:28]

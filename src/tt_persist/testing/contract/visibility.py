@@ -1,6 +1,5 @@
 """The visibility store's part of the contract suite."""
 
-import asyncio
 import uuid
 from collections.abc import Sequence
 from typing import Any
@@ -12,23 +11,16 @@ from tt_persist.execution import Kind
 from tt_persist.execution.records import MAX_KIND
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.stores import Stores
-from tt_persist.testing.contract.arguments import refuses_wrong_types
-from tt_persist.testing.contract.base import StoreContract
-from tt_persist.visibility import (
-    Attribute,
-    Group,
-    Query,
-    VisibilityDelete,
-    VisibilityRecord,
-    parse_query,
-    read_page,
-    scan_namespace,
-)
+from tt_persist.testing.contract.base import StoreContract, raises, refuses_wrong_types
+from tt_persist.testing.contract.samples import together, uuid_of
+from tt_persist.visibility import Attribute, Group, Query, VisibilityDelete, VisibilityRecord
 from tt_persist.visibility.fields import STATUS
+from tt_persist.visibility.paging import read_page, scan_namespace
+from tt_persist.visibility.parsing import parse_query
 from tt_persist.visibility.records import MAX_KEYWORD_BYTES
 
 NAMESPACE = Namespace(
-    str(uuid.UUID(int=1 << 100)),
+    uuid_of(1 << 100),
     "shop",
     retention_ns=1,
     search_attributes={
@@ -41,21 +33,14 @@ NAMESPACE = Namespace(
         "time": AttributeType.DATETIME,
     },
 )
-OTHER_NAMESPACE_ID = str(uuid.UUID(int=2 << 100))
-
-
-def run_id(number: int) -> str:
-    return str(uuid.UUID(int=number))
+OTHER_NAMESPACE_ID = uuid_of(2 << 100)
 
 
 def record(number: int, **fields: Any) -> VisibilityRecord:
     """Return run `number`, started at that time, with these record fields or search attributes."""
-    attributes = tuple(
-        Attribute(name, type_, fields.pop(name))
-        for name, type_ in NAMESPACE.search_attributes.items()
-        if name in fields
-    )
-    base = VisibilityRecord(NAMESPACE.id, run_id(number), 1, f"w{number}", number, number)
+    given = [(name, type_) for name, type_ in NAMESPACE.search_attributes.items() if name in fields]
+    attributes = tuple(Attribute(name, type_, fields.pop(name)) for name, type_ in given)
+    base = VisibilityRecord(NAMESPACE.id, uuid_of(number), 1, f"w{number}", number, number)
     return base._replace(**{"attributes": attributes, **fields})
 
 
@@ -86,7 +71,7 @@ _SHOP = (
     record(3, word="B", text="!!", int=-(2**63), double=-1e308, time=1),
     record(4, word="\U0001f600", words=("",), time=253_402_300_799_999_999_999),
     record(5, word="\uffff", status=2, close_time_ns=2_000_000_005, history_length=11),
-    record(6, workflow_id="50%_'", parent_workflow_id="w1", parent_run_id=run_id(1)),
+    record(6, workflow_id="50%_'", parent_workflow_id="w1", parent_run_id=uuid_of(1)),
 )
 _ANSWERS = {
     "": [6, 4, 3, 2, 1, 5],
@@ -120,9 +105,9 @@ _ANSWERS = {
     "WorkflowId STARTS_WITH '50%_'''": [6],
     "WorkflowId STARTS_WITH '%'": [],
     "WorkflowId = 'w1' OR ParentWorkflowId = 'w1'": [6, 1],
-    f"ParentWorkflowId = 'w1' AND ParentRunId = '{run_id(1)}'": [6],
-    f"RunId IN ('{run_id(2)}', 'no such thing')": [2],
-    f"RunId STARTS_WITH '0000' AND RunId > '{run_id(4)}'": [6, 5],
+    f"ParentWorkflowId = 'w1' AND ParentRunId = '{uuid_of(1)}'": [6],
+    f"RunId IN ('{uuid_of(2)}', 'no such thing')": [2],
+    f"RunId STARTS_WITH '0000' AND RunId > '{uuid_of(4)}'": [6, 5],
 }
 
 
@@ -144,9 +129,9 @@ class VisibilityStoreContract(StoreContract):
             history_size_bytes=2**40,
             state_transition_count=9,
             parent_workflow_id=longest,
-            parent_run_id=run_id(8),
+            parent_run_id=uuid_of(8),
             root_workflow_id="",
-            root_run_id=run_id(9),
+            root_run_id=uuid_of(9),
             details=bytes(range(256)),
             word=longest,
             words=("b", "a", "b"),
@@ -170,28 +155,28 @@ class VisibilityStoreContract(StoreContract):
         await stores.visibility.write([record(1, version=2)])
         assert await find(stores, "word = 'new'") == []
 
-    @pytest.mark.parametrize("together", [False, True])
-    async def test_late_writes_change_nothing(self, stores: Stores, together: bool) -> None:
+    @pytest.mark.parametrize("batched", [False, True])
+    async def test_late_writes_change_nothing(self, stores: Stores, batched: bool) -> None:
         changes: list[VisibilityRecord | VisibilityDelete] = [
             record(1, version=5, word="new"),
             record(1, version=4, word="old"),
-            VisibilityDelete(NAMESPACE.id, run_id(1), 4),
+            VisibilityDelete(NAMESPACE.id, uuid_of(1), 4),
             record(2, version=5, word="new"),
-            VisibilityDelete(NAMESPACE.id, run_id(2), 5),
+            VisibilityDelete(NAMESPACE.id, uuid_of(2), 5),
             record(2, version=5, word="old"),
-            VisibilityDelete(NAMESPACE.id, run_id(3), 5),
+            VisibilityDelete(NAMESPACE.id, uuid_of(3), 5),
             record(3, version=4, word="old"),
         ]
-        for batch in [changes] if together else [[change] for change in changes]:
+        for batch in [changes] if batched else [[change] for change in changes]:
             await stores.visibility.write(batch)
         assert await find(stores) == await find(stores, "word = 'new'") == [1]
         assert await find(stores, "word = 'old'") == []
-        assert await stores.visibility.get(NAMESPACE.id, run_id(2)) is None
+        assert await stores.visibility.get(NAMESPACE.id, uuid_of(2)) is None
 
     async def test_a_tombstone_guards_until_it_is_purged(self, stores: Stores) -> None:
         visibility = stores.visibility
         await visibility.write([record(4, close_time_ns=5)])
-        await visibility.write([VisibilityDelete(NAMESPACE.id, run_id(n), 2) for n in (1, 2, 3)])
+        await visibility.write([VisibilityDelete(NAMESPACE.id, uuid_of(n), 2) for n in (1, 2, 3)])
         assert await visibility.purge_tombstones(3600, 10) == 0
         await visibility.write([record(1)])
         assert await find(stores) == [4]
@@ -214,34 +199,23 @@ class VisibilityStoreContract(StoreContract):
     async def test_a_refused_write_leaves_nothing_and_fails_no_other(
         self, stores: Stores, bad: VisibilityRecord
     ) -> None:
-        refused, written = await asyncio.gather(
-            stores.visibility.write([record(1), bad]),
-            stores.visibility.write([record(3)]),
-            return_exceptions=True,
-        )
-        assert isinstance(refused, InvalidRequest)
-        assert written is None
+        write = stores.visibility.write
+        refused, written = await together(write([record(1), bad]), write([record(3)]))
+        assert isinstance(refused, InvalidRequest) and written is None
         assert await find(stores) == [3]
 
     async def test_namespaces_kinds_and_types_are_kept_apart(self, stores: Stores) -> None:
         same = {"word": "a", "workflow_id": "w"}
         retyped = [Attribute("word", AttributeType.TEXT, "a")]
-        await stores.visibility.write(
-            [
-                record(1, **same),
-                record(2, kind=Kind.SCHEDULE, **same),
-                record(3, namespace_id=OTHER_NAMESPACE_ID, **same),
-                record(4, attributes=retyped),
-                VisibilityDelete(OTHER_NAMESPACE_ID, run_id(1), 9),
-            ]
-        )
+        here = [record(1, **same), record(2, kind=Kind.SCHEDULE, **same)]
+        elsewhere = record(3, namespace_id=OTHER_NAMESPACE_ID, **same)
+        delete = VisibilityDelete(OTHER_NAMESPACE_ID, uuid_of(1), 9)
+        await stores.visibility.write([*here, elsewhere, record(4, attributes=retyped), delete])
         for text in ("word = 'a'", "word >= 'a'", "WorkflowId = 'w'"):
             assert await find(stores, text) == [1]
             assert await find(stores, text, Kind.SCHEDULE) == [2]
-        scanned = [
-            numbers(each) async for each in scan_namespace(stores.visibility, NAMESPACE.id, 1)
-        ]
-        assert scanned == [[4], [1], [2]]
+        scan = scan_namespace(stores.visibility, NAMESPACE.id, 1)
+        assert [numbers(page) async for page in scan] == [[4], [1], [2]]
 
     async def test_a_kind_need_not_be_built_in(self, stores: Stores) -> None:
         records = [record(1, word="a"), record(2, kind=MAX_KIND, word="a")]
@@ -276,15 +250,9 @@ class VisibilityStoreContract(StoreContract):
         await visibility.write([record(n, word="a") for n in range(4, 10)])
         first = await read_page(visibility, parse_query(text, NAMESPACE), 2)
         assert numbers(first.records) == [9, 8]
-        await visibility.write(
-            [
-                record(10, word="a"),
-                record(9, word="a", version=2, close_time_ns=100),
-                record(6, word="a", version=2, close_time_ns=101),
-                VisibilityDelete(NAMESPACE.id, run_id(8), 2),
-                VisibilityDelete(NAMESPACE.id, run_id(5), 2),
-            ]
-        )
+        closed = [record(n, word="a", version=2, close_time_ns=t) for n, t in ((9, 100), (6, 101))]
+        deleted = [VisibilityDelete(NAMESPACE.id, uuid_of(n), 2) for n in (8, 5)]
+        await visibility.write([record(10, word="a"), *closed, *deleted])
         assert await pages(stores, text, 2, first.next_token) == [[7, 6], [4, 3], [2, 1]]
 
     async def test_large_records_make_short_pages(self, stores: Stores) -> None:
@@ -295,30 +263,18 @@ class VisibilityStoreContract(StoreContract):
 
     async def test_visibility_methods_refuse_values_of_the_wrong_type(self, stores: Stores) -> None:
         store = stores.visibility
-        full = record(
-            1,
-            word="a",
-            int=1,
-            double=0.5,
-            flag=True,
-            close_time_ns=2,
-            history_length=0,
-            history_size_bytes=0,
-            state_transition_count=0,
-            parent_workflow_id="parent",
-            parent_run_id=run_id(2),
-            root_workflow_id="root",
-            root_run_id=run_id(3),
-        )
-        changes = [full._replace(attributes=list(full.attributes))]
-        await refuses_wrong_types(store.write, changes)
-        await refuses_wrong_types(store.write, [VisibilityDelete(NAMESPACE.id, run_id(2), 1)])
-        await refuses_wrong_types(store.get, NAMESPACE.id, run_id(1))
+        attributes = {"word": "a", "int": 1, "double": 0.5, "flag": True}
+        counts = {"history_length": 0, "history_size_bytes": 0, "state_transition_count": 0}
+        parent = {"parent_workflow_id": "parent", "parent_run_id": uuid_of(2)}
+        root = {"root_workflow_id": "root", "root_run_id": uuid_of(3)}
+        full = record(1, close_time_ns=2, **attributes, **counts, **parent, **root)
+        await refuses_wrong_types(store.write, [full._replace(attributes=list(full.attributes))])
+        await refuses_wrong_types(store.write, [VisibilityDelete(NAMESPACE.id, uuid_of(2), 1)])
+        await refuses_wrong_types(store.get, NAMESPACE.id, uuid_of(1))
         await refuses_wrong_types(store.purge_tombstones, 0.0, 9)
         query = Query(NAMESPACE.id)
         await refuses_wrong_types(store.select, query, 9, None)
         await refuses_wrong_types(store.count, query)
         await refuses_wrong_types(store.count_groups, query._replace(group_by=STATUS), 9)
-        for call in (store.select(query, -1), store.count_groups(query, 9)):
-            with pytest.raises(InvalidRequest):
-                await call
+        await raises(InvalidRequest, store.select(query, -1))
+        await raises(InvalidRequest, store.count_groups(query, 9))
