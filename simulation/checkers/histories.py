@@ -7,11 +7,12 @@ from simulation.checkers.evidence import Evidence
 from simulation.flow import by_kind
 from simulation.ledger import RecordedRun
 from tt_persist._roles.housekeeping.checks import check_shard
+from tt_persist._roles.housekeeping.paging import Pace
 
 
 async def check(evidence: Evidence) -> AsyncIterator[str]:
     for shard_id in evidence.shard_ids:
-        async for finding in check_shard(evidence.stores.executions, shard_id):
+        async for finding in check_shard(evidence.stores.executions, shard_id, Pace()):
             yield f"{finding.key.workflow_id}: {finding.detail}"
     for run in evidence.workflow_runs:
         event_ids = [event.event_id for event in run.events]

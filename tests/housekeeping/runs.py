@@ -10,6 +10,7 @@ from tt_persist._api.limits import Limits
 from tt_persist._cluster import history
 from tt_persist._roles.housekeeping.checks import check_shard
 from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
+from tt_persist._roles.housekeeping.paging import Pace
 from tt_persist._roles.housekeeping.service import HousekeepingService
 from tt_persist._runtime.clock import SystemClock
 from tt_persist._runtime.gate import Gate
@@ -95,7 +96,7 @@ class World:
 
     async def findings(self, executions=None):
         executions = executions or self.stores.executions
-        return [found for n in self.leases async for found in check_shard(executions, n)]
+        return [found for n in self.leases async for found in check_shard(executions, n, Pace())]
 
     @asynccontextmanager
     async def housekeeping(self, gate=None, hosts=1):
@@ -105,6 +106,7 @@ class World:
             hosts=self.stores.hosts,
             visibility=self.stores.visibility,
             namespaces=self.registry,
+            kinds=list(Kind),
             history=self,
             matching=self,
             clock=SystemClock(),

@@ -15,7 +15,7 @@ from tests.cluster.wired import WiredCluster
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
 from tt_persist._cluster.matching_pb2 import QueuedTask
-from tt_persist._roles.housekeeping import backlogs
+from tt_persist._roles.housekeeping import backlogs, paging
 from tt_persist._roles.matching import directory
 from tt_persist.backends.maintenance.opening import declared_tables, parse_sql_url, reading
 from tt_persist.backends.sql.visibility import rows, store
@@ -109,6 +109,7 @@ async def test_rows_and_bytes_level_off(sql_url, monkeypatch, queues_unload_at_o
 
 @pytest.mark.parametrize("page_rows", [2, 200])
 async def test_only_the_tasks_of_open_runs_stay_in_a_backlog(db_url, monkeypatch, page_rows):
+    monkeypatch.setattr(paging, "PAGE_ROWS", page_rows)
     monkeypatch.setattr(backlogs, "PAGE_ROWS", page_rows)
     monkeypatch.setattr(backlogs, "_ROWS_PER_CALL", 2 * page_rows)
     async with Cluster(db_url, worker=1, shards=1, background=False) as cluster:

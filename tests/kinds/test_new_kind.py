@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import uuid
 
 import grpc
 import pytest
@@ -12,6 +13,9 @@ from tests.kinds.egg_timer import BOIL, EGG_TIMER, LOOK, Egg, EggTimer, Progress
 from tests.operations.support import reports
 from tt_persist import Server, snapshot
 from tt_persist._kinds.registry import KINDS
+from tt_persist.namespaces import Namespace, NamespaceState
+from tt_persist.testing import Cluster
+from tt_persist.visibility import VisibilityRecord
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +88,15 @@ async def test_a_check_restores_its_lost_task_which_then_runs(sql_url, monkeypat
     async with kitchen(sql_url) as call:
         await until(call, "rung")
     assert await problems(sql_url) == []
+
+
+@pytest.mark.parametrize("state", [NamespaceState.REGISTERED, NamespaceState.DELETED])
+async def test_housekeeping_removes_its_orphaned_visibility_record(state):
+    async with Cluster(worker=1, background=False) as cluster:
+        stores, run_id = cluster.stores, str(uuid.uuid4())
+        namespace = Namespace(str(uuid.uuid4()), "pantry", retention_ns=1, state=state)
+        await stores.namespaces.create(namespace)
+        orphan = VisibilityRecord(namespace.id, run_id, 1, "breakfast", 1, 1, EggTimer.kind)
+        await stores.visibility.write([orphan])
+        await cluster.settle()
+        assert await stores.visibility.get(namespace.id, run_id) is None

@@ -40,6 +40,13 @@ async def test_check_names_a_broken_run_and_fails_until_it_is_repaired(specimen_
     assert (await db("check", "--db", url)).exit_code == 0
 
 
+async def test_check_reports_a_row_of_an_unknown_kind(specimen_file_url):
+    run_raw(specimen_file_url, "UPDATE tt_timers SET kind = 99")
+    broken = await db("check", "--db", specimen_file_url)
+    assert broken.stdout.startswith("corrupt_row: run ")
+    assert (await db("check", "--db", specimen_file_url, "--repair")).exit_code == 0
+
+
 async def test_backup_copy_and_reshard_say_what_they_did(specimen_file_url, tmp_path):
     runs = f"{len((await snapshot(specimen_file_url))['runs'])} runs"
     backup = await db("backup", "--db", specimen_file_url, tmp_path / "backup.db")

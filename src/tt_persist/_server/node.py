@@ -130,6 +130,7 @@ class Node:
                     hosts=stores.hosts,
                     visibility=stores.visibility,
                     namespaces=deps.namespaces,
+                    kinds=KINDS,
                     **shared,
                 )
                 self.housekeeping[name] = HousekeepingService(housekeeping_deps, relay)

@@ -51,23 +51,20 @@ class Finding(NamedTuple):
     detail: str
 
 
-async def check_shard(
-    executions: ExecutionStore, shard_id: int, pace: Pace | None = None
-) -> AsyncIterator[Finding]:
+async def check_shard(store: ExecutionStore, shard_id: int, pace: Pace) -> AsyncIterator[Finding]:
     """Check every run of a shard, and then every pointer to a current run."""
-    pace = pace or Pace()
-    async for page in run_pages(executions, shard_id):
+    async for page in run_pages(store, shard_id):
         for key, run_id in page:
-            for finding in await check_run(executions, shard_id, key, run_id, pace):
+            for finding in await _check_run(store, shard_id, key, run_id, pace):
                 yield finding
             await pace.after()
     before = None
-    async for page in pointer_pages(executions, shard_id):
+    async for page in pointer_pages(store, shard_id):
         for key, run_id in page:
             # A run is deleted in the same commit as its pointer, and its ID is never used again.
             # So a pointer that is still there after its run was missed is damage, and not a race.
-            if not await run_exists(executions, shard_id, key, run_id):
-                pointers = await executions.list_pointers(shard_id, before, len(page))
+            if not await run_exists(store, shard_id, key, run_id):
+                pointers = await store.list_pointers(shard_id, before, len(page))
                 if (key, run_id) in pointers:
                     detail = "the current run of this workflow ID is not stored"
                     yield Finding(Problem.POINTER_TO_NOTHING, shard_id, key, run_id, detail)
@@ -75,19 +72,16 @@ async def check_shard(
             await pace.after()
 
 
-async def check_run(
-    executions: ExecutionStore, shard_id: int, key: WorkflowKey, run_id: str, pace: Pace
+async def _check_run(
+    store: ExecutionStore, shard_id: int, key: WorkflowKey, run_id: str, pace: Pace
 ) -> list[Finding]:
     """Return a run's findings: none if it is sound or gone, or changes too often to be judged."""
     try:
-        run = await executions.load_run(shard_id, key, run_id)
+        run = await store.load_run(shard_id, key, run_id)
         for _ in range(_TRIES_ON_A_BUSY_RUN):
-            if run is None:
+            if run is None or not (faults := await run_faults(store, shard_id, run, pace)):
                 break
-            faults = await run_faults(executions, shard_id, run, pace)
-            if not faults:
-                break
-            judged, run = run, await executions.load_run(shard_id, key, run_id)
+            judged, run = run, await store.load_run(shard_id, key, run_id)
             if run is not None and run.version == judged.version:
                 return [Finding(problem, shard_id, key, run_id, why) for problem, why in faults]
     except CorruptData as error:
@@ -95,30 +89,28 @@ async def check_run(
     return []
 
 
-async def run_exists(
-    executions: ExecutionStore, shard_id: int, key: WorkflowKey, run_id: str
-) -> bool:
+async def run_exists(store: ExecutionStore, shard_id: int, key: WorkflowKey, run_id: str) -> bool:
     try:
-        return await executions.load_run(shard_id, key, run_id) is not None
+        return await store.load_run(shard_id, key, run_id) is not None
     except CorruptData:
         return True
 
 
 async def run_faults(
-    executions: ExecutionStore, shard_id: int, run: StoredRun, pace: Pace
+    store: ExecutionStore, shard_id: int, run: StoredRun, pace: Pace
 ) -> list[tuple[Problem, str]]:
     """Return what is wrong with a run. The answer holds only if it did not change meanwhile."""
     faults = []
-    home = shard_of(run.key.namespace_id, run.key.workflow_id, executions.shard_count)
+    home = shard_of(run.key.namespace_id, run.key.workflow_id, store.shard_count)
     if home != shard_id:
         faults.append((Problem.WRONG_SHARD, f"the workflow ID belongs in shard {home}"))
     try:
-        if why := await _history_fault(executions, shard_id, run, pace):
+        if why := await _history_fault(store, shard_id, run, pace):
             faults.append((Problem.BROKEN_HISTORY, why))
     except CorruptData as error:
         faults.append((Problem.BROKEN_HISTORY, str(error)))
     if run.is_open:
-        current = await executions.current_run(shard_id, run.key)
+        current = await store.current_run(shard_id, run.key)
         if current is None or current.run_id != run.run_id:
             why = f"the current run is {current.run_id}" if current else "no run is current"
             faults.append((Problem.OPEN_RUN_NOT_CURRENT, why))
@@ -126,16 +118,14 @@ async def run_faults(
 
 
 async def _history_fault(
-    executions: ExecutionStore, shard_id: int, run: StoredRun, pace: Pace
+    store: ExecutionStore, shard_id: int, run: StoredRun, pace: Pace
 ) -> str | None:
     expected = 1
     while True:
         # The last read has no end, so that it finds events that should not be there.
         is_last = expected + _EVENTS_PER_READ >= run.next_event_id
         end = _NO_LAST_EVENT if is_last else expected + _EVENTS_PER_READ
-        batches = await executions.read_history(
-            shard_id, run.run_id, expected, end, _BYTES_PER_READ
-        )
+        batches = await store.read_history(shard_id, run.run_id, expected, end, _BYTES_PER_READ)
         for batch in batches:
             if batch.first_event_id != expected:
                 return f"event {expected} is expected where a batch starts at {batch[0]}"

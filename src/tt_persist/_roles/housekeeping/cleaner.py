@@ -10,23 +10,18 @@ from tt_persist._api.errors import NotFound, ServiceError
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history_pb2 import RunReference
+from tt_persist._roles.housekeeping import paging
 from tt_persist._roles.housekeeping.checks import run_exists
 from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
 from tt_persist._roles.housekeeping.metrics import REMOVED
-from tt_persist._roles.housekeeping.paging import (
-    PAGE_ROWS,
-    Pace,
-    all_namespaces,
-    all_queues,
-    run_pages,
-)
+from tt_persist._roles.housekeeping.paging import PAGE_ROWS, Pace
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import OwnershipLost
 from tt_persist.execution import WorkflowKey, shard_of
 from tt_persist.hosts import confirm_shard_count
 from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.tasks import TaskQueueKey
-from tt_persist.visibility import VisibilityDelete, VisibilityRecord, scan_namespace
+from tt_persist.visibility import VisibilityDelete, scan_namespace
 
 logger = logging.getLogger(__name__)
 
@@ -45,11 +40,8 @@ _QUEUE_OWNER = "worker"
 
 
 async def deleted_namespaces(deps: HousekeepingDependencies) -> list[Namespace]:
-    return [
-        namespace
-        async for namespace in all_namespaces(deps.namespaces)
-        if namespace.state is NamespaceState.DELETED
-    ]
+    every = paging.all_namespaces(deps.namespaces)
+    return [namespace async for namespace in every if namespace.state is NamespaceState.DELETED]
 
 
 async def purge_namespaces(
@@ -58,10 +50,9 @@ async def purge_namespaces(
     """Remove the runs of deleted namespaces, and each namespace that turns out to have none."""
     # A namespace stays until a whole pass finds no run of it, since runs start other runs.
     ids = {namespace.id for namespace in deleted}
-    in_use: set[str] = set()
-    removed = 0
-    for shard_id in range(1, deps.executions.shard_count + 1) if deleted else ():
-        async for page in run_pages(deps.executions, shard_id):
+    removed, in_use = 0, set[str]()
+    for shard_id in range(1, deps.executions.shard_count + 1):
+        async for page in paging.run_pages(deps.executions, shard_id):
             runs = [(key, run_id) for key, run_id in page if key.namespace_id in ids]
             in_use.update(key.namespace_id for key, _ in runs)
             for start in range(0, len(runs), _PURGES_AT_ONCE):
@@ -70,14 +61,14 @@ async def purge_namespaces(
             await pace.after(len(page) + _ROWS_PER_REMOVAL * len(runs))
     for namespace in deleted:
         if namespace.id not in in_use:
-            removed += await _remove_namespace(deps, namespace, pace)
+            removed += await _remove_empty(deps, namespace, pace)
     return removed
 
 
 async def clear_orphan_queues(deps: HousekeepingDependencies, pace: Pace) -> int:
     """Remove the task queues whose namespaces are gone."""
     removed = 0
-    async for key in all_queues(deps.tasks):
+    async for key in paging.all_queues(deps.tasks):
         if await deps.namespaces.get_by_id(key.namespace_id) is None:
             removed += await _delete_queue(deps, key)
         await pace.after()
@@ -88,11 +79,13 @@ async def clear_orphan_visibility(deps: HousekeepingDependencies, pace: Pace) ->
     """Remove the visibility records whose runs are gone."""
     # A run is stored before its record is written, so a record without one will never have one.
     removed = 0
-    async for namespace in all_namespaces(deps.namespaces):
-        async for records in scan_namespace(deps.visibility, namespace.id, PAGE_ROWS):
+    async for namespace in paging.all_namespaces(deps.namespaces):
+        async for records in scan_namespace(deps.visibility, namespace.id, PAGE_ROWS, deps.kinds):
             orphans = []
             for record in records:
-                if not await _has_run(deps, record):
+                key = WorkflowKey(namespace.id, record.workflow_id, record.kind)
+                shard_id = shard_of(namespace.id, record.workflow_id, deps.executions.shard_count)
+                if not await run_exists(deps.executions, shard_id, key, record.run_id):
                     orphans.append(VisibilityDelete(namespace.id, record.run_id, record.version))
                 await pace.after()
             removed += await _delete_records(deps, orphans)
@@ -111,11 +104,9 @@ async def clear_tombstones(deps: HousekeepingDependencies, pace: Pace) -> int:
 
 async def _purge_run(deps: HousekeepingDependencies, key: WorkflowKey, run_id: str) -> bool:
     deadline.set(asyncio.get_running_loop().time() + _PURGE_SECONDS)
-    target = Target(key.namespace_id, key.workflow_id)
+    run = RunReference(run_id=run_id, kind=key.kind)
     try:
-        await deps.history.call(
-            history.PURGE_RUN, target, RunReference(run_id=run_id, kind=key.kind)
-        )
+        await deps.history.call(history.PURGE_RUN, Target(key.namespace_id, key.workflow_id), run)
     except NotFound:
         return False
     except ServiceError as error:
@@ -126,19 +117,16 @@ async def _purge_run(deps: HousekeepingDependencies, key: WorkflowKey, run_id: s
     return True
 
 
-async def _remove_namespace(
-    deps: HousekeepingDependencies, namespace: Namespace, pace: Pace
-) -> int:
+async def _remove_empty(deps: HousekeepingDependencies, namespace: Namespace, pace: Pace) -> int:
     removed = 0
-    async for key in all_queues(deps.tasks):
+    async for key in paging.all_queues(deps.tasks):
         if key.namespace_id == namespace.id:
             removed += await _delete_queue(deps, key)
             await pace.after(_ROWS_PER_REMOVAL)
         await pace.after()
-    async for records in scan_namespace(deps.visibility, namespace.id, PAGE_ROWS):
-        removed += await _delete_records(
-            deps, [VisibilityDelete(namespace.id, each.run_id, _FINAL_VERSION) for each in records]
-        )
+    async for records in scan_namespace(deps.visibility, namespace.id, PAGE_ROWS, deps.kinds):
+        deletes = [VisibilityDelete(namespace.id, each.run_id, _FINAL_VERSION) for each in records]
+        removed += await _delete_records(deps, deletes)
         await pace.after(len(records))
     await deps.namespaces.delete(namespace.id)
     REMOVED.labels("namespace").inc()
@@ -161,9 +149,3 @@ async def _delete_records(deps: HousekeepingDependencies, deletes: list[Visibili
         await deps.visibility.write(deletes)
         REMOVED.labels("visibility_row").inc(len(deletes))
     return len(deletes)
-
-
-async def _has_run(deps: HousekeepingDependencies, record: VisibilityRecord) -> bool:
-    key = WorkflowKey(record.namespace_id, record.workflow_id, record.kind)
-    shard_id = shard_of(key.namespace_id, key.workflow_id, deps.executions.shard_count)
-    return await run_exists(deps.executions, shard_id, key, record.run_id)

@@ -1,5 +1,6 @@
 """What a housekeeping host is given at its start."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tt_persist._cluster.dependencies import Dependencies
@@ -19,3 +20,5 @@ class HousekeepingDependencies(Dependencies):
     hosts: HostStore
     visibility: VisibilityStore
     namespaces: NamespaceRegistry
+    kinds: Collection[int]
+    """The number of every kind of run that the server has."""

@@ -3,14 +3,15 @@
 import math
 from collections.abc import AsyncIterator
 
+from tt_persist._cluster.matching import PRIORITIES
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, WorkflowKey
-from tt_persist.namespaces import Namespace
-from tt_persist.namespaces.registry import NamespaceRegistry
-from tt_persist.tasks import TaskQueueKey, TaskStore
+from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskStore
 
 PAGE_ROWS = 200
 _MIN_PAUSE_SECONDS = 0.1
+_RunPage = list[tuple[WorkflowKey, str]]
 
 
 class Pace:
@@ -28,18 +29,14 @@ class Pace:
             await self._gate.pause(seconds)
 
 
-async def run_pages(
-    executions: ExecutionStore, shard_id: int
-) -> AsyncIterator[list[tuple[WorkflowKey, str]]]:
+async def run_pages(executions: ExecutionStore, shard_id: int) -> AsyncIterator[_RunPage]:
     after = None
     while page := await executions.list_runs(shard_id, after, PAGE_ROWS):
         after = page[-1][1]
         yield page
 
 
-async def pointer_pages(
-    executions: ExecutionStore, shard_id: int
-) -> AsyncIterator[list[tuple[WorkflowKey, str]]]:
+async def pointer_pages(executions: ExecutionStore, shard_id: int) -> AsyncIterator[_RunPage]:
     after = None
     while page := await executions.list_pointers(shard_id, after, PAGE_ROWS):
         after = page[-1][0]
@@ -52,6 +49,15 @@ async def all_queues(tasks: TaskStore) -> AsyncIterator[TaskQueueKey]:
         after = page[-1]
         for key in page:
             yield key
+
+
+async def backlog_of(tasks: TaskStore, key: TaskQueueKey) -> AsyncIterator[BacklogTask]:
+    for priority in PRIORITIES:
+        after = 0
+        while page := await tasks.read(key, priority, after, PAGE_ROWS):
+            after = page[-1].task_id
+            for task in page:
+                yield task
 
 
 async def all_namespaces(registry: NamespaceRegistry) -> AsyncIterator[Namespace]:

@@ -29,7 +29,8 @@ _MAX_READ_BYTES = 5 * MIB
 """A bound on what one read returns: a few small requests, and then one of the maximum size."""
 _CALL_SECONDS = 5.0
 _BACKOFF = Backoff(first_seconds=0.05, max_seconds=10.0)
-_QUIET_ATTEMPTS = 5
+_ATTEMPTS_PER_WARNING = 5
+_KEPT = "A request from the outbox cannot be applied, and is kept: see `tt-persist outbox list`"
 
 _REFUSALS = (
     errors.AlreadyExists,
@@ -139,37 +140,28 @@ class Relay:
             self._slots.release()
 
     async def _settle(self, row: OutboxRow) -> None:
-        """Have a request applied, or mark it as failed if it is refused for good."""
+        """Have a request applied, or mark it as failed if it is refused permanently."""
         call = ApplyOutboxRequest(id=row.id, request=decode_request(row.request))
-        outer = deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
+        deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
         try:
             consumed = await self._submit(call)
         except _REFUSALS as error:
             # If the row is gone, the refusal is of a repeat, and the request itself succeeded.
             if await self._store.fail(row.id, str(error)):
-                _report(call, error)
+                OUTBOX_REQUESTS.labels("failed").inc()
+                logger.error(_KEPT, extra={**_about(row.id, call.request), "cause": str(error)})
         else:
             if consumed or await self._store.finish(row.id):
                 OUTBOX_REQUESTS.labels("applied").inc()
-        finally:
-            deadline.reset(outer)
 
     def _back_off(self, target: bytes, error: Exception, row: OutboxRow | None) -> None:
         attempts = self._failing.get(target, _Failing(0, 0)).attempts + 1
         seconds = _BACKOFF.seconds_after(attempts)
         self._failing[target] = _Failing(attempts, asyncio.get_running_loop().time() + seconds)
         OUTBOX_REQUESTS.labels("put_off").inc()
-        if attempts % _QUIET_ATTEMPTS == 0:
+        if attempts % _ATTEMPTS_PER_WARNING == 0:
             about = _about(row.id, decode_request(row.request)) if row else {}
             _warn("A request from the outbox keeps being put off", error, **about)
-
-
-def _report(call: ApplyOutboxRequest, error: Exception) -> None:
-    OUTBOX_REQUESTS.labels("failed").inc()
-    logger.error(
-        "A request from the outbox cannot be applied, and is kept: see `tt-persist outbox list`",
-        extra={**_about(call.id, call.request), "cause": str(error)},
-    )
 
 
 def _about(row_id: int, request: OutboxRequest) -> dict[str, object]:
@@ -179,6 +171,5 @@ def _about(row_id: int, request: OutboxRequest) -> dict[str, object]:
 
 def _warn(message: str, error: Exception, **about: object) -> None:
     expected = isinstance(error, store_errors.StoreError | errors.ServiceError | TimeoutError)
-    logger.warning(
-        message, extra={**about, "cause": str(error)}, exc_info=None if expected else error
-    )
+    extra = {**about, "cause": str(error)}
+    logger.warning(message, extra=extra, exc_info=None if expected else error)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from tt_persist._roles.housekeeping import cleaner
 from tt_persist._roles.housekeeping.backlogs import prune_backlogs
@@ -27,7 +28,7 @@ BETWEEN_PRUNINGS_SECONDS = 600.0
 BETWEEN_OUTBOX_COUNTS_SECONDS = 15.0
 SCANNED_ROWS_PER_SECOND = 100.0
 PRUNED_ROWS_PER_SECOND = 500.0
-LISTED_ROWS_PER_SECOND = 20_000.0
+PURGED_ROWS_PER_SECOND = 20_000.0
 
 _Chore = Callable[[], Awaitable[int | None]]
 """One pass of a chore. It returns how many things it removed, if it removes any."""
@@ -42,12 +43,15 @@ class HousekeepingService:
         self._loops = Background()
 
     def start(self) -> None:
-        self._deps.namespaces.watch(self._note_change)
-        start = self._deps.gate.watch(self._loops.start)
+        deps = self._deps
+        deps.namespaces.watch(self._note_change)
+        clear = partial(cleaner.clear_tombstones, deps, Pace(PURGED_ROWS_PER_SECOND, deps.gate))
+        prune = partial(prune_backlogs, deps, Pace(PRUNED_ROWS_PER_SECOND, deps.gate))
+        start = deps.gate.watch(self._loops.start)
         start(self._purge_for_ever())
         start(self._repeat(self._scan, BETWEEN_SCANS_SECONDS, FIRST_SCAN_SECONDS))
-        start(self._repeat(self._clear_tombstones, BETWEEN_TOMBSTONE_PURGES_SECONDS))
-        start(self._repeat(self._prune_backlogs, BETWEEN_PRUNINGS_SECONDS))
+        start(self._repeat(clear, BETWEEN_TOMBSTONE_PURGES_SECONDS))
+        start(self._repeat(prune, BETWEEN_PRUNINGS_SECONDS))
         if self._relay is not None:
             start(self._relay.run())
             start(self._repeat(self._relay.measure, BETWEEN_OUTBOX_COUNTS_SECONDS))
@@ -66,11 +70,9 @@ class HousekeepingService:
         try:
             self._deps.gate.count(await chore() or 0)
         except Exception as error:
-            logger.warning(
-                "A background chore failed, and will be tried again",
-                extra={"error": str(error)},
-                exc_info=not isinstance(error, StoreError),
-            )
+            message = "A background chore failed, and will be tried again"
+            extra = {"error": str(error)}
+            logger.warning(message, extra=extra, exc_info=not isinstance(error, StoreError))
             return False
         return True
 
@@ -89,17 +91,11 @@ class HousekeepingService:
         deps, total = self._deps, 0
         while deleted := await cleaner.deleted_namespaces(deps):
             await deps.gate.pause(SETTLE_SECONDS)
-            pace = Pace(LISTED_ROWS_PER_SECOND, deps.gate)
+            pace = Pace(PURGED_ROWS_PER_SECOND, deps.gate)
             if not (removed := await cleaner.purge_namespaces(deps, deleted, pace)):
                 break
             total += removed
         return total
-
-    def _clear_tombstones(self) -> Awaitable[int]:
-        return cleaner.clear_tombstones(self._deps, Pace(LISTED_ROWS_PER_SECOND, self._deps.gate))
-
-    def _prune_backlogs(self) -> Awaitable[int]:
-        return prune_backlogs(self._deps, Pace(PRUNED_ROWS_PER_SECOND, self._deps.gate))
 
     async def _scan(self) -> int:
         """Report the damage in every shard, and then remove orphans."""
@@ -121,14 +117,7 @@ class HousekeepingService:
 
 def _report(finding: Finding) -> None:
     FINDINGS.labels(finding.problem).inc()
-    logger.error(
-        "Stored data breaks an invariant",
-        extra={
-            "problem": finding.problem.value,
-            "detail": finding.detail,
-            "shard_id": finding.shard_id,
-            "namespace_id": finding.key.namespace_id,
-            "workflow_id": finding.key.workflow_id,
-            "run_id": finding.run_id,
-        },
-    )
+    problem, shard_id, key, run_id, detail = finding
+    extra = {"problem": problem.value, "detail": detail, "shard_id": shard_id}
+    where = {"namespace_id": key.namespace_id, "workflow_id": key.workflow_id, "run_id": run_id}
+    logger.error("Stored data breaks an invariant", extra=extra | where)

@@ -26,51 +26,49 @@ from tt_persist.stores import Stores
 class Inspection:
     """One pass over a database. The caller may repair each `Damage` before it reads the next."""
 
-    def __init__(self, stores: Stores, audit: Audit, evidence: Evidence, meter: Meter) -> None:
-        self._stores, self._audit, self._evidence, self._meter = stores, audit, evidence, meter
+    def __init__(self, stores: Stores, audit: Audit, meter: Meter) -> None:
+        self._stores, self._audit, self._meter = stores, audit, meter
+        self._evidence = Evidence()
         self._shard_count = stores.executions.shard_count
         self._range_ids: dict[int, int] = {}
-        self.namespaces: dict[str, Namespace | None] = {}
+        self._namespaces: dict[str, Namespace | None] = {}
         """The namespaces by ID, with None for one that cannot be read."""
         self.run_count = 0
 
     async def damage(self) -> AsyncIterator[Damage]:
         # Tasks are noted before the runs that need them, and runs before what names them.
-        for stage in (
-            self._leases,
-            self._clock,
-            self._namespaces,
-            self._queue_tasks,
-            self._timers,
-            self._backlog,
-            self._runs,
-            self._pointers,
-            self._orphans,
-        ):
+        tasks = (self._queue_tasks, self._timers, self._backlog)
+        for stage in (self._cluster, *tasks, self._runs, self._pointers, self._orphans):
             async for damage in stage():
                 yield damage
 
-    async def _leases(self) -> AsyncIterator[Damage]:
+    def namespace_of(self, damage: Damage) -> str | None:
+        if damage.key is None:
+            return None
+        namespace = self._namespaces.get(damage.key.namespace_id)
+        return namespace.name if namespace else damage.key.namespace_id
+
+    def close(self) -> None:
+        self._evidence.close()
+
+    async def _cluster(self) -> AsyncIterator[Damage]:
+        """Check what belongs to no run: the shards' leases, the clock and the namespaces."""
         self._range_ids = await self._audit.range_ids()
         for shard_id in range(1, self._shard_count + 1):
             if shard_id not in self._range_ids:
                 detail = "the shard has no lease, so no host can take it"
                 yield Damage(Problem.BROKEN_LEASE, detail, Repairer.renew_leases, shard_id)
-
-    async def _clock(self) -> AsyncIterator[Damage]:
         assert self._stores.clock is not None
         try:
             await self._stores.clock.read()
         except CorruptData as error:
             yield Damage(Problem.CORRUPT_ROW, str(error), Repairer.reset_clock)
-
-    async def _namespaces(self) -> AsyncIterator[Damage]:
         async for namespace_id in self._audit.namespace_ids():
             try:
                 namespace = await self._stores.namespaces.get_by_id(namespace_id)
             except UNREADABLE:
                 namespace = None
-            self.namespaces[namespace_id] = namespace
+            self._namespaces[namespace_id] = namespace
             if namespace is None:
                 yield Damage(Problem.CORRUPT_ROW, f"namespace {namespace_id} cannot be read")
 
@@ -119,7 +117,7 @@ class Inspection:
             self._evidence.note(task.run_id, queued_task_identity(task))
 
     async def _runs(self) -> AsyncIterator[Damage]:
-        run_check = RunCheck(self._stores, self._audit, self._evidence, self.namespaces)
+        run_check = RunCheck(self._stores, self._audit, self._evidence, self._namespaces)
         async for row in self._audit.runs():
             self.run_count += 1
             self._evidence.note(row.run_id, STORED)
@@ -138,8 +136,7 @@ class Inspection:
         async for row in self._audit.pointers():
             if damage := self._misplaced(row, _removal(row)):
                 yield damage
-                continue
-            if not self._evidence.has(row.run_id, repr(row.key)):
+            elif not self._evidence.has(row.run_id, repr(row.key)):
                 detail = "the current run of this workflow ID is not stored"
                 # The run may be in the wrong shard, from which a reshard would bring it back.
                 repair = None if self._evidence.has(row.run_id, STORED) else _removal(row)
@@ -150,12 +147,10 @@ class Inspection:
             detail = f"{table} has rows of a run that is not stored"
             yield Damage(Problem.ROWS_WITHOUT_RUN, detail, None, shard_id, None, run_id)
         has = self._evidence.has
-        async for shard_id, stream_uid in self._audit.streams():
-            if not has(stream_uid, STORED):
+        async for shard_id, uid in self._audit.streams():
+            if not has(uid, STORED):
                 detail = "no run that can be read holds the stream of these records"
-                yield Damage(
-                    Problem.RECORDS_WITHOUT_STREAM, detail, None, shard_id, None, stream_uid
-                )
+                yield Damage(Problem.RECORDS_WITHOUT_STREAM, detail, None, shard_id, None, uid)
         async for row in self._audit.visibility_rows():
             if not (has(row.run_id, STORED) or has(row.run_id, HAS_VISIBILITY_TASK)):
                 remove = partial(Repairer.remove_visibility, stored_run_id=row.place.primary_key[0])
@@ -171,17 +166,14 @@ class Inspection:
             return _about(row, Problem.CORRUPT_ROW, detail, if_unreadable)
         home = shard_of(row.key.namespace_id, row.key.workflow_id, self._shard_count)
         if home != row.values[0]:
-            detail = (
-                f"its row of {table} belongs in shard {home}; "
-                f"`tt-persist db reshard --shards {self._shard_count}` moves it there"
-            )
+            command = f"tt-persist db reshard --shards {self._shard_count}"
+            detail = f"its row of {table} belongs in shard {home}; `{command}` moves it there"
             return _about(row, Problem.WRONG_SHARD, detail, None)
         return None
 
     def _beyond_lease(self, shard_id: int, task_id: int) -> Damage | None:
-        if shard_id not in self._range_ids:
-            return None
-        if task_id >> TASK_ID_RANGE_BITS <= self._range_ids[shard_id]:
+        range_id = self._range_ids.get(shard_id)
+        if range_id is None or task_id >> TASK_ID_RANGE_BITS <= range_id:
             return None
         del self._range_ids[shard_id]  # Once for each shard is enough.
         detail = f"task {task_id} is above the shard's range, so its owner may never read it"
@@ -189,9 +181,8 @@ class Inspection:
 
 
 def _about(row: OwnedRow, problem: Problem, detail: str, repair: Repair | None) -> Damage:
-    return Damage(
-        problem, detail, repair, row.values[0] if row.values else None, row.key, row.run_id
-    )
+    key = row.key if row.key and row.key.kind in KINDS else None
+    return Damage(problem, detail, repair, row.values[0] if row.values else None, key, row.run_id)
 
 
 def _removal(row: OwnedRow) -> Repair:

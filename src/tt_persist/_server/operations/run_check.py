@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -27,27 +28,23 @@ from tt_persist.namespaces import Namespace, NamespaceState
 from tt_persist.stores import Stores
 from tt_persist.visibility import VisibilityRecord
 
-# A record's other fields depend on when it was written.
-_COMPARED_FIELDS = ("workflow_id", "kind", "workflow_type", "task_queue", "status", "close_time_ns")
+# A visibility record's other fields depend on when it was written.
+_COMPARED = ("workflow_id", "kind", "workflow_type", "task_queue", "status", "close_time_ns")
 _MAX_DETAIL_LENGTH = 160
+_LIMITS = Limits()
 
 
+@dataclass(frozen=True)
 class RunCheck:
-    """Checks runs of any kind through their specifications, once `evidence` holds every task."""
+    """The check of runs of any kind, by their specifications, once `evidence` holds every task."""
 
-    def __init__(
-        self,
-        stores: Stores,
-        audit: Audit,
-        evidence: Evidence,
-        namespaces: Mapping[str, Namespace | None],
-    ) -> None:
-        self._stores, self._audit, self._evidence = stores, audit, evidence
-        self._namespaces = namespaces
-        self._limits = Limits()
+    stores: Stores
+    audit: Audit
+    evidence: Evidence
+    namespaces: Mapping[str, Namespace | None]
 
     async def of(self, shard_id: int, key: WorkflowKey, run_id: str) -> AsyncIterator[Damage]:
-        executions, kind = self._stores.executions, KINDS[key.kind]
+        executions, kind = self.stores.executions, KINDS[key.kind]
         found = partial(Damage, shard_id=shard_id, key=key, run_id=run_id)
         try:
             stored = await executions.load_run(shard_id, key, run_id)
@@ -59,9 +56,8 @@ class RunCheck:
             return
         if stored.is_open != run.is_open:
             detail = f"its state says that it is {'open' if run.is_open else 'closed'}"
-            yield found(
-                Problem.WRONG_OPEN_FLAG, detail, lambda m: m.set_open(key, run_id, run.is_open)
-            )
+            set_open = partial(Repairer.set_open, key=key, run_id=run_id, is_open=run.is_open)
+            yield found(Problem.WRONG_OPEN_FLAG, detail, set_open)
         logs = list(kind.record_logs(run, executions, shard_id))
         async for detail in self._broken(log for log in logs if not log.needs_history):
             yield found(Problem.BROKEN_STREAM, detail)
@@ -78,19 +74,19 @@ class RunCheck:
                     point = partial(Repairer.set_current_run, key=key, run_id=run_id)
             yield found(problem, detail, point)
 
-        if key.namespace_id not in self._namespaces:
+        if key.namespace_id not in self.namespaces:
             yield found(Problem.UNKNOWN_NAMESPACE, "its namespace is not stored")
-        namespace = self._namespaces.get(key.namespace_id)
+        namespace = self.namespaces.get(key.namespace_id)
         # The tasks of a deleted namespace are dropped while its runs wait to be removed.
         if namespace is not None and namespace.state is not NamespaceState.DELETED:
-            run.step = Step(time.time_ns(), namespace, self._limits, new_id)
+            run.step = Step(time.time_ns(), namespace, _LIMITS, new_id)
             async for problem, detail, repair in self._derived(run):
                 yield found(problem, detail, repair)
 
     async def _broken(self, logs: Iterable[RecordLog]) -> AsyncIterator[str]:
         """Read each log to its end, and describe those that are damaged."""
         for log in logs:
-            self._evidence.note(log.stream_uid, STORED)
+            self.evidence.note(log.stream_uid, STORED)
             try:
                 async for _ in log.batches:
                     pass
@@ -98,11 +94,11 @@ class RunCheck:
                 yield f"{log.name!r}: {error}" if log.name else str(error)
 
     async def _derived(self, run: Run[Any]) -> AsyncIterator[tuple[Problem, str, Repair]]:
-        kind, has = KINDS[run.key.kind], self._evidence.has
+        kind, has = KINDS[run.key.kind], self.evidence.has
         if run.timer is not None and not has(run.run_id, timer_fact(*run.timer)):
             add_timer = partial(Repairer.add_timer, key=run.key, run_id=run.run_id, timer=run.timer)
             yield Problem.MISSING_TIMER, "nothing will wake it at its next deadline", add_timer
-        async for owner, intent in kind.owed_tasks(run, self._stores.executions):
+        async for owner, intent in kind.owed_tasks(run, self.stores.executions):
             if not has(owner.run_id, KINDS[owner.key.kind].task_identity(intent)):
                 text = text_format.MessageToString(intent, as_one_line=True)[:_MAX_DETAIL_LENGTH]
                 data = intent.SerializeToString()
@@ -115,12 +111,10 @@ class RunCheck:
 
     async def _visibility_fault(self, due: VisibilityRecord) -> tuple[Problem, str] | None:
         try:
-            listed = await self._stores.visibility.get(due.namespace_id, due.run_id)
+            listed = await self.stores.visibility.get(due.namespace_id, due.run_id)
             if listed is None:
                 return Problem.MISSING_LISTING, "searches do not find it"
-            wrong = [
-                name for name in _COMPARED_FIELDS if getattr(listed, name) != getattr(due, name)
-            ]
+            wrong = [name for name in _COMPARED if getattr(listed, name) != getattr(due, name)]
             if listed.version > due.version:
                 wrong.append("version")
             # An attribute that the namespace has gained or lost since is on one side only.
@@ -128,7 +122,7 @@ class RunCheck:
             wrong += [a.name for a in due.attributes if values.get(a[:2], a.value) != a.value]
             if wrong:
                 return Problem.STALE_LISTING, f"it is listed with a wrong {', '.join(wrong)}"
-            if not await self._audit.is_indexed(listed):
+            if not await self.audit.is_indexed(listed):
                 return Problem.STALE_LISTING, "its search attributes are wrongly indexed"
         except (InvalidRequest, *UNREADABLE):
             return Problem.STALE_LISTING, "its listing cannot be read"

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -14,17 +15,17 @@ from tt_persist._api.outbox_pb2 import OutboxRequest
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
-from tt_persist._roles.housekeeping.paging import PAGE_ROWS, all_namespaces, all_queues, run_pages
-from tt_persist._roles.matching.subqueues import LOWEST_PRIORITY
+from tt_persist._roles.housekeeping import paging
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading, stores_in
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import Queue, StoredRun, TimerKey, WorkflowKey, shard_of
 from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.stores import Stores
+from tt_persist.visibility import VisibilityRecord
 
 Item = dict[str, Any]
-Sections = dict[str, AsyncIterator[Item]]
 
+_SECTIONS = "namespaces shards clock runs stream_records queue_tasks timers backlog outbox"
 _LARGE_ROWS = 16
 """The page size for rows that can each hold a payload."""
 
@@ -44,76 +45,75 @@ async def snapshot(
 @contextlib.asynccontextmanager
 async def snapshot_sections(
     source: str | Stores, namespace: str | None, workflow_id: str | None
-) -> AsyncIterator[Sections]:
+) -> AsyncIterator[dict[str, AsyncIterator[Item]]]:
     """Open a snapshot as an iterator for each section, so that one item is in memory at a time."""
     async with contextlib.AsyncExitStack() as stack:
         if isinstance(source, str):
-            source = await stores_in(
-                await stack.enter_async_context(reading(parse_sql_url(source)))
-            )
-        every = all_namespaces(NamespaceRegistry(source.namespaces))
-        chosen = [each async for each in every if namespace in (None, each.name)]
+            transaction = await stack.enter_async_context(reading(parse_sql_url(source)))
+            source = await stores_in(transaction)
+        every = paging.all_namespaces(NamespaceRegistry(source.namespaces))
+        chosen = {each.id: each async for each in every if namespace in (None, each.name)}
         if namespace is not None and not chosen:
             raise InvalidRequest(f"there is no namespace {namespace!r}")
         view = _View(source, chosen, namespace, workflow_id)
-        yield {
-            "namespaces": view.namespaces(),
-            "shards": view.shards(),
-            "clock": view.clock(),
-            "runs": view.runs(),
-            "stream_records": view.stream_records(),
-            "queue_tasks": view.queue_tasks(),
-            "timers": view.timers(),
-            "backlog": view.backlog(),
-            "outbox": view.outbox(),
-        }
+        yield {name: getattr(view, name)() for name in _SECTIONS.split()}
 
 
+@dataclasses.dataclass
 class _View:
-    def __init__(
-        self,
-        stores: Stores,
-        namespaces: list[Namespace],
-        namespace: str | None,
-        workflow_id: str | None,
-    ) -> None:
-        self._stores, self._executions = stores, stores.executions
-        self._namespaces = {each.id: each for each in namespaces}
-        self._namespace, self._workflow_id = namespace, workflow_id
-        count = stores.executions.shard_count
+    """The rows that pass the filters by namespace and workflow ID, with a method per section."""
+
+    stores: Stores
+    chosen: dict[str, Namespace]
+    """The namespaces that are shown, by ID."""
+    namespace: str | None
+    workflow_id: str | None
+
+    def __post_init__(self) -> None:
+        self._executions, count = self.stores.executions, self.stores.executions.shard_count
         self._shard_ids = list(range(1, count + 1))
-        if workflow_id is not None:
-            self._shard_ids = sorted({shard_of(n.id, workflow_id, count) for n in namespaces})
+        if self.workflow_id is not None:
+            self._shard_ids = sorted({shard_of(n, self.workflow_id, count) for n in self.chosen})
 
     async def namespaces(self) -> AsyncIterator[Item]:
-        for namespace in self._namespaces.values():
+        for namespace in self.chosen.values():
             types = {name: type_.name for name, type_ in namespace.search_attributes.items()}
-            yield {
-                **{f.name: getattr(namespace, f.name) for f in dataclasses.fields(namespace)},
-                "state": namespace.state.name,
-                "data": dict(namespace.data),
-                "search_attributes": types,
-            }
+            item = {f.name: getattr(namespace, f.name) for f in dataclasses.fields(namespace)}
+            item |= {"state": namespace.state.name, "data": dict(namespace.data)}
+            yield item | {"search_attributes": types}
 
     async def shards(self) -> AsyncIterator[Item]:
-        for lease in (await self._stores.hosts.heartbeat((), 0)).leases:
+        for lease in (await self.stores.hosts.heartbeat((), 0)).leases:
             if lease.shard_id in self._shard_ids:
                 yield lease._asdict()
 
     async def clock(self) -> AsyncIterator[Item]:
-        if self._stores.clock is not None:
-            yield (await self._stores.clock.read()).record._asdict()
+        if self.stores.clock is not None:
+            yield (await self.stores.clock.read()).record._asdict()
 
     async def runs(self) -> AsyncIterator[Item]:
+        """Describe as much of each run as can be read, and add `damage` if that is not all."""
+        store = self._executions
         async for shard_id, key, run_id in self._shown_runs():
-            yield await self._run(shard_id, key, run_id)
+            item = self._owner(shard_id, key, run_id)
+            current = await store.current_run(shard_id, key)
+            item["is_current"] = current is not None and current.run_id == run_id
+            try:
+                if stored := await store.load_run(shard_id, key, run_id):
+                    item |= _state(stored)
+                    record = await self.stores.visibility.get(key.namespace_id, run_id)
+                    item["listing"] = _visibility(record) if record else None
+                    batches = await store.read_history(shard_id, run_id, 1, stored.next_event_id)
+                    item["history"] = [_decoded(History, batch.data) for batch in batches]
+            except (CorruptData, DecodeError, ValueError) as error:
+                item["damage"] = str(error)
+            yield item
 
     async def stream_records(self) -> AsyncIterator[Item]:
         async for shard_id, key, run_id in self._shown_runs():
-            owner = self._owner(shard_id, key, run_id)
+            owner, kind = self._owner(shard_id, key, run_id), KINDS[key.kind]
             try:
                 stored = await self._executions.load_run(shard_id, key, run_id)
-                kind = KINDS[key.kind]
                 run = kind.run_type(key, run_id, stored)
                 for log in kind.record_logs(run, self._executions, shard_id):
                     async for labels, data in log.batches:
@@ -122,51 +122,36 @@ class _View:
                 yield owner | {"damage": str(error)}
 
     async def queue_tasks(self) -> AsyncIterator[Item]:
-        for shard_id in self._shard_ids:
-            for queue in Queue:
-                after = 0
-                while page := await self._executions.read_tasks(
-                    shard_id, queue, after, _LARGE_ROWS
-                ):
-                    after = page[-1].task_id
-                    for _, task_id, key, run_id, data in page:
-                        if self._shows(*key[:2]):
-                            yield self._owner(shard_id, key, run_id) | {
-                                "queue": queue.name,
-                                "task_id": task_id,
-                                "intent": _decoded(KINDS[key.kind].intent_type, data),
-                            }
+        for shard_id, queue in itertools.product(self._shard_ids, Queue):
+            after = 0
+            while page := await self._executions.read_tasks(shard_id, queue, after, _LARGE_ROWS):
+                after = page[-1].task_id
+                for _, task_id, key, run_id, data in page:
+                    if self._shows(*key[:2]):
+                        intent = _decoded(KINDS[key.kind].intent_type, data)
+                        task = {"queue": queue.name, "task_id": task_id, "intent": intent}
+                        yield self._owner(shard_id, key, run_id) | task
 
     async def timers(self) -> AsyncIterator[Item]:
         for shard_id in self._shard_ids:
             after = None
-            while page := await self._executions.read_timers(shard_id, after, PAGE_ROWS):
-                after = TimerKey(*page[-1][:2])
+            while page := await self._executions.read_timers(shard_id, after, paging.PAGE_ROWS):
                 for fire_at_ns, task_id, key, run_id in page:
+                    after = TimerKey(fire_at_ns, task_id)
                     if self._shows(*key[:2]):
-                        timer = TimerKey(fire_at_ns, task_id)._asdict()
-                        yield self._owner(shard_id, key, run_id) | timer
+                        yield self._owner(shard_id, key, run_id) | after._asdict()
 
     async def backlog(self) -> AsyncIterator[Item]:
-        async for queue in all_queues(self._stores.tasks):
-            for priority in range(1, LOWEST_PRIORITY + 1):
-                after = 0
-                while page := await self._stores.tasks.read(queue, priority, after, PAGE_ROWS):
-                    after = page[-1].task_id
-                    for row in page:
-                        task = _decoded(QueuedTask, row.data)
-                        if self._shows(queue.namespace_id, task.get("workflow_id")):
-                            yield {
-                                "namespace": self._name_of(queue.namespace_id),
-                                "task_queue": queue.name,
-                                "task_type": queue.task_type.name,
-                                "priority": priority,
-                                "task_id": row.task_id,
-                                "task": task,
-                            }
+        async for queue in paging.all_queues(self.stores.tasks):
+            where = {"namespace": self._name_of(queue.namespace_id), "task_queue": queue.name}
+            where["task_type"] = queue.task_type.name
+            async for priority, task_id, data in paging.backlog_of(self.stores.tasks, queue):
+                task = _decoded(QueuedTask, data)
+                if self._shows(queue.namespace_id, task.get("workflow_id")):
+                    yield where | {"priority": priority, "task_id": task_id, "task": task}
 
     async def outbox(self) -> AsyncIterator[Item]:
-        outbox = self._stores.outbox
+        outbox = self.stores.outbox
         for failed in (False, True):
             after = 0
             while outbox and (page := await outbox.list_after(after, _LARGE_ROWS, failed=failed)):
@@ -175,52 +160,23 @@ class _View:
                     request = _decoded(OutboxRequest, row.request)
                     call: Item = next((v for v in request.values() if isinstance(v, dict)), {})
                     target = call.get("workflow_execution", call).get("workflow_id")
-                    in_namespace = self._namespace in (None, call.get("namespace"))
-                    if in_namespace and self._workflow_id in (None, target):
+                    in_namespace = self.namespace in (None, call.get("namespace"))
+                    if in_namespace and self.workflow_id in (None, target):
                         yield {"id": row.id, "failure": row.failure, "request": request}
 
     async def _shown_runs(self) -> AsyncIterator[tuple[int, WorkflowKey, str]]:
         for shard_id in self._shard_ids:
-            async for page in run_pages(self._executions, shard_id):
+            async for page in paging.run_pages(self._executions, shard_id):
                 for key, run_id in page:
                     if self._shows(*key[:2]):
                         yield shard_id, key, run_id
 
-    async def _run(self, shard_id: int, key: WorkflowKey, run_id: str) -> Item:
-        """Describe as much of a run as can be read, and add `damage` if that is not all of it."""
-        item = self._owner(shard_id, key, run_id)
-        current = await self._executions.current_run(shard_id, key)
-        item["is_current"] = current is not None and current.run_id == run_id
-        try:
-            if stored := await self._executions.load_run(shard_id, key, run_id):
-                item |= _state(stored)
-                item["listing"] = await self._visibility(key.namespace_id, run_id)
-                batches = await self._executions.read_history(
-                    shard_id, run_id, 1, stored.next_event_id
-                )
-                item["history"] = [_decoded(History, b.data) for b in batches]
-        except (CorruptData, DecodeError, ValueError) as error:
-            item["damage"] = str(error)
-        return item
-
-    async def _visibility(self, namespace_id: str, run_id: str) -> Item | None:
-        record = await self._stores.visibility.get(namespace_id, run_id)
-        if record is None:
-            return None
-        repeated = ("namespace_id", "run_id", "workflow_id", "kind", "details")
-        listing = {name: value for name, value in record._asdict().items() if name not in repeated}
-        listing["attributes"] = {
-            name: list(value) if isinstance(value, tuple) else value
-            for name, _, value in record.attributes
-        }
-        return listing
-
     def _shows(self, namespace_id: str, workflow_id: str | None) -> bool:
-        in_namespace = self._namespace is None or namespace_id in self._namespaces
-        return in_namespace and self._workflow_id in (None, workflow_id)
+        in_namespace = self.namespace is None or namespace_id in self.chosen
+        return in_namespace and self.workflow_id in (None, workflow_id)
 
     def _name_of(self, namespace_id: str) -> str:
-        namespace = self._namespaces.get(namespace_id)
+        namespace = self.chosen.get(namespace_id)
         return namespace.name if namespace else namespace_id
 
     def _owner(self, shard_id: int, key: WorkflowKey, run_id: str) -> Item:
@@ -231,6 +187,13 @@ class _View:
             "workflow_id": key.workflow_id,
             "run_id": run_id,
         }
+
+
+def _visibility(record: VisibilityRecord) -> Item:
+    repeated = ("namespace_id", "run_id", "workflow_id", "kind", "details")
+    item = {name: value for name, value in record._asdict().items() if name not in repeated}
+    values = {name: list(v) if isinstance(v, tuple) else v for name, _, v in record.attributes}
+    return item | {"attributes": values}
 
 
 def _state(stored: StoredRun) -> Item:
