@@ -85,6 +85,17 @@ async def test_open_stores_let_no_second_server_onto_a_sqlite_file(sqlite_url):
                     pass
 
 
+@pytest.mark.parametrize(("first", "second"), [(False, False), (False, True), (True, False)])
+async def test_a_server_that_is_not_clustered_shares_its_stores_with_no_other(first, second):
+    async with open_stores("memory://") as stores:
+        waiting = Server(stores, clustered=second)
+        async with Server(stores, clustered=first):
+            with pytest.raises(StartupError, match="must be alone"):
+                await waiting.__aenter__()
+        async with waiting:
+            await start_quadruple(await Client.connect(waiting.address), 1)
+
+
 async def test_a_database_is_a_url_or_stores_that_are_open(tmp_path):
     url = f"sqlite:///{tmp_path}/never.db"
     for server, cause in (

@@ -34,6 +34,8 @@ _STORE_NAMES = {MemoryUrl: "memory", SqliteUrl: "sqlite", PostgresUrl: "postgres
 _RETENTION = timedelta(days=3)
 _RETENTION_WHEN_SKIPPING = timedelta(days=100 * 365)
 """A retention that lets a test look at a workflow after it has skipped far ahead."""
+_ON_OPEN_STORES: list["Server"] = []
+"""The running servers that were given their stores, and so share the lock on a SQLite file."""
 
 
 class Server:
@@ -214,6 +216,12 @@ class Server:
         if isinstance(stores, str):
             opening = open_stores(stores, shard_count=self._shards, serving=True)
             stores = await stack.enter_async_context(opening)
+        else:
+            others = [other._is_clustered for other in _ON_OPEN_STORES if other._database is stores]
+            if others and not (clustered and all(others)):
+                raise StartupError("a server with clustered=False must be alone on its stores")
+            _ON_OPEN_STORES.append(self)
+            stack.callback(_ON_OPEN_STORES.remove, self)
         registry = NamespaceRegistry(stores.namespaces)
         for name in self._namespaces:
             await ensure_namespace(registry, name, self._retention, attributes)
