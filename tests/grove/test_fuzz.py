@@ -17,7 +17,7 @@ from tests.grove.expressions import TYPES, any_input, any_tree, compiled, evalua
 from tests.grove.support import EXAMPLE, HOSTILE
 from tt_persist.grove import SourceError
 from tt_persist.grove._codegen.modules import generate
-from tt_persist.grove._codegen.values import Values
+from tt_persist.grove._codegen.workflows import WorkflowWriter
 from tt_persist.grove._language import expressions
 from tt_persist.grove._language.checker import check
 from tt_persist.grove._language.source import Source
@@ -145,8 +145,10 @@ def test_well_typed_expressions_compute_what_they_mean():
     ids=["sums unbracketed", "or unbracketed", "fallback unbracketed", "< for <=", "+ for -"],
 )
 def test_a_fault_planted_in_the_generator_is_caught(monkeypatch, right, wrong):
-    code = Values.code
-    monkeypatch.setattr(Values, "code", lambda *arguments: re.sub(right, wrong, code(*arguments)))
+    code = WorkflowWriter._code
+    monkeypatch.setattr(
+        WorkflowWriter, "_code", lambda *arguments: re.sub(right, wrong, code(*arguments))
+    )
     with pytest.raises(AssertionError, match="wrong value"):
         check_random_expressions()
 

@@ -55,12 +55,13 @@ async def embedded(
         try:
             yield client
         finally:
-            trial.end()
+            for attempt in trial.attempts:
+                attempt.cancel()
             await asyncio.gather(*runs, *(worker.shutdown() for worker in workers))
 
 
 class _Trial(Interceptor, ClientInterceptor):
-    """Intercepts the activities of a local run, and cancels those still running at its end.
+    """Intercepts the activities of a local run, and keeps the attempts that are running.
 
     It is also a client interceptor, because workers inherit those from their client.
     """
@@ -70,10 +71,6 @@ class _Trial(Interceptor, ClientInterceptor):
 
     def intercept_activity(self, next: ActivityInboundInterceptor) -> ActivityInboundInterceptor:
         return _TrialAttempt(next, self.attempts)
-
-    def end(self) -> None:
-        for attempt in self.attempts:
-            attempt.cancel()
 
 
 class _TrialAttempt(ActivityInboundInterceptor):
@@ -107,7 +104,7 @@ async def _holding_time() -> AsyncIterator[None]:
 
     The server does not know that a compensation may be waiting for an overdue function.
     """
-    if not is_compensable(activity.info()):
+    if not is_compensable():
         yield
         return
     await activity.client().test_service.lock_time_skipping(LockTimeSkippingRequest())

@@ -17,11 +17,11 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from tt_persist.grove import _local as local
+from tt_persist.grove._codegen.definitions import Names
 from tt_persist.grove._codegen.modules import formatted, generate
-from tt_persist.grove._codegen.names import Names
 from tt_persist.grove._language import program
-from tt_persist.grove._language.builder import version_of
 from tt_persist.grove._language.checker import check
+from tt_persist.grove._language.parser import version_of
 from tt_persist.grove._language.scope import suggestion
 from tt_persist.grove._language.source import GroveError, Problem, Source, SourceError
 from tt_persist.grove.runtime import Module
@@ -251,16 +251,12 @@ class Registry:
         package = function.partition(".")[0]
         imported = getattr(sys.modules.get(package), "__file__", None)
         folders = {path.resolve().parent for x in self._modules.values() for path in x.paths}
-        files = {folder: _module_file(package, folder) for folder in folders}
-        own = files[source.resolve().parent]
+        specs = {folder: PathFinder.find_spec(package, [str(folder)]) for folder in folders}
+        files = {folder: spec.origin for folder, spec in specs.items() if spec}
+        own = files.get(source.resolve().parent)
         if own and imported and imported != own and imported in files.values():
             advice = "rename one, or give each module a process with --module"
             raise GroveError(f"{own} is hidden by {imported}; {advice}")
-
-
-def _module_file(package: str, folder: Path) -> str | None:
-    spec = PathFinder.find_spec(package, [str(folder)])
-    return spec.origin if spec else None
 
 
 def _packed(hint: Any, value: object, what: str) -> RawValue:

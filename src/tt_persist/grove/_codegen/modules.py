@@ -3,8 +3,7 @@
 import subprocess
 import sys
 
-from tt_persist.grove._codegen.definitions import Definitions, call, dict_of, list_of
-from tt_persist.grove._codegen.names import IMPORTS
+from tt_persist.grove._codegen.definitions import IMPORTS, Definitions, call
 from tt_persist.grove._codegen.workflows import WorkflowWriter
 from tt_persist.grove._language import datatypes, program
 from tt_persist.grove._language.source import GroveError
@@ -17,7 +16,7 @@ _FILE = '''\
 """The worker of the Grove module {module.project}::{module.name}."""
 
 {imports}
-{definitions}
+{body}
 
 MODULE = {contents}
 
@@ -29,12 +28,7 @@ _ACTIVITY = """\
 async def {function}(payload: RawValue = NO_PAYLOAD) -> RawValue:
     return await {endpoint}.{method}(payload)"""
 
-_SEARCH_KEYS: dict[datatypes.Type, str] = {
-    datatypes.STRING: "SearchAttributeKey.for_keyword",
-    datatypes.INT: "SearchAttributeKey.for_int",
-    datatypes.BOOL: "SearchAttributeKey.for_bool",
-    datatypes.DATETIME: "SearchAttributeKey.for_datetime",
-}
+_SEARCH_KEYS = {"String": "keyword", "Int": "int", "Bool": "bool", "DateTime": "datetime"}
 
 
 def generate(module: program.Module) -> str:
@@ -51,23 +45,18 @@ def generate(module: program.Module) -> str:
         code += [writer.write()]
         workflows[writer.class_name] = definitions.workflow(workflow)
     operations = {repr(each.label): definitions.endpoint(each) for each in module.operations}
-    keys = {
-        call(_SEARCH_KEYS[datatypes.required(attribute.value.type)], repr(attribute.name))
-        for workflow in module.workflows
-        for attribute in workflow.search
-    }
+    search = [attribute for workflow in module.workflows for attribute in workflow.search]
+    kinds = {x.name: _SEARCH_KEYS[str(datatypes.required(x.value.type))] for x in search}
     contents = call(
         "Module",
         task_queue=repr(module.task_queue),
-        workflows=dict_of(workflows) if workflows else None,
-        activities=dict_of(activities) if activities else None,
-        operations=dict_of(operations) if operations else None,
-        search_attributes=list_of(sorted(keys)) if keys else None,
+        workflows=workflows,
+        activities=activities,
+        operations=operations,
+        search_attributes=[f"SearchAttributeKey.for_{kinds[x]}({x!r})" for x in sorted(kinds)],
     )
     body = "\n\n".join([*definitions.records, *definitions.constants, *code])
-    text = _FILE.format(
-        header=HEADER, module=module, imports=IMPORTS, definitions=body, contents=contents
-    )
+    text = _FILE.format(header=HEADER, module=module, imports=IMPORTS, body=body, contents=contents)
     # Only string literals can hold other characters, and there an escape means the same.
     return text.encode("ascii", "backslashreplace").decode()
 

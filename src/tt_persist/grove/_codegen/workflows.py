@@ -1,15 +1,15 @@
 """Writes a workflow as a class whose run method declares each step as a function."""
 
+import ast
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from decimal import Decimal
 from textwrap import indent
 
-from tt_persist.grove._codegen.definitions import Definitions, call, dict_of, duration, list_of
-from tt_persist.grove._codegen.names import Names
-from tt_persist.grove._codegen.values import Values
+from tt_persist.grove._codegen.definitions import Definitions, Names, call, literal
 from tt_persist.grove._language import program
 from tt_persist.grove._language.datatypes import NOTHING, Optional, Type
-from tt_persist.grove._language.program import INPUT, WORKFLOW_ID
+from tt_persist.grove._language.program import INPUT, WORKFLOW_ID, Constant, Operation, Read, Value
 
 # The SDK's sandbox guards against code that is not deterministic, and Grove generates none.
 _CLASS = """\
@@ -35,9 +35,8 @@ class WorkflowWriter:
         self._definitions = definitions
         self._locals = Names()
         self._steps = {step.name: self._locals.lower(step.name) for step in workflow.steps}
-        roots = {INPUT: "input", WORKFLOW_ID: "flow.workflow_id"}
-        roots |= {name: f"{local}.value" for name, local in self._steps.items()}
-        self._code = Values(definitions, roots).code
+        self._roots = {INPUT: "input", WORKFLOW_ID: "flow.workflow_id"}
+        self._roots |= {name: f"{local}.value" for name, local in self._steps.items()}
         self.class_name = definitions.names.camel(workflow.name.label)
 
     def write(self) -> str:
@@ -55,8 +54,7 @@ class WorkflowWriter:
         return _CLASS.format(constant=constant, name=self.class_name, body=body)
 
     def _heading(self, name: str, local: str, after: Iterable[str], gives: Type) -> str:
-        needs = [self._steps[each] for each in after]
-        decorator = call("flow.step", repr(name), after=list_of(needs) if needs else None)
+        decorator = call("flow.step", repr(name), after=[self._steps[each] for each in after])
         return f"@{decorator}\nasync def {local}() -> {self._definitions.hint(gives)}"
 
     def _step(self, step: program.Step) -> Iterator[str]:
@@ -88,10 +86,10 @@ class WorkflowWriter:
                 return f"await {send}(flow, {code(argument)}, to={code(target)})"
             case program.Sleep(length_or_end):
                 if isinstance(length_or_end, timedelta):
-                    return f"await flow.sleep({duration(length_or_end)})"
+                    return f"await flow.sleep({literal(length_or_end)})"
                 return f"await flow.sleep_until({code(length_or_end)})"
             case program.Wait(signal, timeout):
-                wait = f"wait_at_most(flow, {duration(timeout)})" if timeout else "wait(flow)"
+                wait = f"wait_at_most(flow, {literal(timeout)})" if timeout else "wait(flow)"
                 return f"await {definitions.signal(signal)}.{wait}"
             case program.Fail(message):
                 return f"flow.fail({code(message)})"
@@ -103,6 +101,52 @@ class WorkflowWriter:
             groups.setdefault(tuple(sorted(attribute.after)), []).append(attribute)
         for after, attributes in groups.items():
             name = f"search {attributes[0].name}"
-            values = dict_of({repr(each.name): self._code(each.value) for each in attributes})
+            values = literal({repr(each.name): self._code(each.value) for each in attributes})
             heading = self._heading(name, self._locals.lower(name), after, NOTHING)
             yield _block(heading, f"flow.search({values})")
+
+    def _code(self, value: Value) -> str:
+        # Operands are translated in parentheses, of which `unparse` keeps those that matter.
+        return ast.unparse(ast.parse(self._translate(value), mode="eval"))
+
+    def _translate(self, value: Value) -> str:
+        code = self._translate
+        match value:
+            case Constant(value=Decimal() as number):
+                return f"Decimal('{number:f}')"
+            case Constant():
+                return repr(value.value)
+            case program.Widened():
+                return f"Decimal({code(value.number)})"
+            case program.RecordValue():
+                return literal({repr(name): code(each) for name, each in value.fields.items()})
+            case program.ListValue():
+                return literal([code(each) for each in value.items])
+            case Read():
+                parents = [length for length in value.nullable if length < len(value.path)]
+                if not parents:
+                    return self._access(value.path)
+                return self._if_present(Read(value.type, value.path, tuple(parents)), "None")
+            case program.Fallback():
+                otherwise = code(value.otherwise)
+                if isinstance(value.otherwise, program.RecordValue):
+                    # Type checkers would read a bare dict as the type that the whole must fit.
+                    otherwise = f"{self._definitions.hint(value.otherwise.type)}({otherwise})"
+                return self._if_present(value.preferred, otherwise)
+            case program.NullTest():
+                return self._null_test(value.subject, value.is_null)
+            case Operation(operator="not"):
+                return f"not ({code(value.operands[0])})"
+        assert isinstance(value, Operation)
+        left, right = value.operands
+        return f"({code(left)}) {value.operator} ({code(right)})"
+
+    def _access(self, path: tuple[str, ...]) -> str:
+        return self._roots[path[0]] + "".join(f"[{field!r}]" for field in path[1:])
+
+    def _null_test(self, read: Read, is_null: bool) -> str:
+        test, joiner = ("is None", " or ") if is_null else ("is not None", " and ")
+        return joiner.join(f"{self._access(read.path[:length])} {test}" for length in read.nullable)
+
+    def _if_present(self, read: Read, otherwise: str) -> str:
+        return f"{self._access(read.path)} if {self._null_test(read, False)} else ({otherwise})"

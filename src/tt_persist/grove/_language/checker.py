@@ -3,21 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import islice
-
-from lark import Token
 
 from tt_persist.grove._language import program, syntax
 from tt_persist.grove._language.datatypes import BUILT_IN, EMPTY, NOTHING, UNKNOWN
 from tt_persist.grove._language.parser import parse
-from tt_persist.grove._language.pitfalls import find_pitfalls
-from tt_persist.grove._language.scope import (
-    MAX_PROBLEMS,
-    Declared,
-    Scope,
-    Symbols,
-    dependency_order,
-)
+from tt_persist.grove._language.pitfalls import add_warnings
+from tt_persist.grove._language.program import Endpoint
+from tt_persist.grove._language.scope import Declared, Scope, Symbols, dependency_order
 from tt_persist.grove._language.settings import Settings, resolve_type, retry_policy
 from tt_persist.grove._language.source import Source, SourceError
 from tt_persist.grove._language.workflows import check_workflow, find_operation
@@ -63,25 +55,8 @@ def check(sources: Iterable[Source]) -> list[program.Module]:
             declared.scope.module.workflows.append(workflow)
             workflows[declared] = workflow
     symbols.raise_problems()
-    _warn(workflows)
-    return [names.module for _, names in sorted(symbols.modules.items())]
-
-
-def _warn(workflows: dict[Declared, program.Workflow]) -> None:
-    """Add the warnings about each workflow's latest version. Earlier ones must not be edited."""
-    found = (
-        (declared.scope, at, message)
-        for declared, workflow in workflows.items()
-        if workflow.name.version == _latest_version(declared)
-        for at, message in find_pitfalls(declared.block, workflow)
-    )
-    for scope, at, message in islice(found, MAX_PROBLEMS):
-        scope.module.warnings.append(scope.locate(at, f"warning: {message}"))
-
-
-def _latest_version(declared: Declared) -> int:
-    versions = declared.scope.names.declared[declared.block.kind, str(declared.block.at)]
-    return max(filter(None, versions))
+    add_warnings(workflows)
+    return [symbols.modules[key] for key in sorted(symbols.modules)]
 
 
 def _check_types(types: list[Declared], symbols: Symbols) -> None:
@@ -110,7 +85,7 @@ def _check_signal(scope: Scope, block: syntax.Block) -> program.Signal:
     return program.Signal(str(block.at), name, settings.type("payload") or EMPTY)
 
 
-def _check_service(scope: Scope, service: syntax.Block) -> dict[str, program.Endpoint]:
+def _check_service(scope: Scope, service: syntax.Block) -> dict[str, Endpoint]:
     shared = Settings(scope, service, "task_queue", "timeout")
     task_queue = shared.temporal_name("task_queue") or str(service.at)
     timeout = shared.duration("timeout")
@@ -118,7 +93,7 @@ def _check_service(scope: Scope, service: syntax.Block) -> dict[str, program.End
     operations = {}
     for name, block in scope.unique(service.blocks("operation")).items():
         settings = Settings(scope, block, "input", "output", "name", "timeout")
-        operations[name] = program.Endpoint(
+        operations[name] = Endpoint(
             label=f"{service.at}.{name}",
             temporal_type=settings.temporal_name("name") or name,
             task_queue=task_queue,
@@ -133,7 +108,7 @@ def _check_service(scope: Scope, service: syntax.Block) -> dict[str, program.End
 def _check_activity(scope: Scope, block: syntax.Block) -> program.Activity | None:
     settings = Settings(scope, block, "input", "output", "python", "fetch", "timeout")
     name = scope.name_of(block)
-    own = program.Endpoint(
+    own = Endpoint(
         label=name.label,
         temporal_type=name.temporal_type,
         task_queue=name.task_queue,
@@ -149,7 +124,9 @@ def _check_activity(scope: Scope, block: syntax.Block) -> program.Activity | Non
             dotted = ".".join([package, *function.names])
             return program.Activity(name, endpoint, dotted, scope.locate(function.at, ""))
         case None, syntax.Dotted(names=(operation,)) as target:
-            return _bind_operation(scope, settings, name, own, target.head, operation)
+            if fetched := find_operation(scope, target.head, operation):
+                endpoint = _fetching(scope, settings, own, fetched)
+                return program.Activity(name, endpoint, None, scope.locate(target.at, ""))
         case None, None:
             bindings = "'python: module.function' or 'fetch: service.operation'"
             scope.report(block.at, f"activity '{block.at}' needs {bindings}")
@@ -162,26 +139,15 @@ def _check_activity(scope: Scope, block: syntax.Block) -> program.Activity | Non
     return None
 
 
-def _bind_operation(
-    scope: Scope,
-    settings: Settings,
-    name: program.Name,
-    own: program.Endpoint,
-    service: syntax.Reference,
-    operation_name: Token,
-) -> program.Activity | None:
-    if not (operation := find_operation(scope, service, operation_name)):
-        return None
-    for key, mine, theirs in (
-        ("input", own.input, operation.input),
-        ("output", own.output, operation.output),
-    ):
+def _fetching(scope: Scope, settings: Settings, own: Endpoint, operation: Endpoint) -> Endpoint:
+    """Return the operation, with the settings of the activity that fetches it."""
+    for key in ("input", "output"):
+        mine, theirs = getattr(own, key), getattr(operation, key)
         if key in settings.entries and mine is not UNKNOWN and mine.shape != theirs.shape:
             settings.refuse(key, f"the same type as in {operation.label}; it can be left out")
-    endpoint = replace(
+    return replace(
         operation,
         label=own.label,
-        timeout=own.timeout if "timeout" in settings.entries else operation.timeout,
+        timeout=own.timeout or operation.timeout,
         retry_policy=own.retry_policy or operation.retry_policy or scope.retry_policy,
     )
-    return program.Activity(name, endpoint, None, scope.locate(service.at, ""))

@@ -9,17 +9,13 @@ from functools import cached_property
 
 @dataclass(frozen=True)
 class Scalar:
-    """A type with no parts: a built-in type, `NOTHING` or `UNKNOWN`."""
+    """A type with no parts: a built-in type, `NOTHING` or `UNKNOWN`. Its shape is its name."""
 
-    name: str
+    shape: str
     depth = 0
 
-    @property
-    def shape(self) -> str:
-        return self.name
-
     def __str__(self) -> str:
-        return self.name
+        return self.shape
 
 
 @dataclass(frozen=True)
@@ -88,7 +84,7 @@ INT = Scalar("Int")
 BOOL = Scalar("Bool")
 DECIMAL = Scalar("Decimal")
 DATETIME = Scalar("DateTime")
-BUILT_IN = {each.name: each for each in (STRING, INT, BOOL, DECIMAL, DATETIME)}
+BUILT_IN = {str(each): each for each in (STRING, INT, BOOL, DECIMAL, DATETIME)}
 
 NOTHING = Scalar("nothing")
 """The type of a step with no result, such as a sleep or an activity with no output."""

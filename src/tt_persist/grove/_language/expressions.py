@@ -1,25 +1,12 @@
 """Gives each expression of a workflow its type."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Self
 
 from tt_persist.grove._language import datatypes, program, syntax
-from tt_persist.grove._language.datatypes import (
-    BOOL,
-    DATETIME,
-    DECIMAL,
-    INT,
-    NOTHING,
-    STRING,
-    UNKNOWN,
-    ListOf,
-    Optional,
-    Record,
-    Type,
-    optional,
-    required,
-)
+from tt_persist.grove._language.datatypes import BOOL, DATETIME, DECIMAL, INT, STRING, UNKNOWN, Type
 from tt_persist.grove._language.program import Constant, NullTest, Operation, Read, Value
 from tt_persist.grove._language.scope import Scope
 
@@ -31,10 +18,12 @@ _NUMBERS = {INT, DECIMAL}
 # `not (a < b)` becomes `a >= b`, and `1 < a` becomes `a > 1`. Stored fingerprints depend on both.
 _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _MIRRORED = {"==": "==", "!=": "!=", "<": ">", ">": "<", "<=": ">=", ">=": "<="}
+_NULL_ADVICE = "give a fallback with '??', or test for '!= null' first"
 
 _Paths = frozenset[tuple[str, ...]]
 
 
+@dataclass(frozen=True)
 class Expressions:
     """Checks the expressions of one workflow.
 
@@ -42,38 +31,34 @@ class Expressions:
     known not to be null.
     """
 
-    def __init__(
-        self, scope: Scope, roots: Mapping[str, Type], present: _Paths = frozenset()
-    ) -> None:
-        self._scope = scope
-        self._roots = roots
-        self._present = present
+    scope: Scope
+    roots: Mapping[str, Type]
+    present: _Paths = frozenset()
 
     def assuming(self, condition: Value, holds: bool = True) -> Self:
         """Return a checker for code that runs only if `condition` came out as `holds`."""
         return self.with_present(_shown_present(condition, holds))
 
     def with_present(self, paths: _Paths) -> Self:
-        return type(self)(self._scope, self._roots, self._present | paths)
+        return replace(self, present=self.present | paths)
 
     def _refuse(self, node: syntax.Node, message: str) -> Value:
-        self._scope.report(node.at, message)
+        self.scope.report(node.at, message)
         return REPORTED
 
     def check(self, node: syntax.Node, wanted: Type) -> Value:
         """Check an expression that has to fit the type `wanted`."""
-        plain = required(wanted)
-        if isinstance(plain, Record):
-            self._scope.count_fields(node.at, len(plain.fields))
+        plain = datatypes.required(wanted)
+        if isinstance(plain, datatypes.Record):
+            self.scope.count_fields(node.at, len(plain.fields))
         match node:
-            case syntax.Constant(value=None) if isinstance(wanted, Optional):
+            case syntax.Constant(value=None) if isinstance(wanted, datatypes.Optional):
                 return Constant(wanted, None)
-            case syntax.Record() if isinstance(plain, Record):
-                return self.record(node, plain)
-            case syntax.Sequence() if isinstance(plain, ListOf):
-                return program.ListValue(
-                    plain, tuple(self.check(item, plain.item) for item in node.items)
-                )
+            case syntax.Record() if isinstance(plain, datatypes.Record):
+                return self._record(node, plain)
+            case syntax.Sequence() if isinstance(plain, datatypes.ListOf):
+                items = tuple(self.check(item, plain.item) for item in node.items)
+                return program.ListValue(plain, items)
             case syntax.Constant(value=None) | syntax.Record() | syntax.Sequence():
                 if wanted is UNKNOWN:
                     return REPORTED
@@ -85,25 +70,25 @@ class Expressions:
         if datatypes.fits(value.type, wanted):
             return value
         message = f"type mismatch: expected {wanted}, found {value.type}"
-        given = required(value.type)
+        given = datatypes.required(value.type)
         if datatypes.fits(given, wanted):
             message += f"; {_NULL_ADVICE}"
-        elif isinstance(given, Record) and isinstance(plain, Record):
+        elif isinstance(given, datatypes.Record) and isinstance(plain, datatypes.Record):
             message += f": {datatypes.first_difference(given, plain)}"
         return self._refuse(_leftmost(node), message)
 
-    def record(self, node: syntax.Record, wanted: Record) -> Value:
-        entries = self._scope.unique(node.entries)
+    def _record(self, node: syntax.Record, wanted: datatypes.Record) -> Value:
+        entries = self.scope.unique(node.entries)
         strays = [entry for name, entry in entries.items() if name not in wanted.fields]
         for entry in strays:
             message = f"{wanted} has no field '{entry.at}'"
-            self._scope.report_unknown(entry.at, message, wanted.fields)
+            self.scope.report_unknown(entry.at, message, wanted.fields)
         fields: dict[str, Value] = {}
         missing = []
         for name, field in wanted.fields.items():
             if name in entries:
                 fields[name] = self.check(entries[name].value, field)
-            elif isinstance(field, Optional):
+            elif isinstance(field, datatypes.Optional):
                 fields[name] = Constant(field, None)
             else:
                 missing.append(f"'{name}'")
@@ -119,7 +104,9 @@ class Expressions:
                 return Constant(_CONSTANT_TYPES[type(value)], value)
             case syntax.Path():
                 return self._read(node)
-            case syntax.Operation(at="not" | "and" | "or"):
+            case syntax.Operation(at="not"):
+                return _negated(self.check(node.operands[0], BOOL))
+            case syntax.Operation(at="and" | "or"):
                 return self._logic(node)
             case syntax.Operation(at="??"):
                 return self._fallback(node)
@@ -131,30 +118,30 @@ class Expressions:
 
     def _read(self, node: syntax.Path) -> Value:
         path: tuple[str, ...] = (str(node.at),)
-        found = self._roots.get(node.at)
+        found = self.roots.get(node.at)
         if found is None:
-            self._scope.report_unknown(node.at, f"unknown name '{node.at}'", self._roots)
+            self.scope.report_unknown(node.at, f"unknown name '{node.at}'", self.roots)
             return REPORTED
-        if found is NOTHING:
+        if found is datatypes.NOTHING:
             return self._refuse(node, f"'{node.at}' gives no value; write 'after {node.at}'")
         nullable = []
         for field in (*node.fields, None):
-            if isinstance(found, Optional) and path not in self._present:
+            if isinstance(found, datatypes.Optional) and path not in self.present:
                 nullable.append(len(path))
-            found = required(found)
+            found = datatypes.required(found)
             if found is UNKNOWN:
                 return REPORTED
             if field is None:
                 break
-            known = found.fields if isinstance(found, Record) else {}
+            known = found.fields if isinstance(found, datatypes.Record) else {}
             if field not in known:
                 message = f"'{'.'.join(path)}' is {found}, which has no field '{field}'"
                 if path == (program.INPUT,) and not known:
                     message = f"the workflow declares no input; add 'input: {{ {field}: String }}'"
-                self._scope.report_unknown(field, message, known)
+                self.scope.report_unknown(field, message, known)
                 return REPORTED
             found, path = known[field], (*path, str(field))
-        return Read(optional(found) if nullable else found, path, tuple(nullable))
+        return Read(datatypes.optional(found) if nullable else found, path, tuple(nullable))
 
     def _nullable(self, node: syntax.Node, operator: str) -> Read | None:
         value = self.infer(node)
@@ -173,17 +160,14 @@ class Expressions:
         otherwise = self.check(right, preferred.type)
         if otherwise.type is UNKNOWN:
             return REPORTED
-        found = preferred.type if isinstance(otherwise.type, Optional) else required(preferred.type)
+        may_be_null = isinstance(otherwise.type, datatypes.Optional)
+        found = preferred.type if may_be_null else datatypes.required(preferred.type)
         return program.Fallback(found, preferred, otherwise)
 
     def _logic(self, node: syntax.Operation) -> Value:
-        operands = [self.check(node.operands[0], BOOL)]
-        if node.at != "not":
-            rest = self.assuming(operands[0], holds=node.at == "and")
-            operands.append(rest.check(node.operands[1], BOOL))
-        if node.at == "not":
-            return _negated(operands[0])
-        return Operation(BOOL, str(node.at), tuple(operands))
+        left = self.check(node.operands[0], BOOL)
+        right = self.assuming(left, holds=node.at == "and").check(node.operands[1], BOOL)
+        return Operation(BOOL, str(node.at), (left, right))
 
     def _arithmetic(self, node: syntax.Operation) -> Value:
         left, right = map(self.infer, node.operands)
@@ -204,7 +188,7 @@ class Expressions:
                 read = self._nullable(subject, "a comparison with null")
                 return NullTest(BOOL, read, is_null=operator == "==") if read else REPORTED
         left, right = map(self.infer, node.operands)
-        types = {required(x.type) if is_equality else x.type for x in (left, right)}
+        types = {datatypes.required(x.type) if is_equality else x.type for x in (left, right)}
         if UNKNOWN in types:
             return REPORTED
         comparable = [{STRING}, {DATETIME}, {BOOL}] if is_equality else [{STRING}, {DATETIME}]
@@ -216,12 +200,9 @@ class Expressions:
 
     def _cannot_apply(self, node: syntax.Operation, left: Value, right: Value) -> Value:
         message = f"type mismatch: '{node.at}' does not apply to {left.type} and {right.type}"
-        if isinstance(left.type, Optional) or isinstance(right.type, Optional):
+        if isinstance(left.type, datatypes.Optional) or isinstance(right.type, datatypes.Optional):
             message += f"; {_NULL_ADVICE}"
         return self._refuse(node, message)
-
-
-_NULL_ADVICE = "give a fallback with '??', or test for '!= null' first"
 
 
 def _leftmost(node: syntax.Node) -> syntax.Node:

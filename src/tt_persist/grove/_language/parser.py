@@ -1,19 +1,28 @@
 """Parses the text of a file into a syntax tree, or reports its first syntax error."""
 
+import json
+import re
 from collections.abc import Iterator
+from datetime import timedelta
+from decimal import Decimal
 from functools import cache
 from itertools import chain, pairwise
 
-from lark import Lark, Token, UnexpectedCharacters, UnexpectedToken
+from lark import Lark, Token, Transformer, UnexpectedCharacters, UnexpectedToken, v_args
 from lark.parsers.lalr_interactive_parser import InteractiveParser
 
-from tt_persist.grove._language.builder import Builder, Misread, version_of
+from tt_persist._runtime.durations import UNITS_NS, DurationFormat
+from tt_persist.grove._language import syntax
 from tt_persist.grove._language.source import Source, SourceError
-from tt_persist.grove._language.syntax import Node
+from tt_persist.grove._language.syntax import Block, Entry, Node, Reference
 
 MAX_NESTING = 32
 MAX_WORD_LENGTH = 100
+MAX_EXPRESSION_DEPTH = 64
+MAX_DURATION_DAYS = 36_500
 
+_DURATION = DurationFormat(number=r"[0-9]+(?:\.[0-9]+)?", unit="ms|s|m|h|d")
+_VERSION = re.compile(r"v[1-9][0-9]{0,8}")
 _CLOSER_OF = {"{": "}", "[": "]", "(": ")"}
 _END = "$END"
 _DESCRIPTIONS = {
@@ -29,7 +38,7 @@ _DESCRIPTIONS = {
 _VALUE_STARTS = {"NAME", "STRING", "NUMBER", "MINUS", "TRUE", "FALSE", "NULL", "NOT", "LPAR"}
 _VALUE_STARTS |= {"LEFT_BRACE", "LEFT_BRACKET", "DURATION"}
 # These can continue an expression or a name, but are seldom the token that was meant.
-_CONTINUATIONS = {"OR", "AND", "COMPARE", "FALLBACK", "PLUS", "MINUS", "TIMES"}
+_CONTINUATIONS = {"OR", "AND", "COMPARE", "FALLBACK", "PLUS", "MINUS", "STAR"}
 _CONTINUATIONS |= {"DOT", "_SCOPE", "QMARK", "COMMA"}
 _HINTS = {
     '"': "this string does not end on its line",
@@ -42,16 +51,28 @@ _HINTS = {
 }
 
 
+class _Misread(Exception):
+    """A syntax error at a token. The parser adds the file that it is in."""
+
+    def __init__(self, at: Token, message: str) -> None:
+        super().__init__(message)
+        self.at = at
+
+
+def version_of(word: str) -> int | None:
+    return int(word[1:]) if _VERSION.fullmatch(word) else None
+
+
 @cache
 def _grammar() -> Lark:
-    return Lark.open("grammar.lark", __file__, parser="lalr", lexer="basic", transformer=Builder())
+    return Lark.open("grammar.lark", __file__, parser="lalr", lexer="basic", transformer=_Builder())
 
 
 def parse(source: Source) -> tuple[Node, ...]:
     """Return the declarations of a file, or raise `SourceError` with its first syntax error."""
     try:
         return _parse(source)
-    except Misread as error:
+    except _Misread as error:
         assert error.at.line and error.at.column
         problem = source.problem(error.at.line, error.at.column, str(error))
     except UnexpectedCharacters as error:
@@ -73,7 +94,7 @@ def _parse(source: Source) -> tuple[Node, ...]:
     previous = Token(_END, "", line=1, column=1, end_line=1, end_column=1)
     for token, following in pairwise(chain(lexed, [previous])):
         if token.type != "STRING" and len(token) > MAX_WORD_LENGTH:
-            raise Misread(token, f"a name or number has at most {MAX_WORD_LENGTH} characters")
+            raise _Misread(token, f"a name or number has at most {MAX_WORD_LENGTH} characters")
         if token.isidentifier():
             token.type = _role_of(token, following, parser)
         if token.type == "KEY" and len(open_brackets) <= 1:
@@ -82,13 +103,13 @@ def _parse(source: Source) -> tuple[Node, ...]:
         if token in _CLOSER_OF:
             open_brackets.append(token)
             if len(open_brackets) > MAX_NESTING:
-                raise Misread(token, f"brackets are nested beyond the limit of {MAX_NESTING}")
+                raise _Misread(token, f"brackets are nested beyond the limit of {MAX_NESTING}")
         elif token in _CLOSER_OF.values():
             open_brackets.pop()
             block_as_key = None
         previous = token
     if open_brackets:
-        raise Misread(bracket := open_brackets[-1], f"this '{bracket}' is never closed")
+        raise _Misread(bracket := open_brackets[-1], f"this '{bracket}' is never closed")
     end = Token(_END, "", line=previous.end_line, column=previous.end_column)
     declarations = _feed(parser, end, previous)
     assert isinstance(declarations, tuple)
@@ -98,7 +119,7 @@ def _parse(source: Source) -> tuple[Node, ...]:
 def _role_of(word: Token, following: Token, parser: InteractiveParser) -> str:
     """Return a word's terminal. It is a keyword only where the grammar allows that keyword."""
     if word.startswith("__"):
-        raise Misread(word, "a name cannot start with two underscores")
+        raise _Misread(word, "a name cannot start with two underscores")
     if following == ":":
         return "KEY"
     choices = parser.choices()  # type: ignore[no-untyped-call]
@@ -119,7 +140,7 @@ def _feed(
         found = _DESCRIPTIONS[token.type]
     advice = _advice(token, previous, accepted, stray_colon)
     message = f"expected {_describe(accepted)}, found {found}"
-    raise Misread(token, f"{message}; {advice}" if advice else message)
+    raise _Misread(token, f"{message}; {advice}" if advice else message)
 
 
 def _advice(token: Token, previous: Token, accepted: set[str], stray_colon: str | None) -> str:
@@ -153,3 +174,141 @@ def _describe(terminals: set[str]) -> str:
     }
     *others, last = sorted(descriptions)
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def _depth(node: Node) -> int:
+    return 1 + max(map(_depth, syntax.children(node)), default=0)
+
+
+def _shallow(node: Node) -> Node:
+    # Each operator is checked as it is built, so that no deep tree is ever walked.
+    if _depth(node) > MAX_EXPRESSION_DEPTH:
+        limit = f"the limit of {MAX_EXPRESSION_DEPTH} levels"
+        raise _Misread(node.at, f"this expression is nested or chained beyond {limit}")
+    return node
+
+
+@v_args(inline=True)
+class _Builder(Transformer[Token, tuple[Node, ...]]):
+    """The parser's callbacks, each named after the rule of grammar.lark that it builds."""
+
+    header = syntax.Header
+    list_type = syntax.ListType
+    result = syntax.Result
+    fail = syntax.Fail
+    entry = setting = field = when = compensate = Entry
+
+    def start(self, *declarations: Node) -> tuple[Node, ...]:
+        return declarations
+
+    def type_definition(self, name: Token, record: syntax.RecordType) -> Node:
+        return Block(name, "type", record.fields)
+
+    def signal(self, name: Token, *members: Node) -> Node:
+        return Block(name, "signal", members)
+
+    def activity(self, name: Token, version: int, *members: Node) -> Node:
+        return Block(name, "activity", members, version)
+
+    def service(self, name: Token, *members: Node) -> Node:
+        return Block(name, "service", members)
+
+    def operation(self, name: Token, *members: Node) -> Node:
+        return Block(name, "operation", members)
+
+    def workflow(self, name: Token, version: int, *members: Node) -> Node:
+        return Block(name, "workflow", members, version)
+
+    def retry_policy(self, keyword: Token, *members: Node) -> Node:
+        return Block(keyword, str(keyword), members)
+
+    search = retry_policy
+
+    def version(self, word: Token) -> int:
+        if (version := version_of(word)) is None:
+            raise _Misread(word, f"expected a version such as v1, found '{word}'")
+        return version
+
+    def dotted(self, head: Reference, *names: Token) -> Node:
+        return syntax.Dotted(head.at, head, names)
+
+    def reference(self, *parts: Token) -> Node:
+        return Reference(parts[0], parts)
+
+    def optional_type(self, item: Node) -> Node:
+        return syntax.OptionalType(item.at, item)
+
+    def record_type(self, brace: Token, *fields: Entry) -> Node:
+        return syntax.RecordType(brace, fields)
+
+    def step(self, name: Token, action: Node, *clauses: Entry | tuple[Token, ...]) -> Node:
+        after = tuple(name for clause in clauses if isinstance(clause, tuple) for name in clause)
+        others = tuple(clause for clause in clauses if isinstance(clause, Entry))
+        return syntax.Step(name, action, after, others)
+
+    def after(self, *names: Token) -> tuple[Token, ...]:
+        return names
+
+    def call(self, activity: Reference, argument: Node | None) -> Node:
+        return syntax.Call(activity.at, activity, argument)
+
+    def fetch(self, service: Reference, operation: Token, argument: Node | None) -> Node:
+        return syntax.Fetch(service.at, service, operation, argument)
+
+    def send(self, signal: Reference, argument: Node | None, target: Node) -> Node:
+        return syntax.Send(signal.at, signal, argument, target)
+
+    def sleep(self, length_or_end: Node) -> Node:
+        return syntax.Sleep(length_or_end.at, length_or_end)
+
+    def wait(self, signal: Reference, timeout: syntax.Duration | None) -> Node:
+        return syntax.Wait(signal.at, signal, timeout)
+
+    def binary(self, left: Node, operator: Token, right: Node) -> Node:
+        return _shallow(syntax.Operation(operator, (left, right)))
+
+    def unary(self, operator: Token, operand: Node) -> Node:
+        return _shallow(syntax.Operation(operator, (operand,)))
+
+    def path(self, root: Token, *fields: Token) -> Node:
+        return syntax.Path(root, fields)
+
+    def record(self, brace: Token, *entries: Entry) -> Node:
+        return syntax.Record(brace, entries)
+
+    def sequence(self, bracket: Token, *items: Node) -> Node:
+        return syntax.Sequence(bracket, items)
+
+    strings = sequence
+
+    def word(self, word: Token) -> Node:
+        return syntax.Constant(word, {"true": True, "false": False, "null": None}[word])
+
+    def number(self, minus: Token | None, digits: Token) -> Node:
+        text = f"{minus or ''}{digits}"
+        if "." in text:
+            return syntax.Constant(minus or digits, Decimal(text))
+        if not -(2**63) <= int(text) < 2**63:
+            raise _Misread(digits, f"an Int has 64 bits; for a Decimal, write {text}.0")
+        return syntax.Constant(minus or digits, int(text))
+
+    def string(self, quoted: Token) -> Node:
+        try:
+            text: str = json.loads(quoted, strict=False)
+            text.encode()
+        except json.JSONDecodeError:
+            message = r"this string has a bad escape; the escapes are \" \\ \n \r \t and \uXXXX"
+            raise _Misread(quoted, message) from None
+        except UnicodeEncodeError:
+            raise _Misread(quoted, "this string holds half of a surrogate pair") from None
+        return syntax.Constant(quoted, text)
+
+    def duration(self, word: Token) -> Node:
+        if (length_ns := _DURATION.parse_ns(word)) is None:
+            raise _Misread(word, f"'{word}' is not a duration; the units are ms, s, m, h and d")
+        milliseconds = length_ns / UNITS_NS["ms"]
+        if milliseconds < 1 or length_ns > MAX_DURATION_DAYS * UNITS_NS["d"]:
+            raise _Misread(word, f"a duration must be from 1ms to {MAX_DURATION_DAYS}d")
+        if milliseconds % 1:
+            raise _Misread(word, "a duration must be a whole number of milliseconds")
+        return syntax.Duration(word, timedelta(milliseconds=int(milliseconds)))

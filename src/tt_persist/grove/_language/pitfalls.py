@@ -1,21 +1,33 @@
 """Finds warnings: code that is well formed, but unlikely to do what its author meant."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice
 
 from lark import Token
 
 from tt_persist.grove._language import program, syntax
+from tt_persist.grove._language.scope import MAX_PROBLEMS, Declared
 
 # Other languages interpolate a value as `${x}`, `#{x}`, `{{ x }}`, `{x.y}` or `$x.y`.
 _PLACEHOLDER = re.compile(
     r"(?P<opening>[$#{]?\{\s*+|\$)(?P<path>(?P<root>[A-Za-z_]\w*+)(?:\.\w++)*+)", re.ASCII
 )
 
-Finding = tuple[Token, str]
+
+def add_warnings(workflows: Mapping[Declared, program.Workflow]) -> None:
+    """Add the warnings about each workflow's latest version. Earlier ones must not be edited."""
+    found = (
+        (declared.scope, at, message)
+        for declared, workflow in workflows.items()
+        if workflow.name.version == max(filter(None, declared.versions))
+        for at, message in _pitfalls(declared.block, workflow)
+    )
+    for scope, at, message in islice(found, MAX_PROBLEMS):
+        scope.module.warnings.append(scope.locate(at, f"warning: {message}"))
 
 
-def find_pitfalls(block: syntax.Block, workflow: program.Workflow) -> Iterator[Finding]:
+def _pitfalls(block: syntax.Block, workflow: program.Workflow) -> Iterator[tuple[Token, str]]:
     written = {str(x.at): x for x in block.members if isinstance(x, syntax.Step)}
     yield from _placeholders(block, written.keys(), workflow.input.fields.keys())
     for step, guard in _unguarded(workflow.steps, written):
@@ -29,7 +41,7 @@ def find_pitfalls(block: syntax.Block, workflow: program.Workflow) -> Iterator[F
 
 def _placeholders(
     block: syntax.Block, steps: Collection[str], input_fields: Collection[str]
-) -> Iterator[Finding]:
+) -> Iterator[tuple[Token, str]]:
     roots = {program.INPUT, program.WORKFLOW_ID, *steps}
     parts = [x for x in block.members if isinstance(x, syntax.Step | syntax.Result)]
     for leaf in syntax.leaves([*parts, *block.blocks("search")]):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from pathlib import Path
+from typing import NamedTuple
 
 from tt_persist.grove._language.datatypes import Record, Type
 from tt_persist.grove._language.source import Problem
@@ -135,8 +136,7 @@ class Endpoint:
     """Whether a Grove worker performs it, and so heartbeats for it."""
 
 
-@dataclass(frozen=True, eq=False)
-class Activity:
+class Activity(NamedTuple):
     """An activity that a module declares and serves."""
 
     name: Name
@@ -157,16 +157,14 @@ class Signal:
     payload: Type
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     """The action `call` or `fetch`, which runs an activity."""
 
     endpoint: Endpoint
     argument: Value
 
 
-@dataclass(frozen=True)
-class Send:
+class Send(NamedTuple):
     """The action `send`, which signals the workflow whose ID is `target`."""
 
     signal: Signal
@@ -174,23 +172,20 @@ class Send:
     target: Value
 
 
-@dataclass(frozen=True)
-class Sleep:
+class Sleep(NamedTuple):
     """The action `sleep`, for a duration or until a time."""
 
     length_or_end: timedelta | Value
 
 
-@dataclass(frozen=True)
-class Wait:
+class Wait(NamedTuple):
     """The action `wait`, which takes one signal."""
 
     signal: Signal
     timeout: timedelta | None
 
 
-@dataclass(frozen=True)
-class Fail:
+class Fail(NamedTuple):
     """The action `fail`, which fails the workflow."""
 
     message: Value
@@ -199,8 +194,7 @@ class Fail:
 Action = Call | Send | Sleep | Wait | Fail
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """A step. `after` has every step that it waits for, whether it names or reads them."""
 
     name: str
@@ -214,8 +208,7 @@ class Step:
     compensation: Action | None
 
 
-@dataclass(frozen=True)
-class SearchAttribute:
+class SearchAttribute(NamedTuple):
     """A search attribute, which is set once the steps in `after` have finished."""
 
     name: str

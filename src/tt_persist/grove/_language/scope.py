@@ -15,9 +15,8 @@ from typing import TypeVar
 from lark import Token
 
 from tt_persist.grove._language import program, syntax
-from tt_persist.grove._language.builder import version_of
 from tt_persist.grove._language.datatypes import BUILT_IN, Type
-from tt_persist.grove._language.parser import MAX_WORD_LENGTH
+from tt_persist.grove._language.parser import MAX_WORD_LENGTH, version_of
 from tt_persist.grove._language.source import Problem, Source, SourceError
 
 MAX_PROBLEMS = 100
@@ -27,30 +26,26 @@ _SUGGESTION_SHORTLIST = 5
 
 _N = TypeVar("_N", bound=syntax.Node)
 _K = TypeVar("_K")
+_Versions = dict[int | None, "Declared"]
 
 
 @dataclass(frozen=True, eq=False)
 class Declared:
-    """A declaration, with the scope of the file that holds it."""
+    """A declaration, with the scope of its file and every version of its name."""
 
     block: syntax.Block
     scope: Scope
-
-
-@dataclass(eq=False)
-class ModuleNames:
-    """A module and the names that its files declare."""
-
-    module: program.Module
-    declared: dict[tuple[str, str], dict[int | None, Declared]] = field(default_factory=dict)
-    """The declarations by kind and name, then by version."""
+    versions: _Versions
 
 
 @dataclass
 class Symbols:
     """The declarations and the problems found so far in all the files."""
 
-    modules: dict[tuple[str, str], ModuleNames] = field(default_factory=dict)
+    modules: dict[tuple[str, str], program.Module] = field(default_factory=dict)
+    declared: dict[program.Module, dict[tuple[str, str], _Versions]] = field(default_factory=dict)
+    """Each module's declarations, by kind and name."""
+
     problems: dict[Problem, None] = field(default_factory=dict)
     types: dict[Declared, Type] = field(default_factory=dict)
     signals: dict[Declared, program.Signal] = field(default_factory=dict)
@@ -67,20 +62,16 @@ class Symbols:
 class Scope:
     """The view from one file: it resolves names, and reports problems at places in the file."""
 
-    def __init__(
-        self, source: Source, declarations: Iterable[syntax.Node], symbols: Symbols
-    ) -> None:
+    def __init__(self, source: Source, nodes: Iterable[syntax.Node], symbols: Symbols) -> None:
         self._source = source
         self.symbols = symbols
         self.retry_policy: program.RetryPolicy | None = None
         path = source.path.resolve()
-        headers = self.unique(each for each in declarations if isinstance(each, syntax.Header))
-        key = (
-            self._header(headers, "project", path.parent.name),
-            self._header(headers, "module", path.stem),
-        )
-        self.names = symbols.modules.setdefault(key, ModuleNames(program.Module(*key)))
-        self.module = self.names.module
+        headers = self.unique(each for each in nodes if isinstance(each, syntax.Header))
+        project = self._header(headers, "project", path.parent.name)
+        key = (project, self._header(headers, "module", path.stem))
+        self.module = symbols.modules.setdefault(key, program.Module(*key))
+        self._declared = symbols.declared.setdefault(self.module, {})
         self.module.paths.append(source.path)
 
     def _header(self, headers: Mapping[str, syntax.Header], keyword: str, default: str) -> str:
@@ -126,8 +117,8 @@ class Scope:
         return found
 
     def declare(self, block: syntax.Block) -> Declared:
-        declared = Declared(block, self)
-        versions = self.names.declared.setdefault((block.kind, str(block.at)), {})
+        versions = self._declared.setdefault((block.kind, str(block.at)), {})
+        declared = Declared(block, self, versions)
         first = versions.setdefault(block.version, declared)
         if first is not declared:
             name = f"{block.at} v{block.version}" if block.version else block.at
@@ -143,52 +134,47 @@ class Scope:
 
     def find(self, kind: str, reference: syntax.Reference) -> Declared | None:
         """Resolve `[[project::]module::]name`, with `::vN` for an activity, or report why not."""
-        parts = list(reference.parts)
-        version = version_of(parts[-1]) if kind == "activity" and len(parts) > 1 else None
-        if version:
-            parts.pop()
-        *qualifiers, name = parts
-        names = self._module_named(qualifiers)
-        if names is None:
+        *others, last = reference.parts
+        version = version_of(last) if kind == "activity" and others else None
+        *qualifiers, name = others if version else reference.parts
+        if not (module := self._module_named(qualifiers)):
             return None
-        versions = names.declared.get((kind, name))
-        if versions is None:
-            self._report_undeclared(kind, name, names)
-        elif version in versions:
+        versions = self.symbols.declared[module].get((kind, name), {})
+        if version in versions:
             return versions[version]
+        known = [f"v{number}" for number in sorted(filter(None, versions))]
+        if not versions:
+            self.report(name, f"unknown {kind} '{name}'{self._hint(kind, name, module)}")
+        elif version:
+            self.report(last, f"'{name}' has no v{version}; it has {', '.join(known)}")
         else:
-            numbers = sorted(number for number in versions if number)
-            if version:
-                known = ", ".join(f"v{number}" for number in numbers)
-                self.report(reference.parts[-1], f"'{name}' has no v{version}; it has {known}")
-            else:
-                self.report(name, f"name the version to call, as in {reference}::v{numbers[-1]}")
+            self.report(name, f"name the version to call, as in {reference}::{known[-1]}")
         return None
 
-    def _module_named(self, qualifiers: list[Token]) -> ModuleNames | None:
+    def _module_named(self, qualifiers: list[Token]) -> program.Module | None:
         if not qualifiers:
-            return self.names
+            return self.module
         if len(qualifiers) > 2:
             self.report(qualifiers[0], "too many '::'; a full name is project::module::name")
             return None
         project = qualifiers[0] if len(qualifiers) == 2 else self.module.project
-        names = self.symbols.modules.get((project, qualifiers[-1]))
-        if names is None:
-            siblings = (module for each, module in self.symbols.modules if each == project)
+        module = self.symbols.modules.get((project, qualifiers[-1]))
+        if module is None:
+            siblings = (name for each, name in self.symbols.modules if each == project)
             hint = suggestion(qualifiers[-1], siblings) or "; is its file among those given?"
             self.report(qualifiers[0], f"unknown module '{project}::{qualifiers[-1]}'{hint}")
-        return names
+        return module
 
-    def _report_undeclared(self, kind: str, name: Token, names: ModuleNames) -> None:
-        message = f"unknown {kind} '{name}'"
-        for other in self.symbols.modules.values():
-            if (kind, name) in other.declared:
-                return self.report(name, f"{message}; did you mean '{other.module.name}::{name}'?")
-        known = [each for its_kind, each in names.declared if its_kind == kind]
-        hint = suggestion(name, [*BUILT_IN, *known] if kind == "type" else known)
-        if kind == "type" and not hint:
-            hint = f"; the built-in types are {', '.join(BUILT_IN)}"
-        return self.report(name, message + hint)
+    def _hint(self, kind: str, name: Token, module: program.Module) -> str:
+        """Return what may have been meant by a name that the module does not declare."""
+        for other, declared in self.symbols.declared.items():
+            if (kind, name) in declared:
+                return f"; did you mean '{other.name}::{name}'?"
+        known = [each for its_kind, each in self.symbols.declared[module] if its_kind == kind]
+        if kind != "type":
+            return suggestion(name, known)
+        built_in = f"; the built-in types are {', '.join(BUILT_IN)}"
+        return suggestion(name, [*BUILT_IN, *known]) or built_in
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -9,7 +9,7 @@ from tt_persist.grove._language.parser import MAX_NESTING
 from tt_persist.grove._language.program import RetryPolicy
 from tt_persist.grove._language.scope import Scope, suggestion
 
-MAX_TEMPORAL_NAME_BYTES = 1000
+MAX_NAME_BYTES = 1000
 _MAX_COUNT = 2**31 - 1
 
 
@@ -66,11 +66,9 @@ class Settings:
 
     def temporal_name(self, name: str) -> str | None:
         match self.value(name):
-            case syntax.Constant(value=str(text)) if (
-                0 < len(text.encode()) <= MAX_TEMPORAL_NAME_BYTES
-            ):
+            case syntax.Constant(value=str(text)) if 0 < len(text.encode()) <= MAX_NAME_BYTES:
                 return text
-        self.refuse(name, f"a string of 1 to {MAX_TEMPORAL_NAME_BYTES:,} bytes")
+        self.refuse(name, f"a string of 1 to {MAX_NAME_BYTES:,} bytes")
         return None
 
     def strings(self, name: str) -> tuple[str, ...]:

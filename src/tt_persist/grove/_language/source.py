@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -56,6 +55,7 @@ class Source:
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+        self.lines = self.text.split("\n")
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -70,18 +70,11 @@ class Source:
         try:
             return cls(path, data.decode())
         except UnicodeDecodeError as error:
-            line, column = cls(path, data[: error.start].decode()).end
+            before = cls(path, data[: error.start].decode()).lines
+            line, column = len(before), len(before[-1]) + 1
             message = "this is not UTF-8 text; save the file as UTF-8"
             problem = cls(path, data.decode(errors="replace")).problem(line, column, message)
             raise SourceError([problem]) from None
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return self.text.split("\n")
-
-    @property
-    def end(self) -> tuple[int, int]:
-        return len(self.lines), len(self.lines[-1]) + 1
 
     def problem(self, line: int, column: int, message: str) -> Problem:
         return Problem(self.path, line, column, message, self.lines[line - 1])

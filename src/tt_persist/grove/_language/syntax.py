@@ -6,18 +6,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
+from typing import dataclass_transform
 
 from lark import Token
 
 
+@dataclass_transform(frozen_default=True)
 @dataclass(frozen=True)
 class Node:
-    """A part of a file. A problem with it is reported at the token `at`."""
+    """A part of a file, whose problems are reported at `at`. Every subclass is a dataclass."""
 
     at: Token
 
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
 
-@dataclass(frozen=True)
+
 class Reference(Node):
     """A name that may be qualified, such as `billing::charge::v1`."""
 
@@ -27,49 +31,42 @@ class Reference(Node):
         return "::".join(self.parts)
 
 
-@dataclass(frozen=True)
 class Entry(Node):
     """A `name: value` line of a record, a record type or a block, or a clause of a step."""
 
     value: Node
 
 
-@dataclass(frozen=True)
 class RecordType(Node):
     """The type `{ name: Type, ... }`."""
 
     fields: tuple[Entry, ...]
 
 
-@dataclass(frozen=True)
 class ListType(Node):
     """The type `[item]`."""
 
     item: Node
 
 
-@dataclass(frozen=True)
 class OptionalType(Node):
     """The type `item?`."""
 
     item: Node
 
 
-@dataclass(frozen=True)
 class Constant(Node):
     """A string, a number, `true`, `false` or `null`."""
 
     value: str | int | Decimal | bool | None
 
 
-@dataclass(frozen=True)
 class Duration(Node):
     """A duration, such as `1h30m`."""
 
     value: timedelta
 
 
-@dataclass(frozen=True)
 class Dotted(Node):
     """A setting such as `module.function` or `service.operation`."""
 
@@ -77,35 +74,30 @@ class Dotted(Node):
     names: tuple[Token, ...]
 
 
-@dataclass(frozen=True)
 class Path(Node):
     """The expression `name.field.field`, whose `at` is the first name."""
 
     fields: tuple[Token, ...]
 
 
-@dataclass(frozen=True)
 class Record(Node):
     """The expression `{ name: value, ... }`."""
 
     entries: tuple[Entry, ...]
 
 
-@dataclass(frozen=True)
 class Sequence(Node):
     """The expression `[item, ...]`."""
 
     items: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
 class Operation(Node):
     """An operator, which is `at`, applied to one or two operands."""
 
     operands: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
 class Call(Node):
     """The action `call ACTIVITY ARGUMENT`."""
 
@@ -113,7 +105,6 @@ class Call(Node):
     argument: Node | None
 
 
-@dataclass(frozen=True)
 class Fetch(Node):
     """The action `fetch SERVICE.OPERATION ARGUMENT`."""
 
@@ -122,7 +113,6 @@ class Fetch(Node):
     argument: Node | None
 
 
-@dataclass(frozen=True)
 class Send(Node):
     """The action `send SIGNAL ARGUMENT to TARGET`."""
 
@@ -131,14 +121,12 @@ class Send(Node):
     target: Node
 
 
-@dataclass(frozen=True)
 class Sleep(Node):
     """The action `sleep DURATION` or `sleep until VALUE`."""
 
     length_or_end: Node
 
 
-@dataclass(frozen=True)
 class Wait(Node):
     """The action `wait SIGNAL`, which may have a timeout."""
 
@@ -146,14 +134,12 @@ class Wait(Node):
     timeout: Duration | None
 
 
-@dataclass(frozen=True)
 class Fail(Node):
     """The action `fail MESSAGE`."""
 
     message: Node
 
 
-@dataclass(frozen=True)
 class Step(Node):
     """A step, whose `at` is its name."""
 
@@ -163,7 +149,6 @@ class Step(Node):
     """The `when` and `compensate` clauses."""
 
 
-@dataclass(frozen=True)
 class Block(Node):
     """A declaration with braces. `at` is its name, or its keyword if it has none."""
 
@@ -179,14 +164,12 @@ class Block(Node):
         return [each for each in self.members if isinstance(each, Entry)]
 
 
-@dataclass(frozen=True)
 class Header(Node):
     """The line `project NAME` or `module NAME`."""
 
     name: Token
 
 
-@dataclass(frozen=True)
 class Result(Node):
     """A workflow's `return VALUE`."""
 

@@ -4,21 +4,8 @@ from collections.abc import Iterable
 
 from lark import Token
 
-from tt_persist.grove._language import program, syntax
-from tt_persist.grove._language.datatypes import (
-    BOOL,
-    DATETIME,
-    EMPTY,
-    INT,
-    NOTHING,
-    STRING,
-    UNKNOWN,
-    Optional,
-    Record,
-    Type,
-    optional,
-    required,
-)
+from tt_persist.grove._language import datatypes, program, syntax
+from tt_persist.grove._language.datatypes import BOOL, NOTHING, STRING, UNKNOWN, Record, Type
 from tt_persist.grove._language.expressions import Expressions
 from tt_persist.grove._language.program import INPUT, WORKFLOW_ID
 from tt_persist.grove._language.scope import Scope, dependency_order
@@ -53,8 +40,8 @@ def check_workflow(scope: Scope, block: syntax.Block) -> program.Workflow | None
         input=input_record,
         output=output,
         steps=checked,
-        search=tuple(_search_attribute(scope, steps, entry) for entry in search.values()),
-        result=_result(scope, block, steps.expressions, output),
+        search=tuple(_search_attribute(steps, entry) for entry in search.values()),
+        result=_result(block, steps.expressions, output),
         max_history=max_history,
         retry_policy=policy,
     )
@@ -71,22 +58,17 @@ def find_operation(scope: Scope, service: syntax.Reference, name: Token) -> prog
 
 def _input_read_by(block: syntax.Block, search: Iterable[syntax.Entry]) -> Record:
     """Return the input of a workflow that declares none: a String for each field in `search`."""
-    paths = syntax.paths(search)
-    fields: dict[str, Type] = {
-        str(x.fields[0]): STRING for x in paths if x.at == INPUT and x.fields
-    }
-    return Record(f"{block.at}.input", fields) if fields else EMPTY
+    fields = [str(x.fields[0]) for x in syntax.paths(search) if x.at == INPUT and x.fields]
+    return Record(f"{block.at}.input", dict.fromkeys(fields, STRING)) if fields else datatypes.EMPTY
 
 
-def _search_attribute(
-    scope: Scope, steps: "_Steps", entry: syntax.Entry
-) -> program.SearchAttribute:
-    name = str(entry.at)
+def _search_attribute(steps: "_Steps", entry: syntax.Entry) -> program.SearchAttribute:
+    scope, name = steps.expressions.scope, str(entry.at)
     value = steps.expressions.infer(entry.value)
-    found = required(value.type)
+    found = datatypes.required(value.type)
     if name in _SYSTEM_ATTRIBUTES or name.startswith("Temporal"):
         scope.report(entry.at, f"Temporal keeps the search attribute '{name}' for itself")
-    elif found in (STRING, INT, BOOL, DATETIME):
+    elif found in (STRING, datatypes.INT, BOOL, datatypes.DATETIME):
         first, where = scope.symbols.search_types.setdefault(name, (found, scope.where(entry.at)))
         if first != found:
             scope.report(entry.at, f"search attribute '{name}' is {found} here, {first} at {where}")
@@ -96,9 +78,8 @@ def _search_attribute(
     return program.SearchAttribute(name, value, steps.read_by([entry.value]))
 
 
-def _result(
-    scope: Scope, block: syntax.Block, expressions: Expressions, output: Type
-) -> program.Value | None:
+def _result(block: syntax.Block, expressions: Expressions, output: Type) -> program.Value | None:
+    scope = expressions.scope
     result = scope.unique(x for x in block.members if isinstance(x, syntax.Result)).get("return")
     if result and output is not NOTHING:
         return expressions.check(result.value, output)
@@ -158,11 +139,11 @@ class _Steps:
             expressions = expressions.assuming(condition)
         action = self._action(step.action, expressions)
         gives = _type_of(action)
-        self._roots[name] = optional(gives) if condition else gives
+        self._roots[name] = datatypes.optional(gives) if condition else gives
 
         compensation = None
         if "compensate" in clauses:
-            if not isinstance(gives, Optional):
+            if not isinstance(gives, datatypes.Optional):
                 expressions = expressions.with_present(frozenset([(name,)]))
             compensation = self._action(clauses["compensate"].value, expressions)
         if action is None:
@@ -186,7 +167,7 @@ class _Steps:
                 target = expressions.check(node.target, STRING)
                 if declared := scope.find("signal", node.signal):
                     signal = scope.symbols.signals[declared]
-                    if node.argument or isinstance(required(signal.payload), Record):
+                    if node.argument or isinstance(datatypes.required(signal.payload), Record):
                         return program.Send(signal, argument(node.argument, signal.payload), target)
                     scope.report(node.at, f"'{node.signal}' carries a value; add 'with VALUE'")
             case syntax.Wait():
@@ -196,7 +177,7 @@ class _Steps:
             case syntax.Sleep(length_or_end=syntax.Duration(value=length)):
                 return program.Sleep(length)
             case syntax.Sleep():
-                return program.Sleep(expressions.check(node.length_or_end, DATETIME))
+                return program.Sleep(expressions.check(node.length_or_end, datatypes.DATETIME))
             case syntax.Fail():
                 return program.Fail(expressions.check(node.message, STRING))
         return None
@@ -209,5 +190,6 @@ def _type_of(action: program.Action | None) -> Type:
         case program.Call():
             return action.endpoint.output
         case program.Wait():
-            return optional(action.signal.payload) if action.timeout else action.signal.payload
+            payload = action.signal.payload
+            return datatypes.optional(payload) if action.timeout else payload
     return NOTHING

@@ -3,28 +3,27 @@
 import inspect
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from temporalio import activity, workflow
+from temporalio import activity, exceptions, workflow
 from temporalio.client import WorkflowFailureError
 from temporalio.common import RawValue, RetryPolicy, WorkflowIDConflictPolicy
-from temporalio.exceptions import ActivityError
 
 from tt_persist.grove._language.source import GroveError
-from tt_persist.grove.runtime import _salvage as salvage
+from tt_persist.grove.runtime import _attempts as attempts
+from tt_persist.grove.runtime import _effects as effects
 from tt_persist.grove.runtime import _wire as wire
-from tt_persist.grove.runtime._attempts import Attempt, is_compensable
 
 if TYPE_CHECKING:
     from tt_persist.grove.runtime._flow import Flow
 
-MAX_CONCURRENT_ACTIVITIES = 100
-
 MAX_ATTEMPT_LENGTH = timedelta(days=365)
 """The start-to-close timeout of an activity that has none, because Temporal requires one."""
+
+_HEARTBEAT_TIMEOUT_ERROR = "TemporalTimeout:Heartbeat"
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -80,16 +79,16 @@ class Activity(Generic[Input, Output]):
         assert self.function
         function = pkgutil.resolve_name(self.function)
         call = partial(function, **wire.decode(self.input, payload, f"the input of {self.name}"))
-        attempt = Attempt()
+        attempt = attempts.Attempt()
 
         async def work() -> RawValue:
             result = await attempt.call(call)
             try:
                 return wire.encode(self.output, result, f"the result of {self.function}")
             except wire.TypeMismatch as error:
-                if not is_compensable(activity.info()):
+                if not attempts.is_compensable():
                     raise
-                usable = salvage.to_json(self.output, result)
+                usable = effects.salvage_json(self.output, result)
                 raise wire.TypeMismatch(error.message, usable) from None
 
         return await attempt.supervise(work())
@@ -99,11 +98,10 @@ class Activity(Generic[Input, Output]):
 
         That is a workflow, because only a workflow can schedule the operation.
         """
-        return await Attempt().supervise(self._relay(payload))
+        return await attempts.Attempt().supervise(self._relay(payload))
 
     async def _relay(self, payload: RawValue) -> RawValue:
-        what = f"the input of {self.name}"
-        argument = wire.pack(wire.decode(self.input, payload, what) or None)
+        argument = wire.pack(wire.decode(self.input, payload, f"the input of {self.name}") or None)
         info = activity.info()
         timeout = self.timeout or info.start_to_close_timeout or MAX_ATTEMPT_LENGTH
         try:
@@ -117,8 +115,62 @@ class Activity(Generic[Input, Output]):
             )
         except WorkflowFailureError as error:
             raise cause_of(error.cause) from None
-        what = f"the result of {self.name}"
-        return wire.pack(wire.decode(self.output, result, what))
+        return wire.pack(wire.decode(self.output, result, f"the result of {self.name}"))
+
+
+async def schedule(
+    under_way: list[workflow.ActivityHandle[Any]],
+    activity: Activity[Any, Any],
+    arguments: list[RawValue],
+    policy: RetryPolicy,
+    activity_id: str | None,
+    may_reschedule: Callable[[], bool],
+) -> RawValue:
+    """Run an activity under its retry policy, with its handle in `under_way`. Return its result."""
+    silence = attempts.HEARTBEAT_TIMEOUT
+    # A service's worker that never heartbeats may be dead or only slow. Rather than repeat a
+    # slow operation for ever, each attempt that times out doubles the wait for the next.
+    doubles = may_reschedule() and not (
+        activity.timeout or activity.heartbeats or policy.maximum_attempts
+    )
+    declared = policy.non_retryable_error_types or ()
+    permanent = [*declared, effects.RESULT_TOO_LARGE]
+    if doubles:
+        permanent.append(_HEARTBEAT_TIMEOUT_ERROR)
+    while True:
+        watched = activity.timeout is None or (activity.heartbeats and activity.timeout > silence)
+        handle = workflow.start_activity(
+            activity.name,
+            args=arguments,
+            activity_id=activity_id,
+            task_queue=activity.task_queue,
+            start_to_close_timeout=activity.timeout or MAX_ATTEMPT_LENGTH,
+            heartbeat_timeout=silence if watched else None,
+            retry_policy=replace(policy, non_retryable_error_types=permanent),
+            # An attempt that has begun may yet succeed, and then has to be compensated.
+            cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+            result_type=RawValue,
+        )
+        under_way.append(handle)
+        try:
+            return await handle or wire.NO_PAYLOAD
+        except exceptions.ActivityError as error:
+            # The history decides, and not `doubles`: the settings may have been edited since.
+            is_ours = _was_left_unretried(error) and _HEARTBEAT_TIMEOUT_ERROR not in declared
+            if not (is_ours and may_reschedule()):
+                raise
+        finally:
+            under_way.remove(handle)
+        silence *= 2
+
+
+def _was_left_unretried(error: exceptions.ActivityError) -> bool:
+    """Say whether a heartbeat timeout ended the activity because it was listed as non-retryable."""
+    return (
+        error.retry_state == exceptions.RetryState.NON_RETRYABLE_FAILURE
+        and isinstance(error.cause, exceptions.TimeoutError)
+        and error.cause.type == exceptions.TimeoutType.HEARTBEAT
+    )
 
 
 @workflow.defn(name="grove.relay", sandboxed=False)
@@ -140,4 +192,4 @@ class Relay:
 
 def cause_of(error: BaseException) -> BaseException:
     """Return what an activity raised, in place of the `ActivityError` that wraps it."""
-    return (error.cause or error) if isinstance(error, ActivityError) else error
+    return (error.cause or error) if isinstance(error, exceptions.ActivityError) else error

@@ -52,8 +52,8 @@ class Report(TypedDict):
     """The result as JSON, if the function returned."""
 
 
-def is_compensable(info: activity.Info) -> bool:
-    return info.activity_id.startswith(COMPENSABLE)
+def is_compensable() -> bool:
+    return activity.info().activity_id.startswith(COMPENSABLE)
 
 
 class Attempt:
@@ -141,9 +141,7 @@ class Attempt:
 
     async def _report(self, state: State, result: str | None = None) -> None:
         info = self._info
-        if not (
-            is_compensable(info) and info.workflow_id and info.attempt <= MAX_REPORTED_ATTEMPTS
-        ):
+        if not (is_compensable() and info.workflow_id and info.attempt <= MAX_REPORTED_ATTEMPTS):
             return
         step = info.activity_id.removeprefix(COMPENSABLE)
         report = Report(step=step, attempt=info.attempt, state=state, result=result)

@@ -1,17 +1,22 @@
-"""The checkpoint, which carries the state of a workflow across continue-as-new."""
+"""The checkpoint, which carries the state of a workflow across continue-as-new.
+
+A workflow of any SDK can continue as new into a Grove type, with JSON that its own caller wrote.
+Grove therefore marks a checkpoint in the payload's metadata, which JSON cannot reach. Release 0.1.0
+made no mark, so a checkpoint without one counts only if the previous run had the same type.
+"""
 
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, Self
 
-from temporalio import workflow
+from temporalio import activity, workflow
 from temporalio.common import RawValue, RetryPolicy
+from temporalio.service import RPCError, RPCStatusCode
 
-from tt_persist.grove.runtime import _origin as origin
 from tt_persist.grove.runtime import _wire as wire
 
-# No field of a record can have this name.
-_MARKER = "$checkpoint"
+MARK = "grove-checkpoint"
+_FIELD = "$checkpoint"  # No field of a record can have this name.
 
 
 @dataclass
@@ -39,9 +44,9 @@ class Checkpoint:
         info = workflow.info()
         # A caller wrote the argument of a first run, and each cron run gets it again.
         continued = info.continued_run_id and not info.cron_schedule
-        if not (continued and isinstance(data, dict) and data.keys() == {_MARKER}):
+        if not (continued and isinstance(data, dict) and data.keys() == {_FIELD}):
             return cls(data)
-        if not isinstance(saved := data[_MARKER], dict):
+        if not isinstance(saved := data[_FIELD], dict):
             return cls(data)
         # A retry gets the argument of the run that failed, which has since undone those steps.
         return cls(saved.get("input")) if info.attempt > 1 else cls(**saved)
@@ -50,14 +55,12 @@ class Checkpoint:
     def unpack_as_recorded(cls, payload: RawValue) -> Self:
         """Return the state of a run begun under 0.1.0, which took a checkpoint from any input."""
         data = wire.unpack(payload, "the workflow's input")
-        return cls(**data[_MARKER]) if isinstance(data, dict) and _MARKER in data else cls(data)
-
-    @property
-    def holds_only_input(self) -> bool:
-        return self == type(self)(self.input)
+        return cls(**data[_FIELD]) if isinstance(data, dict) and _FIELD in data else cls(data)
 
     def pack(self) -> RawValue:
-        return origin.mark(wire.pack({_MARKER: vars(self)}))
+        packed = wire.pack({_FIELD: vars(self)})
+        packed.payload.metadata[MARK] = b"1"
+        return packed
 
 
 def remaining_retries() -> RetryPolicy | None:
@@ -76,3 +79,18 @@ def remaining_retries() -> RetryPolicy | None:
         maximum_interval=maximum,
         maximum_attempts=policy.maximum_attempts and policy.maximum_attempts - used,
     )
+
+
+@activity.defn(name="grove.has_another_type")
+async def has_another_type(run_id: str | None) -> bool:
+    """Say whether that run of the calling workflow had another workflow type."""
+    info = activity.info()
+    assert info.workflow_id
+    handle = activity.client().get_workflow_handle(info.workflow_id, run_id=run_id)
+    try:
+        run = await handle.describe()
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+        return False  # Its retention has passed. A real checkpoint must not be lost for that.
+    return run.workflow_type != info.workflow_type

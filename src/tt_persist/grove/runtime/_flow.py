@@ -2,26 +2,25 @@
 
 import asyncio
 import decimal
+import hashlib
+import json
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar, cast
 
 from temporalio import workflow
 from temporalio.common import RawValue, RetryPolicy, SearchAttributeKey, SearchAttributeUpdate
 from temporalio.exceptions import ActivityError, ApplicationError, FailureError
 
 from tt_persist.grove.runtime import _attempts as attempts
-from tt_persist.grove.runtime import _edits as edits
-from tt_persist.grove.runtime import _origin as origin
-from tt_persist.grove.runtime import _salvage as salvage
+from tt_persist.grove.runtime import _checkpoint as checkpoints
 from tt_persist.grove.runtime import _wire as wire
-from tt_persist.grove.runtime._activities import Activity, cause_of
-from tt_persist.grove.runtime._checkpoint import Checkpoint, remaining_retries
-from tt_persist.grove.runtime._effects import Effect
-from tt_persist.grove.runtime._scheduler import Scheduler
+from tt_persist.grove.runtime._activities import Activity, cause_of, schedule
+from tt_persist.grove.runtime._checkpoint import Checkpoint
+from tt_persist.grove.runtime._effects import Effect, Guarded
 from tt_persist.grove.runtime._waiting import despite_cancellation, let_others_run, wait_until
 
 RUNNING_STEPS_QUERY = "running_steps"
@@ -34,6 +33,14 @@ _CURRENT_STEP: ContextVar[str] = ContextVar("step")
 T = TypeVar("T")
 Input = TypeVar("Input")
 _Undo = Callable[[], Coroutine[Any, Any, None]]
+
+
+class StepsEdited(Exception):
+    """A run began with other steps. This fails the workflow task, so the run is not lost."""
+
+    def __init__(self, evidence: str = "its steps are not those that the run began with") -> None:
+        edited = f"{workflow.info().workflow_type} was edited while this run was open"
+        super().__init__(f"{edited}: {evidence}. Restore it, and put the change in a new version.")
 
 
 @dataclass(frozen=True)
@@ -50,12 +57,11 @@ class Signal(Generic[T]):
 
     async def wait(self, flow: "Flow[Any]") -> T:
         """Take the oldest such signal, waiting for one if need be, and return its payload."""
-        return (await flow.take(self, None))[0]
+        return cast(T, await flow.take(self, None))
 
     async def wait_at_most(self, flow: "Flow[Any]", timeout: timedelta) -> T | None:
         """Do as `wait` does, but return None if no signal has come within the timeout."""
-        taken = await flow.take(self, timeout)
-        return taken[0] if taken else None
+        return await flow.take(self, timeout)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +95,7 @@ class Step(Generic[T]):
 
     @property
     def value(self) -> T:
-        value: T = self.results[self.name]
-        return value
+        return cast(T, self.results[self.name])
 
     def compensation(self, undo: _Undo) -> None:
         self.undo = undo
@@ -103,17 +108,16 @@ class Flow(Generic[Input]):
     """
 
     def __init__(self, definition: Workflow[Input], payload: RawValue) -> None:
-        self._is_from_0_1_0 = not edits.began_after_0_1_0()
+        # A run begun under 0.1.0 has no fingerprint and no reports, and must replay as it ran.
+        self._is_from_0_1_0 = not workflow.patched("grove-2")
         unpack = Checkpoint.unpack_as_recorded if self._is_from_0_1_0 else Checkpoint.unpack
         self._state = unpack(payload)
-        self._is_origin_in_doubt = not (
-            self._is_from_0_1_0 or self._state.holds_only_input or origin.is_marked(payload)
-        )
+        is_trusted = self._is_from_0_1_0 or checkpoints.MARK in payload.payload.metadata
+        self._is_origin_in_doubt = not is_trusted and self._state != Checkpoint(self._state.input)
         self._is_resumed = self._state.fingerprint is not None or bool(self._state.results)
-        self._state.input = self._conform_saved(
-            definition.input, self._state.input, "the workflow's input"
-        )
-        self.input: Input = self._state.input
+        checked = self._conform_saved(definition.input, self._state.input, "the workflow's input")
+        self._state.input = checked
+        self.input: Input = checked
         self.workflow_id = workflow.info().workflow_id
         self._fingerprint = definition.fingerprint
         self._max_history = definition.max_history
@@ -122,7 +126,7 @@ class Flow(Generic[Input]):
         self._retry_policy = definition.retry_policy
         self._steps: dict[str, Step[Any]] = {}
         self._running: dict[str, asyncio.Task[None]] = {}
-        self._scheduler = Scheduler()
+        self._activities: list[workflow.ActivityHandle[Any]] = []
         self._effects: dict[str, Effect] = {}
         self._sending = 0
         self._progress = 0
@@ -152,7 +156,7 @@ class Flow(Generic[Input]):
     async def execute(self, activity: Activity[Any, Any], arguments: list[RawValue]) -> RawValue:
         """Run an activity on encoded arguments for the current step, and return its raw result."""
         policy = activity.retry_policy or self._retry_policy or RetryPolicy()
-        execute = partial(self._scheduler.execute, activity, arguments, policy)
+        execute = partial(schedule, self._activities, activity, arguments, policy)
         if self._is_from_0_1_0:
             return await execute(None, lambda: False)
         name = _CURRENT_STEP.get()
@@ -194,8 +198,8 @@ class Flow(Generic[Input]):
         """Sleep on a durable timer until `end`. A time in the past ends the sleep at once."""
         await self._pause(lambda: False, end)
 
-    async def take(self, signal: Signal[T], timeout: timedelta | None) -> list[T]:
-        """Return a list of the oldest payload that fits its type, or an empty one on timeout."""
+    async def take(self, signal: Signal[T], timeout: timedelta | None) -> T | None:
+        """Return the oldest payload that fits its type, or None on timeout."""
         deadline = self._deadline(timeout) if timeout else None
         queue = self._state.inbox[signal.name]
         what = f"signal '{signal.name}'"
@@ -203,11 +207,12 @@ class Flow(Generic[Input]):
         while True:
             while queue:
                 try:
-                    return [wire.conform(signal.payload, wire.parse_json(queue.pop(0), what), what)]
+                    payload = wire.parse_json(queue.pop(0), what)
+                    return cast(T, wire.conform(signal.payload, payload, what))
                 except wire.TypeMismatch as error:
                     workflow.logger.warning("Dropped a signal: %s", error.message)
             if not in_time:
-                return []
+                return None
             # Another step may take the signal that wakes this one.
             in_time = await self._pause(lambda: bool(queue), deadline)
 
@@ -217,8 +222,7 @@ class Flow(Generic[Input]):
 
     def search(self, attributes: Mapping[str, str | int | datetime | None]) -> None:
         """Upsert the search attributes, except those whose value is None."""
-        updates = [_search_update(*each) for each in attributes.items() if each[1] is not None]
-        if updates:
+        if updates := [_search_update(*each) for each in attributes.items() if each[1] is not None]:
             workflow.upsert_search_attributes(updates)
 
     async def finish(self, result: Callable[[], object] | None = None) -> RawValue:
@@ -241,7 +245,10 @@ class Flow(Generic[Input]):
 
     async def _check_origin(self) -> None:
         """Fail the workflow, with no step run or undone, if Grove did not write its checkpoint."""
-        is_foreign = origin.ask_about_previous_run()
+        previous = workflow.info().continued_run_id
+        is_foreign = workflow.start_local_activity(
+            checkpoints.has_another_type, previous, start_to_close_timeout=timedelta(seconds=10)
+        )
         try:
             await workflow.wait_condition(is_foreign.done)
         except asyncio.CancelledError as error:
@@ -251,17 +258,22 @@ class Flow(Generic[Input]):
             raise wire.TypeMismatch("the workflow's input is a $checkpoint from another workflow")
 
     def _check_steps(self) -> None:
-        """Raise `StepsEdited` unless the history and the checkpoint belong to these steps."""
+        """Raise `StepsEdited` unless the history and the checkpoint belong to these steps.
+
+        Replay matches results to steps by position, so after an edit it could give a step another's
+        result. Each run therefore records a fingerprint of its steps, as a patch marker.
+        """
         state = self._state
         outline = {name: sorted(x.name for x in step.after) for name, step in self._steps.items()}
-        accepted = edits.fingerprints(outline, self._fingerprint)
+        # Code that 0.1.0 generated has only the outline, and its runs must survive a recompile.
+        accepted = [_digest([outline, each]) for each in dict.fromkeys([self._fingerprint, None])]
         if not self._is_from_0_1_0:
             if state.fingerprint not in (None, *accepted):
-                raise edits.StepsEdited()
+                raise StepsEdited()
             if gone := sorted({*state.results, *state.deadlines} - self._steps.keys()):
-                raise edits.StepsEdited(f"it has no step '{gone[0]}'")
+                raise StepsEdited(f"it has no step '{gone[0]}'")
             if not any(workflow.patched(f"grove-steps-{each}") for each in accepted):
-                raise edits.StepsEdited()
+                raise StepsEdited()
         state.fingerprint = accepted[0]
         for name, step in self._steps.items():
             if name in state.results:
@@ -273,7 +285,7 @@ class Flow(Generic[Input]):
             return wire.conform(hint, value, what)
         except wire.TypeMismatch as error:
             if self._is_resumed:  # Failing the workflow here would compensate nothing.
-                raise edits.StepsEdited(error.message) from None
+                raise StepsEdited(error.message) from None
             raise
 
     async def _run_steps(self) -> None:
@@ -322,15 +334,14 @@ class Flow(Generic[Input]):
 
     def _can_continue_as_new(self) -> bool:
         """Say whether to continue as new now. An activity or a send under way must end first."""
-        return self._history_is_full() and self._scheduler.is_idle and not self._sending
+        return self._history_is_full() and not self._activities and not self._sending
 
     def _continue_as_new(self) -> None:
         checkpoint = self._state.pack()
         if len(checkpoint.payload.data) <= MAX_CHECKPOINT_BYTES:
             attributes = workflow.info().typed_search_attributes
-            workflow.continue_as_new(
-                checkpoint, search_attributes=attributes, retry_policy=remaining_retries()
-            )
+            retries = checkpoints.remaining_retries()
+            workflow.continue_as_new(checkpoint, search_attributes=attributes, retry_policy=retries)
         workflow.logger.warning("Too much state to continue as new; max_history is set aside")
         self._max_history = None
 
@@ -371,7 +382,8 @@ class Flow(Generic[Input]):
             return error  # It is a bug: the workflow task fails, and the run waits for a fix.
         # Cancelling an activity whose result has come but is not yet read would lose the result.
         await let_others_run()
-        self._scheduler.cancel_all()
+        for handle in self._activities:
+            handle.cancel()
         await despite_cancellation(lambda: not self._running)
 
         faults = []
@@ -405,7 +417,7 @@ class Flow(Generic[Input]):
             # If only `when` makes the step optional, generated code asserts that it has a value.
             # That is no read, and Grove allows no other null test of it.
             if (step := self._steps[name]).body.__annotations__["return"] == effect.output:
-                step.results = salvage.Guarded(self._state.results)
+                step.results = Guarded(self._state.results)
             was_running = effect.is_running
             try:
                 await undo()
@@ -413,6 +425,10 @@ class Flow(Generic[Input]):
                 self.fail(f"its result is not known in full, so {error.message}")
             if was_running:
                 self.fail("its function had not ended, and may yet take effect")
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _reason(error: BaseException) -> str:

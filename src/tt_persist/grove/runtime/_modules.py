@@ -11,10 +11,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio.api.enums.v1 import IndexedValueType
-from temporalio.api.operatorservice.v1 import (
-    AddSearchAttributesRequest,
-    ListSearchAttributesRequest,
-)
+from temporalio.api.operatorservice import v1 as operator
 from temporalio.client import Client
 from temporalio.common import SearchAttributeKey
 from temporalio.envconfig import ClientConfig
@@ -22,11 +19,12 @@ from temporalio.service import RPCError, RPCStatusCode
 from temporalio.worker import Worker
 
 from tt_persist.grove._language.source import GroveError
-from tt_persist.grove.runtime._activities import MAX_CONCURRENT_ACTIVITIES, Activity, Relay
+from tt_persist.grove.runtime._activities import Activity, Relay
 from tt_persist.grove.runtime._attempts import HEARTBEAT_INTERVAL, HeartbeatDetailsKeeper
+from tt_persist.grove.runtime._checkpoint import has_another_type
 from tt_persist.grove.runtime._flow import Workflow
-from tt_persist.grove.runtime._origin import has_another_type
 
+MAX_CONCURRENT_ACTIVITIES = 100
 DEFAULT_ADDRESS = "127.0.0.1:7233"
 _SHUTDOWN_GRACE = timedelta(seconds=10)
 
@@ -91,10 +89,10 @@ class Module:
 async def _register(client: Client, key: SearchAttributeKey[Any]) -> None:
     wanted = IndexedValueType.ValueType(key.indexed_value_type.value)
     service = client.operator_service
-    listing = ListSearchAttributesRequest(namespace=client.namespace)
-    known = (await service.list_search_attributes(listing)).custom_attributes
+    request = operator.ListSearchAttributesRequest(namespace=client.namespace)
+    known = (await service.list_search_attributes(request)).custom_attributes
     if key.name not in known:
-        adding = AddSearchAttributesRequest(
+        adding = operator.AddSearchAttributesRequest(
             namespace=client.namespace, search_attributes={key.name: wanted}
         )
         try:
@@ -102,7 +100,7 @@ async def _register(client: Client, key: SearchAttributeKey[Any]) -> None:
         except RPCError as error:
             if error.status != RPCStatusCode.ALREADY_EXISTS:  # Another worker may be starting.
                 raise
-        known = (await service.list_search_attributes(listing)).custom_attributes
+        known = (await service.list_search_attributes(request)).custom_attributes
     if known.get(key.name, wanted) != wanted:
         theirs, ours = (
             IndexedValueType.Name(each).removeprefix("INDEXED_VALUE_TYPE_").title()
