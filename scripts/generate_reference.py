@@ -12,13 +12,13 @@ PUBLIC_MODULES = {
     "tt_persist": "running.md",
     "tt_persist.errors": "stores.md",
     "tt_persist.metrics": "running.md",
-    "tt_persist.stores": "stores.md",
     "tt_persist.execution": "stores.md",
     "tt_persist.tasks": "stores.md",
     "tt_persist.namespaces": "stores.md",
     "tt_persist.visibility": "search.md",
     "tt_persist.hosts": "stores.md",
     "tt_persist.outbox": "transactions.md",
+    "tt_persist.stores": "stores.md",
     "tt_persist.backends.opening": "stores.md",
     "tt_persist.streams": "streams.md",
     "tt_persist.grove": "grove.md",
@@ -42,13 +42,16 @@ written by `make reference`, and a test fails when the code differs from it.
 
 def render() -> str:
     package = griffe.load("tt_persist", search_paths=[ROOT / "src"], allow_inspection=False)
-    parts = [_INTRODUCTION]
+    parts, shown_in = [_INTRODUCTION], {}
     for path, guide in PUBLIC_MODULES.items():
         module = package.modules_collection[path]
         parts.append(f"## `{path}`\n\n{_summary(module)} See [{guide}]({guide}).\n")
         for name in sorted(module.exports, key=str.lower):
             member = module[name]
             member = member.final_target if member.is_alias else member
+            if shown_in.setdefault(member.path, path) != path:
+                parts.append(f"**`{name}`** is the same as in `{shown_in[member.path]}`.\n")
+                continue
             assert member.docstring, f"{path}.{name} is public, so it needs a docstring"
             parts.append(f"**`{_signature(member)}`**\\\n{_summary(member)}\n")
             if member.is_class and (rows := list(_member_rows(member))):

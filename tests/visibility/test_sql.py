@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 from sqlalchemy import text
@@ -204,3 +205,21 @@ async def test_slow_searches_hold_up_nothing_and_stop_when_cancelled(sql_url):
         async with asyncio.timeout(60):
             while sql_url.startswith("postgres") and await run_sql(sql_url, running):
                 await asyncio.sleep(0.05)
+
+
+async def test_a_read_that_is_cancelled_before_its_statement_begins_is_stopped(sqlite_url):
+    counted = []
+
+    def count_slowly(connection):
+        time.sleep(0.05)
+        ticks = "WITH RECURSIVE t (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM t LIMIT 3e7)"
+        counted.append(connection.execute(f"{ticks} SELECT count(*) FROM t").fetchone())
+
+    async with open_stores(sqlite_url) as stores:
+        await stores.namespaces.get("opens a reader")
+        reading = asyncio.create_task(stores.visibility._db.read(count_slowly))
+        await asyncio.sleep(0)
+        reading.cancel()
+        await asyncio.wait([reading])
+        assert await stores.namespaces.get("uses the same reader") is None
+    assert counted == []

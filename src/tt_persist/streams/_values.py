@@ -70,6 +70,7 @@ class After:
 
 
 Start: TypeAlias = int | After | Last | Literal["earliest", "tail"]
+"""Where a read or a subscription begins: an offset, a position, or either end of the stream."""
 
 
 def start_fields(start: Start) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Connections to a SQLite file, and the checks that come before anything is written to it."""
 
+import asyncio
 import os
 import sqlite3
 import time
@@ -35,6 +36,13 @@ class ConnectionThread(aiosqlite.Connection):
     async def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         result: Result = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
         return result
+
+    async def interrupt_until_idle(self) -> None:
+        """Stop what the thread is doing. One interrupt would miss a statement yet to begin."""
+        idle = asyncio.ensure_future(self.call(lambda connection: None))
+        while not idle.done():
+            await self.interrupt()
+            await asyncio.wait([idle], timeout=0.005)
 
 
 def connect(path: Path) -> sqlite3.Connection:

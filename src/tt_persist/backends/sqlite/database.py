@@ -90,7 +90,7 @@ class SqliteDatabase:
                 raise failure_of(error, "read") from error
             except asyncio.CancelledError:
                 if reader is not None:
-                    await reader.interrupt()
+                    await reader.interrupt_until_idle()
                 raise
             finally:
                 if reader is not None:
