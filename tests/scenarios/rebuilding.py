@@ -211,7 +211,9 @@ def differences(live, history, left_out=LEFT_OUT):
     """Describe each field in which the run differs from the one rebuilt from its events."""
     rebuilt = WorkflowRun(live.key, live.run_id)
     rebuilt.step = live.step
-    rebuild(rebuilt, history, [copy.deepcopy(event) for _, event in live.buffer.numbered()])
+    rebuild(rebuilt, history)
+    for sequence, event in live.buffer.numbered():
+        rebuilt.buffer.put(sequence, rebuilt.apply(copy.deepcopy(event)))
     # A worker, or a reader of the history, is also given a pending task's unwritten events.
     for event in History.FromString(task_events.unwritten(live)).events:
         rebuilt.apply(event)

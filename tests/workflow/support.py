@@ -8,7 +8,7 @@ from tests.scenarios import rebuilding
 from tt_persist._api.limits import Limits
 from tt_persist._api.times import SECOND_NS
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
-from tt_persist._kinds.base.step import Step
+from tt_persist._kinds.base.step import EventNeeded, Step
 from tt_persist._kinds.workflow.machine import completion, start, workflow_task
 from tt_persist._kinds.workflow.machine.finish import finish
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -19,8 +19,8 @@ from tt_persist.namespaces import Namespace
 NAMESPACE = Namespace(str(uuid.UUID(int=1)), "default", 10**15)
 
 
-def new_run(namespace=NAMESPACE):
-    run = WorkflowRun(WorkflowKey(namespace.id, "w"), str(uuid.uuid4()))
+def new_run(namespace=NAMESPACE, run_id=None):
+    run = WorkflowRun(WorkflowKey(namespace.id, "w"), run_id or str(uuid.uuid4()))
     run.step = Step(SECOND_NS, namespace, Limits(), lambda: str(uuid.uuid4()))
     return run
 
@@ -28,15 +28,24 @@ def new_run(namespace=NAMESPACE):
 class Driven:
     """A run that has started, and whose first workflow task is scheduled."""
 
-    def __init__(self):
+    def __init__(self, **fields):
         self.run, self.history = new_run(), []
-        start.begin(self.run, api.StartWorkflowExecutionRequest(task_queue={"name": "queue"}))
+        names = {"task_queue": {"name": "queue"}, "workflow_type": {"name": "Flow"}}
+        start.begin(self.run, api.StartWorkflowExecutionRequest(**names, **fields))
         self.commit(start.schedule_first_task)
 
-    def commit(self, transition, *arguments):
-        transition(self.run, *arguments)
+    def commit(self, transition, *arguments, may_be_refused=False):
+        while True:
+            try:
+                transition(self.run, *arguments)
+                break
+            except EventNeeded as needed:
+                self.run.roll_back()
+                for event_id in needed.event_ids:
+                    batch = next(each for each in self.history if event_id < each.next_event_id)
+                    self.run.events.keep_loaded(batch, event_id)
         finish(self.run)
-        assert self.run.refusal is None
+        assert may_be_refused or self.run.refusal is None
         write = self.run.seal()
         self.run.settle(write)
         self.history += write.events

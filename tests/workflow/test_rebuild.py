@@ -10,6 +10,7 @@ from tests.scenarios import commands as c
 from tests.scenarios import rebuilding
 from tests.workflow.support import Driven, new_run
 from tt_persist import open_stores
+from tt_persist._api.errors import FailedPrecondition
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._kinds.base.moves import IllegalMove
 from tt_persist._kinds.workflow.components.activities import outcome
@@ -115,6 +116,15 @@ def test_an_illegal_move_names_the_event_and_the_state():
         _rebuild_from(events[1:])
     with pytest.raises(IllegalMove, match="NEXUS_OPERATION_SCHEDULED is not supported"):
         _rebuild_from([*events, {"event_type": "EVENT_TYPE_NEXUS_OPERATION_SCHEDULED"}])
+
+
+@pytest.mark.parametrize("event_type", [EventType.EVENT_TYPE_NEXUS_OPERATION_SCHEDULED, 9999])
+def test_a_reset_of_a_history_from_a_newer_release_is_refused_clearly(event_type):
+    driven = _with_pending_work()
+    first_id, newer = driven.run.events.next_id, History(events=[{"event_type": event_type}])
+    kept = [*driven.history, EventBatch(first_id, first_id + 1, newer.SerializeToString())]
+    with pytest.raises(FailedPrecondition, match=r"cannot be reset: \w+ is not supported"):
+        reset.branch(new_run(), driven.run, api.ResetWorkflowExecutionRequest(), kept, [])
 
 
 def test_a_reset_keeps_what_took_the_id_of_something_whose_ending_was_buffered():

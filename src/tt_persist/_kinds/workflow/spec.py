@@ -13,25 +13,14 @@ from tt_persist._kinds.workflow.api import (
     workflows,
 )
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
-from tt_persist._kinds.workflow.effects import (
-    chains,
-    delivery,
-    from_workflows,
-    outbox,
-    owed,
-    queries,
-    reading,
-    resets,
-    worker_tasks,
-)
+from tt_persist._kinds.workflow.effects import between_runs as run_handlers
+from tt_persist._kinds.workflow.effects import delivery, owed, queries, reading, resets
 from tt_persist._kinds.workflow.effects import starts as start_handlers
 from tt_persist._kinds.workflow.effects import updates as update_handlers
+from tt_persist._kinds.workflow.effects import worker_tasks as task_handlers
 from tt_persist._kinds.workflow.effects.registry import answer, record_logs
-from tt_persist._kinds.workflow.machine.closing import delete, terminate_by_server
-from tt_persist._kinds.workflow.machine.describe import visibility_record
-from tt_persist._kinds.workflow.machine.finish import finish
+from tt_persist._kinds.workflow.machine import closing, describe, finish, wake
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
-from tt_persist._kinds.workflow.machine.wake import wake
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 WORKFLOW = KindSpec(
@@ -43,16 +32,16 @@ WORKFLOW = KindSpec(
     ],
     handlers=[
         *declared_in(Handler, start_handlers, update_handlers, queries, reading, resets),
-        *declared_in(Handler, worker_tasks, from_workflows, chains, outbox),
+        *declared_in(Handler, task_handlers, run_handlers),
     ],
-    wake=wake,
-    finish=finish,
-    delete=delete,
-    terminate=terminate_by_server,
+    wake=wake.wake,
+    finish=finish.finish,
+    delete=closing.delete,
+    terminate=closing.terminate_by_server,
     intent_type=WorkflowIntent,
     deliver=delivery.deliver,
     answer=answer,
-    visibility_record=visibility_record,
+    visibility_record=describe.visibility_record,
     owed_tasks=owed.owed_tasks,
     task_identity=owed.task_identity,
     also_serves=owed.also_serves,

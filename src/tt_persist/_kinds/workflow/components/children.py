@@ -1,37 +1,26 @@
 """Child workflows, as their parent sees them."""
 
 import copy
+from typing import TypeAlias
 
 from temporalio.api.command.v1 import StartChildWorkflowExecutionCommandAttributes
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.enums.v1 import (
-    CommandType,
-    ParentClosePolicy,
-    StartChildWorkflowExecutionFailedCause,
-    WorkflowIdConflictPolicy,
-    WorkflowIdReusePolicy,
-)
+from temporalio.api.enums.v1 import EventType, StartChildWorkflowExecutionFailedCause
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
+from temporalio.api.enums.v1 import workflow_pb2 as enums
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.cron import check_cron
-from tt_persist._api.fields import Fields
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest, StartOnBehalfRequest
-from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, reset, start
-from tt_persist._kinds.workflow.machine.component import (
-    Command,
-    Component,
-    Lifecycle,
-    Reapply,
-    Scratch,
-)
-from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set, inherited_priority
+from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, fields, reset, start
+from tt_persist._kinds.workflow.machine.commands import on_command
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply, Scratch
+from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.execution import WorkflowKey
@@ -40,51 +29,36 @@ CHILDREN = Collection("c", "children", PendingChild)
 JUST_INITIATED = Scratch(set[str])
 """The workflow IDs of the children that this workflow task has initiated."""
 
+StartFailure: TypeAlias = StartChildWorkflowExecutionFailedCause.ValueType
 _COMMAND = "StartChildWorkflowExecutionCommand"
 _TIMEOUTS = ("workflow_execution_timeout", "workflow_run_timeout", "workflow_task_timeout")
-_INPUTS = ("input", "retry_policy", "header", "memo")
+_STARTED = types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED
+_ENDINGS = [
+    types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_COMPLETED,
+    types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_FAILED,
+    types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_CANCELED,
+    types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_TIMED_OUT,
+    types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_TERMINATED,
+]
 
-# For each event that closes a child, this gives the parent's event and the fields that carry over.
-_CLOSINGS = {
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED: (
-        types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_COMPLETED,
-        ("result",),
-    ),
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED: (
-        types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_FAILED,
-        ("failure",),
-    ),
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED: (
-        types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_CANCELED,
-        ("details",),
-    ),
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT: (
-        types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_TIMED_OUT,
-        (),
-    ),
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED: (
-        types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_TERMINATED,
-        (),
-    ),
+_MOVES = {
+    NONE: {types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED: "initiated"},
+    "initiated": {
+        _STARTED: "started",
+        types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_FAILED: NONE,
+    },
+    "started": dict.fromkeys(_ENDINGS, NONE),
 }
 
 
-_STARTED = types.EVENT_TYPE_CHILD_WORKFLOW_EXECUTION_STARTED
-_ENDINGS = [event_type for event_type, _ in _CLOSINGS.values()]
-_LIFECYCLE = Lifecycle.of(
-    "child workflow",
-    {
-        NONE: {types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED: "initiated"},
-        "initiated": {
-            _STARTED: "started",
-            types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_FAILED: NONE,
-        },
-        "started": dict.fromkeys(_ENDINGS, NONE),
-    },
-    "initiated_event_id",
+@on_command(
+    "START_CHILD_WORKFLOW_EXECUTION",
+    read="namespace workflow_id workflow_type task_queue input parent_close_policy control header "
+    "workflow_execution_timeout workflow_run_timeout workflow_task_timeout retry_policy memo "
+    "workflow_id_reuse_policy cron_schedule priority search_attributes inherit_build_id",
+    refused={"versioning_override": "versioning_override"},
+    cause="BAD_START_CHILD_EXECUTION_ATTRIBUTES",
 )
-
-
 def _initiate(
     run: WorkflowRun, command: StartChildWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
@@ -112,22 +86,20 @@ def _initiate(
     attributes.cron_schedule = command.cron_schedule
     attributes.inherit_build_id = command.inherit_build_id
     attributes.parent_close_policy = (
-        command.parent_close_policy or ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE
+        command.parent_close_policy or enums.PARENT_CLOSE_POLICY_TERMINATE
     )
     attributes.workflow_id_reuse_policy = (
-        command.workflow_id_reuse_policy
-        or WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
+        command.workflow_id_reuse_policy or enums.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE
     )
     set_ns(attributes.workflow_run_timeout, run_ns)
     set_ns(attributes.workflow_task_timeout, task_ns)
     copy_set(attributes, command, "workflow_type", "priority", "workflow_execution_timeout")
-    copy_set(attributes, command, *_INPUTS)
+    copy_set(attributes, command, "input", "retry_policy", "header", "memo")
     if command.HasField("retry_policy"):
         fill_retry_defaults(attributes.retry_policy)
     if command.HasField("search_attributes"):
-        attributes.search_attributes.CopyFrom(
-            checks.typed_search_attributes(run, command.search_attributes, namespace)
-        )
+        typed = checks.typed_search_attributes(run, command.search_attributes, namespace)
+        attributes.search_attributes.CopyFrom(typed)
     checks.drop_empty(attributes)
     run.apply(event)
     _choose_run_id(run, event.event_id)
@@ -149,9 +121,8 @@ def _apply_initiated(run: WorkflowRun, event: HistoryEvent) -> None:
 
 
 def _choose_run_id(run: WorkflowRun, initiated_event_id: int) -> None:
-    child = CHILDREN.of(run).edit(initiated_event_id)
-    assert child is not None
-    child.first_run_id = run.step.new_id()
+    if (child := CHILDREN.of(run).edit(initiated_event_id)) is not None:
+        child.first_run_id = run.step.new_id()
 
 
 def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfRequest | None:
@@ -161,31 +132,18 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
         return None
     event = run.events.get(initiated_event_id)
     initiated = event.start_child_workflow_execution_initiated_event_attributes
-    on_behalf = StartOnBehalfRequest(run_id=child.first_run_id)
-    request = on_behalf.request
-    request.namespace, request.workflow_id = child.namespace, child.workflow_id
+    request = fields.convert(initiated, api.StartWorkflowExecutionRequest)
     request.request_id = f"{run.run_id}:{initiated_event_id}:0"
-    request.cron_schedule = initiated.cron_schedule
-    request.workflow_id_reuse_policy = initiated.workflow_id_reuse_policy
-    if (
-        request.workflow_id_reuse_policy
-        == WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING
-    ):
-        request.workflow_id_conflict_policy = (
-            WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING
-        )
-    copy_set(request, initiated, "workflow_type", "task_queue", "search_attributes")
-    copy_set(request, initiated, *_TIMEOUTS, *_INPUTS)
+    if request.workflow_id_reuse_policy == enums.WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING:
+        request.workflow_id_conflict_policy = enums.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING
     copy_set(request, event, "user_metadata")
     if initiated.HasField("priority") or run.state.HasField("priority"):
-        request.priority.CopyFrom(inherited_priority(run.state.priority, initiated.priority))
-    parent = on_behalf.parent
-    parent.CopyFrom(callbacks.to_parent(run, initiated_event_id))
+        request.priority.CopyFrom(fields.inherited_priority(run.state.priority, initiated.priority))
+    parent = callbacks.to_parent(run, initiated_event_id)
     parent.namespace = run.step.namespace.name
-    parent.root.CopyFrom(
-        run.state.parent.root if run.state.HasField("parent") else parent.execution
-    )
-    return on_behalf
+    is_root = not run.state.HasField("parent")
+    parent.root.CopyFrom(parent.execution if is_root else run.state.parent.root)
+    return StartOnBehalfRequest(request=request, run_id=child.first_run_id, parent=parent)
 
 
 def record_started(run: WorkflowRun, initiated_event_id: int) -> None:
@@ -195,9 +153,8 @@ def record_started(run: WorkflowRun, initiated_event_id: int) -> None:
     initiated = attributes_of(run.events.get(initiated_event_id))
     event = buffer.add_outside_event(run, _STARTED)
     attributes = event.child_workflow_execution_started_event_attributes
-    attributes.workflow_execution.CopyFrom(
-        WorkflowExecution(workflow_id=child.workflow_id, run_id=child.first_run_id)
-    )
+    execution = attributes.workflow_execution
+    execution.workflow_id, execution.run_id = child.workflow_id, child.first_run_id
     copy_set(attributes, initiated, "header")
     _name_child(event, child, initiated_event_id)
     run.apply(event)
@@ -211,11 +168,7 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
         child.first_run_id = attributes.workflow_execution.run_id
 
 
-def record_not_started(
-    run: WorkflowRun,
-    initiated_event_id: int,
-    cause: StartChildWorkflowExecutionFailedCause.ValueType,
-) -> None:
+def record_not_started(run: WorkflowRun, initiated_event_id: int, cause: StartFailure) -> None:
     child = CHILDREN.of(run).get(initiated_event_id)
     if child is None or child.started or not run.is_open:
         return
@@ -242,14 +195,13 @@ def record_closed(run: WorkflowRun, request: RecordChildClosedRequest) -> None:
     child = CHILDREN.of(run).get(request.initiated_event_id)
     assert child is not None
     closing = request.closing_event
-    event_type, carried = _CLOSINGS[closing.event_type]
-    event = buffer.add_outside_event(run, event_type)
-    attributes = getattr(event, f"child_{closing.WhichOneof('attributes')}")
+    # The parent's event is named after the child's, and shares its result, failure or details.
+    name = EventType.Name(closing.event_type).replace("EVENT_TYPE_", "EVENT_TYPE_CHILD_")
+    event = buffer.add_outside_event(run, EventType.Value(name))
+    attributes = attributes_of(event)
+    attributes.CopyFrom(fields.convert(attributes_of(closing), type(attributes)))
     attributes.workflow_execution.CopyFrom(request.child)
     attributes.started_event_id = child.started_event_id
-    copy_set(attributes, attributes_of(closing), *carried)
-    if hasattr(attributes, "retry_state"):
-        attributes.retry_state = attributes_of(closing).retry_state
     _name_child(event, child, request.initiated_event_id)
     run.apply(event)
 
@@ -302,7 +254,7 @@ def _owed(run: WorkflowRun) -> list[WorkflowIntent]:
 def _enforce_close_policies(run: WorkflowRun) -> None:
     # After a reset, the new run stands in this one's place towards its children.
     for _, child in () if run.state.reset_run_id else CHILDREN.of(run).numbered():
-        if child.close_policy != ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON:
+        if child.close_policy != enums.PARENT_CLOSE_POLICY_ABANDON:
             run.intents.append(WorkflowIntent(close_child=child))
 
 
@@ -312,7 +264,7 @@ def _release_unstarted(run: WorkflowRun) -> None:
             # It may exist, and be waiting for this run to record its start. The run's close has
             # enforced its policy, so this task only lets it begin.
             release = WorkflowIntent(close_child=child)
-            release.close_child.close_policy = ParentClosePolicy.PARENT_CLOSE_POLICY_ABANDON
+            release.close_child.close_policy = enums.PARENT_CLOSE_POLICY_ABANDON
             run.intents.append(release)
 
 
@@ -329,21 +281,8 @@ def _describe(run: WorkflowRun, response: api.DescribeWorkflowExecutionResponse)
 
 COMPONENT = Component(
     collections=[CHILDREN],
-    lifecycle=_LIFECYCLE,
-    commands=[
-        Command(
-            CommandType.COMMAND_TYPE_START_CHILD_WORKFLOW_EXECUTION,
-            "BAD_START_CHILD_EXECUTION_ATTRIBUTES",
-            _initiate,
-            Fields(
-                read="namespace workflow_id workflow_type task_queue input parent_close_policy "
-                "workflow_execution_timeout workflow_run_timeout workflow_task_timeout control "
-                "workflow_id_reuse_policy retry_policy cron_schedule header memo priority "
-                "search_attributes inherit_build_id",
-                refused={"versioning_override": "versioning_override"},
-            ),
-        )
-    ],
+    lifecycle=Lifecycle("child workflow", _MOVES, "initiated_event_id"),
+    commands=[_initiate],
     events={
         types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_INITIATED: _apply_initiated,
         types.EVENT_TYPE_START_CHILD_WORKFLOW_EXECUTION_FAILED: _apply_ended,

@@ -4,22 +4,18 @@ import uuid
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.command import v1 as commands
-from temporalio.api.enums.v1 import (
-    CancelExternalWorkflowExecutionFailedCause,
-    CommandType,
-    SignalExternalWorkflowExecutionFailedCause,
-)
 from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.enums.v1 import failed_cause_pb2 as causes
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._api.streams.signals import refuse_reserved
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.components import children
 from tt_persist._kinds.workflow.machine import buffer, checks
-from tt_persist._kinds.workflow.machine.component import Command, Component, Lifecycle
+from tt_persist._kinds.workflow.machine.commands import on_command
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
@@ -37,15 +33,11 @@ _CANCEL_INITIATED = types.EVENT_TYPE_REQUEST_CANCEL_EXTERNAL_WORKFLOW_EXECUTION_
 _CANCEL_REQUESTED = types.EVENT_TYPE_EXTERNAL_WORKFLOW_EXECUTION_CANCEL_REQUESTED
 _CANCEL_FAILED = types.EVENT_TYPE_REQUEST_CANCEL_EXTERNAL_WORKFLOW_EXECUTION_FAILED
 
-_LIFECYCLE = Lifecycle.of(
-    "request to another workflow",
-    {
-        NONE: {_SIGNAL_INITIATED: "signalling", _CANCEL_INITIATED: "cancelling"},
-        "signalling": {_SIGNALED: NONE, _SIGNAL_FAILED: NONE},
-        "cancelling": {_CANCEL_REQUESTED: NONE, _CANCEL_FAILED: NONE},
-    },
-    "initiated_event_id",
-)
+_MOVES = {
+    NONE: {_SIGNAL_INITIATED: "signalling", _CANCEL_INITIATED: "cancelling"},
+    "signalling": {_SIGNALED: NONE, _SIGNAL_FAILED: NONE},
+    "cancelling": {_CANCEL_REQUESTED: NONE, _CANCEL_FAILED: NONE},
+}
 
 
 def _check_target(run: WorkflowRun, workflow_id: str, run_id: str, command: str) -> None:
@@ -57,6 +49,11 @@ def _check_target(run: WorkflowRun, workflow_id: str, run_id: str, command: str)
             raise InvalidArgument(f"Invalid RunId set on {command}. RunId={run_id}") from None
 
 
+@on_command(
+    "SIGNAL_EXTERNAL_WORKFLOW_EXECUTION",
+    read="namespace execution signal_name input control child_workflow_only header",
+    cause="BAD_SIGNAL_WORKFLOW_EXECUTION_ATTRIBUTES",
+)
 def _signal(
     run: WorkflowRun, command: commands.SignalExternalWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
@@ -65,9 +62,8 @@ def _signal(
     _check_target(run, command.execution.workflow_id, command.execution.run_id, _SIGNAL)
     checks.check_name(run, command.signal_name, "SignalName", _SIGNAL)
     limit, cause = run.step.limits.pending_signals, "PENDING_SIGNALS_LIMIT_EXCEEDED"
-    checks.check_count(
-        OUTGOING_SIGNALS.of(run), limit, "pending signals to external workflows", cause
-    )
+    what = "pending signals to external workflows"
+    checks.check_count(OUTGOING_SIGNALS.of(run), limit, what, cause)
     checks.check_payload(run, command.input, f"{_SIGNAL}Attributes.Input")
     event = run.add_event(_SIGNAL_INITIATED)
     attributes = event.signal_external_workflow_execution_initiated_event_attributes
@@ -80,6 +76,10 @@ def _signal(
     return run.apply(event)
 
 
+@on_command(
+    "REQUEST_CANCEL_EXTERNAL_WORKFLOW_EXECUTION",
+    read="namespace workflow_id run_id control child_workflow_only reason",
+)
 def _cancel(
     run: WorkflowRun, command: commands.RequestCancelExternalWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
@@ -104,57 +104,30 @@ def _cancel(
     return run.apply(event)
 
 
-def undelivered(run: WorkflowRun, initiated_event_id: int) -> HistoryEvent | None:
+def undelivered(run: WorkflowRun, event_id: int) -> HistoryEvent | None:
     """Return the Initiated event of a signal or cancellation that is still to be sent."""
-    pending = initiated_event_id in OUTGOING_SIGNALS.of(run) or (
-        initiated_event_id in OUTGOING_CANCELS.of(run)
-    )
-    return run.events.get(initiated_event_id) if pending and run.is_open else None
+    is_pending = event_id in OUTGOING_SIGNALS.of(run) or event_id in OUTGOING_CANCELS.of(run)
+    return run.events.get(event_id) if is_pending and run.is_open else None
 
 
-def record_signal_outcome(
-    run: WorkflowRun,
-    initiated_event_id: int,
-    namespace: str,
-    cause: SignalExternalWorkflowExecutionFailedCause.ValueType | None,
-) -> None:
-    if (initiated := undelivered(run, initiated_event_id)) is None:
+def record_outcome(run: WorkflowRun, event_id: int, namespace: str, cause: str) -> None:
+    """Record a request's delivery, or else the cause of its failure, named without its prefix."""
+    if (initiated := undelivered(run, event_id)) is None:
         return
-    sent = initiated.signal_external_workflow_execution_initiated_event_attributes
-    if cause is None:
-        event = buffer.add_outside_event(run, _SIGNALED)
-        event.external_workflow_execution_signaled_event_attributes.control = sent.control
+    is_signal, sent = initiated.event_type == _SIGNAL_INITIATED, attributes_of(initiated)
+    if is_signal:
+        event = buffer.add_outside_event(run, _SIGNAL_FAILED if cause else _SIGNALED)
+        attributes_of(event).control = sent.control
     else:
-        event = buffer.add_outside_event(run, _SIGNAL_FAILED)
-        failed = event.signal_external_workflow_execution_failed_event_attributes
-        failed.cause, failed.control = cause, sent.control
-    _name_target(event, initiated, namespace)
-    run.apply(event)
-
-
-def record_cancel_outcome(
-    run: WorkflowRun,
-    initiated_event_id: int,
-    namespace: str,
-    cause: CancelExternalWorkflowExecutionFailedCause.ValueType | None,
-) -> None:
-    if (initiated := undelivered(run, initiated_event_id)) is None:
-        return
-    if cause is None:
-        event = buffer.add_outside_event(run, _CANCEL_REQUESTED)
-        event.external_workflow_execution_cancel_requested_event_attributes.SetInParent()
-    else:
-        event = buffer.add_outside_event(run, _CANCEL_FAILED)
-        event.request_cancel_external_workflow_execution_failed_event_attributes.cause = cause
-    _name_target(event, initiated, namespace)
-    run.apply(event)
-
-
-def _name_target(event: HistoryEvent, initiated: HistoryEvent, namespace: str) -> None:
-    attributes, sent = attributes_of(event), attributes_of(initiated)
-    attributes.initiated_event_id = initiated.event_id
+        event = buffer.add_outside_event(run, _CANCEL_FAILED if cause else _CANCEL_REQUESTED)
+    attributes = attributes_of(event)
+    if cause:
+        prefix = f"{'SIGNAL' if is_signal else 'CANCEL'}_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE"
+        attributes.cause = getattr(causes, f"{prefix}_{cause}")
+    attributes.initiated_event_id = event_id
     attributes.namespace, attributes.namespace_id = namespace, sent.namespace_id
     attributes.workflow_execution.CopyFrom(sent.workflow_execution)
+    run.apply(event)
 
 
 def _apply_initiated(run: WorkflowRun, event: HistoryEvent) -> None:
@@ -163,8 +136,7 @@ def _apply_initiated(run: WorkflowRun, event: HistoryEvent) -> None:
 
 
 def _apply_outcome(run: WorkflowRun, event: HistoryEvent) -> None:
-    is_signal = event.event_type in (_SIGNALED, _SIGNAL_FAILED)
-    outgoing = OUTGOING_SIGNALS if is_signal else OUTGOING_CANCELS
+    outgoing = OUTGOING_SIGNALS if event.event_type in _MOVES["signalling"] else OUTGOING_CANCELS
     outgoing.of(run).remove(attributes_of(event).initiated_event_id)
 
 
@@ -176,25 +148,11 @@ def _owed(run: WorkflowRun) -> list[WorkflowIntent]:
 
 COMPONENT = Component(
     collections=[OUTGOING_SIGNALS, OUTGOING_CANCELS],
-    lifecycle=_LIFECYCLE,
-    commands=[
-        Command(
-            CommandType.COMMAND_TYPE_SIGNAL_EXTERNAL_WORKFLOW_EXECUTION,
-            "BAD_SIGNAL_WORKFLOW_EXECUTION_ATTRIBUTES",
-            _signal,
-            Fields(read="namespace execution signal_name input control child_workflow_only header"),
-        ),
-        Command(
-            CommandType.COMMAND_TYPE_REQUEST_CANCEL_EXTERNAL_WORKFLOW_EXECUTION,
-            "BAD_REQUEST_CANCEL_EXTERNAL_WORKFLOW_EXECUTION_ATTRIBUTES",
-            _cancel,
-            Fields(read="namespace workflow_id run_id control child_workflow_only reason"),
-        ),
-    ],
+    lifecycle=Lifecycle("request to another workflow", _MOVES, "initiated_event_id"),
+    commands=[_signal, _cancel],
     events={
-        **dict.fromkeys((_SIGNAL_INITIATED, _CANCEL_INITIATED), _apply_initiated),
-        **dict.fromkeys((_SIGNALED, _SIGNAL_FAILED), _apply_outcome),
-        **dict.fromkeys((_CANCEL_REQUESTED, _CANCEL_FAILED), _apply_outcome),
+        **dict.fromkeys(_MOVES[NONE], _apply_initiated),
+        **dict.fromkeys((*_MOVES["signalling"], *_MOVES["cancelling"]), _apply_outcome),
     },
     owed=_owed,
 )

@@ -1,19 +1,19 @@
 """Markers, in which an SDK records side effects, versions and local activities' results."""
 
 from temporalio.api.command.v1 import RecordMarkerCommandAttributes
-from temporalio.api.enums.v1 import CommandType
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.failures import cut_causes
-from tt_persist._api.fields import Fields
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import checks
-from tt_persist._kinds.workflow.machine.component import Command, Component, Lifecycle
+from tt_persist._kinds.workflow.machine.commands import on_command
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
+@on_command("RECORD_MARKER", read="marker_name details header failure")
 def _record(run: WorkflowRun, command: RecordMarkerCommandAttributes) -> HistoryEvent:
     checks.check_name(run, command.marker_name, "MarkerName", "RecordMarkerCommand")
     if sum(value.ByteSize() for value in command.details.values()) > run.step.limits.payload_bytes:
@@ -29,13 +29,6 @@ def _record(run: WorkflowRun, command: RecordMarkerCommandAttributes) -> History
 
 
 COMPONENT = Component(
-    lifecycle=Lifecycle.of("marker", {NONE: {types.EVENT_TYPE_MARKER_RECORDED: NONE}}),
-    commands=[
-        Command(
-            CommandType.COMMAND_TYPE_RECORD_MARKER,
-            "BAD_RECORD_MARKER_ATTRIBUTES",
-            _record,
-            Fields(read="marker_name details header failure"),
-        )
-    ],
+    lifecycle=Lifecycle("marker", {NONE: {types.EVENT_TYPE_MARKER_RECORDED: NONE}}),
+    commands=[_record],
 )

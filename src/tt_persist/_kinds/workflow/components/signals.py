@@ -18,23 +18,21 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import ReceivedSignal
 
 RECEIVED_SIGNALS = Collection("r", "received_signals", ReceivedSignal)
+CLOSING = "workflow operation can not be applied because workflow is closing"
 
 _SIGNALED = types.EVENT_TYPE_WORKFLOW_EXECUTION_SIGNALED
 _CANCEL_REQUESTED = types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCEL_REQUESTED
-_LIFECYCLE = Lifecycle.of(
-    "run's cancellation",
-    {
-        NONE: {_SIGNALED: NONE, _CANCEL_REQUESTED: "requested"},
-        "requested": {_SIGNALED: "requested"},
-    },
-)
+_MOVES = {
+    NONE: {_SIGNALED: NONE, _CANCEL_REQUESTED: "requested"},
+    "requested": {_SIGNALED: "requested"},
+}
 
 
 def refuse_while_closing(run: WorkflowRun) -> None:
     """Refuse a request while a worker is trying again to close the run."""
     # A steady flow of signals would otherwise keep the run from ever closing.
     if run.state.close_attempted and run.has_started_task:
-        raise busy_workflow("workflow operation can not be applied because workflow is closing")
+        raise busy_workflow(CLOSING)
 
 
 def require_sender_allowed(run: WorkflowRun, sender: Sender) -> None:
@@ -129,11 +127,8 @@ def _applied_requests(run: WorkflowRun) -> list[tuple[bytes, str]]:
 
 COMPONENT = Component(
     collections=[RECEIVED_SIGNALS],
-    lifecycle=_LIFECYCLE,
-    events={
-        _SIGNALED: _apply_signaled,
-        _CANCEL_REQUESTED: _apply_cancel_requested,
-    },
+    lifecycle=Lifecycle("run's cancellation", _MOVES),
+    events={_SIGNALED: _apply_signaled, _CANCEL_REQUESTED: _apply_cancel_requested},
     reapply={_SIGNALED: Reapply(reset.repeat, _is_reapplied)},
     applied_requests=_applied_requests,
 )

@@ -1,40 +1,35 @@
 """The durable timers that a workflow has started."""
 
 from temporalio.api.command.v1 import CancelTimerCommandAttributes, StartTimerCommandAttributes
-from temporalio.api.enums.v1 import CommandType
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields
 from tt_persist._api.times import duration_ns, set_ns, timestamp_ns
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import buffer, checks
-from tt_persist._kinds.workflow.machine.component import Command, Component, Deadlines, Lifecycle
+from tt_persist._kinds.workflow.machine.commands import on_command
+from tt_persist._kinds.workflow.machine.component import Component, Deadlines, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingTimer
 
 TIMERS = Collection("t", "timers", PendingTimer)
 
-_LIFECYCLE = Lifecycle.of(
-    "timer",
-    {
-        NONE: {types.EVENT_TYPE_TIMER_STARTED: "pending"},
-        "pending": {types.EVENT_TYPE_TIMER_FIRED: NONE, types.EVENT_TYPE_TIMER_CANCELED: NONE},
-    },
-    "started_event_id",
-)
+_MOVES = {
+    NONE: {types.EVENT_TYPE_TIMER_STARTED: "pending"},
+    "pending": {types.EVENT_TYPE_TIMER_FIRED: NONE, types.EVENT_TYPE_TIMER_CANCELED: NONE},
+}
 
 
+@on_command("START_TIMER", read="timer_id start_to_fire_timeout")
 def _start(run: WorkflowRun, command: StartTimerCommandAttributes) -> HistoryEvent:
     checks.check_name(run, command.timer_id, "TimerId", "StartTimerCommand")
     wait_ns = checks.check_duration(command.start_to_fire_timeout, "StartToFireTimeout")
     if command.timer_id in TIMERS.of(run):
-        raise checks.BadCommand(
-            "START_TIMER_DUPLICATE_ID", f"timer ID {command.timer_id} is in use"
-        )
+        detail = f"timer ID {command.timer_id} is in use"
+        raise checks.BadCommand("START_TIMER_DUPLICATE_ID", detail)
     event = run.add_event(types.EVENT_TYPE_TIMER_STARTED)
     attributes = event.timer_started_event_attributes
     attributes.timer_id = command.timer_id
@@ -50,6 +45,7 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     run.expect(_DEADLINES, attributes.timer_id, timer)
 
 
+@on_command("CANCEL_TIMER", read="timer_id")
 def _cancel(run: WorkflowRun, command: CancelTimerCommandAttributes) -> HistoryEvent:
     checks.check_name(run, command.timer_id, "TimerId", "CancelTimerCommand")
     timer = TIMERS.of(run).get(command.timer_id)
@@ -93,22 +89,9 @@ _DEADLINES = Deadlines(
 
 COMPONENT = Component(
     collections=[TIMERS],
-    lifecycle=_LIFECYCLE,
+    lifecycle=Lifecycle("timer", _MOVES, "started_event_id"),
     deadlines=_DEADLINES,
-    commands=[
-        Command(
-            CommandType.COMMAND_TYPE_START_TIMER,
-            "BAD_START_TIMER_ATTRIBUTES",
-            _start,
-            Fields(read="timer_id start_to_fire_timeout"),
-        ),
-        Command(
-            CommandType.COMMAND_TYPE_CANCEL_TIMER,
-            "BAD_CANCEL_TIMER_ATTRIBUTES",
-            _cancel,
-            Fields(read="timer_id"),
-        ),
-    ],
+    commands=[_start, _cancel],
     events={
         types.EVENT_TYPE_TIMER_STARTED: _apply_started,
         types.EVENT_TYPE_TIMER_FIRED: _apply_ended,

@@ -1,7 +1,8 @@
 """Workflow updates. One is only in memory until it is accepted, so a rejection leaves no trace."""
 
+import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -21,16 +22,7 @@ from tt_persist._api.failures import cut_causes
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.components import signals
-from tt_persist._kinds.workflow.machine import checks, repeats, workflow_task
-from tt_persist._kinds.workflow.machine.component import (
-    Component,
-    Lifecycle,
-    MessageProtocol,
-    Reapply,
-    Scratch,
-    TaskNeed,
-    Volatile,
-)
+from tt_persist._kinds.workflow.machine import checks, component, repeats, workflow_task
 from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import RecordedUpdate
@@ -48,25 +40,12 @@ _ADMITTED_EVENT = types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ADMITTED
 _ACCEPTED_EVENT = types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_ACCEPTED
 _COMPLETED_EVENT = types.EVENT_TYPE_WORKFLOW_EXECUTION_UPDATE_COMPLETED
 
-
-def _update_id_of(event: HistoryEvent) -> str:
-    return (
-        event.workflow_execution_update_admitted_event_attributes.request.meta.update_id
-        or event.workflow_execution_update_accepted_event_attributes.protocol_instance_id
-        or event.workflow_execution_update_completed_event_attributes.meta.update_id
-    )
-
-
 # Only an update that a reset has reapplied has an Admitted event.
-_LIFECYCLE = Lifecycle.of(
-    "update",
-    {
-        NONE: {_ADMITTED_EVENT: "admitted", _ACCEPTED_EVENT: "accepted"},
-        "admitted": {_ACCEPTED_EVENT: "accepted"},
-        "accepted": {_COMPLETED_EVENT: "completed"},
-    },
-    _update_id_of,
-)
+_MOVES = {
+    NONE: {_ADMITTED_EVENT: "admitted", _ACCEPTED_EVENT: "accepted"},
+    "admitted": {_ACCEPTED_EVENT: "accepted"},
+    "accepted": {_COMPLETED_EVENT: "completed"},
+}
 
 
 @dataclass(slots=True)
@@ -79,8 +58,8 @@ class WaitingUpdate:
     error: errors.ServiceError | None = None
 
 
-_WAITING = Volatile(dict[str, WaitingUpdate])
-_SETTLED = Scratch(list[str])
+_WAITING = component.Volatile(dict[str, WaitingUpdate])
+_SETTLED = component.Scratch(list[str])
 """The IDs of the updates that stop waiting once the transition is committed."""
 
 
@@ -150,7 +129,7 @@ def _check_limits(run: WorkflowRun, request: Request) -> None:
         )
 
 
-def outgoing_messages(run: WorkflowRun, *, again: bool) -> list[ProtocolMessage]:
+def outgoing_messages(run: WorkflowRun, again: bool) -> list[ProtocolMessage]:
     """Return the requests for the started task to carry: with `again`, also those sent before."""
     if _WAITING not in run.volatile:
         return []
@@ -158,18 +137,11 @@ def outgoing_messages(run: WorkflowRun, *, again: bool) -> list[ProtocolMessage]
     for update_id, waiting in _WAITING.of(run).items():
         if again or not waiting.sent:
             waiting.sent = True
-            message = ProtocolMessage(
-                id=_request_message_id(update_id),
-                protocol_instance_id=update_id,
-                event_id=run.state.task.started_event_id - 1,
-            )
+            message = ProtocolMessage(id=f"{update_id}/request", protocol_instance_id=update_id)
+            message.event_id = run.state.task.started_event_id - 1
             message.body.Pack(waiting.request)
             messages.append(message)
     return messages
-
-
-def _request_message_id(update_id: str) -> str:
-    return f"{update_id}/request"
 
 
 def _is_rejection(message: ProtocolMessage) -> bool:
@@ -194,11 +166,9 @@ def _handle_message(run: WorkflowRun, message: ProtocolMessage) -> HistoryEvent 
 
 def _body(message: ProtocolMessage, body_type: type[_Body]) -> _Body:
     body = body_type()
-    try:
+    with contextlib.suppress(DecodeError):
         if message.body.Unpack(body):
             return body
-    except DecodeError:
-        pass
     raise errors.InvalidArgument(f"unsupported or garbled message of type {message.body.type_url}")
 
 
@@ -209,10 +179,9 @@ def _accept(run: WorkflowRun, update_id: str, acceptance: Acceptance) -> History
     event = run.add_event(_ACCEPTED_EVENT)
     attributes = event.workflow_execution_update_accepted_event_attributes
     attributes.protocol_instance_id = update_id
-    attributes.accepted_request_message_id = _request_message_id(update_id)
-    attributes.accepted_request_sequencing_event_id = (
-        acceptance.accepted_request_sequencing_event_id
-    )
+    attributes.accepted_request_message_id = f"{update_id}/request"
+    sequencing_event_id = acceptance.accepted_request_sequencing_event_id
+    attributes.accepted_request_sequencing_event_id = sequencing_event_id
     if waiting is not None:
         attributes.accepted_request.CopyFrom(waiting.request)
     elif recorded is None:
@@ -222,6 +191,14 @@ def _accept(run: WorkflowRun, update_id: str, acceptance: Acceptance) -> History
         attributes.accepted_request.CopyFrom(acceptance.accepted_request)
     _stop_waiting(run, update_id)
     return run.apply(event)
+
+
+def _update_id_of(event: HistoryEvent) -> str:
+    return (
+        event.workflow_execution_update_admitted_event_attributes.request.meta.update_id
+        or event.workflow_execution_update_accepted_event_attributes.protocol_instance_id
+        or event.workflow_execution_update_completed_event_attributes.meta.update_id
+    )
 
 
 def _apply_admitted(run: WorkflowRun, event: HistoryEvent) -> None:
@@ -265,18 +242,20 @@ def _reject(run: WorkflowRun, update_id: str, outcome: Outcome) -> None:
     if not run.is_open and (aborted := _WAITING.of(run).get(update_id)):
         # Messages follow the command that closed the run, but the worker's answer still stands.
         run.on_commit.append(lambda: setattr(aborted, "rejection", outcome))
-    _stop_waiting(run, update_id, lambda waiting: setattr(waiting, "rejection", outcome))
+    _stop_waiting(run, update_id, outcome)
 
 
 def _stop_waiting(
-    run: WorkflowRun, update_id: str, tell: Callable[[WaitingUpdate], None] | None = None
+    run: WorkflowRun, update_id: str, ending: Outcome | errors.ServiceError | None = None
 ) -> None:
     """Forget the update after the commit. If a transition does so twice, the first decides."""
 
     def effect() -> None:
         waiting = _WAITING.of(run).pop(update_id, None)
-        if waiting is not None and tell is not None:
-            tell(waiting)
+        if waiting is not None and isinstance(ending, Outcome):
+            waiting.rejection = ending
+        elif waiting is not None and isinstance(ending, errors.ServiceError):
+            waiting.error = ending
 
     _SETTLED.of(run).append(update_id)
     run.on_commit.append(effect)
@@ -295,7 +274,7 @@ def _reject_ignored(
     )
     for update_id, waiting in _WAITING.of(run).items():
         if waiting.sent:
-            _stop_waiting(run, update_id, lambda ignored: setattr(ignored, "rejection", outcome))
+            _stop_waiting(run, update_id, outcome)
 
 
 def _abort_sent(run: WorkflowRun) -> None:
@@ -305,22 +284,15 @@ def _abort_sent(run: WorkflowRun) -> None:
     )
     for update_id, waiting in _WAITING.of(run).items():
         if waiting.sent:
-            _stop_waiting(run, update_id, lambda aborted: setattr(aborted, "error", error))
+            _stop_waiting(run, update_id, error)
 
 
 def _abort_at_close(run: WorkflowRun) -> None:
     error: errors.ServiceError = errors.not_found("workflow update was aborted by closing workflow")
     if run.successor is not None:
-        error = errors.busy_workflow(
-            "workflow operation can not be applied because workflow is closing"
-        )
-
-    def effect() -> None:
-        for waiting in _WAITING.of(run).values():
-            waiting.error = error
-        _WAITING.of(run).clear()
-
-    run.on_commit.append(effect)
+        error = errors.busy_workflow(signals.CLOSING)
+    for update_id in _WAITING.of(run):
+        _stop_waiting(run, update_id, error)
 
 
 def stage(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> Stage.ValueType:
@@ -339,11 +311,9 @@ def outcome(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> 
         return waiting.rejection
     recorded = UPDATES.of(run).get(update_id)
     if recorded is None or not recorded.accepted_event_id:
-        if waiting is not None and waiting.error is not None:
+        if waiting is not None and (error := waiting.error) is not None:
             # Raise a copy, since a traceback on the kept error would hold `waiting` in a cycle.
-            raise errors.error_for(
-                waiting.error.code, waiting.error.message, *waiting.error.details
-            )
+            raise errors.error_for(error.code, error.message, *error.details)
         raise errors.not_found(f'update "{update_id}" not found')
     if recorded.completed_event_id:
         event = run.events.get(recorded.completed_event_id)
@@ -369,9 +339,9 @@ def _take_rejections(run: WorkflowRun, request: api.RespondWorkflowTaskFailedReq
             _handle_message(run, message)
 
 
-def _task_need(run: WorkflowRun) -> TaskNeed:
+def _task_need(run: WorkflowRun) -> component.TaskNeed:
     all_sent = all(waiting.sent for waiting in _WAITING.of(run).values())
-    return TaskNeed.NONE if all_sent else TaskNeed.MESSAGES
+    return component.TaskNeed.NONE if all_sent else component.TaskNeed.MESSAGES
 
 
 def _advise(run: WorkflowRun, started: WorkflowTaskStartedEventAttributes) -> None:
@@ -390,10 +360,8 @@ def _is_reapplied(request: api.ResetWorkflowExecutionRequest) -> bool:
 
 
 def _readmit(run: WorkflowRun, source: HistoryEvent) -> None:
-    attributes = attributes_of(source)
-    request = (
-        attributes.request if source.event_type == _ADMITTED_EVENT else attributes.accepted_request
-    )
+    attributes, was_admitted = attributes_of(source), source.event_type == _ADMITTED_EVENT
+    request = attributes.request if was_admitted else attributes.accepted_request
     if request.meta.update_id and request.meta.update_id not in UPDATES.of(run):
         event = run.add_event(_ADMITTED_EVENT)
         admitted = event.workflow_execution_update_admitted_event_attributes
@@ -410,19 +378,21 @@ def _applied_requests(run: WorkflowRun) -> Iterator[tuple[bytes, str]]:
             yield repeats.Request.UPDATE, update_id
 
 
-COMPONENT = Component(
+COMPONENT = component.Component(
     collections=[UPDATES],
     volatile=[_WAITING],
-    lifecycle=_LIFECYCLE,
-    messages=MessageProtocol(
-        "BAD_UPDATE_WORKFLOW_EXECUTION_MESSAGE", _handle_message, _is_rejection
+    lifecycle=component.Lifecycle("update", _MOVES, _update_id_of),
+    messages=component.MessageProtocol(
+        "BAD_UPDATE_WORKFLOW_EXECUTION_MESSAGE", _handle_message, _is_rejection, outgoing_messages
     ),
     events={
         _ADMITTED_EVENT: _apply_admitted,
         _ACCEPTED_EVENT: _apply_accepted,
         _COMPLETED_EVENT: _apply_completed,
     },
-    reapply=dict.fromkeys((_ADMITTED_EVENT, _ACCEPTED_EVENT), Reapply(_readmit, _is_reapplied)),
+    reapply=dict.fromkeys(
+        (_ADMITTED_EVENT, _ACCEPTED_EVENT), component.Reapply(_readmit, _is_reapplied)
+    ),
     task_need=_task_need,
     advise=_advise,
     after_commands=_reject_ignored,

@@ -27,7 +27,7 @@ from tt_persist._kinds.workflow.components import children, external
 from tt_persist._kinds.workflow.effects.component import Deliver
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import callbacks, reset
-from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.machine.workflow_task import SERVER_IDENTITY
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
@@ -42,15 +42,6 @@ _CARRIED_BYTES = 16 * MIB
 """The maximum size of all the signals and children's inputs that one host is delivering."""
 _SMALL_BYTES = 4 * KIB
 """A message up to this size never waits: the limit on tasks that run at once is bound enough."""
-_SIGNAL_TARGET_NOT_FOUND = (
-    causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_EXTERNAL_WORKFLOW_EXECUTION_NOT_FOUND
-)
-_CANCEL_TARGET_NOT_FOUND = (
-    causes.CANCEL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_EXTERNAL_WORKFLOW_EXECUTION_NOT_FOUND
-)
-_TOO_MANY_SIGNALS = (
-    causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_SIGNAL_COUNT_LIMIT_EXCEEDED
-)
 
 
 async def deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: WorkflowIntent) -> None:
@@ -100,7 +91,7 @@ async def _start_child(engine: Engine, key: WorkflowKey, run_id: str, event_id: 
 
 async def _try_start(
     engine: Engine, target: Target, request: calls_pb2.StartOnBehalfRequest
-) -> causes.StartChildWorkflowExecutionFailedCause.ValueType | None:
+) -> children.StartFailure | None:
     if not await _namespace_name(engine, target.namespace_id):
         return causes.START_CHILD_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
     try:
@@ -136,49 +127,37 @@ async def _release_child(engine: Engine, child: PendingChild) -> None:
         await engine.deps.history.call(calls.RELEASE_CHILD, target, RunReference(run_id=run_id))
 
 
-async def _signal(engine: Engine, key: WorkflowKey, run_id: str, event_id: int) -> None:
+async def _send(engine: Engine, key: WorkflowKey, run_id: str, event_id: int) -> None:
+    """Send a signal or a cancellation request to another workflow, and record the outcome."""
     async with _carrying(engine, key, run_id, external.undelivered, event_id) as event:
         if event is None:
             return
-        sent = event.signal_external_workflow_execution_initiated_event_attributes
+        sent, cause = attributes_of(event), ""
         sender = _sender(key, run_id, event_id, child_only=sent.child_workflow_only)
-        call = calls_pb2.SignalFromWorkflowRequest(sender=sender)
-        call.request.signal_name, call.request.identity = sent.signal_name, SERVER_IDENTITY
-        call.request.request_id = f"{run_id}:{event_id}"
-        copy_set(call.request, sent, "workflow_execution", "input", "header")
-        namespace, cause = await _namespace_name(engine, sent.namespace_id), None
-        try:
-            if namespace:
-                await engine.deps.history.call(calls.SIGNAL_FROM_WORKFLOW, _other(key, sent), call)
-            else:
-                cause = causes.SIGNAL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
-        except NotFound:
-            cause = _SIGNAL_TARGET_NOT_FOUND
-        except InvalidArgument:
-            cause = _TOO_MANY_SIGNALS
-        record = external.record_signal_outcome
-        await _apply(engine, key, run_id, record, event_id, namespace, cause)
-
-
-async def _cancel(engine: Engine, key: WorkflowKey, run_id: str, event_id: int) -> None:
-    async with _carrying(engine, key, run_id, external.undelivered, event_id) as event:
-        if event is None:
-            return
-        sent = event.request_cancel_external_workflow_execution_initiated_event_attributes
-        sender = _sender(key, run_id, event_id, child_only=sent.child_workflow_only)
-        call = calls_pb2.CancelFromWorkflowRequest(sender=sender)
-        call.request.reason, call.request.identity = sent.reason, SERVER_IDENTITY
+        is_signal = event.HasField("signal_external_workflow_execution_initiated_event_attributes")
+        method: Any = calls.SIGNAL_FROM_WORKFLOW if is_signal else calls.CANCEL_FROM_WORKFLOW
+        call = method.request_type(sender=sender)
+        call.request.identity = SERVER_IDENTITY
         copy_set(call.request, sent, "workflow_execution")
-        namespace, cause = await _namespace_name(engine, sent.namespace_id), None
+        if is_signal:
+            call.request.signal_name = sent.signal_name
+            call.request.request_id = f"{run_id}:{event_id}"
+            copy_set(call.request, sent, "input", "header")
+        else:
+            call.request.reason = sent.reason
+        namespace = await _namespace_name(engine, sent.namespace_id)
         try:
             if namespace:
-                await engine.deps.history.call(calls.CANCEL_FROM_WORKFLOW, _other(key, sent), call)
+                await engine.deps.history.call(method, _other(key, sent), call)
             else:
-                cause = causes.CANCEL_EXTERNAL_WORKFLOW_EXECUTION_FAILED_CAUSE_NAMESPACE_NOT_FOUND
+                cause = "NAMESPACE_NOT_FOUND"
         except NotFound:
-            cause = _CANCEL_TARGET_NOT_FOUND
-        record = external.record_cancel_outcome
-        await _apply(engine, key, run_id, record, event_id, namespace, cause)
+            cause = "EXTERNAL_WORKFLOW_EXECUTION_NOT_FOUND"
+        except InvalidArgument:
+            if not is_signal:
+                raise
+            cause = "SIGNAL_COUNT_LIMIT_EXCEEDED"
+        await _apply(engine, key, run_id, external.record_outcome, event_id, namespace, cause)
 
 
 async def _report(
@@ -209,8 +188,8 @@ _DELIVERIES: dict[str, Deliver] = {
     "dispatch": _dispatch,
     "start_child": _start_child,
     "close_child": _close_child,
-    "signal_external": _signal,
-    "cancel_external": _cancel,
+    "signal_external": _send,
+    "cancel_external": _send,
     **{sort.intent: partial(_report, sort) for sort in callbacks.SORTS.values()},
     "inquire": _inquire,
     "mark_reset_base": _mark_reset_base,

@@ -111,9 +111,8 @@ async def find_chain(
     shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
     try:
         current = await executions.current_run(shard_id, key)
-        stored = await executions.load_run(
-            shard_id, key, current.run_id if current else first_run_id
-        )
+        run_id = current.run_id if current else first_run_id
+        stored = await executions.load_run(shard_id, key, run_id)
         if stored is None:
             return None if current else StoredChain(key, first_run_id, None)
         run = WorkflowRun(key, stored.run_id, stored)

@@ -17,7 +17,8 @@ from tt_persist._cluster.matching_pb2 import DispatchQueryRequest
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.workflows import QUERY_WORKFLOW
-from tt_persist._kinds.workflow.effects.pages import describe_run, read_page
+from tt_persist._kinds.workflow.effects.reading import read_page
+from tt_persist._kinds.workflow.effects.worker_tasks import describe_run
 from tt_persist._kinds.workflow.machine import query, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._runtime.deadlines import deadline, seconds_left
@@ -101,12 +102,10 @@ async def _ask_sticky_worker(
     return _as_result(reply.answer) if reply.HasField("answer") else None
 
 
-async def _forget_sticky_worker(
-    engine: Engine, target: Target, run_id: str, sticky_queue: str
-) -> None:
+async def _forget_sticky_worker(engine: Engine, target: Target, run_id: str, queue: str) -> None:
     async with engine.open(WorkflowRun, target, allow_stale=True) as session:
         run = await session.load(run_id)
-        if run.state.sticky_queue == sticky_queue:
+        if run.state.sticky_queue == queue:
             await session.apply(run, workflow_task.clear_sticky)
 
 
@@ -127,6 +126,5 @@ def _answer(result: WorkflowQueryResult) -> api.QueryWorkflowResponse:
     if result.result_type != QueryResultType.QUERY_RESULT_TYPE_ANSWERED:
         failure = result.failure if result.HasField("failure") else None
         raise InvalidArgument(result.error_message, QueryFailedFailure(failure=failure))
-    return api.QueryWorkflowResponse(
-        query_result=result.answer if result.HasField("answer") else None
-    )
+    answer = result.answer if result.HasField("answer") else None
+    return api.QueryWorkflowResponse(query_result=answer)

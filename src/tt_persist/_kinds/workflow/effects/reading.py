@@ -1,4 +1,4 @@
-"""History's handlers that read a run's history."""
+"""History's handlers that read a run's history, and the pages that clients and workers get."""
 
 from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
 from temporalio.api.history.v1 import History, HistoryEvent
@@ -8,18 +8,20 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.tokens import decode_token, encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
 from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
-from tt_persist._kinds.workflow.effects.pages import read_into, read_page
+from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import chain, task_events
 from tt_persist._kinds.workflow.machine.fields import attributes_of, next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._runtime.deadlines import long_poll_seconds
 
 _CLOSE_EVENT = HistoryEventFilterType.HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT
+_PAGE_BYTES = 2 * 1024 * 1024
+"""A page ends with the batch that brings it to this size."""
 
 
 @handles(GET_HISTORY)
@@ -115,3 +117,41 @@ def _show_as_continued(event: HistoryEvent) -> None:
     else:
         attributes.failure.CopyFrom(chain.timeout_failure())
     event.CopyFrom(shown)
+
+
+async def read_into(
+    history: History,
+    session: Session[WorkflowRun],
+    run: WorkflowRun,
+    first_id: int,
+    next_id: int,
+    *,
+    from_the_end: bool = False,
+) -> None:
+    """Fill an empty history with the range's events, or with as many as make a page."""
+    page = await session.read_events(run, first_id, next_id, _PAGE_BYTES, from_the_end=from_the_end)
+    history.MergeFromString(b"".join([batch.data for batch in page]))
+    if page and page[-1].next_event_id > next_id:
+        del history.events[next_id - page[0].first_event_id :]
+    if page and page[0].first_event_id < first_id:
+        del history.events[: first_id - page[0].first_event_id]
+    for each in COMPONENT_EFFECTS:
+        if each.fill_page and getattr(run.state, each.flag):
+            await each.fill_page(history, session.shard, run, _PAGE_BYTES, from_the_end)
+
+
+async def read_page(
+    history: History,
+    session: Session[WorkflowRun],
+    run: WorkflowRun,
+    rest: HistoryPageToken,
+    size: int,
+) -> bytes:
+    """Read the next page of a range that has an end. Return the token for what is left."""
+    first_id, next_id = rest.event_id, rest.next_event_id
+    await read_into(history, session, run, first_id, min(first_id + size, next_id))
+    rest.event_id = first_id = first_id + len(history.events)
+    if first_id < next_id:
+        return encode_token(rest)
+    history.MergeFromString(rest.unwritten_events)
+    return b""

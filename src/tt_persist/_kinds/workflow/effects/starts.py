@@ -1,4 +1,4 @@
-"""History's handlers that start a workflow, or join the run that its ID already has."""
+"""History's handlers that start a workflow, or join its ID's run, for clients or the outbox."""
 
 from collections.abc import Callable
 
@@ -6,14 +6,16 @@ from temporalio.api.enums.v1 import EventType, WorkflowIdConflictPolicy
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, ApplyOutboxResponse
 from tt_persist._cluster.calls import Target
+from tt_persist._cluster.history import APPLY_OUTBOX
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.starts import SIGNAL_WITH_START, START_WORKFLOW
 from tt_persist._kinds.workflow.calls import START_ON_BEHALF
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
 from tt_persist._kinds.workflow.components import signals
-from tt_persist._kinds.workflow.effects.pages import fill_started_task
+from tt_persist._kinds.workflow.effects.worker_tasks import fill_started_task
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, start
 from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -153,3 +155,19 @@ async def signal_with_start_in(
     return api.SignalWithStartWorkflowExecutionResponse(
         run_id=run.run_id, first_execution_run_id=run.first_run_id, started=created
     )
+
+
+@handles(APPLY_OUTBOX)
+async def apply_row(engine: Engine, target: Target, row: ApplyOutboxRequest) -> ApplyOutboxResponse:
+    """Apply a request from the outbox, in a commit that also removes its row."""
+    request = row.request
+    async with engine.open(WorkflowRun, target) as session:
+        session.consumes = row.id
+        if request.HasField("start"):
+            await start_in(session, request.start)
+        elif request.HasField("signal"):
+            run = await session.load(request.signal.workflow_execution.run_id)
+            await session.apply(run, signals.receive, request.signal)
+        else:
+            await signal_with_start_in(session, request.signal_with_start)
+        return ApplyOutboxResponse(consumed=session.consumes is None)

@@ -4,14 +4,7 @@ from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage as Sta
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import (
-    DeadlineExceeded,
-    NotFound,
-    ServiceError,
-    Unavailable,
-    joint_failure,
-    not_found,
-)
+from tt_persist._api import errors
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
@@ -47,7 +40,7 @@ async def poll_update(
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(request.update_ref.workflow_execution.run_id)
         if not update.is_known(run, update_id):
-            raise not_found(f'update "{update_id}" not found')
+            raise errors.not_found(f'update "{update_id}" not found')
         reached = await _wait(session, run, update_id, request.wait_policy.lifecycle_stage)
     return convert(reached, api.PollWorkflowExecutionUpdateResponse)
 
@@ -68,15 +61,15 @@ async def update_with_start(
                 blamed = _UPDATE
                 updated = await _admit_and_wait(session, run, updating)
                 break
-            except (Unavailable, DeadlineExceeded):
+            except (errors.Unavailable, errors.DeadlineExceeded):
                 raise
-            except ServiceError as error:
+            except errors.ServiceError as error:
                 # The run that was joined closed before it saw the update, so one is started.
-                missed = blamed == _UPDATE and isinstance(error, NotFound) and not created
+                missed = blamed == _UPDATE and isinstance(error, errors.NotFound) and not created
                 if not (missed and may_retry):
                     if blamed == _START:
-                        raise joint_failure(error, None) from None
-                    raise joint_failure(None, error) from None
+                        raise errors.joint_failure(error, None) from None
+                    raise errors.joint_failure(None, error) from None
     response.responses.add(start_workflow=started)
     response.responses.add(update_workflow=updated)
     return response
@@ -140,10 +133,10 @@ async def _wait(
         run, lambda: update.stage(run, update_id, waiting) >= wanted, wait_seconds
     )
     if run.discarded:
-        raise Unavailable("workflow update was aborted")
+        raise errors.Unavailable("workflow update was aborted")
     # An answer short of the stage makes SDKs ask again, which would outlast the caller's timeout.
     if not reached and wait_seconds < LONG_POLL_SECONDS:
-        raise DeadlineExceeded("the update did not reach its stage before the deadline")
+        raise errors.DeadlineExceeded("the update did not reach its stage before the deadline")
     response = api.UpdateWorkflowExecutionResponse(stage=update.stage(run, update_id, waiting))
     reference = response.update_ref
     reference.update_id = update_id

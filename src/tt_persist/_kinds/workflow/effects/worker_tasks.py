@@ -1,18 +1,21 @@
 """History's handlers that start a task for a poller, and complete a workflow task."""
 
+from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
+from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
 
-from tt_persist._api.tokens import decode_token
-from tt_persist._api.tokens_pb2 import WorkflowTaskToken
+from tt_persist._api.times import set_ns
+from tt_persist._api.tokens import decode_token, encode_token
+from tt_persist._api.tokens_pb2 import HistoryPageToken, WorkflowTaskToken
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history import START_ACTIVITY_TASK, START_WORKFLOW_TASK
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
-from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.components.activities import commands as activity
-from tt_persist._kinds.workflow.effects.pages import fill_started_task
-from tt_persist._kinds.workflow.machine import completion, workflow_task
+from tt_persist._kinds.workflow.effects.reading import read_page
+from tt_persist._kinds.workflow.machine import completion, task_events, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
@@ -39,7 +42,7 @@ async def complete_workflow_task(
         if run.has_started_task:
             resend = not request.force_create_new_workflow_task
             await fill_started_task(
-                response.workflow_task, session, run, partial=True, resend_updates=resend
+                response.workflow_task, session, run, partial=True, resend=resend
             )
     return response
 
@@ -51,3 +54,53 @@ async def start_activity_task(
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(request.task.run_id)
         return await session.apply(run, activity.start_for_poller, request)
+
+
+def describe_run(task: PollWorkflowTaskQueueResponse, run: WorkflowRun) -> None:
+    execution = task.workflow_execution
+    execution.workflow_id, execution.run_id = run.key.workflow_id, run.run_id
+    task.workflow_type.name = run.state.workflow_type
+    task.previous_started_event_id = run.state.last_started_event_id
+    queue = task.workflow_execution_task_queue
+    queue.name, queue.kind = run.state.task_queue, TaskQueueKind.TASK_QUEUE_KIND_NORMAL
+
+
+async def fill_started_task(
+    task: PollWorkflowTaskQueueResponse,
+    session: Session[WorkflowRun],
+    run: WorkflowRun,
+    *,
+    partial: bool,
+    resend: bool = True,
+) -> None:
+    """Fill in the run's started task for a worker. If `partial`, omit the events that it has."""
+    state = run.state
+    started = state.task
+    describe_run(task, run)
+    task.task_token = encode_token(
+        WorkflowTaskToken(
+            namespace_id=run.key.namespace_id,
+            workflow_id=run.key.workflow_id,
+            run_id=run.run_id,
+            scheduled_event_id=started.scheduled_event_id,
+            started_at_ns=started.started_at_ns,
+        )
+    )
+    task.started_event_id = started.started_event_id
+    task.attempt = state.task_failures + 1
+    set_ns(task.scheduled_time, started.scheduled_at_ns)
+    set_ns(task.started_time, started.started_at_ns)
+    # A task that is handed out again lacks the events buffered since, which a query must see.
+    if run.waiting_queries and not run.buffer:
+        for query_id, waiting in run.waiting_queries.items():
+            task.queries[query_id].CopyFrom(waiting.query)
+    if messages := run.components.messages.outgoing(run, resend):
+        task.messages.extend(messages)
+    wanted = HistoryPageToken(
+        run_id=run.run_id,
+        event_id=state.last_started_event_id + 1 if partial else 1,
+        next_event_id=run.events.next_id,
+        unwritten_events=task_events.unwritten(run),
+    )
+    page_size = session.shard.deps.limits.history_page_events
+    task.next_page_token = await read_page(task.history, session, run, wanted, page_size)

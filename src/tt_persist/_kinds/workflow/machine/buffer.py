@@ -28,13 +28,9 @@ def add_outside_event(
         return run.add_event(event_type, at_ns)
     event = HistoryEvent(event_type=event_type)
     set_ns(event.event_time, at_ns or run.step.now_ns)
-    append(run, event)
-    return event
-
-
-def append(run: WorkflowRun, event: HistoryEvent) -> None:
     run.state.buffer_sequence += 1
     run.buffer.put(run.state.buffer_sequence, event)
+    return event
 
 
 def goes_last(event: HistoryEvent) -> bool:
@@ -61,7 +57,7 @@ def _link(run: WorkflowRun, event: HistoryEvent, started_event_ids: dict[Hashabl
     if on_numbered := components.on_numbered.get(event_type):
         on_numbered(run, event)
     if event_type in components.starts:
-        started_event_ids[components.lifecycles[event_type].subject_of(event)] = event.event_id
+        started_event_ids[components.lifecycles[event_type].key_of(event)] = event.event_id
     elif event_type in components.endings and not attributes_of(event).started_event_id:
-        subject = components.lifecycles[event_type].subject_of(event)
-        attributes_of(event).started_event_id = started_event_ids.get(subject, 0)
+        key = components.lifecycles[event_type].key_of(event)
+        attributes_of(event).started_event_id = started_event_ids.get(key, 0)

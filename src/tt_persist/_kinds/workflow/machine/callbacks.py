@@ -115,10 +115,6 @@ def to_parent(parent: WorkflowRun, initiated_event_id: int) -> calls_pb2.Parent:
 
 def inquiry(key: WorkflowKey, first_run_id: str, **callback: Any) -> WorkflowIntent:
     """Return the task that sends this callback its report, if the chain has closed or is gone."""
-    asked = WorkflowIntent.Inquiry(
-        namespace_id=key.namespace_id,
-        workflow_id=key.workflow_id,
-        first_run_id=first_run_id,
-        **callback,
-    )
+    asked = WorkflowIntent.Inquiry(first_run_id=first_run_id, **callback)
+    asked.namespace_id, asked.workflow_id = key.namespace_id, key.workflow_id
     return WorkflowIntent(inquire=asked)

@@ -8,16 +8,8 @@ from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload, Priority, SearchAttributes
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
-from tt_persist._api import checks
-from tt_persist._api.checks import refuse_internal_queue
+from tt_persist._api import checks, search_attributes
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields, fields_set_in
-from tt_persist._api.search_attributes import (
-    AttributesTooLarge,
-    check_search_attributes,
-    is_empty,
-    with_types,
-)
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import Namespace
@@ -44,9 +36,8 @@ class Oversized(InvalidArgument):
 
 
 def with_cause(cause_name: str, error: InvalidArgument) -> BadCommand:
-    return BadCommand(
-        cause_name, error.message, terminate=isinstance(error, Oversized | AttributesTooLarge)
-    )
+    is_too_large = isinstance(error, Oversized | search_attributes.AttributesTooLarge)
+    return BadCommand(cause_name, error.message, terminate=is_too_large)
 
 
 def check_name(run: WorkflowRun, value: str, field: str, command: str) -> None:
@@ -66,7 +57,7 @@ def check_task_queue(run: WorkflowRun, name: str, command: str) -> str:
     check_name(run, name, "TaskQueue", command)
     checks.check_queue_name(name, run.step.limits)
     if name != run.state.task_queue:
-        refuse_internal_queue(name)
+        checks.refuse_internal_queue(name)
     return name
 
 
@@ -93,17 +84,8 @@ def check_memo(run: WorkflowRun, memo: Message, field: str) -> None:
 
 def check_count(pending: Sized, limit: int, what: str, cause_name: str) -> None:
     if len(pending) >= limit > 0:
-        raise BadCommand(
-            cause_name,
-            f"the number of {what}, {len(pending)}, has reached the per-workflow limit of {limit}",
-        )
-
-
-def refuse_unsupported(attributes: Message, fields: Fields) -> None:
-    """Refuse a command that sets a field which its `Fields` refuse."""
-    for field, _ in fields_set_in(attributes):
-        if feature := fields.refused.get(field.name):
-            raise BadCommand("FEATURE_DISABLED", f"tt-persist does not support {feature}")
+        counted = f"the number of {what}, {len(pending)},"
+        raise BadCommand(cause_name, f"{counted} has reached the per-workflow limit of {limit}")
 
 
 def typed_search_attributes(
@@ -111,28 +93,28 @@ def typed_search_attributes(
 ) -> SearchAttributes:
     """Check a command's search attributes, and return them as its event records them."""
     try:
-        check_search_attributes(attributes, namespace, run.step.limits)
+        search_attributes.check_search_attributes(attributes, namespace, run.step.limits)
     except InvalidArgument as error:
         raise with_cause("BAD_SEARCH_ATTRIBUTES", error) from None
-    return with_types(attributes, namespace)
+    return search_attributes.with_types(attributes, namespace)
 
 
 def drop_empty(attributes: Any) -> None:
     """Remove empty memo fields and search attributes from an event that starts a run."""
     if attributes.HasField("memo") and not _prune(attributes.memo.fields, unsets_memo):
         attributes.ClearField("memo")
-    if attributes.HasField("search_attributes") and not _prune(
-        attributes.search_attributes.indexed_fields, is_empty
-    ):
+    indexed, is_empty = attributes.search_attributes.indexed_fields, search_attributes.is_empty
+    if attributes.HasField("search_attributes") and not _prune(indexed, is_empty):
         attributes.ClearField("search_attributes")
 
 
-def _prune(fields: MutableMapping[str, Payload], is_void: Callable[[Payload], bool]) -> int:
-    for name in [name for name, payload in fields.items() if is_void(payload)]:
+def _prune(fields: MutableMapping[str, Payload], is_empty: Callable[[Payload], bool]) -> int:
+    """Remove the empty fields, and count those that are left."""
+    for name in [name for name, payload in fields.items() if is_empty(payload)]:
         del fields[name]
     return len(fields)
 
 
 def unsets_memo(payload: Payload) -> bool:
     """Say whether the payload removes its key from a memo, in which JSON's null is a value."""
-    return payload.data in (b"", b"[]") and is_empty(payload)
+    return payload.data in (b"", b"[]") and search_attributes.is_empty(payload)

@@ -1,52 +1,48 @@
 """The ways in which a run closes, and the reports that it then sends."""
 
 from temporalio.api.command import v1 as commands
-from temporalio.api.enums.v1 import CommandType, ContinueAsNewInitiator, RetryState
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
-from temporalio.api.enums.v1 import workflow_pb2 as statuses
+from temporalio.api.enums.v1 import workflow_pb2 as enums
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import TerminateWorkflowExecutionRequest
 
 from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
-from tt_persist._api.fields import Fields
 from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.times import timestamp_ns
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import callbacks, chain, checks, start, workflow_task
-from tt_persist._kinds.workflow.machine.component import Command, Component, Lifecycle
+from tt_persist._kinds.workflow.machine.commands import on_command
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import copy_set, text_payloads
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _CONTINUE = "ContinueAsNewWorkflowExecutionCommand"
 _STATUSES = {
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED: statuses.WORKFLOW_EXECUTION_STATUS_COMPLETED,
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED: statuses.WORKFLOW_EXECUTION_STATUS_FAILED,
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED: statuses.WORKFLOW_EXECUTION_STATUS_CANCELED,
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED: statuses.WORKFLOW_EXECUTION_STATUS_TERMINATED,
-    types.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT: statuses.WORKFLOW_EXECUTION_STATUS_TIMED_OUT,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED: enums.WORKFLOW_EXECUTION_STATUS_COMPLETED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED: enums.WORKFLOW_EXECUTION_STATUS_FAILED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED: enums.WORKFLOW_EXECUTION_STATUS_CANCELED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_TERMINATED: enums.WORKFLOW_EXECUTION_STATUS_TERMINATED,
+    types.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT: enums.WORKFLOW_EXECUTION_STATUS_TIMED_OUT,
     types.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW: (
-        statuses.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
+        enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
     ),
 }
-_LIFECYCLE = Lifecycle.of(
-    "run",
-    {
-        NONE: {types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED: "running"},
-        "running": dict.fromkeys(_STATUSES, "closed"),
-    },
-)
+_MOVES = {
+    NONE: {types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED: "running"},
+    "running": dict.fromkeys(_STATUSES, "closed"),
+}
 
 
+@on_command("COMPLETE_WORKFLOW_EXECUTION", read="result", closes_run=True)
 def _complete(
     run: WorkflowRun, command: commands.CompleteWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     checks.check_payload(run, command.result, "CompleteWorkflowExecutionCommandAttributes.Result")
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED)
     attributes = event.workflow_execution_completed_event_attributes
-    attributes.SetInParent()
     result = command.result if command.HasField("result") else None
     if result is not None:
         attributes.result.CopyFrom(result)
@@ -54,6 +50,7 @@ def _complete(
     return _close(run, event)
 
 
+@on_command("FAIL_WORKFLOW_EXECUTION", read="failure", closes_run=True)
 def _fail(
     run: WorkflowRun, command: commands.FailWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
@@ -70,17 +67,26 @@ def _fail(
     return _close(run, event)
 
 
+@on_command("CANCEL_WORKFLOW_EXECUTION", read="details", closes_run=True)
 def _cancel(
     run: WorkflowRun, command: commands.CancelWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
     checks.check_payload(run, command.details, "CancelWorkflowExecutionCommandAttributes.Details")
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_CANCELED)
-    attributes = event.workflow_execution_canceled_event_attributes
-    attributes.SetInParent()
-    copy_set(attributes, command, "details")
+    event.workflow_execution_canceled_event_attributes.SetInParent()
+    copy_set(event.workflow_execution_canceled_event_attributes, command, "details")
     return _close(run, event)
 
 
+@on_command(
+    "CONTINUE_AS_NEW_WORKFLOW_EXECUTION",
+    read="workflow_type task_queue input workflow_run_timeout workflow_task_timeout header memo "
+    "backoff_start_interval retry_policy initiator failure last_completion_result cron_schedule "
+    "search_attributes inherit_build_id",
+    refused={"initial_versioning_behavior": "worker versioning"},
+    cause="BAD_CONTINUE_AS_NEW_ATTRIBUTES",
+    closes_run=True,
+)
 def _continue_as_new(
     run: WorkflowRun, command: commands.ContinueAsNewWorkflowExecutionCommandAttributes
 ) -> HistoryEvent:
@@ -93,12 +99,9 @@ def _continue_as_new(
     attributes.initiator = command.initiator
     attributes.inherit_build_id = command.inherit_build_id
     copy_set(attributes, command, "failure", "backoff_start_interval")
-    copy_set(
-        attributes,
-        started,
-        *("workflow_type", "task_queue", "input", "workflow_run_timeout", "workflow_task_timeout"),
-        *("last_completion_result", "header", "memo", "search_attributes"),
-    )
+    copy_set(attributes, started, "workflow_type", "task_queue", "input", "last_completion_result")
+    copy_set(attributes, started, "workflow_run_timeout", "workflow_task_timeout")
+    copy_set(attributes, started, "header", "memo", "search_attributes")
     checks.drop_empty(attributes)
     attributes.new_execution_run_id = chain.follow(run, template, backoff_ns, by_command=True)
     return _close(run, event)
@@ -118,27 +121,20 @@ def _continuation(
     run_ns = checks.check_duration(command.workflow_run_timeout, "WorkflowRunTimeout")
     task_ns = checks.check_duration(command.workflow_task_timeout, "WorkflowTaskTimeout")
     started.workflow_run_timeout.SetInParent()
-    start.set_timeouts(
-        started,
-        state.execution_timeout_ns,
-        run_ns or state.run_timeout_ns,
-        task_ns or state.task_timeout_ns,
-    )
+    run_ns, task_ns = run_ns or state.run_timeout_ns, task_ns or state.task_timeout_ns
+    start.set_timeouts(started, state.execution_timeout_ns, run_ns, task_ns)
     check_retry_policy(command.retry_policy)
     check_cron(command.cron_schedule)
     checks.check_payload(run, command.input, f"{_CONTINUE}Attributes. Input")
     checks.check_memo(run, command.memo, f"{_CONTINUE}Attributes. Memo")
     if command.HasField("search_attributes"):
-        started.search_attributes.CopyFrom(
-            checks.typed_search_attributes(run, command.search_attributes, run.step.namespace)
-        )
+        typed = checks.typed_search_attributes(run, command.search_attributes, run.step.namespace)
+        started.search_attributes.CopyFrom(typed)
     copy_set(started, command, "input", "header", "memo", "retry_policy", "last_completion_result")
     if command.HasField("failure"):
         started.continued_failure.CopyFrom(command.failure)
     started.cron_schedule = command.cron_schedule
-    started.initiator = (
-        command.initiator or ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_WORKFLOW
-    )
+    started.initiator = command.initiator or enums.CONTINUE_AS_NEW_INITIATOR_WORKFLOW
     started.attempt = 1
     return template
 
@@ -150,11 +146,10 @@ def terminate_on_request(run: WorkflowRun, request: TerminateWorkflowExecutionRe
 
 
 def terminate_by_server(run: WorkflowRun, reason: str, detail: str = "") -> None:
-    identity = workflow_task.SERVER_IDENTITY
     details = text_payloads(detail) if detail else None
-    terminate(
-        run, TerminateWorkflowExecutionRequest(reason=reason, identity=identity, details=details)
-    )
+    request = TerminateWorkflowExecutionRequest(reason=reason, details=details)
+    request.identity = workflow_task.SERVER_IDENTITY
+    terminate(run, request)
 
 
 def terminate(run: WorkflowRun, request: TerminateWorkflowExecutionRequest) -> None:
@@ -171,7 +166,7 @@ def time_out(run: WorkflowRun) -> None:
     workflow_task.force_close(run)
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_EXECUTION_TIMED_OUT)
     attributes = event.workflow_execution_timed_out_event_attributes
-    attributes.retry_state = RetryState.RETRY_STATE_TIMEOUT
+    attributes.retry_state = enums.RETRY_STATE_TIMEOUT
     if not 0 < run.state.execution_expires_at_ns <= run.step.now_ns:
         attributes.retry_state, attributes.new_execution_run_id = chain.restart_after_failure(
             run, chain.timeout_failure()
@@ -215,41 +210,7 @@ def _close(run: WorkflowRun, event: HistoryEvent) -> HistoryEvent:
 
 
 COMPONENT = Component(
-    lifecycle=_LIFECYCLE,
+    lifecycle=Lifecycle("run", _MOVES),
     events=dict.fromkeys(_STATUSES, _apply_closed),
-    commands=[
-        Command(
-            CommandType.COMMAND_TYPE_COMPLETE_WORKFLOW_EXECUTION,
-            "BAD_COMPLETE_WORKFLOW_EXECUTION_ATTRIBUTES",
-            _complete,
-            Fields(read="result"),
-            closes_run=True,
-        ),
-        Command(
-            CommandType.COMMAND_TYPE_FAIL_WORKFLOW_EXECUTION,
-            "BAD_FAIL_WORKFLOW_EXECUTION_ATTRIBUTES",
-            _fail,
-            Fields(read="failure"),
-            closes_run=True,
-        ),
-        Command(
-            CommandType.COMMAND_TYPE_CANCEL_WORKFLOW_EXECUTION,
-            "BAD_CANCEL_WORKFLOW_EXECUTION_ATTRIBUTES",
-            _cancel,
-            Fields(read="details"),
-            closes_run=True,
-        ),
-        Command(
-            CommandType.COMMAND_TYPE_CONTINUE_AS_NEW_WORKFLOW_EXECUTION,
-            "BAD_CONTINUE_AS_NEW_ATTRIBUTES",
-            _continue_as_new,
-            Fields(
-                read="workflow_type task_queue input workflow_run_timeout workflow_task_timeout "
-                "backoff_start_interval retry_policy initiator failure last_completion_result "
-                "cron_schedule header memo search_attributes inherit_build_id",
-                refused={"initial_versioning_behavior": "worker versioning"},
-            ),
-            closes_run=True,
-        ),
-    ],
+    commands=[_complete, _fail, _cancel, _continue_as_new],
 )

@@ -1,5 +1,8 @@
 """The dispatch of a workflow task's commands and messages to the components, in order."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from temporalio.api.command.v1 import Command
 from temporalio.api.enums.v1 import CommandType
 from temporalio.api.history.v1 import HistoryEvent
@@ -7,7 +10,8 @@ from temporalio.api.protocol.v1 import Message
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._kinds.workflow.machine import checks
+from tt_persist._api.fields import Fields, fields_set_in
+from tt_persist._kinds.workflow.machine import checks, component
 from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -17,6 +21,20 @@ ATTRIBUTES = {
     for name, command_type in CommandType.items()
 }
 """The field of a `Command` that holds the attributes of each type."""
+
+
+def on_command(
+    name: str,
+    read: str,
+    *,
+    refused: Mapping[str, str] | None = None,
+    cause: str = "",
+    closes_run: bool = False,
+) -> Callable[[Callable[[WorkflowRun, Any], HistoryEvent]], component.Command]:
+    """Declare the handler of a `CommandType`, with the fields that it reads and refuses."""
+    command_type, fields = CommandType.Value(f"COMMAND_TYPE_{name}"), Fields(read, refused=refused)
+    cause = cause or f"BAD_{name}_ATTRIBUTES"
+    return lambda handle: component.Command(command_type, cause, handle, fields, closes_run)
 
 
 def handle_all(
@@ -35,8 +53,10 @@ def handle_all(
         else:
             event = _handle(run, command, seen_sequence)
             attributes_of(event).workflow_task_completed_event_id = completed_event_id
-        if event is not None:
-            _annotate(event, command)
+        if event is not None and command.HasField("user_metadata"):
+            event.user_metadata.CopyFrom(command.user_metadata)
+        if event is not None and command.event_group_markers:
+            event.event_group_markers.extend(command.event_group_markers)
     for message in messages.values():
         _handle_message(run, message)
 
@@ -57,8 +77,11 @@ def _handle(run: WorkflowRun, command: Command, seen_sequence: int) -> HistoryEv
     try:
         if not command.HasField(name):  # type: ignore[arg-type]
             raise InvalidArgument(f"{name} is not set on the command.")
-        if declared.fields.refused:
-            checks.refuse_unsupported(attributes, declared.fields)
+        for field, _ in fields_set_in(attributes) if declared.fields.refused else ():
+            if feature := declared.fields.refused.get(field.name):
+                raise checks.BadCommand(
+                    "FEATURE_DISABLED", f"tt-persist does not support {feature}"
+                )
         return declared.handle(run, attributes)
     except InvalidArgument as error:
         raise checks.with_cause(declared.cause_name, error) from None
@@ -77,10 +100,3 @@ def _handle_message(run: WorkflowRun, message: Message) -> HistoryEvent | None:
         return run.components.messages.handle(run, message)
     except InvalidArgument as error:
         raise checks.with_cause(run.components.messages.cause_name, error) from None
-
-
-def _annotate(event: HistoryEvent, command: Command) -> None:
-    if command.HasField("user_metadata"):
-        event.user_metadata.CopyFrom(command.user_metadata)
-    if command.event_group_markers:
-        event.event_group_markers.extend(command.event_group_markers)

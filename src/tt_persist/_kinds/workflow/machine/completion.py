@@ -3,24 +3,14 @@
 from temporalio.api.enums.v1 import WorkflowTaskFailedCause as Cause
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import WorkflowTaskFailedEventAttributes
-from temporalio.api.workflowservice.v1 import (
-    RespondWorkflowTaskCompletedRequest,
-    RespondWorkflowTaskCompletedResponse,
-    RespondWorkflowTaskFailedRequest,
-)
+from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.times import SECOND_NS, duration_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
-from tt_persist._kinds.workflow.machine import (
-    buffer,
-    closing,
-    commands,
-    query,
-    task_events,
-    workflow_task,
-)
+from tt_persist._kinds.workflow.machine import buffer, closing, query, task_events, workflow_task
 from tt_persist._kinds.workflow.machine.checks import BadCommand
+from tt_persist._kinds.workflow.machine.commands import handle_all
 from tt_persist._kinds.workflow.machine.component import TaskNeed
 from tt_persist._kinds.workflow.machine.fields import build_id_of, copy_set, note_build
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -31,11 +21,11 @@ _DISCARDABLE_EVENTS = 10
 
 
 def complete(
-    run: WorkflowRun, token: WorkflowTaskToken, request: RespondWorkflowTaskCompletedRequest
-) -> RespondWorkflowTaskCompletedResponse:
+    run: WorkflowRun, token: WorkflowTaskToken, request: api.RespondWorkflowTaskCompletedRequest
+) -> api.RespondWorkflowTaskCompletedResponse:
     """Handle the commands. If the run has a started task afterwards, it is for this worker."""
     workflow_task.require_held(run, token)
-    response = RespondWorkflowTaskCompletedResponse()
+    response = api.RespondWorkflowTaskCompletedResponse()
     forced = request.force_create_new_workflow_task
     since_ns = 0
     if forced and not request.commands and not request.messages:
@@ -53,7 +43,7 @@ def complete(
     else:
         completed_event_id = _record_completed(run, request)
     try:
-        commands.handle_all(run, request, completed_event_id)
+        handle_all(run, request, completed_event_id)
     except BadCommand as bad:
         run.roll_back()
         _refuse(run, bad, request)
@@ -80,7 +70,7 @@ def complete(
     return response
 
 
-def _is_discarded(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> bool:
+def _is_discarded(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest) -> bool:
     """Say whether the task is speculative, and has done nothing that the history must record."""
     state = run.state
     if state.task.form != WorkflowTask.SPECULATIVE:
@@ -96,7 +86,7 @@ def _is_discarded(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest
     )
 
 
-def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> int:
+def _record_completed(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest) -> int:
     task = run.state.task
     if task.form != WorkflowTask.WRITTEN:
         task_events.write(run)
@@ -116,7 +106,7 @@ def _record_completed(run: WorkflowRun, request: RespondWorkflowTaskCompletedReq
     return run.apply(event).event_id
 
 
-def _set_sticky(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) -> None:
+def _set_sticky(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest) -> None:
     sticky = request.sticky_attributes
     if name := sticky.worker_task_queue.name:
         timeout_ns = duration_ns(sticky.schedule_to_start_timeout)
@@ -127,7 +117,7 @@ def _set_sticky(run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest) 
 
 
 def _schedule_next(
-    run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest, since_ns: int
+    run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest, since_ns: int
 ) -> None:
     forced, need = request.force_create_new_workflow_task, workflow_task.need_of(run)
     needed = forced or need >= TaskNeed.EVENTS or run.needs_task or bool(run.buffer)
@@ -143,7 +133,7 @@ def _schedule_next(
 
 
 def _refuse(
-    run: WorkflowRun, bad: BadCommand, request: RespondWorkflowTaskCompletedRequest
+    run: WorkflowRun, bad: BadCommand, request: api.RespondWorkflowTaskCompletedRequest
 ) -> None:
     """Fail the task, or terminate the run, because of a bad command."""
     unhandled = bad.cause == Cause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND
@@ -170,7 +160,7 @@ def _refuse(
 
 
 def fail(
-    run: WorkflowRun, token: WorkflowTaskToken, request: RespondWorkflowTaskFailedRequest
+    run: WorkflowRun, token: WorkflowTaskToken, request: api.RespondWorkflowTaskFailedRequest
 ) -> None:
     run.require_open()
     workflow_task.require_held(run, token)

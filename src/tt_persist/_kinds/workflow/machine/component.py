@@ -15,7 +15,6 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.fields import Fields
 from tt_persist._kinds.base import entries
-from tt_persist._kinds.base.moves import Moves
 from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 from tt_persist.execution import StreamWrite
@@ -51,27 +50,23 @@ class MessageProtocol(NamedTuple):
     cause_name: str
     handle: Callable[[WorkflowRun, Message], HistoryEvent | None]
     needs_no_event: Callable[[Message], bool]
+    outgoing: Callable[[WorkflowRun, bool], list[Message]]
+    """Returns the messages for the started task: with the flag, also those sent before."""
 
 
 class Lifecycle(NamedTuple):
     """The orders in which a history may hold the events of one activity, timer or the like."""
 
-    moves: Moves[_Type]
-    subject_of: Callable[[HistoryEvent], Hashable]
-    """Tells which activity, timer or the like an event is about."""
+    noun: str
+    table: Mapping[str, Mapping[_Type, str]]
+    key: str | Callable[[HistoryEvent], Hashable] = lambda event: None
+    """The attribute by which later events refer to the first, or a function that finds the key."""
 
-    @classmethod
-    def of(
-        cls,
-        noun: str,
-        table: Mapping[str, Mapping[_Type, str]],
-        subject: str | Callable[[HistoryEvent], Hashable] = lambda event: None,
-    ) -> Lifecycle:
-        """Make one. `subject` may name the attribute by which events refer to the first one."""
-        moves = Moves(noun, table, EventType.Name)
-        if isinstance(subject, str):
-            return cls(moves, lambda event: getattr(attributes_of(event), subject, event.event_id))
-        return cls(moves, subject)
+    def key_of(self, event: HistoryEvent) -> Hashable:
+        """Return what tells the event's activity, timer or the like from the others of its run."""
+        if isinstance(self.key, str):
+            return getattr(attributes_of(event), self.key, event.event_id)
+        return self.key(event)
 
 
 class Deadlines(NamedTuple):
@@ -146,7 +141,7 @@ class Component:
     claims: Callable[[HistoryEvent], bool] | None = None
     """Limits `events` to those that it picks out, which no other component then sees."""
     lifecycle: Lifecycle | None = None
-    """Its legal moves. Without them, its events are legal whenever the run is open."""
+    """Its legal moves. Every event is in the table of one component, unless it is claimed."""
     starts: Collection[_Type] = ()
     """Its Started events, to which those among `endings` refer."""
     endings: Collection[_Type] = ()
@@ -224,7 +219,7 @@ class Components:
                 else:
                     self.appliers.setdefault(event_type, []).append(apply)
             if part.lifecycle and not part.claims:
-                for allowed in part.lifecycle.moves.table.values():
+                for allowed in part.lifecycle.table.values():
                     self.lifecycles |= dict.fromkeys(allowed, part.lifecycle)
         for event_type in self.lifecycles:
             self.appliers.setdefault(event_type, [])

@@ -5,14 +5,25 @@ from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Payload, Payloads, Priority
+from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 _MessageT = TypeVar("_MessageT", bound=Message)
+_ATTRIBUTES = {
+    event_type: f"{name.removeprefix('EVENT_TYPE_').lower()}_event_attributes"
+    for name, event_type in EventType.items()
+}
 
 
 def attributes_of(event: HistoryEvent) -> Any:
-    return getattr(event, event.WhichOneof("attributes") or "")
+    """Return the attributes for the event's type, whether or not they have been filled in."""
+    return getattr(event, _ATTRIBUTES[event.event_type])
+
+
+def enum_name(enum: Any, value: int) -> str:
+    """Name a value of a protobuf enum, by its number if it is newer than the installed SDK."""
+    return enum.Name(value) if value in enum.values() else str(value)
 
 
 def next_run_id_in(closing_event: HistoryEvent) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import History, HistoryEvent
 
-from tt_persist._kinds.base.moves import NONE, IllegalMove
-from tt_persist._kinds.workflow.machine import buffer
+from tt_persist._kinds.base.moves import NONE, IllegalMove, Moves
+from tt_persist._kinds.workflow.machine.fields import enum_name
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 from tt_persist.execution import EventBatch
@@ -17,9 +17,7 @@ def events_in(batches: Iterable[EventBatch]) -> Iterator[HistoryEvent]:
         yield from History.FromString(batch.data).events
 
 
-def rebuild(
-    run: WorkflowRun, history: Sequence[EventBatch], buffered: Iterable[HistoryEvent] = ()
-) -> None:
+def rebuild(run: WorkflowRun, history: Sequence[EventBatch]) -> None:
     """Give a new run this history and the state that follows from it. `resume` sets it going.
 
     An event that no component knows, or that its lifecycle does not allow, raises `IllegalMove`.
@@ -29,24 +27,18 @@ def rebuild(
     for event in events_in(history):
         _check_move(run, event, states)
         run.apply(event)
-    for event in buffered:
-        _check_move(run, event, states)
-        buffer.append(run, run.apply(event))
 
 
 def _check_move(run: WorkflowRun, event: HistoryEvent, states: dict[Hashable, str]) -> None:
-    event_type = event.event_type
+    event_type, claimant = event.event_type, run.components.claimant_of(event)
+    if event_type not in run.components.appliers:
+        raise IllegalMove(f"{enum_name(EventType, event_type)} is not supported")
     if not run.is_open and event_type != EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED:
         raise IllegalMove(f"{EventType.Name(event_type)} is illegal when the run is not open")
-    if claimant := run.components.claimant_of(event):
-        lifecycle = claimant.lifecycle
-    elif event_type in run.components.appliers:
-        lifecycle = run.components.lifecycles.get(event_type)
-    else:
-        raise IllegalMove(f"{EventType.Name(event_type)} is not supported")
-    if lifecycle is not None:
-        key = lifecycle.moves.noun, lifecycle.subject_of(event)
-        states[key] = lifecycle.moves.after(states.get(key, NONE), event_type)
+    if lifecycle := claimant.lifecycle if claimant else run.components.lifecycles[event_type]:
+        key = lifecycle.noun, lifecycle.key_of(event)
+        moves = Moves(lifecycle.noun, lifecycle.table, EventType.Name)
+        states[key] = moves.after(states.get(key, NONE), event_type)
 
 
 def resume(run: WorkflowRun) -> None:

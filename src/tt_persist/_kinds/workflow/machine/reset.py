@@ -6,8 +6,9 @@ from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 from temporalio.api.history.v1 import History, HistoryEvent, WorkflowTaskFailedEventAttributes
 from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 
-from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.limits import Limits
+from tt_persist._kinds.base.moves import IllegalMove
 from tt_persist._kinds.workflow.machine import buffer, callbacks, rebuild, workflow_task
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -84,7 +85,10 @@ def branch(
 ) -> None:
     """Make the new `run` from the `kept` part of the base's history, and reapply `later`."""
     state = run.state
-    rebuild.rebuild(run, kept)
+    try:
+        rebuild.rebuild(run, kept)
+    except IllegalMove as error:
+        raise FailedPrecondition(f"The history cannot be reset: {error}.") from error
     if not run.has_task:
         raise InvalidArgument(
             "WorkflowTaskFinishEventId must be an event between WorkflowTaskScheduled and the "

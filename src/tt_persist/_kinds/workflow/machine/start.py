@@ -1,13 +1,8 @@
 """The start of a run, and the policies that apply when its workflow ID has been used before."""
 
-from temporalio.api.enums.v1 import (
-    ContinueAsNewInitiator,
-    WorkflowExecutionStatus,
-    WorkflowIdConflictPolicy,
-    WorkflowIdReusePolicy,
-)
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
+from temporalio.api.enums.v1 import workflow_pb2 as enums
 from temporalio.api.errordetails.v1 import WorkflowExecutionAlreadyStartedFailure
 from temporalio.api.history.v1 import HistoryEvent, WorkflowExecutionStartedEventAttributes
 from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
@@ -17,23 +12,18 @@ from tt_persist._api.errors import AlreadyExists
 from tt_persist._api.retry import fill_retry_defaults
 from tt_persist._api.search_attributes import with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
-from tt_persist._kinds.workflow.calls_pb2 import Parent, StartOnBehalfRequest
-from tt_persist._kinds.workflow.machine import (
-    buffer,
-    callbacks,
-    checks,
-    repeats,
-    reset,
-    workflow_task,
-)
-from tt_persist._kinds.workflow.machine.component import Component, Reapply
+from tt_persist._kinds.base.moves import NONE
+from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
+from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, reset, workflow_task
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply
 from tt_persist._kinds.workflow.machine.fields import copy_set
+from tt_persist._kinds.workflow.machine.repeats import APPLIED_REQUESTS
 from tt_persist._kinds.workflow.machine.run import ATTACHED_REQUESTS, WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest
 
 _DEFAULT_TASK_TIMEOUT_NS = 10 * SECOND_NS
 _MAX_TASK_TIMEOUT_NS = 120 * SECOND_NS
-_RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+_OPTIONS_UPDATED = types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED
 
 
 def begin(
@@ -59,7 +49,7 @@ def begin(
     backoff_ns = duration_ns(request.workflow_start_delay)
     if request.cron_schedule:
         attributes.cron_schedule = request.cron_schedule
-        attributes.initiator = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE
+        attributes.initiator = enums.CONTINUE_AS_NEW_INITIATOR_CRON_SCHEDULE
         backoff_ns = cron_backoff_ns(request.cron_schedule, now_ns, now_ns) or 0
     set_ns(attributes.first_workflow_task_backoff, backoff_ns)
     execution_timeout_ns = duration_ns(request.workflow_execution_timeout)
@@ -68,12 +58,9 @@ def begin(
         set_ns(attributes.workflow_execution_expiration_time, expires_at_ns)
     # SDKs show a timeout that is absent as None, and one that is present as a zero duration.
     copy_set(attributes, request, "workflow_execution_timeout", "workflow_run_timeout")
-    set_timeouts(
-        attributes,
-        execution_timeout_ns,
-        duration_ns(request.workflow_run_timeout),
-        duration_ns(request.workflow_task_timeout),
-    )
+    run_ns = duration_ns(request.workflow_run_timeout)
+    task_ns = duration_ns(request.workflow_task_timeout)
+    set_timeouts(attributes, execution_timeout_ns, run_ns, task_ns)
     if on_behalf is not None:
         copy_set(attributes, on_behalf, "last_completion_result", "continued_failure")
         callbacks.inherit(run.state, on_behalf)
@@ -97,17 +84,14 @@ def clamp_timeouts(execution_ns: int, run_ns: int, task_ns: int) -> tuple[int, i
 
 
 def set_timeouts(
-    attributes: WorkflowExecutionStartedEventAttributes,
-    execution_ns: int,
-    run_ns: int,
-    task_ns: int,
+    started: WorkflowExecutionStartedEventAttributes, execution_ns: int, run_ns: int, task_ns: int
 ) -> None:
     run_ns, task_ns = clamp_timeouts(execution_ns, run_ns, task_ns)
     if execution_ns:
-        set_ns(attributes.workflow_execution_timeout, execution_ns)
+        set_ns(started.workflow_execution_timeout, execution_ns)
     if run_ns:
-        set_ns(attributes.workflow_run_timeout, run_ns)
-    set_ns(attributes.workflow_task_timeout, task_ns)
+        set_ns(started.workflow_run_timeout, run_ns)
+    set_ns(started.workflow_task_timeout, task_ns)
 
 
 def open_run(run: WorkflowRun, event: HistoryEvent, request_id: str) -> None:
@@ -123,22 +107,19 @@ def open_run(run: WorkflowRun, event: HistoryEvent, request_id: str) -> None:
         attributes.search_attributes.CopyFrom(typed)
     checks.drop_empty(attributes)
     if run.state.HasField("parent"):
-        _name_parent(attributes, run.state.parent)
+        parent = run.state.parent
+        attributes.parent_workflow_namespace = parent.namespace
+        attributes.parent_workflow_namespace_id = parent.namespace_id
+        attributes.parent_workflow_execution.CopyFrom(parent.execution)
+        attributes.parent_initiated_event_id = parent.initiated_event_id
+        attributes.root_workflow_execution.CopyFrom(parent.root)
     run.state.request_id = request_id
     run.apply(event)
 
 
-def _name_parent(attributes: WorkflowExecutionStartedEventAttributes, parent: Parent) -> None:
-    attributes.parent_workflow_namespace = parent.namespace
-    attributes.parent_workflow_namespace_id = parent.namespace_id
-    attributes.parent_workflow_execution.CopyFrom(parent.execution)
-    attributes.parent_initiated_event_id = parent.initiated_event_id
-    attributes.root_workflow_execution.CopyFrom(parent.root)
-
-
 def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     state, attributes = run.state, event.workflow_execution_started_event_attributes
-    state.status = _RUNNING
+    state.status = enums.WORKFLOW_EXECUTION_STATUS_RUNNING
     state.workflow_type = attributes.workflow_type.name
     state.task_queue = attributes.task_queue.name
     state.started_at_ns = timestamp_ns(event.event_time)
@@ -223,7 +204,7 @@ def attach(run: WorkflowRun, request: StartWorkflowExecutionRequest) -> None:
     if not request.HasField("on_conflict_options"):
         return
     options = request.on_conflict_options
-    event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED)
+    event = buffer.add_outside_event(run, _OPTIONS_UPDATED)
     run.needs_task = False
     event.worker_may_ignore = True
     attributes = event.workflow_execution_options_updated_event_attributes
@@ -247,24 +228,20 @@ def check_id_policies(current: WorkflowRun, request: StartWorkflowExecutionReque
     names = f"WorkflowId: {current.key.workflow_id}, RunId: {current.run_id}."
     if current.is_open:
         if request.workflow_id_conflict_policy in (
-            WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
-            WorkflowIdConflictPolicy.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING,
+            enums.WORKFLOW_ID_CONFLICT_POLICY_USE_EXISTING,
+            enums.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING,
         ):
             return
         message = f"Workflow execution is already running. {names}"
-    elif policy == WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE:
-        message = (
-            f"Workflow execution already finished. {names} "
-            "Workflow Id reuse policy: reject duplicate workflow Id."
-        )
+    elif policy == enums.WORKFLOW_ID_REUSE_POLICY_REJECT_DUPLICATE:
+        message = f"Workflow execution already finished. {names} "
+        message += "Workflow Id reuse policy: reject duplicate workflow Id."
     elif (
-        policy == WorkflowIdReusePolicy.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE_FAILED_ONLY
-        and current.state.status == WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED
+        policy == enums.WORKFLOW_ID_REUSE_POLICY_ALLOW_DUPLICATE_FAILED_ONLY
+        and current.state.status == enums.WORKFLOW_EXECUTION_STATUS_COMPLETED
     ):
-        message = (
-            f"Workflow execution already finished successfully. {names} "
-            "Workflow Id reuse policy: allow duplicate workflow Id if last run failed."
-        )
+        message = f"Workflow execution already finished successfully. {names} "
+        message += "Workflow Id reuse policy: allow duplicate workflow Id if last run failed."
     else:
         return
     detail = WorkflowExecutionAlreadyStartedFailure(
@@ -273,9 +250,9 @@ def check_id_policies(current: WorkflowRun, request: StartWorkflowExecutionReque
     raise AlreadyExists(message, detail)
 
 
-_OPTIONS_UPDATED = types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED
 COMPONENT = Component(
-    collections=[ATTACHED_REQUESTS, repeats.APPLIED_REQUESTS],
+    lifecycle=Lifecycle("run's options", {NONE: {_OPTIONS_UPDATED: NONE}}),
+    collections=[ATTACHED_REQUESTS, APPLIED_REQUESTS],
     events={
         types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED: _apply_started,
         types.EVENT_TYPE_WORKFLOW_TASK_FAILED: _apply_task_failed,

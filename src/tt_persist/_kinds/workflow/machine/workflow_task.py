@@ -1,13 +1,9 @@
 """Workflow tasks: their scheduling, start, failure and timeout. `completion` handles replies."""
 
-from temporalio.api.enums.v1 import (
-    EventType,
-    SuggestContinueAsNewReason,
-    TimeoutType,
-    WorkflowTaskFailedCause,
-)
+from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
+from temporalio.api.enums.v1 import workflow_pb2 as enums
 from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskFailedEventAttributes
 
 from tt_persist._api.errors import not_found
@@ -30,21 +26,18 @@ _ATTEMPTS_WITHOUT_BACKOFF = 3
 _BACKOFF = Backoff(first_seconds=5, max_seconds=600)
 _UNHANDLED_COMMAND = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_UNHANDLED_COMMAND
 
-_LIFECYCLE = Lifecycle.of(
-    "workflow task",
-    {
-        NONE: {types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED: "scheduled"},
-        "scheduled": {
-            types.EVENT_TYPE_WORKFLOW_TASK_STARTED: "started",
-            types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: NONE,
-        },
-        "started": {
-            types.EVENT_TYPE_WORKFLOW_TASK_COMPLETED: NONE,
-            types.EVENT_TYPE_WORKFLOW_TASK_FAILED: NONE,
-            types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: NONE,
-        },
+_MOVES = {
+    NONE: {types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED: "scheduled"},
+    "scheduled": {
+        types.EVENT_TYPE_WORKFLOW_TASK_STARTED: "started",
+        types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: NONE,
     },
-)
+    "started": {
+        types.EVENT_TYPE_WORKFLOW_TASK_COMPLETED: NONE,
+        types.EVENT_TYPE_WORKFLOW_TASK_FAILED: NONE,
+        types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: NONE,
+    },
+}
 
 
 def need_of(run: WorkflowRun) -> TaskNeed:
@@ -68,7 +61,8 @@ def schedule(
         task.form = WorkflowTask.SPECULATIVE
     elif state.task_failures:
         task.form = WorkflowTask.TRANSIENT
-        timeout_ns += _backoff_ns(state.task_failures + 1)
+        if (slow_attempt := state.task_failures + 1 - _ATTEMPTS_WITHOUT_BACKOFF) > 0:
+            timeout_ns += int(_BACKOFF.seconds_after(slow_attempt)) * SECOND_NS
     elif need_of(run) >= TaskNeed.EVENTS:
         # The task is written as it starts, after those events. On replay, Core SDKs take a
         # Scheduled event that directly follows a Completed one for a heartbeat, and merge the two.
@@ -107,22 +101,13 @@ def _dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
     return intent
 
 
-def _backoff_ns(attempt: int) -> int:
-    slow_attempt = attempt - _ATTEMPTS_WITHOUT_BACKOFF
-    return int(_BACKOFF.seconds_after(slow_attempt)) * SECOND_NS if slow_attempt > 0 else 0
-
-
 def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
     """Start the task that Matching has given to a poller. A repeated request changes nothing."""
-    state = run.state
-    task = state.task
+    state, task = run.state, run.state.task
     if task.started_event_id and task.request_id == request.request_id:
         return
-    if (
-        not run.has_task
-        or task.started_event_id
-        or task.scheduled_event_id != request.task.scheduled_event_id
-    ):
+    is_waiting = run.has_task and not task.started_event_id
+    if not is_waiting or task.scheduled_event_id != request.task.scheduled_event_id:
         raise not_found("Workflow task not found.")
     if request.sticky_queue != state.sticky_queue:
         clear_sticky(run)
@@ -160,11 +145,11 @@ def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") 
     for component in in_use:
         if component.advise:
             component.advise(run, attributes)
-    reasons, why = attributes.suggest_continue_as_new_reasons, SuggestContinueAsNewReason
+    reasons = attributes.suggest_continue_as_new_reasons
     if next_id >= run.step.limits.suggest_continue_events:
-        reasons.insert(0, why.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)
+        reasons.insert(0, enums.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)
     if attributes.history_size_bytes >= run.step.limits.suggest_continue_bytes:
-        reasons.insert(0, why.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
+        reasons.insert(0, enums.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
     attributes.suggest_continue_as_new = bool(reasons)
     run.apply(event)
 
@@ -190,11 +175,8 @@ def _apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
 def require_held(run: WorkflowRun, token: WorkflowTaskToken) -> None:
     """Refuse a token that is not that of the started task."""
     task = run.state.task
-    if (
-        not task.started_event_id
-        or task.scheduled_event_id != token.scheduled_event_id
-        or task.started_at_ns != token.started_at_ns
-    ):
+    is_same_task = task.started_event_id and task.scheduled_event_id == token.scheduled_event_id
+    if not is_same_task or task.started_at_ns != token.started_at_ns:
         raise not_found("Workflow task not found.")
 
 
@@ -225,11 +207,9 @@ def time_out(run: WorkflowRun) -> None:
     attributes = event.workflow_task_timed_out_event_attributes
     attributes.scheduled_event_id = task.scheduled_event_id
     attributes.started_event_id = task.started_event_id
-    attributes.timeout_type = (
-        TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE
-        if task.started_event_id
-        else TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START
-    )
+    attributes.timeout_type = enums.TIMEOUT_TYPE_SCHEDULE_TO_START
+    if task.started_event_id:
+        attributes.timeout_type = enums.TIMEOUT_TYPE_START_TO_CLOSE
     run.apply(event)
     schedule(run)
 
@@ -263,7 +243,7 @@ def is_reset(event: HistoryEvent) -> bool:
 
 COMPONENT = Component(
     collections=[BUFFERED_EVENTS],
-    lifecycle=_LIFECYCLE,
+    lifecycle=Lifecycle("workflow task", _MOVES),
     events={
         types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED: _apply_scheduled,
         types.EVENT_TYPE_WORKFLOW_TASK_STARTED: _apply_started,

@@ -1,17 +1,10 @@
 """The commands that schedule and cancel an activity, and the starts of its attempts."""
 
-from temporalio.api.command.v1 import (
-    RequestCancelActivityTaskCommandAttributes,
-    ScheduleActivityTaskCommandAttributes,
-)
+from temporalio.api.command import v1 as commands
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflowservice.v1 import (
-    PollActivityTaskQueueResponse,
-    RespondWorkflowTaskCompletedRequest,
-    RespondWorkflowTaskCompletedResponse,
-)
+from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.newer_fields import set_newer_fields
@@ -22,22 +15,12 @@ from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
-from tt_persist._kinds.workflow.components.activities import outcome
-from tt_persist._kinds.workflow.components.activities.state import (
-    ACTIVITIES,
-    ENDINGS,
-    NOT_FOUND,
-    event_ids,
-)
-from tt_persist._kinds.workflow.machine import buffer, checks
+from tt_persist._kinds.workflow.components.activities import outcome, state
+from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
+from tt_persist._kinds.workflow.machine import checks, fields
+from tt_persist._kinds.workflow.machine.commands import on_command
 from tt_persist._kinds.workflow.machine.component import Scratch
-from tt_persist._kinds.workflow.machine.fields import (
-    attributes_of,
-    build_id_of,
-    copy_set,
-    inherited_priority,
-    text_payloads,
-)
+from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _COMMAND = "ScheduleActivityTaskCommand"
@@ -45,7 +28,17 @@ _EAGER = Scratch(list[int])
 """The Scheduled event IDs of the activities that this task's worker wants to run itself."""
 
 
-def schedule(run: WorkflowRun, command: ScheduleActivityTaskCommandAttributes) -> HistoryEvent:
+@on_command(
+    "SCHEDULE_ACTIVITY_TASK",
+    read="activity_id activity_type task_queue header input schedule_to_close_timeout priority "
+    "schedule_to_start_timeout start_to_close_timeout heartbeat_timeout retry_policy "
+    "request_eager_execution use_workflow_build_id",
+    refused={"session_options": "session_options"},
+    cause="BAD_SCHEDULE_ACTIVITY_ATTRIBUTES",
+)
+def schedule(
+    run: WorkflowRun, command: commands.ScheduleActivityTaskCommandAttributes
+) -> HistoryEvent:
     checks.check_name(run, command.activity_id, "ActivityId", _COMMAND)
     checks.check_name(run, command.activity_type.name, "ActivityType", _COMMAND)
     task_queue = checks.check_task_queue(run, command.task_queue.name, _COMMAND)
@@ -57,10 +50,9 @@ def schedule(run: WorkflowRun, command: ScheduleActivityTaskCommandAttributes) -
     checks.check_payload(run, command.input, "ScheduleActivityTaskCommandAttributes.Input")
     limit, cause = run.step.limits.pending_activities, "PENDING_ACTIVITIES_LIMIT_EXCEEDED"
     checks.check_count(ACTIVITIES.of(run), limit, "pending activities", cause)
-    if command.activity_id in event_ids(run):
-        raise checks.BadCommand(
-            "SCHEDULE_ACTIVITY_DUPLICATE_ID", f"activity ID {command.activity_id} is in use"
-        )
+    if command.activity_id in state.event_ids(run):
+        detail = f"activity ID {command.activity_id} is in use"
+        raise checks.BadCommand("SCHEDULE_ACTIVITY_DUPLICATE_ID", detail)
 
     event = run.add_event(types.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED)
     attributes = event.activity_task_scheduled_event_attributes
@@ -84,7 +76,7 @@ def schedule(run: WorkflowRun, command: ScheduleActivityTaskCommandAttributes) -
 
 
 def timeouts_ns(
-    run: WorkflowRun, command: ScheduleActivityTaskCommandAttributes
+    run: WorkflowRun, command: commands.ScheduleActivityTaskCommandAttributes
 ) -> tuple[int, int, int, int]:
     """Check the four timeouts, and return them with each within those that enclose it."""
     whole = checks.check_duration(command.schedule_to_close_timeout, "ScheduleToCloseTimeout")
@@ -103,16 +95,15 @@ def timeouts_ns(
     return whole, queued, attempt, min(heartbeat, attempt)
 
 
-def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> PollActivityTaskQueueResponse:
+def start_for_poller(
+    run: WorkflowRun, request: StartTaskRequest
+) -> api.PollActivityTaskQueueResponse:
     """Start the attempt that Matching has given to a poller, unless its task is stale."""
     run.require_open()
     activity = ACTIVITIES.of(run).edit(request.task.scheduled_event_id)
-    if (
-        activity is None
-        or activity.backing_off
-        or activity.attempt_scheduled_at_ns != request.task.scheduled_at_ns
-    ):
-        raise not_found(NOT_FOUND)
+    due_ns = request.task.scheduled_at_ns
+    if activity is None or activity.backing_off or activity.attempt_scheduled_at_ns != due_ns:
+        raise not_found(state.NOT_FOUND)
     if not activity.started_at_ns:
         _start(run, activity, request.request_id, request.identity, request.build_id)
     elif activity.request_id != request.request_id:
@@ -130,19 +121,21 @@ def _start(
 
 def start_eagerly(
     run: WorkflowRun,
-    request: RespondWorkflowTaskCompletedRequest,
-    response: RespondWorkflowTaskCompletedResponse,
+    request: api.RespondWorkflowTaskCompletedRequest,
+    response: api.RespondWorkflowTaskCompletedResponse,
 ) -> None:
     """Start the activities that the worker has just scheduled and has asked to run itself."""
     for event_id in _EAGER.of(run):
         if (activity := ACTIVITIES.of(run).edit(event_id)) is not None:
-            _start(run, activity, run.step.new_id(), request.identity, build_id_of(request))
+            _start(run, activity, run.step.new_id(), request.identity, fields.build_id_of(request))
             response.activity_tasks.append(_task_for_worker(run, activity))
 
 
-def _task_for_worker(run: WorkflowRun, activity: PendingActivity) -> PollActivityTaskQueueResponse:
+def _task_for_worker(
+    run: WorkflowRun, activity: PendingActivity
+) -> api.PollActivityTaskQueueResponse:
     event = run.events.get(activity.scheduled_event_id)
-    task = PollActivityTaskQueueResponse()
+    task = api.PollActivityTaskQueueResponse()
     task.task_token = encode_token(
         ActivityTaskToken(
             namespace_id=run.key.namespace_id,
@@ -166,15 +159,20 @@ def _task_for_worker(run: WorkflowRun, activity: PendingActivity) -> PollActivit
     set_ns(task.start_to_close_timeout, activity.start_to_close_ns)
     set_ns(task.heartbeat_timeout, activity.heartbeat_ns)
     if activity.HasField("priority") or run.state.HasField("priority"):
-        task.priority.CopyFrom(inherited_priority(run.state.priority, activity.priority))
+        task.priority.CopyFrom(fields.inherited_priority(run.state.priority, activity.priority))
     set_ns(task.scheduled_time, activity.scheduled_at_ns)
     set_ns(task.current_attempt_scheduled_time, activity.attempt_scheduled_at_ns)
     set_ns(task.started_time, activity.started_at_ns)
     return task
 
 
+@on_command(
+    "REQUEST_CANCEL_ACTIVITY_TASK",
+    read="scheduled_event_id",
+    cause="BAD_REQUEST_CANCEL_ACTIVITY_ATTRIBUTES",
+)
 def request_cancel(
-    run: WorkflowRun, command: RequestCancelActivityTaskCommandAttributes
+    run: WorkflowRun, command: commands.RequestCancelActivityTaskCommandAttributes
 ) -> HistoryEvent:
     scheduled_event_id = command.scheduled_event_id
     if scheduled_event_id <= 0:
@@ -185,11 +183,15 @@ def request_cancel(
     if activity is not None and activity.cancel_requested_event_id:
         raise InvalidArgument(f"activity {activity.activity_id} has already been asked to cancel")
     event = run.add_event(types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED)
-    attributes = event.activity_task_cancel_requested_event_attributes
-    attributes.scheduled_event_id = scheduled_event_id
+    event.activity_task_cancel_requested_event_attributes.scheduled_event_id = scheduled_event_id
     run.apply(event)
     if activity is not None and not activity.started_at_ns:
-        _cancel_unstarted(run, scheduled_event_id, event.event_id)
+        canceled = outcome.closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
+        attributes = canceled.activity_task_canceled_event_attributes
+        attributes.latest_cancel_requested_event_id = event.event_id
+        attributes.identity = run.task_identity or ""
+        attributes.details.CopyFrom(fields.text_payloads("ACTIVITY_ID_NOT_STARTED"))
+        run.apply(canceled)
     return event
 
 
@@ -197,15 +199,5 @@ def _closed_meanwhile(run: WorkflowRun, scheduled_event_id: int) -> bool:
     return any(
         attributes_of(event).scheduled_event_id == scheduled_event_id
         for _, event in run.buffer.items()
-        if event.event_type in ENDINGS
+        if event.event_type in state.ENDINGS
     )
-
-
-def _cancel_unstarted(run: WorkflowRun, scheduled_event_id: int, requested_event_id: int) -> None:
-    event = buffer.add_outside_event(run, types.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
-    attributes = event.activity_task_canceled_event_attributes
-    attributes.scheduled_event_id = scheduled_event_id
-    attributes.latest_cancel_requested_event_id = requested_event_id
-    attributes.identity = run.task_identity or ""
-    attributes.details.CopyFrom(text_payloads("ACTIVITY_ID_NOT_STARTED"))
-    run.apply(event)

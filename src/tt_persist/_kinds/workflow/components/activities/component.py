@@ -1,52 +1,43 @@
 """The declaration of activities as a component, with their legal moves and their description."""
 
-from temporalio.api.enums.v1 import CommandType, PendingActivityState
+from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
-from tt_persist._api.fields import Fields
 from tt_persist._api.retry import retry_interval_ns
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.base.moves import NONE
-from tt_persist._kinds.workflow.components.activities import commands, options, outcome, state
-from tt_persist._kinds.workflow.components.activities.state import (
-    ACTIVITIES,
-    ENDINGS,
-    dispatch_intent,
-)
-from tt_persist._kinds.workflow.machine.component import Command, Component, Lifecycle
+from tt_persist._kinds.workflow.components.activities import commands, control, outcome, state
+from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, ENDINGS
+from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
 # Retries leave no events. The Started event is the last attempt's, written as the activity closes.
-_LIFECYCLE = Lifecycle.of(
-    "activity",
-    {
-        NONE: {types.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED: "scheduled"},
-        "scheduled": {
-            types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
-            types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
-            types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: NONE,
-        },
-        "cancel requested": {
-            types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
-            types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
-            types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: NONE,
-            types.EVENT_TYPE_ACTIVITY_TASK_CANCELED: NONE,
-        },
-        "started": {
-            **dict.fromkeys(ENDINGS, NONE),
-            # A reset can cut a history between this event and the ending. The activity runs again.
-            types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
-            types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
-        },
+_MOVES = {
+    NONE: {types.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED: "scheduled"},
+    "scheduled": {
+        types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
+        types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
+        types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: NONE,
     },
-    "scheduled_event_id",
-)
+    "cancel requested": {
+        types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
+        types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
+        types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: NONE,
+        types.EVENT_TYPE_ACTIVITY_TASK_CANCELED: NONE,
+    },
+    "started": {
+        **dict.fromkeys(ENDINGS, NONE),
+        # A reset can cut a history between this event and the ending. The activity runs again.
+        types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
+        types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
+    },
+}
 _SHOWN_STATES = {
     attempts.QUEUED: PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED,
     attempts.BACKING_OFF: PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED,
@@ -58,7 +49,7 @@ _SHOWN_STATES = {
 
 def _owed(run: WorkflowRun) -> list[WorkflowIntent]:
     return [
-        dispatch_intent(run, activity)
+        state.dispatch_intent(run, activity)
         for _, activity in ACTIVITIES.of(run).numbered()
         if attempts.phase_of(activity) == attempts.QUEUED
     ]
@@ -102,34 +93,16 @@ def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns:
     elif waits:
         wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
         set_ns(info.current_retry_interval, wait_ns)
-    info.activity_options.CopyFrom(options.current(activity))
+    info.activity_options.CopyFrom(control.options_of(activity))
     info.activity_options.task_queue.normal_name = activity.task_queue
     info.activity_options.task_queue.ClearField("kind")
 
 
 COMPONENT = Component(
     collections=[ACTIVITIES],
-    lifecycle=_LIFECYCLE,
+    lifecycle=Lifecycle("activity", _MOVES, "scheduled_event_id"),
     deadlines=outcome.DEADLINES,
-    commands=[
-        Command(
-            CommandType.COMMAND_TYPE_SCHEDULE_ACTIVITY_TASK,
-            "BAD_SCHEDULE_ACTIVITY_ATTRIBUTES",
-            commands.schedule,
-            Fields(
-                read="activity_id activity_type task_queue header input schedule_to_close_timeout "
-                "schedule_to_start_timeout start_to_close_timeout heartbeat_timeout retry_policy "
-                "request_eager_execution use_workflow_build_id priority",
-                refused={"session_options": "session_options"},
-            ),
-        ),
-        Command(
-            CommandType.COMMAND_TYPE_REQUEST_CANCEL_ACTIVITY_TASK,
-            "BAD_REQUEST_CANCEL_ACTIVITY_ATTRIBUTES",
-            commands.request_cancel,
-            Fields(read="scheduled_event_id"),
-        ),
-    ],
+    commands=[commands.schedule, commands.request_cancel],
     events={
         types.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED: state.apply_scheduled,
         types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: state.apply_cancel_requested,

@@ -1,19 +1,25 @@
 """An operator's requests to pause, unpause, reset or change activities. None writes an event."""
 
+import re
 import zlib
 
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.field_mask_pb2 import FieldMask
+from temporalio.api.activity.v1 import ActivityOptions
+from temporalio.api.command.v1 import ScheduleActivityTaskCommandAttributes
+from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import not_found
-from tt_persist._api.retry import retry_interval_ns
-from tt_persist._api.times import duration_ns
+from tt_persist._api.errors import InvalidArgument, not_found
+from tt_persist._api.retry import check_retry_policy, fill_retry_defaults, retry_interval_ns
+from tt_persist._api.times import duration_ns, set_ns
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.components import properties
-from tt_persist._kinds.workflow.components.activities import options, outcome
+from tt_persist._kinds.workflow.components.activities import commands, outcome
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, event_ids
-from tt_persist._kinds.workflow.machine import repeats
+from tt_persist._kinds.workflow.machine import checks, repeats
+from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 ControlRequest = (
@@ -22,6 +28,13 @@ ControlRequest = (
     | api.ResetActivityRequest
     | api.UpdateActivityOptionsRequest
 )
+_TIMEOUTS = (
+    "schedule_to_close_timeout",
+    "schedule_to_start_timeout",
+    "start_to_close_timeout",
+    "heartbeat_timeout",
+)
+_PARTS = ("task_queue", "retry_policy", "priority", *_TIMEOUTS)
 
 
 def pause(run: WorkflowRun, request: api.PauseActivityRequest) -> api.PauseActivityResponse:
@@ -56,7 +69,7 @@ def reset(run: WorkflowRun, request: api.ResetActivityRequest) -> api.ResetActiv
         activity.attempt, activity.was_reset = 1, True
         activity.drops_heartbeat |= request.reset_heartbeat
         if request.restore_original_options:
-            options.restore(run, activity)
+            _restore_options(run, activity)
         runs_on = activity.started_at_ns and not activity.cancel_requested_event_id
         if activity.HasField("pause") and not runs_on and not request.keep_paused:
             attempts.unpause(activity)
@@ -74,15 +87,15 @@ def update_options(
     response = api.UpdateActivityOptionsResponse()
     for activity in _chosen(run, request, restoring=request.restore_original):
         if request.restore_original:
-            options.restore(run, activity)
+            _restore_options(run, activity)
         else:
-            options.change(run, activity, request.activity_options, request.update_mask)
+            _change_options(run, activity, request.activity_options, request.update_mask)
         due_ns = 0
         if activity.attempt > 1:
             wait_ns = retry_interval_ns(activity.retry_policy, activity.attempt)
             due_ns = activity.last_attempt_ended_at_ns + wait_ns
         _reschedule(run, activity, due_ns)
-        response.activity_options.CopyFrom(options.current(activity))
+        response.activity_options.CopyFrom(options_of(activity))
     return response
 
 
@@ -130,3 +143,64 @@ def _show_paused(run: WorkflowRun) -> None:
     """Name the types of the paused activities in a search attribute."""
     labels = tuple(sorted(filter(None, ACTIVITIES.of(run).count_by(_pause_label))))
     properties.set_keywords(run, "TemporalPauseInfo", labels)
+
+
+def options_of(activity: PendingActivity) -> ActivityOptions:
+    options = ActivityOptions()
+    options.task_queue.name = activity.task_queue
+    options.task_queue.kind = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
+    copy_set(options, activity, "retry_policy", "priority")
+    set_ns(options.schedule_to_close_timeout, activity.schedule_to_close_ns)
+    set_ns(options.schedule_to_start_timeout, activity.schedule_to_start_ns)
+    set_ns(options.start_to_close_timeout, activity.start_to_close_ns)
+    set_ns(options.heartbeat_timeout, activity.heartbeat_ns)
+    return options
+
+
+def _restore_options(run: WorkflowRun, activity: PendingActivity) -> None:
+    """Restore the options with which the workflow scheduled the activity."""
+    event = run.events.get(activity.scheduled_event_id)
+    original = ActivityOptions()
+    copy_set(original, event.activity_task_scheduled_event_attributes, *_PARTS)
+    _adopt(run, activity, original)
+
+
+def _change_options(
+    run: WorkflowRun, activity: PendingActivity, wanted: ActivityOptions, mask: FieldMask
+) -> None:
+    options = options_of(activity)
+    FieldMask(paths=[_checked_path(path, wanted) for path in mask.paths]).MergeMessage(
+        wanted, options, replace_message_field=True, replace_repeated_field=True
+    )
+    _adopt(run, activity, options)
+
+
+def _checked_path(path: str, wanted: ActivityOptions) -> str:
+    """Check a path of the mask, which may be in camel case, and return it in snake case."""
+    snake = re.sub("(?<=[a-z])(?=[A-Z])", "_", path).lower()
+    part, _, inner = snake.partition(".")
+    is_field = FieldMask(paths=[snake]).IsValidForDescriptor(wanted.DESCRIPTOR)
+    if part not in _PARTS or not is_field:
+        raise InvalidArgument(f"UpdateMask names {path!r}, which is not an option that can change.")
+    if inner and not wanted.HasField(part):  # type: ignore[arg-type]
+        raise InvalidArgument(f"{part.title().replace('_', '')} is not provided")
+    return snake
+
+
+def _adopt(run: WorkflowRun, activity: PendingActivity, options: ActivityOptions) -> None:
+    """Set the options, with the checks and defaults of the command that schedules an activity."""
+    command = ScheduleActivityTaskCommandAttributes(activity_id=activity.activity_id)
+    command.activity_type.name = activity.activity_type
+    copy_set(command, options, *_TIMEOUTS)
+    (
+        activity.schedule_to_close_ns,
+        activity.schedule_to_start_ns,
+        activity.start_to_close_ns,
+        activity.heartbeat_ns,
+    ) = commands.timeouts_ns(run, command)
+    activity.task_queue = checks.check_task_queue(run, options.task_queue.name, "ActivityOptions")
+    check_retry_policy(options.retry_policy)
+    fill_retry_defaults(options.retry_policy)
+    checks.check_priority(options.priority)
+    activity.ClearField("priority")
+    copy_set(activity, options, "retry_policy", "priority")

@@ -10,16 +10,11 @@ from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
-from tt_persist._kinds.workflow.components.activities.state import (
-    ACTIVITIES,
-    ENDINGS,
-    NOT_FOUND,
-    dispatch_intent,
-    event_ids,
-)
+from tt_persist._kinds.workflow.components.activities import state
+from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.machine import buffer
 from tt_persist._kinds.workflow.machine.component import Deadlines
-from tt_persist._kinds.workflow.machine.fields import copy_set, note_build
+from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set, note_build
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
@@ -42,7 +37,7 @@ def complete(
     activity = _held(run, token, may_be_unstarted=not token.scheduled_event_id)
     if not activity.started_at_ns:
         activity.started_at_ns, activity.identity = run.step.now_ns, request.identity
-    event = _closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_COMPLETED)
+    event = closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_COMPLETED)
     attributes = event.activity_task_completed_event_attributes
     attributes.identity = request.identity
     note_build(attributes, request)
@@ -57,13 +52,14 @@ def fail(
     activity, step = _held(run, token), run.step
     if request.HasField("last_heartbeat_details"):
         attempts.heartbeat(activity, step.now_ns, request.last_heartbeat_details)
-    state = attempts.retry(activity, step.now_ns, request.failure, step.limits.retry_failure_bytes)
-    if state == attempts.RETRYING:
+    max_bytes = step.limits.retry_failure_bytes
+    retry_state = attempts.retry(activity, step.now_ns, request.failure, max_bytes)
+    if retry_state == attempts.RETRYING:
         follow_up(run, activity)
     else:
-        event = _closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_FAILED)
+        event = closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_FAILED)
         attributes = event.activity_task_failed_event_attributes
-        attributes.identity, attributes.retry_state = request.identity, state
+        attributes.identity, attributes.retry_state = request.identity, retry_state
         note_build(attributes, request)
         set_newer_fields(attributes, cause=newer_fields(request).cause)
         copy_set(attributes, request, "failure")
@@ -79,7 +75,7 @@ def cancel(
         raise InvalidArgument(
             "unable to mark activity as canceled without activity being request canceled first"
         )
-    event = _closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
+    event = closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
     attributes = event.activity_task_canceled_event_attributes
     attributes.latest_cancel_requested_event_id = activity.cancel_requested_event_id
     attributes.identity = request.identity
@@ -96,7 +92,7 @@ def _reach_deadline(run: WorkflowRun, key: str, activity: PendingActivity) -> No
     if timed_out is None:
         follow_up(run, activity)
     else:
-        event = _closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT)
+        event = closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT)
         event.activity_task_timed_out_event_attributes.retry_state = timed_out.retry_state
         event.activity_task_timed_out_event_attributes.failure.CopyFrom(timed_out.failure)
         run.apply(event)
@@ -108,7 +104,7 @@ DEADLINES = Deadlines(ACTIVITIES, attempts.next_deadline_ns, _reach_deadline)
 def follow_up(run: WorkflowRun, activity: PendingActivity) -> None:
     """Ask for what an activity's new phase needs: its timer, and its task if it is queued."""
     if not activity.started_at_ns and not activity.backing_off:
-        run.intents.append(dispatch_intent(run, activity))
+        run.intents.append(state.dispatch_intent(run, activity))
     run.expect(DEADLINES, activity.scheduled_event_id, activity)
 
 
@@ -118,7 +114,7 @@ def _held(
     """Return, to be changed, the activity whose running attempt the token names."""
     run.require_open()
     by_id = not token.scheduled_event_id
-    key = event_ids(run).get(token.activity_id, 0) if by_id else token.scheduled_event_id
+    key = state.event_ids(run).get(token.activity_id, 0) if by_id else token.scheduled_event_id
     if not key:
         raise not_found(
             f"cannot find pending activity with ActivityID {token.activity_id}, "
@@ -130,19 +126,18 @@ def _held(
         or not (activity.started_at_ns or may_be_unstarted)
         or not (by_id or activity.attempt == token.attempt)
     ):
-        raise not_found(NOT_FOUND)
+        raise not_found(state.NOT_FOUND)
     return activity
 
 
-def _closing_event(
+def closing_event(
     run: WorkflowRun, activity: PendingActivity, event_type: EventType.ValueType
 ) -> HistoryEvent:
     """Record the last attempt's start, and add the event that the caller fills in and applies."""
     started_event_id = 0
     if activity.started_at_ns:
-        started = buffer.add_outside_event(
-            run, types.EVENT_TYPE_ACTIVITY_TASK_STARTED, activity.started_at_ns
-        )
+        started_type = types.EVENT_TYPE_ACTIVITY_TASK_STARTED
+        started = buffer.add_outside_event(run, started_type, activity.started_at_ns)
         attributes = started.activity_task_started_event_attributes
         attributes.scheduled_event_id = activity.scheduled_event_id
         attributes.identity = activity.identity
@@ -153,7 +148,7 @@ def _closing_event(
         copy_set(attributes, activity, "last_failure")
         started_event_id = run.apply(started).event_id
     event = buffer.add_outside_event(run, event_type)
-    closed = getattr(event, ENDINGS[event_type])
+    closed = attributes_of(event)
     closed.scheduled_event_id = activity.scheduled_event_id
     closed.started_event_id = started_event_id
     return event

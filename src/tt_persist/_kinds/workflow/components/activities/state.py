@@ -15,12 +15,12 @@ from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 ACTIVITIES = Collection("a", "activities", PendingActivity)
 """The pending activities, keyed by the IDs of their Scheduled events."""
 
-ENDINGS = {
-    types.EVENT_TYPE_ACTIVITY_TASK_COMPLETED: "activity_task_completed_event_attributes",
-    types.EVENT_TYPE_ACTIVITY_TASK_FAILED: "activity_task_failed_event_attributes",
-    types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT: "activity_task_timed_out_event_attributes",
-    types.EVENT_TYPE_ACTIVITY_TASK_CANCELED: "activity_task_canceled_event_attributes",
-}
+ENDINGS = (
+    types.EVENT_TYPE_ACTIVITY_TASK_COMPLETED,
+    types.EVENT_TYPE_ACTIVITY_TASK_FAILED,
+    types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT,
+    types.EVENT_TYPE_ACTIVITY_TASK_CANCELED,
+)
 NOT_FOUND = "invalid activityID or activity already timed out or invoking workflow is completed"
 _INDEX = "activity IDs"
 

@@ -1,20 +1,62 @@
-"""History's handlers that follow a workflow from one run to the runs that have taken its place."""
+"""History's handlers for what other runs ask of a workflow or its chain, or report to it."""
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.enums.v1 import EventType, WorkflowExecutionStatus
 from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._cluster.calls import Target
+from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
-from tt_persist._kinds.workflow.calls import DELETE_CHAIN_FROM, FIND_CHAIN_ENDING
+from tt_persist._kinds.workflow import calls, calls_pb2
 from tt_persist._kinds.workflow.calls_pb2 import ChainEnding, ChainReference
-from tt_persist._kinds.workflow.machine import closing
+from tt_persist._kinds.workflow.components import children, signals
+from tt_persist._kinds.workflow.machine import closing, start
 from tt_persist._kinds.workflow.machine.fields import next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
-@handles(FIND_CHAIN_ENDING)
+@handles(calls.SIGNAL_FROM_WORKFLOW)
+async def receive_signal(
+    engine: Engine, target: Target, call: calls_pb2.SignalFromWorkflowRequest
+) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.load(call.request.workflow_execution.run_id)
+        await session.apply(run, signals.receive, call.request, call.sender)
+    return Empty()
+
+
+@handles(calls.CANCEL_FROM_WORKFLOW)
+async def request_cancel(
+    engine: Engine, target: Target, call: calls_pb2.CancelFromWorkflowRequest
+) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.load(call.request.workflow_execution.run_id)
+        await session.apply(run, signals.request_cancel, call.request, call.sender)
+    return Empty()
+
+
+@handles(calls.RELEASE_CHILD)
+async def release_child(engine: Engine, target: Target, child: RunReference) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        await session.apply(await session.load(child.run_id), start.release_child)
+    return Empty()
+
+
+@handles(calls.RECORD_CHILD_CLOSED)
+async def record_child_closed(
+    engine: Engine, target: Target, request: calls_pb2.RecordChildClosedRequest
+) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.find(request.parent_run_id)
+        if run is None or not children.awaits(run, request):
+            # A reset gives the parent's children to a new run.
+            run = await session.load()
+        await session.apply(run, children.record_closed, request)
+    return Empty()
+
+
+@handles(calls.FIND_CHAIN_ENDING)
 async def find_ending(engine: Engine, target: Target, chain: ChainReference) -> ChainEnding:
     async with engine.open(WorkflowRun, target) as session:
         run = await _current_of(session, chain)
@@ -33,7 +75,7 @@ async def find_ending(engine: Engine, target: Target, chain: ChainReference) -> 
     return ChainEnding(run_id=run_id, closing_event=event, status=status)
 
 
-@handles(DELETE_CHAIN_FROM)
+@handles(calls.DELETE_CHAIN_FROM)
 async def delete_from(engine: Engine, target: Target, chain: ChainReference) -> Empty:
     async with engine.open(WorkflowRun, target) as session:
         run_ids, run_id = [], chain.run_id
