@@ -5,7 +5,7 @@ from collections import Counter
 
 from google.protobuf.wrappers_pb2 import StringValue
 
-from tt_persist._kinds.base.entries import Entries, EntryBook
+from tt_persist._kinds.base.entries import AllEntries, Entries
 
 
 def label_of(entry):
@@ -13,8 +13,8 @@ def label_of(entry):
 
 
 def test_counts_follow_changes_commits_and_roll_backs():
-    chance, book = random.Random(1), EntryBook({}, {})
-    counted, other = Entries(book, "a", StringValue), Entries(book, "b", StringValue)
+    chance, all_entries = random.Random(1), AllEntries({}, {})
+    counted, other = Entries(all_entries, "a", StringValue), Entries(all_entries, "b", StringValue)
     for step in range(2000):
         entries, key = chance.choice([counted, other]), chance.randrange(20)
         label = chance.choice(["", "x", "y"])
@@ -26,9 +26,9 @@ def test_counts_follow_changes_commits_and_roll_backs():
             case 3 if key in entries:
                 entries.edit(key).value = label
             case 4:
-                book.seal()
+                all_entries.seal()
             case 5:
-                book.discard_changes()
+                all_entries.discard_changes()
         if step > 100 and chance.random() < 0.2:
             expected = Counter(entry.value for _, entry in counted.items())
             assert dict(counted.count_by(label_of)) == dict(expected)

@@ -16,7 +16,7 @@ _ENTRY_OVERHEAD_BYTES = 256
 """The memory that Python takes for an entry's key and value, and its place in a run's indexes."""
 
 
-class EntryBook:
+class AllEntries:
     """All entries of one run: committed ones as bytes, and this transition's changes over them.
 
     An entry's stored name is its collection's letter followed by its key. The first few small
@@ -94,16 +94,16 @@ class EntryBook:
 class Entries(Generic[EntryT]):
     """A view of one collection of a run's entries, which works like a mapping."""
 
-    _book: EntryBook
+    _all: AllEntries
     _letter: str
     _type: type[EntryT]
 
     def get(self, key: object) -> EntryT | None:
         """Return the entry, for reading only: a change to it may be lost."""
         name = f"{self._letter}{key}"
-        if name in self._book.changes:
-            return self._book.changes[name]  # type: ignore[return-value]
-        collection = self._book.saved.get(self._letter)
+        if name in self._all.changes:
+            return self._all.changes[name]  # type: ignore[return-value]
+        collection = self._all.saved.get(self._letter)
         data = collection.get(name[1:]) if collection else None
         return None if data is None else self._type.FromString(data)
 
@@ -111,23 +111,23 @@ class Entries(Generic[EntryT]):
         """Return the entry, such that changes to it are committed with the transition."""
         entry = self.get(key)
         if entry is not None:
-            self._book.changes[f"{self._letter}{key}"] = entry
+            self._all.changes[f"{self._letter}{key}"] = entry
         return entry
 
     def put(self, key: object, entry: EntryT) -> None:
         if key not in self:
-            self._book.counts[self._letter] += 1
-        self._book.changes[f"{self._letter}{key}"] = entry
+            self._all.counts[self._letter] += 1
+        self._all.changes[f"{self._letter}{key}"] = entry
 
     def remove(self, key: object) -> None:
         if key in self:
-            self._book.counts[self._letter] -= 1
-            self._book.changes[f"{self._letter}{key}"] = None
+            self._all.counts[self._letter] -= 1
+            self._all.changes[f"{self._letter}{key}"] = None
 
     def items(self) -> Iterator[tuple[str, EntryT]]:
         """Yield the keys and entries in no promised order. They may be changed meanwhile."""
-        keys = dict.fromkeys(self._book.saved.get(self._letter, ()))
-        keys.update((name[1:], None) for name in self._book.changes if name[0] == self._letter)
+        keys = dict.fromkeys(self._all.saved.get(self._letter, ()))
+        keys.update((name[1:], None) for name in self._all.changes if name[0] == self._letter)
         for key in keys:
             if (entry := self.get(key)) is not None:
                 yield key, entry
@@ -142,29 +142,29 @@ class Entries(Generic[EntryT]):
         The counts are kept, so after the first call with this function only changed entries are
         read. It must therefore be a module's function, and not a fresh closure.
         """
-        return self._book.count_by(self._letter, self._type, label_of)
+        return self._all.count_by(self._letter, self._type, label_of)
 
     def size_bytes(self) -> int:
         """Return the size of the serialised entries, measuring only those that have changed."""
-        sizes = {key: len(data) for key, data in self._book.saved.get(self._letter, {}).items()}
-        for name, entry in self._book.changes.items():
+        sizes = {key: len(data) for key, data in self._all.saved.get(self._letter, {}).items()}
+        for name, entry in self._all.changes.items():
             if name[0] == self._letter:
                 sizes[name[1:]] = 0 if entry is None else entry.ByteSize()
         return sum(sizes.values())
 
     def __contains__(self, key: object) -> bool:
         name = f"{self._letter}{key}"
-        if name in self._book.changes:
-            return self._book.changes[name] is not None
-        return name[1:] in self._book.saved.get(self._letter, ())
+        if name in self._all.changes:
+            return self._all.changes[name] is not None
+        return name[1:] in self._all.saved.get(self._letter, ())
 
     def __len__(self) -> int:
-        saved = self._book.saved.get(self._letter, ())
-        return len(saved) + self._book.counts.get(self._letter, 0)
+        saved = self._all.saved.get(self._letter, ())
+        return len(saved) + self._all.counts.get(self._letter, 0)
 
 
 class _HasEntries(Protocol):
-    book: EntryBook
+    all_entries: AllEntries
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,4 +179,4 @@ class Collection(Generic[EntryT]):
 
     def of(self, run: _HasEntries) -> Entries[EntryT]:
         """Return this collection in the run."""
-        return Entries(run.book, self.letter, self.entry_type)
+        return Entries(run.all_entries, self.letter, self.entry_type)

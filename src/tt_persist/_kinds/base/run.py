@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, Self, TypeVar
 from google.protobuf.message import Message
 
 from tt_persist._api.errors import ServiceError
-from tt_persist._kinds.base.entries import EntryBook
+from tt_persist._kinds.base.entries import AllEntries
 from tt_persist._kinds.base.events import EventLog
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.base.step import Step
@@ -35,7 +35,7 @@ class Run(Generic[StateT]):
         self.key = key
         self.run_id = run_id
         self.version = stored.version if stored else 0
-        self.book = EntryBook(envelope.entries, stored.entries if stored else {})
+        self.all_entries = AllEntries(envelope.entries, stored.entries if stored else {})
         self.events = EventLog(stored.next_event_id if stored else 1)
         wake_at_ns = envelope.wake_at_ns
         self.timer = TimerKey(wake_at_ns, envelope.wake_task_id) if wake_at_ns else None
@@ -87,22 +87,22 @@ class Run(Generic[StateT]):
             self.wake_at_ns = deadline_ns
 
     def roll_back(self) -> None:
-        self.book.discard_changes()
+        self.all_entries.discard_changes()
         self.events.discard_added()
         self._begin_afresh()
 
     def size_bytes(self) -> int:
         """Return the size of the committed state and entries."""
-        return len(self._body) + self.book.size_bytes
+        return len(self._body) + self.all_entries.size_bytes
 
     def held_bytes(self) -> int:
         """Estimate the memory that the run keeps between transitions, its parsed state included."""
-        return 2 * len(self._body) + self.book.held_bytes() + self.events.held_bytes()
+        return 2 * len(self._body) + self.all_entries.held_bytes() + self.events.held_bytes()
 
     def is_changed(self) -> bool:
         return bool(
             self.events.next_id != self.events.committed_next_id
-            or self.book.changes
+            or self.all_entries.changes
             or self.intents
             or self.visibility_changed
             or self.delete
@@ -114,9 +114,9 @@ class Run(Generic[StateT]):
         """Return this transition's write. If that is not committed, the run must be discarded."""
         batches = self.events.seal()
         self._count_events(batches)
-        rows = self.book.seal()
+        rows = self.all_entries.seal()
         self._body = self.state.SerializeToString()
-        envelope = StoredState(body=self._body, entries=self.book.inline)
+        envelope = StoredState(body=self._body, entries=self.all_entries.inline)
         if self.timer:
             envelope.wake_at_ns, envelope.wake_task_id = self.timer
         state, next_id = envelope.SerializeToString(), self.events.next_id

@@ -30,7 +30,7 @@ def notify(run: ChannelRun, request: wire.NotifyChannelRequest) -> wire.NotifyCh
 
 def finish(run: ChannelRun) -> None:
     """Count the channel's retention from its last change."""
-    if run.book.changes:
+    if run.all_entries.changes:
         retain(run)
 
 

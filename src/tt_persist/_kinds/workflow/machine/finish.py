@@ -17,7 +17,7 @@ def finish(run: WorkflowRun) -> None:
             workflow_task.force_close(run)
         if run.is_open and not run.has_task:
             workflow_task.schedule(run)
-    grows = run.events.next_id != run.events.committed_next_id or run.book.changes
+    grows = run.events.next_id != run.events.committed_next_id or run.all_entries.changes
     if not run.version or not grows or not run.is_open:
         return
     if reason := _exceeded_limit(run, limits):

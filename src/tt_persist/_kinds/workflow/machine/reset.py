@@ -50,7 +50,7 @@ def check_size(limits: Limits, event_count: int, history_bytes: int, state_bytes
 
 def check_new_run(run: WorkflowRun, kept: Sequence[EventBatch]) -> None:
     history_bytes = sum(len(batch.data) for batch in kept) + run.events.added_bytes()
-    changes = run.book.changes.items()
+    changes = run.all_entries.changes.items()
     state_bytes = sum(len(name) + entry.ByteSize() for name, entry in changes if entry is not None)
     check_size(run.step.limits, run.events.next_id - 1, history_bytes, state_bytes)
 

@@ -91,7 +91,7 @@ class WorkflowRun(Run[WorkflowState]):
 
     def components_in_use(self) -> list[Component]:
         """Return the components that have state in this run. The others' hooks are skipped."""
-        present, found = {*self.book.saved, *self.book.counts, *self.volatile}, []
+        present, found = {*self.all_entries.saved, *self.all_entries.counts, *self.volatile}, []
         for component, marks, flag in self.components.marks:
             if marks & present or (flag and getattr(self.state, flag)):
                 found += [component]
@@ -160,7 +160,7 @@ class WorkflowRun(Run[WorkflowState]):
 
     def roll_back(self) -> None:
         # Building the indexes reads every entry, which a refused request must not cause.
-        if self.changed_indexes and self.book.changes:
+        if self.changed_indexes and self.all_entries.changes:
             self.indexes, self.deadlines = {}, None
         super().roll_back()
 
