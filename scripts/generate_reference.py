@@ -75,14 +75,26 @@ def _signature(member: griffe.Object) -> str:
         has_default = member.value and (
             "class-attribute" in member.labels or "dataclass" in member.parent.labels
         )
-        return f"{member.name}{annotation}" + (f" = {member.value}" if has_default else "")
+        return f"{member.name}{annotation}" + (
+            f" = {_default(member.value)}" if has_default else ""
+        )
     if member.is_function:
         return f"{'async ' * ('async' in member.labels)}{member.signature()}"
     initialiser = member.members.get("__init__")
     if initialiser is not None and initialiser.lineno:
         return f"class {initialiser.signature(name=member.name).removesuffix(' -> None')}"
-    bases = ", ".join(map(str, member.bases))
+    bases = ", ".join(str(base) for base in member.bases if not str(base).startswith("_"))
     return f"class {member.name}" + (f"({bases})" if bases else "")
+
+
+def _default(value: griffe.Expr | str) -> str:
+    """Show a field's default, and not the call to `field` or the like that declares it."""
+    if not isinstance(value, griffe.ExprCall) or not re.match("field$|_", str(value.function)):
+        return str(value)
+    first = value.arguments[0]
+    if not isinstance(first, griffe.ExprKeyword):
+        return str(first)
+    return f"{first.value}()" if first.name == "default_factory" else str(first.value)
 
 
 def _summary(member: griffe.Object) -> str:
