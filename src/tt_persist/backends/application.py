@@ -23,7 +23,7 @@ AsyncConnection: TypeAlias = """(
 )"""
 
 _OUTERMOST = weakref.WeakKeyDictionary[RootTransaction, str | None]()
-"""For each SQLite transaction that has a request, the savepoint that may have begun it."""
+"""The savepoint that may have begun each SQLite transaction that holds a request."""
 
 
 def add_request(

@@ -66,7 +66,7 @@ class Notices:
         self._last_given[producer_id] = offset, sequence
 
     def tell(self, notice: wire.StreamRecord) -> None:
-        """If the reader may have a covered record, call `on_superseded`, or raise without one."""
+        """Call `on_superseded`, or else raise, if the reader may have a superseded record."""
         offset, sequence = self._last_given.get(notice.producer_id, (-1, -1))
         from_offset = notice.superseded_from_offset
         if from_offset < self._resumed_at or (

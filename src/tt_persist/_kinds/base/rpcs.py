@@ -34,9 +34,9 @@ class Permission(enum.IntEnum):
     """The levels of access that Temporal calls roles. Each includes those below it."""
 
     NONE = 0
-    """Any authenticated caller has this."""
+    """The level that any authenticated caller has."""
     WORKER = 1
-    """As in Temporal, no RPC settles for this: workers need `WRITER`."""
+    """A level that is enough for no RPC, as in Temporal. Workers need `WRITER`."""
     READER = 2
     WRITER = 3
     ADMIN = 4
@@ -46,11 +46,11 @@ class Scope(enum.Enum):
     """Where the caller of an RPC needs its permission."""
 
     NAMESPACE = enum.auto()
-    """In the namespace that the request or its task token names, which must exist."""
+    """The namespace that the request or its task token names, which must exist."""
     NAME = enum.auto()
-    """In `request.namespace`, which need not exist."""
+    """The name in `request.namespace`, whose namespace need not exist."""
     CLUSTER = enum.auto()
-    """In every namespace."""
+    """The cluster as a whole, which means every namespace."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -118,7 +118,7 @@ class Rpc(Method[RequestT, ResponseT]):
     also_acts_in: Callable[[RequestT], Iterable[str]] | None = None
     """Finds other namespaces in a request, where the caller needs the same permission."""
     read: str = ""
-    """This and the next three are as in `Fields`. The namespace, token and run are implied."""
+    """The fields that are read, besides the namespace, token and `execution`. See `Fields`."""
     harmless: str = ""
     refused: Mapping[str, str] | None = None
     allow_empty: bool = False
@@ -139,7 +139,7 @@ class Rpc(Method[RequestT, ResponseT]):
         | Callable[[Any, Any, RequestT], ResponseT | None]
         | None
     ) = None
-    """Is applied to the locked run, with any token and the request. None is an empty response."""
+    """The function for the locked run, any token and the request. None is an empty response."""
     long_poll: bool | Callable[[RequestT], bool] = False
     """A long poll counts towards a limit of its own, and is ended when the server stops."""
     on_stop: Callable[[], ResponseT] | None = None

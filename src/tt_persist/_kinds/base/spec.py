@@ -50,7 +50,7 @@ class RecordLog(NamedTuple):
     """What a finding calls the log, unless this is empty."""
     batch_type: type[Message]
     batches: AsyncIterator[LabelledBatch]
-    """Raises `CorruptData` where records are missing or damaged."""
+    """The records. Reading them raises `CorruptData` where some are missing or damaged."""
     needs_history: bool = False
     """The batches are found through the history, and so cannot be checked if that is damaged."""
 

@@ -71,7 +71,7 @@ class FrontendService:
         return await self._listener.start(ip, port)
 
     async def start_http(self, ip: str, port: int) -> int:
-        """After `start`, serve streams and channels over HTTP too. Needs the `http` extra."""
+        """Serve streams and channels over HTTP too, after `start`. This needs the `http` extra."""
         from tt_persist._roles.frontend.http.server import HttpServer
 
         self._http = HttpServer(self.dispatcher, self._access, self._tokens, self._deps.limits)

@@ -14,9 +14,9 @@ from tt_persist._roles.frontend.signing_keys import SigningKey, load_keys
 _log = logging.getLogger(__name__)
 
 KEYS_MAX_AGE_SECONDS = 60.0
-"""No token is accepted unless the source was asked for its keys within this time."""
+"""The age at which the keys must be asked for again before any token is accepted."""
 KEYS_MIN_AGE_SECONDS = 5.0
-"""A token that no key verifies causes a reload, but not more often than this."""
+"""The minimum time between the reloads that tokens of unknown keys cause."""
 OUTAGE_GRACE_SECONDS = 3600.0
 """How long keys stay in use while their source cannot say whether they were withdrawn."""
 

@@ -19,4 +19,4 @@ class Damage(NamedTuple):
     shard_id: int | None = None
     key: WorkflowKey | None = None
     run_id: str | None = None
-    """For records without a stream, the stream's UUID."""
+    """The damaged run's ID or, for records without a stream, the stream's UUID."""

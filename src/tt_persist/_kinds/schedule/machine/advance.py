@@ -51,7 +51,7 @@ def resume_from_now(run: ScheduleRun) -> None:
 
 
 def drop_held_times(run: ScheduleRun) -> None:
-    """Before a change of spec, count the times that are due but have had no room in the buffer."""
+    """Count as dropped the due times that a full buffer held back, before the spec changes."""
     state, now_ns = run.state, run.step.now_ns
     if 0 < state.due_ns <= now_ns:
         state.info.buffer_dropped += run.timetable().count(state.cursor_ns, now_ns)[0]
