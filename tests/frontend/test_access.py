@@ -19,7 +19,7 @@ from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._kinds.base.rpcs import Permission, Scope
 from tt_persist._roles.frontend import bearer
 from tt_persist._roles.frontend.access import Access, AccessError
-from tt_persist._roles.frontend.unserved import Refusal
+from tt_persist._roles.frontend.unserved import Unserved
 from tt_persist._runtime.clock import SkippingClock
 
 PKCS8 = serialization.PrivateFormat.PKCS8
@@ -67,7 +67,7 @@ async def test_a_role_in_one_namespace_opens_nothing_in_another(guarded):
     caller, for_anyone = as_caller(f"{OTHER.name}:admin"), set()
     for rpc, route in guarded.routes.items():
         if route.permission is Permission.NONE:
-            for_anyone |= set() if isinstance(route.serve, Refusal) else {rpc}
+            for_anyone |= set() if isinstance(route.serve, Unserved) else {rpc}
             continue
         attempts = [{}]
         if route.token_type:

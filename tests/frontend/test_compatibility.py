@@ -7,7 +7,7 @@ from grpc import StatusCode
 
 from tests.frontend.harness import running
 from tt_persist._kinds.base.rpcs import Permission, Scope
-from tt_persist._roles.frontend.unserved import Refusal
+from tt_persist._roles.frontend.unserved import Unserved
 from tt_persist._runtime.clock import SkippingClock
 
 PAGE = (Path(__file__).parents[2] / "docs" / "compatibility.md").read_text()
@@ -36,7 +36,7 @@ async def test_the_page_lists_every_rpc_as_it_is_served():
     async with running(test_clock=SkippingClock()) as frontend:
         routes = frontend.routes
     assert len(routes) == len(frontend.service.dispatcher.rpcs), "two services share a name"
-    refused = {rpc for rpc, route in routes.items() if isinstance(route.serve, Refusal)}
+    refused = {rpc for rpc, route in routes.items() if isinstance(route.serve, Unserved)}
     assert rows("Served") == {rpc: permission(routes[rpc]) for rpc in routes.keys() - refused}
     assert rows("Not served").keys() == refused
 

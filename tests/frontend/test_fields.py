@@ -8,7 +8,7 @@ from temporalio.api.workflowservice import v1 as api
 from tests.frontend.harness import running
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import Fields
-from tt_persist._roles.frontend.unserved import Refusal
+from tt_persist._roles.frontend.unserved import Unserved
 from tt_persist._runtime.clock import SkippingClock
 
 READ_BY_THE_DISPATCHER = {"namespace", "task_token"}
@@ -41,7 +41,7 @@ def _faults(descriptor, paths, implied, prefix):
 async def test_every_field_of_every_request_is_classed():
     async with running(test_clock=SkippingClock()) as frontend:
         rpcs = frontend.service.dispatcher.rpcs.values()
-    served = [rpc for rpc in rpcs if not isinstance(rpc.serve, Refusal)]
+    served = [rpc for rpc in rpcs if not isinstance(rpc.serve, Unserved)]
     assert len(served) > 70
     found = {
         rpc.name: faults(rpc.request_type.DESCRIPTOR, rpc.fields, READ_BY_THE_DISPATCHER)

@@ -3,7 +3,7 @@ import tzlocal
 from temporalio.api.schedule.v1 import CalendarSpec, Range, ScheduleSpec, StructuredCalendarSpec
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._kinds.schedule.machine.spec import canonicalise
+from tt_persist._kinds.schedule.machine.schedule_spec import canonicalise
 
 
 def canonical(*crons, **fields):

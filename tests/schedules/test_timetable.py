@@ -15,7 +15,7 @@ from tt_persist._api.calendars.timetable import (
     Timetable,
     rules_of,
 )
-from tt_persist._kinds.schedule.machine.spec import canonicalise
+from tt_persist._kinds.schedule.machine.schedule_spec import canonicalise
 
 NS = 10**9
 # Each zone with a day on which its clocks change, or a month or year ends.

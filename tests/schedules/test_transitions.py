@@ -15,7 +15,7 @@ from tt_persist._kinds.schedule.machine import actions, changes
 from tt_persist._kinds.schedule.machine.advance import advance
 from tt_persist._kinds.schedule.machine.describe import describe, matching_times
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
-from tt_persist._kinds.schedule.machine.spec import canonicalise
+from tt_persist._kinds.schedule.machine.schedule_spec import canonicalise
 from tt_persist._kinds.workflow.calls_pb2 import ScheduledChainClosed
 from tt_persist.execution import Kind, TimerKey, WorkflowKey
 from tt_persist.namespaces import Namespace

@@ -16,11 +16,11 @@ from tt_persist.execution import Commit, CurrentRun, WorkflowKey
 class Reason(enum.IntEnum):
     """Why a commit is refused. Where several reasons apply, the lowest is given."""
 
-    LEASE = 0
-    RUNNING = 1
-    POINTER = 2
-    RUN = 3
-    REQUEST = 4
+    LEASE = 0  # This is the fence: the shard has another range ID.
+    RUNNING = 1  # The pointer would move away from an open run.
+    POINTER = 2  # The current run is not the expected one.
+    RUN = 3  # A run's version, or the end of its history, is not the expected one.
+    REQUEST = 4  # The request that the commit consumes is not waiting in the outbox.
 
 
 class Refusal(NamedTuple):
@@ -32,7 +32,7 @@ class Refusal(NamedTuple):
 
 @dataclass(slots=True)
 class RunHead:
-    """What the decision needs of a stored run. None may stand for any key but the commit's."""
+    """What `decide` needs of a stored run. `key` may be None if it is not the commit's key."""
 
     key: WorkflowKey | None
     version: int

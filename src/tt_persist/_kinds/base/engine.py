@@ -112,12 +112,11 @@ class Session(Protocol[RunT]):
     async def wait(self, run: RunT, is_ready: Callable[[], bool], timeout_seconds: float) -> bool:
         """Give up the lock until a commit makes `is_ready` true, and say whether one did in time.
 
-        The answer is False at once if the run is discarded, as its state may never have been
-        stored.
+        A discarded run gives False at once, since its state may never have been stored.
         """
 
     async def watch(self, run_id: str, timeout_seconds: float, *, until_closed: bool) -> bool:
-        """Give up the lock and the runs until this one has new events, or else has closed.
+        """Give up the lock and the runs until this one has new events or, if asked, has closed.
 
         The cache may evict the runs meanwhile, so the caller must keep none. After True it loads
         the run again. After False the time is up, and the session is good only for leaving.

@@ -7,7 +7,7 @@ from temporalio.api.history.v1 import History, HistoryEvent
 from tt_persist._kinds.base.step import EventNeeded
 from tt_persist.execution import EventBatch
 
-_BATCH_BYTES = 32 * 1024
+_MAX_BATCH_BYTES = 32 * 1024
 """The maximum size of a batch of several events, so that a reader of one parses little else."""
 _RECENT_BATCHES = 64
 _RECENT_BYTES = 256 * 1024
@@ -138,14 +138,14 @@ class EventLog:
 
 
 def _split(batch: EventBatch) -> Sequence[EventBatch]:
-    """Cut a batch between events, into batches of at most `_BATCH_BYTES` or of one event."""
+    """Cut a batch between events, into batches of at most `_MAX_BATCH_BYTES` or of one event."""
     first_id, next_id, data = batch
-    if len(data) <= _BATCH_BYTES:
+    if len(data) <= _MAX_BATCH_BYTES:
         return (batch,)
     parts, start, offset = [], 0, 0
     for event_id in range(first_id, next_id):
         end = _end_of_event(data, offset)
-        if end - start > _BATCH_BYTES and offset > start:
+        if end - start > _MAX_BATCH_BYTES and offset > start:
             parts.append(EventBatch(first_id, event_id, data[start:offset]))
             first_id, start = event_id, offset
         offset = end

@@ -127,9 +127,9 @@ class Rpc(Method[RequestT, ResponseT]):
     routing_key: str | Callable[[RequestT], str] = ""
     """The ID by which History finds the shard and locks the run: its dotted path, or a getter."""
     run_id: str | Callable[[RequestT], str] = ""
-    """The run for the `transition`, given likewise. It defaults to the token's or the current."""
+    """The path or getter of the run's ID. Without one, the token's or the current run is loaded."""
     execution: str = ""
-    """The name of the request's `WorkflowExecution`. It is checked first, and gives both IDs."""
+    """The request's `WorkflowExecution` field. It is checked, and gives the two IDs above."""
     check: Callable[[Call, RequestT], object] | None = None
     """Refuses a request that is wrong whatever the run's state, and fills in its defaults."""
     serve: Callable[[Call, RequestT], Awaitable[ResponseT]] | None = None
@@ -139,7 +139,7 @@ class Rpc(Method[RequestT, ResponseT]):
         | Callable[[Any, Any, RequestT], ResponseT | None]
         | None
     ) = None
-    """The function for the locked run, any token and the request. None is an empty response."""
+    """A function of the run, any token, and the request. It returns None for an empty response."""
     long_poll: bool | Callable[[RequestT], bool] = False
     """A long poll counts towards a limit of its own, and is ended when the server stops."""
     on_stop: Callable[[], ResponseT] | None = None

@@ -6,7 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._kinds.base import listing
+from tt_persist._kinds.base import search
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
 from tt_persist._kinds.batch import machine
 from tt_persist.visibility import Query
@@ -90,7 +90,7 @@ async def list_page(
     call: Call, request: api.ListBatchOperationsRequest
 ) -> api.ListBatchOperationsResponse:
     query = Query(call.namespace.id, kind=machine.BatchRun.kind)
-    page = await listing.read(call.deps, query, request.page_size, request.next_page_token)
+    page = await search.read(call.deps, query, request.page_size, request.next_page_token)
     response = api.ListBatchOperationsResponse(next_page_token=page.next_token)
     for record in page.records:
         response.operation_info.add().MergeFromString(record.details)
@@ -103,7 +103,7 @@ def _prepare_targets(call: Call, request: api.StartBatchOperationRequest) -> Non
         raise InvalidArgument(
             "Exactly one of VisibilityQuery, Executions and TargetExecutions must be set."
         )
-    query = listing.parse(text, call.namespace)
+    query = search.parse(text, call.namespace)
     if query.group_by or query.order_by:
         raise InvalidArgument("invalid query: a batch takes no GROUP BY or ORDER BY")
     for each in request.executions:

@@ -9,12 +9,12 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.search_attributes import check_search_attributes
-from tt_persist._kinds.base import listing
+from tt_persist._kinds.base import search
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
 from tt_persist._kinds.schedule.machine import actions, changes, describe
 from tt_persist._kinds.schedule.machine.describe import PAUSED_ATTRIBUTE
 from tt_persist._kinds.schedule.machine.overlap import workflow_id_at
-from tt_persist._kinds.schedule.machine.spec import canonicalise
+from tt_persist._kinds.schedule.machine.schedule_spec import canonicalise
 from tt_persist._kinds.workflow.api import starts
 from tt_persist.execution.records import Kind
 
@@ -134,8 +134,8 @@ LIST_MATCHING_TIMES = Rpc(
 
 @serves(Permission.READER, read="query maximum_page_size next_page_token")
 async def list_page(call: Call, request: api.ListSchedulesRequest) -> api.ListSchedulesResponse:
-    query = listing.parse(request.query, call.namespace, Kind.SCHEDULE)
-    page = await listing.read(call.deps, query, request.maximum_page_size, request.next_page_token)
+    query = search.parse(request.query, call.namespace, Kind.SCHEDULE)
+    page = await search.read(call.deps, query, request.maximum_page_size, request.next_page_token)
     response = api.ListSchedulesResponse(next_page_token=page.next_token)
     for record in page.records:
         response.schedules.add().MergeFromString(record.details)
@@ -144,8 +144,8 @@ async def list_page(call: Call, request: api.ListSchedulesRequest) -> api.ListSc
 
 @serves(Permission.READER, read="query")
 async def count(call: Call, request: api.CountSchedulesRequest) -> api.CountSchedulesResponse:
-    query = listing.parse(request.query, call.namespace, Kind.SCHEDULE)
-    return await listing.count(call.deps, query, api.CountSchedulesResponse)
+    query = search.parse(request.query, call.namespace, Kind.SCHEDULE)
+    return await search.count(call.deps, query, api.CountSchedulesResponse)
 
 
 def _prepare_schedule(

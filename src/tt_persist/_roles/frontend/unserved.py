@@ -39,7 +39,7 @@ def with_refusals(served: Sequence[AnyRpc]) -> list[AnyRpc]:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class Unserved:
     """The handler of an RPC that is not served."""
 
     message: str
@@ -65,5 +65,5 @@ def _refusal(method: MethodDescriptor) -> AnyRpc:
         public_service=method.containing_service,
         permission=Permission.NONE,
         scope=Scope.CLUSTER,
-        serve=Refusal(f"{method.name} is not served by tt-persist{_reason(method)}."),
+        serve=Unserved(f"{method.name} is not served by tt-persist{_reason(method)}."),
     )

@@ -57,8 +57,8 @@ class ShardController:
         self._shards: dict[int, LoadedShard] = {}
         self._taking: dict[int, asyncio.Task[None]] = {}
         self._taken_at: dict[int, float] = {}
-        self._finished: dict[int, tuple[int, int]] = {}
-        """How far each lost shard had come, so that one which comes back repeats few tasks."""
+        self._levels: dict[int, tuple[int, int]] = {}
+        """Each lost shard's acknowledgement levels, so that it repeats few tasks if it returns."""
         self._work = Background()
 
     def open(
@@ -125,9 +125,9 @@ class ShardController:
                 await asyncio.sleep(min(retry_seconds("taking a shard", error, attempt), 1.0))
         del self._taking[shard_id]
         self._taken_at[shard_id] = loop.time()
-        finished = self._finished.pop(shard_id, (0, 0))
+        levels = self._levels.pop(shard_id, (0, 0))
         processors = partial(ShardProcessors, self, self.kinds)
-        shard = LoadedShard(held, self.deps, self._cache, processors, self._on_end, finished)
+        shard = LoadedShard(held, self.deps, self._cache, processors, self._on_end, levels)
         self._shards[shard_id] = shard
         _TAKE_OVER.observe(loop.time() - began)
         _LEASE_CHANGES.labels("acquired").inc()
@@ -136,7 +136,7 @@ class ShardController:
 
     def _on_end(self, shard: LoadedShard, reason: str) -> None:
         del self._shards[shard.shard_id]
-        self._finished[shard.shard_id] = shard.finished()
+        self._levels[shard.shard_id] = shard.acknowledgement_levels()
         _LEASE_CHANGES.labels(reason).inc()
         _OWNED.dec()
         level = logging.DEBUG if reason == _RELEASED else logging.INFO

@@ -15,8 +15,7 @@ class Lease:
     """One holding of a shard's range ID, which also gives out that range's task IDs.
 
     It ends for good when another host takes the shard, when a write's outcome is unknown, or when
-    its task IDs run out. The remedy is the same for all three: take the shard again, and trust
-    nothing from before.
+    its task IDs run out. Each has one remedy: take the shard again, and trust nothing from before.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A loaded shard: its lease and its queues, and the commit that feeds them."""
+"""A loaded shard: its lease and its queues, and the commit that adds tasks to them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -43,7 +43,7 @@ class LoadedShard:
         cache: RunCache,
         processors: Callable[["LoadedShard"], Processors],
         on_end: Callable[["LoadedShard", str], None],
-        finished: tuple[int, int],
+        levels: tuple[int, int],
     ) -> None:
         self.shard_id = held.shard_id
         self.deps, self.cache = deps, cache
@@ -59,12 +59,12 @@ class LoadedShard:
         )
         self._timers = TimerQueue(held.shard_id, deps, work.fire)
         self._queues = (self._timers, self._transfers, self._visibility)
-        transfer_level, visibility_level = finished
+        transfer_level, visibility_level = levels
         self._transfers.start(transfer_level)
         self._visibility.start(visibility_level)
 
-    def finished(self) -> tuple[int, int]:
-        """Return the transfer and visibility queues' levels, which hold whoever takes the lease."""
+    def acknowledgement_levels(self) -> tuple[int, int]:
+        """Return the transfer and visibility queues' levels. They stay true under a later lease."""
         return self._transfers.finished_level(), self._visibility.finished_level()
 
     def last_task_id(self) -> int:

@@ -11,7 +11,7 @@ from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.search_attributes import type_of
 from tt_persist._api.times import set_ns, timestamp_ns
-from tt_persist._kinds.base import listing
+from tt_persist._kinds.base import search
 from tt_persist._kinds.base.rpcs import AnyRpc, Call, Permission, Rpc, serves
 from tt_persist.namespaces import Namespace
 from tt_persist.visibility import Query, VisibilityRecord, fields
@@ -29,7 +29,7 @@ def _list_rpc(
     async def serve(call: Call, request: Any) -> Any:
         size = request.maximum_page_size if isinstance(request, _Filtered) else request.page_size
         query = select(request, call.namespace)
-        page = await listing.read(call.deps, query, size, request.next_page_token)
+        page = await search.read(call.deps, query, size, request.next_page_token)
         response = response_type(next_page_token=page.next_token)
         for record in page.records:
             _describe(response.executions.add(), record, call.namespace)
@@ -39,7 +39,7 @@ def _list_rpc(
 
 
 def _matching(request: Any, namespace: Namespace) -> Query:
-    return listing.parse(request.query, namespace)
+    return search.parse(request.query, namespace)
 
 
 def _open(request: api.ListOpenWorkflowExecutionsRequest, namespace: Namespace) -> Query:
@@ -89,7 +89,7 @@ async def count(
     call: Call, request: api.CountWorkflowExecutionsRequest
 ) -> api.CountWorkflowExecutionsResponse:
     query = _matching(request, call.namespace)
-    return await listing.count(call.deps, query, api.CountWorkflowExecutionsResponse)
+    return await search.count(call.deps, query, api.CountWorkflowExecutionsResponse)
 
 
 def _filters(request: _Filtered, time_field: fields.Field) -> list[Condition]:

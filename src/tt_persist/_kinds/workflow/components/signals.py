@@ -52,6 +52,7 @@ def receive(
     request: api.SignalWorkflowExecutionRequest | api.SignalWithStartWorkflowExecutionRequest,
     sender: Sender | None = None,
 ) -> None:
+    """Record a signal, unless its request ID has been received already."""
     if received_by(run, request.request_id):
         return
     refuse_reserved(request.signal_name)
@@ -68,7 +69,7 @@ def receive(
     if isinstance(request, api.SignalWorkflowExecutionRequest):
         copy_set(attributes, request, "input")
         if run.state.backoff_ns and run.never_had_task:
-            run.needs_task = False
+            run.needs_task = False  # Only a signal-with-start cuts the first backoff short.
     elif request.HasField("signal_input"):
         attributes.input.CopyFrom(request.signal_input)
     if sender is not None:

@@ -38,7 +38,7 @@ from tt_persist.namespaces import NamespaceState
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 _MessageT = TypeVar("_MessageT", bound=Message)
-_CARRIED_BYTES = 16 * MIB
+_MAX_CARRIED_BYTES = 16 * MIB
 """The maximum size of all the signals and children's inputs that one host is delivering."""
 _SMALL_BYTES = 4 * KIB
 """A message up to this size never waits: the limit on tasks that run at once is bound enough."""
@@ -122,6 +122,7 @@ async def _apply_close_policy(
 
 
 async def _release_child(engine: Engine, child: PendingChild) -> None:
+    """Let the child begin: it has no workflow task until its parent has recorded its start."""
     target, run_id = Target(child.namespace_id, child.workflow_id), child.first_run_id
     with contextlib.suppress(NotFound):
         await engine.deps.history.call(calls.RELEASE_CHILD, target, RunReference(run_id=run_id))
@@ -216,7 +217,7 @@ async def _apply(
 
 
 def _new_budget(deps: object) -> ByteBudget:
-    return ByteBudget(_CARRIED_BYTES)
+    return ByteBudget(_MAX_CARRIED_BYTES)
 
 
 @contextlib.asynccontextmanager

@@ -51,7 +51,7 @@ class MessageProtocol(NamedTuple):
     handle: Callable[[WorkflowRun, Message], HistoryEvent | None]
     needs_no_event: Callable[[Message], bool]
     outgoing: Callable[[WorkflowRun, bool], list[Message]]
-    """Returns the messages for the started task: with the flag, also those sent before."""
+    """Returns the messages for the started task. Given True, it includes those sent before."""
 
 
 class Lifecycle(NamedTuple):
@@ -185,7 +185,7 @@ class Component:
     on_successor: (
         Callable[[WorkflowRun, WorkflowRun, ContinueAsNewInitiator.ValueType, bool], None] | None
     ) = None
-    """Runs, in use or not, when the chain goes on. The flag marks a continue-as-new command."""
+    """Runs, in use or not, when the chain goes on. True marks a continue-as-new command."""
 
 
 class Components:

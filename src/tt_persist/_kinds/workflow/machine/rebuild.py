@@ -18,7 +18,7 @@ def events_in(batches: Iterable[EventBatch]) -> Iterator[HistoryEvent]:
 
 
 def rebuild(run: WorkflowRun, history: Sequence[EventBatch]) -> None:
-    """Give a new run this history and the state that follows from it. `resume` sets it going.
+    """Give a new run this history and the state that follows from it. Call `resume` afterwards.
 
     An event that no component knows, or that its lifecycle does not allow, raises `IllegalMove`.
     """
