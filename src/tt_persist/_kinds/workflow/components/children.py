@@ -121,8 +121,9 @@ def _apply_initiated(run: WorkflowRun, event: HistoryEvent) -> None:
 
 
 def _choose_run_id(run: WorkflowRun, initiated_event_id: int) -> None:
-    if (child := CHILDREN.of(run).edit(initiated_event_id)) is not None:
-        child.first_run_id = run.step.new_id()
+    child = CHILDREN.of(run).edit(initiated_event_id)
+    assert child is not None
+    child.first_run_id = run.step.new_id()
 
 
 def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfRequest | None:

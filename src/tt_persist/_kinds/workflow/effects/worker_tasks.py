@@ -2,7 +2,6 @@
 
 from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
-from temporalio.api.workflowservice.v1 import PollWorkflowTaskQueueResponse
 
 from tt_persist._api.times import set_ns
 from tt_persist._api.tokens import decode_token, encode_token
@@ -56,7 +55,7 @@ async def start_activity_task(
         return await session.apply(run, activity.start_for_poller, request)
 
 
-def describe_run(task: PollWorkflowTaskQueueResponse, run: WorkflowRun) -> None:
+def describe_run(task: api.PollWorkflowTaskQueueResponse, run: WorkflowRun) -> None:
     execution = task.workflow_execution
     execution.workflow_id, execution.run_id = run.key.workflow_id, run.run_id
     task.workflow_type.name = run.state.workflow_type
@@ -66,7 +65,7 @@ def describe_run(task: PollWorkflowTaskQueueResponse, run: WorkflowRun) -> None:
 
 
 async def fill_started_task(
-    task: PollWorkflowTaskQueueResponse,
+    task: api.PollWorkflowTaskQueueResponse,
     session: Session[WorkflowRun],
     run: WorkflowRun,
     *,

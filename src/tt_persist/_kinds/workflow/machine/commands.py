@@ -31,7 +31,10 @@ def on_command(
     cause: str = "",
     closes_run: bool = False,
 ) -> Callable[[Callable[[WorkflowRun, Any], HistoryEvent]], component.Command]:
-    """Declare the handler of a `CommandType`, with the fields that it reads and refuses."""
+    """Declare the handler of a `CommandType`, with the fields that it reads and refuses.
+
+    `cause` names the `WorkflowTaskFailedCause` of a bad one, unless that follows from `name`.
+    """
     command_type, fields = CommandType.Value(f"COMMAND_TYPE_{name}"), Fields(read, refused=refused)
     cause = cause or f"BAD_{name}_ATTRIBUTES"
     return lambda handle: component.Command(command_type, cause, handle, fields, closes_run)
@@ -77,11 +80,11 @@ def _handle(run: WorkflowRun, command: Command, seen_sequence: int) -> HistoryEv
     try:
         if not command.HasField(name):  # type: ignore[arg-type]
             raise InvalidArgument(f"{name} is not set on the command.")
-        for field, _ in fields_set_in(attributes) if declared.fields.refused else ():
-            if feature := declared.fields.refused.get(field.name):
-                raise checks.BadCommand(
-                    "FEATURE_DISABLED", f"tt-persist does not support {feature}"
-                )
+        if refused := declared.fields.refused:
+            for field, _ in fields_set_in(attributes):
+                if field.name in refused:
+                    detail = f"tt-persist does not support {refused[field.name]}"
+                    raise checks.BadCommand("FEATURE_DISABLED", detail)
         return declared.handle(run, attributes)
     except InvalidArgument as error:
         raise checks.with_cause(declared.cause_name, error) from None
