@@ -43,7 +43,7 @@ def _schedule(run, command):
 def _apply_scheduled(run, event):
     operation = PendingTimer(fire_at_ns=timestamp_ns(event.event_time) + SECOND_NS)
     OPERATIONS.of(run).put(event.event_id, operation)
-    run.expect(DEADLINES, event.event_id, operation)
+    run.add_deadline(DEADLINES, event.event_id, operation)
 
 
 def _time_out(run, key, operation):

@@ -186,5 +186,5 @@ def serves(
 
 
 def declared_in(sort: type[_DeclaredT], *modules: ModuleType) -> list[_DeclaredT]:
-    """Collect the modules' `Rpc`s or `Handler`s, so that adding one needs no second edit."""
+    """Collect the modules' `Rpc`s or `KindHandler`s, so that adding one needs no second edit."""
     return [each for module in modules for each in vars(module).values() if isinstance(each, sort)]

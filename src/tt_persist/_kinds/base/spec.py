@@ -17,7 +17,7 @@ from tt_persist.visibility import VisibilityRecord
 _Serve = Callable[[Engine, Target, RequestT], Awaitable[ResponseT]]
 
 
-class Handler(NamedTuple):
+class KindHandler(NamedTuple):
     """The function with which History serves a method that is more than one transition."""
 
     method: Method[Any, Any]
@@ -26,9 +26,9 @@ class Handler(NamedTuple):
 
 def handles(
     method: Method[RequestT, ResponseT],
-) -> Callable[[_Serve[RequestT, ResponseT]], Handler]:
+) -> Callable[[_Serve[RequestT, ResponseT]], KindHandler]:
     """Mark `serve(engine, target, request)` as History's handler of the method."""
-    return lambda serve: Handler(method, serve)
+    return lambda serve: KindHandler(method, serve)
 
 
 class OwedTask(NamedTuple):
@@ -75,7 +75,7 @@ class KindSpec(Generic[RunT]):
     run_type: type[RunT]
     collections: Sequence[Collection[Any]] = ()
     rpcs: Sequence[Rpc[Any, Any]] = ()
-    handlers: Sequence[Handler] = ()
+    handlers: Sequence[KindHandler] = ()
 
     # Transitions that the engine applies on its own.
     wake: Callable[[RunT], None]

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
-from tt_persist._kinds.base.spec import Handler, KindSpec, OwedTask
+from tt_persist._kinds.base.spec import KindHandler, KindSpec, OwedTask
 from tt_persist._kinds.batch import api, machine
 from tt_persist._kinds.batch.batch_pb2 import BatchIntent
 from tt_persist._kinds.batch.effects import handlers, visibility_lag
@@ -20,7 +20,7 @@ BATCH = KindSpec(
     run_type=BatchRun,
     collections=(machine.REQUEST,),
     rpcs=declared_in(Rpc, api),
-    handlers=declared_in(Handler, handlers, visibility_lag),
+    handlers=declared_in(KindHandler, handlers, visibility_lag),
     wake=machine.wake,
     intent_type=BatchIntent,
     deliver=handlers.deliver,

@@ -8,7 +8,7 @@ from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._kinds.base.engine import Engine
-from tt_persist._kinds.base.spec import Handler, handles
+from tt_persist._kinds.base.spec import KindHandler, handles
 from tt_persist._kinds.channel import api
 from tt_persist._kinds.channel.machine import channels, standalone
 from tt_persist._kinds.channel.machine.standalone import ChannelRun
@@ -19,7 +19,7 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 _Transition = Callable[[Any, Any], Any]
 
 
-def _applying(rpc: Method[Any, Any], if_alone: _Transition, if_linked: _Transition) -> Handler:
+def _applying(rpc: Method[Any, Any], if_alone: _Transition, if_linked: _Transition) -> KindHandler:
     """Make the handler of an RPC that is one transition: `if_linked` in a workflow's run."""
 
     async def serve(engine: Engine, target: Target, request: Any) -> Any:
@@ -30,7 +30,7 @@ def _applying(rpc: Method[Any, Any], if_alone: _Transition, if_linked: _Transiti
             request.execution.CopyFrom(on_workflow.as_owner(run))
             return await session.apply(run, if_linked, request)
 
-    return Handler(rpc, serve)
+    return KindHandler(rpc, serve)
 
 
 notify = _applying(api.NOTIFY, standalone.notify, on_workflow.notify)

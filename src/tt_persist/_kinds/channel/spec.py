@@ -1,7 +1,7 @@
 """The specification of standalone channels."""
 
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
-from tt_persist._kinds.base.spec import Handler, KindSpec
+from tt_persist._kinds.base.spec import KindHandler, KindSpec
 from tt_persist._kinds.channel import api, effects
 from tt_persist._kinds.channel.machine import channels, standalone
 from tt_persist._kinds.feed_base import api as feed_api
@@ -13,7 +13,7 @@ CHANNEL = KindSpec(
     collections=channels.COLLECTIONS,
     # These also serve a stream's subscribers, which the stream keeps in a channel.
     rpcs=declared_in(Rpc, api, feed_api),
-    handlers=declared_in(Handler, effects, feed_effects),
+    handlers=declared_in(KindHandler, effects, feed_effects),
     wake=standalone.expire,
     finish=standalone.finish,
     intent_type=FeedIntent,

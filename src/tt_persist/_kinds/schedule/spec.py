@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
-from tt_persist._kinds.base.spec import Handler, KindSpec, OwedTask
+from tt_persist._kinds.base.spec import KindHandler, KindSpec, OwedTask
 from tt_persist._kinds.schedule import api, effects
 from tt_persist._kinds.schedule.machine import describe
 from tt_persist._kinds.schedule.machine.advance import advance
@@ -36,7 +36,7 @@ SCHEDULE = KindSpec(
     run_type=ScheduleRun,
     collections=(DEFINITION, OUTCOME, OLDER_REQUESTS),
     rpcs=declared_in(Rpc, api),
-    handlers=declared_in(Handler, effects),
+    handlers=declared_in(KindHandler, effects),
     wake=advance,
     intent_type=ScheduleIntent,
     deliver=effects.deliver,

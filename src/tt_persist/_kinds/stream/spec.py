@@ -1,7 +1,7 @@
 """The specification of standalone streams."""
 
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
-from tt_persist._kinds.base.spec import Handler, KindSpec
+from tt_persist._kinds.base.spec import KindHandler, KindSpec
 from tt_persist._kinds.channel.machine import channels
 from tt_persist._kinds.feed_base import effects as feed_effects
 from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent
@@ -20,7 +20,7 @@ STREAM = KindSpec(
     run_type=standalone.StreamRun,
     collections=(*streams.COLLECTIONS, *channels.COLLECTIONS),
     rpcs=declared_in(Rpc, api),
-    handlers=declared_in(Handler, effects),
+    handlers=declared_in(KindHandler, effects),
     wake=standalone.wake,
     intent_type=FeedIntent,
     deliver=feed_effects.deliver,

@@ -1,7 +1,7 @@
 """The specification of workflows."""
 
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
-from tt_persist._kinds.base.spec import Handler, KindSpec
+from tt_persist._kinds.base.spec import KindHandler, KindSpec
 from tt_persist._kinds.workflow.api import (
     activities,
     activity_control,
@@ -31,8 +31,8 @@ WORKFLOW = KindSpec(
         *declared_in(Rpc, workflow_tasks, activities, activity_control),
     ],
     handlers=[
-        *declared_in(Handler, start_handlers, update_handlers, queries, reading, resets),
-        *declared_in(Handler, task_handlers, run_handlers),
+        *declared_in(KindHandler, start_handlers, update_handlers, queries, reading, resets),
+        *declared_in(KindHandler, task_handlers, run_handlers),
     ],
     wake=wake.wake,
     finish=finish.finish,

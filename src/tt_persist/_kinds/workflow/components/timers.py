@@ -42,7 +42,7 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     fire_at_ns = timestamp_ns(event.event_time) + duration_ns(attributes.start_to_fire_timeout)
     timer = PendingTimer(started_event_id=event.event_id, fire_at_ns=fire_at_ns)
     TIMERS.of(run).put(attributes.timer_id, timer)
-    run.expect(_DEADLINES, attributes.timer_id, timer)
+    run.add_deadline(_DEADLINES, attributes.timer_id, timer)
 
 
 @on_command("CANCEL_TIMER", read="timer_id")

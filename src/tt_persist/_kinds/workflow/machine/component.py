@@ -70,7 +70,7 @@ class Lifecycle(NamedTuple):
 
 
 class Deadlines(NamedTuple):
-    """The deadlines of a collection's entries. `run.expect` must be told of each new one."""
+    """The deadlines of a collection's entries. `run.add_deadline` must be told of each new one."""
 
     collection: entries.Collection[Any]
     due_ns: Callable[[Any], int]

@@ -49,7 +49,7 @@ def resume(run: WorkflowRun) -> None:
             component.resume(run)
         if deadlines := component.deadlines:
             for key, entry in deadlines.collection.of(run).items():
-                run.expect(deadlines, key, entry)
+                run.add_deadline(deadlines, key, entry)
 
 
 def owed_intents(run: WorkflowRun) -> list[WorkflowIntent]:

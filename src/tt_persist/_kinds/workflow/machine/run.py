@@ -97,7 +97,7 @@ class WorkflowRun(Run[WorkflowState]):
                 found += [component]
         return found
 
-    def expect(self, deadlines: Deadlines, key: object, entry: object) -> None:
+    def add_deadline(self, deadlines: Deadlines, key: object, entry: object) -> None:
         """Ask to be woken by the entry's next deadline, if it has one."""
         if not (due_ns := deadlines.due_ns(entry)):
             return

@@ -116,7 +116,7 @@ def _start(
 ) -> None:
     # There is no event yet: only the last attempt's start is recorded, when the activity closes.
     attempts.start(activity, run.step.now_ns, request_id, identity, build_id)
-    run.expect(outcome.DEADLINES, activity.scheduled_event_id, activity)
+    run.add_deadline(outcome.DEADLINES, activity.scheduled_event_id, activity)
 
 
 def start_eagerly(

@@ -105,7 +105,7 @@ def follow_up(run: WorkflowRun, activity: PendingActivity) -> None:
     """Ask for what an activity's new phase needs: its timer, and its task if it is queued."""
     if not activity.started_at_ns and not activity.backing_off:
         run.intents.append(state.dispatch_intent(run, activity))
-    run.expect(DEADLINES, activity.scheduled_event_id, activity)
+    run.add_deadline(DEADLINES, activity.scheduled_event_id, activity)
 
 
 def _held(
