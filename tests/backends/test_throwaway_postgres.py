@@ -1,5 +1,9 @@
 """The Postgres and PgBouncer that tests start are closed to other users of the machine."""
 
+import platform
+import subprocess
+import sys
+
 import asyncpg
 import pytest
 
@@ -31,3 +35,20 @@ def test_only_the_url_leads_in(cluster, pooler, pooled):
 def test_the_files_that_hold_the_password_are_private(cluster, pooler):
     for folder in (cluster.directory, pooler._settings.parent):
         assert folder.stat().st_mode & 0o077 == 0
+
+
+_COUNT_FORKS = """
+import ctypes
+from tt_persist.testing.postgres import LocalPostgres
+
+before_fork = ctypes.CFUNCTYPE(None)(lambda: print("forked"))
+getattr(ctypes.CDLL(None), "__register_atfork")(before_fork, None, None, None)
+with LocalPostgres():
+    print("running")
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it uses glibc's fork handlers")
+def test_it_runs_no_fork_handler_since_those_of_grpc_can_crash_the_child(cluster):
+    done = subprocess.run([sys.executable, "-c", _COUNT_FORKS], capture_output=True, text=True)
+    assert done.stdout.split() == ["running"], done.stderr

@@ -7,17 +7,24 @@ import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 from urllib.parse import urlsplit
 
 import asyncpg
 
 __all__ = ["LocalPostgres", "NoPostgres", "find_postgres", "free_port", "fresh_schema", "run_sql"]
+
+# Postgres refuses to run as root. A new process changes the user: `user=` here would make Python
+# call fork(), and gRPC's fork handlers can then crash the child.
+_RUN_AS_POSTGRES = (
+    "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:], user='postgres'))"
+)
 
 
 class NoPostgres(Exception):
@@ -145,16 +152,14 @@ class LocalPostgres:
             file.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
 
     def _run(self, program: str, *arguments: str) -> None:
-        # Postgres refuses to run as root.
-        user: dict[str, Any] = {"user": "postgres"} if _is_root() else {}
+        as_postgres = (sys.executable, "-I", "-S", "-c", _RUN_AS_POSTGRES) if _is_root() else ()
         done = subprocess.run(
-            [self._binaries / program, "-D", self.directory, *arguments],
+            [*as_postgres, self._binaries / program, "-D", self.directory, *arguments],
             cwd=self.directory,
             env=os.environ | {"PGPASSWORD": self.password},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            **user,
         )
         if done.returncode:
             log = self.directory / "server.log"
