@@ -154,7 +154,7 @@ async def closed_runs_with_large_activities(scene):
 
 
 async def refused_completions(scene):
-    marker = commands.marker(value=_random(LARGE_BYTES))
+    marker = commands.marker(value={"payloads": _random(LARGE_BYTES).payloads})
     for _ in range(scaled(134)):
         driver, task = await scene.begin()
         await _refused(driver.decide(task, marker, commands.timer(timer_id="")))
