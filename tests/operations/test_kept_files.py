@@ -10,6 +10,7 @@ from tests.operations.workload import Flow, finish, for_each, working
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
 from tt_persist._server.operations.resharding import reshard
+from tt_persist.backends.maintenance.copying import copy
 from tt_persist.execution import Kind
 from tt_persist.streams import StreamClient
 
@@ -20,6 +21,16 @@ async def test_a_kept_file_opens_and_its_work_finishes(file, shard_count, tmp_pa
     url = await open_kept(file, tmp_path)
     if shard_count:
         await reshard(url, shard_count)
+    await _finish_all(url)
+
+
+@pytest.mark.parametrize("file", KEPT_FILES, ids=lambda file: file.name)
+async def test_a_kept_files_work_finishes_on_postgres(file, tmp_path, postgres_url):
+    await copy(await open_kept(file, tmp_path), postgres_url)
+    await _finish_all(postgres_url)
+
+
+async def _finish_all(url):
     assert await reports(url) == []
 
     async with Server(url) as server, working(server) as client:
