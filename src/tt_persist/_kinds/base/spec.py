@@ -60,7 +60,8 @@ async def _nothing_owed(run: Run[Any], executions: ExecutionStore) -> AsyncItera
     yield
 
 
-def _same_bytes(intent: Message) -> str:
+def identity_by_bytes(intent: Message) -> str:
+    """Return the `task_identity` of an intent whose work only an equal intent does."""
     return intent.SerializeToString(deterministic=True).hex()
 
 
@@ -99,7 +100,7 @@ class KindSpec(Generic[RunT]):
     # What `db check` needs to find lost tasks and restore them.
     owed_tasks: Callable[[RunT, ExecutionStore], AsyncIterator[OwedTask]] = _nothing_owed
     """Derives from stored state the transfer tasks on which the run's pending work depends."""
-    task_identity: Callable[[Any], str] = _same_bytes
+    task_identity: Callable[[Any], str] = identity_by_bytes
     """Gives two intents of one run the same text if either does the other's work."""
     also_serves: Callable[[Any], str] | None = None
     """Names another run, if any, whose owed task this intent can stand in for."""

@@ -1,7 +1,7 @@
 """The specification of standalone streams."""
 
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
-from tt_persist._kinds.base.spec import KindHandler, KindSpec
+from tt_persist._kinds.base.spec import KindHandler, KindSpec, identity_by_bytes
 from tt_persist._kinds.channel.machine import channels
 from tt_persist._kinds.feed_base import effects as feed_effects
 from tt_persist._kinds.feed_base.feed_pb2 import FeedIntent
@@ -13,7 +13,7 @@ def _task_identity(intent: FeedIntent) -> str:
     # A workflow gives the same text to its own task of looking for the stream.
     if intent.HasField("report_deletion"):
         return f"report the loss of {intent.report_deletion.wake.notification.channel}"
-    return intent.SerializeToString(deterministic=True).hex()
+    return identity_by_bytes(intent)
 
 
 STREAM = KindSpec(

@@ -7,7 +7,7 @@ from google.protobuf.message import DecodeError
 from temporalio.api.enums.v1 import ParentClosePolicy
 
 from tt_persist._cluster.matching import queued_task_identity
-from tt_persist._kinds.base.spec import OwedTask
+from tt_persist._kinds.base.spec import OwedTask, identity_by_bytes
 from tt_persist._kinds.workflow.components import children
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import callbacks, rebuild
@@ -95,7 +95,7 @@ def task_identity(intent: WorkflowIntent) -> str:
         case "close_child":
             return f"close {intent.close_child.first_run_id}"
     named = filter(None, (each.task_identity(intent) for each in COMPONENT_EFFECTS))
-    return next(named, intent.SerializeToString(deterministic=True).hex())
+    return next(named, identity_by_bytes(intent))
 
 
 def also_serves(intent: WorkflowIntent) -> str:
