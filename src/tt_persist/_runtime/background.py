@@ -1,9 +1,8 @@
 """The task group for work that outlives the call that caused it."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -52,18 +51,31 @@ class Background:
             logger.error("Background work failed", exc_info=error)
 
 
-async def uninterrupted(work: Coroutine[Any, Any, _Result]) -> _Result:
+class _Outcome(asyncio.Future[_Result]):
+    """The result of a task, as a future that refuses to be cancelled.
+
+    asyncio holds back the cancellation of a task that waits for such a future until it is done.
+    """
+
+    task: asyncio.Task[_Result]
+    """Kept because the event loop refers to its tasks only weakly."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+    def take_from(self, task: asyncio.Task[_Result]) -> None:
+        if task.cancelled():
+            super().cancel()
+        elif (error := task.exception()) is not None:
+            self.set_exception(error)
+        else:
+            self.set_result(task.result())
+
+
+def uninterrupted(work: Coroutine[Any, Any, _Result]) -> Awaitable[_Result]:
     """Run the work to its end; a cancellation of the caller takes effect only then."""
-    task = asyncio.get_running_loop().create_task(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        while not task.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([task])
-        if not task.cancelled():
-            task.exception()
-        raise
-    finally:
-        # A failed task holds its error, whose traceback holds this frame and the callers' requests.
-        del task
+    # It needs a task of its own, because a timeout inside it works by cancelling its task.
+    outcome: _Outcome[_Result] = _Outcome()
+    outcome.task = asyncio.get_running_loop().create_task(work)
+    outcome.task.add_done_callback(outcome.take_from)
+    return outcome
