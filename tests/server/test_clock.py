@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 import uuid
 
 import pytest
@@ -146,3 +148,16 @@ def test_ids_are_canonical_version_7_uuids_in_time_order():
     assert len(set(ids)) == 1000
     assert {(uuid.UUID(each).version, str(uuid.UUID(each)) == each) for each in ids} == {(7, True)}
     assert [each[:13] for each in ids] == sorted(each[:13] for each in ids)
+
+
+def test_a_forked_process_does_not_repeat_its_parents_ids():
+    program = """
+import os
+from tt_persist._server.ids import new_id
+new_id()
+if os.fork():
+    os.wait()
+print(new_id()[14:])
+"""
+    child, parent = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert child != parent
