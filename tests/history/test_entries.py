@@ -13,7 +13,7 @@ def label_of(entry):
 
 
 def test_counts_follow_changes_commits_and_roll_backs():
-    chance, all_entries = random.Random(1), AllEntries({}, {})
+    chance, all_entries = random.Random(1), AllEntries()
     counted, other = Entries(all_entries, "a", StringValue), Entries(all_entries, "b", StringValue)
     for step in range(2000):
         entries, key = chance.choice([counted, other]), chance.randrange(20)

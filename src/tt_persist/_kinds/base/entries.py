@@ -25,8 +25,8 @@ class AllEntries:
 
     __slots__ = ("_tallies", "changes", "counts", "inline", "saved", "size_bytes")
 
-    def __init__(self, inline: Mapping[str, bytes], rows: Mapping[bytes, bytes]) -> None:
-        self.inline = dict(inline)
+    def __init__(self) -> None:
+        self.inline: dict[str, bytes] = {}
         self.saved: dict[str, dict[str, bytes]] = {}
         self.changes: dict[str, Message | None] = {}
         self.counts: defaultdict[str, int] = defaultdict(int)
@@ -34,7 +34,11 @@ class AllEntries:
         self._tallies: dict[tuple[str, type[Message], _Labeller], Counter[str]] = {}
         """The counts over the saved entries, for each question that `count_by` has been asked."""
         self.size_bytes = 0
-        stored = {**inline, **{name.decode(): data for name, data in rows.items()}}
+
+    def load(self, inline: Mapping[str, bytes], rows: Mapping[bytes, bytes]) -> None:
+        """Take the entries of a stored run."""
+        self.inline = dict(inline)
+        stored = self.inline | {name.decode(): data for name, data in rows.items()}
         for name, data in sorted(stored.items()):
             self.saved.setdefault(name[0], {})[name[1:]] = data
             self.size_bytes += len(name) + len(data)
@@ -127,7 +131,9 @@ class Entries(Generic[EntryT]):
     def items(self) -> Iterator[tuple[str, EntryT]]:
         """Yield the keys and entries in no promised order. They may be changed meanwhile."""
         keys = dict.fromkeys(self._all.saved.get(self._letter, ()))
-        keys.update((name[1:], None) for name in self._all.changes if name[0] == self._letter)
+        for name in self._all.changes:
+            if name[0] == self._letter:
+                keys[name[1:]] = None
         for key in keys:
             if (entry := self.get(key)) is not None:
                 yield key, entry

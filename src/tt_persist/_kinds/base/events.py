@@ -1,6 +1,8 @@
 """A run's history: the events being added, and the few committed ones that are in memory."""
 
+import bisect
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 
 from temporalio.api.history.v1 import History, HistoryEvent
 
@@ -13,6 +15,7 @@ _RECENT_BATCHES = 64
 _RECENT_BYTES = 256 * 1024
 _LOADED_BYTES = 256 * 1024
 _BATCH_OVERHEAD_BYTES = 160
+_FIRST_ID = attrgetter("first_event_id")
 
 
 class EventLog:
@@ -24,7 +27,9 @@ class EventLog:
 
     def __init__(self, next_id: int) -> None:
         self.next_id = self.committed_next_id = next_id
-        self._added: History | None = None
+        self.added: list[HistoryEvent] = []
+        """The events of this transition, which are the parts of `_batch`."""
+        self._batch: History | None = None
         self._copied: Sequence[EventBatch] = ()
         self.forget_committed()
 
@@ -35,11 +40,12 @@ class EventLog:
         self._recent_bytes = self._loaded_bytes = 0
 
     def add(self) -> HistoryEvent:
-        if self._added is None:
-            self._added = History()
-        event = self._added.events.add()
+        if self._batch is None:
+            self._batch = History()
+        event = self._batch.events.add()
         event.event_id = self.next_id
         self.next_id += 1
+        self.added.append(event)
         return event
 
     def begin_with(self, batches: Sequence[EventBatch]) -> None:
@@ -47,22 +53,13 @@ class EventLog:
         self._copied = batches
         self.next_id = batches[-1].next_event_id
 
-    def added_count(self) -> int:
-        return 0 if self._added is None else len(self._added.events)
-
-    def set_task_ids(self, first_task_id: int) -> None:
-        """Number the added events in the shard's sequence, which orders them across runs."""
-        if self._added is not None:
-            for task_id, event in enumerate(self._added.events, first_task_id):
-                event.task_id = task_id
-
     def added_bytes(self) -> int:
-        return 0 if self._added is None else self._added.ByteSize()
+        return 0 if self._batch is None else self._batch.ByteSize()
 
     def get(self, event_id: int) -> HistoryEvent:
         """Return an event for reading. Raises `EventNeeded` if it is not in memory."""
-        if self._added is not None and event_id >= (first_id := self._added.events[0].event_id):
-            return self._added.events[event_id - first_id]
+        if self.added and event_id >= (first_id := self.next_id - len(self.added)):
+            return self.added[event_id - first_id]
         batch = self._batch_of(event_id)
         if batch is None:
             raise EventNeeded(event_id)
@@ -102,10 +99,8 @@ class EventLog:
         recent = self._recent
         if not recent or recent[0].first_event_id > first_id:
             return None
-        start = len(recent) - 1
-        while recent[start].first_event_id > first_id:
-            start -= 1
-        return [batch for batch in recent[start:] if batch.first_event_id < next_id]
+        start = bisect.bisect_right(recent, first_id, key=_FIRST_ID) - 1
+        return recent[start : bisect.bisect_left(recent, next_id, key=_FIRST_ID)]
 
     def held_bytes(self) -> int:
         batch_count = len(self._recent) + len(self._loaded)
@@ -113,20 +108,20 @@ class EventLog:
 
     def discard_added(self) -> None:
         self.next_id = self.committed_next_id
-        self._added, self._copied = None, ()
+        self.added, self._batch, self._copied = [], None, ()
 
     def seal(self) -> Sequence[EventBatch]:
         """Return the batches to commit."""
-        if self._added is None:
+        if self._batch is None:
             return self._copied
-        first_id = self.next_id - len(self._added.events)
-        added = EventBatch(first_id, self.next_id, self._added.SerializeToString())
+        first_id = self.next_id - len(self.added)
+        added = EventBatch(first_id, self.next_id, self._batch.SerializeToString())
         return (*self._copied, *_split(added))
 
     def settle(self, batches: Sequence[EventBatch]) -> None:
         """Keep the sealed batches as recent ones, now that they are durable."""
         self.committed_next_id = self.next_id
-        self._added, self._copied = None, ()
+        self.added, self._batch, self._copied = [], None, ()
         recent = self._recent
         for batch in batches:
             recent.append(batch)

@@ -31,17 +31,21 @@ class Run(Generic[StateT]):
     step: Step
 
     def __init__(self, key: WorkflowKey, run_id: str, stored: StoredRun | None = None) -> None:
-        envelope = StoredState.FromString(stored.state if stored else b"")
         self.key = key
         self.run_id = run_id
         self.version = stored.version if stored else 0
-        self.all_entries = AllEntries(envelope.entries, stored.entries if stored else {})
+        self.all_entries = AllEntries()
         self.events = EventLog(stored.next_event_id if stored else 1)
-        wake_at_ns = envelope.wake_at_ns
-        self.timer = TimerKey(wake_at_ns, envelope.wake_task_id) if wake_at_ns else None
+        self.timer: TimerKey | None = None
         self.discarded = False
         """Whether the engine has dropped this object, and with it what was only in memory."""
-        self._body = envelope.body
+        self._body = b""
+        if stored:
+            envelope = StoredState.FromString(stored.state)
+            self._body = envelope.body
+            self.all_entries.load(envelope.entries, stored.entries)
+            if envelope.wake_at_ns:
+                self.timer = TimerKey(envelope.wake_at_ns, envelope.wake_task_id)
         self._begin_afresh()
 
     def _begin_afresh(self) -> None:
@@ -114,9 +118,11 @@ class Run(Generic[StateT]):
         """Return this transition's write. If that is not committed, the run must be discarded."""
         batches = self.events.seal()
         self._count_events(batches)
-        rows = self.all_entries.seal()
+        rows = self.all_entries.seal() if self.all_entries.changes else ()
         self._body = self.state.SerializeToString()
-        envelope = StoredState(body=self._body, entries=self.all_entries.inline)
+        envelope = StoredState(body=self._body)
+        for name, data in self.all_entries.inline.items():
+            envelope.entries[name] = data
         if self.timer:
             envelope.wake_at_ns, envelope.wake_task_id = self.timer
         state, next_id = envelope.SerializeToString(), self.events.next_id

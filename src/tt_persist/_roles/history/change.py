@@ -15,10 +15,12 @@ class Change:
 
     def __init__(self, key: execution.WorkflowKey, fired: TimerKey | None, first_id: int) -> None:
         self.key, self.fired, self.next_task_id = key, fired, first_id
-        self.writes: list[tuple[Run[Any], RunWrite | None]] = []
+        self.runs: list[tuple[Run[Any], RunWrite | None]] = []
         """Each run with its write, or with None if it is deleted."""
-        self.tasks: list[tuple[QueueTask, Message | None]] = []
-        """Each task with its intent, or with None if it is a visibility task."""
+        self.writes: list[RunWrite] = []
+        self.tasks: list[QueueTask] = []
+        self.intents: list[Message | None] = []
+        """The intent of each of the tasks, or None for a visibility task."""
         self.timers: list[tuple[TimerTask, bool]] = []
         """Each new timer, and whether it is only for the retention of a closed run."""
         self.spent_timers = [fired] if fired else []
@@ -31,29 +33,34 @@ class Change:
             self._add_task(Queue.TRANSFER, run, intent)
         if (run.visibility_changed or run.delete) and kind.visibility_record:
             self._add_task(Queue.VISIBILITY, run, None)
-        self._replace_timer(run, 0 if run.delete else run.wake_at_ns)
+        wake_at_ns = 0 if run.delete else run.wake_at_ns
+        if self.fired or wake_at_ns != (run.timer.fire_at_ns if run.timer else 0):
+            self._replace_timer(run, wake_at_ns)
         if run.delete:
             self.delete = execution.RunDelete(run.run_id, run.version)
             self.streams += tuple(run.stream_removals())
-            self.writes.append((run, None))
+            self.runs.append((run, None))
             return
         if run.stream_writes:
             self.streams += tuple(run.stream_writes)
         if not run.version:
             self.pointer = execution.PointerMove(run.run_id, current_run_id)
-        run.events.set_task_ids(self.next_task_id)
-        self.next_task_id += run.events.added_count()
-        self.writes.append((run, run.seal()))
+        # Events are numbered in the shard's sequence too, which orders them across runs.
+        for event in run.events.added:
+            event.task_id = self.next_task_id
+            self.next_task_id += 1
+        write = run.seal()
+        self.runs.append((run, write))
+        self.writes.append(write)
 
     def _add_task(self, queue: Queue, run: Run[Any], intent: Message | None) -> None:
         data = b"" if intent is None else intent.SerializeToString()
-        self.tasks.append((QueueTask(queue, self.next_task_id, self.key, run.run_id, data), intent))
+        self.tasks.append(QueueTask(queue, self.next_task_id, self.key, run.run_id, data))
+        self.intents.append(intent)
         self.next_task_id += 1
 
     def _replace_timer(self, run: Run[Any], wake_at_ns: int) -> None:
         if run.timer is not None:
-            if run.timer.fire_at_ns == wake_at_ns and self.fired is None:
-                return
             if run.timer != self.fired:
                 self.spent_timers.append(run.timer)
             run.timer = None
@@ -66,10 +73,10 @@ class Change:
         return Commit(
             lease,
             self.key,
-            [write for _, write in self.writes if write is not None],
+            self.writes,
             self.pointer,
-            [task for task, _ in self.tasks],
-            [timer for timer, _ in self.timers],
+            self.tasks,
+            [timer for timer, _ in self.timers] if self.timers else (),
             self.spent_timers,
             self.delete,
             consumes,

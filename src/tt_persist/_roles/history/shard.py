@@ -96,10 +96,11 @@ class LoadedShard:
         consumes: int | None = None,
     ) -> None:
         """Make the runs' transitions durable, and only then release their effects."""
-        # Each intent and event takes an ID, as may each run's timer and visibility task.
-        first_id = self.lease.reserve_task_ids(
-            sum(len(run.intents) + 2 + run.events.added_count() for run in runs)
-        )
+        id_count = 0
+        for run in runs:
+            # Each intent and event takes an ID, as may the run's timer and visibility task.
+            id_count += len(run.intents) + len(run.events.added) + 2
+        first_id = self.lease.reserve_task_ids(id_count)
         try:
             change = Change(key, fired, first_id)
             for run in runs:
@@ -115,13 +116,13 @@ class LoadedShard:
     def _release(self, slot: Slot, change: Change) -> None:
         """Tell the queues, the cache and the waiting calls of a change that has committed."""
         # The queues come first: a stored task that was never offered would be acknowledged undone.
-        for task, intent in change.tasks:
+        for task, intent in zip(change.tasks, change.intents, strict=True):
             (self._visibility if intent is None else self._transfers).offer(task, intent)
         if change.timers or change.spent_timers:
             self._timers.update(change.timers, change.spent_timers)
         if change.pointer is not None:
             slot.knows_current, slot.current_run_id = True, change.pointer.run_id
-        for run, write in change.writes:
+        for run, write in change.runs:
             is_new = not run.version
             run.settle(write)
             if self._skipping_clock is not None:
@@ -135,4 +136,5 @@ class LoadedShard:
                     slot.current_run_id = None
             elif is_new:
                 slot.keep(run)
-        slot.notify()
+        if slot.waiters:
+            slot.notify()

@@ -186,7 +186,8 @@ def delete(run: WorkflowRun) -> None:
 
 def _apply_closed(run: WorkflowRun, event: HistoryEvent) -> None:
     state = run.state
-    state.status, state.closed_at_ns = _STATUSES[event.event_type], timestamp_ns(event.event_time)
+    run.set_status(_STATUSES[event.event_type])
+    state.closed_at_ns = timestamp_ns(event.event_time)
     state.ClearField("task")
     run.wake_at_ns = state.retained_until_ns = state.closed_at_ns + run.step.namespace.retention_ns
     run.visibility_changed = True

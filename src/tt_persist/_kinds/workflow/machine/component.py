@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -108,7 +109,9 @@ class Volatile(Generic[_T]):
     new: Callable[[], _T]
 
     def of(self, run: WorkflowRun) -> _T:
-        value: _T = run.volatile.setdefault(self, self.new())
+        if self not in run.volatile:
+            run.volatile[self] = self.new()
+        value: _T = run.volatile[self]
         return value
 
 
@@ -119,7 +122,9 @@ class Scratch(Generic[_T]):
     new: Callable[[], _T]
 
     def of(self, run: WorkflowRun) -> _T:
-        value: _T = run.scratch.setdefault(self, self.new())
+        if self not in run.scratch:
+            run.scratch[self] = self.new()
+        value: _T = run.scratch[self]
         return value
 
 
@@ -194,11 +199,8 @@ class Components:
     def __init__(self, *components: Component) -> None:
         self.all = components
         self.collections = [each for part in components for each in part.collections]
-        # What shows that each component is in use: its letters and volatile values, or its flag.
-        self.marks = [
-            (part, {*(each.letter for each in part.collections), *part.volatile}, part.flag)
-            for part in components
-        ]
+        self.flags = [part.flag for part in components if part.flag]
+        self.marked_by = functools.cache(self._marked_by)
         self.commands: dict[int, list[Command]] = {}
         for command in (each for part in components for each in part.commands):
             self.commands.setdefault(command.command_type, []).append(command)
@@ -223,6 +225,14 @@ class Components:
                     self.lifecycles |= dict.fromkeys(allowed, part.lifecycle)
         for event_type in self.lifecycles:
             self.appliers.setdefault(event_type, [])
+
+    def _marked_by(self, marks: frozenset[object]) -> Sequence[Component]:
+        """Return the components that own any of these letters, volatile values and flags."""
+        return tuple(
+            part
+            for part in self.all
+            if marks & {*(each.letter for each in part.collections), *part.volatile, part.flag}
+        )
 
     def claimant_of(self, event: HistoryEvent) -> Component | None:
         """Return the component, if any, that takes this event from the usual one of its type."""

@@ -51,6 +51,8 @@ class WorkflowRun(Run[WorkflowState]):
     state_type = WorkflowState
     components: ClassVar[Components]
     """Set by `components.registry`, since the components import this module."""
+    is_open = False
+    """Follows `state.status`, which only `set_status` may change."""
 
     def __init__(self, key: WorkflowKey, run_id: str, stored: StoredRun | None = None) -> None:
         super().__init__(key, run_id, stored)
@@ -64,6 +66,7 @@ class WorkflowRun(Run[WorkflowState]):
 
     def _begin_afresh(self) -> None:
         super()._begin_afresh()
+        self.is_open = self.state.status == _RUNNING
         self.needs_task = False
         """An event was added that a workflow task must carry to the worker."""
         self.task_identity: str | None = None
@@ -89,13 +92,13 @@ class WorkflowRun(Run[WorkflowState]):
                 apply(self, event)
         return event
 
-    def components_in_use(self) -> list[Component]:
+    def components_in_use(self) -> Sequence[Component]:
         """Return the components that have state in this run. The others' hooks are skipped."""
-        present, found = {*self.all_entries.saved, *self.all_entries.counts, *self.volatile}, []
-        for component, marks, flag in self.components.marks:
-            if marks & present or (flag and getattr(self.state, flag)):
-                found += [component]
-        return found
+        marks = [*self.all_entries.saved, *self.all_entries.counts, *self.volatile]
+        for flag in self.components.flags:
+            if getattr(self.state, flag):
+                marks.append(flag)
+        return self.components.marked_by(frozenset(marks))
 
     def add_deadline(self, deadlines: Deadlines, key: object, entry: object) -> None:
         """Ask to be woken by the entry's next deadline, if it has one."""
@@ -114,9 +117,8 @@ class WorkflowRun(Run[WorkflowState]):
     def attached_requests(self) -> Entries[AttachedRequest]:
         return ATTACHED_REQUESTS.of(self)
 
-    @property
-    def is_open(self) -> bool:
-        return self.state.status == _RUNNING
+    def set_status(self, status: WorkflowExecutionStatus.ValueType) -> None:
+        self.state.status, self.is_open = status, status == _RUNNING
 
     @property
     def is_busy(self) -> bool:

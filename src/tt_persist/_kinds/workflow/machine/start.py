@@ -24,6 +24,11 @@ from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest
 _DEFAULT_TASK_TIMEOUT_NS = 10 * SECOND_NS
 _MAX_TASK_TIMEOUT_NS = 120 * SECOND_NS
 _OPTIONS_UPDATED = types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED
+_COPIED_FROM_REQUEST = (
+    *("input", "header", "memo", "search_attributes", "priority", "retry_policy"),
+    # SDKs show a timeout that is absent as None, and one that is present as a zero duration.
+    *("workflow_execution_timeout", "workflow_run_timeout"),
+)
 
 
 def begin(
@@ -40,8 +45,7 @@ def begin(
     attributes.identity = request.identity
     attributes.attempt = 1
     attributes.first_execution_run_id = run.run_id
-    copy_set(attributes, request, "input", "header", "memo", "search_attributes", "priority")
-    copy_set(attributes, request, "retry_policy")
+    copy_set(attributes, request, *_COPIED_FROM_REQUEST)
     copy_set(event, request, "user_metadata")
     if request.links:
         event.links.extend(request.links)
@@ -56,8 +60,6 @@ def begin(
     if execution_timeout_ns:
         expires_at_ns = now_ns + backoff_ns + execution_timeout_ns
         set_ns(attributes.workflow_execution_expiration_time, expires_at_ns)
-    # SDKs show a timeout that is absent as None, and one that is present as a zero duration.
-    copy_set(attributes, request, "workflow_execution_timeout", "workflow_run_timeout")
     run_ns = duration_ns(request.workflow_run_timeout)
     task_ns = duration_ns(request.workflow_task_timeout)
     set_timeouts(attributes, execution_timeout_ns, run_ns, task_ns)
@@ -119,7 +121,7 @@ def open_run(run: WorkflowRun, event: HistoryEvent, request_id: str) -> None:
 
 def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     state, attributes = run.state, event.workflow_execution_started_event_attributes
-    state.status = enums.WORKFLOW_EXECUTION_STATUS_RUNNING
+    run.set_status(enums.WORKFLOW_EXECUTION_STATUS_RUNNING)
     state.workflow_type = attributes.workflow_type.name
     state.task_queue = attributes.task_queue.name
     state.started_at_ns = timestamp_ns(event.event_time)
