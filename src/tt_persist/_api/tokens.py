@@ -1,6 +1,5 @@
 """Tokens that clients hold and send back. They name no shard or host, so they outlive both."""
 
-import functools
 import zlib
 from typing import TypeVar
 
@@ -15,14 +14,14 @@ _CHECKSUM_BYTES = 4
 def encode_token(token: Message) -> bytes:
     """Serialise a token behind a checksum that also covers its type's name."""
     body = token.SerializeToString()
-    return zlib.crc32(body, _seed_of(type(token))).to_bytes(_CHECKSUM_BYTES) + body
+    return _checksum(type(token), body) + body
 
 
 def decode_token(token_type: type[_Token], data: bytes, name: str = "task token") -> _Token:
     if not data:
         raise InvalidArgument(f"The {name} is not set on the request.")
     body = data[_CHECKSUM_BYTES:]
-    if data[:_CHECKSUM_BYTES] == zlib.crc32(body, _seed_of(token_type)).to_bytes(_CHECKSUM_BYTES):
+    if data[:_CHECKSUM_BYTES] == _checksum(token_type, body):
         try:
             return token_type.FromString(body)
         except DecodeError:
@@ -30,7 +29,6 @@ def decode_token(token_type: type[_Token], data: bytes, name: str = "task token"
     raise InvalidArgument(f"The {name} is garbled, or was issued for another kind of request.")
 
 
-@functools.cache
-def _seed_of(token_type: type[Message]) -> int:
+def _checksum(token_type: type[Message], body: bytes) -> bytes:
     # Protobuf would read most damage, and any other token type, as a valid message.
-    return zlib.crc32(token_type.__name__.encode())
+    return zlib.crc32(body, zlib.crc32(token_type.__name__.encode())).to_bytes(_CHECKSUM_BYTES)
