@@ -1,6 +1,7 @@
 """History's handlers that read a run's history, and the pages that clients and workers get."""
 
-from temporalio.api.enums.v1 import EventType, HistoryEventFilterType
+from temporalio.api.enums.v1 import HistoryEventFilterType
+from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import History, HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
@@ -102,17 +103,17 @@ def _place(token: bytes, run_id: str) -> HistoryPageToken:
 
 def _show_as_continued(event: HistoryEvent) -> None:
     """Show a retry or a cron run as a continue-as-new, the only link that old SDKs follow."""
-    continues = event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
+    continues = event.event_type == types.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
     if continues or not next_run_id_in(event):
         return
     closing = attributes_of(event)
     shown = HistoryEvent(event_id=event.event_id, event_time=event.event_time)
-    shown.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
+    shown.event_type = types.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
     attributes = shown.workflow_execution_continued_as_new_event_attributes
     attributes.new_execution_run_id = closing.new_execution_run_id
-    if event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
+    if event.event_type == types.EVENT_TYPE_WORKFLOW_EXECUTION_COMPLETED:
         attributes.last_completion_result.CopyFrom(closing.result)
-    elif event.event_type == EventType.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
+    elif event.event_type == types.EVENT_TYPE_WORKFLOW_EXECUTION_FAILED:
         attributes.failure.CopyFrom(closing.failure)
     else:
         attributes.failure.CopyFrom(chain.timeout_failure())
@@ -130,7 +131,8 @@ async def read_into(
 ) -> None:
     """Fill an empty history with the range's events, or with as many as make a page."""
     page = await session.read_events(run, first_id, next_id, _PAGE_BYTES, from_the_end=from_the_end)
-    history.MergeFromString(b"".join([batch.data for batch in page]))
+    for batch in page:
+        history.MergeFromString(batch.data)
     if page and page[-1].next_event_id > next_id:
         del history.events[next_id - page[0].first_event_id :]
     if page and page[0].first_event_id < first_id:
@@ -153,5 +155,6 @@ async def read_page(
     rest.event_id = first_id = first_id + len(history.events)
     if first_id < next_id:
         return encode_token(rest)
-    history.MergeFromString(rest.unwritten_events)
+    if unwritten := rest.unwritten_events:
+        history.MergeFromString(unwritten)
     return b""

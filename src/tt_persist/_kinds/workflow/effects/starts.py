@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from temporalio.api.enums.v1 import EventType, WorkflowIdConflictPolicy
+from temporalio.api.enums.v1 import WorkflowIdConflictPolicy
+from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
@@ -87,8 +88,8 @@ def start_response(
         link.request_id_ref.request_id = request.request_id
         link.request_id_ref.event_type = attached.event_type
     else:
-        link.event_ref.event_id = 1
-        link.event_ref.event_type = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED
+        first = link.event_ref
+        first.event_id, first.event_type = 1, types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED
     return response
 
 
@@ -109,8 +110,8 @@ async def start_in(
         else:
             start.schedule_first_task(run)
 
-    run, _ = await start_or_join(session, request, opening)
-    if run.is_open and not start.was_started_by(run, request.request_id):
+    run, created = await start_or_join(session, request, opening)
+    if not created and run.is_open and not start.was_started_by(run, request.request_id):
         await session.apply(run, start.attach, request)
     response = start_response(run, request)
     if request.request_eager_execution and run.state.task.request_id == request.request_id:

@@ -103,8 +103,9 @@ def drop_empty(attributes: Any) -> None:
     """Remove empty memo fields and search attributes from an event that starts a run."""
     if attributes.HasField("memo") and not _prune(attributes.memo.fields, unsets_memo):
         attributes.ClearField("memo")
-    indexed, is_empty = attributes.search_attributes.indexed_fields, search_attributes.is_empty
-    if attributes.HasField("search_attributes") and not _prune(indexed, is_empty):
+    if attributes.HasField("search_attributes") and not _prune(
+        attributes.search_attributes.indexed_fields, search_attributes.is_empty
+    ):
         attributes.ClearField("search_attributes")
 
 

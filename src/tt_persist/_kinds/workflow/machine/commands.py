@@ -44,7 +44,7 @@ def handle_all(
     run: WorkflowRun, request: RespondWorkflowTaskCompletedRequest, completed_event_id: int
 ) -> None:
     """Handle the commands, and then the messages to which no command refers."""
-    messages = {message.id: message for message in request.messages}
+    messages = {each.id: each for each in request.messages} if request.messages else {}
     seen_sequence = run.state.buffer_sequence
     for command in request.commands:
         if not run.is_open:

@@ -23,7 +23,10 @@ def visibility_record(run: WorkflowRun) -> VisibilityRecord:
             ("TemporalExternalPayloadSizeBytes", state.external_payload_bytes),
         ):
             fields[name].CopyFrom(encode_value(value, AttributeType.INT))
-    has_parent, parent = state.HasField("parent"), state.parent
+    attributes = []
+    if details.HasField("search_attributes"):
+        attributes = decode_attributes(details.search_attributes, run.step.namespace)
+    parent = state.parent if state.HasField("parent") else None
     return VisibilityRecord(
         namespace_id=run.key.namespace_id,
         run_id=run.run_id,
@@ -38,11 +41,11 @@ def visibility_record(run: WorkflowRun) -> VisibilityRecord:
         history_length=run.events.next_id - 1 if closed else None,
         history_size_bytes=state.history_bytes if closed else None,
         state_transition_count=run.version if closed else None,
-        parent_workflow_id=parent.execution.workflow_id if has_parent else None,
-        parent_run_id=parent.execution.run_id if has_parent else None,
-        root_workflow_id=parent.root.workflow_id or run.key.workflow_id,
-        root_run_id=parent.root.run_id or run.run_id,
-        attributes=decode_attributes(details.search_attributes, run.step.namespace),
+        parent_workflow_id=parent.execution.workflow_id if parent else None,
+        parent_run_id=parent.execution.run_id if parent else None,
+        root_workflow_id=(parent and parent.root.workflow_id) or run.key.workflow_id,
+        root_run_id=(parent and parent.root.run_id) or run.run_id,
+        attributes=attributes,
         details=details.SerializeToString(),
     )
 
