@@ -18,7 +18,7 @@ from tt_persist.backends.arguments import (
     payload_size,
     wrong_type,
 )
-from tt_persist.backends.codec import MAX_ID_BYTES, check_uuid, id_bytes
+from tt_persist.backends.codec import MAX_ID_BYTES, check_uuid, id_bytes, uuid_bytes
 from tt_persist.errors import (
     AlreadyExists,
     CorruptData,
@@ -36,6 +36,8 @@ MAX_PRIORITY = 32767
 _MAX_RANGE_ID = MAX_INT64 >> TASK_ID_RANGE_BITS
 _LISTS = frozenset((list, tuple))
 _ROW_BYTES = 100
+_RUN_ID = attrgetter("run_id")
+_TASK_KEY = attrgetter("queue", "task_id")
 _TIMER_KEY = attrgetter("fire_at_ns", "task_id")
 
 
@@ -78,65 +80,46 @@ def check_commit(commit: execution.Commit, shard_count: int) -> int:
     """
     if not isinstance(commit, execution.Commit):
         raise wrong_type(commit, execution.Commit, "a commit")
-    lease, key, runs, streams = commit.lease, commit.key, commit.runs, commit.streams
-    tasks, timers, spent_timers = commit.tasks, commit.timers, commit.spent_timers
+    lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes, streams = commit
     check_lease(lease, shard_count)
     size_bytes = row_bytes = check_key(key)
-    if not _LISTS.issuperset(map(type, (runs, tasks, timers, spent_timers, streams))):
-        for part in (runs, tasks, timers, spent_timers, streams):
+    for part in (runs, tasks, timers, spent_timers, streams):
+        if type(part) not in _LISTS:
             check_type(part, Sequence, "a commit's list")
     # Rows that damage has left in the wrong shard can still be removed from it.
-    if runs or streams or tasks or timers or commit.consumes is not None:
-        _check_home(key, lease, shard_count)
+    adds = runs or streams or tasks or timers or consumes is not None
+    if adds and shard_of(key.namespace_id, key.workflow_id, shard_count) != lease.shard_id:
+        raise _wrong_shard(key, lease, shard_count)
     for run in runs:
         size_bytes += _check_run(run)
-    if len(runs) > 1 or commit.delete is not None:
+    if len(runs) > 1 or delete is not None:
         _check_run_ids(commit)
+    if pointer is not None:
+        _check_pointer(pointer, runs)
+    if tasks or timers or spent_timers:
+        size_bytes += _check_tasks_and_timers(commit, shard_count, row_bytes)
     if streams:
         size_bytes += _check_streams(streams) + len(streams) * row_bytes
-    if commit.consumes is not None:
-        check_int64(commit.consumes, "a request's ID")
-    if commit.pointer is not None:
-        _check_pointer(commit.pointer, runs)
-    if tasks:
-        for task in checked_items(tasks, execution.QueueTask, "the tasks"):
-            if type(task.queue) is not execution.Queue:
-                check_member(task.queue, execution.Queue)
-            size_bytes += payload_size(task.data)
-    if timers:
-        for timer in checked_items(timers, execution.TimerTask, "the timers"):
-            check_int64(timer.fire_at_ns, "a timer's time")
-    numbered: tuple[execution.QueueTask | execution.TimerTask, ...] = (*tasks, *timers)
-    for row in numbered:
-        _check_task_id(row.task_id, lease.range_id)
-        check_uuid(row.run_id)
-        if row.key is key:
-            size_bytes += row_bytes
-        else:
-            size_bytes += check_key(row.key)
-            _check_home(row.key, lease, shard_count)
-    if spent_timers:
-        for spent in checked_items(spent_timers, execution.TimerKey, "the spent timers"):
-            check_int64(spent.fire_at_ns, "a timer's time")
-            check_int64(spent.task_id, "a task ID")
-            size_bytes += _ROW_BYTES
-    if len(tasks) > 1 and len({(task.queue, task.task_id) for task in tasks}) < len(tasks):
-        raise InvalidRequest("the commit holds one task ID twice")
-    if timers and len(timers) + len(spent_timers) > 1:
-        keys = set(map(_TIMER_KEY, timers))
-        if len(keys) < len(timers) or not keys.isdisjoint(map(_TIMER_KEY, spent_timers)):
-            raise InvalidRequest("the commit holds one timer twice")
-    return _check_size(size_bytes)
+    if consumes is not None:
+        check_int64(consumes, "a request's ID")
+    if size_bytes > MAX_WRITE_BYTES:
+        raise _too_large(size_bytes)
+    return size_bytes
 
 
 def check_key(key: execution.WorkflowKey) -> int:
     """Check a key that is to be stored, and return about the size in bytes of a row with it."""
     if not isinstance(key, execution.WorkflowKey):
         raise wrong_type(key, execution.WorkflowKey, "a key")
-    check_uuid(key.namespace_id)
-    if not (isinstance(key.kind, int) and 0 <= key.kind <= MAX_KIND):
-        check_kind(key.kind)
-    return len(id_bytes(key.workflow_id)) + _ROW_BYTES
+    namespace_id, workflow_id, kind = key
+    if not isinstance(namespace_id, str):
+        raise wrong_type(namespace_id, str, "a UUID")
+    uuid_bytes(namespace_id)
+    if not (isinstance(kind, int) and 0 <= kind <= MAX_KIND):
+        check_kind(kind)
+    if isinstance(workflow_id, str) and workflow_id.isascii() and len(workflow_id) <= MAX_ID_BYTES:
+        return len(workflow_id) + _ROW_BYTES
+    return len(id_bytes(workflow_id)) + _ROW_BYTES
 
 
 def check_key_to_find(key: execution.WorkflowKey) -> None:
@@ -181,26 +164,27 @@ def check_acknowledgement(queue: execution.Queue, through_task_id: int) -> None:
     check_int64(through_task_id, "a task ID")
 
 
-def _check_home(key: execution.WorkflowKey, lease: execution.ShardLease, shard_count: int) -> None:
+def _wrong_shard(
+    key: execution.WorkflowKey, lease: execution.ShardLease, shard_count: int
+) -> InvalidRequest:
     """Refuse a key of another shard, where no pointer would limit it to one open run."""
     home = shard_of(key.namespace_id, key.workflow_id, shard_count)
-    if home != lease.shard_id:
-        raise InvalidRequest(
-            f"{key.workflow_id[:80]!r} belongs in shard {home}, "
-            f"and the lease is for shard {lease.shard_id}"
-        )
+    return InvalidRequest(
+        f"{key.workflow_id[:80]!r} belongs in shard {home}, "
+        f"and the lease is for shard {lease.shard_id}"
+    )
 
 
 def _check_task_id(task_id: int, range_id: int) -> None:
-    if not (isinstance(task_id, int) and task_id >> TASK_ID_RANGE_BITS == range_id):
-        check_int64(task_id, "a task ID")
+    check_int64(task_id, "a task ID")
+    if task_id >> TASK_ID_RANGE_BITS != range_id:
         raise InvalidRequest(f"task ID {task_id} is outside the lease's range, {range_id}")
 
 
 def _check_pointer(pointer: execution.PointerMove, runs: Sequence[execution.RunWrite]) -> None:
     check_type(pointer, execution.PointerMove, "a pointer")
-    check_uuid(pointer.run_id)
-    if pointer.run_id not in [run.run_id for run in runs]:
+    if pointer.run_id not in map(_RUN_ID, runs):
+        check_uuid(pointer.run_id)
         raise InvalidRequest(f"the commit makes {pointer.run_id} current but does not write it")
     if pointer.expected_run_id is not None:
         check_uuid(pointer.expected_run_id)
@@ -209,36 +193,101 @@ def _check_pointer(pointer: execution.PointerMove, runs: Sequence[execution.RunW
 def _check_run(run: execution.RunWrite) -> int:
     if not isinstance(run, execution.RunWrite):
         raise wrong_type(run, execution.RunWrite, "a run")
-    run_id, version, next_event_id = run.run_id, run.version, run.next_event_id
-    check_uuid(run_id)
+    run_id, version, is_open, next_event_id, state, events, entries = run
+    if not isinstance(run_id, str):
+        raise wrong_type(run_id, str, "a UUID")
+    uuid_bytes(run_id)
     if not (isinstance(version, int) and 1 <= version <= MAX_INT64):
         check_int64(version, "a version")
         raise InvalidRequest(f"{version} is not a version: they start at 1")
-    if not isinstance(run.is_open, bool):
-        raise wrong_type(run.is_open, bool, "is_open")
-    check_int64(next_event_id, "an event ID")
-    size_bytes = payload_size(run.state)
-    events = checked_items(run.events, execution.EventBatch, "the events")
-    start = end = events[0].first_event_id if events else next_event_id
-    for batch in events:
-        batch_first, batch_next = batch.first_event_id, batch.next_event_id
+    if not isinstance(is_open, bool):
+        raise wrong_type(is_open, bool, "is_open")
+    if not (isinstance(next_event_id, int) and 1 <= next_event_id <= MAX_INT64):
+        check_int64(next_event_id, "an event ID")
+    if not isinstance(state, bytes):
+        raise wrong_type(state, bytes, "a payload")
+    if type(events) not in _LISTS or type(entries) not in _LISTS:
+        check_type(events, Sequence, "the events")
+        check_type(entries, Sequence, "the entries")
+
+    # From the last batch to the first, each must end where the one after it starts.
+    size_bytes, start = len(state), next_event_id
+    for batch in reversed(events):
+        if not isinstance(batch, execution.EventBatch):
+            raise wrong_type(batch, execution.EventBatch, "each of the events")
+        batch_first, batch_next, data = batch
         if not (isinstance(batch_first, int) and isinstance(batch_next, int)):
             raise InvalidRequest(f"the event IDs of run {run_id} must be int")
-        if batch_first != end or batch_next <= end:
-            raise InvalidRequest(f"the events of run {run_id} have a gap or overlap at {end}")
-        end = batch_next
-        size_bytes += payload_size(batch.data) + _ROW_BYTES
-    if end != next_event_id:
-        raise InvalidRequest(f"the events of run {run_id} do not end at {next_event_id}")
+        if not batch_first < batch_next == start:
+            raise InvalidRequest(f"the events of run {run_id} have a gap or overlap at {start}")
+        if not isinstance(data, bytes):
+            raise wrong_type(data, bytes, "a payload")
+        start = batch_first
+        size_bytes += len(data) + _ROW_BYTES
     if start < 1 or (version == 1 and start != 1):
         raise InvalidRequest(f"the history of run {run_id} must start at event 1, not {start}")
-    for entry in checked_items(run.entries, tuple, "the entries"):
-        if len(entry) != 2:
-            raise InvalidRequest("an entry is a pair of a key and a value")
+    return size_bytes + (_check_entries(entries) if entries else 0)
+
+
+def _check_entries(entries: Sequence[tuple[bytes, bytes | None]]) -> int:
+    size_bytes = 0
+    for entry in entries:
+        if not (isinstance(entry, tuple) and len(entry) == 2):
+            raise InvalidRequest("an entry must be a tuple of a key and a value")
         name, value = entry
-        if payload_size(name) > MAX_ID_BYTES:
+        if not (isinstance(name, bytes) and (value is None or isinstance(value, bytes))):
+            raise InvalidRequest("an entry's key must be bytes, and its value bytes or None")
+        if len(name) > MAX_ID_BYTES:
             raise InvalidRequest(f"an entry key is over the limit of {MAX_ID_BYTES} bytes")
-        size_bytes += len(name) + (0 if value is None else payload_size(value)) + _ROW_BYTES
+        size_bytes += len(name) + len(value or b"") + _ROW_BYTES
+    return size_bytes
+
+
+def _check_tasks_and_timers(commit: execution.Commit, shard_count: int, row_bytes: int) -> int:
+    tasks, timers, spent_timers = commit.tasks, commit.timers, commit.spent_timers
+    size_bytes = len(spent_timers) * _ROW_BYTES
+    for task in tasks:
+        if not isinstance(task, execution.QueueTask):
+            raise wrong_type(task, execution.QueueTask, "each of the tasks")
+        if type(task.queue) is not execution.Queue:
+            check_member(task.queue, execution.Queue)
+        if not isinstance(task.data, bytes):
+            raise wrong_type(task.data, bytes, "a payload")
+        size_bytes += len(task.data)
+    for timer in timers:
+        if not isinstance(timer, execution.TimerTask):
+            raise wrong_type(timer, execution.TimerTask, "each of the timers")
+        if not (isinstance(timer.fire_at_ns, int) and 0 <= timer.fire_at_ns <= MAX_INT64):
+            check_int64(timer.fire_at_ns, "a timer's time")
+    for spent in spent_timers:
+        if not isinstance(spent, execution.TimerKey):
+            raise wrong_type(spent, execution.TimerKey, "each of the spent timers")
+        for number in spent:
+            if not (isinstance(number, int) and 0 <= number <= MAX_INT64):
+                check_int64(number, "a spent timer's time or task ID")
+
+    lease = commit.lease
+    numbered: tuple[execution.QueueTask | execution.TimerTask, ...] = (*tasks, *timers)
+    for row in numbered:
+        task_id, key, run_id = row.task_id, row.key, row.run_id
+        if not (isinstance(task_id, int) and task_id >> TASK_ID_RANGE_BITS == lease.range_id):
+            _check_task_id(task_id, lease.range_id)
+        if not isinstance(run_id, str):
+            raise wrong_type(run_id, str, "a UUID")
+        uuid_bytes(run_id)
+        if key is commit.key:
+            size_bytes += row_bytes
+        else:
+            size_bytes += check_key(key)
+            if shard_of(key.namespace_id, key.workflow_id, shard_count) != lease.shard_id:
+                raise _wrong_shard(key, lease, shard_count)
+
+    if len(tasks) > 1 and len(set(map(_TASK_KEY, tasks))) < len(tasks):
+        raise InvalidRequest("the commit holds one task ID twice")
+    if timers and len(timers) + len(spent_timers) > 1:
+        keys = set(map(_TIMER_KEY, timers))
+        if len(keys) < len(timers) or not keys.isdisjoint(spent_timers):
+            raise InvalidRequest("the commit holds one timer twice")
     return size_bytes
 
 
@@ -313,7 +362,9 @@ def check_append(lease: TaskQueueLease, tasks: Sequence[BacklogTask]) -> int:
         size_bytes += payload_size(task.data) + _ROW_BYTES
     if len(tasks) > 1 and len({(task.priority, task.task_id) for task in tasks}) < len(tasks):
         raise InvalidRequest("the append holds one task ID twice")
-    return _check_size(size_bytes)
+    if size_bytes > MAX_WRITE_BYTES:
+        raise _too_large(size_bytes)
+    return size_bytes
 
 
 def check_backlog_read(key: TaskQueueKey, priority: int, after_task_id: int) -> None:
@@ -329,7 +380,8 @@ def check_backlog_range(priority: int, after_task_id: int, through_task_id: int)
 
 
 def check_settings(settings: bytes) -> None:
-    _check_size(payload_size(settings))
+    if payload_size(settings) > MAX_WRITE_BYTES:
+        raise _too_large(len(settings))
 
 
 def _check_priority(priority: int) -> None:
@@ -365,10 +417,8 @@ def check_heartbeat(hosts: Sequence[Host], ttl_seconds: float) -> None:
     check_seconds(ttl_seconds, "a time to live")
 
 
-def _check_size(size_bytes: int) -> int:
-    if size_bytes > MAX_WRITE_BYTES:
-        raise InvalidRequest(f"a write of {size_bytes} bytes is over the limit, {MAX_WRITE_BYTES}")
-    return size_bytes
+def _too_large(size_bytes: int) -> InvalidRequest:
+    return InvalidRequest(f"a write of {size_bytes} bytes is over the limit, {MAX_WRITE_BYTES}")
 
 
 def shard_lost(shard_id: int, owner: str) -> OwnershipLost:

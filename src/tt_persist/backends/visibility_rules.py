@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from tt_persist.backends import arguments
 from tt_persist.backends.codec import check_uuid
@@ -18,6 +19,10 @@ from tt_persist.visibility.records import (
 )
 from tt_persist.visibility.values import fits, is_text
 
+_OPTIONAL_NUMBERS = attrgetter(
+    "close_time_ns", "history_length", "history_size_bytes", "state_transition_count"
+)
+
 
 def check_changes(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> None:
     for change in arguments.checked_items(changes, tuple, "the changes"):
@@ -25,8 +30,8 @@ def check_changes(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> Non
             _check_record(change)
         check_uuid(change.namespace_id)
         check_uuid(change.run_id)
-        arguments.check_int64(change.version, "a version")
-        if change.version < 0:
+        if not (isinstance(change.version, int) and 0 <= change.version <= arguments.MAX_INT64):
+            arguments.check_int64(change.version, "a version")
             raise InvalidRequest(f"version {change.version} is out of range")
 
 
@@ -37,25 +42,23 @@ def _check_record(record: VisibilityRecord) -> None:
     for run_id in (record.parent_run_id, record.root_run_id):
         if run_id is not None:
             check_uuid(run_id)
-    related = (
-        name for name in (record.parent_workflow_id, record.root_workflow_id) if name is not None
-    )
-    for name in (record.workflow_id, record.workflow_type, record.task_queue, *related):
+    names = [record.workflow_id, record.workflow_type, record.task_queue]
+    for related in (record.parent_workflow_id, record.root_workflow_id):
+        if related is not None:
+            names.append(related)
+    for name in names:
         if not is_text(name, MAX_KEYWORD_BYTES):
             raise InvalidRequest(f"IDs and names must be text of at most {MAX_KEYWORD_BYTES} bytes")
-    optional = (
-        record.close_time_ns,
-        record.history_length,
-        record.history_size_bytes,
-        record.state_transition_count,
-    )
-    given = (number for number in optional if number is not None)
-    for number in (record.start_time_ns, record.execution_time_ns, *given):
-        arguments.check_int64(number, "a time or a count")
-        if not 0 <= number < OPEN_NS:
+    numbers = [record.start_time_ns, record.execution_time_ns]
+    for optional in _OPTIONAL_NUMBERS(record):
+        if optional is not None:
+            numbers.append(optional)
+    for number in numbers:
+        if not (isinstance(number, int) and 0 <= number < OPEN_NS):
+            arguments.check_int64(number, "a time or a count")
             raise InvalidRequest(f"time or count {number} is out of range")
-    arguments.check_int64(record.status, "a status")
-    if not 0 <= record.status < 2**15:
+    if not (isinstance(record.status, int) and 0 <= record.status < 2**15):
+        arguments.check_int64(record.status, "a status")
         raise InvalidRequest(f"status {record.status} is out of range")
     seen = set()
     for attribute in arguments.checked_items(record.attributes, Attribute, "the attributes"):
