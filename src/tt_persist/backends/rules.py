@@ -80,28 +80,29 @@ def check_commit(commit: execution.Commit, shard_count: int) -> int:
     """
     if not isinstance(commit, execution.Commit):
         raise wrong_type(commit, execution.Commit, "a commit")
-    lease, key, runs, pointer, tasks, timers, spent_timers, delete, consumes, streams = commit
+    lease, key, runs, streams = commit.lease, commit.key, commit.runs, commit.streams
+    tasks, timers, spent_timers = commit.tasks, commit.timers, commit.spent_timers
     check_lease(lease, shard_count)
     size_bytes = row_bytes = check_key(key)
     for part in (runs, tasks, timers, spent_timers, streams):
         if type(part) not in _LISTS:
             check_type(part, Sequence, "a commit's list")
     # Rows that damage has left in the wrong shard can still be removed from it.
-    adds = runs or streams or tasks or timers or consumes is not None
+    adds = runs or streams or tasks or timers or commit.consumes is not None
     if adds and shard_of(key.namespace_id, key.workflow_id, shard_count) != lease.shard_id:
         raise _wrong_shard(key, lease, shard_count)
     for run in runs:
         size_bytes += _check_run(run)
-    if len(runs) > 1 or delete is not None:
+    if len(runs) > 1 or commit.delete is not None:
         _check_run_ids(commit)
-    if pointer is not None:
-        _check_pointer(pointer, runs)
+    if commit.pointer is not None:
+        _check_pointer(commit.pointer, runs)
     if tasks or timers or spent_timers:
         size_bytes += _check_tasks_and_timers(commit, shard_count, row_bytes)
     if streams:
         size_bytes += _check_streams(streams) + len(streams) * row_bytes
-    if consumes is not None:
-        check_int64(consumes, "a request's ID")
+    if commit.consumes is not None:
+        check_int64(commit.consumes, "a request's ID")
     if size_bytes > MAX_WRITE_BYTES:
         raise _too_large(size_bytes)
     return size_bytes
@@ -111,7 +112,7 @@ def check_key(key: execution.WorkflowKey) -> int:
     """Check a key that is to be stored, and return about the size in bytes of a row with it."""
     if not isinstance(key, execution.WorkflowKey):
         raise wrong_type(key, execution.WorkflowKey, "a key")
-    namespace_id, workflow_id, kind = key
+    namespace_id, workflow_id, kind = key.namespace_id, key.workflow_id, key.kind
     if not isinstance(namespace_id, str):
         raise wrong_type(namespace_id, str, "a UUID")
     uuid_bytes(namespace_id)
@@ -193,15 +194,16 @@ def _check_pointer(pointer: execution.PointerMove, runs: Sequence[execution.RunW
 def _check_run(run: execution.RunWrite) -> int:
     if not isinstance(run, execution.RunWrite):
         raise wrong_type(run, execution.RunWrite, "a run")
-    run_id, version, is_open, next_event_id, state, events, entries = run
+    run_id, version, next_event_id = run.run_id, run.version, run.next_event_id
+    state, events, entries = run.state, run.events, run.entries
     if not isinstance(run_id, str):
         raise wrong_type(run_id, str, "a UUID")
     uuid_bytes(run_id)
     if not (isinstance(version, int) and 1 <= version <= MAX_INT64):
         check_int64(version, "a version")
         raise InvalidRequest(f"{version} is not a version: they start at 1")
-    if not isinstance(is_open, bool):
-        raise wrong_type(is_open, bool, "is_open")
+    if not isinstance(run.is_open, bool):
+        raise wrong_type(run.is_open, bool, "is_open")
     if not (isinstance(next_event_id, int) and 1 <= next_event_id <= MAX_INT64):
         check_int64(next_event_id, "an event ID")
     if not isinstance(state, bytes):
@@ -215,7 +217,7 @@ def _check_run(run: execution.RunWrite) -> int:
     for batch in reversed(events):
         if not isinstance(batch, execution.EventBatch):
             raise wrong_type(batch, execution.EventBatch, "each of the events")
-        batch_first, batch_next, data = batch
+        batch_first, batch_next, data = batch.first_event_id, batch.next_event_id, batch.data
         if not (isinstance(batch_first, int) and isinstance(batch_next, int)):
             raise InvalidRequest(f"the event IDs of run {run_id} must be int")
         if not batch_first < batch_next == start:
@@ -262,7 +264,7 @@ def _check_tasks_and_timers(commit: execution.Commit, shard_count: int, row_byte
     for spent in spent_timers:
         if not isinstance(spent, execution.TimerKey):
             raise wrong_type(spent, execution.TimerKey, "each of the spent timers")
-        for number in spent:
+        for number in _TIMER_KEY(spent):
             if not (isinstance(number, int) and 0 <= number <= MAX_INT64):
                 check_int64(number, "a spent timer's time or task ID")
 
@@ -286,7 +288,7 @@ def _check_tasks_and_timers(commit: execution.Commit, shard_count: int, row_byte
         raise InvalidRequest("the commit holds one task ID twice")
     if timers and len(timers) + len(spent_timers) > 1:
         keys = set(map(_TIMER_KEY, timers))
-        if len(keys) < len(timers) or not keys.isdisjoint(spent_timers):
+        if len(keys) < len(timers) or not keys.isdisjoint(map(_TIMER_KEY, spent_timers)):
             raise InvalidRequest("the commit holds one timer twice")
     return size_bytes
 
