@@ -1,10 +1,10 @@
-"""What holds of a call, in one process and over gRPC alike."""
+"""What holds of a call, in one process and between two alike."""
 
 import asyncio
 import contextlib
 import json
+import ssl
 
-import grpc
 import pytest
 from google.protobuf.any_pb2 import Any
 from google.protobuf.wrappers_pb2 import BytesValue
@@ -14,9 +14,15 @@ from tests.server.processes import free_port
 from tt_persist._api import errors
 from tt_persist._api.limits import MIB, Limits
 from tt_persist._cluster.calls import Method, Target, WrongOwner
-from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
-from tt_persist._cluster.peer_pb2 import PeerCall, PeerReply
-from tt_persist._cluster.peer_tls import PeerTls, tls_from_secret
+from tt_persist._cluster.network import NetworkTransport, PeerEndpoint
+from tt_persist._cluster.peer_tls import (
+    PeerTls,
+    calling_context,
+    listening_context,
+    tls_from_secret,
+)
+from tt_persist._cluster.peers import frames as wire
+from tt_persist._cluster.peers.messages import pack_call
 from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import NotDelivered, Transport
 from tt_persist._runtime.deadlines import deadline, seconds_left
@@ -57,9 +63,9 @@ class Link:
         return await self.caller.send("test", self.address, method, TARGET, BytesValue(value=data))
 
 
-def grpc_transport(secret=SECRET, tls=None):
+def network_transport(secret=SECRET, tls=None):
     listeners = {"history": PeerEndpoint("127.0.0.1", 0, "127.0.0.1")}
-    return GrpcTransport(listeners=listeners, secret=secret, limits=Limits(), tls=tls)
+    return NetworkTransport(listeners=listeners, secret=secret, limits=Limits(), tls=tls)
 
 
 @contextlib.asynccontextmanager
@@ -81,13 +87,17 @@ async def linked(caller, host, connect=True):
 
 @pytest.fixture
 async def remote():
-    async with linked(grpc_transport(), grpc_transport()) as link:
+    async with linked(network_transport(), network_transport()) as link:
         yield link
 
 
-@pytest.fixture(params=["local", "grpc"])
+@pytest.fixture(params=["local", "network"])
 async def link(request):
-    ends = [Transport()] * 2 if request.param == "local" else [grpc_transport(), grpc_transport()]
+    ends = (
+        [Transport()] * 2
+        if request.param == "local"
+        else [network_transport(), network_transport()]
+    )
     async with linked(*ends) as link:
         yield link
 
@@ -220,51 +230,56 @@ async def test_a_caller_with_another_secret_reaches_no_handler():
     certificate, key = issue("cluster.test")
     tls = PeerTls(certificate, key, certificate, "cluster.test")
     for options in ({}, {"tls": tls}):
-        ends = grpc_transport(b"another", **options), grpc_transport(**options)
+        ends = network_transport(b"another", **options), network_transport(**options)
         async with linked(*ends, connect=False) as link:
             await refused(link)
 
 
+def frame(kind, call_id, data=b""):
+    return wire.HEADER.pack(kind, call_id, len(data)) + data
+
+
 async def test_a_caller_needs_a_certificate(remote):
     ours = tls_from_secret(SECRET)
-    options = [("grpc.ssl_target_name_override", ours.server_name)]
-    call = PeerCall(namespace_id=TARGET.namespace_id, name=TARGET.name).SerializeToString()
+    anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anonymous.load_verify_locations(cadata=ours.trusted.decode())
+    call = frame(wire.CALL, 1, pack_call(ECHO, TARGET, 100, BytesValue()))
+    answer = wire.greeting() + frame(wire.RESPONSE, 1)
 
-    async def status(*identity):
-        credentials = grpc.ssl_channel_credentials(ours.trusted, *identity)
-        async with grpc.aio.secure_channel(remote.address, credentials, options) as channel:
-            return await channel.unary_unary("/tt_persist.v1.history/Echo")(call).code()
+    async def call_with(context):
+        reader, writer = await asyncio.open_connection(
+            *remote.address.split(":"), ssl=context, server_hostname=ours.server_name
+        )
+        with contextlib.closing(writer):
+            writer.write(wire.greeting() + call)
+            return await reader.readexactly(len(answer))
 
-    assert await status() == grpc.StatusCode.UNAVAILABLE
+    with pytest.raises((OSError, asyncio.IncompleteReadError)):
+        await call_with(anonymous)
     assert not remote.entered.is_set()
-    assert await status(ours.private_key, ours.certificate) == grpc.StatusCode.OK
+    assert await call_with(calling_context(ours, ours)) == answer
 
 
 @pytest.mark.parametrize("encrypts", [False, True])
 async def test_a_server_without_the_secret_hears_no_call_and_forges_no_reply(encrypts):
-    heard = []
+    heard = bytearray()
 
-    async def answer(data, context):
-        heard.append(data)
+    async def forge(reader, writer):
         forged = BytesValue(value=b"forged").SerializeToString()
-        return PeerReply(response=forged).SerializeToString()
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            writer.write(wire.greeting() + frame(wire.RESPONSE, 1, forged))
+            heard.extend(await reader.read())
 
-    methods = {"Echo": grpc.unary_unary_rpc_method_handler(answer)}
-    handler = grpc.method_handlers_generic_handler("tt_persist.v1.history", methods)
-    stranger, caller = grpc.aio.server(handlers=[handler]), grpc_transport()
-    if encrypts:
-        theirs = tls_from_secret(b"another")
-        credentials = grpc.ssl_server_credentials([(theirs.private_key, theirs.certificate)])
-        port = stranger.add_secure_port("127.0.0.1:0", credentials)
-    else:
-        port = stranger.add_insecure_port("127.0.0.1:0")
-    await stranger.start()
-    try:
-        await refused(Link(caller, None, f"127.0.0.1:{port}"))
-    finally:
-        await caller.close()
-        await stranger.stop(None)
-    assert heard == []
+    theirs, caller = tls_from_secret(b"another"), network_transport()
+    context = listening_context(theirs, theirs)
+    context.verify_mode = ssl.CERT_NONE
+    tls = context if encrypts else None
+    async with await asyncio.start_server(forge, "127.0.0.1", 0, ssl=tls) as stranger:
+        try:
+            await refused(Link(caller, None, f"127.0.0.1:{stranger.sockets[0].getsockname()[1]}"))
+        finally:
+            await caller.close()
+    assert b"Echo" not in heard
 
 
 async def test_the_wire_shows_neither_payloads_nor_the_secret():
@@ -281,10 +296,10 @@ async def test_the_wire_shows_neither_payloads_nor_the_secret():
         await asyncio.gather(carry(from_caller, to_host), carry(from_host, to_caller))
 
     port = free_port()
-    async with await asyncio.start_server(relay, "127.0.0.1", 0) as wire:
-        listener = PeerEndpoint("127.0.0.1", port, "127.0.0.1", wire.sockets[0].getsockname()[1])
-        host = GrpcTransport(listeners={"history": listener}, secret=SECRET, limits=Limits())
-        async with linked(grpc_transport(), host) as link:
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as relayed:
+        listener = PeerEndpoint("127.0.0.1", port, "127.0.0.1", relayed.sockets[0].getsockname()[1])
+        host = NetworkTransport(listeners={"history": listener}, secret=SECRET, limits=Limits())
+        async with linked(network_transport(), host) as link:
             assert (await link.call(b"private" * 1000)).value == b"private" * 1000
     assert len(seen) > 14_000
     assert not any(text in seen for text in (b"private", b"Echo", SECRET))
@@ -296,14 +311,14 @@ async def test_hosts_talk_over_tls(allow_stale):
     certificate, key = issue("cluster.test", authority)
     trusted = authority[0] if allow_stale == "the CA" else certificate
     tls = PeerTls(certificate, key, trusted, "cluster.test")
-    async with linked(grpc_transport(tls=tls), grpc_transport(tls=tls)) as link:
+    async with linked(network_transport(tls=tls), network_transport(tls=tls)) as link:
         assert (await link.call(b"private")).value == b"private"
 
 
 async def test_a_host_with_an_untrusted_certificate_is_sent_nothing():
     ours, theirs = issue("cluster.test"), issue("cluster.test")
-    caller = grpc_transport(tls=PeerTls(*ours, ours[0], "cluster.test"))
-    host = grpc_transport(tls=PeerTls(*theirs, theirs[0], "cluster.test"))
+    caller = network_transport(tls=PeerTls(*ours, ours[0], "cluster.test"))
+    host = network_transport(tls=PeerTls(*theirs, theirs[0], "cluster.test"))
     async with linked(caller, host, connect=False) as link:
         with pytest.raises(NotDelivered, match="cannot be reached"):
             await link.call()

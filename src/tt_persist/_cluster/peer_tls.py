@@ -5,8 +5,16 @@ the process's own. So a handshake succeeds only between two readers of the datab
 the secret nor the authority's key is ever sent.
 """
 
+import contextlib
 import datetime
+import os
+import secrets
+import ssl
+import sys
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -63,6 +71,50 @@ def tls_from_files(certificate: bytes, private_key: bytes, trusted: bytes) -> Pe
                     server_name = str(name.value).replace("*", "peer")
                     return PeerTls(certificate, private_key, trusted, server_name)
     raise ValueError("the certificate has no DNS name or IP address among its alternative names")
+
+
+def listening_context(own: PeerTls, callers: PeerTls) -> ssl.SSLContext:
+    """Return the context of a host that shows `own`, and admits whom `callers` trusts."""
+    context = _context(ssl.PROTOCOL_TLS_SERVER, own, callers.trusted)
+    context.num_tickets = 0  # No caller resumes a session.
+    return context
+
+
+def calling_context(own: PeerTls, hosts: PeerTls) -> ssl.SSLContext:
+    """Return the context of a caller that shows `own`, and calls whom `hosts` trusts."""
+    return _context(ssl.PROTOCOL_TLS_CLIENT, own, hosts.trusted)
+
+
+def _context(protocol: int, own: PeerTls, trusted: bytes) -> ssl.SSLContext:
+    context = ssl.SSLContext(protocol)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.verify_mode = ssl.CERT_REQUIRED
+    # What is trusted may be an intermediate authority, or the one certificate that hosts share.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # `ssl` takes PEM only as ASCII, and a bundle's comments may hold other text.
+    context.load_verify_locations(cadata=trusted.decode("ascii", errors="ignore"))
+    # `ssl` loads a key only from a file, so it is locked with a password that is never stored.
+    password = secrets.token_hex().encode()
+    locked_key = serialization.load_pem_private_key(own.private_key, None).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(password),
+    )
+    with _scratch_file() as path:
+        path.write_bytes(locked_key + own.certificate)
+        context.load_cert_chain(path, password=password)
+    return context
+
+
+@contextlib.contextmanager
+def _scratch_file() -> Iterator[Path]:
+    """Give a private path. On Linux it is in memory, as a container's disk may be read-only."""
+    if sys.platform == "linux":
+        with os.fdopen(os.memfd_create("peer-tls")) as file:
+            yield Path(f"/proc/self/fd/{file.fileno()}")
+    else:
+        with tempfile.TemporaryDirectory() as directory:
+            yield Path(directory, "peer-tls")
 
 
 def _derive_key(secret: bytes) -> ec.EllipticCurvePrivateKey:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
-from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
+from tt_persist._cluster.network import NetworkTransport, PeerEndpoint
 from tt_persist._roles.frontend.access import Access, read_file
 from tt_persist._runtime.addresses import is_loopback, join_address, split_address
 from tt_persist._server.errors import StartupError
@@ -106,7 +106,7 @@ class Topology:
         listeners: Mapping[str, PeerEndpoint],
         tls: "PeerTls | None",
         limits: Limits,
-    ) -> tuple[GrpcTransport, Membership]:
+    ) -> tuple[NetworkTransport, Membership]:
         """Make the transport and the membership of a server that is one of a cluster."""
         shard_count = stores.executions.shard_count
         if self.static_hosts:
@@ -115,7 +115,7 @@ class Topology:
             membership = HeartbeatMembership(stores.hosts, shard_count)
             for host in {listener.advertised_host for listener in listeners.values()}:
                 await _remove_dead_neighbours(stores.hosts, host)
-        transport = GrpcTransport(
+        transport = NetworkTransport(
             listeners=listeners,
             secret=await stores.hosts.peer_secret(),
             limits=limits,

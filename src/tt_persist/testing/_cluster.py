@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.membership import HeartbeatMembership, Membership
-from tt_persist._cluster.network import GrpcTransport, PeerEndpoint
+from tt_persist._cluster.network import NetworkTransport, PeerEndpoint
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._runtime.clock import Clock, SystemClock
@@ -150,7 +150,7 @@ class Cluster:
             on_failure.push_async_callback(self._stop_node, node, True)
             name = await node.add(role)
             if role not in MEMBER_ROLES:
-                # With gRPC each host has a transport of its own, which numbers from 1.
+                # With sockets each host has a transport of its own, which numbers from 1.
                 name = await self._names.reserve(role)
             for frontend in node.frontends.values():
                 self._frontend_addresses[name] = f"127.0.0.1:{await frontend.start('127.0.0.1', 0)}"
@@ -195,7 +195,7 @@ class Cluster:
             membership = HeartbeatMembership(stores.hosts, stores.executions.shard_count)
         transport = self._shared_transport
         if self._grpc:
-            transport = GrpcTransport(
+            transport = NetworkTransport(
                 listeners=dict.fromkeys(MEMBER_ROLES, PeerEndpoint("127.0.0.1", 0, "127.0.0.1")),
                 secret=await stores.hosts.peer_secret(),
                 limits=self._limits,
