@@ -6,7 +6,19 @@ to `hpack` and TLS to `asyncio`.
 """
 
 from tt_persist._grpc.calls import GrpcCall, GrpcFailure, GrpcHandler
-from tt_persist._grpc.port import Port, PortProtocol
+from tt_persist._grpc.handover import SharedPort, receive_connection, send_connection
+from tt_persist._grpc.port import Port, PortProtocol, listen
 from tt_persist._grpc.server import Listener
 
-__all__ = ["GrpcCall", "GrpcFailure", "GrpcHandler", "Listener", "Port", "PortProtocol"]
+__all__ = [
+    "GrpcCall",
+    "GrpcFailure",
+    "GrpcHandler",
+    "Listener",
+    "Port",
+    "PortProtocol",
+    "SharedPort",
+    "listen",
+    "receive_connection",
+    "send_connection",
+]

@@ -11,6 +11,7 @@ import ssl
 import sys
 from collections.abc import Callable
 
+from tt_persist._grpc.handover import SharedPort, receive_connection
 from tt_persist._runtime.addresses import join_address
 from tt_persist._runtime.background import Background
 
@@ -46,6 +47,7 @@ class Port:
         self._maximum = int(min(_MAX_CONNECTIONS, _open_files_limit() * share_of_files))
         self._count = 0
         self._sockets: list[socket.socket] = []
+        self._shared: SharedPort | None = None
         self._accepting = Background()
         self._connecting = Background()
         self._warned_at: dict[str, float] = {}
@@ -54,13 +56,18 @@ class Port:
     def free_connections(self) -> int:
         return self._maximum - self._count
 
-    async def open(self, ip: str, port: int) -> int:
+    async def open(self, ip: str, port: int | SharedPort) -> int:
         """Listen, and return the port. An `OSError` names the address and the cause."""
+        if isinstance(port, SharedPort):
+            self._shared = port
+            port.queue.setblocking(False)
+            asyncio.get_running_loop().add_reader(port.queue, self._pick_up, port)
+            return port.number
         address = join_address(ip, port)
         if not 0 <= port <= 0xFFFF:
             raise OSError(f"Cannot listen on {address}: a port is from 0 to 65535")
         try:
-            self._sockets = _listen(ip, port)
+            self._sockets = listen(ip, port)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise OSError(error.errno, f"Cannot listen on {address}: {cause}") from error
@@ -70,6 +77,8 @@ class Port:
 
     async def close(self) -> None:
         """Stop accepting, and drop the handshakes under way. Established connections stay."""
+        if self._shared is not None:
+            asyncio.get_running_loop().remove_reader(self._shared.queue)
         await self._accepting.stop()
         for listening in self._sockets:
             listening.close()
@@ -92,9 +101,19 @@ class Port:
                 await asyncio.sleep(_RETRY_SECONDS)
             await asyncio.sleep(0)
 
+    def _pick_up(self, shared: SharedPort) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_ACCEPTS_PER_ITERATION):
+                if (accepted := receive_connection(shared.queue)) is not None:
+                    self._admit(accepted)
+                else:
+                    self._report_disconnect()
+                    self._warn("Cannot accept a connection", os.strerror(errno.EMFILE))
+
     def _admit(self, accepted: socket.socket) -> None:
         if not self.free_connections:
             accepted.close()
+            self._report_disconnect()
             cause = f"the port is at its limit of {self._maximum}"
             if self._maximum < _MAX_CONNECTIONS:
                 cause += ", its share of the process's limit on open files (ulimit -n)"
@@ -125,6 +144,11 @@ class Port:
 
     def _release(self, _: object = None) -> None:
         self._count -= 1
+        self._report_disconnect()
+
+    def _report_disconnect(self) -> None:
+        if self._shared is not None:
+            self._shared.on_disconnect()
 
     def _warn(self, message: str, cause: str) -> None:
         """Log a warning at most once a minute, so that clients cannot fill the log."""
@@ -134,7 +158,7 @@ class Port:
             _log.warning(message, extra={"cause": cause})
 
 
-def _listen(ip: str, port: int) -> list[socket.socket]:
+def listen(ip: str, port: int) -> list[socket.socket]:
     """Return one socket, or for `localhost` one for each of its addresses on this machine."""
     found = socket.getaddrinfo(ip, port, type=socket.SOCK_STREAM)
     sockets: list[socket.socket] = []

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from tt_persist._grpc.calls import GrpcCall, GrpcHandler
 from tt_persist._grpc.connection import Http2Connection
+from tt_persist._grpc.handover import SharedPort
 from tt_persist._grpc.port import Port
 from tt_persist._grpc.streams import ListenerState
 
@@ -41,7 +42,7 @@ class Listener:
         if tls is not None:
             tls.set_alpn_protocols(["h2"])
 
-    async def start(self, ip: str, port: int) -> int:
+    async def start(self, ip: str, port: int | SharedPort) -> int:
         """Listen, and return the port. An `OSError` names the address and the cause."""
         return await self._port.open(ip, port)
 

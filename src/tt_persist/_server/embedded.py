@@ -3,15 +3,17 @@
 import contextlib
 import importlib.util
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.membership import Membership
+from tt_persist._cluster.network import PeerEndpoint
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
+from tt_persist._grpc import SharedPort
 from tt_persist._roles.frontend.access import Access, AccessError
 from tt_persist._runtime.addresses import is_loopback, join_address, split_address
 from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock
@@ -28,6 +30,9 @@ from tt_persist.errors import StoreError
 from tt_persist.hosts import Host
 from tt_persist.namespaces import NamespaceRegistry
 from tt_persist.stores import Stores
+
+if TYPE_CHECKING:
+    from tt_persist._cluster.peer_tls import PeerTls
 
 MAX_PARTITIONS = 128
 _STORE_NAMES = {MemoryUrl: "memory", SqliteUrl: "sqlite", PostgresUrl: "postgres"}
@@ -122,6 +127,8 @@ class Server:
             static_hosts=list(static_hosts),
             peer_ca=None if tls_peer_ca is None else Path(tls_peer_ca),
         )
+        self._shared_ports: Mapping[str, SharedPort] = {}
+        """The ports that another process holds for this one, by the name of their argument."""
         self._running = contextlib.AsyncExitStack()
         self._node: Node | None = None
         self._address: str | None = None
@@ -176,12 +183,10 @@ class Server:
     async def __aenter__(self) -> Self:
         if self._node is not None:
             raise RuntimeError("the server is already running")
-        try:
+        with startup_errors():
             async with contextlib.AsyncExitStack() as stack:
                 self._node = await self._start(stack)
                 self._running = stack.pop_all()
-        except (StoreError, AccessError) as error:
-            raise StartupError(str(error)) from error
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -198,9 +203,8 @@ class Server:
         by_default = self._store_name in ("postgres", "custom")
         return by_default if self._clustered is None else self._clustered
 
-    async def _start(self, stack: contextlib.AsyncExitStack) -> Node:
-        # Bad settings, certificates and keys are refused before a database is opened, or created.
-        topology, clustered = self._topology, self._is_clustered
+    async def _check(self) -> tuple[Mapping[str, PeerEndpoint], "PeerTls | None"]:
+        """Refuse bad settings, certificates and keys. Return where and how peers are served."""
         self._check_database()
         self._check_settings()
         self._access.ssl_context()
@@ -208,23 +212,34 @@ class Server:
             from tt_persist._roles.frontend.bearer import BearerTokens
 
             await BearerTokens(self._access).load()
-        attributes = attribute_types(self._search_attributes)
-        listeners = topology.listeners(self._ip) if clustered else {}
-        tls = topology.peer_tls(self._access)
+        listeners = self._topology.listeners(self._ip) if self._is_clustered else {}
+        return listeners, self._topology.peer_tls(self._access)
 
+    async def _open_database(
+        self, stack: contextlib.AsyncExitStack
+    ) -> tuple[Stores, NamespaceRegistry]:
+        """Open the stores, and create the schema and the namespaces if they are missing."""
+        attributes = attribute_types(self._search_attributes)
         stores = self._database
         if isinstance(stores, str):
             opening = open_stores(stores, shard_count=self._shards, serving=True)
             stores = await stack.enter_async_context(opening)
         else:
             others = [other._is_clustered for other in _ON_OPEN_STORES if other._database is stores]
-            if others and not (clustered and all(others)):
+            if others and not (self._is_clustered and all(others)):
                 raise StartupError("a server with clustered=False must be alone on its stores")
             _ON_OPEN_STORES.append(self)
             stack.callback(_ON_OPEN_STORES.remove, self)
         registry = NamespaceRegistry(stores.namespaces)
         for name in self._namespaces:
             await ensure_namespace(registry, name, self._retention, attributes)
+        return stores, registry
+
+    async def _start(self, stack: contextlib.AsyncExitStack) -> Node:
+        topology, clustered = self._topology, self._is_clustered
+        # A mistake is refused before a database is opened, or created.
+        listeners, tls = await self._check()
+        stores, registry = await self._open_database(stack)
 
         transport, membership = Transport(), Membership(stores.executions.shard_count)
         if clustered:
@@ -258,17 +273,22 @@ class Server:
             await node.add(role)
         topology.check_listed(node.members)
         for frontend in node.frontends.values():
-            self._address = await self._listen(frontend.start, self._port)
+            self._address = await self._listen(frontend.start, "port", self._port)
             if self._http_port is not None:
-                address = await self._listen(frontend.start_http, self._http_port)
+                address = await self._listen(frontend.start_http, "http_port", self._http_port)
                 self._http_url = f"{'https' if self._access.encrypts else 'http'}://{address}"
-        await node.start()
+        await self._join(node)
         return node
 
-    async def _listen(self, start: Callable[[str, int], Awaitable[int]], port: int) -> str:
+    async def _join(self, node: Node) -> None:
+        await node.start()
+
+    async def _listen(
+        self, start: Callable[[str, int | SharedPort], Awaitable[int]], name: str, port: int
+    ) -> str:
         """Open a port of the frontend, and return the address at which this machine reaches it."""
         with listening_on(self._ip, port):
-            port = await start(self._ip, port)
+            port = await start(self._ip, self._shared_ports.get(name, port))
         return join_address({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._ip, self._ip), port)
 
     def _check_database(self) -> None:
@@ -323,7 +343,17 @@ class Server:
             if importlib.util.find_spec("aiohttp") is None:
                 raise StartupError("HTTP needs its extra: pip install 'tt-persist[http]'")
             ports.append(self._http_port)
-        check_free(self._ip, [*ports, *self._topology.ports.values()])
+        if not self._shared_ports:
+            check_free(self._ip, [*ports, *self._topology.ports.values()])
+
+
+@contextlib.contextmanager
+def startup_errors() -> Iterator[None]:
+    """Turn the errors of the stores and of the access settings into a `StartupError`."""
+    try:
+        yield
+    except (StoreError, AccessError) as error:
+        raise StartupError(str(error)) from error
 
 
 def _names(names: Iterable[str]) -> list[str]:

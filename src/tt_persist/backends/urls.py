@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 from tt_persist.backends import libpq
 from tt_persist.errors import CannotOpen
 
+MIN_POOL_SIZE = 3
 _FORMS = "use memory://, sqlite:///path.db or postgresql://user@host/database"
 _SCHEME = re.compile(r"([a-z]+)(?:\+\w+)?://", re.IGNORECASE)
 _HOST = re.compile(r"(?:\[[\w:.%]+\]|[\w.%-]*)(?::(\d{1,5}))?", re.ASCII)
@@ -55,7 +56,7 @@ class PostgresUrl:
 
 def parse_url(url: str) -> MemoryUrl | SqliteUrl | PostgresUrl:
     """Parse a URL, or raise `CannotOpen`, quoting no part of it that could be a password."""
-    url = url.strip().strip("'\"")
+    url = _unquoted(url)
     scheme = _SCHEME.match(url)
     if scheme is None:
         raise CannotOpen(f"the database URL does not start with a scheme: {_FORMS}")
@@ -71,6 +72,15 @@ def parse_url(url: str) -> MemoryUrl | SqliteUrl | PostgresUrl:
             return _parse_postgres(rest)
         case other:
             raise CannotOpen(f"{other}:// databases are not supported: {_FORMS}")
+
+
+def with_pool_size(url: str, pool_size: int) -> str:
+    """Return a Postgres URL with this `pool_size`. Of an option's values, the last one counts."""
+    return f"{_unquoted(url)}{'&' if '?' in url else '?'}pool_size={pool_size}"
+
+
+def _unquoted(url: str) -> str:
+    return url.strip().strip("'\"")
 
 
 def _parse_sqlite(rest: str) -> SqliteUrl:
@@ -134,7 +144,7 @@ def _postgres_url(options: libpq.Options, schema: str | None) -> PostgresUrl:
     )
     connect_timeout_seconds = _pop_seconds(options, "connect_timeout", 5, may_be_zero=True)
     command_timeout_seconds = _pop_seconds(options, "command_timeout", 30)
-    pool_size = libpq.pop_number(options, "pool_size", 16, minimum=3)
+    pool_size = libpq.pop_number(options, "pool_size", 16, minimum=MIN_POOL_SIZE)
     behind_pooler = options.pop("pgbouncer", "").lower() in ("true", "1", "yes", "on")
     options.setdefault("target_session_attrs", "read-write")
     options.setdefault("application_name", options.pop("fallback_application_name", "tt-persist"))

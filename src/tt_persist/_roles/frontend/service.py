@@ -8,7 +8,7 @@ from google.rpc.status_pb2 import Status
 from prometheus_client import Counter
 
 from tt_persist._api.limits import MIB
-from tt_persist._grpc import GrpcCall, GrpcFailure, GrpcHandler, Listener
+from tt_persist._grpc import GrpcCall, GrpcFailure, GrpcHandler, Listener, SharedPort
 from tt_persist._kinds.base.rpcs import AnyRpc, FrontendDependencies, Rpc, declared_in
 from tt_persist._roles.frontend import (
     cluster,
@@ -64,13 +64,13 @@ class FrontendService:
             authenticate=None if self._tokens is None else self._refuse_unauthenticated,
         )
 
-    async def start(self, ip: str, port: int) -> int:
+    async def start(self, ip: str, port: int | SharedPort) -> int:
         """Listen, and return the port. Raises `OSError` or `AccessError`."""
         if self._tokens is not None:
             await self._tokens.load()
         return await self._listener.start(ip, port)
 
-    async def start_http(self, ip: str, port: int) -> int:
+    async def start_http(self, ip: str, port: int | SharedPort) -> int:
         """Serve streams and channels over HTTP too, after `start`. This needs the `http` extra."""
         from tt_persist._roles.frontend.http.server import HttpServer
 

@@ -11,10 +11,11 @@ LEVEL = click.Choice(_LEVELS, case_sensitive=False)
 FORMAT = click.Choice(["pretty", "text", "json"], case_sensitive=False)
 
 
-def configure_logs(level: str, format_: str) -> None:
+def configure_logs(level: str, format_: str, *, process: int | str | None = None) -> None:
+    """Log to standard error. Each line names `process`, if this one is among several."""
     number = logging.FATAL + 1 if level == "never" else getattr(logging, level.upper())
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter(format_))
+    handler.setFormatter(_Formatter(format_, process))
     handler.addFilter(RepeatedWarnings())
     # Libraries log only warnings and errors, since their debug logs hold SQL with its values.
     logging.basicConfig(handlers=[handler], level=max(number, logging.WARNING), force=True)
@@ -47,9 +48,10 @@ class RepeatedWarnings(logging.Filter):
 class _Formatter(logging.Formatter):
     """A formatter that loads structlog only for the first record, as most test servers log none."""
 
-    def __init__(self, format_: str) -> None:
+    def __init__(self, format_: str, process: int | str | None) -> None:
         super().__init__()
         self._format = format_
+        self._fields = {} if process is None else {"process": str(process)}
 
     def format(self, record: logging.LogRecord) -> str:
         return self._structured.format(record)
@@ -70,6 +72,7 @@ class _Formatter(logging.Formatter):
         return stdlib.ProcessorFormatter(
             foreign_pre_chain=[
                 stdlib.ExtraAdder(),
+                lambda _logger, _method, event: {**event, **self._fields},
                 stdlib.add_log_level,
                 stdlib.add_logger_name,
                 processors.TimeStamper(fmt="iso", utc=True),

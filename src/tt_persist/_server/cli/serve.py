@@ -1,6 +1,5 @@
 """`tt-persist serve`, which runs a `Server` until it is interrupted."""
 
-import contextlib
 import dataclasses
 import os
 from pathlib import Path
@@ -8,15 +7,17 @@ from typing import Any
 
 import click
 
-from tt_persist._cluster.tap import Frame
 from tt_persist._roles.frontend.access import Access, AccessError
 from tt_persist._server.cli import logs
 from tt_persist._server.cli.common import db_option, run
-from tt_persist._server.cli.foreground import serve_until_signalled
+from tt_persist._server.cli.foreground import print_frame, serve_until_signalled
+from tt_persist._server.cli.processes.command import serve_in_processes
+from tt_persist._server.cli.processes.messages import Settings
 from tt_persist._server.cli.settings import limits_from, pairs_option, port_option
 from tt_persist._server.embedded import MAX_PARTITIONS, Server
 from tt_persist._server.topology import DEFAULT_PORTS, MEMBER_ROLES, ROLES, member_hosts
 
+_MAX_PROCESSES = 128
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -53,6 +54,14 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     default=1,
     show_default=True,
     help="How many partitions each task queue has. Give every process the same number.",
+)
+@click.option(
+    "--processes",
+    type=click.IntRange(1, _MAX_PROCESSES),
+    metavar="N",
+    default=1,
+    show_default=True,
+    help="Run this many servers behind one port, to use as many cores. Needs Postgres and Linux.",
 )
 @click.option(
     "--service",
@@ -117,7 +126,9 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--log-level", type=logs.LEVEL, default="info", show_default=True)
 @click.option("--log-format", type=logs.FORMAT, default="pretty", show_default=True)
 @click.option("--wire-log", is_flag=True, help="Print each internal call, payloads included.")
-def serve(*, db: str, service: tuple[str, ...], wire_log: bool, **flags: Any) -> None:
+def serve(
+    *, db: str, service: tuple[str, ...], processes: int, wire_log: bool, **flags: Any
+) -> None:
     """Run a server until it is interrupted.
 
     An empty database gets its schema and the namespace `default`. Servers on one Postgres
@@ -126,13 +137,16 @@ def serve(*, db: str, service: tuple[str, ...], wire_log: bool, **flags: Any) ->
     \b
     Examples:
       tt-persist serve --db sqlite:///app.db --search-attribute order_id=Keyword
+      tt-persist serve --db postgresql://app@db/app --processes 4
       tt-persist serve --db postgresql://app@db/app --service history
       tt-persist serve --ip 0.0.0.0 --tls-cert cert.pem --tls-key key.pem --jwt-keys jwks.json
     """
-    logs.configure_logs(flags.pop("log_level"), flags.pop("log_format"))
+    log_level, log_format = flags.pop("log_level"), flags.pop("log_format")
+    logs.configure_logs(log_level, log_format, process="supervisor" if processes > 1 else None)
     roles = [role for role in ROLES if role in (service or ROLES)]
-    _place_port(roles, flags)
-    metrics = flags.pop("metrics_ip"), flags.pop("metrics_port")
+    _place_port(roles, processes, flags)
+    metrics_ip, metrics_port = flags.pop("metrics_ip"), flags.pop("metrics_port")
+    metrics = None if metrics_port is None else (metrics_ip, metrics_port)
     try:
         access = Access(**{each.name: flags.pop(each.name) for each in dataclasses.fields(Access)})
     except AccessError as error:
@@ -144,17 +158,18 @@ def serve(*, db: str, service: tuple[str, ...], wire_log: bool, **flags: Any) ->
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--static-host") from None
     # The flags that are left are named as the arguments of `Server` are.
-    server = Server(db, roles=roles, access=access, tap=_print_frame if wire_log else None, **flags)
-    run(serve_until_signalled(server, metrics=None if metrics[1] is None else metrics))
+    flags |= {"roles": roles, "access": access}
+    if processes > 1:
+        settings = Settings(
+            db=db, arguments=flags, log_level=log_level, log_format=log_format, wire_log=wire_log
+        )
+        run(serve_in_processes(processes, settings, metrics))
+    else:
+        server = Server(db, tap=print_frame if wire_log else None, **flags)
+        run(serve_until_signalled(server, metrics=metrics))
 
 
-def _print_frame(frame: Frame) -> None:
-    # A reader that goes away, such as `head`, must not fail the calls.
-    with contextlib.suppress(BrokenPipeError):
-        click.echo(frame)
-
-
-def _place_port(roles: list[str], flags: dict[str, Any]) -> None:
+def _place_port(roles: list[str], processes: int, flags: dict[str, Any]) -> None:
     """Give `--port`, or its default, to the frontend, or else to the only role that is run."""
     for role in MEMBER_ROLES:
         if flags[f"{role}_port"] is not None and role not in roles:
@@ -163,7 +178,13 @@ def _place_port(roles: list[str], flags: dict[str, Any]) -> None:
     # The frontend comes first if it is there.
     main_role = roles[0] if len(roles) == 1 or "frontend" in roles else ""
     argument = "port" if main_role == "frontend" else f"{main_role}_port"
-    if main_role in DEFAULT_PORTS and flags.get(argument) is None:
+    if processes > 1 and main_role != "frontend":
+        if port:
+            raise click.UsageError(
+                "--port cannot be used with --processes unless they run the frontend: "
+                "each process takes free ports of its own."
+            )
+    elif main_role in DEFAULT_PORTS and flags.get(argument) is None:
         flags[argument] = DEFAULT_PORTS[main_role] if port is None else port
     elif port is not None:
         raise click.UsageError(

@@ -114,7 +114,8 @@ class Connector:
         self._dsns = list(url.dsns)
         if url.shuffles_hosts:
             random.shuffle(self._dsns)
-        self._is_direct = False
+        self.is_direct = False
+        """Whether `probe` has found that no pooler is in between."""
         self._synchronous_commit = "on"
 
     async def probe(self) -> str:
@@ -130,14 +131,14 @@ class Connector:
 
     async def connect(self, settings: Mapping[str, str]) -> Connection:
         """Open a connection. `settings` are for speed alone, and are left out behind a pooler."""
-        if not self._is_direct:
+        if not self.is_direct:
             return await self._reach({}, 0)
         timeouts = {name: str(limit_ms) for name, limit_ms in self.timeouts_ms.items()}
         return await self._reach({**settings, **timeouts, **self.safeguards()}, 256)
 
     def safeguards(self) -> dict[str, str]:
         """Return the settings that every direct connection has. A pooler would refuse them."""
-        if not self._is_direct:
+        if not self.is_direct:
             return {}
         return {
             "synchronous_commit": self._synchronous_commit,
@@ -170,18 +171,18 @@ class Connector:
         rows = await connection.fetch(_READ_SETTINGS, names)
         settings = {name: value for name, value, _ in rows}
         # A pooler greets its clients with a process ID of its own making.
-        self._is_direct = rows[0][2] == connection.get_server_pid() and not self.url.behind_pooler
+        self.is_direct = rows[0][2] == connection.get_server_pid() and not self.url.behind_pooler
         for name, limit_ms in self.timeouts_ms.items():
             self.timeouts_ms[name] = min(int(settings[name]) or limit_ms, limit_ms)
         mode = settings["synchronous_commit"]
         if mode in _WAITS_FOR_STANDBYS:
             self._synchronous_commit = mode
-        elif not self._is_direct:
+        elif not self.is_direct:
             raise CannotOpen(
                 f"synchronous_commit is {mode}, which can lose acknowledged writes, and a pooler "
                 "keeps it from being overridden; run ALTER ROLE ... SET synchronous_commit = on"
             )
-        if settings["client_min_messages"] == "error" and not self._is_direct:
+        if settings["client_min_messages"] == "error" and not self.is_direct:
             raise CannotOpen(
                 "client_min_messages is error, which hides that a commit has not reached the "
                 "standby, and a pooler keeps it from being overridden; run "

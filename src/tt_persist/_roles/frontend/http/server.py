@@ -18,7 +18,7 @@ from tt_persist._api import errors
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import KIB, MIB, Limits
 from tt_persist._api.streams import STREAM_SERVICE
-from tt_persist._grpc import Port
+from tt_persist._grpc import Port, SharedPort
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.dispatch import Authenticator, Dispatcher
 from tt_persist._roles.frontend.http import bodies, openapi
@@ -121,7 +121,7 @@ class HttpServer:
         )
         self._port = Port(self._connect, access.ssl_context(), share_of_files=_SHARE_OF_FILES)
 
-    async def start(self, ip: str, port: int) -> int:
+    async def start(self, ip: str, port: int | SharedPort) -> int:
         """Listen and return the port, or raise `OSError`."""
         self._is_local = is_loopback(ip) and not self._access.authenticates
         await self._runner.setup()
