@@ -7,6 +7,7 @@ from temporalio.api.enums.v1 import NamespaceState
 from temporalio.api.errordetails import v1 as details
 
 from tests.frontend.harness import DEFAULT, RUN, START, detail_of, running, token
+from tests.matching.virtual_time import in_virtual_time
 from tt_persist._runtime.clock import SkippingClock
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import NamespaceRegistry
@@ -143,6 +144,20 @@ async def test_simultaneous_misses_share_one_read(slow_store):
     slow_store.gate.set()
     assert await asyncio.gather(*reads) == [DEFAULT] * 50
     assert slow_store.reads == 1
+
+
+@pytest.mark.parametrize("ttl_seconds", [0, 2])
+@in_virtual_time
+async def test_a_namespace_is_read_once_in_each_ttl_and_only_when_it_is_wanted(ttl_seconds):
+    async with open_stores("memory://") as stores:
+        await stores.namespaces.create(DEFAULT)
+        store = SlowStore(stores.namespaces)
+        store.gate.set()
+        registry = NamespaceRegistry(store, ttl_seconds)
+        for pause_seconds in (1.9, 0.2, 1.9, 3600):
+            assert await registry.get(DEFAULT.name) == await registry.get(DEFAULT.name) == DEFAULT
+            await asyncio.sleep(pause_seconds)
+    assert store.reads == (2 if ttl_seconds else 8)
 
 
 async def test_a_cancelled_read_does_not_fail_those_who_shared_it(slow_store):

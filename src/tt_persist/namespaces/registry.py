@@ -14,7 +14,8 @@ _Read = Callable[[str], Awaitable[Namespace | None]]
 class NamespaceRegistry:
     """A cache of namespaces that sees its own writes at once, and others' within `ttl_seconds`.
 
-    Entries are checked for expiry when they are used, so an idle registry reads nothing.
+    It belongs to one event loop. An entry is read when it is wanted, so an idle registry reads
+    nothing.
     """
 
     def __init__(self, store: NamespaceStore, ttl_seconds: float = 2.0) -> None:
@@ -24,15 +25,13 @@ class NamespaceRegistry:
         self._by_id: dict[str, Namespace] = {}
         self._reading: dict[str, asyncio.Event] = {}
         self._listeners: list[Callable[[Namespace], None]] = []
-        self._expires_at = 0.0
+        self._is_expiry_due = False
         self._generation = 0
 
     async def get(self, name: str) -> Namespace | None:
-        self._expire()
         return self._by_name.get(name) or await self._load(name, self._by_name, self._store.get)
 
     async def get_by_id(self, namespace_id: str) -> Namespace | None:
-        self._expire()
         cached = self._by_id.get(namespace_id)
         return cached or await self._load(namespace_id, self._by_id, self._store.get_by_id)
 
@@ -76,10 +75,8 @@ class NamespaceRegistry:
         self._by_id.clear()
 
     def _expire(self) -> None:
-        now = asyncio.get_running_loop().time()
-        if now >= self._expires_at:
-            self._expires_at = now + self._ttl_seconds
-            self.forget()
+        self._is_expiry_due = False
+        self.forget()
 
     async def _load(self, key: str, cache: dict[str, Namespace], read: _Read) -> Namespace | None:
         if under_way := self._reading.get(key):
@@ -93,9 +90,13 @@ class NamespaceRegistry:
             self._reading.pop(key).set()
 
     async def _read(self, key: str, read: _Read) -> Namespace | None:
+        if not self._is_expiry_due:
+            # One timer for all entries spares each look-up a reading of the clock.
+            self._is_expiry_due = True
+            asyncio.get_running_loop().call_later(self._ttl_seconds, self._expire)
         generation = self._generation
         namespace = await read(key)
         # A read that began before a write may return what the write replaced.
-        if namespace is not None and generation == self._generation:
+        if namespace is not None and generation == self._generation and self._ttl_seconds > 0:
             self._by_name[namespace.name] = self._by_id[namespace.id] = namespace
         return namespace
