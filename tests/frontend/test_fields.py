@@ -78,6 +78,13 @@ def test_an_empty_message_is_refused_unless_that_is_allowed():
         Fields(refused=refused, allow_empty=True).check(request)
 
 
+def test_a_field_is_not_refused_for_starting_like_one_that_is():
+    fields = Fields(refused={"workflow_id_reuse_policy": "policies"})
+    fields.check(api.StartWorkflowExecutionRequest(workflow_id="w"))
+    with pytest.raises(InvalidArgument, match="policies"):
+        fields.check(api.StartWorkflowExecutionRequest(workflow_id_reuse_policy=1))
+
+
 def test_a_refused_field_is_named_wherever_it_is_nested():
     fields = Fields(refused={"links.batch_job.job_id": "jobs", "identity": "identities"})
     request = api.SignalWorkflowExecutionRequest(signal_name="go", links=[{"workflow_event": {}}])

@@ -10,6 +10,9 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tt_persist._api.checks import unsupported
 from tt_persist._api.newer_fields import newer_fields
 
+_Refused = tuple[str, bool]
+"""A field that is refused or holds one that is: its name, and whether `HasField` takes it."""
+
 
 def is_repeated(field: FieldDescriptor) -> bool:
     """Say whether a field is repeated. Protobuf 5 lacks `is_repeated`, and 7 lacks `label`."""
@@ -42,24 +45,31 @@ class Fields:
     ) -> None:
         self.read, self.harmless, self.refused = read.split(), harmless.split(), refused or {}
         self._allow_empty = allow_empty
-        self._refused_tree: dict[str, Any] = {}
-        for path in self.refused:
-            *parents, name = path.split(".")
-            branch = self._refused_tree
-            for parent in parents:
-                branch = branch.setdefault(parent, {})
-            branch[name] = path
+        self._refused_by_type: dict[tuple[type[Message], str], list[_Refused]] = {}
 
-    def check(self, message: Message, branch: dict[str, Any] | None = None) -> None:
-        """Raise `InvalidArgument` if the message sets a field that is refused."""
-        tree = branch or self._refused_tree
-        for field, value in fields_set_in(message):
-            rule = tree.get(field.name)
-            if isinstance(rule, dict):
-                for nested in (value,) if isinstance(value, Message) else value:
-                    self.check(nested, rule)
-            elif rule and (not self._allow_empty or not _is_empty_message(value)):
-                raise unsupported(self.refused[rule], rule)
+    def check(self, message: Message, prefix: str = "") -> None:
+        """Raise `InvalidArgument` if the message, found at `prefix`, sets a refused field."""
+        for holder in (message, newer_fields(message)) if UnknownFieldSet(message) else (message,):
+            key = type(holder), prefix
+            if (refused := self._refused_by_type.get(key)) is None:
+                refused = self._refused_by_type[key] = self._refused_in(*key)
+            for name, has_presence in refused:
+                if holder.HasField(name) if has_presence else getattr(holder, name):
+                    self._check_value(getattr(holder, name), prefix + name)
+
+    def _refused_in(self, message_type: type[Message], prefix: str) -> list[_Refused]:
+        return [
+            (field.name, field.has_presence)
+            for field in message_type.DESCRIPTOR.fields
+            if any(f"{path}.".startswith(f"{prefix}{field.name}.") for path in self.refused)
+        ]
+
+    def _check_value(self, value: Any, path: str) -> None:
+        if path not in self.refused:
+            for nested in (value,) if isinstance(value, Message) else value:
+                self.check(nested, f"{path}.")
+        elif not (self._allow_empty and _is_empty_message(value)):
+            raise unsupported(self.refused[path], path)
 
 
 def _is_empty_message(value: object) -> bool:
