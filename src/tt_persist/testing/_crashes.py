@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from tt_persist._api.errors import Unavailable
@@ -85,9 +85,9 @@ class _GuardedTransport(TransportWrapper):
         }
         await super().serve(address, guarded)
 
-    async def send(
+    def send(
         self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
-    ) -> Any:
+    ) -> Coroutine[Any, Any, Any]:
         if self._power.is_cut:
             raise NotDelivered(f"{source} has crashed")
-        return await super().send(source, address, method, target, request)
+        return self._inner.send(source, address, method, target, request)
