@@ -18,6 +18,7 @@ from tt_persist import errors as store_errors
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import MIB, Limits
 from tt_persist._grpc import calls
+from tt_persist.metrics import REGISTRY
 
 QUEUE = {"task_queue": {"name": "q"}}
 SECRET = "postgresql://user:hunter2@db/app"
@@ -131,6 +132,26 @@ async def test_a_disconnect_cancels_the_handler_and_frees_its_room():
         frontend.roles.gate.set()
         async with grpc.aio.insecure_channel(frontend.address) as frontend.channel:
             await frontend.call("PollWorkflowTaskQueue", **QUEUE)
+
+
+async def test_the_frontends_of_a_process_count_long_polls_together_and_end_their_own(frontend):
+    def long_polls():
+        return REGISTRY.get_sample_value("tt_persist_frontend_long_polls")
+
+    before = long_polls()
+    async with running() as other:
+        polls = []
+        for each in (frontend, other):
+            each.roles.gate.clear()
+            polls.append(asyncio.create_task(each.call("PollWorkflowTaskQueue", **QUEUE)))
+        await eventually(lambda: long_polls() == before + 2)
+        other.service.dispatcher.end_long_polls()
+        await polls[1]
+        assert long_polls() == before + 1
+        frontend.roles.gate.set()
+        await polls[0]
+    assert not frontend.roles.calls[0].cancelled
+    assert long_polls() == before
 
 
 async def test_stop_ends_long_polls_and_lets_other_calls_finish(frontend):

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from operator import attrgetter
 from types import ModuleType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, get_args
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.message import Message
@@ -176,10 +176,15 @@ AnyRpc = Rpc[Any, Any]
 def serves(
     permission: Permission, **options: Any
 ) -> Callable[[Callable[[Call, RequestT], Awaitable[ResponseT]]], Rpc[RequestT, ResponseT]]:
-    """Turn `serve(call, request)` into the `Rpc` for the message types in its annotations."""
+    """Turn `serve(call, request)` into the `Rpc` for the message types in its annotations.
+
+    One that ends by calling another role returns that call's `Awaitable` instead of awaiting it,
+    so that it is not resumed each time the call is.
+    """
 
     def declare(serve: Callable[[Call, Any], Awaitable[Any]]) -> AnyRpc:
-        _, request_type, response_type = serve.__annotations__.values()
+        _, request_type, returned = serve.__annotations__.values()
+        (response_type,) = get_args(returned) or (returned,)
         return Rpc(request_type, response_type, permission=permission, serve=serve, **options)
 
     return declare

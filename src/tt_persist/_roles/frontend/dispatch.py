@@ -16,7 +16,11 @@ from tt_persist._roles.frontend.permissions import Permissions
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.metrics import REGISTRY
 
-_LONG_POLLS = Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGISTRY)
+_POLLING: dict[asyncio.Task[Any], "Dispatcher"] = {}
+"""The task of each long poll in this process, and the dispatcher that serves it."""
+Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGISTRY).set_function(
+    lambda: len(_POLLING)
+)
 
 _SMALL_REQUEST_BYTES = 16 * KIB
 _LARGE_REQUESTS_SHARE = 0.75
@@ -72,11 +76,19 @@ class Dispatcher:
         self._long_polls = _InFlight(
             "long polls", limits.long_polls_in_flight, limits.long_polls_in_flight_bytes
         )
-        self._polling_tasks: dict[asyncio.Task[Any], None] = {}
         self._stopping = False
 
-    async def call(self, rpc: AnyRpc, request: Any, context: CallContext) -> Message:
-        """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors."""
+    async def call(
+        self,
+        rpc: Rpc[Any, Message],
+        request: Any,
+        context: CallContext,
+        size_bytes: int | None = None,
+    ) -> Message:
+        """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors.
+
+        A transport that has parsed the request from bytes gives their size.
+        """
         permissions = None
         if self._authenticator is not None:
             # Before admission, so that unauthenticated callers cannot use up the limits.
@@ -88,52 +100,46 @@ class Dispatcher:
             if remaining_seconds is None
             else asyncio.get_running_loop().time() + remaining_seconds
         )
+        if size_bytes is None:
+            size_bytes = request.ByteSize()
 
-        call, waits = Call(self._deps, context), rpc.long_poll
+        waits, in_flight, poll = rpc.long_poll, self._requests, None
         if waits is True or (waits is not False and waits(request)):
-            return await self._long_poll(rpc, call, request, permissions)
-        size_bytes = request.ByteSize()
-        self._requests.admit(size_bytes)
+            if self._stopping:
+                raise _stopping()
+            in_flight, poll = self._long_polls, asyncio.current_task()
+        in_flight.admit(size_bytes)
+        if poll is not None:
+            _POLLING[poll] = self
         try:
-            return await self._handle(rpc, call, request, permissions)
-        finally:
-            self._requests.release(size_bytes)
-
-    def end_long_polls(self) -> None:
-        """Answer the long polls in flight, and refuse new ones."""
-        if not self._stopping:
-            self._stopping = True
-            for task in self._polling_tasks:
-                task.cancel()
-
-    async def _long_poll(
-        self, rpc: Rpc[Any, Message], call: Call, request: Any, permissions: Permissions | None
-    ) -> Message:
-        if self._stopping:
-            raise _stopping()
-        size_bytes = request.ByteSize()
-        self._long_polls.admit(size_bytes)
-        task = asyncio.current_task()
-        assert task is not None
-        self._polling_tasks[task] = None
-        _LONG_POLLS.inc()
-        try:
-            return await self._handle(rpc, call, request, permissions)
+            call = Call(self._deps, context)
+            await self._check(rpc, call, request, permissions)
+            return await (rpc.serve(call, request) if rpc.serve else call.forward(rpc, request))
         except asyncio.CancelledError:
-            if not self._stopping or task.uncancel():
+            if poll is None or not self._stopping or poll.uncancel():
                 raise
             if rpc.on_stop is None:
                 raise _stopping() from None
             return rpc.on_stop()
         finally:
-            self._long_polls.release(size_bytes)
-            # A cancelled task keeps its error, whose traceback holds this frame and the request.
-            del self._polling_tasks[task], task
-            _LONG_POLLS.dec()
+            in_flight.release(size_bytes)
+            if poll is not None:
+                # A cancelled task keeps its error, whose traceback holds this frame's request.
+                del _POLLING[poll], poll
 
-    async def _handle(
-        self, rpc: Rpc[Any, Message], call: Call, request: Any, permissions: Permissions | None
-    ) -> Message:
+    def end_long_polls(self) -> None:
+        """Answer the long polls in flight, and refuse new ones."""
+        if not self._stopping:
+            self._stopping = True
+            # A server in another thread may change the original meanwhile.
+            for poll, dispatcher in _POLLING.copy().items():
+                if dispatcher is self:
+                    poll.cancel()
+
+    async def _check(
+        self, rpc: AnyRpc, call: Call, request: Any, permissions: Permissions | None
+    ) -> None:
+        """Check the token, the permissions, the namespace and the request, and fill in `call`."""
         if rpc.token_type is not None:
             call.token = decode_token(rpc.token_type, request.task_token)
             if not request.namespace:
@@ -147,7 +153,6 @@ class Dispatcher:
                     "Operation requested with a token from a different namespace."
                 )
         rpc.validate(call, request)
-        return await (rpc.serve(call, request) if rpc.serve else call.forward(rpc, request))
 
 
 def _authorize(rpc: AnyRpc, request: Any, permissions: Permissions) -> None:

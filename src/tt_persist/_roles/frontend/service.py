@@ -96,13 +96,13 @@ class FrontendService:
         async def serve(data: bytes, call: GrpcCall) -> bytes:
             count()
             try:
-                if len(data) > CHEAP_BYTES:
+                if (size_bytes := len(data)) > CHEAP_BYTES:
                     await self._authenticate(call)
                 request = parse_request(rpc.request_type, data, limits)
                 del data
                 if rpc.long_poll:
                     call.release_reservation()  # It may be waiting for a worker's large request.
-                return (await dispatch(rpc, request, call)).SerializeToString()
+                return (await dispatch(rpc, request, call, size_bytes)).SerializeToString()
             except Exception as error:
                 status = status_of(error)
             raise _counted_failure(rpc.name, status)

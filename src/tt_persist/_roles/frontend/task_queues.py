@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+from collections.abc import Awaitable
 
 from temporalio.api.enums.v1 import DescribeTaskQueueMode, TaskQueueKind, TaskQueueType
 from temporalio.api.workflowservice import v1 as api
@@ -35,11 +36,11 @@ _NO_SESSIONS = Fields(refused={"session_options": "worker sessions"})
     long_poll=True,
     on_stop=api.PollWorkflowTaskQueueResponse,
 )
-async def poll_workflow_task(
+def poll_workflow_task(
     call: Call, request: api.PollWorkflowTaskQueueRequest
-) -> api.PollWorkflowTaskQueueResponse:
+) -> Awaitable[api.PollWorkflowTaskQueueResponse]:
     target = Target(call.namespace.id, _check_poll(call, request))
-    return await call.deps.matching.call(matching.POLL_WORKFLOW_TASK, target, request)
+    return call.deps.matching.call(matching.POLL_WORKFLOW_TASK, target, request)
 
 
 @serves(
@@ -49,11 +50,11 @@ async def poll_workflow_task(
     long_poll=True,
     on_stop=api.PollActivityTaskQueueResponse,
 )
-async def poll_activity_task(
+def poll_activity_task(
     call: Call, request: api.PollActivityTaskQueueRequest
-) -> api.PollActivityTaskQueueResponse:
+) -> Awaitable[api.PollActivityTaskQueueResponse]:
     target = Target(call.namespace.id, _check_poll(call, request))
-    return await call.deps.matching.call(matching.POLL_ACTIVITY_TASK, target, request)
+    return call.deps.matching.call(matching.POLL_ACTIVITY_TASK, target, request)
 
 
 @serves(

@@ -3,7 +3,7 @@
 A report that is too large succeeds as a call, and fails the activity without a retry.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
@@ -36,9 +36,11 @@ def _report(
 ) -> Rpc[RequestT, ResponseT]:
     """Declare a report that fails the activity if its field `payloads` is over the limit."""
 
-    async def serve(call: Call, request: Any) -> ResponseT:
-        if getattr(request, payloads).ByteSize() <= call.limits.payload_bytes:
-            return await call.forward(rpc, request)
+    def serve(call: Call, request: Any) -> Awaitable[ResponseT]:
+        fits = getattr(request, payloads).ByteSize() <= call.limits.payload_bytes
+        return call.forward(rpc, request) if fits else fail(call, request)
+
+    async def fail(call: Call, request: Any) -> ResponseT:
         failed = api.RespondActivityTaskFailedRequest(failure=reports.server_failure(too_large))
         failed.task_token, failed.identity = request.task_token, request.identity
         await call.forward(FAIL_ACTIVITY, failed)

@@ -1,5 +1,6 @@
 """The RPCs that read a run's history."""
 
+from collections.abc import Awaitable
 from operator import attrgetter
 
 from temporalio.api.enums.v1 import HistoryEventFilterType
@@ -29,9 +30,9 @@ def _check_page(call: Call, request: _Page) -> None:
     check=_check_page,
     long_poll=attrgetter("wait_new_event"),
 )
-async def get_history(
+def get_history(
     call: Call, request: api.GetWorkflowExecutionHistoryRequest
-) -> api.GetWorkflowExecutionHistoryResponse:
+) -> Awaitable[api.GetWorkflowExecutionHistoryResponse]:
     """Forward the request, with what its headers say about the client."""
     checks.check_enum(request, "history_event_filter_type")
     request.history_event_filter_type = request.history_event_filter_type or _ALL_EVENTS
@@ -43,7 +44,7 @@ async def get_history(
         omit_unwritten_events=headers.get("client-name") in _CLIENTS_SHOWN_ONLY_STORED_EVENTS,
     )
     target = Target(call.namespace.id, request.execution.workflow_id)
-    return await call.deps.history.call(GET_HISTORY, target, adapted)
+    return call.deps.history.call(GET_HISTORY, target, adapted)
 
 
 GET_HISTORY_REVERSE = Rpc(
