@@ -12,7 +12,7 @@ from temporalio.api.workflowservice import v1 as api
 from tests.matching.virtual_time import LoopClock
 from tt_persist._api.errors import NotFound
 from tt_persist._api.limits import Limits
-from tt_persist._cluster import matching
+from tt_persist._cluster import history, matching
 from tt_persist._cluster.calls import Target, WrongOwner
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
 from tt_persist._cluster.partitions import PartitionedCaller, partition_of
@@ -35,8 +35,10 @@ def child(number):
 class Starts:
     """Like History, it starts a task once, and repeats its answer for the same request ID."""
 
-    def __init__(self):
+    def __init__(self, dispatch):
+        self._dispatch = dispatch
         self.requests = []
+        self.returned = []
         self.started = {}
         self.stale = set()
         self.before = self.after = None
@@ -44,6 +46,12 @@ class Starts:
     async def call(self, method, target, request):
         name = request.task.workflow_id
         assert target == Target(NAMESPACE, name)
+        if method in (history.RETURN_ACTIVITY_TASK, history.RETURN_WORKFLOW_TASK):
+            if self.started.get(name) == request.request_id:
+                del self.started[name]
+                self.returned.append(name)
+                self._dispatch(name, method)
+            return method.response_type()
         self.requests.append(request)
         if self.before:
             await self.before(name)
@@ -77,7 +85,7 @@ class WatchedStore:
 class Rig:
     def __init__(self, store):
         self.store = WatchedStore(store)
-        self.history = Starts()
+        self.history = Starts(self._dispatch)
         self.hosts = {}
         self._ids = map(str, itertools.count())
 
@@ -115,6 +123,20 @@ class Rig:
                 return await self.hosts[self.owner_of(target)].handlers[method](target, request)
             except WrongOwner:
                 await asyncio.sleep(0.001)
+
+    async def call_host(self, address, method, target, request):
+        return await self.hosts[address].handlers[method](target, request)
+
+    def _dispatch(self, name, returned_by):
+        """Add a returned task until Matching has it, as a transfer task would."""
+        is_activity = returned_by is history.RETURN_ACTIVITY_TASK
+        task_type = TaskType.ACTIVITY if is_activity else TaskType.WORKFLOW
+
+        def again_if_failed(add):
+            if not add.cancelled() and add.exception():
+                asyncio.get_running_loop().call_later(0.1, self._dispatch, name, returned_by)
+
+        self.add(name, task_type=task_type).add_done_callback(again_if_failed)
 
     def send(self, method, target, request, seconds=70, spread=False):
         async def within_deadline():

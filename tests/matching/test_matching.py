@@ -5,13 +5,12 @@ import asyncio
 import pytest
 from temporalio.api.workflowservice import v1 as api
 
-from tests.matching.rig import QUEUE, name_of, names, now, running, settle
+from tests.matching.rig import name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import Internal, ResourceExhausted, Unavailable
 from tt_persist._api.limits import Limits
 from tt_persist._roles.matching import durable
 from tt_persist.metrics import REGISTRY
-from tt_persist.tasks import TaskType
 
 
 def matches(source):
@@ -188,7 +187,7 @@ async def test_a_poll_cancelled_during_the_start_leaves_the_task(moment, source,
         await asyncio.sleep(later_seconds)
         assert await rig.take(2) == ["one", ""]
         await add
-        assert len({request.request_id for request in rig.history.requests}) == 1
+        assert rig.history.returned == (["one"] if moment == "after" or source == "sync" else [])
 
 
 @in_virtual_time
@@ -203,30 +202,7 @@ async def test_a_poll_cancelled_as_its_response_arrives_leaves_the_task():
         rig.history.after = cancel_next
         await rig.add("one")
         assert await name_of(second) == "one"
-        assert first.cancelled() and len(rig.history.requests) == 1
-
-
-@in_virtual_time
-async def test_responses_for_polls_that_have_gone_are_kept_briefly_and_within_a_bound(monkeypatch):
-    def kept():
-        queue = rig.hosts["a"]._directory.normal[QUEUE, TaskType.ACTIVITY]
-        return [task.response is not None for task in queue.subqueues[0].requeued]
-
-    monkeypatch.setattr("tt_persist._roles.matching.dependencies._KEPT_RESPONSES_BYTES", 20)
-    async with running() as rig:
-        for round_names in (names(4), names(8)[4:]):  # The room comes back.
-            rig.history.after = slowly
-            polls = [rig.poll() for _ in round_names]
-            await settle()
-            adds = [rig.add(name) for name in round_names]
-            await settle()
-            for poll in polls:
-                poll.cancel()
-            await asyncio.gather(*adds)
-            assert sorted(kept()) == [False, False, True, True]
-            await asyncio.sleep(2)
-            assert kept() == [False] * 4
-            assert sorted(await rig.take(4)) == round_names
+        assert first.cancelled() and rig.history.returned == ["one"]
 
 
 @in_virtual_time

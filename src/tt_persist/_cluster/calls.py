@@ -42,6 +42,11 @@ class Caller(Protocol):
         self, method: Method[RequestT, ResponseT], target: Target, request: RequestT
     ) -> ResponseT: ...
 
+    async def call_host(
+        self, address: str, method: Method[RequestT, ResponseT], target: Target, request: RequestT
+    ) -> ResponseT:
+        """Call one host, whether or not it owns the target, and make no second attempt."""
+
 
 class WrongOwner(Exception):
     """A handler's answer that it did nothing, and that `owner` serves the target."""

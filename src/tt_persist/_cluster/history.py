@@ -17,6 +17,9 @@ START_WORKFLOW_TASK = Method(
 START_ACTIVITY_TASK = Method(
     SERVICE, "StartActivityTask", StartTaskRequest, api.PollActivityTaskQueueResponse
 )
+# These undo the start that was made with the same request, whose poller has gone.
+RETURN_WORKFLOW_TASK = Method(SERVICE, "ReturnWorkflowTask", StartTaskRequest, Empty)
+RETURN_ACTIVITY_TASK = Method(SERVICE, "ReturnActivityTask", StartTaskRequest, Empty)
 
 # Housekeeping calls these.
 APPLY_OUTBOX = Method(SERVICE, "ApplyOutbox", ApplyOutboxRequest, ApplyOutboxResponse)

@@ -55,3 +55,8 @@ PRUNE_QUEUE = _method("PruneQueue", pb.PruneQueueRequest, pb.PruneQueueResponse)
 FORWARD_WORKFLOW_POLL = replace(POLL_WORKFLOW_TASK, name="ForwardWorkflowPoll")
 FORWARD_ACTIVITY_POLL = replace(POLL_ACTIVITY_TASK, name="ForwardActivityPoll")
 WAKE_PARTITION = _method("WakePartition", pb.WakePartitionRequest, Empty)
+
+# A partition calls these on the host to which it lends a poll, and not on the target's owner.
+LEND_POLL = _method("LendPoll", pb.LendPollRequest, pb.LendPollResponse)
+RECALL_POLL = _method("RecallPoll", pb.RecallPollRequest, Empty)
+"""End a loan at once, unless a task is being started for its poll."""

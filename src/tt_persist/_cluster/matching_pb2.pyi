@@ -70,6 +70,7 @@ class AddTaskRequest(_message.Message):
     FORWARDED_FROM_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
     START_REQUEST_ID_FIELD_NUMBER: _builtins.int
+    BESIDE_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
     sticky: _builtins.bool
     forwarded_from: _builtins.str
@@ -78,6 +79,8 @@ class AddTaskRequest(_message.Message):
     """How long an offered task may wait at the root for a poller."""
     start_request_id: _builtins.str
     """The request ID of a start that the child has tried. The root takes it over even if it declines."""
+    beside: _builtins.str
+    """The Matching host in the caller's process, at which the caller could have reserved a poller."""
     @_builtins.property
     def task(self) -> Global___QueuedTask: ...
     def __init__(
@@ -89,10 +92,11 @@ class AddTaskRequest(_message.Message):
         forwarded_from: _builtins.str = ...,
         wait_seconds: _builtins.float = ...,
         start_request_id: _builtins.str = ...,
+        beside: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["forwarded_from", b"forwarded_from", "start_request_id", b"start_request_id", "sticky", b"sticky", "task", b"task", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["beside", b"beside", "forwarded_from", b"forwarded_from", "start_request_id", b"start_request_id", "sticky", b"sticky", "task", b"task", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -167,7 +171,7 @@ Global___DispatchQueryResponse: _TypeAlias = DispatchQueryResponse  # noqa: Y015
 
 @_typing.final
 class StartTaskRequest(_message.Message):
-    """Matching asks History to start a task for a poller."""
+    """Matching asks History to start a task for a poller, or to undo that start."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -175,14 +179,12 @@ class StartTaskRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     IDENTITY_FIELD_NUMBER: _builtins.int
     STICKY_QUEUE_FIELD_NUMBER: _builtins.int
-    BINARY_CHECKSUM_FIELD_NUMBER: _builtins.int
     BUILD_ID_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """A repeat with the same ID gets the same answer."""
     identity: _builtins.str
     sticky_queue: _builtins.str
     """The sticky queue that was polled, if it was one."""
-    binary_checksum: _builtins.str
     build_id: _builtins.str
     @_builtins.property
     def task(self) -> Global___QueuedTask: ...
@@ -193,16 +195,96 @@ class StartTaskRequest(_message.Message):
         request_id: _builtins.str = ...,
         identity: _builtins.str = ...,
         sticky_queue: _builtins.str = ...,
-        binary_checksum: _builtins.str = ...,
         build_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["binary_checksum", b"binary_checksum", "build_id", b"build_id", "identity", b"identity", "request_id", b"request_id", "sticky_queue", b"sticky_queue", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "identity", b"identity", "request_id", b"request_id", "sticky_queue", b"sticky_queue", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StartTaskRequest: _TypeAlias = StartTaskRequest  # noqa: Y015
+
+@_typing.final
+class LendPollRequest(_message.Message):
+    """A partition lets a poll wait at another host, where History may reserve it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    LOAN_ID_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    loan_id: _builtins.str
+    wait_seconds: _builtins.float
+    @_builtins.property
+    def start(self) -> Global___StartTaskRequest:
+        """What a start records of the poller. It names no task and has no request ID."""
+
+    def __init__(
+        self,
+        *,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+        loan_id: _builtins.str = ...,
+        start: Global___StartTaskRequest | None = ...,
+        wait_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["loan_id", b"loan_id", "start", b"start", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LendPollRequest: _TypeAlias = LendPollRequest  # noqa: Y015
+
+@_typing.final
+class LendPollResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    WORKFLOW_TASK_FIELD_NUMBER: _builtins.int
+    ACTIVITY_TASK_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    priority: _builtins.int
+    @_builtins.property
+    def workflow_task(self) -> _request_response_pb2.PollWorkflowTaskQueueResponse: ...
+    @_builtins.property
+    def activity_task(self) -> _request_response_pb2.PollActivityTaskQueueResponse: ...
+    def __init__(
+        self,
+        *,
+        workflow_task: _request_response_pb2.PollWorkflowTaskQueueResponse | None = ...,
+        activity_task: _request_response_pb2.PollActivityTaskQueueResponse | None = ...,
+        priority: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activity_task", b"activity_task", "response", b"response", "workflow_task", b"workflow_task"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_task", b"activity_task", "priority", b"priority", "response", b"response", "workflow_task", b"workflow_task"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_response: _TypeAlias = _typing.Literal["workflow_task", "activity_task"]  # noqa: Y015
+    _WhichOneofArgType_response: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_response) -> _WhichOneofReturnType_response | None: ...
+
+Global___LendPollResponse: _TypeAlias = LendPollResponse  # noqa: Y015
+
+@_typing.final
+class RecallPollRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LOAN_ID_FIELD_NUMBER: _builtins.int
+    loan_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        loan_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["loan_id", b"loan_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecallPollRequest: _TypeAlias = RecallPollRequest  # noqa: Y015
 
 @_typing.final
 class WakePartitionRequest(_message.Message):

@@ -38,6 +38,11 @@ class PartitionedCaller:
     ) -> ResponseT:
         return await self._inner.call(method, self._choose(method, target, request), request)
 
+    async def call_host(
+        self, address: str, method: Method[RequestT, ResponseT], target: Target, request: RequestT
+    ) -> ResponseT:
+        return await self._inner.call_host(address, method, target, request)
+
     def _choose(self, method: Method[Any, Any], target: Target, request: Any) -> Target:
         if method is matching.ADD_TASK:
             stays = request.sticky or request.forwarded_from

@@ -70,3 +70,15 @@ class Router:
                 raise Unavailable(f"No {role} host can serve this request now: {cause}.")
             await asyncio.sleep(seconds)
             address, tried = membership.placement.owner(role, target), []
+
+    async def call_host(
+        self, address: str, method: Method[RequestT, ResponseT], target: Target, request: RequestT
+    ) -> ResponseT:
+        try:
+            if address not in self._membership.placement.addresses:
+                raise NotDelivered("it is not in the roster")
+            response: ResponseT
+            response = await self._transport.send(self._source, address, method, target, request)
+        except (WrongOwner, NotDelivered) as error:
+            raise Unavailable(f"The host {address} cannot be called: {error}.") from None
+        return response

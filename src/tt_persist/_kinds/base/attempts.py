@@ -23,9 +23,19 @@ MOVES = Moves(
     "activity's attempt",
     {
         QUEUED: {"start": RUNNING, "postpone": BACKING_OFF, "pause": PAUSED},
-        RUNNING: {"heartbeat": RUNNING, "retry": BACKING_OFF, "pause": PAUSE_REQUESTED},
+        RUNNING: {
+            "heartbeat": RUNNING,
+            "retry": BACKING_OFF,
+            "pause": PAUSE_REQUESTED,
+            "undo_start": QUEUED,
+        },
         BACKING_OFF: {"offer": QUEUED, "postpone": BACKING_OFF, "pause": PAUSED},
-        PAUSE_REQUESTED: {"heartbeat": PAUSE_REQUESTED, "retry": PAUSED, "unpause": RUNNING},
+        PAUSE_REQUESTED: {
+            "heartbeat": PAUSE_REQUESTED,
+            "retry": PAUSED,
+            "unpause": RUNNING,
+            "undo_start": PAUSED,
+        },
         PAUSED: {"postpone": PAUSED, "unpause": BACKING_OFF},
     },
 )
@@ -62,6 +72,13 @@ def start(
     MOVES.after(phase_of(activity), "start")
     activity.started_at_ns = now_ns
     activity.request_id, activity.identity, activity.build_id = request_id, identity, build_id
+
+
+def undo_start(activity: PendingActivity) -> None:
+    """Forget a start that reached no worker. The attempt keeps its number and its time."""
+    activity.backing_off = MOVES.after(phase_of(activity), "undo_start") == PAUSED
+    activity.started_at_ns = 0
+    activity.request_id = activity.identity = activity.build_id = ""
 
 
 def heartbeat(

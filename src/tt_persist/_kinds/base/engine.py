@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.dependencies import Dependencies
+from tt_persist._cluster.reservations import Reserver
 from tt_persist._kinds.base.run import Run
 from tt_persist.execution import EventBatch, ExecutionStore, WorkflowKey
 from tt_persist.hosts import HostStore
@@ -36,6 +37,8 @@ class HistoryDependencies(Dependencies):
     visibility: VisibilityStore
     hosts: HostStore
     namespaces: NamespaceRegistry
+    reservers: Sequence[Reserver] = ()
+    """The Matching hosts of this process."""
     _last_ns: int = 0
 
     def now_ns(self) -> int:
@@ -63,7 +66,7 @@ class Shard(Protocol):
 class Session(Protocol[RunT]):
     """The lock on one workflow ID, under which its runs are loaded, changed and waited for.
 
-    No other role is called during a session, and no run that may call back, so nothing deadlocks.
+    No other role is awaited during a session, and no run that may call back, so nothing deadlocks.
     """
 
     key: WorkflowKey

@@ -7,7 +7,8 @@ from typing import Any, Generic, NamedTuple
 from google.protobuf.message import Message
 
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
-from tt_persist._kinds.base.engine import Engine, RunT, Shard
+from tt_persist._cluster.reservations import Reservation
+from tt_persist._kinds.base.engine import Engine, HistoryDependencies, RunT, Session, Shard
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.rpcs import Rpc
 from tt_persist._kinds.base.run import Run
@@ -29,6 +30,15 @@ def handles(
 ) -> Callable[[_Serve[RequestT, ResponseT]], KindHandler]:
     """Mark `serve(engine, target, request)` as History's handler of the method."""
     return lambda serve: KindHandler(method, serve)
+
+
+class Handover(NamedTuple):
+    """A task that a commit starts for a reserved poller, which gets the response afterwards."""
+
+    reservation: Reservation
+    response: Message
+    complete: Callable[[Session[Any]], Awaitable[None]] | None = None
+    """Adds to the response what can be read only after the commit."""
 
 
 class OwedTask(NamedTuple):
@@ -92,6 +102,8 @@ class KindSpec(Generic[RunT]):
     intent_type: type[Message] | None = None
     deliver: Callable[[Engine, WorkflowKey, str, Any], Awaitable[None]] | None = None
     """Carries out a run's intent. It is repeated until it returns, and sometimes after."""
+    start_reserved: Callable[[HistoryDependencies, RunT, list[Handover]], None] | None = None
+    """Just before a commit, replaces intents with starts for the pollers that it can reserve."""
     answer: Callable[[Shard, RunT, Hashable], Awaitable[object]] | None = None
     """Finds out what a transition has asked with `step.ask`."""
     visibility_record: Callable[[RunT], VisibilityRecord] | None = None

@@ -14,7 +14,7 @@ from tt_persist._kinds.workflow.api import (
 )
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.effects import between_runs as run_handlers
-from tt_persist._kinds.workflow.effects import delivery, owed, queries, reading, resets
+from tt_persist._kinds.workflow.effects import delivery, dispatch, owed, queries, reading, resets
 from tt_persist._kinds.workflow.effects import starts as start_handlers
 from tt_persist._kinds.workflow.effects import updates as update_handlers
 from tt_persist._kinds.workflow.effects import worker_tasks as task_handlers
@@ -40,6 +40,7 @@ WORKFLOW = KindSpec(
     terminate=closing.terminate_by_server,
     intent_type=WorkflowIntent,
     deliver=delivery.deliver,
+    start_reserved=dispatch.start_reserved,
     answer=answer,
     visibility_record=describe.visibility_record,
     owed_tasks=owed.owed_tasks,

@@ -244,6 +244,7 @@ class WorkflowTask(_message.Message):
     BUILD_ID_FIELD_NUMBER: _builtins.int
     HISTORY_BYTES_FIELD_NUMBER: _builtins.int
     CONTINUE_REASONS_FIELD_NUMBER: _builtins.int
+    RETURNED_FIELD_NUMBER: _builtins.int
     form: Global___WorkflowTask.Form.ValueType
     scheduled_event_id: _builtins.int
     scheduled_at_ns: _builtins.int
@@ -258,6 +259,8 @@ class WorkflowTask(_message.Message):
     identity: _builtins.str
     build_id: _builtins.str
     history_bytes: _builtins.int
+    returned: _builtins.bool
+    """It was started for a poller that had gone, and waits in its queue for another."""
     @_builtins.property
     def continue_reasons(self) -> _containers.RepeatedScalarFieldContainer[_workflow_pb2.SuggestContinueAsNewReason.ValueType]: ...
     def __init__(
@@ -277,10 +280,11 @@ class WorkflowTask(_message.Message):
         build_id: _builtins.str = ...,
         history_bytes: _builtins.int = ...,
         continue_reasons: _abc.Iterable[_workflow_pb2.SuggestContinueAsNewReason.ValueType] | None = ...,
+        returned: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "continue_reasons", b"continue_reasons", "deadline_ns", b"deadline_ns", "first_scheduled_at_ns", b"first_scheduled_at_ns", "form", b"form", "history_bytes", b"history_bytes", "identity", b"identity", "request_id", b"request_id", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "started_at_ns", b"started_at_ns", "started_event_id", b"started_event_id", "sticky_queue", b"sticky_queue", "timeout_ns", b"timeout_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "continue_reasons", b"continue_reasons", "deadline_ns", b"deadline_ns", "first_scheduled_at_ns", b"first_scheduled_at_ns", "form", b"form", "history_bytes", b"history_bytes", "identity", b"identity", "request_id", b"request_id", "returned", b"returned", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "started_at_ns", b"started_at_ns", "started_event_id", b"started_event_id", "sticky_queue", b"sticky_queue", "timeout_ns", b"timeout_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,8 +31,9 @@ _NO_SESSIONS = Fields(refused={"session_options": "worker sessions"})
 
 @serves(
     Permission.WRITER,
-    read=f"{_POLL} binary_checksum",
-    harmless=f"{_POLL_HINTS} capabilities",
+    read=_POLL,
+    # The checksum that a history records is that of the task's completion.
+    harmless=f"{_POLL_HINTS} capabilities binary_checksum",
     long_poll=True,
     on_stop=api.PollWorkflowTaskQueueResponse,
 )

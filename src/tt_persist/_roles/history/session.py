@@ -9,9 +9,10 @@ from google.protobuf.message import DecodeError
 from tt_persist._api import errors
 from tt_persist._cluster.calls import WrongOwner
 from tt_persist._kinds.base.engine import Arguments, ResultT, RunT
-from tt_persist._kinds.base.spec import KindSpec
+from tt_persist._kinds.base.spec import Handover, KindSpec
 from tt_persist._kinds.base.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
 from tt_persist._roles.history.cache import Slot, resolve
+from tt_persist._roles.history.handovers import hand_over, withdraw
 from tt_persist._roles.history.shard import LoadedShard
 from tt_persist._runtime.background import uninterrupted
 from tt_persist.errors import CorruptData
@@ -215,12 +216,28 @@ class LockedSession(Generic[RunT]):
                 self._slot.knows_current, self._slot.current_run_id = True, run.run_id
         if runs:
             consumes = self.consumes if run.refusal is None else None
-            await uninterrupted(
-                self.shard.commit(self._kind, self.key, self._slot, runs, fired, consumes)
-            )
+            handovers: list[Handover] = []
+            try:
+                deps, start_reserved = self.shard.deps, self._kind.start_reserved
+                for each in runs:
+                    if each.intents and deps.reservers and start_reserved is not None:
+                        start_reserved(deps, each, handovers)
+            except BaseException as error:
+                withdraw(handovers, error)
+                run.roll_back()
+                raise
+            try:
+                await uninterrupted(
+                    self.shard.commit(self._kind, self.key, self._slot, runs, fired, consumes)
+                )
+            except BaseException as error:
+                withdraw(handovers, error)
+                raise
             if consumes is not None:
                 self.consumes = None
             self._has_committed = True
+            if handovers:
+                await hand_over(self, handovers)
         else:
             self._slot.notify()
 

@@ -4,13 +4,10 @@ import asyncio
 from dataclasses import dataclass, field
 from typing import Any
 
-from tt_persist._api.limits import MIB
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.byte_budget import ByteBudget
 from tt_persist.tasks import TaskStore
-
-_KEPT_RESPONSES_BYTES = 16 * MIB
 
 
 @dataclass(slots=True, kw_only=True)
@@ -24,8 +21,6 @@ class MatchingDependencies(Dependencies):
     jobs: Background = field(default_factory=Background, init=False)
     query_budget: ByteBudget = field(init=False)
     """The memory for queries that wait for a worker."""
-    response_budget: ByteBudget = field(init=False)
-    """The memory for responses whose polls have gone, which are kept for the next poller."""
     read_ahead_tasks: int = field(default=0, init=False)
     """How many stored tasks all the backlogs have in memory."""
     held_adders: set[asyncio.Future[Any]] = field(default_factory=set, init=False)
@@ -35,4 +30,3 @@ class MatchingDependencies(Dependencies):
         if self.partitions < 1:
             raise ValueError(f"a task queue needs at least one partition; got {self.partitions}")
         self.query_budget = ByteBudget(self.limits.waiting_queries_bytes)
-        self.response_budget = ByteBudget(_KEPT_RESPONSES_BYTES)

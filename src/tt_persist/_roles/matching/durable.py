@@ -43,7 +43,7 @@ class DurablePartition(Partition):
             task.offered, task.request_id = True, request.start_request_id
         else:
             subqueue.added += 1
-        if (poller := self._claim_poller(subqueue)) is not None:
+        if (poller := self._claim_poller_for(request, subqueue)) is not None:
             await self._match(task, poller, is_new=True)
             if task.adder is None:
                 return True

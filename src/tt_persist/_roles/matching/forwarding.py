@@ -15,10 +15,11 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, WakePartitionRequest
 from tt_persist._cluster.partitions import partition_of, root_of
-from tt_persist._roles.matching import durable, matcher
+from tt_persist._roles.matching import durable
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition, Unload
-from tt_persist._roles.matching.pollers import Poller
+from tt_persist._roles.matching.pollers import Poller, WorkerPoll
+from tt_persist._roles.matching.starts import START_SECONDS
 from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Task
 from tt_persist._runtime.deadlines import deadline, seconds_left
 from tt_persist.tasks import TakenQueue, TaskType
@@ -137,6 +138,9 @@ class ChildPartition(DurablePartition):
     def _next_task(self) -> Task | None:
         return super()._next_task() if self._matches_here else None
 
+    def _pollers_needed(self) -> float:
+        return super()._pollers_needed() if self._matches_here else math.inf
+
     def _take_token(self, now: float) -> float:
         return 0.0
 
@@ -169,7 +173,7 @@ class ChildPartition(DurablePartition):
             start_request_id=task.request_id,
         )
         # Two partitions that used one request ID could both deliver the task.
-        task.request_id, task.response, task.was_started = "", None, False
+        task.request_id = ""
         outer_deadline = deadline.set(self._loop.time() + limit_seconds)
         try:
             response = await self._deps.matching.call(matching.ADD_TASK, self._root, request)
@@ -182,7 +186,7 @@ class ChildPartition(DurablePartition):
         wait_seconds = durable.HOLD_SECONDS if task.is_awaited else OFFER_SECONDS
         settle = self._put_back
         try:
-            if await self._forward_task(task, wait_seconds, wait_seconds + matcher.START_SECONDS):
+            if await self._forward_task(task, wait_seconds, wait_seconds + START_SECONDS):
                 self._failures_in_a_row = 0
                 settle = self._finish
         except Exception as error:
@@ -195,7 +199,7 @@ class ChildPartition(DurablePartition):
 
     async def _forward_poll(self, poller: Poller) -> None:
         job = asyncio.current_task()
-        assert job is not None and poller.future is not None
+        assert job is not None and isinstance(poller, WorkerPoll) and poller.future is not None
 
         def withdraw(_: object) -> None:
             job.cancel()
@@ -215,5 +219,5 @@ class ChildPartition(DurablePartition):
         finally:
             poller.future.remove_done_callback(withdraw)
             self._forwarded_poll = None
-            self._resume(poller)
+            self.resume(poller)
             self._pump()

@@ -1,7 +1,8 @@
 """The pairing of a partition's tasks with its pollers, for which History starts them.
 
 Of a task and a poll, the one that comes second makes the start inside its own call, so the usual
-match spawns nothing. A start that is cut short is made again under the same request ID.
+match spawns nothing. A start that fails is made again under the same request ID. A task whose
+poller has gone is returned to History, which undoes the start.
 """
 
 import asyncio
@@ -10,14 +11,16 @@ import math
 from collections import deque
 from typing import Any
 
+from google.protobuf.message import Message
+
 from tt_persist._api.errors import DataLoss, NotFound, ServiceError
-from tt_persist._cluster import history
-from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.pollers import Poller, Pollers
 from tt_persist._roles.matching.rate_limit import RateLimit
+from tt_persist._roles.matching.starts import START_METHODS, START_SECONDS, return_task
 from tt_persist._roles.matching.subqueues import Outcome, QueryTask, Subqueue, Subqueues, Task
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.deadlines import deadline
@@ -25,18 +28,39 @@ from tt_persist.tasks import TaskType
 
 logger = logging.getLogger(__name__)
 
-START_SECONDS = 10.0
 START_ATTEMPTS = 5
 _START_BACKOFF = Backoff(first_seconds=0.1, max_seconds=0.8)
-RESPONSE_FRESH_SECONDS = 1.0
 # When every start fails, the fault is History's, and running through the backlog would not help.
 _FAILURES_BEFORE_PAUSE = 4
 _PAUSE_SECONDS = 0.05
 _MIN_WAIT_SECONDS = 0.001
-_START_METHODS: dict[TaskType, Method[StartTaskRequest, Any]] = {
-    TaskType.WORKFLOW: history.START_WORKFLOW_TASK,
-    TaskType.ACTIVITY: history.START_ACTIVITY_TASK,
-}
+
+
+class ReservedTask(Task):
+    """A task that History is starting for a claimed poller. It is that poller's `Reservation`."""
+
+    def __init__(
+        self, matcher: "Matcher", poller: Poller, subqueue: Subqueue, request_id: str
+    ) -> None:
+        self.start = start = _start_request(poller, request_id)
+        super().__init__(start.task, subqueue)
+        self._matcher, self._poller = matcher, poller
+
+    def deliver(self, response: Message) -> None:
+        if self._poller.give(response, self):
+            self.subqueue.added += 1
+            self._matcher.count_dispatch(self)
+        else:
+            self._matcher.give_back(self)
+        del self._poller  # The poller refers to this task.
+
+    def cancel(self) -> None:
+        self._matcher.rate_limit.refund()
+        self._matcher.resume(self._poller)
+
+    def abandon(self) -> None:
+        self._matcher.give_back(self)
+        self.cancel()
 
 
 class Matcher:
@@ -57,7 +81,6 @@ class Matcher:
         self._deps = deps
         self._loop = asyncio.get_running_loop()
         self._metrics = metrics.BY_TYPE[task_type]
-        self._sticky_queue = ""
         self._failures_in_a_row = 0
         self._paused_until = 0.0
         self._pump_timer: asyncio.TimerHandle | None = None
@@ -82,30 +105,24 @@ class Matcher:
         is_next = self.pollers.any_waiting() and self.subqueues.is_first(subqueue)
         return self.pollers.claim() if is_next and self._may_dispatch() else None
 
-    async def _serve(self, poller: Poller) -> Any:
-        """Return the response for a poll that has just come, or None when its time is up."""
-        while not self.closed:
-            if self._unsent_queries:
-                return self._unsent_queries.popleft().task
-            if (task := self._next_task()) is None:
-                return await self._wait(poller)
-            if (response := await self._match(task, poller, is_claimed=False)) is not None:
-                poller.work = task
-                return response
-            if self._loop.time() >= poller.expires_at:
-                break
-        return None
+    def reserve(self, priority: int) -> ReservedTask | None:
+        """Claim a poller for a task that History is about to commit, if it may have one at once."""
+        subqueue = self.subqueues[priority]
+        if (poller := self._claim_poller(subqueue)) is None:
+            return None
+        return ReservedTask(self, poller, subqueue, self._deps.new_id())
 
-    async def _wait(self, poller: Poller) -> Any:
+    async def wait(self, poller: Poller) -> Any:
+        """Return the response that a task or a query brings, or None when the poll's time is up."""
         future = poller.future = self._loop.create_future()
-        timer = self._loop.call_at(poller.expires_at, poller.give, None)
+        timer = self._loop.call_at(poller.expires_at, self.pollers.end, poller)
         self.pollers.waiting[poller] = None
         self._on_waiting_poller()
         try:
             return await future
         except asyncio.CancelledError:
             if not future.cancelled() and future.result() is not None:
-                self._hand_on(poller.work, future.result())
+                self.give_back(poller.work)
             raise
         finally:
             timer.cancel()
@@ -173,6 +190,8 @@ class Matcher:
         try:
             response = await self._start(task, poller)
         except asyncio.CancelledError:
+            # History may have started it. If not, the copy here keeps its place in the queue.
+            self.give_back(task)
             self._put_back(task)
             raise
         except Exception as error:
@@ -185,30 +204,20 @@ class Matcher:
                 self._finish(task)
         finally:
             if is_claimed and response is None:
-                self._resume(poller)
+                self.resume(poller)
             elif is_claimed and not poller.give(response, task):
-                self._hand_on(task, response)
+                self.give_back(task)
         return response
 
     async def _start(self, task: Task, poller: Poller) -> Any:
         """Have History start the task. Return its response, or None if the task is stale."""
-        now = self._loop.time()
-        if task.response is not None and now - task.started_at < RESPONSE_FRESH_SECONDS:
-            return task.response
         task.request_id = task.request_id or self._deps.new_id()
-        poll: Any = poller.request
-        request = StartTaskRequest(
-            task=task.queued,
-            request_id=task.request_id,
-            identity=poll.identity,
-            build_id=poll.deployment_options.build_id or poll.worker_version_capabilities.build_id,
-        )
-        if self.task_type is TaskType.WORKFLOW:
-            request.sticky_queue = self._sticky_queue
-            request.binary_checksum = poll.binary_checksum
-        method = _START_METHODS[self.task_type]
+        task.start = request = _start_request(poller, task.request_id)
+        request.task.CopyFrom(task.queued)
+        method = START_METHODS[self.task_type]
         target = Target(self.target.namespace_id, task.queued.workflow_id)
-        outer_deadline = deadline.set(min(now + START_SECONDS, deadline.get() or math.inf))
+        ends_at = min(self._loop.time() + START_SECONDS, deadline.get() or math.inf)
+        outer_deadline = deadline.set(ends_at)
         try:
             response = await self._deps.history.call(method, target, request)
         except (NotFound, DataLoss):  # A corrupt run's task is dropped too: a repair restores it.
@@ -218,14 +227,15 @@ class Matcher:
         finally:
             deadline.reset(outer_deadline)
         self._failures_in_a_row = 0
-        if not task.was_started:
-            task.started_at = now
-            task.subqueue.dispatched += not task.offered
-            source = "forwarded" if task.offered else "backlog" if task.task_id else "sync"
-            self._metrics.matches[source].inc()
+        self.count_dispatch(task)
         return response
 
-    def _resume(self, poller: Poller) -> None:
+    def count_dispatch(self, task: Task) -> None:
+        task.subqueue.dispatched += not task.offered
+        source = "forwarded" if task.offered else "backlog" if task.task_id else "sync"
+        self._metrics.matches[source].inc()
+
+    def resume(self, poller: Poller) -> None:
         """Let a claimed poller go on waiting."""
         if self.closed or self._loop.time() >= poller.expires_at:
             poller.give(None)
@@ -234,27 +244,17 @@ class Matcher:
             self.pollers.waiting.move_to_end(poller, last=False)
             self._pump()
 
-    def _hand_on(self, work: Task | QueryTask | None, response: Any) -> None:
-        """Keep a task or a query for the next poller, because its own poller has gone."""
+    def give_back(self, work: Task | QueryTask | None) -> None:
+        """Find another poller for a task or a query that will not reach its own."""
         if isinstance(work, QueryTask):
             if work.id in self.unanswered_queries:
                 self._unsent_queries.appendleft(work)
             self._pump()
         elif work is not None:
-            started = Task(work.queued, work.subqueue)
-            started.request_id, started.started_at = work.request_id, work.started_at
-            started.was_started = True
-            # Without the response, the next poller has History repeat it.
-            if self._deps.response_budget.try_take(size_bytes := response.ByteSize()):
-                started.response = response
-                self._loop.call_later(
-                    RESPONSE_FRESH_SECONDS, self._drop_response, started, size_bytes
-                )
-            self._put_back(started)
-
-    def _drop_response(self, task: Task, size_bytes: int) -> None:
-        task.response = None
-        self._deps.response_budget.give_back(size_bytes)
+            # A later start under the same ID would be undone too, while a worker had the task.
+            work.request_id = ""
+            namespace_id = self.target.namespace_id
+            self._deps.jobs.start(return_task(self._deps, namespace_id, self.task_type, work.start))
 
     def _finish(self, task: Task) -> None:
         task.answer(Outcome.TAKEN)
@@ -286,3 +286,10 @@ class Matcher:
         task.answer(Outcome.FAILED)
         if task.failures < START_ATTEMPTS:
             self._loop.call_later(_START_BACKOFF.seconds_after(task.failures), self._put_back, task)
+
+
+def _start_request(poller: Poller, request_id: str) -> StartTaskRequest:
+    request = StartTaskRequest()
+    request.CopyFrom(poller.start)
+    request.request_id = request_id
+    return request

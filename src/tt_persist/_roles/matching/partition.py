@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
@@ -12,8 +13,9 @@ from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._roles.matching.dependencies import MatchingDependencies
+from tt_persist._roles.matching.loans import Loans
 from tt_persist._roles.matching.matcher import Matcher
-from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, Poller
+from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, Poller, WorkerPoll
 from tt_persist._roles.matching.subqueues import QueryTask, Subqueue, Task
 from tt_persist._runtime.deadlines import long_poll_seconds, seconds_left
 from tt_persist.tasks import TaskType
@@ -36,12 +38,15 @@ class Unloaded(Exception):
 class Partition(Matcher):
     """A loaded partition of a task queue, which serves polls and queries."""
 
+    is_sticky = False
+
     def __init__(self, deps: MatchingDependencies, target: Target, task_type: TaskType) -> None:
         super().__init__(deps, target, task_type)
         self.used_at = self._loop.time()
         self._scale_up_at = 0.0
+        self._loans = Loans(deps, target, task_type, self._pump)
 
-    async def poll(self, poller: Poller) -> Any:
+    async def poll(self, poller: WorkerPoll) -> Any:
         """Return a poll response, or None if there was nothing to do."""
         if len(self.pollers.present) >= self._deps.limits.pollers_per_queue:
             raise self._too_many(f"{self._deps.limits.pollers_per_queue} polls")
@@ -60,6 +65,58 @@ class Partition(Matcher):
         if isinstance(poller.work, Task):
             self._advise_scaling(response, poller, poller.work, now)
         return response
+
+    async def _serve(self, poller: Poller) -> Any:
+        """Return the response for a poll that has just come, or None when its time is up."""
+        while not self.closed:
+            if self._unsent_queries:
+                return self._unsent_queries.popleft().task
+            if (task := self._next_task()) is not None:
+                if (response := await self._match(task, poller, is_claimed=False)) is not None:
+                    poller.work = task
+                    return response
+            elif not self._loans.wanted_at or not self._can_spare_poller():
+                return await self.wait(poller)
+            elif (lent := await self._loans.lend(poller)) is not None:
+                response, priority = lent
+                subqueue = self.subqueues[priority]
+                subqueue.added += 1
+                subqueue.dispatched += 1
+                return response
+            if self._loop.time() >= poller.expires_at:
+                break
+        return None
+
+    def _can_spare_poller(self) -> bool:
+        return self.pollers.any_waiting() and not self._pollers_needed()
+
+    def _pollers_needed(self) -> float:
+        """Count the polls that must be here and not lent. Only here does a rate limit hold."""
+        if self.rate_limit.per_second is not None:
+            return math.inf
+        waiting = (each for each in self.subqueues.by_urgency if not each.is_empty())
+        return len(self._unsent_queries) + sum(max(each.waiting_count(), 1) for each in waiting)
+
+    def _pump(self) -> None:
+        super()._pump()
+        if self._loans.away:
+            self._loans.recall(self._pollers_needed())
+
+    def _claim_poller_for(self, request: AddTaskRequest, subqueue: Subqueue) -> Poller | None:
+        """Claim a poller for an added task, and note where one could have been reserved instead."""
+        poller = self._claim_poller(subqueue)
+        if poller is not None and request.beside not in ("", self._deps.address):
+            self._loans.wanted_at.append(request.beside)
+        return poller
+
+    def dismiss(self, worker_instance_key: str, identity: str) -> None:
+        """End one worker's polls. A poll whose task is being started still gets it."""
+        self.pollers.dismiss(worker_instance_key, identity)
+        self._loans.recall()
+
+    def close(self) -> None:
+        super().close()
+        self._loans.recall()
 
     async def query(
         self, task: api.PollWorkflowTaskQueueResponse
@@ -81,7 +138,7 @@ class Partition(Matcher):
             if not query.answer.done():
                 is_polled = self.pollers.seen_within(QUERY_WORKER_GONE_SECONDS, self._loop.time())
                 # The caller of a sticky queue tries the normal one next.
-                if query in self._unsent_queries and not (is_polled or self._sticky_queue):
+                if query in self._unsent_queries and not (is_polled or self.is_sticky):
                     raise errors.FailedPrecondition(_NO_WORKER)
                 await asyncio.wait([query.answer], timeout=seconds_left(_LAST_CHANCE_SECONDS))
         finally:
@@ -113,7 +170,7 @@ class Partition(Matcher):
         name = self.target.name
         return errors.concurrency_limit(f"Task queue {name!r} already has {what} waiting.")
 
-    def _advise_scaling(self, response: Any, poller: Poller, task: Task, now: float) -> None:
+    def _advise_scaling(self, response: Any, poller: WorkerPoll, task: Task, now: float) -> None:
         """Tell a worker that scales its pollers whether it has too many or too few."""
         if task.subqueue.is_empty():
             if now - poller.began_at >= _IDLE_POLLER_SECONDS and not task.task_id:
@@ -133,9 +190,10 @@ class Partition(Matcher):
 class StickyQueue(Partition):
     """One worker's own queue. It stores nothing, since History moves a task that nobody starts."""
 
+    is_sticky = True
+
     def __init__(self, deps: MatchingDependencies, target: Target) -> None:
         super().__init__(deps, target, TaskType.WORKFLOW)
-        self._sticky_queue = target.name
 
     def has_worker(self) -> bool:
         return self.pollers.seen_within(STICKY_WORKER_GONE_SECONDS, self._loop.time())
@@ -144,7 +202,7 @@ class StickyQueue(Partition):
         """Start the task or keep it in memory. Return False if it is declined."""
         subqueue = self.subqueues[request.task.priority]
         task = Task(request.task, subqueue)
-        poller = self._claim_poller(subqueue)
+        poller = self._claim_poller_for(request, subqueue)
         if poller is None and (not self.has_worker() or len(subqueue.held) >= STICKY_TASKS):
             return False
         subqueue.added += 1

@@ -9,6 +9,7 @@ from temporalio.api.taskqueue.v1 import PollerInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import SECOND_NS, set_ns
+from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._runtime.deadlines import long_poll_seconds
 
 PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
@@ -21,18 +22,17 @@ _UNLIMITED_RATE = 100_000.0
 
 
 class Poller:
-    """One long poll."""
+    """One long poll, which waits at its partition or at an outpost."""
 
     future: asyncio.Future[Any] | None = None
     """The future on which the poll waits. Its result is a response, or None to end the poll."""
     work: Any = None
     """The task or query behind that response."""
 
-    def __init__(self, request: PollRequest, rate: float | None, now: float) -> None:
-        self.request = request
-        self.rate = rate
-        self.began_at = now
-        self.expires_at = now + long_poll_seconds(MAX_POLL_SECONDS)
+    def __init__(self, start: StartTaskRequest, expires_at: float) -> None:
+        self.start = start
+        """What a start for this poller records of it."""
+        self.expires_at = expires_at
 
     def give(self, response: Any, work: Any = None) -> bool:
         """End the poll with this response, or return False if it has already ended."""
@@ -43,17 +43,32 @@ class Poller:
         return True
 
 
+class WorkerPoll(Poller):
+    """A long poll with the request that its worker sent."""
+
+    def __init__(
+        self, request: PollRequest, sticky_queue: str, rate: float | None, now: float
+    ) -> None:
+        start = StartTaskRequest()
+        start.identity, start.sticky_queue = request.identity, sticky_queue
+        start.build_id = (
+            request.deployment_options.build_id or request.worker_version_capabilities.build_id
+        )
+        super().__init__(start, now + long_poll_seconds(MAX_POLL_SECONDS))
+        self.request, self.rate, self.began_at = request, rate, now
+
+
 class Pollers:
     """The polls that are under way on a partition, and the workers that polled it lately."""
 
     def __init__(self) -> None:
-        self.present: dict[Poller, None] = {}
+        self.present: dict[WorkerPoll, None] = {}
         self.waiting: OrderedDict[Poller, None] = OrderedDict()
         """The polls for which no task is being started, oldest first."""
         self.seen_at = -math.inf
         self._workers: dict[str, tuple[float, PollRequest, float | None]] = {}
 
-    def enter(self, poller: Poller, now: float) -> None:
+    def enter(self, poller: WorkerPoll, now: float) -> None:
         self.present[poller] = None
         self.seen_at = now
         identity = poller.request.identity
@@ -61,7 +76,7 @@ class Pollers:
             del self._workers[next(iter(self._workers))]
         self._workers[identity] = (now, poller.request, poller.rate)
 
-    def leave(self, poller: Poller, now: float) -> None:
+    def leave(self, poller: WorkerPoll, now: float) -> None:
         del self.present[poller]
         self.seen_at = now
         self.waiting.pop(poller, None)
@@ -81,14 +96,18 @@ class Pollers:
     def seen_within(self, seconds: float, now: float) -> bool:
         return bool(self.present) or now - self.seen_at < seconds
 
+    def end(self, poller: Poller) -> None:
+        """End a poll now or, if a task is being started for it, as soon as that is settled."""
+        poller.expires_at = -math.inf
+        if poller in self.waiting:
+            poller.give(None)
+
     def dismiss(self, worker_instance_key: str, identity: str) -> None:
-        """End one worker's polls. A poll whose task is being started still gets it."""
+        """End one worker's polls."""
         self._workers.pop(identity, None)
         for poller in self.present:
             if worker_instance_key and poller.request.worker_instance_key == worker_instance_key:
-                poller.expires_at = -math.inf
-                if poller in self.waiting:
-                    poller.give(None)
+                self.end(poller)
 
     def describe(self, now: float, now_ns: int) -> list[PollerInfo]:
         described = []

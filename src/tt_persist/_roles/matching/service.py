@@ -16,12 +16,15 @@ from tt_persist._cluster import matching
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Handlers, Target
 from tt_persist._cluster.partitions import partition_of, root_of
+from tt_persist._cluster.reservations import Reservation
 from tt_persist._roles.matching.admin import Admin
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
+from tt_persist._roles.matching.matcher import Matcher
+from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
-from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, Poller, PollRequest
+from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, PollRequest, WorkerPoll
 from tt_persist._roles.matching.pruning import prune
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist.tasks import TaskQueueKey, TaskType
@@ -37,7 +40,9 @@ class MatchingService:
 
     def __init__(self, deps: MatchingDependencies) -> None:
         self._deps = deps
+        self.address = deps.address
         self._directory = Directory(deps)
+        self._outposts = Outposts(deps)
         self._shut_down_until: dict[tuple[Target, int, str], float] = {}
         admin = Admin(deps, self._directory)
         self.handlers: Handlers = {
@@ -49,6 +54,8 @@ class MatchingService:
             matching.FORWARD_WORKFLOW_POLL: self._poll_workflow_task,
             matching.FORWARD_ACTIVITY_POLL: self._poll_activity_task,
             matching.WAKE_PARTITION: self._wake_partition,
+            matching.LEND_POLL: self._outposts.host_poll,
+            matching.RECALL_POLL: self._outposts.recall,
             matching.PRUNE_QUEUE: self._prune_queue,
             matching.SHUTDOWN_WORKER: self._shut_down_worker,
             matching.DESCRIBE_TASK_QUEUE: admin.describe,
@@ -62,7 +69,23 @@ class MatchingService:
 
     async def stop(self) -> None:
         self._directory.stop()
+        self._outposts.stop()
         await self._deps.jobs.stop(_STOP_GRACE_SECONDS)
+
+    def reserve(
+        self, queue: Target, task_type: int, priority: int, *, sticky: bool
+    ) -> Reservation | None:
+        """Set a poller aside at one of the queue's partitions or outposts on this host."""
+        directory = self._directory
+        for number in range(1 if sticky else self._deps.partitions):
+            target = partition_of(queue, number) if number else queue
+            key = (target, task_type)
+            place: Matcher | None
+            place = directory.sticky.get(target) if sticky else directory.normal.get(key)
+            place = place or self._outposts.by_partition.get((*key, sticky))
+            if place and key not in directory.arrivals and (found := place.reserve(priority)):
+                return found
+        return None
 
     async def _add_task(self, target: Target, request: pb.AddTaskRequest) -> pb.AddTaskResponse:
         if request.sticky:
@@ -100,7 +123,7 @@ class MatchingService:
     ) -> Any:
         loop, directory, key = asyncio.get_running_loop(), self._directory, (target, task_type)
         sticky = task_type is TaskType.WORKFLOW and request.task_queue.kind == _STICKY
-        poller = Poller(request, rate, loop.time())
+        poller = WorkerPoll(request, target.name if sticky else "", rate, loop.time())
         partition: Partition | None
         while True:
             if sticky:
@@ -176,7 +199,7 @@ class MatchingService:
                 continue
             self._refuse_late_polls(target, task_type, request.worker_instance_key)
             if partition := self._directory.normal.get((target, task_type)):
-                partition.pollers.dismiss(request.worker_instance_key, request.identity)
+                partition.dismiss(request.worker_instance_key, request.identity)
                 if isinstance(partition, RootPartition):
                     count = max(count, len(partition.children) + 1)
         if root_of(target) == target:

@@ -4,11 +4,10 @@ import asyncio
 import enum
 from collections import deque
 from dataclasses import dataclass
-from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._cluster.matching_pb2 import QueuedTask
+from tt_persist._cluster.matching_pb2 import QueuedTask, StartTaskRequest
 
 DEFAULT_PRIORITY = 3
 LOWEST_PRIORITY = 5
@@ -41,11 +40,8 @@ class Task:
     request_id = ""
     """The ID of its start, kept over attempts so that History recognises a repeat."""
     failures = 0
-    was_started = False
-    """Whether History has started it, for a poller that has since gone."""
-    response: Any = None
-    """The response for that poller, kept while it is fresh and within the host's budget."""
-    started_at = 0.0
+    start: StartTaskRequest
+    """The request with which it was last started, or was to be."""
 
     def __init__(self, queued: QueuedTask, subqueue: "Subqueue") -> None:
         self.queued = queued

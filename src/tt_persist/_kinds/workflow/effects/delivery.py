@@ -16,15 +16,14 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound, not_found
 from tt_persist._api.limits import KIB, MIB
-from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history_pb2 import RunReference
-from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._kinds.base.engine import Engine, UnknownTask
 from tt_persist._kinds.workflow import calls, calls_pb2
 from tt_persist._kinds.workflow.api.workflows import TERMINATE_WORKFLOW
 from tt_persist._kinds.workflow.components import children, external
 from tt_persist._kinds.workflow.effects.component import Deliver
+from tt_persist._kinds.workflow.effects.dispatch import add_to_queue
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import callbacks, reset
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
@@ -50,22 +49,6 @@ async def deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: Workflo
     if name is None or name not in _DELIVERIES:
         raise UnknownTask(f"the workflow intent {name}")
     await _DELIVERIES[name](engine, key, run_id, getattr(intent, name))
-
-
-async def _dispatch(
-    engine: Engine, key: WorkflowKey, run_id: str, what: WorkflowIntent.Dispatch
-) -> None:
-    request, call = AddTaskRequest(task_type=what.task_type), engine.deps.matching.call
-    task = request.task
-    task.workflow_id, task.run_id = key.workflow_id, run_id
-    task.scheduled_event_id, task.attempt = what.scheduled_event_id, what.attempt
-    task.priority, task.scheduled_at_ns = what.priority, what.scheduled_at_ns
-    if what.sticky_queue:
-        sticky = AddTaskRequest(task_type=what.task_type, task=task, sticky=True)
-        reply = await call(matching.ADD_TASK, Target(key.namespace_id, what.sticky_queue), sticky)
-        if not reply.declined:
-            return
-    await call(matching.ADD_TASK, Target(key.namespace_id, what.task_queue), request)
 
 
 async def _start_child(engine: Engine, key: WorkflowKey, run_id: str, event_id: int) -> None:
@@ -186,7 +169,7 @@ async def _mark_reset_base(
 
 
 _DELIVERIES: dict[str, Deliver] = {
-    "dispatch": _dispatch,
+    "dispatch": add_to_queue,
     "start_child": _start_child,
     "close_child": _close_child,
     "signal_external": _send,

@@ -1,13 +1,14 @@
-"""History's handlers that start a task for a poller, and complete a workflow task."""
+"""History's handlers that start a task for a poller or undo that, and complete workflow tasks."""
 
+from google.protobuf.empty_pb2 import Empty
 from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import set_ns
 from tt_persist._api.tokens import decode_token, encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken, WorkflowTaskToken
+from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.history import START_ACTIVITY_TASK, START_WORKFLOW_TASK
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
@@ -18,7 +19,7 @@ from tt_persist._kinds.workflow.machine import completion, task_events, workflow
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 
-@handles(START_WORKFLOW_TASK)
+@handles(history.START_WORKFLOW_TASK)
 async def start_workflow_task(
     engine: Engine, target: Target, request: StartTaskRequest
 ) -> api.PollWorkflowTaskQueueResponse:
@@ -38,7 +39,7 @@ async def complete_workflow_task(
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(token.run_id)
         response = await session.apply(run, completion.complete, token, request)
-        if run.has_started_task:
+        if run.state.task.request_id == completion.INLINE_REQUEST_ID:
             resend = not request.force_create_new_workflow_task
             await fill_started_task(
                 response.workflow_task, session, run, partial=True, resend=resend
@@ -46,13 +47,28 @@ async def complete_workflow_task(
     return response
 
 
-@handles(START_ACTIVITY_TASK)
+@handles(history.START_ACTIVITY_TASK)
 async def start_activity_task(
     engine: Engine, target: Target, request: StartTaskRequest
 ) -> api.PollActivityTaskQueueResponse:
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(request.task.run_id)
         return await session.apply(run, activity.start_for_poller, request)
+
+
+@handles(history.RETURN_WORKFLOW_TASK)
+async def return_workflow_task(engine: Engine, target: Target, request: StartTaskRequest) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        run = await session.load(request.task.run_id)
+        await session.apply(run, workflow_task.take_back, request)
+    return Empty()
+
+
+@handles(history.RETURN_ACTIVITY_TASK)
+async def return_activity_task(engine: Engine, target: Target, request: StartTaskRequest) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        await session.apply(await session.load(request.task.run_id), activity.take_back, request)
+    return Empty()
 
 
 def describe_run(task: api.PollWorkflowTaskQueueResponse, run: WorkflowRun) -> None:

@@ -16,6 +16,9 @@ from tt_persist._kinds.workflow.machine.fields import build_id_of, copy_set, not
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowTask
 
+INLINE_REQUEST_ID = "request-from-RespondWorkflowTaskCompleted"
+"""The request ID of a task that is started for the worker which has just completed the last."""
+
 _DEFAULT_STICKY_TIMEOUT_NS = 5 * SECOND_NS
 _DISCARDABLE_EVENTS = 10
 
@@ -23,7 +26,7 @@ _DISCARDABLE_EVENTS = 10
 def complete(
     run: WorkflowRun, token: WorkflowTaskToken, request: api.RespondWorkflowTaskCompletedRequest
 ) -> api.RespondWorkflowTaskCompletedResponse:
-    """Handle the commands. If the run has a started task afterwards, it is for this worker."""
+    """Handle the commands. The next task may be started for this worker, as `INLINE_REQUEST_ID`."""
     workflow_task.require_held(run, token)
     response = api.RespondWorkflowTaskCompletedResponse()
     forced = request.force_create_new_workflow_task
@@ -128,8 +131,7 @@ def _schedule_next(
         run, speculative=inline and not needed, dispatch=not inline, since_ns=since_ns
     )
     if inline:
-        request_id = "request-from-RespondWorkflowTaskCompleted"
-        workflow_task.start(run, request_id, request.identity, build_id_of(request))
+        workflow_task.start(run, INLINE_REQUEST_ID, request.identity, build_id_of(request))
 
 
 def _refuse(

@@ -94,7 +94,9 @@ def _dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
     state, intent = run.state, WorkflowIntent()
     task, dispatch = state.task, intent.dispatch
     dispatch.task_type = queues.TASK_QUEUE_TYPE_WORKFLOW
-    dispatch.task_queue, dispatch.sticky_queue = state.task_queue, task.sticky_queue
+    dispatch.task_queue = state.task_queue
+    if not task.returned:
+        dispatch.sticky_queue = task.sticky_queue
     dispatch.scheduled_event_id = task.scheduled_event_id
     dispatch.scheduled_at_ns = task.scheduled_at_ns
     dispatch.priority = state.priority.priority_key
@@ -106,14 +108,38 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
     state, task = run.state, run.state.task
     if task.started_event_id and task.request_id == request.request_id:
         return
-    is_waiting = run.has_task and not task.started_event_id
+    is_waiting = task.returned or (run.has_task and not task.started_event_id)
     if not is_waiting or task.scheduled_event_id != request.task.scheduled_event_id:
         raise not_found("Workflow task not found.")
+    if task.returned:
+        task.returned, task.request_id = False, request.request_id
+        task.deadline_ns = run.step.now_ns + task.timeout_ns
+        return
     if request.sticky_queue != state.sticky_queue:
         clear_sticky(run)
         if task.form == WorkflowTask.SPECULATIVE:
             task.sticky_queue = ""
     start(run, request.request_id, request.identity, request.build_id)
+
+
+def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
+    """Dispatch the task again, if this request has started it, because no worker has got it.
+
+    An event cannot be unwritten, so the next poller takes the Started event over.
+    """
+    task = run.state.task
+    if task.started_event_id and task.request_id == request.request_id:
+        task.returned, task.request_id = True, ""
+        clear_sticky(run)
+        run.intents.append(_dispatch_intent(run))
+
+
+def start_may_load(run: WorkflowRun) -> bool:
+    """Say whether the start of a task may need something that is not in memory."""
+    for component in run.components_in_use():  # noqa: SIM110
+        if component.before_task_start:
+            return True
+    return False
 
 
 def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") -> None:
@@ -200,6 +226,19 @@ def force_close(run: WorkflowRun) -> None:
         cause = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND
         fail(run, WorkflowTaskFailedEventAttributes(cause=cause, identity=SERVER_IDENTITY))
         buffer.flush(run)
+
+
+def reach_deadline(run: WorkflowRun) -> None:
+    if not run.state.task.returned:
+        time_out(run)
+        return
+    # No worker is at fault. But a workflow reads the time from the Started event, so a task that
+    # has waited this long gives way to a new one, as the same attempt.
+    failures = run.state.task_failures
+    cause = WorkflowTaskFailedCause.WORKFLOW_TASK_FAILED_CAUSE_FORCE_CLOSE_COMMAND
+    fail(run, WorkflowTaskFailedEventAttributes(cause=cause, identity=SERVER_IDENTITY))
+    run.state.task_failures = failures
+    schedule(run)
 
 
 def time_out(run: WorkflowRun) -> None:

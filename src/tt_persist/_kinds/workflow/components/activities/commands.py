@@ -111,6 +111,16 @@ def start_for_poller(
     return _task_for_worker(run, activity)
 
 
+def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
+    """Queue the attempt again, if this request has started it, because no worker has got it."""
+    run.require_open()
+    activity = ACTIVITIES.of(run).get(request.task.scheduled_event_id)
+    if activity is not None and activity.request_id == request.request_id:
+        attempts.undo_start(activity)
+        ACTIVITIES.of(run).put(activity.scheduled_event_id, activity)
+        outcome.follow_up(run, activity)
+
+
 def _start(
     run: WorkflowRun, activity: PendingActivity, request_id: str, identity: str, build_id: str
 ) -> None:
