@@ -59,6 +59,8 @@ class WaitingUpdate:
 
 
 _WAITING = component.Volatile(dict[str, WaitingUpdate])
+_ARRIVING = component.Scratch(list[str])
+"""The IDs of the updates that begin to wait once the transition is committed."""
 _SETTLED = component.Scratch(list[str])
 """The IDs of the updates that stop waiting once the transition is committed."""
 
@@ -103,6 +105,7 @@ def admit(run: WorkflowRun, request: Request) -> WaitingUpdate | None:
     signals.refuse_while_closing(run)
     _check_limits(run, request)
     waiting = WaitingUpdate(request)
+    _ARRIVING.of(run).append(update_id)
     run.on_commit.append(lambda: _WAITING.of(run).__setitem__(update_id, waiting))
     if not run.has_task:
         workflow_task.schedule(run, speculative=True)
@@ -345,7 +348,8 @@ def _task_need(run: WorkflowRun) -> component.TaskNeed:
 
 
 def _advise(run: WorkflowRun, started: WorkflowTaskStartedEventAttributes) -> None:
-    count = len(UPDATES.of(run)) + len(_WAITING.of(run).keys() - _SETTLED.of(run))
+    waiting = {*_WAITING.of(run), *_ARRIVING.of(run)}.difference(_SETTLED.of(run))
+    count = len(UPDATES.of(run)) + len(waiting)
     if count and count >= run.step.limits.updates_per_run * _SHARE_TO_SUGGEST_CONTINUING:
         reason = SuggestContinueAsNewReason.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_UPDATES
         started.suggest_continue_as_new_reasons.append(reason)
