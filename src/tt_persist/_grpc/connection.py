@@ -33,7 +33,7 @@ _NOT_HTTP2 = (
 _log = logging.getLogger(__name__)
 
 
-class Http2Connection(PortProtocol):
+class Http2Connection(PortProtocol, asyncio.Protocol):
     """The asyncio protocol of one connection to the gRPC port."""
 
     def __init__(

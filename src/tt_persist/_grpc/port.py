@@ -24,7 +24,7 @@ _WARN_EVERY_SECONDS = 60.0
 _log = logging.getLogger(__name__)
 
 
-class PortProtocol(asyncio.Protocol):
+class PortProtocol(asyncio.BaseProtocol):
     """A protocol that `Port` can count. It sets `closed` when its connection is lost."""
 
     closed: asyncio.Future[None]
@@ -42,7 +42,9 @@ class Port:
         tls: ssl.SSLContext | None,
         *,
         share_of_files: float,
+        handshake_warning: str = "A client's TLS handshake failed",
     ) -> None:
+        self._handshake_warning = handshake_warning
         self._new_protocol, self._tls = new_protocol, tls
         self._maximum = int(min(_MAX_CONNECTIONS, _open_files_limit() * share_of_files))
         self._count = 0
@@ -138,7 +140,7 @@ class Port:
         except OSError as error:
             self._release()
             if isinstance(error, ssl.SSLError):
-                self._warn("A client's TLS handshake failed", str(error))
+                self._warn(self._handshake_warning, str(error))
         else:
             protocol.closed.add_done_callback(self._release)
 

@@ -5,7 +5,7 @@ from typing import cast
 
 from tt_persist._cluster.peers import frames
 from tt_persist._cluster.peers.send_queue import SendQueue
-from tt_persist._grpc.port import PortProtocol
+from tt_persist._grpc import PortProtocol
 
 TICK_SECONDS = 2.0
 SILENT_TICKS = 5
@@ -15,13 +15,15 @@ Ticks are counted in place of time, so that a process that was paused does not b
 """
 
 
-class Connection(PortProtocol):
+class Connection(PortProtocol, asyncio.BufferedProtocol):
     """One end of a connection. A subclass gives the messages their meaning."""
 
     def __init__(self, message_bytes: int, *, keeps_order: bool) -> None:
         self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()
         self._message_bytes = message_bytes
+        # Without a buffer of ours, TLS allocates 256 KiB for each read, often with a system call.
+        self._buffer = memoryview(bytearray(frames.FRAME_BYTES))
         self._reader = frames.FrameReader(message_bytes)
         self._queue = SendQueue(keeps_order=keeps_order)
         self._transport: asyncio.Transport | None = None
@@ -49,12 +51,15 @@ class Connection(PortProtocol):
         self._transport.write(frames.greeting())
         self._ticker = self._loop.call_later(TICK_SECONDS, self._tick)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         if self.closed.done():
             return
         was_greeted = self._reader.is_greeted
         try:
-            messages = self._reader.read(data)
+            messages = self._reader.read(self._buffer[:nbytes])
             if self._reader.is_greeted:
                 self._silent_ticks = 0
                 if not was_greeted:

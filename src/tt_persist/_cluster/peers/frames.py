@@ -60,7 +60,7 @@ class FrameReader:
         self._parts_call_id: int | None = None
         self._parts_bytes = 0
 
-    def read(self, received: bytes) -> list[tuple[int, int, bytes]]:
+    def read(self, received: bytes | memoryview) -> list[tuple[int, int, bytes]]:
         """Return the kind, call ID and data of each message that these bytes complete.
 
         Raises `ProtocolError`.

@@ -13,12 +13,16 @@ from tt_persist._cluster.error_mapping import error_for_caller
 from tt_persist._cluster.peers import frames, messages
 from tt_persist._cluster.peers.answering import AnsweringConnection
 from tt_persist._cluster.transport import NotDelivered
-from tt_persist._grpc.port import Port
+from tt_persist._grpc import Port
 
 logger = logging.getLogger(__name__)
 
 _SHARE_OF_FILES = 0.125
 _WARN_EVERY_SECONDS = 60.0
+_HANDSHAKE_FAILED = (
+    "A peer's TLS handshake failed: see that it runs this release (0.1.0 speaks gRPC), "
+    "with this database and the same --tls-peer-ca"
+)
 
 Deliver = Callable[[Method[Any, Any], Target, Any], Awaitable[Any]]
 """A function that hands a request to its handler, and fails as `Transport.send` does."""
@@ -40,6 +44,7 @@ class PeerListener:
             lambda: AnsweringConnection(self._answer, message_bytes, self._connections, self._warn),
             tls,
             share_of_files=_SHARE_OF_FILES,
+            handshake_warning=_HANDSHAKE_FAILED,
         )
 
     async def open(self, ip: str, port: int) -> int:

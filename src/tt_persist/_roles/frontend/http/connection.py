@@ -16,7 +16,7 @@ _OVERLONG_HEAD_SECONDS = 10.0
 _STALLED_SECONDS = 60.0
 
 
-class HttpConnection(PortProtocol):
+class HttpConnection(PortProtocol, asyncio.Protocol):
     """A guard on aiohttp's protocol, which would hold a megabyte of headers for each request."""
 
     def __init__(self, protocol: asyncio.Protocol) -> None:
