@@ -62,9 +62,9 @@ class Supervisor:
         try:
             await asyncio.wait_for(keepers.join(), STOP_LIMIT_SECONDS)
         except TimeoutError:
+            late = f"killed the processes that had not stopped in {STOP_LIMIT_SECONDS:g} s"
+            self._fail(click.ClickException(f"{late}: {', '.join(map(str, self.children))}"))
             for child in self.children.values():
-                late = f"process {child.number} did not stop in {STOP_LIMIT_SECONDS:g} s"
-                self._fail(click.ClickException(f"{late}, and was killed"))
                 child.process.kill()
             await keepers.join()
 
