@@ -213,3 +213,16 @@ async def test_restoring_the_options_of_many_activities_is_not_repeated_for_each
             restore = stage.call(UPDATE_ACTIVITY_OPTIONS, "a", type="Act", restore_original=True)
             costs.append(await calls_made_by(restore) / count)
     assert costs[2] < 1.3 * costs[1]
+
+
+@in_virtual_time
+async def test_a_result_confirms_the_lease_unless_it_has_waited_for_the_commit():
+    async with staged() as stage:
+        task = await stage.begin("a")
+        waiting = asyncio.create_task(stage.await_result("a"))
+        await asyncio.sleep(1)
+        await stage.answer(task, commands.complete())
+        result = await waiting
+        assert stage.store.calls["confirm_lease"] == 0
+        assert await stage.await_result("a") == result
+        assert stage.store.calls["confirm_lease"] == 1

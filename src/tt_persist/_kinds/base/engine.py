@@ -150,8 +150,8 @@ class Engine(Protocol):
     ) -> AbstractAsyncContextManager[Session[RunT]]:
         """Lock an ID of this kind. Raises `WrongOwner` unless this host owns its shard.
 
-        A commit proves that the cache was current. A session that commits nothing confirms the
-        lease with the store before it ends, since a deposed owner's answer could lose work.
+        A commit proves that the cache was current, as does one that ends a `watch`. Any other
+        session confirms the lease with the store, since a deposed owner's answer could lose work.
         `allow_stale` skips that read for an answer that can be out of date but not wrong. A
         refusal is always confirmed.
         """

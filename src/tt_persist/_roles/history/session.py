@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Concatenate, Generic, Self, cast
+from typing import Concatenate, Generic, Self
 
 from google.protobuf.message import DecodeError
 
@@ -11,7 +11,7 @@ from tt_persist._cluster.calls import WrongOwner
 from tt_persist._kinds.base.engine import Arguments, ResultT, RunT
 from tt_persist._kinds.base.spec import Handover, KindSpec
 from tt_persist._kinds.base.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
-from tt_persist._roles.history.cache import Slot, resolve
+from tt_persist._roles.history.cache import resolve
 from tt_persist._roles.history.handovers import hand_over, withdraw
 from tt_persist._roles.history.shard import LoadedShard
 from tt_persist._runtime.background import uninterrupted
@@ -38,7 +38,8 @@ class LockedSession(Generic[RunT]):
         shard = self._shard
         self.shard = shard = shard if isinstance(shard, LoadedShard) else await shard
         shard.lease.require_held()
-        slot = self._enter()
+        slot = self._slot = shard.cache.use(self.key, shard.lease.held)
+        self._entered = True
         try:
             if slot.users - len(slot.waiters) > shard.deps.limits.requests_per_workflow:
                 raise errors.busy_workflow("Too many requests are waiting for this workflow.")
@@ -59,23 +60,15 @@ class LockedSession(Generic[RunT]):
         ):
             await self.shard.lease.confirm()
 
-    def _enter(self) -> Slot:
-        self._slot = self.shard.cache.use(self.key, self.shard.lease.held)
-        self._entered = True
-        return self._slot
-
     async def _lock(self) -> None:
         await self._slot.lock.acquire()
         self._locked = True
         self.shard.lease.require_held()
 
-    def _unlock(self) -> None:
+    def _leave(self) -> None:
         if self._locked:
             self._locked = False
             self._slot.lock.release()
-
-    def _leave(self) -> None:
-        self._unlock()
         if self._entered:
             self._entered = False
             self.shard.cache.release(self.key, self._slot)
@@ -95,7 +88,7 @@ class LockedSession(Generic[RunT]):
     async def find(self, run_id: str) -> RunT | None:
         if not run_id:
             return await self.current()
-        run = self._slot.runs.get(run_id)
+        run: RunT | None = self._slot.runs.get(run_id)  # type: ignore[assignment]
         if run is None:
             shard = self.shard
             stored = await shard.deps.executions.load_run(shard.shard_id, self.key, run_id)
@@ -110,12 +103,12 @@ class LockedSession(Generic[RunT]):
                     "The large runs that are being worked on have filled their memory."
                 )
             self._slot.keep(run)
-        return cast(RunT, run)
+        return run
 
     async def load(self, run_id: str = "") -> RunT:
-        run = await self.find(run_id)
+        run = self._slot.runs.get(run_id) or await self.find(run_id)
         if run is not None:
-            return run
+            return run  # type: ignore[return-value]
         what, name = self._kind.run_type.noun, self.key.workflow_id
         if run_id:
             raise errors.not_found(f"{what} execution not found for ID {name} and run ID {run_id}")
@@ -169,6 +162,7 @@ class LockedSession(Generic[RunT]):
         if namespace is None:
             raise errors.namespace_not_found(self.key.namespace_id)
         step = run.step = Step(deps.now_ns(), namespace, deps.limits, deps.new_id)
+        has_lacked = False
         try:
             while True:
                 try:
@@ -178,14 +172,16 @@ class LockedSession(Generic[RunT]):
                     return result
                 except (EventNeeded, AnswerNeeded, NamespaceNeeded) as needed:
                     run.roll_back()
+                    has_lacked = True
                     # Its traceback holds what the attempt made, which need not wait for the store.
                     await self._supply(run, needed.with_traceback(None))
                 except BaseException:
                     run.roll_back()
                     raise
         finally:
-            step.answers = None
-            run.events.trim_loaded()
+            if has_lacked:
+                step.answers = None
+                run.events.trim_loaded()
 
     async def _supply(
         self, run: RunT, needed: EventNeeded | AnswerNeeded | NamespaceNeeded
@@ -205,41 +201,41 @@ class LockedSession(Generic[RunT]):
             step.other_namespaces[needed.name] = await self.shard.deps.namespaces.get(needed.name)
 
     async def _commit(self, run: RunT, fired: TimerKey | None) -> None:
-        successor = run.successor
+        successor, slot = run.successor, self._slot
         runs = [run] if fired is not None or run.is_changed() else []
         if not runs:
             run.settle(None)
         if successor is not None:
             runs.append(successor)
             # The store compares the pointer, and this run may have been loaded by its ID alone.
-            if not self._slot.knows_current:
-                self._slot.knows_current, self._slot.current_run_id = True, run.run_id
-        if runs:
-            consumes = self.consumes if run.refusal is None else None
-            handovers: list[Handover] = []
-            try:
-                deps, start_reserved = self.shard.deps, self._kind.start_reserved
-                for each in runs:
-                    if each.intents and deps.reservers and start_reserved is not None:
-                        start_reserved(deps, each, handovers)
-            except BaseException as error:
-                withdraw(handovers, error)
-                run.roll_back()
-                raise
-            try:
-                await uninterrupted(
-                    self.shard.commit(self._kind, self.key, self._slot, runs, fired, consumes)
-                )
-            except BaseException as error:
-                withdraw(handovers, error)
-                raise
-            if consumes is not None:
-                self.consumes = None
-            self._has_committed = True
-            if handovers:
-                await hand_over(self, handovers)
-        else:
-            self._slot.notify()
+            if not slot.knows_current:
+                slot.knows_current, slot.current_run_id = True, run.run_id
+        if not runs:
+            slot.notify()
+            return
+        consumes = self.consumes if run.refusal is None else None
+        handovers: list[Handover] = []
+        try:
+            deps, start_reserved = self.shard.deps, self._kind.start_reserved
+            for each in runs:
+                if each.intents and deps.reservers and start_reserved is not None:
+                    start_reserved(deps, each, handovers)
+        except BaseException as error:
+            withdraw(handovers, error)
+            run.roll_back()
+            raise
+        try:
+            await uninterrupted(
+                self.shard.commit(self._kind, self.key, slot, runs, fired, consumes)
+            )
+        except BaseException as error:
+            withdraw(handovers, error)
+            raise
+        if consumes is not None:
+            self.consumes = None
+        self._has_committed = True
+        if handovers:
+            await hand_over(self, handovers)
 
     async def wait(self, run: RunT, is_ready: Callable[[], bool], timeout_seconds: float) -> bool:
         if run.discarded or is_ready():
@@ -250,7 +246,8 @@ class LockedSession(Generic[RunT]):
         waiter: asyncio.Future[bool] = loop.create_future()
         slot.waiters[waiter] = lambda: run.discarded or is_ready()
         timeout = loop.call_later(timeout_seconds, resolve, waiter, False)
-        self._unlock()
+        self._locked = False
+        slot.lock.release()
         try:
             was_ready = await waiter
         finally:
@@ -265,7 +262,9 @@ class LockedSession(Generic[RunT]):
         if not await self.shard.watchers.wait(run_id, timeout_seconds, until_closed=until_closed):
             return False
         self.shard.lease.require_held()
-        self._enter()
+        # Only a commit that began after this session can have woken it, and that proves the lease.
+        self._allow_stale = True
+        self._slot, self._entered = self.shard.cache.use(self.key, self.shard.lease.held), True
         await self._lock()
         return True
 
