@@ -3,18 +3,31 @@
 import asyncio
 import contextlib
 import json
+import re
 import ssl
+import sys
+from types import SimpleNamespace
 
 import pytest
 from google.protobuf.any_pb2 import Any
 from google.protobuf.wrappers_pb2 import BytesValue
 
 from tests.rpc.certificates import issue
-from tests.server.processes import free_port
+from tests.rpc.links import (
+    ECHO,
+    SECRET,
+    TARGET,
+    Link,
+    frame,
+    linked,
+    logged,
+    network_transport,
+    proxied,
+)
 from tt_persist._api import errors
-from tt_persist._api.limits import MIB, Limits
-from tt_persist._cluster.calls import Method, Target, WrongOwner
-from tt_persist._cluster.network import NetworkTransport, PeerEndpoint
+from tt_persist._api.limits import MIB
+from tt_persist._cluster import peer_tls
+from tt_persist._cluster.calls import Method, WrongOwner
 from tt_persist._cluster.peer_tls import (
     PeerTls,
     calling_context,
@@ -27,62 +40,6 @@ from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import NotDelivered, Transport
 from tt_persist._runtime.deadlines import deadline, seconds_left
 from tt_persist.errors import CorruptData, InvalidRequest, OutcomeUnknown
-
-ECHO = Method("history", "Echo", BytesValue, BytesValue)
-TARGET = Target("ns", "a\0 wörkflow")
-SECRET = b"only those who can read the database know it"
-
-
-class Link:
-    def __init__(self, caller, host, address):
-        self.caller, self.host, self.address = caller, host, address
-        self.entered, self.cancelled = asyncio.Event(), asyncio.Event()
-        self.behave = self.echo
-
-    async def handle(self, target, request):
-        assert target == TARGET
-        self.entered.set()
-        return await self.behave(request)
-
-    async def echo(self, request):
-        return request
-
-    async def hang(self, request):
-        try:
-            await asyncio.Event().wait()
-        finally:
-            self.cancelled.set()
-
-    def fail_with(self, error):
-        async def fail(request):
-            raise error
-
-        self.behave = fail
-
-    async def call(self, data=b"", method=ECHO):
-        return await self.caller.send("test", self.address, method, TARGET, BytesValue(value=data))
-
-
-def network_transport(secret=SECRET, tls=None):
-    listeners = {"history": PeerEndpoint("127.0.0.1", 0, "127.0.0.1")}
-    return NetworkTransport(listeners=listeners, secret=secret, limits=Limits(), tls=tls)
-
-
-@contextlib.asynccontextmanager
-async def linked(caller, host, connect=True):
-    link = Link(caller, host, await host.reserve("history"))
-    await host.serve(link.address, {ECHO: link.handle})
-    try:
-        async with asyncio.timeout(30):
-            while connect:
-                with contextlib.suppress(NotDelivered):
-                    connect = not await link.call(b"hello")
-                await asyncio.sleep(0.001)
-        link.entered.clear()
-        yield link
-    finally:
-        await caller.close()
-        await host.close()
 
 
 @pytest.fixture
@@ -235,10 +192,6 @@ async def test_a_caller_with_another_secret_reaches_no_handler():
             await refused(link)
 
 
-def frame(kind, call_id, data=b""):
-    return wire.HEADER.pack(kind, call_id, len(data)) + data
-
-
 async def test_a_caller_needs_a_certificate(remote):
     ours = tls_from_secret(SECRET)
     anonymous = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -284,23 +237,9 @@ async def test_a_server_without_the_secret_hears_no_call_and_forges_no_reply(enc
 
 async def test_the_wire_shows_neither_payloads_nor_the_secret():
     seen = bytearray()
-
-    async def carry(reader, writer):
-        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-            while data := await reader.read(65536):
-                seen.extend(data)
-                writer.write(data)
-
-    async def relay(from_caller, to_caller):
-        from_host, to_host = await asyncio.open_connection("127.0.0.1", port)
-        await asyncio.gather(carry(from_caller, to_host), carry(from_host, to_caller))
-
-    port = free_port()
-    async with await asyncio.start_server(relay, "127.0.0.1", 0) as relayed:
-        listener = PeerEndpoint("127.0.0.1", port, "127.0.0.1", relayed.sockets[0].getsockname()[1])
-        host = NetworkTransport(listeners={"history": listener}, secret=SECRET, limits=Limits())
-        async with linked(network_transport(), host) as link:
-            assert (await link.call(b"private" * 1000)).value == b"private" * 1000
+    async with proxied() as (link, proxy):
+        proxy.watch = seen.extend
+        assert (await link.call(b"private" * 1000)).value == b"private" * 1000
     assert len(seen) > 14_000
     assert not any(text in seen for text in (b"private", b"Echo", SECRET))
 
@@ -352,3 +291,38 @@ async def test_the_tap_passes_on_a_message_that_it_cannot_print():
         request = Any(type_url="type.googleapis.com/not.Known")
         assert await transport.send("test", link.address, ECHO, TARGET, request) is request
     assert "not.Known" in frames[0].body["unprintable"]
+
+
+async def test_hosts_trust_an_authority_from_a_bundle_with_comments():
+    certificate, key = issue("cluster.test", authority := issue("authority"))
+    tls = PeerTls(certificate, key, "# Tanúsítvány\n".encode() + authority[0], "cluster.test")
+    async with linked(network_transport(tls=tls), network_transport(tls=tls)) as link:
+        assert (await link.call(b"private")).value == b"private"
+
+
+async def test_a_host_whose_certificate_has_another_name_is_sent_nothing(caplog):
+    authority = issue("authority")
+    caller, host = (
+        network_transport(tls=PeerTls(*issue(name, authority), authority[0], name))
+        for name in ("cluster.test", "other.test")
+    )
+    async with linked(caller, host, connect=False) as link:
+        await refused(link)
+        await logged(caplog, "Hostname mismatch")
+
+
+@pytest.mark.parametrize("platform", sorted({sys.platform, "darwin"}))
+def test_the_key_is_locked_while_it_is_in_a_file_and_then_gone(monkeypatch, platform):
+    seen, load = {}, ssl.SSLContext.load_cert_chain
+
+    def look_and_load(context, path, **options):
+        seen[path] = path.read_bytes()
+        load(context, path, **options)
+
+    monkeypatch.setattr(ssl.SSLContext, "load_cert_chain", look_and_load)
+    monkeypatch.setattr(peer_tls, "sys", SimpleNamespace(platform=platform))
+    tls = tls_from_secret(SECRET)
+    calling_context(tls, tls)
+    [(path, content)] = seen.items()
+    assert re.findall(rb"BEGIN (.*PRIVATE KEY)", content) == [b"ENCRYPTED PRIVATE KEY"]
+    assert not path.exists()
