@@ -5,13 +5,13 @@ import enum
 import re
 import string
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import hpack
 
 from tt_persist._grpc.allowance import Allowance
-from tt_persist._grpc.frames import ErrorCode, ProtocolError
+from tt_persist._grpc.compression import Field, FieldDecoder
 
 HEADER_LIST_BYTES = 64 * 1024
 UNESCAPED = string.punctuation.replace("%", " ")
@@ -30,7 +30,6 @@ _REQUIRED = {":method", ":scheme", ":path"}
 _PSEUDO = _REQUIRED | {":authority"}
 _TRANSPORT = {"content-type", "content-length", "te", "grpc-encoding", "grpc-timeout"}
 _HTTP1_ONLY = {"connection", "keep-alive", "proxy-connection", "transfer-encoding", "upgrade"}
-_NAME = re.compile(r"[!-9;-@\[-~]+")
 _LENGTH = re.compile(r"[0-9]{1,18}")
 _TIMEOUT = re.compile(r"([0-9]{1,8})([HMSmun])")
 _UNIT_SECONDS = {"H": 3600, "M": 60, "S": 1, "m": 1e-3, "u": 1e-6, "n": 1e-9}
@@ -65,32 +64,27 @@ NO_HEAD = RequestHead(HeadKind.OTHER_REQUEST, 0)
 
 
 class HeadDecoder:
-    """A connection's HPACK decoder, with a cache of decoded blocks.
+    """A connection's decoder of requests' headers, with a cache of whole blocks.
 
-    A client repeats a few blocks, which mean the same until the dynamic table changes.
+    The SDKs that are built on Temporal's core repeat a few blocks, which mean the same until the
+    dynamic table changes.
     """
 
     def __init__(self, allowance: Allowance) -> None:
         self._allowance = allowance
-        self._decoder = hpack.Decoder(HEADER_LIST_BYTES)
+        self._decoder = FieldDecoder(HEADER_LIST_BYTES)
         self._known: dict[bytes, RequestHead] = {}
         self._known_bytes = 0
 
     def decode(self, block: bytes) -> RequestHead:
         if head := self._known.get(block):
             return head
-        table = self._decoder.header_table
-        entries = table.dynamic_entries
-        newest, count, size = entries[0] if entries else None, len(entries), table.maxsize
-        try:
-            head = _head_of(self._decoder.decode(block, raw=True))
-        except hpack.HPACKError as error:
-            raise ProtocolError(f"bad headers: {error}", ErrorCode.COMPRESSION) from None
+        version = self._decoder.table_version
+        head = _head_of(self._decoder.decode(block))
         self._allowance.work_left -= (
             len(block) // _BLOCK_BYTES_PER_WORK + head.size_bytes // _HEAD_BYTES_PER_WORK
         )
-        has_new_entry = entries and entries[0] is not newest
-        table_changed = has_new_entry or len(entries) != count or table.maxsize != size
+        table_changed = self._decoder.table_version != version
         size_bytes = len(block) + head.size_bytes
         if table_changed or self._known_bytes + size_bytes > _REMEMBERED_BYTES:
             self._known.clear()
@@ -101,12 +95,11 @@ class HeadDecoder:
         return head
 
 
-def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
+def _head_of(fields: Iterable[Field]) -> RequestHead:
     own: dict[str, str] = {}
     metadata = []
     size_bytes, pseudo_count, is_malformed = _CALL_BYTES, 0, False
-    for index, (raw_name, raw_value) in enumerate(fields):
-        name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
+    for index, (name, value, is_valid) in enumerate(fields):
         size_bytes += len(value)
         if name in _PSEUDO:
             is_malformed |= index != pseudo_count or name in own
@@ -115,10 +108,10 @@ def _head_of(fields: Iterable[tuple[Any, ...]]) -> RequestHead:
         elif name in _TRANSPORT:
             is_malformed |= own.setdefault(name, value) != value
         else:
-            is_malformed |= name in _HTTP1_ONLY or not _NAME.fullmatch(name)
+            is_malformed |= name in _HTTP1_ONLY or name.startswith(":")
             size_bytes += _FIELD_BYTES + len(name)
             metadata.append((name, value))
-        is_malformed |= "\0" in value or "\r" in value or "\n" in value
+        is_malformed |= not is_valid
     length = own.get("content-length")
     if (
         is_malformed
