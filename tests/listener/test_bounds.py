@@ -62,6 +62,20 @@ async def test_a_header_block_that_never_ends_gives_way(service, monkeypatch):
         assert done.result().error_code == ErrorCode.ENHANCE_YOUR_CALM
 
 
+async def test_a_call_that_is_reset_before_its_handler_starts_holds_nothing(service):
+    shared = service.listener._shared
+    async with raw(service) as client:
+        head = client.encoder.encode(fields_of("length"))
+        client.writer.write(
+            frames.frame(frames.HEADERS, frames.END_HEADERS, 1, head)
+            + frames.frame(frames.DATA, frames.END_STREAM, 1, message(b""))
+            + frames.frame(frames.RST_STREAM, 0, 1, CANCEL)
+        )
+        await client.settle()
+        await eventually(lambda: not shared.served.tasks)
+    assert service.answered == shared.served.held_bytes == shared.unfinished.held_bytes == 0
+
+
 async def test_the_headers_of_calls_being_served_are_bounded(service):
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(3):

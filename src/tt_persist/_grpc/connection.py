@@ -141,6 +141,8 @@ class Http2Connection(PortProtocol, asyncio.Protocol):
         except ProtocolError as error:
             self._fail(error)
             return
+        finally:
+            self._streams.check_unfinished()
         if not is_done and not self._is_behind:
             self._is_behind = True
             self._transport.pause_reading()
@@ -160,6 +162,7 @@ class Http2Connection(PortProtocol, asyncio.Protocol):
 
     def _on_ping(self, payload: bytes, is_answer: int) -> None:
         if not is_answer:
+            self._streams.check_unfinished()  # So that the answer follows those to earlier frames.
             self._sender.send(frames.frame(frames.PING, frames.ACK, 0, payload))
         elif payload == _FAREWELL_PING and self._notice_timer is not None:
             # Some clients answer ahead of calls that they had queued, so finish this read first.

@@ -127,7 +127,6 @@ class Served:
     def add(self, task: asyncio.Task[None], head_bytes: int) -> None:
         self.held_bytes += head_bytes
         self.tasks[task] = head_bytes
-        task.add_done_callback(self._remove)
 
-    def _remove(self, task: asyncio.Task[None]) -> None:
-        self.held_bytes -= self.tasks.pop(task)
+    def remove(self, task: asyncio.Task[None]) -> None:
+        self.held_bytes -= self.tasks.pop(task, 0)

@@ -156,9 +156,13 @@ class Sender:
         self.window -= size_bytes
         self._writable_bytes -= size_bytes
         self.send(
-            *(HEADER.pack(_RESPONSE_WORD, END_HEADERS, stream_id), headers.RESPONSE),
-            *(HEADER.pack(size_bytes << 8 | frames.DATA, 0, stream_id), prefix, message),
-            *(HEADER.pack(_SUCCESS_WORD, END_BOTH, stream_id), headers.SUCCESS),
+            HEADER.pack(_RESPONSE_WORD, END_HEADERS, stream_id),
+            headers.RESPONSE,
+            HEADER.pack(size_bytes << 8 | frames.DATA, 0, stream_id),
+            prefix,
+            message,
+            HEADER.pack(_SUCCESS_WORD, END_BOTH, stream_id),
+            headers.SUCCESS,
         )
         self._on_sent(call)
 

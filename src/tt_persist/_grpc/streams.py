@@ -25,6 +25,7 @@ _MIN_BYTES_PER_CHECK = 256 * 1024
 _EARLY_RESET_SECONDS = 1.0
 _REMEMBERED_RESETS = 256
 _REQUEST_BYTES_PER_WORK = 4096
+_NO_REQUEST = (HeadKind.MALFORMED, HeadKind.TRAILERS)
 
 _MEMORY_FULL = headers.failure_block(
     code_pb2.RESOURCE_EXHAUSTED, "The server holds too many bytes of requests. Try again."
@@ -66,6 +67,8 @@ class Http2Streams:
         self._unacknowledged_bytes = self._reserved_bytes_since_check = 0
         self._checked_at = self._loop.time()
         self._reset_by_us: deque[int] = deque(maxlen=_REMEMBERED_RESETS)
+        self._arriving: dict[GrpcCall, None] = {}
+        """The unfinished requests that have begun or grown since `check_unfinished`."""
 
     def on_header_block(self, stream_id: int, block: bytes, ends: int) -> None:
         # Even a block that is of no use changes the table that later ones refer to.
@@ -75,7 +78,7 @@ class Http2Streams:
             return
         self.last_stream_id = stream_id
         shared = self._shared
-        if head.kind is HeadKind.MALFORMED or head.kind is HeadKind.TRAILERS:
+        if head.kind in _NO_REQUEST:
             self._allowance.count_overhead()
             self._reset(stream_id, ErrorCode.PROTOCOL)
             return
@@ -87,11 +90,11 @@ class Http2Streams:
         self.calls[stream_id] = call
         if ends:
             self._finish_request(call)
-        elif head.kind is HeadKind.GRPC and head.path not in shared.handlers:
+        elif head.path not in shared.handlers and head.kind is HeadKind.GRPC:
             # The request of a streaming method, such as reflection, never ends.
             self._refuse(call, _unknown_method(call).as_block())
         else:
-            shared.unfinished.hold(call, head.size_bytes)
+            self._arriving[call] = None
 
     def on_data(self, stream_id: int, data: bytes, padding_bytes: int, ends: int) -> None:
         self._unacknowledged_bytes += len(data) + padding_bytes
@@ -113,10 +116,21 @@ class Http2Streams:
             return
         if padding_bytes:
             self._widen(stream_id, padding_bytes)
-        try:
-            self._continue_request(call, call.body)
-        except GrpcFailure as failure:
-            self._refuse(call, failure.as_block())
+        self._arriving[call] = None
+
+    def check_unfinished(self) -> None:
+        """Check and count the unfinished requests that have grown. This ends every read.
+
+        Most requests are whole by then, and so are never counted as unfinished.
+        """
+        arriving = self._arriving
+        while arriving:
+            call = next(iter(arriving))
+            del arriving[call]
+            try:
+                self._continue_request(call)
+            except GrpcFailure as failure:
+                self._refuse(call, failure.as_block())
 
     def on_reset(self, stream_id: int) -> None:
         call = self._call(stream_id)
@@ -214,8 +228,9 @@ class Http2Streams:
         else:
             self._reset(stream_id, ErrorCode.PROTOCOL)
 
-    def _continue_request(self, call: GrpcCall, body: bytearray) -> None:
-        shared = self._shared
+    def _continue_request(self, call: GrpcCall) -> None:
+        shared, body = self._shared, call.body
+        assert body is not None
         call.heard_at = self._loop.time()
         if call.head.kind is not HeadKind.GRPC:
             if len(body) == _STREAM_WINDOW:
@@ -230,6 +245,7 @@ class Http2Streams:
                 else:
                     call.task = self._loop.create_task(self._ask_once_authenticated(call))
                     shared.served.add(call.task, 0)
+                    call.task.add_done_callback(shared.served.remove)
         if not call.reserved_bytes:
             shared.unfinished.hold(call, call.head.size_bytes + len(body))
 
@@ -247,6 +263,7 @@ class Http2Streams:
     def _take_body(self, call: GrpcCall) -> bytearray:
         body, call.body = call.body, None
         assert body is not None
+        self._arriving.pop(call, None)
         self._shared.unfinished.release(call)
         if call.task is not None:  # It is still being authenticated.
             call.task.cancel()
@@ -267,10 +284,11 @@ class Http2Streams:
         shared, head, body = self._shared, call.head, self._take_body(call)
         if head.content_length is not None and head.content_length != len(body):
             self._reset(call.stream_id, ErrorCode.PROTOCOL)
-        elif head.kind is HeadKind.GET:
-            self.sender.respond_with(call, headers.NOT_GRPC, headers.PURPOSE, None)
         elif head.kind is not HeadKind.GRPC:
-            self.sender.end_with(call, headers.NOT_GRPC)
+            if head.kind is HeadKind.GET:
+                self.sender.respond_with(call, headers.NOT_GRPC, headers.PURPOSE, None)
+            else:
+                self.sender.end_with(call, headers.NOT_GRPC)
         elif not shared.served.can_take(head.size_bytes):
             self.sender.end_with(call, _MEMORY_FULL)
         else:
@@ -318,6 +336,8 @@ class Http2Streams:
             shared.unfinished.hold(call, held_bytes)
 
     async def _serve(self, call: GrpcCall, handler: GrpcHandler, request: bytes) -> None:
+        task = call.task
+        assert task is not None  # One that is cancelled before it starts never runs.
         try:
             answer = handler(request, call)
             del request  # So that the handler can free it.
@@ -334,6 +354,9 @@ class Http2Streams:
             if call.task is not None:
                 call.task = None
                 self.sender.respond(call, response)
+        finally:
+            self._shared.served.remove(task)
+            del task  # If it is cancelled it keeps its error, whose traceback holds this frame.
 
     def _widen(self, stream_id: int, increment: int) -> None:
         self.sender.send(frames.word_frame(frames.WINDOW_UPDATE, stream_id, increment))
@@ -359,6 +382,8 @@ class Http2Streams:
             self.release_reservation(call)
         if call.task is not None:
             call.task.cancel()
+            # If it has not started, it will not remove itself.
+            call.task.add_done_callback(self._shared.served.remove)
         self.sender.drop(call)
         self._forget(call)
 
