@@ -88,7 +88,10 @@ class Grpc:
     async def connect(self, address):
         tls = self._tls
         credentials = grpc.ssl_channel_credentials(tls.trusted, tls.private_key, tls.certificate)
-        options = [("grpc.ssl_target_name_override", tls.server_name), ("grpc.enable_http_proxy", 0)]
+        options = [
+            ("grpc.ssl_target_name_override", tls.server_name),
+            ("grpc.enable_http_proxy", 0),
+        ]
         self._channel = grpc.aio.secure_channel(address, credentials, options)
         self._stubs = {
             method: self._channel.unary_unary(

@@ -13,7 +13,9 @@ def milliseconds_per_hop(way, loop, in_flight):
     command = [sys.executable, "-m", "benchmarks.hops", way, loop]
     options = {"cwd": Path(__file__).parents[1], "text": True}
     # The host ends when its input is closed.
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options) as host:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+    ) as host:
         arguments = [host.stdout.readline().strip(), str(in_flight), str(CALLS[way])]
         return float(subprocess.check_output([*command, *arguments], timeout=120, **options))
 

@@ -5,104 +5,59 @@ a reviewer sees it. A change that lowers one must lower it here, so that the gai
 """
 
 import asyncio
-import dataclasses
 import gc
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import tt_persist
-from tests.cluster.wired import WiredCluster
-from tests.history.rig import AlarmClock
+from tests.cluster.nodes import ALL_ROLES, running
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
-from tt_persist._cluster.transport import Transport
 
-PYTHON_CALLS = 2380
-COMMITS = 7
-CALLS_BETWEEN_HOSTS = {
-    ("frontend", "history"): 5,
-    ("frontend", "matching"): 3,
-    ("history", "matching"): 3,
-    ("matching", "history"): 3,
-}
+MAX_COMMITS = 4
+MAX_PYTHON_CALLS = int(0.6 * 1890)
+"""The hard limits for one process. Release 0.1.0 made 7 commits and 1,890 calls, counted so."""
 
-# The count is that of the Python that CI runs. Later ones inline comprehensions.
-TOLERANCE = 1 if sys.version_info < (3, 12) else PYTHON_CALLS // 10
+# The counts are those of the Python that CI runs. Later ones inline comprehensions.
+TOLERANCE = 1 if sys.version_info < (3, 12) else 150
 
 PACKAGE = str(Path(tt_persist.__file__).parent)
 WORKFLOWS = 20
 QUEUE = {"name": "cost"}
 
 
-class CountingTransport(Transport):
-    def __init__(self):
-        super().__init__()
-        self.calls = Counter()
-
-    def send(self, source, address, *call):
-        self.calls[source.partition("-")[0], address.partition("-")[0]] += 1
-        return super().send(source, address, *call)
-
-
-class CountingStore:
-    """An execution store that counts the calls of each of its methods."""
-
-    def __init__(self, store, calls):
-        self._store, self._calls, self.shard_count = store, calls, store.shard_count
-
-    def __getattr__(self, name):
-        self._calls[name] += 1
-        return getattr(self._store, name)
+async def run_workflow(application, name):
+    await application.call(
+        "StartWorkflowExecution",
+        workflow_id=name,
+        workflow_type={"name": "OneActivity"},
+        task_queue=QUEUE,
+        request_id=name,
+    )
+    page = await application.call(
+        "GetWorkflowExecutionHistory",
+        execution={"workflow_id": name},
+        wait_new_event=True,
+        history_event_filter_type="HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT",
+    )
+    assert page.history.events[0].HasField("workflow_execution_completed_event_attributes")
+    await asyncio.sleep(0.5)  # Its visibility record is written meanwhile.
 
 
-class Application:
-    """A client and a worker, whose polls are always waiting."""
-
-    def __init__(self, dispatcher):
-        self._dispatcher = dispatcher
-        self._rpcs = {rpc.name: rpc for rpc in dispatcher.rpcs.values()}
-
-    def invocation_metadata(self):
-        return ()
-
-    def time_remaining(self):
-        return 70.0
-
-    def call(self, name, **fields):
-        rpc = self._rpcs[name]
-        return self._dispatcher.call(rpc, rpc.request_type(namespace="default", **fields), self)
-
-    async def run_workflow(self, name):
-        await self.call(
-            "StartWorkflowExecution",
-            workflow_id=name,
-            workflow_type={"name": "OneActivity"},
-            task_queue=QUEUE,
-            request_id=name,
+async def decide(application):
+    while task := await application.call("PollWorkflowTaskQueue", task_queue=QUEUE):
+        is_first = not task.previous_started_event_id
+        command = commands.activity(task_queue=QUEUE) if is_first else commands.complete()
+        await application.call(
+            "RespondWorkflowTaskCompleted", task_token=task.task_token, commands=[command]
         )
-        page = await self.call(
-            "GetWorkflowExecutionHistory",
-            execution={"workflow_id": name},
-            wait_new_event=True,
-            history_event_filter_type="HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT",
-        )
-        assert page.history.events[0].HasField("workflow_execution_completed_event_attributes")
-        await asyncio.sleep(0.5)  # Its visibility record is written meanwhile.
 
-    async def decide(self):
-        while task := await self.call("PollWorkflowTaskQueue", task_queue=QUEUE):
-            is_first = not task.previous_started_event_id
-            command = commands.activity(task_queue=QUEUE) if is_first else commands.complete()
-            await self.call(
-                "RespondWorkflowTaskCompleted", task_token=task.task_token, commands=[command]
-            )
 
-    async def act(self):
-        while task := await self.call("PollActivityTaskQueue", task_queue=QUEUE):
-            await self.call("RespondActivityTaskCompleted", task_token=task.task_token)
+async def act(application):
+    while task := await application.call("PollActivityTaskQueue", task_queue=QUEUE):
+        await application.call("RespondActivityTaskCompleted", task_token=task.task_token)
 
 
 async def python_calls_during(work):
@@ -125,33 +80,42 @@ async def python_calls_during(work):
     return count
 
 
-@in_virtual_time
-async def test_a_workflow_costs_what_is_recorded_here():
-    transport, store_calls = CountingTransport(), Counter()
-
-    def count_store(role, stores):
-        return dataclasses.replace(stores, executions=CountingStore(stores.executions, store_calls))
-
-    async with WiredCluster(
-        shards=1, transport=transport, wrap_stores=count_store, clock=AlarmClock()
-    ) as cluster:
-        (frontend,) = cluster._running[cluster.hosts("frontend")[0]].node.frontends.values()
-        application = Application(frontend.dispatcher)
-        workers = [asyncio.create_task(loop()) for loop in (application.decide, application.act)]
-        await application.run_workflow("warm-up")
-        transport.calls.clear()
-        store_calls.clear()
+async def cost_on(*processes):
+    """Return one workflow's Python calls, commits and calls between roles, with waiting polls."""
+    async with running(*processes) as application:
+        # There are two of each, so that one is waiting while the other replies.
+        workers = [asyncio.create_task(loop(application)) for loop in (decide, act) * 2]
+        await run_workflow(application, "warm-up")
+        application.forget_counts()
 
         async def run_all():
             for number in range(WORKFLOWS):
-                await application.run_workflow(f"workflow-{number}")
+                await run_workflow(application, f"workflow-{number}")
 
         python_calls = await python_calls_during(run_all()) / WORKFLOWS
-        between_hosts = {pair: count / WORKFLOWS for pair, count in transport.calls.items()}
-        per_workflow = {name: count / WORKFLOWS for name, count in store_calls.items()}
+        between = {pair: n / WORKFLOWS for pair, n in application.transport.by_roles.items()}
         for worker in workers:
             worker.cancel()
+        return python_calls, application.executions.commits / WORKFLOWS, between
 
-    assert per_workflow["commit"] == COMMITS
-    assert between_hosts == CALLS_BETWEEN_HOSTS
-    assert python_calls == pytest.approx(PYTHON_CALLS, abs=TOLERANCE)
+
+@in_virtual_time
+async def test_a_workflow_costs_what_is_recorded_here():
+    python_calls, commits, between_roles = await cost_on(ALL_ROLES)
+    assert commits <= MAX_COMMITS
+    assert python_calls <= MAX_PYTHON_CALLS
+    assert between_roles == {("frontend", "history"): 5, ("frontend", "matching"): 3}
+    assert python_calls == pytest.approx(1000, abs=TOLERANCE)
+
+
+@in_virtual_time
+async def test_a_workflow_costs_more_when_each_role_has_a_process():
+    python_calls, commits, between_roles = await cost_on(["frontend"], ["history"], ["matching"])
+    assert commits == 7
+    assert between_roles == {
+        ("frontend", "history"): 5,
+        ("frontend", "matching"): 3,
+        ("history", "matching"): 3,
+        ("matching", "history"): 3,
+    }
+    assert python_calls == pytest.approx(1500, abs=TOLERANCE)

@@ -145,9 +145,9 @@ class Rig:
 
         return asyncio.create_task(within_deadline())
 
-    def add(self, name, to=QUEUE, priority=0, task_type=TaskType.ACTIVITY, spread=False):
+    def add(self, name, to=QUEUE, priority=0, task_type=TaskType.ACTIVITY, spread=False, **fields):
         task = QueuedTask(workflow_id=name, priority=priority, scheduled_at_ns=LoopClock().now_ns())
-        request = AddTaskRequest(task_type=task_type, task=task, sticky=to == STICKY)
+        request = AddTaskRequest(task_type=task_type, task=task, sticky=to == STICKY, **fields)
         return self.send(matching.ADD_TASK, to, request, spread=spread)
 
     async def add_all(self, names, **options):
