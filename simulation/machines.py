@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import Context
+from functools import partial
 from typing import Any
 
 from simulation.database import Database
@@ -25,6 +26,7 @@ class Site:
         self.world, self.plan, self.database = world, plan, database
         self.network = Network(world)
         self.names = map(str, itertools.count(1))
+        self.cancel_polls: Callable[[], None] = lambda: None
         self.machines = [Machine(self, roles) for roles in plan.machines]
 
     def new_node(self, endpoint: Endpoint, clock: SkewedClock) -> Node:
@@ -92,9 +94,30 @@ class Machine:
         try:
             for role in self._roles:
                 await self._node.add(role)
+            for matching in self._node.matching.values():
+                matching.reserve = partial(self._reserve, self._process, matching.reserve)
             await self._node.start()
             self._serving = True
         except StoreError:
+            self.crash(_RESTART_SECONDS)
+
+    def _reserve(
+        self, process: Process, reserve: Callable[..., Any], *args: Any, **options: Any
+    ) -> Any:
+        """Reserve a poller, and at times upset the commit that follows."""
+        world, reservation = self._world, reserve(*args, **options)
+        if reservation is not None and world.random.random() < world.rates.broken_handover:
+            self._loop.run_in(self._loop.outside, world.latency_seconds(), self._upset, process)
+        return reservation
+
+    def _upset(self, process: Process) -> None:
+        world = self._world
+        if world.random.random() < 0.8:
+            world.fault("poller leaves during a combined commit")
+            self._site.cancel_polls()
+        elif self.is_up and process is self._process:
+            world.fault("crash during a combined commit", self.name)
+            world.quiet_at = max(world.quiet_at, self._loop.now + _RESTART_SECONDS)
             self.crash(_RESTART_SECONDS)
 
     def _spawn(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:

@@ -17,6 +17,7 @@ from tt_persist._roles.matching import backlog
 _SHAPES = (
     (("history", "matching"),),
     (("history", "matching"), ("history", "matching")),
+    (("history", "matching"), ("history", "matching"), ("history",)),
     (("history",), ("history",), ("matching",)),
     (("history",), ("history",), ("matching",), ("matching",)),
 )
@@ -43,6 +44,8 @@ class Plan(NamedTuple):
     cramped: bool
     """Queues, pages and ranges of IDs hold only a few items, so that they overflow."""
     sticky: bool
+    pollers: int
+    """How many polls the worker keeps on each queue. With several, some are lent."""
     rates: Rates
     storm_seconds: float
     upsets: int
@@ -56,7 +59,8 @@ class Plan(NamedTuple):
 
 def draw_plan(random: Random) -> Plan:
     # Each run leaves some faults out, or the frequent ones would hide what the others do.
-    rates = (random.choice((0.0, 0.02, 0.1)) for _ in dataclasses.fields(Rates))
+    rates = {each.name: random.choice((0.0, 0.02, 0.1)) for each in dataclasses.fields(Rates)}
+    rates["broken_handover"] *= 3  # A run has far fewer of them than it has messages.
     return Plan(
         machines=random.choice(_SHAPES),
         shards=random.choice((1, 2, 3)),
@@ -69,7 +73,8 @@ def draw_plan(random: Random) -> Plan:
         ),
         cramped=random.random() < 0.4,
         sticky=random.random() < 0.5,
-        rates=Rates(*rates),
+        pollers=random.choice((2, 4)),
+        rates=Rates(**rates),
         storm_seconds=random.uniform(1.0, 5.0),
         upsets=random.randint(0, 6),
         workloads=random.randint(2, 4),

@@ -61,7 +61,9 @@ async def _run(
         await stores.namespaces.create(Namespace(world.new_id(), NAMESPACE, _RETENTION_NS))
         site = Site(world, plan, Database(world, stores))
         client = await _connect(site)
-        Worker(world, client, PROGRAMS, sticky=plan.sticky).start()
+        worker = Worker(world, client, PROGRAMS, sticky=plan.sticky)
+        site.cancel_polls = worker.cancel_polls
+        worker.start(plan.pollers)
         plays = {}
         for number, kind in enumerate(world.random.choices(workloads, k=plan.workloads)):
             name = f"{kind}-{number}"

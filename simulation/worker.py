@@ -35,23 +35,43 @@ class Worker:
         self._sticky = sticky
         self._known: dict[str, dict[int, HistoryEvent]] = defaultdict(dict)
         self._identities = (f"worker-{number}" for number in itertools.count(1))
+        self._polls: dict[asyncio.Timeout, None] = {}
 
-    def start(self) -> None:
+    def start(self, pollers: int) -> None:
         normal = {"name": TASK_QUEUE}
-        polls = [("PollWorkflowTaskQueue", normal, self._decide)] * 2
-        polls += [("PollActivityTaskQueue", normal, self._act)] * 2
-        polls += [("PollWorkflowTaskQueue", _STICKY_QUEUE, self._decide)] * self._sticky
+        polls = [("PollWorkflowTaskQueue", normal, self._decide)] * pollers
+        polls += [("PollActivityTaskQueue", normal, self._act)] * pollers
+        polls += [("PollWorkflowTaskQueue", _STICKY_QUEUE, self._decide)] * (
+            pollers // 2 * self._sticky
+        )
         # Until a worker is there, tasks go to the backlog.
         late_seconds = self._world.random.choice((0.0, 0.0, 1.5))
         for poll in polls:
             self._world.loop.create_task(self._poll(late_seconds, *poll))
+
+    def cancel_polls(self) -> None:
+        """Give up every poll that is waiting, and poll again."""
+        for poll in self._polls:
+            if not poll.expired():
+                poll.reschedule(0)
+
+    async def _next_task(self, rpc: str, queue: object) -> Any:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(None) as poll:
+                    self._polls[poll] = None
+                    try:
+                        fields = {"task_queue": queue, "identity": "worker"}
+                        return await self._client.call(rpc, _POLL_SECONDS, **fields)
+                    finally:
+                        del self._polls[poll]
 
     async def _poll(
         self, late_seconds: float, rpc: str, queue: object, handle: Callable[[Any], Awaitable[None]]
     ) -> None:
         await asyncio.sleep(late_seconds)
         while True:
-            task = await self._client.call(rpc, _POLL_SECONDS, task_queue=queue, identity="worker")
+            task = await self._next_task(rpc, queue)
             if task.task_token and not self._slips("dropped task"):
                 if self._slips("slow worker"):
                     await asyncio.sleep(self._world.hold_up_seconds())

@@ -28,6 +28,8 @@ class Rates:
     failed_operation: float = 0.0
     slow_operation: float = 0.0
     unknown_outcome: float = 0.0
+    broken_handover: float = 0.0
+    """The chance, for each reserved poller, that something happens during its commit."""
 
 
 class World:

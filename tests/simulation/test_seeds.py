@@ -25,6 +25,7 @@ def test_the_first_seeds_pass_and_meet_every_fault():
         *("failed operation", "slow operation", "outage"),
         *(f"unknown outcome that {fate}" for fate in ("never lands", "has landed", "lands later")),
         *("crash", "pause", "restart", "split", "clock step", "shard theft", "queue theft"),
+        *(f"{upset} during a combined commit" for upset in ("poller leaves", "crash")),
     }
 
 

@@ -51,7 +51,8 @@ def _reserve(
 ) -> Reservation | None:
     # A start that has to load something is applied twice, which would undo the transition before.
     if what.task_type == TASK_QUEUE_TYPE_ACTIVITY:
-        if not run.events.has(what.scheduled_event_id):
+        event_id = what.scheduled_event_id
+        if event_id < run.events.committed_next_id and not run.events.has(event_id):
             return None
     elif workflow_task.start_may_load(run):
         return None
