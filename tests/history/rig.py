@@ -98,12 +98,12 @@ def _record(run):
 
 
 class Rig:
-    """`host` serves the one shard. `delivered` and `woken` list what any host has done."""
+    """`host` serves every shard. `delivered` and `woken` list what any host has done."""
 
     def __init__(self, stores, limits):
         self.stores, self._limits = stores, limits
         self.store = WatchedStore(stores.executions)
-        self.store.shard_count = 1
+        self.store.shard_count = stores.executions.shard_count
         self.delivered, self.woken, self.hosts = [], [], []
         self.before_delivery = self.before_wake = None
         self._numbers = itertools.count(1)
@@ -116,7 +116,7 @@ class Rig:
         )
 
     async def move_to(self, address):
-        """Start another host, and tell every host that it has the shard."""
+        """Start another host, and tell every host that it has the shards."""
         deps = HistoryDependencies(
             address=address,
             executions=self.store,
@@ -153,7 +153,8 @@ class Rig:
         return await self.stores.executions.take_shard(SHARD, "thief")
 
     async def stored_tasks(self, queue=Queue.TRANSFER):
-        return await self.stores.executions.read_tasks(SHARD, queue, 0, EVERYTHING)
+        read, shard_ids = self.stores.executions.read_tasks, range(1, self.store.shard_count + 1)
+        return [task for n in shard_ids for task in await read(n, queue, 0, EVERYTHING)]
 
     async def stored_timers(self):
         return await self.stores.executions.read_timers(SHARD, None, EVERYTHING)
@@ -170,8 +171,8 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def running(**limits):
-    async with open_stores("memory://", shard_count=1) as stores:
+async def running(shards=1, **limits):
+    async with open_stores("memory://", shard_count=shards) as stores:
         await stores.namespaces.create(Namespace(NAMESPACE_ID, "default", 10**15))
         rig = Rig(stores, Limits(**limits))
         await rig.move_to("first")

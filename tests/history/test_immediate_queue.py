@@ -1,13 +1,14 @@
 import asyncio
 
 import pytest
+from google.protobuf.wrappers_pb2 import Int64Value
 
-from tests.history.rig import NAMESPACE_ID, delayed, failing, metric, relist, running, send
+from tests.history.rig import NAMESPACE_ID, delayed, failing, key, metric, relist, running, send
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import Unavailable
 from tt_persist._roles.history import immediate_queue
 from tt_persist.errors import StoreUnavailable
-from tt_persist.execution import Queue
+from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, Queue, QueueTask, TimerTask
 from tt_persist.visibility import Query
 
 
@@ -111,7 +112,7 @@ async def test_a_theft_repeats_a_small_share_of_the_work(held_seconds):
 
 
 @in_virtual_time
-async def test_a_shard_that_comes_back_repeats_only_from_its_first_unfinished_task():
+async def test_a_shard_that_comes_back_repeats_no_finished_task():
     async with running() as rig:
         await asyncio.sleep(60)
         rig.before_delivery = refusing(lambda number: number == 3)
@@ -120,13 +121,45 @@ async def test_a_shard_that_comes_back_repeats_only_from_its_first_unfinished_ta
         rig.host.observe([await rig.steal()])
         rig.before_delivery = None
         await asyncio.sleep(5)
-        assert (rig.delivered, await rig.stored_tasks()) == ([1, 2, 4, 3, 4], [])
+        assert (rig.delivered, await rig.stored_tasks()) == ([1, 2, 4, 3], [])
 
         await rig.apply("a", send, 5)
         await asyncio.sleep(0.01)
         rig.host.observe([await rig.steal()])
         await asyncio.sleep(5)
-        assert (rig.delivered[5:], await rig.stored_tasks()) == ([5], [])
+        assert (rig.delivered[4:], await rig.stored_tasks()) == ([5], [])
+
+
+@in_virtual_time
+async def test_a_shard_that_comes_back_finds_the_tasks_and_timers_of_the_owner_between():
+    async with running() as rig:
+        await rig.apply("a", send, 1)
+        await asyncio.sleep(0.001)
+        lease = await rig.steal()
+        task_id, run_id = lease.range_id << TASK_ID_RANGE_BITS, NAMESPACE_ID
+        data = Int64Value(value=2).SerializeToString()
+        task = QueueTask(Queue.TRANSFER, task_id, key("b"), run_id, data)
+        timer = TimerTask(1, task_id + 1, key("b"), run_id)
+        await rig.stores.executions.commit(Commit(lease, key("b"), tasks=[task], timers=[timer]))
+        rig.host.observe([lease])
+        await asyncio.sleep(5)
+        assert rig.delivered == [1, 2]
+        assert (await rig.stored_tasks(), await rig.stored_timers()) == ([], [])
+
+
+@in_virtual_time
+async def test_a_host_starts_no_task_while_it_has_no_lease():
+    async with running() as rig:
+        rig.before_delivery = refusing(lambda number: True)
+        await rig.apply("a", send, 1)
+        await asyncio.sleep(0.01)
+        rig.store.faults["take_shard"] = [delayed(10)]
+        rig.host.observe([await rig.steal()])
+        rig.before_delivery = None
+        await asyncio.sleep(9)
+        assert rig.delivered == []
+        await asyncio.sleep(5)
+        assert (rig.delivered, await rig.stored_tasks()) == ([1], [])
 
 
 @in_virtual_time

@@ -62,7 +62,8 @@ async def test_activities_for_busy_queues_do_not_delay_another_workflow(workflow
 
 
 @in_virtual_time
-async def test_slow_tasks_beyond_memory_do_not_delay_another_workflow():
+async def test_slow_tasks_beyond_memory_do_not_delay_another_workflow(monkeypatch):
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 5000)
     async with running() as rig:
         rig.before_delivery = lambda number: asyncio.sleep(10 if number else 0)
         await rig.apply("many", send, *range(1, 6000))

@@ -199,3 +199,21 @@ async def test_readers_share_the_failure_of_a_check():
         errors = await asyncio.gather(*(rig.value("a") for _ in range(50)), return_exceptions=True)
         assert {type(error) for error in errors} == {StoreUnavailable}
         assert await rig.value("a") == 1
+
+
+@in_virtual_time
+async def test_a_stolen_shard_is_taken_back_at_once_but_a_fight_for_it_is_slow():
+    async def steal_and_write():
+        rig.host.observe([await rig.steal()])
+        await rig.apply("a", add)
+
+    async with running() as rig:
+        loop = asyncio.get_running_loop()
+        await asyncio.sleep(1)
+        began = loop.time()
+        await steal_and_write()
+        await steal_and_write()
+        assert loop.time() == began
+        for _ in range(100):
+            await steal_and_write()
+        assert 4.5 < loop.time() - began < 5.5

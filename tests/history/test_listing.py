@@ -5,11 +5,11 @@ from tests.scenarios.by_hand import start_idle
 from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage, eventually
-from tt_persist._roles.history.processors import ShardProcessors
+from tt_persist._roles.history.processors import TaskProcessors
 
 
 async def test_a_run_that_has_continued_is_never_listed_without_its_successor(monkeypatch):
-    update_visibility, held = ShardProcessors.update_visibility, []
+    update_visibility, held = TaskProcessors.update_visibility, []
 
     async def hold(processors, items):
         held.extend((processors, item) for item in items)
@@ -17,7 +17,7 @@ async def test_a_run_that_has_continued_is_never_listed_without_its_successor(mo
     async def is_held():
         return len(held) == 3
 
-    monkeypatch.setattr(ShardProcessors, "update_visibility", hold)
+    monkeypatch.setattr(TaskProcessors, "update_visibility", hold)
     async with own_server() as address, connect(address) as connection:
         await start_idle(Stage("w", connection), c.continue_as_new(backoff_start_interval=c.HOUR))
         await eventually(is_held)

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tests.history.rig import AlarmClock, delayed, failing, running, sleep
+from tests.history.rig import SHARD, AlarmClock, delayed, failing, running, sleep
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import Unavailable
 from tt_persist._roles.history import timer_queue
@@ -19,8 +19,7 @@ def little_memory(monkeypatch):
 
 
 def timers_of(rig):
-    (shard,) = rig.host._shards.values()
-    return shard._timers
+    return rig.host._queues.timers
 
 
 @in_virtual_time
@@ -33,7 +32,7 @@ async def test_timers_beyond_memory_fire_once_and_on_time():
             due_ns[name] = AlarmClock().now_ns() + int(seconds * 1e9)
             await rig.apply(name, sleep, seconds)
             await asyncio.sleep(0.01)
-            assert len(timers_of(rig)._held) <= HELD
+            assert len(timers_of(rig)._shards[SHARD].held) <= HELD
         assert len(await rig.stored_timers()) == len(due_ns)
         await asyncio.sleep(200)
         await rig.move_to("second")

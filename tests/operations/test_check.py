@@ -24,7 +24,7 @@ from tests.schedules.support import until
 from tt_persist import Server, snapshot
 from tt_persist._api.errors import Unavailable
 from tt_persist._kinds.workflow.effects import delivery
-from tt_persist._roles.history.processors import ShardProcessors
+from tt_persist._roles.history.processors import TaskProcessors
 from tt_persist._roles.housekeeping.checks import Problem
 from tt_persist._server.operations.resharding import reshard
 from tt_persist.errors import CorruptData, InvalidRequest
@@ -160,7 +160,7 @@ async def test_lost_tasks_between_runs_are_restored(specimen_file_url):
         dropped.update(item.task.key.workflow_id for item in items)
 
     dropped, expected = set(), {"parent-3", "due", "open"}
-    with mock.patch.object(ShardProcessors, "transfer", drop):
+    with mock.patch.object(TaskProcessors, "transfer", drop):
         async with Server(url) as server:
             client = await Client.connect(server.address)
             paused = client.get_schedule_handle("paused")

@@ -11,12 +11,12 @@ from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._roles.history.change import Change
 from tt_persist._roles.history.immediate_queue import ImmediateQueue
 from tt_persist._roles.history.lease import Lease
+from tt_persist._roles.history.shard_tasks import ShardTasks
 from tt_persist._roles.history.timer_queue import TimerQueue
 from tt_persist._roles.matching import backlog
 from tt_persist.backends.memory import executions as memory
 from tt_persist.backends.refusals import decide
 from tt_persist.errors import OutcomeUnknown, StoreError
-from tt_persist.execution import TASK_ID_RANGE_BITS
 
 MOST_SEEDS = 200
 
@@ -59,28 +59,25 @@ def unknown_outcome_taken_for_failure(patch):
 
 
 def new_owner_skips_stored_tasks(patch):
-    start = ImmediateQueue.start
+    open_shard = ImmediateQueue.open
 
-    def start_afresh(queue, finished_id):
-        start(queue, (queue._lease.held.range_id << TASK_ID_RANGE_BITS) - 1)
+    def open_afresh(queue, lease):
+        lease.is_first = True
+        open_shard(queue, lease)
 
-    patch(ImmediateQueue, "start", start_afresh)
+    patch(ImmediateQueue, "open", open_afresh)
 
 
 def queue_trimmed_past_unfinished_tasks(patch):
-    async def acknowledge(queue):
-        await queue._lease.acknowledge(queue._queue, queue._lease.settled_task_id())
-        queue._acknowledged_id = queue._highest_done_id
-
-    patch(ImmediateQueue, "acknowledge", acknowledge)
+    patch(ShardTasks, "finished_level", lambda shard: shard.lease.settled_task_id())
 
 
 def timers_beyond_memory_forgotten(patch):
     cut = TimerQueue._cut
 
-    def cut_for_good(queue, horizon):
-        cut(queue, horizon)
-        queue._horizon = None
+    def cut_for_good(queue, shard, horizon):
+        cut(queue, shard, horizon)
+        shard.horizon = None
 
     patch(TimerQueue, "_cut", cut_for_good)
 

@@ -91,6 +91,8 @@ class RunCache:
         if slot is None:
             slot = self._idle.pop(key, None) or Slot(lease)
             self._idle_bytes -= slot.size_bytes
+            if slot.lease is not lease:
+                slot = Slot(lease)
             self._in_use[key] = slot
         slot.users += 1
         return slot
@@ -150,13 +152,6 @@ class RunCache:
             self._idle_bytes -= idle.popitem(last=False)[1].size_bytes
 
     def drop_shard(self, lease: ShardLease) -> None:
-        """Forget all that was learnt under the lease."""
-        for key in _held_under(lease, self._in_use):
+        """Forget what was learnt under the lease. Its idle slots are never used, and age out."""
+        for key in [key for key, slot in self._in_use.items() if slot.lease is lease]:
             self._in_use.pop(key).forget()
-        for key in _held_under(lease, self._idle):
-            self._idle_bytes -= self._idle.pop(key).size_bytes
-
-
-def _held_under(lease: ShardLease, slots: dict[WorkflowKey, Slot]) -> list[WorkflowKey]:
-    # An `OrderedDict` would look up every key again.
-    return [key for key, slot in dict.items(slots) if slot.lease is lease]

@@ -1,10 +1,8 @@
 """The shard controller, which takes, keeps and hands over shards as membership says."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -14,20 +12,21 @@ from tt_persist._cluster.calls import Target, WrongOwner
 from tt_persist._kinds.base.engine import HistoryDependencies, RunT
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache
-from tt_persist._roles.history.processors import ShardProcessors
+from tt_persist._roles.history.processors import TaskProcessors
+from tt_persist._roles.history.queues import HostQueues
 from tt_persist._roles.history.retries import retry_seconds
 from tt_persist._roles.history.session import LockedSession
 from tt_persist._roles.history.shard import LoadedShard
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.deadlines import seconds_left
-from tt_persist.errors import StoreError
 from tt_persist.execution import ShardLease, WorkflowKey, shard_of
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
 _WAIT_FOR_SHARD_SECONDS = 5.0
-_HAND_OVER_SECONDS = 2.0
-_MIN_RETAKE_SECONDS = 0.05
-"""The time between two takes of a shard, which slows two hosts that both think it is theirs."""
+_RETAKE_SECONDS = 0.05
+"""The mean time between takes of a shard, which slows two hosts that both think it is theirs."""
+_TAKES_AT_ONCE = 3
+"""How many takes of a shard may follow each other faster than that."""
 _RELEASED = "released"
 
 _log = logging.getLogger(__name__)
@@ -37,6 +36,7 @@ _LEASE_CHANGES = Counter(
     ["change"],
     registry=REGISTRY,
 )
+_ACQUIRED = _LEASE_CHANGES.labels("acquired")
 _OWNED = Gauge("tt_persist_shards_owned", "Shards that are loaded.", registry=REGISTRY)
 _TAKE_OVER = Histogram(
     "tt_persist_shard_take_over_seconds",
@@ -55,10 +55,13 @@ class ShardController:
         self._cache = RunCache(deps.limits)
         self._owner_of: Callable[[int], str | None] = lambda shard_id: None
         self._shards: dict[int, LoadedShard] = {}
-        self._taking: dict[int, asyncio.Task[None]] = {}
-        self._taken_at: dict[int, float] = {}
-        self._levels: dict[int, tuple[int, int]] = {}
-        """Each lost shard's acknowledgement levels, so that it repeats few tasks if it returns."""
+        self._taking: dict[int, asyncio.Event] = {}
+        """The shards that are being taken. An event is set when one is loaded or given up."""
+        self._wanted: dict[int, asyncio.Event] = {}
+        """Those of them for which nothing has been done yet."""
+        self._next_take_at: dict[int, float] = {}
+        processors = TaskProcessors(self, kinds)
+        self._queues = HostQueues(processors, deps.executions, deps.clock, deps.gate)
         self._work = Background()
 
     def open(
@@ -72,9 +75,11 @@ class ShardController:
 
     async def _await_shard(self, shard_id: int) -> LoadedShard:
         if taking := self._taking.get(shard_id):
-            await asyncio.wait([taking], timeout=seconds_left(_WAIT_FOR_SHARD_SECONDS))
-            if not taking.done():
-                raise Unavailable("The database cannot be written to just now.")
+            try:
+                async with asyncio.timeout(seconds_left(_WAIT_FOR_SHARD_SECONDS)):
+                    await taking.wait()
+            except TimeoutError:
+                raise Unavailable("The database cannot be written to just now.") from None
         if shard := self._shards.get(shard_id):
             return shard
         raise WrongOwner(self._owner_of(shard_id) or "")
@@ -87,9 +92,11 @@ class ShardController:
             if owner == self.deps.address:
                 self._want(shard_id)
             elif taking := self._taking.pop(shard_id, None):
-                taking.cancel()
+                taking.set()
+                self._queues.close(shard_id)
             elif shard := self._shards.get(shard_id):
                 shard.lease.end(owner or "", _RELEASED)
+                self._queues.close(shard_id)
 
     def observe(self, leases: Sequence[ShardLease]) -> None:
         """Unload each shard whose stored lease is newer than the one that this host holds."""
@@ -101,54 +108,59 @@ class ShardController:
     async def ready(self) -> None:
         """Wait until every shard that is assigned to this host is loaded."""
         while self._taking:
-            await asyncio.wait(list(self._taking.values()))
+            await next(reversed(self._taking.values())).wait()
 
     async def stop(self) -> None:
         self.assign(lambda shard_id: None)
-        await self._work.join()
+        await asyncio.gather(self._work.stop(), self._queues.stop())
 
     def _want(self, shard_id: int) -> None:
         if shard_id not in self._shards and shard_id not in self._taking:
-            self._taking[shard_id] = self._work.start(self._take(shard_id))
+            if not self._wanted:
+                self._work.start(self._take_wanted())
+            self._taking[shard_id] = self._wanted[shard_id] = asyncio.Event()
 
-    async def _take(self, shard_id: int) -> None:
-        loop, attempt = asyncio.get_running_loop(), 0
-        began = loop.time()
-        if shard_id in self._taken_at:
-            await asyncio.sleep(self._taken_at[shard_id] + _MIN_RETAKE_SECONDS - began)
-        while True:
-            try:
-                held = await self.deps.executions.take_shard(shard_id, self.deps.address)
-                break
-            except Exception as error:
+    async def _take_wanted(self) -> None:
+        """Take the shards that are wanted just now, all at once, so that a store can batch them."""
+        wanted, self._wanted = self._wanted, {}
+        began, attempt = asyncio.get_running_loop().time(), 0
+        while wanted := {n: over for n, over in wanted.items() if not over.is_set()}:
+            takes = (self._take(shard_id, over, began) for shard_id, over in wanted.items())
+            if error := next(filter(None, await asyncio.gather(*takes)), None):
                 attempt += 1
                 await asyncio.sleep(min(retry_seconds("taking a shard", error, attempt), 1.0))
-        del self._taking[shard_id]
-        self._taken_at[shard_id] = loop.time()
-        levels = self._levels.pop(shard_id, (0, 0))
-        processors = partial(ShardProcessors, self, self.kinds)
-        shard = LoadedShard(held, self.deps, self._cache, processors, self._on_end, levels)
+
+    async def _take(self, shard_id: int, over: asyncio.Event, began: float) -> Exception | None:
+        """Try once to take and load a shard, unless it stops being wanted. Return what failed."""
+        loop = asyncio.get_running_loop()
+        if (wait_seconds := self._next_take_at.get(shard_id, began) - loop.time()) > 0:
+            await asyncio.sleep(wait_seconds)
+        if over.is_set():
+            return None
+        try:
+            held = await self.deps.executions.take_shard(shard_id, self.deps.address)
+        except Exception as error:
+            return error
+        if over.is_set():
+            return None
+        now = loop.time()
+        earliest = now - _TAKES_AT_ONCE * _RETAKE_SECONDS
+        last_take_at = max(self._next_take_at.get(shard_id, earliest), earliest)
+        self._next_take_at[shard_id] = last_take_at + _RETAKE_SECONDS
+        shard = LoadedShard(held, self.deps, self._cache, self._queues, self._on_end)
         self._shards[shard_id] = shard
-        _TAKE_OVER.observe(loop.time() - began)
-        _LEASE_CHANGES.labels("acquired").inc()
+        self._taking.pop(shard_id).set()
+        _TAKE_OVER.observe(now - began)
+        _ACQUIRED.inc()
         _OWNED.inc()
         _log.debug("took a shard", extra={"shard": shard_id, "range_id": held.range_id})
+        return None
 
     def _on_end(self, shard: LoadedShard, reason: str) -> None:
         del self._shards[shard.shard_id]
-        self._levels[shard.shard_id] = shard.acknowledgement_levels()
         _LEASE_CHANGES.labels(reason).inc()
         _OWNED.dec()
         level = logging.DEBUG if reason == _RELEASED else logging.INFO
         _log.log(level, "a shard's lease ended", extra={"shard": shard.shard_id, "reason": reason})
-        self._work.start(self._retire(shard, reason))
         if self._owner_of(shard.shard_id) == self.deps.address:
             self._want(shard.shard_id)
-
-    async def _retire(self, shard: LoadedShard, reason: str) -> None:
-        await shard.join()
-        if reason == _RELEASED:
-            # This only spares the next owner from repeating tasks, so it may fail.
-            with contextlib.suppress(WrongOwner, Unavailable, StoreError, TimeoutError):
-                async with asyncio.timeout(_HAND_OVER_SECONDS):
-                    await shard.acknowledge()

@@ -1,7 +1,8 @@
-"""A shard's transfer queue or visibility queue, whose tasks are due as soon as they commit.
+"""A host's transfer queue or visibility queue, whose tasks are due as soon as they commit.
 
-A commit hands its tasks over in memory. The table is read only for the tasks of earlier owners,
-and for those that found memory full.
+One queue serves all of the host's shards, so its batches and its bounds do not depend on their
+number. A commit hands its tasks over in memory. The table is read only for the tasks of earlier
+owners, and for those that found memory full.
 
 One workflow must not hold up the others. So workflows are served round-robin, and all the tasks
 that have failed count as one workflow, with a bound on memory of their own.
@@ -9,28 +10,34 @@ that have failed count as one workflow, with a bound on memory of their own.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from google.protobuf.message import Message
 from prometheus_client import Gauge, Histogram
 
-from tt_persist._api.limits import KIB, MIB
-from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._roles.history import retries
+from tt_persist._roles.history.acknowledger import Acknowledger
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.ready_tasks import Flow, ReadyTasks
+from tt_persist._roles.history.shard_tasks import Item, ShardTasks, UnreadTasks
 from tt_persist._roles.history.task_ids import TaskIds
 from tt_persist._runtime.background import Background
-from tt_persist.execution import TASK_ID_RANGE_BITS, Queue, QueueTask
+from tt_persist._runtime.clock import Clock
+from tt_persist._runtime.gate import Gate
+from tt_persist.execution import ExecutionStore, Queue, QueueTask
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
-_MAX_HELD_TASKS = 5000
-_MAX_HELD_BYTES = 4 * MIB
+_MAX_HELD_TASKS = 20_000
+_MAX_HELD_BYTES = 16 << 20
 _PAGE_TASKS = 500
-_PAGE_BYTES = MIB
-_SMALL_TASK_BYTES = 4 * KIB
+_PAGE_BYTES = 1 << 20
+_PAGES_AT_ONCE = 4
+# The first page of a shard is read even if memory is full, and together with many others.
+_FIRST_PAGE_TASKS = 16
+_FIRST_PAGE_BYTES = 16 << 10
+_FIRST_PAGES_AT_ONCE = 128
+_SMALL_TASK_BYTES = 4 << 10
 _IDS_PER_TASK = 8
 """The usual gap between the IDs of a queue's tasks. Timers and events draw on the same series."""
 # The table keeps no count. This one gives the maximum backoff, and a warning at the next failure.
@@ -41,10 +48,6 @@ _RETRIES = "retries"
 # loop idle. SQLite's thread would hardly get the GIL, and other workflows' commits would crawl.
 _FAILURES_PER_PAUSE = 16
 _PAUSE_SECONDS = 0.01
-_MIN_ACKNOWLEDGE_SECONDS = 0.03
-_MAX_ACKNOWLEDGE_SECONDS = 1.0
-_UNACKNOWLEDGED_SHARE = 0.2
-"""The wait before acknowledging, as a share of the lease's age, so that a move repeats little."""
 
 QUEUE_LAG = Histogram(
     "tt_persist_queue_lag_seconds",
@@ -57,17 +60,6 @@ _LAG_SAMPLE = 16
 _HELD = Gauge(
     "tt_persist_queue_tasks", "Unfinished History tasks in memory.", ["queue"], registry=REGISTRY
 )
-
-
-@dataclass(slots=True)
-class Item:
-    """A task that is held in memory."""
-
-    task: QueueTask
-    intent: Message | None
-    """The task's data in parsed form, if it is small and came straight from its commit."""
-    since: float
-    attempts: int = 0
 
 
 class Batching(NamedTuple):
@@ -83,163 +75,197 @@ class Batching(NamedTuple):
 class _Pool:
     """The fresh tasks, or the failed ones: how much is in memory, and which are only stored."""
 
+    unread: UnreadTasks
     count: int = 0
     size_bytes: int = 0
-    unread: TaskIds = field(default_factory=TaskIds)
-    being_read: TaskIds | None = None
-
-    def enter(self, item: Item) -> None:
-        self.count += 1
-        self.size_bytes += len(item.task.data)
-
-    def leave(self, item: Item) -> None:
-        self.count -= 1
-        self.size_bytes -= len(item.task.data)
 
     def can_hold(self, task_count: int) -> bool:
         return self.count + task_count <= _MAX_HELD_TASKS and self.size_bytes <= _MAX_HELD_BYTES
 
 
 class ImmediateQueue:
-    """The processor of one queue. It retries each task until it is done, then acknowledges it."""
+    """The processor of one queue. It retries each task until it is done."""
 
     def __init__(
         self,
         queue: Queue,
-        lease: Lease,
-        deps: HistoryDependencies,
         process: Callable[[Sequence[Item]], Awaitable[None]],
         batching: Batching,
+        acknowledger: Acknowledger,
+        store: ExecutionStore,
+        clock: Clock,
+        gate: Gate,
     ) -> None:
-        self._queue, self._lease, self._deps = queue, lease, deps
-        self._process, self._batching = process, batching
+        self._queue, self._process, self._batching = queue, process, batching
+        self._acknowledger, self._store, self._clock, self._gate = acknowledger, store, clock, gate
         self._name = queue.name.lower()
-        self._loop = asyncio.get_running_loop()
-        self._gate, self._work = deps.gate, Background()
-        self._start = self._gate.watch(self._work.start)
-        self._unfinished: dict[int, Item] = {}
+        self._loop, self._work = asyncio.get_running_loop(), Background()
+        self._start = gate.watch(self._work.start)
+        self._shards: dict[int, ShardTasks] = {}
         self._ready = ReadyTasks[Item]()
-        self._make_ready = self._gate.guard(self._ready.add, then=self._pump)
-        self._running = self._failures_since_pause = 0
-        self._is_paused = False
-        self._fresh, self._failed = _Pool(), _Pool()
-        self._backing_off = TaskIds()
+        self._make_ready = gate.guard(self._ready.add, then=self._pump)
+        self._running = self._pauses = self._failures_since_pause = 0
+        self._fresh = _Pool(UnreadTasks(_PAGES_AT_ONCE))
+        self._failed = _Pool(UnreadTasks(_PAGES_AT_ONCE))
+        self._inherited = UnreadTasks(_FIRST_PAGES_AT_ONCE)
+        self._backing_off: dict[ShardTasks, TaskIds] = {}
         """The failed tasks that found memory full, and are not yet due to be read back."""
+        unread = (self._inherited, self._fresh.unread, self._failed.unread)
+        self._waiting = (self._backing_off, *(each.waiting for each in unread))
+        self._only_stored = (*self._waiting, *(each.being_read for each in unread))
         self._failures = retries.TaskFailures(f"a {self._name} task")
-        self._highest_done_id = self._acknowledged_id = 0
-        self._acknowledging = False
-        self._began_at = self._loop.time()
+        self._lag, self._held = QUEUE_LAG.labels(self._name), _HELD.labels(self._name)
         self._last_batch_at = float("-inf")
         self._held_reported = 0
-        self._closed = False
+        self._is_busy = self._is_stopped = False
 
-    def start(self, finished_id: int) -> None:
-        """Begin on the tasks of earlier owners. Those up to `finished_id` are known to be done."""
-        last_inherited_id = (self._lease.held.range_id << TASK_ID_RANGE_BITS) - 1
-        if finished_id <= last_inherited_id:
-            self._highest_done_id = finished_id
-        self._fresh.unread.add(self._highest_done_id + 1, last_inherited_id)
-        self._pump()
-        if self._highest_done_id:
-            self._plan_acknowledgement()
+    def open(self, lease: Lease) -> None:
+        """Serve a shard under a new lease, and begin on the tasks that this host has not seen."""
+        shard_id = lease.held.shard_id
+        shard = self._shards.get(shard_id)
+        # A database that has lost writes gives out the same range IDs, and task IDs, again.
+        if shard is None or lease.held.range_id <= shard.lease.held.range_id:
+            self._forget(shard_id)
+            shard = self._shards[shard_id] = ShardTasks(self._queue, lease, self._only_stored)
+            self._acknowledger.note_new_shard()
+            first_unseen_id = 1
+        else:
+            first_unseen_id = shard.lease.settled_task_id() + 1
+            shard.lease = lease
+            self._unpark(shard)
+        if not lease.is_first and first_unseen_id < lease.first_id:
+            self._ids_in(self._inherited.waiting, shard).add(first_unseen_id, lease.first_id - 1)
+            self._pump()
 
-    def offer(self, task: QueueTask, intent: Message | None) -> None:
+    def close(self, shard_id: int) -> None:
+        """Hand a shard over. Its tasks that are under way go on, and no more start."""
+        if shard := self._shards.get(shard_id):
+            self._acknowledger.hand_over(shard)
+            self._forget(shard_id)
+
+    async def stop(self) -> None:
+        self._is_stopped = True
+        self._report(0, is_busy=False)
+        await self._work.stop()
+
+    def offer(self, lease: Lease, task: QueueTask, intent: object) -> None:
         """Take on a task that has just been committed."""
-        if task.task_id in self._unfinished:
+        shard = self._shards.get(lease.held.shard_id)
+        # Whoever holds a later lease reads the task from the table.
+        if shard is None or shard.lease is not lease or task.task_id in shard.held:
             return
         fresh, is_small = self._fresh, len(task.data) <= _SMALL_TASK_BYTES
+        flow = self._flow_of(task)
         # Behind unread tasks a new one waits in the table, unless its workflow has few under way.
-        if (not fresh.unread and fresh.can_hold(1)) or (
+        if (not fresh.unread.waiting and fresh.can_hold(1)) or (
             (is_small or fresh.size_bytes <= _MAX_HELD_BYTES)
-            and self._ready.is_short(self._flow_of(task), self._batching.concurrency)
+            and self._ready.is_short(flow, self._batching.concurrency)
         ):
-            self._hold(Item(task, intent if is_small else None, self._loop.time()))
+            self._hold(item := Item(shard, task, intent if is_small else None, self._loop.time()))
+            self._make_ready(flow, item)
+            if not self._is_busy:
+                self._is_busy = True
+                self._clock.set_busy(self, True)
+            if not self._pauses:
+                self._start_ready()
         else:
-            fresh.unread.add(task.task_id, task.task_id)
-        self._pump()
+            self._ids_in(fresh.unread.waiting, shard).add(task.task_id, task.task_id)
+            self._pump()
 
-    def close(self) -> None:
-        self._closed = True
-        self._work.cancel()
-        self._deps.clock.set_busy(self, False)
-        self._report_held(0)
+    def has_unfinished(self, shard_id: int, through_task_id: int) -> bool:
+        """Say whether a committed task of the shard, up to this ID, may be unfinished."""
+        if (shard := self._shards.get(shard_id)) is None:
+            return True
+        first_id = shard.first_unfinished_id()
+        return first_id is not None and first_id <= through_task_id
 
-    async def join(self) -> None:
-        await self._work.join()
+    def _forget(self, shard_id: int) -> None:
+        """Close a shard. Each of its tasks in memory is dropped when its turn comes."""
+        if shard := self._shards.pop(shard_id, None):
+            shard.is_closed = True
+            waited = [place.pop(shard) for place in self._waiting if shard in place]
+            self._unpark(shard)
+            if waited:
+                self._pump()
 
-    def finished_level(self) -> int:
-        """Return the acknowledgement level: every task up to this ID has committed and is done."""
-        level = min(self._lease.settled_task_id(), self._highest_done_id)
-        return min([level, *(task_id - 1 for task_id in self._first_unfinished_ids())])
+    def _unpark(self, shard: ShardTasks) -> None:
+        if parked := shard.parked:
+            shard.parked = []
+            for item in parked:
+                self._make_ready(_RETRIES if item.attempts else self._flow_of(item.task), item)
+            self._pump()
 
-    def has_unfinished(self, through_task_id: int) -> bool:
-        """Say whether a committed task up to this ID may be unfinished."""
-        return any(task_id <= through_task_id for task_id in self._first_unfinished_ids())
-
-    async def acknowledge(self) -> None:
-        level = self.finished_level()
-        if level > self._acknowledged_id:
-            await self._lease.acknowledge(self._queue, level)
-            self._acknowledged_id = level
-
-    def _first_unfinished_ids(self) -> list[int]:
-        """Return the lowest ID in each place where tasks wait."""
-        first_ids = [ids.first for ids in self._only_stored() if ids]
-        return [*first_ids, min(self._unfinished)] if self._unfinished else first_ids
-
-    def _only_stored(self) -> tuple[TaskIds | None, ...]:
-        fresh, failed = self._fresh, self._failed
-        return fresh.unread, fresh.being_read, failed.unread, failed.being_read, self._backing_off
+    def _ids_in(self, place: dict[ShardTasks, TaskIds], shard: ShardTasks) -> TaskIds:
+        """Return the shard's IDs in this place, to which the caller must add some."""
+        if shard not in place:
+            place[shard] = TaskIds(sharers=len(self._shards))
+        return place[shard]
 
     def _flow_of(self, task: QueueTask) -> Hashable:
         # A batch comes from one flow, so a queue that batches keeps all workflows together.
         return task.key if self._batching.batch_size == 1 else None
 
-    def _pool_of(self, item: Item) -> _Pool:
-        return self._failed if item.attempts else self._fresh
-
     def _hold(self, item: Item) -> None:
-        self._unfinished[item.task.task_id] = item
-        self._pool_of(item).enter(item)
-        self._make_ready(_RETRIES if item.attempts else self._flow_of(item.task), item)
+        item.shard.held[item.task.task_id] = item
+        pool = self._failed if item.attempts else self._fresh
+        pool.count += 1
+        pool.size_bytes += len(item.task.data)
+
+    def _let_go(self, item: Item) -> None:
+        del item.shard.held[item.task.task_id]
+        pool = self._failed if item.attempts else self._fresh
+        pool.count -= 1
+        pool.size_bytes -= len(item.task.data)
 
     def _pump(self) -> None:
         """Start whatever can start: ready tasks, and reads of the table."""
-        if self._closed:
+        if self._is_stopped:
             return
-        self._deps.clock.set_busy(self, bool(self._unfinished) or any(self._only_stored()))
-        self._start_ready()
-        # A page of failed tasks may overfill its pool. Others then make way, as they next fail.
-        for pool, task_count in ((self._fresh, _PAGE_TASKS), (self._failed, 0)):
-            if pool.unread and pool.being_read is None and pool.can_hold(task_count):
-                # The IDs are chosen now: the read may miss later ones, so they need another.
-                pool.being_read = pool.unread.take_first(_PAGE_TASKS * _IDS_PER_TASK)
-                self._start(self._read(pool, pool.being_read))
+        held_count, has_stored = self._fresh.count + self._failed.count, any(self._only_stored)
+        self._report(held_count, is_busy=has_stored or held_count > 0)
+        if held_count:
+            self._start_ready()
+        if has_stored:
+            fresh, failed = self._fresh, self._failed
+            first_page_tasks = min(_FIRST_PAGE_TASKS, _PAGE_TASKS)
+            self._start_reads(self._inherited, fresh, first_page_tasks, _FIRST_PAGE_BYTES)
+            if fresh.unread.waiting and fresh.can_hold(_PAGE_TASKS):
+                self._start_reads(fresh.unread, fresh, _PAGE_TASKS, _PAGE_BYTES)
+            # Pages of failed tasks may overfill their pool. Others make way, as they next fail.
+            if failed.unread.waiting and failed.can_hold(0):
+                self._start_reads(failed.unread, failed, _PAGE_TASKS, _PAGE_BYTES)
+
+    def _report(self, held_count: int, *, is_busy: bool) -> None:
+        if held_count != self._held_reported:
+            self._held.inc(held_count - self._held_reported)
+            self._held_reported = held_count
+        if is_busy != self._is_busy:
+            self._is_busy = is_busy
+            self._clock.set_busy(self, is_busy)
 
     def _start_ready(self) -> None:
-        if self._is_paused:
-            return
-        batch_size, concurrency, _ = self._batching
-        while self._running < concurrency and (taken := self._ready.take(batch_size)):
+        batch_size, concurrency, gather_seconds = self._batching
+        while not self._pauses and self._running < concurrency:
+            if (taken := self._ready.take(batch_size)) is None:
+                return
+            flow, batch = taken
             self._running += 1
-            self._start(self._run(*taken))
+            # While one batch fills up, no other starts and takes tasks from it.
+            gathers = gather_seconds > 0 and len(batch) < batch_size
+            self._pauses += gathers
+            self._start(self._run(flow, batch, gathers=gathers))
 
-    async def _run(self, flow: Flow[Item], batch: list[Item]) -> None:
+    async def _run(self, flow: Flow[Item], batch: list[Item], *, gathers: bool) -> None:
         self._ready.note_begun(flow)
-        if flow.waiting:
-            self._start_ready()
-        if self._batching.gather_seconds:
+        if gathers:
             await self._gather(flow, batch)
-        await self._attempt(batch)
+        if gathers or flow.waiting:
+            self._start_ready()
+        if batch := self._under_lease(batch):
+            await self._attempt(batch)
         self._running -= 1
         self._ready.note_ended(flow)
         self._pump()
-        self._plan_acknowledgement()
-
-    def _plan_acknowledgement(self) -> None:
-        if not self._acknowledging and not self._closed:
-            self._acknowledging = True
-            self._start(self._acknowledge_later())
 
     async def _gather(self, flow: Flow[Item], batch: list[Item]) -> None:
         wait_seconds, batch_size = self._batching.gather_seconds, self._batching.batch_size
@@ -248,6 +274,19 @@ class ImmediateQueue:
             await self._gate.pause(wait_seconds if is_busy else wait_seconds / 10)
         batch += flow.take(batch_size - len(batch))
         self._last_batch_at = self._loop.time()
+        self._pauses -= 1
+
+    def _under_lease(self, batch: list[Item]) -> list[Item]:
+        """Return the tasks that may run. The others are dropped, or wait for the next lease."""
+        runnable = []
+        for item in batch:
+            if item.shard.is_closed:
+                self._let_go(item)
+            elif item.shard.lease.is_held:
+                runnable.append(item)
+            else:
+                item.shard.parked.append(item)
+        return runnable
 
     async def _attempt(self, batch: list[Item]) -> None:
         try:
@@ -260,36 +299,41 @@ class ImmediateQueue:
             else:
                 self._back_off(batch, error)
             return
+        due = self._acknowledger.due
         for item in batch:
-            task_id = item.task.task_id
-            del self._unfinished[task_id]
-            self._pool_of(item).leave(item)
-            if task_id > self._highest_done_id:
-                self._highest_done_id = task_id
+            self._let_go(item)
+            shard, task_id = item.shard, item.task.task_id
+            if task_id > shard.highest_done_id:
+                shard.highest_done_id = task_id
+            due[shard] = None
             if task_id % _LAG_SAMPLE == 0:
-                QUEUE_LAG.labels(self._name).observe(self._loop.time() - item.since)
+                self._lag.observe(self._loop.time() - item.since)
+        self._acknowledger.note_finished(len(batch))
 
     def _back_off(self, batch: list[Item], error: Exception) -> None:
         wait_seconds = self._failures.retry_seconds(batch[0].task, error, batch[0].attempts + 1)
         kept = []
         for item in batch:
-            self._pool_of(item).leave(item)
+            self._let_go(item)
             item.attempts += 1
+            if item.shard.is_closed:
+                continue
             if self._failed.can_hold(1):
-                self._failed.enter(item)
+                self._hold(item)
                 kept.append(item)
             else:
-                self._leave_in_table(item.task.task_id)
+                self._leave_in_table(item)
         if kept:
             self._gate.call_later(wait_seconds, partial(self._retry, kept))
         self._failures_since_pause += 1
-        if self._failures_since_pause >= _FAILURES_PER_PAUSE and not self._is_paused:
-            self._is_paused = True
+        if self._failures_since_pause == _FAILURES_PER_PAUSE:
+            self._pauses += 1
             self._start(self._pause())
 
     async def _pause(self) -> None:
         await self._gate.pause(_PAUSE_SECONDS)
-        self._is_paused, self._failures_since_pause = False, 0
+        self._pauses -= 1
+        self._failures_since_pause = 0
         self._pump()
 
     def _retry(self, batch: list[Item]) -> None:
@@ -298,46 +342,42 @@ class ImmediateQueue:
             self._ready.add(_RETRIES, item)
         self._pump()
 
-    def _leave_in_table(self, task_id: int) -> None:
+    def _leave_in_table(self, item: Item) -> None:
         if not self._backing_off:
             self._gate.call_later(retries.BACKOFF.max_seconds, self._end_backoff)
-        self._backing_off.add(task_id, task_id)
-        del self._unfinished[task_id]
+        self._ids_in(self._backing_off, item.shard).add(item.task.task_id, item.task.task_id)
 
     def _end_backoff(self) -> None:
         self._gate.count(1)
-        self._failed.unread.add_all(self._backing_off)
-        self._backing_off = TaskIds()
+        for shard, ids in self._backing_off.items():
+            self._ids_in(self._failed.unread.waiting, shard).add_all(ids)
+        self._backing_off.clear()
         self._pump()
 
-    async def _read(self, pool: _Pool, wanted: TaskIds) -> None:
-        shard_id, after_id = self._lease.held.shard_id, wanted.first - 1
-        store, limit = self._deps.executions, min(wanted.count(), _PAGE_TASKS)
-        read = partial(store.read_tasks, shard_id, self._queue, after_id, limit, _PAGE_BYTES)
-        page = await retries.read_until_answered(f"{self._name} tasks", read, self._gate)
+    def _start_reads(self, unread: UnreadTasks, pool: _Pool, limit: int, max_bytes: int) -> None:
+        while shard := unread.begin_read(limit * _IDS_PER_TASK):
+            self._start(self._read(shard, unread, pool, limit, max_bytes))
+
+    async def _read(
+        self, shard: ShardTasks, unread: UnreadTasks, pool: _Pool, limit: int, max_bytes: int
+    ) -> None:
+        """Read a page of the shard's tasks into a pool, and leave the rest for that pool."""
+        wanted = unread.being_read[shard]
+        shard_id, limit = shard.lease.held.shard_id, min(wanted.count(), limit)
+        bounds = (shard_id, self._queue, wanted.first - 1, limit, max_bytes)
+        read = partial(self._store.read_tasks, *bounds)
+        page = await retries.read_while_open(shard, f"{self._name} tasks", read, self._gate)
         attempts = _ATTEMPTS_WHEN_READ_AGAIN if pool is self._failed else 0
         for task in page:
-            if task.task_id in wanted and task.task_id not in self._unfinished:
-                self._hold(Item(task, None, self._loop.time(), attempts))
-        if len(page) == limit or sum(len(task.data) for task in page) >= _PAGE_BYTES:
-            pool.unread.add_all(wanted, above=page[-1].task_id)
-        pool.being_read = None
+            if task.task_id not in wanted or task.task_id in shard.held:
+                continue
+            if len(task.data) <= _SMALL_TASK_BYTES or pool.size_bytes <= _MAX_HELD_BYTES:
+                self._hold(item := Item(shard, task, None, self._loop.time(), attempts))
+                self._make_ready(_RETRIES if attempts else self._flow_of(task), item)
+            else:
+                self._ids_in(pool.unread.waiting, shard).add(task.task_id, task.task_id)
+        is_full = len(page) == limit or sum(len(task.data) for task in page) >= max_bytes
+        if is_full and wanted.last > page[-1].task_id:
+            self._ids_in(pool.unread.waiting, shard).add_all(wanted, above=page[-1].task_id)
+        del unread.being_read[shard]
         self._pump()
-
-    async def _acknowledge_later(self) -> None:
-        while self._acknowledged_id < self._highest_done_id or self._unfinished:
-            share_seconds = _UNACKNOWLEDGED_SHARE * (self._loop.time() - self._began_at)
-            await self._gate.sleep(
-                min(_MIN_ACKNOWLEDGE_SECONDS + share_seconds, _MAX_ACKNOWLEDGE_SECONDS)
-            )
-            self._report_held(len(self._unfinished))
-            try:
-                await self.acknowledge()
-            except Exception as error:
-                retries.retry_seconds(f"acknowledging {self._name} tasks", error, 1)
-        self._report_held(0)
-        self._acknowledging = False
-
-    def _report_held(self, count: int) -> None:
-        _HELD.labels(self._name).inc(count - self._held_reported)
-        self._held_reported = count

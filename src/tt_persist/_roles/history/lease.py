@@ -22,21 +22,24 @@ class Lease:
         self, held: ShardLease, store: ExecutionStore, on_end: Callable[[str], None]
     ) -> None:
         self.held, self._store, self._on_end = held, store, on_end
-        self._next_task_id = held.range_id << TASK_ID_RANGE_BITS
+        self.is_held = True
+        self.is_first = held.range_id == 1
+        """Whether the shard has had no owner before, and so has no tasks or timers."""
+        self.first_id = self._next_task_id = held.range_id << TASK_ID_RANGE_BITS
         self._end_task_id = self._next_task_id + _TASK_IDS
         self._committing: set[int] = set()
         self._first_id_in_doubt = self._end_task_id
-        self._next_owner: str | None = None
+        self._next_owner = ""
         self._confirming = asyncio.Lock()
         self._reads_begun = self._last_confirming_read = self._last_failed_read = 0
 
     def require_held(self) -> None:
-        if self._next_owner is not None:
+        if not self.is_held:
             raise WrongOwner(self._next_owner)
 
     def end(self, next_owner: str, reason: str) -> None:
-        if self._next_owner is None:
-            self._next_owner = next_owner
+        if self.is_held:
+            self.is_held, self._next_owner = False, next_owner
             self._on_end(reason)
 
     def reserve_task_ids(self, count: int) -> int:

@@ -1,10 +1,11 @@
-"""The executors of a shard's transfer, visibility and timer tasks, for runs of any kind."""
+"""The executors of a host's transfer, visibility and timer tasks, for runs of any kind."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, Protocol
 
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -12,11 +13,12 @@ from prometheus_client import Counter
 
 from tt_persist._api.errors import DataLoss, InvalidArgument, NotFound, is_refused_by_store
 from tt_persist._api.limits import MIB
-from tt_persist._kinds.base.engine import Engine, UnknownTask
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.engine import Engine, RunT, UnknownTask
 from tt_persist._kinds.base.spec import KindSpec
-from tt_persist._roles.history.immediate_queue import Item
+from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.session import LockedSession
-from tt_persist._roles.history.shard import LoadedShard
+from tt_persist._roles.history.shard_tasks import Item
 from tt_persist._runtime.background import uninterrupted
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import CorruptData, InvalidRequest, StoreError
@@ -30,6 +32,7 @@ _Change = VisibilityRecord | VisibilityDelete
 _TRANSFER_TIMEOUT_SECONDS = 20.0
 _LATE_VISIBILITY_SECONDS = 60.0
 _FINAL_VERSION = 1 << 62
+_RUN_OF = attrgetter("task.key", "task.run_id")
 _DETAILS_BYTES_PER_WRITE = 4 * MIB
 """The size at which visibility records are written. With their memos a batch could be huge."""
 _log = logging.getLogger(__name__)
@@ -45,14 +48,19 @@ _REFUSED = Counter(
 )
 
 
-class ShardProcessors:
-    """The executors of one shard's tasks. An exception leaves a task queued for a retry."""
+class _Host(Engine, Protocol):
+    """The engine as History knows it, whose sessions can also fire timers."""
 
-    def __init__(
-        self, engine: Engine, kinds: Mapping[int, KindSpec[Any]], shard: LoadedShard
-    ) -> None:
-        self._engine, self._kinds, self._shard = engine, kinds, shard
-        self._deps = shard.deps
+    def open(
+        self, run_type: type[RunT], target: Target | WorkflowKey, *, allow_stale: bool = False
+    ) -> LockedSession[RunT]: ...
+
+
+class TaskProcessors:
+    """The executors of one host's tasks. An exception leaves a task queued for a retry."""
+
+    def __init__(self, engine: _Host, kinds: Mapping[int, KindSpec[Any]]) -> None:
+        self._engine, self._kinds, self._deps = engine, kinds, engine.deps
 
     async def transfer(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -75,7 +83,7 @@ class ShardProcessors:
             except (InvalidRequest, InvalidArgument) as error:
                 if not is_refused_by_store(error):
                     raise
-                async with LockedSession(self._shard, kind, task.key, allow_stale=True) as session:
+                async with self._engine.open(kind.run_type, task.key, allow_stale=True) as session:
                     await _terminate(session, kind, task.run_id, error)
                 _drop_refused(task.key, task.run_id, error)
 
@@ -89,16 +97,18 @@ class ShardProcessors:
 
     async def _record_runs(self, items: Sequence[Item]) -> None:
         changes: list[_Change] = []
+        deleted_under: dict[Lease, None] = {}
         details_bytes, read_at = 0, asyncio.get_running_loop().time()
-        for key, run_id in dict.fromkeys((item.task.key, item.task.run_id) for item in items):
+        for key, run_id in dict.fromkeys(map(_RUN_OF, items)):
             kind = self._kind_of(key)
             if kind.visibility_record is None:
                 raise UnknownTask(f"how to list a {kind.run_type.noun}")
             try:
-                async with LockedSession(self._shard, kind, key, allow_stale=True) as session:
+                async with self._engine.open(kind.run_type, key, allow_stale=True) as session:
                     run = await session.find(run_id)
                     if run is None:
                         changes.append(VisibilityDelete(key.namespace_id, run_id, _FINAL_VERSION))
+                        deleted_under[session.shard.lease] = None
                     while run is not None:
                         record = await session.evaluate(run, kind.visibility_record)
                         changes.append(record)
@@ -111,14 +121,16 @@ class ShardProcessors:
             except NotFound:
                 pass  # Its namespace has been removed.
             if details_bytes >= _DETAILS_BYTES_PER_WRITE:
-                await self._write_visibility(changes, read_at)
-                changes, details_bytes = [], 0
-        await self._write_visibility(changes, read_at)
+                await self._write_visibility(changes, deleted_under, read_at)
+                changes, deleted_under, details_bytes = [], {}, 0
+        await self._write_visibility(changes, deleted_under, read_at)
 
-    async def _write_visibility(self, changes: Sequence[_Change], read_at: float) -> None:
-        if any(isinstance(change, VisibilityDelete) for change in changes):
+    async def _write_visibility(
+        self, changes: Sequence[_Change], deleted_under: Collection[Lease], read_at: float
+    ) -> None:
+        if deleted_under:
             # A reshard ends the lease, and makes every run that it moves seem deleted.
-            await self._shard.lease.confirm()
+            await asyncio.gather(*(lease.confirm() for lease in deleted_under))
         try:
             await self._deps.visibility.write(changes)
         finally:
@@ -141,7 +153,7 @@ class ShardProcessors:
 
     async def fire(self, timer: TimerTask) -> None:
         kind, timer_key = self._kind_of(timer.key), TimerKey(timer.fire_at_ns, timer.task_id)
-        async with LockedSession(self._shard, kind, timer.key, allow_stale=True) as session:
+        async with self._engine.open(kind.run_type, timer.key, allow_stale=True) as session:
             try:
                 await session.fire(await session.find(timer.run_id), timer_key)
                 return
@@ -169,7 +181,7 @@ def _decode_intent(intent_type: type[Message], data: bytes) -> Message:
 
 
 def _set_aside(key: WorkflowKey, run_id: str, error: CorruptData | str) -> None:
-    """Log a corrupt run's task as dropped, so that it cannot stop the shard. Repair restores it."""
+    """Log a corrupt run's task as dropped, so that it cannot stop the queue. Repair restores it."""
     _SET_ASIDE.inc()
     _log.error(
         "set aside a corrupt run; see `tt-persist db check`",

@@ -23,7 +23,11 @@ class Flow(Generic[_ItemT]):
         self.is_in_rotation = False
 
     def take(self, count: int) -> list[_ItemT]:
-        return [self.waiting.popleft() for _ in range(min(len(self.waiting), count))]
+        if len(self.waiting) > count:
+            return [self.waiting.popleft() for _ in range(count)]
+        taken = list(self.waiting)
+        self.waiting.clear()
+        return taken
 
 
 class ReadyTasks(Generic[_ItemT]):
@@ -41,7 +45,8 @@ class ReadyTasks(Generic[_ItemT]):
         if flow is None:
             flow = self._flows[key] = Flow(key)
         flow.waiting.append(item)
-        self._rotate_in(flow)
+        if not flow.is_in_rotation:
+            self._rotate_in(flow)
 
     def is_short(self, key: Hashable, max_flows: int) -> bool:
         """Say whether the key has few tasks under way, and is one of few keys that have any."""
@@ -60,13 +65,15 @@ class ReadyTasks(Generic[_ItemT]):
             if batch := flow.take(batch_size):
                 flow.running += 1
                 flow.starting += 1
-                self._rotate_in(flow)
+                if flow.waiting:
+                    self._rotate_in(flow)
                 return flow, batch
         return None
 
     def note_begun(self, flow: Flow[_ItemT]) -> None:
         flow.starting -= 1
-        self._rotate_in(flow)
+        if flow.waiting:
+            self._rotate_in(flow)
 
     def note_ended(self, flow: Flow[_ItemT]) -> None:
         flow.running -= 1

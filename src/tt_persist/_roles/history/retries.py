@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from tt_persist._api.errors import Internal, ServiceError
 from tt_persist._cluster.calls import WrongOwner
@@ -37,16 +37,28 @@ def retry_seconds(what: str, error: Exception, attempt: int) -> float:
     return BACKOFF.seconds_after(attempt)
 
 
-async def read_until_answered(what: str, read: Callable[[], Awaitable[_T]], gate: Gate) -> _T:
-    """Repeat a queue's read of its table until it succeeds. Each retry counts as a step's work."""
+class _Closable(Protocol):
+    is_closed: bool
+
+
+async def read_while_open(
+    shard: _Closable, what: str, read: Callable[[], Awaitable[list[_T]]], gate: Gate
+) -> list[_T]:
+    """Repeat a queue's read of its table until it succeeds. A shard that is closed has no rows.
+
+    Each retry counts as a step's work.
+    """
     attempt = 0
-    while True:
+    while not shard.is_closed:
         try:
-            return await read()
+            rows = await read()
         except Exception as error:
             attempt += 1
             await gate.sleep(retry_seconds(f"reading {what}", error, attempt))
             gate.count(1)
+        else:
+            return [] if shard.is_closed else rows
+    return []
 
 
 class TaskFailures:

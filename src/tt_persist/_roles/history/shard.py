@@ -1,36 +1,18 @@
-"""A loaded shard: its lease and its queues, and the commit that adds tasks to them."""
+"""A loaded shard: its lease, and the commit that adds its tasks to the host's queues."""
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache, Slot
 from tt_persist._roles.history.change import Change
-from tt_persist._roles.history.immediate_queue import Batching, ImmediateQueue, Item
 from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.timer_queue import TimerQueue
+from tt_persist._roles.history.queues import HostQueues
 from tt_persist._roles.history.watchers import Watchers
 from tt_persist._runtime.clock import SkippingClock
-from tt_persist.execution import Queue, ShardLease, TimerKey, TimerTask, WorkflowKey
-
-_TRANSFERS = Batching(batch_size=1, concurrency=256)
-# The wait lets a short run's start and close become one write.
-_VISIBILITY = Batching(batch_size=200, concurrency=1, gather_seconds=0.25)
-# A clock that skips time waits for the queues, so there the wait would delay every skip.
-_VISIBILITY_WHEN_SKIPPING = _VISIBILITY._replace(gather_seconds=0.0)
-
-
-class Processors(Protocol):
-    """The executors of a shard's transfer, visibility and timer tasks."""
-
-    def transfer(self, items: Sequence[Item]) -> Awaitable[None]: ...
-
-    def update_visibility(self, items: Sequence[Item]) -> Awaitable[None]: ...
-
-    def fire(self, timer: TimerTask) -> Awaitable[None]: ...
+from tt_persist.execution import ShardLease, TimerKey, WorkflowKey
 
 
 class LoadedShard:
@@ -41,47 +23,25 @@ class LoadedShard:
         held: ShardLease,
         deps: HistoryDependencies,
         cache: RunCache,
-        processors: Callable[["LoadedShard"], Processors],
+        queues: HostQueues,
         on_end: Callable[["LoadedShard", str], None],
-        levels: tuple[int, int],
     ) -> None:
         self.shard_id = held.shard_id
         self.deps, self.cache = deps, cache
-        self.lease = lease = Lease(held, deps.executions, self._close)
+        self.lease = Lease(held, deps.executions, self._close)
         self.watchers = Watchers()
-        self._on_end = on_end
-        work = processors(self)
-        self._transfers = ImmediateQueue(Queue.TRANSFER, lease, deps, work.transfer, _TRANSFERS)
+        self._queues, self._on_end = queues, on_end
         self._skipping_clock = deps.clock if isinstance(deps.clock, SkippingClock) else None
-        batching = _VISIBILITY_WHEN_SKIPPING if self._skipping_clock else _VISIBILITY
-        self._visibility = ImmediateQueue(
-            Queue.VISIBILITY, lease, deps, work.update_visibility, batching
-        )
-        self._timers = TimerQueue(held.shard_id, deps, work.fire)
-        self._queues = (self._timers, self._transfers, self._visibility)
-        transfer_level, visibility_level = levels
-        self._transfers.start(transfer_level)
-        self._visibility.start(visibility_level)
-
-    def acknowledgement_levels(self) -> tuple[int, int]:
-        """Return the transfer and visibility queues' levels. They stay true under a later lease."""
-        return self._transfers.finished_level(), self._visibility.finished_level()
+        queues.open(self.lease)
 
     def last_task_id(self) -> int:
         return self.lease.last_task_id()
 
     def has_visibility_backlog(self, through_task_id: int) -> bool:
-        return self._visibility.has_unfinished(through_task_id)
-
-    async def join(self) -> None:
-        await asyncio.gather(*(queue.join() for queue in self._queues))
-
-    async def acknowledge(self) -> None:
-        await asyncio.gather(self._transfers.acknowledge(), self._visibility.acknowledge())
+        return self._queues.visibility.has_unfinished(self.shard_id, through_task_id)
 
     def _close(self, reason: str) -> None:
-        for queue in self._queues:
-            queue.close()
+        self._queues.suspend(self.shard_id)
         self.cache.drop_shard(self.lease.held)
         self.watchers.wake_all()
         self._on_end(self, reason)
@@ -116,10 +76,11 @@ class LoadedShard:
     def _release(self, slot: Slot, change: Change) -> None:
         """Tell the queues, the cache and the waiting calls of a change that has committed."""
         # The queues come first: a stored task that was never offered would be acknowledged undone.
+        queues, lease = self._queues, self.lease
         for task, intent in zip(change.tasks, change.intents, strict=True):
-            (self._visibility if intent is None else self._transfers).offer(task, intent)
+            (queues.visibility if intent is None else queues.transfers).offer(lease, task, intent)
         if change.timers or change.spent_timers:
-            self._timers.update(change.timers, change.spent_timers)
+            queues.timers.update(lease, change.timers, change.spent_timers)
         if change.pointer is not None:
             slot.knows_current, slot.current_run_id = True, change.pointer.run_id
         for run, write in change.runs:

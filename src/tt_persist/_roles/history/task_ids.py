@@ -3,7 +3,8 @@
 import bisect
 from typing import Self
 
-_MAX_RANGES = 8192
+_MAX_RANGES = 65_536
+"""The bound for one set, or for a number of sets that share it."""
 
 
 class TaskIds:
@@ -13,7 +14,8 @@ class TaskIds:
     which can make a finished task run again, but it never loses one.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, sharers: int = 1) -> None:
+        self._max_ranges = max(_MAX_RANGES // sharers, 2)
         self._ranges: list[tuple[int, int]] = []
 
     def __bool__(self) -> bool:
@@ -27,6 +29,10 @@ class TaskIds:
     def first(self) -> int:
         return self._ranges[0][0]
 
+    @property
+    def last(self) -> int:
+        return self._ranges[-1][1]
+
     def count(self) -> int:
         return sum(last - first + 1 for first, last in self._ranges)
 
@@ -39,7 +45,7 @@ class TaskIds:
         if start < stop:
             first, last = min(first, ranges[start][0]), max(last, ranges[stop - 1][1])
         ranges[start:stop] = [(first, last)]
-        if len(ranges) > _MAX_RANGES:
+        if len(ranges) > self._max_ranges:
             self._join_closest()
 
     def add_all(self, other: Self, *, above: int = 0) -> None:

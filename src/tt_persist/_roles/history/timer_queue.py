@@ -1,25 +1,49 @@
-"""A shard's timer queue. The earliest timers are in memory, and the rest are read in pages."""
+"""A host's timer queue. Each shard's earliest timers are in memory, and the rest are read in pages.
+
+The timers of all shards wait in one order and under the same alarms, and share one bound on memory.
+"""
 
 import heapq
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._roles.history.immediate_queue import QUEUE_LAG
-from tt_persist._roles.history.retries import TaskFailures, is_transient, read_until_answered
+from tt_persist._roles.history.lease import Lease
+from tt_persist._roles.history.retries import TaskFailures, is_transient, read_while_open
 from tt_persist._runtime.background import Background
-from tt_persist._runtime.clock import Alarm
-from tt_persist.execution import TimerKey, TimerTask
+from tt_persist._runtime.clock import Alarm, Clock, SkippingClock
+from tt_persist._runtime.gate import Gate
+from tt_persist.execution import ExecutionStore, TimerKey, TimerTask
 
-_MAX_HELD_TIMERS = 4000
+_MAX_HELD_TIMERS = 32_768
+"""The bound for a host, of which each of its shards has an equal share."""
 _PAGE_TIMERS = 1000
-_CONCURRENCY = 64
+_FIRST_PAGE_TIMERS = 16
+_MIN_COMPACTED_KEYS = 64
+_CONCURRENCY = 256
 _ATTEMPTS_IN_SLOT = 8
-_MAX_DISPLACED = 1000
+_MAX_DISPLACED = 4000
 """How many timers that keep failing may be retried outside the `_CONCURRENCY` slots."""
 _READ_AGAIN_SECONDS = 60.0
 """How long the failing timers beyond that number wait in the table."""
-_BEGINNING = TimerKey(0, 0)
+
+_Key = tuple[int, int]
+"""A `TimerKey`, or a plain tuple that equals one."""
+_BEGINNING = (0, 0)
+_LAG = QUEUE_LAG.labels("timer")
+
+
+class _ShardTimers:
+    """The timers of one shard under one lease."""
+
+    def __init__(self, shard_id: int, horizon: _Key | None) -> None:
+        self.shard_id = shard_id
+        self.held: dict[_Key, tuple[TimerTask, bool]] = {}
+        """Each timer in memory, and whether it is only for housekeeping."""
+        self.horizon = horizon
+        """The key up to which every timer is in memory, or None if all of them are."""
+        self.has_work_beyond_horizon = False
+        self.is_reading = self.will_read_again = self.is_closed = False
 
 
 class _Timeline:
@@ -27,110 +51,144 @@ class _Timeline:
 
     def __init__(self, *, housekeeping: bool) -> None:
         self.housekeeping = housekeeping
-        self.heap: list[TimerKey] = []
+        self.heap: list[tuple[_Key, int]] = []
+        """Each key with its shard's ID."""
+        self.compact_at = _MIN_COMPACTED_KEYS
         self.alarm: Alarm | None = None
         self.alarm_at_ns: int | None = None
 
 
 class TimerQueue:
-    """The processor of a shard's timers, which Temporal calls a scheduled queue.
+    """The processor of a host's timers, which Temporal calls a scheduled queue.
 
     A timer leaves the table with the commit that replaces it, so there is no acknowledgement level.
     """
 
     def __init__(
-        self, shard_id: int, deps: HistoryDependencies, fire: Callable[[TimerTask], Awaitable[None]]
+        self,
+        fire: Callable[[TimerTask], Awaitable[None]],
+        store: ExecutionStore,
+        clock: Clock,
+        gate: Gate,
     ) -> None:
-        self._shard_id, self._deps, self._fire = shard_id, deps, fire
-        self._gate, self._work = deps.gate, Background()
-        self._start = self._gate.watch(self._work.start)
-        self._admit = self._gate.guard(self._begin_firing, then=self._pump)
-        self._held: dict[TimerKey, TimerTask] = {}
+        self._fire, self._store, self._clock, self._gate = fire, store, clock, gate
+        self._work = Background()
+        self._start = gate.watch(self._work.start)
+        self._admit = gate.guard(self._begin_firing, then=self._pump)
+        self._shards: dict[int, _ShardTimers] = {}
+        self._share = _MAX_HELD_TIMERS
         # A clock that skips time does so for work, but not for retention, so each has its alarm.
         self._timelines = (_Timeline(housekeeping=False), _Timeline(housekeeping=True))
-        self._horizon: TimerKey | None = _BEGINNING
-        """The key up to which every timer is in memory, or None if all of them are."""
-        self._work_beyond_horizon = True
-        self._reading = False
-        self._firing = self._displaced = 0
+        # On any other clock, a removed timer's alarm may as well ring: that is cheaper than a move.
+        self._clock_skips = isinstance(clock, SkippingClock)
+        self._reading = self._firing = self._displaced = 0
         self._failures = TaskFailures("a timer task")
-        self._will_read_again = self._closed = False
-        self._pump()
+        self._is_stopped = False
 
-    def update(self, added: list[tuple[TimerTask, bool]], removed: list[TimerKey]) -> None:
-        """Follow a commit. Each added timer comes with whether it is only for housekeeping."""
-        for key in removed:
-            self._held.pop(key, None)
-        for timer, housekeeping in added:
-            self._hold(timer, housekeeping)
-        if len(self._held) > _MAX_HELD_TIMERS and not self._reading:
-            self._cut(sorted(self._held)[_MAX_HELD_TIMERS // 2])
-        self._pump()
+    def open(self, lease: Lease) -> None:
+        shard_id = lease.held.shard_id
+        shard = _ShardTimers(shard_id, None if lease.is_first else _BEGINNING)
+        self._shards[shard_id] = shard
+        self._share_out()
+        self._read_if_empty(shard)
 
-    def close(self) -> None:
-        self._closed = True
-        self._work.cancel()
-        self._deps.clock.set_busy(self, False)
+    def close(self, shard_id: int) -> None:
+        self._shards.pop(shard_id).is_closed = True
+        self._share_out()
+        if self._clock_skips:
+            self._pump()
+
+    async def stop(self) -> None:
+        self._is_stopped = True
+        self._clock.set_busy(self, False)
         for timeline in self._timelines:
             self._set_alarm(timeline, None)
+        await self._work.stop()
 
-    async def join(self) -> None:
-        await self._work.join()
+    def update(
+        self, lease: Lease, added: Sequence[tuple[TimerTask, bool]], removed: Sequence[TimerKey]
+    ) -> None:
+        """Follow a commit. Each added timer comes with whether it is only for housekeeping."""
+        if not lease.is_held:
+            return  # The next owner reads the table.
+        shard = self._shards[lease.held.shard_id]
+        for key in removed:
+            shard.held.pop(key, None)
+        is_alarm_late = False
+        for timer, housekeeping in added:
+            is_alarm_late |= self._hold(shard, timer, housekeeping)
+        if not shard.held:
+            self._read_if_empty(shard)
+        elif len(shard.held) > self._share and not shard.is_reading:
+            self._cut(shard, sorted(shard.held)[self._share // 2])
+        if is_alarm_late or self._clock_skips:
+            self._pump()
 
-    def _hold(self, timer: TimerTask, housekeeping: bool) -> None:
-        key = TimerKey(timer.fire_at_ns, timer.task_id)
-        if self._horizon is not None and key > self._horizon and not self._reading:
-            self._work_beyond_horizon |= not housekeeping
-        elif key not in self._held:
-            self._held[key] = timer
-            timeline = self._timelines[housekeeping]
-            heapq.heappush(timeline.heap, key)
-            if len(timeline.heap) > 2 * _MAX_HELD_TIMERS:
-                self._compact(timeline)
+    def _share_out(self) -> None:
+        self._share = max(_MAX_HELD_TIMERS // max(len(self._shards), 1), 2)
+
+    def _hold(self, shard: _ShardTimers, timer: TimerTask, housekeeping: bool) -> bool:
+        """Hold a timer unless it is beyond the horizon. Say whether it precedes its alarm."""
+        key = (timer.fire_at_ns, timer.task_id)
+        if shard.horizon is not None and key > shard.horizon and not shard.is_reading:
+            if not housekeeping:
+                self._note_work_beyond_horizon(shard)
+            return False
+        if key in shard.held:
+            return False
+        shard.held[key] = (timer, housekeeping)
+        timeline = self._timelines[housekeeping and not shard.has_work_beyond_horizon]
+        heapq.heappush(timeline.heap, (key, shard.shard_id))
+        if len(timeline.heap) > timeline.compact_at:
+            self._compact(timeline)
+        return timeline.alarm_at_ns is None or timer.fire_at_ns < timeline.alarm_at_ns
+
+    def _note_work_beyond_horizon(self, shard: _ShardTimers) -> None:
+        """Count the held timers as work, since the work is read only once they have fired."""
+        if not shard.has_work_beyond_horizon:
+            shard.has_work_beyond_horizon = True
+            for key, (_, housekeeping) in shard.held.items():
+                if housekeeping:
+                    heapq.heappush(self._timelines[False].heap, (key, shard.shard_id))
 
     def _compact(self, timeline: _Timeline) -> None:
-        timeline.heap = sorted(key for key in timeline.heap if key in self._held)
+        shards = self._shards
+        live = {(key, n) for key, n in timeline.heap if n in shards and key in shards[n].held}
+        timeline.heap = list(live)
+        heapq.heapify(timeline.heap)
+        timeline.compact_at = max(2 * len(live), _MIN_COMPACTED_KEYS)
 
-    def _cut(self, horizon: TimerKey) -> None:
+    def _cut(self, shard: _ShardTimers, horizon: _Key) -> None:
         """Drop from memory the timers beyond a new horizon."""
-        self._work_beyond_horizon |= any(
-            key > horizon and key in self._held for key in self._timelines[False].heap
-        )
-        self._horizon = horizon
-        self._held = {key: timer for key, timer in self._held.items() if key <= horizon}
-        for timeline in self._timelines:
-            self._compact(timeline)
+        held, shard.horizon = shard.held, horizon
+        shard.held = {key: each for key, each in held.items() if key <= horizon}
+        if any(key > horizon and not housekeeping for key, (_, housekeeping) in held.items()):
+            self._note_work_beyond_horizon(shard)
 
-    def _earliest(self, timeline: _Timeline) -> TimerKey | None:
+    def _earliest(self, timeline: _Timeline) -> tuple[_Key, _ShardTimers] | None:
         heap = timeline.heap
-        while heap and heap[0] not in self._held:
+        while heap:
+            key, shard_id = heap[0]
+            if (shard := self._shards.get(shard_id)) and key in shard.held:
+                return key, shard
             heapq.heappop(heap)
-        return heap[0] if heap else None
-
-    def _take_due(self) -> TimerTask | None:
-        now_ns = self._deps.clock.now_ns()
-        for timeline in self._timelines:
-            key = self._earliest(timeline)
-            if key is not None and key.fire_at_ns <= now_ns:
-                return self._held.pop(key)
         return None
 
     def _pump(self) -> None:
-        """Fire the timers that are due, read a page if none is held, and set the alarms."""
-        if self._closed:
+        """Fire the timers that are due, and set the alarms."""
+        if self._is_stopped:
             return
-        while self._firing < _CONCURRENCY and (timer := self._take_due()):
-            self._admit(timer)
-        if self._horizon is not None and not self._held and not self._reading:
-            self._reading = True
-            self._start(self._read_page())
-        self._deps.clock.set_busy(self, self._reading or self._firing > 0)
-        if self._firing < _CONCURRENCY:
-            for timeline in self._timelines:
-                key = self._earliest(timeline)
-                if key is None and not timeline.housekeeping and self._work_beyond_horizon:
-                    key = None if self._reading else self._horizon
-                self._set_alarm(timeline, key.fire_at_ns if key else None)
+        now_ns = self._clock.now_ns()
+        for timeline in self._timelines:
+            while self._firing < _CONCURRENCY:
+                earliest = self._earliest(timeline)
+                if earliest is None or earliest[0][0] > now_ns:
+                    self._set_alarm(timeline, earliest[0][0] if earliest else None)
+                    break
+                key, shard = earliest
+                self._admit(shard, shard.held.pop(key)[0])
+                self._read_if_empty(shard)
+        self._clock.set_busy(self, self._reading + self._firing > 0)
 
     def _set_alarm(self, timeline: _Timeline, at_ns: int | None) -> None:
         if at_ns == timeline.alarm_at_ns:
@@ -139,7 +197,7 @@ class TimerQueue:
             timeline.alarm.cancel()
         timeline.alarm, timeline.alarm_at_ns = None, at_ns
         if at_ns is not None:
-            timeline.alarm = self._deps.clock.call_at(
+            timeline.alarm = self._clock.call_at(
                 at_ns, lambda: self._ring(timeline), background=timeline.housekeeping
             )
 
@@ -147,35 +205,37 @@ class TimerQueue:
         timeline.alarm = timeline.alarm_at_ns = None
         self._pump()
 
-    def _begin_firing(self, timer: TimerTask) -> None:
-        if not self._closed:
+    def _begin_firing(self, shard: _ShardTimers, timer: TimerTask) -> None:
+        if not shard.is_closed:
             self._firing += 1
-            self._start(self._run(timer))
+            self._start(self._run(shard, timer))
 
-    async def _run(self, timer: TimerTask) -> None:
+    async def _run(self, shard: _ShardTimers, timer: TimerTask) -> None:
         attempt, has_slot = 0, True
-        while True:
+        while not shard.is_closed:
             try:
                 await self._fire(timer)
-                break
             except Exception as error:
                 attempt += 1
                 wait_seconds = self._failures.retry_seconds(timer, error, attempt)
                 is_at_fault = not is_transient(error)
+            else:
+                _LAG.observe((self._clock.now_ns() - timer.fire_at_ns) / 1e9)
+                break
+            if shard.is_closed:
+                break
             # During an outage timers keep their slots, which limits the calls to the database.
-            # A run that always fails gives its slot up, or a few such would stop the shard.
+            # A run that always fails gives its slot up, or a few such would stop the host.
             if has_slot and (is_at_fault or attempt > _ATTEMPTS_IN_SLOT):
                 if self._displaced < _MAX_DISPLACED:
                     has_slot = False
                     self._displaced += 1
                     self._free_slot()
                 elif is_at_fault:
-                    self._read_again_later()
-                    self._free_slot()
-                    return
+                    self._read_again_later(shard)
+                    break
             await self._gate.sleep(wait_seconds)
             self._gate.count(1)
-        QUEUE_LAG.labels("timer").observe((self._deps.clock.now_ns() - timer.fire_at_ns) / 1e9)
         if has_slot:
             self._free_slot()
         else:
@@ -185,32 +245,42 @@ class TimerQueue:
         self._firing -= 1
         self._pump()
 
-    def _read_again_later(self) -> None:
-        if not self._will_read_again:
-            self._will_read_again = True
-            self._gate.call_later(_READ_AGAIN_SECONDS, self._read_again)
+    def _read_again_later(self, shard: _ShardTimers) -> None:
+        if not shard.will_read_again:
+            shard.will_read_again = True
+            self._gate.call_later(_READ_AGAIN_SECONDS, partial(self._read_again, shard))
 
-    def _read_again(self) -> None:
-        self._will_read_again = False
-        if self._closed:
+    def _read_again(self, shard: _ShardTimers) -> None:
+        shard.will_read_again = False
+        if shard.is_closed:
             return
-        if self._reading:
-            self._read_again_later()
+        if shard.is_reading:
+            self._read_again_later(shard)
         else:
-            self._cut(_BEGINNING)
-            self._pump()
+            self._cut(shard, _BEGINNING)
+            self._read_if_empty(shard)
 
-    async def _read_page(self) -> None:
-        # While `_reading`, every new timer is held, since the page may or may not show it.
-        after = None if self._horizon == _BEGINNING else self._horizon
-        read = partial(self._deps.executions.read_timers, self._shard_id, after, _PAGE_TIMERS)
-        page = await read_until_answered("timers", read, self._gate)
+    def _read_if_empty(self, shard: _ShardTimers) -> None:
+        if shard.horizon is not None and not shard.held and not shard.is_reading:
+            shard.is_reading = True
+            self._reading += 1
+            self._clock.set_busy(self, True)
+            self._start(self._read_page(shard, shard.horizon))
+
+    async def _read_page(self, shard: _ShardTimers, horizon: _Key) -> None:
+        # While `is_reading`, every new timer is held, since the page may or may not show it.
+        after = None if horizon == _BEGINNING else TimerKey(*horizon)
+        limit = min(_PAGE_TIMERS, self._share // 2, _PAGE_TIMERS if after else _FIRST_PAGE_TIMERS)
+        read = partial(self._store.read_timers, shard.shard_id, after, limit)
+        page = await read_while_open(shard, "timers", read, self._gate)
+        shard.has_work_beyond_horizon = False
         for timer in page:
-            self._hold(timer, housekeeping=False)
-        self._reading = False
-        self._work_beyond_horizon = len(page) == _PAGE_TIMERS
-        if self._work_beyond_horizon:
-            self._cut(TimerKey(page[-1].fire_at_ns, page[-1].task_id))
+            self._hold(shard, timer, housekeeping=False)
+        shard.is_reading = False
+        self._reading -= 1
+        if len(page) == limit:
+            self._cut(shard, (page[-1].fire_at_ns, page[-1].task_id))
+            self._note_work_beyond_horizon(shard)
         else:
-            self._horizon = None
+            shard.horizon = None
         self._pump()

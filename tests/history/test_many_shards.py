@@ -1,0 +1,106 @@
+"""A host's batches, bounds and background work do not depend on how many shards it has."""
+
+import asyncio
+
+import pytest
+
+from tests.history.rig import NAMESPACE_ID, failing, metric, relist, running, send, sleep
+from tests.history.test_immediate_queue import refusing
+from tests.matching.virtual_time import in_virtual_time
+from tt_persist._roles.history import immediate_queue, timer_queue
+from tt_persist.errors import StoreUnavailable
+from tt_persist.execution import Queue
+from tt_persist.visibility import Query
+
+SHARDS = 256
+
+
+@in_virtual_time
+async def test_new_shards_are_taken_without_a_read_and_then_cost_nothing():
+    async with running(SHARDS) as rig:
+        await asyncio.sleep(3600)
+        assert rig.store.calls == {"take_shard": SHARDS}
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+@pytest.mark.parametrize("shards", [1, SHARDS])
+@in_virtual_time
+async def test_the_listings_of_all_shards_share_a_write(shards):
+    async def note_size(changes):
+        sizes.append(len(changes))
+        await write(changes)
+
+    async with running(shards) as rig:
+        sizes, write = [], rig.stores.visibility.write
+        rig.stores.visibility.write = note_size
+        for number in range(150):
+            await rig.apply(number, relist, 1)
+        await asyncio.sleep(5)
+        assert sizes == [150]
+
+
+@in_virtual_time
+async def test_a_shard_without_a_lease_keeps_no_other_from_being_listed():
+    async with running(2) as rig:
+        for number in range(20):
+            await rig.apply(number, relist, 1)
+        rig.store.faults["take_shard"] = [failing(StoreUnavailable("away"))] * 20
+        rig.host.observe([await rig.steal()])
+        await asyncio.sleep(1)
+        listed = await rig.stores.visibility.count(Query(NAMESPACE_ID))
+        assert 0 < listed == 20 - len(await rig.stored_tasks(Queue.VISIBILITY)) < 20
+        await asyncio.sleep(60)
+        assert await rig.stores.visibility.count(Query(NAMESPACE_ID)) == 20
+
+
+@in_virtual_time
+async def test_a_busy_host_acknowledges_once_for_several_tasks_and_leaves_few_to_repeat():
+    async with running(SHARDS) as rig:
+        await asyncio.sleep(60)
+        for number in range(4000):
+            await rig.apply(number % 1000, send, number)
+            await asyncio.sleep(0.0025)
+        assert rig.store.calls["acknowledge_tasks"] <= 4000 / 8
+        assert len(await rig.stored_tasks()) <= 8 * SHARDS
+        await asyncio.sleep(3)
+        assert await rig.stored_tasks() == []
+
+
+@in_virtual_time
+async def test_the_shards_share_the_memory_for_tasks(monkeypatch):
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 50)
+    monkeypatch.setattr(immediate_queue, "_PAGE_TASKS", 10)
+    async with running(SHARDS) as rig:
+        before = metric("queue_tasks", queue="transfer")
+        rig.before_delivery = refusing(lambda number: True)
+        for number in range(600):
+            await rig.apply(number, send, number)
+        await asyncio.sleep(3)
+        assert metric("queue_tasks", queue="transfer") - before == 50
+        await rig.move_to("second")
+        await asyncio.sleep(3)
+        rig.before_delivery = None
+        await asyncio.sleep(60)
+        assert (sorted(rig.delivered), await rig.stored_tasks()) == (list(range(600)), [])
+
+
+@in_virtual_time
+async def test_the_shards_share_the_memory_for_timers(monkeypatch):
+    monkeypatch.setattr(timer_queue, "_MAX_HELD_TIMERS", 2 * SHARDS)
+    async with running(SHARDS) as rig:
+        for number in range(1500):
+            await rig.apply(number, sleep, 100 + number)
+        shards = rig.host._queues.timers._shards.values()
+        assert sum(len(shard.held) for shard in shards) <= 2 * SHARDS
+        await asyncio.sleep(500)
+        await rig.move_to("second")
+        await asyncio.sleep(1200)
+        assert [name for name, _ in rig.woken] == list(map(str, range(1500)))
+
+
+@in_virtual_time
+async def test_shards_that_cannot_be_taken_are_warned_of_together(caplog):
+    async with running(SHARDS) as rig:
+        rig.store.faults["take_shard"] = [failing(StoreUnavailable("away"))] * (5 * SHARDS)
+        await rig.move_to("second")
+        assert [record.message for record in caplog.records] == ["taking a shard keeps failing"]
