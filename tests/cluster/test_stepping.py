@@ -108,7 +108,10 @@ async def test_settling_outlasts_a_new_owner_whose_first_reads_fail(read):
         return dataclasses.replace(stores, executions=watched)
 
     faults = [refuse] * 6
-    async with Cluster(frontend=0, shards=1, background=False, wrap_stores=wrap_stores) as cluster:
+    options = {"frontend": 0, "history": 0, "shards": 1, "background": False}
+    async with Cluster(**options, wrap_stores=wrap_stores) as cluster:
+        await cluster.stores.executions.take_shard(1, "an earlier owner")
+        await cluster.add("history")
         await cluster.settle()
         assert faults == []
 
