@@ -32,3 +32,4 @@ def test_counts_follow_changes_commits_and_roll_backs():
         if step > 100 and chance.random() < 0.2:
             expected = Counter(entry.value for _, entry in counted.items())
             assert dict(counted.count_by(label_of)) == dict(expected)
+            assert all_entries.saved_count == sum(map(len, all_entries.saved.values()))

@@ -12,8 +12,6 @@ _Labeller = Callable[[Any], str]
 
 _INLINE_ENTRIES = 12
 _INLINE_ENTRY_BYTES = 512
-_ENTRY_OVERHEAD_BYTES = 256
-"""The memory that Python takes for an entry's key and value, and its place in a run's indexes."""
 
 
 class AllEntries:
@@ -23,7 +21,7 @@ class AllEntries:
     entries travel inside the state; the others have rows of their own.
     """
 
-    __slots__ = ("_tallies", "changes", "counts", "inline", "saved", "size_bytes")
+    __slots__ = ("_tallies", "changes", "counts", "inline", "saved", "saved_count", "size_bytes")
 
     def __init__(self) -> None:
         self.inline: dict[str, bytes] = {}
@@ -33,7 +31,7 @@ class AllEntries:
         """How many entries the changes add to each collection."""
         self._tallies: dict[tuple[str, type[Message], _Labeller], Counter[str]] = {}
         """The counts over the saved entries, for each question that `count_by` has been asked."""
-        self.size_bytes = 0
+        self.saved_count = self.size_bytes = 0
 
     def load(self, inline: Mapping[str, bytes], rows: Mapping[bytes, bytes]) -> None:
         """Take the entries of a stored run."""
@@ -42,9 +40,7 @@ class AllEntries:
         for name, data in sorted(stored.items()):
             self.saved.setdefault(name[0], {})[name[1:]] = data
             self.size_bytes += len(name) + len(data)
-
-    def held_bytes(self) -> int:
-        return self.size_bytes + _ENTRY_OVERHEAD_BYTES * sum(map(len, self.saved.values()))
+        self.saved_count = len(stored)
 
     def count_by(self, letter: str, entry_type: type[Message], label_of: _Labeller) -> Counter[str]:
         saved, asked = self.saved.get(letter, {}), (letter, entry_type, label_of)
@@ -90,6 +86,7 @@ class AllEntries:
                 self.inline[name] = after
             else:
                 rows.append((name.encode(), after))
+        self.saved_count += sum(self.counts.values())
         self.discard_changes()
         return rows
 

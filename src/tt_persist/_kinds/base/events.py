@@ -37,7 +37,8 @@ class EventLog:
         """Free the committed events. They are read again when they are needed."""
         self._recent: list[EventBatch] = []
         self._loaded: list[EventBatch] = []
-        self._recent_bytes = self._loaded_bytes = 0
+        self.recent_bytes = self.loaded_bytes = 0
+        """The memory that each of these lists takes."""
 
     def add(self) -> HistoryEvent:
         if self._batch is None:
@@ -84,15 +85,16 @@ class EventLog:
     def keep_loaded(self, batch: EventBatch, event_id: int) -> None:
         """Keep a batch that was read from the store because a transition needs this event."""
         # Release 0.1.0 stored large batches. The parts that follow the event are needed next.
+        parts = _split(batch)
         self._loaded += sorted(
-            _split(batch), key=lambda part: (part.next_event_id > event_id, -part.first_event_id)
+            parts, key=lambda part: (part.next_event_id > event_id, -part.first_event_id)
         )
-        self._loaded_bytes += len(batch.data)
+        self.loaded_bytes += len(batch.data) + len(parts) * _BATCH_OVERHEAD_BYTES
 
     def trim_loaded(self) -> None:
         """Free the batches that were loaded longest ago. No transition may be waiting for them."""
-        while self._loaded_bytes > _LOADED_BYTES or len(self._loaded) > _RECENT_BATCHES:
-            self._loaded_bytes -= len(self._loaded.pop(0).data)
+        while self.loaded_bytes > _LOADED_BYTES or len(self._loaded) > _RECENT_BATCHES:
+            self.loaded_bytes -= len(self._loaded.pop(0).data) + _BATCH_OVERHEAD_BYTES
 
     def recent(self, first_id: int, next_id: int) -> list[EventBatch] | None:
         """Return the committed batches that overlap the range, if all are in memory."""
@@ -101,10 +103,6 @@ class EventLog:
             return None
         start = bisect.bisect_right(recent, first_id, key=_FIRST_ID) - 1
         return recent[start : bisect.bisect_left(recent, next_id, key=_FIRST_ID)]
-
-    def held_bytes(self) -> int:
-        batch_count = len(self._recent) + len(self._loaded)
-        return self._recent_bytes + self._loaded_bytes + batch_count * _BATCH_OVERHEAD_BYTES
 
     def discard_added(self) -> None:
         self.next_id = self.committed_next_id
@@ -125,11 +123,11 @@ class EventLog:
         recent = self._recent
         for batch in batches:
             recent.append(batch)
-            self._recent_bytes += len(batch.data)
+            self.recent_bytes += len(batch.data) + _BATCH_OVERHEAD_BYTES
             while len(recent) > _RECENT_BATCHES or (
-                self._recent_bytes > _RECENT_BYTES and len(recent) > 1
+                self.recent_bytes > _RECENT_BYTES and len(recent) > 1
             ):
-                self._recent_bytes -= len(recent.pop(0).data)
+                self.recent_bytes -= len(recent.pop(0).data) + _BATCH_OVERHEAD_BYTES
 
 
 def _split(batch: EventBatch) -> Sequence[EventBatch]:

@@ -14,6 +14,9 @@ from tt_persist.execution import EventBatch, RunWrite, StoredRun, StreamWrite, T
 
 StateT = TypeVar("StateT", bound=Message)
 
+_ENTRY_OVERHEAD_BYTES = 256
+"""The memory that Python takes for an entry's key and value, and its place in a run's indexes."""
+
 
 class Run(Generic[StateT]):
     """One run in memory, which each kind subclasses to name its number and its state's type.
@@ -90,6 +93,10 @@ class Run(Generic[StateT]):
         if not self.wake_at_ns or deadline_ns < self.wake_at_ns:
             self.wake_at_ns = deadline_ns
 
+    def next_wake_ns(self) -> int:
+        """Return the time of the timer that the commit must leave, or zero for none."""
+        return self.wake_at_ns
+
     def roll_back(self) -> None:
         self.all_entries.discard_changes()
         self.events.discard_added()
@@ -101,7 +108,9 @@ class Run(Generic[StateT]):
 
     def held_bytes(self) -> int:
         """Estimate the memory that the run keeps between transitions, its parsed state included."""
-        return 2 * len(self._body) + self.all_entries.held_bytes() + self.events.held_bytes()
+        entries, events = self.all_entries, self.events
+        entries_bytes = entries.size_bytes + entries.saved_count * _ENTRY_OVERHEAD_BYTES
+        return 2 * len(self._body) + entries_bytes + events.recent_bytes + events.loaded_bytes
 
     def is_changed(self) -> bool:
         return bool(

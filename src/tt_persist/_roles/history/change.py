@@ -33,7 +33,7 @@ class Change:
             self._add_task(Queue.TRANSFER, run, intent)
         if (run.visibility_changed or run.delete) and kind.visibility_record:
             self._add_task(Queue.VISIBILITY, run, None)
-        wake_at_ns = 0 if run.delete else run.wake_at_ns
+        wake_at_ns = 0 if run.delete else run.next_wake_ns()
         if self.fired or wake_at_ns != (run.timer.fire_at_ns if run.timer else 0):
             self._replace_timer(run, wake_at_ns)
         if run.delete:

@@ -113,6 +113,12 @@ class WorkflowRun(Run[WorkflowState]):
             if len(self.deadlines) > 4 * pending + _SPARE_DEADLINES:
                 self.deadlines = None
 
+    def next_wake_ns(self) -> int:
+        # The task's deadline counts only now, so one that its start has replaced costs no timer.
+        if deadline_ns := self.state.task.deadline_ns:
+            return min(self.wake_at_ns or deadline_ns, deadline_ns)
+        return self.wake_at_ns
+
     @property
     def attached_requests(self) -> Entries[AttachedRequest]:
         return ATTACHED_REQUESTS.of(self)

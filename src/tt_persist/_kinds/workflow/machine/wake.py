@@ -21,7 +21,7 @@ def wake(run: WorkflowRun) -> None:
     if 0 < state.task.deadline_ns <= now_ns:
         workflow_task.reach_deadline(run)
     _reach_deadlines(run)
-    for due_ns in (state.run_expires_at_ns, start.first_task_at_ns(run), state.task.deadline_ns):
+    for due_ns in (state.run_expires_at_ns, start.first_task_at_ns(run)):
         if due_ns:
             run.wake_by(due_ns)
 
