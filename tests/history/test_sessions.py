@@ -54,6 +54,22 @@ async def test_a_cancelled_caller_leaves_its_commit_whole():
         assert (rig.delivered, rig.store.calls["take_shard"]) == ([1], 1)
 
 
+@pytest.mark.parametrize("when", ["early", "just before its turn", "as its turn comes"])
+@in_virtual_time
+async def test_a_caller_that_is_cancelled_in_the_line_holds_up_nobody(when):
+    async with running() as rig:
+        async with rig.open("a", allow_stale=True):
+            leaving, *others = (asyncio.create_task(rig.apply("a", add)) for _ in range(3))
+            await asyncio.sleep(1)
+            if when != "as its turn comes":
+                leaving.cancel()
+            if when == "early":
+                await asyncio.sleep(1)
+        leaving.cancel()
+        assert await asyncio.wait_for(asyncio.gather(*others), 1) == [1, 2]
+        assert await asyncio.wait_for(rig.apply("a", add), 1) == 3
+
+
 @in_virtual_time
 async def test_too_many_requests_for_one_workflow_are_refused_and_others_are_served():
     async with running(requests_per_workflow=3) as rig:

@@ -1,7 +1,7 @@
 """A bounded cache of runs. The shard's lease is what makes it trustworthy."""
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,7 +24,9 @@ class Slot:
     """The cache's entry for one workflow ID: its lock, its loaded runs, and who waits on them."""
 
     lease: ShardLease
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    is_locked: bool = False
+    turns: deque[asyncio.Future[None]] | None = None
+    """Those who wait for the lock, in order. Most slots never have any."""
     runs: dict[str, Run[Any]] = field(default_factory=dict)
     waiters: dict[asyncio.Future[bool], Callable[[], bool]] = field(default_factory=dict)
     knows_current: bool = False
@@ -34,6 +36,29 @@ class Slot:
     size_bytes: int = 0
     loaded_bytes: int = 0
     waited_bytes: int = 0
+
+    async def wait_for_turn(self) -> None:
+        """Wait until the lock, which another holds, has been passed to the caller."""
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        if self.turns is None:
+            self.turns = deque()
+        self.turns.append(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():
+                self.unlock()
+            elif turn in self.turns:
+                self.turns.remove(turn)
+            raise
+
+    def unlock(self) -> None:
+        """Pass the lock to whoever has waited longest, or else free it."""
+        while self.turns:
+            if not (turn := self.turns.popleft()).cancelled():
+                turn.set_result(None)
+                return
+        self.is_locked = False
 
     def held_bytes(self) -> int:
         size_bytes = 0

@@ -40,13 +40,15 @@ class LockedSession(Generic[RunT]):
         shard.lease.require_held()
         slot = self._slot = shard.cache.use(self.key, shard.lease.held)
         self._entered = True
-        try:
-            if slot.users - len(slot.waiters) > shard.deps.limits.requests_per_workflow:
-                raise errors.busy_workflow("Too many requests are waiting for this workflow.")
-            await self._lock()
-        except BaseException:
-            self._leave()
-            raise
+        if slot.is_locked:
+            try:
+                if slot.users - len(slot.waiters) > shard.deps.limits.requests_per_workflow:
+                    raise errors.busy_workflow("Too many requests are waiting for this workflow.")
+                await self._lock()
+            except BaseException:
+                self._leave()
+                raise
+        slot.is_locked = self._locked = True
         return self
 
     async def __aexit__(self, _type: object, error: BaseException | None, _trace: object) -> None:
@@ -61,14 +63,15 @@ class LockedSession(Generic[RunT]):
             await self.shard.lease.confirm()
 
     async def _lock(self) -> None:
-        await self._slot.lock.acquire()
-        self._locked = True
+        if self._slot.is_locked:
+            await self._slot.wait_for_turn()
+        self._slot.is_locked = self._locked = True
         self.shard.lease.require_held()
 
     def _leave(self) -> None:
         if self._locked:
             self._locked = False
-            self._slot.lock.release()
+            self._slot.unlock()
         if self._entered:
             self._entered = False
             self.shard.cache.release(self.key, self._slot)
@@ -247,7 +250,7 @@ class LockedSession(Generic[RunT]):
         slot.waiters[waiter] = lambda: run.discarded or is_ready()
         timeout = loop.call_later(timeout_seconds, resolve, waiter, False)
         self._locked = False
-        slot.lock.release()
+        slot.unlock()
         try:
             was_ready = await waiter
         finally:
