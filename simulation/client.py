@@ -45,13 +45,10 @@ class Sighting(NamedTuple):
 
 
 class _CallContext(NamedTuple):
-    timeout_seconds: float
+    expires_at: float
 
     def invocation_metadata(self) -> Iterable[tuple[str, str]]:
         return _HEADERS
-
-    def time_remaining(self) -> float:
-        return self.timeout_seconds
 
 
 class Client:
@@ -71,7 +68,8 @@ class Client:
         """`rpc` is a method's name or, if two services have that name, its path."""
         route = self._routes[rpc]
         request = route.request_type(namespace=NAMESPACE, **fields)
-        return await self._dispatcher.call(route, request, _CallContext(timeout_seconds))
+        context = _CallContext(asyncio.get_running_loop().time() + timeout_seconds)
+        return await self._dispatcher.call(route, request, context)
 
     async def call(self, rpc: str, timeout_seconds: float = 3.0, /, **fields: Any) -> Any:
         """Repeat the request, as an SDK does, until it is answered or refused for good."""

@@ -62,11 +62,8 @@ class Application:
     def invocation_metadata(self):
         return ()
 
-    def time_remaining(self):
-        return 70.0
-
     def call(self, name, /, **fields):
-        rpc = self._rpcs[name]
+        rpc, self.expires_at = self._rpcs[name], asyncio.get_running_loop().time() + 70
         return self._dispatcher.call(rpc, rpc.request_type(namespace="default", **fields), self)
 
     def send(self, name, /, **fields):

@@ -29,7 +29,8 @@ class Service:
         return data
 
     async def head(self, data, call):
-        return f"{dict(call.invocation_metadata())['x']} {call.time_remaining():.0f}".encode()
+        seconds_left = call.expires_at - asyncio.get_running_loop().time()
+        return f"{dict(call.invocation_metadata())['x']} {seconds_left:.0f}".encode()
 
     async def zeros(self, data, call):
         self.answered += 1

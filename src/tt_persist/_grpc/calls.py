@@ -66,11 +66,6 @@ class GrpcCall:
     def invocation_metadata(self) -> tuple[tuple[str, str], ...]:
         return self.head.metadata
 
-    def time_remaining(self) -> float | None:
-        if self.expires_at is None:
-            return None
-        return max(self.expires_at - asyncio.get_running_loop().time(), 0.0)
-
 
 GrpcHandler = Callable[[bytes, GrpcCall], Awaitable[bytes]]
 """A function from a serialised request to its response. It is cancelled if the client leaves."""

@@ -2,7 +2,7 @@
 
 Go's and Java's clients send the time that is left, so no two of their blocks are alike, though they
 differ in one field. `hpack.Decoder` spends more on such a block than the frontend does on the whole
-call. Here a field is decoded and checked once, and a block that refers to it again gets that result.
+call. Here a field is decoded and checked once, however many blocks refer to it.
 """
 
 import re

@@ -69,13 +69,14 @@ class FrontendDependencies(Dependencies):
 
 
 class CallContext(Protocol):
-    """What a transport knows about a call, under the names of gRPC's servicer context."""
+    """What a transport knows about a call."""
 
     def invocation_metadata(self) -> Iterable[tuple[str, Any]] | None:
         """Return the call's headers, with their names in lower case."""
 
-    def time_remaining(self) -> float | None:
-        """Return the seconds until the caller's deadline, if it has one."""
+    @property
+    def expires_at(self) -> float | None:
+        """The caller's deadline in the event loop's time, if it has one."""
 
 
 class Call:

@@ -94,12 +94,7 @@ class Dispatcher:
             # Before admission, so that unauthenticated callers cannot use up the limits.
             headers = dict(context.invocation_metadata() or ())
             permissions = await self._authenticator.authenticate(headers.get("authorization", ""))
-        remaining_seconds = context.time_remaining()
-        deadline.set(
-            None
-            if remaining_seconds is None
-            else asyncio.get_running_loop().time() + remaining_seconds
-        )
+        deadline.set(context.expires_at)
         if size_bytes is None:
             size_bytes = request.ByteSize()
 

@@ -64,8 +64,10 @@ class _CallContext(NamedTuple):
     def invocation_metadata(self) -> Iterable[tuple[str, str]]:
         return (("authorization", self.authorization),)
 
-    def time_remaining(self) -> float:
-        return _CALL_SECONDS
+    @property
+    def expires_at(self) -> float:
+        """The deadline of a call that begins now. A follower makes many with one context."""
+        return asyncio.get_running_loop().time() + _CALL_SECONDS
 
 
 class _HeldBytes:
