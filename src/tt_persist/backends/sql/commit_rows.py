@@ -1,6 +1,8 @@
 """Turns a batch of commits into sets of rows, one set for each sort of change."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
 
 from tt_persist.backends.codec import checksum, uuid_bytes
 from tt_persist.backends.sql.database import Row
@@ -30,23 +32,21 @@ COLUMNS = {
 """The columns of each set. `n` is the commit's place in its batch. A flag is 0 or 1."""
 
 
-def commit_rows(commits: Sequence[Commit], skip: Collection[int] = ()) -> dict[str, list[Row]]:
+def commit_rows(commits: Sequence[Commit]) -> dict[str, list[Row]]:
     """Return the sets in `COLUMNS` that are not empty. This is the hot loop of every SQL commit."""
-    sets: dict[str, list[Row]] = {name: [] for name in COLUMNS}
+    sets: dict[str, list[Row]] = defaultdict(list)
     for n, commit in enumerate(commits):
-        if n in skip:
-            continue
         shard_id, key = commit.lease.shard_id, stored_key(commit.key)
         sets["leases"].append((n, shard_id, commit.lease.range_id))
         for write in commit.runs:
-            run = (n, shard_id, uuid_bytes(write.run_id))
+            run, state = (n, shard_id, uuid_bytes(write.run_id)), write.state
             first_event_id = write.events[0].first_event_id if write.events else write.next_event_id
             head = (write.version, first_event_id, write.next_event_id, int(write.is_open))
-            sets["runs"].append((*run, *key, *head, checksum(write.state), write.state))
+            sets["runs"].append(run + key + head + (checksum(state), state))
             for events in write.events:
-                span = (events.first_event_id, events.next_event_id)
-                sets["events"].append((*run, *span, checksum(events.data), events.data))
-            for name, value in dict(write.entries).items():
+                span, data = (events.first_event_id, events.next_event_id), events.data
+                sets["events"].append(run + span + (checksum(data), data))
+            for name, value in dict(write.entries).items() if write.entries else ():
                 if value is not None:
                     sets["entries"].append((*run, name, checksum(value), value))
                 elif write.version > 1:
@@ -56,11 +56,11 @@ def commit_rows(commits: Sequence[Commit], skip: Collection[int] = ()) -> dict[s
             move = (uuid_bytes(pointer.run_id), expected, *_other_run(commit, pointer.run_id))
             sets["pointers"].append((n, shard_id, *key, *move))
         for task in commit.tasks:
-            own_key = key if task.key == commit.key else stored_key(task.key)
+            own_key = key if task.key is commit.key else stored_key(task.key)
             place = (n, shard_id, int(task.queue), task.task_id)
             sets["tasks"].append((*place, *own_key, uuid_bytes(task.run_id), task.data))
         for timer in commit.timers:
-            own_key = key if timer.key == commit.key else stored_key(timer.key)
+            own_key = key if timer.key is commit.key else stored_key(timer.key)
             place = (n, shard_id, timer.fire_at_ns, timer.task_id)
             sets["timers"].append((*place, *own_key, uuid_bytes(timer.run_id)))
         for spent in commit.spent_timers:
@@ -77,9 +77,10 @@ def commit_rows(commits: Sequence[Commit], skip: Collection[int] = ()) -> dict[s
                 sets["stream_batches"].append((*stream, key[0], key[2], *contents))
             if change.keep_from:
                 sets["stream_cuts"].append((*stream, change.keep_from))
-    return {name: rows for name, rows in sets.items() if rows}
+    return {name: sets[name] for name in COLUMNS if name in sets}
 
 
+@functools.lru_cache(maxsize=1024)
 def stored_key(key: WorkflowKey) -> tuple[bytes, int, bytes]:
     """Return a key as the columns `namespace_id`, `kind` and `workflow_id` hold it."""
     return uuid_bytes(key.namespace_id), int(key.kind), key.workflow_id.encode()

@@ -5,7 +5,7 @@ They run in a transaction that holds the file's write lock, so what they read st
 
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tt_persist.backends.codec import uuid_bytes, uuid_text
 from tt_persist.backends.group_commit import Outcomes
@@ -13,7 +13,7 @@ from tt_persist.backends.refusals import Refusal, RunHead, decide
 from tt_persist.backends.sql.commit_rows import COLUMNS, commit_rows, stored_key
 from tt_persist.backends.sql.database import LOST, Row
 from tt_persist.backends.sqlite.rows import execute_rows
-from tt_persist.execution import Commit, CurrentRun
+from tt_persist.execution import Commit, CurrentRun, RunDelete, RunWrite
 
 
 def _named(columns: Iterable[str]) -> str:
@@ -32,28 +32,33 @@ def _delete(table: str, columns: str, rows: str) -> str:
     return f"DELETE FROM {table} WHERE ({columns}) IN (SELECT {columns} FROM {_ROWS[rows]})"
 
 
+_JSON = json.JSONDecoder()
 _ROWS = {name: _named(columns) for name, columns in COLUMNS.items()}
 
-_WANTED = "n, shard_id, namespace_id, kind, workflow_id, moves_pointer, consumes, a_id, b_id"
+_WANTED = "n shard_id namespace_id kind workflow_id moves_pointer consumes request_id a_id b_id"
+
+_HEAD = """
+SELECT printf('[%d,%d,%d]', version, next_event_id,
+    (t.namespace_id, t.kind, t.workflow_id) = (w.namespace_id, w.kind, w.workflow_id))
+FROM tt_runs t WHERE (t.shard_id, t.run_id) = (w.shard_id, {})"""
+
+_CURRENT_RUN = """
+SELECT printf('["%s",%d]', hex(c.run_id), r.is_open) FROM tt_current_runs c
+LEFT JOIN tt_runs r ON (r.shard_id, r.run_id) = (c.shard_id, c.run_id)
+WHERE (c.shard_id, c.namespace_id, c.kind, c.workflow_id)
+    = (w.shard_id, w.namespace_id, w.kind, w.workflow_id)"""
 
 # This reads what `decide` needs, for each commit and for its two runs, `a` and `b`. The whole batch
-# comes back as one JSON value: `rows` says why. A NULL key skips its look-up, and the columns of a
-# missing row are printed as 0 or "".
+# comes back as one JSON value: `rows` says why. 0 stands for what is not wanted or not stored,
+# since `sqlite3` is slow to bind None.
 _READ = f"""
-SELECT group_concat(printf('[%d,%d,"%s",%d,%d,[[%d,%d,%d],[%d,%d,%d]]]',
-    n, s.range_id, hex(c.run_id), r.is_open, o.id IS NOT NULL,
-    (a.namespace_id, a.kind, a.workflow_id) = (w.namespace_id, w.kind, w.workflow_id),
-    a.version, a.next_event_id,
-    (b.namespace_id, b.kind, b.workflow_id) = (w.namespace_id, w.kind, w.workflow_id),
-    b.version, b.next_event_id))
-FROM {_named(_WANTED.split(", "))}
-LEFT JOIN tt_shards s ON s.shard_id = w.shard_id
-LEFT JOIN tt_current_runs c ON c.shard_id = iif(moves_pointer, w.shard_id, NULL)
-    AND (c.namespace_id, c.kind, c.workflow_id) = (w.namespace_id, w.kind, w.workflow_id)
-LEFT JOIN tt_runs r ON r.shard_id = w.shard_id AND r.run_id = c.run_id
-LEFT JOIN tt_runs a ON a.shard_id = w.shard_id AND a.run_id = a_id
-LEFT JOIN tt_runs b ON b.shard_id = w.shard_id AND b.run_id = b_id
-LEFT JOIN tt_outbox o ON o.id = consumes AND o.failure IS NULL"""
+SELECT group_concat(printf('[%d,%d,%s,%d,%s,%s]', n,
+    (SELECT range_id FROM tt_shards s WHERE s.shard_id = w.shard_id),
+    ifnull(iif(moves_pointer, ({_CURRENT_RUN}), NULL), 0),
+    iif(consumes, (SELECT failure IS NULL FROM tt_outbox o WHERE o.id = request_id), 0),
+    ifnull(({_HEAD.format("a_id")}), 0),
+    ifnull(iif(b_id <> 0, ({_HEAD.format("b_id")}), NULL), 0)))
+FROM {_named(_WANTED.split())}"""
 
 _RUN_COLUMNS = (
     "shard_id, run_id, namespace_id, kind, workflow_id,"
@@ -113,35 +118,43 @@ WHERE column2 IS NOT (SELECT range_id FROM tt_shards WHERE shard_id = column1)""
 def commit(connection: sqlite3.Connection, commits: list[Commit]) -> Outcomes:
     """Write the commits that are accepted, and return each of the others' `Refusal`."""
     refusals = _refusals(connection, commits)
-    for name, rows in commit_rows(commits, skip=refusals).items():
+    accepted = [each for each, refusal in zip(commits, refusals, strict=True) if refusal is None]
+    for name, rows in commit_rows(accepted).items():
         for sql in _WRITES.get(name, ()):
             execute_rows(connection, sql, rows)
-    return [refusals.get(n) for n in range(len(commits))] if refusals else None
+    return refusals
 
 
-def _refusals(connection: sqlite3.Connection, commits: list[Commit]) -> dict[int, Refusal]:
-    """Read what is stored, and return the refusals by their commits' places in the batch."""
-    wanted, run_ids = [], []
+def _refusals(connection: sqlite3.Connection, commits: list[Commit]) -> list[Refusal | None]:
+    """Read what is stored, and return each commit's refusal, or None if it is accepted."""
+    wanted, changes = [], []
     for n, each in enumerate(commits):
-        ids = [run.run_id for run in each.runs] + ([each.delete.run_id] if each.delete else [])
-        run_ids.append(ids)
-        a_id, b_id, *_ = *map(uuid_bytes, ids), None, None
-        head = (n, each.lease.shard_id, *stored_key(each.key), int(each.pointer is not None))
-        wanted.append((*head, each.consumes, a_id, b_id))
-    packed = ",".join([text for (text,) in execute_rows(connection, _READ, wanted)])
+        changed: Sequence[RunWrite | RunDelete] = each.runs
+        if each.delete is not None:
+            changed = (*changed, each.delete)
+        changes.append(changed)
+        a_id = uuid_bytes(changed[0].run_id) if changed else 0
+        b_id = uuid_bytes(changed[1].run_id) if len(changed) > 1 else 0
+        request = (0, 0) if each.consumes is None else (1, each.consumes)
+        place = (n, each.lease.shard_id, *stored_key(each.key))
+        wanted.append((*place, 1 if each.pointer else 0, *request, a_id, b_id))
+    stored = []
+    for (text,) in execute_rows(connection, _READ, wanted):
+        stored += _JSON.raw_decode(f"[{text}]")[0]
 
-    refusals, consumed = {}, set()
-    for n, range_id, pointer, is_open, waits, heads in sorted(json.loads(f"[{packed}]")):
+    refusals, consumed = [], set()
+    for n, range_id, pointer, waits, *heads in sorted(stored):
         each = commits[n]
-        current = CurrentRun(uuid_text(bytes.fromhex(pointer)), is_open) if pointer else None
+        current = CurrentRun(uuid_text(bytes.fromhex(pointer[0])), pointer[1]) if pointer else None
         runs = {}
-        for run_id, (has_own_key, version, next_event_id) in zip(run_ids[n], heads, strict=False):
-            if version:
-                runs[run_id] = RunHead(each.key if has_own_key else None, version, next_event_id)
-        request_waits = waits and each.consumes not in consumed
-        if refusal := decide(each, range_id, current, runs, request_waits):
-            refusals[n] = refusal
-        else:
+        for change, head in zip(changes[n], heads, strict=False):
+            if head:
+                version, next_event_id, has_own_key = head
+                key = each.key if has_own_key else None
+                runs[change.run_id] = RunHead(key, version, next_event_id)
+        refusal = decide(each, range_id, current, runs, waits and each.consumes not in consumed)
+        refusals.append(refusal)
+        if refusal is None:
             consumed.add(each.consumes)
     return refusals
 
