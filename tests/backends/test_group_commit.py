@@ -46,6 +46,28 @@ async def test_what_arrives_during_a_batch_forms_the_next(group, batches):
     assert [sorted(batch) for batch in batches] == [[0], [1, 2]]
 
 
+async def test_one_task_runs_lone_writes_and_ends_when_the_group_is_closed():
+    async def run_batch(items):
+        return [asyncio.current_task()]
+
+    group = GroupCommit(run_batch)
+    [task] = {await group.submit(n) for n in range(3)}
+    await group.close()
+    assert task.done() and not task.cancelled()
+
+
+async def test_a_write_still_goes_after_the_idle_task_is_cancelled():
+    """`asyncio.run` cancels every task at once, and the stores then write as they close."""
+
+    async def run_batch(items):
+        return [asyncio.current_task()]
+
+    group = GroupCommit(run_batch)
+    (cancelled := await group.submit(0)).cancel()
+    assert await group.submit(1) is not cancelled
+    await group.close()
+
+
 async def test_a_batch_is_bounded(group, batches):
     half = MAX_BATCH_BYTES // 2
     await together(*(group.submit(n, size) for n, size in enumerate([half, half, 1, 3 * half, 1])))

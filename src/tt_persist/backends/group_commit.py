@@ -5,6 +5,7 @@ import copy
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable, Sequence
+from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
 from prometheus_client import Histogram
@@ -44,6 +45,8 @@ Item = TypeVar("Item")
 Outcomes = Sequence[Any] | None
 """One result or exception for each item. None means that all succeeded, with no result."""
 _Write = tuple[Item, "asyncio.Future[Any]", int, Hashable]
+"""An item, the future of its outcome, its size in bytes, and its key."""
+_ITEM, _SIZE = itemgetter(0), itemgetter(2)
 
 
 class BatchRejected(Exception):
@@ -84,6 +87,8 @@ class GroupCommit(Generic[Item]):
         # This maps each key that has a ready write to the writes that wait behind that one.
         self._behind: dict[Hashable, deque[_Write[Item]] | None] = {}
         self._drainers = Background()
+        # A drainer waits on one of these for more work, which costs less than a new task.
+        self._idle_drainers: list[asyncio.Future[None]] = []
         self._batches_in_flight = 0
         self._drainer_is_starting = self._small_writes_are_next = False
         self._priority_ends_at = 0.0
@@ -114,6 +119,8 @@ class GroupCommit(Generic[Item]):
     async def close(self) -> None:
         """Refuse new writes, and finish those already submitted."""
         self._closed = True
+        while self._wake_idle_drainer():
+            pass
         await self._drainers.join()
 
     def _can_go(self, lane: _Lane[Item]) -> bool:
@@ -122,26 +129,46 @@ class GroupCommit(Generic[Item]):
 
     def _start_drainer(self) -> None:
         self._drainer_is_starting = True
-        self._drainers.start(self._drain())
+        if not self._wake_idle_drainer():
+            self._drainers.start(self._drain_until_closed())
+
+    def _wake_idle_drainer(self) -> bool:
+        while self._idle_drainers:
+            if not (woken := self._idle_drainers.pop()).cancelled():
+                woken.set_result(None)
+                return True
+        return False
+
+    async def _drain_until_closed(self) -> None:
+        while True:
+            await self._drain()
+            if self._closed:
+                return
+            self._idle_drainers.append(woken := self._loop.create_future())
+            await woken
 
     async def _drain(self) -> None:
         self._drainer_is_starting = False
-        while lanes := [lane for lane in self._lane_order if self._can_go(lane)]:
+        while lanes := list(filter(self._can_go, self._lane_order)):
             self._lane_order.reverse()
             if len(lanes) == 2 and all(len(lane.ready) >= _FULL_LANE_WRITES for lane in lanes):
                 lanes.pop()
                 self._start_drainer()
-            batch = self._take_batch(lanes)
+            batch = self._take_small_writes(lanes) if self._small_writes_are_next else []
+            batch = batch or self._take_writes(lanes, only_small=False)
             self._batches_in_flight += 1
             for lane in lanes:
                 lane.in_flight = True
             try:
                 began_at = self._loop.time()
                 await self._commit(batch)
-                await self._share_time(batch, began_at)
+                if max(map(_SIZE, batch)) > _SMALL_WRITE_BYTES:
+                    self._give_small_writes_priority(began_at)
+                elif self._small_writes_are_next:
+                    await self._keep_or_end_priority()
             except asyncio.CancelledError:
                 _fail(batch, OutcomeUnknown("the store was stopped during the write"))
-                while batch := self._take_batch(self._lane_order):
+                while batch := self._take_writes(self._lane_order, only_small=False):
                     _fail(batch, StoreUnavailable("the store was stopped"))
                 raise
             finally:
@@ -149,30 +176,29 @@ class GroupCommit(Generic[Item]):
                 for lane in lanes:
                     lane.in_flight = False
 
-    def _take_batch(self, lanes: list[_Lane[Item]]) -> list[_Write[Item]]:
-        batch = []
-        if self._small_writes_are_next:
-            for lane in lanes:
-                lane.ready = deque(sorted(lane.ready, key=_is_large))
-            batch = self._take_writes(lanes, only_small=True)
-        return batch or self._take_writes(lanes, only_small=False)
-
-    async def _share_time(self, committed: list[_Write[Item]], began_at: float) -> None:
-        """Give the small writes priority, end it, or wait a moment for the next of them."""
+    def _give_small_writes_priority(self, large_batch_began_at: float) -> None:
         now = self._loop.time()
-        if any(map(_is_large, committed)):
-            self._small_writes_are_next = True
-            share_seconds = (now - began_at) * _SMALL_WRITES_SHARE
-            self._priority_ends_at = now + min(share_seconds, _MAX_PRIORITY_SECONDS)
-        elif now >= self._priority_ends_at:
+        share_seconds = (now - large_batch_began_at) * _SMALL_WRITES_SHARE
+        self._small_writes_are_next = True
+        self._priority_ends_at = now + min(share_seconds, _MAX_PRIORITY_SECONDS)
+
+    async def _keep_or_end_priority(self) -> None:
+        """End the small writes' priority if its time is up, or wait a moment for the next one."""
+        if self._loop.time() >= self._priority_ends_at:
             self._small_writes_are_next = False
         elif {_is_large(write) for lane in self._lanes for write in lane.ready} == {True}:
             await asyncio.sleep(_FOLLOW_UP_SECONDS)
 
+    def _take_small_writes(self, lanes: list[_Lane[Item]]) -> list[_Write[Item]]:
+        for lane in lanes:
+            lane.ready = deque(sorted(lane.ready, key=_is_large))
+        return self._take_writes(lanes, only_small=True)
+
     def _take_writes(self, lanes: list[_Lane[Item]], *, only_small: bool) -> list[_Write[Item]]:
         batch: list[_Write[Item]] = []
         free_bytes = MAX_BATCH_BYTES
-        for ready in [lane.ready for lane in lanes]:
+        for lane in lanes:
+            ready = lane.ready
             for _ in range(min(len(ready), MAX_BATCH_WRITES - len(batch))):
                 if only_small and _is_large(ready[0]):
                     break
@@ -190,7 +216,7 @@ class GroupCommit(Generic[Item]):
     async def _commit(self, batch: list[_Write[Item]]) -> None:
         started_at = self._loop.time()
         try:
-            outcomes = await self._run_batch([write[0] for write in batch])
+            outcomes = await self._run_batch(list(map(_ITEM, batch)))
             if outcomes is None:
                 outcomes = [None] * len(batch)
             for write, outcome in zip(batch, outcomes, strict=True):

@@ -81,6 +81,7 @@ class PostgresDatabase:
         self._readers = Pool(group, quarter, BY_KEY)
         self._searchers = Pool(group, quarter, {"plan_cache_mode": "force_custom_plan"})
         self._pools = group.pools
+        self._closed = False
 
     def write(
         self, apply: Apply, item: Any, size_bytes: int = 0, key: Hashable = None, lane: int = 0
@@ -88,6 +89,8 @@ class PostgresDatabase:
         """Have `await apply(db, items)` write this item in its next batch, using `execute`."""
         group = self._groups.get(apply)
         if group is None:
+            if self._closed:
+                raise StoreUnavailable("the store is closed")
             group = self._groups[apply] = GroupCommit(functools.partial(apply, self))
         return group.submit(item, size_bytes, key, lane)
 
@@ -139,6 +142,7 @@ class PostgresDatabase:
         return await self._read(self._searchers, sql, parameters, settings)
 
     async def aclose(self) -> None:
+        self._closed = True
         try:
             await asyncio.gather(*(group.close() for group in self._groups.values()))
         finally:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,8 +33,8 @@ class ConnectionThread(aiosqlite.Connection):
     def __init__(self, connector: Callable[[], sqlite3.Connection]) -> None:
         super().__init__(connector, iter_chunk_size=64)
 
-    async def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        result: Result = await self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
+    def call(self, function: Callable[..., Result], *arguments: Any) -> Awaitable[Result]:
+        result: Awaitable[Result] = self._execute(function, self._conn, *arguments)  # type: ignore[no-untyped-call]
         return result
 
     async def interrupt_until_idle(self) -> None:

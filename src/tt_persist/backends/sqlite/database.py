@@ -114,10 +114,10 @@ class SqliteDatabase:
             finally:
                 await self._writer.close()
 
-    async def _run_batch(self, jobs: list[_Job]) -> Outcomes:
+    def _run_batch(self, jobs: list[_Job]) -> Awaitable[Outcomes]:
         self._written_since_tidying = True
         self._tidy_soon()
-        return await self._writer.call(self._commit, jobs)
+        return self._writer.call(self._commit, jobs)
 
     def _commit(self, connection: sqlite3.Connection, jobs: list[_Job]) -> Outcomes:
         outcomes = _transact(connection, jobs)
