@@ -86,6 +86,7 @@ async def cost_on(*processes):
         # There are two of each, so that one is waiting while the other replies.
         workers = [asyncio.create_task(loop(application)) for loop in (decide, act) * 2]
         await run_workflow(application, "warm-up")
+        await asyncio.sleep(15)  # Matching checks its leases often while membership is new.
         application.forget_counts()
 
         async def run_all():

@@ -144,6 +144,8 @@ class Matcher:
     def _next_task(self) -> Task | None:
         """Take the task that a poller should get next, if it is in memory and may be started."""
         for subqueue in self.subqueues.by_urgency:
+            if subqueue.is_empty():
+                continue
             if source := subqueue.next_source():
                 if not self._may_dispatch():
                     return None
@@ -151,8 +153,7 @@ class Matcher:
                 if subqueue.has_unread:
                     self._on_unread()
                 return task
-            if subqueue.has_backlog():
-                return None
+            return None  # Its next task is still being read or written.
         return None
 
     def _on_unread(self) -> None:

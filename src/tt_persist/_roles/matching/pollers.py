@@ -10,6 +10,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import SECOND_NS, set_ns
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._runtime.deadlines import long_poll_seconds
 
 PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
@@ -46,16 +47,22 @@ class Poller:
 class WorkerPoll(Poller):
     """A long poll with the request that its worker sent."""
 
-    def __init__(
-        self, request: PollRequest, sticky_queue: str, rate: float | None, now: float
-    ) -> None:
+    rate: float | None = None
+    """The limit that an activity worker asks for, in tasks a second for the whole queue."""
+
+    def __init__(self, request: PollRequest, sticky_queue: str, now: float) -> None:
         start = StartTaskRequest()
         start.identity, start.sticky_queue = request.identity, sticky_queue
         start.build_id = (
             request.deployment_options.build_id or request.worker_version_capabilities.build_id
         )
         super().__init__(start, now + long_poll_seconds(MAX_POLL_SECONDS))
-        self.request, self.rate, self.began_at = request, rate, now
+        self.request, self.began_at = request, now
+        if isinstance(request, api.PollActivityTaskQueueRequest):
+            metadata = request.task_queue_metadata
+            if metadata.HasField("max_tasks_per_second"):
+                self.rate = metadata.max_tasks_per_second.value
+                check_rate(self.rate, "max_tasks_per_second")
 
 
 class Pollers:

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from functools import partial
 
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import Message
 from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
 
@@ -26,10 +27,13 @@ from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
 from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, PollRequest, WorkerPoll
 from tt_persist._roles.matching.pruning import prune
-from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist.tasks import TaskQueueKey, TaskType
 
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
+_EMPTY_RESPONSES: dict[TaskType, type[Message]] = {
+    TaskType.WORKFLOW: api.PollWorkflowTaskQueueResponse,
+    TaskType.ACTIVITY: api.PollActivityTaskQueueResponse,
+}
 _LOADS_PER_CALL = 3
 _STOP_GRACE_SECONDS = 2.0
 _REMEMBERED_SHUTDOWNS = 10_000
@@ -45,14 +49,16 @@ class MatchingService:
         self._outposts = Outposts(deps)
         self._shut_down_until: dict[tuple[Target, int, str], float] = {}
         admin = Admin(deps, self._directory)
+        poll_workflow_task = partial(self._poll, TaskType.WORKFLOW)
+        poll_activity_task = partial(self._poll, TaskType.ACTIVITY)
         self.handlers: Handlers = {
             matching.ADD_TASK: self._add_task,
             matching.DISPATCH_QUERY: self._dispatch_query,
             matching.ANSWER_QUERY: self._answer_query,
-            matching.POLL_WORKFLOW_TASK: self._poll_workflow_task,
-            matching.POLL_ACTIVITY_TASK: self._poll_activity_task,
-            matching.FORWARD_WORKFLOW_POLL: self._poll_workflow_task,
-            matching.FORWARD_ACTIVITY_POLL: self._poll_activity_task,
+            matching.POLL_WORKFLOW_TASK: poll_workflow_task,
+            matching.POLL_ACTIVITY_TASK: poll_activity_task,
+            matching.FORWARD_WORKFLOW_POLL: poll_workflow_task,
+            matching.FORWARD_ACTIVITY_POLL: poll_activity_task,
             matching.WAKE_PARTITION: self._wake_partition,
             matching.LEND_POLL: self._outposts.host_poll,
             matching.RECALL_POLL: self._outposts.recall,
@@ -102,29 +108,12 @@ class MatchingService:
                 continue
         raise _contested(target)
 
-    async def _poll_workflow_task(
-        self, target: Target, request: api.PollWorkflowTaskQueueRequest
-    ) -> api.PollWorkflowTaskQueueResponse:
-        response = await self._poll(target, TaskType.WORKFLOW, request, None)
-        return api.PollWorkflowTaskQueueResponse() if response is None else response
-
-    async def _poll_activity_task(
-        self, target: Target, request: api.PollActivityTaskQueueRequest
-    ) -> api.PollActivityTaskQueueResponse:
-        rate = None
-        if request.task_queue_metadata.HasField("max_tasks_per_second"):
-            rate = request.task_queue_metadata.max_tasks_per_second.value
-            check_rate(rate, "max_tasks_per_second")
-        response = await self._poll(target, TaskType.ACTIVITY, request, rate)
-        return api.PollActivityTaskQueueResponse() if response is None else response
-
-    async def _poll(
-        self, target: Target, task_type: TaskType, request: PollRequest, rate: float | None
-    ) -> Any:
+    async def _poll(self, task_type: TaskType, target: Target, request: PollRequest) -> Message:
         loop, directory, key = asyncio.get_running_loop(), self._directory, (target, task_type)
         sticky = task_type is TaskType.WORKFLOW and request.task_queue.kind == _STICKY
-        poller = WorkerPoll(request, target.name if sticky else "", rate, loop.time())
+        poller = WorkerPoll(request, target.name if sticky else "", loop.time())
         partition: Partition | None
+        response: Message | None
         while True:
             if sticky:
                 partition = directory.sticky.get(target)
@@ -132,14 +121,19 @@ class MatchingService:
                 partition = directory.normal.get(key) or await directory.load(target, task_type)
             until = self._shut_down_until
             if until and loop.time() < until.get((*key, request.worker_instance_key), 0.0):
-                return None
+                break
             try:
-                return await (partition or directory.load_sticky(target)).poll(poller)
+                response = await (partition or directory.load_sticky(target)).poll(poller)
             except Unloaded:
                 stays_here = directory.owner_of(target) == self._deps.address
                 is_dismissed = stays_here and (sticky or directory.stopped)
                 if is_dismissed or loop.time() >= poller.expires_at:
-                    return None
+                    break
+            else:
+                if response is None:
+                    break
+                return response
+        return _EMPTY_RESPONSES[task_type]()
 
     async def _dispatch_query(
         self, target: Target, request: pb.DispatchQueryRequest

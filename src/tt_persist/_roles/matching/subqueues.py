@@ -99,7 +99,8 @@ class Subqueue:
         return bool(self.buffer or self.has_unread or self.unwritten_count)
 
     def is_empty(self) -> bool:
-        return not (self.held or self.requeued or self.offers or self.has_backlog())
+        in_memory = self.held or self.requeued or self.offers or self.buffer
+        return not (in_memory or self.has_unread or self.unwritten_count)
 
     def next_source(self) -> deque[Task] | None:
         """Return the deque with the next task, or None if there is none in memory yet."""

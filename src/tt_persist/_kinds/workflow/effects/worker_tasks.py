@@ -1,7 +1,7 @@
 """History's handlers that start a task for a poller or undo that, and complete workflow tasks."""
 
 from google.protobuf.empty_pb2 import Empty
-from temporalio.api.enums.v1 import TaskQueueKind
+from temporalio.api.enums.v1.task_queue_pb2 import TASK_QUEUE_KIND_NORMAL
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import set_ns
@@ -77,7 +77,7 @@ def describe_run(task: api.PollWorkflowTaskQueueResponse, run: WorkflowRun) -> N
     task.workflow_type.name = run.state.workflow_type
     task.previous_started_event_id = run.state.last_started_event_id
     queue = task.workflow_execution_task_queue
-    queue.name, queue.kind = run.state.task_queue, TaskQueueKind.TASK_QUEUE_KIND_NORMAL
+    queue.name, queue.kind = run.state.task_queue, TASK_QUEUE_KIND_NORMAL
 
 
 async def fill_started_task(
