@@ -17,8 +17,8 @@ from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
 
 MAX_COMMITS = 4
-MAX_PYTHON_CALLS = int(0.6 * 1890)
-"""The hard limits for one process. Release 0.1.0 made 7 commits and 1,890 calls, counted so."""
+MAX_PYTHON_CALLS = int(0.6 * 1815)
+"""The hard limits for one process. Release 0.1.0 made 7 commits and 1,815 calls, counted so."""
 
 # The counts are those of the Python that CI runs. Later ones inline comprehensions.
 TOLERANCE = 1 if sys.version_info < (3, 12) else 150

@@ -5,6 +5,7 @@ import copy
 import math
 from typing import Any
 
+from google.protobuf.message import Message
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import errors
@@ -46,7 +47,7 @@ class Partition(Matcher):
         self._scale_up_at = 0.0
         self._loans = Loans(deps, target, task_type, self._pump)
 
-    async def poll(self, poller: WorkerPoll) -> Any:
+    async def poll(self, poller: WorkerPoll) -> Message | None:
         """Return a poll response, or None if there was nothing to do."""
         if len(self.pollers.present) >= self._deps.limits.pollers_per_queue:
             raise self._too_many(f"{self._deps.limits.pollers_per_queue} polls")
@@ -56,7 +57,7 @@ class Partition(Matcher):
         if limited and self.rate_limit.note_poll(poller.rate, now):
             self._pump_now()
         try:
-            response = await self._serve(poller)
+            response: Message | None = await self._serve(poller)
         finally:
             now = self._loop.time()
             self.pollers.leave(poller, now)

@@ -113,7 +113,6 @@ class MatchingService:
         sticky = task_type is TaskType.WORKFLOW and request.task_queue.kind == _STICKY
         poller = WorkerPoll(request, target.name if sticky else "", loop.time())
         partition: Partition | None
-        response: Message | None
         while True:
             if sticky:
                 partition = directory.sticky.get(target)
@@ -130,9 +129,7 @@ class MatchingService:
                 if is_dismissed or loop.time() >= poller.expires_at:
                     break
             else:
-                if response is None:
-                    break
-                return response
+                return _EMPTY_RESPONSES[task_type]() if response is None else response
         return _EMPTY_RESPONSES[task_type]()
 
     async def _dispatch_query(
