@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import functools
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import psutil
 
 from chaos.cluster import PostgresCluster
 from chaos.deployment import Fault, Strike, off_loop
-from chaos.hosts import Host
-from tests.rpc.waiting import eventually
+from chaos.hosts import Host, watch_logs
+from chaos.wire_faults import WIRE_FAULTS
+from chaos.worker_faults import WORKER_FAULTS
 from tt_persist._cluster.membership import HOST_TTL_SECONDS
 from tt_persist.hosts import Roster
 from tt_persist.testing.postgres import LocalPostgres
@@ -23,10 +24,10 @@ _CUT_OFF = "Heartbeats are failing"
 async def lose_member(
     cluster: PostgresCluster, strike: Strike, *, role: str, by: signal.Signals
 ) -> str:
-    if role == "history":
-        victim = cluster.chance.choice(cluster.history)
-    else:
+    if role == "matching":
         victim = await cluster.queue_owner()
+    else:
+        victim = cluster.history if role == "history" else cluster.chance.choice(cluster.combined)
     before = await cluster.roster()
     await strike()
     if by == signal.SIGSTOP:
@@ -35,12 +36,12 @@ async def lose_member(
         await victim.end(by)
     after = await cluster.roster(lambda roster: not _mentions(roster, victim))
     if by == signal.SIGSTOP:
-        lapsed = _watch_logs([victim], _LAPSED)
+        lapsed = watch_logs([victim], _LAPSED)
         victim.send(signal.SIGCONT)
         await lapsed()
     else:
         await victim.start()
-    lost = f"{_retaken(before, after)} shards" if role == "history" else "the task queue's root"
+    lost = "the task queue's root" if role == "matching" else f"{_retaken(before, after)} shards"
     return f"{victim.name} lost {lost}"
 
 
@@ -55,12 +56,12 @@ async def kill_frontend(cluster: PostgresCluster, strike: Strike) -> str:
 
 async def restart_postgres(cluster: PostgresCluster, strike: Strike, *, mode: str) -> str:
     before = await cluster.roster()
-    cut_off = _watch_logs([*cluster.history, *cluster.matching], _CUT_OFF)
+    cut_off = watch_logs(cluster.members, _CUT_OFF)
     await strike()
     await off_loop(cluster.primary.stop, mode)
     await cut_off()
     await off_loop(cluster.primary.start)
-    return f"4 hosts lost the database; {await _doubted(cluster, before)}"
+    return f"4 processes lost the database; {await _doubted(cluster, before)}"
 
 
 async def promote_standby(cluster: PostgresCluster, strike: Strike, *, silently: bool) -> str:
@@ -77,7 +78,7 @@ async def promote_standby(cluster: PostgresCluster, strike: Strike, *, silently:
     if silently:
         await off_loop(old.stop, "immediate")
     await cluster.add_standby(old.port)
-    return f"4 hosts moved to the standby; {await _doubted(cluster, before)}"
+    return f"4 processes moved to the standby; {await _doubted(cluster, before)}"
 
 
 @contextlib.contextmanager
@@ -103,7 +104,7 @@ async def _heartbeats_reach_primary(cluster: PostgresCluster) -> None:
 
 async def kill_pgbouncer(cluster: PostgresCluster, strike: Strike) -> str:
     before = await cluster.roster()
-    pooled = cluster.history[1]
+    pooled = cluster.history
     await strike()
     cluster.pooler.kill()
     after = await cluster.roster(lambda roster: not _mentions(roster, pooled))
@@ -125,9 +126,8 @@ async def kill_everything(cluster: PostgresCluster, strike: Strike) -> str:
 
 
 def _mentions(roster: Roster, host: Host) -> bool:
-    return any(member.address == host.address for member in roster.hosts) or any(
-        lease.owner == host.address for lease in roster.leases
-    )
+    named = {member.address for member in roster.hosts} | {lease.owner for lease in roster.leases}
+    return not named.isdisjoint(host.members.values())
 
 
 def _retaken(before: Roster, after: Roster) -> int:
@@ -139,14 +139,6 @@ async def _doubted(cluster: PostgresCluster, before: Roster) -> str:
     return f"{_retaken(before, await cluster.roster())} leases were taken again"
 
 
-def _watch_logs(hosts: Sequence[Host], words: str) -> Strike:
-    """A function that waits until each host has logged the words once more."""
-    counts = {host: host.process.output.count(words) for host in hosts}
-    return lambda: eventually(
-        lambda: all(host.process.output.count(words) > count for host, count in counts.items())
-    )
-
-
 CLUSTER_FAULTS: dict[str, Fault] = {
     **{
         f"{verb}-{role}": functools.partial(lose_member, role=role, by=by)
@@ -155,7 +147,7 @@ CLUSTER_FAULTS: dict[str, Fault] = {
             ("pause", signal.SIGSTOP),
             ("stop", signal.SIGTERM),
         )
-        for role in ("history", "matching")
+        for role in ("history", "matching", "combined")
     },
     "kill-frontend": kill_frontend,
     "restart-postgres": functools.partial(restart_postgres, mode="fast"),
@@ -164,4 +156,6 @@ CLUSTER_FAULTS: dict[str, Fault] = {
     "freeze-postgres": functools.partial(promote_standby, silently=True),
     "kill-pgbouncer": kill_pgbouncer,
     "kill-everything": kill_everything,
+    **WIRE_FAULTS,
+    **WORKER_FAULTS,
 }

@@ -2,10 +2,11 @@
 
 import signal
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 
 from chaos.load import Problem
+from tests.rpc.waiting import eventually
 from tests.server.processes import EXECUTABLE, Process
 from tt_persist.testing.postgres import free_port
 
@@ -22,6 +23,8 @@ class Host:
         self._logs = logs
         port = free_port()
         self.address = f"127.0.0.1:{port}"
+        self.members: dict[str, str] = {}
+        """The addresses that it has in the roster, by role."""
         self._flags = [*flags, *([f"--port={port}"] if listens else [])]
         self._lives: list[Process] = []
         self._exits: list[Problem] = []
@@ -60,3 +63,11 @@ class Host:
         for number, life in enumerate(self._lives, 1):
             if count := life.output.count("Traceback (most recent call last)"):
                 yield Problem("crashed", self.name, f"{count} tracebacks in its log {number}")
+
+
+def watch_logs(hosts: Sequence[Host], words: str) -> Callable[[], Awaitable[None]]:
+    """A function that waits until each host has logged the words once more."""
+    counts = {host: host.process.output.count(words) for host in hosts}
+    return lambda: eventually(
+        lambda: all(host.process.output.count(words) > count for host, count in counts.items())
+    )

@@ -6,7 +6,7 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from temporalio.client import Client
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import Interceptor, UnsandboxedWorkflowRunner, Worker
 
 from chaos.customer import TASK_QUEUE, Broken, Customer
 from chaos.workflows import Order, Shipment, triple
@@ -18,12 +18,13 @@ class Problem(NamedTuple):
     detail: str
 
 
-def sdk_worker(client: Client) -> Worker:
+def sdk_worker(client: Client, *interceptors: Interceptor) -> Worker:
     return Worker(
         client,
         task_queue=TASK_QUEUE,
         workflows=[Order, Shipment],
         activities=[triple],
+        interceptors=interceptors,
         workflow_runner=UnsandboxedWorkflowRunner(),
         max_concurrent_workflow_task_polls=16,
         max_concurrent_activity_task_polls=8,

@@ -30,7 +30,7 @@ async def run(
         await deployment.start()
         await deployment.settled()
         say(f"\n{deployment.title}")
-        say(f"  {'fault':<19}{'orders':>7}{'in flight':>11}{'seconds':>9}  what it did")
+        say(f"  {'fault':<21}{'orders':>7}{'in flight':>11}{'seconds':>9}  what it did")
         load = Load(await Client.connect(deployment.frontend.address), settings.concurrency)
         async with sdk_worker(load.client):
             for name, fault in faults:
@@ -94,7 +94,7 @@ class _Round:
             flowing.cancel()
             await asyncio.wait([flowing])
         orders, seconds = len(load.customers) - self._first, time.monotonic() - began
-        self._settings.say(f"  {name:<19}{orders:>7}{self._in_flight:>11}{seconds:>9.1f}  {proof}")
+        self._settings.say(f"  {name:<21}{orders:>7}{self._in_flight:>11}{seconds:>9.1f}  {proof}")
 
     def _wants_more(self) -> bool:
         return self._ends_after is None or len(self._load.customers) < self._ends_after

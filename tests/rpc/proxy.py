@@ -17,6 +17,8 @@ class Proxy:
         self.cuts_after_bytes = math.inf
         """How much more is carried, in either direction, before every connection is cut."""
         self.connections = self.cuts = 0
+        self.held_bytes = 0
+        """How much a stall holds, not counting what is yet to be read."""
         self._flows = {"calls": asyncio.Event(), "answers": asyncio.Event()}
         self._writers = set()
         self._carrying = Background()
@@ -42,8 +44,11 @@ class Proxy:
         for flow in self._flows.values():
             flow.set()
 
-    def cut(self):
+    def stop_cutting(self):
         self.cuts_after_bytes = math.inf
+
+    def cut(self):
+        self.stop_cutting()
         self.cuts += 1
         for writer in self._writers:
             writer.transport.abort()
@@ -72,7 +77,9 @@ class Proxy:
         with contextlib.closing(writer):
             with contextlib.suppress(OSError):
                 while data := await reader.read(self.piece_bytes()):
+                    self.held_bytes += len(data)
                     await flow.wait()
+                    self.held_bytes -= len(data)
                     if writer.is_closing():
                         break
                     data = data[: min(len(data), self.cuts_after_bytes)]
