@@ -56,7 +56,8 @@ chaos: $(READY)
 
 chaos-quick: $(READY)
 	$(BIN)/python -m chaos --workflows 100 --concurrency 20 --seed 1 \
-		--fault pause-history --fault kill-matching --fault promote-standby --fault fill-disk
+		--fault pause-history --fault kill-matching --fault promote-standby --fault fill-disk \
+		--fault kill-combined --fault cut-connections
 
 pizzeria: $(READY)
 	$(BIN)/python examples/pizzeria/run.py
