@@ -234,14 +234,22 @@ async def test_a_child_that_does_not_stop_is_killed(postgres_url):
         assert all(map(has_ended, children))
 
 
-async def test_a_second_signal_ends_all_at_once(postgres_url):
+@pytest.mark.parametrize("ending", ["second signal", "crash"])
+async def test_a_stop_that_is_cut_short_ends_every_child_and_shows_in_the_status(
+    postgres_url, ending
+):
     async with serve("--db", postgres_url, *TWO) as server:
         children = children_of(server)
         children[0].suspend()
         server.popen.send_signal(signal.SIGINT)
         supervisor = psutil.Process(server.popen.pid)
         await eventually(lambda: not supervisor.net_connections())
-        assert await server.end(signal.SIGINT) == -signal.SIGINT
+        if ending == "second signal":
+            assert await server.end(signal.SIGINT) == -signal.SIGINT
+        else:
+            children[0].kill()
+            assert await asyncio.to_thread(server.popen.wait, 60) == 1
+            assert server.output.endswith("Error: process 1 stopped with signal 9\n")
         await eventually(lambda: all(map(has_ended, children)))
 
 

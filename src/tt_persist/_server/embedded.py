@@ -281,6 +281,7 @@ class Server:
         return node
 
     async def _join(self, node: Node) -> None:
+        """Take the last step of starting, for which a supervised server waits for the others."""
         await node.start()
 
     async def _listen(

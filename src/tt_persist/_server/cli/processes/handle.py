@@ -36,7 +36,6 @@ class Child:
         self.stage = Stage.STARTING
         self.hosts: Sequence[Host] = ()
         self.banner_rows: Mapping[str, str] = {}
-        """Its rows of the banner, which are empty if it has never served."""
         self.failure = ""
         self.silent_seconds = 0.0
         self._metrics: Sequence[Metric] = ()
@@ -60,6 +59,10 @@ class Child:
         link = await Link.over(ours)
         link.send(messages.Start(settings, ports))
         return cls(number, process, link, dealers)
+
+    @property
+    def has_served(self) -> bool:
+        return bool(self.banner_rows)
 
     @property
     def is_responsive(self) -> bool:

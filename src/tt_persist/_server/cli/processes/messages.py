@@ -7,7 +7,7 @@ import pickle
 import socket
 import struct
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 from prometheus_client import Metric
@@ -23,11 +23,10 @@ class Stage(enum.IntEnum):
 
     STARTING = enum.auto()
     PREPARED = enum.auto()
-    """It has built its hosts, and waits for `Join`."""
+    """It waits for `Join`."""
     JOINING = enum.auto()
     SERVING = enum.auto()
     DRAINING = enum.auto()
-    """It takes no new connection, and finishes its clients' calls."""
     DRAINED = enum.auto()
     """It still serves its siblings' calls, and waits for `Leave`."""
     LEAVING = enum.auto()
@@ -37,7 +36,7 @@ class Stage(enum.IntEnum):
 class Settings:
     """What `serve` was told, which is the same for every child."""
 
-    db: str
+    db: str = field(repr=False)
     arguments: Mapping[str, Any]
     """The keyword arguments of `Server`."""
     log_level: str
@@ -94,10 +93,14 @@ class Alive(NamedTuple):
 
 
 class Prepared(NamedTuple):
+    """The child has built these hosts."""
+
     hosts: Sequence[Host]
 
 
 class Serving(NamedTuple):
+    """The child has joined the roster and loaded its shards."""
+
     banner_rows: Mapping[str, str]
 
 
@@ -114,15 +117,17 @@ class Disconnected(NamedTuple):
 
 
 class Scraped(NamedTuple):
+    """The answer to `Scrape`."""
+
     metrics: Sequence[Metric]
 
 
 class Draining(NamedTuple):
-    pass
+    """The child takes no more connections."""
 
 
 class Drained(NamedTuple):
-    pass
+    """The child has answered its last client."""
 
 
 class Link:

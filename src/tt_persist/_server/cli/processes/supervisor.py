@@ -89,7 +89,7 @@ class Supervisor:
             deaths = 1 if time.monotonic() - began > _STABLE_SECONDS else deaths + 1
             pause_seconds = _RESTART.seconds_after(deaths)
             extra = {"child": number, "cause": cause, "pause_seconds": pause_seconds}
-            logger.error("A process has ended, and will be restarted", extra=extra)
+            logger.warning("A process has ended, and will be restarted", extra=extra)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._stopping.wait(), pause_seconds)
             self.restarts[number] += 1
@@ -101,10 +101,14 @@ class Supervisor:
             child.link.send(messages.Drain())
         await child.follow(self._advance)
         del self.children[number]
-        if child.process.returncode and child.hosts:
+        status = child.process.returncode
+        if status and child.hosts:
             for sibling in self.children.values():
                 sibling.link.send(messages.Forget(child.hosts))
-        if not self._stopping.is_set() and (child.failure or not self.all_serving.is_set()):
+        if self._stopping.is_set():
+            if status and child.has_served:
+                self._fail(click.ClickException(f"process {number} stopped with {child.ending}"))
+        elif not self.all_serving.is_set() or (status > 0 and not child.has_served):
             unexplained = f"process {number} ended during start-up, with {child.ending}"
             raise StartupError(child.failure or unexplained)
         return child.ending
@@ -114,6 +118,7 @@ class Supervisor:
 
     def _advance(self) -> None:
         """Act on a change in some child's stage or responsiveness."""
+        # The first children join together. A replacement waits for nobody.
         prepared, serving = self.children_at(Stage.PREPARED), self.children_at(Stage.SERVING)
         if self.all_serving.is_set() or len(prepared) == len(self.restarts):
             hosts = [host for child in prepared for host in child.hosts]
