@@ -1,5 +1,6 @@
 """Tokens that clients hold and send back. They name no shard or host, so they outlive both."""
 
+import functools
 import zlib
 from typing import TypeVar
 
@@ -14,14 +15,14 @@ _CHECKSUM_BYTES = 4
 def encode_token(token: Message) -> bytes:
     """Serialise a token behind a checksum that also covers its type's name."""
     body = token.SerializeToString()
-    return _checksum(type(token), body) + body
+    return zlib.crc32(body, _seed_of(type(token).__name__)).to_bytes(_CHECKSUM_BYTES) + body
 
 
 def decode_token(token_type: type[_Token], data: bytes, name: str = "task token") -> _Token:
     if not data:
         raise InvalidArgument(f"The {name} is not set on the request.")
     body = data[_CHECKSUM_BYTES:]
-    if data[:_CHECKSUM_BYTES] == _checksum(token_type, body):
+    if int.from_bytes(data[:_CHECKSUM_BYTES]) == zlib.crc32(body, _seed_of(token_type.__name__)):
         try:
             return token_type.FromString(body)
         except DecodeError:
@@ -29,6 +30,7 @@ def decode_token(token_type: type[_Token], data: bytes, name: str = "task token"
     raise InvalidArgument(f"The {name} is garbled, or was issued for another kind of request.")
 
 
-def _checksum(token_type: type[Message], body: bytes) -> bytes:
+@functools.cache
+def _seed_of(type_name: str) -> int:
     # Protobuf would read most damage, and any other token type, as a valid message.
-    return zlib.crc32(body, zlib.crc32(token_type.__name__.encode())).to_bytes(_CHECKSUM_BYTES)
+    return zlib.crc32(type_name.encode())
