@@ -127,3 +127,18 @@ async def test_a_run_that_is_waited_for_is_not_evicted():
         for name in "bca":
             await rig.apply(name, add)
         assert await waiting
+
+
+@in_virtual_time
+async def test_a_cached_state_is_parsed_anew_now_and_then_to_free_what_was_overwritten():
+    def count_and_note_state(run):
+        add(run)
+        if run.state is not states[-1]:
+            states.append(run.state)
+
+    states = [None]
+    async with running() as rig:
+        for _ in range(1000):
+            await rig.apply("a", count_and_note_state)
+        assert await rig.value("a") == 1000
+    assert 2 < len(states) < 10

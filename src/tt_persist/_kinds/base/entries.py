@@ -168,6 +168,7 @@ class Entries(Generic[EntryT]):
 
 class _HasEntries(Protocol):
     all_entries: AllEntries
+    collections: dict[str, Entries[Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,4 +183,6 @@ class Collection(Generic[EntryT]):
 
     def of(self, run: _HasEntries) -> Entries[EntryT]:
         """Return this collection in the run."""
-        return Entries(run.all_entries, self.letter, self.entry_type)
+        if self.letter not in run.collections:
+            run.collections[self.letter] = Entries(run.all_entries, self.letter, self.entry_type)
+        return run.collections[self.letter]

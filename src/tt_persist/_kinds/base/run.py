@@ -1,12 +1,12 @@
 """A run of any kind, in memory: its committed state, and what a transition is doing to it."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from google.protobuf.message import Message
 
 from tt_persist._api.errors import ServiceError
-from tt_persist._kinds.base.entries import AllEntries
+from tt_persist._kinds.base.entries import AllEntries, Entries
 from tt_persist._kinds.base.events import EventLog
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.base.step import Step
@@ -14,6 +14,7 @@ from tt_persist.execution import EventBatch, RunWrite, StoredRun, StreamWrite, T
 
 StateT = TypeVar("StateT", bound=Message)
 
+_MAX_REPLACED_BYTES = 1024
 _ENTRY_OVERHEAD_BYTES = 256
 """The memory that Python takes for an entry's key and value, and its place in a run's indexes."""
 
@@ -38,6 +39,8 @@ class Run(Generic[StateT]):
         self.run_id = run_id
         self.version = stored.version if stored else 0
         self.all_entries = AllEntries()
+        self.collections: dict[str, Entries[Any]] = {}
+        """The views that `Collection.of` has made, by letter."""
         self.events = EventLog(stored.next_event_id if stored else 1)
         self.timer: TimerKey | None = None
         self.discarded = False
@@ -49,11 +52,15 @@ class Run(Generic[StateT]):
             self.all_entries.load(envelope.entries, stored.entries)
             if envelope.wake_at_ns:
                 self.timer = TimerKey(envelope.wake_at_ns, envelope.wake_task_id)
+        self._parse_state()
         self._begin_afresh()
 
-    def _begin_afresh(self) -> None:
-        # Parsing anew also frees what protobuf's arena keeps of overwritten fields.
+    def _parse_state(self) -> None:
         self.state: StateT = self.state_type.FromString(self._body)
+        self._replaced_bytes = 0
+        """The size of the states committed over since, which protobuf's arena may still hold."""
+
+    def _begin_afresh(self) -> None:
         self.intents: list[Message] = []
         """The work that must follow the commit. Each intent is stored as a transfer task."""
         self.stream_writes: Sequence[StreamWrite] = ()
@@ -100,6 +107,7 @@ class Run(Generic[StateT]):
     def roll_back(self) -> None:
         self.all_entries.discard_changes()
         self.events.discard_added()
+        self._parse_state()
         self._begin_afresh()
 
     def size_bytes(self) -> int:
@@ -128,6 +136,7 @@ class Run(Generic[StateT]):
         batches = self.events.seal()
         self._count_events(batches)
         rows = self.all_entries.seal() if self.all_entries.changes else ()
+        self._replaced_bytes += len(self._body)
         self._body = self.state.SerializeToString()
         envelope = StoredState(body=self._body)
         for name, data in self.all_entries.inline.items():
@@ -142,6 +151,8 @@ class Run(Generic[StateT]):
         if write is not None:
             self.version = write.version
             self.events.settle(write.events)
+        if write is None or self._replaced_bytes > _MAX_REPLACED_BYTES:
+            self._parse_state()
         effects = self.on_commit
         self._begin_afresh()
         for effect in effects:

@@ -7,6 +7,7 @@ report is then made again. To add a sort, give those three messages the field an
 """
 
 from collections.abc import Callable
+from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple, TypeAlias
 
 from google.protobuf.message import Message
@@ -28,6 +29,8 @@ _Holder = WorkflowState | calls_pb2.StartOnBehalfRequest | WorkflowIntent.Inquir
 class Sort(NamedTuple):
     """One sort of waiter, and how it is told."""
 
+    is_in: Callable[[_Holder], object]
+    """Says whether a message has its field set."""
     intent: str
     """The field of `WorkflowIntent` that holds the report."""
     report: Callable[[Any, str, _Status, HistoryEvent], Message]
@@ -70,9 +73,14 @@ def _report_to_schedule(
 
 SORTS = {
     "parent": Sort(
-        "report_to_parent", _report_to_parent, calls.RECORD_CHILD_CLOSED, _address_parent
+        methodcaller("HasField", "parent"),
+        "report_to_parent",
+        _report_to_parent,
+        calls.RECORD_CHILD_CLOSED,
+        _address_parent,
     ),
     "schedule_id": Sort(
+        attrgetter("schedule_id"),
         "report_to_schedule",
         _report_to_schedule,
         calls.RECORD_SCHEDULED_CHAIN_CLOSED,
@@ -84,7 +92,7 @@ SORTS = {
 
 def callbacks_in(holder: _Holder) -> dict[str, Any]:
     """Return the callbacks that the message holds, by the names of their fields."""
-    return {field.name: value for field, value in holder.ListFields() if field.name in SORTS}
+    return {name: getattr(holder, name) for name, sort in SORTS.items() if sort.is_in(holder)}
 
 
 def inherit(state: WorkflowState, source: _Holder) -> None:

@@ -23,6 +23,8 @@ from tt_persist.execution import StreamWrite
 if TYPE_CHECKING:
     from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
+_REMEMBERED_MARKS = 1024
+
 _T = TypeVar("_T")
 _Type: TypeAlias = EventType.ValueType
 _Completion: TypeAlias = api.RespondWorkflowTaskCompletedRequest
@@ -200,7 +202,7 @@ class Components:
         self.all = components
         self.collections = [each for part in components for each in part.collections]
         self.flags = [part.flag for part in components if part.flag]
-        self.marked_by = functools.cache(self._marked_by)
+        self.marked_by = functools.lru_cache(_REMEMBERED_MARKS)(self._marked_by)
         self.commands: dict[int, list[Command]] = {}
         for command in (each for part in components for each in part.commands):
             self.commands.setdefault(command.command_type, []).append(command)
@@ -226,12 +228,12 @@ class Components:
         for event_type in self.lifecycles:
             self.appliers.setdefault(event_type, [])
 
-    def _marked_by(self, marks: frozenset[object]) -> Sequence[Component]:
+    def _marked_by(self, *marks: object) -> Sequence[Component]:
         """Return the components that own any of these letters, volatile values and flags."""
         return tuple(
             part
             for part in self.all
-            if marks & {*(each.letter for each in part.collections), *part.volatile, part.flag}
+            if {*marks} & {*(each.letter for each in part.collections), *part.volatile, part.flag}
         )
 
     def claimant_of(self, event: HistoryEvent) -> Component | None:

@@ -64,9 +64,12 @@ class WorkflowRun(Run[WorkflowState]):
         self.deadlines: list[Deadline] | None = None
         """The heap of the components' deadlines, which is an index too."""
 
+    def _parse_state(self) -> None:
+        super()._parse_state()
+        self.is_open = self.state.status == _RUNNING
+
     def _begin_afresh(self) -> None:
         super()._begin_afresh()
-        self.is_open = self.state.status == _RUNNING
         self.needs_task = False
         """An event was added that a workflow task must carry to the worker."""
         self.task_identity: str | None = None
@@ -98,7 +101,7 @@ class WorkflowRun(Run[WorkflowState]):
         for flag in self.components.flags:
             if getattr(self.state, flag):
                 marks.append(flag)
-        return self.components.marked_by(frozenset(marks))
+        return self.components.marked_by(*marks)
 
     def add_deadline(self, deadlines: Deadlines, key: object, entry: object) -> None:
         """Ask to be woken by the entry's next deadline, if it has one."""
