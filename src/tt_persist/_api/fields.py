@@ -1,6 +1,6 @@
 """What the server does with each field of a message that a client sends."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
@@ -10,19 +10,13 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tt_persist._api.checks import unsupported
 from tt_persist._api.newer_fields import newer_fields
 
-_Refused = tuple[str, bool]
+_Suspect = tuple[str, bool]
 """A field that is refused or holds one that is: its name, and whether `HasField` takes it."""
 
 
 def is_repeated(field: FieldDescriptor) -> bool:
     """Say whether a field is repeated. Protobuf 5 lacks `is_repeated`, and 7 lacks `label`."""
     return isinstance(field.default_value, list)
-
-
-def fields_set_in(message: Message) -> Sequence[tuple[FieldDescriptor, Any]]:
-    """Return the fields that are set, with those that are newer than the installed SDK."""
-    present = message.ListFields()
-    return [*present, *newer_fields(message).ListFields()] if UnknownFieldSet(message) else present
 
 
 class Fields:
@@ -45,31 +39,42 @@ class Fields:
     ) -> None:
         self.read, self.harmless, self.refused = read.split(), harmless.split(), refused or {}
         self._allow_empty = allow_empty
-        self._refused_by_type: dict[tuple[type[Message], str], list[_Refused]] = {}
+        self._suspects: dict[tuple[type[Message], str], list[_Suspect]] = {}
 
-    def check(self, message: Message, prefix: str = "") -> None:
-        """Raise `InvalidArgument` if the message, found at `prefix`, sets a refused field."""
+    def check(self, message: Message) -> None:
+        """Raise `InvalidArgument` if the message sets a field that is refused."""
+        if path := self.find_refused(message):
+            raise unsupported(self.refused[path], path)
+
+    def find_refused(self, message: Message, prefix: str = "") -> str | None:
+        """Return the name of a refused field that is set, in a message that is nested at `prefix`.
+
+        The field may be newer than the installed SDK.
+        """
         for holder in (message, newer_fields(message)) if UnknownFieldSet(message) else (message,):
             key = type(holder), prefix
-            if (refused := self._refused_by_type.get(key)) is None:
-                refused = self._refused_by_type[key] = self._refused_in(*key)
-            for name, has_presence in refused:
-                if holder.HasField(name) if has_presence else getattr(holder, name):
-                    self._check_value(getattr(holder, name), prefix + name)
+            if (suspects := self._suspects.get(key)) is None:
+                suspects = self._suspects[key] = self._suspects_in(*key)
+            for name, has_presence in suspects:
+                is_set = holder.HasField(name) if has_presence else getattr(holder, name)
+                if is_set and (path := self._find_in(getattr(holder, name), prefix + name)):
+                    return path
+        return None
 
-    def _refused_in(self, message_type: type[Message], prefix: str) -> list[_Refused]:
+    def _suspects_in(self, message_type: type[Message], prefix: str) -> list[_Suspect]:
         return [
             (field.name, field.has_presence)
             for field in message_type.DESCRIPTOR.fields
             if any(f"{path}.".startswith(f"{prefix}{field.name}.") for path in self.refused)
         ]
 
-    def _check_value(self, value: Any, path: str) -> None:
-        if path not in self.refused:
-            for nested in (value,) if isinstance(value, Message) else value:
-                self.check(nested, f"{path}.")
-        elif not (self._allow_empty and _is_empty_message(value)):
-            raise unsupported(self.refused[path], path)
+    def _find_in(self, value: Any, path: str) -> str | None:
+        if path in self.refused:
+            return None if self._allow_empty and _is_empty_message(value) else path
+        for nested in (value,) if isinstance(value, Message) else value:
+            if found := self.find_refused(nested, f"{path}."):
+                return found
+        return None
 
 
 def _is_empty_message(value: object) -> bool:

@@ -10,7 +10,7 @@ from temporalio.api.protocol.v1 import Message
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.fields import Fields, fields_set_in
+from tt_persist._api.fields import Fields
 from tt_persist._kinds.workflow.machine import checks, component
 from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -80,11 +80,10 @@ def _handle(run: WorkflowRun, command: Command, seen_sequence: int) -> HistoryEv
     try:
         if not command.HasField(name):  # type: ignore[arg-type]
             raise InvalidArgument(f"{name} is not set on the command.")
-        if refused := declared.fields.refused:
-            for field, _ in fields_set_in(attributes):
-                if field.name in refused:
-                    detail = f"tt-persist does not support {refused[field.name]}"
-                    raise checks.BadCommand("FEATURE_DISABLED", detail)
+        fields = declared.fields
+        if fields.refused and (path := fields.find_refused(attributes)):
+            detail = f"tt-persist does not support {fields.refused[path]}"
+            raise checks.BadCommand("FEATURE_DISABLED", detail)
         return declared.handle(run, attributes)
     except InvalidArgument as error:
         raise checks.with_cause(declared.cause_name, error) from None
