@@ -76,6 +76,19 @@ async def test_the_sdk_does_not_retry_an_oversized_request(frontend, monkeypatch
     assert len(refusals) == 1
 
 
+async def test_calls_and_their_failures_are_counted_by_rpc(frontend):
+    def counts():
+        value, rpc = REGISTRY.get_sample_value, {"rpc": "Check"}
+        errors = value("tt_persist_frontend_errors_total", rpc | {"code": "NOT_FOUND"})
+        return value("tt_persist_frontend_requests_total", rpc), errors or 0
+
+    requests, errors = counts()
+    await frontend.call("Check")
+    await frontend.call("GetSystemInfo")
+    await frontend.refusal("Check", service="other")
+    assert counts() == (requests + 2, errors + 1)
+
+
 async def test_gzip_is_accepted(frontend):
     compression = grpc.Compression.Gzip
     async with grpc.aio.insecure_channel(frontend.address, None, compression) as frontend.channel:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
-from prometheus_client import Counter
 
 from tt_persist._api.limits import MIB
 from tt_persist._grpc import GrpcCall, GrpcFailure, GrpcHandler, Listener, SharedPort
@@ -19,20 +18,15 @@ from tt_persist._roles.frontend import (
 )
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.dispatch import Dispatcher
+from tt_persist._roles.frontend.metrics import ERRORS, REQUESTS
 from tt_persist._roles.frontend.parsing import CHEAP_BYTES, parse_request
 from tt_persist._roles.frontend.status import status_of
 from tt_persist._roles.frontend.unserved import with_refusals
 from tt_persist._runtime.clock import SkippingClock
-from tt_persist.metrics import REGISTRY
 
 if TYPE_CHECKING:
     from tt_persist._roles.frontend.bearer import BearerTokens
     from tt_persist._roles.frontend.http.server import HttpServer
-
-_REQUESTS = Counter("tt_persist_frontend_requests", "Calls received.", ["rpc"], registry=REGISTRY)
-_ERRORS = Counter(
-    "tt_persist_frontend_errors", "Calls that failed.", ["rpc", "code"], registry=REGISTRY
-)
 
 _REQUEST_BYTES = 4 * MIB
 _STOP_GRACE_SECONDS = 10.0
@@ -91,10 +85,10 @@ class FrontendService:
 
     def _handler(self, rpc: AnyRpc) -> GrpcHandler:
         dispatch, limits = self.dispatcher.call, self._deps.limits
-        count = _REQUESTS.labels(rpc.name).inc
+        REQUESTS.setdefault(rpc.name, 0)
 
         async def serve(data: bytes, call: GrpcCall) -> bytes:
-            count()
+            REQUESTS[rpc.name] += 1
             try:
                 if (size_bytes := len(data)) > CHEAP_BYTES:
                     await self._authenticate(call)
@@ -121,12 +115,12 @@ class FrontendService:
         except Exception as error:
             status = status_of(error)
         name = self.dispatcher.rpcs[call.head.path].name
-        _REQUESTS.labels(name).inc()
+        REQUESTS[name] += 1
         raise _counted_failure(name, status)
 
 
 def _counted_failure(rpc_name: str, status: Status) -> GrpcFailure:
-    _ERRORS.labels(rpc_name, Code.Name(status.code)).inc()
+    ERRORS.labels(rpc_name, Code.Name(status.code)).inc()
     details = status.SerializeToString() if status.details else b""
     return GrpcFailure(status.code, status.message, details)
 
