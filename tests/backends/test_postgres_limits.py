@@ -13,6 +13,7 @@ from tests.rpc.waiting import eventually
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading
 from tt_persist.backends.opening import open_stores, with_schema_lock
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
+from tt_persist.tasks import TaskQueueKey, TaskType
 from tt_persist.testing.contract.samples import KEY, RUN_A, outcome_of
 from tt_persist.testing.postgres import LocalPostgres, run_sql
 
@@ -67,10 +68,16 @@ async def test_a_write_that_cannot_get_its_lock_is_known_not_to_be_written(clust
         await holder.close()
 
 
+def take_queues(stores):
+    """Return writes that each take a connection."""
+    keys = (TaskQueueKey(KEY.namespace_id, str(n), TaskType.ACTIVITY) for n in range(16))
+    return [stores.tasks.take_queue(key, "a") for key in keys]
+
+
 async def work_on_every_pool(stores):
     store, db = stores.executions, stores.executions._db
     await asyncio.gather(
-        *(store.take_shard(n, "a") for n in range(1, 17)),
+        *take_queues(stores),
         *(store.load_run(n, KEY, RUN_A) for n in range(1, 17)),
         *(db.search("SELECT pg_sleep(0.01)", (), walks=False) for _ in range(8)),
     )
@@ -79,7 +86,7 @@ async def work_on_every_pool(stores):
 async def test_callers_wait_when_the_role_has_no_more_connections(direct_url):
     async with open_stores(as_role(direct_url, "rationed")) as stores:
         # The writers take all that is left, and must give one back for the searches.
-        await asyncio.gather(*(stores.executions.take_shard(n, "a") for n in range(1, 17)))
+        await asyncio.gather(*take_queues(stores))
         await work_on_every_pool(stores)
 
 

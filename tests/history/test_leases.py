@@ -217,3 +217,16 @@ async def test_a_stolen_shard_is_taken_back_at_once_but_a_fight_for_it_is_slow()
         for _ in range(100):
             await steal_and_write()
         assert 4.5 < loop.time() - began < 5.5
+
+
+@in_virtual_time
+async def test_a_theft_that_is_seen_before_the_shard_is_loaded_is_noticed_afterwards():
+    async with running() as rig:
+        rig.store.faults["take_shard"] = [delayed(after_seconds=1)]
+        rig.host.observe([await rig.steal()])
+        await asyncio.sleep(0.5)
+        leases = (await rig.steal(),)
+        for _ in range(2):
+            rig.host.observe(leases)
+            await asyncio.sleep(1)
+        assert await rig.apply("a", add) == 1

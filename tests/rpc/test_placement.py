@@ -35,6 +35,11 @@ def test_a_new_host_moves_little_more_than_its_share(host_count):
     assert moved <= 1.6 * 256 / (host_count + 1)
 
 
+def test_shards_are_placed_as_every_release_places_them():
+    placed = [address[7] for address in owners(hosts("history", 3), 16)]
+    assert "".join(placed) == "0212220110102012"
+
+
 def test_the_order_in_which_hosts_are_listed_does_not_matter():
     assert owners(hosts("history", 5), 64) == owners(hosts("history", 5)[::-1], 64)
 

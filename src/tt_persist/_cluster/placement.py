@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import heapq
 from collections.abc import Iterable, Sequence
 
 from tt_persist._cluster import history, matching
@@ -10,6 +11,7 @@ from tt_persist.execution import shard_of
 from tt_persist.hosts import Host
 
 _REMEMBERED_PARTITIONS = 10_000
+_REMEMBERED_HOSTS = 256
 
 
 class Placement:
@@ -49,21 +51,33 @@ def _spread_shards(shard_count: int, addresses: Sequence[str]) -> dict[int, str]
     """Assign shards by rendezvous hashing with a quota: without one, 16 often split 11 to 5."""
     if not addresses:
         return {}
+    if len(addresses) == 1:
+        return dict.fromkeys(range(1, shard_count + 1), addresses[0])
     share, spare = divmod(shard_count, len(addresses))
     held = dict.fromkeys(addresses, 0)
     owners: dict[int, str] = {}
-    preferences = sorted(
-        (_rank(str(shard_id), address), shard_id, address)
-        for shard_id in range(1, shard_count + 1)
-        for address in addresses
-    )
-    for _, shard_id, address in preferences:
-        if shard_id in owners or held[address] >= share + (spare > 0):
+    # This merges the hosts' preferences, in which a host that is full takes no further part.
+    untried = {address: iter(_preferences(shard_count, address)) for address in addresses}
+    best = sorted((*next(untried[address]), address) for address in addresses)
+    while len(owners) < shard_count:
+        _, shard_id, address = heapq.heappop(best)
+        if held[address] >= share + (spare > 0):
             continue
-        spare -= held[address] == share
-        held[address] += 1
-        owners[shard_id] = address
+        if shard_id not in owners:
+            spare -= held[address] == share
+            held[address] += 1
+            owners[shard_id] = address
+        for rank, shard_id in untried[address]:
+            if shard_id not in owners:
+                heapq.heappush(best, (rank, shard_id, address))
+                break
     return owners
+
+
+@functools.lru_cache(_REMEMBERED_HOSTS)
+def _preferences(shard_count: int, address: str) -> Sequence[tuple[bytes, int]]:
+    """Return a host's rank for each shard, best first. It is hashed once, when the host joins."""
+    return sorted((_rank(str(n), address), n) for n in range(1, shard_count + 1))
 
 
 def _rank(key: str, address: str) -> bytes:

@@ -60,6 +60,8 @@ class ShardController:
         self._wanted: dict[int, asyncio.Event] = {}
         """Those of them for which nothing has been done yet."""
         self._next_take_at: dict[int, float] = {}
+        self._observed: Sequence[ShardLease] | None = None
+        """The stored leases with which every loaded shard has been compared."""
         processors = TaskProcessors(self, kinds)
         self._queues = HostQueues(processors, deps.executions, deps.clock, deps.gate)
         self._work = Background()
@@ -100,6 +102,10 @@ class ShardController:
 
     def observe(self, leases: Sequence[ShardLease]) -> None:
         """Unload each shard whose stored lease is newer than the one that this host holds."""
+        if leases is self._observed:
+            return
+        # Only a tuple is sure to be unchanged if it is given again, as the SQL stores do.
+        self._observed = tuple(leases)
         for lease in leases:
             shard = self._shards.get(lease.shard_id)
             if shard is not None and lease.range_id > shard.lease.held.range_id:
@@ -148,7 +154,7 @@ class ShardController:
         last_take_at = max(self._next_take_at.get(shard_id, earliest), earliest)
         self._next_take_at[shard_id] = last_take_at + _RETAKE_SECONDS
         shard = LoadedShard(held, self.deps, self._cache, self._queues, self._on_end)
-        self._shards[shard_id] = shard
+        self._shards[shard_id], self._observed = shard, None
         self._taking.pop(shard_id).set()
         _TAKE_OVER.observe(now - began)
         _ACQUIRED.inc()

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from tt_persist.backends import revisions
 from tt_persist.backends.moved import check_not_moved
-from tt_persist.backends.postgres import cluster, commits, queues, visibility
+from tt_persist.backends.postgres import cluster, commits, queues, shards, visibility
 from tt_persist.backends.postgres.connections import DRIVER_ERRORS, Connector
 from tt_persist.backends.postgres.database import PostgresDatabase
 from tt_persist.backends.revisions import as_cannot_open, check_current
@@ -23,6 +23,7 @@ DIALECT = SqlDialect(
     now_ns=cluster.NOW_NS,
     create_cluster=cluster.create_cluster,
     heartbeat=cluster.heartbeat,
+    take_shards=shards.take_shards,
     commit=commits.commit,
     acknowledge_tasks=commits.acknowledge_tasks,
     take_queue=queues.take_queue,
@@ -31,6 +32,8 @@ DIALECT = SqlDialect(
     delete_queue=queues.delete_queue,
     write_visibility=visibility.write,
     purge_tombstones=visibility.purge,
+    read_successors=shards.read_successors,
+    query_each=shards.query_each,
 )
 
 _TABLES = """

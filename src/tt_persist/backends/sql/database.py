@@ -12,13 +12,15 @@ LOST = "lost"
 
 
 class SqlDialect(NamedTuple):
-    """The SQL that differs by backend. Each callable is a batch function for `Database.write`."""
+    """The SQL that differs by backend. All callables but the reads are for `Database.write`."""
 
     sqlalchemy_url: str
     now_ns: str
     """An expression for the database's own clock, in Unix nanoseconds."""
     create_cluster: Callable[..., Any]
     heartbeat: Callable[..., Any]
+    take_shards: Callable[..., Any]
+    """Each item is a shard ID, an owner and the shard count. Its outcome is a range ID, or None."""
     commit: Callable[..., Any]
     acknowledge_tasks: Callable[..., Any]
     take_queue: Callable[..., Any]
@@ -27,6 +29,10 @@ class SqlDialect(NamedTuple):
     delete_queue: Callable[..., Any]
     write_visibility: Callable[..., Any]
     purge_tombstones: Callable[..., Any]
+    read_successors: Callable[..., Any]
+    """A read that gives, for each shard ID and range ID, the new owner or None if there is none."""
+    query_each: Callable[..., Any]
+    """A read that gives a query's rows, in any order, for each row of integer arguments."""
 
 
 class Database(Protocol):

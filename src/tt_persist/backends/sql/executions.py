@@ -1,6 +1,7 @@
 """The execution store on SQL. Its fenced writes are in each backend's `commits` module."""
 
 from collections.abc import Callable
+from functools import partial
 
 from tt_persist.backends import rules
 from tt_persist.backends.arguments import MAX_INT64, check_limit
@@ -15,6 +16,7 @@ from tt_persist.backends.codec import (
 )
 from tt_persist.backends.refusals import Reason, error_for
 from tt_persist.backends.sql.database import Database, clamp
+from tt_persist.backends.sql.group_read import GroupRead
 from tt_persist.errors import CorruptData, StoreUnavailable
 from tt_persist.execution import (
     Commit,
@@ -29,13 +31,6 @@ from tt_persist.execution import (
     TimerTask,
     WorkflowKey,
 )
-
-# On Postgres, this waits for the batches that hold the row FOR SHARE.
-_TAKE_SHARD = """
-UPDATE tt_shards SET range_id = range_id + 1, owner = $2
-WHERE shard_id = $1 AND (SELECT shard_count FROM tt_cluster WHERE id = 1) = $3 RETURNING range_id"""
-
-_READ_LEASE = "SELECT range_id, owner FROM tt_shards WHERE shard_id = $1"
 
 _CURRENT_RUN = """
 SELECT c.run_id, (SELECT is_open FROM tt_runs r WHERE r.shard_id = $1 AND r.run_id = c.run_id)
@@ -111,12 +106,18 @@ WHERE shard_id = $1 AND (fire_at_ns, task_id) > ($2, $3) ORDER BY fire_at_ns, ta
 
 
 class SqlExecutionStore:
-    """An `ExecutionStore` on SQLite or Postgres, in which each read is one statement."""
+    """An `ExecutionStore` on SQLite or Postgres, in which each read is one statement.
+
+    Concurrent calls that take shards, confirm leases or read queues share their round trips.
+    """
 
     def __init__(self, db: Database, shard_count: int, on_commit: Callable[[], None]) -> None:
         self._db = db
         self._shard_count = shard_count
         self._on_commit = on_commit
+        self._successors = GroupRead(partial(db.dialect.read_successors, db))
+        self._task_pages = GroupRead(partial(db.dialect.query_each, db, _READ_TASKS))
+        self._timer_pages = GroupRead(partial(db.dialect.query_each, db, _READ_TIMERS))
 
     @property
     def shard_count(self) -> int:
@@ -124,19 +125,19 @@ class SqlExecutionStore:
 
     async def take_shard(self, shard_id: int, owner: str) -> ShardLease:
         rules.check_shard(shard_id, self._shard_count)
-        rows = await self._db.change(_TAKE_SHARD, shard_id, id_bytes(owner), self._shard_count)
-        if not rows:
+        item = (shard_id, id_bytes(owner), self._shard_count)
+        range_id = await self._db.write(self._db.dialect.take_shards, item, key=shard_id)
+        if range_id is None:
             raise StoreUnavailable(
                 f"the database no longer has {self._shard_count} shards: if it has been "
                 "resharded, restart this server; if not, run `tt-persist db check`"
             )
-        return ShardLease(shard_id, rows[0][0], owner)
+        return ShardLease(shard_id, range_id, owner)
 
     async def confirm_lease(self, lease: ShardLease) -> None:
         rules.check_lease(lease, self._shard_count)
-        stored = await self._stored_lease(lease.shard_id)
-        if stored.range_id != lease.range_id:
-            raise rules.shard_lost(lease.shard_id, stored.owner)
+        if (successor := await self._successors.read(lease.shard_id, lease.range_id)) is not None:
+            raise rules.shard_lost(lease.shard_id, successor.decode())
 
     async def commit(self, commit: Commit) -> None:
         size_bytes = rules.check_commit(commit, self._shard_count)
@@ -253,11 +254,11 @@ class SqlExecutionStore:
         rules.check_shard(shard_id, self._shard_count)
         check_limit(limit)
         bounds = (clamp(after_task_id), limit, _byte_limit(max_bytes))
-        rows = await self._db.query(_READ_TASKS, shard_id, queue, *bounds)
-        return [
+        rows = await self._task_pages.read(shard_id, int(queue), *bounds)
+        return sorted(
             QueueTask(queue, task_id, _key(*key), uuid_text(run_id), data)
             for task_id, run_id, data, *key in rows
-        ]
+        )
 
     async def acknowledge_tasks(
         self, lease: ShardLease, queue: Queue, through_task_id: int
@@ -275,19 +276,15 @@ class SqlExecutionStore:
         rules.check_shard(shard_id, self._shard_count)
         check_limit(limit)
         bound = (clamp(after.fire_at_ns), clamp(after.task_id)) if after else (-MAX_INT64, 0)
-        rows = await self._db.query(_READ_TIMERS, shard_id, *bound, limit)
-        return [
+        rows = await self._timer_pages.read(shard_id, *bound, limit)
+        return sorted(
             TimerTask(fire_at_ns, task_id, _key(*key), uuid_text(run_id))
             for fire_at_ns, task_id, run_id, *key in rows
-        ]
-
-    async def _stored_lease(self, shard_id: int) -> ShardLease:
-        rows = await self._db.query(_READ_LEASE, shard_id)
-        range_id, owner = rows[0] if rows else (0, b"")  # Resharding can remove a shard.
-        return ShardLease(shard_id, range_id, owner.decode())
+        )
 
     async def _lost(self, lease: ShardLease) -> Exception:
-        return rules.shard_lost(lease.shard_id, (await self._stored_lease(lease.shard_id)).owner)
+        successor = await self._successors.read(lease.shard_id, lease.range_id)
+        return rules.shard_lost(lease.shard_id, (successor or b"").decode())
 
 
 def _key_to_find(key: WorkflowKey) -> tuple[bytes, int, bytes]:

@@ -13,7 +13,7 @@ from tt_persist.backends.moved import check_not_moved
 from tt_persist.backends.revisions import as_cannot_open, check_current
 from tt_persist.backends.sql.assembly import assemble, load_cluster
 from tt_persist.backends.sql.database import SqlDialect
-from tt_persist.backends.sqlite import cluster, commits, connections, queues, visibility
+from tt_persist.backends.sqlite import cluster, commits, connections, queues, shards, visibility
 from tt_persist.backends.sqlite.database import SqliteDatabase
 from tt_persist.backends.sqlite.permissions import create_private, mode_of, withdraw_public_access
 from tt_persist.backends.urls import SqliteUrl
@@ -27,6 +27,7 @@ DIALECT = SqlDialect(
     now_ns=cluster.NOW_NS,
     create_cluster=cluster.create_cluster,
     heartbeat=cluster.heartbeat,
+    take_shards=shards.take_shards,
     commit=commits.commit,
     acknowledge_tasks=commits.acknowledge_tasks,
     take_queue=queues.take_queue,
@@ -35,6 +36,8 @@ DIALECT = SqlDialect(
     delete_queue=queues.delete_queue,
     write_visibility=visibility.write,
     purge_tombstones=visibility.purge,
+    read_successors=shards.read_successors,
+    query_each=shards.query_each,
 )
 
 

@@ -119,6 +119,37 @@ class ExecutionStoreContract(StreamRecordsContract):
         assert (await raises(OwnershipLost, store.confirm_lease(first))).owner == "b\0é"
         await raises(InvalidRequest, store.take_shard(store.shard_count + 1, "a"))
 
+    async def test_concurrent_calls_about_shards_each_get_their_own_answer(
+        self, stores: Stores
+    ) -> None:
+        store = stores.executions
+        old, other, again = await asyncio.gather(
+            store.take_shard(1, "a"), store.take_shard(2, "b"), store.take_shard(1, "c")
+        )
+        old, new = sorted([old, again])
+        assert (old[:2], new[:2], other) == ((1, 1), (1, 2), ShardLease(2, 1, "b"))
+        lost, *_ = await asyncio.gather(
+            raises(OwnershipLost, store.confirm_lease(old)),
+            store.confirm_lease(new),
+            store.confirm_lease(other),
+        )
+        assert lost.owner == new.owner
+
+        commits = [with_everything(Commit(new, KEY), offset) for offset in (1, 2, 3)]
+        for commit in commits:
+            await store.commit(commit)
+        tasks = [commit.tasks[Queue.TRANSFER] for commit in commits]
+        timers = [commit.timers[0] for commit in commits]
+        pages = await asyncio.gather(
+            store.read_tasks(1, Queue.TRANSFER, 0, 2),
+            store.read_tasks(2, Queue.TRANSFER, 0, 9),
+            store.read_tasks(1, Queue.TRANSFER, tasks[0].task_id, 9, max_bytes=1),
+            store.read_timers(2, None, 9),
+            store.read_timers(1, None, 1),
+            store.read_timers(1, TimerKey(*timers[0][:2]), 9),
+        )
+        assert list(pages) == [tasks[:2], [], tasks[1:2], [], timers[:1], timers[1:]]
+
     async def test_a_commit_stores_all_of_its_parts(self, stores: Stores) -> None:
         store, lease = await first_shard(stores)
         commit = with_everything(start(lease), 7)

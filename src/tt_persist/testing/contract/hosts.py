@@ -35,6 +35,10 @@ class HostStoreContract(StoreContract):
         leases = [ShardLease(n + 1, 0, "") for n in range(stores.executions.shard_count)]
         leases[1] = await stores.executions.take_shard(2, "a:1")
         assert list((await stores.hosts.heartbeat(HOSTS, HOUR_SECONDS)).leases) == leases
+        for owner in ("a:1", "b:1"):
+            assert list((await stores.hosts.heartbeat([], 0)).leases) == leases
+            leases[0] = await stores.executions.take_shard(1, owner)
+            assert list((await stores.hosts.heartbeat([], 0)).leases) == leases
 
     async def test_the_cluster_has_a_steady_id_and_secret(self, stores: Stores) -> None:
         store = stores.hosts

@@ -1,0 +1,56 @@
+"""Reads that arrive together, and share a round trip to the database."""
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+from tt_persist._runtime.background import Background
+from tt_persist.backends.sql.database import Row
+
+_MAX_BATCH_READS = 512
+
+
+class GroupRead:
+    """A queue of reads of one kind. Whatever arrives while one batch is in flight forms the next.
+
+    So a read always begins after its call, and a lone one waits for nothing. `read_batch` returns
+    a result or an exception for each row of arguments; one that it raises is that of them all.
+    """
+
+    def __init__(self, read_batch: Callable[[list[Row]], Awaitable[Sequence[Any]]]) -> None:
+        self._read_batch = read_batch
+        self._waiting: list[tuple[Row, asyncio.Future[Any]]] = []
+        self._drainer = Background()
+        self._is_draining = False
+
+    def read(self, *arguments: Any) -> Awaitable[Any]:
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append((arguments, future))
+        if not self._is_draining:
+            self._is_draining = True
+            self._drainer.start(self._drain())
+        return future
+
+    async def _drain(self) -> None:
+        while batch := self._waiting[:_MAX_BATCH_READS]:
+            del self._waiting[:_MAX_BATCH_READS]
+            try:
+                outcomes = await self._read_batch([arguments for arguments, _ in batch])
+            except Exception as error:
+                outcomes = [_copy_of(error) for _ in batch]
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                if future.done():
+                    continue
+                if isinstance(outcome, Exception):
+                    future.set_exception(outcome)
+                else:
+                    future.set_result(outcome)
+        self._is_draining = False
+
+
+def _copy_of(error: Exception) -> Exception:
+    # An exception gathers a traceback as it is raised, so callers cannot share one.
+    own = copy.copy(error)
+    own.__cause__ = error.__cause__
+    return own

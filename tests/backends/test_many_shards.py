@@ -1,0 +1,89 @@
+"""The SQL stores serve concurrent calls about many shards in a few round trips."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from tt_persist import open_stores
+from tt_persist.backends.postgres.database import PostgresDatabase
+from tt_persist.backends.sql.group_read import GroupRead
+from tt_persist.backends.sqlite.database import SqliteDatabase
+from tt_persist.errors import StoreUnavailable
+from tt_persist.execution import Queue
+
+SHARD_IDS = range(1, 1025)
+
+
+@pytest.fixture
+def round_trips(monkeypatch):
+    def count(database, name):
+        method = getattr(database, name)
+
+        async def counted(*arguments):
+            counts[name] += 1
+            return await method(*arguments)
+
+        monkeypatch.setattr(database, name, counted)
+
+    counts = Counter()
+    count(PostgresDatabase, "execute")
+    count(PostgresDatabase, "query")
+    count(SqliteDatabase, "_run_batch")
+    count(SqliteDatabase, "read")
+    return counts
+
+
+async def test_all_shards_are_taken_and_read_in_a_few_round_trips(sql_url, round_trips):
+    async with open_stores(sql_url, shard_count=len(SHARD_IDS)) as stores:
+        store = stores.executions
+        round_trips.clear()
+        leases = await asyncio.gather(*(store.take_shard(n, f"host {n}") for n in SHARD_IDS))
+        await asyncio.gather(
+            *map(store.confirm_lease, leases),
+            *(store.read_tasks(n, Queue.TRANSFER, 0, 10) for n in SHARD_IDS),
+            *(store.read_timers(n, None, 10) for n in SHARD_IDS),
+        )
+        assert round_trips.total() <= 10
+        assert leases == [(n, 1, f"host {n}") for n in SHARD_IDS]
+        assert list((await stores.hosts.heartbeat((), 0)).leases) == leases
+
+
+async def test_a_heartbeat_reads_no_lease_unless_one_has_changed(sql_url):
+    async with open_stores(sql_url, shard_count=len(SHARD_IDS)) as stores:
+        first, second = [await stores.hosts.heartbeat((), 0) for _ in range(2)]
+        assert first.leases is second.leases
+
+
+async def test_hosts_that_take_the_same_shards_together_never_share_a_range(postgres_url):
+    async def take_all(stores, shard_ids):
+        takes = (stores.executions.take_shard(n, "host") for n in shard_ids)
+        return [lease[:2] for lease in await asyncio.gather(*takes)]
+
+    shard_ids = range(1, 65)
+    async with open_stores(postgres_url, shard_count=64) as a, open_stores(postgres_url) as b:
+        for last in range(2, 21, 2):
+            taken = await asyncio.gather(take_all(a, shard_ids), take_all(b, shard_ids[::-1]))
+            expected = [(n, range_id) for n in shard_ids for range_id in (last - 1, last)]
+            assert sorted(taken[0] + taken[1]) == expected
+
+
+async def test_a_read_joins_no_batch_that_began_before_it_and_outlives_one_that_fails():
+    batches, may_end = [], asyncio.Event()
+
+    async def read_batch(rows):
+        batches.append(rows)
+        await may_end.wait()
+        if len(batches) == 1:
+            raise StoreUnavailable("away")
+        return [2 * number for (number,) in rows]
+
+    group = GroupRead(read_batch)
+    first = group.read(1)
+    await asyncio.sleep(0)
+    given_up, second = group.read(2), group.read(3)
+    given_up.cancel()
+    may_end.set()
+    with pytest.raises(StoreUnavailable):
+        await first
+    assert (await second, batches) == (6, [[(1,)], [(2,), (3,)]])
