@@ -64,15 +64,13 @@ def answering_ends(link):
 
 
 async def nothing_is_held(link):
-    assert not calling_end(link)._calls
+    calling = link.caller._peers[link.address]._open
+    assert not any(end._calls for end in calling)
     await eventually(
-        lambda: (
-            (calling_end(link).closed.done() or not calling_end(link)._queue)
-            and not any(
-                end._handlers or end.cancelled_handlers or end._queue or end.closed.done()
-                for end in answering_ends(link)
-            )
-        )
+        lambda: not any(end._queue or end.closed.done() for end in calling | answering_ends(link))
+    )
+    await eventually(
+        lambda: not any(end._handlers or end.cancelled_handlers for end in answering_ends(link))
     )
 
 
@@ -185,13 +183,14 @@ async def test_a_handler_that_its_own_host_cancels_is_answered_for(link):
 
 
 async def test_a_message_that_the_other_end_cannot_parse_fails_its_own_call(link):
+    first = calling_end(link)
     as_text = Method("history", "Echo", BytesValue, StringValue)
     with pytest.raises(errors.Internal):
         await link.call(b"\xff", as_text)
     await link.host.serve(link.address, {Method("history", "Echo", StringValue, BytesValue): None})
     with pytest.raises(errors.Internal):
         await link.call(b"\xff")
-    assert not calling_end(link).closed.done()
+    assert calling_end(link) is first
 
 
 async def test_a_stray_call_makes_the_host_read_the_roster():
@@ -277,7 +276,7 @@ async def test_a_closed_transport_makes_no_connection(link):
     await eventually(lambda: not answering_ends(link))
 
 
-async def test_a_cut_cancels_the_handler_and_the_next_call_connects_again():
+async def test_a_cut_cancels_the_handler_and_frees_both_ends_and_the_next_call_connects_again():
     async with proxied() as (link, proxy):
         link.behave = link.hang
         call = asyncio.create_task(link.call())
@@ -289,9 +288,11 @@ async def test_a_cut_cancels_the_handler_and_the_next_call_connects_again():
         )
         del call
         await link.cancelled.wait()
+        while ends:
+            await asyncio.sleep(0.01)
+            gc.collect()
         link.behave = link.echo
         assert (await call_until_delivered(link, b"x")).value == b"x"
-        await eventually(lambda: gc.collect() >= 0 and not ends)
 
 
 async def test_both_ends_drop_a_connection_that_has_gone_silent(monkeypatch, caplog):

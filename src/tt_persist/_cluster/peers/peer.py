@@ -61,9 +61,14 @@ class Peer:
     def _open_connection(self) -> CallingConnection:
         connection = CallingConnection(self._address, self._message_bytes, self._warn)
         self._open.add(connection)
-        connection.closed.add_done_callback(lambda _: self._open.remove(connection))
+        connection.closed.add_done_callback(lambda _: self._forget(connection))
         self._dialling.start(self._dial(connection))
         return connection
+
+    def _forget(self, connection: CallingConnection) -> None:
+        self._open.remove(connection)
+        if self._current is connection:
+            self._current = None  # It may hold most of a large message.
 
     async def _dial(self, connection: CallingConnection) -> None:
         def stop_waiting() -> None:
