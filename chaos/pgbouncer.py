@@ -19,11 +19,17 @@ class LocalPgBouncer:
     """A pooler that offers one database for each of `roles`, and logs in to it as that role.
 
     The roles need the cluster's password, and so do the pooler's clients.
-    It discards all session state after every transaction, so that relying on any shows at once.
+    With `discards_state` it changes connection and discards all session state after every
+    transaction, so that relying on any shows at once. PgBouncer's defaults do neither.
     """
 
     def __init__(
-        self, cluster: LocalPostgres, *, roles: Sequence[str] = ("postgres",), pool_size: int = 3
+        self,
+        cluster: LocalPostgres,
+        *,
+        roles: Sequence[str] = ("postgres",),
+        pool_size: int = 3,
+        discards_state: bool = True,
     ) -> None:
         program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
         if program is None:
@@ -32,6 +38,7 @@ class LocalPgBouncer:
         self._cluster = cluster
         self._roles = roles
         self._pool_size = pool_size
+        self._discards_state = discards_state
         self.port = free_port()
         self.url = f"postgresql://postgres:{cluster.password}@127.0.0.1:{self.port}/postgres"
 
@@ -52,6 +59,10 @@ class LocalPgBouncer:
     def __exit__(self, *_: object) -> None:
         with self._cleanup:
             self.kill()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
 
     def start(self) -> None:
         with self._log.open("w") as log:
@@ -86,8 +97,8 @@ class LocalPgBouncer:
             f"auth_file = {self._users}",
             "pool_mode = transaction",
             f"default_pool_size = {self._pool_size}",
-            "server_round_robin = 1",
-            "server_reset_query_always = 1",
+            f"server_round_robin = {self._discards_state:d}",
+            f"server_reset_query_always = {self._discards_state:d}",
             # By default it waits 15 seconds after failing to reach Postgres.
             "server_login_retry = 1",
             *(["user = postgres"] if os.geteuid() == 0 else []),
