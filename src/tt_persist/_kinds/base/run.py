@@ -45,6 +45,8 @@ class Run(Generic[StateT]):
         self.timer: TimerKey | None = None
         self.discarded = False
         """Whether the engine has dropped this object, and with it what was only in memory."""
+        self.awaits_listing = False
+        """Whether a stored visibility task has yet to read the run, and so covers later changes."""
         self._body = b""
         if stored:
             envelope = StoredState.FromString(stored.state)
@@ -65,7 +67,7 @@ class Run(Generic[StateT]):
         """The work that must follow the commit. Each intent is stored as a transfer task."""
         self.stream_writes: Sequence[StreamWrite] = ()
         self.visibility_changed = False
-        """Whether the commit needs a visibility task, to write the run's record again."""
+        """Whether the run's visibility record must be written again after the commit."""
         self.delete = False
         """Whether the commit removes the run's rows instead of writing them."""
         self.successor: Self | None = None

@@ -31,8 +31,10 @@ class Change:
     def add(self, kind: KindSpec[Any], run: Run[Any], current_run_id: str | None) -> None:
         for intent in run.intents:
             self._add_task(Queue.TRANSFER, run, intent)
-        if (run.visibility_changed or run.delete) and kind.visibility_record:
+        needs_listing = run.delete or (run.visibility_changed and not run.awaits_listing)
+        if needs_listing and kind.visibility_record:
             self._add_task(Queue.VISIBILITY, run, None)
+            run.awaits_listing = True
         wake_at_ns = 0 if run.delete else run.next_wake_ns()
         if self.fired or wake_at_ns != (run.timer.fire_at_ns if run.timer else 0):
             self._replace_timer(run, wake_at_ns)

@@ -110,6 +110,7 @@ class TaskProcessors:
                         changes.append(VisibilityDelete(key.namespace_id, run_id, _FINAL_VERSION))
                         deleted_under[session.shard.lease] = None
                     while run is not None:
+                        run.awaits_listing = False
                         record = await session.evaluate(run, kind.visibility_record)
                         changes.append(record)
                         details_bytes += len(record.details)
