@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
+RESTATE_READY := benchmarks/restate-server/node_modules/.package-lock.json
 
 .PHONY: run test test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream role-services fixture-db
 
@@ -35,15 +36,19 @@ $(BENCH_READY): $(READY) benchmarks/requirements.lock
 	$(BIN)/python -m pip install --quiet --requirement benchmarks/requirements.lock
 	touch $@
 
-# The comparison with Temporal and DBOS. docs/performance.md says what it needs.
-bench: $(BENCH_READY)
-	$(BIN)/pytest benchmarks/test_against_temporal.py benchmarks/test_commits.py
-	$(BIN)/python -m benchmarks.chart build/performance.svg
+# Without npm, the benchmarks leave Restate out and say so.
+$(RESTATE_READY): benchmarks/restate-server/package-lock.json
+	-npm ci --prefix benchmarks/restate-server --ignore-scripts --no-audit --no-fund
+
+# The comparisons. docs/performance.md says what they need.
+COMPARISONS := sdks against_temporal against_baseline deployments shard_count commits contention hops
+bench: $(BENCH_READY) $(RESTATE_READY)
+	$(BIN)/pytest -rfEs --continue-on-collection-errors $(COMPARISONS:%=benchmarks/test_%.py)
 
 bench-isolation: $(READY)
 	$(BIN)/pytest benchmarks/test_isolation.py
 
-bench-all: $(BENCH_READY)
+bench-all: $(BENCH_READY) $(RESTATE_READY)
 	$(BIN)/pytest benchmarks
 
 SEEDS ?= 0:1000

@@ -1,31 +1,36 @@
-"""Draws the ratios of the last comparison with Temporal: `python -m benchmarks.chart FILE`."""
-
-import json
-import sys
-from pathlib import Path
+"""Draws the comparison through the SDKs. Every axis is linear and starts at zero."""
 
 from matplotlib import pyplot
 
-from benchmarks.conftest import RATIOS_KEY
+from benchmarks.rounds import APPLICATION_CPU, LONE, OUTSIDE_CPU, RATE
+from benchmarks.tables import figure, median
+
+_PANELS = {
+    RATE: "Workflows a second\n(more is better)",
+    LONE: "A lone workflow, p50, ms\n(less is better)",
+    OUTSIDE_CPU: "Server and database\nCPU per workflow, ms\n(less is better)",
+    APPLICATION_CPU: "Application\nCPU per workflow, ms\n(less is better)",
+}
+_OURS, _THEIRS = "#2f6f8f", "#a0a7ad"
 
 
-def draw(ratios, path):
-    measures = [measure.partition(" (")[0] for measure in ratios]
-    achieved = list(ratios.values())
-    pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(8, 0.9 + 0.42 * len(ratios)), layout="constrained")
-    bars = axes.barh(measures, achieved, color="#2f6f8f", height=0.6)
-    axes.bar_label(bars, fmt="%.1fx", padding=6)
-    axes.set(xscale="log", xlim=(1, 1.8 * max(achieved)))
-    axes.set_xlabel("Times better than Temporal's tuned server")
-    axes.xaxis.set_major_formatter("{x:g}x")
-    axes.xaxis.set_minor_formatter("")
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
+def draw(results, path):
+    names = list(results)
+    colours = [_OURS if name.startswith("tt-persist") else _THEIRS for name in names]
+    pyplot.rcParams.update({"svg.fonttype": "none", "font.size": 9})
+    size = (10, 1.2 + 0.34 * len(names))
+    chart, panels = pyplot.subplots(
+        1, len(_PANELS), figsize=size, sharey=True, layout="constrained"
+    )
+    chart.suptitle("One workflow with one step, through each engine's Python SDK")
+    for axes, (measure, title) in zip(panels, _PANELS.items(), strict=True):
+        values = [median(results[name], measure) for name in names]
+        bars = axes.barh(names, values, color=colours, height=0.65)
+        axes.bar_label(bars, fmt=figure, padding=3)
+        axes.set_title(title, loc="left", fontsize="medium")
+        axes.set(xlim=(0, 1.25 * max(values)), xticks=[])
+        axes.tick_params(left=False)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    panels[0].invert_yaxis()
     path.parent.mkdir(exist_ok=True)
-    figure.savefig(path, metadata={"Date": None})
-    print(f"Drew {path}")
-
-
-if __name__ == "__main__":
-    draw(json.loads(Path(".pytest_cache/v", RATIOS_KEY).read_text()), Path(sys.argv[1]))
+    chart.savefig(path, metadata={"Date": None})

@@ -3,10 +3,7 @@
 import asyncio
 import contextlib
 import os
-import statistics
-import time
 import uuid
-from typing import NamedTuple
 
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.workflowservice import v1 as api
@@ -14,32 +11,6 @@ from temporalio.api.workflowservice import v1 as api
 from tests.scenarios import commands
 
 POLLERS = 32
-
-
-class Round(NamedTuple):
-    per_second: float
-    p50_ms: float
-    p99_ms: float
-
-
-def percentiles_ms(seconds):
-    cuts = statistics.quantiles(seconds, n=100, method="inclusive")
-    return 1000 * cuts[49], 1000 * cuts[98]
-
-
-async def timed(job, count, concurrency):
-    """Await `job()` so many times, with so many under way at once."""
-    durations, turns = [], iter(range(count))
-
-    async def repeat():
-        for _ in turns:
-            began = time.perf_counter()
-            await job()
-            durations.append(time.perf_counter() - began)
-
-    began = time.perf_counter()
-    await asyncio.gather(*(repeat() for _ in range(concurrency)))
-    return Round(count / (time.perf_counter() - began), *percentiles_ms(durations))
 
 
 class Driver:
@@ -117,20 +88,20 @@ class Driver:
         sent = task.history.events[0].workflow_execution_started_event_attributes.input
         return await self.decide(task, commands.activity(task_queue=self.queue, input=sent))
 
-    def working(self):
-        return repeating(self._advance_next_workflow, self.echo_next_activity)
+    def working(self, pollers=POLLERS):
+        return repeating(self._advance_next_workflow, self.echo_next_activity, copies=pollers)
 
 
 @contextlib.asynccontextmanager
-async def repeating(*jobs):
-    """Keep each job going in `POLLERS` loops."""
+async def repeating(*jobs, copies=POLLERS):
+    """Keep each job going in so many loops."""
 
     async def loop(job):
         while True:
             await job()
 
     async with asyncio.TaskGroup() as group:
-        loops = [group.create_task(loop(job)) for job in jobs for _ in range(POLLERS)]
+        loops = [group.create_task(loop(job)) for job in jobs for _ in range(copies)]
         yield
         for task in loops:
             task.cancel()

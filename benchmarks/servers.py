@@ -18,7 +18,7 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from tests.server.processes import serve
+from tests.server.processes import EXECUTABLE, serve
 from tt_persist.testing.postgres import free_port
 
 # Temporal's defaults are for many hosts, and are slower on one.
@@ -26,6 +26,10 @@ TUNING = {
     "history.transferProcessorMaxPollRPS": 10_000,
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
+    # It applies only to workers that ask for it. Eager starts are allowed by default.
+    "system.enableActivityEagerExecution": True,
+    # This one would call Temporal's makers.
+    "frontend.enableServerVersionCheck": False,
 }
 _START_SECONDS = 120
 
@@ -35,12 +39,6 @@ class Running:
     address: str
     client: Client
     process: psutil.Process
-
-    def cpu_seconds(self):
-        return cpu_seconds(self.process)
-
-    def megabytes(self):
-        return self.process.memory_full_info().pss / 1e6
 
 
 def cpu_seconds(root):
@@ -53,9 +51,15 @@ def cpu_seconds(root):
     return total
 
 
+def megabytes(root):
+    """Return the memory of a process and its descendants, with shared pages counted once."""
+    processes = (root, *root.children(recursive=True))
+    return sum(process.memory_full_info().pss for process in processes) / 1e6
+
+
 @contextlib.asynccontextmanager
-async def tt_persist_server(url, *flags):
-    async with serve("--db", url, "--port=0", *flags) as process:
+async def tt_persist_server(url, *flags, executable=EXECUTABLE):
+    async with serve("--db", url, "--port=0", *flags, executable=executable) as process:
         address = process.banner("Frontend")
         yield Running(address, await Client.connect(address), psutil.Process(process.popen.pid))
         await process.end(signal.SIGTERM)
@@ -67,7 +71,7 @@ async def temporal_on_sqlite(path):
     command = [_program("TEMPORAL_CLI", "temporal"), "server", "start-dev", "--headless"]
     command += ["--ip=127.0.0.1", f"--port={port}", f"--db-filename={path}"]
     command += ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=FULL"]
-    command += [f"--dynamic-config-value={key}={value}" for key, value in TUNING.items()]
+    command += [f"--dynamic-config-value={key}={json.dumps(TUNING[key])}" for key in TUNING]
     async with _temporal(command, port) as running:
         yield running
 
@@ -140,22 +144,29 @@ def _program(variable, name):
 
 
 @contextlib.asynccontextmanager
-async def _temporal(command, port):
-    address = f"127.0.0.1:{port}"
+async def peer_process(command, probe, environment=None):
+    """Run another maker's server. Give its process and the first true result of `probe()`."""
     with (
         tempfile.NamedTemporaryFile() as log,
-        subprocess.Popen(command, stdout=log, stderr=log) as popen,
+        subprocess.Popen(command, stdout=log, stderr=log, env=environment) as popen,
     ):
         try:
             async with asyncio.timeout(_START_SECONDS):
-                while not (client := await _client_with_namespace(address)):
+                while not (answer := await probe()):
                     assert popen.poll() is None, Path(log.name).read_text()[-3000:]
                     await asyncio.sleep(0.2)
-            yield Running(address, client, psutil.Process(popen.pid))
+            yield psutil.Process(popen.pid), answer
             popen.terminate()
             await asyncio.to_thread(popen.wait, 60)
         finally:
             popen.kill()
+
+
+@contextlib.asynccontextmanager
+async def _temporal(command, port):
+    address = f"127.0.0.1:{port}"
+    async with peer_process(command, lambda: _client_with_namespace(address)) as (process, client):
+        yield Running(address, client, process)
 
 
 async def _client_with_namespace(address):

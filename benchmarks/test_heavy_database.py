@@ -6,9 +6,10 @@ import subprocess
 
 import pytest
 
-from benchmarks.driver import Driver, timed
+from benchmarks.driver import Driver
 from benchmarks.scale import scaled
-from benchmarks.servers import tt_persist_server
+from benchmarks.servers import megabytes, tt_persist_server
+from benchmarks.timing import timed
 from tests.scenarios import commands
 from tests.server.processes import EXECUTABLE
 from tt_persist import open_stores
@@ -57,12 +58,12 @@ async def share_of_empty(heavy, empty_url, report):
     async with tt_persist_server(empty_url, "--shards=4") as empty:
         # The first round warms both up.
         rounds = [(await throughput(heavy), await throughput(empty)) for _ in range(1 + ROUNDS)][1:]
-        megabytes = heavy.megabytes(), empty.megabytes()
+        memory = megabytes(heavy.process), megabytes(empty.process)
     share = statistics.median(burdened / free for burdened, free in rounds)
     report(
         f"{empty_url.partition(':')[0]} with {SLEEPERS:,} sleeping workflows and {BACKLOG:,} "
         f"waiting tasks: {share:.0%} of the throughput without them, "
-        f"in {megabytes[0]:.0f} MB against {megabytes[1]:.0f} MB"
+        f"in {memory[0]:.0f} MB against {memory[1]:.0f} MB"
     )
     return share
 

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import asyncpg
 import pytest
 
-from benchmarks.driver import Driver, percentiles_ms, repeating
+from benchmarks.driver import Driver, repeating
 from benchmarks.scale import scaled
-from benchmarks.servers import tt_persist_server
+from benchmarks.servers import megabytes, tt_persist_server
+from benchmarks.timing import percentiles_ms
 from tt_persist import Server, open_stores
 from tt_persist._api.times import SECOND_NS
 from tt_persist.backends.maintenance.opening import declared_tables
@@ -99,7 +100,7 @@ async def test_the_database_stops_growing(report):
                     queues, indexes, everything = (int(size) / 1e6 for size in sizes)
                     report(
                         f"{window * WINDOW_SECONDS:7} {rate:11.0f} {p50:6.0f} {p99:6.0f} "
-                        f"{server.megabytes():9.0f} {queues:9.1f} {indexes:10.1f} "
+                        f"{megabytes(server.process):9.0f} {queues:9.1f} {indexes:10.1f} "
                         f"{everything:6.0f} {runs:6} {tombstones:10}"
                     )
         await connection.close()
