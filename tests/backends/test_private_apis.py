@@ -6,13 +6,17 @@
 import functools
 import socket
 import sqlite3
+import struct
 import threading
 
 import aiosqlite
+import asyncpg
 import hpack
+import pytest
 import sqlalchemy
 
-from tt_persist.backends.postgres.connections import _ARRAY_TYPES, Connection, Connector
+from tt_persist.backends.postgres.arrays import ARRAY_TYPES
+from tt_persist.backends.postgres.connections import Connection, Connector
 from tt_persist.backends.sqlite.connections import ConnectionThread
 from tt_persist.backends.urls import parse_url
 
@@ -38,7 +42,19 @@ def test_sqlalchemy_shows_the_outer_savepoints_and_their_names():
         session.exec_driver_sql(f"RELEASE {outer._savepoint}")
 
 
-async def test_asyncpg_takes_our_array_types_and_looks_none_up(postgres_url, monkeypatch):
+ARRAYS = {
+    "_bool": [True, None, False],
+    "_bytea": [b"", None, bytes(range(256))],
+    "_int2": [-(2**15), None, 2**15 - 1],
+    "_int4": [-(2**31), None, 2**31 - 1],
+    "_int8": [-(2**63), None, 2**63 - 1],
+}
+
+
+@pytest.mark.parametrize("own_encoders", [False, True])
+async def test_asyncpg_takes_our_array_types_and_looks_none_up(
+    postgres_url, monkeypatch, own_encoders
+):
     looked_up, introspect = [], Connection._introspect_types
 
     def spy(self, oids, timeout):
@@ -46,11 +62,17 @@ async def test_asyncpg_takes_our_array_types_and_looks_none_up(postgres_url, mon
         return introspect(self, oids, timeout)
 
     monkeypatch.setattr(Connection, "_introspect_types", spy)
+    if not own_encoders:  # As on the connection of a migration.
+        monkeypatch.setattr(Connection, "use_own_array_encoders", lambda self: None)
     connection = await Connector(parse_url(postgres_url)).connect({})
     try:
-        for name in (each["name"] for each in _ARRAY_TYPES):
-            values = [b"1"] if name == "_bytea" else [True]
-            assert await connection.fetchval(f"SELECT $1::{name}", values) == values
+        for name, *_ in ARRAY_TYPES:
+            for values in (ARRAYS[name], []):
+                rows = await connection.fetch(f"SELECT unnest($1::{name})", values)
+                assert [value for (value,) in rows] == values
+        with pytest.raises(asyncpg.DataError) as refused:
+            await connection.fetch("SELECT unnest($1::_int2)", [2**15])
+        assert isinstance(refused.value.__cause__, struct.error) == own_encoders
         assert not looked_up
         await connection.fetchval("SELECT $1::point[]", [])
         assert looked_up  # So the spy does see the look-up of a type that we did not register.

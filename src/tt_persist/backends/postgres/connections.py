@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 import asyncpg
 
 from tt_persist.backends.libpq import Keepalives
+from tt_persist.backends.postgres.arrays import ARRAY_TYPES
 from tt_persist.backends.postgres.sockets import keep_alive, system_tls
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.errors import CannotOpen, OutcomeUnknown, StoreUnavailable
@@ -55,14 +56,7 @@ SELECT name, setting, pg_backend_pid() FROM pg_settings WHERE name = ANY ($1::te
 _ARRAY_TYPES = [
     {"oid": oid, "elemtype": element, "name": f"_{name}", "ns": "pg_catalog", "elemdelim": b","}
     | dict.fromkeys(("range_subtype", "attrtypoids", "basetype"))
-    for name, oid, element in (
-        ("bool", 1000, 16),
-        ("bytea", 1001, 17),
-        ("int2", 1005, 21),
-        ("int4", 1007, 23),
-        ("int8", 1016, 20),
-        ("float8", 1022, 701),
-    )
+    for name, oid, element, _ in ARRAY_TYPES
 ]
 
 
@@ -82,6 +76,13 @@ class Connection(_DriverConnection):
         self.add_log_listener(self._on_notice)
         transport: asyncio.Transport = self._transport  # type: ignore[attr-defined]
         keep_alive(transport.get_extra_info("socket"), keepalives)
+
+    def use_own_array_encoders(self) -> None:
+        """Send arrays faster, and give up reading any. asyncpg's public call refuses arrays."""
+        types: Any = self.get_settings()
+        for each in ARRAY_TYPES:
+            names = (each.oid, each.name, "pg_catalog")
+            types.add_python_codec(*names, [], "scalar", each.encode, None, "binary")
 
     def require_replicated(self) -> None:
         """Raise `OutcomeUnknown` if the commit just made has not reached the standbys."""
@@ -201,6 +202,7 @@ class Connector:
                 )
                 try:
                     connection.prepare_for_use(self.url.keepalives)
+                    connection.use_own_array_encoders()
                 except BaseException:
                     connection.terminate()
                     raise

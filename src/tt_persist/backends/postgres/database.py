@@ -186,9 +186,11 @@ class PostgresDatabase:
         connection = await pool.acquire()
         statement = asyncio.create_task(connection.fetch(in_schema(sql, self._schema), *arguments))
         try:
-            async with asyncio.timeout(self._timeout_seconds):
-                # Cancelling the statement is for `_abandon` to decide.
-                rows = await asyncio.shield(statement)
+            # This never cancels the statement, which is for `_abandon` to decide.
+            await asyncio.wait([statement], timeout=self._timeout_seconds)
+            if not statement.done():
+                raise TimeoutError
+            rows = statement.result()
         except BaseException as error:
             if isinstance(error, _STATEMENT_ERRORS):
                 pool.release(connection)
