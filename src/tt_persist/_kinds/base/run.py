@@ -42,6 +42,8 @@ class Run(Generic[StateT]):
         self.collections: dict[str, Entries[Any]] = {}
         """The views that `Collection.of` has made, by letter."""
         self.events = EventLog(stored.next_event_id if stored else 1)
+        self.volatile: dict[object, Any] = {}
+        """What the kind keeps in memory only, for as long as the run is cached."""
         self.timer: TimerKey | None = None
         self.discarded = False
         """Whether the engine has dropped this object, and with it what was only in memory."""
@@ -119,8 +121,12 @@ class Run(Generic[StateT]):
     def held_bytes(self) -> int:
         """Estimate the memory that the run keeps between transitions, its parsed state included."""
         entries, events = self.all_entries, self.events
-        entries_bytes = entries.size_bytes + entries.saved_count * _ENTRY_OVERHEAD_BYTES
-        return 2 * len(self._body) + entries_bytes + events.recent_bytes + events.loaded_bytes
+        size_bytes = 2 * len(self._body) + events.recent_bytes + events.loaded_bytes
+        size_bytes += entries.size_bytes + entries.saved_count * _ENTRY_OVERHEAD_BYTES
+        return size_bytes + self._volatile_bytes() if self.volatile else size_bytes
+
+    def _volatile_bytes(self) -> int:
+        return 0
 
     def is_changed(self) -> bool:
         return bool(

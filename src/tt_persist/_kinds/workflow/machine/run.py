@@ -58,7 +58,6 @@ class WorkflowRun(Run[WorkflowState]):
         super().__init__(key, run_id, stored)
         self.buffer = BUFFERED_EVENTS.of(self)
         self.waiting_queries: dict[str, WaitingQuery] = {}
-        self.volatile: dict[object, Any] = {}
         self.indexes: dict[object, Any] = {}
         """What components derive from their entries when they first need it."""
         self.deadlines: list[Deadline] | None = None
@@ -175,12 +174,8 @@ class WorkflowRun(Run[WorkflowState]):
             self.indexes, self.deadlines = {}, None
         super().roll_back()
 
-    def held_bytes(self) -> int:
-        size_bytes = super().held_bytes()
-        for component in self.components_in_use() if self.volatile else ():
-            if component.held_bytes:
-                size_bytes += component.held_bytes(self)
-        return size_bytes
+    def _volatile_bytes(self) -> int:
+        return sum(each.held_bytes(self) for each in self.components_in_use() if each.held_bytes)
 
     def _count_events(self, batches: Sequence[EventBatch]) -> None:
         for batch in batches:
