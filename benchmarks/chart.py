@@ -15,8 +15,9 @@ _OURS, _THEIRS = "#2f6f8f", "#a0a7ad"
 
 
 def draw(results, path):
-    names = list(results)
-    colours = [_OURS if name.startswith("tt-persist") else _THEIRS for name in names]
+    ours = [name for name in results if name.startswith("tt-persist")]
+    names = ours + [name for name in results if name not in ours]
+    colours = [_OURS if name in ours else _THEIRS for name in names]
     pyplot.rcParams.update({"svg.fonttype": "none", "font.size": 9})
     size = (10, 1.2 + 0.34 * len(names))
     chart, panels = pyplot.subplots(
