@@ -99,3 +99,16 @@ async def running(*processes, shards=1, partitions=1):
             await node.start()
         await asyncio.sleep(1)
         yield Application(nodes, namespace)
+
+
+@contextlib.asynccontextmanager
+async def restarted(application):
+    """Run a node with every role on the stores of an application whose nodes have stopped."""
+    node = Node(application.nodes[0].deps)
+    try:
+        for role in ALL_ROLES:
+            await node.add(role)
+        await node.start()
+        yield Application([node], application.namespace)
+    finally:
+        await node.stop()

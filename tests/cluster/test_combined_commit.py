@@ -7,14 +7,15 @@ import itertools
 import pytest
 from temporalio.api.enums.v1 import EventType, PendingActivityState
 
-from tests.cluster.nodes import ALL_ROLES, running
+from tests.cluster.nodes import ALL_ROLES, restarted, running
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
 from tt_persist._api.errors import AlreadyExists, Unavailable
 from tt_persist._cluster.calls import Target
-from tt_persist.errors import OutcomeUnknown, StoreUnavailable
+from tt_persist.errors import CorruptData, OutcomeUnknown, StoreUnavailable
 
 QUEUE = {"name": "orders"}
+EXECUTION = {"workflow_id": "order"}
 STICKY = commands.sticky_queue("orders")
 ONE_PROCESS = [ALL_ROLES]
 SEPARATE_ROLES = [["frontend"], ["history"], ["matching"]]
@@ -60,7 +61,7 @@ def activity(activity_id="a", **fields):
 
 def signal(application):
     return application.call(
-        "SignalWorkflowExecution", workflow_execution={"workflow_id": "order"}, signal_name="news"
+        "SignalWorkflowExecution", workflow_execution=EXECUTION, signal_name="news"
     )
 
 
@@ -69,8 +70,7 @@ def types_in(history):
 
 
 async def pending_activity(application):
-    execution = {"workflow_id": "order"}
-    described = await application.call("DescribeWorkflowExecution", execution=execution)
+    described = await application.call("DescribeWorkflowExecution", execution=EXECUTION)
     (pending,) = described.pending_activities
     return pending
 
@@ -90,6 +90,17 @@ def leave_during_start(application, poll, processes):
     application.executions.around = cancel_and_commit if processes is ONE_PROCESS else skip_one
 
 
+def delay_returns(application, seconds):
+    send = application.transport.send
+
+    async def send_late(source, address, method, *call):
+        if method.name.startswith("Return"):
+            await asyncio.sleep(seconds)
+        return await send(source, address, method, *call)
+
+    application.transport.send = send_late
+
+
 @pytest.mark.parametrize(
     ("processes", "commits", "transfer_tasks"), [(ONE_PROCESS, 1, 0), (SEPARATE_ROLES, 2, 1)]
 )
@@ -105,6 +116,30 @@ async def test_a_waiting_poller_is_reserved_only_in_its_own_process(
         assert history.events[2].workflow_task_started_event_attributes.identity == "worker-7"
         counted = application.executions
         assert (counted.commits, counted.transfer_tasks) == (commits, transfer_tasks)
+
+
+@on_both_paths
+@in_virtual_time
+async def test_a_started_event_counts_the_bytes_of_every_event_before_it(processes):
+    async def sizes_in(poll):
+        history = (await poll).history
+        said = history.events.pop().workflow_task_started_event_attributes.history_size_bytes
+        return said, history.ByteSize()
+
+    async with running(*processes) as application:
+        poll = await waiting_poll(application)
+        await start(application, input=commands.blob(10))
+        said, actual = await sizes_in(poll)
+        assert said == pytest.approx(actual, rel=0.01)
+        poll = await waiting_poll(application)
+        await application.call(
+            "ResetWorkflowExecution",
+            workflow_execution=EXECUTION,
+            workflow_task_finish_event_id=3,
+            request_id="again",
+        )
+        said, actual = await sizes_in(poll)
+        assert said == pytest.approx(actual, rel=0.01)
 
 
 @in_virtual_time
@@ -213,8 +248,7 @@ async def test_an_activity_whose_poller_leaves_waits_for_the_next_as_the_same_at
 async def test_an_activity_that_is_paused_before_its_return_stays_paused():
     async def leave_and_pause(commit):
         poll.cancel()
-        execution = {"workflow_id": "order"}
-        pausing.append(application.send("PauseActivity", execution=execution, id="a"))
+        pausing.append(application.send("PauseActivity", execution=EXECUTION, id="a"))
         await settle()
         await commit()
 
@@ -227,8 +261,112 @@ async def test_an_activity_that_is_paused_before_its_return_stays_paused():
         await settle()
         pending = await pending_activity(application)
         assert pending.state == PendingActivityState.PENDING_ACTIVITY_STATE_PAUSED
-        await application.call("UnpauseActivity", execution={"workflow_id": "order"}, id="a")
+        await application.call("UnpauseActivity", execution=EXECUTION, id="a")
         assert (await (await waiting_poll(application, "Activity"))).attempt == 1
+
+
+@in_virtual_time
+async def test_an_activity_that_is_reset_before_its_return_is_not_interrupted():
+    async with running(ALL_ROLES) as application:
+        task = await first_task(application)
+        delay_returns(application, 1)
+        leave_during_start(application, await waiting_poll(application, "Activity"), ONE_PROCESS)
+        await complete(application, task, activity())
+        await application.call("ResetActivity", execution=EXECUTION, id="a")
+        given = await (await waiting_poll(application, "Activity"))
+        reply = await application.call("RecordActivityTaskHeartbeat", task_token=given.task_token)
+        assert not reply.activity_reset
+
+
+@in_virtual_time
+async def test_an_activity_that_is_cancelled_before_its_return_needs_no_worker():
+    async with running(ALL_ROLES) as application:
+        task = await first_task(application)
+        delay_returns(application, 1)
+        leave_during_start(application, await waiting_poll(application, "Activity"), ONE_PROCESS)
+        await complete(application, task, activity())
+        await signal(application)
+        task = await (await waiting_poll(application))
+        await complete(application, task, commands.cancel_activity(5))
+        task = await asyncio.wait_for(await waiting_poll(application), 2)
+        assert types_in(task.history)[-4:-2] == [
+            "ACTIVITY_TASK_CANCEL_REQUESTED",
+            "ACTIVITY_TASK_CANCELED",
+        ]
+
+
+@pytest.mark.parametrize("reserves", [True, False])
+@in_virtual_time
+async def test_a_server_that_stops_during_a_start_costs_the_activity_no_attempt(reserves):
+    async def stop_and_commit(commit):
+        poll.cancel()
+        stopping.set_result(asyncio.ensure_future(node.stop()))
+        await asyncio.sleep(0.1)
+        await commit()
+
+    async def skip_one(commit):
+        application.executions.around = stop_and_commit
+        await commit()
+
+    async with running(ALL_ROLES) as application:
+        (node,), stopping = application.nodes, asyncio.Future()
+        if not reserves:
+            node._reservers.clear()
+        await complete(application, await first_task(application), activity())
+        given = await (await waiting_poll(application, "Activity"))
+        failure = commands.failure()
+        await application.call(
+            "RespondActivityTaskFailed", task_token=given.task_token, failure=failure
+        )
+        # A timer starts the retry, so no call that the frontend would wait for is under way.
+        poll = await waiting_poll(application, "Activity")
+        application.executions.around = stop_and_commit if reserves else skip_one
+        await (await stopping)
+        async with restarted(application) as application:
+            given = await asyncio.wait_for(await waiting_poll(application, "Activity"), 5)
+            assert given.attempt == 2
+
+
+@in_virtual_time
+async def test_a_history_that_cannot_be_read_is_not_handed_over_again_and_again():
+    async def read_history(*_):
+        await settle()
+        raise CorruptData("a batch is damaged")
+
+    async with running(ALL_ROLES) as application:
+        await complete(application, await first_task(application))
+        await application.nodes[0].stop()
+        async with restarted(application) as application:
+            application.executions.read_history = read_history
+            poll = await waiting_poll(application)
+            application.forget_counts()
+            await signal(application)
+            await asyncio.sleep(1)
+            assert application.executions.commits == 3  # A start, its return and another start.
+            del application.executions.read_history
+            assert "WORKFLOW_EXECUTION_SIGNALED" in types_in((await poll).history)
+
+
+@on_both_paths
+@in_virtual_time
+async def test_an_update_does_not_overtake_a_signal_that_a_returned_task_lacks(processes):
+    async with running(*processes) as application:
+        leave_during_start(application, await waiting_poll(application), processes)
+        await start(application)
+        await asyncio.sleep(1)
+        await signal(application)
+        updating = application.send(
+            "UpdateWorkflowExecution",
+            workflow_execution=EXECUTION,
+            request={"meta": {"update_id": "u"}, "input": {"name": "change"}},
+        )
+        await settle()
+        task = await (await waiting_poll(application))
+        assert not task.messages and len(task.history.events) == 3
+        await complete(application, task)
+        task = await (await waiting_poll(application))
+        assert len(task.messages) == 1 and "WORKFLOW_EXECUTION_SIGNALED" in types_in(task.history)
+        updating.cancel()
 
 
 @on_both_paths

@@ -176,6 +176,9 @@ class Node:
             for history in self.history.values():
                 in_reverse.push_async_callback(history.stop)
             in_reverse.push_async_callback(self._withdraw, leaving)
+            # The frontends have ended their polls, whose tasks only History can take back.
+            for matching in self.matching.values():
+                in_reverse.push_async_callback(matching.settle_starts)
             for housekeeping in self.housekeeping.values():
                 in_reverse.push_async_callback(housekeeping.stop)
             for frontend in self.frontends.values():

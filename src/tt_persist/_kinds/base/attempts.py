@@ -79,6 +79,7 @@ def undo_start(activity: PendingActivity) -> None:
     activity.backing_off = MOVES.after(phase_of(activity), "undo_start") == PAUSED
     activity.started_at_ns = 0
     activity.request_id = activity.identity = activity.build_id = ""
+    _finish_reset(activity)
 
 
 def heartbeat(
@@ -131,6 +132,11 @@ def postpone(activity: PendingActivity, due_ns: int) -> None:
 
 def _back_off(activity: PendingActivity, due_ns: int) -> None:
     activity.backing_off, activity.attempt_scheduled_at_ns = True, due_ns
+    _finish_reset(activity)
+
+
+def _finish_reset(activity: PendingActivity) -> None:
+    """Do the part of a reset that had to wait until no attempt was running."""
     if activity.drops_heartbeat:
         forget_heartbeat(activity)
     activity.was_reset = activity.drops_heartbeat = False

@@ -57,6 +57,13 @@ class EventLog:
     def added_bytes(self) -> int:
         return 0 if self._batch is None else self._batch.ByteSize()
 
+    def uncommitted_bytes(self) -> int:
+        """Return the size of the added events and of a history that the run begins with."""
+        size_bytes = 0 if self._batch is None else self._batch.ByteSize()
+        for batch in self._copied:
+            size_bytes += len(batch.data)
+        return size_bytes
+
     def get(self, event_id: int) -> HistoryEvent:
         """Return an event for reading. Raises `EventNeeded` if it is not in memory."""
         if self.added and event_id >= (first_id := self.next_id - len(self.added)):

@@ -25,6 +25,8 @@ class MatchingDependencies(Dependencies):
     """How many stored tasks all the backlogs have in memory."""
     held_adders: set[asyncio.Future[Any]] = field(default_factory=set, init=False)
     """The callers whose tasks met no poller, and were held in memory instead of stored."""
+    unsettled_starts: set[str] = field(default_factory=set, init=False)
+    """The request IDs of the starts that History is making, or has yet to undo."""
 
     def __post_init__(self) -> None:
         if self.partitions < 1:

@@ -45,8 +45,11 @@ class ReservedTask(Task):
         self.start = start = _start_request(poller, request_id)
         super().__init__(start.task, subqueue)
         self._matcher, self._poller = matcher, poller
+        self.request_id = request_id
+        matcher.unsettled_starts.add(request_id)
 
     def deliver(self, response: Message) -> None:
+        self._matcher.unsettled_starts.discard(self.request_id)
         if self._poller.give(response, self):
             self.subqueue.added += 1
             self._matcher.count_dispatch(self)
@@ -55,12 +58,13 @@ class ReservedTask(Task):
         del self._poller  # The poller refers to this task.
 
     def cancel(self) -> None:
+        self._matcher.unsettled_starts.discard(self.request_id)
         self._matcher.rate_limit.refund()
         self._matcher.resume(self._poller)
 
     def abandon(self) -> None:
-        self._matcher.give_back(self)
         self.cancel()
+        self._matcher.give_back(self)
 
 
 class Matcher:
@@ -77,6 +81,7 @@ class Matcher:
         self.unanswered_queries: dict[str, QueryTask] = {}
         self._unsent_queries: deque[QueryTask] = deque()
         self.rate_limit = RateLimit()
+        self.unsettled_starts = deps.unsettled_starts
         self.closed = False
         self._deps = deps
         self._loop = asyncio.get_running_loop()
@@ -219,6 +224,7 @@ class Matcher:
         target = Target(self.target.namespace_id, task.queued.workflow_id)
         ends_at = min(self._loop.time() + START_SECONDS, deadline.get() or math.inf)
         outer_deadline = deadline.set(ends_at)
+        self.unsettled_starts.add(request.request_id)
         try:
             response = await self._deps.history.call(method, target, request)
         except (NotFound, DataLoss):  # A corrupt run's task is dropped too: a repair restores it.
@@ -226,6 +232,7 @@ class Matcher:
             self.rate_limit.refund()
             return None
         finally:
+            self.unsettled_starts.discard(request.request_id)
             deadline.reset(outer_deadline)
         self._failures_in_a_row = 0
         self.count_dispatch(task)
@@ -254,8 +261,7 @@ class Matcher:
         elif work is not None:
             # A later start under the same ID would be undone too, while a worker had the task.
             work.request_id = ""
-            namespace_id = self.target.namespace_id
-            self._deps.jobs.start(return_task(self._deps, namespace_id, self.task_type, work.start))
+            return_task(self._deps, self.target.namespace_id, self.task_type, work.start)
 
     def _finish(self, task: Task) -> None:
         task.answer(Outcome.TAKEN)

@@ -36,6 +36,7 @@ _EMPTY_RESPONSES: dict[TaskType, type[Message]] = {
 }
 _LOADS_PER_CALL = 3
 _STOP_GRACE_SECONDS = 2.0
+_SETTLE_CHECK_SECONDS = 0.01
 _REMEMBERED_SHUTDOWNS = 10_000
 
 
@@ -72,6 +73,15 @@ class MatchingService:
     def assign(self, owner_of: Callable[[Target], str | None]) -> None:
         """Take note of new membership, and unload what now belongs to another host."""
         self._directory.assign(owner_of)
+
+    async def settle_starts(self) -> None:
+        """Give each start that is under way a little time to reach its poller or to be undone."""
+        unsettled = self._deps.unsettled_starts
+        earlier = unsettled.copy()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_STOP_GRACE_SECONDS):
+                while not earlier.isdisjoint(unsettled):
+                    await asyncio.sleep(_SETTLE_CHECK_SECONDS)
 
     async def stop(self) -> None:
         self._directory.stop()

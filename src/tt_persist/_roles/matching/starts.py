@@ -29,10 +29,18 @@ _RETURN_SECONDS = 300.0
 _RETURN_BACKOFF = Backoff(first_seconds=0.05, max_seconds=2.0)
 
 
-async def return_task(
+def return_task(
     deps: MatchingDependencies, namespace_id: str, task_type: TaskType, start: StartTaskRequest
 ) -> None:
     """Have History undo a start that reached no worker, if it was made, and dispatch the task."""
+    deps.unsettled_starts.add(start.request_id)
+    job = deps.jobs.start(_call_until_returned(deps, namespace_id, task_type, start))
+    job.add_done_callback(lambda _: deps.unsettled_starts.discard(start.request_id))
+
+
+async def _call_until_returned(
+    deps: MatchingDependencies, namespace_id: str, task_type: TaskType, start: StartTaskRequest
+) -> None:
     loop, target = asyncio.get_running_loop(), Target(namespace_id, start.task.workflow_id)
     gives_up_at, failures = loop.time() + _RETURN_SECONDS, 0
     while loop.time() < gives_up_at:

@@ -138,7 +138,9 @@ def outgoing_messages(run: WorkflowRun, again: bool) -> list[ProtocolMessage]:
         return []
     messages = []
     for update_id, waiting in _WAITING.of(run).items():
-        if again or not waiting.sent:
+        # A task that is handed out again lacks the events buffered since, which must come first.
+        is_due = again if waiting.sent else not run.buffer
+        if is_due:
             waiting.sent = True
             message = ProtocolMessage(id=f"{update_id}/request", protocol_instance_id=update_id)
             message.event_id = run.state.task.started_event_id - 1

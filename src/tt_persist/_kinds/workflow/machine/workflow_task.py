@@ -119,7 +119,9 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
         clear_sticky(run)
         if task.form == WorkflowTask.SPECULATIVE:
             task.sticky_queue = ""
-    start(run, request.request_id, request.identity, request.build_id)
+    # The size must not depend on whether the events before this start share its commit.
+    extra_bytes = run.events.uncommitted_bytes()
+    start(run, request.request_id, request.identity, request.build_id, extra_bytes)
 
 
 def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
@@ -142,7 +144,10 @@ def start_may_load(run: WorkflowRun) -> bool:
     return False
 
 
-def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") -> None:
+def start(
+    run: WorkflowRun, request_id: str, identity: str, build_id: str = "", extra_bytes: int = 0
+) -> None:
+    """Start the task. Its event gives the committed history's size plus `extra_bytes`."""
     state, now_ns, in_use = run.state, run.step.now_ns, run.components_in_use()
     task = state.task
     # New events may change the outcome, so a retry that follows them is a first attempt again.
@@ -167,7 +172,7 @@ def start(run: WorkflowRun, request_id: str, identity: str, build_id: str = "") 
     attributes.identity, attributes.request_id = identity, request_id
     if build_id:
         attributes.worker_version.build_id = build_id
-    attributes.history_size_bytes = state.history_bytes
+    attributes.history_size_bytes = state.history_bytes + extra_bytes
     for component in in_use:
         if component.advise:
             component.advise(run, attributes)

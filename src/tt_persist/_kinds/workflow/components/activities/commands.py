@@ -115,9 +115,13 @@ def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
     """Queue the attempt again, if this request has started it, because no worker has got it."""
     run.require_open()
     activity = ACTIVITIES.of(run).get(request.task.scheduled_event_id)
-    if activity is not None and activity.request_id == request.request_id:
-        attempts.undo_start(activity)
-        ACTIVITIES.of(run).put(activity.scheduled_event_id, activity)
+    if activity is None or activity.request_id != request.request_id:
+        return
+    attempts.undo_start(activity)
+    ACTIVITIES.of(run).put(activity.scheduled_event_id, activity)
+    if activity.cancel_requested_event_id:
+        _cancel_unstarted(run, activity, activity.cancel_requested_event_id)
+    else:
         outcome.follow_up(run, activity)
 
 
@@ -196,13 +200,17 @@ def request_cancel(
     event.activity_task_cancel_requested_event_attributes.scheduled_event_id = scheduled_event_id
     run.apply(event)
     if activity is not None and not activity.started_at_ns:
-        canceled = outcome.closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
-        attributes = canceled.activity_task_canceled_event_attributes
-        attributes.latest_cancel_requested_event_id = event.event_id
-        attributes.identity = run.task_identity or ""
-        attributes.details.CopyFrom(fields.text_payloads("ACTIVITY_ID_NOT_STARTED"))
-        run.apply(canceled)
+        _cancel_unstarted(run, activity, event.event_id)
     return event
+
+
+def _cancel_unstarted(run: WorkflowRun, activity: PendingActivity, request_event_id: int) -> None:
+    canceled = outcome.closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_CANCELED)
+    attributes = canceled.activity_task_canceled_event_attributes
+    attributes.latest_cancel_requested_event_id = request_event_id
+    attributes.identity = run.task_identity or ""
+    attributes.details.CopyFrom(fields.text_payloads("ACTIVITY_ID_NOT_STARTED"))
+    run.apply(canceled)
 
 
 def _closed_meanwhile(run: WorkflowRun, scheduled_event_id: int) -> bool:
