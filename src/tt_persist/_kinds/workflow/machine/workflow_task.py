@@ -76,7 +76,6 @@ def schedule(
     if task.sticky_queue or speculative:
         wait_ns = state.sticky_timeout_ns if task.sticky_queue else _SPECULATIVE_START_TIMEOUT_NS
         task.deadline_ns = now_ns + wait_ns
-        run.wake_by(task.deadline_ns)
     run.intents.append(_dispatch_intent(run))
 
 
@@ -193,7 +192,6 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     task.history_bytes = attributes.history_size_bytes
     task.continue_reasons[:] = attributes.suggest_continue_as_new_reasons
     task.deadline_ns = task.started_at_ns + task.timeout_ns
-    run.wake_by(task.deadline_ns)
 
 
 def _apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
