@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import statistics
 import time
 
 import pytest
 
+from benchmarks.bare_writes import bare_commits_per_second
 from benchmarks.commit_workload import COMMITS_PER_WORKFLOW, stop_grouping, workflow_commits
 from benchmarks.scale import SCALE
 from tt_persist import open_stores
 from tt_persist.errors import OwnershipLost
+from tt_persist.testing.contract.samples import shard_contents
 
 ROUNDS = 5
 SHARDS = 16
@@ -38,16 +41,19 @@ def bench(db_url):
         bench = Bench(db_url, runner)
         yield bench
         runner.run(bench.stack.aclose())
+    gc.unfreeze()
 
 
 async def plan(store, writers, commits):
     """Return each writer's commits, which are made before the clock starts."""
     leases = [await store.take_shard(n + 1, "bench") for n in range(SHARDS)]
     workflows = max(1, round(commits * SCALE / COMMITS_PER_WORKFLOW / writers))
-    return [
+    plans = [
         [commit for _ in range(workflows) for commit in workflow_commits(leases[n % SHARDS])]
         for n in range(writers)
     ]
+    gc.freeze()  # Else the collector would walk all of them while the clock runs.
+    return plans
 
 
 async def commits_per_second(store, plans):
@@ -86,6 +92,44 @@ def test_measure_commit_rates(benchmark, bench, report, writers):
         benchmark.extra_info["baseline_commits_per_second"] = base
         line += f", {rate / base:4.1f}x one transaction per commit ({base:,.0f}/s)"
     report(line)
+
+
+@pytest.mark.parametrize("db_url", ["sqlite", "postgres"], indirect=True)
+def test_measure_commits_against_a_bare_script(benchmark, bench, report):
+    store, rates, bare_rates = bench.open().executions, [], []
+
+    def prepare():
+        bare_rates.append(bench.run(bare_commits_per_second(bench.url, next_plans())))
+        return (next_plans(),), {}
+
+    def next_plans():
+        return bench.run(plan(store, 64, 13500))
+
+    def measure(plans):
+        rates.append(bench.run(commits_per_second(store, plans)))
+
+    benchmark.pedantic(measure, setup=prepare, rounds=ROUNDS, warmup_rounds=1)
+    rate, bare_rate = statistics.median(rates[-ROUNDS:]), statistics.median(bare_rates[-ROUNDS:])
+    benchmark.extra_info.update(commits_per_second=rate, bare_commits_per_second=bare_rate)
+    report(
+        f"{bench.backend:10} 64 writers: {rate:7,.0f} commits/s, "
+        f"{rate / bare_rate:.0%} of a bare script ({bare_rate:,.0f}/s)"
+    )
+
+
+async def test_the_bare_script_stores_what_the_commits_do(sql_url):
+    async with (
+        open_stores(sql_url, shard_count=SHARDS) as bare,
+        open_stores("memory://", shard_count=SHARDS) as model,
+    ):
+        leases = [await model.executions.take_shard(n + 1, "bench") for n in range(SHARDS)]
+        # The second workflow is left with a timer.
+        plans = [workflow_commits(lease) + workflow_commits(lease)[:2] for lease in leases]
+        await bare_commits_per_second(sql_url, plans)
+        await commits_per_second(model.executions, plans)
+        for shard_id in range(1, SHARDS + 1):
+            stored = await shard_contents(bare.executions, shard_id)
+            assert stored == await shard_contents(model.executions, shard_id)
 
 
 class Contest:
