@@ -27,6 +27,32 @@ class Run(Generic[StateT]):
     commits all of that, or calls `roll_back` if the transition raises.
     """
 
+    # With a kind's own attributes these would pass 30, at which CPython doubles a run's size.
+    __slots__ = (
+        "_body",
+        "_replaced_bytes",
+        "all_entries",
+        "awaits_listing",
+        "collections",
+        "delete",
+        "discarded",
+        "events",
+        "intents",
+        "key",
+        "on_commit",
+        "refusal",
+        "run_id",
+        "state",
+        "step",
+        "stream_writes",
+        "successor",
+        "timer",
+        "version",
+        "visibility_changed",
+        "volatile",
+        "wake_at_ns",
+    )
+
     kind: ClassVar[int]
     """The number under which runs of this kind are stored. It never changes."""
     noun: ClassVar[str]

@@ -25,9 +25,15 @@ _DEFAULT_TASK_TIMEOUT_NS = 10 * SECOND_NS
 _MAX_TASK_TIMEOUT_NS = 120 * SECOND_NS
 _OPTIONS_UPDATED = types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED
 _COPIED_FROM_REQUEST = (
-    *("input", "header", "memo", "search_attributes", "priority", "retry_policy"),
+    "input",
+    "header",
+    "memo",
+    "search_attributes",
+    "priority",
+    "retry_policy",
     # SDKs show a timeout that is absent as None, and one that is present as a zero duration.
-    *("workflow_execution_timeout", "workflow_run_timeout"),
+    "workflow_execution_timeout",
+    "workflow_run_timeout",
 )
 
 
