@@ -1,6 +1,5 @@
 """Matching's methods. The target's name is a task queue, or one of its partitions."""
 
-from dataclasses import replace
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
@@ -52,11 +51,15 @@ PRUNE_QUEUE = _method("PruneQueue", pb.PruneQueueRequest, pb.PruneQueueResponse)
 """Remove unwanted tasks from one partition, and the partition itself if it is out of use."""
 
 # The partitions of one queue call these on each other. A forwarded poll is not spread again.
-FORWARD_WORKFLOW_POLL = replace(POLL_WORKFLOW_TASK, name="ForwardWorkflowPoll")
-FORWARD_ACTIVITY_POLL = replace(POLL_ACTIVITY_TASK, name="ForwardActivityPoll")
+FORWARD_WORKFLOW_POLL = _method(
+    "ForwardWorkflowPoll", api.PollWorkflowTaskQueueRequest, pb.PollOutcome
+)
+FORWARD_ACTIVITY_POLL = _method(
+    "ForwardActivityPoll", api.PollActivityTaskQueueRequest, pb.PollOutcome
+)
 WAKE_PARTITION = _method("WakePartition", pb.WakePartitionRequest, Empty)
 
 # A partition calls these on the host to which it lends a poll, and not on the target's owner.
-LEND_POLL = _method("LendPoll", pb.LendPollRequest, pb.LendPollResponse)
+LEND_POLL = _method("LendPoll", pb.LendPollRequest, pb.PollOutcome)
 RECALL_POLL = _method("RecallPoll", pb.RecallPollRequest, Empty)
 """End a loan at once, unless a task is being started for its poll."""

@@ -239,33 +239,40 @@ class LendPollRequest(_message.Message):
 Global___LendPollRequest: _TypeAlias = LendPollRequest  # noqa: Y015
 
 @_typing.final
-class LendPollResponse(_message.Message):
+class PollOutcome(_message.Message):
+    """What a lent or a forwarded poll comes back with."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     WORKFLOW_TASK_FIELD_NUMBER: _builtins.int
     ACTIVITY_TASK_FIELD_NUMBER: _builtins.int
-    PRIORITY_FIELD_NUMBER: _builtins.int
-    priority: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def workflow_task(self) -> _request_response_pb2.PollWorkflowTaskQueueResponse: ...
     @_builtins.property
     def activity_task(self) -> _request_response_pb2.PollActivityTaskQueueResponse: ...
+    @_builtins.property
+    def start(self) -> Global___StartTaskRequest:
+        """The request that started the task, with which it is returned if the poller has gone meanwhile.
+        A query has none.
+        """
+
     def __init__(
         self,
         *,
         workflow_task: _request_response_pb2.PollWorkflowTaskQueueResponse | None = ...,
         activity_task: _request_response_pb2.PollActivityTaskQueueResponse | None = ...,
-        priority: _builtins.int = ...,
+        start: Global___StartTaskRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["activity_task", b"activity_task", "response", b"response", "workflow_task", b"workflow_task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["activity_task", b"activity_task", "response", b"response", "start", b"start", "workflow_task", b"workflow_task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_task", b"activity_task", "priority", b"priority", "response", b"response", "workflow_task", b"workflow_task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_task", b"activity_task", "response", b"response", "start", b"start", "workflow_task", b"workflow_task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_response: _TypeAlias = _typing.Literal["workflow_task", "activity_task"]  # noqa: Y015
     _WhichOneofArgType_response: _TypeAlias = _typing.Literal["response", b"response"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_response) -> _WhichOneofReturnType_response | None: ...
 
-Global___LendPollResponse: _TypeAlias = LendPollResponse  # noqa: Y015
+Global___PollOutcome: _TypeAlias = PollOutcome  # noqa: Y015
 
 @_typing.final
 class RecallPollRequest(_message.Message):

@@ -13,11 +13,12 @@ from typing import Any
 from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Method, Target
-from tt_persist._cluster.matching_pb2 import AddTaskRequest, WakePartitionRequest
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, PollOutcome, WakePartitionRequest
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching import durable
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition, Unload
+from tt_persist._roles.matching.outcomes import response_in
 from tt_persist._roles.matching.pollers import Poller, WorkerPoll
 from tt_persist._roles.matching.starts import START_SECONDS
 from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Task
@@ -31,7 +32,7 @@ OFFERS_IN_FLIGHT = 4
 OFFER_SECONDS = 10.0
 _FIRST_OFFER_SECONDS = 2.0
 _ROOT_RETRY_SECONDS = 0.25
-_POLL_METHODS: dict[TaskType, Method[Any, Any]] = {
+_POLL_METHODS: dict[TaskType, Method[Any, PollOutcome]] = {
     TaskType.WORKFLOW: matching.FORWARD_WORKFLOW_POLL,
     TaskType.ACTIVITY: matching.FORWARD_ACTIVITY_POLL,
 }
@@ -208,16 +209,24 @@ class ChildPartition(DurablePartition):
         deadline.set(poller.expires_at)
         method = _POLL_METHODS[self.task_type]
         try:
-            response = await self._deps.matching.call(method, self._root, poller.request)
+            outcome = await self._deps.matching.call(method, self._root, poller.request)
         except ServiceError:
             await asyncio.sleep(_ROOT_RETRY_SECONDS)
         else:
-            if not response.task_token:
-                poller.give(None)
-            elif not poller.give(response) and self.pollers.any_waiting():
-                self.pollers.claim().give(response)
+            self._pass_on(outcome, poller)
         finally:
             poller.future.remove_done_callback(withdraw)
             self._forwarded_poll = None
             self.resume(poller)
             self._pump()
+
+    def _pass_on(self, outcome: PollOutcome, poller: Poller) -> None:
+        """End a forwarded poll as the root has, or else find another poller for its work."""
+        start = outcome.start if outcome.HasField("start") else None
+        response = response_in(outcome)
+        if poller.give(response, start) or response is None:
+            return
+        if start is not None:
+            self.give_back(start)
+        elif self.pollers.any_waiting():
+            self.pollers.claim().give(response)  # It is a query, which any worker can answer.

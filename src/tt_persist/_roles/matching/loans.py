@@ -17,6 +17,7 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import LendPollRequest, RecallPollRequest
 from tt_persist._roles.matching.dependencies import MatchingDependencies
+from tt_persist._roles.matching.outcomes import response_in
 from tt_persist._roles.matching.pollers import Poller
 from tt_persist._roles.matching.starts import START_SECONDS
 from tt_persist._runtime.deadlines import deadline
@@ -44,8 +45,8 @@ class Loans:
         """The host of each loan that has not been recalled, by the loan's ID, oldest first."""
         self._recalled: set[str] = set()
 
-    async def lend(self, poller: Poller) -> tuple[Any, int] | None:
-        """Let the poll wait at a host that wants one. Return its response and priority, if any."""
+    async def lend(self, poller: Poller) -> Any:
+        """Let the poll wait at a host that wants one. Return the response that it gets, or None."""
         host, loan_id = self.wanted_at.popleft(), self._deps.new_id()
         now = asyncio.get_running_loop().time()
         request = LendPollRequest(
@@ -57,7 +58,7 @@ class Loans:
         self.away[loan_id] = host
         outer = deadline.set(min(now + LOAN_SECONDS + START_SECONDS, deadline.get() or math.inf))
         try:
-            reply = await self._deps.matching.call_host(
+            outcome = await self._deps.matching.call_host(
                 host, matching.LEND_POLL, self._target, request
             )
         except ServiceError:
@@ -69,10 +70,10 @@ class Loans:
                 self._recalled.remove(loan_id)
                 # By then this poll has taken what waited for it, unless it has got another task.
                 asyncio.get_running_loop().call_soon(self._on_end)
-        if (which := reply.WhichOneof("response")) is None:
-            return None
-        self.wanted_at.append(host)
-        return getattr(reply, which), reply.priority
+        if (response := response_in(outcome)) is not None:
+            poller.work = outcome.start
+            self.wanted_at.append(host)
+        return response
 
     def recall(self, count: float = math.inf) -> None:
         """Have this many polls on their way back. The newest are the likeliest to be waiting."""

@@ -252,16 +252,18 @@ class Matcher:
             self.pollers.waiting.move_to_end(poller, last=False)
             self._pump()
 
-    def give_back(self, work: Task | QueryTask | None) -> None:
+    def give_back(self, work: Task | QueryTask | StartTaskRequest | None) -> None:
         """Find another poller for a task or a query that will not reach its own."""
         if isinstance(work, QueryTask):
             if work.id in self.unanswered_queries:
                 self._unsent_queries.appendleft(work)
             self._pump()
-        elif work is not None:
+        elif isinstance(work, Task):
             # A later start under the same ID would be undone too, while a worker had the task.
             work.request_id = ""
-            return_task(self._deps, self.target.namespace_id, self.task_type, work.start)
+            self.give_back(work.start)
+        elif work is not None:
+            return_task(self._deps, self.target.namespace_id, self.task_type, work)
 
     def _finish(self, task: Task) -> None:
         task.answer(Outcome.TAKEN)

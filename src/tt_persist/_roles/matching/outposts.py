@@ -5,9 +5,10 @@ import asyncio
 from google.protobuf.empty_pb2 import Empty
 
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching_pb2 import LendPollRequest, LendPollResponse, RecallPollRequest
+from tt_persist._cluster.matching_pb2 import LendPollRequest, PollOutcome, RecallPollRequest
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.matcher import Matcher
+from tt_persist._roles.matching.outcomes import outcome_of
 from tt_persist._roles.matching.pollers import Poller
 from tt_persist.tasks import TaskType
 
@@ -28,10 +29,9 @@ class Outposts:
         self._by_loan: dict[str, tuple[Outpost, Poller]] = {}
         self._stopped = False
 
-    async def host_poll(self, target: Target, request: LendPollRequest) -> LendPollResponse:
-        reply = LendPollResponse()
+    async def host_poll(self, target: Target, request: LendPollRequest) -> PollOutcome:
         if self._stopped or request.loan_id in self._by_loan:
-            return reply
+            return PollOutcome()
         task_type = TaskType(request.task_type)
         key = (target, task_type, bool(request.start.sticky_queue))
         if (outpost := self.by_partition.get(key)) is None:
@@ -47,11 +47,7 @@ class Outposts:
             outpost.poll_count -= 1
             if not outpost.poll_count:
                 del self.by_partition[key]
-        if response is not None:
-            task = reply.workflow_task if task_type is TaskType.WORKFLOW else reply.activity_task
-            task.CopyFrom(response)
-            reply.priority = poller.work.queued.priority
-        return reply
+        return outcome_of(poller, response)
 
     async def recall(self, target: Target, request: RecallPollRequest) -> Empty:
         if (found := self._by_loan.get(request.loan_id)) is not None:

@@ -78,9 +78,8 @@ class Partition(Matcher):
                     return response
             elif not self._loans.wanted_at or not self._can_spare_poller():
                 return await self.wait(poller)
-            elif (lent := await self._loans.lend(poller)) is not None:
-                response, priority = lent
-                subqueue = self.subqueues[priority]
+            elif (response := await self._loans.lend(poller)) is not None:
+                subqueue = self.subqueues[poller.work.task.priority]
                 subqueue.added += 1
                 subqueue.dispatched += 1
                 return response

@@ -28,7 +28,7 @@ class Poller:
     future: asyncio.Future[Any] | None = None
     """The future on which the poll waits. Its result is a response, or None to end the poll."""
     work: Any = None
-    """The task or query behind that response."""
+    """The task or query behind that response or, if it was started elsewhere, its start."""
 
     def __init__(self, start: StartTaskRequest, expires_at: float) -> None:
         self.start = start

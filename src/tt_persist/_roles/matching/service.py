@@ -23,6 +23,7 @@ from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.matcher import Matcher
+from tt_persist._roles.matching.outcomes import outcome_of
 from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
 from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, PollRequest, WorkerPoll
@@ -58,8 +59,8 @@ class MatchingService:
             matching.ANSWER_QUERY: self._answer_query,
             matching.POLL_WORKFLOW_TASK: poll_workflow_task,
             matching.POLL_ACTIVITY_TASK: poll_activity_task,
-            matching.FORWARD_WORKFLOW_POLL: poll_workflow_task,
-            matching.FORWARD_ACTIVITY_POLL: poll_activity_task,
+            matching.FORWARD_WORKFLOW_POLL: partial(poll_workflow_task, is_forwarded=True),
+            matching.FORWARD_ACTIVITY_POLL: partial(poll_activity_task, is_forwarded=True),
             matching.WAKE_PARTITION: self._wake_partition,
             matching.LEND_POLL: self._outposts.host_poll,
             matching.RECALL_POLL: self._outposts.recall,
@@ -118,11 +119,14 @@ class MatchingService:
                 continue
         raise _contested(target)
 
-    async def _poll(self, task_type: TaskType, target: Target, request: PollRequest) -> Message:
+    async def _poll(
+        self, task_type: TaskType, target: Target, request: PollRequest, is_forwarded: bool = False
+    ) -> Message:
         loop, directory, key = asyncio.get_running_loop(), self._directory, (target, task_type)
         sticky = task_type is TaskType.WORKFLOW and request.task_queue.kind == _STICKY
         poller = WorkerPoll(request, target.name if sticky else "", loop.time())
         partition: Partition | None
+        response = None
         while True:
             if sticky:
                 partition = directory.sticky.get(target)
@@ -133,14 +137,15 @@ class MatchingService:
                 break
             try:
                 response = await (partition or directory.load_sticky(target)).poll(poller)
+                break
             except Unloaded:
                 stays_here = directory.owner_of(target) == self._deps.address
                 is_dismissed = stays_here and (sticky or directory.stopped)
                 if is_dismissed or loop.time() >= poller.expires_at:
                     break
-            else:
-                return _EMPTY_RESPONSES[task_type]() if response is None else response
-        return _EMPTY_RESPONSES[task_type]()
+        if is_forwarded:
+            return outcome_of(poller, response)
+        return _EMPTY_RESPONSES[task_type]() if response is None else response
 
     async def _dispatch_query(
         self, target: Target, request: pb.DispatchQueryRequest
