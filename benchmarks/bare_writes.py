@@ -125,8 +125,8 @@ def _postgres_statement(batch, schema):
     numbers, parts, arrays = count(1), [], []
     for (action, table, columns, key), rows in batch.items():
         names = f"{columns} {key}".split()
-        parameters = ", ".join(f"${next(numbers)}::{COLUMN_TYPES[name]}[]" for name in names)
-        given = f"unnest({parameters}) AS w ({', '.join(names)})"
+        values = ", ".join(f"unnest(${next(numbers)}::{COLUMN_TYPES[name]}[])" for name in names)
+        given = f"(SELECT {values}) AS w ({', '.join(names)})"
         found = " AND ".join(f"t.{name} = w.{name}" for name in key.split())
         if action == "insert":
             parts.append(f"INSERT INTO {table} ({', '.join(names)}) SELECT * FROM {given}")

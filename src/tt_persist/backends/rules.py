@@ -168,7 +168,7 @@ def check_acknowledgement(queue: execution.Queue, through_task_id: int) -> None:
 def _wrong_shard(
     key: execution.WorkflowKey, lease: execution.ShardLease, shard_count: int
 ) -> InvalidRequest:
-    """Refuse a key of another shard, where no pointer would limit it to one open run."""
+    """Return the error for a key in another shard, where no pointer limits it to one open run."""
     home = shard_of(key.namespace_id, key.workflow_id, shard_count)
     return InvalidRequest(
         f"{key.workflow_id[:80]!r} belongs in shard {home}, "

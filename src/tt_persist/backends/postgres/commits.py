@@ -51,8 +51,9 @@ def commit_statement(*sets: str) -> str:
     """Return `commit.sql` for a batch with these sets. It takes an array for each column."""
     numbers, inputs = count(1), []
     for name in sets:
-        arrays = ", ".join(f"${next(numbers)}::{_TYPES[column]}[]" for column in COLUMNS[name])
-        inputs.append(f"{name} ({', '.join(COLUMNS[name])}) AS (SELECT * FROM unnest({arrays}))")
+        # In a select list these run in step. In FROM, Postgres would first copy each array out.
+        arrays = (f"unnest(${next(numbers)}::{_TYPES[column]}[])" for column in COLUMNS[name])
+        inputs.append(f"{name} ({', '.join(COLUMNS[name])}) AS (SELECT {', '.join(arrays)})")
     paragraphs = [
         paragraph
         for paragraph in _COMMIT.split("\n\n")

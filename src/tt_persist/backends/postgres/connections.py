@@ -54,7 +54,7 @@ SELECT name, setting, pg_backend_pid() FROM pg_settings WHERE name = ANY ($1::te
 
 # asyncpg would look these up on each connection, between two SETs that a pooler could separate.
 _ARRAY_TYPES = [
-    {"oid": oid, "elemtype": element, "name": f"_{name}", "ns": "pg_catalog", "elemdelim": b","}
+    {"oid": oid, "elemtype": element, "name": name, "ns": "pg_catalog", "elemdelim": b","}
     | dict.fromkeys(("range_subtype", "attrtypoids", "basetype"))
     for name, oid, element, _ in ARRAY_TYPES
 ]
