@@ -6,7 +6,9 @@ import itertools
 import random
 import signal
 import statistics
+import sys
 import time
+from asyncio.subprocess import PIPE
 
 import pytest
 
@@ -15,11 +17,12 @@ from benchmarks.scale import SCALE
 from tests.cluster.wired import WiredCluster
 from tests.rpc.waiting import eventually
 from tests.server.processes import spawn
-from tt_persist import open_stores
+from tt_persist.backends.postgres.opening import DEFAULT_SHARD_COUNT
+from tt_persist.testing.contract.samples import key_in
 
 uvloop = pytest.importorskip("uvloop")
 
-SHARDS = 16
+FEW_SHARDS = 16
 WORKFLOWS_IN_FLIGHT = 64
 THEFT_INTERVAL_SECONDS = 0.1
 ROUNDS = 5
@@ -27,34 +30,49 @@ ROUND_SECONDS = 5 * SCALE
 KILLS = max(1, round(5 * SCALE))
 
 
-async def throughput(load):
-    """Return the workflows completed each second, over one round."""
-    before, began = load.completed, time.perf_counter()
+@contextlib.asynccontextmanager
+async def thief_process(url):
+    command = (sys.executable, "-m", "benchmarks.thief", str(THEFT_INTERVAL_SECONDS))
+    thief = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE)
+    try:
+        thief.stdin.write(f"{url}\n".encode())
+        assert await thief.stdout.readline() == b"ready\n"
+        yield thief
+    finally:
+        thief.stdin.close()
+        await thief.wait()
+
+
+async def one_round(load):
+    """Return the workflows completed over one round, with its seconds of time and of CPU."""
+    before, began, cpu_began = load.completed, time.perf_counter(), time.process_time()
     await asyncio.sleep(ROUND_SECONDS)
-    return (load.completed - before) / (time.perf_counter() - began)
+    return load.completed - before, time.perf_counter() - began, time.process_time() - cpu_began
 
 
 async def steal_for_a_round(load, thief, shard_ids):
     """Return, for each theft, the time until the shard acknowledges a write again."""
 
-    async def steal(shard_id):
-        began = time.perf_counter()
-        await thief.take_shard(shard_id, "thief")
-        await load.seconds_to_write(shard_id)
-        return time.perf_counter() - began
+    async def write(shard_id, stolen_at):
+        key = key_in(shard_id, stolen_at, load.cluster.namespace.id)
+        await load.start(key.workflow_id, {"name": "unserved"})
+        return time.time() - stolen_at
 
-    began, thefts = time.perf_counter(), []
-    for number in range(round(ROUND_SECONDS / THEFT_INTERVAL_SECONDS)):
-        await asyncio.sleep(began + number * THEFT_INTERVAL_SECONDS - time.perf_counter())
-        thefts.append(asyncio.create_task(steal(next(shard_ids))))
-    return await asyncio.gather(*thefts)
+    victims = list(itertools.islice(shard_ids, round(ROUND_SECONDS / THEFT_INTERVAL_SECONDS)))
+    thief.stdin.write(f"{' '.join(map(str, victims))}\n".encode())
+    writes = []
+    for _ in victims:
+        shard_id, stolen_at = (await thief.stdout.readline()).split()
+        writes.append(asyncio.create_task(write(int(shard_id), float(stolen_at))))
+    return await asyncio.gather(*writes)
 
 
-async def contend(url, shard_ids):
+async def contend(url, shards, shard_ids):
+    """Return the sums of `one_round` when calm and when contended, and the take-overs' times."""
     calm, contended, take_over_seconds = [], [], []
     async with (
-        WiredCluster(url, frontend=0, history=2, shards=SHARDS, heartbeats=True) as cluster,
-        open_stores(url) as thief,
+        WiredCluster(url, frontend=0, history=2, shards=shards, heartbeats=True) as cluster,
+        thief_process(url) as thief,
         asyncio.TaskGroup() as group,
     ):
         load = EngineLoad(cluster)
@@ -62,36 +80,38 @@ async def contend(url, shard_ids):
         await asyncio.sleep(2)
         # The two take turns, so that both meet the same noise and the same size of database.
         for _ in range(ROUNDS):
-            calm.append(await throughput(load))
-            rate, seconds = await asyncio.gather(
-                throughput(load), steal_for_a_round(load, thief.executions, shard_ids)
+            calm.append(await one_round(load))
+            measured, seconds = await asyncio.gather(
+                one_round(load), steal_for_a_round(load, thief, shard_ids)
             )
-            contended.append(rate)
+            contended.append(measured)
             take_over_seconds += seconds
         for loop in loops:
             loop.cancel()
-    return statistics.mean(calm), statistics.mean(contended), take_over_seconds
+    sums = [list(map(sum, zip(*rounds, strict=True))) for rounds in (calm, contended)]
+    return *sums, take_over_seconds
 
 
-@pytest.mark.parametrize(
-    ("victim", "shard_ids"),
-    [("each shard in turn", range(1, SHARDS + 1)), ("always the same shard", [1])],
-)
-def test_measure_throughput_while_shards_are_stolen(postgres_url, report, victim, shard_ids):
-    calm, contended, seconds = uvloop.run(contend(postgres_url, itertools.cycle(shard_ids)))
+@pytest.mark.parametrize("shards", [DEFAULT_SHARD_COUNT, FEW_SHARDS])
+@pytest.mark.parametrize("victim", ["each in turn", "always the same"])
+def test_measure_throughput_while_shards_are_stolen(postgres_url, report, victim, shards):
+    shard_ids = itertools.cycle(range(1, shards + 1) if victim == "each in turn" else [1])
+    calm, contended, seconds = uvloop.run(contend(postgres_url, shards, shard_ids))
+    calm_rate, rate = (count / elapsed for count, elapsed, _ in (calm, contended))
+    calm_cpu, cpu = (cpu_seconds / count for count, _, cpu_seconds in (calm, contended))
     percentiles = statistics.quantiles(seconds, n=100, method="inclusive")
     report(
-        f"engines, {victim} stolen every {THEFT_INTERVAL_SECONDS * 1000:.0f} ms: "
-        f"{contended:,.0f} workflows/s, {contended / calm:.2f}x calm ({calm:,.0f}/s);"
-        f" {len(seconds)} take-overs, p50 {percentiles[49] * 1000:.0f} ms, "
-        f"p99 {percentiles[98] * 1000:.0f} ms"
+        f"engines, one of {shards:,} shards stolen every {THEFT_INTERVAL_SECONDS * 1000:.0f} ms, "
+        f"{victim}: {rate:,.0f} workflows/s, {rate / calm_rate:.2f}x calm ({calm_rate:,.0f}/s), "
+        f"at {cpu / calm_cpu:.2f}x its CPU ({calm_cpu * 1000:.2f} ms); {len(seconds)} take-overs, "
+        f"p50 {percentiles[49] * 1000:.0f} ms, p99 {percentiles[98] * 1000:.0f} ms"
     )
 
 
 async def kill_hosts(url):
     """Return, for each `kill -9`, the time until every shard acknowledges a write again."""
     options = {"frontend": 0, "history": 0, "heartbeats": True, "grpc": True}
-    async with WiredCluster(url, shards=SHARDS, **options) as cluster:
+    async with WiredCluster(url, shards=DEFAULT_SHARD_COUNT, **options) as cluster:
         load, recovery_seconds = EngineLoad(cluster), []
 
         async def shards_are_shared():
@@ -109,8 +129,11 @@ async def kill_hosts(url):
                 # The kill comes at any point between two heartbeats.
                 await asyncio.sleep(1 + random.random())
                 victim.popen.send_signal(signal.SIGKILL)
-                writes = map(load.seconds_to_write, range(1, SHARDS + 1))
-                recovery_seconds.append(max(await asyncio.gather(*writes)))
+                killed_at, namespace_id = time.perf_counter(), cluster.namespace.id
+                keys = [key_in(n + 1, killed_at, namespace_id) for n in range(DEFAULT_SHARD_COUNT)]
+                unserved = {"name": "unserved"}
+                await asyncio.gather(*(load.start(key.workflow_id, unserved) for key in keys))
+                recovery_seconds.append(time.perf_counter() - killed_at)
     return recovery_seconds
 
 

@@ -24,6 +24,12 @@ def postgres_server_url():
         pytest.skip(str(error))
 
 
+@pytest.fixture(autouse=True)
+def few_postgres_shards(monkeypatch):
+    """Spare snapshots and scans a walk over the default count, which child processes still use."""
+    monkeypatch.setattr("tt_persist.backends.postgres.opening.DEFAULT_SHARD_COUNT", 16)
+
+
 @pytest.fixture
 def postgres_url(postgres_server_url):
     from tt_persist.testing.postgres import fresh_schema

@@ -143,9 +143,10 @@ async def test_without_create_nothing_is_made(empty_url, sqlite_url, tmp_path):
         pass
 
 
-async def test_default_shard_counts(db_url):
+async def test_default_shard_counts(db_url, monkeypatch):
+    monkeypatch.undo()  # The other tests have fewer.
     async with open_stores(db_url) as stores:
-        assert stores.executions.shard_count == (16 if db_url.startswith("postgres") else 4)
+        assert stores.executions.shard_count == (1024 if db_url.startswith("postgres") else 4)
 
 
 def test_opening_imports_only_what_it_needs(sqlite_url):

@@ -16,7 +16,8 @@ from tt_persist.backends.sql.presence import PROGRAM, SERVER, announcing
 from tt_persist.backends.urls import PostgresUrl
 from tt_persist.stores import Stores
 
-DEFAULT_SHARD_COUNT = 16
+DEFAULT_SHARD_COUNT = 1024
+"""Enough for hundreds of History hosts, so that a cluster grows without a reshard."""
 
 DIALECT = SqlDialect(
     sqlalchemy_url="postgresql+asyncpg://",

@@ -21,6 +21,7 @@ from tt_persist.errors import CannotOpen
 from tt_persist.stores import Stores
 
 DEFAULT_SHARD_COUNT = 4
+"""Few, because the log holds whole pages, and commits to different shards share none."""
 
 DIALECT = SqlDialect(
     sqlalchemy_url="sqlite://",
