@@ -88,6 +88,21 @@ async def test_a_stray_call_brings_the_next_heartbeat_forward(join):
     await a.sees(A, B)
 
 
+async def test_an_owner_that_is_not_in_the_roster_is_looked_for_only_once(join, stores):
+    a = await join(A, heartbeat_seconds=1000, ttl_seconds=3000)
+    first = await stores.executions.take_shard(1, "thief")
+    a.membership.refresh_soon("thief")
+    await eventually(lambda: first in a.leases)
+    await stores.executions.take_shard(1, "thief")
+    a.membership.refresh_soon("thief")
+    await asyncio.sleep(0.2)
+    assert first in a.leases
+
+    await join(B)
+    a.membership.refresh_soon(B.address)
+    await a.sees(A, B)
+
+
 async def test_an_idle_host_hears_of_a_theft(join, stores):
     a = await join(A)
     stolen = await stores.executions.take_shard(2, "thief")

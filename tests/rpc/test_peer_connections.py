@@ -195,12 +195,12 @@ async def test_a_message_that_the_other_end_cannot_parse_fails_its_own_call(link
 
 async def test_a_stray_call_makes_the_host_read_the_roster():
     strays = []
-    host = network_transport(on_stray_call=lambda: strays.append(1))
+    host = network_transport(on_stray_call=strays.append)
     async with linked(network_transport(), host) as link:
         link.fail_with(WrongOwner("another"))
         with pytest.raises(WrongOwner):
             await link.call()
-    assert strays == [1]
+    assert strays == ["another"]
 
 
 async def test_a_host_that_does_not_serve_yet_turns_calls_back():

@@ -49,8 +49,11 @@ class Membership:
     async def leave(self, hosts: Sequence[Host]) -> None:
         self._publish(host for host in self.placement.hosts if host not in hosts)
 
-    def refresh_soon(self) -> None:
-        """Reread the roster soon, because a call has gone to the wrong host."""
+    def refresh_soon(self, owner: str = "") -> None:
+        """Reread the roster soon, because a call has gone to a host that was not the owner.
+
+        `owner` is the one that was named instead, if any.
+        """
 
     async def stop(self) -> None:
         """Stop following the roster, without leaving it."""
@@ -86,6 +89,8 @@ class HeartbeatMembership(Membership):
         # A heartbeat in flight must not put back a host that is leaving.
         self._writing = asyncio.Lock()
         self._refresh = asyncio.Event()
+        self._looked_for: tuple[str, Placement] | None = None
+        """The last owner that was missing from the roster, with the placement that lacked it."""
         self._beating: asyncio.Task[None] | None = None
 
     async def join(self, hosts: Sequence[Host]) -> None:
@@ -104,7 +109,12 @@ class HeartbeatMembership(Membership):
             logger.warning("Cannot leave the roster; the entry will expire", extra=extra)
         await super().leave(hosts)
 
-    def refresh_soon(self) -> None:
+    def refresh_soon(self, owner: str = "") -> None:
+        if owner and owner not in self.placement.addresses:
+            # A host joins before it takes anything. So one read finds it, or it is no host.
+            if self._looked_for == (owner, self.placement):
+                return
+            self._looked_for = (owner, self.placement)
         self._refresh.set()
 
     async def stop(self) -> None:

@@ -46,7 +46,7 @@ class NetworkTransport(Transport):
         secret: bytes,
         limits: Limits,
         tls: "PeerTls | None" = None,
-        on_stray_call: Callable[[], None] = lambda: None,
+        on_stray_call: Callable[[str], None] = lambda owner: None,
     ) -> None:
         # This is imported late, because loading `cryptography` would slow every server's start.
         from tt_persist._cluster.peer_tls import calling_context, listening_context, tls_from_secret

@@ -59,7 +59,7 @@ class Router:
             if ends_at is None:
                 _REROUTED.labels(role).inc()
                 ends_at = now + seconds_left(MAX_SEARCH_SECONDS)
-            membership.refresh_soon()
+            membership.refresh_soon(named)
             tried.append(address)
             if named not in tried and Host(role, named) in membership.placement.hosts:
                 address = named

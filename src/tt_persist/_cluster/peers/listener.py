@@ -32,7 +32,7 @@ class PeerListener:
     """A port that turns calls away as not delivered until `serve` says where they go."""
 
     def __init__(
-        self, tls: ssl.SSLContext, message_bytes: int, on_stray_call: Callable[[], None]
+        self, tls: ssl.SSLContext, message_bytes: int, on_stray_call: Callable[[str], None]
     ) -> None:
         self._message_bytes = message_bytes
         self._on_stray_call = on_stray_call
@@ -80,7 +80,7 @@ class PeerListener:
                 raise messages.too_large("response", len(data), self._message_bytes)
         except WrongOwner as error:
             # The caller may have seen a newer roster than this process has.
-            self._on_stray_call()
+            self._on_stray_call(error.owner)
             return messages.pack_failure(error)
         except NotDelivered as error:
             return messages.pack_failure(error)
