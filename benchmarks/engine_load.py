@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import time
 
 from temporalio.api.workflowservice import v1 as api
 
@@ -15,7 +14,6 @@ from tt_persist._kinds.workflow.api.starts import START_WORKFLOW
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.calls import GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import GetHistoryRequest
-from tt_persist.execution import shard_of
 
 QUEUE = {"name": "bench"}
 _SCHEDULE = api.RespondWorkflowTaskCompletedRequest(commands=[commands.activity(task_queue=QUEUE)])
@@ -47,14 +45,6 @@ class EngineLoad:
             request_id=name,
         )
         return (await self.call(START_WORKFLOW, name, request)).run_id
-
-    async def seconds_to_write(self, shard_id):
-        """How long it takes from now to have a new workflow on this shard acknowledged."""
-        began = time.perf_counter()
-        namespace_id, count = self.cluster.namespace.id, self.cluster.stores.executions.shard_count
-        name = next(each for each in self._names if shard_of(namespace_id, each, count) == shard_id)
-        await self.start(name, {"name": "unserved"})
-        return time.perf_counter() - began
 
     def loops(self, workflows):
         """Coroutines that keep so many workflows in flight until they are cancelled."""
