@@ -89,6 +89,13 @@ async def test_calls_and_their_failures_are_counted_by_rpc(frontend):
     assert counts() == (requests + 2, errors + 1)
 
 
+async def test_a_scrape_can_ask_for_any_metric_by_name(frontend):
+    names = {sample.name for family in REGISTRY.collect() for sample in family.samples}
+    assert "tt_persist_frontend_requests_total" in names
+    for name in names:
+        assert list(REGISTRY.restricted_registry([name]).collect()), name
+
+
 async def test_gzip_is_accepted(frontend):
     compression = grpc.Compression.Gzip
     async with grpc.aio.insecure_channel(frontend.address, None, compression) as frontend.channel:

@@ -25,5 +25,8 @@ class _Requests(Collector):
             family.add_metric([name], count)
         yield family
 
+    # The registry finds a metric by its name, as `/metrics?name[]=` asks, only if it is described.
+    describe = collect
+
 
 REGISTRY.register(_Requests())

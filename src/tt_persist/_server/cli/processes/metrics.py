@@ -2,15 +2,16 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
-from prometheus_client import Metric
+from prometheus_client import Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from tt_persist._server.cli.processes.handle import Child
 from tt_persist._server.cli.processes.messages import Stage
 from tt_persist._server.cli.processes.supervisor import Supervisor
+from tt_persist.metrics import REGISTRY
 
 _SCRAPE_SECONDS = 2.0
 
@@ -21,6 +22,11 @@ class ChildrenCollector(Collector):
     def __init__(self, supervisor: Supervisor) -> None:
         self._supervisor = supervisor
         self._loop = asyncio.get_running_loop()
+
+    def describe(self) -> Iterable[Metric]:
+        """Name the metrics, for `/metrics?name[]=`. A child has those that this process defines."""
+        of_a_process = ProcessCollector(registry=None).collect()
+        return [*REGISTRY.collect(), *of_a_process, *self._supervision(set())]
 
     def collect(self) -> Iterable[Metric]:
         """Return every metric. The endpoint calls this from a thread of its own."""
@@ -42,6 +48,9 @@ class ChildrenCollector(Collector):
         serving = self._supervisor.children_at(Stage.SERVING)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(asyncio.gather(*map(add, serving)), _SCRAPE_SECONDS)
+        return [*families.values(), *self._supervision(answered)]
+
+    def _supervision(self, answered: Set[int]) -> list[Metric]:
         up = GaugeMetricFamily(
             "tt_persist_process_up", "Whether the process serves and answers.", labels=["process"]
         )
@@ -51,4 +60,4 @@ class ChildrenCollector(Collector):
         for number, count in self._supervisor.restarts.items():
             up.add_metric([str(number)], number in answered)
             restarts.add_metric([str(number)], count)
-        return [*families.values(), up, restarts]
+        return [up, restarts]
