@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import signal
 import socket
 import sys
@@ -64,12 +65,18 @@ def get(url):
 
 def metric(server, name, **labels):
     """A metric's value for each process that has it."""
+    text = get(f"{server.banner('Metrics')}?name[]=tt_persist_{name}")
     return {
         sample.labels["process"]: sample.value
-        for family in text_string_to_metric_families(get(server.banner("Metrics")))
+        for family in text_string_to_metric_families(text)
         for sample in family.samples
-        if sample.name == f"tt_persist_{name}" and labels.items() <= sample.labels.items()
+        if labels.items() <= sample.labels.items()
     }
+
+
+def names_in(metrics):
+    families = text_string_to_metric_families(metrics)
+    return {sample.name for family in families for sample in family.samples}
 
 
 def connect(server):
@@ -133,7 +140,12 @@ async def test_processes_share_the_ports_and_the_shards_and_drain_on_sigterm(pos
 
         async with worker(await Client.connect(server.banner("Frontend"))):
             await check_quadruples(await Client.connect(server.banner("Frontend")), range(10))
-        assert all(metric(server, "frontend_requests_total", rpc="GetSystemInfo").values())
+        requests = metric(server, "frontend_requests_total", rpc="GetSystemInfo")
+        assert requests["1"] and requests["2"]
+        names = names_in(get(server.banner("Metrics")))
+        assert "process_cpu_seconds_total" in names
+        query = "&".join(f"name[]={name}" for name in names)
+        assert names_in(get(f"{server.banner('Metrics')}?{query}")) >= names
         assert await server.end(signal.SIGTERM) == 0
         assert all(map(has_ended, children))
         assert server.output.count("is serving") == 1
@@ -215,42 +227,26 @@ async def test_connections_get_past_a_child_that_hangs_or_drains_until_ctrl_c(po
         assert "Traceback" not in server.output
 
 
-async def test_no_child_outlives_a_killed_supervisor(postgres_url):
+async def test_no_child_outlives_a_supervisor_that_a_second_signal_kills(postgres_url):
     async with serve("--db", postgres_url, "--processes", 2, "--service", "history") as server:
-        children = children_of(server)
-        assert len(children) == 2
-        children[0].suspend()
-        await server.end(signal.SIGKILL)
-        await eventually(lambda: all(map(has_ended, children)))
+        hung, other = children_of(server)
+        hung.suspend()
+        server.popen.send_signal(signal.SIGINT)
+        await eventually(lambda: has_ended(other))
+        # As with SIGKILL, the supervisor runs no more code.
+        assert await server.end(signal.SIGINT) == -signal.SIGINT
+        await eventually(lambda: has_ended(hung))
 
 
-async def test_a_child_that_does_not_stop_is_killed(postgres_url):
+async def test_a_child_that_does_not_stop_is_killed_and_shows_in_the_status(postgres_url):
     with serve_with("STOP_LIMIT_SECONDS", 0.5, "--db", postgres_url, *TWO) as server:
         await server.serving()
         children = children_of(server)
         children[1].suspend()
         assert await server.end(signal.SIGTERM) == 1
-        assert "Error: killed the processes that had not stopped in 0.5 s" in server.output
+        assert "A process has not stopped in time, and is killed" in server.output
+        assert re.search(r"Error: process \d stopped with signal 9\n$", server.output)
         assert all(map(has_ended, children))
-
-
-@pytest.mark.parametrize("ending", ["second signal", "crash"])
-async def test_a_stop_that_is_cut_short_ends_every_child_and_shows_in_the_status(
-    postgres_url, ending
-):
-    async with serve("--db", postgres_url, *TWO) as server:
-        children = children_of(server)
-        children[0].suspend()
-        server.popen.send_signal(signal.SIGINT)
-        supervisor = psutil.Process(server.popen.pid)
-        await eventually(lambda: not supervisor.net_connections())
-        if ending == "second signal":
-            assert await server.end(signal.SIGINT) == -signal.SIGINT
-        else:
-            children[0].kill()
-            assert await asyncio.to_thread(server.popen.wait, 60) == 1
-            assert server.output.endswith("Error: process 1 stopped with signal 9\n")
-        await eventually(lambda: all(map(has_ended, children)))
 
 
 async def test_a_child_that_dies_during_start_up_ends_the_command(postgres_url):

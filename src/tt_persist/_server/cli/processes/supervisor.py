@@ -62,9 +62,9 @@ class Supervisor:
         try:
             await asyncio.wait_for(keepers.join(), STOP_LIMIT_SECONDS)
         except TimeoutError:
-            late = f"killed the processes that had not stopped in {STOP_LIMIT_SECONDS:g} s"
-            self._fail(click.ClickException(f"{late}: {', '.join(map(str, self.children))}"))
             for child in self.children.values():
+                extra = {"child": child.number, "limit_seconds": STOP_LIMIT_SECONDS}
+                logger.error("A process has not stopped in time, and is killed", extra=extra)
                 child.process.kill()
             await keepers.join()
 
@@ -106,7 +106,8 @@ class Supervisor:
             for sibling in self.children.values():
                 sibling.link.send(messages.Forget(child.hosts))
         if self._stopping.is_set():
-            if status and child.has_served:
+            # One that was still starting may have failed to, which no longer matters.
+            if status < 0 or (status and child.has_served):
                 self._fail(click.ClickException(f"process {number} stopped with {child.ending}"))
         elif not self.all_serving.is_set() or (status > 0 and not child.has_served):
             unexplained = f"process {number} ended during start-up, with {child.ending}"
