@@ -13,9 +13,9 @@ _Read = Callable[[str], Awaitable[Namespace | None]]
 
 class NamespaceRegistry:
     """A cache of namespaces that sees its own writes at once, and others' within `ttl_seconds`.
+    Use it on one event loop only, since a timer on that loop expires its entries.
 
-    It belongs to one event loop. An entry is read when it is wanted, so an idle registry reads
-    nothing.
+    An entry is read when it is wanted, so an idle registry reads nothing.
     """
 
     def __init__(self, store: NamespaceStore, ttl_seconds: float = 2.0) -> None:
