@@ -14,6 +14,8 @@ import asyncpg
 import hpack
 import pytest
 import sqlalchemy
+from hpack.huffman_table import decode_huffman
+from hpack.table import HeaderTable
 
 from tt_persist.backends.postgres.arrays import ARRAY_TYPES
 from tt_persist.backends.postgres.connections import Connection, Connector
@@ -89,18 +91,14 @@ async def test_asyncpg_shows_its_socket(postgres_url):
         await connection.close()
 
 
-def test_hpack_shows_every_change_of_its_dynamic_table():
-    """The listener's cache of decoded headers is valid for as long as it sees no change."""
-    encoder, decoder = hpack.Encoder(), hpack.Decoder()
-    table = decoder.header_table
-    entries = table.dynamic_entries
-    first = encoder.encode([("name", "value")])
-    decoder.decode(first)
-    newest = entries[0]
-    decoder.decode(encoder.encode([("name", "value")]))  # This only refers to the entry.
-    assert len(entries) == 1 and entries[0] is newest
-    decoder.decode(first)  # An equal entry is another object.
-    assert len(entries) == 2 and entries[0] is not newest
-    encoder.header_table_size = 0
-    decoder.decode(encoder.encode([]))
-    assert table.maxsize == 0 and not entries
+def test_hpack_lends_its_static_table_and_its_huffman_decoder():
+    """The values are those of RFC 7541, appendices A and C.4.1."""
+    table = HeaderTable.STATIC_TABLE
+    assert (len(table), table[1], table[60]) == (
+        61,
+        (b":method", b"GET"),
+        (b"www-authenticate", b""),
+    )
+    assert decode_huffman(bytes.fromhex("f1e3c2e5f23a6ba0ab90f4ff")) == b"www.example.com"
+    with pytest.raises(hpack.HPACKError):
+        decode_huffman(b"\xff")  # Padding is at most seven bits.

@@ -49,9 +49,11 @@ async def test_large_long_polls_do_not_keep_other_large_requests_waiting():
         await asyncio.gather(*calls)
 
 
+@pytest.mark.parametrize("compression", [Compression.NoCompression, Compression.Gzip])
 @pytest.mark.parametrize("rpc", CALLS)
-async def test_large_requests_are_refused_while_small_ones_get_in(rpc):
+async def test_large_requests_are_refused_while_small_ones_get_in(rpc, compression):
     large, small = CALLS[rpc](payloads(250 * KIB)), CALLS[rpc](payloads(KIB))
+    large["compression"] = compression  # It counts at its inflated size.
     limits = Limits(requests_in_flight_bytes=MIB, long_polls_in_flight_bytes=MIB)
     async with running(limits=limits) as frontend:
         roles = frontend.roles
