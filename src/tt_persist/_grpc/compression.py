@@ -1,8 +1,8 @@
 """The decoder of HTTP/2's header compression (HPACK, RFC 7541).
 
 Go's and Java's clients send the time that is left, so no two of their blocks are alike, though they
-differ in one field. `hpack.Decoder` spends more on such a block than the frontend does on the whole
-call. Here a field is decoded and checked once, however many blocks refer to it.
+differ in one field. `hpack.Decoder` returns every field of such a block anew, to be converted and
+checked again. Here a field is decoded and checked once, however many blocks refer to it.
 """
 
 import re
