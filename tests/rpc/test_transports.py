@@ -5,8 +5,6 @@ import contextlib
 import json
 import re
 import ssl
-import sys
-from types import SimpleNamespace
 
 import pytest
 from google.protobuf.any_pb2 import Any
@@ -26,7 +24,6 @@ from tests.rpc.links import (
 )
 from tt_persist._api import errors
 from tt_persist._api.limits import MIB
-from tt_persist._cluster import peer_tls
 from tt_persist._cluster.calls import Method, WrongOwner
 from tt_persist._cluster.peer_tls import (
     PeerTls,
@@ -244,11 +241,11 @@ async def test_the_wire_shows_neither_payloads_nor_the_secret():
     assert not any(text in seen for text in (b"private", b"Echo", SECRET))
 
 
-@pytest.mark.parametrize("allow_stale", ["the shared certificate", "the CA"])
-async def test_hosts_talk_over_tls(allow_stale):
+@pytest.mark.parametrize("trusts", ["the shared certificate", "the CA"])
+async def test_hosts_talk_over_tls(trusts):
     authority = issue("authority")
     certificate, key = issue("cluster.test", authority)
-    trusted = authority[0] if allow_stale == "the CA" else certificate
+    trusted = authority[0] if trusts == "the CA" else certificate
     tls = PeerTls(certificate, key, trusted, "cluster.test")
     async with linked(network_transport(tls=tls), network_transport(tls=tls)) as link:
         assert (await link.call(b"private")).value == b"private"
@@ -311,8 +308,8 @@ async def test_a_host_whose_certificate_has_another_name_is_sent_nothing(caplog)
         await logged(caplog, "Hostname mismatch")
 
 
-@pytest.mark.parametrize("platform", sorted({sys.platform, "darwin"}))
-def test_the_key_is_locked_while_it_is_in_a_file_and_then_gone(monkeypatch, platform):
+@pytest.mark.parametrize("lacks_memfd", [False, True])
+def test_the_key_is_locked_while_it_is_in_a_file_and_then_gone(monkeypatch, lacks_memfd):
     seen, load = {}, ssl.SSLContext.load_cert_chain
 
     def look_and_load(context, path, **options):
@@ -320,7 +317,8 @@ def test_the_key_is_locked_while_it_is_in_a_file_and_then_gone(monkeypatch, plat
         load(context, path, **options)
 
     monkeypatch.setattr(ssl.SSLContext, "load_cert_chain", look_and_load)
-    monkeypatch.setattr(peer_tls, "sys", SimpleNamespace(platform=platform))
+    if lacks_memfd:
+        monkeypatch.delattr("os.memfd_create", raising=False)
     tls = tls_from_secret(SECRET)
     calling_context(tls, tls)
     [(path, content)] = seen.items()

@@ -108,8 +108,9 @@ def _context(protocol: int, own: PeerTls, trusted: bytes) -> ssl.SSLContext:
 
 @contextlib.contextmanager
 def _scratch_file() -> Iterator[Path]:
-    """Give a private path. On Linux it is in memory, as a container's disk may be read-only."""
-    if sys.platform == "linux":
+    """Give a private path, in memory where that is possible, as a disk may be read-only."""
+    # A Python that was built for an old glibc, as conda's and many of uv's are, lacks the function.
+    if sys.platform == "linux" and hasattr(os, "memfd_create"):
         with os.fdopen(os.memfd_create("peer-tls")) as file:
             yield Path(f"/proc/self/fd/{file.fileno()}")
     else:
