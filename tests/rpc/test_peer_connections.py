@@ -6,6 +6,7 @@ import gc
 import math
 import random
 import socket
+import tracemalloc
 import weakref
 
 import grpc
@@ -25,6 +26,7 @@ from tests.rpc.links import (
     proxied,
 )
 from tests.rpc.waiting import eventually
+from tests.server.processes import free_port
 from tt_persist._api import errors
 from tt_persist._api.limits import MIB, Limits
 from tt_persist._cluster.calls import Method, WrongOwner
@@ -311,6 +313,42 @@ async def test_both_ends_drop_a_connection_that_has_gone_silent(monkeypatch, cap
         await logged(caplog, "it has been silent")
 
 
+async def test_a_quiet_end_sends_a_heartbeat_at_every_tick(link, monkeypatch):
+    monkeypatch.setattr(connection, "TICK_SECONDS", 0.1)
+    reader, writer = await asyncio.open_connection(
+        *link.address.split(":"), ssl=calling_context(TLS, TLS), server_hostname=TLS.server_name
+    )
+    with contextlib.closing(writer):
+        writer.write(GREETING)
+        heard = await reader.read()
+    assert heard.count(frame(frames.HEARTBEAT, frames.NO_CALL)) >= connection.SILENT_TICKS
+
+
+async def test_a_connection_gets_no_read_buffer_before_its_handshake(link):
+    port = link.host._listeners[link.address]._port
+    free, count = port.free_connections, 10
+    with contextlib.ExitStack() as stack:
+        tracemalloc.start()
+        stack.callback(tracemalloc.stop)
+        for _ in range(count):
+            stack.enter_context(socket.create_connection(link.address.split(":")))
+        await eventually(lambda: port.free_connections == free - count)
+        await link.call()
+        ours = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/peers/*")])
+    assert 0 < sum(trace.size for trace in ours.traces) < count * frames.FRAME_BYTES / 4
+
+
+async def test_calls_are_turned_back_when_connecting_fails_in_an_unforeseen_way(caplog):
+    # Looking up a name takes a thread, and failing to get one is no `OSError`.
+    await asyncio.get_running_loop().shutdown_default_executor()
+    async with contextlib.AsyncExitStack() as stack, asyncio.timeout(30):
+        link = Link(network_transport(), None, f"localhost:{free_port()}")
+        stack.push_async_callback(link.caller.close)
+        with pytest.raises(NotDelivered):
+            await link.call()
+    await logged(caplog, "Executor shutdown")
+
+
 @on_both_loops
 def test_calls_wait_unwritten_for_a_host_that_does_not_read(run):
     async def scenario():
@@ -349,6 +387,21 @@ def test_a_host_stops_reading_while_its_answers_are_not_read(run, monkeypatch):
             assert end._queue.waiting_bytes < 4 * MIB
             proxy.resume()
             assert [answer.value[0] for answer in await asyncio.gather(*calls)] == list(range(60))
+
+    run(scenario())
+
+
+@on_both_loops
+def test_two_hosts_that_call_each_other_under_back_pressure_both_finish(run, monkeypatch):
+    monkeypatch.setattr(answering, "BACKLOG_BYTES", 0)
+
+    async def scenario():
+        one, other = network_transport(), network_transport()
+        async with linked(one, other) as there, linked(other, one) as back, asyncio.timeout(60):
+            there.behave = lambda request: back.call(request.value)
+            calls = [link.call(bytes([n]) * MIB) for n in range(20) for link in (there, back)]
+            answers = await asyncio.gather(*calls)
+        assert [answer.value[0] for answer in answers] == sorted(2 * list(range(20)))
 
     run(scenario())
 

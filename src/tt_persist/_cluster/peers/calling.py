@@ -49,7 +49,7 @@ class CallingConnection(Connection):
         try:
             kind, data = await outcome
         except asyncio.CancelledError:
-            self._abandon(call_id, _LATE)
+            self._abandon(call_id)
             raise
         try:
             if kind == frames.RESPONSE:
@@ -99,11 +99,11 @@ class CallingConnection(Connection):
         if not self.takes_calls:
             self.retire()
 
-    def _abandon(self, call_id: int, outcome: messages.Outcome) -> None:
-        """End a call that the host has not answered, and stop the host's work on it."""
+    def _abandon(self, call_id: int) -> None:
+        """End a call that is late or cancelled, and stop the host's work on it."""
         if call_id in self._calls and not self._queue.withdraw(call_id):
             self._send(frames.CANCEL, call_id)
-        self._end(call_id, outcome)
+        self._end(call_id, _LATE)
 
     def _turn_back(self, call_ids: Iterable[int]) -> None:
         outcome = messages.pack_failure(NotDelivered(f"{self._address} cannot be reached"))
@@ -120,7 +120,7 @@ class CallingConnection(Connection):
     def _expire(self) -> None:
         now, self._expiry_at = self._loop.time(), math.inf
         for call_id in [each for each, (_, at) in self._calls.items() if at <= now]:
-            self._abandon(call_id, _LATE)
+            self._abandon(call_id)
         earliest = min((at for _, at in self._calls.values()), default=math.inf)
         if earliest < math.inf:
             self._expire_at(max(earliest, now + _EXPIRY_GAP_SECONDS))

@@ -22,12 +22,10 @@ class Connection(PortProtocol, asyncio.BufferedProtocol):
         self._loop = asyncio.get_running_loop()
         self.closed = self._loop.create_future()
         self._message_bytes = message_bytes
-        # Without a buffer of ours, TLS allocates 256 KiB for each read, often with a system call.
-        self._buffer = memoryview(bytearray(frames.FRAME_BYTES))
         self._reader = frames.FrameReader(message_bytes)
         self._queue = SendQueue(keeps_order=keeps_order)
         self._transport: asyncio.Transport | None = None
-        self._may_write = self._is_write_due = self._has_written = False
+        self._may_write = self._is_write_due = False
         self._silent_ticks = 0
         self._ticker: asyncio.TimerHandle | None = None
 
@@ -45,6 +43,9 @@ class Connection(PortProtocol, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        # Without a buffer of ours, TLS allocates 256 KiB for each read. It is made only now, so
+        # that a stranger who has not passed the handshake gets none.
+        self._buffer = memoryview(bytearray(frames.FRAME_BYTES))
         if self.closed.done():
             self._transport.abort()
             return
@@ -94,7 +95,6 @@ class Connection(PortProtocol, asyncio.BufferedProtocol):
         assert self._transport is not None
         self._is_write_due = False
         if self._may_write and not self._transport.is_closing() and (batch := self._queue.take()):
-            self._has_written = True
             self._transport.write(batch)
             if self._queue:
                 self._write_soon()
@@ -104,9 +104,8 @@ class Connection(PortProtocol, asyncio.BufferedProtocol):
         if self._silent_ticks > SILENT_TICKS:
             self.close(f"it has been silent for {SILENT_TICKS * TICK_SECONDS:g} seconds")
             return
-        if not self._has_written and not self._queue:
+        if not self._queue:
             self._send(frames.HEARTBEAT, frames.NO_CALL)
-        self._has_written = False
         self._ticker = self._loop.call_later(TICK_SECONDS, self._tick)
 
     def _on_greeted(self) -> None:

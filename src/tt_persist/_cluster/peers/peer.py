@@ -112,6 +112,9 @@ class Peer:
                 f"no connection ({str(error) or 'no answer'}): see that it runs, and that on "
                 "another machine it has an --ip beyond loopback"
             )
+        except Exception as error:
+            # Left open, the connection would go on taking calls, and never send them.
+            connection.close(f"no connection ({error!r})")
 
     def _warn(self, fault: str) -> None:
         if fault != self._last_fault:

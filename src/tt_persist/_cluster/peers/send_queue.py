@@ -18,9 +18,11 @@ class SendQueue:
         self.waiting_bytes = 0
         """The size of the messages that have not begun."""
         self._keeps_order = keeps_order
+        # They are written in this order: whole small messages, the remaining frames of the large
+        # one that has begun, and then the messages that wait for that one.
         self._fast: OrderedDict[int, tuple[int, bytes]] = OrderedDict()
-        self._slow: OrderedDict[int, tuple[int, bytes]] = OrderedDict()
         self._begun: deque[tuple[int, int, memoryview]] = deque()
+        self._slow: OrderedDict[int, tuple[int, bytes]] = OrderedDict()
 
     def __bool__(self) -> bool:
         return bool(self._fast or self._begun or self._slow)
