@@ -34,7 +34,8 @@ async def stall_connections(cluster: PostgresCluster, strike: Strike, *, for_lon
     """Hold what travels to and from the ports of one process, and then deliver it late."""
     victim = cluster.chance.choice(cluster.combined)
     wires = cluster.wires[victim]
-    gave_up = watch_logs([cluster.frontend, victim], _SILENT)
+    # The victim's log is no proof, since a port reports a dropped caller only once a minute.
+    gave_up = watch_logs([cluster.frontend], _SILENT)
     await strike()
     for wire in wires:
         wire.stall()
@@ -44,7 +45,7 @@ async def stall_connections(cluster: PostgresCluster, strike: Strike, *, for_lon
     finally:
         for wire in wires:
             wire.resume()
-    ending = "until both ends gave up" if for_long else "and then delivered"
+    ending = "until the frontend gave up" if for_long else "and then delivered"
     return f"the traffic of {victim.name} was held, {ending}"
 
 
