@@ -1,4 +1,4 @@
-"""Calls between processes, as gRPC carries them, but lost, late and doubled at times."""
+"""Calls between processes, as the network carries them, but lost, late and doubled at times."""
 
 import asyncio
 from contextvars import Context

@@ -172,7 +172,7 @@ async def test_a_poll_of_a_child_partition_waits_at_the_root_on_another_host(dri
     assert await poll == "order"
 
 
-@pytest.mark.parametrize("options", [{}, {"grpc": True}], ids=["local", "grpc"])
+@pytest.mark.parametrize("options", [{}, {"grpc": True}], ids=["local", "network"])
 class TestLongPolls:
     async def test_a_cancelled_poll_takes_no_task_with_it(self, driver):
         with pytest.raises(TimeoutError):

@@ -10,7 +10,7 @@ from tests.server.workflows import check_quadruples, worker
 from tt_persist.testing import Cluster
 
 
-@pytest.mark.parametrize("options", [{}, {"grpc": True, "partitions": 3}], ids=["local", "grpc"])
+@pytest.mark.parametrize("options", [{}, {"grpc": True, "partitions": 3}], ids=["local", "network"])
 async def test_workflows_complete_across_all_four_hosts(options):
     frames = []
     async with Cluster(history=2, matching=2, tap=frames.append, **options) as cluster:
