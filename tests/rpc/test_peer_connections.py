@@ -35,6 +35,7 @@ from tt_persist._cluster.peer_tls import calling_context, listening_context, tls
 from tt_persist._cluster.peers import answering, connection, frames, peer
 from tt_persist._cluster.peers.messages import pack_call
 from tt_persist._cluster.transport import NotDelivered
+from tt_persist._grpc import Port
 from tt_persist._runtime.deadlines import deadline
 
 TLS = tls_from_secret(SECRET)
@@ -269,6 +270,22 @@ async def test_a_call_to_a_host_that_left_the_roster_may_still_finish(link, monk
     link.behave = leave
     assert (await link.call(b"x")).value == b"x"
     await eventually(lambda: not answering_ends(link))
+
+
+@on_both_loops
+@pytest.mark.parametrize("turns", range(4))
+def test_a_port_that_closes_as_a_caller_connects_logs_no_error(run, turns, caplog):
+    async def scenario():
+        port = Port(asyncio.Protocol, listening_context(TLS, TLS), share_of_files=0.1)
+        number = await port.open("127.0.0.1", 0)
+        await asyncio.sleep(0)
+        with socket.create_connection(("127.0.0.1", number)):
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            await port.close()
+
+    run(scenario())
+    assert caplog.messages == []
 
 
 async def test_a_closed_transport_makes_no_connection(link):

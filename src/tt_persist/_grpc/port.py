@@ -81,9 +81,14 @@ class Port:
         """Stop accepting, and drop the handshakes under way. Established connections stay."""
         if self._shared is not None:
             asyncio.get_running_loop().remove_reader(self._shared.queue)
-        await self._accepting.stop()
         for listening in self._sockets:
-            listening.close()
+            # asyncio fails on a connection that comes in the turn in which `sock_accept` is
+            # cancelled. The loop of Windows has no readers.
+            with contextlib.suppress(NotImplementedError):
+                asyncio.get_running_loop().remove_reader(listening)
+        await self._accepting.stop()
+        while self._sockets:
+            self._sockets.pop().close()
         # Plain connections are set up at once, and uvloop would not report their cancellation.
         if self._tls:
             self._connecting.cancel()
