@@ -424,6 +424,21 @@ async def test_a_reserved_sticky_poller_gets_only_the_new_events():
 
 
 @in_virtual_time
+async def test_a_reserved_sticky_task_leaves_the_timer_of_the_last_task():
+    async def stored_timers():
+        return await application.executions.read_timers(1, None, 10)
+
+    async with running(ALL_ROLES) as application:
+        sticky = {"worker_task_queue": STICKY}
+        await complete(application, await first_task(application), sticky_attributes=sticky)
+        poll = await waiting_poll(application, queue=STICKY)
+        (timer,) = await stored_timers()
+        await signal(application)
+        assert (await poll).task_token
+        assert list(await stored_timers()) == [timer]
+
+
+@in_virtual_time
 async def test_a_completion_does_not_return_the_task_that_another_poller_gets():
     async with running(ALL_ROLES) as application:
         task = await first_task(application)

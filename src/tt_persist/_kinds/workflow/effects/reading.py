@@ -59,7 +59,7 @@ async def get_history(
     if only_close:
         if not is_open:
             await read_into(history, session, run, next_id - 1, next_id)
-            if call.show_successor_as_continued:
+            if call.show_successor_as_continued and run.state.may_restart:
                 _show_as_continued(history.events[0])
         elif follows:
             response.next_page_token = encode_token(place)

@@ -52,12 +52,12 @@ def check_name(run: WorkflowRun, value: str, field: str, command: str) -> None:
 
 def check_task_queue(run: WorkflowRun, name: str, command: str) -> str:
     """Return the queue that the command names, or else the run's own."""
-    if not name:
-        return run.state.task_queue
+    own = run.state.task_queue
+    if not name or name == own:
+        return own
     check_name(run, name, "TaskQueue", command)
     checks.check_queue_name(name, run.step.limits)
-    if name != run.state.task_queue:
-        checks.refuse_internal_queue(name)
+    checks.refuse_internal_queue(name)
     return name
 
 

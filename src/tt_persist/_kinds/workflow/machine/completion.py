@@ -39,7 +39,7 @@ def complete(
             return response
 
     run.task_identity = run.state.task.identity
-    if _is_discarded(run, request):
+    if run.state.task.form == WorkflowTask.SPECULATIVE and _is_discarded(run, request):
         run.state.ClearField("task")
         completed_event_id = 0
         response.reset_history_event_id = run.state.last_started_event_id
@@ -74,10 +74,8 @@ def complete(
 
 
 def _is_discarded(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest) -> bool:
-    """Say whether the task is speculative, and has done nothing that the history must record."""
+    """Say whether the speculative task has done nothing that the history must record."""
     state = run.state
-    if state.task.form != WorkflowTask.SPECULATIVE:
-        return False
     # The worker was sent these events, which lie between the last task's Completed event and this.
     extra_events = run.events.next_id - state.last_started_event_id - 2
     can_rewind = request.capabilities.discard_speculative_workflow_task_with_events
@@ -115,7 +113,7 @@ def _set_sticky(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedReque
         timeout_ns = duration_ns(sticky.schedule_to_start_timeout)
         run.state.sticky_queue = name
         run.state.sticky_timeout_ns = timeout_ns if timeout_ns > 0 else _DEFAULT_STICKY_TIMEOUT_NS
-    else:
+    elif run.state.sticky_queue:
         workflow_task.clear_sticky(run)
 
 

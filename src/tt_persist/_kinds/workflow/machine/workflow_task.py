@@ -54,7 +54,7 @@ def schedule(
 ) -> None:
     """Schedule a task. `since_ns` is when the heartbeats that it continues began, if any."""
     state, now_ns = run.state, run.step.now_ns
-    if buffer.flush(run):
+    if state.buffer_sequence and buffer.flush(run):
         state.task_failures = 0
     task, timeout_ns = state.task, state.task_timeout_ns
     if speculative:

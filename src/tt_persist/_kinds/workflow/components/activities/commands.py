@@ -1,6 +1,7 @@
 """The commands that schedule and cancel an activity, and the starts of its attempts."""
 
 from temporalio.api.command import v1 as commands
+from temporalio.api.common.v1 import RetryPolicy
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.history.v1 import HistoryEvent
@@ -26,6 +27,8 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 _COMMAND = "ScheduleActivityTaskCommand"
 _EAGER = Scratch(list[int])
 """The Scheduled event IDs of the activities that this task's worker wants to run itself."""
+_DEFAULT_RETRY_POLICY = RetryPolicy()
+fill_retry_defaults(_DEFAULT_RETRY_POLICY)
 
 
 @on_command(
@@ -43,16 +46,18 @@ def schedule(
     checks.check_name(run, command.activity_type.name, "ActivityType", _COMMAND)
     task_queue = checks.check_task_queue(run, command.task_queue.name, _COMMAND)
     whole_ns, queued_ns, attempt_ns, heartbeat_ns = timeouts_ns(run, command)
-    if command.HasField("retry_policy"):
+    if has_policy := command.HasField("retry_policy"):
         check_retry_policy(command.retry_policy)
     if command.HasField("priority"):
         checks.check_priority(command.priority)
     checks.check_payload(run, command.input, "ScheduleActivityTaskCommandAttributes.Input")
     limit, cause = run.step.limits.pending_activities, "PENDING_ACTIVITIES_LIMIT_EXCEEDED"
-    checks.check_count(ACTIVITIES.of(run), limit, "pending activities", cause)
-    if command.activity_id in state.event_ids(run):
-        detail = f"activity ID {command.activity_id} is in use"
-        raise checks.BadCommand("SCHEDULE_ACTIVITY_DUPLICATE_ID", detail)
+    # A workflow that runs one activity at a time never needs the index of their IDs.
+    if pending := ACTIVITIES.of(run):
+        checks.check_count(pending, limit, "pending activities", cause)
+        if command.activity_id in state.event_ids(run):
+            detail = f"activity ID {command.activity_id} is in use"
+            raise checks.BadCommand("SCHEDULE_ACTIVITY_DUPLICATE_ID", detail)
 
     event = run.add_event(types.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED)
     attributes = event.activity_task_scheduled_event_attributes
@@ -62,7 +67,10 @@ def schedule(
     attributes.task_queue.kind = queues.TASK_QUEUE_KIND_NORMAL
     attributes.use_workflow_build_id = command.use_workflow_build_id
     copy_set(attributes, command, "header", "input", "retry_policy", "priority")
-    fill_retry_defaults(attributes.retry_policy)
+    if has_policy:
+        fill_retry_defaults(attributes.retry_policy)
+    else:
+        attributes.retry_policy.CopyFrom(_DEFAULT_RETRY_POLICY)
     set_ns(attributes.schedule_to_close_timeout, whole_ns)
     set_ns(attributes.schedule_to_start_timeout, queued_ns)
     set_ns(attributes.start_to_close_timeout, attempt_ns)
@@ -70,7 +78,7 @@ def schedule(
     run.apply(event)
     if command.request_eager_execution:
         _EAGER.of(run).append(event.event_id)
-    elif (activity := ACTIVITIES.of(run).get(event.event_id)) is not None:
+    elif (activity := pending.get(event.event_id)) is not None:
         outcome.follow_up(run, activity)
     return event
 
@@ -108,7 +116,7 @@ def start_for_poller(
         _start(run, activity, request.request_id, request.identity, request.build_id)
     elif activity.request_id != request.request_id:
         raise not_found("Activity task already started.")
-    return _task_for_worker(run, activity)
+    return _fill_task(api.PollActivityTaskQueueResponse(), run, activity)
 
 
 def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
@@ -142,14 +150,13 @@ def start_eagerly(
     for event_id in _EAGER.of(run):
         if (activity := ACTIVITIES.of(run).edit(event_id)) is not None:
             _start(run, activity, run.step.new_id(), request.identity, fields.build_id_of(request))
-            response.activity_tasks.append(_task_for_worker(run, activity))
+            _fill_task(response.activity_tasks.add(), run, activity)
 
 
-def _task_for_worker(
-    run: WorkflowRun, activity: PendingActivity
+def _fill_task(
+    task: api.PollActivityTaskQueueResponse, run: WorkflowRun, activity: PendingActivity
 ) -> api.PollActivityTaskQueueResponse:
     event = run.events.get(activity.scheduled_event_id)
-    task = api.PollActivityTaskQueueResponse()
     task.task_token = encode_token(
         ActivityTaskToken(
             namespace_id=run.key.namespace_id,
