@@ -104,3 +104,15 @@ async def test_shards_that_cannot_be_taken_are_warned_of_together(caplog):
         rig.store.faults["take_shard"] = [failing(StoreUnavailable("away"))] * (5 * SHARDS)
         await rig.move_to("second")
         assert [record.message for record in caplog.records] == ["taking a shard keeps failing"]
+
+
+@in_virtual_time
+async def test_slow_tasks_of_workflows_in_many_shards_do_not_delay_another_workflow():
+    async with running(SHARDS) as rig:
+        rig.before_delivery = lambda number: asyncio.sleep(10 if number else 0)
+        for name in range(24):
+            await rig.apply(name, send, *range(1, 300))
+        await asyncio.sleep(1)
+        await rig.apply("bystander", send, 0)
+        await asyncio.sleep(0.1)
+        assert rig.delivered == [0]

@@ -3,11 +3,17 @@ import random
 
 import pytest
 
-from tests.history.rig import SHARD, AlarmClock, delayed, failing, running, sleep
+from tests.history.rig import NAMESPACE_ID, SHARD, AlarmClock, delayed, failing, key, running, sleep
 from tests.matching.virtual_time import in_virtual_time
+from tests.rpc.waiting import eventually
+from tt_persist import open_stores
 from tt_persist._api.errors import Unavailable
 from tt_persist._roles.history import timer_queue
+from tt_persist._roles.history.lease import Lease
+from tt_persist._runtime.clock import SkippingClock
+from tt_persist._runtime.gate import Gate
 from tt_persist.errors import StoreUnavailable
+from tt_persist.execution import Commit, TimerKey, TimerTask
 
 HELD = 40
 
@@ -133,3 +139,45 @@ async def test_any_number_of_runs_that_are_at_fault_hold_up_no_other(monkeypatch
         rig.before_wake = None
         await asyncio.sleep(70)
         assert (len(rig.woken), await rig.stored_timers()) == (21, [])
+
+
+@pytest.mark.parametrize("retention_timers", [1, 3 * HELD])
+async def test_time_is_skipped_for_work_behind_retention_and_not_for_a_removed_timer(
+    retention_timers,
+):
+    async def fire(timer):
+        fired.append((timer.fire_at_ns - began_ns) // day_ns)
+        await commit([], [TimerKey(*timer[:2])])
+
+    async def add(days, *, housekeeping):
+        timer = TimerTask(began_ns + days * day_ns, lease.first_id + days, key("a"), NAMESPACE_ID)
+        await commit([(timer, housekeeping)], [])
+        return TimerKey(*timer[:2])
+
+    async def commit(added, removed):
+        timers = [timer for timer, _ in added]
+        await lease.commit(Commit(lease.held, key("a"), timers=timers, spent_timers=removed))
+        queue.update(lease, added, removed)
+
+    clock, fired, day_ns = SkippingClock(), [], 86_400 * 10**9
+    began_ns = clock.now_ns()
+    async with open_stores("memory://", shard_count=1) as stores:
+        store = stores.executions
+        lease = Lease(await store.take_shard(SHARD, "host"), store, lambda reason: None)
+        queue = timer_queue.TimerQueue(fire, store, clock, Gate())
+        queue.open(lease)
+        await commit([], [await add(1000, housekeeping=False)])
+        clock.note_run("a", False, 0)
+        clock.unlock()
+        await asyncio.sleep(0.05)
+        assert clock.now_ns() - began_ns < day_ns
+
+        clock.lock()
+        for days in range(1, retention_timers + 1):
+            await add(days, housekeeping=True)
+        await add(500, housekeeping=False)
+        clock.unlock()
+        await eventually(lambda: len(fired) > retention_timers)
+        assert sorted(fired) == [*range(1, retention_timers + 1), 500]
+        await queue.stop()
+        clock.close()

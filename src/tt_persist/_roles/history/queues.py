@@ -13,7 +13,8 @@ from tt_persist._runtime.clock import Clock, SkippingClock
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, Queue, TimerTask
 
-_TRANSFERS = Batching(batch_size=1, concurrency=1024)
+# This has room for two dozen workflows that each run as many slow tasks as they may.
+_TRANSFERS = Batching(batch_size=1, concurrency=4096)
 # The wait lets a short run's start and close become one write.
 _VISIBILITY = Batching(batch_size=200, concurrency=4, gather_seconds=0.25)
 # A clock that skips time waits for the queues, so there the wait would delay every skip.

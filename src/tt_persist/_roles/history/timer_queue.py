@@ -19,6 +19,7 @@ _MAX_HELD_TIMERS = 32_768
 """The bound for a host, of which each of its shards has an equal share."""
 _PAGE_TIMERS = 1000
 _FIRST_PAGE_TIMERS = 16
+"""Few, since a host reads these for every shard that it takes."""
 _MIN_COMPACTED_KEYS = 64
 _CONCURRENCY = 256
 _ATTEMPTS_IN_SLOT = 8
@@ -270,7 +271,7 @@ class TimerQueue:
     async def _read_page(self, shard: _ShardTimers, horizon: _Key) -> None:
         # While `is_reading`, every new timer is held, since the page may or may not show it.
         after = None if horizon == _BEGINNING else TimerKey(*horizon)
-        limit = min(_PAGE_TIMERS, self._share // 2, _PAGE_TIMERS if after else _FIRST_PAGE_TIMERS)
+        limit = min(_PAGE_TIMERS if after else _FIRST_PAGE_TIMERS, self._share // 2)
         read = partial(self._store.read_timers, shard.shard_id, after, limit)
         page = await read_while_open(shard, "timers", read, self._gate)
         shard.has_work_beyond_horizon = False
