@@ -28,6 +28,10 @@ class NamespaceRegistry:
         self._is_expiry_due = False
         self._generation = 0
 
+    def cached(self, name: str) -> Namespace | None:
+        """Return the namespace if it is in the cache. None does not mean that there is none."""
+        return self._by_name.get(name)
+
     async def get(self, name: str) -> Namespace | None:
         return self._by_name.get(name) or await self._load(name, self._by_name, self._store.get)
 

@@ -26,6 +26,13 @@ def check_namespace_name(name: str, limits: Limits) -> None:
 async def find_by_name(
     deps: FrontendDependencies, name: str, or_deleted: bool = False
 ) -> Namespace:
+    namespace = deps.namespaces.cached(name) or await _read_by_name(deps, name)
+    if namespace.state is NamespaceState.DELETED and not or_deleted:
+        raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
+    return namespace
+
+
+async def _read_by_name(deps: FrontendDependencies, name: str) -> Namespace:
     check_namespace_name(name, deps.limits)
     namespace = await deps.namespaces.get(name)
     if namespace is None and deps.registers_on_first_use:
@@ -34,8 +41,6 @@ async def find_by_name(
         namespace = await deps.namespaces.get(name)
     if namespace is None:
         raise namespace_not_found(name)
-    if namespace.state is NamespaceState.DELETED and not or_deleted:
-        raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
     return namespace
 
 
