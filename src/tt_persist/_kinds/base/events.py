@@ -92,7 +92,7 @@ class EventLog:
     def keep_loaded(self, batch: EventBatch, event_id: int) -> None:
         """Keep a batch that was read from the store because a transition needs this event."""
         # Release 0.1.0 stored large batches. The parts that follow the event are needed next.
-        parts = _split(batch)
+        parts = _split(batch) if len(batch.data) > _MAX_BATCH_BYTES else (batch,)
         self._loaded += sorted(
             parts, key=lambda part: (part.next_event_id > event_id, -part.first_event_id)
         )
@@ -121,7 +121,8 @@ class EventLog:
             return self._copied
         first_id = self.next_id - len(self.added)
         added = EventBatch(first_id, self.next_id, self._batch.SerializeToString())
-        return (*self._copied, *_split(added))
+        parts = _split(added) if len(added.data) > _MAX_BATCH_BYTES else (added,)
+        return (*self._copied, *parts)
 
     def settle(self, batches: Sequence[EventBatch]) -> None:
         """Keep the sealed batches as recent ones, now that they are durable."""
@@ -138,10 +139,8 @@ class EventLog:
 
 
 def _split(batch: EventBatch) -> Sequence[EventBatch]:
-    """Cut a batch between events, into batches of at most `_MAX_BATCH_BYTES` or of one event."""
+    """Cut a large batch between events, into ones of at most `_MAX_BATCH_BYTES` or one event."""
     first_id, next_id, data = batch
-    if len(data) <= _MAX_BATCH_BYTES:
-        return (batch,)
     parts, start, offset = [], 0, 0
     for event_id in range(first_id, next_id):
         end = _end_of_event(data, offset)

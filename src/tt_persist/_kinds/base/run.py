@@ -1,7 +1,7 @@
 """A run of any kind, in memory: its committed state, and what a transition is doing to it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, final
 
 from google.protobuf.message import Message
 
@@ -144,6 +144,7 @@ class Run(Generic[StateT]):
         """Return the size of the committed state and entries."""
         return len(self._body) + self.all_entries.size_bytes
 
+    @final
     def held_bytes(self) -> int:
         """Estimate the memory that the run keeps between transitions, its parsed state included."""
         entries, events = self.all_entries, self.events

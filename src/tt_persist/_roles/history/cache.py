@@ -60,12 +60,6 @@ class Slot:
                 return
         self.is_locked = False
 
-    def held_bytes(self) -> int:
-        size_bytes = 0
-        for run in self.runs.values():
-            size_bytes += run.held_bytes()
-        return size_bytes
-
     def keep(self, run: Run[Any]) -> None:
         self.runs[run.run_id] = run
         if len(self.runs) > _RUNS_PER_SLOT:
@@ -127,7 +121,7 @@ class RunCache:
         if run.size_bytes() <= _SMALL_RUN_BYTES:
             return True
         self._uncount_loaded(slot)
-        size_bytes = slot.held_bytes() + run.held_bytes()
+        size_bytes = sum(map(Run.held_bytes, slot.runs.values())) + run.held_bytes()
         if self._loaded.try_take(size_bytes):
             slot.loaded_bytes = size_bytes
         return bool(slot.loaded_bytes)
@@ -149,7 +143,7 @@ class RunCache:
 
     def _count_waited(self, slot: Slot) -> None:
         self._waited_bytes -= slot.waited_bytes
-        slot.waited_bytes = slot.held_bytes()
+        slot.waited_bytes = sum(map(Run.held_bytes, slot.runs.values()))
         self._waited_bytes += slot.waited_bytes
 
     def release(self, key: WorkflowKey, slot: Slot) -> None:
@@ -166,7 +160,8 @@ class RunCache:
         del self._in_use[key]
         if not slot.runs:
             return
-        slot.size_bytes = slot.held_bytes() + len(slot.runs) * _RUN_OVERHEAD_BYTES
+        runs = slot.runs.values()
+        slot.size_bytes = sum(map(Run.held_bytes, runs)) + len(runs) * _RUN_OVERHEAD_BYTES
         idle, limits = self._idle, self._limits
         idle[key] = slot
         self._idle_bytes += slot.size_bytes

@@ -1,5 +1,6 @@
 """The assembly of one commit from the transitions of one workflow ID's runs."""
 
+from operator import itemgetter
 from typing import Any
 
 from google.protobuf.message import Message
@@ -78,7 +79,7 @@ class Change:
             self.writes,
             self.pointer,
             self.tasks,
-            [timer for timer, _ in self.timers] if self.timers else (),
+            list(map(itemgetter(0), self.timers)),
             self.spent_timers,
             self.delete,
             consumes,

@@ -105,10 +105,10 @@ def reports(
 ) -> list[WorkflowIntent]:
     """Return a report for each of the holder's callbacks, given the event that closed the chain."""
     intents = []
-    for name, callback in callbacks_in(holder).items():
-        sort = SORTS[name]
-        report: Any = sort.report(callback, first_run_id, status, event)
-        intents.append(WorkflowIntent(**{sort.intent: report}))
+    for name, sort in SORTS.items():
+        if sort.is_in(holder):
+            report: Any = sort.report(getattr(holder, name), first_run_id, status, event)
+            intents.append(WorkflowIntent(**{sort.intent: report}))
     return intents
 
 
