@@ -95,8 +95,7 @@ class Matcher:
         self.closed = True
         if self._pump_timer is not None:
             self._pump_timer.cancel()
-        while self.pollers.any_waiting():
-            self.pollers.claim().give(None)
+        self.pollers.end_waiting()
         for query in self.unanswered_queries.values():
             query.answer.set_result(None)
         self.unanswered_queries.clear()
@@ -120,8 +119,7 @@ class Matcher:
     async def wait(self, poller: Poller) -> Any:
         """Return the response that a task or a query brings, or None when the poll's time is up."""
         future = poller.future = self._loop.create_future()
-        timer = self._loop.call_at(poller.expires_at, self.pollers.end, poller)
-        self.pollers.waiting[poller] = None
+        self.pollers.add_waiting(poller)
         self._on_waiting_poller()
         try:
             return await future
@@ -129,8 +127,6 @@ class Matcher:
             if not future.cancelled() and future.result() is not None:
                 self.give_back(poller.work)
             raise
-        finally:
-            timer.cancel()
 
     def _on_waiting_poller(self) -> None:
         """Act on a poll that has found nothing to do. This is a hook for subclasses."""
@@ -248,7 +244,7 @@ class Matcher:
         if self.closed or self._loop.time() >= poller.expires_at:
             poller.give(None)
         elif poller.future is not None and not poller.future.done():
-            self.pollers.waiting[poller] = None
+            self.pollers.add_waiting(poller)
             self.pollers.waiting.move_to_end(poller, last=False)
             self._pump()
 

@@ -46,7 +46,7 @@ class Outposts:
             outpost.pollers.waiting.pop(poller, None)
             outpost.poll_count -= 1
             if not outpost.poll_count:
-                del self.by_partition[key]
+                self.by_partition.pop(key).close()
         return outcome_of(poller, response)
 
     async def recall(self, target: Target, request: RecallPollRequest) -> Empty:

@@ -47,11 +47,10 @@ class Partition(Matcher):
         self._scale_up_at = 0.0
         self._loans = Loans(deps, target, task_type, self._pump)
 
-    async def poll(self, poller: WorkerPoll) -> Message | None:
+    async def poll(self, poller: WorkerPoll, now: float) -> Message | None:
         """Return a poll response, or None if there was nothing to do."""
         if len(self.pollers.present) >= self._deps.limits.pollers_per_queue:
             raise self._too_many(f"{self._deps.limits.pollers_per_queue} polls")
-        now = self._loop.time()
         self.pollers.enter(poller, now)
         limited = poller.rate is not None or self.rate_limit.per_second is not None
         if limited and self.rate_limit.note_poll(poller.rate, now):

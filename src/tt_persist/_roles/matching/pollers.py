@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections import OrderedDict
+from contextvars import Context
 from typing import Any
 
 from temporalio.api.taskqueue.v1 import PollerInfo
@@ -16,6 +17,8 @@ from tt_persist._runtime.deadlines import long_poll_seconds
 PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
 
 MAX_POLL_SECONDS = 60.0
+_EARLY_SECONDS = 0.05
+"""How much too soon a poll may end, so that one pass ends all that expire at about one time."""
 _REMEMBERED_WORKERS = 1000
 _REMEMBERED_SECONDS = 300.0
 _UNLIMITED_RATE = 100_000.0
@@ -74,6 +77,9 @@ class Pollers:
         """The polls for which no task is being started, oldest first."""
         self.seen_at = -math.inf
         self._workers: dict[str, tuple[float, PollRequest, float | None]] = {}
+        # Most polls get a task, so they share one timer, for the earliest time at which one ends.
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
 
     def enter(self, poller: WorkerPoll, now: float) -> None:
         self.present[poller] = None
@@ -87,6 +93,34 @@ class Pollers:
         del self.present[poller]
         self.seen_at = now
         self.waiting.pop(poller, None)
+
+    def add_waiting(self, poller: Poller) -> None:
+        """Let a poll wait behind the others, until it is claimed or its time is up."""
+        self.waiting[poller] = None
+        if poller.expires_at < self._timer_at:
+            self._set_timer(poller.expires_at)
+
+    def end_waiting(self) -> None:
+        """End every poll that is not claimed."""
+        self._set_timer(math.inf)
+        while self.waiting:
+            self.claim().give(None)
+
+    def _set_timer(self, at: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_at = None, at
+        if at != math.inf:
+            self._timer = asyncio.get_running_loop().call_at(at, self._expire, context=Context())
+
+    def _expire(self) -> None:
+        due, next_at = self._timer_at + _EARLY_SECONDS, math.inf
+        for poller in self.waiting:
+            if poller.expires_at <= due:
+                self.end(poller)
+            else:
+                next_at = min(next_at, poller.expires_at)
+        self._set_timer(next_at)
 
     def any_waiting(self) -> bool:
         """Say whether a poll is waiting. Ended ones are dropped, so that `claim` may follow."""

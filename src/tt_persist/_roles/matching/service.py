@@ -124,24 +124,25 @@ class MatchingService:
     ) -> Message:
         loop, directory, key = asyncio.get_running_loop(), self._directory, (target, task_type)
         sticky = task_type is TaskType.WORKFLOW and request.task_queue.kind == _STICKY
-        poller = WorkerPoll(request, target.name if sticky else "", loop.time())
+        now = loop.time()
+        poller = WorkerPoll(request, target.name if sticky else "", now)
         partition: Partition | None
         response = None
         while True:
             if sticky:
                 partition = directory.sticky.get(target)
-            else:
-                partition = directory.normal.get(key) or await directory.load(target, task_type)
+            elif (partition := directory.normal.get(key)) is None:
+                partition, now = await directory.load(target, task_type), loop.time()
             until = self._shut_down_until
-            if until and loop.time() < until.get((*key, request.worker_instance_key), 0.0):
+            if until and now < until.get((*key, request.worker_instance_key), 0.0):
                 break
             try:
-                response = await (partition or directory.load_sticky(target)).poll(poller)
+                response = await (partition or directory.load_sticky(target)).poll(poller, now)
                 break
             except Unloaded:
                 stays_here = directory.owner_of(target) == self._deps.address
                 is_dismissed = stays_here and (sticky or directory.stopped)
-                if is_dismissed or loop.time() >= poller.expires_at:
+                if is_dismissed or (now := loop.time()) >= poller.expires_at:
                     break
         if is_forwarded:
             return outcome_of(poller, response)
