@@ -28,19 +28,18 @@ class Placement:
 
     def owner(self, role: str, target: Target) -> str | None:
         """Return the host to call, or None if no host has this role."""
-        if role != history.SERVICE:
-            return self.partition_owner(target)
-        if len(self._history) == 1:
-            return self._history[0]
+        hosts = self._history if role == history.SERVICE else self._matching
+        if len(hosts) == 1:
+            return hosts[0]
+        if hosts is self._matching:
+            return self._remembered_owner(target)
         return self.shard_owner(shard_of(target.namespace_id, target.name, self._shard_count))
 
     def shard_owner(self, shard_id: int) -> str | None:
         return self._shard_owners.get(shard_id)
 
     def partition_owner(self, target: Target) -> str | None:
-        if len(self._matching) == 1:
-            return self._matching[0]
-        return self._remembered_owner(target)
+        return self.owner(matching.SERVICE, target)
 
     def _best_host(self, target: Target) -> str | None:
         key = f"{target.namespace_id}/{target.name}"

@@ -132,19 +132,19 @@ class Subqueue:
         return (self.added - added) / seconds, (self.dispatched - dispatched) / seconds
 
 
-class Subqueues:
+class Subqueues(dict[int, Subqueue]):
     """A partition's subqueues by priority. Each is made on first use, as most queues need one."""
 
     def __init__(self) -> None:
         self.by_urgency: list[Subqueue] = []
-        self._by_priority: dict[int, Subqueue] = {}
 
-    def __getitem__(self, priority: int) -> Subqueue:
-        priority = min(priority, LOWEST_PRIORITY) if priority > 0 else DEFAULT_PRIORITY
-        if subqueue := self._by_priority.get(priority):
-            return subqueue
-        subqueue = Subqueue(priority, asyncio.get_running_loop().time())
-        self._by_priority[priority] = subqueue
+    def __missing__(self, priority: int) -> Subqueue:
+        if priority > LOWEST_PRIORITY:
+            return self[LOWEST_PRIORITY]
+        if priority <= 0:
+            # Zero, which most tasks have, is kept as a second name.
+            return self.setdefault(0, self[DEFAULT_PRIORITY])
+        subqueue = self[priority] = Subqueue(priority, asyncio.get_running_loop().time())
         # The list is replaced, because the backlog may be part way through the old one.
         self.by_urgency = sorted([*self.by_urgency, subqueue], key=lambda each: each.priority)
         return subqueue
