@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import itertools
 import random
 import signal
@@ -17,6 +18,7 @@ from benchmarks.scale import SCALE
 from tests.cluster.wired import WiredCluster
 from tests.rpc.waiting import eventually
 from tests.server.processes import spawn
+from tt_persist._server.cli.foreground import tune_garbage_collector
 from tt_persist.backends.postgres.opening import DEFAULT_SHARD_COUNT
 from tt_persist.testing.contract.samples import key_in
 
@@ -25,9 +27,19 @@ uvloop = pytest.importorskip("uvloop")
 FEW_SHARDS = 16
 WORKFLOWS_IN_FLIGHT = 64
 THEFT_INTERVAL_SECONDS = 0.1
-ROUNDS = 5
-ROUND_SECONDS = 5 * SCALE
+ROUNDS = max(1, round(12 * SCALE))
+ROUND_SECONDS = 2
 KILLS = max(1, round(5 * SCALE))
+
+
+@pytest.fixture
+def collector_as_in_a_server():
+    """Otherwise a few full collections, and the rounds that they fall in, decide the figures."""
+    thresholds = gc.get_threshold()
+    tune_garbage_collector()
+    yield
+    gc.set_threshold(*thresholds)
+    gc.unfreeze()
 
 
 @contextlib.asynccontextmanager
@@ -92,6 +104,7 @@ async def contend(url, shards, shard_ids):
     return *sums, take_over_seconds
 
 
+@pytest.mark.usefixtures("collector_as_in_a_server")
 @pytest.mark.parametrize("shards", [DEFAULT_SHARD_COUNT, FEW_SHARDS])
 @pytest.mark.parametrize("victim", ["each in turn", "always the same"])
 def test_measure_throughput_while_shards_are_stolen(postgres_url, report, victim, shards):
