@@ -29,6 +29,7 @@ WORKFLOWS_IN_FLIGHT = 64
 THEFT_INTERVAL_SECONDS = 0.1
 ROUNDS = max(1, round(12 * SCALE))
 ROUND_SECONDS = 2
+THEFTS_PER_ROUND = round(ROUND_SECONDS / THEFT_INTERVAL_SECONDS)
 KILLS = max(1, round(5 * SCALE))
 
 
@@ -62,20 +63,30 @@ async def one_round(load):
     return load.completed - before, time.perf_counter() - began, time.process_time() - cpu_began
 
 
-async def steal_for_a_round(load, thief, shard_ids):
+async def seconds_until_written(load, shard_id, since):
+    """Start a workflow on this shard, and return the time from `since` until it is acknowledged."""
+    key = key_in(shard_id, since, load.cluster.namespace.id)
+    await load.start(key.workflow_id, {"name": "unserved"})
+    return time.time() - since
+
+
+async def write_for_a_round(load, shard_ids):
+    """Make the writes by which take-overs are timed, so that a calm round bears their cost too."""
+    began = time.perf_counter()
+    async with asyncio.TaskGroup() as group:
+        for number, shard_id in enumerate(shard_ids):
+            await asyncio.sleep(began + number * THEFT_INTERVAL_SECONDS - time.perf_counter())
+            group.create_task(seconds_until_written(load, shard_id, time.time()))
+
+
+async def steal_for_a_round(load, thief, victims):
     """Return, for each theft, the time until the shard acknowledges a write again."""
-
-    async def write(shard_id, stolen_at):
-        key = key_in(shard_id, stolen_at, load.cluster.namespace.id)
-        await load.start(key.workflow_id, {"name": "unserved"})
-        return time.time() - stolen_at
-
-    victims = list(itertools.islice(shard_ids, round(ROUND_SECONDS / THEFT_INTERVAL_SECONDS)))
     thief.stdin.write(f"{' '.join(map(str, victims))}\n".encode())
     writes = []
     for _ in victims:
         shard_id, stolen_at = (await thief.stdout.readline()).split()
-        writes.append(asyncio.create_task(write(int(shard_id), float(stolen_at))))
+        write = seconds_until_written(load, int(shard_id), float(stolen_at))
+        writes.append(asyncio.create_task(write))
     return await asyncio.gather(*writes)
 
 
@@ -92,9 +103,11 @@ async def contend(url, shards, shard_ids):
         await asyncio.sleep(2)
         # The two take turns, so that both meet the same noise and the same size of database.
         for _ in range(ROUNDS):
-            calm.append(await one_round(load))
+            victims = list(itertools.islice(shard_ids, THEFTS_PER_ROUND))
+            measured, _ = await asyncio.gather(one_round(load), write_for_a_round(load, victims))
+            calm.append(measured)
             measured, seconds = await asyncio.gather(
-                one_round(load), steal_for_a_round(load, thief, shard_ids)
+                one_round(load), steal_for_a_round(load, thief, victims)
             )
             contended.append(measured)
             take_over_seconds += seconds
