@@ -149,3 +149,8 @@ async def test_no_write_scans_a_table(stores, path):
     assert len(steps) > 30
     assert not [s for s in steps if re.match(r"SCAN (tt_(?!cluster)|[abcorst]\b)", s)]
     assert not [s for s in steps if s.endswith("(shard_id=?)") and not s.startswith("SEARCH s ")]
+
+
+async def test_an_application_keeps_its_own_adapters(stores):
+    """`sqlite3` has one table of adapters for the whole process, and one adapter for a type."""
+    assert (bytes, sqlite3.PrepareProtocol) not in sqlite3.adapters

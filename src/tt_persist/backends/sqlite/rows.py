@@ -12,10 +12,6 @@ from typing import Any
 
 _ROWS_PER_STATEMENT = 512
 
-# `sqlite3` looks for an adapter for each `bytes` that it binds, and to find none takes nearly twice
-# as long as to find this one, which returns the value itself.
-sqlite3.register_adapter(bytes, bytes.__bytes__)
-
 
 def execute_rows(
     connection: sqlite3.Connection, sql: str, rows: Sequence[Sequence[Any]]
