@@ -68,6 +68,22 @@ async def test_a_write_still_goes_after_the_idle_task_is_cancelled():
     await group.close()
 
 
+@pytest.mark.parametrize("earlier_writes", [0, 1])
+async def test_writes_still_go_after_the_task_is_cancelled_as_it_starts(
+    group, batches, earlier_writes
+):
+    others = asyncio.all_tasks()
+    for n in range(earlier_writes):
+        await group.submit(n)
+    first = group.submit(1)
+    for task in asyncio.all_tasks() - others:
+        task.cancel()
+    second = group.submit(2)
+    await group.close()
+    assert first.done() and second.done()
+    assert sorted(batches[-1]) == [1, 2]
+
+
 async def test_a_batch_is_bounded(group, batches):
     half = MAX_BATCH_BYTES // 2
     await together(*(group.submit(n, size) for n, size in enumerate([half, half, 1, 3 * half, 1])))

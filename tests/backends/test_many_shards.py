@@ -87,3 +87,18 @@ async def test_a_read_joins_no_batch_that_began_before_it_and_outlives_one_that_
     with pytest.raises(StoreUnavailable):
         await first
     assert (await second, batches) == (6, [[(1,)], [(2,), (3,)]])
+
+
+@pytest.mark.parametrize("has_begun", [False, True])
+async def test_reads_still_go_after_their_task_is_cancelled(has_begun):
+    async def read_batch(rows):
+        await asyncio.sleep(0)
+        return [2 * number for (number,) in rows]
+
+    group, others = GroupRead(read_batch), asyncio.all_tasks()
+    first = group.read(1)
+    if has_begun:
+        await asyncio.sleep(0)
+    [task] = asyncio.all_tasks() - others
+    task.cancel()
+    assert await asyncio.wait_for(asyncio.gather(first, group.read(2)), 10) == [2, 4]

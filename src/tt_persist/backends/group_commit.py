@@ -130,7 +130,12 @@ class GroupCommit(Generic[Item]):
     def _start_drainer(self) -> None:
         self._drainer_is_starting = True
         if not self._wake_idle_drainer():
-            self._drainers.start(self._drain_until_closed())
+            self._drainers.start(self._drain_until_closed()).add_done_callback(self._replace_if_due)
+
+    def _replace_if_due(self, _ended_drainer: object) -> None:
+        # `asyncio.run` ends by cancelling every task, and one may just have been told to start.
+        if self._drainer_is_starting:
+            self._start_drainer()
 
     def _wake_idle_drainer(self) -> bool:
         while self._idle_drainers:

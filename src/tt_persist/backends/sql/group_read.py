@@ -28,17 +28,28 @@ class GroupRead:
         future = asyncio.get_running_loop().create_future()
         self._waiting.append((arguments, future))
         if not self._is_draining:
-            self._is_draining = True
-            self._drainer.start(self._drain())
+            self._start_drainer()
         return future
+
+    def _start_drainer(self) -> None:
+        self._is_draining = True
+        self._drainer.start(self._drain()).add_done_callback(self._replace_if_cancelled)
+
+    def _replace_if_cancelled(self, drainer: asyncio.Task[None]) -> None:
+        # `asyncio.run` ends by cancelling every task, and a server may still read as it stops.
+        if drainer.cancelled():
+            self._is_draining = False
+            self._waiting = [read for read in self._waiting if not read[1].done()]
+            if self._waiting:
+                self._start_drainer()
 
     async def _drain(self) -> None:
         while batch := self._waiting[:_MAX_BATCH_READS]:
-            del self._waiting[:_MAX_BATCH_READS]
             try:
                 outcomes = await self._read_batch([arguments for arguments, _ in batch])
             except Exception as error:
                 outcomes = [_copy_of(error) for _ in batch]
+            del self._waiting[: len(batch)]
             for (_, future), outcome in zip(batch, outcomes, strict=True):
                 if future.done():
                     continue
