@@ -12,6 +12,7 @@ from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage, eventually
 from tt_persist._roles.history.processors import TaskProcessors
+from tt_persist.errors import StoreUnavailable
 from tt_persist.visibility import parse_query
 
 
@@ -54,3 +55,28 @@ async def test_a_close_needs_a_task_only_if_the_last_has_read_the_run(
         completed = parse_query("ExecutionStatus = 'Completed'", stage.cluster.namespace)
         assert await stage.cluster.stores.visibility.count(completed) == 1
     assert len(tasks) == task_count
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+@pytest.mark.parametrize("failing_step", ["_record_runs", "_write_visibility"])
+@in_virtual_time
+async def test_a_close_is_listed_though_the_task_before_it_has_failed(
+    failing_step, crashes, monkeypatch
+):
+    """That task fails before it has read the run, and so stands for the close, or after."""
+
+    async def fail(*_):
+        raise StoreUnavailable("away")
+
+    monkeypatch.setattr(TaskProcessors, failing_step, fail)
+    async with staged() as stage:
+        cluster, task = stage.cluster, await stage.begin("a")
+        await asyncio.sleep(5)
+        await stage.answer(task, c.complete())
+        if crashes:
+            await cluster.crash(cluster.hosts("history")[0])
+            await cluster.add("history")
+        monkeypatch.undo()
+        await asyncio.sleep(60)
+        completed = parse_query("ExecutionStatus = 'Completed'", cluster.namespace)
+        assert await cluster.stores.visibility.count(completed) == 1

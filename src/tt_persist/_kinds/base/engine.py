@@ -150,8 +150,10 @@ class Engine(Protocol):
     ) -> AbstractAsyncContextManager[Session[RunT]]:
         """Lock an ID of this kind. Raises `WrongOwner` unless this host owns its shard.
 
-        A commit proves that the cache was current, as does one that ends a `watch`. Any other
-        session confirms the lease with the store, since a deposed owner's answer could lose work.
+        A session's commit proves that the cache was current, and so does another's that wakes it
+        from `watch`. Any other session confirms the lease with the store before it ends, since a
+        deposed owner's answer could lose work.
+
         `allow_stale` skips that read for an answer that can be out of date but not wrong. A
         refusal is always confirmed.
         """

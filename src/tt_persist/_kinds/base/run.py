@@ -27,7 +27,8 @@ class Run(Generic[StateT]):
     commits all of that, or calls `roll_back` if the transition raises.
     """
 
-    # With a kind's own attributes these would pass 30, at which CPython doubles a run's size.
+    # CPython shares the keys of its instances' dicts only up to 30 attributes. Without slots, these
+    # and a kind's own would pass that, and each cached run would take twice the memory.
     __slots__ = (
         "_body",
         "_replaced_bytes",
@@ -182,7 +183,11 @@ class Run(Generic[StateT]):
         return RunWrite(self.run_id, self.version + 1, self.is_open, next_id, state, batches, rows)
 
     def settle(self, write: RunWrite | None) -> None:
-        """Finish a transition whose write is durable, or which had nothing to write."""
+        """Finish a transition whose write is durable, or which had nothing to write.
+
+        `state` may or may not be the same object afterwards, so a part of it that is held once
+        the lock is released can show a later transition, even one that is never committed.
+        """
         if write is not None:
             self.version = write.version
             self.events.settle(write.events)
