@@ -9,6 +9,7 @@ from datetime import timedelta
 from tests.history.rig import AlarmClock
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.membership import Membership
+from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.provision import ensure_namespace
@@ -76,7 +77,7 @@ class Application:
 
 
 @contextlib.asynccontextmanager
-async def running(*processes, shards=1, partitions=1):
+async def running(*processes, shards=1, partitions=1, tap=None):
     """Run a node for each sequence of roles. The first must have a frontend."""
     async with contextlib.AsyncExitStack() as stack:
         stores = await stack.enter_async_context(open_stores("memory://", shard_count=shards))
@@ -85,7 +86,7 @@ async def running(*processes, shards=1, partitions=1):
         deps = NodeDependencies(
             stores=dataclasses.replace(stores, executions=WatchedExecutions(stores.executions)),
             namespaces=registry,
-            transport=CountingTransport(),
+            transport=TappedTransport(Transport(), tap) if tap else CountingTransport(),
             membership=Membership(shards),
             clock=AlarmClock(),
             limits=Limits(),

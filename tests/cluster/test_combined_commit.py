@@ -517,3 +517,16 @@ async def test_pollers_follow_the_tasks_to_every_process(process_count, partitio
             worker.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.gather(*workers)
+
+
+@in_virtual_time
+async def test_the_wire_tap_shows_a_reservation():
+    frames = []
+    async with running(ALL_ROLES, tap=frames.append) as application:
+        poll = await waiting_poll(application, identity="worker-7")
+        await start(application)
+        await poll
+    asked, granted = (frame for frame in frames if frame.method == "ReservePoller")
+    assert (asked.source, asked.destination) == ("history-1", "matching-1")
+    assert (asked.target.name, asked.body["taskType"]) == ("orders", "TASK_QUEUE_TYPE_WORKFLOW")
+    assert (granted.kind, granted.body["identity"]) == ("response", "worker-7")

@@ -108,8 +108,11 @@ def test_wire_prints_one_workflow_as_json_between_named_hosts():
         requests["frontend", "history", "StartWorkflowExecution", "request"]["workflowId"]
         == "greeting"
     )
-    assert ("history", "matching", "AddTask", "request") in requests
-    assert ("matching", "history", "StartActivityTask", "response") in requests
+    # Which way each of the three tasks takes depends on whether its poll has come yet.
+    ways = [
+        line for line in lines if re.search(r'(ReservePoller|Start\w+Task) ".*?" response', line)
+    ]
+    assert len(ways) == 3 and all('"identity"' in way or '"taskToken"' in way for way in ways)
 
 
 def test_db_upgrade_creates_the_schema_once(tmp_path):

@@ -3,13 +3,15 @@
 import asyncio
 import itertools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from google.protobuf.json_format import Error, MessageToDict
 from google.protobuf.message import Message
+from temporalio.api.enums.v1 import TaskQueueType
 
 from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.reservations import Reservation, Reserver
 from tt_persist._cluster.transport import Transport, TransportWrapper
 
 
@@ -43,6 +45,9 @@ class TappedTransport(TransportWrapper):
         self._tap = tap
         self._call_ids = itertools.count(1)
 
+    def link(self, source: str, host: Reserver) -> Reserver:
+        return _TappedReserver(source, super().link(source, host), self._tap, self._call_ids)
+
     async def send(
         self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
     ) -> Any:
@@ -60,6 +65,28 @@ class TappedTransport(TransportWrapper):
             raise
         self._tap(sent._replace(kind="response", body=_as_json(response)))
         return response
+
+
+class _TappedReserver:
+    """A Matching host that shows each reservation which it grants as a call."""
+
+    def __init__(
+        self, source: str, host: Reserver, tap: Callable[[Frame], None], call_ids: Iterator[int]
+    ) -> None:
+        self._source, self._host, self._tap, self._call_ids = source, host, tap, call_ids
+        self.address = host.address
+
+    def reserve(
+        self, queue: Target, task_type: int, priority: int, *, sticky: bool
+    ) -> Reservation | None:
+        reservation = self._host.reserve(queue, task_type, priority, sticky=sticky)
+        if reservation is not None:
+            body = {"taskType": TaskQueueType.Name(task_type), "priority": priority}  # type: ignore[arg-type]
+            hosts = self._source, self.address
+            sent = Frame(next(self._call_ids), "request", *hosts, "ReservePoller", queue, body)
+            self._tap(sent)
+            self._tap(sent._replace(kind="response", body=_as_json(reservation.start)))
+        return reservation
 
 
 def _as_json(message: Message) -> dict[str, Any]:

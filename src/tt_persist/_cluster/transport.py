@@ -6,6 +6,7 @@ from typing import Any
 from tt_persist._api.errors import ServiceError, Unimplemented
 from tt_persist._cluster.calls import Handlers, Method, Target, WrongOwner
 from tt_persist._cluster.error_mapping import error_for_caller
+from tt_persist._cluster.reservations import Reserver
 
 
 class NotDelivered(Exception):
@@ -40,6 +41,10 @@ class Transport:
 
     async def close(self) -> None:
         """Release listeners and connections."""
+
+    def link(self, source: str, host: Reserver) -> Reserver:
+        """Return the object through which `source` reserves pollers at a host in its process."""
+        return host
 
     async def send(
         self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any
@@ -82,6 +87,9 @@ class TransportWrapper(Transport):
 
     async def close(self) -> None:
         await self._inner.close()
+
+    def link(self, source: str, host: Reserver) -> Reserver:
+        return self._inner.link(source, host)
 
     async def send(
         self, source: str, address: str, method: Method[Any, Any], target: Target, request: Any

@@ -11,7 +11,6 @@ from tt_persist._cluster.calls import Caller
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.partitions import PartitionedCaller
 from tt_persist._cluster.placement import Placement
-from tt_persist._cluster.reservations import Reserver
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.transport import Transport
 from tt_persist._kinds.base.engine import HistoryDependencies
@@ -73,7 +72,6 @@ class Node:
         self.frontends: dict[str, FrontendService] = {}
         self.housekeeping: dict[str, HousekeepingService] = {}
         self._routers: list[Router] = []
-        self._reservers: list[Reserver] = []
         self._joined = False
 
     @property
@@ -106,7 +104,6 @@ class Node:
                     hosts=stores.hosts,
                     visibility=stores.visibility,
                     namespaces=deps.namespaces,
-                    reservers=self._reservers,
                     **shared,
                 )
                 self.history[name] = HistoryService(history_deps, KINDS)
@@ -116,7 +113,6 @@ class Node:
                     address=name, tasks=stores.tasks, partitions=deps.partitions, **shared
                 )
                 self.matching[name] = MatchingService(matching_deps)
-                self._reservers.append(self.matching[name])
                 await deps.transport.serve(name, self.matching[name].handlers)
             case "frontend":
                 rpcs = [rpc for kind in KINDS.values() for rpc in kind.rpcs]
@@ -156,7 +152,9 @@ class Node:
 
     async def start(self) -> None:
         """Join the roster, and return once this node's shards are loaded."""
-        membership = self.deps.membership
+        membership, link = self.deps.membership, self.deps.transport.link
+        for name, history in self.history.items():
+            history.deps.reservers = [link(name, each) for each in self.matching.values()]
         self._joined = True
         await membership.join(self.members)
         membership.watchers.append(self)
