@@ -5,14 +5,28 @@ from collections import Counter
 
 import pytest
 
+from tests.backends.raw import run_raw
 from tt_persist import open_stores
 from tt_persist.backends.postgres.database import PostgresDatabase
 from tt_persist.backends.sql.group_read import GroupRead
 from tt_persist.backends.sqlite.database import SqliteDatabase
 from tt_persist.errors import StoreUnavailable
-from tt_persist.execution import Queue
+from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, Queue, TimerTask
+from tt_persist.testing.contract.samples import key_in, uuid_of
 
 SHARD_IDS = range(1, 1025)
+# Postgres raises this error for a page that fails its checksum.
+DAMAGE_THE_TIMERS_OF_SHARD_3 = """
+CREATE FUNCTION checked(shard_id int, run_id bytea) RETURNS bytea STABLE LANGUAGE plpgsql AS $$
+BEGIN
+    IF shard_id = 3 THEN RAISE data_corrupted; END IF;
+    RETURN run_id;
+END $$;
+ALTER TABLE tt_timers RENAME TO stored_timers;
+CREATE VIEW tt_timers AS
+SELECT shard_id, fire_at_ns, task_id, checked(shard_id, run_id) AS run_id, namespace_id, kind,
+    workflow_id
+FROM stored_timers"""
 
 
 @pytest.fixture
@@ -66,6 +80,20 @@ async def test_hosts_that_take_the_same_shards_together_never_share_a_range(post
             taken = await asyncio.gather(take_all(a, shard_ids), take_all(b, shard_ids[::-1]))
             expected = [(n, range_id) for n in shard_ids for range_id in (last - 1, last)]
             assert sorted(taken[0] + taken[1]) == expected
+
+
+async def test_damage_in_one_shard_fails_no_read_of_another(postgres_url):
+    async with open_stores(postgres_url, shard_count=8) as stores:
+        store, timers = stores.executions, {}
+        for n in range(1, 9):
+            lease, key = await store.take_shard(n, "host"), key_in(n, "sleeper")
+            timers[n] = [TimerTask(1, (lease.range_id << TASK_ID_RANGE_BITS) + n, key, uuid_of(n))]
+            await store.commit(Commit(lease, key, timers=timers[n]))
+        run_raw(postgres_url, DAMAGE_THE_TIMERS_OF_SHARD_3)
+        reads = (store.read_timers(n, None, 10) for n in timers)
+        pages = dict(zip(timers, await asyncio.gather(*reads, return_exceptions=True), strict=True))
+        assert isinstance(pages.pop(3), StoreUnavailable)
+        assert pages == {n: each for n, each in timers.items() if n != 3}
 
 
 async def test_a_read_joins_no_batch_that_began_before_it_and_outlives_one_that_fails():

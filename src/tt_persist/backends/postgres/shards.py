@@ -3,10 +3,14 @@
 import functools
 import re
 from collections.abc import Sequence
+from typing import Any
+
+import asyncpg
 
 from tt_persist.backends.group_commit import Outcomes
 from tt_persist.backends.postgres.database import PostgresDatabase
 from tt_persist.backends.sql.database import Row
+from tt_persist.errors import StoreUnavailable
 
 # This waits for the batches that hold the rows FOR SHARE. It locks in their order, so that the two
 # cannot deadlock. If another take came first, the UPDATE reads the range ID that it left.
@@ -26,6 +30,9 @@ FROM unnest($1::int4[], $2::int8[]) WITH ORDINALITY AS w (shard_id, range_id, n)
     SELECT range_id, owner FROM tt_shards WHERE shard_id = w.shard_id OFFSET 0) t ON true
 ORDER BY n"""
 
+# These are the classes of error with which Postgres reports a damaged or unreadable page.
+_DAMAGE = (asyncpg.InternalServerError, asyncpg.PostgresSystemError)
+
 
 async def take_shards(db: PostgresDatabase, items: list[Row]) -> Outcomes:
     shard_ids, owners, shard_counts = zip(*items, strict=True)
@@ -37,7 +44,20 @@ async def read_successors(db: PostgresDatabase, leases: list[Row]) -> list[bytes
     return [row[0] for row in await db.query(_SUCCESSORS, *zip(*leases, strict=True))]
 
 
-async def query_each(db: PostgresDatabase, sql: str, arguments: list[Row]) -> Sequence[Row]:
+async def query_each(db: PostgresDatabase, sql: str, arguments: list[Row]) -> Sequence[Any]:
+    """Return the rows or the error of each, so that one shard's damage fails no other's read."""
+    try:
+        return await _query_together(db, sql, arguments)
+    except StoreUnavailable as error:
+        if not isinstance(error.__cause__, _DAMAGE):
+            raise
+        if len(arguments) == 1:
+            return [error]
+    halves = arguments[: len(arguments) // 2], arguments[len(arguments) // 2 :]
+    return [outcome for half in halves for outcome in await query_each(db, sql, half)]
+
+
+async def _query_together(db: PostgresDatabase, sql: str, arguments: list[Row]) -> Sequence[Row]:
     if len(arguments) == 1:
         return [await db.query(sql, *arguments[0])]
     results: list[list[Row]] = [[] for _ in arguments]
