@@ -4,12 +4,13 @@ import asyncio
 
 import pytest
 
-from tests.history.rig import NAMESPACE_ID, failing, metric, relist, running, send, sleep
+from tests.history.rig import NAMESPACE_ID, delayed, failing, metric, relist, running, send, sleep
 from tests.history.test_immediate_queue import refusing
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._roles.history import immediate_queue, timer_queue
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Queue
+from tt_persist.testing.contract.samples import key_in
 from tt_persist.visibility import Query
 
 SHARDS = 256
@@ -115,4 +116,50 @@ async def test_slow_tasks_of_workflows_in_many_shards_do_not_delay_another_workf
         await asyncio.sleep(1)
         await rig.apply("bystander", send, 0)
         await asyncio.sleep(0.1)
+        assert rig.delivered == [0]
+
+
+@in_virtual_time
+async def test_a_backlog_in_a_few_shards_does_not_send_all_later_tasks_through_the_table():
+    async with running(SHARDS) as rig:
+        for number in range(160):
+            await rig.apply(key_in(1 + number % 8, number, NAMESPACE_ID).workflow_id, relist, 1)
+        rig.store.faults["read_tasks"] = [delayed(before_seconds=0.02)] * 10_000
+        await rig.move_to("second")
+        for number in range(3000):
+            if number == 1500:
+                rig.store.calls.clear()
+            await rig.apply(number, relist, 1)
+            await asyncio.sleep(0.001)
+        assert rig.store.calls["read_tasks"] == 0
+
+
+@in_virtual_time
+async def test_a_workflow_that_is_too_busy_keeps_no_other_from_being_listed():
+    async with running(SHARDS, requests_per_workflow=1) as rig:
+        for number in range(20):
+            await rig.apply(number, relist, 1)
+        async with rig.open(7):
+            await asyncio.sleep(1)
+            assert await rig.stores.visibility.count(Query(NAMESPACE_ID)) == 19
+        await asyncio.sleep(10)
+        assert await rig.stores.visibility.count(Query(NAMESPACE_ID)) == 20
+
+
+@in_virtual_time
+async def test_tasks_that_keep_timing_out_do_not_delay_the_retry_of_another_workflow():
+    async def time_out_or_fail_twice(number):
+        if number:
+            await asyncio.sleep(20)
+            raise TimeoutError
+        if failures:
+            raise failures.pop()
+
+    failures = [StoreUnavailable("away"), StoreUnavailable("away")]
+    async with running(SHARDS) as rig:
+        rig.before_delivery = time_out_or_fail_twice
+        await rig.apply("stuck", send, *range(1, 1000))
+        await asyncio.sleep(600)
+        await rig.apply("bystander", send, 0)
+        await asyncio.sleep(1)
         assert rig.delivered == [0]

@@ -4,8 +4,8 @@ One queue serves all of the host's shards, so its batches and its bounds do not 
 number. A commit hands its tasks over in memory. The table is read only for the tasks of earlier
 owners, and for those that found memory full.
 
-One workflow must not hold up the others. So workflows are served round-robin, and all the tasks
-that have failed count as one workflow, with a bound on memory of their own.
+One workflow must not hold up the others. So workflows are served round-robin, all the tasks that
+keep failing count as one workflow, and those that have failed have a bound on memory of their own.
 """
 
 import asyncio
@@ -43,7 +43,9 @@ _IDS_PER_TASK = 8
 # The table keeps no count. This one gives the maximum backoff, and a warning at the next failure.
 _ATTEMPTS_WHEN_READ_AGAIN = 9
 _RETRIES = "retries"
-"""The key of the flow that all failed tasks share."""
+"""The key of the flow that all the tasks that keep failing share."""
+_RETRIES_IN_OWN_FLOW = 4
+"""After a brief fault a task must not wait behind those, which may be many and slow."""
 # Tasks that fail wait for no commit, so without pauses a flood of them would never leave the event
 # loop idle. SQLite's thread would hardly get the GIL, and other workflows' commits would crawl.
 _FAILURES_PER_PAUSE = 16
@@ -155,9 +157,10 @@ class ImmediateQueue:
         if shard is None or shard.lease is not lease or task.task_id in shard.held:
             return
         fresh, is_small = self._fresh, len(task.data) <= _SMALL_TASK_BYTES
-        flow = self._flow_of(task)
-        # Behind unread tasks a new one waits in the table, unless its workflow has few under way.
-        if (not fresh.unread.waiting and fresh.can_hold(1)) or (
+        flow, unread = self._flow_of(task), fresh.unread.waiting
+        # A new task waits in the table behind its shard's unread ones, or while other shards' lack
+        # the room to be read. It goes ahead if its workflow has few under way.
+        if (shard not in unread and fresh.can_hold(_PAGE_TASKS if unread else 1)) or (
             (is_small or fresh.size_bytes <= _MAX_HELD_BYTES)
             and self._ready.is_short(flow, self._batching.concurrency)
         ):
@@ -169,7 +172,7 @@ class ImmediateQueue:
             if not self._pauses:
                 self._start_ready()
         else:
-            self._ids_in(fresh.unread.waiting, shard).add(task.task_id, task.task_id)
+            self._ids_in(unread, shard).add(task.task_id, task.task_id)
             self._pump()
 
     def has_unfinished(self, shard_id: int, through_task_id: int) -> bool:
@@ -192,7 +195,7 @@ class ImmediateQueue:
         if parked := shard.parked:
             shard.parked = []
             for item in parked:
-                self._make_ready(_RETRIES if item.attempts else self._flow_of(item.task), item)
+                self._make_ready(self._flow_of(item.task, item.attempts), item)
             self._pump()
 
     def _ids_in(self, place: dict[ShardTasks, TaskIds], shard: ShardTasks) -> TaskIds:
@@ -201,7 +204,9 @@ class ImmediateQueue:
             place[shard] = TaskIds(sharers=len(self._shards))
         return place[shard]
 
-    def _flow_of(self, task: QueueTask) -> Hashable:
+    def _flow_of(self, task: QueueTask, attempts: int = 0) -> Hashable:
+        if attempts > _RETRIES_IN_OWN_FLOW:
+            return _RETRIES
         # A batch comes from one flow, so a queue that batches keeps all workflows together.
         return task.key if self._batching.batch_size == 1 else None
 
@@ -292,8 +297,8 @@ class ImmediateQueue:
         try:
             await self._process(batch)
         except Exception as error:
-            if len(batch) > 1 and not retries.is_transient(error):
-                # One task may be at fault, and must not keep the others from being done.
+            if len(batch) > 1 and retries.may_concern_one_run(error):
+                # That run's task must not keep the others from being done.
                 await self._attempt(batch[: len(batch) // 2])
                 await self._attempt(batch[len(batch) // 2 :])
             else:
@@ -339,7 +344,7 @@ class ImmediateQueue:
     def _retry(self, batch: list[Item]) -> None:
         self._gate.count(len(batch))
         for item in batch:
-            self._ready.add(_RETRIES, item)
+            self._ready.add(self._flow_of(item.task, item.attempts), item)
         self._pump()
 
     def _leave_in_table(self, item: Item) -> None:
@@ -373,7 +378,7 @@ class ImmediateQueue:
                 continue
             if len(task.data) <= _SMALL_TASK_BYTES or pool.size_bytes <= _MAX_HELD_BYTES:
                 self._hold(item := Item(shard, task, None, self._loop.time(), attempts))
-                self._make_ready(_RETRIES if attempts else self._flow_of(task), item)
+                self._make_ready(self._flow_of(task, attempts), item)
             else:
                 self._ids_in(pool.unread.waiting, shard).add(task.task_id, task.task_id)
         is_full = len(page) == limit or sum(len(task.data) for task in page) >= max_bytes

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar
 
-from tt_persist._api.errors import Internal, ServiceError
+from tt_persist._api.errors import Internal, ResourceExhausted, ServiceError
 from tt_persist._cluster.calls import WrongOwner
 from tt_persist._kinds.base.engine import UnknownTask
 from tt_persist._runtime.backoff import Backoff
@@ -26,6 +26,11 @@ _log = logging.getLogger(__name__)
 def is_transient(error: Exception) -> bool:
     """Say whether the cause is in the surroundings, and not in the work that failed."""
     return isinstance(error, _TRANSIENT_ERRORS) and not isinstance(error, Internal)
+
+
+def may_concern_one_run(error: Exception) -> bool:
+    """Say whether a batch may have failed for one run, which is at fault, too busy or too large."""
+    return not is_transient(error) or isinstance(error, ResourceExhausted)
 
 
 def retry_seconds(what: str, error: Exception, attempt: int) -> float:
