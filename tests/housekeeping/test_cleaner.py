@@ -12,6 +12,7 @@ from tt_persist.execution import Kind
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import NamespaceRegistry, NamespaceState
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskType
+from tt_persist.testing.contract.samples import key_in
 
 
 async def delete(registry, namespace):
@@ -46,6 +47,25 @@ async def test_several_workers_purge_a_deleted_namespace_and_nothing_else(db_url
         assert [run for run in (*runs, survivor) if await run.is_listed()] == [survivor]
         assert await world.stores.tasks.list_queues(None, 10) == [kept_queue]
         assert await world.stores.tasks.read(doomed_queue, 3, 0, 10) == []
+
+
+async def test_runs_of_different_shards_are_purged_together():
+    async def call(*arguments):
+        under_way.append(arguments)
+        await asyncio.sleep(0)
+        counts.append(len(under_way))
+        under_way.remove(arguments)
+        return await purge(*arguments)
+
+    async with world_on("memory://") as world:
+        doomed = await world.namespace("doomed")
+        for shard_id in world.leases:
+            await world.run(doomed, key_in(shard_id, "only", doomed.id).workflow_id)
+        await delete(world.registry, doomed)
+        under_way, counts, purge = [], [], world.call
+        world.call = call
+        await world.do_every_chore()
+        assert (max(counts), await world.run_ids()) == (len(world.leases), set())
 
 
 async def test_orphans_are_cleared(db_url, monkeypatch):

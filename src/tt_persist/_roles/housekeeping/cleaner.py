@@ -51,14 +51,18 @@ async def purge_namespaces(
     # A namespace stays until a whole pass finds no run of it, since runs start other runs.
     ids = {namespace.id for namespace in deleted}
     removed, in_use = 0, set[str]()
+    # The runs gather across shards, which may have only one each, so that purges share commits.
+    found: list[tuple[WorkflowKey, str]] = []
     for shard_id in range(1, deps.executions.shard_count + 1):
         async for page in paging.run_pages(deps.executions, shard_id):
             runs = [(key, run_id) for key, run_id in page if key.namespace_id in ids]
             in_use.update(key.namespace_id for key, _ in runs)
-            for start in range(0, len(runs), _PURGES_AT_ONCE):
-                some = runs[start : start + _PURGES_AT_ONCE]
-                removed += sum(await asyncio.gather(*(_purge_run(deps, *run) for run in some)))
+            found += runs
+            while len(found) >= _PURGES_AT_ONCE:
+                removed += await _purge_runs(deps, found[:_PURGES_AT_ONCE])
+                del found[:_PURGES_AT_ONCE]
             await pace.after(len(page) + _ROWS_PER_REMOVAL * len(runs))
+    removed += await _purge_runs(deps, found)
     for namespace in deleted:
         if namespace.id not in in_use:
             removed += await _remove_empty(deps, namespace, pace)
@@ -100,6 +104,10 @@ async def clear_tombstones(deps: HousekeepingDependencies, pace: Pace) -> int:
         removed += count
         await pace.after(count)
     return removed
+
+
+async def _purge_runs(deps: HousekeepingDependencies, runs: list[tuple[WorkflowKey, str]]) -> int:
+    return sum(await asyncio.gather(*(_purge_run(deps, *run) for run in runs)))
 
 
 async def _purge_run(deps: HousekeepingDependencies, key: WorkflowKey, run_id: str) -> bool:
