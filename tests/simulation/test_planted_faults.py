@@ -47,15 +47,14 @@ def acknowledgement_before_commit(patch):
 
 
 def unknown_outcome_taken_for_failure(patch):
-    fenced = Lease._fenced
+    end_for = Lease._end_for
 
-    async def certain(operation):
-        try:
-            await operation
-        except OutcomeUnknown:
-            raise StoreError("not written") from None
+    def take_for_failure(lease, error):
+        if isinstance(error, OutcomeUnknown):
+            return StoreError("not written")
+        return end_for(lease, error)
 
-    patch(Lease, "_fenced", lambda lease, operation: fenced(lease, certain(operation)))
+    patch(Lease, "_end_for", take_for_failure)
 
 
 def new_owner_skips_stored_tasks(patch):

@@ -1,7 +1,7 @@
 """The fence as History sees it: every write to a shard goes through its `Lease`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster.calls import WrongOwner
@@ -65,17 +65,20 @@ class Lease:
 
     async def commit(self, commit: Commit) -> None:
         try:
-            await self._fenced(self._store.commit(commit))
-        except (StoreError, WrongOwner):
+            await self._store.commit(commit)
+        except (OwnershipLost, OutcomeUnknown) as error:
+            raise self._end_for(error) from error
+        except StoreError:
             raise
         except BaseException:
-            # Its tasks may be stored though no queue was told, and a hand-over still acknowledges.
-            self._first_id_in_doubt = self.settled_task_id() + 1
-            self.end(self.held.owner, "unknown_outcome")
+            self._end_in_doubt()
             raise
 
     async def acknowledge(self, queue: Queue, through_task_id: int) -> None:
-        await self._fenced(self._store.acknowledge_tasks(self.held, queue, through_task_id))
+        try:
+            await self._store.acknowledge_tasks(self.held, queue, through_task_id)
+        except (OwnershipLost, OutcomeUnknown) as error:
+            raise self._end_for(error) from error
 
     async def confirm(self) -> None:
         """Check with the store that the lease is still held, or raise `WrongOwner`.
@@ -92,20 +95,25 @@ class Lease:
                 raise StoreUnavailable("the lease could not be confirmed")
             self._reads_begun += 1
             try:
-                await self._fenced(self._store.confirm_lease(self.held))
+                await self._store.confirm_lease(self.held)
+            except (OwnershipLost, OutcomeUnknown) as error:
+                raise self._end_for(error) from error
             except StoreError:
                 self._last_failed_read = self._reads_begun
                 raise
             self._last_confirming_read = self._reads_begun
 
-    async def _fenced(self, operation: Awaitable[None]) -> None:
-        try:
-            await operation
-        except OwnershipLost as lost:
-            self.end(lost.owner, "taken")
-            raise WrongOwner(lost.owner) from None
-        except OutcomeUnknown as unknown:
-            self.end(self.held.owner, "unknown_outcome")
-            raise Unavailable(
-                "The connection to the database was lost. The request may have been applied."
-            ) from unknown
+    def _end_for(self, error: OwnershipLost | OutcomeUnknown) -> WrongOwner | Unavailable:
+        """End the lease because of the store's error, and return the error for the caller."""
+        if isinstance(error, OwnershipLost):
+            self.end(error.owner, "taken")
+            return WrongOwner(error.owner)
+        self._end_in_doubt()
+        return Unavailable(
+            "The connection to the database was lost. The request may have been applied."
+        )
+
+    def _end_in_doubt(self) -> None:
+        # Tasks may be stored though no queue was told, and a hand-over still acknowledges.
+        self._first_id_in_doubt = self.settled_task_id() + 1
+        self.end(self.held.owner, "unknown_outcome")
