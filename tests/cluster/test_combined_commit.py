@@ -311,7 +311,8 @@ async def test_a_server_that_stops_during_a_start_costs_the_activity_no_attempt(
     async with running(ALL_ROLES) as application:
         (node,), stopping = application.nodes, asyncio.Future()
         if not reserves:
-            node._reservers.clear()
+            (history,) = node.history.values()
+            history.deps.reservers = ()
         await complete(application, await first_task(application), activity())
         given = await (await waiting_poll(application, "Activity"))
         failure = commands.failure()
