@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
@@ -28,6 +28,15 @@ def decode_token(token_type: type[_Token], data: bytes, name: str = "task token"
         except DecodeError:
             pass
     raise InvalidArgument(f"The {name} is garbled, or was issued for another kind of request.")
+
+
+@functools.lru_cache(maxsize=1)
+def decode_task_token(token_type: type[Message], data: bytes) -> Any:
+    """Decode a token that is only read.
+
+    The last one is kept, since History asks for it right after a frontend in its process has.
+    """
+    return decode_token(token_type, data)
 
 
 @functools.cache

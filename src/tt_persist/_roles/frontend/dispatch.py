@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 
 from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded
 from tt_persist._api.limits import KIB
-from tt_persist._api.tokens import decode_token
+from tt_persist._api.tokens import decode_task_token
 from tt_persist._kinds.base.lookup import find_by_id, find_by_name
 from tt_persist._kinds.base.rpcs import AnyRpc, Call, CallContext, FrontendDependencies, Rpc, Scope
 from tt_persist._roles.frontend.permissions import Permissions
@@ -136,7 +136,7 @@ class Dispatcher:
     ) -> None:
         """Check the token, the permissions, the namespace and the request, and fill in `call`."""
         if rpc.token_type is not None:
-            call.token = decode_token(rpc.token_type, request.task_token)
+            call.token = decode_task_token(rpc.token_type, request.task_token)
             if not request.namespace:
                 request.namespace = (await find_by_id(self._deps, call.token.namespace_id)).name
         if permissions is not None:

@@ -8,7 +8,7 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
-from tt_persist._api.tokens import decode_token
+from tt_persist._api.tokens import decode_task_token
 from tt_persist._cluster import history as methods
 from tt_persist._cluster.calls import Handler, Method, Target
 from tt_persist._cluster.history_pb2 import RunReference
@@ -50,7 +50,7 @@ def _transition_handler(engine: Engine, run_type: type[Run[Any]], rpc: Rpc[Any, 
         if token_type is None:
             arguments, run_id = [request], run_id_of(request) if run_id_of else ""
         else:
-            token: Any = decode_token(token_type, request.task_token)
+            token = decode_task_token(token_type, request.task_token)
             arguments, run_id = [token, request], token.run_id
         async with engine.open(run_type, target) as session:
             response = await session.apply(await session.load(run_id), transition, *arguments)

@@ -5,7 +5,7 @@ from temporalio.api.enums.v1.task_queue_pb2 import TASK_QUEUE_KIND_NORMAL
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import set_ns
-from tt_persist._api.tokens import decode_token, encode_token
+from tt_persist._api.tokens import decode_task_token, encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken, WorkflowTaskToken
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
@@ -35,7 +35,7 @@ async def start_workflow_task(
 async def complete_workflow_task(
     engine: Engine, target: Target, request: api.RespondWorkflowTaskCompletedRequest
 ) -> api.RespondWorkflowTaskCompletedResponse:
-    token = decode_token(WorkflowTaskToken, request.task_token)
+    token: WorkflowTaskToken = decode_task_token(WorkflowTaskToken, request.task_token)
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(token.run_id)
         response = await session.apply(run, completion.complete, token, request)
