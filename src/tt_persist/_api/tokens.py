@@ -2,6 +2,7 @@
 
 import functools
 import zlib
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError, Message
@@ -30,13 +31,8 @@ def decode_token(token_type: type[_Token], data: bytes, name: str = "task token"
     raise InvalidArgument(f"The {name} is garbled, or was issued for another kind of request.")
 
 
-@functools.lru_cache(maxsize=1)
-def decode_task_token(token_type: type[Message], data: bytes) -> Any:
-    """Decode a token that is only read.
-
-    The last one is kept, since History asks for it right after a frontend in its process has.
-    """
-    return decode_token(token_type, data)
+decode_task_token: Callable[..., Any] = functools.lru_cache(maxsize=1)(decode_token)
+"""Decodes a token that is only read, and keeps it: History asks right after the frontend has."""
 
 
 @functools.cache
