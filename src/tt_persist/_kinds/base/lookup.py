@@ -13,6 +13,7 @@ from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist.errors import AlreadyExists
 from tt_persist.namespaces import Namespace, NamespaceState
 
+_DELETED = NamespaceState.DELETED
 _FIRST_USE_RETENTION_NS = 3650 * 86_400 * SECOND_NS
 """The retention of a namespace made on first use. A test can skip years and still read its runs."""
 
@@ -27,7 +28,7 @@ async def find_by_name(
     deps: FrontendDependencies, name: str, or_deleted: bool = False
 ) -> Namespace:
     namespace = deps.namespaces.cached(name) or await _read_by_name(deps, name)
-    if namespace.state is NamespaceState.DELETED and not or_deleted:
+    if namespace.state is _DELETED and not or_deleted:
         raise invalid_state(namespace, NamespaceState.REGISTERED, NamespaceState.DEPRECATED)
     return namespace
 

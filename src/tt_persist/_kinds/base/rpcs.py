@@ -82,15 +82,22 @@ class CallContext(Protocol):
 class Call:
     """One request's context in the frontend, once it is authenticated, authorised and admitted."""
 
-    __slots__ = ("context", "deps", "limits", "namespace", "token")
+    __slots__ = ("context", "deps", "is_repeat", "limits", "namespace", "token")
 
     namespace: Namespace
     """The request's namespace, which the dispatcher sets only in `Scope.NAMESPACE`."""
     token: Any
     """The decoded task token, which is set only for an RPC with a `token_type`."""
 
-    def __init__(self, deps: FrontendDependencies, context: CallContext | None = None) -> None:
+    def __init__(
+        self,
+        deps: FrontendDependencies,
+        context: CallContext | None = None,
+        is_repeat: bool = False,
+    ) -> None:
         self.deps, self.limits, self.context = deps, deps.limits, context
+        self.is_repeat = is_repeat
+        """This very request has been served before, so its fields need no second check."""
 
     def forward(self, rpc: "Rpc[RequestT, ResponseT]", request: RequestT) -> Awaitable[ResponseT]:
         """Send a checked request to the History host that owns its routing key."""
@@ -145,6 +152,11 @@ class Rpc(Method[RequestT, ResponseT]):
     """A long poll counts towards a limit of its own, and is ended when the server stops."""
     on_stop: Callable[[], ResponseT] | None = None
     """Makes the reply to a long poll that is ended. Without it the status is UNAVAILABLE."""
+    is_repeated: bool = False
+    """Clients send the same bytes again and again, so later calls share a request that succeeded.
+
+    `serve` may fill in its defaults, and must change nothing else. See `Call.is_repeat`.
+    """
 
     def __post_init__(self) -> None:
         self.name = self.name or self.request_type.__name__.removesuffix("Request")

@@ -24,6 +24,7 @@ Gauge("tt_persist_frontend_long_polls", "Long polls in flight.", registry=REGIST
 
 _SMALL_REQUEST_BYTES = 16 * KIB
 _LARGE_REQUESTS_SHARE = 0.75
+_IN_NAMESPACE = Scope.NAMESPACE
 
 
 class Authenticator(Protocol):
@@ -84,10 +85,12 @@ class Dispatcher:
         request: Any,
         context: CallContext,
         size_bytes: int | None = None,
+        is_repeat: bool = False,
     ) -> Message:
         """Serve one call, in a task that does nothing else meanwhile. `status_of` reads errors.
 
-        A transport that has parsed the request from bytes gives their size.
+        A transport that has parsed the request from bytes gives their size, and says whether it
+        has been served before. Access, admission and the namespace are judged anew even so.
         """
         permissions = None
         if self._authenticator is not None:
@@ -107,7 +110,7 @@ class Dispatcher:
         if poll is not None:
             _POLLING[poll] = self
         try:
-            call = Call(self._deps, context)
+            call = Call(self._deps, context, is_repeat)
             await self._check(rpc, call, request, permissions)
             return await (rpc.serve(call, request) if rpc.serve else call.forward(rpc, request))
         except asyncio.CancelledError:
@@ -141,7 +144,7 @@ class Dispatcher:
                 request.namespace = (await find_by_id(self._deps, call.token.namespace_id)).name
         if permissions is not None:
             _authorize(rpc, request, permissions)
-        if rpc.scope is Scope.NAMESPACE:
+        if rpc.scope is _IN_NAMESPACE:
             call.namespace = await find_by_name(self._deps, request.namespace)
             if rpc.token_type is not None and call.token.namespace_id != call.namespace.id:
                 raise InvalidArgument(

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from google.protobuf.message import Message
 from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
 
-from tt_persist._api.limits import MIB
+from tt_persist._api.limits import KIB, MIB
 from tt_persist._grpc import GrpcCall, GrpcFailure, GrpcHandler, Listener, SharedPort
 from tt_persist._kinds.base.rpcs import AnyRpc, FrontendDependencies, Rpc, declared_in
 from tt_persist._roles.frontend import (
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
     from tt_persist._roles.frontend.http.server import HttpServer
 
 _REQUEST_BYTES = 4 * MIB
+_REMEMBERED_REQUESTS = 1024
+"""The number of requests that are kept for each RPC whose clients repeat them."""
+_REMEMBERED_REQUEST_BYTES = KIB
 _STOP_GRACE_SECONDS = 10.0
 _OPEN = Access()
 
@@ -84,19 +88,28 @@ class FrontendService:
         await self._listener.stop(_STOP_GRACE_SECONDS)
 
     def _handler(self, rpc: AnyRpc) -> GrpcHandler:
-        dispatch, limits = self.dispatcher.call, self._deps.limits
+        dispatch, limits, request_type = self.dispatcher.call, self._deps.limits, rpc.request_type
         REQUESTS.setdefault(rpc.name, 0)
+        served: dict[bytes, Message] = {}
 
         async def serve(data: bytes, call: GrpcCall) -> bytes:
             REQUESTS[rpc.name] += 1
             try:
                 if (size_bytes := len(data)) > CHEAP_BYTES:
                     await self._authenticate(call)
-                request = parse_request(rpc.request_type, data, limits)
+                key = data if rpc.is_repeated and size_bytes <= _REMEMBERED_REQUEST_BYTES else None
+                is_repeat = key in served
+                request = served[data] if is_repeat else parse_request(request_type, data, limits)
                 del data
                 if rpc.long_poll:
                     call.release_reservation()  # It may be waiting for a worker's large request.
-                return (await dispatch(rpc, request, call, size_bytes)).SerializeToString()
+                response = await dispatch(rpc, request, call, size_bytes, is_repeat)
+                if key and not is_repeat:
+                    # Only a stopping server answers without checking, and it takes no more polls.
+                    if len(served) >= _REMEMBERED_REQUESTS:
+                        served.clear()
+                    served[key] = request
+                return response.SerializeToString()
             except Exception as error:
                 status = status_of(error)
             raise _counted_failure(rpc.name, status)

@@ -1,8 +1,8 @@
 """The RPCs that poll, describe and configure task queues, which Matching answers."""
 
+import asyncio
 import functools
 import logging
-import math
 from collections.abc import Awaitable
 
 from temporalio.api.enums.v1 import DescribeTaskQueueMode, TaskQueueKind, TaskQueueType
@@ -14,7 +14,7 @@ from tt_persist._api.fields import Fields
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, serves
-from tt_persist._runtime.deadlines import seconds_left
+from tt_persist._runtime.deadlines import deadline
 
 _log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ _NO_SESSIONS = Fields(refused={"session_options": "worker sessions"})
     harmless=f"{_POLL_HINTS} capabilities binary_checksum",
     long_poll=True,
     on_stop=api.PollWorkflowTaskQueueResponse,
+    is_repeated=True,
 )
 def poll_workflow_task(
     call: Call, request: api.PollWorkflowTaskQueueRequest
@@ -50,6 +51,7 @@ def poll_workflow_task(
     harmless=_POLL_HINTS,
     long_poll=True,
     on_stop=api.PollActivityTaskQueueResponse,
+    is_repeated=True,
 )
 def poll_activity_task(
     call: Call, request: api.PollActivityTaskQueueRequest
@@ -131,11 +133,12 @@ async def shutdown_worker(
 def _check_poll(
     call: Call, request: api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
 ) -> str:
-    remaining_seconds = seconds_left(math.inf)
-    if remaining_seconds == math.inf:
+    if (expires_at := deadline.get()) is None:
         raise InvalidArgument("Context timeout is not set.")
-    if remaining_seconds < _MIN_POLL_SECONDS:
+    if expires_at - asyncio.get_running_loop().time() < _MIN_POLL_SECONDS:
         raise FailedPrecondition("Context timeout is too short.")
+    if call.is_repeat:
+        return request.task_queue.name
     checks.check_length(request.identity, "Identity", call.limits)
     name = checks.check_task_queue(request, call.limits)
     try:
