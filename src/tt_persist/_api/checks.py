@@ -1,10 +1,12 @@
 """Checks that requests share. Where Temporal makes the same check, the message is Temporal's."""
 
+import functools
 import re
 import uuid
 from collections.abc import Sequence
 from typing import Any
 
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Link, Priority, WorkflowExecution
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions
@@ -61,11 +63,16 @@ def check_payloads(payloads: Message, limits: Limits) -> None:
 
 def check_enum(request: Message, field: str) -> None:
     """Refuse an unknown value. Protobuf lets through those that a newer API has added."""
-    known = request.DESCRIPTOR.fields_by_name[field].enum_type
-    assert known is not None
-    value = getattr(request, field)
-    if value not in known.values_by_number:
-        raise InvalidArgument(f"Unknown {known.name}: {value}.")
+    name, values = _enum_of(request.DESCRIPTOR, field)
+    if (value := getattr(request, field)) not in values:
+        raise InvalidArgument(f"Unknown {name}: {value}.")
+
+
+@functools.cache
+def _enum_of(message: Descriptor, field: str) -> tuple[str, frozenset[int]]:
+    enum = message.fields_by_name[field].enum_type
+    assert enum is not None
+    return enum.name, frozenset(enum.values_by_number)
 
 
 def canonical_run_id(run_id: str) -> str:

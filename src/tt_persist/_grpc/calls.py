@@ -12,9 +12,11 @@ from tt_persist._grpc.headers import RequestHead, failure_block
 
 MESSAGE_PREFIX = struct.Struct(">BI")
 """The prefix of a gRPC message, which says whether it is compressed, and its length."""
+PREFIX_BYTES = MESSAGE_PREFIX.size
 MAX_INFLATION = 1032
 """The highest ratio that deflate can reach."""
 
+_GZIP_SIZE = struct.Struct("<I")
 _WINDOW_BITS = {"gzip": zlib.MAX_WBITS + 16, "deflate": zlib.MAX_WBITS}
 
 
@@ -76,24 +78,24 @@ def expected_bytes(body: bytearray, limit_bytes: int) -> int:
     size_bytes: int = MESSAGE_PREFIX.unpack_from(body)[1]
     if size_bytes > limit_bytes:
         raise _too_large(str(size_bytes), limit_bytes)
-    if len(body) > MESSAGE_PREFIX.size + size_bytes:
+    if len(body) > PREFIX_BYTES + size_bytes:
         raise _not_one_message()
-    return MESSAGE_PREFIX.size + size_bytes
+    return PREFIX_BYTES + size_bytes
 
 
 def request_of(body: bytearray, encoding: str, limit_bytes: int) -> bytes:
     """Return the one message in a complete body, and consume the body."""
-    if len(body) < MESSAGE_PREFIX.size or expected_bytes(body, limit_bytes) != len(body):
+    if len(body) < PREFIX_BYTES or expected_bytes(body, limit_bytes) != len(body):
         raise _not_one_message()
     is_compressed = body[0]
-    del body[: MESSAGE_PREFIX.size]
+    del body[:PREFIX_BYTES]
     return _decompress(body, encoding, limit_bytes) if is_compressed else bytes(body)
 
 
 def stated_inflated_bytes(body: bytearray, encoding: str) -> int:
     """Return the size that a body's gzip trailer states, or 0. Inflating it verifies that."""
-    is_gzip = encoding == "gzip" and len(body) > MESSAGE_PREFIX.size and body[0]
-    return int.from_bytes(body[-4:], "little") if is_gzip else 0
+    is_gzip = encoding == "gzip" and len(body) > PREFIX_BYTES and body[0]
+    return _GZIP_SIZE.unpack_from(body, -4)[0] if is_gzip else 0
 
 
 def _decompress(data: bytearray, encoding: str, limit_bytes: int) -> bytes:

@@ -7,6 +7,7 @@ PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
 
 HEADER = struct.Struct(">IBI")
 """A frame's header: its length and type in one word, then its flags and its stream ID."""
+HEADER_BYTES = HEADER.size
 WORD = struct.Struct(">I")
 SETTING = struct.Struct(">HI")
 MAX_WINDOW = MAX_STREAM_ID = 0x7FFFFFFF

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tt_persist._grpc import frames
 from tt_persist._grpc.allowance import WORK_PER_ITERATION, Allowance
-from tt_persist._grpc.frames import HEADER, ErrorCode, ProtocolError
+from tt_persist._grpc.frames import HEADER, HEADER_BYTES, ErrorCode, ProtocolError
 from tt_persist._grpc.headers import HEADER_LIST_BYTES
 from tt_persist._grpc.streams import Http2Streams
 
@@ -39,15 +39,15 @@ class FrameReader:
         if self._unread:
             data = self._unread + data
         offset, size = 0, len(data)
-        while size - offset >= HEADER.size and allowance.work_left > 0:
+        while size - offset >= HEADER_BYTES and allowance.work_left > 0:
             word, flags, stream_id = HEADER.unpack_from(data, offset)
             length, frame_type = word >> 8, word & 0xFF
             if length > frames.DEFAULT_FRAME_BYTES:
                 raise ProtocolError("a frame is too large", ErrorCode.FRAME_SIZE)
-            end = offset + HEADER.size + length
-            if end > size:
+            start = offset + HEADER_BYTES
+            if (end := start + length) > size:
                 break
-            payload, offset = data[end - length : end], end
+            payload, offset = data[start:end], end
             stream_id &= frames.MAX_STREAM_ID
             allowance.work_left -= 1
             if not self._has_settings and (frame_type != frames.SETTINGS or flags & frames.ACK):

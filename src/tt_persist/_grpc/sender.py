@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import struct
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from google.rpc import code_pb2
 
 from tt_persist._grpc import frames, headers
 from tt_persist._grpc.allowance import Allowance
-from tt_persist._grpc.calls import MESSAGE_PREFIX, GrpcCall
+from tt_persist._grpc.calls import MESSAGE_PREFIX, PREFIX_BYTES, GrpcCall
 from tt_persist._grpc.frames import DEFAULT_FRAME_BYTES, END_BOTH, END_HEADERS, HEADER
 
 _UNSENT_BYTES = 256 * 1024 * 1024
@@ -26,6 +27,10 @@ _NOT_TAKEN = "The client is not reading its responses. The request may have been
 _NOT_TAKEN_RESPONSE = headers.failure_block(code_pb2.UNAVAILABLE, _NOT_TAKEN)
 _NOT_TAKEN_TRAILERS = headers.failure_block(code_pb2.UNAVAILABLE, _NOT_TAKEN, as_trailers=True)
 
+_OPENING = struct.Struct(f">IBI{len(headers.RESPONSE)}s IBI BI")
+"""What precedes a message that fits one frame: the headers, that frame's header, and the prefix."""
+_CLOSING = struct.Struct(f">IBI{len(headers.SUCCESS)}s")
+"""The frame of trailers that follows it."""
 _RESPONSE_WORD = len(headers.RESPONSE) << 8 | frames.HEADERS
 _SUCCESS_WORD = len(headers.SUCCESS) << 8 | frames.HEADERS
 
@@ -148,22 +153,20 @@ class Sender:
         self._on_sent(call)
 
     def respond(self, call: GrpcCall, message: bytes) -> None:
-        stream_id, prefix = call.stream_id, MESSAGE_PREFIX.pack(0, len(message))
-        size_bytes = len(prefix) + len(message)
+        stream_id, size_bytes = call.stream_id, PREFIX_BYTES + len(message)
         if size_bytes > min(DEFAULT_FRAME_BYTES, self.window, call.window, self._writable_bytes):
-            self.respond_with(call, headers.RESPONSE, prefix + message, headers.SUCCESS)
+            body = MESSAGE_PREFIX.pack(0, len(message)) + message
+            self.respond_with(call, headers.RESPONSE, body, headers.SUCCESS)
             return
         self.window -= size_bytes
         self._writable_bytes -= size_bytes
-        self.send(
-            HEADER.pack(_RESPONSE_WORD, END_HEADERS, stream_id),
-            headers.RESPONSE,
-            HEADER.pack(size_bytes << 8 | frames.DATA, 0, stream_id),
-            prefix,
-            message,
-            HEADER.pack(_SUCCESS_WORD, END_BOTH, stream_id),
-            headers.SUCCESS,
-        )
+        opening = _OPENING.pack(
+            _RESPONSE_WORD, END_HEADERS, stream_id, headers.RESPONSE,
+            size_bytes << 8 | frames.DATA, 0, stream_id,
+            0, len(message),
+        )  # fmt: skip
+        closing = _CLOSING.pack(_SUCCESS_WORD, END_BOTH, stream_id, headers.SUCCESS)
+        self.send(opening, message, closing)
         self._on_sent(call)
 
     def respond_with(

@@ -9,7 +9,7 @@ from google.rpc import code_pb2
 
 from tt_persist._grpc import calls, frames, headers
 from tt_persist._grpc.allowance import Allowance
-from tt_persist._grpc.calls import MESSAGE_PREFIX, GrpcCall, GrpcFailure, GrpcHandler
+from tt_persist._grpc.calls import PREFIX_BYTES, GrpcCall, GrpcFailure, GrpcHandler
 from tt_persist._grpc.frames import ErrorCode, ProtocolError
 from tt_persist._grpc.headers import HeadKind
 from tt_persist._grpc.intake import Reservations, Served, Unfinished
@@ -25,6 +25,7 @@ _MIN_BYTES_PER_CHECK = 256 * 1024
 _EARLY_RESET_SECONDS = 1.0
 _REMEMBERED_RESETS = 256
 _REQUEST_BYTES_PER_WORK = 4096
+_GRPC = HeadKind.GRPC
 _NO_REQUEST = (HeadKind.MALFORMED, HeadKind.TRAILERS)
 
 _MEMORY_FULL = headers.failure_block(
@@ -90,7 +91,7 @@ class Http2Streams:
         self.calls[stream_id] = call
         if ends:
             self._finish_request(call)
-        elif head.path not in shared.handlers and head.kind is HeadKind.GRPC:
+        elif head.path not in shared.handlers and head.kind is _GRPC:
             # The request of a streaming method, such as reflection, never ends.
             self._refuse(call, _unknown_method(call).as_block())
         else:
@@ -232,11 +233,11 @@ class Http2Streams:
         shared, body = self._shared, call.body
         assert body is not None
         call.heard_at = self._loop.time()
-        if call.head.kind is not HeadKind.GRPC:
+        if call.head.kind is not _GRPC:
             if len(body) == _STREAM_WINDOW:
                 self._refuse(call, headers.NOT_GRPC)
                 return
-        elif len(body) >= MESSAGE_PREFIX.size:
+        elif len(body) >= PREFIX_BYTES:
             is_known = call.expected_bytes
             call.expected_bytes = calls.expected_bytes(body, shared.request_bytes)
             if not is_known and call.expected_bytes > _STREAM_WINDOW:
@@ -284,7 +285,7 @@ class Http2Streams:
         shared, head, body = self._shared, call.head, self._take_body(call)
         if head.content_length is not None and head.content_length != len(body):
             self._reset(call.stream_id, ErrorCode.PROTOCOL)
-        elif head.kind is not HeadKind.GRPC:
+        elif head.kind is not _GRPC:
             if head.kind is HeadKind.GET:
                 self.sender.respond_with(call, headers.NOT_GRPC, headers.PURPOSE, None)
             else:

@@ -35,14 +35,14 @@ def get_history(
 ) -> Awaitable[api.GetWorkflowExecutionHistoryResponse]:
     """Forward the request, with what its headers say about the client."""
     checks.check_enum(request, "history_event_filter_type")
-    request.history_event_filter_type = request.history_event_filter_type or _ALL_EVENTS
+    if not request.history_event_filter_type:
+        request.history_event_filter_type = _ALL_EVENTS
     headers = dict((call.context and call.context.invocation_metadata()) or ())
     features = headers.get("supported-features", "").split(",")
-    adapted = GetHistoryRequest(
-        request=request,
-        show_successor_as_continued="follows-next-run-id" not in features,
-        omit_unwritten_events=headers.get("client-name") in _CLIENTS_SHOWN_ONLY_STORED_EVENTS,
-    )
+    adapted = GetHistoryRequest()
+    adapted.request.CopyFrom(request)
+    adapted.show_successor_as_continued = "follows-next-run-id" not in features
+    adapted.omit_unwritten_events = headers.get("client-name") in _CLIENTS_SHOWN_ONLY_STORED_EVENTS
     target = Target(call.namespace.id, request.execution.workflow_id)
     return call.deps.history.call(GET_HISTORY, target, adapted)
 
