@@ -147,6 +147,7 @@ def test_ids_are_canonical_version_7_uuids_in_time_order():
     ids = [new_id() for _ in range(1000)]
     assert len(set(ids)) == 1000
     assert {(uuid.UUID(each).version, str(uuid.UUID(each)) == each) for each in ids} == {(7, True)}
+    assert {each[19] for each in ids} == set("89ab")
     assert [each[:13] for each in ids] == sorted(each[:13] for each in ids)
 
 

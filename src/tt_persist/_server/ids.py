@@ -3,7 +3,8 @@
 import os
 import time
 
-_NOISE_BYTES = 10
+_NOISE_BYTES = 11
+_VARIANT_DIGITS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 _IDS_PER_READ = 128
 _tails: list[str] = []
 """The random parts of the next IDs. Each read of noise is a system call, and gives up the GIL."""
@@ -24,7 +25,10 @@ def new_id() -> str:
 
 def _new_tails() -> list[str]:
     """Return the last three groups of many UUIDs, with their version and variant."""
-    noises = os.urandom(_NOISE_BYTES * _IDS_PER_READ).hex(" ", _NOISE_BYTES).split()
-    return [
-        f"7{each[:3]}-{'89ab'[int(each[3], 16) & 3]}{each[4:7]}-{each[7:19]}" for each in noises
-    ]
+    text = bytearray(os.urandom(_NOISE_BYTES * _IDS_PER_READ).hex(" ", _NOISE_BYTES), "ascii")
+    # Each word of random digits becomes 7xxx-Vxxx-xxxxxxxxxxxx, a column at a time.
+    width = 2 * _NOISE_BYTES + 1
+    text[0::width] = b"7" * _IDS_PER_READ
+    text[4::width] = text[9::width] = b"-" * _IDS_PER_READ
+    text[5::width] = text[5::width].translate(_VARIANT_DIGITS)
+    return text.decode().split()
