@@ -4,12 +4,15 @@ Protobuf keeps the bytes of a field that it does not know, so going through a me
 the same result whether or not the field is defined.
 """
 
+import functools
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message
 
 from tt_persist._api import newer_fields_pb2
+
+_REMEMBERED_VALUES = 256
 
 
 def newer_fields(message: Message) -> Any:
@@ -19,5 +22,10 @@ def newer_fields(message: Message) -> Any:
 
 
 def set_newer_fields(message: Message, **values: int) -> None:
-    view: type[Message] = getattr(newer_fields_pb2, type(message).__name__)
-    message.MergeFromString(view(**values).SerializeToString())
+    message.MergeFromString(_serialised(type(message).__name__, **values))
+
+
+@functools.lru_cache(_REMEMBERED_VALUES)
+def _serialised(type_name: str, **values: int) -> bytes:
+    view: type[Message] = getattr(newer_fields_pb2, type_name)
+    return view(**values).SerializeToString()

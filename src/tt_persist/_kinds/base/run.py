@@ -173,8 +173,8 @@ class Run(Generic[StateT]):
         self._count_events(batches)
         rows = self.all_entries.seal() if self.all_entries.changes else ()
         self._replaced_bytes += len(self._body)
-        self._body = self.state.SerializeToString()
-        envelope = StoredState(body=self._body)
+        envelope = StoredState()
+        envelope.body = self._body = self.state.SerializeToString()
         for name, data in self.all_entries.inline.items():
             envelope.entries[name] = data
         if self.timer:

@@ -143,7 +143,7 @@ def outgoing_messages(run: WorkflowRun, again: bool) -> list[ProtocolMessage]:
         if is_due:
             waiting.sent = True
             message = ProtocolMessage(id=f"{update_id}/request", protocol_instance_id=update_id)
-            message.event_id = run.state.task.started_event_id - 1
+            message.event_id = run.task.started_event_id - 1
             message.body.Pack(waiting.request)
             messages.append(message)
     return messages
@@ -354,7 +354,7 @@ def _advise(run: WorkflowRun, started: WorkflowTaskStartedEventAttributes) -> No
     count = len(UPDATES.of(run)) + len(waiting)
     if count and count >= run.step.limits.updates_per_run * _SHARE_TO_SUGGEST_CONTINUING:
         reason = SuggestContinueAsNewReason.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_UPDATES
-        started.suggest_continue_as_new_reasons.append(reason)
+        workflow_task.suggest_continuing(started, reason)
 
 
 def _is_reapplied(request: api.ResetWorkflowExecutionRequest) -> bool:

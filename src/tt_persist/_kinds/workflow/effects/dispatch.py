@@ -56,7 +56,7 @@ def _reserve(
             return None
     elif workflow_task.start_may_load(run):
         return None
-    elif run.state.task.returned:
+    elif run.task.returned:
         # Its hand-over may be what failed. Matching repeats a start with a backoff; this would not.
         return None
     sticky_queue = what.sticky_queue

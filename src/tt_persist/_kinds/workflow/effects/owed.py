@@ -48,7 +48,7 @@ async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncItera
         for intent in rebuild.owed_intents(run):
             # A sticky or speculative task may be in memory only. Its deadline then brings it back.
             is_workflow_task = intent.HasField("dispatch") and not intent.dispatch.attempt
-            if not (is_workflow_task and run.state.task.deadline_ns):
+            if not (is_workflow_task and run.task.deadline_ns):
                 yield OwedTask(run, intent)
         for each in COMPONENT_EFFECTS:
             if each.lost_work:

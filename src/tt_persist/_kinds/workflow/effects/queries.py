@@ -10,7 +10,6 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.checks import check_payloads
 from tt_persist._api.errors import DeadlineExceeded, InvalidArgument, Unavailable
 from tt_persist._api.times import SECOND_NS
-from tt_persist._api.tokens_pb2 import HistoryPageToken
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import DispatchQueryRequest
@@ -51,7 +50,7 @@ async def query_workflow(
         sticky = Target(target.namespace_id, state.sticky_queue)
         sticky_seconds = state.sticky_timeout_ns / SECOND_NS
         normal = Target(target.namespace_id, state.task_queue)
-        whole = HistoryPageToken(run_id=run.run_id, event_id=1, next_event_id=run.events.next_id)
+        whole = range(1, run.events.next_id)
 
     if sticky.name:
         if answer := await _ask_sticky_worker(engine, sticky, dispatch, sticky_seconds):

@@ -69,7 +69,15 @@ async def get_history(
         if is_open or place.event_id < next_id:
             response.next_page_token = encode_token(place)
     else:
-        response.next_page_token = await read_page(history, session, run, place, size)
+        response.next_page_token = await read_page(
+            history,
+            session,
+            run,
+            range(place.event_id, place.next_event_id),
+            size,
+            place.unwritten_events,
+            reads_to_the_end=place.reads_to_the_end,
+        )
     return response
 
 
@@ -146,15 +154,25 @@ async def read_page(
     history: History,
     session: Session[WorkflowRun],
     run: WorkflowRun,
-    rest: HistoryPageToken,
+    event_ids: range,
     size: int,
+    unwritten: bytes = b"",
+    *,
+    reads_to_the_end: bool = False,
 ) -> bytes:
-    """Read the next page of a range that has an end. Return the token for what is left."""
-    first_id, next_id = rest.event_id, rest.next_event_id
+    """Read a page of the range, which `unwritten` follows. Return the token for what is left."""
+    first_id, next_id = event_ids.start, event_ids.stop
     await read_into(history, session, run, first_id, min(first_id + size, next_id))
-    rest.event_id = first_id = first_id + len(history.events)
+    first_id += len(history.events)
     if first_id < next_id:
+        rest = HistoryPageToken(
+            run_id=run.run_id,
+            event_id=first_id,
+            next_event_id=next_id,
+            unwritten_events=unwritten,
+            reads_to_the_end=reads_to_the_end,
+        )
         return encode_token(rest)
-    if unwritten := rest.unwritten_events:
+    if unwritten:
         history.MergeFromString(unwritten)
     return b""

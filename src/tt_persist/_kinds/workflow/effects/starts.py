@@ -114,7 +114,7 @@ async def start_in(
     if not created and run.is_open and not start.was_started_by(run, request.request_id):
         await session.apply(run, start.attach, request)
     response = start_response(run, request)
-    if request.request_eager_execution and run.state.task.request_id == request.request_id:
+    if request.request_eager_execution and run.task.request_id == request.request_id:
         await fill_started_task(response.eager_workflow_task, session, run, partial=False)
     return response
 

@@ -6,7 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import set_ns
 from tt_persist._api.tokens import decode_task_token, encode_token
-from tt_persist._api.tokens_pb2 import HistoryPageToken, WorkflowTaskToken
+from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
@@ -39,7 +39,7 @@ async def complete_workflow_task(
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(token.run_id)
         response = await session.apply(run, completion.complete, token, request)
-        if run.state.task.request_id == completion.INLINE_REQUEST_ID:
+        if run.task.request_id == completion.INLINE_REQUEST_ID:
             resend = not request.force_create_new_workflow_task
             await fill_started_task(
                 response.workflow_task, session, run, partial=True, resend=resend
@@ -89,8 +89,7 @@ async def fill_started_task(
     resend: bool = True,
 ) -> None:
     """Fill in the run's started task for a worker. If `partial`, omit the events that it has."""
-    state = run.state
-    started = state.task
+    state, started = run.state, run.task
     describe_run(task, run)
     task.task_token = encode_token(
         WorkflowTaskToken(
@@ -111,11 +110,6 @@ async def fill_started_task(
             task.queries[query_id].CopyFrom(waiting.query)
     if messages := run.components.messages.outgoing(run, resend):
         task.messages.extend(messages)
-    wanted = HistoryPageToken(
-        run_id=run.run_id,
-        event_id=state.last_started_event_id + 1 if partial else 1,
-        next_event_id=run.events.next_id,
-        unwritten_events=task_events.unwritten(run),
-    )
-    page_size = session.shard.deps.limits.history_page_events
-    task.next_page_token = await read_page(task.history, session, run, wanted, page_size)
+    wanted = range(state.last_started_event_id + 1 if partial else 1, run.events.next_id)
+    page_size, unwritten = session.shard.deps.limits.history_page_events, task_events.unwritten(run)
+    task.next_page_token = await read_page(task.history, session, run, wanted, page_size, unwritten)

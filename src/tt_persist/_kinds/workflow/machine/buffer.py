@@ -20,7 +20,7 @@ def add_outside_event(
     The caller fills the event in and applies it, even if it is buffered and its ID is zero.
     """
     run.needs_task = True
-    task = run.state.task
+    task = run.task
     if task.form == WorkflowTask.SPECULATIVE:
         task_events.write(run)
     # SDKs expect nothing between the events of one task's commands.

@@ -188,10 +188,10 @@ def _apply_closed(run: WorkflowRun, event: HistoryEvent) -> None:
     state = run.state
     run.set_status(_STATUSES[event.event_type])
     state.closed_at_ns = timestamp_ns(event.event_time)
-    state.ClearField("task")
+    run.clear_task()
     run.wake_at_ns = state.retained_until_ns = state.closed_at_ns + run.step.namespace.retention_ns
     run.visibility_changed = True
-    if run.buffer:
+    if state.buffer_sequence:
         for sequence, _ in run.buffer.items():
             run.buffer.remove(sequence)
 

@@ -32,15 +32,15 @@ def complete(
     forced = request.force_create_new_workflow_task
     since_ns = 0
     if forced and not request.commands and not request.messages:
-        since_ns = run.state.task.first_scheduled_at_ns
+        since_ns = run.task.first_scheduled_at_ns
         if run.step.now_ns - since_ns > run.step.limits.task_heartbeats_ms * 1_000_000:
             workflow_task.time_out(run)
             run.refusal = not_found("workflow task heartbeat timeout")
             return response
 
-    run.task_identity = run.state.task.identity
-    if run.state.task.form == WorkflowTask.SPECULATIVE and _is_discarded(run, request):
-        run.state.ClearField("task")
+    run.task_identity = run.task.identity
+    if run.task.form == WorkflowTask.SPECULATIVE and _is_discarded(run, request):
+        run.clear_task()
         completed_event_id = 0
         response.reset_history_event_id = run.state.last_started_event_id
     else:
@@ -88,7 +88,7 @@ def _is_discarded(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedReq
 
 
 def _record_completed(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest) -> int:
-    task = run.state.task
+    task = run.task
     if task.form != WorkflowTask.WRITTEN:
         task_events.write(run)
     event = run.add_event(types.EVENT_TYPE_WORKFLOW_TASK_COMPLETED)
@@ -96,20 +96,23 @@ def _record_completed(run: WorkflowRun, request: api.RespondWorkflowTaskComplete
     attributes.scheduled_event_id = task.scheduled_event_id
     attributes.started_event_id = task.started_event_id
     attributes.identity = request.identity
-    attributes.binary_checksum = request.binary_checksum
+    # Without versioning, SDKs send their build ID as the checksum, but replay reads the version.
+    attributes.binary_checksum = build_id = request.binary_checksum
+    if request.HasField("deployment_options"):
+        deployment = request.deployment_options
+        attributes.worker_deployment_name = deployment.deployment_name
+        build_id = deployment.build_id or build_id
     if request.HasField("worker_version_stamp"):
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
-    elif build_id := build_id_of(request) or request.binary_checksum:
-        # Without versioning, SDKs send their build ID as the checksum, but replay reads it here.
+    elif build_id:
         attributes.worker_version.build_id = build_id
-    attributes.worker_deployment_name = request.deployment_options.deployment_name
     copy_set(attributes, request, "sdk_metadata", "metering_metadata")
     return run.apply(event).event_id
 
 
 def _set_sticky(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest) -> None:
-    sticky = request.sticky_attributes
-    if name := sticky.worker_task_queue.name:
+    sticky = request.sticky_attributes if request.HasField("sticky_attributes") else None
+    if sticky is not None and (name := sticky.worker_task_queue.name):
         timeout_ns = duration_ns(sticky.schedule_to_start_timeout)
         run.state.sticky_queue = name
         run.state.sticky_timeout_ns = timeout_ns if timeout_ns > 0 else _DEFAULT_STICKY_TIMEOUT_NS

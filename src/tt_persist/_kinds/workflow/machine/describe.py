@@ -79,11 +79,11 @@ def describe(run: WorkflowRun) -> DescribeWorkflowExecutionResponse:
         pending = response.pending_workflow_task
         pending.state = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_SCHEDULED
         pending.attempt = state.task_failures + 1
-        set_ns(pending.scheduled_time, state.task.scheduled_at_ns)
-        set_ns(pending.original_scheduled_time, state.task.first_scheduled_at_ns)
+        set_ns(pending.scheduled_time, run.task.scheduled_at_ns)
+        set_ns(pending.original_scheduled_time, run.task.first_scheduled_at_ns)
         if run.has_started_task:
             pending.state = PendingWorkflowTaskState.PENDING_WORKFLOW_TASK_STATE_STARTED
-            set_ns(pending.started_time, state.task.started_at_ns)
+            set_ns(pending.started_time, run.task.started_at_ns)
     return response
 
 

@@ -66,6 +66,8 @@ class WorkflowRun(Run[WorkflowState]):
     def _parse_state(self) -> None:
         super()._parse_state()
         self.is_open = self.state.status == _RUNNING
+        self.task = self.state.task
+        """`state.task`, which protobuf would wrap again on each use. `clear_task` removes it."""
 
     def _begin_afresh(self) -> None:
         super()._begin_afresh()
@@ -100,7 +102,7 @@ class WorkflowRun(Run[WorkflowState]):
         for flag in self.components.flags:
             if getattr(self.state, flag):
                 marks.append(flag)
-        return self.components.marked_by(*marks)
+        return self.components.marked_by(*marks) if marks else ()
 
     def add_deadline(self, deadlines: Deadlines, key: object, entry: object) -> None:
         """Ask to be woken by the entry's next deadline, if it has one."""
@@ -117,7 +119,7 @@ class WorkflowRun(Run[WorkflowState]):
 
     def next_wake_ns(self) -> int:
         # The task's deadline counts only now, so one that its start has replaced costs no timer.
-        if deadline_ns := self.state.task.deadline_ns:
+        if deadline_ns := self.task.deadline_ns:
             return min(self.wake_at_ns or deadline_ns, deadline_ns)
         return self.wake_at_ns
 
@@ -127,6 +129,10 @@ class WorkflowRun(Run[WorkflowState]):
 
     def set_status(self, status: WorkflowExecutionStatus.ValueType) -> None:
         self.state.status, self.is_open = status, status == _RUNNING
+
+    def clear_task(self) -> None:
+        self.state.ClearField("task")
+        self.task = self.state.task
 
     @property
     def is_busy(self) -> bool:
@@ -145,7 +151,7 @@ class WorkflowRun(Run[WorkflowState]):
 
     @property
     def has_started_task(self) -> bool:
-        return self.state.task.started_event_id != 0
+        return self.task.started_event_id != 0
 
     @property
     def never_had_task(self) -> bool:

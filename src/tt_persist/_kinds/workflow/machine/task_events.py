@@ -31,7 +31,7 @@ def fill_scheduled(
 
 
 def _recreate(run: WorkflowRun) -> History:
-    task, history = run.state.task, History()
+    task, history = run.task, History()
     scheduled = history.events.add(event_id=task.scheduled_event_id)
     fill_scheduled(run, scheduled, task.scheduled_at_ns, task.sticky_queue, task.timeout_ns)
     if task.started_event_id:
@@ -52,15 +52,15 @@ def _recreate(run: WorkflowRun) -> History:
 
 def write(run: WorkflowRun) -> None:
     """Put the events of a transient or speculative task into the history."""
-    assert run.state.task.scheduled_event_id == run.events.next_id
+    assert run.task.scheduled_event_id == run.events.next_id
     for event in _recreate(run).events:
         run.events.add().CopyFrom(event)
-    run.state.task.form = WorkflowTask.WRITTEN
+    run.task.form = WorkflowTask.WRITTEN
 
 
 def unwritten(run: WorkflowRun) -> bytes:
     """Return the pending task's events that are not in the history, as a serialised `History`."""
-    task = run.state.task
+    task = run.task
     # Later events take the ID of a transient task that has not started.
     if task.form == WorkflowTask.WRITTEN or task.scheduled_event_id != run.events.next_id:
         return b""

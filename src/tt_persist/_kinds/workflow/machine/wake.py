@@ -18,7 +18,7 @@ def wake(run: WorkflowRun) -> None:
         return
     if 0 < start.first_task_at_ns(run) <= now_ns:
         workflow_task.schedule(run)
-    if 0 < state.task.deadline_ns <= now_ns:
+    if 0 < run.task.deadline_ns <= now_ns:
         workflow_task.reach_deadline(run)
     _reach_deadlines(run)
     for due_ns in (state.run_expires_at_ns, start.first_task_at_ns(run)):

@@ -1,10 +1,14 @@
 """Workflow tasks: their scheduling, start, failure and timeout. `completion` handles replies."""
 
-from temporalio.api.enums.v1 import EventType, WorkflowTaskFailedCause
+from temporalio.api.enums.v1 import EventType, SuggestContinueAsNewReason, WorkflowTaskFailedCause
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.enums.v1 import workflow_pb2 as enums
-from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskFailedEventAttributes
+from temporalio.api.history.v1 import (
+    HistoryEvent,
+    WorkflowTaskFailedEventAttributes,
+    WorkflowTaskStartedEventAttributes,
+)
 
 from tt_persist._api.errors import not_found
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
@@ -56,7 +60,7 @@ def schedule(
     state, now_ns = run.state, run.step.now_ns
     if state.buffer_sequence and buffer.flush(run):
         state.task_failures = 0
-    task, timeout_ns = state.task, state.task_timeout_ns
+    task, timeout_ns = run.task, state.task_timeout_ns
     if speculative:
         task.form = WorkflowTask.SPECULATIVE
     elif state.task_failures:
@@ -80,18 +84,19 @@ def schedule(
 
 
 def _apply_scheduled(run: WorkflowRun, event: HistoryEvent) -> None:
-    task, attributes = run.state.task, event.workflow_task_scheduled_event_attributes
-    task.scheduled_event_id, task.scheduled_at_ns = event.event_id, timestamp_ns(event.event_time)
-    task.first_scheduled_at_ns = task.first_scheduled_at_ns or task.scheduled_at_ns
+    task, attributes = run.task, event.workflow_task_scheduled_event_attributes
+    at_ns, queue = timestamp_ns(event.event_time), attributes.task_queue
+    task.scheduled_event_id, task.scheduled_at_ns = event.event_id, at_ns
+    task.first_scheduled_at_ns = task.first_scheduled_at_ns or at_ns
     task.timeout_ns = duration_ns(attributes.start_to_close_timeout)
-    if attributes.task_queue.kind == queues.TASK_QUEUE_KIND_STICKY:
-        task.sticky_queue = attributes.task_queue.name
+    if queue.kind == queues.TASK_QUEUE_KIND_STICKY:
+        task.sticky_queue = queue.name
     run.state.task_failures = attributes.attempt - 1
 
 
 def _dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
     state, intent = run.state, WorkflowIntent()
-    task, dispatch = state.task, intent.dispatch
+    task, dispatch = run.task, intent.dispatch
     dispatch.task_type = queues.TASK_QUEUE_TYPE_WORKFLOW
     dispatch.task_queue = state.task_queue
     if not task.returned:
@@ -104,7 +109,7 @@ def _dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
 
 def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
     """Start the task that Matching has given to a poller. A repeated request changes nothing."""
-    state, task = run.state, run.state.task
+    state, task = run.state, run.task
     if task.started_event_id and task.request_id == request.request_id:
         return
     is_waiting = task.returned or (run.has_task and not task.started_event_id)
@@ -128,7 +133,7 @@ def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
 
     An event cannot be unwritten, so the next poller takes the Started event over.
     """
-    task = run.state.task
+    task = run.task
     if task.started_event_id and task.request_id == request.request_id:
         task.returned, task.request_id = True, ""
         clear_sticky(run)
@@ -148,7 +153,7 @@ def start(
 ) -> None:
     """Start the task. Its event gives the committed history's size plus `extra_bytes`."""
     state, now_ns, in_use = run.state, run.step.now_ns, run.components_in_use()
-    task = state.task
+    task = run.task
     # New events may change the outcome, so a retry that follows them is a first attempt again.
     is_due_to_be_written = task.form == WorkflowTask.TRANSIENT and (
         task.scheduled_event_id != run.events.next_id or not state.task_failures
@@ -175,22 +180,30 @@ def start(
     for component in in_use:
         if component.advise:
             component.advise(run, attributes)
-    reasons = attributes.suggest_continue_as_new_reasons
     if next_id >= run.step.limits.suggest_continue_events:
-        reasons.insert(0, enums.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)
+        suggest_continuing(attributes, enums.SUGGEST_CONTINUE_AS_NEW_REASON_TOO_MANY_HISTORY_EVENTS)
     if attributes.history_size_bytes >= run.step.limits.suggest_continue_bytes:
-        reasons.insert(0, enums.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
-    attributes.suggest_continue_as_new = bool(reasons)
+        suggest_continuing(attributes, enums.SUGGEST_CONTINUE_AS_NEW_REASON_HISTORY_SIZE_TOO_LARGE)
     run.apply(event)
 
 
+def suggest_continuing(
+    started: WorkflowTaskStartedEventAttributes, reason: SuggestContinueAsNewReason.ValueType
+) -> None:
+    """Suggest that the workflow continue as new, with this reason ahead of any others."""
+    started.suggest_continue_as_new = True
+    started.suggest_continue_as_new_reasons.insert(0, reason)
+
+
 def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
-    task, attributes = run.state.task, event.workflow_task_started_event_attributes
+    task, attributes = run.task, event.workflow_task_started_event_attributes
     task.started_event_id, task.started_at_ns = event.event_id, timestamp_ns(event.event_time)
     task.request_id, task.identity = attributes.request_id, attributes.identity
-    task.build_id = attributes.worker_version.build_id
+    if attributes.HasField("worker_version"):
+        task.build_id = attributes.worker_version.build_id
     task.history_bytes = attributes.history_size_bytes
-    task.continue_reasons[:] = attributes.suggest_continue_as_new_reasons
+    if attributes.suggest_continue_as_new:
+        task.continue_reasons[:] = attributes.suggest_continue_as_new_reasons
     task.deadline_ns = task.started_at_ns + task.timeout_ns
 
 
@@ -198,12 +211,12 @@ def _apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
     state = run.state
     state.last_started_event_id = event.workflow_task_completed_event_attributes.started_event_id
     state.task_failures, state.close_attempted = 0, False
-    state.ClearField("task")
+    run.clear_task()
 
 
 def require_held(run: WorkflowRun, token: WorkflowTaskToken) -> None:
     """Refuse a token that is not that of the started task."""
-    task = run.state.task
+    task = run.task
     is_same_task = task.started_event_id and task.scheduled_event_id == token.scheduled_event_id
     if not is_same_task or task.started_at_ns != token.started_at_ns:
         raise not_found("Workflow task not found.")
@@ -215,7 +228,7 @@ def clear_sticky(run: WorkflowRun) -> None:
 
 def fail(run: WorkflowRun, details: WorkflowTaskFailedEventAttributes) -> None:
     """Fail the started task. The caller schedules what follows."""
-    event, task = _ending(run, types.EVENT_TYPE_WORKFLOW_TASK_FAILED), run.state.task
+    event, task = _ending(run, types.EVENT_TYPE_WORKFLOW_TASK_FAILED), run.task
     attributes = event.workflow_task_failed_event_attributes
     attributes.CopyFrom(details)
     attributes.scheduled_event_id = task.scheduled_event_id
@@ -232,7 +245,7 @@ def force_close(run: WorkflowRun) -> None:
 
 
 def reach_deadline(run: WorkflowRun) -> None:
-    if not run.state.task.returned:
+    if not run.task.returned:
         time_out(run)
         return
     # No worker is at fault. But a workflow reads the time from the Started event, so a task that
@@ -245,7 +258,7 @@ def reach_deadline(run: WorkflowRun) -> None:
 
 
 def time_out(run: WorkflowRun) -> None:
-    event, task = _ending(run, types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT), run.state.task
+    event, task = _ending(run, types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT), run.task
     attributes = event.workflow_task_timed_out_event_attributes
     attributes.scheduled_event_id = task.scheduled_event_id
     attributes.started_event_id = task.started_event_id
@@ -258,9 +271,9 @@ def time_out(run: WorkflowRun) -> None:
 
 def _ending(run: WorkflowRun, event_type: EventType.ValueType) -> HistoryEvent:
     """Return the event that ends the task. A transient task's has no ID, and is not recorded."""
-    if run.state.task.form == WorkflowTask.SPECULATIVE:
+    if run.task.form == WorkflowTask.SPECULATIVE:
         task_events.write(run)
-    if run.state.task.form == WorkflowTask.TRANSIENT:
+    if run.task.form == WorkflowTask.TRANSIENT:
         return HistoryEvent(event_type=event_type)
     return run.add_event(event_type)
 
@@ -274,7 +287,7 @@ def _apply_failed_or_timed_out(run: WorkflowRun, event: HistoryEvent) -> None:
     if is_reset(event):
         state.task_failures, state.close_attempted = 0, False
     clear_sticky(run)
-    state.ClearField("task")
+    run.clear_task()
 
 
 def is_reset(event: HistoryEvent) -> bool:

@@ -63,8 +63,8 @@ def schedule(
     attributes = event.activity_task_scheduled_event_attributes
     attributes.activity_id = command.activity_id
     attributes.activity_type.name = command.activity_type.name
-    attributes.task_queue.name = task_queue
-    attributes.task_queue.kind = queues.TASK_QUEUE_KIND_NORMAL
+    queue = attributes.task_queue
+    queue.name, queue.kind = task_queue, queues.TASK_QUEUE_KIND_NORMAL
     attributes.use_workflow_build_id = command.use_workflow_build_id
     copy_set(attributes, command, "header", "input", "retry_policy", "priority")
     if has_policy:

@@ -92,7 +92,7 @@ def note_closed(run: WorkflowRun, stream: StoredStream, producer_id: str) -> Non
 
 
 def _tie_to_task(run: WorkflowRun, local: StoredProducer.Activity) -> None:
-    task = run.state.task
+    task = run.task
     local.event_id = max(run.events.next_id, task.started_event_id + 1)
     local.task_started_at_ns = task.started_at_ns
 
