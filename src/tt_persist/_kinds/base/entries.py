@@ -149,11 +149,13 @@ class Entries(Generic[EntryT]):
 
     def size_bytes(self) -> int:
         """Return the size of the serialised entries, measuring only those that have changed."""
-        sizes = {key: len(data) for key, data in self._all.saved.get(self._letter, {}).items()}
+        saved = self._all.saved.get(self._letter, {})
+        size_bytes = sum(map(len, saved.values()))
         for name, entry in self._all.changes.items():
             if name[0] == self._letter:
-                sizes[name[1:]] = 0 if entry is None else entry.ByteSize()
-        return sum(sizes.values())
+                size_bytes -= len(saved.get(name[1:], b""))
+                size_bytes += 0 if entry is None else entry.ByteSize()
+        return size_bytes
 
     def __contains__(self, key: object) -> bool:
         name = f"{self._letter}{key}"
