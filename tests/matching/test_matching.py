@@ -81,6 +81,27 @@ async def test_held_tasks_are_stored_in_order_when_no_poller_returns():
         assert await rig.stored() == names(2)
 
 
+@pytest.mark.parametrize("fate", ["started", "stored", "cancelled"])
+@in_virtual_time
+async def test_a_held_task_makes_room_for_another_when_it_leaves(fate, monkeypatch):
+    monkeypatch.setattr(durable, "HELD_TASKS", 1)
+    async with running() as rig:
+        await rig.poll(seconds=1)
+        first = rig.add("first")
+        await settle()
+        if fate == "stored":
+            await first
+        if fate == "cancelled":
+            first.cancel()
+        else:
+            assert await rig.take(1) == ["first"]
+        await settle()
+        writes, second = rig.store.calls["append"], rig.add("second")
+        await settle()
+        assert not second.done() and rig.store.calls["append"] == writes
+        assert await rig.take(1) == ["second"]
+
+
 @in_virtual_time
 async def test_a_burst_is_not_held():
     async with running() as rig:

@@ -49,14 +49,17 @@ class DurablePartition(Partition):
                 return True
         elif not await self._leave_waiting(task, request):
             return not task.offered
-        assert task.adder is not None
+        adder = task.adder
+        assert adder is not None
         try:
-            outcome = await task.adder
+            outcome = await adder
         except asyncio.CancelledError:
             for tasks in (subqueue.held, subqueue.offers):
                 if task in tasks and not task.request_id:
                     tasks.remove(task)
             raise
+        finally:
+            self._deps.held_adders.discard(adder)
         if outcome is Outcome.UNLOADED:
             raise Unloaded
         if outcome is Outcome.FAILED:
@@ -85,7 +88,6 @@ class DurablePartition(Partition):
             task.held_until = now + HOLD_SECONDS
             subqueue.held.append(task)
             self._deps.held_adders.add(task.adder)
-            task.adder.add_done_callback(self._deps.held_adders.discard)
             self._watch_held()
             self._pump()
         else:
