@@ -52,7 +52,7 @@ class Loans:
         request = LendPollRequest(
             task_type=self._task_type,  # type: ignore[arg-type]
             loan_id=loan_id,
-            start=poller.start,
+            start=poller.start_request(request_id=""),
             wait_seconds=min(LOAN_SECONDS, poller.expires_at - now),
         )
         self.away[loan_id] = host

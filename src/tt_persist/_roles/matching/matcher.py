@@ -42,7 +42,7 @@ class ReservedTask(Task):
     def __init__(
         self, matcher: "Matcher", poller: Poller, subqueue: Subqueue, request_id: str
     ) -> None:
-        self.start = start = _start_request(poller, request_id)
+        self.start = start = poller.start_request(request_id)
         super().__init__(start.task, subqueue)
         self._matcher, self._poller = matcher, poller
         self.request_id = request_id
@@ -213,14 +213,14 @@ class Matcher:
 
     async def _start(self, task: Task, poller: Poller) -> Any:
         """Have History start the task. Return its response, or None if the task is stale."""
-        task.request_id = task.request_id or self._deps.new_id()
-        task.start = request = _start_request(poller, task.request_id)
+        task.request_id = request_id = task.request_id or self._deps.new_id()
+        task.start = request = poller.start_request(request_id)
         request.task.CopyFrom(task.queued)
         method = START_METHODS[self.task_type]
         target = Target(self.target.namespace_id, task.queued.workflow_id)
         ends_at = min(self._loop.time() + START_SECONDS, deadline.get() or math.inf)
         outer_deadline = deadline.set(ends_at)
-        self.unsettled_starts.add(request.request_id)
+        self.unsettled_starts.add(request_id)
         try:
             response = await self._deps.history.call(method, target, request)
         except (NotFound, DataLoss):  # A corrupt run's task is dropped too: a repair restores it.
@@ -228,7 +228,7 @@ class Matcher:
             self.rate_limit.refund()
             return None
         finally:
-            self.unsettled_starts.discard(request.request_id)
+            self.unsettled_starts.discard(request_id)
             deadline.reset(outer_deadline)
         self._failures_in_a_row = 0
         self.count_dispatch(task)
@@ -291,10 +291,3 @@ class Matcher:
         task.answer(Outcome.FAILED)
         if task.failures < START_ATTEMPTS:
             self._loop.call_later(_START_BACKOFF.seconds_after(task.failures), self._put_back, task)
-
-
-def _start_request(poller: Poller, request_id: str) -> StartTaskRequest:
-    request = StartTaskRequest()
-    request.CopyFrom(poller.start)
-    request.request_id = request_id
-    return request

@@ -32,11 +32,12 @@ class Outposts:
     async def host_poll(self, target: Target, request: LendPollRequest) -> PollOutcome:
         if self._stopped or request.loan_id in self._by_loan:
             return PollOutcome()
+        start, expires_at = request.start, asyncio.get_running_loop().time() + request.wait_seconds
+        poller = Poller(start.identity, start.sticky_queue, start.build_id, expires_at)
         task_type = TaskType(request.task_type)
-        key = (target, task_type, bool(request.start.sticky_queue))
+        key = (target, task_type, bool(poller.sticky_queue))
         if (outpost := self.by_partition.get(key)) is None:
             outpost = self.by_partition[key] = Outpost(self._deps, target, task_type)
-        poller = Poller(request.start, asyncio.get_running_loop().time() + request.wait_seconds)
         self._by_loan[request.loan_id] = outpost, poller
         outpost.poll_count += 1
         try:

@@ -33,10 +33,16 @@ class Poller:
     work: Any = None
     """The task or query behind that response or, if it was started elsewhere, its start."""
 
-    def __init__(self, start: StartTaskRequest, expires_at: float) -> None:
-        self.start = start
-        """What a start for this poller records of it."""
+    def __init__(self, identity: str, sticky_queue: str, build_id: str, expires_at: float) -> None:
+        self.identity, self.sticky_queue, self.build_id = identity, sticky_queue, build_id
         self.expires_at = expires_at
+
+    def start_request(self, request_id: str) -> StartTaskRequest:
+        """Return a request that starts a task for this poller. The caller fills in its `task`."""
+        start = StartTaskRequest()
+        start.request_id, start.identity = request_id, self.identity
+        start.sticky_queue, start.build_id = self.sticky_queue, self.build_id
+        return start
 
     def give(self, response: Any, work: Any = None) -> bool:
         """End the poll with this response, or return False if it has already ended."""
@@ -54,12 +60,11 @@ class WorkerPoll(Poller):
     """The limit that an activity worker asks for, in tasks a second for the whole queue."""
 
     def __init__(self, request: PollRequest, sticky_queue: str, now: float) -> None:
-        start = StartTaskRequest()
-        start.identity, start.sticky_queue = request.identity, sticky_queue
-        start.build_id = (
+        build_id = (
             request.deployment_options.build_id or request.worker_version_capabilities.build_id
         )
-        super().__init__(start, now + long_poll_seconds(MAX_POLL_SECONDS))
+        expires_at = now + long_poll_seconds(MAX_POLL_SECONDS)
+        super().__init__(request.identity, sticky_queue, build_id, expires_at)
         self.request, self.began_at = request, now
         if isinstance(request, api.PollActivityTaskQueueRequest):
             metadata = request.task_queue_metadata
@@ -84,7 +89,7 @@ class Pollers:
     def enter(self, poller: WorkerPoll, now: float) -> None:
         self.present[poller] = None
         self.seen_at = now
-        identity = poller.request.identity
+        identity = poller.identity
         if self._workers.pop(identity, None) is None and len(self._workers) >= _REMEMBERED_WORKERS:
             del self._workers[next(iter(self._workers))]
         self._workers[identity] = (now, poller.request, poller.rate)
