@@ -19,6 +19,17 @@ def wrong_type(value: object, expected: type, what: str) -> InvalidRequest:
     return InvalidRequest(f"{what} must be {expected.__name__}, not {type(value).__name__}")
 
 
+def wrong_number(
+    value: object, what: str, lowest: int = -MAX_INT64, highest: int = MAX_INT64
+) -> InvalidRequest:
+    """Return the error for a value that is not an integer from `lowest` to `highest`."""
+    if not isinstance(value, int):
+        return wrong_type(value, int, what)
+    if abs(value) > MAX_INT64:
+        return InvalidRequest(f"{what} does not fit in 64 bits")
+    return InvalidRequest(f"{what} must be from {lowest} to {highest}, not {value}")
+
+
 def check_type(value: object, expected: type, what: str) -> None:
     if not isinstance(value, expected):
         raise wrong_type(value, expected, what)
@@ -42,14 +53,12 @@ def check_member(value: int, members: type[enum.IntEnum]) -> None:
 
 def check_kind(kind: int) -> None:
     if not (isinstance(kind, int) and 0 <= kind <= MAX_KIND):
-        raise InvalidRequest(f"{kind!r:.80} is not a kind of run: they run from 0 to {MAX_KIND}")
+        raise wrong_number(kind, "a kind of run", 0, MAX_KIND)
 
 
 def check_int64(number: int, what: str) -> None:
-    if not isinstance(number, int):
-        raise wrong_type(number, int, what)
-    if not -MAX_INT64 <= number <= MAX_INT64:
-        raise InvalidRequest(f"{what} does not fit in 64 bits")
+    if not (isinstance(number, int) and abs(number) <= MAX_INT64):
+        raise wrong_number(number, what)
 
 
 def check_bounds(*bounds: int) -> None:

@@ -31,8 +31,7 @@ def check_changes(changes: Sequence[VisibilityRecord | VisibilityDelete]) -> Non
         check_uuid(change.namespace_id)
         check_uuid(change.run_id)
         if not (isinstance(change.version, int) and 0 <= change.version <= arguments.MAX_INT64):
-            arguments.check_int64(change.version, "a version")
-            raise InvalidRequest(f"version {change.version} is out of range")
+            raise arguments.wrong_number(change.version, "a version", lowest=0)
 
 
 def _check_record(record: VisibilityRecord) -> None:
@@ -55,11 +54,9 @@ def _check_record(record: VisibilityRecord) -> None:
             numbers.append(optional)
     for number in numbers:
         if not (isinstance(number, int) and 0 <= number < OPEN_NS):
-            arguments.check_int64(number, "a time or a count")
-            raise InvalidRequest(f"time or count {number} is out of range")
+            raise arguments.wrong_number(number, "a time or a count", 0, OPEN_NS - 1)
     if not (isinstance(record.status, int) and 0 <= record.status < 2**15):
-        arguments.check_int64(record.status, "a status")
-        raise InvalidRequest(f"status {record.status} is out of range")
+        raise arguments.wrong_number(record.status, "a status", 0, 2**15 - 1)
     seen = set()
     for attribute in arguments.checked_items(record.attributes, Attribute, "the attributes"):
         name, type_ = attribute.name, attribute.type

@@ -12,6 +12,7 @@ from tt_persist._runtime.uninterrupted import sets_no_timeout
 from tt_persist.backends import rules
 from tt_persist.backends.arguments import check_type
 from tt_persist.backends.codec import check_uuid, id_bytes
+from tt_persist.backends.commit_rules import check_commit
 from tt_persist.backends.memory.ordered import keys_after, remove_through
 from tt_persist.backends.refusals import Reason, RunHead, decide, error_for
 from tt_persist.execution import (
@@ -127,7 +128,7 @@ class MemoryExecutionStore:
 
     @sets_no_timeout
     async def commit(self, commit: Commit) -> None:
-        rules.check_commit(commit, len(self._shards))
+        check_commit(commit, len(self._shards))
         shard = self._shards[commit.lease.shard_id - 1]
         current = commit.pointer and shard.current_run(commit.key)
         # There is no outbox in memory, so no request ever waits.

@@ -16,6 +16,7 @@ from tt_persist.backends.codec import (
     uuid_to_find,
     verified,
 )
+from tt_persist.backends.commit_rules import check_commit
 from tt_persist.backends.refusals import Reason, error_for
 from tt_persist.backends.sql.database import Database, clamp
 from tt_persist.backends.sql.group_read import GroupRead
@@ -143,7 +144,7 @@ class SqlExecutionStore:
 
     @sets_no_timeout
     async def commit(self, commit: Commit) -> None:
-        size_bytes = rules.check_commit(commit, self._shard_count)
+        size_bytes = check_commit(commit, self._shard_count)
         # A shard keeps to one lane: batches that overlapped on it could starve a take-over.
         lane = commit.lease.shard_id & 1
         db = self._db
