@@ -12,10 +12,11 @@ import time
 from collections import defaultdict
 from itertools import chain, count
 
-from tt_persist.backends.codec import checksum, uuid_bytes
+from tt_persist.backends.codec import checksum
 from tt_persist.backends.columns import COLUMN_TYPES
 from tt_persist.backends.postgres.connections import BY_KEY, Connector
 from tt_persist.backends.postgres.database import in_schema
+from tt_persist.backends.sql.commit_rows import key_columns, uuid_column
 from tt_persist.backends.sqlite import connections
 from tt_persist.backends.urls import SqliteUrl, parse_url
 
@@ -46,9 +47,9 @@ def _batches(plans):
 def _rows_by_change(commits):
     rows = defaultdict(list)
     for commit in commits:
-        [write], (namespace_id, workflow_id, kind) = commit.runs, commit.key
-        run = (commit.lease.shard_id, uuid_bytes(write.run_id))
-        named = (*run, uuid_bytes(namespace_id), int(kind), workflow_id.encode())
+        [write] = commit.runs
+        run = (commit.lease.shard_id, uuid_column(write.run_id))
+        named = (*run, *key_columns(commit.key))
         state = (checksum(write.state), write.state)
         head = (write.version, write.next_event_id, write.is_open, *state)
         if write.version == 1:

@@ -4,7 +4,7 @@ from tt_persist.backends import schema
 from tt_persist.backends.codec import uuid_bytes
 from tt_persist.backends.maintenance.auditing import Place
 from tt_persist.backends.maintenance.resharding import Numbering, following_tables, placed_tables
-from tt_persist.backends.sql.commit_rows import stored_key
+from tt_persist.backends.sql.commit_rows import key_columns
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, equalities, key_of
 from tt_persist.backends.sql.visibility.rows import RunRow, TermRow, writes_for
@@ -78,4 +78,4 @@ class Repairer:
 
     def _owner(self, key: WorkflowKey, run_id: str) -> Row:
         shard_id = shard_of(key.namespace_id, key.workflow_id, self._shard_count)
-        return (shard_id, *stored_key(key), uuid_bytes(run_id))
+        return (shard_id, *key_columns(key), uuid_bytes(run_id))

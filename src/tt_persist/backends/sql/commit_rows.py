@@ -9,6 +9,7 @@ from tt_persist.backends.sql.database import Row
 from tt_persist.execution import Commit, WorkflowKey
 
 _KEY = "namespace_id kind workflow_id"
+_NO_ID = bytearray()
 
 COLUMNS = {
     name: ("n", "shard_id", *columns.split())
@@ -36,10 +37,10 @@ def commit_rows(commits: Sequence[Commit]) -> dict[str, list[Row]]:
     """Return the sets in `COLUMNS` that are not empty. This is the hot loop of every SQL commit."""
     sets: dict[str, list[Row]] = defaultdict(list)
     for n, commit in enumerate(commits):
-        shard_id, key = commit.lease.shard_id, stored_key(commit.key)
+        shard_id, key = commit.lease.shard_id, key_columns(commit.key)
         sets["leases"].append((n, shard_id, commit.lease.range_id))
         for write in commit.runs:
-            run, state = (n, shard_id, uuid_bytes(write.run_id)), write.state
+            run, state = (n, shard_id, uuid_column(write.run_id)), write.state
             first_event_id = write.events[0].first_event_id if write.events else write.next_event_id
             head = (write.version, first_event_id, write.next_event_id, int(write.is_open))
             sets["runs"].append(run + key + head + (checksum(state), state))
@@ -52,26 +53,26 @@ def commit_rows(commits: Sequence[Commit]) -> dict[str, list[Row]]:
                 elif write.version > 1:
                     sets["removed_entries"].append((*run, name))
         if (pointer := commit.pointer) is not None:
-            expected = uuid_bytes(pointer.expected_run_id) if pointer.expected_run_id else b""
-            move = (uuid_bytes(pointer.run_id), expected, *_other_run(commit, pointer.run_id))
+            expected = uuid_column(pointer.expected_run_id) if pointer.expected_run_id else _NO_ID
+            move = (uuid_column(pointer.run_id), expected, *_other_run(commit, pointer.run_id))
             sets["pointers"].append((n, shard_id, *key, *move))
         for task in commit.tasks:
-            own_key = key if task.key is commit.key else stored_key(task.key)
+            own_key = key if task.key is commit.key else key_columns(task.key)
             place = (n, shard_id, int(task.queue), task.task_id)
-            sets["tasks"].append((*place, *own_key, uuid_bytes(task.run_id), task.data))
+            sets["tasks"].append(place + own_key + (uuid_column(task.run_id), task.data))
         for timer in commit.timers:
-            own_key = key if timer.key is commit.key else stored_key(timer.key)
+            own_key = key if timer.key is commit.key else key_columns(timer.key)
             place = (n, shard_id, timer.fire_at_ns, timer.task_id)
-            sets["timers"].append((*place, *own_key, uuid_bytes(timer.run_id)))
+            sets["timers"].append(place + own_key + (uuid_column(timer.run_id),))
         for spent in commit.spent_timers:
             sets["spent_timers"].append((n, shard_id, spent.fire_at_ns, spent.task_id))
         if (delete := commit.delete) is not None:
-            run = (n, shard_id, uuid_bytes(delete.run_id))
+            run = (n, shard_id, uuid_column(delete.run_id))
             sets["deletes"].append((*run, *key, delete.version, int(pointer is not None)))
         if commit.consumes is not None:
             sets["consumed"].append((n, shard_id, commit.consumes))
         for change in commit.streams:
-            stream = (n, shard_id, uuid_bytes(change.stream_uid))
+            stream = (n, shard_id, uuid_column(change.stream_uid))
             if (batch := change.batch) is not None:
                 contents = (batch.from_offset, batch.to_offset, checksum(batch.data), batch.data)
                 sets["stream_batches"].append((*stream, key[0], key[2], *contents))
@@ -81,13 +82,19 @@ def commit_rows(commits: Sequence[Commit]) -> dict[str, list[Row]]:
 
 
 @functools.lru_cache(maxsize=1024)
-def stored_key(key: WorkflowKey) -> tuple[bytes, int, bytes]:
-    """Return a key as the columns `namespace_id`, `kind` and `workflow_id` hold it."""
-    return uuid_bytes(key.namespace_id), int(key.kind), key.workflow_id.encode()
+def uuid_column(text: str) -> bytearray:
+    """Return a UUID to bind, shared among callers. `sqlite3` binds `bytes` four times slower."""
+    return bytearray(uuid_bytes(text))
 
 
-def _other_run(commit: Commit, run_id: str) -> tuple[bytes, int]:
+@functools.lru_cache(maxsize=1024)
+def key_columns(key: WorkflowKey) -> tuple[bytearray, int, bytearray]:
+    """Return a key to bind to the columns `namespace_id`, `kind` and `workflow_id`."""
+    return uuid_column(key.namespace_id), int(key.kind), bytearray(key.workflow_id.encode())
+
+
+def _other_run(commit: Commit, run_id: str) -> tuple[bytearray, int]:
     for write in commit.runs:
         if write.run_id != run_id:
-            return uuid_bytes(write.run_id), int(write.is_open)
-    return uuid_bytes(commit.delete.run_id) if commit.delete else b"", 0
+            return uuid_column(write.run_id), int(write.is_open)
+    return uuid_column(commit.delete.run_id) if commit.delete else _NO_ID, 0

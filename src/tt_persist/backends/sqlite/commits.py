@@ -7,10 +7,10 @@ import json
 import sqlite3
 from collections.abc import Iterable, Sequence
 
-from tt_persist.backends.codec import uuid_bytes, uuid_text
+from tt_persist.backends.codec import uuid_text
 from tt_persist.backends.group_commit import Outcomes
 from tt_persist.backends.refusals import Refusal, RunHead, decide
-from tt_persist.backends.sql.commit_rows import COLUMNS, commit_rows, stored_key
+from tt_persist.backends.sql.commit_rows import COLUMNS, commit_rows, key_columns, uuid_column
 from tt_persist.backends.sql.database import LOST, Row
 from tt_persist.backends.sqlite.rows import execute_rows
 from tt_persist.execution import Commit, CurrentRun, RunDelete, RunWrite
@@ -35,7 +35,7 @@ def _delete(table: str, columns: str, rows: str) -> str:
 _JSON = json.JSONDecoder()
 _ROWS = {name: _named(columns) for name, columns in COLUMNS.items()}
 
-_WANTED = "n shard_id namespace_id kind workflow_id moves_pointer consumes request_id a_id b_id"
+_WANTED = "n shard_id moves_pointer a_id b_id namespace_id kind workflow_id consumes request_id"
 
 _HEAD = """
 SELECT printf('[%d,%d,%d]', version, next_event_id,
@@ -133,30 +133,35 @@ def _refusals(connection: sqlite3.Connection, commits: list[Commit]) -> list[Ref
         if each.delete is not None:
             changed = (*changed, each.delete)
         changes.append(changed)
-        a_id = uuid_bytes(changed[0].run_id) if changed else 0
-        b_id = uuid_bytes(changed[1].run_id) if len(changed) > 1 else 0
+        a_id = uuid_column(changed[0].run_id) if changed else 0
+        b_id = uuid_column(changed[1].run_id) if len(changed) > 1 else 0
         request = (0, 0) if each.consumes is None else (1, each.consumes)
-        place = (n, each.lease.shard_id, *stored_key(each.key))
-        wanted.append((*place, 1 if each.pointer else 0, *request, a_id, b_id))
+        place = (n, each.lease.shard_id, 1 if each.pointer else 0, a_id, b_id)
+        wanted.append(place + key_columns(each.key) + request)
     stored = []
     for (text,) in execute_rows(connection, _READ, wanted):
         stored += _JSON.raw_decode(f"[{text}]")[0]
 
-    refusals, consumed = [], set()
-    for n, range_id, pointer, waits, *heads in sorted(stored):
+    refusals: list[Refusal | None] = [None] * len(commits)
+    consumed = set()
+    for n, range_id, pointer, waits, a, b in sorted(stored):
         each = commits[n]
         current = CurrentRun(uuid_text(bytes.fromhex(pointer[0])), pointer[1]) if pointer else None
         runs = {}
-        for change, head in zip(changes[n], heads, strict=False):
-            if head:
-                version, next_event_id, has_own_key = head
-                key = each.key if has_own_key else None
-                runs[change.run_id] = RunHead(key, version, next_event_id)
-        refusal = decide(each, range_id, current, runs, waits and each.consumes not in consumed)
-        refusals.append(refusal)
-        if refusal is None:
+        if a:
+            runs[changes[n][0].run_id] = _head(each, *a)
+        if b:
+            runs[changes[n][1].run_id] = _head(each, *b)
+        request_waits = waits and each.consumes not in consumed
+        if refusal := decide(each, range_id, current, runs, request_waits):
+            refusals[n] = refusal
+        elif request_waits:
             consumed.add(each.consumes)
     return refusals
+
+
+def _head(commit: Commit, version: int, next_event_id: int, has_own_key: int) -> RunHead:
+    return RunHead(commit.key if has_own_key else None, version, next_event_id)
 
 
 def acknowledge_tasks(connection: sqlite3.Connection, items: list[Row]) -> Outcomes:
