@@ -72,6 +72,7 @@ async def batch_deletions(client: Client, name: str) -> None:
 
     def check(ledger: Ledger) -> None:
         for target, run_id in targets.items():
+            assert run_id, f"a repeat of the start of {target} was refused"
             assert ledger.runs[run_id].deleted, f"{target} has outlived its deletion"
 
     client.final_checks.append(check)
@@ -83,6 +84,7 @@ async def batch_deletions_of_chains(client: Client, name: str) -> None:
 
     def check(ledger: Ledger) -> None:
         for target, run_id in targets.items():
+            assert run_id, f"a repeat of the start of {target} was refused"
             run = ledger.runs[run_id]
             while next_run_id := _continued_as(run.events[-1]):
                 run = ledger.runs[next_run_id]
