@@ -182,3 +182,32 @@ async def test_concurrent_commits_share_one_transaction(sql_url):
         before = batches_so_far()
         assert await together(*map(stores.executions.commit, commits)) == [None] * 64
         assert batches_so_far() == before + 1
+
+
+@pytest.mark.parametrize(
+    ("arrived", "turn_seconds", "sizes"),
+    [(3, 0, [1, 4]), (1, 0, [1, 1, 1]), (24, 0, [1, 24, 1]), (3, 2, [1, 3, 1])],
+    ids=["busy", "nearly alone", "full", "slow turns"],
+)
+async def test_a_small_batch_gathers_while_writes_overlap(
+    monkeypatch, arrived, turn_seconds, sizes
+):
+    """Some writes arrive during a batch of one second, and one more a few turns after it."""
+    batches, now = [], 0
+
+    async def run_batch(items):
+        nonlocal now
+        batches.append(items)
+        await asyncio.sleep(0)
+        now += 1
+
+    monkeypatch.setattr(asyncio.get_running_loop(), "time", lambda: now)
+    group = GroupCommit(run_batch)
+    first = group.submit("first")
+    await asyncio.sleep(0)
+    during = [group.submit(n) for n in range(arrived)]
+    await first
+    now += turn_seconds
+    await asyncio.sleep(0)
+    await together(group.submit("late"), *during)
+    assert [len(batch) for batch in batches] == sizes

@@ -25,6 +25,10 @@ _FOLLOW_UP_SECONDS = 0.005
 """How long large writes wait, while small ones have priority, for one to lead to the next."""
 _FULL_LANE_WRITES = 24
 """How many writes a lane must have ready to run a batch while the other's is in flight."""
+_BUSY_WRITES = 4
+"""How many writes a batch and those that arrived during it must come to for the next to gather."""
+_GATHER_TURNS = 4
+"""For how many turns of the event loop a batch gathers. A request takes a few to be written."""
 
 _COMMIT_SECONDS = Histogram(
     "tt_persist_commit_seconds",
@@ -70,6 +74,9 @@ class GroupCommit(Generic[Item]):
 
     A `StoreError` from `run_batch` is the outcome of all of its items. Writes with equal keys go in
     separate batches, in the order given. A cancelled caller's write still goes.
+
+    Much of a batch's cost does not depend on its size. So while writes overlap, a batch that would
+    be small first lets the event loop do the work that it has ready, which brings more writes.
 
     After a batch with a large write in it, the small writes have priority for a quarter of the time
     that it took. So a small write waits for one such batch, however many large writes are queued,
@@ -171,6 +178,8 @@ class GroupCommit(Generic[Item]):
                     self._give_small_writes_priority(began_at)
                 elif self._small_writes_are_next:
                     await self._keep_or_end_priority()
+                elif self._ready_count() and len(batch) + self._ready_count() >= _BUSY_WRITES:
+                    await self._gather(began_at)
             except asyncio.CancelledError:
                 _fail(batch, OutcomeUnknown("the store was stopped during the write"))
                 while batch := self._take_writes(self._lane_order, only_small=False):
@@ -180,6 +189,21 @@ class GroupCommit(Generic[Item]):
                 self._batches_in_flight -= 1
                 for lane in lanes:
                     lane.in_flight = False
+
+    def _ready_count(self) -> int:
+        return len(self._lanes[0].ready) + len(self._lanes[1].ready)
+
+    async def _gather(self, last_batch_began_at: float) -> None:
+        """Yield to the event loop, but not again once that has taken as long as the last batch.
+
+        An idle loop turns at once. A timer would leave both it and the database idle.
+        """
+        now = self._loop.time()
+        ends_at = now + (now - last_batch_began_at)
+        for _ in range(_GATHER_TURNS):
+            if self._ready_count() >= _FULL_LANE_WRITES or self._loop.time() >= ends_at:
+                return
+            await asyncio.sleep(0)
 
     def _give_small_writes_priority(self, large_batch_began_at: float) -> None:
         now = self._loop.time()
