@@ -8,9 +8,7 @@ from typing import Any
 from simulation.ledger import Ledger
 from simulation.loop import Process, at_once, settle
 from simulation.world import World
-from tt_persist._runtime.uninterrupted import sets_no_timeout
 from tt_persist.errors import OutcomeUnknown, StoreError, StoreUnavailable
-from tt_persist.execution import Commit
 from tt_persist.stores import Stores
 
 _WRITES = ("take", "commit", "acknowledge", "append", "save", "delete", "write", "purge")
@@ -30,9 +28,8 @@ class Database:
         """Namespaces never change in a run, so they are read directly."""
         far: dict[str, Any] = {
             name: _FarStore(self, process, getattr(self.stores, name))
-            for name in ("tasks", "visibility", "hosts")
+            for name in ("executions", "tasks", "visibility", "hosts")
         }
-        far["executions"] = _FarExecutions(self, process, self.stores.executions)
         return dataclasses.replace(self.stores, **far)
 
     def apply(self, method: Callable[..., Any], *args: Any, **options: Any) -> Any:
@@ -87,7 +84,7 @@ class Database:
 
 
 class _FarStore:
-    def __init__(self, database: Database, process: Process, store: Any) -> None:
+    def __init__(self, database: Database, process: Process, store: object) -> None:
         self._database, self._process, self._store = database, process, store
 
     def __getattr__(self, name: str) -> Any:
@@ -100,10 +97,3 @@ class _FarStore:
 
         setattr(self, name, call)
         return call
-
-
-class _FarExecutions(_FarStore):
-    @sets_no_timeout
-    async def commit(self, commit: Commit) -> None:
-        """History runs this in its caller's task, as it does the commits of a real database."""
-        await self._database.request(self._process, self._store.commit, (commit,), {})

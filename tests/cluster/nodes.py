@@ -11,7 +11,6 @@ from tt_persist._api.limits import Limits
 from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import Transport
-from tt_persist._runtime.uninterrupted import sets_no_timeout
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.provision import ensure_namespace
 from tt_persist.backends.opening import open_stores
@@ -39,7 +38,6 @@ class WatchedExecutions:
         self.commits = self.transfer_tasks = 0
         self.around = None
 
-    @sets_no_timeout
     def commit(self, commit):
         self.commits += 1
         for task in commit.tasks:

@@ -15,7 +15,6 @@ from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.controller import ShardController
-from tt_persist._runtime.uninterrupted import sets_no_timeout
 from tt_persist.execution import Kind, Queue, WorkflowKey
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import Namespace, NamespaceRegistry
@@ -98,19 +97,12 @@ def _record(run):
     )
 
 
-class WatchedExecutions(WatchedStore):
-    @sets_no_timeout
-    async def commit(self, commit):
-        """History runs this in its caller's task, as it does the commits of a real database."""
-        await self.__getattr__("commit")(commit)
-
-
 class Rig:
     """`host` serves every shard. `delivered` and `woken` list what any host has done."""
 
     def __init__(self, stores, limits):
         self.stores, self._limits = stores, limits
-        self.store = WatchedExecutions(stores.executions)
+        self.store = WatchedStore(stores.executions)
         self.store.shard_count = stores.executions.shard_count
         self.delivered, self.woken, self.hosts = [], [], []
         self.before_delivery = self.before_wake = None
@@ -179,8 +171,8 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def running(shards=1, url="memory://", **limits):
-    async with open_stores(url, shard_count=shards) as stores:
+async def running(shards=1, **limits):
+    async with open_stores("memory://", shard_count=shards) as stores:
         await stores.namespaces.create(Namespace(NAMESPACE_ID, "default", 10**15))
         rig = Rig(stores, Limits(**limits))
         await rig.move_to("first")

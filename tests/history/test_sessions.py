@@ -54,22 +54,6 @@ async def test_a_cancelled_caller_leaves_its_commit_whole():
         assert (rig.delivered, rig.store.calls["take_shard"]) == ([1], 1)
 
 
-@in_virtual_time
-async def test_a_users_backend_can_time_out_its_own_commit():
-    async def commit(_commit):
-        try:
-            async with asyncio.timeout(1):
-                await asyncio.Event().wait()
-        except TimeoutError:
-            raise StoreUnavailable("away") from None
-
-    async with running() as rig:
-        rig.store.commit = commit
-        await rig.move_to("another")
-        with pytest.raises(StoreUnavailable):
-            await rig.apply("a", add)
-
-
 @pytest.mark.parametrize("when", ["early", "just before its turn", "as its turn comes"])
 @in_virtual_time
 async def test_a_caller_that_is_cancelled_in_the_line_holds_up_nobody(when):
@@ -158,22 +142,3 @@ async def test_a_cached_state_is_parsed_anew_now_and_then_to_free_what_was_overw
             await rig.apply("a", count_and_note_state)
         assert await rig.value("a") == 1000
     assert 2 < len(states) < 10
-
-
-async def test_the_commits_of_our_own_backends_take_no_task(db_url):
-    made, loop = [], asyncio.get_running_loop()
-
-    def note_task(loop, work, **options):
-        made.append(work.__qualname__)
-        return asyncio.Task(work, loop=loop, **options)
-
-    async with running(shards=None, url=db_url) as rig:
-        rig.store = rig.stores.executions
-        await rig.move_to("another")
-        await rig.apply("a", add)
-        loop.set_task_factory(note_task)
-        try:
-            assert [await rig.apply("a", add) for _ in range(3)] == [2, 3, 4]
-        finally:
-            loop.set_task_factory(None)
-    assert set(made) <= {"Connection.fetch"}  # Postgres takes one for each batch.

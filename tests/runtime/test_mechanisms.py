@@ -7,7 +7,7 @@ from fractions import Fraction
 import pytest
 
 from tt_persist._runtime.addresses import is_loopback
-from tt_persist._runtime.background import Background
+from tt_persist._runtime.background import Background, uninterrupted
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.durations import DurationFormat
 
@@ -54,6 +54,40 @@ async def test_stopping_cancels_what_outlasts_the_grace_and_what_that_starts():
     await group.stop(grace_seconds=0.2)
     assert quick.result() == "done"
     assert slow.cancelled() and late[0].cancelled()
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_uninterrupted_work_ends_before_its_caller_is_cancelled(fails):
+    may_end, steps = asyncio.Event(), []
+
+    async def work():
+        await may_end.wait()
+        steps.append("work")
+        if fails:
+            raise ValueError
+
+    async def call():
+        try:
+            await uninterrupted(work())
+        finally:
+            steps.append("caller")
+
+    caller = asyncio.create_task(call())
+    for _ in range(3):
+        await asyncio.sleep(0)
+        caller.cancel()
+    may_end.set()
+    await asyncio.wait([caller])
+    assert (steps, caller.cancelled()) == (["work", "caller"], True)
+
+
+async def test_a_timeout_inside_uninterrupted_work_still_passes():
+    async def work():
+        async with asyncio.timeout(0):
+            await asyncio.Event().wait()
+
+    with pytest.raises(TimeoutError):
+        await uninterrupted(work())
 
 
 def test_backoff_doubles_up_to_its_maximum_however_long_the_outage():

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -49,3 +49,33 @@ class Background:
         del self._tasks[task]
         if not task.cancelled() and (error := task.exception()):
             logger.error("Background work failed", exc_info=error)
+
+
+class _Outcome(asyncio.Future[_Result]):
+    """The result of a task, as a future that refuses to be cancelled.
+
+    asyncio holds back the cancellation of a task that waits for such a future until it is done.
+    """
+
+    task: asyncio.Task[_Result]
+    """Kept because the event loop refers to its tasks only weakly."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+    def take_from(self, task: asyncio.Task[_Result]) -> None:
+        if task.cancelled():
+            super().cancel()
+        elif (error := task.exception()) is not None:
+            self.set_exception(error)
+        else:
+            self.set_result(task.result())
+
+
+def uninterrupted(work: Coroutine[Any, Any, _Result]) -> Awaitable[_Result]:
+    """Run the work to its end; a cancellation of the caller takes effect only then."""
+    # It needs a task of its own, because a timeout inside it works by cancelling its task.
+    outcome: _Outcome[_Result] = _Outcome()
+    outcome.task = asyncio.get_running_loop().create_task(work)
+    outcome.task.add_done_callback(outcome.take_from)
+    return outcome

@@ -18,9 +18,6 @@ class Gate:
     `Cluster(background=False)` gives its hosts a closed one, and so tests the same processors.
     """
 
-    idle_task_seconds = 1.0
-    """How long a watched task may wait for more work before it ends."""
-
     def guard(
         self, admit: Callable[Arguments, None], then: Callable[[], None]
     ) -> Callable[Arguments, None]:

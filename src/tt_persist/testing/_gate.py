@@ -19,8 +19,6 @@ class _Waiting:
 class ClosedGate(Gate):
     """A gate that holds all queued work back, and lets through what has gathered at each `step`."""
 
-    idle_task_seconds = 0.0  # A step lasts until its tasks have ended.
-
     def __init__(self) -> None:
         self._waiting: list[_Waiting] = []
         self._running: set[asyncio.Task[Any]] = set()

@@ -25,7 +25,6 @@ from tt_persist._roles.history.task_ids import TaskIds
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import Clock
 from tt_persist._runtime.gate import Gate
-from tt_persist._runtime.workers import Workers
 from tt_persist.execution import ExecutionStore, Queue, QueueTask
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 
@@ -104,7 +103,6 @@ class ImmediateQueue:
         self._name = queue.name.lower()
         self._loop, self._work = asyncio.get_running_loop(), Background()
         self._start = gate.watch(self._work.start)
-        self._workers = Workers(self._run, self._start, gate.idle_task_seconds)
         self._shards: dict[int, ShardTasks] = {}
         self._ready = ReadyTasks[Item]()
         self._make_ready = gate.guard(self._ready.add, then=self._pump)
@@ -260,10 +258,9 @@ class ImmediateQueue:
             # While one batch fills up, no other starts and takes tasks from it.
             gathers = gather_seconds > 0 and len(batch) < batch_size
             self._pauses += gathers
-            self._workers.start((flow, batch, gathers))
+            self._start(self._run(flow, batch, gathers=gathers))
 
-    async def _run(self, job: tuple[Flow[Item], list[Item], bool]) -> None:
-        flow, batch, gathers = job
+    async def _run(self, flow: Flow[Item], batch: list[Item], *, gathers: bool) -> None:
         self._ready.note_begun(flow)
         if gathers:
             await self._gather(flow, batch)

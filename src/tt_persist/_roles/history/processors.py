@@ -19,8 +19,8 @@ from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.session import LockedSession
 from tt_persist._roles.history.shard_tasks import Item
+from tt_persist._runtime.background import uninterrupted
 from tt_persist._runtime.deadlines import deadline
-from tt_persist._runtime.uninterrupted import uninterrupted
 from tt_persist.errors import CorruptData, InvalidRequest, StoreError
 from tt_persist.execution import TimerKey, TimerTask, WorkflowKey, shard_of
 from tt_persist.hosts import confirm_shard_count

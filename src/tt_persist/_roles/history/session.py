@@ -14,6 +14,7 @@ from tt_persist._kinds.base.step import AnswerNeeded, EventNeeded, NamespaceNeed
 from tt_persist._roles.history.cache import resolve
 from tt_persist._roles.history.handovers import hand_over, withdraw
 from tt_persist._roles.history.shard import LoadedShard
+from tt_persist._runtime.background import uninterrupted
 from tt_persist.errors import CorruptData
 from tt_persist.execution import EventBatch, TimerKey, WorkflowKey
 
@@ -145,8 +146,7 @@ class LockedSession(Generic[RunT]):
             await self.evaluate(run, self._wake)
             await self._commit(run, timer)
         else:
-            shard = self.shard
-            await shard.uninterrupted(shard.commit(self._kind, self.key, self._slot, (), timer))
+            await uninterrupted(self.shard.commit(self._kind, self.key, self._slot, (), timer))
 
     def _wake(self, run: RunT) -> None:
         run.wake_at_ns = 0
@@ -204,7 +204,7 @@ class LockedSession(Generic[RunT]):
             step.other_namespaces[needed.name] = await self.shard.deps.namespaces.get(needed.name)
 
     async def _commit(self, run: RunT, fired: TimerKey | None) -> None:
-        successor, shard, slot = run.successor, self.shard, self._slot
+        successor, slot = run.successor, self._slot
         runs = [run] if fired is not None or run.is_changed() else []
         if not runs:
             run.settle(None)
@@ -219,7 +219,7 @@ class LockedSession(Generic[RunT]):
         consumes = self.consumes if run.refusal is None else None
         handovers: list[Handover] = []
         try:
-            deps, start_reserved = shard.deps, self._kind.start_reserved
+            deps, start_reserved = self.shard.deps, self._kind.start_reserved
             for each in runs:
                 if each.intents and deps.reservers and start_reserved is not None:
                     start_reserved(deps, each, handovers)
@@ -228,8 +228,8 @@ class LockedSession(Generic[RunT]):
             run.roll_back()
             raise
         try:
-            await shard.uninterrupted(
-                shard.commit(self._kind, self.key, slot, runs, fired, consumes)
+            await uninterrupted(
+                self.shard.commit(self._kind, self.key, slot, runs, fired, consumes)
             )
         except BaseException as error:
             withdraw(handovers, error)

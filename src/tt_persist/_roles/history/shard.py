@@ -12,7 +12,6 @@ from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.queues import HostQueues
 from tt_persist._roles.history.watchers import Watchers
 from tt_persist._runtime.clock import SkippingClock
-from tt_persist._runtime.uninterrupted import uninterrupted_for
 from tt_persist.execution import ShardLease, TimerKey, WorkflowKey
 
 
@@ -31,8 +30,6 @@ class LoadedShard:
         self.deps, self.cache = deps, cache
         self.lease = Lease(held, deps.executions, self._close)
         self.watchers = Watchers()
-        self.uninterrupted = uninterrupted_for(deps.executions.commit)
-        """Runs a `commit` to its end, so that a cancelled caller holds the lock until then."""
         self._queues, self._on_end = queues, on_end
         self._skipping_clock = deps.clock if isinstance(deps.clock, SkippingClock) else None
         queues.open(self.lease)

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from sortedcontainers import SortedDict
 
-from tt_persist._runtime.uninterrupted import sets_no_timeout
 from tt_persist.backends import rules
 from tt_persist.backends.arguments import check_type
 from tt_persist.backends.codec import check_uuid, id_bytes
@@ -126,7 +125,6 @@ class MemoryExecutionStore:
     async def confirm_lease(self, lease: ShardLease) -> None:
         self._fenced(lease)
 
-    @sets_no_timeout
     async def commit(self, commit: Commit) -> None:
         check_commit(commit, len(self._shards))
         shard = self._shards[commit.lease.shard_id - 1]

@@ -1,10 +1,8 @@
 """The execution store on SQL. Its fenced writes are in each backend's `commits` module."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from tt_persist._runtime.uninterrupted import sets_no_timeout
 from tt_persist.backends import rules
 from tt_persist.backends.arguments import MAX_INT64, check_limit
 from tt_persist.backends.codec import (
@@ -142,7 +140,6 @@ class SqlExecutionStore:
         if (successor := await self._successors.read(lease.shard_id, lease.range_id)) is not None:
             raise rules.shard_lost(lease.shard_id, successor.decode())
 
-    @sets_no_timeout
     async def commit(self, commit: Commit) -> None:
         size_bytes = check_commit(commit, self._shard_count)
         # A shard keeps to one lane: batches that overlapped on it could starve a take-over.
@@ -150,8 +147,7 @@ class SqlExecutionStore:
         db = self._db
         if refusal := await db.write(db.dialect.commit, commit, size_bytes, commit.key, lane):
             if refusal.reason is Reason.LEASE:
-                # A read may set a timeout, so it gets a task of its own.
-                raise await asyncio.create_task(self._lost(commit.lease))
+                raise await self._lost(commit.lease)
             raise error_for(commit, refusal)
         self._on_commit()
 
