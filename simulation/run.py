@@ -22,6 +22,7 @@ from simulation.workloads import PROGRAMS, WORKLOADS, Workload
 from simulation.world import SkewedClock, World
 from tt_persist import open_stores
 from tt_persist._cluster.membership import HOST_TTL_SECONDS
+from tt_persist._roles.history import processors
 from tt_persist.namespaces import Namespace
 
 _RETENTION_NS = 86_400 * 10**9
@@ -79,6 +80,8 @@ async def _run(
             except AssertionError as error:
                 violations.append(Violation("workload", str(error)))
         if plan.outlives_retention and not violations:
+            # A deposed owner may still be delivering a task, and no delivery lasts for days.
+            await asyncio.sleep(processors.TRANSFER_TIMEOUT_SECONDS)
             world.skipped_seconds = _PAST_RETENTION_SECONDS
             world.note("retention has passed")
             await storm(site)

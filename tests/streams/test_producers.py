@@ -17,6 +17,7 @@ from tests.streams.attempts import Gather, Model, Say, Speech, start, worker
 from tests.streams.support import refusal, running, send, values
 from tt_persist import streams
 from tt_persist._api.limits import Limits
+from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._kinds.stream.machine import superseding
 from tt_persist._runtime.clock import SkippingClock
 
@@ -57,6 +58,18 @@ async def test_a_later_handle_shuts_out_the_earlier_and_goes_on_after_it(stage):
         status, message = await refusal(call)
         assert (status, "A later handle" in message) == ("FAILED_PRECONDITION", True)
     assert (await values(stream.read()), newer.appended) == (["a", "b"], 2)
+
+
+async def test_a_late_copy_of_an_earlier_handles_opening_shuts_out_nobody(stage):
+    stream = await stage.streams.create_stream("s", str)
+    opening = wire.OpenProducerRequest(stream="s", producer_id="web", attempt=1, handle_id="older")
+    for _ in range(2):
+        await stage.streams._connection.call(opening, wire.OpenProducerResponse)
+    newer = await stream.producer("web")
+    late = stage.streams._connection.call(opening, wire.OpenProducerResponse)
+    assert "A later handle" in (await refusal(late))[1]
+    await newer.append("a")
+    assert await values(stream.read()) == ["a"]
 
 
 async def test_another_record_under_a_used_sequence_is_refused_and_not_dropped(stage):

@@ -150,6 +150,7 @@ class StoredProducer(_message.Message):
     ACTIVITY_FIELD_NUMBER: _builtins.int
     IS_CLOSED_FIELD_NUMBER: _builtins.int
     REPEATED_SEQUENCE_FIELD_NUMBER: _builtins.int
+    REPLACED_DIGESTS_FIELD_NUMBER: _builtins.int
     id_digest: _builtins.bytes
     """The digest of the producer's ID, which is set only in `StoredStream.producers`."""
     attempt: _builtins.int
@@ -174,6 +175,10 @@ class StoredProducer(_message.Message):
 
     @_builtins.property
     def activity(self) -> Global___StoredProducer.Activity: ...
+    @_builtins.property
+    def replaced_digests(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """The digests of the attempt's latest handles that another has replaced."""
+
     def __init__(
         self,
         *,
@@ -190,10 +195,11 @@ class StoredProducer(_message.Message):
         activity: Global___StoredProducer.Activity | None = ...,
         is_closed: _builtins.bool = ...,
         repeated_sequence: _builtins.int = ...,
+        replaced_digests: _abc.Iterable[_builtins.bytes] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_at_ns", b"active_at_ns", "activity", b"activity", "attempt", b"attempt", "base_sequence", b"base_sequence", "checksums", b"checksums", "from_offset", b"from_offset", "handle_digest", b"handle_digest", "id_digest", b"id_digest", "is_closed", b"is_closed", "is_fresh", b"is_fresh", "last_sequence", b"last_sequence", "repeated_sequence", b"repeated_sequence", "to_offset", b"to_offset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["active_at_ns", b"active_at_ns", "activity", b"activity", "attempt", b"attempt", "base_sequence", b"base_sequence", "checksums", b"checksums", "from_offset", b"from_offset", "handle_digest", b"handle_digest", "id_digest", b"id_digest", "is_closed", b"is_closed", "is_fresh", b"is_fresh", "last_sequence", b"last_sequence", "repeated_sequence", b"repeated_sequence", "replaced_digests", b"replaced_digests", "to_offset", b"to_offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -29,7 +29,7 @@ from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 
 _Change = VisibilityRecord | VisibilityDelete
 
-_TRANSFER_TIMEOUT_SECONDS = 20.0
+TRANSFER_TIMEOUT_SECONDS = 20.0
 _LATE_VISIBILITY_SECONDS = 60.0
 _FINAL_VERSION = 1 << 62
 _RUN_OF = attrgetter("task.key", "task.run_id")
@@ -73,7 +73,7 @@ class TaskProcessors:
             except DecodeError:
                 _set_aside(task.key, task.run_id, "a task of the run cannot be decoded")
                 continue
-            deadline.set(asyncio.get_running_loop().time() + _TRANSFER_TIMEOUT_SECONDS)
+            deadline.set(asyncio.get_running_loop().time() + TRANSFER_TIMEOUT_SECONDS)
             try:
                 await kind.deliver(self._engine, task.key, task.run_id, intent)
             except CorruptData as error:

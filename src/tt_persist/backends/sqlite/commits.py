@@ -142,6 +142,7 @@ def _refusals(connection: sqlite3.Connection, commits: list[Commit]) -> list[Ref
     for (text,) in execute_rows(connection, _READ, wanted):
         stored += _JSON.raw_decode(f"[{text}]")[0]
 
+    assert len(stored) == len(commits), "a commit would go undecided, and so pass the fence"
     refusals: list[Refusal | None] = [None] * len(commits)
     consumed = set()
     for n, range_id, pointer, waits, a, b in sorted(stored):

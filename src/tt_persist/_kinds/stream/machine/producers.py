@@ -13,6 +13,8 @@ from tt_persist._kinds.stream.stream_pb2 import StoredProducer, StoredStream
 
 _COMPARED_RECORDS = 16
 """How many of a producer's latest records have checksums, with which repeats are compared."""
+_REMEMBERED_HANDLES = 8
+"""How many replaced handles are refused, should a late copy of their opening arrive."""
 _SWEEP_DIVISOR = 20
 """Idle producers are looked for once a run has its limit of producers divided by this."""
 _SWEEP_INTERVAL_NS = 60 * SECOND_NS
@@ -94,8 +96,14 @@ def open_named(
 def give_to_handle(
     stream: StoredStream, producer: StoredProducer, producer_id: str, handle_id: str
 ) -> wire.OpenProducerResponse:
-    """Make this handle the producer's only writer."""
-    producer.handle_digest = digest_of(handle_id)
+    """Make this handle the producer's only writer, unless it has been that and was replaced."""
+    digest = digest_of(handle_id)
+    if digest in producer.replaced_digests:
+        raise _shut_out(producer_id)
+    if producer.handle_digest not in (b"", digest):
+        producer.replaced_digests.append(producer.handle_digest)
+        del producer.replaced_digests[:-_REMEMBERED_HANDLES]
+    producer.handle_digest = digest
     return wire.OpenProducerResponse(
         producer_id=producer_id,
         attempt=producer.attempt,
@@ -112,6 +120,7 @@ def give_to_handle(
 def begin_attempt(producer: StoredProducer, attempt: int) -> None:
     producer.attempt, producer.is_fresh, producer.handle_digest = attempt, True, b""
     producer.is_closed, producer.repeated_sequence = False, 0
+    del producer.replaced_digests[:]
 
 
 def _reach_attempt(producer: StoredProducer, producer_id: str, attempt: int) -> None:
@@ -169,14 +178,18 @@ def _writer(run: Holder, stream: StoredStream, request: wire.AppendStreamRequest
     producer = producer or add(run, stream, producer_id)
     _reach_attempt(producer, producer_id, request.attempt)
     if request.handle_id and producer.handle_digest != digest_of(request.handle_id):
-        raise FailedPrecondition(
-            f"A later handle of the producer {producer_id!r}, or a reset, has shut out this one. "
-            "Writers that work at the same time need different producer IDs."
-        )
+        raise _shut_out(producer_id)
     if request.sequence and not request.handle_id:
         # This caller takes sequences that the open handle, if there is one, believes to be free.
         producer.handle_digest = b""
     return producer
+
+
+def _shut_out(producer_id: str) -> FailedPrecondition:
+    return FailedPrecondition(
+        f"A later handle of the producer {producer_id!r}, or a reset, has shut out this one. "
+        "Writers that work at the same time need different producer IDs."
+    )
 
 
 def _take_over(
