@@ -1,6 +1,7 @@
 """Task queues as the stock SDK sees them, through a whole server."""
 
 import asyncio
+from collections import Counter
 from datetime import timedelta
 
 import pytest
@@ -114,3 +115,29 @@ async def test_a_paused_queue_holds_an_activity_that_its_worker_would_start_eage
             assert await eventually(has_waited_or_run) == 1
             await set_limit()
             assert await handle.result() == 7
+
+
+async def test_a_worker_that_is_not_eager_gets_a_workflow_in_four_commits(db_url, monkeypatch):
+    async with tt_persist.open_stores(db_url) as stores, tt_persist.Server(stores) as server:
+        commit, commits = stores.executions.commit, Counter()
+
+        async def counted(change):
+            commits[change.key.workflow_id] += 1
+            await commit(change)
+
+        monkeypatch.setattr(stores.executions, "commit", counted)
+        client = await Client.connect(server.address)
+        async with Worker(
+            client,
+            task_queue="activities",
+            workflows=[FanOut],
+            activities=[echo],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            disable_eager_activity_execution=True,
+        ):
+            # A workflow takes more if it comes before the worker's polls do.
+            for name in map(str, range(20)):
+                await client.execute_workflow(FanOut.run, [1], id=name, task_queue="activities")
+                if commits[name] <= 4:
+                    break
+        assert min(commits.values()) == 4
