@@ -118,7 +118,10 @@ async def test_a_paused_queue_holds_an_activity_that_its_worker_would_start_eage
 
 
 async def test_a_worker_that_is_not_eager_gets_a_workflow_in_four_commits(db_url, monkeypatch):
-    async with tt_persist.open_stores(db_url) as stores, tt_persist.Server(stores) as server:
+    async with (
+        tt_persist.open_stores(db_url, serving=True) as stores,
+        tt_persist.Server(stores) as server,
+    ):
         commit, commits = stores.executions.commit, Counter()
 
         async def counted(change):
