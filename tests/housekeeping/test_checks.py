@@ -9,7 +9,7 @@ import pytest
 
 from tests.housekeeping.runs import Run, world_on
 from tt_persist._roles.housekeeping.checks import Problem
-from tt_persist.backends import rules
+from tt_persist.backends import commit_rules
 from tt_persist.execution import WorkflowKey
 from tt_persist.metrics import REGISTRY
 
@@ -70,7 +70,7 @@ async def test_findings_are_logged_and_counted(db_url, caplog, monkeypatch):
         run = Run(world, WorkflowKey((await world.namespace("default")).id, "astray"))
         run.shard_id = 3 - run.shard_id
         with monkeypatch.context() as as_in_the_first_release:
-            as_in_the_first_release.setattr(rules, "shard_of", lambda *_: run.shard_id)
+            as_in_the_first_release.setattr(commit_rules, "shard_of", lambda *_: run.shard_id)
             await run.advance()
         before = counted()
         await world.do_every_chore()
