@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import sys
 import time
-from pathlib import Path
 
 from temporalio.client import Client
 
+from benchmarks.children import running_module
 from benchmarks.driver import Driver
 
 _PAUSE_SECONDS = 0.05
@@ -28,18 +28,8 @@ class Bystander:
 
 @contextlib.asynccontextmanager
 async def bystander(address):
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", __name__, address),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        cwd=Path(__file__).parents[1],
-    )
-    try:
+    async with running_module(__name__, address) as process:
         yield Bystander(process)
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
 
 
 async def _run_workflows(address):

@@ -9,10 +9,10 @@ import contextlib
 import importlib
 import json
 import sys
-from pathlib import Path
 
 import psutil
 
+from benchmarks.children import running_module
 from benchmarks.timing import Timing, timed
 
 
@@ -31,18 +31,8 @@ class Application:
 
 @contextlib.asynccontextmanager
 async def application(module, *arguments):
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", __name__, module, *map(str, arguments)),
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        cwd=Path(__file__).parents[2],
-    )
-    try:
+    async with running_module(__name__, module, *arguments) as child:
         yield Application(child)
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            child.kill()
-        await child.wait()
 
 
 async def _run_as_asked(module, *arguments):
