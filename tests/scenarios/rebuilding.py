@@ -87,6 +87,10 @@ LEFT_OUT = [
         "They say whether the task's events are stored, and when the heartbeats before it began.",
     ),
     LeftOut(
+        "state.task.dispatched_again_at_ns",
+        "It tells apart the copies of a task in Matching, which no event knows of.",
+    ),
+    LeftOut(
         "state.task.deadline_ns",
         "The timeout for starting a sticky or speculative task is in no event.",
         when=lambda live, rebuilt, key: not live.has_started_task,

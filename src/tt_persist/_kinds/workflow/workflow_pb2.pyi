@@ -245,6 +245,7 @@ class WorkflowTask(_message.Message):
     HISTORY_BYTES_FIELD_NUMBER: _builtins.int
     CONTINUE_REASONS_FIELD_NUMBER: _builtins.int
     RETURNED_FIELD_NUMBER: _builtins.int
+    DISPATCHED_AGAIN_AT_NS_FIELD_NUMBER: _builtins.int
     form: Global___WorkflowTask.Form.ValueType
     scheduled_event_id: _builtins.int
     scheduled_at_ns: _builtins.int
@@ -261,6 +262,8 @@ class WorkflowTask(_message.Message):
     history_bytes: _builtins.int
     returned: _builtins.bool
     """It was started for a poller that had gone, and waits in its queue for another."""
+    dispatched_again_at_ns: _builtins.int
+    """When it was last dispatched again, if ever. A queued task that has another time is then stale."""
     @_builtins.property
     def continue_reasons(self) -> _containers.RepeatedScalarFieldContainer[_workflow_pb2.SuggestContinueAsNewReason.ValueType]: ...
     def __init__(
@@ -281,10 +284,11 @@ class WorkflowTask(_message.Message):
         history_bytes: _builtins.int = ...,
         continue_reasons: _abc.Iterable[_workflow_pb2.SuggestContinueAsNewReason.ValueType] | None = ...,
         returned: _builtins.bool = ...,
+        dispatched_again_at_ns: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "continue_reasons", b"continue_reasons", "deadline_ns", b"deadline_ns", "first_scheduled_at_ns", b"first_scheduled_at_ns", "form", b"form", "history_bytes", b"history_bytes", "identity", b"identity", "request_id", b"request_id", "returned", b"returned", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "started_at_ns", b"started_at_ns", "started_event_id", b"started_event_id", "sticky_queue", b"sticky_queue", "timeout_ns", b"timeout_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "continue_reasons", b"continue_reasons", "deadline_ns", b"deadline_ns", "dispatched_again_at_ns", b"dispatched_again_at_ns", "first_scheduled_at_ns", b"first_scheduled_at_ns", "form", b"form", "history_bytes", b"history_bytes", "identity", b"identity", "request_id", b"request_id", "returned", b"returned", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "started_at_ns", b"started_at_ns", "started_event_id", b"started_event_id", "sticky_queue", b"sticky_queue", "timeout_ns", b"timeout_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -177,6 +177,10 @@ class Component:
     on_delete: _Hook[None] = None
     owed: _Hook[Iterable[WorkflowIntent]] = None
     """Returns the transfer tasks on which the open run's pending work depends."""
+    holds_back: Callable[[WorkflowRun, int], bool] | None = None
+    """Says whether tasks of this `TaskQueueType` may not start now, and so are not owed."""
+    dispatch_again: _HookWith[int] = None
+    """Dispatches its queued activity tasks again, given a wait that their timeouts leave out."""
     resume: _Hook[None] = None
     """Does what a rebuilt run needs in order to go on, besides `owed` and `deadlines`."""
     describe: _HookWith[api.DescribeWorkflowExecutionResponse] = None

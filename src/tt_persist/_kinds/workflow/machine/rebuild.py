@@ -6,6 +6,7 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import History, HistoryEvent
 
 from tt_persist._kinds.base.moves import NONE, IllegalMove, Moves
+from tt_persist._kinds.workflow.machine import redispatch
 from tt_persist._kinds.workflow.machine.fields import enum_name
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
@@ -54,4 +55,10 @@ def resume(run: WorkflowRun) -> None:
 
 def owed_intents(run: WorkflowRun) -> list[WorkflowIntent]:
     """Return the transfer tasks on which the open run's pending work depends."""
-    return [intent for each in run.components.all if each.owed for intent in each.owed(run)]
+    return [
+        intent
+        for each in run.components.all
+        if each.owed
+        for intent in each.owed(run)
+        if not (intent.HasField("dispatch") and redispatch.is_held(run, intent.dispatch.task_type))
+    ]

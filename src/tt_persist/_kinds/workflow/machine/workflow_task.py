@@ -80,7 +80,7 @@ def schedule(
     if task.sticky_queue or speculative:
         wait_ns = state.sticky_timeout_ns if task.sticky_queue else _SPECULATIVE_START_TIMEOUT_NS
         task.deadline_ns = now_ns + wait_ns
-    run.intents.append(_dispatch_intent(run))
+    run.intents.append(dispatch_intent(run))
 
 
 def _apply_scheduled(run: WorkflowRun, event: HistoryEvent) -> None:
@@ -94,15 +94,15 @@ def _apply_scheduled(run: WorkflowRun, event: HistoryEvent) -> None:
     run.state.task_failures = attributes.attempt - 1
 
 
-def _dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
+def dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
     state, intent = run.state, WorkflowIntent()
     task, dispatch = run.task, intent.dispatch
     dispatch.task_type = queues.TASK_QUEUE_TYPE_WORKFLOW
     dispatch.task_queue = state.task_queue
-    if not task.returned:
+    if state.sticky_queue and not task.returned:
         dispatch.sticky_queue = task.sticky_queue
     dispatch.scheduled_event_id = task.scheduled_event_id
-    dispatch.scheduled_at_ns = task.scheduled_at_ns
+    dispatch.scheduled_at_ns = task.dispatched_again_at_ns or task.scheduled_at_ns
     dispatch.priority = state.priority.priority_key
     return intent
 
@@ -113,7 +113,8 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
     if task.started_event_id and task.request_id == request.request_id:
         return
     is_waiting = task.returned or (run.has_task and not task.started_event_id)
-    if not is_waiting or task.scheduled_event_id != request.task.scheduled_event_id:
+    is_stale = task.dispatched_again_at_ns not in (0, request.task.scheduled_at_ns)
+    if not is_waiting or is_stale or task.scheduled_event_id != request.task.scheduled_event_id:
         raise not_found("Workflow task not found.")
     if task.returned:
         task.returned, task.request_id = False, request.request_id
@@ -137,7 +138,7 @@ def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
     if task.started_event_id and task.request_id == request.request_id:
         task.returned, task.request_id = True, ""
         clear_sticky(run)
-        run.intents.append(_dispatch_intent(run))
+        run.intents.append(dispatch_intent(run))
 
 
 def start_may_load(run: WorkflowRun) -> bool:
@@ -306,5 +307,5 @@ COMPONENT = Component(
         types.EVENT_TYPE_WORKFLOW_TASK_FAILED: _apply_failed_or_timed_out,
         types.EVENT_TYPE_WORKFLOW_TASK_TIMED_OUT: _apply_failed_or_timed_out,
     },
-    owed=lambda run: [_dispatch_intent(run)] if run.has_task and not run.has_started_task else [],
+    owed=lambda run: [dispatch_intent(run)] if run.has_task and not run.has_started_task else [],
 )

@@ -55,6 +55,15 @@ def _owed(run: WorkflowRun) -> list[WorkflowIntent]:
     ]
 
 
+def _dispatch_again(run: WorkflowRun, waited_ns: int) -> None:
+    for event_id, activity in ACTIVITIES.of(run).numbered():
+        if attempts.phase_of(activity) == attempts.QUEUED:
+            due_ns = activity.attempt_scheduled_at_ns
+            activity.attempt_scheduled_at_ns += max(min(waited_ns, run.step.now_ns - due_ns), 1)
+            ACTIVITIES.of(run).put(event_id, activity)
+            outcome.follow_up(run, activity)
+
+
 def _count_work(run: WorkflowRun) -> tuple[int, int]:
     counts = ACTIVITIES.of(run).count_by(attempts.phase_of)
     return counts[attempts.QUEUED], counts[attempts.RUNNING] + counts[attempts.PAUSE_REQUESTED]
@@ -113,6 +122,7 @@ COMPONENT = Component(
     endings=ENDINGS,
     after_commands=commands.start_eagerly,
     owed=_owed,
+    dispatch_again=_dispatch_again,
     describe=_describe,
     count_work=_count_work,
 )
