@@ -12,7 +12,7 @@ from simulation.world import Rates
 from tt_persist._api.limits import Limits
 from tt_persist._roles.history import immediate_queue, lease, ready_tasks, task_ids, timer_queue
 from tt_persist._roles.housekeeping import service as worker
-from tt_persist._roles.matching import backlog
+from tt_persist.ownership import _backlog as backlog
 
 _SHAPES = (
     (("history", "matching"),),

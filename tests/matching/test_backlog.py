@@ -12,10 +12,11 @@ from tt_persist._api.errors import Unavailable
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import WrongOwner
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
-from tt_persist._roles.matching import backlog, directory
+from tt_persist._roles.matching import directory
 from tt_persist._roles.matching.subqueues import Task
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.metrics import REGISTRY
+from tt_persist.ownership import _backlog as backlog
 from tt_persist.tasks import BacklogTask
 
 

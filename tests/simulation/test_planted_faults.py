@@ -13,7 +13,7 @@ from tt_persist._roles.history.immediate_queue import ImmediateQueue
 from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.shard_tasks import ShardTasks
 from tt_persist._roles.history.timer_queue import TimerQueue
-from tt_persist._roles.matching import backlog
+from tt_persist._roles.matching.backlog import Backlog
 from tt_persist.backends.memory import executions as memory
 from tt_persist.backends.refusals import decide
 from tt_persist.errors import OutcomeUnknown, StoreError
@@ -97,8 +97,8 @@ def requests_forgotten_by_the_next_run(patch):
 
 
 def failed_backlog_write_acknowledged(patch):
-    settle = backlog._settle
-    patch(backlog, "_settle", lambda task, outcome: settle(task, backlog.Outcome.TAKEN))
+    settle = Backlog._settle
+    patch(Backlog, "_settle", lambda backlog, task, error: settle(backlog, task, None))
 
 
 def deletion_never_unlisted(patch):

@@ -14,7 +14,6 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import QueueSettings
 from tt_persist._cluster.partitions import partition_of, root_of
-from tt_persist._roles.matching import backlog
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.durable import DurablePartition
@@ -23,6 +22,7 @@ from tt_persist._roles.matching.partition import Partition
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._roles.matching.subqueues import DEFAULT_PRIORITY
 from tt_persist.errors import StoreError
+from tt_persist.ownership._backlog import IDS_PER_RANGE, RANGE_BITS
 from tt_persist.tasks import TaskType
 
 _QueueType: TypeAlias = enums.TaskQueueType.ValueType
@@ -192,8 +192,8 @@ def _report_status(partition: DurablePartition, response: api.DescribeTaskQueueR
     status.backlog_count_hint = response.stats.approximate_backlog_count
     status.read_level, status.ack_level = subqueue.read_level, subqueue.finished_level()
     status.rate_per_second = response.effective_rate_limit.requests_per_second
-    status.task_id_block.start_id = partition.backlog.lease.range_id << backlog.RANGE_BITS
-    status.task_id_block.end_id = status.task_id_block.start_id + backlog.IDS_PER_RANGE - 1
+    status.task_id_block.start_id = partition.backlog.lease.range_id << RANGE_BITS
+    status.task_id_block.end_id = status.task_id_block.start_id + IDS_PER_RANGE - 1
 
 
 def _add_stats(total: TaskQueueStats, part: TaskQueueStats) -> None:

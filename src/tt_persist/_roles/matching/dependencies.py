@@ -7,6 +7,7 @@ from typing import Any
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.byte_budget import ByteBudget
+from tt_persist.ownership._backlog import ReadAhead
 from tt_persist.tasks import TaskStore
 
 
@@ -21,7 +22,7 @@ class MatchingDependencies(Dependencies):
     jobs: Background = field(default_factory=Background, init=False)
     query_budget: ByteBudget = field(init=False)
     """The memory for queries that wait for a worker."""
-    read_ahead_tasks: int = field(default=0, init=False)
+    read_ahead: ReadAhead = field(default_factory=ReadAhead, init=False)
     """How many stored tasks all the backlogs have in memory."""
     held_adders: set[asyncio.Future[Any]] = field(default_factory=set, init=False)
     """The callers whose tasks met no poller, and were held in memory instead of stored."""

@@ -116,8 +116,8 @@ class DurablePartition(Partition):
     def _on_stored(self) -> None:
         self._pump()
 
-    def _on_unread(self) -> None:
-        self.backlog.wake()
+    def _on_unread(self, subqueue: Subqueue) -> None:
+        self.backlog.read_on(subqueue)
 
     def _finish(self, task: Task) -> None:
         if task.task_id:

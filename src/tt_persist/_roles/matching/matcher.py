@@ -152,12 +152,12 @@ class Matcher:
                     return None
                 task = source.popleft()
                 if subqueue.has_unread:
-                    self._on_unread()
+                    self._on_unread(subqueue)
                 return task
             return None  # Its next task is still being read or written.
         return None
 
-    def _on_unread(self) -> None:
+    def _on_unread(self, subqueue: Subqueue) -> None:
         """Read ahead in a backlog that is being consumed. This is a hook for subclasses."""
 
     def _may_dispatch(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._cluster.matching_pb2 import QueuedTask, StartTaskRequest
+from tt_persist.ownership._backlog_lanes import Lane, Tally
 
 DEFAULT_PRIORITY = 3
 LOWEST_PRIORITY = 5
@@ -65,31 +66,21 @@ class QueryTask:
     answer: asyncio.Future[api.RespondQueryTaskCompletedRequest | None]
 
 
-class Subqueue:
+class Subqueue(Lane[Task]):
     """The tasks of one priority, and the state of their backlog.
 
     Tasks leave in this order: `requeued`, the backlog, `held`. An older offer goes before them.
     """
 
     def __init__(self, priority: int, now: float) -> None:
+        super().__init__(priority, Tally())
         self.priority = priority
         self.requeued: deque[Task] = deque()
         """The tasks that were put back after a start that failed or was cut short."""
-        self.buffer: deque[Task] = deque()
-        """The head of the backlog, which has been read into memory."""
         self.held: deque[Task] = deque()
         """The tasks that wait for a poller without having been stored."""
         self.offers: deque[Task] = deque()
         """The tasks that child partitions are offering."""
-
-        self.unwritten_count = 0
-        self.has_unread = False
-        self.unread_count = 0
-        self.read_level = 0
-        self.unfinished: dict[int, None] = {}
-        """The IDs that have been read and must stay in the store, in order."""
-        self.finished_count = 0
-        self.acknowledged_level = 0
 
         self.added = 0
         self.dispatched = 0
@@ -111,16 +102,9 @@ class Subqueue:
             return own
         return self.offers
 
-    def stored_count(self) -> int:
-        return self.unread_count + len(self.unfinished)
-
     def waiting_count(self) -> int:
         in_memory_only = sum(not task.task_id for task in self.requeued) if self.requeued else 0
-        return self.stored_count() + self.unwritten_count + len(self.held) + in_memory_only
-
-    def finished_level(self) -> int:
-        """Return the ID at and below which no task is needed any more."""
-        return next(iter(self.unfinished)) - 1 if self.unfinished else self.read_level
+        return self.tally.stored + self.unwritten_count + len(self.held) + in_memory_only
 
     def sample(self, now: float) -> None:
         self._samples.append((now, self.added, self.dispatched))
