@@ -10,6 +10,7 @@ from tests.matching.rig import QUEUE, name_of, names, now, running, settle
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster import matching
+from tt_persist._cluster.matching_pb2 import VersionDirective
 from tt_persist._roles.matching.loans import LOAN_SECONDS
 from tt_persist.tasks import TaskType
 
@@ -31,7 +32,9 @@ async def lending(count=1, **poll_fields):
 
 
 def reserve(rig, host="b"):
-    return rig.hosts[host].reserve(QUEUE, TaskType.ACTIVITY, 0, sticky=False)
+    return rig.hosts[host].reserve(
+        QUEUE, TaskType.ACTIVITY, 0, sticky=False, workflow_id="w", directive=VersionDirective()
+    )
 
 
 def deliver(reservation, name):

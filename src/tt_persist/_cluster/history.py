@@ -5,12 +5,13 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, ApplyOutboxResponse
 from tt_persist._cluster.calls import Method
-from tt_persist._cluster.history_pb2 import RunReference
-from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._cluster.history_pb2 import RegisterTaskQueueRequest, RunReference
+from tt_persist._cluster.matching_pb2 import QueueDeployment, StartTaskRequest
 
 SERVICE = "history"
 
-# Matching calls these. `NotFound` means that the task is no longer wanted.
+# Matching calls these. `NotFound` means that the task is no longer wanted, or that History
+# dispatches it anew because its directive is obsolete. After any other error Matching keeps it.
 START_WORKFLOW_TASK = Method(
     SERVICE, "StartWorkflowTask", StartTaskRequest, api.PollWorkflowTaskQueueResponse
 )
@@ -20,6 +21,13 @@ START_ACTIVITY_TASK = Method(
 # These undo the start that was made with the same request, whose poller has gone.
 RETURN_WORKFLOW_TASK = Method(SERVICE, "ReturnWorkflowTask", StartTaskRequest, Empty)
 RETURN_ACTIVITY_TASK = Method(SERVICE, "ReturnActivityTask", StartTaskRequest, Empty)
+REGISTER_TASK_QUEUE = Method(
+    SERVICE, "RegisterTaskQueue", RegisterTaskQueueRequest, QueueDeployment
+)
+"""Adds a queue to a version, creating what is missing, and returns what the queue is to store.
+
+It may be repeated. `ResourceExhausted` says that a limit of deployments has been reached.
+"""
 
 # Housekeeping calls these.
 APPLY_OUTBOX = Method(SERVICE, "ApplyOutbox", ApplyOutboxRequest, ApplyOutboxResponse)

@@ -5,6 +5,7 @@ Messages that other roles send to History, whatever the kind of run."""
 
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -39,3 +40,32 @@ class RunReference(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RunReference: _TypeAlias = RunReference  # noqa: Y015
+
+@_typing.final
+class RegisterTaskQueueRequest(_message.Message):
+    """A worker of a version polls a queue that the version does not have. The call's target is the
+    deployment's name.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BUILD_ID_FIELD_NUMBER: _builtins.int
+    TASK_QUEUE_FIELD_NUMBER: _builtins.int
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    build_id: _builtins.str
+    task_queue: _builtins.str
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    def __init__(
+        self,
+        *,
+        build_id: _builtins.str = ...,
+        task_queue: _builtins.str = ...,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "task_queue", b"task_queue", "task_type", b"task_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RegisterTaskQueueRequest: _TypeAlias = RegisterTaskQueueRequest  # noqa: Y015

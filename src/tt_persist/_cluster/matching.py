@@ -50,6 +50,14 @@ SHUTDOWN_WORKER = _method("ShutdownWorker", api.ShutdownWorkerRequest, api.Shutd
 PRUNE_QUEUE = _method("PruneQueue", pb.PruneQueueRequest, pb.PruneQueueResponse)
 """Remove unwanted tasks from one partition, and the partition itself if it is out of use."""
 
+# These go to a queue's root, and so their target is the queue's own name.
+SYNC_DEPLOYMENT = _method("SyncDeployment", pb.SyncDeploymentRequest, Empty)
+"""Store a deployment's state unless a later one is stored, and return once it is in force."""
+GET_ROUTING = _method("GetRouting", pb.GetRoutingRequest, pb.QueueRouting)
+"""Return a queue's deployments. The root confirms its lease, so the answer is never stale."""
+DESCRIBE_VERSION = _method("DescribeVersion", pb.DescribeVersionRequest, pb.DescribeVersionResponse)
+"""Return one version's pollers and statistics, over all the queue's partitions."""
+
 # The partitions of one queue call these on each other. A forwarded poll is not spread again.
 FORWARD_WORKFLOW_POLL = _method(
     "ForwardWorkflowPoll", api.PollWorkflowTaskQueueRequest, pb.PollOutcome

@@ -7,8 +7,11 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from temporalio.api.deployment.v1 import message_pb2 as _message_pb2
+from temporalio.api.enums.v1 import deployment_pb2 as _deployment_pb2
 from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
-from temporalio.api.taskqueue.v1 import message_pb2 as _message_pb2
+from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
+from temporalio.api.taskqueue.v1 import message_pb2 as _message_pb2_1
 from temporalio.api.workflowservice.v1 import request_response_pb2 as _request_response_pb2
 import builtins as _builtins
 import sys
@@ -20,6 +23,42 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+@_typing.final
+class VersionDirective(_message.Message):
+    """A workflow's versioning when one of its tasks was dispatched. An unversioned workflow has none."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BEHAVIOR_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    REVISION_NUMBER_FIELD_NUMBER: _builtins.int
+    USE_RAMPING_VERSION_FIELD_NUMBER: _builtins.int
+    behavior: _workflow_pb2.VersioningBehavior.ValueType
+    """A pinned task goes to `version`, and any other to its queue's current or ramping version."""
+    revision_number: _builtins.int
+    """The revision of the routing that chose `version`. A queue that has not yet heard of that
+    revision sends the task to `version` too, so that no workflow goes back to an older target.
+    """
+    use_ramping_version: _builtins.bool
+    """The task goes to the ramping version, if there is one, whatever the ramp's percentage."""
+    @_builtins.property
+    def version(self) -> _message_pb2.WorkerDeploymentVersion: ...
+    def __init__(
+        self,
+        *,
+        behavior: _workflow_pb2.VersioningBehavior.ValueType = ...,
+        version: _message_pb2.WorkerDeploymentVersion | None = ...,
+        revision_number: _builtins.int = ...,
+        use_ramping_version: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["behavior", b"behavior", "revision_number", b"revision_number", "use_ramping_version", b"use_ramping_version", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___VersionDirective: _TypeAlias = VersionDirective  # noqa: Y015
 
 @_typing.final
 class QueuedTask(_message.Message):
@@ -35,6 +74,7 @@ class QueuedTask(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     SCHEDULED_AT_NS_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_FIELD_NUMBER: _builtins.int
     workflow_id: _builtins.str
     run_id: _builtins.str
     scheduled_event_id: _builtins.int
@@ -42,6 +82,8 @@ class QueuedTask(_message.Message):
     priority: _builtins.int
     """The priority runs from 1, the most urgent, to 5. Zero means 3."""
     scheduled_at_ns: _builtins.int
+    @_builtins.property
+    def directive(self) -> Global___VersionDirective: ...
     def __init__(
         self,
         *,
@@ -51,10 +93,11 @@ class QueuedTask(_message.Message):
         attempt: _builtins.int = ...,
         priority: _builtins.int = ...,
         scheduled_at_ns: _builtins.int = ...,
+        directive: Global___VersionDirective | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "priority", b"priority", "run_id", b"run_id", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "priority", b"priority", "run_id", b"run_id", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -108,7 +151,9 @@ class AddTaskResponse(_message.Message):
 
     DECLINED_FIELD_NUMBER: _builtins.int
     declined: _builtins.bool
-    """The task was neither started nor kept: a sticky queue has no worker, or a root no poller."""
+    """The task was neither started nor kept: a sticky queue has no worker or is not of the version
+    to which the task must go, or a root has no poller.
+    """
     def __init__(
         self,
         *,
@@ -128,20 +173,24 @@ class DispatchQueryRequest(_message.Message):
 
     TASK_FIELD_NUMBER: _builtins.int
     STICKY_FIELD_NUMBER: _builtins.int
+    DIRECTIVE_FIELD_NUMBER: _builtins.int
     sticky: _builtins.bool
     @_builtins.property
     def task(self) -> _request_response_pb2.PollWorkflowTaskQueueResponse:
         """The response that the poller gets, to which Matching adds a task token."""
 
+    @_builtins.property
+    def directive(self) -> Global___VersionDirective: ...
     def __init__(
         self,
         *,
         task: _request_response_pb2.PollWorkflowTaskQueueResponse | None = ...,
         sticky: _builtins.bool = ...,
+        directive: Global___VersionDirective | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["sticky", b"sticky", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive", "sticky", b"sticky", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -154,7 +203,7 @@ class DispatchQueryResponse(_message.Message):
     ANSWER_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def answer(self) -> _request_response_pb2.RespondQueryTaskCompletedRequest:
-        """The worker's answer, which is unset if a sticky queue has no worker."""
+        """The worker's answer, which is unset if a sticky queue declines the query as it would a task."""
 
     def __init__(
         self,
@@ -180,14 +229,30 @@ class StartTaskRequest(_message.Message):
     IDENTITY_FIELD_NUMBER: _builtins.int
     STICKY_QUEUE_FIELD_NUMBER: _builtins.int
     BUILD_ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    TARGET_VERSION_FIELD_NUMBER: _builtins.int
+    REVISION_NUMBER_FIELD_NUMBER: _builtins.int
+    IS_INDEPENDENT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     """A repeat with the same ID gets the same answer."""
     identity: _builtins.str
     sticky_queue: _builtins.str
     """The sticky queue that was polled, if it was one."""
     build_id: _builtins.str
+    revision_number: _builtins.int
+    """The revision of the routing that chose the poller. It is zero for a pinned or a sticky task."""
+    is_independent: _builtins.bool
+    """The task is an activity of a pinned workflow, on a queue that the pinned version does not have."""
     @_builtins.property
     def task(self) -> Global___QueuedTask: ...
+    @_builtins.property
+    def version(self) -> _message_pb2.WorkerDeploymentVersion:
+        """The poller's version, which is unset if its worker is unversioned."""
+
+    @_builtins.property
+    def target_version(self) -> _message_pb2.WorkerDeploymentVersion:
+        """Where the queue would send this workflow if it were not pinned. It is unset for unversioned."""
+
     def __init__(
         self,
         *,
@@ -196,10 +261,14 @@ class StartTaskRequest(_message.Message):
         identity: _builtins.str = ...,
         sticky_queue: _builtins.str = ...,
         build_id: _builtins.str = ...,
+        version: _message_pb2.WorkerDeploymentVersion | None = ...,
+        target_version: _message_pb2.WorkerDeploymentVersion | None = ...,
+        revision_number: _builtins.int = ...,
+        is_independent: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["target_version", b"target_version", "task", b"task", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "identity", b"identity", "request_id", b"request_id", "sticky_queue", b"sticky_queue", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "identity", b"identity", "is_independent", b"is_independent", "request_id", b"request_id", "revision_number", b"revision_number", "sticky_queue", b"sticky_queue", "target_version", b"target_version", "task", b"task", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -401,20 +470,235 @@ class QueueSettings(_message.Message):
 
     CONFIG_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
+    DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     partitions: _builtins.int
     """The maximum number of partitions so far, any of which may hold a backlog. Zero means one."""
     @_builtins.property
-    def config(self) -> _message_pb2.TaskQueueConfig: ...
+    def config(self) -> _message_pb2_1.TaskQueueConfig: ...
+    @_builtins.property
+    def deployments(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueDeployment]: ...
     def __init__(
         self,
         *,
-        config: _message_pb2.TaskQueueConfig | None = ...,
+        config: _message_pb2_1.TaskQueueConfig | None = ...,
         partitions: _builtins.int = ...,
+        deployments: _abc.Iterable[Global___QueueDeployment] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "partitions", b"partitions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "deployments", b"deployments", "partitions", b"partitions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___QueueSettings: _TypeAlias = QueueSettings  # noqa: Y015
+
+@_typing.final
+class QueueDeployment(_message.Message):
+    """All that one task queue and type knows of one Worker Deployment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class VersionsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _deployment_pb2.WorkerDeploymentVersionStatus.ValueType
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _deployment_pb2.WorkerDeploymentVersionStatus.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    ROUTING_CONFIG_FIELD_NUMBER: _builtins.int
+    VERSIONS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    sequence: _builtins.int
+    """The deployment raises this at every change, and a queue keeps the message with the highest."""
+    @_builtins.property
+    def routing_config(self) -> _message_pb2.RoutingConfig: ...
+    @_builtins.property
+    def versions(self) -> _containers.ScalarMap[_builtins.str, _deployment_pb2.WorkerDeploymentVersionStatus.ValueType]:
+        """The versions that have this queue, by build ID. With none, the queue has left the deployment."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        sequence: _builtins.int = ...,
+        routing_config: _message_pb2.RoutingConfig | None = ...,
+        versions: _abc.Mapping[_builtins.str, _deployment_pb2.WorkerDeploymentVersionStatus.ValueType] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["routing_config", b"routing_config"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "routing_config", b"routing_config", "sequence", b"sequence", "versions", b"versions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueDeployment: _TypeAlias = QueueDeployment  # noqa: Y015
+
+@_typing.final
+class SyncDeploymentRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    @_builtins.property
+    def deployment(self) -> Global___QueueDeployment: ...
+    def __init__(
+        self,
+        *,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+        deployment: Global___QueueDeployment | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "task_type", b"task_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SyncDeploymentRequest: _TypeAlias = SyncDeploymentRequest  # noqa: Y015
+
+@_typing.final
+class GetRoutingRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    JOIN_FIELD_NUMBER: _builtins.int
+    WATCHER_FIELD_NUMBER: _builtins.int
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    watcher: _builtins.str
+    """A host that has sticky queues of this queue, and is to be told of changes."""
+    @_builtins.property
+    def join(self) -> _message_pb2.WorkerDeploymentVersion:
+        """Only Matching sets the rest. The queue first joins this version, unless it is in it."""
+
+    def __init__(
+        self,
+        *,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+        join: _message_pb2.WorkerDeploymentVersion | None = ...,
+        watcher: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["join", b"join"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["join", b"join", "task_type", b"task_type", "watcher", b"watcher"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRoutingRequest: _TypeAlias = GetRoutingRequest  # noqa: Y015
+
+@_typing.final
+class QueueRouting(_message.Message):
+    """The deployments of one task queue and type, from which `Routing` works out where tasks go."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DEPLOYMENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def deployments(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueDeployment]: ...
+    def __init__(
+        self,
+        *,
+        deployments: _abc.Iterable[Global___QueueDeployment] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___QueueRouting: _TypeAlias = QueueRouting  # noqa: Y015
+
+@_typing.final
+class DescribeVersionRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    @_builtins.property
+    def version(self) -> _message_pb2.WorkerDeploymentVersion: ...
+    def __init__(
+        self,
+        *,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+        version: _message_pb2.WorkerDeploymentVersion | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_type", b"task_type", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeVersionRequest: _TypeAlias = DescribeVersionRequest  # noqa: Y015
+
+@_typing.final
+class DescribeVersionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class StatsByPriorityKeyEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> _message_pb2_1.TaskQueueStats: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _message_pb2_1.TaskQueueStats | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    POLLERS_FIELD_NUMBER: _builtins.int
+    STATS_FIELD_NUMBER: _builtins.int
+    STATS_BY_PRIORITY_KEY_FIELD_NUMBER: _builtins.int
+    CURRENT_VERSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def pollers(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2_1.PollerInfo]:
+        """The version's workers that have polled in the last five minutes, and have not shut down."""
+
+    @_builtins.property
+    def stats(self) -> _message_pb2_1.TaskQueueStats:
+        """A current or ramping version's figures include its share of the tasks that are not pinned."""
+
+    @_builtins.property
+    def stats_by_priority_key(self) -> _containers.MessageMap[_builtins.int, _message_pb2_1.TaskQueueStats]: ...
+    @_builtins.property
+    def current_version(self) -> _message_pb2.WorkerDeploymentVersion:
+        """The queue's current version, which may be of another deployment. It is unset for unversioned."""
+
+    def __init__(
+        self,
+        *,
+        pollers: _abc.Iterable[_message_pb2_1.PollerInfo] | None = ...,
+        stats: _message_pb2_1.TaskQueueStats | None = ...,
+        stats_by_priority_key: _abc.Mapping[_builtins.int, _message_pb2_1.TaskQueueStats] | None = ...,
+        current_version: _message_pb2.WorkerDeploymentVersion | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["current_version", b"current_version", "stats", b"stats"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["current_version", b"current_version", "pollers", b"pollers", "stats", b"stats", "stats_by_priority_key", b"stats_by_priority_key"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeVersionResponse: _TypeAlias = DescribeVersionResponse  # noqa: Y015

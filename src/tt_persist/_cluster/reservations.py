@@ -10,7 +10,7 @@ from typing import Protocol
 from google.protobuf.message import Message
 
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._cluster.matching_pb2 import StartTaskRequest, VersionDirective
 
 
 class Reservation(Protocol):
@@ -35,6 +35,16 @@ class Reserver(Protocol):
     address: str
 
     def reserve(
-        self, queue: Target, task_type: int, priority: int, *, sticky: bool
+        self,
+        queue: Target,
+        task_type: int,
+        priority: int,
+        *,
+        sticky: bool,
+        workflow_id: str,
+        directive: VersionDirective,
     ) -> Reservation | None:
-        """Set a poller aside, if one waits here to which a new task may go at once."""
+        """Set a poller aside, if one waits here to which a new task may go at once.
+
+        The workflow ID and the directive, which is empty if unversioned, choose the version.
+        """

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from temporalio.api.enums.v1 import TaskQueueType
 
 from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.matching_pb2 import VersionDirective
 from tt_persist._cluster.reservations import Reservation, Reserver
 from tt_persist._cluster.transport import Transport, TransportWrapper
 
@@ -77,9 +78,18 @@ class _TappedReserver:
         self.address = host.address
 
     def reserve(
-        self, queue: Target, task_type: int, priority: int, *, sticky: bool
+        self,
+        queue: Target,
+        task_type: int,
+        priority: int,
+        *,
+        sticky: bool,
+        workflow_id: str,
+        directive: VersionDirective,
     ) -> Reservation | None:
-        reservation = self._host.reserve(queue, task_type, priority, sticky=sticky)
+        reservation = self._host.reserve(
+            queue, task_type, priority, sticky=sticky, workflow_id=workflow_id, directive=directive
+        )
         if reservation is not None:
             body = {"taskType": TaskQueueType.Name(task_type), "priority": priority}  # type: ignore[arg-type]
             hosts = self._source, self.address

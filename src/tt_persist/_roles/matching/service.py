@@ -90,7 +90,14 @@ class MatchingService:
         await self._deps.jobs.stop(_STOP_GRACE_SECONDS)
 
     def reserve(
-        self, queue: Target, task_type: int, priority: int, *, sticky: bool
+        self,
+        queue: Target,
+        task_type: int,
+        priority: int,
+        *,
+        sticky: bool,
+        workflow_id: str,
+        directive: pb.VersionDirective,
     ) -> Reservation | None:
         """Set a poller aside at one of the queue's partitions or outposts on this host."""
         directory = self._directory

@@ -12,7 +12,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import NotFound
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask, VersionDirective
 from tt_persist._cluster.reservations import Reservation
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.spec import Handover
@@ -23,6 +23,7 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 from tt_persist.execution import WorkflowKey
 
+_UNVERSIONED = VersionDirective()
 _MAX_RESERVING_INTENTS = 32
 """How many of a commit's intents look for a poller, so that a wide fan-out holds up nobody."""
 
@@ -62,7 +63,14 @@ def _reserve(
     sticky_queue = what.sticky_queue
     queue = Target(run.key.namespace_id, sticky_queue or what.task_queue)
     for host in deps.reservers:
-        found = host.reserve(queue, what.task_type, what.priority, sticky=bool(sticky_queue))
+        found = host.reserve(
+            queue,
+            what.task_type,
+            what.priority,
+            sticky=bool(sticky_queue),
+            workflow_id=run.key.workflow_id,
+            directive=_UNVERSIONED,
+        )
         if found is not None:
             return found
     return None
