@@ -333,7 +333,7 @@ async def test_bad_requests_are_refused():
         good = {"visibility_query": ALL, **SIGNAL}
         for fields, cause in [
             ({"visibility_query": ALL}, "operation is not set"),
-            ({"visibility_query": ALL, "unpause_activities_operation": {}}, "does not support"),
+            ({"visibility_query": ALL, "delete_activities_operation": {}}, "does not support"),
             ({"visibility_query": ALL, "reset_operation": {}}, "missing target"),
             ({"visibility_query": ALL, "signal_operation": {}}, "SignalName"),
             (good | {"visibility_query": " "}, "Exactly one"),

@@ -69,6 +69,20 @@ async def start_idle(stage, *commands, **fields):
     return run
 
 
+async def run_batch(stage, job_id, **fields):
+    """Returns the batch's description once it has closed, which the transcript does not get."""
+
+    async def describe():
+        return await stage.call("DescribeBatchOperation", job_id=job_id).unrecorded
+
+    async def has_closed():
+        return (await describe()).HasField("close_time")
+
+    await stage.call("StartBatchOperation", job_id=job_id, reason="mending", **fields)
+    await eventually(has_closed)
+    return await describe()
+
+
 def update_request(update_id="u", wait_for="COMPLETED", args=None):
     return {
         "wait_policy": {"lifecycle_stage": f"UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_{wait_for}"},

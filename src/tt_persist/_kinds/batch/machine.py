@@ -20,6 +20,11 @@ OPERATION_TYPES = {
     "signal_operation": BatchOperationType.BATCH_OPERATION_TYPE_SIGNAL,
     "deletion_operation": BatchOperationType.BATCH_OPERATION_TYPE_DELETE,
     "reset_operation": BatchOperationType.BATCH_OPERATION_TYPE_RESET,
+    "unpause_activities_operation": BatchOperationType.BATCH_OPERATION_TYPE_UNPAUSE_ACTIVITY,
+    "reset_activities_operation": BatchOperationType.BATCH_OPERATION_TYPE_RESET_ACTIVITY,
+    "update_activity_options_operation": (
+        BatchOperationType.BATCH_OPERATION_TYPE_UPDATE_ACTIVITY_OPTIONS
+    ),
 }
 """The operations that are built, by their field in the request."""
 

@@ -20,6 +20,7 @@ RELEASE_CHILD = Method(SERVICE, "ReleaseChild", RunReference, Empty)
 RECORD_CHILD_CLOSED = Method(SERVICE, "RecordChildClosed", pb.RecordChildClosedRequest, Empty)
 SIGNAL_FROM_WORKFLOW = Method(SERVICE, "SignalFromWorkflow", pb.SignalFromWorkflowRequest, Empty)
 CANCEL_FROM_WORKFLOW = Method(SERVICE, "CancelFromWorkflow", pb.CancelFromWorkflowRequest, Empty)
+CONTROL_ACTIVITIES = Method(SERVICE, "ControlActivities", pb.ControlActivitiesRequest, Empty)
 FIND_CHAIN_ENDING = Method(SERVICE, "FindChainEnding", pb.ChainReference, pb.ChainEnding)
 DELETE_CHAIN_FROM = Method(SERVICE, "DeleteChainFrom", pb.ChainReference, Empty)
 

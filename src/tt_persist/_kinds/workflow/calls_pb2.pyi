@@ -243,6 +243,44 @@ class CancelFromWorkflowRequest(_message.Message):
 Global___CancelFromWorkflowRequest: _TypeAlias = CancelFromWorkflowRequest  # noqa: Y015
 
 @_typing.final
+class ControlActivitiesRequest(_message.Message):
+    """A batch's request to a run's pending activities, which the run applies once for each ID."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    UNPAUSE_FIELD_NUMBER: _builtins.int
+    RESET_FIELD_NUMBER: _builtins.int
+    UPDATE_OPTIONS_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    request_id: _builtins.str
+    @_builtins.property
+    def unpause(self) -> _request_response_pb2.UnpauseActivityRequest: ...
+    @_builtins.property
+    def reset(self) -> _request_response_pb2.ResetActivityRequest: ...
+    @_builtins.property
+    def update_options(self) -> _request_response_pb2.UpdateActivityOptionsRequest: ...
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        unpause: _request_response_pb2.UnpauseActivityRequest | None = ...,
+        reset: _request_response_pb2.ResetActivityRequest | None = ...,
+        update_options: _request_response_pb2.UpdateActivityOptionsRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["control", b"control", "reset", b"reset", "unpause", b"unpause", "update_options", b"update_options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["control", b"control", "request_id", b"request_id", "reset", b"reset", "run_id", b"run_id", "unpause", b"unpause", "update_options", b"update_options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_control: _TypeAlias = _typing.Literal["unpause", "reset", "update_options"]  # noqa: Y015
+    _WhichOneofArgType_control: _TypeAlias = _typing.Literal["control", b"control"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_control) -> _WhichOneofReturnType_control | None: ...
+
+Global___ControlActivitiesRequest: _TypeAlias = ControlActivitiesRequest  # noqa: Y015
+
+@_typing.final
 class RecordChildClosedRequest(_message.Message):
     """The report to a parent that its child's chain has closed."""
 

@@ -14,10 +14,11 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound
 from tt_persist._cluster.calls import Caller, Target
+from tt_persist._kinds.batch import activities
 from tt_persist._kinds.batch.batch_pb2 import BatchTarget
 from tt_persist._kinds.workflow.api import workflows
 from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
-from tt_persist._kinds.workflow.calls import DELETE_CHAIN_FROM, GET_HISTORY
+from tt_persist._kinds.workflow.calls import CONTROL_ACTIVITIES, DELETE_CHAIN_FROM, GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
 from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist.errors import CorruptData
@@ -31,7 +32,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Operation:
-    """One batch's signal, cancellation, termination, deletion or reset, ready to be applied."""
+    """What one batch does to each of its workflows, ready to be applied."""
 
     history: Caller
     namespace_id: str
@@ -72,8 +73,12 @@ class Operation:
                     await self.history.call(workflows.DELETE_WORKFLOW, target, deletion)
                 case "reset_operation":
                     await self._reset(target, execution)
+                case _ if operation in activities.OPERATIONS:
+                    control = activities.control_request(request)
+                    control.run_id, control.request_id = chosen.run_id, self.batch_run_id
+                    await self.history.call(CONTROL_ACTIVITIES, target, control)
         except NotFound:
-            # A run that has closed or gone is what the other three ask for.
+            # The others have nothing left to do once the run, or its activities, have ended.
             return operation not in ("signal_operation", "reset_operation")
         except _PERMANENT_ERRORS as error:
             _log.warning(

@@ -6,6 +6,7 @@ from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.calls_pb2 import ControlActivitiesRequest
 from tt_persist._kinds.workflow.components.activities import control
 
 
@@ -39,6 +40,23 @@ def _check_update(call: Call, request: api.UpdateActivityOptionsRequest) -> None
         raise InvalidArgument("ActivityOptions are not provided")
     elif not request.HasField("update_mask"):
         raise InvalidArgument("UpdateMask is not provided")
+
+
+def check_for_batch(call: Call, request: ControlActivitiesRequest) -> None:
+    """Refuse what a batch would ask of each workflow, if no workflow could accept it."""
+    chosen = getattr(request, request.WhichOneof("control") or "")
+    by = chosen.WhichOneof("activity")
+    if by is None or not getattr(chosen, by):
+        raise InvalidArgument("Either the activity type must be set, or match_all must be true.")
+    checks.check_length(chosen.type, "ActivityType", call.limits)
+    if request.HasField("update_options"):
+        _check_update(call, chosen)
+        if chosen.restore_original and chosen.activity_options.ByteSize():
+            raise InvalidArgument("Both ActivityOptions and RestoreOriginal are provided")
+        for path in chosen.update_mask.paths:
+            control.checked_path(path, chosen.activity_options)
+    else:
+        _check_retry(call, chosen)
 
 
 PAUSE_ACTIVITY = Rpc(

@@ -11,6 +11,7 @@ from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow import calls, calls_pb2
 from tt_persist._kinds.workflow.calls_pb2 import ChainEnding, ChainReference
 from tt_persist._kinds.workflow.components import children, signals
+from tt_persist._kinds.workflow.components.activities import control
 from tt_persist._kinds.workflow.machine import closing, start
 from tt_persist._kinds.workflow.machine.fields import next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -33,6 +34,15 @@ async def request_cancel(
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(call.request.workflow_execution.run_id)
         await session.apply(run, signals.request_cancel, call.request, call.sender)
+    return Empty()
+
+
+@handles(calls.CONTROL_ACTIVITIES)
+async def control_activities(
+    engine: Engine, target: Target, request: calls_pb2.ControlActivitiesRequest
+) -> Empty:
+    async with engine.open(WorkflowRun, target) as session:
+        await session.apply(await session.load(request.run_id), control.apply_once, request)
     return Empty()
 
 

@@ -33,6 +33,9 @@ class Request(bytes, enum.Enum):
     CANCEL = b"c"
     RESET = b"R"
     PAUSE_ACTIVITY = b"p"
+    CONTROL_ACTIVITIES = b"a"
+    PAUSE = b"P"
+    UNPAUSE = b"U"
 
 
 APPLIED_REQUESTS = Collection("q", "applied_requests", AppliedRequests)

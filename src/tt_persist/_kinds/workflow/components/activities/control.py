@@ -15,6 +15,7 @@ from tt_persist._api.retry import check_retry_policy, fill_retry_defaults, retry
 from tt_persist._api.times import duration_ns, set_ns
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
+from tt_persist._kinds.workflow.calls_pb2 import ControlActivitiesRequest
 from tt_persist._kinds.workflow.components import properties
 from tt_persist._kinds.workflow.components.activities import commands, outcome
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, event_ids
@@ -99,6 +100,19 @@ def update_options(
     return response
 
 
+def apply_once(run: WorkflowRun, request: ControlActivitiesRequest) -> None:
+    """Apply a batch's request, unless it is a repeat, which could undo what has been done since."""
+    if repeats.applied_by(run, repeats.Request.CONTROL_ACTIVITIES, request.request_id):
+        return
+    repeats.remember(run, repeats.Request.CONTROL_ACTIVITIES, request.request_id)
+    if request.HasField("unpause"):
+        unpause(run, request.unpause)
+    elif request.HasField("reset"):
+        reset(run, request.reset)
+    else:
+        update_options(run, request.update_options)
+
+
 def _chosen(
     run: WorkflowRun, request: ControlRequest, *, restoring: bool = False
 ) -> list[PendingActivity]:
@@ -169,13 +183,13 @@ def _change_options(
     run: WorkflowRun, activity: PendingActivity, wanted: ActivityOptions, mask: FieldMask
 ) -> None:
     options = options_of(activity)
-    FieldMask(paths=[_checked_path(path, wanted) for path in mask.paths]).MergeMessage(
+    FieldMask(paths=[checked_path(path, wanted) for path in mask.paths]).MergeMessage(
         wanted, options, replace_message_field=True, replace_repeated_field=True
     )
     _adopt(run, activity, options)
 
 
-def _checked_path(path: str, wanted: ActivityOptions) -> str:
+def checked_path(path: str, wanted: ActivityOptions) -> str:
     """Check a path of the mask, which may be in camel case, and return it in snake case."""
     snake = re.sub("(?<=[a-z])(?=[A-Z])", "_", path).lower()
     part, _, inner = snake.partition(".")
