@@ -13,6 +13,10 @@ from differential import masks
 _UUID = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}")
 _DROPPED = re.compile("|".join(masks.DROPPED))
 _REWRITTEN = [(re.compile(pattern), replacement) for pattern, replacement, _ in masks.REWRITTEN]
+_RESET_POINTS = {
+    "WorkflowExecutionInfo": "auto_reset_points",
+    "WorkflowExecutionStartedEventAttributes": "prev_auto_reset_points",
+}
 
 
 def differences(theirs, ours):
@@ -67,6 +71,8 @@ def _message(path, message):
     kind = message.DESCRIPTOR.name
     if kind == "DescribeWorkflowExecutionResponse":
         message = masks.without_leftovers(message)
+    if kind in _RESET_POINTS:
+        message = masks.without_nameless_points(message, _RESET_POINTS[kind])
     if kind == "Timestamp":
         if message.seconds > 0:
             yield f"{path} = <time>"

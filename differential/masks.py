@@ -11,6 +11,7 @@ import itertools
 
 _NEWER = "Newer than Temporal 1.31, which drops it."
 _VERSIONING = "Worker versioning, which tt-persist leaves out."
+_VOID_ATTRIBUTES = {("TemporalPauseInfo", b"null"), ("BuildIds", b'["unversioned"]')}
 
 # Fields are named `Message.field`, and `*` stands for any message.
 
@@ -32,9 +33,6 @@ IGNORED = {
     ),
     "DescribeTaskQueueResponse.effective_rate_limit": "tt-persist has no server-wide rate limit.",
     "DescribeTaskQueueResponse.versioning_info": _VERSIONING,
-    "WorkflowExecutionInfo.most_recent_worker_version_stamp": _VERSIONING,
-    "WorkflowExecutionInfo.auto_reset_points": _VERSIONING,
-    "WorkflowExecutionStartedEventAttributes.prev_auto_reset_points": _VERSIONING,
     "HistoryEvent.event_group_markers": _NEWER,
     "ActivityTaskFailedEventAttributes.cause": _NEWER,
     "WorkflowExecutionSignaledEventAttributes.request_id": _NEWER,
@@ -117,18 +115,28 @@ def without_made_up_details(events):
     return events
 
 
+def without_nameless_points(message, name):
+    """Temporal also keeps a reset point for workers that name no build. No reset can ask for it."""
+    points = getattr(message, name).points
+    named = [point for point in points if point.build_id or point.binary_checksum]
+    message = copy.deepcopy(message)
+    message.ClearField(name)
+    if named:
+        getattr(message, name).points.extend(named)
+    return message
+
+
 def without_leftovers(description):
     """Drops what only Temporal describes.
 
-    That is the search attributes of worker versioning, a null where paused activities were listed,
-    and a workflow task that was waiting for a worker when its run closed.
+    That is the `BuildIds` of a run whose workers name no build, a null where paused activities were
+    listed, and a workflow task that was waiting for a worker when its run closed.
     """
     description = copy.deepcopy(description)
     info = description.workflow_execution_info
     fields = info.search_attributes.indexed_fields
     for name, payload in list(fields.items()):
-        is_void = (name, payload.data) == ("TemporalPauseInfo", b"null")
-        if is_void or name in ("BuildIds", "BinaryChecksums"):
+        if (name, payload.data) in _VOID_ATTRIBUTES:
             del fields[name]
     if info.HasField("close_time"):
         description.ClearField("pending_workflow_task")

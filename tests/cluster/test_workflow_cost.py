@@ -5,6 +5,7 @@ a reviewer sees it. A change that lowers one must lower it here, so that the gai
 """
 
 import asyncio
+import functools
 import gc
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ import tt_persist
 from tests.cluster.nodes import ALL_ROLES, running
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
+from tt_persist.backends.memory.visibility import MemoryVisibilityStore
 
 MAX_COMMITS = 4
 MAX_PYTHON_CALLS = int(0.6 * 1815)
@@ -26,6 +28,10 @@ TOLERANCE = 1 if sys.version_info < (3, 12) else 150
 PACKAGE = str(Path(tt_persist.__file__).parent)
 WORKFLOWS = 20
 QUEUE = {"name": "cost"}
+STICKY_QUEUE = commands.sticky_queue("cost")
+SDK_WORKER = {"identity": "1@host", "worker_instance_key": "6a0d1a6e-5d0b-4a39-9c51-0d2d0e7f3b11"}
+SDK_BUILD = {"binary_checksum": "0123456789abcdef" * 2}
+"""The Python SDK's build ID is a hash by default, which it sends to this server as a checksum."""
 
 
 async def run_workflow(application, name):
@@ -60,6 +66,38 @@ async def act(application):
         await application.call("RespondActivityTaskCompleted", task_token=task.task_token)
 
 
+async def decide_like_the_sdk(application, queue):
+    sticky = {"worker_task_queue": STICKY_QUEUE, "schedule_to_start_timeout": {"seconds": 10}}
+    worker = SDK_WORKER | SDK_BUILD
+    while task := await application.call("PollWorkflowTaskQueue", task_queue=queue, **worker):
+        is_first = not task.previous_started_event_id
+        await application.call(
+            "RespondWorkflowTaskCompleted",
+            task_token=task.task_token,
+            commands=[commands.activity(task_queue=QUEUE) if is_first else commands.complete()],
+            sticky_attributes=sticky,
+            return_new_workflow_task=True,
+            sdk_metadata={"sdk_name": "temporal-python"} if is_first else {},
+            metering_metadata={},
+            capabilities={"discard_speculative_workflow_task_with_events": True},
+            **worker,
+        )
+
+
+async def act_like_the_sdk(application):
+    while task := await application.call("PollActivityTaskQueue", task_queue=QUEUE, **SDK_WORKER):
+        await application.call(
+            "RespondActivityTaskCompleted", task_token=task.task_token, identity="1@host"
+        )
+
+
+SDK_LOOPS = (
+    functools.partial(decide_like_the_sdk, queue=QUEUE),
+    functools.partial(decide_like_the_sdk, queue=STICKY_QUEUE),
+    act_like_the_sdk,
+)
+
+
 async def python_calls_during(work):
     """Count the package's functions, and those that it calls directly, but no library's inside."""
     count = 0
@@ -80,11 +118,11 @@ async def python_calls_during(work):
     return count
 
 
-async def cost_on(*processes):
+async def cost_on(*processes, loops=(decide, act)):
     """Return one workflow's Python calls, commits and calls between roles, with waiting polls."""
     async with running(*processes) as application:
         # There are two of each, so that one is waiting while the other replies.
-        workers = [asyncio.create_task(loop(application)) for loop in (decide, act) * 2]
+        workers = [asyncio.create_task(loop(application)) for loop in loops * 2]
         await run_workflow(application, "warm-up")
         await asyncio.sleep(15)  # Matching checks its leases often while membership is new.
         application.forget_counts()
@@ -107,6 +145,26 @@ async def test_a_workflow_costs_what_is_recorded_here():
     assert python_calls <= MAX_PYTHON_CALLS
     assert between_roles == {("frontend", "history"): 5, ("frontend", "matching"): 3}
     assert python_calls == pytest.approx(1078, abs=TOLERANCE)
+
+
+@in_virtual_time
+async def test_a_workflow_on_the_python_sdk_costs_what_is_recorded_here():
+    python_calls, commits, _ = await cost_on(ALL_ROLES, loops=SDK_LOOPS)
+    assert commits <= MAX_COMMITS
+    assert python_calls == pytest.approx(1098, abs=TOLERANCE)
+
+
+@in_virtual_time
+async def test_a_short_workflow_is_listed_once_with_its_build(monkeypatch):
+    listed, write = [], MemoryVisibilityStore.write
+
+    def note_and_write(store, records):
+        listed.extend([each.name for each in record.attributes] for record in records)
+        return write(store, records)
+
+    monkeypatch.setattr(MemoryVisibilityStore, "write", note_and_write)
+    await cost_on(ALL_ROLES, loops=SDK_LOOPS)
+    assert listed == [["BuildIds"]] * (1 + WORKFLOWS)
 
 
 @in_virtual_time

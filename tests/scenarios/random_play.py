@@ -18,6 +18,8 @@ from tests.scenarios.stage import attributes, event_name
 MOVES = 60
 RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
 SCHEDULED = PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+_STAMP = {"worker_version_stamp": {"build_id": "build"}}
+BUILDS = [{}, _STAMP, _STAMP | {"binary_checksum": "patched"}]
 # Retries come at once or, in effect, never.
 RETRY_POLICIES = [
     {"maximum_attempts": 1},
@@ -181,6 +183,7 @@ class _Game:
             messages=messages,
             force_create_new_workflow_task=forced,
             return_new_workflow_task=self.chance(0.5),
+            **BUILDS[len(events) % len(BUILDS)],
         ).outcome()
         self.was_refused = isinstance(reply, Status)
         if self.was_refused:

@@ -69,7 +69,10 @@ async def test_attributes_are_searchable_from_start_to_close(db_url):
             await handle.result()
         query = "ExecutionStatus = 'Completed' AND stage = 'shipped' AND note IS NULL"
         [closed] = await listed(client, query, 1)
-        assert closed.raw_info == (await handle.describe()).raw_info
+        described = (await handle.describe()).raw_info
+        described.ClearField("auto_reset_points")  # Lists show neither, as in Temporal.
+        described.ClearField("most_recent_worker_version_stamp")
+        assert closed.raw_info == described
         assert (await client.count_workflows(EVERY_TYPE)).count == 0
         [group] = (await client.count_workflows("GROUP BY due")).groups
         assert group.group_values == [datetime(2030, 1, 2, 3, 4, 5, 6, tzinfo=UTC)]

@@ -39,10 +39,13 @@ async def test_the_runs_that_a_release_stored_are_rebuilt(file, tmp_path):
     async with open_stores(await open_kept(file, tmp_path)) as stores:
         runs = [each async for each in _stored_runs(stores)]
     assert len(runs) > 15
+    no_builds = rebuilding.LeftOut(
+        "state.build state.has_earlier_builds earlier_builds", "Release 0.1.0 noted no builds."
+    )
     found = [
         f"{run.key.workflow_id}: {difference}"
         for run, history in runs
-        for difference in rebuilding.differences(run, history)
+        for difference in rebuilding.differences(run, history, [*rebuilding.LEFT_OUT, no_builds])
     ]
     assert found == []
 

@@ -28,6 +28,8 @@ PARENT_RUN_ID = Field("ParentRunId", AttributeType.KEYWORD)
 ROOT_RUN_ID = Field("RootRunId", AttributeType.KEYWORD)
 DIVISION = Field("TemporalNamespaceDivision", AttributeType.KEYWORD)
 """A workflow that has this attribute is listed only by queries that name it."""
+BUILD_IDS = Field("BuildIds", AttributeType.KEYWORD_LIST)
+BINARY_CHECKSUMS = Field("BinaryChecksums", AttributeType.KEYWORD_LIST)
 
 RECORD_FIELDS: Mapping[Field, str] = {
     WORKFLOW_ID: "workflow_id",
@@ -55,8 +57,8 @@ SYSTEM = {field.name: field.type for field in RECORD_FIELDS} | {STATUS.name: Att
 SETTABLE_PREDEFINED: Mapping[str, AttributeType] = {
     "BatcherNamespace": AttributeType.KEYWORD,
     "BatcherUser": AttributeType.KEYWORD,
-    "BinaryChecksums": AttributeType.KEYWORD_LIST,
-    "BuildIds": AttributeType.KEYWORD_LIST,
+    BINARY_CHECKSUMS.name: BINARY_CHECKSUMS.type,
+    BUILD_IDS.name: BUILD_IDS.type,
     "TemporalChangeVersion": AttributeType.KEYWORD_LIST,
     DIVISION.name: DIVISION.type,
     "TemporalPauseInfo": AttributeType.KEYWORD_LIST,

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from itertools import repeat
 
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import RECORD_FIELDS, Field
@@ -63,7 +64,7 @@ def fits(value: object, type_: AttributeType) -> bool:
         case AttributeType.KEYWORD:
             return is_text(value, MAX_KEYWORD_BYTES)
         case AttributeType.KEYWORD_LIST:
-            return type(value) is tuple and all(fits(item, AttributeType.KEYWORD) for item in value)
+            return type(value) is tuple and all(map(is_text, value, repeat(MAX_KEYWORD_BYTES)))
         case AttributeType.TEXT:
             return is_text(value, math.inf)
         case AttributeType.BOOL:

@@ -328,9 +328,10 @@ async def metadata_is_copied_to_events(stage):
         c.complete() | note,
         sdk_metadata={"core_used_flags": [1, 2], "lang_used_flags": [3], "sdk_name": "by hand"},
         metering_metadata={"nonfirst_local_activity_execution_attempts": 2},
-        binary_checksum="build",
+        binary_checksum="checksum",
+        worker_version_stamp={"build_id": "one"},
     )
-    assert (await run.until("TaskCompleted")).binary_checksum == "build"
+    assert (await run.until("TaskCompleted")).binary_checksum == "checksum"
     assert (await run.until("TaskStarted")).identity == "player"
     assert (await run.until("TaskCompleted")).sdk_metadata.core_used_flags == [1, 2]
     assert (await run.events())[4].user_metadata.summary.data == b'"short"'

@@ -16,6 +16,7 @@ from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
 from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
 from temporalio.api.history.v1 import message_pb2 as _message_pb2_1
 from tt_persist._kinds.feed_base import feed_pb2 as _feed_pb2
+from tt_persist._kinds.workflow import builds_pb2 as _builds_pb2
 from tt_persist._kinds.workflow import calls_pb2 as _calls_pb2
 import builtins as _builtins
 import sys
@@ -76,6 +77,8 @@ class WorkflowState(_message.Message):
     FEEDS_HANDED_TO_FIELD_NUMBER: _builtins.int
     CONSUMED_BYTES_FIELD_NUMBER: _builtins.int
     REUSES_OFFSETS_FIELD_NUMBER: _builtins.int
+    BUILD_FIELD_NUMBER: _builtins.int
+    HAS_EARLIER_BUILDS_FIELD_NUMBER: _builtins.int
     workflow_type: _builtins.str
     task_queue: _builtins.str
     status: _workflow_pb2.WorkflowExecutionStatus.ValueType
@@ -135,6 +138,7 @@ class WorkflowState(_message.Message):
     """The size of the stream records delivered to the run, which replay reads besides the history."""
     reuses_offsets: _builtins.bool
     """An earlier run of the chain had streams that a retry or a cron run has started afresh."""
+    has_earlier_builds: _builtins.bool
     @_builtins.property
     def task(self) -> Global___WorkflowTask: ...
     @_builtins.property
@@ -144,6 +148,10 @@ class WorkflowState(_message.Message):
     @_builtins.property
     def task_problem(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The last failed workflow task in the history, as `TemporalReportedProblems` words it."""
+
+    @_builtins.property
+    def build(self) -> _builds_pb2.LatestBuild:
+        """It is unset if the worker that completed the last workflow task named no build."""
 
     def __init__(
         self,
@@ -190,10 +198,12 @@ class WorkflowState(_message.Message):
         feeds_handed_to: _builtins.str = ...,
         consumed_bytes: _builtins.int = ...,
         reuses_offsets: _builtins.bool = ...,
+        build: _builds_pb2.LatestBuild | None = ...,
+        has_earlier_builds: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "consumed_bytes", b"consumed_bytes", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "reuses_offsets", b"reuses_offsets", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "build", b"build", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "consumed_bytes", b"consumed_bytes", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_earlier_builds", b"has_earlier_builds", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "reuses_offsets", b"reuses_offsets", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -13,6 +13,7 @@ from tt_persist._api.search_attributes import type_of
 from tt_persist._api.times import set_ns, timestamp_ns
 from tt_persist._kinds.base import search
 from tt_persist._kinds.base.rpcs import AnyRpc, Call, Permission, Rpc, serves
+from tt_persist._kinds.workflow.machine import builds
 from tt_persist.namespaces import Namespace
 from tt_persist.visibility import Query, VisibilityRecord, fields
 from tt_persist.visibility.query import Condition, In, Not, Range, all_of
@@ -138,3 +139,4 @@ def _describe(info: WorkflowExecutionInfo, record: VisibilityRecord, namespace: 
         live = {name for name, type_, _ in record.attributes if type_ == type_of(name, namespace)}
         for name in payloads.keys() - live:
             del payloads[name]
+    builds.show_attributes(info, record.attributes)

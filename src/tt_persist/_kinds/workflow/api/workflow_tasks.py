@@ -28,6 +28,9 @@ async def _complete(
     call: Call, request: api.RespondWorkflowTaskCompletedRequest
 ) -> api.RespondWorkflowTaskCompletedResponse:
     checks.check_length(request.identity, "Identity", call.limits)
+    stamp, deployment = request.worker_version_stamp, request.deployment_options
+    for build_id in filter(None, (request.binary_checksum, stamp.build_id, deployment.build_id)):
+        checks.check_length(build_id, "BuildId", call.limits)
     checks.check_unversioned(request.deployment_options)
     if sticky_queue := request.sticky_attributes.worker_task_queue.name:
         checks.check_queue_name(sticky_queue, call.limits)

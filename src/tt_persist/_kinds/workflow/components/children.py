@@ -299,4 +299,5 @@ COMPONENT = Component(
     on_close=_enforce_close_policies,
     on_delete=_release_unstarted,
     describe=_describe,
+    awaits_other_runs=lambda run: bool(CHILDREN.of(run)),
 )

@@ -155,4 +155,5 @@ COMPONENT = Component(
         **dict.fromkeys((*_MOVES["signalling"], *_MOVES["cancelling"]), _apply_outcome),
     },
     owed=_owed,
+    awaits_other_runs=lambda run: bool(OUTGOING_SIGNALS.of(run) or OUTGOING_CANCELS.of(run)),
 )

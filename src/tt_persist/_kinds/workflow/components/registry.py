@@ -11,7 +11,7 @@ from tt_persist._kinds.workflow.components import (
 )
 from tt_persist._kinds.workflow.components.activities import component as activities
 from tt_persist._kinds.workflow.components.streams import component as streams
-from tt_persist._kinds.workflow.machine import closing, start, workflow_task
+from tt_persist._kinds.workflow.machine import builds, closing, start, workflow_task
 from tt_persist._kinds.workflow.machine.component import Components
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -21,6 +21,7 @@ COMPONENTS = WorkflowRun.components = Components(
     start.COMPONENT,
     workflow_task.COMPONENT,
     closing.COMPONENT,
+    builds.COMPONENT,
     properties.COMPONENT,
     markers.COMPONENT,
     timers.COMPONENT,

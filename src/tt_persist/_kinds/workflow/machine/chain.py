@@ -8,7 +8,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.retry import plan_retry
 from tt_persist._api.times import set_ns
-from tt_persist._kinds.workflow.machine import callbacks, repeats, start
+from tt_persist._kinds.workflow.machine import builds, callbacks, repeats, start
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -36,6 +36,7 @@ def follow(
     backoff_ns = max(backoff_ns, run.step.limits.shortest_run_ms * 1_000_000 - lived_ns)
     set_ns(attributes.first_workflow_task_backoff, backoff_ns)
     copy_set(attributes, state, "priority")
+    builds.hand_on(run, attributes)
     callbacks.inherit(successor.state, state)
     start.open_run(successor, event, run.step.new_id())
     start.schedule_first_task(successor)

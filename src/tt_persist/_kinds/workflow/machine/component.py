@@ -190,6 +190,8 @@ class Component:
     """Returns the kind and the ID of each request that later runs must know as a repeat."""
     count_work: _Hook[tuple[int, int]] = None
     """Counts, for a test clock, the tasks that wait for a worker and those that are running."""
+    awaits_other_runs: _Hook[bool] = None
+    """Says whether it has work pending in another run, which rules out an automatic reset point."""
     held_bytes: _Hook[int] = None
     stream_removals: _Hook[Iterable[StreamWrite]] = None
 

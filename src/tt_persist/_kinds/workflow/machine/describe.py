@@ -6,6 +6,7 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
 from tt_persist._api.search_attributes import decode_attributes, encode_value
 from tt_persist._api.times import set_ns
+from tt_persist._kinds.workflow.machine import builds
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import AttributeType
@@ -26,6 +27,8 @@ def visibility_record(run: WorkflowRun) -> VisibilityRecord:
     attributes = []
     if details.HasField("search_attributes"):
         attributes = decode_attributes(details.search_attributes, run.step.namespace)
+    if state.HasField("build") or state.has_earlier_builds:
+        builds.add_attributes(run, attributes)
     parent = state.parent if state.HasField("parent") else None
     return VisibilityRecord(
         namespace_id=run.key.namespace_id,
@@ -92,6 +95,7 @@ def _fill_info(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
     _fill_details(run, info)
     info.memo.SetInParent()
     info.search_attributes.SetInParent()
+    builds.describe(run, info)
     info.execution.workflow_id, info.execution.run_id = run.key.workflow_id, run.run_id
     info.type.name, info.task_queue = state.workflow_type, state.task_queue
     info.status = state.status

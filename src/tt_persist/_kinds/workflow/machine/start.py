@@ -14,7 +14,14 @@ from tt_persist._api.search_attributes import with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
-from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, reset, workflow_task
+from tt_persist._kinds.workflow.machine import (
+    buffer,
+    builds,
+    callbacks,
+    checks,
+    reset,
+    workflow_task,
+)
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.repeats import APPLIED_REQUESTS
@@ -148,6 +155,8 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
         parent.root.CopyFrom(attributes.root_workflow_execution)
     if state.run_timeout_ns:
         _set_expiry(run, timestamp_ns(attributes.workflow_execution_expiration_time))
+    if attributes.HasField("prev_auto_reset_points"):
+        builds.inherit(run, event)
     run.visibility_changed = True
 
 

@@ -15,7 +15,7 @@ from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._kinds.base.moves import NONE
-from tt_persist._kinds.workflow.machine import buffer, task_events
+from tt_persist._kinds.workflow.machine import buffer, builds, task_events
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, TaskNeed
 from tt_persist._kinds.workflow.machine.run import BUFFERED_EVENTS, WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent, WorkflowTask
@@ -209,9 +209,12 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
 
 
 def _apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
-    state = run.state
-    state.last_started_event_id = event.workflow_task_completed_event_attributes.started_event_id
+    state, attributes = run.state, event.workflow_task_completed_event_attributes
+    state.last_started_event_id = attributes.started_event_id
     state.task_failures, state.close_attempted = 0, False
+    names_build = attributes.HasField("worker_version") or attributes.HasField("deployment_version")
+    if names_build or attributes.binary_checksum or state.HasField("build"):
+        builds.note_task(run, event)
     run.clear_task()
 
 

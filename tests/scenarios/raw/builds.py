@@ -1,0 +1,149 @@
+"""The builds that have worked on a run: `BuildIds`, reset points and resets by build ID."""
+
+import json
+
+from tests.scenarios import commands as c
+from tests.scenarios.by_hand import raw_scenario, start
+from tests.scenarios.stage import eventually
+
+
+def built(build_id):
+    return {"worker_version_stamp": {"build_id": build_id}}
+
+
+async def steps_by(run, *build_ids):
+    for build_id in build_ids:
+        await run.signal()
+        await run.step(**built(build_id))
+
+
+async def info_of(run):
+    return (await run.describe()).workflow_execution_info
+
+
+def keywords(info, name="BuildIds"):
+    return json.loads(info.search_attributes.indexed_fields[name].data or "null")
+
+
+def points(info):
+    return [
+        (point.build_id, point.run_id, point.first_workflow_task_completed_id)
+        for point in info.auto_reset_points.points
+    ]
+
+
+async def found(stage, query, count):
+    """Wait until the query matches so many of the scenario's runs, and return them."""
+    query = f"WorkflowId STARTS_WITH '{stage.name}' AND {query}"
+    listed = []
+
+    async def check():
+        listed[:] = (await stage.call("ListWorkflowExecutions", query=query).unrecorded).executions
+        return len(listed) == count
+
+    await eventually(check)
+    return listed
+
+
+@raw_scenario
+async def each_build_leaves_one_point_and_can_be_searched_for(stage):
+    run = await start(stage)
+    assert keywords(await info_of(run)) is None
+    await found(stage, "BuildIds IS NULL", 1)
+    await steps_by(run, "one", "one", "two", "one")
+    info = await info_of(run)
+    assert points(info) == [("one", run.run_id, 5), ("two", run.run_id, 13)]
+    assert info.most_recent_worker_version_stamp.build_id == "one"
+    [listed] = await found(stage, "BuildIds = 'unversioned:two'", 1)
+    expected = ["unversioned", "unversioned:one", "unversioned:two"]
+    assert keywords(listed) == keywords(info) == expected
+
+    await run.signal()
+    await (await run.task()).fail(binary_checksum="failing")
+    await run.step()
+    info = await info_of(run)
+    assert not info.HasField("most_recent_worker_version_stamp")
+    assert keywords(info) == expected
+
+
+@raw_scenario
+async def only_the_last_points_and_builds_are_kept(stage):
+    run = await start(stage)
+    build_ids = [f"{number:02}".ljust(100, "x") for number in range(22)]
+    await steps_by(run, *build_ids)
+    info = await info_of(run)
+    assert [point[0] for point in points(info)] == build_ids[-20:]
+    assert keywords(info) == ["unversioned", *(f"unversioned:{each}" for each in build_ids[-17:])]
+
+
+@raw_scenario
+async def a_checksum_beside_the_build_id_is_recorded(stage):
+    run = await start(stage)
+    for checksum in ("a", "b", "a"):
+        await run.signal()
+        await run.step(binary_checksum=checksum, **built("one"))
+    [listed] = await found(stage, "BinaryChecksums = 'b'", 1)
+    assert keywords(listed, "BinaryChecksums") == ["a", "b"]
+    assert keywords(await info_of(run)) == ["unversioned", "unversioned:one"]
+
+
+@raw_scenario
+async def build_ids_that_a_client_has_set_are_kept(stage):
+    own = {"indexed_fields": {"BuildIds": c.payload(["mine", "unversioned"])}}
+    run = await start(stage, search_attributes=own)
+    await run.step(**built("one"))
+    assert keywords(await info_of(run)) == ["unversioned", "mine", "unversioned:one"]
+    await found(stage, "BuildIds = 'mine' AND BuildIds = 'unversioned:one'", 1)
+
+
+@raw_scenario
+async def a_point_is_not_resettable_while_a_child_runs(stage):
+    run = await start(stage)
+    await run.step(c.child(f"{stage.name}/child"), **built("one"))
+    await run.until("ChildStarted")
+    await run.step(**built("two"))
+    shown = (await info_of(run)).auto_reset_points.points
+    assert [point.resettable for point in shown] == [True, False]
+
+
+@raw_scenario
+async def points_follow_the_chain(stage):
+    first = await start(stage)
+    retries = {"initial_interval": c.MOMENT}
+    await first.step(c.continue_as_new(retry_policy=retries), **built("one"))
+    second = await first.successor("ContinuedAsNew")
+    assert keywords(await info_of(second)) is None
+    await steps_by(second, "one")
+    await second.signal()
+    await second.step(c.fail(), **built("two"))
+    third = await second.successor("Failed")
+    await third.step(**built("three"))
+    info = await info_of(third)
+    assert points(info) == [
+        ("one", first.run_id, 4),
+        ("two", second.run_id, 9),
+        ("three", third.run_id, 4),
+    ]
+    expiring = [point.HasField("expire_time") for point in info.auto_reset_points.points]
+    assert expiring == [True, True, False]
+    assert keywords(info) == ["unversioned", "unversioned:three"]
+
+
+@raw_scenario
+async def points_follow_a_cron_schedule(stage):
+    run = await start(stage, cron_schedule="@every 1s")
+    await run.step(c.complete(), **built("one"))
+    following = await run.successor("Completed")
+    await following.until("TaskScheduled")
+    assert points(await info_of(following)) == [("one", run.run_id, 4)]
+    await following.terminate()
+
+
+@raw_scenario
+async def a_reset_keeps_the_builds_before_its_point(stage):
+    run = await start(stage)
+    await steps_by(run, "good", "bad")
+    again = await run.reset(9)
+    info = await info_of(again)
+    assert points(info) == [("good", again.run_id, 5)]
+    assert keywords(info) == ["unversioned", "unversioned:good"]
