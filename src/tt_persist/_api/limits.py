@@ -6,6 +6,7 @@ KIB = 1024
 MIB = 1024 * KIB
 
 _INT32 = 2**31 - 1
+_CENTURY_MS = 100 * 365 * 86_400_000
 # A store takes 256 MiB in one write, which can hold a payload, a memo and a copy of each.
 _MAX_PART_BYTES = 64 * MIB
 _MAXIMUMS = {
@@ -27,8 +28,10 @@ _MAXIMUMS = {
     # HTTP/2 announces twice their sum in 32 bits.
     "requests_in_flight": 1_000_000_000,
     "long_polls_in_flight": 1_000_000_000,
-    # A century, so that a start time fits in 64 bits.
-    "shortest_run_ms": 100 * 365 * 86_400_000,
+    # A century, so that a time fits in 64 bits.
+    "shortest_run_ms": _CENTURY_MS,
+    "drainage_grace_ms": _CENTURY_MS,
+    "drainage_check_ms": _CENTURY_MS,
 }
 
 
@@ -115,6 +118,21 @@ class Limits:
     """The number of notifications that a channel retains."""
     channel_subscriptions_per_run: int = 32
     """The number of channels that a run subscribes to, and also of its linked channels."""
+
+    deployments_per_namespace: int = _limit(100, "matching.maxDeployments")
+    """The number of Worker Deployments in a namespace."""
+    versions_per_deployment: int = _limit(100, "matching.maxVersionsInDeployment")
+    """The number of versions in a Worker Deployment. The oldest unused one makes room for more."""
+    task_queues_per_version: int = _limit(100, "matching.maxTaskQueuesInDeploymentVersion")
+    """The number of task queue names that the workers of one version poll."""
+    version_metadata_bytes: int = 64 * KIB
+    """The size of the metadata of one version of a Worker Deployment."""
+    drainage_grace_ms: int = _limit(
+        180_000, "matching.wv.VersionDrainageStatusVisibilityGracePeriod"
+    )
+    """The minimum time for which a version drains. It should outlast any workflow task."""
+    drainage_check_ms: int = _limit(180_000, "matching.wv.VersionDrainageStatusRefreshInterval")
+    """The time between the searches for the workflows that are pinned to a draining version."""
 
     shortest_run_ms: int = 1000
     """The minimum time from a run's start to its successor's, which slows a runaway loop."""

@@ -20,6 +20,7 @@ class Kind(enum.IntEnum):
     BATCH = 2
     STREAM = 3
     CHANNEL = 4
+    DEPLOYMENT = 5
 
 
 class Queue(enum.IntEnum):

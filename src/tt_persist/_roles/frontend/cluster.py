@@ -41,6 +41,7 @@ async def system_info(call: Call, request: api.GetSystemInfoRequest) -> api.GetS
             upsert_memo=True,
             eager_workflow_start=True,
             sdk_metadata=True,
+            build_id_based_versioning=True,
             count_group_by_execution_status=True,
         ),
     )

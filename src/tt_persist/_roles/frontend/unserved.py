@@ -17,7 +17,11 @@ from tt_persist._roles.frontend.time_skipping import TEST_SERVICE
 
 _FEATURES_LEFT_OUT = (
     ("Nexus", ("Nexus",)),
-    ("worker versioning", ("Deployment", "BuildId", "Versioning", "Reachability")),
+    ("workers that the server starts and scales", ("ComputeConfig",)),
+    (
+        "this deprecated form of worker versioning; use Worker Deployments instead",
+        ("Deployment", "BuildId", "Versioning", "Reachability"),
+    ),
     ("standalone activities", ("ActivityExecution",)),
     ("multi-cluster replication", ("RemoteCluster",)),
     ("archival", ("Archived",)),

@@ -8,6 +8,7 @@ from datetime import timedelta
 import click
 
 from tt_persist._api.limits import Limits
+from tt_persist._runtime.durations import UNITS_NS, DurationFormat
 from tt_persist._server.cli import logs
 from tt_persist._server.cli.common import run
 from tt_persist._server.cli.foreground import serve_until_signalled
@@ -16,6 +17,7 @@ from tt_persist._server.embedded import Server
 
 logger = logging.getLogger(__name__)
 
+_DURATION = DurationFormat(number=r"\d{1,18}(?:\.\d+)?")
 _PARTITION_KEYS = ("matching.numtaskqueuereadpartitions", "matching.numtaskqueuewritepartitions")
 _UI_FLAGS = ("ui-port", "ui-ip", "ui-public-path", "ui-asset-path", "ui-codec-endpoint")
 _NO_UI = "there is no built-in web UI; run Temporal's UI and point it at this server"
@@ -107,8 +109,8 @@ def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int]:
     }
     limits, partition_counts, unused = [], [], []
     for key, value in pairs:
-        if key.lower() in limit_names:
-            limits.append((limit_names[key.lower()], value))
+        if name := limit_names.get(key.lower()):
+            limits.append((name, _in_milliseconds(key, value) if name.endswith("_ms") else value))
         elif key.lower() in _PARTITION_KEYS:
             if not value.isdecimal():
                 message = f"{key} takes a whole number, not {value!r}"
@@ -119,6 +121,14 @@ def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int]:
     if unused:
         logger.warning("Dynamic config keys are unused here", extra={"keys": unused})
     return limits_from(limits, "--dynamic-config-value"), max(partition_counts, default=1)
+
+
+def _in_milliseconds(key: str, value: str) -> str:
+    """Convert a duration, which Temporal's command line takes as a JSON string."""
+    if (duration_ns := _DURATION.parse_ns(value.strip('"'))) is None:
+        message = f'{key} takes a duration, such as "30s", not {value!r}'
+        raise click.BadParameter(message, param_hint="--dynamic-config-value")
+    return str(max(1, duration_ns // UNITS_NS["ms"]))
 
 
 @click.command()

@@ -1,0 +1,1 @@
+"""What History does for a deployment outside its transitions."""

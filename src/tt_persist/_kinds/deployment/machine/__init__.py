@@ -1,0 +1,1 @@
+"""A deployment's transitions, which have no I/O, clock or randomness."""
