@@ -12,10 +12,10 @@ from tests.rpc.proxy import Proxy
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.placement import Placement
 from tt_persist._server.topology import MEMBER_ROLES
 from tt_persist.errors import StoreError
 from tt_persist.hosts import Roster
+from tt_persist.ownership._placement import Placement
 from tt_persist.testing.postgres import LocalPostgres, free_port, run_sql
 
 # These bound the wait for a primary that has gone silent.

@@ -13,8 +13,8 @@ from chaos.deployment import Fault, Strike, off_loop
 from chaos.hosts import Host, watch_logs
 from chaos.wire_faults import WIRE_FAULTS
 from chaos.worker_faults import WORKER_FAULTS
-from tt_persist._cluster.membership import HOST_TTL_SECONDS
 from tt_persist.hosts import Roster
+from tt_persist.ownership._membership import HOST_TTL_SECONDS
 from tt_persist.testing.postgres import LocalPostgres
 
 _LAPSED = "missed its heartbeats"

@@ -19,6 +19,7 @@ PUBLIC_MODULES = {
     "tt_persist.hosts": "stores.md",
     "tt_persist.outbox": "transactions.md",
     "tt_persist.stores": "stores.md",
+    "tt_persist.ownership": "ownership.md",
     "tt_persist.backends.opening": "stores.md",
     "tt_persist.streams": "streams.md",
     "tt_persist.grove": "grove.md",

@@ -11,10 +11,10 @@ from simulation.loop import Process
 from simulation.network import Endpoint, Network
 from simulation.plan import Plan
 from simulation.world import SkewedClock, World
-from tt_persist._cluster.membership import HeartbeatMembership
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist.errors import StoreError
 from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.ownership._membership import HeartbeatMembership
 
 _RESTART_SECONDS = 0.3
 

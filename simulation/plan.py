@@ -10,9 +10,9 @@ import pytest
 
 from simulation.world import Rates
 from tt_persist._api.limits import Limits
-from tt_persist._roles.history import immediate_queue, lease, ready_tasks, task_ids, timer_queue
 from tt_persist._roles.housekeeping import service as worker
 from tt_persist.ownership import _backlog as backlog
+from tt_persist.ownership import _immediate_queue, _lease, _ready_tasks, _task_ids, _timer_queue
 
 _SHAPES = (
     (("history", "matching"),),
@@ -22,13 +22,13 @@ _SHAPES = (
     (("history",), ("history",), ("matching",), ("matching",)),
 )
 _CRAMPED = (
-    (lease, "_TASK_IDS", 48),
-    (immediate_queue, "_MAX_HELD_TASKS", 3),
-    (immediate_queue, "_PAGE_TASKS", 2),
-    (ready_tasks, "_SHORT_FLOW_TASKS", 1),
-    (task_ids, "_MAX_RANGES", 2),
-    (timer_queue, "_MAX_HELD_TIMERS", 2),
-    (timer_queue, "_PAGE_TIMERS", 2),
+    (_lease, "_TASK_IDS", 48),
+    (_immediate_queue, "_MAX_HELD_TASKS", 3),
+    (_immediate_queue, "_PAGE_TASKS", 2),
+    (_ready_tasks, "_SHORT_FLOW_TASKS", 1),
+    (_task_ids, "_MAX_RANGES", 2),
+    (_timer_queue, "_MAX_HELD_TIMERS", 2),
+    (_timer_queue, "_PAGE_TIMERS", 2),
     (backlog, "PAGE_TASKS", 2),
     (backlog, "IDS_PER_RANGE", 4),
 )

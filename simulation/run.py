@@ -21,9 +21,9 @@ from simulation.worker import Worker
 from simulation.workloads import PROGRAMS, WORKLOADS, Workload
 from simulation.world import SkewedClock, World
 from tt_persist import open_stores
-from tt_persist._cluster.membership import HOST_TTL_SECONDS
 from tt_persist._roles.history import processors
 from tt_persist.namespaces import Namespace
+from tt_persist.ownership._membership import HOST_TTL_SECONDS
 
 _RETENTION_NS = 86_400 * 10**9
 _PAST_RETENTION_SECONDS = 8 * 86_400

@@ -5,7 +5,7 @@ import asyncio
 from simulation.loop import at_once
 from simulation.machines import Site
 from simulation.world import Rates
-from tt_persist._cluster.membership import HOST_TTL_SECONDS
+from tt_persist.ownership._membership import HOST_TTL_SECONDS
 
 _THIEF = "thief"
 _UPSETS = (

@@ -8,13 +8,13 @@ from datetime import timedelta
 
 from tests.history.rig import AlarmClock
 from tt_persist._api.limits import Limits
-from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.tap import TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.provision import ensure_namespace
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.ownership._membership import Membership
 
 ALL_ROLES = ("history", "matching", "frontend")
 

@@ -14,7 +14,7 @@ from tt_persist._api.limits import Limits
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
-from tt_persist._roles.history.controller import ShardController
+from tt_persist._roles.history.engine import HistoryEngine
 from tt_persist.execution import Kind, Queue, WorkflowKey
 from tt_persist.metrics import REGISTRY
 from tt_persist.namespaces import Namespace, NamespaceRegistry
@@ -131,7 +131,7 @@ class Rig:
         )
         for host in self.hosts:
             await host.stop()
-        self.host = ShardController(deps, {Kind.WORKFLOW: self.kind})
+        self.host = HistoryEngine(deps, {Kind.WORKFLOW: self.kind})
         self.hosts.append(self.host)
         self.host.assign(lambda _: address)
         await self.host.ready()

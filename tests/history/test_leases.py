@@ -6,8 +6,8 @@ from tests.history.rig import add, delayed, failing, metric, running, send, slee
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import NotFound, Unavailable
 from tt_persist._cluster.calls import WrongOwner
-from tt_persist._roles.history import lease
 from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreUnavailable
+from tt_persist.ownership import _lease
 
 
 async def until_served(call, *args):
@@ -81,7 +81,7 @@ async def test_a_request_that_has_committed_is_not_sent_on_to_be_applied_again()
 
 @in_virtual_time
 async def test_a_spent_range_is_renewed_among_commits_in_flight(monkeypatch):
-    monkeypatch.setattr(lease, "_TASK_IDS", 40)
+    monkeypatch.setattr(_lease, "_TASK_IDS", 40)
 
     async def write(rig, name):
         for number in range(50):

@@ -8,20 +8,22 @@ from tests.matching.virtual_time import in_virtual_time
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
 from tt_persist._api.errors import Unavailable
-from tt_persist._roles.history import timer_queue
-from tt_persist._roles.history.lease import Lease
 from tt_persist._runtime.clock import SkippingClock
 from tt_persist._runtime.gate import Gate
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Commit, TimerKey, TimerTask
+from tt_persist.ownership import _timer_queue
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._retries import RetryPolicy
+from tt_persist.ownership._timer_queue import TimerProcessor, TimerQueue
 
 HELD = 40
 
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr(timer_queue, "_MAX_HELD_TIMERS", HELD)
-    monkeypatch.setattr(timer_queue, "_PAGE_TIMERS", 10)
+    monkeypatch.setattr(_timer_queue, "_MAX_HELD_TIMERS", HELD)
+    monkeypatch.setattr(_timer_queue, "_PAGE_TIMERS", 10)
 
 
 def timers_of(rig):
@@ -87,7 +89,7 @@ async def test_timers_that_change_during_a_read_are_neither_lost_nor_revived(fau
 
 @in_virtual_time
 async def test_runs_that_cannot_wake_hold_up_no_other(monkeypatch):
-    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 2)
+    monkeypatch.setattr(_timer_queue, "_CONCURRENCY", 2)
 
     def refuse(name):
         if name != "healthy":
@@ -106,8 +108,8 @@ async def test_runs_that_cannot_wake_hold_up_no_other(monkeypatch):
 
 @in_virtual_time
 async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_memory(monkeypatch):
-    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 4)
-    monkeypatch.setattr(timer_queue, "_MAX_DISPLACED", 6)
+    monkeypatch.setattr(_timer_queue, "_CONCURRENCY", 4)
+    monkeypatch.setattr(_timer_queue, "_MAX_DISPLACED", 6)
     async with running() as rig:
         for number in range(100):
             await rig.apply(number, sleep, 1)
@@ -122,8 +124,8 @@ async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_me
 
 @in_virtual_time
 async def test_any_number_of_runs_that_are_at_fault_hold_up_no_other(monkeypatch, caplog):
-    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 2)
-    monkeypatch.setattr(timer_queue, "_MAX_DISPLACED", 3)
+    monkeypatch.setattr(_timer_queue, "_CONCURRENCY", 2)
+    monkeypatch.setattr(_timer_queue, "_MAX_DISPLACED", 3)
 
     def break_down(name):
         if name != "healthy":
@@ -156,15 +158,19 @@ async def test_time_is_skipped_for_work_behind_retention_and_not_for_a_removed_t
 
     async def commit(added, removed):
         timers = [timer for timer, _ in added]
-        await lease.commit(Commit(lease.held, key("a"), timers=timers, spent_timers=removed))
-        queue.update(lease, added, removed)
+        retention = [timer.task_id for timer, housekeeping in added if housekeeping]
+        change = Commit(lease.held, key("a"), timers=timers, spent_timers=removed)
+        await lease.commit(change, housekeeping=retention)
+
+    def follow(lease, change, parsed, housekeeping):
+        queue.update(lease, change.timers, change.spent_timers, housekeeping)
 
     clock, fired, day_ns = SkippingClock(), [], 86_400 * 10**9
     began_ns = clock.now_ns()
     async with open_stores("memory://", shard_count=1) as stores:
         store = stores.executions
-        lease = Lease(await store.take_shard(SHARD, "host"), store, lambda reason: None)
-        queue = timer_queue.TimerQueue(fire, store, clock, Gate())
+        lease = Lease(await store.take_shard(SHARD, "host"), store, follow, lambda *ended: None)
+        queue = TimerQueue(TimerProcessor(fire), RetryPolicy(), store, clock, Gate())
         queue.open(lease)
         await commit([], [await add(1000, housekeeping=False)])
         clock.note_run("a", False, 0)

@@ -5,11 +5,11 @@ from google.protobuf.wrappers_pb2 import StringValue
 
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster.calls import Method, Target, WrongOwner
-from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.transport import Transport
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.hosts import Host
+from tt_persist.ownership._membership import Membership
 
 NAME = Method("history", "Name", StringValue, StringValue)
 TARGET = Target("ns", "workflow")

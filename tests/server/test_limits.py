@@ -14,8 +14,8 @@ from tests.backends.raw import run_raw
 from tests.operations.support import reports
 from tests.rpc.waiting import eventually
 from tt_persist import Limits, Server
-from tt_persist._roles.history.lease import Lease
 from tt_persist.errors import InvalidRequest
+from tt_persist.ownership._lease import Lease
 
 LONGEST_ID_BYTES = 1900
 
@@ -113,12 +113,12 @@ async def refuse_a_timer(url, refusals, caplog, monkeypatch):
     """Start a delayed workflow, refuse its next commits, and return why it was terminated."""
     commit, attempts = Lease.commit, []
 
-    async def refuse(lease, change):
+    async def refuse(lease, change, *hints):
         if change.runs and change.spent_timers:
             attempts.append(change)
             if len(attempts) <= refusals:
                 raise InvalidRequest("too large")
-        await commit(lease, change)
+        await commit(lease, change, *hints)
 
     with monkeypatch.context() as patch:
         patch.setattr(Lease, "commit", refuse)
@@ -152,10 +152,10 @@ async def test_a_repair_restores_a_task_if_the_termination_is_refused_too(
 ):
     commit = Lease.commit
 
-    async def refuse(lease, change):
+    async def refuse(lease, change, *hints):
         if change.key.workflow_id == "child" or not all(run.is_open for run in change.runs):
             raise InvalidRequest("too large")
-        await commit(lease, change)
+        await commit(lease, change, *hints)
 
     with monkeypatch.context() as patch:
         patch.setattr(Lease, "commit", refuse)

@@ -9,14 +9,15 @@ from simulation.run import simulate
 from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._roles.history.change import Change
-from tt_persist._roles.history.immediate_queue import ImmediateQueue
-from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.shard_tasks import ShardTasks
-from tt_persist._roles.history.timer_queue import TimerQueue
 from tt_persist._roles.matching.backlog import Backlog
 from tt_persist.backends.memory import executions as memory
 from tt_persist.backends.refusals import decide
-from tt_persist.errors import OutcomeUnknown, StoreError
+from tt_persist.errors import StoreError
+from tt_persist.ownership import _lease
+from tt_persist.ownership._immediate_queue import ImmediateQueue
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._shard_tasks import ShardTasks
+from tt_persist.ownership._timer_queue import TimerQueue
 
 MOST_SEEDS = 200
 
@@ -33,28 +34,21 @@ def missing_fence(patch):
 def acknowledgement_before_commit(patch):
     commit = Lease.commit
 
-    async def commit_later(lease, change):
+    async def commit_later(lease, change, *hints):
         with contextlib.suppress(Exception):
-            await commit(lease, change)
+            await commit(lease, change, *hints)
 
-    async def answer_at_once(lease, change):
+    async def answer_at_once(lease, change, *hints):
         if any(write.version == 1 for write in change.runs):
-            await commit(lease, change)
+            await commit(lease, change, *hints)
         else:
-            asyncio.get_running_loop().create_task(commit_later(lease, change))
+            asyncio.get_running_loop().create_task(commit_later(lease, change, *hints))
 
     patch(Lease, "commit", answer_at_once)
 
 
 def unknown_outcome_taken_for_failure(patch):
-    end_for = Lease._end_for
-
-    def take_for_failure(lease, error):
-        if isinstance(error, OutcomeUnknown):
-            return StoreError("not written")
-        return end_for(lease, error)
-
-    patch(Lease, "_end_for", take_for_failure)
+    patch(_lease, "_leaves_doubt", lambda error: not isinstance(error, StoreError))
 
 
 def new_owner_skips_stored_tasks(patch):

@@ -6,6 +6,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from google.protobuf.message import Message
 
+from tt_persist.ownership._errors import WrongOwner as WrongOwner
+
 RequestT = TypeVar("RequestT", bound=Message)
 ResponseT = TypeVar("ResponseT", bound=Message)
 
@@ -46,11 +48,3 @@ class Caller(Protocol):
         self, address: str, method: Method[RequestT, ResponseT], target: Target, request: RequestT
     ) -> ResponseT:
         """Call one host, whether or not it owns the target, and make no second attempt."""
-
-
-class WrongOwner(Exception):
-    """A handler's answer that it did nothing, and that `owner` serves the target."""
-
-    def __init__(self, owner: str) -> None:
-        super().__init__(f"ownership has moved to {owner!r}")
-        self.owner = owner

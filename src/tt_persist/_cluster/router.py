@@ -6,12 +6,12 @@ from prometheus_client import Counter
 
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target, WrongOwner
-from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.transport import NotDelivered, Transport
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.deadlines import seconds_left
 from tt_persist.hosts import Host
 from tt_persist.metrics import REGISTRY
+from tt_persist.ownership._membership import Membership
 
 MAX_SEARCH_SECONDS = 10.0
 _BACKOFF = Backoff(first_seconds=0.002, max_seconds=0.1)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from tt_persist._api.limits import Limits
-from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.network import PeerEndpoint
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
@@ -29,6 +28,8 @@ from tt_persist.backends.urls import MemoryUrl, PostgresUrl, SqliteUrl, parse_ur
 from tt_persist.errors import StoreError
 from tt_persist.hosts import Host
 from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.ownership._engines import engine_of
+from tt_persist.ownership._membership import Membership
 from tt_persist.stores import Stores
 
 if TYPE_CHECKING:
@@ -230,6 +231,7 @@ class Server:
                 raise StartupError("a server with clustered=False must be alone on its stores")
             _ON_OPEN_STORES.append(self)
             stack.callback(_ON_OPEN_STORES.remove, self)
+        await _refuse_an_engines_database(stores)
         registry = NamespaceRegistry(stores.namespaces)
         for name in self._namespaces:
             await ensure_namespace(registry, name, self._retention, attributes)
@@ -278,6 +280,8 @@ class Server:
                 address = await self._listen(frontend.start_http, "http_port", self._http_port)
                 self._http_url = f"{'https' if self._access.encrypts else 'http'}://{address}"
         await self._join(node)
+        # An engine that started meanwhile could not yet see this server.
+        await _refuse_an_engines_database(stores)
         return node
 
     async def _join(self, node: Node) -> None:
@@ -355,6 +359,13 @@ def startup_errors() -> Iterator[None]:
         yield
     except (StoreError, AccessError) as error:
         raise StartupError(str(error)) from error
+
+
+async def _refuse_an_engines_database(stores: Stores) -> None:
+    if (engine := await engine_of(stores.namespaces)) is not None:
+        raise StartupError(
+            f"this database belongs to the engine {engine!r}; a server needs one of its own"
+        )
 
 
 def _names(names: Iterable[str]) -> list[str]:

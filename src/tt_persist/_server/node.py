@@ -8,9 +8,7 @@ from typing import TypedDict
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Caller
-from tt_persist._cluster.membership import Membership
 from tt_persist._cluster.partitions import PartitionedCaller
-from tt_persist._cluster.placement import Placement
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.transport import Transport
 from tt_persist._kinds.base.engine import HistoryDependencies
@@ -31,6 +29,8 @@ from tt_persist._server import ids
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host
 from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.ownership._membership import Membership
+from tt_persist.ownership._placement import Placement
 from tt_persist.stores import Stores
 
 

@@ -6,11 +6,11 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, nullcontext
 
-from tt_persist._cluster.membership import HOST_TTL_SECONDS
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import WorkflowTime
 from tt_persist.errors import StoreError
 from tt_persist.hosts import ClockRecord, ClockStore
+from tt_persist.ownership._membership import HOST_TTL_SECONDS
 
 logger = logging.getLogger(__name__)
 

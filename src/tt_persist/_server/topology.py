@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tt_persist._api.limits import Limits
-from tt_persist._cluster.membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
 from tt_persist._cluster.network import NetworkTransport, PeerEndpoint
 from tt_persist._roles.frontend.access import Access, read_file
 from tt_persist._runtime.addresses import is_loopback, join_address, split_address
 from tt_persist._server.errors import StartupError
 from tt_persist.hosts import Host, HostStore
+from tt_persist.ownership._membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
 from tt_persist.stores import Stores
 
 if TYPE_CHECKING:

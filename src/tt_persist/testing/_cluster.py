@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.membership import HeartbeatMembership, Membership
 from tt_persist._cluster.network import NetworkTransport, PeerEndpoint
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
@@ -19,6 +18,7 @@ from tt_persist._server.timekeeping import kept_time
 from tt_persist._server.topology import MEMBER_ROLES
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.ownership._membership import HeartbeatMembership, Membership
 from tt_persist.stores import Stores
 from tt_persist.testing._crashes import Power
 from tt_persist.testing._gate import ClosedGate

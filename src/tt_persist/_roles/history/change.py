@@ -1,6 +1,5 @@
 """The assembly of one commit from the transitions of one workflow ID's runs."""
 
-from operator import itemgetter
 from typing import Any
 
 from google.protobuf.message import Message
@@ -20,10 +19,11 @@ class Change:
         """Each run with its write, or with None if it is deleted."""
         self.writes: list[RunWrite] = []
         self.tasks: list[QueueTask] = []
-        self.intents: list[Message | None] = []
-        """The intent of each of the tasks, or None for a visibility task."""
-        self.timers: list[tuple[TimerTask, bool]] = []
-        """Each new timer, and whether it is only for the retention of a closed run."""
+        self.intents: dict[int, Message | None] = {}
+        """The intent of each task by its ID, or None for a visibility task."""
+        self.timers: list[TimerTask] = []
+        self.retention_timers: tuple[int, ...] = ()
+        """The IDs of the timers that are only for the retention of a closed run."""
         self.spent_timers = [fired] if fired else []
         self.pointer: execution.PointerMove | None = None
         self.delete: execution.RunDelete | None = None
@@ -59,7 +59,7 @@ class Change:
     def _add_task(self, queue: Queue, run: Run[Any], intent: Message | None) -> None:
         data = b"" if intent is None else intent.SerializeToString()
         self.tasks.append(QueueTask(queue, self.next_task_id, self.key, run.run_id, data))
-        self.intents.append(intent)
+        self.intents[self.next_task_id] = intent
         self.next_task_id += 1
 
     def _replace_timer(self, run: Run[Any], wake_at_ns: int) -> None:
@@ -69,7 +69,9 @@ class Change:
             run.timer = None
         if wake_at_ns:
             run.timer = TimerKey(wake_at_ns, self.next_task_id)
-            self.timers.append((TimerTask(*run.timer, self.key, run.run_id), not run.is_open))
+            self.timers.append(TimerTask(*run.timer, self.key, run.run_id))
+            if not run.is_open:
+                self.retention_timers += (self.next_task_id,)
             self.next_task_id += 1
 
     def as_commit(self, lease: execution.ShardLease, consumes: int | None) -> Commit:
@@ -79,7 +81,7 @@ class Change:
             self.writes,
             self.pointer,
             self.tasks,
-            list(map(itemgetter(0), self.timers)),
+            self.timers,
             self.spent_timers,
             self.delete,
             consumes,

@@ -11,20 +11,33 @@ from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from prometheus_client import Counter
 
-from tt_persist._api.errors import DataLoss, InvalidArgument, NotFound, is_refused_by_store
+from tt_persist._api.errors import (
+    DataLoss,
+    Internal,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    ServiceError,
+    is_refused_by_store,
+)
 from tt_persist._api.limits import MIB
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, RunT, UnknownTask
 from tt_persist._kinds.base.spec import KindSpec
-from tt_persist._roles.history.lease import Lease
 from tt_persist._roles.history.session import LockedSession
-from tt_persist._roles.history.shard_tasks import Item
 from tt_persist._runtime.background import uninterrupted
+from tt_persist._runtime.clock import SkippingClock
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import CorruptData, InvalidRequest, StoreError
-from tt_persist.execution import TimerKey, TimerTask, WorkflowKey, shard_of
+from tt_persist.execution import Queue, TimerKey, TimerTask, WorkflowKey, shard_of
 from tt_persist.hosts import confirm_shard_count
 from tt_persist.metrics import REGISTRY
+from tt_persist.ownership._immediate_queue import TaskProcessor
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._queues import Processors
+from tt_persist.ownership._retries import RetryPolicy
+from tt_persist.ownership._shard_tasks import Item
+from tt_persist.ownership._timer_queue import TimerProcessor
 from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 
 _Change = VisibilityRecord | VisibilityDelete
@@ -56,11 +69,40 @@ class _Host(Engine, Protocol):
     ) -> LockedSession[RunT]: ...
 
 
+class _HistoryRetries(RetryPolicy):
+    """What the errors of other roles, and of later releases' tasks, mean to the queues."""
+
+    def is_transient(self, error: Exception) -> bool:
+        if isinstance(error, ServiceError):
+            return not isinstance(error, Internal)
+        return super().is_transient(error)
+
+    def is_bug(self, error: Exception) -> bool:
+        return super().is_bug(error) and not isinstance(error, UnknownTask)
+
+    def may_concern_one_run(self, error: Exception) -> bool:
+        # One run may be too busy or too large.
+        return super().may_concern_one_run(error) or isinstance(error, ResourceExhausted)
+
+
 class TaskProcessors:
     """The executors of one host's tasks. An exception leaves a task queued for a retry."""
 
     def __init__(self, engine: _Host, kinds: Mapping[int, KindSpec[Any]]) -> None:
         self._engine, self._kinds, self._deps = engine, kinds, engine.deps
+
+    def for_queues(self) -> Processors:
+        # The wait lets a short run's start and close become one write. A clock that skips time
+        # waits for the queues, so there it would delay every skip.
+        gather_seconds = 0.0 if isinstance(self._deps.clock, SkippingClock) else 0.25
+        tasks = {
+            # This has room for two dozen workflows that each run as many slow tasks as they may.
+            Queue.TRANSFER: TaskProcessor(self.transfer, batch_size=1, concurrency=4096),
+            Queue.VISIBILITY: TaskProcessor(
+                self.update_visibility, batch_size=200, concurrency=4, gather_seconds=gather_seconds
+            ),
+        }
+        return Processors(tasks, TimerProcessor(self.fire), _HistoryRetries())
 
     async def transfer(self, items: Sequence[Item]) -> None:
         for item in items:
@@ -69,7 +111,7 @@ class TaskProcessors:
             if kind.intent_type is None or kind.deliver is None:
                 raise UnknownTask(f"the intents of a {kind.run_type.noun}")
             try:
-                intent = item.intent or _decode_intent(kind.intent_type, task.data)
+                intent = item.parsed or _decode_intent(kind.intent_type, task.data)
             except DecodeError:
                 _set_aside(task.key, task.run_id, "a task of the run cannot be decoded")
                 continue

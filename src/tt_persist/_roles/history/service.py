@@ -16,10 +16,10 @@ from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.rpcs import Rpc
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
-from tt_persist._roles.history.controller import ShardController
+from tt_persist._roles.history.engine import HistoryEngine
 
 
-class HistoryService(ShardController):
+class HistoryService(HistoryEngine):
     """The History role: `handlers` answers internal calls for the shards that it is assigned."""
 
     def __init__(self, deps: HistoryDependencies, kinds: Mapping[int, KindSpec[Any]]) -> None:

@@ -1,50 +1,38 @@
-"""A loaded shard: its lease, and the commit that adds its tasks to the host's queues."""
+"""A loaded shard: its lease, and the commit that the cache and the waiting calls follow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from tt_persist._api.errors import Unavailable
 from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._roles.history.cache import RunCache, Slot
 from tt_persist._roles.history.change import Change
-from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.queues import HostQueues
 from tt_persist._roles.history.watchers import Watchers
 from tt_persist._runtime.clock import SkippingClock
-from tt_persist.execution import ShardLease, TimerKey, WorkflowKey
+from tt_persist.errors import OutcomeUnknown
+from tt_persist.execution import TimerKey, WorkflowKey
+from tt_persist.ownership._immediate_queue import ImmediateQueue
+from tt_persist.ownership._lease import Lease
 
 
 class LoadedShard:
     """A shard that this host serves, from taking its lease until that lease ends."""
 
     def __init__(
-        self,
-        held: ShardLease,
-        deps: HistoryDependencies,
-        cache: RunCache,
-        queues: HostQueues,
-        on_end: Callable[["LoadedShard", str], None],
+        self, lease: Lease, deps: HistoryDependencies, cache: RunCache, listings: ImmediateQueue
     ) -> None:
-        self.shard_id = held.shard_id
-        self.deps, self.cache = deps, cache
-        self.lease = Lease(held, deps.executions, self._close)
+        self.shard_id = lease.held.shard_id
+        self.lease, self.deps, self.cache, self._listings = lease, deps, cache, listings
         self.watchers = Watchers()
-        self._queues, self._on_end = queues, on_end
         self._skipping_clock = deps.clock if isinstance(deps.clock, SkippingClock) else None
-        queues.open(self.lease)
 
     def last_task_id(self) -> int:
         return self.lease.last_task_id()
 
     def has_visibility_backlog(self, through_task_id: int) -> bool:
-        return self._queues.visibility.has_unfinished(self.shard_id, through_task_id)
-
-    def _close(self, reason: str) -> None:
-        self._queues.suspend(self.shard_id)
-        self.cache.drop_shard(self.lease.held)
-        self.watchers.wake_all()
-        self._on_end(self, reason)
+        return self._listings.has_unfinished(self.shard_id, through_task_id)
 
     async def commit(
         self,
@@ -65,8 +53,14 @@ class LoadedShard:
             change = Change(key, fired, first_id)
             for run in runs:
                 change.add(kind, run, slot.current_run_id)
-            await self.lease.commit(change.as_commit(self.lease.held, consumes))
+            commit = change.as_commit(self.lease.held, consumes)
+            await self.lease.commit(commit, change.intents, change.retention_timers)
             self._release(slot, change)
+        except OutcomeUnknown as error:
+            slot.forget()
+            raise Unavailable(
+                "The connection to the database was lost. The request may have been applied."
+            ) from error
         except BaseException:
             slot.forget()
             raise
@@ -74,13 +68,7 @@ class LoadedShard:
             self.lease.release_task_ids(first_id)
 
     def _release(self, slot: Slot, change: Change) -> None:
-        """Tell the queues, the cache and the waiting calls of a change that has committed."""
-        # The queues come first: a stored task that was never offered would be acknowledged undone.
-        queues, lease = self._queues, self.lease
-        for task, intent in zip(change.tasks, change.intents, strict=True):
-            (queues.visibility if intent is None else queues.transfers).offer(lease, task, intent)
-        if change.timers or change.spent_timers:
-            queues.timers.update(lease, change.timers, change.spent_timers)
+        """Tell the cache and the waiting calls of a change that has committed."""
         if change.pointer is not None:
             slot.knows_current, slot.current_run_id = True, change.pointer.run_id
         for run, write in change.runs:

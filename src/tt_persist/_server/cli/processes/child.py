@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 
 import prometheus_client
 
-from tt_persist._cluster.membership import HOST_TTL_SECONDS
 from tt_persist._grpc import SharedPort
 from tt_persist._runtime.background import Background
 from tt_persist._server.cli import foreground, logs
@@ -22,6 +21,7 @@ from tt_persist._server.errors import StartupError
 from tt_persist._server.node import Node
 from tt_persist.hosts import Host
 from tt_persist.metrics import REGISTRY
+from tt_persist.ownership._membership import HOST_TTL_SECONDS
 
 _PR_SET_PDEATHSIG = 1
 

@@ -2,25 +2,25 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from tt_persist._api.errors import Unavailable
-from tt_persist._cluster.calls import Target, WrongOwner
-from tt_persist._kinds.base.engine import HistoryDependencies, RunT
-from tt_persist._kinds.base.spec import KindSpec
-from tt_persist._roles.history.cache import RunCache
-from tt_persist._roles.history.processors import TaskProcessors
-from tt_persist._roles.history.queues import HostQueues
-from tt_persist._roles.history.retries import retry_seconds
-from tt_persist._roles.history.session import LockedSession
-from tt_persist._roles.history.shard import LoadedShard
 from tt_persist._runtime.background import Background
+from tt_persist._runtime.clock import Clock
 from tt_persist._runtime.deadlines import seconds_left
-from tt_persist.execution import ShardLease, WorkflowKey, shard_of
+from tt_persist._runtime.gate import Gate
+from tt_persist.errors import StoreUnavailable
+from tt_persist.execution import ExecutionStore, ShardLease
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
+from tt_persist.ownership._errors import WrongOwner
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._queues import HostQueues, Processors
+from tt_persist.ownership._retries import retry_seconds
+
+ShardT = TypeVar("ShardT")
 
 _WAIT_FOR_SHARD_SECONDS = 5.0
 _RETAKE_SECONDS = 0.05
@@ -46,15 +46,16 @@ _TAKE_OVER = Histogram(
 )
 
 
-class ShardController:
-    """The shards of one History host. It is the `Engine` on which kinds of run open sessions."""
+class ShardController(ABC, Generic[ShardT]):
+    """The shards of one host. An engine subclasses it, to say what it keeps for each lease."""
 
-    def __init__(self, deps: HistoryDependencies, kinds: Mapping[int, KindSpec[Any]]) -> None:
-        self.deps, self.kinds = deps, kinds
-        self._shard_count = deps.executions.shard_count
-        self._cache = RunCache(deps.limits)
+    def __init__(
+        self, address: str, work: Processors, store: ExecutionStore, clock: Clock, gate: Gate
+    ) -> None:
+        self._address, self._store, self._shard_count = address, store, store.shard_count
         self._owner_of: Callable[[int], str | None] = lambda shard_id: None
-        self._shards: dict[int, LoadedShard] = {}
+        self._leases: dict[int, Lease] = {}
+        self._shards: dict[int, ShardT] = {}
         self._taking: dict[int, asyncio.Event] = {}
         """The shards that are being taken. An event is set when one is loaded or given up."""
         self._wanted: dict[int, asyncio.Event] = {}
@@ -62,28 +63,27 @@ class ShardController:
         self._next_take_at: dict[int, float] = {}
         self._observed: Sequence[ShardLease] | None = None
         """The stored leases with which every loaded shard has been compared."""
-        processors = TaskProcessors(self, kinds)
-        self._queues = HostQueues(processors, deps.executions, deps.clock, deps.gate)
+        self._queues = HostQueues(work, store, clock, gate)
         self._work = Background()
 
-    def open(
-        self, run_type: type[RunT], target: Target | WorkflowKey, *, allow_stale: bool = False
-    ) -> LockedSession[RunT]:
-        """Return a session on a workflow ID. Entering it waits for a shard that is being taken."""
-        shard_id = shard_of(target[0], target[1], self._shard_count)
-        shard = self._shards.get(shard_id) or self._await_shard(shard_id)
-        key = WorkflowKey(target[0], target[1], run_type.kind)
-        return LockedSession(shard, self.kinds[key.kind], key, allow_stale=allow_stale)
+    @abstractmethod
+    def _load(self, lease: Lease) -> ShardT:
+        """Make what the engine keeps for a lease that has just been taken."""
 
-    async def _await_shard(self, shard_id: int) -> LoadedShard:
+    @abstractmethod
+    def _unload(self, shard: ShardT) -> None:
+        """Give up what was learnt under a lease that has ended."""
+
+    async def loaded(self, shard_id: int) -> ShardT:
+        """Return a shard, after a short wait if it is being taken, or raise `WrongOwner`."""
         if taking := self._taking.get(shard_id):
             try:
                 async with asyncio.timeout(seconds_left(_WAIT_FOR_SHARD_SECONDS)):
                     await taking.wait()
             except TimeoutError:
-                raise Unavailable("The database cannot be written to just now.") from None
-        if shard := self._shards.get(shard_id):
-            return shard
+                raise StoreUnavailable(f"shard {shard_id} cannot be taken just now") from None
+        if shard_id in self._shards:
+            return self._shards[shard_id]
         raise WrongOwner(self._owner_of(shard_id) or "")
 
     def assign(self, owner_of: Callable[[int], str | None]) -> None:
@@ -91,13 +91,13 @@ class ShardController:
         self._owner_of = owner_of
         for shard_id in range(1, self._shard_count + 1):
             owner = owner_of(shard_id)
-            if owner == self.deps.address:
+            if owner == self._address:
                 self._want(shard_id)
             elif taking := self._taking.pop(shard_id, None):
                 taking.set()
                 self._queues.close(shard_id)
-            elif shard := self._shards.get(shard_id):
-                shard.lease.end(owner or "", _RELEASED)
+            elif lease := self._leases.get(shard_id):
+                lease.end(owner or "", _RELEASED)
                 self._queues.close(shard_id)
 
     def observe(self, leases: Sequence[ShardLease]) -> None:
@@ -106,10 +106,10 @@ class ShardController:
             return
         # Only a tuple is sure to be unchanged if it is given again, as the SQL stores do.
         self._observed = tuple(leases)
-        for lease in leases:
-            shard = self._shards.get(lease.shard_id)
-            if shard is not None and lease.range_id > shard.lease.held.range_id:
-                shard.lease.end(lease.owner, "taken")
+        for stored in leases:
+            lease = self._leases.get(stored.shard_id)
+            if lease is not None and stored.range_id > lease.held.range_id:
+                lease.end(stored.owner, "taken")
 
     async def ready(self) -> None:
         """Wait until every shard that is assigned to this host is loaded."""
@@ -144,7 +144,7 @@ class ShardController:
         if over.is_set():
             return None
         try:
-            held = await self.deps.executions.take_shard(shard_id, self.deps.address)
+            held = await self._store.take_shard(shard_id, self._address)
         except Exception as error:
             return error
         if over.is_set():
@@ -153,8 +153,9 @@ class ShardController:
         earliest = now - _TAKES_AT_ONCE * _RETAKE_SECONDS
         last_take_at = max(self._next_take_at.get(shard_id, earliest), earliest)
         self._next_take_at[shard_id] = last_take_at + _RETAKE_SECONDS
-        shard = LoadedShard(held, self.deps, self._cache, self._queues, self._on_end)
-        self._shards[shard_id], self._observed = shard, None
+        lease = self._leases[shard_id] = Lease(held, self._store, self._queues.follow, self._on_end)
+        self._shards[shard_id], self._observed = self._load(lease), None
+        self._queues.open(lease)
         self._taking.pop(shard_id).set()
         _TAKE_OVER.observe(now - began)
         _ACQUIRED.inc()
@@ -162,11 +163,14 @@ class ShardController:
         _log.debug("took a shard", extra={"shard": shard_id, "range_id": held.range_id})
         return None
 
-    def _on_end(self, shard: LoadedShard, reason: str) -> None:
-        del self._shards[shard.shard_id]
+    def _on_end(self, lease: Lease, reason: str) -> None:
+        shard_id = lease.held.shard_id
+        del self._leases[shard_id]
+        self._queues.suspend(shard_id)
+        self._unload(self._shards.pop(shard_id))
         _LEASE_CHANGES.labels(reason).inc()
         _OWNED.dec()
         level = logging.DEBUG if reason == _RELEASED else logging.INFO
-        _log.log(level, "a shard's lease ended", extra={"shard": shard.shard_id, "reason": reason})
-        if self._owner_of(shard.shard_id) == self.deps.address:
-            self._want(shard.shard_id)
+        _log.log(level, "a shard's lease ended", extra={"shard": shard_id, "reason": reason})
+        if self._owner_of(shard_id) == self._address:
+            self._want(shard_id)

@@ -4,9 +4,9 @@ import pytest
 
 from tests.rpc.waiting import eventually
 from tt_persist import open_stores
-from tt_persist._cluster.membership import HeartbeatMembership
 from tt_persist.errors import StoreUnavailable
 from tt_persist.hosts import Host
+from tt_persist.ownership._membership import HeartbeatMembership
 
 A, B = Host("history", "a"), Host("history", "b")
 

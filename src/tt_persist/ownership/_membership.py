@@ -9,11 +9,11 @@ from typing import Protocol
 
 from prometheus_client import Gauge
 
-from tt_persist._cluster.placement import Placement
 from tt_persist.errors import StoreError, StoreUnavailable
 from tt_persist.execution import ShardLease
 from tt_persist.hosts import Host, HostStore
 from tt_persist.metrics import REGISTRY
+from tt_persist.ownership._placement import SERVER_ROLES, Placement, Roles
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS = 1.0
 HOST_TTL_SECONDS = 3.0
 _MIN_PAUSE_SECONDS = 0.05
 
-_HOSTS = Gauge("tt_persist_hosts", "History and Matching hosts in the roster.", registry=REGISTRY)
+_HOSTS = Gauge("tt_persist_hosts", "Hosts in the roster.", registry=REGISTRY)
 
 
 class Watcher(Protocol):
@@ -38,9 +38,11 @@ class Watcher(Protocol):
 class Membership:
     """A roster of the hosts that have joined through this object, and of no others."""
 
-    def __init__(self, shard_count: int, hosts: Iterable[Host] = ()) -> None:
-        self._shard_count = shard_count
-        self.placement = Placement(hosts, shard_count)
+    def __init__(
+        self, shard_count: int, hosts: Iterable[Host] = (), roles: Roles = SERVER_ROLES
+    ) -> None:
+        self._shard_count, self._roles = shard_count, roles
+        self.placement = Placement(hosts, shard_count, roles)
         self.watchers: list[Watcher] = []
 
     async def join(self, hosts: Sequence[Host]) -> None:
@@ -62,7 +64,7 @@ class Membership:
         ordered = tuple(sorted(set(hosts)))
         if ordered == self.placement.hosts:
             return
-        self.placement = Placement(ordered, self._shard_count)
+        self.placement = Placement(ordered, self._shard_count, self._roles)
         _HOSTS.set(len(ordered))
         for watcher in list(self.watchers):
             watcher.hosts_changed(self.placement)
@@ -76,10 +78,11 @@ class HeartbeatMembership(Membership):
         store: HostStore,
         shard_count: int,
         *,
+        roles: Roles = SERVER_ROLES,
         heartbeat_seconds: float = HEARTBEAT_SECONDS,
         ttl_seconds: float = HOST_TTL_SECONDS,
     ) -> None:
-        super().__init__(shard_count)
+        super().__init__(shard_count, roles=roles)
         self._store = store
         self._heartbeat_seconds = heartbeat_seconds
         self._ttl_seconds = ttl_seconds

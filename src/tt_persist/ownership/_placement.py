@@ -4,9 +4,8 @@ import functools
 import hashlib
 import heapq
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from tt_persist._cluster import history, matching
-from tt_persist._cluster.calls import Target
 from tt_persist.execution import shard_of
 from tt_persist.hosts import Host
 
@@ -14,36 +13,49 @@ _REMEMBERED_PARTITIONS = 10_000
 _REMEMBERED_HOSTS = 256
 
 
+class Roles(NamedTuple):
+    """The roles in the roster whose hosts own shards, and task queues. They may be the same."""
+
+    shards: str
+    task_queues: str
+
+
+SERVER_ROLES = Roles("history", "matching")
+
+
 class Placement:
     """The assignment of shards and task queue partitions to one fixed set of hosts."""
 
-    def __init__(self, hosts: Iterable[Host], shard_count: int) -> None:
+    def __init__(
+        self, hosts: Iterable[Host], shard_count: int, roles: Roles = SERVER_ROLES
+    ) -> None:
         self.hosts = tuple(sorted(set(hosts)))
         self.addresses = frozenset(host.address for host in self.hosts)
-        self._shard_count = shard_count
-        self._history = [host.address for host in self.hosts if host.role == history.SERVICE]
-        self._matching = [host.address for host in self.hosts if host.role == matching.SERVICE]
-        self._shard_owners = _spread_shards(shard_count, self._history)
+        self._shard_count, self._shard_role = shard_count, roles.shards
+        self._shard_hosts = [address for role, address in self.hosts if role == roles.shards]
+        self._queue_hosts = [address for role, address in self.hosts if role == roles.task_queues]
+        self._shard_owners = _spread_shards(shard_count, self._shard_hosts)
         self._remembered_owner = functools.lru_cache(_REMEMBERED_PARTITIONS)(self._best_host)
 
-    def owner(self, role: str, target: Target) -> str | None:
-        """Return the host to call, or None if no host has this role."""
-        hosts = self._history if role == history.SERVICE else self._matching
+    def owner(self, role: str, target: tuple[str, str]) -> str | None:
+        """Return the host to call for a namespace ID and a name, or None if none has this role."""
+        hosts = self._shard_hosts if role == self._shard_role else self._queue_hosts
         if len(hosts) == 1:
             return hosts[0]
-        if hosts is self._matching:
+        if hosts is self._queue_hosts:
             return self._remembered_owner(target)
-        return self.shard_owner(shard_of(target.namespace_id, target.name, self._shard_count))
+        return self.shard_owner(shard_of(*target, self._shard_count))
 
     def shard_owner(self, shard_id: int) -> str | None:
         return self._shard_owners.get(shard_id)
 
-    def partition_owner(self, target: Target) -> str | None:
-        return self.owner(matching.SERVICE, target)
+    def partition_owner(self, target: tuple[str, str]) -> str | None:
+        hosts = self._queue_hosts
+        return hosts[0] if len(hosts) == 1 else self._remembered_owner(target)
 
-    def _best_host(self, target: Target) -> str | None:
-        key = f"{target.namespace_id}/{target.name}"
-        return min(self._matching, key=lambda address: _rank(key, address), default=None)
+    def _best_host(self, target: tuple[str, str]) -> str | None:
+        key = "/".join(target)
+        return min(self._queue_hosts, key=lambda address: _rank(key, address), default=None)
 
 
 def _spread_shards(shard_count: int, addresses: Sequence[str]) -> dict[int, str]:

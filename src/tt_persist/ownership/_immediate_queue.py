@@ -16,17 +16,17 @@ from typing import NamedTuple
 
 from prometheus_client import Gauge, Histogram
 
-from tt_persist._roles.history import retries
-from tt_persist._roles.history.acknowledger import Acknowledger
-from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.ready_tasks import Flow, ReadyTasks
-from tt_persist._roles.history.shard_tasks import Item, ShardTasks, UnreadTasks
-from tt_persist._roles.history.task_ids import TaskIds
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import Clock
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, Queue, QueueTask
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
+from tt_persist.ownership._acknowledger import Acknowledger
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._ready_tasks import Flow, ReadyTasks
+from tt_persist.ownership._retries import BACKOFF, RetryPolicy, TaskFailures, read_while_open
+from tt_persist.ownership._shard_tasks import Item, ShardTasks, UnreadTasks
+from tt_persist.ownership._task_ids import TaskIds
 
 _MAX_HELD_TASKS = 20_000
 _MAX_HELD_BYTES = 16 << 20
@@ -53,24 +53,27 @@ _PAUSE_SECONDS = 0.01
 
 QUEUE_LAG = Histogram(
     "tt_persist_queue_lag_seconds",
-    "From when a History task was due until it was done; sampled for all but timers.",
+    "From when a shard's task was due until it was done; sampled for all but timers.",
     ["queue"],
     buckets=LATENCY_BUCKETS_SECONDS,
     registry=REGISTRY,
 )
 _LAG_SAMPLE = 16
 _HELD = Gauge(
-    "tt_persist_queue_tasks", "Unfinished History tasks in memory.", ["queue"], registry=REGISTRY
+    "tt_persist_queue_tasks", "Shards' unfinished tasks in memory.", ["queue"], registry=REGISTRY
 )
 
 
-class Batching(NamedTuple):
-    """How many tasks a queue processes in one call, and how many calls it makes at once."""
+class TaskProcessor(NamedTuple):
+    """What carries out a queue's tasks, with how many in a call and how many calls at once."""
 
+    process: Callable[[Sequence[Item]], Awaitable[None]]
     batch_size: int
     concurrency: int
     gather_seconds: float = 0.0
     """How long a busy queue waits for a batch to fill. A quiet one waits a tenth as long."""
+    by_shard: bool = False
+    """Whether shards take turns, and not workflows, because each has a consumer of its own."""
 
 
 @dataclass(slots=True)
@@ -91,14 +94,14 @@ class ImmediateQueue:
     def __init__(
         self,
         queue: Queue,
-        process: Callable[[Sequence[Item]], Awaitable[None]],
-        batching: Batching,
+        processor: TaskProcessor,
+        policy: RetryPolicy,
         acknowledger: Acknowledger,
         store: ExecutionStore,
         clock: Clock,
         gate: Gate,
     ) -> None:
-        self._queue, self._process, self._batching = queue, process, batching
+        self._queue, self._processor, self._policy = queue, processor, policy
         self._acknowledger, self._store, self._clock, self._gate = acknowledger, store, clock, gate
         self._name = queue.name.lower()
         self._loop, self._work = asyncio.get_running_loop(), Background()
@@ -115,7 +118,7 @@ class ImmediateQueue:
         unread = (self._inherited, self._fresh.unread, self._failed.unread)
         self._waiting = (self._backing_off, *(each.waiting for each in unread))
         self._only_stored = (*self._waiting, *(each.being_read for each in unread))
-        self._failures = retries.TaskFailures(f"a {self._name} task")
+        self._failures = TaskFailures(f"a {self._name} task", policy)
         self._lag, self._held = QUEUE_LAG.labels(self._name), _HELD.labels(self._name)
         self._last_batch_at = float("-inf")
         self._held_reported = 0
@@ -140,7 +143,7 @@ class ImmediateQueue:
             self._pump()
 
     def close(self, shard_id: int) -> None:
-        """Hand a shard over. Its tasks that are under way go on, and no more start."""
+        """Hand a shard over. The next owner repeats the tasks that are under way."""
         if shard := self._shards.get(shard_id):
             self._acknowledger.hand_over(shard)
             self._forget(shard_id)
@@ -150,21 +153,21 @@ class ImmediateQueue:
         self._report(0, is_busy=False)
         await self._work.stop()
 
-    def offer(self, lease: Lease, task: QueueTask, intent: object) -> None:
+    def offer(self, lease: Lease, task: QueueTask, parsed: object) -> None:
         """Take on a task that has just been committed."""
         shard = self._shards.get(lease.held.shard_id)
         # Whoever holds a later lease reads the task from the table.
         if shard is None or shard.lease is not lease or task.task_id in shard.held:
             return
         fresh, is_small = self._fresh, len(task.data) <= _SMALL_TASK_BYTES
-        flow, unread = self._flow_of(task), fresh.unread.waiting
+        flow, unread = self._flow_of(shard, task), fresh.unread.waiting
         # A new task waits in the table behind its shard's unread ones, or while other shards' lack
         # the room to be read. It goes ahead if its workflow has few under way.
         if (shard not in unread and fresh.can_hold(_PAGE_TASKS if unread else 1)) or (
             (is_small or fresh.size_bytes <= _MAX_HELD_BYTES)
-            and self._ready.is_short(flow, self._batching.concurrency)
+            and self._ready.is_short(flow, self._processor.concurrency)
         ):
-            self._hold(item := Item(shard, task, intent if is_small else None, self._loop.time()))
+            self._hold(item := Item(shard, task, parsed if is_small else None, self._loop.time()))
             self._make_ready(flow, item)
             if not self._is_busy:
                 self._is_busy = True
@@ -183,9 +186,12 @@ class ImmediateQueue:
         return first_id is not None and first_id <= through_task_id
 
     def _forget(self, shard_id: int) -> None:
-        """Close a shard. Each of its tasks in memory is dropped when its turn comes."""
+        """Close a shard, and cancel its attempts. Its other tasks are dropped in their turn."""
         if shard := self._shards.pop(shard_id, None):
             shard.is_closed = True
+            for item in shard.held.values():
+                if item.can_be_cancelled and item.runner is not None:
+                    item.runner.cancel()
             waited = [place.pop(shard) for place in self._waiting if shard in place]
             self._unpark(shard)
             if waited:
@@ -195,7 +201,7 @@ class ImmediateQueue:
         if parked := shard.parked:
             shard.parked = []
             for item in parked:
-                self._make_ready(self._flow_of(item.task, item.attempts), item)
+                self._make_ready(self._flow_of(item.shard, item.task, item.attempts), item)
             self._pump()
 
     def _ids_in(self, place: dict[ShardTasks, TaskIds], shard: ShardTasks) -> TaskIds:
@@ -204,11 +210,13 @@ class ImmediateQueue:
             place[shard] = TaskIds(sharers=len(self._shards))
         return place[shard]
 
-    def _flow_of(self, task: QueueTask, attempts: int = 0) -> Hashable:
+    def _flow_of(self, shard: ShardTasks, task: QueueTask, attempts: int = 0) -> Hashable:
+        if self._processor.by_shard:
+            return shard
         if attempts > _RETRIES_IN_OWN_FLOW:
             return _RETRIES
         # A batch comes from one flow, so a queue that batches keeps all workflows together.
-        return task.key if self._batching.batch_size == 1 else None
+        return task.key if self._processor.batch_size == 1 else None
 
     def _hold(self, item: Item) -> None:
         item.shard.held[item.task.task_id] = item
@@ -249,7 +257,7 @@ class ImmediateQueue:
             self._clock.set_busy(self, is_busy)
 
     def _start_ready(self) -> None:
-        batch_size, concurrency, gather_seconds = self._batching
+        _, batch_size, concurrency, gather_seconds, _ = self._processor
         while not self._pauses and self._running < concurrency:
             if (taken := self._ready.take(batch_size)) is None:
                 return
@@ -258,7 +266,7 @@ class ImmediateQueue:
             # While one batch fills up, no other starts and takes tasks from it.
             gathers = gather_seconds > 0 and len(batch) < batch_size
             self._pauses += gathers
-            self._start(self._run(flow, batch, gathers=gathers))
+            batch[0].runner = self._start(self._run(flow, batch, gathers=gathers))
 
     async def _run(self, flow: Flow[Item], batch: list[Item], *, gathers: bool) -> None:
         self._ready.note_begun(flow)
@@ -267,13 +275,22 @@ class ImmediateQueue:
         if gathers or flow.waiting:
             self._start_ready()
         if batch := self._under_lease(batch):
-            await self._attempt(batch)
+            first = batch[0]
+            # A larger batch may also have tasks of shards that stay.
+            first.can_be_cancelled = self._processor.batch_size == 1
+            try:
+                await self._attempt(batch)
+            except asyncio.CancelledError:
+                if not (first.can_be_cancelled and first.shard.is_closed):
+                    raise
+                self._let_go(first)
+            first.can_be_cancelled = False
         self._running -= 1
         self._ready.note_ended(flow)
         self._pump()
 
     async def _gather(self, flow: Flow[Item], batch: list[Item]) -> None:
-        wait_seconds, batch_size = self._batching.gather_seconds, self._batching.batch_size
+        wait_seconds, batch_size = self._processor.gather_seconds, self._processor.batch_size
         if len(batch) + len(flow.waiting) < batch_size:
             is_busy = self._loop.time() - self._last_batch_at < wait_seconds / 2
             await self._gate.pause(wait_seconds if is_busy else wait_seconds / 10)
@@ -295,9 +312,9 @@ class ImmediateQueue:
 
     async def _attempt(self, batch: list[Item]) -> None:
         try:
-            await self._process(batch)
+            await self._processor.process(batch)
         except Exception as error:
-            if len(batch) > 1 and retries.may_concern_one_run(error):
+            if len(batch) > 1 and self._policy.may_concern_one_run(error):
                 # That run's task must not keep the others from being done.
                 await self._attempt(batch[: len(batch) // 2])
                 await self._attempt(batch[len(batch) // 2 :])
@@ -344,12 +361,12 @@ class ImmediateQueue:
     def _retry(self, batch: list[Item]) -> None:
         self._gate.count(len(batch))
         for item in batch:
-            self._ready.add(self._flow_of(item.task, item.attempts), item)
+            self._ready.add(self._flow_of(item.shard, item.task, item.attempts), item)
         self._pump()
 
     def _leave_in_table(self, item: Item) -> None:
         if not self._backing_off:
-            self._gate.call_later(retries.BACKOFF.max_seconds, self._end_backoff)
+            self._gate.call_later(BACKOFF.max_seconds, self._end_backoff)
         self._ids_in(self._backing_off, item.shard).add(item.task.task_id, item.task.task_id)
 
     def _end_backoff(self) -> None:
@@ -371,14 +388,14 @@ class ImmediateQueue:
         shard_id, limit = shard.lease.held.shard_id, min(wanted.count(), limit)
         bounds = (shard_id, self._queue, wanted.first - 1, limit, max_bytes)
         read = partial(self._store.read_tasks, *bounds)
-        page = await retries.read_while_open(shard, f"{self._name} tasks", read, self._gate)
+        page = await read_while_open(shard, f"{self._name} tasks", read, self._gate)
         attempts = _ATTEMPTS_WHEN_READ_AGAIN if pool is self._failed else 0
         for task in page:
             if task.task_id not in wanted or task.task_id in shard.held:
                 continue
             if len(task.data) <= _SMALL_TASK_BYTES or pool.size_bytes <= _MAX_HELD_BYTES:
                 self._hold(item := Item(shard, task, None, self._loop.time(), attempts))
-                self._make_ready(self._flow_of(task, attempts), item)
+                self._make_ready(self._flow_of(shard, task, attempts), item)
             else:
                 self._ids_in(pool.unread.waiting, shard).add(task.task_id, task.task_id)
         is_full = len(page) == limit or sum(len(task.data) for task in page) >= max_bytes

@@ -4,13 +4,12 @@ import asyncio
 import contextlib
 import itertools
 
-from tt_persist._api.errors import Unavailable
-from tt_persist._cluster.calls import WrongOwner
-from tt_persist._roles.history import retries
-from tt_persist._roles.history.shard_tasks import ShardTasks
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.gate import Gate
 from tt_persist.errors import StoreError
+from tt_persist.ownership._errors import WrongOwner
+from tt_persist.ownership._retries import retry_seconds
+from tt_persist.ownership._shard_tasks import ShardTasks
 
 _MIN_WAIT_SECONDS = 0.03
 _MAX_WAIT_SECONDS = 1.0
@@ -72,7 +71,7 @@ class Acknowledger:
         writes = [_acknowledge(shard) for shard in shards if shard.lease.is_held]
         for outcome in await asyncio.gather(*writes, return_exceptions=True):
             if isinstance(outcome, Exception):
-                retries.retry_seconds("acknowledging tasks", outcome, 1)
+                retry_seconds("acknowledging tasks", outcome, 1)
                 break
         for shard in shards:
             self.due.pop(shard, None)
@@ -88,6 +87,6 @@ async def _acknowledge(shard: ShardTasks) -> None:
 
 async def _acknowledge_briefly(shard: ShardTasks, level: int) -> None:
     # This only spares the next owner from repeating tasks, so it may fail.
-    with contextlib.suppress(WrongOwner, Unavailable, StoreError, TimeoutError):
+    with contextlib.suppress(WrongOwner, StoreError, TimeoutError):
         async with asyncio.timeout(_HAND_OVER_SECONDS):
             await shard.lease.acknowledge(shard.queue, level)

@@ -3,10 +3,10 @@ from collections import Counter
 import pytest
 
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.placement import Placement
 from tt_persist._runtime.addresses import join_address, split_address
 from tt_persist.execution import shard_of
 from tt_persist.hosts import Host
+from tt_persist.ownership._placement import Placement
 
 
 def hosts(role, count):

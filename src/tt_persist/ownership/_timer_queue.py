@@ -4,16 +4,18 @@ The timers of all shards wait in one order and under the same alarms, and share 
 """
 
 import heapq
-from collections.abc import Awaitable, Callable, Sequence
+from collections import deque
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
+from typing import NamedTuple
 
-from tt_persist._roles.history.immediate_queue import QUEUE_LAG
-from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.retries import TaskFailures, is_transient, read_while_open
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import Alarm, Clock, SkippingClock
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, TimerKey, TimerTask
+from tt_persist.ownership._immediate_queue import QUEUE_LAG
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._retries import RetryPolicy, TaskFailures, read_while_open
 
 _MAX_HELD_TIMERS = 32_768
 """The bound for a host, of which each of its shards has an equal share."""
@@ -22,6 +24,7 @@ _FIRST_PAGE_TIMERS = 16
 """Few, since a host reads these for every shard that it takes."""
 _MIN_COMPACTED_KEYS = 64
 _CONCURRENCY = 256
+"""How many timers fire at once, in a host or, if they are `by_shard`, in each shard."""
 _ATTEMPTS_IN_SLOT = 8
 _MAX_DISPLACED = 4000
 """How many timers that keep failing may be retried outside the `_CONCURRENCY` slots."""
@@ -34,6 +37,14 @@ _BEGINNING = (0, 0)
 _LAG = QUEUE_LAG.labels("timer")
 
 
+class TimerProcessor(NamedTuple):
+    """What fires a timer. It must not return before a commit has spent that timer."""
+
+    fire: Callable[[TimerTask], Awaitable[None]]
+    by_shard: bool = False
+    """Whether each shard has slots of its own, because each has a consumer of its own."""
+
+
 class _ShardTimers:
     """The timers of one shard under one lease."""
 
@@ -41,6 +52,12 @@ class _ShardTimers:
         self.shard_id = shard_id
         self.held: dict[_Key, tuple[TimerTask, bool]] = {}
         """Each timer in memory, and whether it is only for housekeeping."""
+        self.firing: set[_Key] = set()
+        """The timers that have left `held` to be fired, until they are spent."""
+        self.slots_used = 0
+        self.overdue: deque[_Key] = deque()
+        """The held timers that came due while the shard had no slot of its own to spare."""
+        self.spent_while_reading: set[_Key] = set()
         self.horizon = horizon
         """The key up to which every timer is in memory, or None if all of them are."""
         self.has_work_beyond_horizon = False
@@ -67,12 +84,14 @@ class TimerQueue:
 
     def __init__(
         self,
-        fire: Callable[[TimerTask], Awaitable[None]],
+        processor: TimerProcessor,
+        policy: RetryPolicy,
         store: ExecutionStore,
         clock: Clock,
         gate: Gate,
     ) -> None:
-        self._fire, self._store, self._clock, self._gate = fire, store, clock, gate
+        self._fire, self._by_shard = processor
+        self._policy, self._store, self._clock, self._gate = policy, store, clock, gate
         self._work = Background()
         self._start = gate.watch(self._work.start)
         self._admit = gate.guard(self._begin_firing, then=self._pump)
@@ -83,7 +102,7 @@ class TimerQueue:
         # On any other clock, a removed timer's alarm may as well ring: that is cheaper than a move.
         self._clock_skips = isinstance(clock, SkippingClock)
         self._reading = self._firing = self._displaced = 0
-        self._failures = TaskFailures("a timer task")
+        self._failures = TaskFailures("a timer task", policy)
         self._is_stopped = False
 
     def open(self, lease: Lease) -> None:
@@ -107,23 +126,35 @@ class TimerQueue:
         await self._work.stop()
 
     def update(
-        self, lease: Lease, added: Sequence[tuple[TimerTask, bool]], removed: Sequence[TimerKey]
+        self,
+        lease: Lease,
+        added: Sequence[TimerTask],
+        spent: Sequence[TimerKey],
+        housekeeping: Collection[int] = (),
     ) -> None:
-        """Follow a commit. Each added timer comes with whether it is only for housekeeping."""
+        """Follow a commit. `housekeeping` has the IDs of the new timers that are only for that."""
         if not lease.is_held:
             return  # The next owner reads the table.
         shard = self._shards[lease.held.shard_id]
-        for key in removed:
+        for key in spent:
             shard.held.pop(key, None)
+            shard.firing.discard(key)
+        if shard.is_reading:
+            shard.spent_while_reading.update(spent)
         is_alarm_late = False
-        for timer, housekeeping in added:
-            is_alarm_late |= self._hold(shard, timer, housekeeping)
+        for timer in added:
+            is_alarm_late |= self._hold(shard, timer, timer.task_id in housekeeping)
         if not shard.held:
             self._read_if_empty(shard)
         elif len(shard.held) > self._share and not shard.is_reading:
             self._cut(shard, sorted(shard.held)[self._share // 2])
         if is_alarm_late or self._clock_skips:
             self._pump()
+
+    def is_unspent(self, lease: Lease, timer: TimerTask) -> bool:
+        """Say whether a timer that is being fired under this lease has yet to be spent."""
+        key = (timer.fire_at_ns, timer.task_id)
+        return lease.is_held and key in self._shards[lease.held.shard_id].firing
 
     def _share_out(self) -> None:
         self._share = max(_MAX_HELD_TIMERS // max(len(self._shards), 1), 2)
@@ -135,7 +166,7 @@ class TimerQueue:
             if not housekeeping:
                 self._note_work_beyond_horizon(shard)
             return False
-        if key in shard.held:
+        if key in shard.held or key in shard.firing:
             return False
         shard.held[key] = (timer, housekeeping)
         timeline = self._timelines[housekeeping and not shard.has_work_beyond_horizon]
@@ -181,15 +212,23 @@ class TimerQueue:
             return
         now_ns = self._clock.now_ns()
         for timeline in self._timelines:
-            while self._firing < _CONCURRENCY:
+            while self._by_shard or self._firing < _CONCURRENCY:
                 earliest = self._earliest(timeline)
                 if earliest is None or earliest[0][0] > now_ns:
                     self._set_alarm(timeline, earliest[0][0] if earliest else None)
                     break
                 key, shard = earliest
-                self._admit(shard, shard.held.pop(key)[0])
-                self._read_if_empty(shard)
+                if shard.slots_used < _CONCURRENCY:
+                    self._take_due(shard, key)
+                else:
+                    shard.overdue.append(key)
+                    heapq.heappop(timeline.heap)
         self._clock.set_busy(self, self._reading + self._firing > 0)
+
+    def _take_due(self, shard: _ShardTimers, key: _Key) -> None:
+        shard.firing.add(key)
+        self._admit(shard, shard.held.pop(key)[0])
+        self._read_if_empty(shard)
 
     def _set_alarm(self, timeline: _Timeline, at_ns: int | None) -> None:
         if at_ns == timeline.alarm_at_ns:
@@ -209,17 +248,18 @@ class TimerQueue:
     def _begin_firing(self, shard: _ShardTimers, timer: TimerTask) -> None:
         if not shard.is_closed:
             self._firing += 1
+            shard.slots_used += 1
             self._start(self._run(shard, timer))
 
     async def _run(self, shard: _ShardTimers, timer: TimerTask) -> None:
-        attempt, has_slot = 0, True
-        while not shard.is_closed:
+        key, attempt, has_slot = (timer.fire_at_ns, timer.task_id), 0, True
+        while key in shard.firing and not shard.is_closed:
             try:
                 await self._fire(timer)
             except Exception as error:
                 attempt += 1
                 wait_seconds = self._failures.retry_seconds(timer, error, attempt)
-                is_at_fault = not is_transient(error)
+                is_at_fault = not self._policy.is_transient(error)
             else:
                 _LAG.observe((self._clock.now_ns() - timer.fire_at_ns) / 1e9)
                 break
@@ -231,19 +271,24 @@ class TimerQueue:
                 if self._displaced < _MAX_DISPLACED:
                     has_slot = False
                     self._displaced += 1
-                    self._free_slot()
+                    self._free_slot(shard)
                 elif is_at_fault:
                     self._read_again_later(shard)
                     break
             await self._gate.sleep(wait_seconds)
             self._gate.count(1)
+        shard.firing.discard(key)
         if has_slot:
-            self._free_slot()
+            self._free_slot(shard)
         else:
             self._displaced -= 1
 
-    def _free_slot(self) -> None:
+    def _free_slot(self, shard: _ShardTimers) -> None:
         self._firing -= 1
+        shard.slots_used -= 1
+        while shard.overdue and shard.slots_used < _CONCURRENCY and not shard.is_closed:
+            if (key := shard.overdue.popleft()) in shard.held:
+                self._take_due(shard, key)
         self._pump()
 
     def _read_again_later(self, shard: _ShardTimers) -> None:
@@ -276,12 +321,15 @@ class TimerQueue:
         page = await read_while_open(shard, "timers", read, self._gate)
         shard.has_work_beyond_horizon = False
         for timer in page:
-            self._hold(shard, timer, housekeeping=False)
+            if (timer.fire_at_ns, timer.task_id) not in shard.spent_while_reading:
+                self._hold(shard, timer, housekeeping=False)
+        shard.spent_while_reading.clear()
         shard.is_reading = False
         self._reading -= 1
         if len(page) == limit:
             self._cut(shard, (page[-1].fire_at_ns, page[-1].task_id))
             self._note_work_beyond_horizon(shard)
+            self._read_if_empty(shard)
         else:
             shard.horizon = None
         self._pump()

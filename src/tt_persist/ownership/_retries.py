@@ -1,17 +1,15 @@
-"""How History backs off from its own failed work, and which of the failures it logs."""
+"""How an owner backs off from failed work, and which of the failures it logs."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Protocol, TypeVar
 
-from tt_persist._api.errors import Internal, ResourceExhausted, ServiceError
-from tt_persist._cluster.calls import WrongOwner
-from tt_persist._kinds.base.engine import UnknownTask
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.gate import Gate
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.execution import QueueTask, TimerTask, WorkflowKey
+from tt_persist.ownership._errors import Abandoned, WrongOwner
 
 _T = TypeVar("_T")
 
@@ -19,23 +17,29 @@ BACKOFF = Backoff(first_seconds=0.05, max_seconds=5.0)
 _QUIET_ATTEMPTS = 5
 _WARNING_PERIOD_SECONDS = 10.0
 _WARNINGS_PER_PERIOD = 10
-_TRANSIENT_ERRORS = (ServiceError, WrongOwner, StoreUnavailable, OutcomeUnknown, TimeoutError)
+_TRANSIENT_ERRORS = (WrongOwner, Abandoned, StoreUnavailable, OutcomeUnknown, TimeoutError)
 _log = logging.getLogger(__name__)
 
 
-def is_transient(error: Exception) -> bool:
-    """Say whether the cause is in the surroundings, and not in the work that failed."""
-    return isinstance(error, _TRANSIENT_ERRORS) and not isinstance(error, Internal)
+class RetryPolicy:
+    """What the errors of an engine's processors mean. Whatever it says, the task is retried."""
 
+    def is_transient(self, error: Exception) -> bool:
+        """Say whether the cause is in the surroundings, and not in the work that failed."""
+        return isinstance(error, _TRANSIENT_ERRORS)
 
-def may_concern_one_run(error: Exception) -> bool:
-    """Say whether a batch may have failed for one run, which is at fault, too busy or too large."""
-    return not is_transient(error) or isinstance(error, ResourceExhausted)
+    def is_bug(self, error: Exception) -> bool:
+        """Say whether each failure deserves an error in the log, with its traceback."""
+        return not self.is_transient(error)
+
+    def may_concern_one_run(self, error: Exception) -> bool:
+        """Say whether a batch may have failed because of one of its runs."""
+        return not self.is_transient(error)
 
 
 def retry_seconds(what: str, error: Exception, attempt: int) -> float:
-    """Log a failed attempt if it deserves it, and return the backoff. Attempts count from 1."""
-    if not is_transient(error):
+    """Log a failed call to a store if it deserves it, and return the backoff after the attempt."""
+    if not isinstance(error, _TRANSIENT_ERRORS):
         _log.error("%s failed", what, exc_info=error, extra={"attempt": attempt})
     elif attempt % _QUIET_ATTEMPTS == 0:
         _log.warning("%s keeps failing", what, extra={"attempt": attempt, "error": str(error)})
@@ -73,14 +77,14 @@ class TaskFailures:
     a few workflows are.
     """
 
-    def __init__(self, what: str) -> None:
-        self._what = what
+    def __init__(self, what: str, policy: RetryPolicy) -> None:
+        self._what, self._policy = what, policy
         self._warned_of: set[WorkflowKey] = set()
         self._period_ends_at = float("-inf")
 
     def retry_seconds(self, task: QueueTask | TimerTask, error: Exception, attempt: int) -> float:
         """Log a failed attempt if it deserves it, and return the backoff."""
-        if not is_transient(error) and not isinstance(error, UnknownTask):
+        if self._policy.is_bug(error):
             _log.error("%s failed", self._what, exc_info=error, extra=_about(task, error, attempt))
         elif attempt % _QUIET_ATTEMPTS == 0 and self._may_warn_of(task.key):
             _log.warning("%s keeps failing", self._what, extra=_about(task, error, attempt))

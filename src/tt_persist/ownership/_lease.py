@@ -1,14 +1,18 @@
-"""The fence as History sees it: every write to a shard goes through its `Lease`."""
+"""The fence as an owner sees it: every write to a shard goes through its `Lease`."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from types import MappingProxyType
 
-from tt_persist._api.errors import Unavailable
-from tt_persist._cluster.calls import WrongOwner
 from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError, StoreUnavailable
 from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, ExecutionStore, Queue, ShardLease
+from tt_persist.ownership._errors import WrongOwner
 
 _TASK_IDS = 1 << TASK_ID_RANGE_BITS
+_NOTHING: Mapping[int, object] = MappingProxyType({})
+
+OnCommit = Callable[["Lease", Commit, Mapping[int, object], Collection[int]], None]
+"""What follows each commit that is known to be stored. It gets the arguments of `Lease.commit`."""
 
 
 class Lease:
@@ -19,9 +23,13 @@ class Lease:
     """
 
     def __init__(
-        self, held: ShardLease, store: ExecutionStore, on_end: Callable[[str], None]
+        self,
+        held: ShardLease,
+        store: ExecutionStore,
+        on_commit: OnCommit,
+        on_end: Callable[["Lease", str], None],
     ) -> None:
-        self.held, self._store, self._on_end = held, store, on_end
+        self.held, self._store, self._on_commit, self._on_end = held, store, on_commit, on_end
         self.is_held = True
         self.is_first = held.range_id == 1
         """Whether the shard has had no owner before, and so has no tasks or timers."""
@@ -29,24 +37,25 @@ class Lease:
         self._end_task_id = self._next_task_id + _TASK_IDS
         self._committing: set[int] = set()
         self._first_id_in_doubt = self._end_task_id
-        self._next_owner = ""
+        self.next_owner = ""
         self._confirming = asyncio.Lock()
         self._reads_begun = self._last_confirming_read = self._last_failed_read = 0
 
     def require_held(self) -> None:
         if not self.is_held:
-            raise WrongOwner(self._next_owner)
+            raise WrongOwner(self.next_owner)
 
     def end(self, next_owner: str, reason: str) -> None:
         if self.is_held:
-            self.is_held, self._next_owner = False, next_owner
-            self._on_end(reason)
+            self.is_held, self.next_owner = False, next_owner
+            self._on_end(self, reason)
 
     def reserve_task_ids(self, count: int) -> int:
         """Return the first of `count` new IDs. No queue acknowledges past it until its release."""
         if self._next_task_id + count + 1 > self._end_task_id:
             self.end(self.held.owner, "spent")
-        self.require_held()
+        if not self.is_held:
+            raise WrongOwner(self.next_owner)
         first_id = self._next_task_id
         self._next_task_id += max(count, 1)
         self._committing.add(first_id)
@@ -63,22 +72,35 @@ class Lease:
         """Return the highest ID up to which no task is still to be committed."""
         return min(self._next_task_id, self._first_id_in_doubt, *self._committing) - 1
 
-    async def commit(self, commit: Commit) -> None:
+    async def commit(
+        self,
+        commit: Commit,
+        parsed: Mapping[int, object] = _NOTHING,
+        housekeeping: Collection[int] = (),
+    ) -> None:
+        """Store a commit whose IDs are reserved, and hand its tasks and timers to the queues.
+
+        `parsed` has the data of tasks in parsed form, by ID, for their processor. `housekeeping`
+        has the IDs of the timers for whose sake no clock should skip time.
+        """
         try:
             await self._store.commit(commit)
-        except (OwnershipLost, OutcomeUnknown) as error:
-            raise self._end_for(error) from error
-        except StoreError:
-            raise
-        except BaseException:
-            self._end_in_doubt()
+            self._on_commit(self, commit, parsed, housekeeping)
+        except OwnershipLost as lost:
+            raise self._end_as_taken(lost) from lost
+        except BaseException as error:
+            if _leaves_doubt(error):
+                self._end_in_doubt()
             raise
 
     async def acknowledge(self, queue: Queue, through_task_id: int) -> None:
         try:
             await self._store.acknowledge_tasks(self.held, queue, through_task_id)
-        except (OwnershipLost, OutcomeUnknown) as error:
-            raise self._end_for(error) from error
+        except OwnershipLost as lost:
+            raise self._end_as_taken(lost) from lost
+        except OutcomeUnknown:
+            self._end_in_doubt()
+            raise
 
     async def confirm(self) -> None:
         """Check with the store that the lease is still held, or raise `WrongOwner`.
@@ -96,24 +118,23 @@ class Lease:
             self._reads_begun += 1
             try:
                 await self._store.confirm_lease(self.held)
-            except (OwnershipLost, OutcomeUnknown) as error:
-                raise self._end_for(error) from error
+            except OwnershipLost as lost:
+                raise self._end_as_taken(lost) from lost
             except StoreError:
                 self._last_failed_read = self._reads_begun
                 raise
             self._last_confirming_read = self._reads_begun
 
-    def _end_for(self, error: OwnershipLost | OutcomeUnknown) -> WrongOwner | Unavailable:
-        """End the lease because of the store's error, and return the error for the caller."""
-        if isinstance(error, OwnershipLost):
-            self.end(error.owner, "taken")
-            return WrongOwner(error.owner)
-        self._end_in_doubt()
-        return Unavailable(
-            "The connection to the database was lost. The request may have been applied."
-        )
+    def _end_as_taken(self, lost: OwnershipLost) -> WrongOwner:
+        self.end(lost.owner, "taken")
+        return WrongOwner(lost.owner)
 
     def _end_in_doubt(self) -> None:
         # Tasks may be stored though no queue was told, and a hand-over still acknowledges.
         self._first_id_in_doubt = self.settled_task_id() + 1
         self.end(self.held.owner, "unknown_outcome")
+
+
+def _leaves_doubt(error: BaseException) -> bool:
+    """Say whether a commit that ended so, by a cancellation for instance, may have been stored."""
+    return isinstance(error, OutcomeUnknown) or not isinstance(error, StoreError)

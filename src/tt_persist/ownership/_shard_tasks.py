@@ -1,12 +1,13 @@
 """Where each shard's tasks of one immediate queue are, and so how far they may be acknowledged."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tt_persist._roles.history.lease import Lease
-from tt_persist._roles.history.task_ids import TaskIds
 from tt_persist.execution import Queue, QueueTask
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._task_ids import TaskIds
 
 
 @dataclass(slots=True)
@@ -15,10 +16,13 @@ class Item:
 
     shard: "ShardTasks"
     task: QueueTask
-    intent: Any
+    parsed: Any
     """The task's data in parsed form, if it is small and came straight from its commit."""
     since: float
     attempts: int = 0
+    runner: asyncio.Task[None] | None = None
+    can_be_cancelled: bool = False
+    """Whether `runner` is making an attempt at this task, and at no other."""
 
 
 class ShardTasks:

@@ -1,0 +1,117 @@
+"""The entry point: one host of an engine, in the roster and with its share of the database."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from tt_persist._runtime.clock import SystemClock
+from tt_persist.execution import ShardLease, WorkflowKey
+from tt_persist.hosts import Host
+from tt_persist.namespaces import Namespace
+from tt_persist.ownership._engines import ENGINE_ROLE, claim_database, refuse_servers
+from tt_persist.ownership._errors import WrongOwner
+from tt_persist.ownership._membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
+from tt_persist.ownership._placement import Placement, Roles
+from tt_persist.ownership._shard import OwnedShard, OwnedShards
+from tt_persist.stores import Stores
+
+_MIN_TTL_SECONDS = 0.5
+_MAX_TTL_SECONDS = 3600.0
+_HEARTBEATS_PER_TTL = 3
+
+
+class Owner:
+    """One host of an engine, with the shards and task queues that it owns. `join` gives one."""
+
+    address: str
+    """This host's name in the roster, which `WrongOwner` gives to the other hosts."""
+    namespace: Namespace
+    """A namespace named after the engine, for its keys and its searches. It must not be deleted."""
+
+    def __init__(
+        self, address: str, namespace: Namespace, membership: Membership, holder: "_Holder"
+    ) -> None:
+        self.address, self.namespace = address, namespace
+        self._membership, self._shards = membership, holder.shards
+
+    async def shard(self, key: WorkflowKey) -> OwnedShard:
+        """Return the key's shard, or raise `WrongOwner` with the address of the host to ask.
+
+        It waits up to 5 seconds for a shard that is being taken, and then raises
+        `StoreUnavailable`.
+        """
+        try:
+            return await self._shards.loaded(self._shards.shard_id_of(key))
+        except WrongOwner:
+            # Whoever sent the request here may have seen a newer roster.
+            self._membership.refresh_soon()
+            raise
+
+    def shards(self) -> AsyncIterator[OwnedShard]:
+        """Yield the shards that this host owns, and then each that it takes, until it leaves."""
+        return self._shards.holdings.follow()
+
+
+class _Holder:
+    """The watcher of the roster, which keeps what a host holds in line with it."""
+
+    def __init__(self, stores: Stores, address: str) -> None:
+        self.shards = OwnedShards(address, stores.executions, SystemClock())
+
+    def hosts_changed(self, placement: Placement) -> None:
+        self.shards.assign(placement.shard_owner)
+
+    def leases_seen(self, leases: Sequence[ShardLease]) -> None:
+        self.shards.observe(leases)
+
+    def lapsed(self) -> None:
+        pass
+
+    async def stop(self) -> None:
+        self.shards.holdings.close()
+        await self.shards.stop()
+
+
+@contextlib.asynccontextmanager
+async def join(
+    stores: Stores,
+    *,
+    engine: str,
+    address: str,
+    ttl_seconds: float = HOST_TTL_SECONDS,
+    adopt: bool = False,
+) -> AsyncIterator[Owner]:
+    """Be one host of an engine for an `async with` block, which begins once its shards are taken.
+
+    `address` is any text that no other live host has, usually where this one can be called. The
+    others take over from a host that has been silent for `ttl_seconds`, or at once if it leaves.
+
+    Raises `CannotOpen` if the database is a server's or another engine's. With `adopt`, it accepts
+    one whose shards were used without `join`.
+    """
+    if not engine or not address:
+        raise ValueError("the engine's name and the host's address must not be empty")
+    if not _MIN_TTL_SECONDS <= ttl_seconds <= _MAX_TTL_SECONDS:
+        limits = f"from {_MIN_TTL_SECONDS:g} to {_MAX_TTL_SECONDS:g}"
+        raise ValueError(f"ttl_seconds must be {limits}, not {ttl_seconds}")
+    namespace = await claim_database(stores, engine, adopt=adopt)
+    membership = HeartbeatMembership(
+        stores.hosts,
+        stores.executions.shard_count,
+        roles=Roles(shards=ENGINE_ROLE, task_queues=ENGINE_ROLE),
+        heartbeat_seconds=ttl_seconds / _HEARTBEATS_PER_TTL,
+        ttl_seconds=ttl_seconds,
+    )
+    holder, hosts = _Holder(stores, address), [Host(ENGINE_ROLE, address)]
+    async with contextlib.AsyncExitStack() as in_reverse:
+        in_reverse.push_async_callback(membership.stop)
+        in_reverse.push_async_callback(membership.leave, hosts)
+        # Before it leaves, so that the last acknowledgements come before the others' take-overs.
+        in_reverse.push_async_callback(holder.stop)
+        await membership.join(hosts)
+        # A server that started meanwhile could not yet see this engine's mark.
+        refuse_servers(membership.placement.hosts)
+        membership.watchers.append(holder)
+        in_reverse.callback(membership.watchers.remove, holder)
+        holder.hosts_changed(membership.placement)
+        await holder.shards.ready()
+        yield Owner(address, namespace, membership, holder)

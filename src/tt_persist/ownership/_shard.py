@@ -1,0 +1,137 @@
+"""A shard as an engine of the user's sees it: transactions, and iterators over its queues."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from weakref import WeakValueDictionary
+
+from tt_persist._runtime.clock import Clock
+from tt_persist._runtime.gate import Gate
+from tt_persist.errors import InvalidRequest
+from tt_persist.execution import (
+    ExecutionStore,
+    Queue,
+    QueueTask,
+    TimerTask,
+    WorkflowKey,
+    shard_of,
+)
+from tt_persist.ownership._controller import ShardController
+from tt_persist.ownership._delivery import Delivery, Mailbox
+from tt_persist.ownership._holdings import Holdings
+from tt_persist.ownership._immediate_queue import TaskProcessor
+from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._queues import Processors
+from tt_persist.ownership._ready_tasks import MAX_RUNNING_PER_FLOW
+from tt_persist.ownership._retries import RetryPolicy
+from tt_persist.ownership._shard_tasks import Item
+from tt_persist.ownership._timer_queue import TimerProcessor, TimerQueue
+from tt_persist.ownership._transaction import Transaction
+
+
+class _KeyLock(asyncio.Lock):
+    holder: object = None
+
+
+class OwnedShard:
+    """A shard under one lease. When the lease ends, its iterators end and its writes are refused.
+
+    A shard that is taken again is a new `OwnedShard`, so a cache that lives as long as this object
+    is never out of date for a write.
+    """
+
+    def __init__(self, lease: Lease, store: ExecutionStore, timers: TimerQueue) -> None:
+        self._lease, self._store = lease, store
+        self._is_unspent = partial(timers.is_unspent, lease)
+        self._tasks = {queue: Mailbox[QueueTask]() for queue in Queue}
+        self._timers = Mailbox[TimerTask](self._is_unspent)
+        self._locks = WeakValueDictionary[WorkflowKey, _KeyLock]()
+
+    @property
+    def shard_id(self) -> int:
+        """The shard's ID, which the execution store's reads take."""
+        return self._lease.held.shard_id
+
+    @property
+    def is_owned(self) -> bool:
+        """Whether the lease still holds, as far as this host knows."""
+        return self._lease.is_held
+
+    @contextlib.asynccontextmanager
+    async def transaction(self, key: WorkflowKey) -> AsyncIterator[Transaction]:
+        """Lock a key for an `async with` block, and commit when that ends without an exception.
+
+        Raises `WrongOwner` if the lease has ended, and otherwise what the store's commit raises.
+        After `OutcomeUnknown` the shard is taken again, and a new transaction sees what happened.
+        """
+        if shard_of(key.namespace_id, key.workflow_id, self._store.shard_count) != self.shard_id:
+            raise InvalidRequest(f"{key.workflow_id!r} is not in shard {self.shard_id}")
+        lock = self._locks.setdefault(key, _KeyLock())
+        if lock.holder is asyncio.current_task():
+            raise RuntimeError(f"this task is already in a transaction on {key.workflow_id!r}")
+        async with lock:
+            self._lease.require_held()
+            transaction = Transaction(self._lease, self._store, key)
+            lock.holder = asyncio.current_task()
+            try:
+                yield transaction
+                await transaction._commit()
+            finally:
+                lock.holder = None
+                transaction._end()
+
+    def tasks(self, queue: Queue) -> AsyncIterator[Delivery[QueueTask]]:
+        """Deliver each committed task of a queue at least once, those of earlier owners too."""
+        return self._tasks[Queue(queue)]
+
+    def timers(self) -> AsyncIterator[Delivery[TimerTask]]:
+        """Deliver each timer when it is due, until a transaction spends it or it is finished."""
+        return self._timers
+
+    async def confirm(self) -> None:
+        """Raise `WrongOwner` unless the database agrees that this host still has the lease."""
+        await self._lease.confirm()
+
+    async def _fire(self, timer: TimerTask) -> None:
+        await self._timers.deliver(timer)
+        if self._is_unspent(timer):
+            async with self.transaction(timer.key) as transaction:
+                transaction.spend_timer(timer)
+
+    def _close(self) -> None:
+        for mailbox in (self._timers, *self._tasks.values()):
+            mailbox.close(self._lease.next_owner)
+
+
+class OwnedShards(ShardController[OwnedShard]):
+    """The shards of an engine's host, whose processors pass each task to the shard's iterator."""
+
+    def __init__(self, address: str, store: ExecutionStore, clock: Clock) -> None:
+        # Every shard can fill its own slots, so that one slow loop does not hold up the others.
+        concurrency = MAX_RUNNING_PER_FLOW * store.shard_count
+        tasks = TaskProcessor(self._deliver, batch_size=1, concurrency=concurrency, by_shard=True)
+        timers = TimerProcessor(self._fire, by_shard=True)
+        work = Processors(dict.fromkeys(Queue, tasks), timers, RetryPolicy())
+        super().__init__(address, work, store, clock, Gate())
+        self.holdings = Holdings[OwnedShard]()
+
+    def shard_id_of(self, key: WorkflowKey) -> int:
+        return shard_of(key.namespace_id, key.workflow_id, self._shard_count)
+
+    def _load(self, lease: Lease) -> OwnedShard:
+        shard = OwnedShard(lease, self._store, self._queues.timers)
+        self.holdings.add(shard)
+        return shard
+
+    def _unload(self, shard: OwnedShard) -> None:
+        self.holdings.remove(shard)
+        shard._close()
+
+    async def _deliver(self, items: Sequence[Item]) -> None:
+        (item,) = items
+        shard = self._shards[item.shard.lease.held.shard_id]
+        await shard._tasks[item.task.queue].deliver(item.task)
+
+    async def _fire(self, timer: TimerTask) -> None:
+        await self._shards[self.shard_id_of(timer.key)]._fire(timer)
