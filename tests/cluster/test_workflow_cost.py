@@ -144,7 +144,7 @@ async def test_a_workflow_costs_what_is_recorded_here():
     assert commits <= MAX_COMMITS
     assert python_calls <= MAX_PYTHON_CALLS
     assert between_roles == {("frontend", "history"): 5, ("frontend", "matching"): 3}
-    assert python_calls == pytest.approx(1078, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1076, abs=TOLERANCE)
 
 
 @in_virtual_time
@@ -177,4 +177,4 @@ async def test_a_workflow_costs_more_when_each_role_has_a_process():
         ("history", "matching"): 3,
         ("matching", "history"): 3,
     }
-    assert python_calls == pytest.approx(1526, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1523, abs=TOLERANCE)

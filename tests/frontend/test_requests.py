@@ -90,7 +90,13 @@ BAD_IN_ANY_START = [
     ({"workflow_id_reuse_policy": 99}, "Unknown WorkflowIdReusePolicy: 99"),
     ({"workflow_id_reuse_policy": 4, "workflow_id_conflict_policy": 2}, "TERMINATE_IF_RUNNING"),
     ({"workflow_id_reuse_policy": 3, "workflow_id_conflict_policy": 3}, "REJECT_DUPLICATE"),
-    ({"versioning_override": {"auto_upgrade": True}}, "not support worker versioning"),
+    ({"versioning_override": {"pinned": {"behavior": 1}}}, "must provide version"),
+    ({"versioning_override": {"pinned": {"version": {}}}}, "pinned override behavior"),
+    ({"versioning_override": {"pinned_version": "d.b"}}, "override behavior is required"),
+    ({"versioning_override": {"behavior": 1}}, "must provide deployment"),
+    ({"versioning_override": {"behavior": 1, "pinned_version": "d"}}, "invalid version string"),
+    ({"versioning_override": {"behavior": 1, "pinned_version": f"d.{LONG * 3}"}}, "length exceeds"),
+    ({"versioning_override": {"behavior": 2, "pinned_version": "d.b"}}, "only provide pinned"),
     ({"time_skipping_config": {"enabled": True}}, "not support time skipping"),
 ]
 BAD = {
@@ -103,7 +109,7 @@ BAD = {
         ({"last_completion_result": payloads(1)}, "last_completion_result"),
         (
             {"request_eager_execution": True, "eager_worker_deployment_options": VERSIONED},
-            "worker versioning",
+            "WorkerDeploymentName cannot be empty",
         ),
     ],
     "SignalWithStartWorkflowExecution": [
@@ -142,9 +148,11 @@ BAD = {
     "PollWorkflowExecutionUpdate": [({"update_ref": None}, "UpdateRef is not set")],
     "RespondWorkflowTaskCompleted": [
         ({"identity": LONG}, "Identity length"),
-        ({"deployment_options": VERSIONED}, "worker versioning"),
-        ({"worker_version_stamp": {"use_versioning": True}}, "worker versioning"),
-        ({"versioning_behavior": 1}, "worker versioning"),
+        ({"deployment_options": VERSIONED}, "WorkerDeploymentName cannot be empty"),
+        ({"deployment_options": {"deployment_name": LONG}}, "DeploymentName length"),
+        ({"worker_version_stamp": {"use_versioning": True}}, "use Worker Deployments"),
+        ({"versioning_behavior": 1}, "cannot be specified without deployment options"),
+        ({"versioning_behavior": 9}, "Unknown VersioningBehavior"),
         ({"intermediate_page": True}, "in pages"),
     ],
     "RespondActivityTaskFailed": [

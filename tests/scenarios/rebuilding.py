@@ -87,6 +87,17 @@ LEFT_OUT = [
         "They say whether the task's events are stored, and when the heartbeats before it began.",
     ),
     LeftOut(
+        "state.versioning.info.version_transition state.versioning.info.revision_number "
+        "state.versioning.offered_upgrade state.versioning.declined_target_version_upgrade "
+        "activities.version",
+        "They follow from how Matching routed a task, which its Started event does not record.",
+    ),
+    LeftOut(
+        "state.is_versioned",
+        "A versioned worker has started a task, and none has completed one.",
+        when=lambda live, rebuilt, key: not live.state.versioning.deployment_name,
+    ),
+    LeftOut(
         "state.task.dispatched_again_at_ns",
         "It tells apart the copies of a task in Matching, which no event knows of.",
     ),

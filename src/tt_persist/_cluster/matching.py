@@ -5,6 +5,7 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api.versions import version_id
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Method, RequestT, ResponseT
 
@@ -15,8 +16,12 @@ PRIORITIES = range(1, 6)
 
 def queued_task_identity(task: Any) -> str:
     """Return a text that names a `QueuedTask`, or the intent that adds it, within its run."""
-    # Only an activity's task has an attempt, and only that is found stale by its time.
-    return f"dispatch {task.scheduled_event_id} {task.scheduled_at_ns if task.attempt else 0}"
+    # Only an activity's task has an attempt, and only that is always found stale by its time.
+    name = f"dispatch {task.scheduled_event_id} {task.scheduled_at_ns if task.attempt else 0}"
+    directive = task.directive
+    if directive.behavior:
+        return f"{name} {directive.behavior} {version_id(directive.version)}"
+    return name
 
 
 def _method(

@@ -8,6 +8,7 @@ Times are Unix nanoseconds, and zero means none.
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from temporalio.api.common.v1 import message_pb2 as _message_pb2
+from temporalio.api.deployment.v1 import message_pb2 as _message_pb2_3
 from temporalio.api.failure.v1 import message_pb2 as _message_pb2_1
 from temporalio.api.workflow.v1 import message_pb2 as _message_pb2_2
 import builtins as _builtins
@@ -54,6 +55,7 @@ class PendingActivity(_message.Message):
     WAS_RESET_FIELD_NUMBER: _builtins.int
     DROPS_HEARTBEAT_FIELD_NUMBER: _builtins.int
     HEARTBEAT_IDENTITY_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     activity_id: _builtins.str
     activity_type: _builtins.str
     task_queue: _builtins.str
@@ -93,6 +95,10 @@ class PendingActivity(_message.Message):
     def priority(self) -> _message_pb2.Priority: ...
     @_builtins.property
     def pause(self) -> _message_pb2_2.PendingActivityInfo.PauseInfo: ...
+    @_builtins.property
+    def version(self) -> _message_pb2_3.WorkerDeploymentVersion:
+        """The version of the worker that started the latest attempt, if it is a versioned one."""
+
     def __init__(
         self,
         *,
@@ -123,10 +129,11 @@ class PendingActivity(_message.Message):
         was_reset: _builtins.bool = ...,
         drops_heartbeat: _builtins.bool = ...,
         heartbeat_identity: _builtins.str = ...,
+        version: _message_pb2_3.WorkerDeploymentVersion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_details", b"heartbeat_details", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "retry_policy", b"retry_policy"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["heartbeat_details", b"heartbeat_details", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "retry_policy", b"retry_policy", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "activity_type", b"activity_type", "attempt", b"attempt", "attempt_scheduled_at_ns", b"attempt_scheduled_at_ns", "backing_off", b"backing_off", "build_id", b"build_id", "cancel_requested_event_id", b"cancel_requested_event_id", "drops_heartbeat", b"drops_heartbeat", "heartbeat_at_ns", b"heartbeat_at_ns", "heartbeat_details", b"heartbeat_details", "heartbeat_identity", b"heartbeat_identity", "heartbeat_ns", b"heartbeat_ns", "identity", b"identity", "last_attempt_ended_at_ns", b"last_attempt_ended_at_ns", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "request_id", b"request_id", "retry_policy", b"retry_policy", "schedule_to_close_ns", b"schedule_to_close_ns", "schedule_to_start_ns", b"schedule_to_start_ns", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "start_to_close_ns", b"start_to_close_ns", "started_at_ns", b"started_at_ns", "task_queue", b"task_queue", "was_reset", b"was_reset"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity_id", b"activity_id", "activity_type", b"activity_type", "attempt", b"attempt", "attempt_scheduled_at_ns", b"attempt_scheduled_at_ns", "backing_off", b"backing_off", "build_id", b"build_id", "cancel_requested_event_id", b"cancel_requested_event_id", "drops_heartbeat", b"drops_heartbeat", "heartbeat_at_ns", b"heartbeat_at_ns", "heartbeat_details", b"heartbeat_details", "heartbeat_identity", b"heartbeat_identity", "heartbeat_ns", b"heartbeat_ns", "identity", b"identity", "last_attempt_ended_at_ns", b"last_attempt_ended_at_ns", "last_failure", b"last_failure", "pause", b"pause", "priority", b"priority", "request_id", b"request_id", "retry_policy", b"retry_policy", "schedule_to_close_ns", b"schedule_to_close_ns", "schedule_to_start_ns", b"schedule_to_start_ns", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "start_to_close_ns", b"start_to_close_ns", "started_at_ns", b"started_at_ns", "task_queue", b"task_queue", "version", b"version", "was_reset", b"was_reset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

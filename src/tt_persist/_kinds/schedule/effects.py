@@ -9,7 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from temporalio.api.common.v1 import WorkflowExecution
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound
+from tt_persist._api.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session, UnknownTask
 from tt_persist._kinds.base.rpcs import AnyRpc
@@ -104,7 +104,7 @@ async def _start(engine: Engine, key: WorkflowKey, run_id: str, chain: WorkflowE
             raise InvalidArgument("the namespace takes no new workflows")
         target = Target(key.namespace_id, chain.workflow_id)
         await engine.deps.history.call(START_ON_BEHALF, target, call)
-    except (AlreadyExists, InvalidArgument) as error:
+    except (AlreadyExists, FailedPrecondition, InvalidArgument) as error:
         in_use = isinstance(error, AlreadyExists)
         _log.log(
             logging.INFO if in_use else logging.WARNING,

@@ -8,9 +8,11 @@ in transfer tasks, so their fields are never renumbered or reused.
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from temporalio.api.common.v1 import message_pb2 as _message_pb2
+from temporalio.api.deployment.v1 import message_pb2 as _message_pb2_3
 from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
 from temporalio.api.failure.v1 import message_pb2 as _message_pb2_1
-from temporalio.api.history.v1 import message_pb2 as _message_pb2_2
+from temporalio.api.history.v1 import message_pb2 as _message_pb2_4
+from temporalio.api.workflow.v1 import message_pb2 as _message_pb2_2
 from temporalio.api.workflowservice.v1 import request_response_pb2 as _request_response_pb2
 import builtins as _builtins
 import sys
@@ -100,10 +102,14 @@ class StartOnBehalfRequest(_message.Message):
     CONTINUED_FAILURE_FIELD_NUMBER: _builtins.int
     RUN_ID_FIELD_NUMBER: _builtins.int
     SCHEDULE_ID_FIELD_NUMBER: _builtins.int
+    VERSIONING_FIELD_NUMBER: _builtins.int
+    CHANGES_TASK_QUEUE_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     """The new run's ID, if the caller chooses it. A start whose run exists has no further effect."""
     schedule_id: _builtins.str
     """The schedule to tell when the new chain has closed."""
+    changes_task_queue: _builtins.bool
+    """The child's task queue is not its parent's, so it inherits only if the version has that too."""
     @_builtins.property
     def request(self) -> _request_response_pb2.StartWorkflowExecutionRequest: ...
     @_builtins.property
@@ -112,6 +118,8 @@ class StartOnBehalfRequest(_message.Message):
     def last_completion_result(self) -> _message_pb2.Payloads: ...
     @_builtins.property
     def continued_failure(self) -> _message_pb2_1.Failure: ...
+    @_builtins.property
+    def versioning(self) -> Global___InheritedVersioning: ...
     def __init__(
         self,
         *,
@@ -121,14 +129,46 @@ class StartOnBehalfRequest(_message.Message):
         continued_failure: _message_pb2_1.Failure | None = ...,
         run_id: _builtins.str = ...,
         schedule_id: _builtins.str = ...,
+        versioning: Global___InheritedVersioning | None = ...,
+        changes_task_queue: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request", "run_id", b"run_id", "schedule_id", b"schedule_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes_task_queue", b"changes_task_queue", "continued_failure", b"continued_failure", "last_completion_result", b"last_completion_result", "parent", b"parent", "request", b"request", "run_id", b"run_id", "schedule_id", b"schedule_id", "versioning", b"versioning"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StartOnBehalfRequest: _TypeAlias = StartOnBehalfRequest  # noqa: Y015
+
+@_typing.final
+class InheritedVersioning(_message.Message):
+    """What a new run takes over from its parent or its predecessor, as its Started event names it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSIONING_OVERRIDE_FIELD_NUMBER: _builtins.int
+    INHERITED_PINNED_VERSION_FIELD_NUMBER: _builtins.int
+    INHERITED_AUTO_UPGRADE_INFO_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def versioning_override(self) -> _message_pb2_2.VersioningOverride: ...
+    @_builtins.property
+    def inherited_pinned_version(self) -> _message_pb2_3.WorkerDeploymentVersion: ...
+    @_builtins.property
+    def inherited_auto_upgrade_info(self) -> _message_pb2_3.InheritedAutoUpgradeInfo: ...
+    def __init__(
+        self,
+        *,
+        versioning_override: _message_pb2_2.VersioningOverride | None = ...,
+        inherited_pinned_version: _message_pb2_3.WorkerDeploymentVersion | None = ...,
+        inherited_auto_upgrade_info: _message_pb2_3.InheritedAutoUpgradeInfo | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["inherited_auto_upgrade_info", b"inherited_auto_upgrade_info", "inherited_pinned_version", b"inherited_pinned_version", "versioning_override", b"versioning_override"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["inherited_auto_upgrade_info", b"inherited_auto_upgrade_info", "inherited_pinned_version", b"inherited_pinned_version", "versioning_override", b"versioning_override"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___InheritedVersioning: _TypeAlias = InheritedVersioning  # noqa: Y015
 
 @_typing.final
 class ScheduledChainClosed(_message.Message):
@@ -297,7 +337,7 @@ class RecordChildClosedRequest(_message.Message):
     @_builtins.property
     def child(self) -> _message_pb2.WorkflowExecution: ...
     @_builtins.property
-    def closing_event(self) -> _message_pb2_2.HistoryEvent: ...
+    def closing_event(self) -> _message_pb2_4.HistoryEvent: ...
     def __init__(
         self,
         *,
@@ -305,7 +345,7 @@ class RecordChildClosedRequest(_message.Message):
         initiated_event_id: _builtins.int = ...,
         child: _message_pb2.WorkflowExecution | None = ...,
         child_first_run_id: _builtins.str = ...,
-        closing_event: _message_pb2_2.HistoryEvent | None = ...,
+        closing_event: _message_pb2_4.HistoryEvent | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["child", b"child", "closing_event", b"closing_event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -351,12 +391,12 @@ class ChainEnding(_message.Message):
     run_id: _builtins.str
     status: _workflow_pb2.WorkflowExecutionStatus.ValueType
     @_builtins.property
-    def closing_event(self) -> _message_pb2_2.HistoryEvent: ...
+    def closing_event(self) -> _message_pb2_4.HistoryEvent: ...
     def __init__(
         self,
         *,
         run_id: _builtins.str = ...,
-        closing_event: _message_pb2_2.HistoryEvent | None = ...,
+        closing_event: _message_pb2_4.HistoryEvent | None = ...,
         status: _workflow_pb2.WorkflowExecutionStatus.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event"]  # noqa: Y015

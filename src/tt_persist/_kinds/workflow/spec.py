@@ -6,6 +6,7 @@ from tt_persist._kinds.workflow.api import (
     activities,
     activity_control,
     histories,
+    options,
     starts,
     updates,
     visibility,
@@ -14,7 +15,15 @@ from tt_persist._kinds.workflow.api import (
 )
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.effects import between_runs as run_handlers
-from tt_persist._kinds.workflow.effects import delivery, dispatch, owed, queries, reading, resets
+from tt_persist._kinds.workflow.effects import (
+    delivery,
+    dispatch,
+    owed,
+    queries,
+    reading,
+    resets,
+    versioning,
+)
 from tt_persist._kinds.workflow.effects import starts as start_handlers
 from tt_persist._kinds.workflow.effects import updates as update_handlers
 from tt_persist._kinds.workflow.effects import worker_tasks as task_handlers
@@ -28,11 +37,11 @@ WORKFLOW = KindSpec(
     collections=COMPONENTS.collections,
     rpcs=[
         *declared_in(Rpc, starts, workflows, updates, histories, visibility),
-        *declared_in(Rpc, workflow_tasks, activities, activity_control),
+        *declared_in(Rpc, workflow_tasks, options, activities, activity_control),
     ],
     handlers=[
         *declared_in(KindHandler, start_handlers, update_handlers, queries, reading, resets),
-        *declared_in(KindHandler, task_handlers, run_handlers),
+        *declared_in(KindHandler, task_handlers, run_handlers, versioning),
     ],
     wake=wake.wake,
     finish=finish.finish,

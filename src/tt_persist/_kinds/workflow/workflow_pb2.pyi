@@ -11,10 +11,13 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from temporalio.api.common.v1 import message_pb2 as _message_pb2
+from temporalio.api.deployment.v1 import message_pb2 as _message_pb2_3
 from temporalio.api.enums.v1 import event_type_pb2 as _event_type_pb2
 from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
 from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
-from temporalio.api.history.v1 import message_pb2 as _message_pb2_1
+from temporalio.api.history.v1 import message_pb2 as _message_pb2_2
+from temporalio.api.workflow.v1 import message_pb2 as _message_pb2_1
+from tt_persist._cluster import matching_pb2 as _matching_pb2
 from tt_persist._kinds.feed_base import feed_pb2 as _feed_pb2
 from tt_persist._kinds.workflow import builds_pb2 as _builds_pb2
 from tt_persist._kinds.workflow import calls_pb2 as _calls_pb2
@@ -77,6 +80,8 @@ class WorkflowState(_message.Message):
     FEEDS_HANDED_TO_FIELD_NUMBER: _builtins.int
     CONSUMED_BYTES_FIELD_NUMBER: _builtins.int
     REUSES_OFFSETS_FIELD_NUMBER: _builtins.int
+    IS_VERSIONED_FIELD_NUMBER: _builtins.int
+    VERSIONING_FIELD_NUMBER: _builtins.int
     BUILD_FIELD_NUMBER: _builtins.int
     HAS_EARLIER_BUILDS_FIELD_NUMBER: _builtins.int
     workflow_type: _builtins.str
@@ -138,6 +143,8 @@ class WorkflowState(_message.Message):
     """The size of the stream records delivered to the run, which replay reads besides the history."""
     reuses_offsets: _builtins.bool
     """An earlier run of the chain had streams that a retry or a cron run has started afresh."""
+    is_versioned: _builtins.bool
+    """The run has, or has had, a version, an override, or a worker that names its deployment."""
     has_earlier_builds: _builtins.bool
     @_builtins.property
     def task(self) -> Global___WorkflowTask: ...
@@ -149,6 +156,8 @@ class WorkflowState(_message.Message):
     def task_problem(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The last failed workflow task in the history, as `TemporalReportedProblems` words it."""
 
+    @_builtins.property
+    def versioning(self) -> Global___WorkflowVersioning: ...
     @_builtins.property
     def build(self) -> _builds_pb2.LatestBuild:
         """It is unset if the worker that completed the last workflow task named no build."""
@@ -198,16 +207,58 @@ class WorkflowState(_message.Message):
         feeds_handed_to: _builtins.str = ...,
         consumed_bytes: _builtins.int = ...,
         reuses_offsets: _builtins.bool = ...,
+        is_versioned: _builtins.bool = ...,
+        versioning: Global___WorkflowVersioning | None = ...,
         build: _builds_pb2.LatestBuild | None = ...,
         has_earlier_builds: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "parent", b"parent", "priority", b"priority", "task", b"task"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "parent", b"parent", "priority", b"priority", "task", b"task", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "build", b"build", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "consumed_bytes", b"consumed_bytes", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_earlier_builds", b"has_earlier_builds", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "reuses_offsets", b"reuses_offsets", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "build", b"build", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "consumed_bytes", b"consumed_bytes", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_earlier_builds", b"has_earlier_builds", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "is_versioned", b"is_versioned", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "reuses_offsets", b"reuses_offsets", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "versioning", b"versioning", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___WorkflowState: _TypeAlias = WorkflowState  # noqa: Y015
+
+@_typing.final
+class WorkflowVersioning(_message.Message):
+    """A run's place among the versions of a Worker Deployment."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INFO_FIELD_NUMBER: _builtins.int
+    DEPLOYMENT_NAME_FIELD_NUMBER: _builtins.int
+    OFFERED_UPGRADE_FIELD_NUMBER: _builtins.int
+    DECLINED_TARGET_VERSION_UPGRADE_FIELD_NUMBER: _builtins.int
+    deployment_name: _builtins.str
+    """The deployment of the worker that completed the last workflow task, even an unversioned one."""
+    @_builtins.property
+    def info(self) -> _message_pb2_1.WorkflowExecutionVersioningInfo:
+        """None of its deprecated fields is set."""
+
+    @_builtins.property
+    def offered_upgrade(self) -> _message_pb2_2.DeclinedTargetVersionUpgrade:
+        """The run is pinned, and its tasks say that new runs go to this other version."""
+
+    @_builtins.property
+    def declined_target_version_upgrade(self) -> _message_pb2_2.DeclinedTargetVersionUpgrade:
+        """An earlier run of the chain was told of this version, and continued as new without moving."""
+
+    def __init__(
+        self,
+        *,
+        info: _message_pb2_1.WorkflowExecutionVersioningInfo | None = ...,
+        deployment_name: _builtins.str = ...,
+        offered_upgrade: _message_pb2_2.DeclinedTargetVersionUpgrade | None = ...,
+        declined_target_version_upgrade: _message_pb2_2.DeclinedTargetVersionUpgrade | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["declined_target_version_upgrade", b"declined_target_version_upgrade", "info", b"info", "offered_upgrade", b"offered_upgrade"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["declined_target_version_upgrade", b"declined_target_version_upgrade", "deployment_name", b"deployment_name", "info", b"info", "offered_upgrade", b"offered_upgrade"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkflowVersioning: _TypeAlias = WorkflowVersioning  # noqa: Y015
 
 @_typing.final
 class WorkflowTask(_message.Message):
@@ -256,6 +307,7 @@ class WorkflowTask(_message.Message):
     CONTINUE_REASONS_FIELD_NUMBER: _builtins.int
     RETURNED_FIELD_NUMBER: _builtins.int
     DISPATCHED_AGAIN_AT_NS_FIELD_NUMBER: _builtins.int
+    TARGET_VERSION_CHANGED_FIELD_NUMBER: _builtins.int
     form: Global___WorkflowTask.Form.ValueType
     scheduled_event_id: _builtins.int
     scheduled_at_ns: _builtins.int
@@ -274,6 +326,7 @@ class WorkflowTask(_message.Message):
     """It was started for a poller that had gone, and waits in its queue for another."""
     dispatched_again_at_ns: _builtins.int
     """When it was last dispatched again, if ever. A queued task that has another time is then stale."""
+    target_version_changed: _builtins.bool
     @_builtins.property
     def continue_reasons(self) -> _containers.RepeatedScalarFieldContainer[_workflow_pb2.SuggestContinueAsNewReason.ValueType]: ...
     def __init__(
@@ -295,10 +348,11 @@ class WorkflowTask(_message.Message):
         continue_reasons: _abc.Iterable[_workflow_pb2.SuggestContinueAsNewReason.ValueType] | None = ...,
         returned: _builtins.bool = ...,
         dispatched_again_at_ns: _builtins.int = ...,
+        target_version_changed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "continue_reasons", b"continue_reasons", "deadline_ns", b"deadline_ns", "dispatched_again_at_ns", b"dispatched_again_at_ns", "first_scheduled_at_ns", b"first_scheduled_at_ns", "form", b"form", "history_bytes", b"history_bytes", "identity", b"identity", "request_id", b"request_id", "returned", b"returned", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "started_at_ns", b"started_at_ns", "started_event_id", b"started_event_id", "sticky_queue", b"sticky_queue", "timeout_ns", b"timeout_ns"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["build_id", b"build_id", "continue_reasons", b"continue_reasons", "deadline_ns", b"deadline_ns", "dispatched_again_at_ns", b"dispatched_again_at_ns", "first_scheduled_at_ns", b"first_scheduled_at_ns", "form", b"form", "history_bytes", b"history_bytes", "identity", b"identity", "request_id", b"request_id", "returned", b"returned", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "started_at_ns", b"started_at_ns", "started_event_id", b"started_event_id", "sticky_queue", b"sticky_queue", "target_version_changed", b"target_version_changed", "timeout_ns", b"timeout_ns"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -509,6 +563,7 @@ class WorkflowIntent(_message.Message):
         ATTEMPT_FIELD_NUMBER: _builtins.int
         PRIORITY_FIELD_NUMBER: _builtins.int
         SCHEDULED_AT_NS_FIELD_NUMBER: _builtins.int
+        DIRECTIVE_FIELD_NUMBER: _builtins.int
         task_type: _task_queue_pb2.TaskQueueType.ValueType
         task_queue: _builtins.str
         sticky_queue: _builtins.str
@@ -517,6 +572,8 @@ class WorkflowIntent(_message.Message):
         attempt: _builtins.int
         priority: _builtins.int
         scheduled_at_ns: _builtins.int
+        @_builtins.property
+        def directive(self) -> _matching_pb2.VersionDirective: ...
         def __init__(
             self,
             *,
@@ -527,10 +584,11 @@ class WorkflowIntent(_message.Message):
             attempt: _builtins.int = ...,
             priority: _builtins.int = ...,
             scheduled_at_ns: _builtins.int = ...,
+            directive: _matching_pb2.VersionDirective | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "priority", b"priority", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "sticky_queue", b"sticky_queue", "task_queue", b"task_queue", "task_type", b"task_type"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "priority", b"priority", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "sticky_queue", b"sticky_queue", "task_queue", b"task_queue", "task_type", b"task_type"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -549,13 +607,13 @@ class WorkflowIntent(_message.Message):
         @_builtins.property
         def parent(self) -> _calls_pb2.Parent: ...
         @_builtins.property
-        def closing_event(self) -> _message_pb2_1.HistoryEvent: ...
+        def closing_event(self) -> _message_pb2_2.HistoryEvent: ...
         def __init__(
             self,
             *,
             parent: _calls_pb2.Parent | None = ...,
             first_run_id: _builtins.str = ...,
-            closing_event: _message_pb2_1.HistoryEvent | None = ...,
+            closing_event: _message_pb2_2.HistoryEvent | None = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["closing_event", b"closing_event", "parent", b"parent"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
@@ -631,6 +689,7 @@ class WorkflowIntent(_message.Message):
     MARK_RESET_BASE_FIELD_NUMBER: _builtins.int
     LEAVE_FEED_FIELD_NUMBER: _builtins.int
     REJOIN_FEED_FIELD_NUMBER: _builtins.int
+    REACTIVATE_VERSION_FIELD_NUMBER: _builtins.int
     start_child: _builtins.int
     """These three hold the IDs of their Initiated events."""
     signal_external: _builtins.int
@@ -653,6 +712,10 @@ class WorkflowIntent(_message.Message):
     def rejoin_feed(self) -> _feed_pb2.FeedMembership:
         """A repair has found that the stream or channel has lost this subscriber."""
 
+    @_builtins.property
+    def reactivate_version(self) -> _message_pb2_3.WorkerDeploymentVersion:
+        """An override has pinned the run to this version, which may have been taken for drained."""
+
     def __init__(
         self,
         *,
@@ -667,12 +730,13 @@ class WorkflowIntent(_message.Message):
         mark_reset_base: Global___WorkflowIntent.ResetMark | None = ...,
         leave_feed: _feed_pb2.FeedMembership | None = ...,
         rejoin_feed: _feed_pb2.FeedMembership | None = ...,
+        reactivate_version: _message_pb2_3.WorkerDeploymentVersion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "reactivate_version", b"reactivate_version", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "reactivate_version", b"reactivate_version", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "inquire", "mark_reset_base", "leave_feed", "rejoin_feed"]  # noqa: Y015
+    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "inquire", "mark_reset_base", "leave_feed", "rejoin_feed", "reactivate_version"]  # noqa: Y015
     _WhichOneofArgType_intent: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_intent) -> _WhichOneofReturnType_intent | None: ...
 

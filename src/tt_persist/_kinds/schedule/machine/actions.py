@@ -11,6 +11,7 @@ from tt_persist._kinds.schedule.machine.advance import advance
 from tt_persist._kinds.schedule.machine.run import ScheduleRun
 from tt_persist._kinds.schedule.schedule_pb2 import LaunchedAction
 from tt_persist._kinds.workflow.calls_pb2 import ScheduledChainClosed, StartOnBehalfRequest
+from tt_persist._kinds.workflow.components.versioning import overrides
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist.namespaces import AttributeType
 
@@ -41,6 +42,7 @@ def start_request(run: ScheduleRun, first_run_id: str) -> StartOnBehalfRequest |
         schedule_id=run.key.workflow_id,
     )
     request, action = call.request, launched.action
+    overrides.modernise(request)
     request.namespace, request.identity = run.step.namespace.name, run.identity
     request.workflow_id, request.request_id = launched.execution.workflow_id, first_run_id
     request.workflow_id_conflict_policy = enums.WORKFLOW_ID_CONFLICT_POLICY_FAIL

@@ -169,9 +169,9 @@ CANCEL_ACTIVITY_BY_ID = _by_id(
     CANCEL_ACTIVITY,
     api.RespondActivityTaskCanceledByIdRequest,
     api.RespondActivityTaskCanceledByIdResponse,
-    read="details deployment_options.build_id",
-    # As in `BUILD_DETAILS`, the event has no place for these.
-    harmless="deployment_options.deployment_name deployment_options.worker_versioning_mode",
+    read="details deployment_options.build_id deployment_options.worker_versioning_mode",
+    # As in `BUILD_DETAILS`, the event has no place for it.
+    harmless="deployment_options.deployment_name",
 )
 FAIL_ACTIVITY_BY_ID = _by_id(
     FAIL_ACTIVITY,

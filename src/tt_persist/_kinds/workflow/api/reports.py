@@ -10,12 +10,12 @@ from tt_persist._api.limits import Limits
 from tt_persist._api.text import cut
 from tt_persist._kinds.base.rpcs import Call
 
-BUILD = "worker_version.build_id deployment_options.build_id"
-"""The fields that name the worker's build, which the report's event records."""
-BUILD_DETAILS = """worker_version.use_versioning deployment_options.worker_versioning_mode
-deployment_options.deployment_name deployment"""
-"""The harmless fields beside `BUILD`. A worker that turns versioning on is given no task to report
-on, the event has no place for a deployment's name, and the deprecated `deployment` repeats both."""
+BUILD = """worker_version.build_id deployment_options.build_id
+deployment_options.worker_versioning_mode"""
+"""The fields that name the worker's build, which its report's event has if it is unversioned."""
+BUILD_DETAILS = "worker_version.use_versioning deployment_options.deployment_name deployment"
+"""The harmless fields beside `BUILD`. A worker that is versioned by build ID is given no task to
+report on, the event has no place for a deployment's name, and `deployment` repeats the others."""
 
 _CAUSES_IN_SUMMARY = 20
 

@@ -8,8 +8,10 @@ from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.search_attributes import check_search_attributes
+from tt_persist._api.versions import check_version, version_of_worker
 from tt_persist._kinds.base.lookup import invalid_state
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.components.versioning import overrides
 from tt_persist.namespaces import NamespaceState
 
 _AnyStart = api.StartWorkflowExecutionRequest | api.SignalWithStartWorkflowExecutionRequest
@@ -30,18 +32,17 @@ _DURATIONS = {
 _OPTIONS = """workflow_id workflow_type task_queue input identity request_id header memo
 workflow_execution_timeout workflow_run_timeout workflow_task_timeout workflow_start_delay
 workflow_id_reuse_policy workflow_id_conflict_policy retry_policy cron_schedule search_attributes
-user_metadata links priority"""
+user_metadata links priority versioning_override"""
 """The fields that are read in both a start and a signal-with-start."""
-_REFUSED_OPTIONS = {
-    "versioning_override": "worker versioning",
-    "time_skipping_config": "time skipping for one workflow",
-}
+_REFUSED_OPTIONS = {"time_skipping_config": "time skipping for one workflow"}
 
 
 def _check_start(call: Call, request: api.StartWorkflowExecutionRequest) -> None:
     _check_options(call, request, _FAIL)
     if request.request_eager_execution:
-        checks.check_unversioned(request.eager_worker_deployment_options)
+        worker = version_of_worker(request.eager_worker_deployment_options)
+        if worker is not None:
+            check_version(worker, call.limits)
 
 
 START_WORKFLOW = Rpc(
@@ -50,12 +51,9 @@ START_WORKFLOW = Rpc(
     permission=Permission.WRITER,
     read=f"""{_OPTIONS} request_eager_execution on_conflict_options.attach_request_id
     on_conflict_options.attach_completion_callbacks on_conflict_options.attach_links
-    eager_worker_deployment_options.build_id
-    eager_worker_deployment_options.worker_versioning_mode""",
-    # The task's completion names the deployment again, and is where it is recorded. The other
-    # two offer the server ways to reach the worker, which works as usual if they are not used.
-    harmless="""eager_worker_deployment_options.deployment_name
-    eager_worker_control_task_queue eager_worker_capabilities""",
+    eager_worker_deployment_options""",
+    # These offer the server ways to reach the worker, which works as usual if they are not used.
+    harmless="eager_worker_control_task_queue eager_worker_capabilities",
     refused={
         **_REFUSED_OPTIONS,
         "completion_callbacks": "completion callbacks",
@@ -134,6 +132,10 @@ def _check_options(
                 checks.check_links(value)
             case "priority":
                 checks.check_priority(value)
+            case "versioning_override":
+                if value.ByteSize():
+                    overrides.check(value, limits)
+                overrides.modernise(request)
             case "workflow_id_reuse_policy" | "workflow_id_conflict_policy":
                 checks.check_enum(request, name)
             case _ if name in _DURATIONS and (value.seconds < 0 or value.nanos < 0):

@@ -6,7 +6,9 @@ from temporalio.api.enums.v1 import QueryResultType
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
+from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.tokens_pb2 import QueryTaskToken, WorkflowTaskToken
+from tt_persist._api.versions import VERSIONED_MODE, check_version, version_of_worker
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
@@ -24,6 +26,18 @@ def _namespaces_in_commands(request: api.RespondWorkflowTaskCompletedRequest) ->
             yield name
 
 
+def _check_versioning(call: Call, request: api.RespondWorkflowTaskCompletedRequest) -> None:
+    checks.check_length(request.deployment_options.deployment_name, "DeploymentName", call.limits)
+    checks.check_enum(request, "versioning_behavior")
+    if (version := version_of_worker(request.deployment_options)) is not None:
+        check_version(version, call.limits)
+    elif request.versioning_behavior:
+        raise InvalidArgument(
+            "versioning behavior cannot be specified without deployment options being set with "
+            "versioned mode"
+        )
+
+
 async def _complete(
     call: Call, request: api.RespondWorkflowTaskCompletedRequest
 ) -> api.RespondWorkflowTaskCompletedResponse:
@@ -31,7 +45,9 @@ async def _complete(
     stamp, deployment = request.worker_version_stamp, request.deployment_options
     for build_id in filter(None, (request.binary_checksum, stamp.build_id, deployment.build_id)):
         checks.check_length(build_id, "BuildId", call.limits)
-    checks.check_unversioned(request.deployment_options)
+    is_versioned = deployment.worker_versioning_mode == VERSIONED_MODE
+    if deployment.deployment_name or is_versioned or request.versioning_behavior:
+        _check_versioning(call, request)
     if sticky_queue := request.sticky_attributes.worker_task_queue.name:
         checks.check_queue_name(sticky_queue, call.limits)
     await decline_limited(call, request)
@@ -47,8 +63,8 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     read="""commands identity query_results return_new_workflow_task binary_checksum
     force_create_new_workflow_task messages.id messages.protocol_instance_id messages.body
     sticky_attributes.worker_task_queue.name sticky_attributes.schedule_to_start_timeout
-    worker_version_stamp.build_id deployment_options sdk_metadata metering_metadata
-    capabilities.discard_speculative_workflow_task_with_events""",
+    worker_version_stamp.build_id deployment_options versioning_behavior sdk_metadata
+    metering_metadata capabilities.discard_speculative_workflow_task_with_events""",
     # The commands give the messages their order. The sticky queue's kind and normal name are
     # known, `deployment` repeats `deployment_options`, and `resource_id` is a hint for proxies.
     # The last three serve control tasks, which this server never sends to a worker.
@@ -57,8 +73,7 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     deployment resource_id
     worker_instance_key worker_control_task_queue notification_triggered_heartbeat""",
     refused={
-        "worker_version_stamp.use_versioning": "worker versioning",
-        "versioning_behavior": "worker versioning",
+        "worker_version_stamp.use_versioning": "versioning by build ID: use Worker Deployments",
         "page_number": "completing a workflow task in pages",
         "intermediate_page": "completing a workflow task in pages",
     },

@@ -17,6 +17,7 @@ from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest, StartOnBehalfRequest
+from tt_persist._kinds.workflow.components.versioning import inheritance
 from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, fields, reset, start
 from tt_persist._kinds.workflow.machine.commands import on_command
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply, Scratch
@@ -56,7 +57,7 @@ _MOVES = {
     read="namespace workflow_id workflow_type task_queue input parent_close_policy control header "
     "workflow_execution_timeout workflow_run_timeout workflow_task_timeout retry_policy memo "
     "workflow_id_reuse_policy cron_schedule priority search_attributes inherit_build_id",
-    refused={"versioning_override": "versioning_override"},
+    refused={"versioning_override": "a versioning override for a child workflow"},
     cause="BAD_START_CHILD_EXECUTION_ATTRIBUTES",
 )
 def _initiate(
@@ -144,7 +145,11 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
     parent.namespace = run.step.namespace.name
     is_root = not run.state.HasField("parent")
     parent.root.CopyFrom(parent.execution if is_root else run.state.parent.root)
-    return StartOnBehalfRequest(request=request, run_id=child.first_run_id, parent=parent)
+    call = StartOnBehalfRequest(request=request, run_id=child.first_run_id, parent=parent)
+    if run.state.is_versioned and child.namespace_id == run.key.namespace_id:
+        call.versioning.CopyFrom(inheritance.legacy_of(run))
+        call.changes_task_queue = request.task_queue.name != run.state.task_queue
+    return call
 
 
 def record_started(run: WorkflowRun, initiated_event_id: int) -> None:

@@ -11,6 +11,7 @@ from tt_persist._kinds.workflow.components import (
 )
 from tt_persist._kinds.workflow.components.activities import component as activities
 from tt_persist._kinds.workflow.components.streams import component as streams
+from tt_persist._kinds.workflow.components.versioning import component as versioning
 from tt_persist._kinds.workflow.machine import builds, closing, start, workflow_task
 from tt_persist._kinds.workflow.machine.component import Components
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -23,6 +24,7 @@ COMPONENTS = WorkflowRun.components = Components(
     closing.COMPONENT,
     builds.COMPONENT,
     properties.COMPONENT,
+    versioning.COMPONENT,
     markers.COMPONENT,
     timers.COMPONENT,
     activities.COMPONENT,

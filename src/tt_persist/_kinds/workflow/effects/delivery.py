@@ -25,6 +25,7 @@ from tt_persist._kinds.workflow.components import children, external
 from tt_persist._kinds.workflow.effects.component import Deliver
 from tt_persist._kinds.workflow.effects.dispatch import add_to_queue
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
+from tt_persist._kinds.workflow.effects.versioning import reactivate
 from tt_persist._kinds.workflow.machine import callbacks, reset
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -177,6 +178,7 @@ _DELIVERIES: dict[str, Deliver] = {
     **{sort.intent: partial(_report, sort) for sort in callbacks.SORTS.values()},
     "inquire": _inquire,
     "mark_reset_base": _mark_reset_base,
+    "reactivate_version": reactivate,
     **{name: how for each in COMPONENT_EFFECTS for name, how in each.deliveries.items()},
 }
 """The function that carries out each field of `WorkflowIntent`."""

@@ -12,18 +12,18 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import NotFound
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask, VersionDirective
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
 from tt_persist._cluster.reservations import Reservation
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.spec import Handover
 from tt_persist._kinds.workflow.components.activities import commands as activity
+from tt_persist._kinds.workflow.components.versioning.tasks import admits_at_once
 from tt_persist._kinds.workflow.effects.worker_tasks import fill_started_task
 from tt_persist._kinds.workflow.machine import workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 from tt_persist.execution import WorkflowKey
 
-_UNVERSIONED = VersionDirective()
 _MAX_RESERVING_INTENTS = 32
 """How many of a commit's intents look for a poller, so that a wide fan-out holds up nobody."""
 
@@ -35,6 +35,13 @@ def start_reserved(deps: HistoryDependencies, run: WorkflowRun, handovers: list[
     for intent in intents[:_MAX_RESERVING_INTENTS]:
         what = intent.dispatch
         if not what.task_queue or (reservation := _reserve(deps, run, what)) is None:
+            kept.append(intent)
+            continue
+        request = reservation.start
+        _describe(request.task, run.key, run.run_id, what)
+        is_versioned = run.state.is_versioned or request.HasField("version")
+        if is_versioned and not admits_at_once(run, what.task_type, request):
+            reservation.cancel()
             kept.append(intent)
             continue
         try:
@@ -69,7 +76,7 @@ def _reserve(
             what.priority,
             sticky=bool(sticky_queue),
             workflow_id=run.key.workflow_id,
-            directive=_UNVERSIONED,
+            directive=what.directive,
         )
         if found is not None:
             return found
@@ -78,7 +85,6 @@ def _reserve(
 
 def _start(run: WorkflowRun, what: WorkflowIntent.Dispatch, reservation: Reservation) -> Handover:
     request = reservation.start
-    _describe(request.task, run.key, run.run_id, what)
     if what.task_type == TASK_QUEUE_TYPE_ACTIVITY:
         return Handover(reservation, activity.start_for_poller(run, request))
     workflow_task.start_for_poller(run, request)
@@ -109,3 +115,5 @@ def _describe(
     task.workflow_id, task.run_id = key.workflow_id, run_id
     task.scheduled_event_id, task.attempt = what.scheduled_event_id, what.attempt
     task.priority, task.scheduled_at_ns = what.priority, what.scheduled_at_ns
+    if what.HasField("directive"):
+        task.directive.CopyFrom(what.directive)

@@ -47,6 +47,8 @@ async def query_workflow(
         dispatch.task.query.CopyFrom(request.query)
         dispatch.task.attempt = 1
         state = run.state
+        if state.is_versioned:
+            run.components.versioning.direct(run, dispatch.directive)
         sticky = Target(target.namespace_id, state.sticky_queue)
         sticky_seconds = state.sticky_timeout_ns / SECOND_NS
         normal = Target(target.namespace_id, state.task_queue)
@@ -89,7 +91,8 @@ async def _wait_for_task(
 async def _ask_sticky_worker(
     engine: Engine, sticky: Target, dispatch: DispatchQueryRequest, wait_seconds: float
 ) -> WorkflowQueryResult | None:
-    request = DispatchQueryRequest(task=dispatch.task, sticky=True)
+    request = DispatchQueryRequest(sticky=True)
+    request.MergeFrom(dispatch)
     request.task.history.SetInParent()
     outer = deadline.set(asyncio.get_running_loop().time() + seconds_left(wait_seconds))
     try:

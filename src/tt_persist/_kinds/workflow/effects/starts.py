@@ -16,6 +16,7 @@ from tt_persist._kinds.workflow.api.starts import SIGNAL_WITH_START, START_WORKF
 from tt_persist._kinds.workflow.calls import START_ON_BEHALF
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
 from tt_persist._kinds.workflow.components import signals
+from tt_persist._kinds.workflow.effects import versioning
 from tt_persist._kinds.workflow.effects.worker_tasks import fill_started_task
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, start
 from tt_persist._kinds.workflow.machine.fields import convert
@@ -97,6 +98,8 @@ def start_response(
 async def start_workflow(
     engine: Engine, target: Target, request: api.StartWorkflowExecutionRequest
 ) -> api.StartWorkflowExecutionResponse:
+    if request.HasField("versioning_override"):
+        await versioning.check_start(engine, target, request)
     async with engine.open(WorkflowRun, target) as session:
         return await start_in(session, request)
 
@@ -105,7 +108,7 @@ async def start_in(
     session: Session[WorkflowRun], request: api.StartWorkflowExecutionRequest
 ) -> api.StartWorkflowExecutionResponse:
     def opening(run: WorkflowRun, event: HistoryEvent) -> None:
-        if request.request_eager_execution and not run.state.backoff_ns:
+        if request.request_eager_execution and start.may_start_eagerly(run, request):
             start.start_eagerly(run, event, request)
         else:
             start.schedule_first_task(run)
@@ -123,6 +126,10 @@ async def start_in(
 async def start_on_behalf(
     engine: Engine, target: Target, on_behalf: StartOnBehalfRequest
 ) -> api.StartWorkflowExecutionResponse:
+    if on_behalf.request.HasField("versioning_override"):
+        await versioning.check_start(engine, target, on_behalf.request)
+    if on_behalf.changes_task_queue:
+        await versioning.settle_inheritance(engine, target, on_behalf)
     async with engine.open(WorkflowRun, target) as session:
         run, _ = await start_or_join(
             session, on_behalf.request, lambda run, _: start.schedule_first_task(run), on_behalf
@@ -134,6 +141,8 @@ async def start_on_behalf(
 async def signal_with_start(
     engine: Engine, target: Target, request: api.SignalWithStartWorkflowExecutionRequest
 ) -> api.SignalWithStartWorkflowExecutionResponse:
+    if request.HasField("versioning_override"):
+        await versioning.check_start(engine, target, request)
     async with engine.open(WorkflowRun, target) as session:
         return await signal_with_start_in(session, request)
 
@@ -162,6 +171,9 @@ async def signal_with_start_in(
 async def apply_row(engine: Engine, target: Target, row: ApplyOutboxRequest) -> ApplyOutboxResponse:
     """Apply a request from the outbox, in a commit that also removes its row."""
     request = row.request
+    starting = request.start if request.HasField("start") else request.signal_with_start
+    if starting.HasField("versioning_override"):
+        await versioning.check_start(engine, target, starting)
     async with engine.open(WorkflowRun, target) as session:
         session.consumes = row.id
         if request.HasField("start"):

@@ -10,6 +10,7 @@ from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.updates import POLL_UPDATE, UPDATE_WITH_START, UPDATE_WORKFLOW
 from tt_persist._kinds.workflow.components import updates as update
+from tt_persist._kinds.workflow.effects import versioning
 from tt_persist._kinds.workflow.effects.starts import start_or_join, start_response
 from tt_persist._kinds.workflow.machine import repeats, start
 from tt_persist._kinds.workflow.machine.fields import convert
@@ -52,6 +53,11 @@ async def update_with_start(
     starting = request.operations[_START].start_workflow
     updating = request.operations[_UPDATE].update_workflow
     response = api.ExecuteMultiOperationResponse()
+    if starting.HasField("versioning_override"):
+        try:
+            await versioning.check_start(engine, target, starting)
+        except errors.FailedPrecondition as error:
+            raise errors.joint_failure(error, None) from None
     async with engine.open(WorkflowRun, target) as session:
         for may_retry in (True, False):
             blamed = _START

@@ -1,5 +1,7 @@
 """History's handlers that start a task for a poller or undo that, and complete workflow tasks."""
 
+from collections.abc import Callable
+
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.enums.v1.task_queue_pb2 import TASK_QUEUE_KIND_NORMAL
 from temporalio.api.workflowservice import v1 as api
@@ -14,7 +16,9 @@ from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.components.activities import commands as activity
+from tt_persist._kinds.workflow.components.versioning.queues import RoutingNeeded
 from tt_persist._kinds.workflow.effects.reading import read_page
+from tt_persist._kinds.workflow.effects.versioning import informed
 from tt_persist._kinds.workflow.machine import completion, task_events, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -36,24 +40,33 @@ async def complete_workflow_task(
     engine: Engine, target: Target, request: api.RespondWorkflowTaskCompletedRequest
 ) -> api.RespondWorkflowTaskCompletedResponse:
     token: WorkflowTaskToken = decode_task_token(WorkflowTaskToken, request.task_token)
-    async with engine.open(WorkflowRun, target) as session:
-        run = await session.load(token.run_id)
-        response = await session.apply(run, completion.complete, token, request)
-        if run.task.request_id == completion.INLINE_REQUEST_ID:
-            resend = not request.force_create_new_workflow_task
-            await fill_started_task(
-                response.workflow_task, session, run, partial=True, resend=resend
-            )
-    return response
+    complete: Callable[..., api.RespondWorkflowTaskCompletedResponse] = completion.complete
+    while True:
+        try:
+            async with engine.open(WorkflowRun, target) as session:
+                run = await session.load(token.run_id)
+                response = await session.apply(run, complete, token, request)
+                if run.task.request_id == completion.INLINE_REQUEST_ID:
+                    resend = not request.force_create_new_workflow_task
+                    await fill_started_task(
+                        response.workflow_task, session, run, partial=True, resend=resend
+                    )
+            return response
+        except RoutingNeeded as needed:
+            complete = await informed(engine, target, needed, complete)
 
 
 @handles(history.START_ACTIVITY_TASK)
 async def start_activity_task(
     engine: Engine, target: Target, request: StartTaskRequest
 ) -> api.PollActivityTaskQueueResponse:
-    async with engine.open(WorkflowRun, target) as session:
-        run = await session.load(request.task.run_id)
-        return await session.apply(run, activity.start_for_poller, request)
+    start: Callable[..., api.PollActivityTaskQueueResponse] = activity.start_for_poller
+    while True:
+        try:
+            async with engine.open(WorkflowRun, target) as session:
+                return await session.apply(await session.load(request.task.run_id), start, request)
+        except RoutingNeeded as needed:
+            start = await informed(engine, target, needed, start)
 
 
 @handles(history.RETURN_WORKFLOW_TASK)

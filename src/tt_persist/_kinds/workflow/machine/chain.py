@@ -1,5 +1,6 @@
 """The next run of a chain: a retry, a cron run, or a continue-as-new."""
 
+from temporalio.api.command.v1 import ContinueAsNewWorkflowExecutionCommandAttributes
 from temporalio.api.common.v1 import Payloads
 from temporalio.api.enums.v1 import ContinueAsNewInitiator, RetryState, TimeoutType
 from temporalio.api.enums.v1 import event_type_pb2 as types
@@ -20,7 +21,10 @@ def new_successor(run: WorkflowRun, run_id: str = "") -> WorkflowRun:
 
 
 def follow(
-    run: WorkflowRun, template: HistoryEvent, backoff_ns: int, *, by_command: bool = False
+    run: WorkflowRun,
+    template: HistoryEvent,
+    backoff_ns: int,
+    command: ContinueAsNewWorkflowExecutionCommandAttributes | None = None,
 ) -> str:
     """Start the next run with a Started event like `template`, and return its ID."""
     state, now_ns = run.state, run.step.now_ns
@@ -35,7 +39,10 @@ def follow(
     lived_ns = max(now_ns - state.started_at_ns - state.backoff_ns, 0)
     backoff_ns = max(backoff_ns, run.step.limits.shortest_run_ms * 1_000_000 - lived_ns)
     set_ns(attributes.first_workflow_task_backoff, backoff_ns)
-    copy_set(attributes, state, "priority")
+    if command is not None:
+        copy_set(attributes, state, "priority")
+    if state.is_versioned:
+        run.components.versioning.bequeath(run, attributes, command)
     builds.hand_on(run, attributes)
     callbacks.inherit(successor.state, state)
     start.open_run(successor, event, run.step.new_id())
@@ -43,7 +50,7 @@ def follow(
     repeats.hand_over(run, successor)
     for component in run.components.all:
         if component.on_successor:
-            component.on_successor(run, successor, attributes.initiator, by_command)
+            component.on_successor(run, successor, attributes.initiator, command is not None)
     return successor.run_id
 
 

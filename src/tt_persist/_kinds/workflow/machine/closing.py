@@ -7,6 +7,7 @@ from temporalio.api.enums.v1 import workflow_pb2 as enums
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import TerminateWorkflowExecutionRequest
 
+from tt_persist._api.checks import check_enum
 from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
@@ -82,8 +83,7 @@ def _cancel(
     "CONTINUE_AS_NEW_WORKFLOW_EXECUTION",
     read="workflow_type task_queue input workflow_run_timeout workflow_task_timeout header memo "
     "backoff_start_interval retry_policy initiator failure last_completion_result cron_schedule "
-    "search_attributes inherit_build_id",
-    refused={"initial_versioning_behavior": "worker versioning"},
+    "search_attributes inherit_build_id initial_versioning_behavior",
     cause="BAD_CONTINUE_AS_NEW_ATTRIBUTES",
     closes_run=True,
 )
@@ -103,7 +103,7 @@ def _continue_as_new(
     copy_set(attributes, started, "workflow_run_timeout", "workflow_task_timeout")
     copy_set(attributes, started, "header", "memo", "search_attributes")
     checks.drop_empty(attributes)
-    attributes.new_execution_run_id = chain.follow(run, template, backoff_ns, by_command=True)
+    attributes.new_execution_run_id = chain.follow(run, template, backoff_ns, command)
     return _close(run, event)
 
 
@@ -125,6 +125,7 @@ def _continuation(
     start.set_timeouts(started, state.execution_timeout_ns, run_ns, task_ns)
     check_retry_policy(command.retry_policy)
     check_cron(command.cron_schedule)
+    check_enum(command, "initial_versioning_behavior")
     checks.check_payload(run, command.input, f"{_CONTINUE}Attributes. Input")
     checks.check_memo(run, command.memo, f"{_CONTINUE}Attributes. Memo")
     if command.HasField("search_attributes"):

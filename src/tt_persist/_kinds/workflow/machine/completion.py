@@ -8,6 +8,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.times import SECOND_NS, duration_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
+from tt_persist._api.versions import VERSIONED_MODE
 from tt_persist._kinds.workflow.machine import buffer, closing, query, task_events, workflow_task
 from tt_persist._kinds.workflow.machine.checks import BadCommand
 from tt_persist._kinds.workflow.machine.commands import handle_all
@@ -45,6 +46,8 @@ def complete(
         response.reset_history_event_id = run.state.last_started_event_id
     else:
         completed_event_id = _record_completed(run, request)
+    if run.state.is_versioned:
+        request = run.components.versioning.restrict(run, request)
     try:
         handle_all(run, request, completed_event_id)
     except BadCommand as bad:
@@ -101,13 +104,18 @@ def _record_completed(run: WorkflowRun, request: api.RespondWorkflowTaskComplete
     if request.HasField("deployment_options"):
         deployment = request.deployment_options
         attributes.worker_deployment_name = deployment.deployment_name
-        build_id = deployment.build_id or build_id
+        is_versioned = deployment.worker_versioning_mode == VERSIONED_MODE
+        build_id = "" if is_versioned else deployment.build_id or build_id
     if request.HasField("worker_version_stamp"):
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
     elif build_id:
         attributes.worker_version.build_id = build_id
     copy_set(attributes, request, "sdk_metadata", "metering_metadata")
-    return run.apply(event).event_id
+    if run.state.is_versioned or attributes.worker_deployment_name:
+        run.components.versioning.record_completed(run, event, request)
+    else:
+        run.apply(event)
+    return event.event_id
 
 
 def _set_sticky(run: WorkflowRun, request: api.RespondWorkflowTaskCompletedRequest) -> None:

@@ -9,13 +9,19 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from temporalio.api.enums.v1 import ContinueAsNewInitiator, EventType
-from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskStartedEventAttributes
+from temporalio.api.history.v1 import (
+    HistoryEvent,
+    WorkflowExecutionStartedEventAttributes,
+    WorkflowTaskStartedEventAttributes,
+)
 from temporalio.api.protocol.v1 import Message
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.fields import Fields
+from tt_persist._cluster.matching_pb2 import StartTaskRequest, VersionDirective
 from tt_persist._kinds.base import entries
+from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 from tt_persist.execution import StreamWrite
@@ -55,6 +61,24 @@ class MessageProtocol(NamedTuple):
     needs_no_event: Callable[[Message], bool]
     outgoing: Callable[[WorkflowRun, bool], list[Message]]
     """Returns the messages for the started task. Given True, it includes those sent before."""
+
+
+class Versioning(NamedTuple):
+    """The hooks of worker versioning. Each call follows a test of fields, which costs no call."""
+
+    apply_started: Apply
+    apply_completed: Apply
+    direct: Callable[[WorkflowRun, VersionDirective], None]
+    """Fills in what Matching needs to route one of the run's tasks."""
+    admit_workflow_task: Callable[[WorkflowRun, StartTaskRequest], bool]
+    """Says whether the poller may have the task. If not, it raises or sets `run.refusal`."""
+    admit_activity: Callable[[WorkflowRun, PendingActivity, StartTaskRequest], bool]
+    record_completed: Callable[[WorkflowRun, HistoryEvent, _Completion], None]
+    """Adds to a workflow task's Completed event, and applies it."""
+    restrict: Callable[[WorkflowRun, _Completion], _Completion]
+    """Returns the completion without the sticky, inline and eager tasks that it may not have."""
+    bequeath: Callable[[WorkflowRun, WorkflowExecutionStartedEventAttributes, Any], None]
+    """Adds to the next run's Started event, given the continue-as-new command or None."""
 
 
 class Lifecycle(NamedTuple):
@@ -143,6 +167,7 @@ class Component:
     # What is dispatched to it by the type of a command or of an event.
     commands: Sequence[Command] = ()
     messages: MessageProtocol | None = None
+    versioning: Versioning | None = None
     events: Mapping[_Type, Apply] = field(default_factory=dict)
     """The change that each event makes to the state. A buffered event's ID is zero."""
     claims: Callable[[HistoryEvent], bool] | None = None
@@ -214,6 +239,7 @@ class Components:
             self.commands.setdefault(command.command_type, []).append(command)
             self.commands[command.command_type].sort(key=lambda each: each.claims is None)
         (self.messages,) = (part.messages for part in components if part.messages)
+        (self.versioning,) = (part.versioning for part in components if part.versioning)
         self.deadlines = [part.deadlines for part in components if part.deadlines]
         self.on_numbered = {t: hook for part in components for t, hook in part.on_numbered.items()}
         self.reapply = {t: how for part in components for t, how in part.reapply.items()}

@@ -9,6 +9,8 @@ from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
+from tt_persist._api.versions import VERSIONED_MODE
+
 _MessageT = TypeVar("_MessageT", bound=Message)
 _ATTRIBUTES = {
     event_type: f"{name.removeprefix('EVENT_TYPE_').lower()}_event_attributes"
@@ -45,13 +47,19 @@ def copy_set(target: Message, source: Message, *names: str) -> None:
 
 
 def note_build(attributes: Any, report: Any) -> None:
-    """Record in an event the build of the worker that sent the report, if it names one."""
-    if build_id := report.deployment_options.build_id or report.worker_version.build_id:
+    """Record in an event the build of the unversioned worker that sent the report, if any."""
+    options = report.deployment_options
+    build_id = options.build_id or report.worker_version.build_id
+    if build_id and options.worker_versioning_mode != VERSIONED_MODE:
         attributes.worker_version.build_id = build_id
 
 
 def build_id_of(request: RespondWorkflowTaskCompletedRequest) -> str:
-    return request.deployment_options.build_id or request.worker_version_stamp.build_id
+    """Return the build for a Started event, which has none if the worker is versioned."""
+    options = request.deployment_options
+    if options.worker_versioning_mode == VERSIONED_MODE:
+        return ""
+    return options.build_id or request.worker_version_stamp.build_id
 
 
 def inherited_priority(inherited: Priority, own: Priority) -> Priority:

@@ -1,5 +1,7 @@
 """The start of a run, and the policies that apply when its workflow ID has been used before."""
 
+from typing import Any
+
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.enums.v1 import workflow_pb2 as enums
@@ -12,8 +14,9 @@ from tt_persist._api.errors import AlreadyExists
 from tt_persist._api.retry import fill_retry_defaults
 from tt_persist._api.search_attributes import with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
+from tt_persist._api.versions import version_of_worker
 from tt_persist._kinds.base.moves import NONE
-from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
+from tt_persist._kinds.workflow.calls_pb2 import InheritedVersioning, StartOnBehalfRequest
 from tt_persist._kinds.workflow.machine import (
     buffer,
     builds,
@@ -26,7 +29,10 @@ from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, R
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.repeats import APPLIED_REQUESTS
 from tt_persist._kinds.workflow.machine.run import ATTACHED_REQUESTS, WorkflowRun
-from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest
+from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest, WorkflowIntent
+
+INHERITED_VERSIONING: tuple[Any, ...] = tuple(InheritedVersioning.DESCRIPTOR.fields_by_name)
+"""The fields of a Started event, any of which makes the run a versioned one."""
 
 _DEFAULT_TASK_TIMEOUT_NS = 10 * SECOND_NS
 _MAX_TASK_TIMEOUT_NS = 120 * SECOND_NS
@@ -38,6 +44,7 @@ _COPIED_FROM_REQUEST = (
     "search_attributes",
     "priority",
     "retry_policy",
+    "versioning_override",
     # SDKs show a timeout that is absent as None, and one that is present as a zero duration.
     "workflow_execution_timeout",
     "workflow_run_timeout",
@@ -78,9 +85,12 @@ def begin(
     set_timeouts(attributes, execution_timeout_ns, run_ns, task_ns)
     if on_behalf is not None:
         copy_set(attributes, on_behalf, "last_completion_result", "continued_failure")
+        copy_set(attributes, on_behalf.versioning, *INHERITED_VERSIONING)
         callbacks.inherit(run.state, on_behalf)
         run.state.awaits_parent = on_behalf.HasField("parent")
     open_run(run, event, request.request_id)
+    if run.state.is_versioned and (pinned := attributes.versioning_override.pinned).behavior:
+        run.intents.append(WorkflowIntent(reactivate_version=pinned.version))
     return event
 
 
@@ -153,6 +163,8 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
         parent.execution.CopyFrom(attributes.parent_workflow_execution)
         parent.initiated_event_id = attributes.parent_initiated_event_id
         parent.root.CopyFrom(attributes.root_workflow_execution)
+    if any(map(attributes.HasField, INHERITED_VERSIONING)):
+        run.components.versioning.apply_started(run, event)
     if state.run_timeout_ns:
         _set_expiry(run, timestamp_ns(attributes.workflow_execution_expiration_time))
     if attributes.HasField("prev_auto_reset_points"):
@@ -196,12 +208,21 @@ def schedule_first_task(run: WorkflowRun) -> None:
         workflow_task.schedule(run)
 
 
+def may_start_eagerly(run: WorkflowRun, request: StartWorkflowExecutionRequest) -> bool:
+    """Say whether the first task is due now, and is not pinned to another version's workers."""
+    override = request.versioning_override
+    worker = version_of_worker(request.eager_worker_deployment_options)
+    is_elsewhere = override.HasField("pinned") and override.pinned.version != worker
+    return not run.state.backoff_ns and not is_elsewhere
+
+
 def start_eagerly(
     run: WorkflowRun, event: HistoryEvent, request: StartWorkflowExecutionRequest
 ) -> None:
     event.workflow_execution_started_event_attributes.eager_execution_accepted = True
     workflow_task.schedule(run, dispatch=False)
-    build_id = request.eager_worker_deployment_options.build_id
+    options = request.eager_worker_deployment_options
+    build_id = "" if version_of_worker(options) else options.build_id
     workflow_task.start(run, request.request_id, request.identity, build_id)
 
 
@@ -234,7 +255,11 @@ def attach(run: WorkflowRun, request: StartWorkflowExecutionRequest) -> None:
 
 
 def _apply_options_updated(run: WorkflowRun, event: HistoryEvent) -> None:
-    if request_id := event.workflow_execution_options_updated_event_attributes.attached_request_id:
+    updated = event.workflow_execution_options_updated_event_attributes
+    if updated.HasField("priority"):
+        run.state.priority.CopyFrom(updated.priority)
+        run.visibility_changed = True
+    if request_id := updated.attached_request_id:
         attached = AttachedRequest(event_type=event.event_type, event_id=event.event_id)
         run.attached_requests.put(request_id, attached)
 

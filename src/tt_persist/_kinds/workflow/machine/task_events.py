@@ -45,6 +45,7 @@ def _recreate(run: WorkflowRun) -> History:
         attributes.history_size_bytes = task.history_bytes
         if task.build_id:
             attributes.worker_version.build_id = task.build_id
+        attributes.target_worker_deployment_version_changed = task.target_version_changed
         attributes.suggest_continue_as_new = bool(task.continue_reasons)
         attributes.suggest_continue_as_new_reasons.extend(task.continue_reasons)
     return history

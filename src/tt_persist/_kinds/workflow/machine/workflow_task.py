@@ -104,18 +104,25 @@ def dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
     dispatch.scheduled_event_id = task.scheduled_event_id
     dispatch.scheduled_at_ns = task.dispatched_again_at_ns or task.scheduled_at_ns
     dispatch.priority = state.priority.priority_key
+    if state.is_versioned:
+        run.components.versioning.direct(run, dispatch.directive)
     return intent
 
 
 def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
     """Start the task that Matching has given to a poller. A repeated request changes nothing."""
     state, task = run.state, run.task
-    if task.started_event_id and task.request_id == request.request_id:
-        return
+    is_repeat = task.started_event_id and task.request_id == request.request_id
     is_waiting = task.returned or (run.has_task and not task.started_event_id)
     is_stale = task.dispatched_again_at_ns not in (0, request.task.scheduled_at_ns)
-    if not is_waiting or is_stale or task.scheduled_event_id != request.task.scheduled_event_id:
+    is_wanted = is_waiting and task.scheduled_event_id == request.task.scheduled_event_id
+    if not is_repeat and (is_stale or not is_wanted):
         raise not_found("Workflow task not found.")
+    is_versioned = state.is_versioned or request.HasField("version")
+    if is_versioned and not run.components.versioning.admit_workflow_task(run, request):
+        return
+    if is_repeat:
+        return
     if task.returned:
         task.returned, task.request_id = False, request.request_id
         task.deadline_ns = run.step.now_ns + task.timeout_ns
@@ -126,7 +133,8 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
             task.sticky_queue = ""
     # The size must not depend on whether the events before this start share its commit.
     extra_bytes = run.events.uncommitted_bytes()
-    start(run, request.request_id, request.identity, request.build_id, extra_bytes)
+    build_id = "" if request.HasField("version") else request.build_id
+    start(run, request.request_id, request.identity, build_id, extra_bytes)
 
 
 def take_back(run: WorkflowRun, request: StartTaskRequest) -> None:
@@ -203,6 +211,7 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     if attributes.HasField("worker_version"):
         task.build_id = attributes.worker_version.build_id
     task.history_bytes = attributes.history_size_bytes
+    task.target_version_changed = attributes.target_worker_deployment_version_changed
     if attributes.suggest_continue_as_new:
         task.continue_reasons[:] = attributes.suggest_continue_as_new_reasons
     task.deadline_ns = task.started_at_ns + task.timeout_ns
@@ -216,6 +225,8 @@ def _apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
     if names_build or attributes.binary_checksum or state.HasField("build"):
         builds.note_task(run, event)
     run.clear_task()
+    if state.is_versioned or attributes.worker_deployment_name:
+        run.components.versioning.apply_completed(run, event)
 
 
 def require_held(run: WorkflowRun, token: WorkflowTaskToken) -> None:

@@ -112,10 +112,14 @@ def start_for_poller(
     due_ns = request.task.scheduled_at_ns
     if activity is None or activity.backing_off or activity.attempt_scheduled_at_ns != due_ns:
         raise not_found(state.NOT_FOUND)
-    if not activity.started_at_ns:
-        _start(run, activity, request.request_id, request.identity, request.build_id)
-    elif activity.request_id != request.request_id:
+    if activity.started_at_ns and activity.request_id != request.request_id:
         raise not_found("Activity task already started.")
+    is_versioned = run.state.is_versioned or request.HasField("version")
+    if is_versioned and not run.components.versioning.admit_activity(run, activity, request):
+        return api.PollActivityTaskQueueResponse()
+    if not activity.started_at_ns:
+        build_id = "" if request.HasField("version") else request.build_id
+        _start(run, activity, request.request_id, request.identity, build_id)
     return _fill_task(api.PollActivityTaskQueueResponse(), run, activity)
 
 

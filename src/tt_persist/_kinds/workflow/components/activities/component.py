@@ -7,6 +7,7 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
 from tt_persist._api.retry import retry_interval_ns
 from tt_persist._api.times import set_ns
+from tt_persist._api.versions import legacy_version_id
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.base.moves import NONE
@@ -79,6 +80,9 @@ def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns:
     info.attempt, info.maximum_attempts = activity.attempt, activity.retry_policy.maximum_attempts
     info.last_worker_identity = activity.identity or activity.heartbeat_identity
     copy_set(info, activity, "heartbeat_details", "last_failure", "priority")
+    if activity.HasField("version"):
+        info.last_deployment_version.CopyFrom(activity.version)
+        info.last_worker_deployment_version = legacy_version_id(activity.version)
     info.state = _SHOWN_STATES[attempts.phase_of(activity)]
     if activity.cancel_requested_event_id:
         info.state = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED

@@ -87,4 +87,6 @@ def dispatch_intent(run: WorkflowRun, activity: PendingActivity) -> WorkflowInte
     task.attempt = activity.attempt
     task.scheduled_at_ns = activity.attempt_scheduled_at_ns
     task.priority = activity.priority.priority_key or run.state.priority.priority_key
+    if run.state.is_versioned:
+        run.components.versioning.direct(run, task.directive)
     return intent
