@@ -69,6 +69,8 @@ def _table_of(field):
 
 def _message(path, message):
     kind = message.DESCRIPTOR.name
+    if masks.is_void(message):
+        return
     if kind == "DescribeWorkflowExecutionResponse":
         message = masks.without_leftovers(message)
     if kind in _RESET_POINTS:

@@ -19,6 +19,7 @@ _VOID_ATTRIBUTES = {("TemporalPauseInfo", b"null"), ("BuildIds", b'["unversioned
 MASKED = {
     "*.task_token": "Opaque.",
     "*.next_page_token": "Opaque.",
+    "*.conflict_token": "Opaque.",
     "*.history_size_bytes": "Depends on the size of masked fields.",
     "WorkflowExecutionInfo.execution_duration": "Measured time.",
 }
@@ -45,6 +46,8 @@ IGNORED = {
 UNORDERED = {
     "DescribeWorkflowExecutionResponse.pending_activities": "Temporal lists a Go map.",
     "DescribeWorkflowExecutionResponse.pending_children": "Temporal lists a Go map.",
+    "DescribeWorkerDeploymentVersionResponse.version_task_queues": "Temporal lists a Go map.",
+    "WorkerDeploymentVersionInfo.task_queue_infos": "Temporal lists a Go map.",
     "WorkflowTaskCompletedMetadata.core_used_flags": "The SDK lists a hash set.",
 }
 
@@ -89,6 +92,12 @@ REWRITTEN = [
         r"\1<with backoff>",
         "Temporal adds jitter to a failing workflow task's backoff.",
     ),
+    (
+        r"(\.message = ).*(temporal-sys-worker-deployment|Deployment Version not found"
+        r"|no Worker Deployment found).*",
+        r"\1<no such deployment or version>",
+        "Temporal often names the system workflow that it did not find.",
+    ),
     (r"transaction size of \d+", "transaction size of <n>", "Depends on masked fields."),
     (
         r"""(\.message = )['"](Bad\w+|\w+DuplicateId): (?!.*exceeds size limit).*""",
@@ -103,6 +112,11 @@ REWRITTEN = [
         "Refusals that tt-persist words in its own way. Code and details are still compared.",
     ),
 ]
+
+
+def is_void(message):
+    """Temporal leaves the times of a drainage with no status in a current version's summary."""
+    return message.DESCRIPTOR.name == "VersionDrainageInfo" and not message.status
 
 
 def without_made_up_details(events):

@@ -20,6 +20,9 @@ SETTINGS = {
     "system.enableCrossNamespaceCommands": True,
     "system.enableActivityEagerExecution": True,
     "history.workflowTaskHeartbeatTimeout": f"{LOWERED_LIMITS['task_heartbeats_ms']}ms",
+    # tt-persist always does this, and has no such limit.
+    "history.enableVersionReactivationSignals": True,
+    "frontend.globalNamespaceWorkerDeploymentReadRPS": 10_000,
     # With one partition, order and priority within a task queue are exact.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
@@ -36,7 +39,8 @@ def _dynamic_config():
     config = dict(SETTINGS)
     for field in dataclasses.fields(Limits):
         if field.name in LOWERED_LIMITS and (key := field.metadata.get("temporal_key")):
-            config[key] = LOWERED_LIMITS[field.name]
+            amount = LOWERED_LIMITS[field.name]
+            config[key] = f"{amount}ms" if field.name.endswith("_ms") else amount
             if key.endswith("Size.error"):  # Only looked at once the warning level is passed.
                 config[key.replace(".error", ".warn")] = config[key] // 2
     return config

@@ -34,6 +34,9 @@ LOWERED_LIMITS = {
     "buffered_queries": 1,
     "updates_in_flight": 3,
     "updates_per_run": 10,
+    "versions_per_deployment": 6,
+    "drainage_grace_ms": 1000,
+    "drainage_check_ms": 500,
     "task_heartbeats_ms": 20_000,
 }
 LIMITS = Limits(**LOWERED_LIMITS)
