@@ -37,6 +37,11 @@ GOOD = {
     "RequestCancelWorkflowExecution": {"workflow_execution": RUN},
     "TerminateWorkflowExecution": {"workflow_execution": RUN},
     "ResetWorkflowExecution": {"workflow_execution": RUN, "request_id": "r"},
+    "UpdateWorkflowExecutionOptions": {
+        "workflow_execution": RUN,
+        "workflow_execution_options": {},
+        "update_mask": {},
+    },
     "DeleteWorkflowExecution": {"workflow_execution": RUN},
     "DescribeWorkflowExecution": {"execution": RUN},
     "ResetStickyTaskQueue": {"execution": RUN},
@@ -131,7 +136,18 @@ BAD = {
     "RequestCancelWorkflowExecution": [({"reason": "x" * 3 * MIB}, "Reason length")],
     "ResetWorkflowExecution": [
         ({"request_id": ""}, "RequestId is not set"),
-        ({"post_reset_operations": [{}]}, "post_reset_operations"),
+        ({"post_reset_operations": [{"signal_workflow": {}}]}, "unsupported post reset operation"),
+        ({"post_reset_operations": [{"update_workflow_options": {}}]}, "UpdateMask is required"),
+        ({"post_reset_operations": [{}] * 101}, "at most 100 operations"),
+    ],
+    "UpdateWorkflowExecutionOptions": [
+        ({"update_mask": None}, "UpdateMask is required"),
+        ({"workflow_execution_options": None}, "WorkflowExecutionOptions is required"),
+        ({"update_mask": {"paths": ["versioning_override.pinned"]}}, "invalid path"),
+        ({"update_mask": {"paths": ["versioning_override.behavior"]}}, "updated together"),
+        ({"workflow_execution_options": {"versioning_override": {}}}, "behavior is required"),
+        ({"workflow_execution_options": {"priority": {"priority_key": -1}}}, "can't be negative"),
+        ({"workflow_execution_options": {"time_skipping_config": {}}}, "time skipping"),
     ],
     "QueryWorkflow": [
         ({"query": None}, "WorkflowQuery is not set"),

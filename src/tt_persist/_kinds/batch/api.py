@@ -10,12 +10,13 @@ from tt_persist._kinds.base import search
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
 from tt_persist._kinds.batch import activities, machine
 from tt_persist._kinds.workflow.api.activity_control import check_for_batch
+from tt_persist._kinds.workflow.api.options import check_after_reset, check_change
 from tt_persist.visibility import Query
 
 _WORKFLOW = ExecutionType.EXECUTION_TYPE_WORKFLOW
-_OTHER_BATCHES = "batches on workflow options, standalone activities or Nexus operations"
-_OTHER_OPERATIONS = """update_workflow_options_operation cancel_activities_operation
-terminate_activities_operation delete_activities_operation cancel_nexus_operations_operation
+_OTHER_BATCHES = "batches on standalone activities or Nexus operations"
+_OTHER_OPERATIONS = """cancel_activities_operation terminate_activities_operation
+delete_activities_operation cancel_nexus_operations_operation
 terminate_nexus_operations_operation delete_nexus_operations_operation"""
 
 
@@ -34,6 +35,9 @@ def _check_start(call: Call, request: api.StartBatchOperationRequest) -> None:
         checks.check_required(request.signal_operation.signal, "SignalName", call.limits)
     elif operation == "reset_operation":
         _prepare_reset(request.reset_operation)
+        check_after_reset(request.reset_operation.post_reset_operations, call.limits)
+    elif operation == "update_workflow_options_operation":
+        check_change(request.update_workflow_options_operation, call.limits)
     elif operation in activities.OPERATIONS:
         check_for_batch(call, activities.control_request(request))
     _prepare_targets(call, request)
@@ -50,12 +54,12 @@ START = Rpc(
     reset_operation.options.last_workflow_task reset_operation.options.workflow_task_id
     reset_operation.options.reset_reapply_type
     reset_operation.options.reset_reapply_exclude_types
+    reset_operation.post_reset_operations update_workflow_options_operation
     unpause_activities_operation reset_activities_operation update_activity_options_operation""",
     # It only narrows a reset to a build, which is refused.
     harmless="reset_operation.options.current_run_only",
     refused={
         "reset_operation.options.build_id": "resetting to a build",
-        "reset_operation.post_reset_operations": "operations after a reset",
         **dict.fromkeys(_OTHER_OPERATIONS.split(), _OTHER_BATCHES),
     },
     routing_key="job_id",

@@ -20,6 +20,9 @@ OPERATION_TYPES = {
     "signal_operation": BatchOperationType.BATCH_OPERATION_TYPE_SIGNAL,
     "deletion_operation": BatchOperationType.BATCH_OPERATION_TYPE_DELETE,
     "reset_operation": BatchOperationType.BATCH_OPERATION_TYPE_RESET,
+    "update_workflow_options_operation": (
+        BatchOperationType.BATCH_OPERATION_TYPE_UPDATE_EXECUTION_OPTIONS
+    ),
     "unpause_activities_operation": BatchOperationType.BATCH_OPERATION_TYPE_UNPAUSE_ACTIVITY,
     "reset_activities_operation": BatchOperationType.BATCH_OPERATION_TYPE_RESET_ACTIVITY,
     "update_activity_options_operation": (

@@ -13,11 +13,12 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound
-from tt_persist._cluster.calls import Caller, Target
+from tt_persist._cluster.calls import Caller, Method, Target
 from tt_persist._kinds.batch import activities
 from tt_persist._kinds.batch.batch_pb2 import BatchTarget
 from tt_persist._kinds.workflow.api import workflows
 from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
+from tt_persist._kinds.workflow.api.options import UPDATE_OPTIONS
 from tt_persist._kinds.workflow.calls import CONTROL_ACTIVITIES, DELETE_CHAIN_FROM, GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
 from tt_persist._kinds.workflow.machine.fields import convert
@@ -73,6 +74,11 @@ class Operation:
                     await self.history.call(workflows.DELETE_WORKFLOW, target, deletion)
                 case "reset_operation":
                     await self._reset(target, execution)
+                case "update_workflow_options_operation":
+                    change = request.update_workflow_options_operation
+                    update = convert(change, api.UpdateWorkflowExecutionOptionsRequest)
+                    update.workflow_execution.CopyFrom(execution)
+                    await self._call_chain(UPDATE_OPTIONS, target, update, chosen.first_run_id)
                 case _ if operation in activities.OPERATIONS:
                     control = activities.control_request(request)
                     control.run_id, control.request_id = chosen.run_id, self.batch_run_id
@@ -89,14 +95,19 @@ class Operation:
         return True
 
     async def _signal(self, target: Target, execution: WorkflowExecution, chain_id: str) -> None:
-        """Signal the run, or the current run of its chain if it has closed."""
         signal = self.request.signal_operation
         request = convert(signal, api.SignalWorkflowExecutionRequest)
         request.workflow_execution.CopyFrom(execution)
         request.signal_name, request.request_id = signal.signal, self.batch_run_id
+        await self._call_chain(workflows.SIGNAL_WORKFLOW, target, request, chain_id)
+
+    async def _call_chain(
+        self, rpc: Method[Any, Any], target: Target, request: Any, chain_id: str
+    ) -> None:
+        """Send the request to its run, or to the current run of its chain if that has closed."""
         while True:
             try:
-                await self.history.call(workflows.SIGNAL_WORKFLOW, target, request)
+                await self.history.call(rpc, target, request)
                 return
             except NotFound:
                 current = await describe_current(self.history, target)
@@ -134,6 +145,7 @@ class Operation:
             reset_reapply_type=options.reset_reapply_type
             or ResetReapplyType.RESET_REAPPLY_TYPE_ALL_ELIGIBLE,
             reset_reapply_exclude_types=options.reset_reapply_exclude_types,
+            post_reset_operations=reset.post_reset_operations,
         )
         if not options.HasField("workflow_task_id"):
             events = self._events(target, execution, options.HasField("last_workflow_task"))

@@ -37,6 +37,8 @@ def check_change(change: Any, limits: Limits, *, may_omit_version: bool = True) 
         raise InvalidArgument(
             "error applying update_options: versioning_override fields must be updated together"
         )
+    if options.HasField("time_skipping_config"):
+        raise checks.unsupported("time skipping for one workflow", "time_skipping_config")
     checks.check_priority(options.priority)
     if options.HasField("versioning_override"):
         overrides.check(options.versioning_override, limits, may_omit_version=may_omit_version)
@@ -61,9 +63,7 @@ UPDATE_OPTIONS = Rpc(
     api.UpdateWorkflowExecutionOptionsRequest,
     api.UpdateWorkflowExecutionOptionsResponse,
     permission=Permission.WRITER,
-    read="""workflow_execution_options.versioning_override workflow_execution_options.priority
-    update_mask identity""",
-    refused={"workflow_execution_options.time_skipping_config": "time skipping for one workflow"},
+    read="workflow_execution_options update_mask identity",
     execution="workflow_execution",
     check=_check_update,
 )

@@ -6,6 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.api.options import check_after_reset
 from tt_persist._kinds.workflow.components import signals
 from tt_persist._kinds.workflow.machine import closing, describe
 
@@ -107,6 +108,7 @@ def _check_reset(call: Call, request: api.ResetWorkflowExecutionRequest) -> None
     checks.check_execution(request, "workflow_execution", call.limits)
     checks.check_enum(request, "reset_reapply_type")
     _check_reason(call, request.reason)
+    check_after_reset(request.post_reset_operations, call.limits)
     if not request.reset_reapply_type:
         request.reset_reapply_type = ResetReapplyType.RESET_REAPPLY_TYPE_ALL_ELIGIBLE
 
@@ -116,8 +118,7 @@ RESET_WORKFLOW = Rpc(
     api.ResetWorkflowExecutionResponse,
     permission=Permission.WRITER,
     read="""workflow_execution workflow_task_finish_event_id identity request_id reason
-    reset_reapply_type reset_reapply_exclude_types""",
-    refused={"post_reset_operations": "operations after a reset"},
+    reset_reapply_type reset_reapply_exclude_types post_reset_operations""",
     routing_key="workflow_execution.workflow_id",
     check=_check_reset,
 )

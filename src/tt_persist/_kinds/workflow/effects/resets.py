@@ -11,6 +11,7 @@ from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.workflows import RESET_WORKFLOW
+from tt_persist._kinds.workflow.effects import versioning
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, reset
 from tt_persist._kinds.workflow.machine.rebuild import events_in
@@ -26,6 +27,8 @@ async def reset_workflow(
     engine: Engine, target: Target, request: api.ResetWorkflowExecutionRequest
 ) -> api.ResetWorkflowExecutionResponse:
     point, run_id = request.workflow_task_finish_event_id, engine.deps.new_id()
+    if request.post_reset_operations:
+        await versioning.check_reset(engine, target, request)
     async with engine.open(WorkflowRun, target) as session:
         current = await session.current()
         if current is not None and (made_id := _made_by(current, request.request_id)):

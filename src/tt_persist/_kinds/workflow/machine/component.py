@@ -15,7 +15,7 @@ from temporalio.api.history.v1 import (
     WorkflowTaskStartedEventAttributes,
 )
 from temporalio.api.protocol.v1 import Message
-from temporalio.api.workflow.v1 import WorkflowExecutionInfo
+from temporalio.api.workflow.v1 import PostResetOperation, WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.fields import Fields
@@ -79,6 +79,7 @@ class Versioning(NamedTuple):
     """Returns the completion without the sticky, inline and eager tasks that it may not have."""
     bequeath: Callable[[WorkflowRun, WorkflowExecutionStartedEventAttributes, Any], None]
     """Adds to the next run's Started event, given the continue-as-new command or None."""
+    change_after_reset: Callable[[WorkflowRun, PostResetOperation], None]
 
 
 class Lifecycle(NamedTuple):

@@ -110,6 +110,8 @@ def branch(
     workflow_task.fail(run, failed)
     for event in sorted(later, key=buffer.goes_last):
         run.components.reapply[event.event_type].repeat(run, event)
+    for operation in request.post_reset_operations:
+        run.components.versioning.change_after_reset(run, operation)
     rebuild.resume(run)
     workflow_task.schedule(run)
 

@@ -6,7 +6,7 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
 from tt_persist._api.search_attributes import encode_value
 from tt_persist._api.versions import legacy_version_id
-from tt_persist._kinds.workflow.components.versioning import inheritance, state, tasks
+from tt_persist._kinds.workflow.components.versioning import inheritance, options, state, tasks
 from tt_persist._kinds.workflow.machine.component import Component, Versioning
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import AttributeType
@@ -60,6 +60,7 @@ COMPONENT = Component(
         record_completed=tasks.record_completed,
         restrict=tasks.restrict,
         bequeath=inheritance.bequeath,
+        change_after_reset=options.change_after_reset,
     ),
     advise=tasks.advise,
     holds_back=tasks.holds_back,

@@ -1,7 +1,6 @@
 """An operator's changes to a run's options, which are its versioning override and its priority."""
 
 import copy
-from collections.abc import Iterable
 
 from google.protobuf.field_mask_pb2 import FieldMask
 from temporalio.api.enums.v1 import event_type_pb2 as types
@@ -45,11 +44,10 @@ def update(
     return api.UpdateWorkflowExecutionOptionsResponse(workflow_execution_options=options)
 
 
-def change_after_reset(run: WorkflowRun, operations: Iterable[PostResetOperation]) -> None:
+def change_after_reset(run: WorkflowRun, operation: PostResetOperation) -> None:
     """Change the options of the run that a reset is making, before it dispatches any task."""
-    for operation in operations:
-        asked = operation.update_workflow_options
-        _change(run, asked.workflow_execution_options, asked.update_mask, "")
+    asked = operation.update_workflow_options
+    _change(run, asked.workflow_execution_options, asked.update_mask, "")
 
 
 def _change(
