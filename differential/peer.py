@@ -23,6 +23,9 @@ SETTINGS = {
     # tt-persist always does this, and has no such limit.
     "history.enableVersionReactivationSignals": True,
     "frontend.globalNamespaceWorkerDeploymentReadRPS": 10_000,
+    # tt-persist asks a task queue for its versions each time.
+    "history.routingInfoCacheTTL": "1ms",
+    "history.versionMembershipCacheTTL": "1ms",
     # With one partition, order and priority within a task queue are exact.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
