@@ -3,11 +3,11 @@
 from collections.abc import AsyncIterator
 
 from simulation.checkers.evidence import Evidence
+from tt_persist._cluster.lanes import lanes_of
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist.execution import Queue
 
 _ALL = 10_000
-_PRIORITIES = range(1, 6)
 
 
 async def check(evidence: Evidence) -> AsyncIterator[str]:
@@ -27,6 +27,6 @@ async def check(evidence: Evidence) -> AsyncIterator[str]:
         if stored != wanted:
             yield f"shard {shard_id} has the timers {sorted(stored)}, not {sorted(wanted)}"
     for queue_key in await backlogs.list_queues(None, _ALL):
-        for priority in _PRIORITIES:
-            if rows := await backlogs.read(queue_key, priority, 0, _ALL):
+        for lane in await lanes_of(backlogs, queue_key):
+            if rows := await backlogs.read(queue_key, lane, 0, _ALL):
                 yield f"{queue_key} still has {len(rows)} tasks"

@@ -14,6 +14,7 @@ from tt_persist._api.errors import NotFound
 from tt_persist._api.limits import Limits
 from tt_persist._cluster import history, matching
 from tt_persist._cluster.calls import Target, WrongOwner
+from tt_persist._cluster.lanes import lanes_of
 from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueuedTask
 from tt_persist._cluster.partitions import PartitionedCaller, partition_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
@@ -147,6 +148,7 @@ class Rig:
 
     def add(self, name, to=QUEUE, priority=0, task_type=TaskType.ACTIVITY, spread=False, **fields):
         task = QueuedTask(workflow_id=name, priority=priority, scheduled_at_ns=LoopClock().now_ns())
+        task.fairness_key, task.fairness_weight = fields.pop("key", ""), fields.pop("weight", 0)
         request = AddTaskRequest(task_type=task_type, task=task, sticky=to == STICKY, **fields)
         return self.send(matching.ADD_TASK, to, request, spread=spread)
 
@@ -183,7 +185,8 @@ class Rig:
 
     async def stored(self, target=QUEUE):
         key = TaskQueueKey(*target, TaskType.ACTIVITY)
-        pages = [await self.store.real.read(key, priority, 0, 10_000) for priority in range(1, 6)]
+        lanes = await lanes_of(self.store.real, key)
+        pages = [await self.store.real.read(key, lane, 0, 10_000) for lane in lanes]
         return [QueuedTask.FromString(row.data).workflow_id for page in pages for row in page]
 
 

@@ -77,8 +77,6 @@ async def test_a_senseless_rate_is_refused(rate):
 @pytest.mark.parametrize(
     ("fields", "error"),
     [
-        ({"set_fairness_weight_overrides": {"a": 2}}, Unimplemented),
-        ({"update_fairness_key_rate_limit_default": {"rate_limit": {}}}, Unimplemented),
         ({"update_queue_concurrency_limit": {"concurrency_limit": {}}}, Unimplemented),
         ({"task_queue_type": 1, "update_queue_rate_limit": {"rate_limit": {}}}, InvalidArgument),
         ({"task_queue_type": 0}, InvalidArgument),

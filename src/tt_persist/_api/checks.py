@@ -136,10 +136,15 @@ def check_unversioned(options: WorkerDeploymentOptions, use_versioning: bool = F
 def check_priority(priority: Priority, context: str = "") -> None:
     if priority.priority_key < 0:
         raise InvalidArgument(f"{context}priority key can't be negative")
-    if len(priority.fairness_key.encode()) > _MAX_FAIRNESS_KEY_BYTES:
-        raise InvalidArgument(f"{context}fairness key length exceeds limit")
+    if priority.fairness_key:
+        check_fairness_key(priority.fairness_key, context)
     if priority.fairness_weight < 0:
         raise InvalidArgument(f"{context}fairness weight must be greater than zero")
+
+
+def check_fairness_key(key: str, context: str = "") -> None:
+    if len(key.encode()) > _MAX_FAIRNESS_KEY_BYTES:
+        raise InvalidArgument(f"{context}fairness key length exceeds limit")
 
 
 def check_links(links: Sequence[Link]) -> None:

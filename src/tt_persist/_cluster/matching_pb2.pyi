@@ -75,6 +75,10 @@ class QueuedTask(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     SCHEDULED_AT_NS_FIELD_NUMBER: _builtins.int
     DIRECTIVE_FIELD_NUMBER: _builtins.int
+    FAIRNESS_KEY_FIELD_NUMBER: _builtins.int
+    FAIRNESS_WEIGHT_FIELD_NUMBER: _builtins.int
+    FAIRNESS_TURN_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
     workflow_id: _builtins.str
     run_id: _builtins.str
     scheduled_event_id: _builtins.int
@@ -82,6 +86,13 @@ class QueuedTask(_message.Message):
     priority: _builtins.int
     """The priority runs from 1, the most urgent, to 5. Zero means 3."""
     scheduled_at_ns: _builtins.int
+    fairness_key: _builtins.str
+    fairness_weight: _builtins.float
+    """Zero means 1."""
+    fairness_turn: _builtins.int
+    """The virtual time at which a task is due, if it is stored in a lane that several keys share."""
+    slots: _builtins.int
+    """Only a row of lane 0 has this. It is no task, but says how many slots `priority` may be using."""
     @_builtins.property
     def directive(self) -> Global___VersionDirective: ...
     def __init__(
@@ -94,10 +105,14 @@ class QueuedTask(_message.Message):
         priority: _builtins.int = ...,
         scheduled_at_ns: _builtins.int = ...,
         directive: Global___VersionDirective | None = ...,
+        fairness_key: _builtins.str = ...,
+        fairness_weight: _builtins.float = ...,
+        fairness_turn: _builtins.int = ...,
+        slots: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "priority", b"priority", "run_id", b"run_id", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "fairness_key", b"fairness_key", "fairness_turn", b"fairness_turn", "fairness_weight", b"fairness_weight", "priority", b"priority", "run_id", b"run_id", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "slots", b"slots", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -368,23 +383,47 @@ class WakePartitionRequest(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FairnessWeightsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TASK_TYPE_FIELD_NUMBER: _builtins.int
     RATE_LIMITED_FIELD_NUMBER: _builtins.int
     CONFIRM_LEASE_FIELD_NUMBER: _builtins.int
+    FAIRNESS_WEIGHTS_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
     rate_limited: _builtins.bool
     """The root enforces the queue's rate limit, so the child must start no task itself."""
     confirm_lease: _builtins.bool
+    @_builtins.property
+    def fairness_weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     def __init__(
         self,
         *,
         task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
         rate_limited: _builtins.bool = ...,
         confirm_lease: _builtins.bool = ...,
+        fairness_weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm_lease", b"confirm_lease", "rate_limited", b"rate_limited", "task_type", b"task_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm_lease", b"confirm_lease", "fairness_weights", b"fairness_weights", "rate_limited", b"rate_limited", "task_type", b"task_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -404,6 +443,7 @@ class PruneQueueRequest(_message.Message):
         AFTER_TASK_ID_FIELD_NUMBER: _builtins.int
         THROUGH_TASK_ID_FIELD_NUMBER: _builtins.int
         priority: _builtins.int
+        """The value of the store's `priority` column."""
         after_task_id: _builtins.int
         through_task_id: _builtins.int
         def __init__(

@@ -87,11 +87,8 @@ class BacklogKeeper(ABC, Generic[EntryT]):
     def _on_lost(self, lost: OwnershipLost) -> None:
         """Close the backlog, which another owner has taken."""
 
-    def _on_buffered(self, lane: Lane[EntryT]) -> None:
-        """Take note of a lane that has more in its buffer, or has nothing left to read."""
-
-    def _on_emptied(self, lane: Lane[EntryT]) -> None:
-        """Take note of a lane whose last row has gone."""
+    def _on_lane_change(self, lane: Lane[EntryT]) -> None:
+        """Take note of a lane whose buffer has grown, or whose rows have come or gone."""
 
     def _on_retaken(self) -> None:
         """Take note of a new lease."""
@@ -101,6 +98,7 @@ class BacklogKeeper(ABC, Generic[EntryT]):
         self.lanes[lane.number] = lane
         lane.note_unwritten(1)
         self._unwritten.append((lane, entry))
+        self._on_lane_change(lane)
         self.wake()
 
     def read_on(self, lane: Lane[EntryT]) -> None:
@@ -168,6 +166,7 @@ class BacklogKeeper(ABC, Generic[EntryT]):
             lane.note_unread(count > 0, count - len(lane.unfinished) - lane.finished_count)
             if len(lane.buffer) <= self._page_tasks(lane) // 2:
                 self._to_read[lane] = None
+            self._on_lane_change(lane)
 
     def _given_up(self) -> OwnershipLost:
         return OwnershipLost(f"task queue {self.lease.key.name!r}", "")
@@ -263,7 +262,6 @@ class BacklogKeeper(ABC, Generic[EntryT]):
         entry.task_id = task_id
         if not lane.has_unread and len(lane.buffer) < 2 * self._page_tasks(lane):
             self._buffer(lane, entry, task_id)
-            self._on_buffered(lane)
         else:
             lane.note_unread(True, lane.unread_count + 1)
 
@@ -273,7 +271,7 @@ class BacklogKeeper(ABC, Generic[EntryT]):
         for lane, entry in batch:
             lane.note_unwritten(-1)
             self._settle(entry, error)
-            self._forget_if_empty(lane)
+            self._note_change(lane)
 
     def _refuse_unwritten(self, error: StoreError) -> None:
         batch, self._unwritten = self._unwritten, deque()
@@ -292,9 +290,8 @@ class BacklogKeeper(ABC, Generic[EntryT]):
             self._buffer(lane, entry, row.task_id)
             if entry is None:
                 self.release(lane, row.task_id)
-        self._on_buffered(lane)
         self.read_on(lane)
-        self._forget_if_empty(lane)
+        self._note_change(lane)
 
     def _buffer(self, lane: Lane[EntryT], entry: EntryT | None, task_id: int) -> None:
         lane.note_read(task_id)
@@ -327,7 +324,7 @@ class BacklogKeeper(ABC, Generic[EntryT]):
             lane.finished_count -= count
         if lane.finished_level() <= level:
             del self._to_acknowledge[lane]
-            self._forget_if_empty(lane)
+            self._note_change(lane)
 
     async def _acknowledge_last(self) -> None:
         # If this fails, the next owner hands the tasks out again.
@@ -335,9 +332,10 @@ class BacklogKeeper(ABC, Generic[EntryT]):
             async with self._leased():
                 await self._acknowledge()
 
-    def _forget_if_empty(self, lane: Lane[EntryT]) -> None:
-        if not lane.has_rows() and self.lanes.pop(lane.number, None) is not None:
-            self._on_emptied(lane)
+    def _note_change(self, lane: Lane[EntryT]) -> None:
+        if not lane.has_rows():
+            self.lanes.pop(lane.number, None)
+        self._on_lane_change(lane)
 
 
 async def _for_each(items: list[_Item], call: Callable[[_Item], Awaitable[None]]) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import AsyncIterator
 
-from tt_persist._cluster.matching import PRIORITIES
+from tt_persist._cluster.lanes import lanes_of
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, WorkflowKey
 from tt_persist.namespaces import Namespace, NamespaceRegistry
@@ -52,9 +52,9 @@ async def all_queues(tasks: TaskStore) -> AsyncIterator[TaskQueueKey]:
 
 
 async def backlog_of(tasks: TaskStore, key: TaskQueueKey) -> AsyncIterator[BacklogTask]:
-    for priority in PRIORITIES:
+    for lane in await lanes_of(tasks, key):
         after = 0
-        while page := await tasks.read(key, priority, after, PAGE_ROWS):
+        while page := await tasks.read(key, lane, after, PAGE_ROWS):
             after = page[-1].task_id
             for task in page:
                 yield task

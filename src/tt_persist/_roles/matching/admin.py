@@ -7,19 +7,18 @@ from temporalio.api.enums.v1 import task_queue_pb2 as enums
 from temporalio.api.taskqueue.v1 import TaskQueuePartitionMetadata, TaskQueueStats
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import InvalidArgument, Unavailable, Unimplemented
-from tt_persist._api.newer_fields import newer_fields
+from tt_persist._api.errors import InvalidArgument, Unavailable
 from tt_persist._api.times import duration_ns, set_ns, timestamp_ns
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import QueueSettings
 from tt_persist._cluster.partitions import partition_of, root_of
+from tt_persist._roles.matching.configuration import change_config, check_config_update, is_change
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import RootPartition
 from tt_persist._roles.matching.partition import Partition
-from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._roles.matching.subqueues import DEFAULT_PRIORITY
 from tt_persist.errors import StoreError
 from tt_persist.ownership._backlog import IDS_PER_RANGE, RANGE_BITS
@@ -76,21 +75,15 @@ class Admin:
     async def update_config(
         self, target: Target, request: api.UpdateTaskQueueConfigRequest
     ) -> api.UpdateTaskQueueConfigResponse:
-        _check_config_update(request, self._deps.limits.id_bytes)
+        check_config_update(request, self._deps.limits.id_bytes)
         root = await self._directory.load(target, TaskType(request.task_queue_type))
         if not isinstance(root, RootPartition):
             raise InvalidArgument("Configure the task queue itself, not one of its partitions.")
 
         def change(settings: QueueSettings) -> None:
-            update, config = request.update_queue_rate_limit, settings.config.queue_rate_limit
-            config.Clear()
-            if update.HasField("rate_limit"):
-                config.rate_limit.CopyFrom(update.rate_limit)
-            config.metadata.reason = update.reason
-            config.metadata.update_identity = request.identity
-            set_ns(config.metadata.update_time, self._deps.clock.now_ns())
+            change_config(settings.config, request, self._deps.clock.now_ns())
 
-        if request.HasField("update_queue_rate_limit"):
+        if is_change(request):
             try:
                 await root.backlog.change_settings(change)
             except StoreError as error:
@@ -188,9 +181,9 @@ class Admin:
 
 
 def _report_status(partition: DurablePartition, response: api.DescribeTaskQueueResponse) -> None:
-    status, subqueue = response.task_queue_status, partition.subqueues[DEFAULT_PRIORITY]
+    status, flow = response.task_queue_status, partition.subqueues[DEFAULT_PRIORITY].plain
     status.backlog_count_hint = response.stats.approximate_backlog_count
-    status.read_level, status.ack_level = subqueue.read_level, subqueue.finished_level()
+    status.read_level, status.ack_level = flow.read_level, flow.finished_level()
     status.rate_per_second = response.effective_rate_limit.requests_per_second
     status.task_id_block.start_id = partition.backlog.lease.range_id << RANGE_BITS
     status.task_id_block.end_id = status.task_id_block.start_id + IDS_PER_RANGE - 1
@@ -203,22 +196,3 @@ def _add_stats(total: TaskQueueStats, part: TaskQueueStats) -> None:
     total.rate_limiting_active |= part.rate_limiting_active
     ages = (total.approximate_backlog_age, part.approximate_backlog_age)
     set_ns(total.approximate_backlog_age, max(map(duration_ns, ages)))
-
-
-def _check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: int) -> None:
-    has_key_limit = request.update_fairness_key_rate_limit_default.HasField("rate_limit")
-    if has_key_limit or request.set_fairness_weight_overrides:
-        raise Unimplemented("Task queue fairness (key rate limits and weights) is not supported.")
-    if newer_fields(request).update_queue_concurrency_limit.HasField("concurrency_limit"):
-        raise Unimplemented("Task queue concurrency limits are not supported.")
-    if request.task_queue_type == enums.TASK_QUEUE_TYPE_NEXUS:
-        raise Unimplemented("Nexus task queues are not supported.")
-    if request.task_queue_type not in (_WORKFLOW, _ACTIVITY):
-        raise InvalidArgument("The task queue type must be workflow or activity.")
-    update = request.update_queue_rate_limit
-    if update.HasField("rate_limit"):
-        if request.task_queue_type == _WORKFLOW:
-            raise InvalidArgument("Setting rate limit on workflow task queues is not allowed.")
-        check_rate(update.rate_limit.requests_per_second, "The queue's requests_per_second")
-    if len(update.reason.encode()) > text_bytes:
-        raise InvalidArgument(f"The reason is longer than {text_bytes} bytes.")

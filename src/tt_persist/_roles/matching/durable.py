@@ -9,6 +9,7 @@ from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._roles.matching import matcher
 from tt_persist._roles.matching.backlog import Backlog
 from tt_persist._roles.matching.dependencies import MatchingDependencies
+from tt_persist._roles.matching.flows import Flow
 from tt_persist._roles.matching.partition import Partition, Unloaded
 from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Task
 from tt_persist.tasks import TakenQueue
@@ -54,9 +55,8 @@ class DurablePartition(Partition):
         try:
             outcome = await adder
         except asyncio.CancelledError:
-            for tasks in (subqueue.held, subqueue.offers):
-                if task in tasks and not task.request_id:
-                    tasks.remove(task)
+            if not task.request_id:
+                subqueue.withdraw(task)
             raise
         finally:
             self._deps.held_adders.discard(adder)
@@ -83,10 +83,11 @@ class DurablePartition(Partition):
             self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
             and subqueue.waiting_count() < SHORT_BACKLOG_TASKS
             and len(self._deps.held_adders) < HELD_TASKS
+            and subqueue.knows_its_keys()
         ):
             # It is held behind a short backlog too, or each write would cause the next one.
             task.held_until = now + HOLD_SECONDS
-            subqueue.held.append(task)
+            subqueue.hold(task)
             self._deps.held_adders.add(task.adder)
             self._watch_held()
             self._pump()
@@ -97,27 +98,30 @@ class DurablePartition(Partition):
 
     def _watch_held(self) -> None:
         if self._hold_timer is None:
-            due = min(each.held[0].held_until for each in self.subqueues.by_urgency if each.held)
+            flows = (flow for each in self.subqueues.by_urgency for flow in each.holding)
+            due = min(flow.held[0].held_until for flow in flows)
             self._hold_timer = self._loop.call_at(due, self._end_hold, due)
 
     def _end_hold(self, due: float) -> None:
         self._hold_timer = None
         for subqueue in self.subqueues.by_urgency:
-            if subqueue.held and subqueue.held[0].held_until <= due:
+            if any(flow.held[0].held_until <= due for flow in subqueue.holding):
                 self._spool_held(subqueue)
-        if any(subqueue.held for subqueue in self.subqueues.by_urgency):
+        if any(subqueue.holding for subqueue in self.subqueues.by_urgency):
             self._watch_held()
 
     def _spool_held(self, subqueue: Subqueue) -> None:
         # All are stored, or later tasks, which go straight to the backlog, would overtake them.
-        while subqueue.held:
-            self.backlog.append(subqueue.held.popleft())
+        for flow in list(subqueue.holding):
+            while flow.held:
+                self.backlog.append(flow.held.popleft())
+            subqueue.refresh(flow)
 
     def _on_stored(self) -> None:
         self._pump()
 
-    def _on_unread(self, subqueue: Subqueue) -> None:
-        self.backlog.read_on(subqueue)
+    def _on_unread(self, flow: Flow) -> None:
+        self.backlog.read_on(flow)
 
     def _finish(self, task: Task) -> None:
         if task.task_id:
@@ -129,7 +133,7 @@ class DurablePartition(Partition):
         if self.closed or task.offered or not task.is_awaited:
             super()._put_back(task)
         elif self._loop.time() < task.held_until:
-            task.subqueue.held.appendleft(task)
+            task.subqueue.hold(task, first=True)
             self._watch_held()
             self._pump()
         else:

@@ -7,13 +7,20 @@ are offered to the root. So a task and a poller on any two partitions meet.
 import asyncio
 import logging
 import math
+from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Method, Target
-from tt_persist._cluster.matching_pb2 import AddTaskRequest, PollOutcome, WakePartitionRequest
+from tt_persist._cluster.matching_pb2 import (
+    AddTaskRequest,
+    PollOutcome,
+    QueueSettings,
+    WakePartitionRequest,
+)
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching import durable
 from tt_persist._roles.matching.dependencies import MatchingDependencies
@@ -29,9 +36,12 @@ logger = logging.getLogger(__name__)
 
 WAKE_EVERY_SECONDS = 5.0
 OFFERS_IN_FLIGHT = 4
+KEYED_OFFERS_IN_FLIGHT = 256
+"""While the root starts every task, each key has its own offers, up to this many in all."""
 OFFER_SECONDS = 10.0
 _FIRST_OFFER_SECONDS = 2.0
 _ROOT_RETRY_SECONDS = 0.25
+_OFFER_RECHECK_SECONDS = 1.0
 _POLL_METHODS: dict[TaskType, Method[Any, PollOutcome]] = {
     TaskType.WORKFLOW: matching.FORWARD_WORKFLOW_POLL,
     TaskType.ACTIVITY: matching.FORWARD_ACTIVITY_POLL,
@@ -44,6 +54,7 @@ class RootPartition(DurablePartition):
     def __init__(self, deps: MatchingDependencies, taken: TakenQueue, unload: Unload) -> None:
         super().__init__(deps, taken, unload)
         self._woke_children_at = -math.inf
+        self._configured_from: QueueSettings | None = None
         self._on_stored()
 
     def needs_children(self, now: float) -> bool:
@@ -54,7 +65,8 @@ class RootPartition(DurablePartition):
         self._woke_children_at = self._loop.time()
         request = WakePartitionRequest(
             task_type=self.task_type,  # type: ignore[arg-type]
-            rate_limited=self.rate_limit.per_second is not None,
+            rate_limited=self.rate_limit.is_set,
+            fairness_weights=self.rate_limit.keys.overrides,
             confirm_lease=confirm_lease,
         )
         await asyncio.gather(*(self._wake(child, request) for child in self.children))
@@ -75,9 +87,8 @@ class RootPartition(DurablePartition):
     def _on_stored(self) -> None:
         settings = self.backlog.settings
         self.children = [partition_of(self.target, n) for n in range(1, settings.partitions)]
-        limit = settings.config.queue_rate_limit
-        rate = limit.rate_limit.requests_per_second if limit.HasField("rate_limit") else None
-        if self.rate_limit.configure(rate, self._loop.time()):
+        is_new, self._configured_from = settings is not self._configured_from, settings
+        if is_new and self.rate_limit.configure(settings.config, self._loop.time()):
             self._pump_now()
         else:
             self._pump()
@@ -93,13 +104,12 @@ class RootPartition(DurablePartition):
         timer = self._loop.call_later(request.wait_seconds, self._decline, task)
         task.adder = self._loop.create_future()
         task.adder.add_done_callback(lambda _: timer.cancel())
-        task.subqueue.offers.append(task)
+        task.subqueue.offer(task)
         self._pump()
         return True
 
     def _decline(self, task: Task) -> None:
-        if task in task.subqueue.offers:
-            task.subqueue.offers.remove(task)
+        if task.subqueue.withdraw(task):
             task.answer(Outcome.DECLINED)
 
 
@@ -111,10 +121,12 @@ class ChildPartition(DurablePartition):
         self._root = root_of(self.target)
         self._root_is_limited = True  # This is assumed until the root says otherwise.
         self._offers: dict[Task, asyncio.Task[None]] = {}
+        self._offers_by_key: Counter[str] = Counter()
         self._forwarded_poll: asyncio.Task[None] | None = None
 
-    def wake(self, rate_limited: bool) -> None:
+    def wake(self, rate_limited: bool, fairness_weights: Mapping[str, float]) -> None:
         self.used_at = self._loop.time()
+        self.rate_limit.keys.configure(fairness_weights, None)
         self._root_is_limited = rate_limited
         self._pump()
 
@@ -145,6 +157,17 @@ class ChildPartition(DurablePartition):
     def _take_token(self, now: float) -> float:
         return 0.0
 
+    def _may_offer(self) -> bool:
+        if len(self._offers) < OFFERS_IN_FLIGHT:
+            return True
+        # Otherwise the keys that wait at the root would keep all others from getting there.
+        is_by_key = self.rate_limit.keys.is_in_use and not self._matches_here
+        return is_by_key and len(self._offers) < KEYED_OFFERS_IN_FLIGHT
+
+    def _key_wait_seconds(self, task: Task, now: float) -> float:
+        has_enough = self._offers_by_key[task.queued.fairness_key] >= OFFERS_IN_FLIGHT
+        return _OFFER_RECHECK_SECONDS if has_enough and not self._matches_here else 0.0
+
     def _on_waiting_poller(self) -> None:
         self._pump()
 
@@ -152,7 +175,8 @@ class ChildPartition(DurablePartition):
         if self.closed:
             return
         super()._pump()
-        while len(self._offers) < OFFERS_IN_FLIGHT and (task := super()._next_task()) is not None:
+        while self._may_offer() and (task := super()._next_task()) is not None:
+            self._offers_by_key[task.queued.fairness_key] += 1
             self._offers[task] = self._deps.jobs.start(self._offer(task))
         if self._forwarded_poll is None and self.pollers.any_waiting():
             self._forwarded_poll = self._deps.jobs.start(self._forward_poll(self.pollers.claim()))
@@ -195,6 +219,8 @@ class ChildPartition(DurablePartition):
             settle = self._retry
         finally:
             del self._offers[task]
+            self._offers_by_key -= Counter([task.queued.fairness_key])
+            task.subqueue.wake(task)
             settle(task)
             self._pump()
 

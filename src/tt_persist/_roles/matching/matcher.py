@@ -18,6 +18,7 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
+from tt_persist._roles.matching.flows import Flow
 from tt_persist._roles.matching.pollers import Poller, Pollers
 from tt_persist._roles.matching.rate_limit import RateLimit
 from tt_persist._roles.matching.starts import START_METHODS, START_SECONDS, return_task
@@ -76,11 +77,11 @@ class Matcher:
     def __init__(self, deps: MatchingDependencies, target: Target, task_type: TaskType) -> None:
         self.target = target
         self.task_type = task_type
-        self.subqueues = Subqueues()
+        self.rate_limit = RateLimit()
+        self.subqueues = Subqueues(self.rate_limit.keys)
         self.pollers = Pollers()
         self.unanswered_queries: dict[str, QueryTask] = {}
         self._unsent_queries: deque[QueryTask] = deque()
-        self.rate_limit = RateLimit()
         self.unsettled_starts = deps.unsettled_starts
         self.closed = False
         self._deps = deps
@@ -100,12 +101,13 @@ class Matcher:
             query.answer.set_result(None)
         self.unanswered_queries.clear()
         for subqueue in self.subqueues.by_urgency:
-            for tasks in (subqueue.requeued, subqueue.buffer, subqueue.held, subqueue.offers):
-                while tasks:
-                    tasks.pop().answer(Outcome.UNLOADED)
+            for task in subqueue.clear():
+                task.answer(Outcome.UNLOADED)
 
     def _claim_poller(self, subqueue: Subqueue) -> Poller | None:
         """Claim a waiting poller for a new task, if the task may have one at once."""
+        if self.rate_limit.keys.per_second is not None:
+            return None  # A key's limit is applied as its flow takes its turn.
         is_next = self.pollers.any_waiting() and self.subqueues.is_first(subqueue)
         return self.pollers.claim() if is_next and self._may_dispatch() else None
 
@@ -144,20 +146,37 @@ class Matcher:
 
     def _next_task(self) -> Task | None:
         """Take the task that a poller should get next, if it is in memory and may be started."""
+        keys = self.rate_limit.keys
         for subqueue in self.subqueues.by_urgency:
             if subqueue.is_empty():
                 continue
-            if source := subqueue.next_source():
-                if not self._may_dispatch():
-                    return None
-                task = source.popleft()
-                if subqueue.has_unread:
-                    self._on_unread(subqueue)
-                return task
-            return None  # Its next task is still being read or written.
+            flow: Flow | None = subqueue.plain
+            if keys.is_in_use:
+                flow = subqueue.next_flow(self._loop.time(), self._key_wait_seconds)
+            if flow is None:
+                assert subqueue.turns is not None
+                self._pump_by(subqueue.turns.wakes_at())
+                if subqueue.turns.has_resting():
+                    continue  # Keys that are at their limit hold up no lower priority.
+                return None
+            # Without a source, its next task is still being read or written.
+            if not (source := flow.next_source()) or not self._may_dispatch():
+                return None
+            task = subqueue.take(flow, source)
+            if keys.per_second:
+                keys.charge(task.queued, self._loop.time())
+            if flow.has_unread:
+                self._on_unread(flow)
+            return task
         return None
 
-    def _on_unread(self, subqueue: Subqueue) -> None:
+    def _key_wait_seconds(self, task: Task, now: float) -> float:
+        """Return how long a task has to wait for the sake of its fairness key alone."""
+        if wait_seconds := self.rate_limit.keys.wait_seconds(task.queued, now):
+            self.rate_limit.note_refusal(now)
+        return wait_seconds
+
+    def _on_unread(self, flow: Flow) -> None:
         """Read ahead in a backlog that is being consumed. This is a hook for subclasses."""
 
     def _may_dispatch(self) -> bool:
@@ -166,10 +185,16 @@ class Matcher:
             return True
         now = self._loop.time()
         wait_seconds = max(0.0, self._paused_until - now) or self._take_token(now)
-        if wait_seconds and self._pump_timer is None and wait_seconds != math.inf:
-            seconds = max(wait_seconds, _MIN_WAIT_SECONDS)
-            self._pump_timer = self._loop.call_later(seconds, self._pump_now)
+        if wait_seconds:
+            self._pump_by(now + wait_seconds)
         return not wait_seconds
+
+    def _pump_by(self, when: float) -> None:
+        when = max(when, self._loop.time() + _MIN_WAIT_SECONDS)
+        if when < (math.inf if self._pump_timer is None else self._pump_timer.when()):
+            if self._pump_timer is not None:
+                self._pump_timer.cancel()
+            self._pump_timer = self._loop.call_at(when, self._pump_now)
 
     def _take_token(self, now: float) -> float:
         return self.rate_limit.take(now)
@@ -226,6 +251,9 @@ class Matcher:
         except (NotFound, DataLoss):  # A corrupt run's task is dropped too: a repair restores it.
             self._failures_in_a_row = 0
             self.rate_limit.refund()
+            if self.rate_limit.keys.per_second:
+                self.rate_limit.keys.refund(task.queued)
+                task.subqueue.wake(task)
             return None
         finally:
             self.unsettled_starts.discard(request_id)
@@ -271,7 +299,7 @@ class Matcher:
             return
         # The child keeps an offered task. This copy stays too, as History may have started it.
         task.answer(Outcome.DECLINED)
-        task.subqueue.requeued.appendleft(task)
+        task.subqueue.requeue(task, first=True)
         self._pump()
 
     def _note_failure(self, task: Task, error: Exception) -> None:

@@ -91,7 +91,7 @@ class Partition(Matcher):
 
     def _pollers_needed(self) -> float:
         """Count the polls that must be here and not lent. Only here does a rate limit hold."""
-        if self.rate_limit.per_second is not None:
+        if self.rate_limit.is_set:
             return math.inf
         waiting = (each for each in self.subqueues.by_urgency if not each.is_empty())
         return len(self._unsent_queries) + sum(max(each.waiting_count(), 1) for each in waiting)
@@ -159,7 +159,7 @@ class Partition(Matcher):
 
     def heads(self, subqueue: Subqueue) -> list[Task]:
         """Return some tasks, among which is the subqueue's oldest."""
-        return [tasks[0] for tasks in (subqueue.requeued, subqueue.buffer, subqueue.held) if tasks]
+        return subqueue.heads()
 
     def is_idle(self, seconds: float, now: float) -> bool:
         was_used = now - self.used_at < seconds or self.pollers.seen_within(seconds, now)
@@ -202,11 +202,11 @@ class StickyQueue(Partition):
         subqueue = self.subqueues[request.task.priority]
         task = Task(request.task, subqueue)
         poller = self._claim_poller_for(request, subqueue)
-        if poller is None and (not self.has_worker() or len(subqueue.held) >= STICKY_TASKS):
+        if poller is None and (not self.has_worker() or subqueue.waiting_count() >= STICKY_TASKS):
             return False
         subqueue.added += 1
         if poller is None:
-            subqueue.held.append(task)
+            subqueue.hold(task)
             self._pump()
         else:
             await self._match(task, poller, is_new=True)

@@ -4,7 +4,7 @@ import asyncio
 import functools
 
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching import PRIORITIES
+from tt_persist._cluster.lanes import NOTICE_LANE, lanes_of
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueResponse, QueueSettings
 from tt_persist._cluster.partitions import partition_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
@@ -20,12 +20,12 @@ async def prune(
     directory.check_owner(target)
     if (loaded := directory.normal.get((target, key.task_type))) is not None:
         is_polled = loaded.pollers.seen_within(IDLE_SECONDS, asyncio.get_running_loop().time())
-        response.declined = is_polled and loaded.rate_limit.per_second != 0
+        response.declined = is_polled and not loaded.rate_limit.is_paused
         if response.declined or not request.unwanted:
             return response
 
     async def remove() -> None:
-        lease, stored_settings, _ = await deps.tasks.take_queue(key, deps.address)
+        lease, stored_settings, counts = await deps.tasks.take_queue(key, deps.address)
         acknowledge = functools.partial(deps.tasks.acknowledge, lease)
         removals = [
             acknowledge(each.priority, each.through_task_id, after_task_id=each.after_task_id)
@@ -39,8 +39,9 @@ async def prune(
         # A root is the only record of how many partitions may hold a backlog.
         for number in range(max(settings.partitions, 1)):
             partition = TaskQueueKey(*partition_of(target, number), key.task_type)
-            for priority in PRIORITIES:
-                if await deps.tasks.read(partition, priority, 0, 1):
+            found = await lanes_of(deps.tasks, partition) if number else counts
+            for lane in found:
+                if lane != NOTICE_LANE and await deps.tasks.read(partition, lane, 0, 1):
                     return
         await deps.tasks.delete_queue(lease)
         response.deleted = True

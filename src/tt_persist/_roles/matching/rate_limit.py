@@ -1,10 +1,12 @@
-"""The limit on how fast a task queue dispatches its tasks."""
+"""The limits on how fast a task queue dispatches its tasks."""
 
 import math
 
 from temporalio.api.enums.v1 import RateLimitSource
+from temporalio.api.taskqueue.v1 import RateLimitConfig, TaskQueueConfig
 
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._roles.matching.fairness import KeyPolicy
 
 # This is longer than a long poll, so a limit lapses only when the workers that set it are gone.
 _WORKER_RATE_LIFETIME_SECONDS = 120.0
@@ -21,6 +23,7 @@ class RateLimit:
 
     def __init__(self) -> None:
         self.per_second: float | None = None
+        self.keys = KeyPolicy()
         self._configured: float | None = None
         self._from_worker: float | None = None
         self._from_worker_until = 0.0
@@ -34,14 +37,24 @@ class RateLimit:
             return RateLimitSource.RATE_LIMIT_SOURCE_API
         return RateLimitSource.RATE_LIMIT_SOURCE_WORKER
 
-    def is_active(self, now: float) -> bool:
-        """Say whether the limit has lately kept a task from a poller."""
-        return self.per_second is not None and now - self._refused_at < _ACTIVE_WINDOW_SECONDS
+    @property
+    def is_set(self) -> bool:
+        """Whether the queue has a limit, or each of its fairness keys has."""
+        return self.per_second is not None or self.keys.per_second is not None
 
-    def configure(self, per_second: float | None, now: float) -> bool:
-        """Set the operator's rate, and say whether the rate in force has changed."""
-        self._configured = per_second
-        return self._update(now)
+    @property
+    def is_paused(self) -> bool:
+        return 0 in (self.per_second, self.keys.per_second)
+
+    def is_active(self, now: float) -> bool:
+        """Say whether a limit has lately kept a task from a poller."""
+        return self.is_set and now - self._refused_at < _ACTIVE_WINDOW_SECONDS
+
+    def configure(self, config: TaskQueueConfig, now: float) -> bool:
+        """Take the operator's rates and weights, and say whether those in force have changed."""
+        self._configured = _rate_in(config.queue_rate_limit)
+        key_rate = _rate_in(config.fairness_keys_rate_limit_default)
+        return self.keys.configure(config.fairness_weight_overrides, key_rate) | self._update(now)
 
     def note_poll(self, per_second: float | None, now: float) -> bool:
         """Take note of the rate that a poll names, and say whether the rate in force changed."""
@@ -63,6 +76,9 @@ class RateLimit:
         self._refused_at = now
         return (1 - self._tokens) / self.per_second if self.per_second else math.inf
 
+    def note_refusal(self, now: float) -> None:
+        self._refused_at = now
+
     def refund(self) -> None:
         self._tokens += 1
 
@@ -83,3 +99,7 @@ class RateLimit:
             self._fill(self.per_second, now)
         self.per_second = per_second
         return True
+
+
+def _rate_in(limit: RateLimitConfig) -> float | None:
+    return limit.rate_limit.requests_per_second if limit.HasField("rate_limit") else None

@@ -188,7 +188,7 @@ class MatchingService:
             await loaded.backlog.confirm_lease()
         partition = await self._directory.load(target, task_type)
         if isinstance(partition, ChildPartition):
-            partition.wake(request.rate_limited)
+            partition.wake(request.rate_limited, request.fairness_weights)
         return Empty()
 
     async def _prune_queue(

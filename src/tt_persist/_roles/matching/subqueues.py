@@ -1,14 +1,18 @@
-"""The tasks that a partition has in memory, in one first-in, first-out subqueue per priority."""
+"""The tasks that a partition has in memory, in one subqueue per priority."""
 
 import asyncio
 import enum
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._cluster.matching_pb2 import QueuedTask, StartTaskRequest
-from tt_persist.ownership._backlog_lanes import Lane, Tally
+from tt_persist._roles.matching.fairness import KeyPolicy
+from tt_persist._roles.matching.flows import Flow, KeyedFlows
+from tt_persist._roles.matching.turns import Turns
+from tt_persist.ownership._backlog_lanes import Tally
 
 DEFAULT_PRIORITY = 3
 LOWEST_PRIORITY = 5
@@ -35,6 +39,10 @@ class Task:
     """The future on which the caller that is adding the task waits, if it has to wait."""
     task_id = 0
     """The ID of its backlog row, or zero if it has none."""
+    flow: Flow | None = None
+    """The flow that it has joined, if it has had to wait."""
+    turn = 0
+    """The virtual time at which it is due, if its flow is shared."""
     offered = False
     """Whether a child partition has offered it to this root."""
     held_until = 0.0
@@ -66,45 +74,152 @@ class QueryTask:
     answer: asyncio.Future[api.RespondQueryTaskCompletedRequest | None]
 
 
-class Subqueue(Lane[Task]):
-    """The tasks of one priority, and the state of their backlog.
+class Subqueue:
+    """The tasks of one priority, in a flow for each fairness key.
 
-    Tasks leave in this order: `requeued`, the backlog, `held`. An older offer goes before them.
+    While no task has a key there is only the `plain` flow, and no turns are kept.
     """
 
-    def __init__(self, priority: int, now: float) -> None:
-        super().__init__(priority, Tally())
+    def __init__(self, priority: int, policy: KeyPolicy) -> None:
         self.priority = priority
-        self.requeued: deque[Task] = deque()
-        """The tasks that were put back after a start that failed or was cut short."""
-        self.held: deque[Task] = deque()
-        """The tasks that wait for a poller without having been stored."""
-        self.offers: deque[Task] = deque()
-        """The tasks that child partitions are offering."""
+        self.tally = Tally()
+        self.plain = Flow(priority, self.tally, "")
+        self.keyed: KeyedFlows | None = None
+        self.turns: Turns | None = None
+        self.occupied: dict[Flow, None] = {}
+        """The flows in which a task waits."""
+        self.holding: dict[Flow, None] = {}
+        """The flows that have `held` tasks."""
+        self._policy = policy
+        self._unstored_count = 0
 
         self.added = 0
         self.dispatched = 0
-        self._samples = deque([(now, 0, 0)], maxlen=_RATE_SAMPLES)
-
-    def has_backlog(self) -> bool:
-        return bool(self.buffer or self.has_unread or self.unwritten_count)
+        self._samples = deque([(asyncio.get_running_loop().time(), 0, 0)], maxlen=_RATE_SAMPLES)
 
     def is_empty(self) -> bool:
-        in_memory = self.held or self.requeued or self.offers or self.buffer
-        return not (in_memory or self.has_unread or self.unwritten_count)
-
-    def next_source(self) -> deque[Task] | None:
-        """Return the deque with the next task, or None if there is none in memory yet."""
-        own = self.requeued or self.buffer or (None if self.has_backlog() else self.held)
-        if not self.offers:
-            return own or None
-        if own and own[0].queued.scheduled_at_ns <= self.offers[0].queued.scheduled_at_ns:
-            return own
-        return self.offers
+        return not self.occupied
 
     def waiting_count(self) -> int:
-        in_memory_only = sum(not task.task_id for task in self.requeued) if self.requeued else 0
-        return self.tally.stored + self.unwritten_count + len(self.held) + in_memory_only
+        return self.tally.stored + self.tally.unwritten + self._unstored_count
+
+    def knows_its_keys(self) -> bool:
+        """Say whether a new task can be put behind the stored tasks of its key."""
+        return self.keyed is None or not self.keyed.unidentified
+
+    def join(self, task: Task) -> Flow:
+        """Return a task's flow, and choose one if it has none. The caller must `refresh` that."""
+        if task.flow is None or task.flow.is_retired:
+            if task.queued.fairness_key:
+                keyed, turns = self._fair()
+                task.flow = keyed.flow_for(task, turns.clock)
+            else:
+                task.flow = self.plain
+        return task.flow
+
+    def hold(self, task: Task, *, first: bool = False) -> None:
+        flow = self.join(task)
+        flow.held.insert(0 if first else len(flow.held), task)
+        self.refresh(flow)
+
+    def requeue(self, task: Task, *, first: bool = False) -> None:
+        flow = self.join(task)
+        flow.requeued.insert(0 if first else len(flow.requeued), task)
+        self.refresh(flow)
+
+    def offer(self, task: Task) -> None:
+        flow = self.join(task)
+        flow.offers.append(task)
+        self.refresh(flow)
+
+    def withdraw(self, task: Task) -> bool:
+        """Remove a task that is held or offered, and say whether it was."""
+        if (flow := task.flow) is not None:
+            for tasks in (flow.held, flow.offers):
+                if task in tasks:
+                    tasks.remove(task)
+                    self.refresh(flow)
+                    return True
+        return False
+
+    def next_flow(self, now: float, wait_seconds_of: Callable[[Task, float], float]) -> Flow | None:
+        """Return the flow whose turn it is, or None if each is being written or has to wait."""
+        keyed, turns = self._fair()
+        if keyed.unidentified:
+            return next(iter(keyed.unidentified))  # It may be the one, so nothing goes before it.
+        return turns.first(now, wait_seconds_of)
+
+    def take(self, flow: Flow, source: deque[Task]) -> Task:
+        task = source.popleft()
+        if self.turns is not None:
+            self.turns.note_served(flow)
+        self.refresh(flow)
+        return task
+
+    def wake(self, task: Task) -> None:
+        """Have the flow of a task's key looked at again, since it may no longer have to wait."""
+        if self.keyed is not None and self.turns is not None:
+            for flow in filter(None, (task.flow, self.keyed.own_flow(task.queued.fairness_key))):
+                self.turns.wake(flow)
+
+    def clear(self) -> list[Task]:
+        """Remove and return the tasks that are in memory."""
+        tasks: list[Task] = []
+        for flow in list(self.occupied):
+            for source in (flow.requeued, flow.buffer, flow.held, flow.offers):
+                tasks.extend(source)
+                source.clear()
+            self.refresh(flow)
+        return tasks
+
+    def heads(self) -> list[Task]:
+        """Return some tasks, among which is the oldest."""
+        sources = (each for f in self.occupied for each in (f.requeued, f.buffer, f.held))
+        return [source[0] for source in sources if source]
+
+    def stored_in(self, lane: int) -> Flow:
+        return self.plain if lane == self.plain.number else self._fair()[0].stored_in(lane)
+
+    def refresh(self, flow: Flow) -> None:
+        """Take note of a change to a flow's tasks."""
+        count = len(flow.held)
+        if flow.requeued:
+            count += sum(not task.task_id for task in flow.requeued)
+        self._unstored_count += count - flow.unstored_count
+        flow.unstored_count = count
+        if flow.held:
+            self.holding[flow] = None
+        else:
+            self.holding.pop(flow, None)
+        is_stored = flow.buffer or flow.has_unread or flow.unwritten_count
+        if is_stored or flow.requeued or flow.held or flow.offers:
+            self.occupied[flow] = None
+        else:
+            self.occupied.pop(flow, None)
+        if self.keyed is not None and not flow.is_retired:
+            self._refresh_turn(flow)
+
+    def _refresh_turn(self, flow: Flow) -> None:
+        keyed, turns = self._fair()
+        # A flow that waits for a read keeps its turn. One that waits for a write holds up no other.
+        if flow.has_unread or flow.next_source():
+            turns.enter(flow)
+        else:
+            turns.leave(flow)
+        if flow in keyed.unidentified and (flow.buffer or not flow.has_unread):
+            del keyed.unidentified[flow]
+            if not keyed.unidentified:
+                turns.start_afresh()
+        if flow is not self.plain and flow not in self.occupied and not flow.has_rows():
+            keyed.retire(flow)
+
+    def _fair(self) -> tuple[KeyedFlows, Turns]:
+        if self.keyed is None or self.turns is None:
+            self._policy.is_in_use = True
+            self.keyed = KeyedFlows(self.priority, self.tally, self._policy)
+            self.turns = Turns(self._policy)
+            self._refresh_turn(self.plain)
+        return self.keyed, self.turns
 
     def sample(self, now: float) -> None:
         self._samples.append((now, self.added, self.dispatched))
@@ -119,7 +234,8 @@ class Subqueue(Lane[Task]):
 class Subqueues(dict[int, Subqueue]):
     """A partition's subqueues by priority. Each is made on first use, as most queues need one."""
 
-    def __init__(self) -> None:
+    def __init__(self, policy: KeyPolicy) -> None:
+        self._policy = policy
         self.by_urgency: list[Subqueue] = []
 
     def __missing__(self, priority: int) -> Subqueue:
@@ -128,7 +244,7 @@ class Subqueues(dict[int, Subqueue]):
         if priority <= 0:
             # Zero, which most tasks have, is kept as a second name.
             return self.setdefault(0, self[DEFAULT_PRIORITY])
-        subqueue = self[priority] = Subqueue(priority, asyncio.get_running_loop().time())
+        subqueue = self[priority] = Subqueue(priority, self._policy)
         # The list is replaced, because the backlog may be part way through the old one.
         self.by_urgency = sorted([*self.by_urgency, subqueue], key=lambda each: each.priority)
         return subqueue

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from temporalio.api.history.v1 import History
 
 from tt_persist._api.outbox_pb2 import OutboxRequest
+from tt_persist._cluster.lanes import priority_of
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
@@ -145,10 +146,10 @@ class _View:
         async for queue in paging.all_queues(self.stores.tasks):
             where = {"namespace": self._name_of(queue.namespace_id), "task_queue": queue.name}
             where["task_type"] = queue.task_type.name
-            async for priority, task_id, data in paging.backlog_of(self.stores.tasks, queue):
+            async for lane, task_id, data in paging.backlog_of(self.stores.tasks, queue):
                 task = _decoded(QueuedTask, data)
                 if self._shows(queue.namespace_id, task.get("workflow_id")):
-                    yield where | {"priority": priority, "task_id": task_id, "task": task}
+                    yield where | {"priority": priority_of(lane), "task_id": task_id, "task": task}
 
     async def outbox(self) -> AsyncIterator[Item]:
         outbox = self.stores.outbox
