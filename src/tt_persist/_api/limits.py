@@ -158,6 +158,10 @@ class Limits:
     """The size of the runs that updates, queries and stream readers wait on, per History host."""
     waiting_queries_bytes: int = 64 * MIB
     """The size of the queries that wait for a worker, with their histories, per Matching host."""
+    registered_workers: int = _limit(100_000, "matching.workerRegistryMaxEntries")
+    """The number of workers whose last heartbeats one Matching host keeps."""
+    registered_workers_bytes: int = 64 * MIB
+    """The size of those heartbeats."""
 
     def __post_init__(self) -> None:
         for name in (limit.name for limit in fields(self)):

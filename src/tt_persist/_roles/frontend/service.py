@@ -16,6 +16,7 @@ from tt_persist._roles.frontend import (
     search_attributes,
     task_queues,
     time_skipping,
+    workers,
 )
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.dispatch import Dispatcher
@@ -47,7 +48,8 @@ class FrontendService:
         self._tokens = _bearer_tokens(access)
         self._deps, self._access = deps, access
         self._http: HttpServer | None = None
-        rpcs = [*kind_rpcs, *declared_in(Rpc, cluster, namespaces, search_attributes, task_queues)]
+        own_rpcs = declared_in(Rpc, cluster, namespaces, search_attributes, task_queues, workers)
+        rpcs = [*kind_rpcs, *own_rpcs]
         if isinstance(deps.clock, SkippingClock):
             rpcs += declared_in(Rpc, time_skipping)
         self.dispatcher = Dispatcher(deps, with_refusals(rpcs), self._tokens)

@@ -14,6 +14,7 @@ from tt_persist._api.fields import Fields
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, serves
+from tt_persist._roles.frontend.workers import record_last_heartbeat
 from tt_persist._runtime.deadlines import deadline
 
 _log = logging.getLogger(__name__)
@@ -115,9 +116,9 @@ async def update_config(
 
 @serves(
     Permission.WRITER,
-    read="sticky_task_queue task_queue task_queue_types identity worker_instance_key",
-    # These are for the registry of workers, whose RPCs are refused.
-    harmless="reason worker_heartbeat",
+    read="""sticky_task_queue task_queue task_queue_types identity worker_instance_key
+    worker_heartbeat""",
+    harmless="reason",
 )
 async def shutdown_worker(
     call: Call, request: api.ShutdownWorkerRequest
@@ -127,6 +128,7 @@ async def shutdown_worker(
             checks.check_queue_name(name, call.limits)
             target = Target(call.namespace.id, name)
             await call.deps.matching.call(matching.SHUTDOWN_WORKER, target, request)
+    await record_last_heartbeat(call, request)
     return api.ShutdownWorkerResponse()
 
 

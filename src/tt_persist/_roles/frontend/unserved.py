@@ -27,7 +27,7 @@ _FEATURES_LEFT_OUT = (
     ("archival", ("Archived",)),
     ("pausing a workflow", ("Pause", "Unpause")),
     ("workflow rules", ("WorkflowRule",)),
-    ("worker heartbeats and remote configuration", ("Worker",)),
+    ("remote configuration of workers", ("WorkerConfig",)),
 )
 """Each feature that is not built, with words from its RPCs' names. The first match counts."""
 

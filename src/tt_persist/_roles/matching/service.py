@@ -28,6 +28,7 @@ from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
 from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, PollRequest, WorkerPoll
 from tt_persist._roles.matching.pruning import prune
+from tt_persist._roles.matching.workers.registry import WorkerRegistry
 from tt_persist.tasks import TaskQueueKey, TaskType
 
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
@@ -49,6 +50,7 @@ class MatchingService:
         self.address = deps.address
         self._directory = Directory(deps)
         self._outposts = Outposts(deps)
+        self._workers = WorkerRegistry(deps.limits, self._directory.check_owner)
         self._shut_down_until: dict[tuple[Target, int, str], float] = {}
         admin = Admin(deps, self._directory)
         poll_workflow_task = partial(self._poll, TaskType.WORKFLOW)
@@ -69,11 +71,13 @@ class MatchingService:
             matching.DESCRIBE_TASK_QUEUE: admin.describe,
             matching.LIST_PARTITIONS: admin.list_partitions,
             matching.UPDATE_TASK_QUEUE_CONFIG: admin.update_config,
+            **self._workers.handlers,
         }
 
     def assign(self, owner_of: Callable[[Target], str | None]) -> None:
         """Take note of new membership, and unload what now belongs to another host."""
         self._directory.assign(owner_of)
+        self._workers.keep(lambda target: owner_of(target) == self.address)
 
     async def settle_starts(self) -> None:
         """Give each start that is under way a little time to reach its poller or to be undone."""

@@ -3,7 +3,7 @@
 import asyncio
 import heapq
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import Any
@@ -11,12 +11,10 @@ from typing import Any
 from tt_persist.backends import visibility_rules as rules
 from tt_persist.backends.arguments import check_type
 from tt_persist.visibility import Group, Query
-from tt_persist.visibility.query import And, Condition, In, Not, Or, Position, Range, tests_in
+from tt_persist.visibility.evaluation import items_between_pauses, predicate
+from tt_persist.visibility.query import Position
 from tt_persist.visibility.records import VisibilityDelete, VisibilityRecord
 from tt_persist.visibility.values import position_of, value_of, values_of
-
-_TESTS_BETWEEN_PAUSES = 2000
-"""How many conditions a search tests before it lets other tasks run."""
 
 
 class MemoryVisibilityStore:
@@ -89,33 +87,12 @@ class MemoryVisibilityStore:
 
     async def _matches(self, query: Query) -> AsyncIterator[list[VisibilityRecord]]:
         snapshot = list(self._records.get(query.namespace_id, {}).values())
-        test = _test_for(query.where)
-        step = max(1, _TESTS_BETWEEN_PAUSES // (1 + len(list(tests_in(query.where)))))
+        test, step = predicate(query.where, values_of), items_between_pauses(query.where)
         for start in range(0, len(snapshot), step):
             if start:
                 await asyncio.sleep(0)
             records = snapshot[start : start + step]
             yield [record for record in records if record.kind == query.kind and test(record)]
-
-
-def _test_for(condition: Condition) -> Callable[[VisibilityRecord], bool]:
-    match condition:
-        case In(field, values):
-            wanted = frozenset(values)
-            return lambda record: not wanted.isdisjoint(values_of(record, field))
-        case Range(field, low, high):
-            return lambda record: any(_within(v, low, high) for v in values_of(record, field))
-        case Not(inner):
-            test = _test_for(inner)
-            return lambda record: not test(record)
-        case And(conditions) | Or(conditions):
-            combine = all if isinstance(condition, And) else any
-            tests = [_test_for(each) for each in conditions]
-            return lambda record: combine(test(record) for test in tests)
-
-
-def _within(value: Any, low: Any, high: Any) -> bool:
-    return (low is None or low <= value) and (high is None or value < high)
 
 
 @dataclass(slots=True)
