@@ -34,6 +34,9 @@ IGNORED = {
     ),
     "DescribeTaskQueueResponse.effective_rate_limit": "tt-persist has no server-wide rate limit.",
     "DescribeTaskQueueResponse.versioning_info": _VERSIONING,
+    "WorkerDeploymentInfo.routing_config_update_state": (
+        "Temporal can stay in progress for good after a change to a version with no task queue."
+    ),
     "HistoryEvent.event_group_markers": _NEWER,
     "ActivityTaskFailedEventAttributes.cause": _NEWER,
     "WorkflowExecutionSignaledEventAttributes.request_id": _NEWER,
