@@ -31,6 +31,10 @@ def _check_versioning(call: Call, request: api.RespondWorkflowTaskCompletedReque
     checks.check_enum(request, "versioning_behavior")
     if (version := version_of_worker(request.deployment_options)) is not None:
         check_version(version, call.limits)
+    elif request.worker_version_stamp.use_versioning:
+        # Some SDKs set this beside versioned deployment options, which then decide.
+        feature = "versioning by build ID; use Worker Deployments"
+        raise checks.unsupported(feature, "worker_version_stamp.use_versioning")
     elif request.versioning_behavior:
         raise InvalidArgument(
             "versioning behavior cannot be specified without deployment options being set with "
@@ -45,8 +49,8 @@ async def _complete(
     stamp, deployment = request.worker_version_stamp, request.deployment_options
     for build_id in filter(None, (request.binary_checksum, stamp.build_id, deployment.build_id)):
         checks.check_length(build_id, "BuildId", call.limits)
-    is_versioned = deployment.worker_versioning_mode == VERSIONED_MODE
-    if deployment.deployment_name or is_versioned or request.versioning_behavior:
+    is_versioned = deployment.worker_versioning_mode == VERSIONED_MODE or stamp.use_versioning
+    if is_versioned or deployment.deployment_name or request.versioning_behavior:
         _check_versioning(call, request)
     if sticky_queue := request.sticky_attributes.worker_task_queue.name:
         checks.check_queue_name(sticky_queue, call.limits)
@@ -63,7 +67,7 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     read="""commands identity query_results return_new_workflow_task binary_checksum
     force_create_new_workflow_task messages.id messages.protocol_instance_id messages.body
     sticky_attributes.worker_task_queue.name sticky_attributes.schedule_to_start_timeout
-    worker_version_stamp.build_id deployment_options versioning_behavior sdk_metadata
+    worker_version_stamp deployment_options versioning_behavior sdk_metadata
     metering_metadata capabilities.discard_speculative_workflow_task_with_events""",
     # The commands give the messages their order. The sticky queue's kind and normal name are
     # known, `deployment` repeats `deployment_options`, and `resource_id` is a hint for proxies.
@@ -73,7 +77,6 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     deployment resource_id
     worker_instance_key worker_control_task_queue notification_triggered_heartbeat""",
     refused={
-        "worker_version_stamp.use_versioning": "versioning by build ID: use Worker Deployments",
         "page_number": "completing a workflow task in pages",
         "intermediate_page": "completing a workflow task in pages",
     },

@@ -27,7 +27,7 @@ def legacy_of(
         legacy.versioning_override.CopyFrom(info.versioning_override)
     if behavior == PINNED and upgrade == _NO_UPGRADE:
         state.fill(legacy.inherited_pinned_version, version)
-    elif version and info.revision_number:
+    elif version and (info.revision_number or upgrade == state.USE_RAMPING):
         # With these, a queue that lags behind this run's cannot send the new run back a version.
         inherited = legacy.inherited_auto_upgrade_info
         state.fill(inherited.source_deployment_version, version)

@@ -22,8 +22,8 @@ PINNED = enums.VERSIONING_BEHAVIOR_PINNED
 AUTO_UPGRADE = enums.VERSIONING_BEHAVIOR_AUTO_UPGRADE
 
 BEHAVIOR_NAMES = {UNVERSIONED: "Unspecified", PINNED: "Pinned", AUTO_UPGRADE: "AutoUpgrade"}
+USE_RAMPING = enums.CONTINUE_AS_NEW_VERSIONING_BEHAVIOR_USE_RAMPING_VERSION
 
-_USE_RAMPING = enums.CONTINUE_AS_NEW_VERSIONING_BEHAVIOR_USE_RAMPING_VERSION
 _USED_VERSIONS = "TemporalUsedWorkerDeploymentVersions"
 
 
@@ -73,7 +73,7 @@ def direct(run: WorkflowRun, directive: VersionDirective) -> None:
         fill(directive.version, version)
         if not run.state.last_started_event_id:
             initial = info.continue_as_new_initial_versioning_behavior
-            directive.use_ramping_version = initial == _USE_RAMPING
+            directive.use_ramping_version = initial == USE_RAMPING
 
 
 def apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
