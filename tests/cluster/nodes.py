@@ -77,7 +77,7 @@ class Application:
 
 
 @contextlib.asynccontextmanager
-async def running(*processes, shards=1, partitions=1, tap=None):
+async def running(*processes, shards=1, partitions=1, tap=None, limits=None):
     """Run a node for each sequence of roles. The first must have a frontend."""
     async with contextlib.AsyncExitStack() as stack:
         stores = await stack.enter_async_context(open_stores("memory://", shard_count=shards))
@@ -89,7 +89,7 @@ async def running(*processes, shards=1, partitions=1, tap=None):
             transport=TappedTransport(Transport(), tap) if tap else CountingTransport(),
             membership=Membership(shards),
             clock=AlarmClock(),
-            limits=Limits(),
+            limits=limits or Limits(),
             partitions=partitions,
         )
         nodes = [Node(deps) for _ in processes]
