@@ -110,10 +110,10 @@ class BacklogKeeper(ABC, Generic[EntryT]):
     def release(self, lane: Lane[EntryT], task_id: int) -> None:
         """Let a task's row go, once every row before it may go too."""
         lane.note_finished(task_id)
+        self._to_acknowledge[lane] = None
         if self.closed:
             return
         self._read_ahead.tasks -= 1
-        self._to_acknowledge[lane] = None
         if self._acknowledge_timer is None:
             self._acknowledge_timer = asyncio.get_running_loop().call_later(
                 ACKNOWLEDGE_AFTER_SECONDS, self._acknowledge_soon
@@ -152,7 +152,7 @@ class BacklogKeeper(ABC, Generic[EntryT]):
             self._acknowledge_timer.cancel()
         self._read_ahead.tasks -= sum(len(lane.unfinished) for lane in self.lanes.values())
         self._refuse_unwritten(self._given_up())
-        if self._to_acknowledge:
+        if self.lanes:
             self._jobs.start(self._acknowledge_last())
 
     def _adopt(self, taken: TakenQueue) -> None:
