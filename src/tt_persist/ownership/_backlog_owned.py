@@ -60,9 +60,7 @@ class OwnedBacklog:
         if type(data) is not bytes:
             raise InvalidRequest(f"a task's data must be bytes, not {type(data).__name__}")
         if len(data) > MAX_TASK_BYTES:
-            raise InvalidRequest(
-                f"a task is at most {MAX_TASK_BYTES:,} bytes, not {len(data):,}"
-            )
+            raise InvalidRequest(f"a task is at most {MAX_TASK_BYTES:,} bytes, not {len(data):,}")
         if type(priority) is not int or not 0 <= priority <= MAX_PRIORITY:
             raise InvalidRequest(f"a priority is an int from 0 to {MAX_PRIORITY:,}: {priority!r}")
         await self._keeper.append(priority, data)

@@ -564,6 +564,8 @@ class WorkflowIntent(_message.Message):
         PRIORITY_FIELD_NUMBER: _builtins.int
         SCHEDULED_AT_NS_FIELD_NUMBER: _builtins.int
         DIRECTIVE_FIELD_NUMBER: _builtins.int
+        FAIRNESS_KEY_FIELD_NUMBER: _builtins.int
+        FAIRNESS_WEIGHT_FIELD_NUMBER: _builtins.int
         task_type: _task_queue_pb2.TaskQueueType.ValueType
         task_queue: _builtins.str
         sticky_queue: _builtins.str
@@ -572,6 +574,8 @@ class WorkflowIntent(_message.Message):
         attempt: _builtins.int
         priority: _builtins.int
         scheduled_at_ns: _builtins.int
+        fairness_key: _builtins.str
+        fairness_weight: _builtins.float
         @_builtins.property
         def directive(self) -> _matching_pb2.VersionDirective: ...
         def __init__(
@@ -585,10 +589,12 @@ class WorkflowIntent(_message.Message):
             priority: _builtins.int = ...,
             scheduled_at_ns: _builtins.int = ...,
             directive: _matching_pb2.VersionDirective | None = ...,
+            fairness_key: _builtins.str = ...,
+            fairness_weight: _builtins.float = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "priority", b"priority", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "sticky_queue", b"sticky_queue", "task_queue", b"task_queue", "task_type", b"task_type"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "fairness_key", b"fairness_key", "fairness_weight", b"fairness_weight", "priority", b"priority", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "sticky_queue", b"sticky_queue", "task_queue", b"task_queue", "task_type", b"task_type"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

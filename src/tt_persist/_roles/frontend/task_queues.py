@@ -98,12 +98,10 @@ async def list_partitions(
 
 @serves(
     Permission.WRITER,
-    # Matching refuses the last three as unimplemented, unless they only remove a limit.
+    # Matching refuses the last as unimplemented, unless it only removes a limit.
     read="""identity task_queue task_queue_type update_queue_rate_limit
     update_fairness_key_rate_limit_default set_fairness_weight_overrides
-    update_queue_concurrency_limit""",
-    # No override can be set, so there is none to remove.
-    harmless="unset_fairness_weight_overrides",
+    unset_fairness_weight_overrides update_queue_concurrency_limit""",
 )
 async def update_config(
     call: Call, request: api.UpdateTaskQueueConfigRequest

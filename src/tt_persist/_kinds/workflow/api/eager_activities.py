@@ -1,4 +1,4 @@
-"""Declining to start an activity eagerly when its task queue has a rate limit.
+"""Declining an eager activity when its task queue, or each fairness key, has a limit.
 
 An eager activity goes straight back to the worker that scheduled it, so it would evade the limit,
 and run even on a queue that an operator has paused.
@@ -56,10 +56,13 @@ class _RateLimits:
         return is_unlimited
 
     async def _ask(self, queue: Target) -> tuple[bool, float]:
-        request = api.DescribeTaskQueueRequest(task_queue_type=TASK_QUEUE_TYPE_ACTIVITY)
+        request = api.DescribeTaskQueueRequest(
+            task_queue_type=TASK_QUEUE_TYPE_ACTIVITY, report_config=True
+        )
         try:
             async with asyncio.timeout(_LOOKUP_TIMEOUT_SECONDS):
                 described = await self._matching.call(matching.DESCRIBE_TASK_QUEUE, queue, request)
         except (ServiceError, TimeoutError):
             return False, _AFTER_FAILURE_SECONDS
-        return not described.HasField("effective_rate_limit"), _FRESH_SECONDS
+        has_key_limit = described.config.fairness_keys_rate_limit_default.HasField("rate_limit")
+        return not (has_key_limit or described.HasField("effective_rate_limit")), _FRESH_SECONDS

@@ -115,5 +115,6 @@ def _describe(
     task.workflow_id, task.run_id = key.workflow_id, run_id
     task.scheduled_event_id, task.attempt = what.scheduled_event_id, what.attempt
     task.priority, task.scheduled_at_ns = what.priority, what.scheduled_at_ns
+    task.fairness_key, task.fairness_weight = what.fairness_key, what.fairness_weight
     if what.HasField("directive"):
         task.directive.CopyFrom(what.directive)

@@ -103,7 +103,10 @@ def dispatch_intent(run: WorkflowRun) -> WorkflowIntent:
         dispatch.sticky_queue = task.sticky_queue
     dispatch.scheduled_event_id = task.scheduled_event_id
     dispatch.scheduled_at_ns = task.dispatched_again_at_ns or task.scheduled_at_ns
-    dispatch.priority = state.priority.priority_key
+    priority = state.priority
+    dispatch.priority = priority.priority_key
+    dispatch.fairness_key = priority.fairness_key
+    dispatch.fairness_weight = priority.fairness_weight
     if state.is_versioned:
         run.components.versioning.direct(run, dispatch.directive)
     return intent

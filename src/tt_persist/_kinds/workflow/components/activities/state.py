@@ -86,7 +86,10 @@ def dispatch_intent(run: WorkflowRun, activity: PendingActivity) -> WorkflowInte
     task.scheduled_event_id = activity.scheduled_event_id
     task.attempt = activity.attempt
     task.scheduled_at_ns = activity.attempt_scheduled_at_ns
-    task.priority = activity.priority.priority_key or run.state.priority.priority_key
+    own, inherited = activity.priority, run.state.priority
+    task.priority = own.priority_key or inherited.priority_key
+    task.fairness_key = own.fairness_key or inherited.fairness_key
+    task.fairness_weight = own.fairness_weight or inherited.fairness_weight
     if run.state.is_versioned:
         run.components.versioning.direct(run, task.directive)
     return intent
