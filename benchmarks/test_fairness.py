@@ -1,0 +1,69 @@
+"""A tenant with 10 tasks behind another's 100,000: how many dispatches its last one waits for."""
+
+import asyncio
+
+import pytest
+from temporalio.api.workflowservice import v1 as api
+from temporalio.client import Client
+from temporalio.common import Priority
+
+import tt_persist
+from benchmarks.scale import scaled
+from tests.rpc.waiting import eventually
+
+LARGE_TASKS = scaled(100_000)
+SMALL_TASKS = 10
+FAIR_SHARE = 2 * SMALL_TASKS
+"""Two tenants of equal weight take turns, so the small one is done after this many dispatches."""
+STARTERS = 200
+QUEUE = {"name": "shared"}
+
+
+async def enqueue(client, tenant, count, backlog_before):
+    """Start workflows that nobody polls for, and wait until Matching has all their tasks."""
+    numbers, priority = iter(range(count)), Priority(fairness_key=tenant)
+
+    async def start_some():
+        for number in numbers:
+            await client.start_workflow(
+                "Any", id=f"{tenant}-{number}", task_queue=QUEUE["name"], priority=priority
+            )
+
+    async def has_all():
+        request = api.DescribeTaskQueueRequest(
+            namespace="default", task_queue=QUEUE, report_stats=True
+        )
+        stats = (await client.workflow_service.describe_task_queue(request)).stats
+        return stats.approximate_backlog_count >= backlog_before + count
+
+    await asyncio.gather(*(start_some() for _ in range(STARTERS)))
+    await eventually(has_all, timeout_seconds=600)
+
+
+async def dispatches_until_served(client):
+    request = api.PollWorkflowTaskQueueRequest(namespace="default", task_queue=QUEUE)
+    dispatches = served = 0
+    while served < SMALL_TASKS:
+        task = await client.workflow_service.poll_workflow_task_queue(request)
+        dispatches += 1
+        served += task.workflow_execution.workflow_id.startswith("small")
+    return dispatches
+
+
+@pytest.mark.parametrize("restarted", [False, True], ids=["running", "restarted"])
+async def test_a_small_tenant_is_served_within_its_fair_share(sql_url, restarted, report):
+    async with tt_persist.Server(sql_url) as server:
+        client = await Client.connect(server.address)
+        await enqueue(client, "large", LARGE_TASKS, 0)
+        await enqueue(client, "small", SMALL_TASKS, LARGE_TASKS)
+        if not restarted:
+            dispatches = await dispatches_until_served(client)
+    if restarted:
+        async with tt_persist.Server(sql_url) as server:
+            dispatches = await dispatches_until_served(await Client.connect(server.address))
+    report(
+        f"{sql_url.partition(':')[0]}{', restarted' if restarted else ''}: the last of "
+        f"{SMALL_TASKS} tasks behind {LARGE_TASKS:,} left at dispatch {dispatches:,}; its fair share "
+        f"is {FAIR_SHARE}, and its place in order of arrival {LARGE_TASKS + SMALL_TASKS:,}"
+    )
+    assert dispatches <= FAIR_SHARE
