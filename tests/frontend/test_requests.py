@@ -24,6 +24,7 @@ BIG = payloads(2 * MIB)
 QUEUE = {"task_queue": {"name": "q"}}
 UPDATE = {"workflow_execution": RUN, "request": {"meta": {}, "input": {"name": "u"}}}
 VERSIONED = {"worker_versioning_mode": "WORKER_VERSIONING_MODE_VERSIONED"}
+VERSION = {**VERSIONED, "deployment_name": "d", "build_id": "b"}
 BY_ID = {"workflow_id": "w", "activity_id": "a"}
 RUN_ID = "0194d3a0-7b1c-7def-8abc-0123456789ab"
 
@@ -185,8 +186,12 @@ BAD = {
     ],
     "PollWorkflowTaskQueue": [
         ({"timeout": None}, "Context timeout is not set."),
-        ({"deployment_options": VERSIONED}, "worker versioning"),
-        ({"worker_version_capabilities": {"use_versioning": True}}, "worker versioning"),
+        ({"deployment_options": VERSIONED}, "Both deployment name and build id"),
+        ({"deployment_options": {**VERSION, "deployment_name": "a.b"}}, "cannot contain '.'"),
+        ({"deployment_options": {**VERSION, "build_id": "__b"}}, "cannot start with '__'"),
+        ({"deployment_options": {**VERSION, "build_id": "b" * 481}}, "size of BuildID"),
+        ({"deployment_options": VERSION, "task_queue": {"name": "q", "kind": 2}}, "NormalName"),
+        ({"worker_version_capabilities": {"use_versioning": True}}, "use Worker Deployments"),
         ({"session_options": {}}, "worker sessions"),
         ({"task_queue": {"name": "q", "kind": 3}}, "task_queue.kind"),
     ],

@@ -9,8 +9,7 @@ from typing import Any
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import Link, Priority, WorkflowExecution
-from temporalio.api.deployment.v1 import WorkerDeploymentOptions
-from temporalio.api.enums.v1 import TaskQueueKind, WorkerVersioningMode
+from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.taskqueue.v1 import TaskQueue
 
 from tt_persist._api.errors import InvalidArgument
@@ -25,7 +24,6 @@ _MAX_LINK_BYTES = 4000
 _MAX_FAIRNESS_KEY_BYTES = 64
 _NORMAL = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
 _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
-_VERSIONED = WorkerVersioningMode.WORKER_VERSIONING_MODE_VERSIONED
 _LINK_FIELDS = {
     "workflow_event": ("namespace", "workflow_id", "run_id"),
     "workflow": ("namespace", "workflow_id", "run_id"),
@@ -125,12 +123,6 @@ def refuse_internal_queue(name: str) -> None:
     """Refuse the reserved name. Nothing uses it here, but Temporal would refuse the program."""
     if name == "temporal-sys-per-ns-tq":
         raise InvalidArgument(f"cannot use internal per-namespace task queue:{name}")
-
-
-def check_unversioned(options: WorkerDeploymentOptions, use_versioning: bool = False) -> None:
-    """Refuse a worker that asks to be routed by its build or deployment. It may name them."""
-    if use_versioning or options.worker_versioning_mode == _VERSIONED:
-        raise unsupported("worker versioning", "this worker's configuration")
 
 
 def check_priority(priority: Priority, context: str = "") -> None:

@@ -123,6 +123,8 @@ class Limits:
     """The number of Worker Deployments in a namespace."""
     versions_per_deployment: int = _limit(100, "matching.maxVersionsInDeployment")
     """The number of versions in a Worker Deployment. The oldest unused one makes room for more."""
+    versions_per_task_queue: int = _limit(200, "matching.maxVersionsInTaskQueue")
+    """The number of versions, of all Worker Deployments, whose workers poll one task queue."""
     task_queues_per_version: int = _limit(100, "matching.maxTaskQueuesInDeploymentVersion")
     """The number of task queue names that the workers of one version poll."""
     version_metadata_bytes: int = 64 * KIB

@@ -76,3 +76,6 @@ WAKE_PARTITION = _method("WakePartition", pb.WakePartitionRequest, Empty)
 LEND_POLL = _method("LendPoll", pb.LendPollRequest, pb.PollOutcome)
 RECALL_POLL = _method("RecallPoll", pb.RecallPollRequest, Empty)
 """End a loan at once, unless a task is being started for its poll."""
+
+ROUTING_CHANGED = _method("RoutingChanged", pb.QueueRouting, Empty)
+"""Tell a host that has sticky queues of the target. The root calls this on each such host."""

@@ -299,9 +299,14 @@ class LendPollRequest(_message.Message):
     LOAN_ID_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
     WAIT_SECONDS_FIELD_NUMBER: _builtins.int
+    IS_ROUTED_FIELD_NUMBER: _builtins.int
+    ROUTING_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
     loan_id: _builtins.str
     wait_seconds: _builtins.float
+    is_routed: _builtins.bool
+    """The lender routes by version, and so must a reservation, with this serialised `QueueRouting`."""
+    routing: _builtins.bytes
     @_builtins.property
     def start(self) -> Global___StartTaskRequest:
         """What a start records of the poller. It names no task and has no request ID."""
@@ -313,10 +318,12 @@ class LendPollRequest(_message.Message):
         loan_id: _builtins.str = ...,
         start: Global___StartTaskRequest | None = ...,
         wait_seconds: _builtins.float = ...,
+        is_routed: _builtins.bool = ...,
+        routing: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["start", b"start"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["loan_id", b"loan_id", "start", b"start", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["is_routed", b"is_routed", "loan_id", b"loan_id", "routing", b"routing", "start", b"start", "task_type", b"task_type", "wait_seconds", b"wait_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -406,11 +413,17 @@ class WakePartitionRequest(_message.Message):
     TASK_TYPE_FIELD_NUMBER: _builtins.int
     RATE_LIMITED_FIELD_NUMBER: _builtins.int
     CONFIRM_LEASE_FIELD_NUMBER: _builtins.int
+    DEPLOYMENTS_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     FAIRNESS_WEIGHTS_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
     rate_limited: _builtins.bool
     """The root enforces the queue's rate limit, so the child must start no task itself."""
     confirm_lease: _builtins.bool
+    version: _builtins.str
+    """The ID of the version whose workers are polling, if the root routes by version."""
+    @_builtins.property
+    def deployments(self) -> _containers.RepeatedCompositeFieldContainer[Global___QueueDeployment]: ...
     @_builtins.property
     def fairness_weights(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
     def __init__(
@@ -419,13 +432,17 @@ class WakePartitionRequest(_message.Message):
         task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
         rate_limited: _builtins.bool = ...,
         confirm_lease: _builtins.bool = ...,
+        deployments: _abc.Iterable[Global___QueueDeployment] | None = ...,
+        version: _builtins.str | None = ...,
         fairness_weights: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["confirm_lease", b"confirm_lease", "fairness_weights", b"fairness_weights", "rate_limited", b"rate_limited", "task_type", b"task_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_version", b"_version", "confirm_lease", b"confirm_lease", "deployments", b"deployments", "fairness_weights", b"fairness_weights", "rate_limited", b"rate_limited", "task_type", b"task_type", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__version: _TypeAlias = _typing.Literal["version"]  # noqa: Y015
+    _WhichOneofArgType__version: _TypeAlias = _typing.Literal["_version", b"_version"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__version) -> _WhichOneofReturnType__version | None: ...
 
 Global___WakePartitionRequest: _TypeAlias = WakePartitionRequest  # noqa: Y015
 
@@ -461,7 +478,10 @@ class PruneQueueRequest(_message.Message):
 
     TASK_TYPE_FIELD_NUMBER: _builtins.int
     UNWANTED_FIELD_NUMBER: _builtins.int
+    VERSION_QUEUE_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
+    version_queue: _builtins.str
+    """The stored name of what to prune, if that is a version's queue at the target partition."""
     @_builtins.property
     def unwanted(self) -> _containers.RepeatedCompositeFieldContainer[Global___PruneQueueRequest.Range]: ...
     def __init__(
@@ -469,10 +489,11 @@ class PruneQueueRequest(_message.Message):
         *,
         task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
         unwanted: _abc.Iterable[Global___PruneQueueRequest.Range] | None = ...,
+        version_queue: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_type", b"task_type", "unwanted", b"unwanted"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_type", b"task_type", "unwanted", b"unwanted", "version_queue", b"version_queue"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -504,15 +525,20 @@ Global___PruneQueueResponse: _TypeAlias = PruneQueueResponse  # noqa: Y015
 
 @_typing.final
 class QueueSettings(_message.Message):
-    """A task queue's settings, which are stored with the lease of its root partition."""
+    """A task queue's settings, which are stored with the lease of its root partition. The other
+    partitions store a copy of what they need to route tasks.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CONFIG_FIELD_NUMBER: _builtins.int
     PARTITIONS_FIELD_NUMBER: _builtins.int
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
+    IS_ROUTED_FIELD_NUMBER: _builtins.int
     partitions: _builtins.int
     """The maximum number of partitions so far, any of which may hold a backlog. Zero means one."""
+    is_routed: _builtins.bool
+    """The partition has heard of a deployment or has been given a pinned task."""
     @_builtins.property
     def config(self) -> _message_pb2_1.TaskQueueConfig: ...
     @_builtins.property
@@ -523,10 +549,11 @@ class QueueSettings(_message.Message):
         config: _message_pb2_1.TaskQueueConfig | None = ...,
         partitions: _builtins.int = ...,
         deployments: _abc.Iterable[Global___QueueDeployment] | None = ...,
+        is_routed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "deployments", b"deployments", "partitions", b"partitions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "deployments", b"deployments", "is_routed", b"is_routed", "partitions", b"partitions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,7 @@
 """Names of task queue partitions, and a client that spreads calls over them."""
 
+import hashlib
+import re
 from typing import Any
 
 from temporalio.api.enums.v1 import TaskQueueKind
@@ -9,6 +11,7 @@ from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Caller, Method, RequestT, ResponseT, Target
 
 _REMEMBERED_QUEUES = 10_000
+_VERSION_QUEUE = re.compile(rf"{PARTITION_PREFIX}(.+)/([0-9]{{1,9}})@[0-9a-f]{{32}}", re.DOTALL)
 
 
 def partition_of(root: Target, number: int) -> Target:
@@ -21,8 +24,25 @@ def partition_of(root: Target, number: int) -> Target:
 def root_of(partition: Target) -> Target:
     if not partition.name.startswith(PARTITION_PREFIX):
         return partition
+    if found := _VERSION_QUEUE.fullmatch(partition.name):
+        return Target(partition.namespace_id, found[1])
     name, _, number = partition.name.removeprefix(PARTITION_PREFIX).rpartition("/")
     return Target(partition.namespace_id, name) if name and number.isdecimal() else partition
+
+
+def version_queue_of(partition: Target, version: str) -> Target:
+    """Return a version's queue at a partition. A digest keeps its name within the stores' limit."""
+    is_root = root_of(partition) == partition
+    stem = f"{PARTITION_PREFIX}{partition.name}/0" if is_root else partition.name
+    digest = hashlib.blake2b(version.encode(), digest_size=16).hexdigest()
+    return Target(partition.namespace_id, f"{stem}@{digest}")
+
+
+def home_of(queue: Target) -> Target:
+    """Return the partition whose host has a version's queue. Any other queue is its own home."""
+    if found := _VERSION_QUEUE.fullmatch(queue.name):
+        return partition_of(Target(queue.namespace_id, found[1]), int(found[2]))
+    return queue
 
 
 class PartitionedCaller:

@@ -1,5 +1,6 @@
 """The versions to which a task queue sends its tasks, as its deployments have set them."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,9 +9,10 @@ from temporalio.api.enums.v1 import VersioningBehavior, WorkerDeploymentVersionS
 
 from tt_persist._api.times import timestamp_ns
 from tt_persist._api.versions import is_in_ramp, version_id
-from tt_persist._cluster.matching_pb2 import QueueDeployment, VersionDirective
+from tt_persist._cluster.matching_pb2 import QueueDeployment, QueueRouting, VersionDirective
 
 PINNED = VersioningBehavior.VERSIONING_BEHAVIOR_PINNED
+_REMEMBERED_DEPARTURES = 100
 
 
 class Route(NamedTuple):
@@ -48,6 +50,15 @@ class Routing:
             timestamp_ns(ramp.ramping_version_percentage_changed_time) if self.is_ramping else 0,
         )
 
+    @functools.cached_property
+    def encoded(self) -> bytes:
+        return QueueRouting(deployments=self.deployments).SerializeToString(deterministic=True)
+
+    @staticmethod
+    @functools.lru_cache(maxsize=256)
+    def decode(encoded: bytes) -> "Routing":
+        return Routing(QueueRouting.FromString(encoded).deployments)
+
     def has_version(self, version: WorkerDeploymentVersion) -> bool:
         return version_id(version) in self.statuses
 
@@ -77,3 +88,16 @@ class Routing:
             key=lambda config: timestamp_ns(getattr(config, time_field)),
             default=RoutingConfig(),
         )
+
+
+def merge_deployments(
+    known: Iterable[QueueDeployment], news: Iterable[QueueDeployment]
+) -> list[QueueDeployment]:
+    """Return the latest state of each deployment, by name, in whatever order the states came.
+
+    A deployment that the queue has left is remembered, so that a late message cannot undo that.
+    """
+    states = sorted([*news, *known], key=lambda each: (each.sequence, each.name))
+    latest = {each.name: each for each in states}
+    left = [each.name for each in states if latest[each.name] is each and not each.versions]
+    return [latest[name] for name in sorted(latest.keys() - left[:-_REMEMBERED_DEPARTURES])]

@@ -11,6 +11,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.fields import Fields
+from tt_persist._api.versions import VERSIONED_MODE, check_build_id, check_deployment_name
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, serves
@@ -18,6 +19,8 @@ from tt_persist._roles.frontend.workers import record_last_heartbeat
 from tt_persist._runtime.deadlines import deadline
 
 _log = logging.getLogger(__name__)
+
+_PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
 
 _MIN_POLL_SECONDS = 2.0
 _WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
@@ -27,7 +30,14 @@ _POLL = """task_queue identity worker_instance_key worker_version_capabilities d
 session_options"""
 # These offer or describe features that the server never uses and does not advertise.
 _POLL_HINTS = "poller_group_id worker_control_task_queue poller_pool_info"
-_NO_SESSIONS = Fields(refused={"session_options": "worker sessions"})
+_NOT_BUILT = Fields(
+    refused={
+        "session_options": "worker sessions",
+        "worker_version_capabilities.use_versioning": (
+            "versioning by build ID: use Worker Deployments"
+        ),
+    }
+)
 
 
 @serves(
@@ -130,9 +140,7 @@ async def shutdown_worker(
     return api.ShutdownWorkerResponse()
 
 
-def _check_poll(
-    call: Call, request: api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
-) -> str:
+def _check_poll(call: Call, request: _PollRequest) -> str:
     if (expires_at := deadline.get()) is None:
         raise InvalidArgument("Context timeout is not set.")
     if expires_at - asyncio.get_running_loop().time() < _MIN_POLL_SECONDS:
@@ -142,14 +150,28 @@ def _check_poll(
     checks.check_length(request.identity, "Identity", call.limits)
     name = checks.check_task_queue(request, call.limits)
     try:
-        checks.check_unversioned(
-            request.deployment_options, request.worker_version_capabilities.use_versioning
-        )
-        _NO_SESSIONS.check(request)
+        if request.deployment_options.worker_versioning_mode == VERSIONED_MODE:
+            _check_versioned_poll(call, request)
+        _NOT_BUILT.check(request)
     except InvalidArgument as error:
         _warn_once(request.namespace, request.task_queue.normal_name or name, error.message)
         raise
     return name
+
+
+def _check_versioned_poll(call: Call, request: _PollRequest) -> None:
+    queue, options = request.task_queue, request.deployment_options
+    if queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY and not queue.normal_name:
+        raise InvalidArgument(
+            "NormalName must be set on sticky queue when UseVersioning is true or "
+            "DeploymentOptions are set."
+        )
+    if not (options.deployment_name and options.build_id):
+        raise InvalidArgument(
+            "Both deployment name and build id must be set when versioning is enabled."
+        )
+    check_deployment_name(options.deployment_name, call.limits)
+    check_build_id(options.build_id, call.limits)
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,6 +9,7 @@ from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, QueuedTask
+from tt_persist._cluster.partitions import home_of
 from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
 from tt_persist._roles.housekeeping.metrics import REMOVED
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, Pace, all_queues, backlog_of
@@ -73,8 +74,11 @@ class _Unwanted:
     """The tasks of one queue that the next call to Matching removes."""
 
     def __init__(self, key: TaskQueueKey) -> None:
-        self._target = Target(key.namespace_id, key.name)
-        self._request = PruneQueueRequest(task_type=key.task_type)  # type: ignore[arg-type]
+        self._target = home_of(Target(key.namespace_id, key.name))
+        self._request = PruneQueueRequest(
+            task_type=key.task_type,  # type: ignore[arg-type]
+            version_queue=None if self._target.name == key.name else key.name,
+        )
         self.count = 0
         self.is_finished = False
         """Whether Matching has declined to prune the queue, or has deleted it."""
@@ -100,7 +104,9 @@ class _Unwanted:
         if response.declined:
             return 0
         count, self.count = self.count, 0
-        self._request = PruneQueueRequest(task_type=self._request.task_type)
+        self._request = PruneQueueRequest(
+            task_type=self._request.task_type, version_queue=self._request.version_queue
+        )
         REMOVED.labels("backlog_task").inc(count)
         REMOVED.labels("task_queue").inc(response.deleted)
         return count + response.deleted

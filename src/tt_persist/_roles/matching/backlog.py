@@ -46,6 +46,7 @@ class Backlog(BacklogKeeper[Task]):
         """The tasks that were appended while the keys of the stored lanes were still unknown."""
         self._gauge = metrics.BY_TYPE[taken.lease.key.task_type].backlog
         self._reported_count = 0
+        self._checks_begun = self._last_passed_check = 0
         super().__init__(deps.tasks, taken, deps.jobs, deps.read_ahead)
 
     def append(self, task: Task) -> None:
@@ -69,6 +70,15 @@ class Backlog(BacklogKeeper[Task]):
             return settings.SerializeToString()
 
         await self.replace_settings(changed)
+
+    async def check_lease(self) -> None:
+        """Raise unless the lease is held at some moment of this call. Callers share one read."""
+        earlier_checks = self._checks_begun
+        async with self._leased():
+            if self._last_passed_check <= earlier_checks:
+                self._checks_begun += 1
+                await self._store.confirm_lease(self.lease)
+                self._last_passed_check = self._checks_begun
 
     def close(self) -> None:
         super().close()

@@ -4,31 +4,41 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from tt_persist._api.errors import Unavailable, overloaded, refused_by_store
+from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded, refused_by_store
 from tt_persist._cluster.calls import Target, WrongOwner
 from tt_persist._cluster.matching_pb2 import QueueSettings
-from tt_persist._cluster.partitions import root_of
+from tt_persist._cluster.partitions import home_of, root_of, version_queue_of
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
-from tt_persist._roles.matching.partition import Partition, StickyQueue
+from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
+from tt_persist._roles.matching.routed import RoutedChild, RoutedPartition, RoutedRoot
+from tt_persist._roles.matching.version_queue import VersionChild, VersionRoot
 from tt_persist._runtime.clock import Alarm
 from tt_persist.errors import InvalidRequest, StoreError
-from tt_persist.tasks import TaskQueueKey, TaskType
+from tt_persist.tasks import TakenQueue, TaskQueueKey, TaskType
 
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 5.0
 IDLE_SECONDS = 300.0
 LOADED_QUEUES = 100_000
+LOADS_PER_CALL = 4
 UNSETTLED_SWEEP_SECONDS = 1.0
 UNSETTLED_SECONDS = 10.0
 """How long hosts may still disagree about an owner after a change of membership."""
+_PARTITION_KINDS: dict[tuple[bool, bool], type[DurablePartition]] = {
+    (True, False): RootPartition,
+    (False, False): ChildPartition,
+    (True, True): RoutedRoot,
+    (False, True): RoutedChild,
+}
+"""The class of a partition, by whether it is the root and whether it routes by version."""
 
 
 class Directory:
-    """The partitions and sticky queues that a host has loaded."""
+    """The partitions, their versions' queues and the sticky queues that a host has loaded."""
 
     def __init__(self, deps: MatchingDependencies) -> None:
         self.normal: dict[tuple[Target, int], DurablePartition] = {}
@@ -44,7 +54,7 @@ class Directory:
 
     def owner_of(self, target: Target) -> str:
         """Return the owner's address, which is empty while membership names nobody."""
-        return self._owner_of(target) or ""
+        return self._owner_of(home_of(target)) or ""
 
     def check_owner(self, target: Target) -> None:
         if (owner := self.owner_of(target)) != self._deps.address:
@@ -63,13 +73,19 @@ class Directory:
             self._sweep_timer = None
             self._sweep_later()
 
-    async def load(self, target: Target, task_type: TaskType) -> DurablePartition:
+    async def load(
+        self, target: Target, task_type: TaskType, version: str | None = None
+    ) -> DurablePartition:
         key = (target, task_type)
+        if version is None and home_of(target) != target:
+            raise InvalidArgument(f"The name {target.name!r} is reserved for a version's queue.")
         while (partition := self.normal.get(key)) is None:
             self.check_owner(target)
+            if version is not None and self._routed_home(target, task_type) is None:
+                raise Unloaded
             if key not in self._loading:
                 self._check_capacity()
-                self._loading[key] = self._deps.jobs.start(self._take(target, task_type))
+                self._loading[key] = self._deps.jobs.start(self._take(target, task_type, version))
             failure = await asyncio.shield(self._loading[key])
             if isinstance(failure, InvalidRequest):
                 raise refused_by_store(str(failure))
@@ -77,7 +93,22 @@ class Directory:
                 raise Unavailable(f"Task queue {target.name!r} could not be loaded.")
         return partition
 
-    async def load_in_order(self, target: Target, task_type: TaskType) -> DurablePartition:
+    async def load_version(
+        self, partition: DurablePartition, version: str, *, in_order: bool = False
+    ) -> DurablePartition:
+        """Return a version's queue at a routed partition, or raise `Unloaded` if that has gone."""
+        if partition.closed:
+            raise Unloaded
+        assert isinstance(partition, RoutedPartition)
+        queue = partition.queues.get(version)
+        if queue is not None and (queue.target, queue.task_type) not in self.arrivals:
+            return queue
+        load = self.load_in_order if in_order else self.load
+        return await load(version_queue_of(partition.target, version), partition.task_type, version)
+
+    async def load_in_order(
+        self, target: Target, task_type: TaskType, version: str | None = None
+    ) -> DurablePartition:
         """Load a partition as `load` does, but let no caller pass an earlier one.
 
         Callers that wait for a load resume a few iterations of the event loop after it has ended.
@@ -88,7 +119,7 @@ class Directory:
         line[ticket] = None
         try:
             while True:
-                partition = await self.load(target, task_type)
+                partition = await self.load(target, task_type, version)
                 if next(iter(line)) is ticket:
                     return partition
                 await asyncio.sleep(0)
@@ -175,7 +206,9 @@ class Directory:
         if len(self.normal) + len(self.sticky) + len(self._loading) >= LOADED_QUEUES:
             raise overloaded(f"This Matching host already has {LOADED_QUEUES} task queues in use.")
 
-    async def _take(self, target: Target, task_type: TaskType) -> StoreError | None:
+    async def _take(
+        self, target: Target, task_type: TaskType, version: str | None
+    ) -> StoreError | None:
         """Load the partition. A failure is returned, since every caller may have given up."""
         deps = self._deps
         is_root = root_of(target) == target
@@ -194,10 +227,25 @@ class Directory:
         finally:
             del self._loading[target, task_type]
         if not self.stopped and self.owner_of(target) == deps.address:
-            kind = RootPartition if is_root else ChildPartition
-            self.normal[target, task_type] = kind(deps, taken, self.unload)
-            self._sweep_later()
+            self._install(taken, version, is_routed=settings.is_routed)
         return None
+
+    def _install(self, taken: TakenQueue, version: str | None, *, is_routed: bool) -> None:
+        namespace_id, name, task_type = taken.lease.key
+        target = Target(namespace_id, name)
+        is_root = root_of(target) == home_of(target)
+        if version is None:
+            kind = _PARTITION_KINDS[is_root, is_routed]
+            self.normal[target, task_type] = kind(self._deps, taken, self.unload)
+        elif (home := self._routed_home(target, task_type)) is not None:
+            queue = (VersionRoot if is_root else VersionChild)(self._deps, taken, self.unload)
+            queue.attach(home, version)
+            self.normal[target, task_type] = queue
+        self._sweep_later()
+
+    def _routed_home(self, version_queue: Target, task_type: TaskType) -> RoutedPartition | None:
+        home = self.normal.get((home_of(version_queue), task_type))
+        return home if isinstance(home, RoutedPartition) else None
 
     def _sweep_later(self) -> None:
         if self._sweep_timer is None and not self.stopped:
@@ -210,3 +258,14 @@ class Directory:
         if self.normal or self.sticky:
             self._deps.gate.watch(self._deps.jobs.start)(self._sweep())
             self._sweep_later()
+
+
+def task_type_of(number: int) -> TaskType:
+    try:
+        return TaskType(number)
+    except ValueError:
+        raise InvalidArgument(f"Task queue type {number} is not supported.") from None
+
+
+def contested(target: Target) -> Unavailable:
+    return Unavailable(f"Task queue {target.name!r} keeps changing owners.")

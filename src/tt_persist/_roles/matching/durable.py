@@ -28,10 +28,14 @@ Unload = Callable[[Partition], None]
 class DurablePartition(Partition):
     """A partition with a backlog."""
 
+    is_routed = False
+    """Whether it is a `RoutedPartition`. If its settings come to differ, it is loaded anew."""
+
     def __init__(self, deps: MatchingDependencies, taken: TakenQueue, unload: Unload) -> None:
         key = taken.lease.key
         super().__init__(deps, Target(key.namespace_id, key.name), key.task_type)
-        self.backlog = Backlog(deps, taken, self.subqueues, self._on_stored, lambda: unload(self))
+        self._unload = unload
+        self.backlog = Backlog(deps, taken, self.subqueues, self._on_change, lambda: unload(self))
         self.confirmed_at = self._loop.time()
         self._hold_timer: asyncio.TimerHandle | None = None
         self.backlog.wake()
@@ -79,12 +83,7 @@ class DurablePartition(Partition):
         subqueue = task.subqueue
         if self.closed:
             task.answer(Outcome.UNLOADED)
-        elif (
-            self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
-            and subqueue.waiting_count() < SHORT_BACKLOG_TASKS
-            and len(self._deps.held_adders) < HELD_TASKS
-            and subqueue.knows_its_keys()
-        ):
+        elif self._may_hold(task, now):
             # It is held behind a short backlog too, or each write would cause the next one.
             task.held_until = now + HOLD_SECONDS
             subqueue.hold(task)
@@ -93,8 +92,19 @@ class DurablePartition(Partition):
             self._pump()
         else:
             self._spool_held(subqueue)
-            self.backlog.append(task)
+            self._store(task)
         return True
+
+    def _may_hold(self, task: Task, now: float) -> bool:
+        return (
+            self.pollers.seen_within(BUSY_POLLER_SECONDS, now)
+            and task.subqueue.waiting_count() < SHORT_BACKLOG_TASKS
+            and len(self._deps.held_adders) < HELD_TASKS
+            and task.subqueue.knows_its_keys()
+        )
+
+    def _store(self, task: Task) -> None:
+        self.backlog.append(task)
 
     def _watch_held(self) -> None:
         if self._hold_timer is None:
@@ -114,8 +124,14 @@ class DurablePartition(Partition):
         # All are stored, or later tasks, which go straight to the backlog, would overtake them.
         for flow in list(subqueue.holding):
             while flow.held:
-                self.backlog.append(flow.held.popleft())
+                self._store(flow.held.popleft())
             subqueue.refresh(flow)
+
+    def _on_change(self) -> None:
+        if self.backlog.settings.is_routed == self.is_routed:
+            self._on_stored()
+        else:
+            self._unload(self)
 
     def _on_stored(self) -> None:
         self._pump()
@@ -137,13 +153,13 @@ class DurablePartition(Partition):
             self._watch_held()
             self._pump()
         else:
-            self.backlog.append(task)
+            self._store(task)
 
     def _retry(self, task: Task) -> None:
         if self.closed:
             task.answer(Outcome.UNLOADED)
         elif task.is_awaited and not task.offered:
-            self.backlog.append(task)
+            self._store(task)
         elif task.task_id and task.failures >= matcher.START_ATTEMPTS:
             self._move_to_back(task)
         else:
@@ -163,4 +179,4 @@ class DurablePartition(Partition):
         copy.request_id, task.request_id = task.request_id, ""
         copy.adder = self._loop.create_future()
         copy.adder.add_done_callback(settle)
-        self.backlog.append(copy)
+        self._store(copy)

@@ -63,13 +63,17 @@ class RootPartition(DurablePartition):
     async def wake_children(self, *, confirm_lease: bool = False) -> None:
         """Have each child loaded, since one that is not offers nothing from its backlog."""
         self._woke_children_at = self._loop.time()
-        request = WakePartitionRequest(
+        request = self._wake_request()
+        request.confirm_lease = confirm_lease
+        await asyncio.gather(*(self._wake(child, request) for child in self.children))
+
+    def _wake_request(self) -> WakePartitionRequest:
+        return WakePartitionRequest(
             task_type=self.task_type,  # type: ignore[arg-type]
             rate_limited=self.rate_limit.is_set,
             fairness_weights=self.rate_limit.keys.overrides,
-            confirm_lease=confirm_lease,
+            deployments=None if self.routing is None else self.routing.deployments,
         )
-        await asyncio.gather(*(self._wake(child, request) for child in self.children))
 
     async def _wake(self, child: Target, request: WakePartitionRequest) -> None:
         deadline.set(self._loop.time() + WAKE_EVERY_SECONDS)

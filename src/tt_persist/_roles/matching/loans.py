@@ -16,6 +16,7 @@ from tt_persist._api.errors import ServiceError
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import LendPollRequest, RecallPollRequest
+from tt_persist._cluster.routing import Routing
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.outcomes import response_in
 from tt_persist._roles.matching.pollers import Poller
@@ -26,6 +27,7 @@ from tt_persist.tasks import TaskType
 LOAN_SECONDS = 1.0
 """How long a poll waits away from its partition. It bounds the harm of a recall that is lost."""
 _MAX_WANTED = 128
+_RETURN_CHECK_SECONDS = 0.005
 
 
 class Loans:
@@ -45,7 +47,7 @@ class Loans:
         """The host of each loan that has not been recalled, by the loan's ID, oldest first."""
         self._recalled: set[str] = set()
 
-    async def lend(self, poller: Poller) -> Any:
+    async def lend(self, poller: Poller, routing: Routing | None) -> Any:
         """Let the poll wait at a host that wants one. Return the response that it gets, or None."""
         host, loan_id = self.wanted_at.popleft(), self._deps.new_id()
         now = asyncio.get_running_loop().time()
@@ -55,6 +57,8 @@ class Loans:
             start=poller.start_request(request_id=""),
             wait_seconds=min(LOAN_SECONDS, poller.expires_at - now),
         )
+        if routing is not None:
+            request.is_routed, request.routing = True, routing.encoded
         self.away[loan_id] = host
         outer = deadline.set(min(now + LOAN_SECONDS + START_SECONDS, deadline.get() or math.inf))
         try:
@@ -81,6 +85,13 @@ class Loans:
             loan_id, host = self.away.popitem()
             self._recalled.add(loan_id)
             self._deps.jobs.start(self._recall(loan_id, host))
+
+    async def returned(self) -> None:
+        """Wait for the polls that have been recalled, but no longer than a loan lasts."""
+        recalled, now = self._recalled.copy(), asyncio.get_running_loop().time
+        ends_at = now() + LOAN_SECONDS
+        while not recalled.isdisjoint(self._recalled) and now() < ends_at:
+            await asyncio.sleep(_RETURN_CHECK_SECONDS)
 
     async def _recall(self, loan_id: str, host: str) -> None:
         deadline.set(asyncio.get_running_loop().time() + LOAN_SECONDS)

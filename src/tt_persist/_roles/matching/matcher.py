@@ -15,8 +15,9 @@ from google.protobuf.message import Message
 
 from tt_persist._api.errors import DataLoss, NotFound, ServiceError
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching_pb2 import StartTaskRequest
-from tt_persist._roles.matching import metrics
+from tt_persist._cluster.matching_pb2 import StartTaskRequest, VersionDirective
+from tt_persist._cluster.routing import Routing
+from tt_persist._roles.matching import destinations, metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.flows import Flow
 from tt_persist._roles.matching.pollers import Poller, Pollers
@@ -35,6 +36,7 @@ _START_BACKOFF = Backoff(first_seconds=0.1, max_seconds=0.8)
 _FAILURES_BEFORE_PAUSE = 4
 _PAUSE_SECONDS = 0.05
 _MIN_WAIT_SECONDS = 0.001
+_NO_ROUTING = Routing([])
 
 
 class ReservedTask(Task):
@@ -73,6 +75,12 @@ class Matcher:
 
     It stores nothing. Subclasses decide what becomes of a task that has to wait.
     """
+
+    is_sticky = False
+    routing: Routing | None = None
+    """The queue's routing, if it routes by version."""
+    version = ""
+    """The ID of its pollers' version, which is empty if they are unversioned."""
 
     def __init__(self, deps: MatchingDependencies, target: Target, task_type: TaskType) -> None:
         self.target = target
@@ -117,6 +125,28 @@ class Matcher:
         if (poller := self._claim_poller(subqueue)) is None:
             return None
         return ReservedTask(self, poller, subqueue, self._deps.new_id())
+
+    def reserve_by_version(
+        self, priority: int, workflow_id: str, directive: VersionDirective
+    ) -> ReservedTask | None:
+        """Reserve as `reserve` does, in a queue with routing, if the task is for its pollers."""
+        assert self.routing is not None
+        if not self.serves(workflow_id, directive):
+            return None
+        if destinations.is_independent(self.routing, self.task_type, directive):
+            return None  # Only a read of the store can make sure of that.
+        if (task := self.reserve(priority)) is not None:
+            destinations.note_route(
+                task.start, self.routing, self.task_type, workflow_id, directive
+            )
+        return task
+
+    def serves(self, workflow_id: str, directive: VersionDirective) -> bool:
+        """Say whether a task may go to the version of the pollers that wait here."""
+        routing, version = self.routing or _NO_ROUTING, self.version
+        if self.is_sticky:
+            return destinations.may_stick(routing, version, workflow_id, directive)
+        return destinations.destination(routing, self.task_type, workflow_id, directive) == version
 
     async def wait(self, poller: Poller) -> Any:
         """Return the response that a task or a query brings, or None when the poll's time is up."""
@@ -241,6 +271,8 @@ class Matcher:
         task.request_id = request_id = task.request_id or self._deps.new_id()
         task.start = request = poller.start_request(request_id)
         request.task.CopyFrom(task.queued)
+        if self.routing is not None:
+            destinations.note_queued_route(request, self.routing, self.task_type)
         method = START_METHODS[self.task_type]
         target = Target(self.target.namespace_id, task.queued.workflow_id)
         ends_at = min(self._loop.time() + START_SECONDS, deadline.get() or math.inf)

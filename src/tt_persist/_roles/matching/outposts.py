@@ -4,8 +4,16 @@ import asyncio
 
 from google.protobuf.empty_pb2 import Empty
 
+from tt_persist._api.versions import version_id
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching_pb2 import LendPollRequest, PollOutcome, RecallPollRequest
+from tt_persist._cluster.matching_pb2 import (
+    LendPollRequest,
+    PollOutcome,
+    RecallPollRequest,
+    VersionDirective,
+)
+from tt_persist._cluster.partitions import home_of
+from tt_persist._cluster.routing import Routing
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.matcher import Matcher
 from tt_persist._roles.matching.outcomes import outcome_of
@@ -26,6 +34,8 @@ class Outposts:
         self._deps = deps
         self.by_partition: dict[tuple[Target, int, bool], Outpost] = {}
         """The outposts by partition, task type, and whether the queue is a sticky one."""
+        self.of_versions: dict[tuple[Target, int], dict[Outpost, None]] = {}
+        """Those among them that are of versions' queues, by their partition and task type."""
         self._by_loan: dict[str, tuple[Outpost, Poller]] = {}
         self._stopped = False
 
@@ -38,6 +48,13 @@ class Outposts:
         key = (target, task_type, bool(poller.sticky_queue))
         if (outpost := self.by_partition.get(key)) is None:
             outpost = self.by_partition[key] = Outpost(self._deps, target, task_type)
+            outpost.is_sticky = bool(poller.sticky_queue)
+        if request.is_routed:
+            poller.version = start.version if start.version.build_id else None
+            outpost.routing = Routing.decode(request.routing)
+            outpost.version = version_id(start.version)
+            if not outpost.is_sticky:
+                self.of_versions.setdefault((home_of(target), task_type), {})[outpost] = None
         self._by_loan[request.loan_id] = outpost, poller
         outpost.poll_count += 1
         try:
@@ -48,7 +65,22 @@ class Outposts:
             outpost.poll_count -= 1
             if not outpost.poll_count:
                 self.by_partition.pop(key).close()
+                if outpost.routing is not None and not outpost.is_sticky:
+                    self._forget_version(outpost)
         return outcome_of(poller, response)
+
+    def serving(
+        self, partition: tuple[Target, int], workflow_id: str, directive: VersionDirective
+    ) -> Outpost | None:
+        """Return the outpost of the version to which a routed partition would send a task."""
+        outposts = self.of_versions.get(partition, ())
+        return next((each for each in outposts if each.serves(workflow_id, directive)), None)
+
+    def _forget_version(self, outpost: Outpost) -> None:
+        key = (home_of(outpost.target), outpost.task_type)
+        del self.of_versions[key][outpost]
+        if not self.of_versions[key]:
+            del self.of_versions[key]
 
     async def recall(self, target: Target, request: RecallPollRequest) -> Empty:
         if (found := self._by_loan.get(request.loan_id)) is not None:

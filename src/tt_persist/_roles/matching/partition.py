@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf.message import Message
@@ -12,7 +13,9 @@ from tt_persist._api import errors
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.matching_pb2 import AddTaskRequest
+from tt_persist._cluster.matching_pb2 import AddTaskRequest, QueueDeployment
+from tt_persist._cluster.partitions import home_of
+from tt_persist._cluster.routing import Routing, merge_deployments
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.loans import Loans
 from tt_persist._roles.matching.matcher import Matcher
@@ -38,8 +41,6 @@ class Unloaded(Exception):
 
 class Partition(Matcher):
     """A loaded partition of a task queue, which serves polls and queries."""
-
-    is_sticky = False
 
     def __init__(self, deps: MatchingDependencies, target: Target, task_type: TaskType) -> None:
         super().__init__(deps, target, task_type)
@@ -77,7 +78,7 @@ class Partition(Matcher):
                     return response
             elif not self._loans.wanted_at or not self._can_spare_poller():
                 return await self.wait(poller)
-            elif (response := await self._loans.lend(poller)) is not None:
+            elif (response := await self._loans.lend(poller, self.routing)) is not None:
                 subqueue = self.subqueues[poller.work.task.priority]
                 subqueue.added += 1
                 subqueue.dispatched += 1
@@ -113,6 +114,10 @@ class Partition(Matcher):
         self.pollers.dismiss(worker_instance_key, identity)
         self._loans.recall()
 
+    async def loans_returned(self) -> None:
+        """Wait for the recalled polls, which may still be reserved under earlier routing."""
+        await self._loans.returned()
+
     def close(self) -> None:
         super().close()
         self._loans.recall()
@@ -126,7 +131,7 @@ class Partition(Matcher):
             raise errors.overloaded("The queries that wait for workers have filled their memory.")
         self.used_at = self._loop.time()
         query = QueryTask(self._deps.new_id(), copy.deepcopy(task), self._loop.create_future())
-        namespace_id, name = self.target
+        namespace_id, name = home_of(self.target)
         token = QueryTaskToken(namespace_id=namespace_id, task_queue=name, query_id=query.id)
         query.task.task_token = encode_token(token)
         self.unanswered_queries[query.id] = query
@@ -166,7 +171,7 @@ class Partition(Matcher):
         return not (was_used or self.unanswered_queries)
 
     def _too_many(self, what: str) -> errors.ServiceError:
-        name = self.target.name
+        name = home_of(self.target).name
         return errors.concurrency_limit(f"Task queue {name!r} already has {what} waiting.")
 
     def _advise_scaling(self, response: Any, poller: WorkerPoll, task: Task, now: float) -> None:
@@ -190,6 +195,9 @@ class StickyQueue(Partition):
     """One worker's own queue. It stores nothing, since History moves a task that nobody starts."""
 
     is_sticky = True
+    normal: Target | None = None
+    """The normal queue whose routing it follows."""
+    routing_due_at = -math.inf
 
     def __init__(self, deps: MatchingDependencies, target: Target) -> None:
         super().__init__(deps, target, TaskType.WORKFLOW)
@@ -197,8 +205,18 @@ class StickyQueue(Partition):
     def has_worker(self) -> bool:
         return self.pollers.seen_within(STICKY_WORKER_GONE_SECONDS, self._loop.time())
 
+    def learn(self, deployments: Iterable[QueueDeployment]) -> None:
+        known = [] if self.routing is None else self.routing.deployments
+        if (merged := merge_deployments(known, deployments)) != known:
+            self.routing = Routing(merged)
+            self._loans.recall()
+
     async def add(self, request: AddTaskRequest) -> bool:
         """Start the task or keep it in memory. Return False if it is declined."""
+        directive = request.task.directive
+        is_versioned = self.routing is not None or directive.behavior
+        if is_versioned and not self.serves(request.task.workflow_id, directive):
+            return False
         subqueue = self.subqueues[request.task.priority]
         task = Task(request.task, subqueue)
         poller = self._claim_poller_for(request, subqueue)

@@ -6,10 +6,12 @@ from collections import OrderedDict
 from contextvars import Context
 from typing import Any
 
+from temporalio.api.deployment.v1 import WorkerDeploymentVersion
 from temporalio.api.taskqueue.v1 import PollerInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import SECOND_NS, set_ns
+from tt_persist._api.versions import VERSIONED_MODE, version_of_worker
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._runtime.deadlines import long_poll_seconds
@@ -32,6 +34,8 @@ class Poller:
     """The future on which the poll waits. Its result is a response, or None to end the poll."""
     work: Any = None
     """The task or query behind that response or, if it was started elsewhere, its start."""
+    version: WorkerDeploymentVersion | None = None
+    """The version of its worker, if that is routed by version."""
 
     def __init__(self, identity: str, sticky_queue: str, build_id: str, expires_at: float) -> None:
         self.identity, self.sticky_queue, self.build_id = identity, sticky_queue, build_id
@@ -42,6 +46,8 @@ class Poller:
         start = StartTaskRequest()
         start.request_id, start.identity = request_id, self.identity
         start.sticky_queue, start.build_id = self.sticky_queue, self.build_id
+        if self.version is not None:
+            start.version.CopyFrom(self.version)
         return start
 
     def give(self, response: Any, work: Any = None) -> bool:
@@ -60,9 +66,10 @@ class WorkerPoll(Poller):
     """The limit that an activity worker asks for, in tasks a second for the whole queue."""
 
     def __init__(self, request: PollRequest, sticky_queue: str, now: float) -> None:
-        build_id = (
-            request.deployment_options.build_id or request.worker_version_capabilities.build_id
-        )
+        options = request.deployment_options
+        build_id = options.build_id or request.worker_version_capabilities.build_id
+        if options.worker_versioning_mode == VERSIONED_MODE:
+            self.version = version_of_worker(options)
         expires_at = now + long_poll_seconds(MAX_POLL_SECONDS)
         super().__init__(request.identity, sticky_queue, build_id, expires_at)
         self.request, self.began_at = request, now
@@ -154,6 +161,9 @@ class Pollers:
         for poller in self.present:
             if worker_instance_key and poller.request.worker_instance_key == worker_instance_key:
                 self.end(poller)
+
+    def any_listed(self, now: float) -> bool:
+        return any(now - seen_at < _REMEMBERED_SECONDS for seen_at, _, _ in self._workers.values())
 
     def describe(self, now: float, now_ns: int) -> list[PollerInfo]:
         described = []

@@ -6,7 +6,7 @@ import functools
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.lanes import NOTICE_LANE, lanes_of
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueResponse, QueueSettings
-from tt_persist._cluster.partitions import partition_of
+from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import IDLE_SECONDS, Directory
 from tt_persist.tasks import TaskQueueKey
@@ -34,7 +34,7 @@ async def prune(
         await asyncio.gather(*removals)
         settings = QueueSettings.FromString(stored_settings)
         # Only a queue that was not loaded is known to have been out of use.
-        if loaded is not None or settings.config.ByteSize():
+        if loaded is not None or _is_configured(target, settings):
             return
         # A root is the only record of how many partitions may hold a backlog.
         for number in range(max(settings.partitions, 1)):
@@ -48,3 +48,11 @@ async def prune(
 
     response.declined = not await directory.while_unloaded(target, key.task_type, remove)
     return response
+
+
+def _is_configured(partition: Target, settings: QueueSettings) -> bool:
+    """Say whether a partition has settings of which there is no other record."""
+    has_versions = any(deployment.versions for deployment in settings.deployments)
+    # Versions' queues may hold tasks at any partition, and do not show in its own backlog.
+    is_routing = has_versions or (settings.is_routed and settings.partitions > 1)
+    return bool(settings.config.ByteSize()) or (is_routing and root_of(partition) == partition)

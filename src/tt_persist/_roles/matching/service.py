@@ -10,17 +10,19 @@ from google.protobuf.message import Message
 from temporalio.api.enums.v1 import TaskQueueKind
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import InvalidArgument, Unavailable, not_found
+from tt_persist._api.errors import not_found
 from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster import matching
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Handlers, Target
-from tt_persist._cluster.partitions import partition_of, root_of
+from tt_persist._cluster.partitions import partition_of, root_of, version_queue_of
 from tt_persist._cluster.reservations import Reservation
+from tt_persist._cluster.routing import PINNED
 from tt_persist._roles.matching.admin import Admin
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.directory import Directory
+from tt_persist._roles.matching.deployments import Deployments
+from tt_persist._roles.matching.directory import LOADS_PER_CALL, Directory, contested, task_type_of
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.matcher import Matcher
 from tt_persist._roles.matching.outcomes import outcome_of
@@ -28,6 +30,8 @@ from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
 from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, PollRequest, WorkerPoll
 from tt_persist._roles.matching.pruning import prune
+from tt_persist._roles.matching.routed import RoutedPartition
+from tt_persist._roles.matching.sticky_routing import StickyRouting
 from tt_persist._roles.matching.workers.registry import WorkerRegistry
 from tt_persist.tasks import TaskQueueKey, TaskType
 
@@ -36,7 +40,6 @@ _EMPTY_RESPONSES: dict[TaskType, type[Message]] = {
     TaskType.WORKFLOW: api.PollWorkflowTaskQueueResponse,
     TaskType.ACTIVITY: api.PollActivityTaskQueueResponse,
 }
-_LOADS_PER_CALL = 3
 _STOP_GRACE_SECONDS = 2.0
 _SETTLE_CHECK_SECONDS = 0.01
 _REMEMBERED_SHUTDOWNS = 10_000
@@ -51,6 +54,8 @@ class MatchingService:
         self._directory = Directory(deps)
         self._outposts = Outposts(deps)
         self._workers = WorkerRegistry(deps.limits, self._directory.check_owner)
+        self._deployments = Deployments(deps, self._directory)
+        self._sticky_routing = StickyRouting(deps, self._directory)
         self._shut_down_until: dict[tuple[Target, int, str], float] = {}
         admin = Admin(deps, self._directory)
         poll_workflow_task = partial(self._poll, TaskType.WORKFLOW)
@@ -71,12 +76,17 @@ class MatchingService:
             matching.DESCRIBE_TASK_QUEUE: admin.describe,
             matching.LIST_PARTITIONS: admin.list_partitions,
             matching.UPDATE_TASK_QUEUE_CONFIG: admin.update_config,
+            matching.DESCRIBE_VERSION: admin.describe_version,
+            matching.SYNC_DEPLOYMENT: self._deployments.sync,
+            matching.GET_ROUTING: self._deployments.get_routing,
+            matching.ROUTING_CHANGED: self._sticky_routing.on_change,
             **self._workers.handlers,
         }
 
     def assign(self, owner_of: Callable[[Target], str | None]) -> None:
         """Take note of new membership, and unload what now belongs to another host."""
         self._directory.assign(owner_of)
+        self._sticky_routing.ask_again()
         self._workers.keep(lambda target: owner_of(target) == self.address)
 
     async def settle_starts(self) -> None:
@@ -111,7 +121,15 @@ class MatchingService:
             place: Matcher | None
             place = directory.sticky.get(target) if sticky else directory.normal.get(key)
             place = place or self._outposts.by_partition.get((*key, sticky))
-            if place and key not in directory.arrivals and (found := place.reserve(priority)):
+            if place is None and self._outposts.of_versions and not sticky:
+                place = self._outposts.serving(key, workflow_id, directive)
+            if place is None or key in directory.arrivals:
+                continue
+            if place.routing is not None:
+                found = place.reserve_by_version(priority, workflow_id, directive)
+            else:
+                found = None if directive.behavior == PINNED else place.reserve(priority)
+            if found is not None:
                 return found
         return None
 
@@ -120,15 +138,17 @@ class MatchingService:
             queue = self._sticky_queue(target)
             return pb.AddTaskResponse(declined=queue is None or not await queue.add(request))
         directory, key = self._directory, (target, request.task_type)
-        for _ in range(_LOADS_PER_CALL):
+        for _ in range(LOADS_PER_CALL):
             partition = directory.normal.get(key)
             if partition is None or key in directory.arrivals:
-                partition = await directory.load_in_order(target, _task_type(request.task_type))
+                partition = await directory.load_in_order(target, task_type_of(request.task_type))
             try:
+                if partition.is_routed or request.task.directive.behavior == PINNED:
+                    partition = await self._deployments.queue_for_task(partition, request)
                 return pb.AddTaskResponse(declined=not await partition.add(request))
             except Unloaded:
                 continue
-        raise _contested(target)
+        raise contested(target)
 
     async def _poll(
         self, task_type: TaskType, target: Target, request: PollRequest, is_forwarded: bool = False
@@ -137,18 +157,27 @@ class MatchingService:
         sticky = task_type is TaskType.WORKFLOW and request.task_queue.kind == _STICKY
         now = loop.time()
         poller = WorkerPoll(request, target.name if sticky else "", now)
-        partition: Partition | None
-        response = None
+        partition: Partition
+        response, until = None, self._shut_down_until
         while True:
-            if sticky:
-                partition = directory.sticky.get(target)
-            elif (partition := directory.normal.get(key)) is None:
-                partition, now = await directory.load(target, task_type), loop.time()
-            until = self._shut_down_until
-            if until and now < until.get((*key, request.worker_instance_key), 0.0):
-                break
             try:
-                response = await (partition or directory.load_sticky(target)).poll(poller, now)
+                if not sticky:
+                    if (normal := directory.normal.get(key)) is None:
+                        normal, now = await directory.load(target, task_type), loop.time()
+                    partition = normal
+                    if normal.is_routed or poller.version is not None:
+                        partition = await self._deployments.queue_for_poll(normal, poller)
+                        now = loop.time()
+                if until and now < until.get((*key, request.worker_instance_key), 0.0):
+                    break
+                if sticky:
+                    partition = queue = directory.sticky.get(target) or directory.load_sticky(
+                        target
+                    )
+                    if now >= queue.routing_due_at or poller.version is not None:
+                        await self._sticky_routing.prepare(queue, poller, now)
+                        now = loop.time()
+                response = await partition.poll(poller, now)
                 break
             except Unloaded:
                 stays_here = directory.owner_of(target) == self._deps.address
@@ -162,17 +191,27 @@ class MatchingService:
     async def _dispatch_query(
         self, target: Target, request: pb.DispatchQueryRequest
     ) -> pb.DispatchQueryResponse:
-        for _ in range(_LOADS_PER_CALL):
-            partition: Partition
-            if not request.sticky:
-                partition = await self._directory.load(target, TaskType.WORKFLOW)
-            elif (queue := self._sticky_queue(target)) and queue.has_worker():
-                partition = queue
-            else:
-                return pb.DispatchQueryResponse()
+        for _ in range(LOADS_PER_CALL):
             with suppress(Unloaded):
+                if (partition := await self._queue_for_query(target, request)) is None:
+                    return pb.DispatchQueryResponse()
                 return pb.DispatchQueryResponse(answer=await partition.query(request.task))
-        raise _contested(target)
+        raise contested(target)
+
+    async def _queue_for_query(
+        self, target: Target, request: pb.DispatchQueryRequest
+    ) -> Partition | None:
+        if request.sticky:
+            workflow_id = request.task.workflow_execution.workflow_id
+            queue = self._sticky_queue(target)
+            is_served = (
+                queue and queue.has_worker() and queue.serves(workflow_id, request.directive)
+            )
+            return queue if is_served else None
+        partition = await self._directory.load(target, TaskType.WORKFLOW)
+        if partition.is_routed or request.directive.behavior == PINNED:
+            return await self._deployments.queue_for_query(partition, request)
+        return partition
 
     async def _answer_query(
         self, target: Target, request: api.RespondQueryTaskCompletedRequest
@@ -180,25 +219,38 @@ class MatchingService:
         query_id = decode_token(QueryTaskToken, request.task_token).query_id
         directory = self._directory
         normal = directory.normal.get((target, TaskType.WORKFLOW))
-        for queue in (directory.sticky.get(target), normal):
+        versions = normal.queues.values() if isinstance(normal, RoutedPartition) else ()
+        for queue in (directory.sticky.get(target), normal, *versions):
             if queue is not None and queue.answer_query(query_id, request):
                 return Empty()
         directory.check_owner(target)
         raise not_found("query task not found, or already expired")
 
     async def _wake_partition(self, target: Target, request: pb.WakePartitionRequest) -> Empty:
-        task_type = _task_type(request.task_type)
-        if request.confirm_lease and (loaded := self._directory.normal.get((target, task_type))):
-            await loaded.backlog.confirm_lease()
-        partition = await self._directory.load(target, task_type)
-        if isinstance(partition, ChildPartition):
-            partition.wake(request.rate_limited, request.fairness_weights)
-        return Empty()
+        directory, task_type = self._directory, task_type_of(request.task_type)
+        version = request.version if request.HasField("version") else None
+        if request.confirm_lease:
+            leased = target if version is None else version_queue_of(target, version)
+            if loaded := directory.normal.get((leased, task_type)):
+                await loaded.backlog.confirm_lease()
+        for _ in range(LOADS_PER_CALL):
+            with suppress(Unloaded):
+                partition = await directory.load(target, task_type)
+                if request.deployments or version is not None:
+                    await self._deployments.adopt(partition, request.deployments)
+                if version is not None:
+                    queue = await directory.load_version(partition, version)
+                    queue.used_at = asyncio.get_running_loop().time()
+                if isinstance(partition, ChildPartition):
+                    partition.wake(request.rate_limited, request.fairness_weights)
+                return Empty()
+        raise contested(target)
 
     async def _prune_queue(
         self, target: Target, request: pb.PruneQueueRequest
     ) -> pb.PruneQueueResponse:
-        key = TaskQueueKey(*target, _task_type(request.task_type))
+        name = request.version_queue or target.name
+        key = TaskQueueKey(target.namespace_id, name, task_type_of(request.task_type))
         return await prune(self._deps, self._directory, key, request)
 
     async def _shut_down_worker(
@@ -240,14 +292,3 @@ class MatchingService:
         if (queue := self._directory.sticky.get(target)) is None:
             self._directory.check_owner(target)
         return queue
-
-
-def _task_type(number: int) -> TaskType:
-    try:
-        return TaskType(number)
-    except ValueError:
-        raise InvalidArgument(f"Task queue type {number} is not supported.") from None
-
-
-def _contested(target: Target) -> Unavailable:
-    return Unavailable(f"Task queue {target.name!r} keeps changing owners.")

@@ -1,0 +1,242 @@
+"""A task queue's record of its deployments, and the choice of a version's queue for each call.
+
+The root stores the record with its lease, and so no deposed owner can change it. A child stores a
+copy, which the root sends at each change and whenever it wakes the child.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
+
+from google.protobuf.empty_pb2 import Empty
+from temporalio.api.deployment.v1 import WorkerDeploymentVersion
+from temporalio.api.enums.v1 import ResourceExhaustedCause, WorkerDeploymentVersionStatus
+
+from tt_persist._api import errors
+from tt_persist._api.versions import version_id
+from tt_persist._cluster import history, matching
+from tt_persist._cluster import matching_pb2 as pb
+from tt_persist._cluster.calls import Target
+from tt_persist._cluster.history_pb2 import RegisterTaskQueueRequest
+from tt_persist._cluster.partitions import root_of
+from tt_persist._cluster.routing import PINNED, merge_deployments
+from tt_persist._roles.matching.dependencies import MatchingDependencies
+from tt_persist._roles.matching.destinations import destination, is_independent
+from tt_persist._roles.matching.directory import LOADS_PER_CALL, Directory, contested, task_type_of
+from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.forwarding import RootPartition
+from tt_persist._roles.matching.partition import Unloaded
+from tt_persist._roles.matching.pollers import WorkerPoll
+from tt_persist._roles.matching.routed import RoutedPartition
+from tt_persist._roles.matching.sticky_routing import Watchers
+from tt_persist._runtime.deadlines import deadline
+from tt_persist.errors import OwnershipLost, StoreError
+from tt_persist.tasks import TaskType
+
+logger = logging.getLogger(__name__)
+
+REFUSAL_SECONDS = 2.0
+"""How long a deployment's refusal answers further polls, which workers repeat at once."""
+_REGISTER_SECONDS = 30.0
+_DRAINED = WorkerDeploymentVersionStatus.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINED
+_NOT_READY = (
+    "task queue is not ready to process polls from this deployment version, try again shortly"
+)
+
+_Result = TypeVar("_Result")
+
+
+class Deployments:
+    """The handlers of calls about routing. Those that take a partition may raise `Unloaded`."""
+
+    def __init__(self, deps: MatchingDependencies, directory: Directory) -> None:
+        self._deps, self._directory = deps, directory
+        self._watchers = Watchers(deps)
+        self._joining: dict[tuple[Target, int, str], asyncio.Task[errors.ServiceError | None]] = {}
+
+    async def sync(self, target: Target, request: pb.SyncDeploymentRequest) -> Empty:
+        partition = await self._with_partition(
+            target, request.task_type, lambda each: self.adopt(each, [request.deployment])
+        )
+        spreading: list[Awaitable[object]] = [partition.loans_returned()]
+        if isinstance(partition, RootPartition):
+            call, method = self._deps.matching.call, matching.SYNC_DEPLOYMENT
+            spreading += [call(method, child, request) for child in partition.children]
+            if partition.task_type is TaskType.WORKFLOW:
+                spreading.append(self._watchers.tell(target, partition.routing))
+        await asyncio.gather(*spreading)
+        return Empty()
+
+    async def get_routing(self, target: Target, request: pb.GetRoutingRequest) -> pb.QueueRouting:
+        async def read(root: DurablePartition) -> pb.QueueRouting:
+            if request.HasField("join"):
+                root = await self._join(root, request.join)
+            elif not request.watcher:
+                await self._stored(root.backlog.check_lease(), root)
+            if request.watcher:
+                self._watchers.add(target, request.watcher)
+            return pb.QueueRouting(deployments=root.backlog.settings.deployments)
+
+        return await self._with_partition(target, request.task_type, read)
+
+    async def adopt(
+        self, partition: DurablePartition, news: Sequence[pb.QueueDeployment]
+    ) -> RoutedPartition:
+        """Store what is new about the deployments, and make the partition a routed one."""
+
+        def change(settings: pb.QueueSettings) -> None:
+            merged = merge_deployments(settings.deployments, news)
+            settings.ClearField("deployments")
+            settings.deployments.extend(merged)
+            settings.is_routed = True
+
+        known = list(partition.backlog.settings.deployments)
+        if not partition.is_routed or merge_deployments(known, news) != known:
+            await self._stored(partition.backlog.change_settings(change), partition)
+        # A partition that has just become routed has unloaded itself, to be loaded as such.
+        assert isinstance(partition, RoutedPartition)
+        return partition
+
+    async def queue_for_poll(
+        self, partition: DurablePartition, poller: WorkerPoll
+    ) -> DurablePartition:
+        """Return the queue of a poller's version, and first join that version if need be."""
+        if poller.version is None:
+            return await self._directory.load_version(partition, "")
+        routed = await self._join(partition, poller.version)
+        return await self._directory.load_version(routed, version_id(poller.version))
+
+    async def queue_for_task(
+        self, partition: DurablePartition, request: pb.AddTaskRequest
+    ) -> DurablePartition:
+        routed, task = await self._routed(partition), request.task
+        # Stale routing may be slow to upgrade a workflow, but must not unpin its activity.
+        if is_independent(routed.routing, routed.task_type, task.directive):
+            await self._refresh(routed)
+        version = destination(routed.routing, routed.task_type, task.workflow_id, task.directive)
+        return await self._directory.load_version(routed, version, in_order=True)
+
+    async def queue_for_query(
+        self, partition: DurablePartition, request: pb.DispatchQueryRequest
+    ) -> DurablePartition:
+        routed, directive = await self._routed(partition), request.directive
+        workflow_id = request.task.workflow_execution.workflow_id
+        version = destination(routed.routing, routed.task_type, workflow_id, directive)
+        if directive.behavior == PINNED and routed.routing.statuses.get(version) == _DRAINED:
+            _check_for_pollers(routed.queues.values(), directive.version.build_id)
+        return await self._directory.load_version(routed, version)
+
+    async def _routed(self, partition: DurablePartition) -> RoutedPartition:
+        if isinstance(partition, RoutedPartition):
+            return partition
+        return await self._refresh(partition)
+
+    async def _refresh(
+        self, partition: DurablePartition, join: WorkerDeploymentVersion | None = None
+    ) -> RoutedPartition:
+        """Make sure that a partition has every change that was stored before this call."""
+        if isinstance(partition, RootPartition):
+            await self._stored(partition.backlog.check_lease(), partition)
+            return await self.adopt(partition, [])
+        request = pb.GetRoutingRequest(task_type=partition.task_type, join=join)  # type: ignore[arg-type]
+        root = root_of(partition.target)
+        routing = await self._deps.matching.call(matching.GET_ROUTING, root, request)
+        return await self.adopt(partition, routing.deployments)
+
+    async def _join(
+        self, partition: DurablePartition, version: WorkerDeploymentVersion
+    ) -> RoutedPartition:
+        if not _is_in(partition, version):
+            if isinstance(partition, RootPartition):
+                await self._register_once(partition, version)
+            else:
+                await self._refresh(partition, version)
+            if partition.closed:
+                raise Unloaded
+            if not _is_in(partition, version):
+                raise errors.Unavailable(_NOT_READY)  # The version has been deleted meanwhile.
+        assert isinstance(partition, RoutedPartition)
+        return partition
+
+    async def _register_once(self, root: RootPartition, version: WorkerDeploymentVersion) -> None:
+        """Register the queue with a version, in one call for all the polls that wait for that."""
+        limit = self._deps.limits.versions_per_task_queue
+        # One more is let in, since a deployment that is full deletes a version to make room.
+        if root.routing is not None and len(root.routing.statuses) > limit:
+            raise errors.exhausted(
+                "exceeding maximum number of Deployment Versions in this task queue "
+                f"(limit = {limit})",
+                ResourceExhaustedCause.RESOURCE_EXHAUSTED_CAUSE_WORKER_DEPLOYMENT_LIMITS,
+            )
+        key = (root.target, root.task_type, version_id(version))
+        if key not in self._joining:
+            self._joining[key] = self._deps.jobs.start(self._register(key, version))
+        if (failure := await asyncio.shield(self._joining[key])) is not None:
+            raise errors.error_for(failure.code, failure.message, *failure.details)
+
+    async def _register(
+        self, key: tuple[Target, int, str], version: WorkerDeploymentVersion
+    ) -> errors.ServiceError | None:
+        """Return the failure for the pollers, and do not raise it, since all may have given up."""
+        (queue, task_type, _), loop = key, asyncio.get_running_loop()
+        deadline.set(loop.time() + _REGISTER_SECONDS)
+        request = RegisterTaskQueueRequest(
+            build_id=version.build_id,
+            task_queue=queue.name,
+            task_type=task_type,  # type: ignore[arg-type]
+        )
+        deployment, remembered_seconds = Target(queue.namespace_id, version.deployment_name), 0.0
+        try:
+            state = await self._deps.history.call(history.REGISTER_TASK_QUEUE, deployment, request)
+            sync = pb.SyncDeploymentRequest(task_type=request.task_type, deployment=state)
+            await self._deps.matching.call(matching.SYNC_DEPLOYMENT, queue, sync)
+        except errors.ServiceError as error:
+            is_refused = isinstance(error, errors.ResourceExhausted | errors.InvalidArgument)
+            extra = {"task_queue": queue.name, "version": key[2], "error": str(error)}
+            level = logging.WARNING if is_refused else logging.INFO
+            logger.log(level, "A task queue could not join a version", extra=extra)
+            remembered_seconds = REFUSAL_SECONDS * is_refused
+            return error if is_refused else errors.Unavailable(_NOT_READY)
+        finally:
+            loop.call_later(remembered_seconds, self._joining.pop, key)
+        return None
+
+    async def _with_partition(
+        self, target: Target, task_type: int, work: Callable[[DurablePartition], Awaitable[_Result]]
+    ) -> _Result:
+        for _ in range(LOADS_PER_CALL):
+            try:
+                return await work(await self._directory.load(target, task_type_of(task_type)))
+            except Unloaded:
+                continue
+        raise contested(target)
+
+    @staticmethod
+    async def _stored(call: Awaitable[None], partition: DurablePartition) -> None:
+        """Await a call to the store, after which the partition must still be loaded."""
+        try:
+            await call
+        except OwnershipLost:
+            raise Unloaded from None
+        except StoreError as error:
+            name = partition.target.name
+            raise errors.Unavailable(f"The routing of {name!r} is out of reach: {error}") from error
+        if partition.closed:
+            raise Unloaded
+
+
+def _is_in(partition: DurablePartition, version: WorkerDeploymentVersion) -> bool:
+    return partition.routing is not None and partition.routing.has_version(version)
+
+
+def _check_for_pollers(queues: Iterable[DurablePartition], build_id: str) -> None:
+    """Refuse a query for a drained version at once if, as Temporal counts, nobody polls at all."""
+    now = asyncio.get_running_loop().time()
+    if not any(queue.pollers.any_listed(now) for queue in queues):
+        raise errors.FailedPrecondition(
+            "You are trying to query a closed Workflow that is PINNED to Worker Deployment Version "
+            f"{build_id}, but {build_id} is drained and has no pollers to answer the query. Start "
+            "a worker of that version, or make the workflow AUTO_UPGRADE with `temporal workflow "
+            "update-options`."
+        )

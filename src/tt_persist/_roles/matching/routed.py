@@ -1,0 +1,191 @@
+"""A partition of a task queue that routes by version, and so serves no polls itself.
+
+Each version has a `VersionQueue` beside the partition, where its polls wait and its pinned tasks
+are stored. The unversioned workers have one too. The partition keeps the backlog of tasks that are
+not pinned, and chooses each one's version only when a poll asks for it. So that backlog follows
+every change of the current or the ramping version.
+"""
+
+import asyncio
+from collections import defaultdict, deque
+from typing import TYPE_CHECKING
+
+from tt_persist._api.versions import version_id
+from tt_persist._cluster.matching_pb2 import VersionDirective
+from tt_persist._cluster.routing import Routing
+from tt_persist._roles.matching.dependencies import MatchingDependencies
+from tt_persist._roles.matching.destinations import destination
+from tt_persist._roles.matching.durable import BUSY_POLLER_SECONDS, DurablePartition, Unload
+from tt_persist._roles.matching.flows import Flow
+from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
+from tt_persist._roles.matching.matcher import ReservedTask
+from tt_persist._roles.matching.subqueues import Subqueue, Task
+from tt_persist.tasks import TakenQueue, TaskType
+
+if TYPE_CHECKING:
+    from tt_persist._roles.matching.version_queue import VersionQueue
+
+PASSED_OVER_TASKS = 1000
+"""How many tasks of one priority may wait in memory for one version while another's go on."""
+
+
+class RoutedPartition(DurablePartition):
+    """The backlog that all versions share, and the routing that divides it among them."""
+
+    is_routed = True
+    routing: Routing
+
+    def __init__(self, deps: MatchingDependencies, taken: TakenQueue, unload: Unload) -> None:
+        self.queues: dict[str, VersionQueue] = {}
+        """The versions' queues that are loaded, in the order in which they get their turns."""
+        self._sorted: defaultdict[Subqueue, dict[str, deque[Task]]] = defaultdict(dict)
+        """The tasks that have left the head of each subqueue, by the version that they wait for."""
+        self._is_pump_due = False
+        self._set_routing(Routing([]))
+        super().__init__(deps, taken, unload)
+        self._read_routing()
+
+    def destination_of(self, task: Task) -> str:
+        queued = task.queued
+        return destination(self.routing, self.task_type, queued.workflow_id, queued.directive)
+
+    def reserve_by_version(
+        self, priority: int, workflow_id: str, directive: VersionDirective
+    ) -> ReservedTask | None:
+        queue = self.queues.get(destination(self.routing, self.task_type, workflow_id, directive))
+        return None if queue is None else queue.reserve_by_version(priority, workflow_id, directive)
+
+    def next_subqueue_for(self, version: str) -> Subqueue | None:
+        """Return the most urgent subqueue that has a task for a version, or may have one soon."""
+        for subqueue in self.subqueues.by_urgency:
+            if version in self._sorted[subqueue] or self._look_for(version, subqueue):
+                return subqueue
+        return None
+
+    def is_ready(self, version: str, subqueue: Subqueue) -> bool:
+        """Say whether the version's next task there is in memory."""
+        return version in self._sorted[subqueue]
+
+    def take(self, version: str, subqueue: Subqueue) -> Task:
+        """Hand out a task that is ready. It is finished, put back or retried at this partition."""
+        if self._is_full(subqueue):
+            self._pump_soon()
+        by_version = self._sorted[subqueue]
+        task = by_version[version].popleft()
+        if not by_version[version]:
+            del by_version[version]
+        return task
+
+    def count_waiting_for(self, version: str) -> int:
+        """Count the tasks that may go to a version. Those that are not sorted yet all may."""
+        count = 0
+        for subqueue in self.subqueues.by_urgency:
+            count += len(self._sorted[subqueue].get(version, ()))
+            if version in self._targets and not (subqueue.is_empty() or self._is_full(subqueue)):
+                count += max(subqueue.waiting_count() - self._count_sorted(subqueue), 1)
+        return count
+
+    def heads(self, subqueue: Subqueue) -> list[Task]:
+        return super().heads(subqueue) + [tasks[0] for tasks in self._sorted[subqueue].values()]
+
+    def is_idle(self, seconds: float, now: float) -> bool:
+        return not self.queues and super().is_idle(seconds, now)
+
+    def dismiss(self, worker_instance_key: str, identity: str) -> None:
+        for queue in self.queues.values():
+            queue.dismiss(worker_instance_key, identity)
+
+    async def loans_returned(self) -> None:
+        await asyncio.gather(*(queue.loans_returned() for queue in self.queues.values()))
+
+    def close(self) -> None:
+        super().close()
+        for queue in list(self.queues.values()):
+            self._unload(queue)
+
+    def _look_for(self, version: str, subqueue: Subqueue) -> bool:
+        """Sort tasks until one is for the version. Say whether one is, or more are on their way."""
+        if subqueue.is_empty() or not self._may_look(version):
+            return False
+        by_version = self._sorted[subqueue]
+        while not self._is_full(subqueue):
+            if (task := self._pop(subqueue)) is None:
+                return not subqueue.is_empty()
+            by_version.setdefault(found := self.destination_of(task), deque()).append(task)
+            if found == version:
+                return True
+            self._pump_soon()
+        return False
+
+    def _pop(self, subqueue: Subqueue) -> Task | None:
+        flow: Flow | None = subqueue.plain
+        if self.rate_limit.keys.is_in_use:
+            flow = subqueue.next_flow(self._loop.time(), self._key_wait_seconds)
+        if flow is None or not (source := flow.next_source()):
+            return None
+        task = subqueue.take(flow, source)
+        if flow.has_unread:
+            self._on_unread(flow)
+        return task
+
+    def _may_look(self, version: str) -> bool:
+        """Say whether a version's polls sort the backlog, which takes tasks out of their order.
+
+        A version that is no target may still have activities there, from before it first polled
+        this queue. It looks for them only while no target's polls would come upon them.
+        """
+        if version in self._targets:
+            return True
+        if self.task_type is not TaskType.ACTIVITY or not version:
+            return False
+        now = self._loop.time()
+        targets = filter(None, map(self.queues.get, self._targets))
+        return not any(each.pollers.seen_within(BUSY_POLLER_SECONDS, now) for each in targets)
+
+    def _count_sorted(self, subqueue: Subqueue) -> int:
+        return sum(map(len, self._sorted[subqueue].values()))
+
+    def _is_full(self, subqueue: Subqueue) -> bool:
+        return self._count_sorted(subqueue) >= PASSED_OVER_TASKS
+
+    def _pump(self) -> None:
+        self._is_pump_due = False
+        if not self.closed:
+            for queue in list(self.queues.values()):
+                queue.pump()
+
+    def _pump_soon(self) -> None:
+        if not self._is_pump_due:
+            self._is_pump_due = True
+            self._loop.call_soon(self._pump)
+
+    def _on_stored(self) -> None:
+        self._read_routing()
+        super()._on_stored()
+
+    def _read_routing(self) -> None:
+        deployments = self.backlog.settings.deployments
+        if list(deployments) == self.routing.deployments:
+            return
+        self._set_routing(Routing(deployments))
+        for by_version in self._sorted.values():
+            tasks = [task for tasks in by_version.values() for task in tasks]
+            by_version.clear()
+            for task in sorted(tasks, key=lambda task: task.task_id):
+                by_version.setdefault(self.destination_of(task), deque()).append(task)
+        for queue in self.queues.values():
+            queue.reroute(self.routing)
+
+    def _set_routing(self, routing: Routing) -> None:
+        self.routing = routing
+        self._targets = [version_id(routing.current.version)]
+        if routing.is_ramping:
+            self._targets.append(version_id(routing.ramping.version))
+
+
+class RoutedRoot(RoutedPartition, RootPartition):
+    """The root of a routed task queue. Its settings are the queue's record of its deployments."""
+
+
+class RoutedChild(RoutedPartition, ChildPartition):
+    """Another partition of a routed task queue. Its settings hold a copy of that record."""
