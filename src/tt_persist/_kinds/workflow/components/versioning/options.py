@@ -1,6 +1,7 @@
 """An operator's changes to a run's options, which are its versioning override and its priority."""
 
 import copy
+from typing import Final
 
 from google.protobuf.field_mask_pb2 import FieldMask
 from temporalio.api.enums.v1 import event_type_pb2 as types
@@ -15,7 +16,7 @@ from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
-OVERRIDE = "versioning_override"
+_OVERRIDE: Final = "versioning_override"
 
 
 def update(
@@ -55,7 +56,7 @@ def _change(
 ) -> WorkflowExecutionOptions:
     """Record the masked options, unless the run has them already, and return all its options."""
     current = WorkflowExecutionOptions()
-    copy_set(current, run.state.versioning.info, OVERRIDE)
+    copy_set(current, run.state.versioning.info, _OVERRIDE)
     copy_set(current, run.state, "priority")
     options = copy.deepcopy(current)
     for path in mask.paths:
@@ -66,14 +67,14 @@ def _change(
             options.ClearField(name)  # type: ignore[arg-type]
             copy_set(options, wanted, name)
     override = options.versioning_override
-    override = in_current_form(override) if options.HasField(OVERRIDE) else override
+    override = in_current_form(override) if options.HasField(_OVERRIDE) else override
     if override == current.versioning_override and options.priority == current.priority:
         return options
     event = buffer.add_outside_event(run, types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED)
     run.needs_task, event.worker_may_ignore = False, True
     updated = event.workflow_execution_options_updated_event_attributes
-    updated.identity, updated.unset_versioning_override = identity, not options.HasField(OVERRIDE)
-    copy_set(updated, options, OVERRIDE, "priority")
+    updated.identity, updated.unset_versioning_override = identity, not options.HasField(_OVERRIDE)
+    copy_set(updated, options, _OVERRIDE, "priority")
     if current.HasField("priority"):
         updated.priority.SetInParent()  # An event without one would leave it as it is.
     run.apply(event)

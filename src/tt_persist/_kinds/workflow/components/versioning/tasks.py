@@ -115,7 +115,7 @@ def _begin_transition(run: WorkflowRun, version: str, revision_number: int) -> N
     info.version_transition.Clear()
     info.version_transition.SetInParent()
     state.fill(info.version_transition.deployment_version, version)
-    info.revision_number = revision_number
+    info.revision_number = revision_number if version else 0
     workflow_task.clear_sticky(run)
 
 
