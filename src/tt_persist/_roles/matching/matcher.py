@@ -96,7 +96,7 @@ class Matcher:
         self._loop = asyncio.get_running_loop()
         self._metrics = metrics.BY_TYPE[task_type]
         self._failures_in_a_row = 0
-        self._paused_until = 0.0
+        self._paused_until = self._pump_at = 0.0
         self._pump_timer: asyncio.TimerHandle | None = None
 
     def close(self) -> None:
@@ -221,10 +221,10 @@ class Matcher:
 
     def _pump_by(self, when: float) -> None:
         when = max(when, self._loop.time() + _MIN_WAIT_SECONDS)
-        if when < (math.inf if self._pump_timer is None else self._pump_timer.when()):
+        if when < (math.inf if self._pump_timer is None else self._pump_at):
             if self._pump_timer is not None:
                 self._pump_timer.cancel()
-            self._pump_timer = self._loop.call_at(when, self._pump_now)
+            self._pump_timer, self._pump_at = self._loop.call_at(when, self._pump_now), when
 
     def _take_token(self, now: float) -> float:
         return self.rate_limit.take(now)
