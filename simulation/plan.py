@@ -11,6 +11,7 @@ import pytest
 from simulation.world import Rates
 from tt_persist._api.limits import Limits
 from tt_persist._roles.housekeeping import service as worker
+from tt_persist._roles.matching import flows
 from tt_persist.ownership import _backlog as backlog
 from tt_persist.ownership import _immediate_queue, _lease, _ready_tasks, _task_ids, _timer_queue
 
@@ -29,6 +30,7 @@ _CRAMPED = (
     (_task_ids, "_MAX_RANGES", 2),
     (_timer_queue, "_MAX_HELD_TIMERS", 2),
     (_timer_queue, "_PAGE_TIMERS", 2),
+    (flows, "OWN_FLOWS", 1),
     (backlog, "PAGE_TASKS", 2),
     (backlog, "IDS_PER_RANGE", 4),
 )

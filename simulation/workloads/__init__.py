@@ -20,11 +20,12 @@ from simulation.workloads import (
     schedules,
     steps,
     stream_faults,
+    tenants,
 )
 
 Workload = Callable[[Client, str], Coroutine[Any, Any, None]]
 
-_MODULES = (steps, messages, families, control, schedules, batches, feeds, stream_faults)
+_MODULES = (steps, messages, families, control, schedules, batches, feeds, stream_faults, tenants)
 
 WORKLOADS: dict[str, Workload] = {
     workload.__name__: workload for module in _MODULES for workload in module.WORKLOADS
