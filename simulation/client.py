@@ -44,6 +44,26 @@ class Sighting(NamedTuple):
     events: Sequence[HistoryEvent]
 
 
+class GivenTask(NamedTuple):
+    """A task that a worker has received."""
+
+    what: str
+    workflow_id: str
+    run_id: str
+    after_event_id: int
+    """An event that was stored before the task was started."""
+    version: str
+    """The ID of the worker's version, which is empty if it is unversioned."""
+    polled_at: float
+
+
+class Pin(NamedTuple):
+    """An override that pins a workflow for good."""
+
+    version: str
+    acknowledged_at: float
+
+
 class _CallContext(NamedTuple):
     expires_at: float
 
@@ -55,9 +75,11 @@ class Client:
     """Requests are given as the fields of their messages."""
 
     def __init__(self, world: World, dispatcher: Dispatcher) -> None:
-        self.random, self.new_id = world.random, world.new_id
+        self.world, self.random, self.new_id = world, world.random, world.new_id
         self.promises: list[Promise] = []
         self.sightings: list[Sighting] = []
+        self.given_tasks: list[GivenTask] = []
+        self.pins: dict[str, Pin] = {}
         self.final_checks: list[Callable[[Ledger], None]] = []
         """Each is called once the run has come to rest, and asserts."""
         self._dispatcher = dispatcher

@@ -37,7 +37,7 @@ class Flow:
         if not scheduled_id:
             command = commands.activity(
                 name,
-                task_queue={"name": TASK_QUEUE},
+                task_queue={"name": self.started.task_queue.name},
                 input=commands.payloads(failures),
                 start_to_close_timeout=TASK_TIMEOUT,
                 retry_policy={

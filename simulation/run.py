@@ -62,7 +62,7 @@ async def _run(
         await stores.namespaces.create(Namespace(world.new_id(), NAMESPACE, _RETENTION_NS))
         site = Site(world, plan, Database(world, stores))
         client = await _connect(site)
-        worker = Worker(world, client, PROGRAMS, sticky=plan.sticky)
+        worker = Worker(client, PROGRAMS, sticky=plan.sticky)
         site.cancel_polls = worker.cancel_polls
         worker.start(plan.pollers)
         plays = {}

@@ -5,43 +5,65 @@ import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 
-from simulation.client import TASK_QUEUE, Client, Sighting
+from simulation.client import TASK_QUEUE, Client, GivenTask, Sighting
 from simulation.flow import Flow, Program
-from simulation.world import World
 from tests.scenarios import commands
 from tt_persist._api.errors import InvalidArgument, NotFound
+from tt_persist._api.tokens import decode_token
+from tt_persist._api.tokens_pb2 import ActivityTaskToken
 
 REJECTED_UPDATE = "unwelcome"
 _POLL_SECONDS = 10.0
-_STICKY_QUEUE = commands.sticky_queue(TASK_QUEUE)
 _MAY_BE_UNWRITTEN = (
     types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED,
     types.EVENT_TYPE_WORKFLOW_TASK_STARTED,
 )
 
 
+class Build(NamedTuple):
+    """A worker's version, and the versioning behaviour that it declares for each program."""
+
+    deployment_name: str
+    build_id: str
+    behaviors: Mapping[str, str]
+
+
 class Worker:
     """Queries are answered with the names of the signals received, and updates with their IDs."""
 
     def __init__(
-        self, world: World, client: Client, programs: Mapping[str, Program], *, sticky: bool
+        self,
+        client: Client,
+        programs: Mapping[str, Program],
+        *,
+        sticky: bool,
+        queue: str = TASK_QUEUE,
+        build: Build | None = None,
     ) -> None:
-        self._world, self._client, self._programs = world, client, programs
-        self._sticky = sticky
+        self._world, self._client, self._programs = client.world, client, programs
+        self._sticky, self._queue, self._build = sticky, queue, build
+        self._version = f"{build.deployment_name}:{build.build_id}" if build else ""
+        self._options = build and {
+            "deployment_name": build.deployment_name,
+            "build_id": build.build_id,
+            "worker_versioning_mode": "WORKER_VERSIONING_MODE_VERSIONED",
+        }
+        self._sticky_queue = commands.sticky_queue(queue)
+        self._sticky_queue["name"] += self._version
         self._known: dict[str, dict[int, HistoryEvent]] = defaultdict(dict)
-        self._identities = (f"worker-{number}" for number in itertools.count(1))
+        self._identities = (f"worker{self._version}-{number}" for number in itertools.count(1))
         self._polls: dict[asyncio.Timeout, None] = {}
 
     def start(self, pollers: int) -> None:
-        normal = {"name": TASK_QUEUE}
+        normal = {"name": self._queue}
         polls = [("PollWorkflowTaskQueue", normal, self._decide)] * pollers
         polls += [("PollActivityTaskQueue", normal, self._act)] * pollers
-        polls += [("PollWorkflowTaskQueue", _STICKY_QUEUE, self._decide)] * (
+        polls += [("PollWorkflowTaskQueue", self._sticky_queue, self._decide)] * (
             pollers // 2 * self._sticky
         )
         # Until a worker is there, tasks go to the backlog.
@@ -62,7 +84,9 @@ class Worker:
                     self._polls[poll] = None
                     try:
                         fields = {"task_queue": queue, "identity": "worker"}
-                        return await self._client.call(rpc, _POLL_SECONDS, **fields)
+                        return await self._client.call(
+                            rpc, _POLL_SECONDS, deployment_options=self._options, **fields
+                        )
                     finally:
                         del self._polls[poll]
 
@@ -71,13 +95,31 @@ class Worker:
     ) -> None:
         await asyncio.sleep(late_seconds)
         while True:
+            polled_at = self._world.loop.now
             task = await self._next_task(rpc, queue)
+            self._note_given(task, polled_at)
             if task.task_token and not self._slips("dropped task"):
                 if self._slips("slow worker"):
                     await asyncio.sleep(self._world.hold_up_seconds())
                 # The task has timed out, or its run has ended.
                 with contextlib.suppress(NotFound):
                     await handle(task)
+
+    def _note_given(self, task: Any, polled_at: float) -> None:
+        if not task.task_token:
+            return
+        if hasattr(task, "activity_id"):
+            what = f"activity {task.activity_id}"
+            after_event_id = decode_token(ActivityTaskToken, task.task_token).scheduled_event_id
+        else:
+            what = "query" if task.HasField("query") else "workflow task"
+            stored = (
+                e.event_id for e in task.history.events if e.event_type not in _MAY_BE_UNWRITTEN
+            )
+            after_event_id = max(stored, default=task.previous_started_event_id) or 1
+        ids = task.workflow_execution.workflow_id, task.workflow_execution.run_id
+        given = GivenTask(what, *ids, after_event_id, self._version, polled_at)
+        self._client.given_tasks.append(given)
 
     def _slips(self, how: str) -> bool:
         slips = self._world.random.random() < self._world.rates.lost_message
@@ -109,7 +151,12 @@ class Worker:
         messages = _answer_updates(task, flow)
         self._programs[task.workflow_type.name](flow)
         identity = next(self._identities)
-        sticky = {"worker_task_queue": _STICKY_QUEUE, "schedule_to_start_timeout": commands.SECOND}
+        sticky = {
+            "worker_task_queue": self._sticky_queue,
+            "schedule_to_start_timeout": commands.SECOND,
+        }
+        behavior = self._build.behaviors[task.workflow_type.name] if self._build else "UNSPECIFIED"
+        polled_at = self._world.loop.now
         try:
             response = await call(
                 "RespondWorkflowTaskCompleted",
@@ -122,6 +169,8 @@ class Worker:
                 },
                 sticky_attributes=sticky if self._sticky else None,
                 return_new_workflow_task=self._sticky,
+                deployment_options=self._options,
+                versioning_behavior=f"VERSIONING_BEHAVIOR_{behavior}",
             )
         except InvalidArgument as error:
             # News came while the workflow was closing, and another task will bring it.
@@ -131,6 +180,7 @@ class Worker:
         if flow.commands:
             self._promise(task, "workflow_task_completed", identity)
         if response.workflow_task.task_token:
+            self._note_given(response.workflow_task, polled_at)
             await self._decide(response.workflow_task)
 
     async def _events(self, task: Any) -> list[HistoryEvent]:

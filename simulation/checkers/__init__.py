@@ -6,6 +6,7 @@ from simulation.checkers import (
     fencing,
     histories,
     liveness,
+    pinning,
     queues,
     retention,
     visibility,
@@ -14,5 +15,5 @@ from simulation.checkers import (
 
 EVENTUALLY = (liveness, queues, visibility, wake_ups)
 """These must come to hold once the faults have stopped."""
-ALWAYS = (fencing, histories, acknowledged, deliveries)
+ALWAYS = (fencing, histories, acknowledged, deliveries, pinning)
 AFTER_RETENTION = (retention, queues, fencing)

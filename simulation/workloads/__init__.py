@@ -14,6 +14,7 @@ from simulation.flow import Program
 from simulation.workloads import (
     batches,
     control,
+    deploys,
     families,
     feeds,
     messages,
@@ -25,7 +26,18 @@ from simulation.workloads import (
 
 Workload = Callable[[Client, str], Coroutine[Any, Any, None]]
 
-_MODULES = (steps, messages, families, control, schedules, batches, feeds, stream_faults, tenants)
+_MODULES = (
+    steps,
+    messages,
+    families,
+    control,
+    schedules,
+    batches,
+    feeds,
+    stream_faults,
+    tenants,
+    deploys,
+)
 
 WORKLOADS: dict[str, Workload] = {
     workload.__name__: workload for module in _MODULES for workload in module.WORKLOADS

@@ -273,7 +273,7 @@ async def test_a_late_or_repeated_state_of_a_deployment_changes_nothing():
 
 
 @in_virtual_time
-async def test_a_start_whose_answer_was_lost_is_not_repeated_for_another_version():
+async def test_a_repeated_start_names_the_version_of_its_new_poller():
     async def lose_the_answer(_):
         rig.history.after = None
         await rig.route("2")
@@ -286,7 +286,8 @@ async def test_a_start_whose_answer_was_lost_is_not_repeated_for_another_version
         polls = await rig.waiting("1", "2")
         await asyncio.sleep(5)
         assert [each.version.build_id for each in rig.history.requests] == ["1", "2"]
-        assert done(polls) == [None, None]
+        assert len({each.request_id for each in rig.history.requests}) == 1
+        assert done(polls) == [None, "w"]
 
 
 @LAYOUTS

@@ -6,9 +6,11 @@ import contextlib
 import pytest
 
 from simulation.run import simulate
+from tt_persist._cluster.routing import PINNED
 from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.machine import repeats
 from tt_persist._roles.history.change import Change
+from tt_persist._roles.matching import destinations
 from tt_persist._roles.matching.backlog import Backlog
 from tt_persist.backends.memory import executions as memory
 from tt_persist.backends.refusals import decide
@@ -18,6 +20,7 @@ from tt_persist.ownership._immediate_queue import ImmediateQueue
 from tt_persist.ownership._lease import Lease
 from tt_persist.ownership._shard_tasks import ShardTasks
 from tt_persist.ownership._timer_queue import TimerQueue
+from tt_persist.tasks import TaskType
 
 MOST_SEEDS = 200
 
@@ -105,6 +108,13 @@ def deletion_never_unlisted(patch):
     patch(Change, "_add_task", add_unless_deleting)
 
 
+def pinned_activity_taken_for_independent(patch):
+    def is_independent(routing, task_type, directive):
+        return directive.behavior == PINNED and task_type is TaskType.ACTIVITY
+
+    patch(destinations, "is_independent", is_independent)
+
+
 @pytest.mark.parametrize(
     ("plant", "checker"),
     [
@@ -118,6 +128,7 @@ def deletion_never_unlisted(patch):
         (requests_forgotten_by_the_next_run, "acknowledged"),
         (failed_backlog_write_acknowledged, "liveness"),
         (deletion_never_unlisted, "retention"),
+        (pinned_activity_taken_for_independent, "pinning"),
     ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, plant, checker):

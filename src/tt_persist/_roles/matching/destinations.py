@@ -3,8 +3,6 @@
 A version is named by its ID here, and the unversioned workers by the empty one.
 """
 
-import zlib
-
 from tt_persist._api.versions import version_id
 from tt_persist._cluster.matching_pb2 import StartTaskRequest, VersionDirective
 from tt_persist._cluster.routing import PINNED, Routing
@@ -58,11 +56,3 @@ def note_route(
             start.revision_number = target.revision_number
     if target.version.build_id:
         start.target_version.CopyFrom(target.version)
-
-
-def note_queued_route(start: StartTaskRequest, routing: Routing, task_type: TaskType) -> None:
-    """Note the route of a task that was added to a queue, and whose start may be a repeat."""
-    note_route(start, routing, task_type, start.task.workflow_id, start.task.directive)
-    if start.version.build_id:
-        # A repeat gets the first start's answer, which a poller of another version must not have.
-        start.request_id += f"-{zlib.crc32(version_id(start.version).encode()):08x}"

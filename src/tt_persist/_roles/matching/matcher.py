@@ -272,7 +272,10 @@ class Matcher:
         task.start = request = poller.start_request(request_id)
         request.task.CopyFrom(task.queued)
         if self.routing is not None:
-            destinations.note_queued_route(request, self.routing, self.task_type)
+            queued = task.queued
+            destinations.note_route(
+                request, self.routing, self.task_type, queued.workflow_id, queued.directive
+            )
         method = START_METHODS[self.task_type]
         target = Target(self.target.namespace_id, task.queued.workflow_id)
         ends_at = min(self._loop.time() + START_SECONDS, deadline.get() or math.inf)
