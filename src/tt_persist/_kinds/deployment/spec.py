@@ -10,7 +10,7 @@ from tt_persist._kinds.deployment.deployment_pb2 import DeploymentIntent
 from tt_persist._kinds.deployment.effects import handlers
 from tt_persist._kinds.deployment.effects.drainage import check
 from tt_persist._kinds.deployment.effects.queues import sync
-from tt_persist._kinds.deployment.machine import describe, drainage
+from tt_persist._kinds.deployment.machine import describe, drainage, queues
 from tt_persist._kinds.deployment.machine.run import (
     DRAINAGE_CHECKS,
     METADATA,
@@ -30,7 +30,7 @@ async def _deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: Deploy
 
 async def _owed_tasks(run: DeploymentRun, executions: ExecutionStore) -> AsyncIterator[OwedTask]:
     if STALE_QUEUES.of(run):
-        yield OwedTask(run, DeploymentIntent(sync_queues={}))
+        yield OwedTask(run, queues.SYNC)
     for build_id, due in DRAINAGE_CHECKS.of(run).items():
         if due.is_under_way:
             yield OwedTask(run, DeploymentIntent(check_drainage=build_id))

@@ -1,7 +1,6 @@
 """A deployment's calls to its task queues. None is made under the deployment's lock."""
 
 import asyncio
-import contextlib
 
 from temporalio.api.deployment.v1 import WorkerDeploymentVersion
 
@@ -32,11 +31,13 @@ async def sync(engine: Engine, key: WorkflowKey, run_id: str) -> None:
         confirmed.append(queue)
 
     outcomes = await asyncio.gather(*map(send, stale), return_exceptions=True)
-    with contextlib.suppress(NotFound):  # The deployment, or its namespace, has been removed.
+    try:
         async with engine.open(DeploymentRun, key) as session:
             await session.apply(await session.load(run_id), queues.confirm, confirmed, sequence)
-        for error in filter(None, outcomes):
-            raise error
+    except NotFound:
+        return  # The deployment has gone, with its namespace.
+    for error in filter(None, outcomes):
+        raise error
 
 
 async def ask(caller: Caller, deployment: Target, needed: ReportsNeeded, reports: Reports) -> None:

@@ -6,9 +6,13 @@ deployment, under a sequence number, so that late and repeated messages do no ha
 
 from collections.abc import Iterable, Sequence
 
+from google.protobuf.empty_pb2 import Empty
+
 from tt_persist._cluster.matching_pb2 import DescribeVersionResponse, QueueDeployment
 from tt_persist._kinds.deployment.deployment_pb2 import DeploymentIntent, StaleQueue
 from tt_persist._kinds.deployment.machine.run import STALE_QUEUES, VERSIONS, DeploymentRun, Queue
+
+SYNC = DeploymentIntent(sync_queues=Empty())
 
 
 class ReportsNeeded(Exception):
@@ -59,8 +63,8 @@ def announce(run: DeploymentRun, queues: Iterable[Queue]) -> None:
         stale.queue.name, stale.queue.type = queue
         stale.last_sequence = sequence
         stale_queues.put(queue.key, stale)
-    if stale_queues and (intent := DeploymentIntent(sync_queues={})) not in run.intents:
-        run.intents.append(intent)
+    if stale_queues and SYNC not in run.intents:
+        run.intents.append(SYNC)
 
 
 def stale(run: DeploymentRun) -> list[Queue]:
