@@ -3,6 +3,7 @@
 import asyncio
 
 from temporalio.api.operatorservice.v1 import DeleteNamespaceRequest
+from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
 from temporalio.client import Client
 
 import tt_persist
@@ -14,6 +15,7 @@ from tests.scenarios.server import own_server
 from tests.scenarios.stage import NAMESPACE, OTHER_NAMESPACE, Stage
 from tt_persist._roles.housekeeping import service
 from tt_persist.backends.opening import open_stores
+from tt_persist.execution import Kind
 from tt_persist.visibility import Query
 
 
@@ -36,13 +38,23 @@ async def test_a_deleted_namespace_leaves_no_rows(sql_url, monkeypatch):
         for number in range(5):
             handle = await client.start_workflow("Order", id=str(number), task_queue="orders")
         await handle.terminate()
+        for build_id in ("draining", "current"):
+            await client.workflow_service.set_worker_deployment_current_version(
+                SetWorkerDeploymentCurrentVersionRequest(
+                    namespace="doomed",
+                    deployment_name="d",
+                    build_id=build_id,
+                    allow_no_pollers=True,
+                )
+            )
         await eventually(is_listed_and_queued)
 
         await client.operator_service.delete_namespace(DeleteNamespaceRequest(namespace="doomed"))
         await eventually(is_gone)
         assert [await stores.executions.list_runs(n, None, 10) for n in (1, 2)] == [[], []]
         assert await stores.tasks.list_queues(None, 10) == []
-        assert await stores.visibility.count(Query(doomed.id)) == 0
+        for kind in Kind:
+            assert await stores.visibility.count(Query(doomed.id, kind=kind)) == 0
 
 
 async def test_parents_and_children_in_other_namespaces_hear_of_it(monkeypatch):

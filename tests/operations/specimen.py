@@ -10,6 +10,7 @@ from unittest import mock
 
 from sqlalchemy import NullPool, create_engine
 from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
 from temporalio.client import (
     Schedule,
     ScheduleActionStartWorkflow,
@@ -65,6 +66,7 @@ async def write_specimen(path):
             await _add_schedules(client)
             await _add_batches(client)
             await _add_feeds(client)
+            await _add_deployment(client)
             await client.start_workflow(Flow.run, "done", id="unstarted", task_queue=UNSERVED_QUEUE)
             _request(url, Outbox().signal_workflow, Flow.tell, "unheard", id="nobody")
             await until(lambda: snapshot(url), _is_at_rest)
@@ -143,6 +145,15 @@ async def _add_feeds(client):
             await producer.append(word)
         await shared.truncate(1)
         await catch(client, "subscribed", "subscribed")
+
+
+async def _add_deployment(client):
+    """One of its versions is current, and the other is draining."""
+    for build_id in ("draining", "current"):
+        request = SetWorkerDeploymentCurrentVersionRequest(
+            namespace="default", deployment_name="kept", build_id=build_id, allow_no_pollers=True
+        )
+        await client.workflow_service.set_worker_deployment_current_version(request)
 
 
 def _executions(*workflow_ids):

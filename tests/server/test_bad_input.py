@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.server.processes import free_port
-from tt_persist._server.cli import main
+from tt_persist._server.cli import dev, main
 
 POSTGRES = "postgresql://app:hunter2@127.0.0.1:{closed}/app"
 
@@ -97,6 +97,13 @@ def test_a_newer_schema_is_left_alone(refusal, sqlite_url, tmp_path, command):
 def test_the_database_comes_from_the_environment(refusal, monkeypatch):
     monkeypatch.setenv("TT_PERSIST_DB", "oracle://")
     assert "oracle://" in refusal("serve --port 0")
+
+
+def test_start_dev_takes_temporals_durations_and_refuses_others(refusal):
+    key = "matching.wv.VersionDrainageStatusRefreshInterval"
+    limits, _ = dev._read_dynamic_config([(key, '"1m0.5s"')])
+    assert limits.drainage_check_ms == 60_500
+    assert "takes a duration" in refusal(f"server start-dev --dynamic-config-value {key}=soon")
 
 
 def test_start_dev_refuses_a_limit_that_is_no_number(refusal):
