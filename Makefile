@@ -4,7 +4,7 @@ READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 RESTATE_READY := benchmarks/restate-server/node_modules/.package-lock.json
 
-.PHONY: run test test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream role-services fixture-db
+.PHONY: run test test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy role-services fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -73,6 +73,9 @@ fixture-db: $(READY)
 
 token-stream: $(READY)
 	$(BIN)/python examples/token-stream/run.py
+
+rolling-deploy: $(READY)
+	$(BIN)/python examples/rolling-deploy/run.py
 
 role-services: $(READY)
 	$(BIN)/python examples/role-services/run.py
