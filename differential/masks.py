@@ -56,9 +56,8 @@ UNORDERED = {
 
 # A line of `path = value` in which one of these patterns occurs is not compared.
 DROPPED = {
-    r"\.(worker_version\.build_id|binary_checksum) = 'build'$": (
-        "The SDK sends its build ID in one field or the other, by whether the server offers "
-        "versioning."
+    r"activity_task_started_event_attributes\.worker_version\.build_id = 'build'$": (
+        "Temporal takes the SDK's build from its report, so has none if it did not report itself."
     ),
     r"\.activity_tasks\[\d+\]\.(retry_policy|priority)\.": (
         "Temporal leaves these out of an eager activity's task. tt-persist sends the usual task."

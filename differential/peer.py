@@ -26,6 +26,8 @@ SETTINGS = {
     # tt-persist asks a task queue for its versions each time.
     "history.routingInfoCacheTTL": "1ms",
     "history.versionMembershipCacheTTL": "1ms",
+    # tt-persist runs any number of batches at once.
+    "frontend.MaxConcurrentBatchOperationPerNamespace": 100,
     # With one partition, order and priority within a task queue are exact.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,

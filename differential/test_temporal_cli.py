@@ -5,11 +5,13 @@ import json
 import os
 import re
 import subprocess
+from datetime import timedelta
 
 import pytest
 from temporalio import workflow
 from temporalio.client import Client, WorkflowHistory
 from temporalio.common import VersioningBehavior, WorkerDeploymentVersion
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.worker import Replayer, UnsandboxedWorkflowRunner, Worker, WorkerDeploymentConfig
 
 import tt_persist
@@ -19,6 +21,8 @@ from tests.server.workflows import Persistent, Quadruple, double, succeed_on_fif
 
 QUEUE = "tills"
 TAB = ("--type", "Tab", "--task-queue", QUEUE)
+# A worker may skip its first heartbeat, and by default the next is a minute later.
+RUNTIME = Runtime(telemetry=TelemetryConfig(), worker_heartbeat_interval=timedelta(seconds=1))
 
 
 @workflow.defn
@@ -91,13 +95,14 @@ class Temporal:
 @pytest.fixture
 async def temporal(tmp_path):
     async with tt_persist.Server(f"sqlite:///{tmp_path}/cli.db") as server:
-        client = await Client.connect(server.address, identity="till-1")
+        client = await Client.connect(server.address, identity="till-1", runtime=RUNTIME)
         async with Worker(
             client,
             task_queue=QUEUE,
             workflows=[Tab, Quadruple, Persistent],
             activities=[double, succeed_on_fifth_attempt],
             workflow_runner=UnsandboxedWorkflowRunner(),
+            build_id="1.0",
         ):
             yield Temporal(client, tmp_path)
 
@@ -240,6 +245,26 @@ async def test_a_batch_is_listed_and_stopped(temporal):
 
     await eventually(is_listed_as_failed)
     assert (await temporal.client.count_workflows("ExecutionStatus = 'Running'")).count >= 2
+
+
+async def test_the_runs_of_a_build_are_found_and_reset(temporal):
+    await temporal.client.execute_workflow(Quadruple.run, 1, id="four", task_queue=QUEUE)
+    await temporal.text("workflow start --type Tab --task-queue unstaffed")
+    query = "BuildIds = 'unversioned:1.0'"
+    await temporal.counted(query, 1)
+    info = (await temporal.json("workflow describe -w four"))["workflowExecutionInfo"]
+    assert [point["buildId"] for point in info["autoResetPoints"]["points"]] == ["1.0"]
+    await temporal.batch("workflow reset --type BuildId --build-id 1.0", query)
+    await temporal.counted("WorkflowId = 'four' AND ExecutionStatus = 'Completed'", 2)
+
+
+async def test_workers(temporal):
+    query = f"TaskQueue = '{QUEUE}' AND Status = 'Running'"
+    [worker] = await eventually(lambda: temporal.json("worker list --query", query))
+    key = worker["workerHeartbeat"]["workerInstanceKey"]
+    assert re.search(rf"{key} +Running +{QUEUE} +till-1", await temporal.text("worker list"))
+    assert "temporal-python" in await temporal.text("worker describe --worker-instance-key", key)
+    assert "not found" in await temporal.text("worker describe --worker-instance-key x", status=1)
 
 
 async def test_task_queues(temporal):

@@ -30,8 +30,9 @@ WORKFLOWS = 20
 QUEUE = {"name": "cost"}
 STICKY_QUEUE = commands.sticky_queue("cost")
 SDK_WORKER = {"identity": "1@host", "worker_instance_key": "6a0d1a6e-5d0b-4a39-9c51-0d2d0e7f3b11"}
-SDK_BUILD = {"binary_checksum": "0123456789abcdef" * 2}
-"""The Python SDK's build ID is a hash by default, which it sends to this server as a checksum."""
+SDK_BUILD = {"build_id": "0123456789abcdef" * 2}
+"""The Python SDK always names its build, by default with a hash of its modules."""
+SDK_POLL = SDK_WORKER | {"worker_version_capabilities": SDK_BUILD}
 
 
 async def run_workflow(application, name):
@@ -68,8 +69,7 @@ async def act(application):
 
 async def decide_like_the_sdk(application, queue):
     sticky = {"worker_task_queue": STICKY_QUEUE, "schedule_to_start_timeout": {"seconds": 10}}
-    worker = SDK_WORKER | SDK_BUILD
-    while task := await application.call("PollWorkflowTaskQueue", task_queue=queue, **worker):
+    while task := await application.call("PollWorkflowTaskQueue", task_queue=queue, **SDK_POLL):
         is_first = not task.previous_started_event_id
         await application.call(
             "RespondWorkflowTaskCompleted",
@@ -80,14 +80,18 @@ async def decide_like_the_sdk(application, queue):
             sdk_metadata={"sdk_name": "temporal-python"} if is_first else {},
             metering_metadata={},
             capabilities={"discard_speculative_workflow_task_with_events": True},
-            **worker,
+            worker_version_stamp=SDK_BUILD,
+            **SDK_WORKER,
         )
 
 
 async def act_like_the_sdk(application):
-    while task := await application.call("PollActivityTaskQueue", task_queue=QUEUE, **SDK_WORKER):
+    while task := await application.call("PollActivityTaskQueue", task_queue=QUEUE, **SDK_POLL):
         await application.call(
-            "RespondActivityTaskCompleted", task_token=task.task_token, identity="1@host"
+            "RespondActivityTaskCompleted",
+            task_token=task.task_token,
+            identity="1@host",
+            worker_version=SDK_BUILD,
         )
 
 
@@ -144,14 +148,14 @@ async def test_a_workflow_costs_what_is_recorded_here():
     assert commits <= MAX_COMMITS
     assert python_calls <= MAX_PYTHON_CALLS
     assert between_roles == {("frontend", "history"): 5, ("frontend", "matching"): 3}
-    assert python_calls == pytest.approx(1076, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1072, abs=TOLERANCE)
 
 
 @in_virtual_time
 async def test_a_workflow_on_the_python_sdk_costs_what_is_recorded_here():
     python_calls, commits, _ = await cost_on(ALL_ROLES, loops=SDK_LOOPS)
     assert commits <= MAX_COMMITS
-    assert python_calls == pytest.approx(1094.5, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1097.5, abs=TOLERANCE)
 
 
 @in_virtual_time
@@ -177,4 +181,4 @@ async def test_a_workflow_costs_more_when_each_role_has_a_process():
         ("history", "matching"): 3,
         ("matching", "history"): 3,
     }
-    assert python_calls == pytest.approx(1523, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1520, abs=TOLERANCE)

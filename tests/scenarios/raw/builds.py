@@ -3,7 +3,7 @@
 import json
 
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import raw_scenario, start
+from tests.scenarios.by_hand import raw_scenario, run_batch, start, tracked
 from tests.scenarios.stage import eventually
 
 
@@ -45,6 +45,18 @@ async def found(stage, query, count):
     return listed
 
 
+async def reset_by_batch(stage, job, options, **targets):
+    """Reset to the first task of the build "bad", and return how many succeeded and failed."""
+    reset = {"options": {"build_id": "bad"} | options}
+    closed = await run_batch(stage, f"{stage.name}/{job}", reset_operation=reset, **targets)
+    return closed.complete_operation_count, closed.failure_operation_count
+
+
+async def current(stage, workflow_id):
+    info = (await stage.run(workflow_id).describe()).workflow_execution_info
+    return tracked(stage, info.execution.run_id, workflow_id)
+
+
 @raw_scenario
 async def each_build_leaves_one_point_and_can_be_searched_for(stage):
     run = await start(stage)
@@ -77,13 +89,15 @@ async def only_the_last_points_and_builds_are_kept(stage):
 
 
 @raw_scenario
-async def a_checksum_beside_the_build_id_is_recorded(stage):
+async def checksums_are_recorded(stage):
     run = await start(stage)
-    for checksum in ("a", "b", "a"):
+    await run.step(binary_checksum="a")
+    assert keywords(await info_of(run), "BinaryChecksums") == ["a"]
+    for checksum in ("b", "c", "b"):
         await run.signal()
         await run.step(binary_checksum=checksum, **built("one"))
-    [listed] = await found(stage, "BinaryChecksums = 'b'", 1)
-    assert keywords(listed, "BinaryChecksums") == ["a", "b"]
+    [listed] = await found(stage, "BinaryChecksums = 'c'", 1)
+    assert keywords(listed, "BinaryChecksums") == ["a", "b", "c"]
     assert keywords(await info_of(run)) == ["unversioned", "unversioned:one"]
 
 
@@ -101,9 +115,10 @@ async def a_point_is_not_resettable_while_a_child_runs(stage):
     run = await start(stage)
     await run.step(c.child(f"{stage.name}/child"), **built("one"))
     await run.until("ChildStarted")
-    await run.step(**built("two"))
+    await run.step(**built("bad"))
     shown = (await info_of(run)).auto_reset_points.points
     assert [point.resettable for point in shown] == [True, False]
+    assert await reset_by_batch(stage, "job", {}, executions=[run.execution]) == (0, 1)
 
 
 @raw_scenario
@@ -112,6 +127,7 @@ async def points_follow_the_chain(stage):
     retries = {"initial_interval": c.MOMENT}
     await first.step(c.continue_as_new(retry_policy=retries), **built("one"))
     second = await first.successor("ContinuedAsNew")
+    await second.until("TaskScheduled")
     assert keywords(await info_of(second)) is None
     await steps_by(second, "one")
     await second.signal()
@@ -147,3 +163,31 @@ async def a_reset_keeps_the_builds_before_its_point(stage):
     info = await info_of(again)
     assert points(info) == [("good", again.run_id, 5)]
     assert keywords(info) == ["unversioned", "unversioned:good"]
+
+
+@raw_scenario
+async def a_batch_undoes_what_a_build_has_done(stage):
+    touched, spared = await start(stage), await start(stage, workflow_id=f"{stage.name}/spared")
+    await steps_by(touched, "good", "bad", "bad", "fixed")
+    await steps_by(spared, "good")
+    await found(stage, "BuildIds = 'unversioned:bad'", 1)
+    query = f"WorkflowId STARTS_WITH '{stage.name}' AND BuildIds = 'unversioned:bad'"
+    assert await reset_by_batch(stage, "query", {}, visibility_query=query) == (1, 0)
+    again = await current(stage, stage.name)
+    await again.ends_with("TaskFailed Signaled Signaled TaskScheduled")
+    assert points(await info_of(again)) == [("good", again.run_id, 5)]
+    assert await reset_by_batch(stage, "list", {}, executions=[spared.execution]) == (0, 1)
+
+
+@raw_scenario
+async def a_batch_goes_back_to_an_earlier_run_unless_told_not_to(stage):
+    first = await start(stage)
+    await first.step(c.continue_as_new(), **built("bad"))
+    second = await first.successor("ContinuedAsNew")
+    await second.step(**built("bad"))
+    targets = {"executions": [second.execution]}
+    assert await reset_by_batch(stage, "own", {"current_run_only": True}, **targets) == (0, 1)
+    assert await reset_by_batch(stage, "any", {}, **targets) == (1, 0)
+    again = await current(stage, stage.name)
+    assert (await again.until("TaskFailed")).base_run_id == first.run_id
+    await second.ends_with("Terminated")

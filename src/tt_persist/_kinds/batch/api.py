@@ -52,16 +52,12 @@ START = Rpc(
     deletion_operation reset_operation.identity reset_operation.reset_type
     reset_operation.reset_reapply_type reset_operation.options.first_workflow_task
     reset_operation.options.last_workflow_task reset_operation.options.workflow_task_id
+    reset_operation.options.build_id reset_operation.options.current_run_only
     reset_operation.options.reset_reapply_type
     reset_operation.options.reset_reapply_exclude_types
     reset_operation.post_reset_operations update_workflow_options_operation
     unpause_activities_operation reset_activities_operation update_activity_options_operation""",
-    # It only narrows a reset to a build, which is refused.
-    harmless="reset_operation.options.current_run_only",
-    refused={
-        "reset_operation.options.build_id": "resetting to a build",
-        **dict.fromkeys(_OTHER_OPERATIONS.split(), _OTHER_BATCHES),
-    },
+    refused=dict.fromkeys(_OTHER_OPERATIONS.split(), _OTHER_BATCHES),
     routing_key="job_id",
     check=_check_start,
 )
@@ -141,4 +137,6 @@ def _prepare_reset(reset: BatchOperationReset) -> None:
             options.last_workflow_task.SetInParent()
     if options.WhichOneof("target") is None:
         raise InvalidArgument("batch reset missing target")
+    if options.HasField("build_id") and not options.build_id:
+        raise InvalidArgument("BuildId is not set on request.")
     checks.check_enum(options, "reset_reapply_type")

@@ -38,7 +38,7 @@ class LatestBuild(_message.Message):
     """The worker's version stamp."""
     use_versioning: _builtins.bool
     deployed_build_id: _builtins.str
-    """These two are empty if they only repeat the build ID, as those of SDKs do."""
+    """That of its deployment version. It is empty if it only repeats the stamp's, as it does for SDKs."""
     checksum: _builtins.str
     event_id: _builtins.int
     """The Completed event with which it took over, and whether the run then waited for another."""

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.common.v1 import ResetOptions, WorkflowExecution
 from temporalio.api.enums.v1 import EventType, ResetReapplyType
 from temporalio.api.history.v1 import HistoryEvent
-from temporalio.api.workflow.v1 import WorkflowExecutionInfo
+from temporalio.api.workflow.v1 import ResetPointInfo, WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound
@@ -147,7 +147,13 @@ class Operation:
             reset_reapply_exclude_types=options.reset_reapply_exclude_types,
             post_reset_operations=reset.post_reset_operations,
         )
-        if not options.HasField("workflow_task_id"):
+        if options.HasField("build_id"):
+            describe = api.DescribeWorkflowExecutionRequest(execution=execution)
+            described = await self.history.call(workflows.DESCRIBE_WORKFLOW, target, describe)
+            point = _point_of_build(described.workflow_execution_info, options)
+            request.workflow_execution.run_id = point.run_id
+            request.workflow_task_finish_event_id = point.first_workflow_task_completed_id
+        elif not options.HasField("workflow_task_id"):
             events = self._events(target, execution, options.HasField("last_workflow_task"))
             request.workflow_task_finish_event_id = await _reset_point(events)
         await self.history.call(workflows.RESET_WORKFLOW, target, request)
@@ -186,6 +192,24 @@ async def gather_all(calls: Iterable[Awaitable[_Result]]) -> list[_Result]:
             raise outcome
         results.append(outcome)
     return results
+
+
+def _point_of_build(info: WorkflowExecutionInfo, options: ResetOptions) -> ResetPointInfo:
+    """Find where the build first completed a workflow task, in the run or earlier in its chain.
+
+    A point expires when its run is deleted, so the reset itself refuses one that has.
+    """
+    build = f"build {options.build_id!r}"
+    points = (
+        point for point in info.auto_reset_points.points if point.build_id == options.build_id
+    )
+    if (point := next(points, None)) is None:
+        raise FailedPrecondition(f"the run has no reset point for {build}")
+    if not point.resettable:
+        raise FailedPrecondition(f"the run was waiting for another workflow when {build} took over")
+    if options.current_run_only and point.run_id != info.execution.run_id:
+        raise FailedPrecondition(f"{build} took over in an earlier run, and CurrentRunOnly is set")
+    return point
 
 
 async def _reset_point(events: AsyncIterator[HistoryEvent]) -> int:

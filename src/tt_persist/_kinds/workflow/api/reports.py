@@ -10,12 +10,11 @@ from tt_persist._api.limits import Limits
 from tt_persist._api.text import cut
 from tt_persist._kinds.base.rpcs import Call
 
-BUILD = """worker_version.build_id deployment_options.build_id
-deployment_options.worker_versioning_mode"""
+BUILD = "deployment_options.build_id deployment_options.worker_versioning_mode"
 """The fields that name the worker's build, which its report's event has if it is unversioned."""
-BUILD_DETAILS = "worker_version.use_versioning deployment_options.deployment_name deployment"
-"""The harmless fields beside `BUILD`. A worker that is versioned by build ID is given no task to
-report on, the event has no place for a deployment's name, and `deployment` repeats the others."""
+BUILD_DETAILS = "worker_version deployment_options.deployment_name deployment"
+"""The harmless fields beside `BUILD`. The task's Started event has the version stamp already, the
+report's event has no place for a deployment's name, and `deployment` repeats the others."""
 
 _CAUSES_IN_SUMMARY = 20
 

@@ -6,7 +6,7 @@ and what clients see is worked out from that. An entry is stored only for those 
 
 from collections.abc import Sequence
 
-from temporalio.api.enums.v1 import WorkflowExecutionStatus
+from temporalio.api.enums.v1 import workflow_pb2 as enums
 from temporalio.api.history.v1 import HistoryEvent, WorkflowExecutionStartedEventAttributes
 from temporalio.api.workflow.v1 import ResetPointInfo, WorkflowExecutionInfo
 
@@ -19,7 +19,7 @@ from tt_persist._kinds.workflow.machine.component import Component
 from tt_persist._kinds.workflow.machine.fields import next_run_id_in
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.visibility import Attribute
-from tt_persist.visibility.fields import BINARY_CHECKSUMS, BUILD_IDS
+from tt_persist.visibility.fields import BINARY_CHECKSUMS, BUILD_IDS, Field
 
 EARLIER_BUILDS = Collection("B", "earlier_builds", EarlierBuilds)
 """One entry under the empty key, which exists if `state.has_earlier_builds`."""
@@ -29,21 +29,16 @@ MAX_LIST_BYTES = 2 * KIB
 """The size of a search attribute's JSON, beyond which its oldest builds are dropped."""
 
 _UNVERSIONED = "unversioned"
+_PINNED = "pinned:"
 _PREFIXES = {False: "unversioned:", True: "versioned:"}
-_CONTINUED = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
 
 
 def note_task(run: WorkflowRun, event: HistoryEvent) -> None:
     """Take note of the build that has completed a workflow task, before its commands apply."""
     state, completed = run.state, event.workflow_task_completed_event_attributes
-    stamp, checksum = completed.worker_version, completed.binary_checksum
-    build_id, deployed_id = stamp.build_id or checksum, completed.deployment_version.build_id
-    names = (
-        build_id,
-        stamp.use_versioning,
-        "" if deployed_id == build_id else deployed_id,
-        "" if checksum == build_id else checksum,
-    )
+    stamp, deployed_id = completed.worker_version, completed.deployment_version.build_id
+    deployed_id = "" if deployed_id == stamp.build_id else deployed_id
+    names = (stamp.build_id, stamp.use_versioning, deployed_id, completed.binary_checksum)
     build = state.build
     if names == (build.build_id, build.use_versioning, build.deployed_build_id, build.checksum):
         return
@@ -51,7 +46,7 @@ def note_task(run: WorkflowRun, event: HistoryEvent) -> None:
         _store(run, _with_latest(run))
         state.ClearField("build")
     run.visibility_changed = True
-    if build_id or deployed_id:
+    if any(names):
         build = state.build
         build.build_id, build.use_versioning, build.deployed_build_id, build.checksum = names
         build.event_id, build.at_ns = event.event_id, timestamp_ns(event.event_time)
@@ -83,21 +78,41 @@ def add_attributes(run: WorkflowRun, attributes: list[Attribute]) -> None:
     if state.has_earlier_builds or build.checksum:
         builds = _with_latest(run)
         build_ids += builds.build_ids
-        checksums = [point.binary_checksum for point in builds.points if point.binary_checksum]
-        # Inherited checksums are listed only once this run has added one, as in Temporal.
-        if any(point.binary_checksum and point.run_id == run.run_id for point in builds.points):
-            attributes[:] = [each for each in attributes if each.name != BINARY_CHECKSUMS.name]
-            attributes.append(Attribute(*BINARY_CHECKSUMS, _newest(checksums)))
+        _add_checksums(run, builds.points, attributes)
     elif build.build_id:
         build_ids.append(_PREFIXES[build.use_versioning] + build.build_id)
-    if not build_ids:
+    behavior, version = run.components.versioning.settled(run) if state.is_versioned else (0, "")
+    if behavior == enums.VERSIONING_BEHAVIOR_PINNED:
+        first = [_PINNED + version]
+    elif build_ids or build.event_id:
+        first = [] if behavior else [_UNVERSIONED]
+    else:
         return
-    for index, (name, _, own) in enumerate(attributes):
-        if name == BUILD_IDS.name and isinstance(own, tuple):
-            build_ids[:0] = [each for each in own if each not in (_UNVERSIONED, *build_ids)]
+    if attributes:
+        own = _take(attributes, BUILD_IDS)
+        known = {_UNVERSIONED, *build_ids}
+        build_ids[:0] = [each for each in own if each not in known and not each.startswith(_PINNED)]
+    if values := _newest(build_ids, first):
+        attributes.append(Attribute(*BUILD_IDS, values))
+
+
+def _add_checksums(
+    run: WorkflowRun, points: Sequence[ResetPointInfo], attributes: list[Attribute]
+) -> None:
+    # Inherited checksums are listed only once this run has added one, as in Temporal.
+    if any(point.binary_checksum and point.run_id == run.run_id for point in points):
+        _take(attributes, BINARY_CHECKSUMS)
+        checksums = [point.binary_checksum for point in points if point.binary_checksum]
+        attributes.append(Attribute(*BINARY_CHECKSUMS, _newest(checksums)))
+
+
+def _take(attributes: list[Attribute], field: Field) -> tuple[str, ...]:
+    """Remove a KeywordList from the attributes, and return its items."""
+    for index, (name, _, value) in enumerate(attributes):
+        if name == field.name and isinstance(value, tuple):
             del attributes[index]
-            break
-    attributes.append(Attribute(*BUILD_IDS, _newest(build_ids, first=[_UNVERSIONED])))
+            return value
+    return ()
 
 
 def show_attributes(info: WorkflowExecutionInfo, attributes: Sequence[Attribute]) -> None:
@@ -123,7 +138,7 @@ def describe(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
 
 def _has_successor(run: WorkflowRun) -> bool:
     if run.is_open or not run.state.may_restart:
-        return run.state.status == _CONTINUED
+        return run.state.status == enums.WORKFLOW_EXECUTION_STATUS_CONTINUED_AS_NEW
     return bool(next_run_id_in(run.events.get(run.events.next_id - 1)))
 
 

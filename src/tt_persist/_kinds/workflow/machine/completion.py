@@ -99,13 +99,12 @@ def _record_completed(run: WorkflowRun, request: api.RespondWorkflowTaskComplete
     attributes.scheduled_event_id = task.scheduled_event_id
     attributes.started_event_id = task.started_event_id
     attributes.identity = request.identity
-    # Without versioning, SDKs send their build ID as the checksum, but replay reads the version.
-    attributes.binary_checksum = build_id = request.binary_checksum
+    attributes.binary_checksum, build_id = request.binary_checksum, ""
     if request.HasField("deployment_options"):
         deployment = request.deployment_options
         attributes.worker_deployment_name = deployment.deployment_name
         is_versioned = deployment.worker_versioning_mode == VERSIONED_MODE
-        build_id = "" if is_versioned else deployment.build_id or build_id
+        build_id = "" if is_versioned else deployment.build_id
     if request.HasField("worker_version_stamp"):
         attributes.worker_version.CopyFrom(request.worker_version_stamp)
     elif build_id:

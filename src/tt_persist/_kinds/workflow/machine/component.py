@@ -68,6 +68,8 @@ class Versioning(NamedTuple):
 
     apply_started: Apply
     apply_completed: Apply
+    settled: Callable[[WorkflowRun], tuple[int, str]]
+    """Returns the run's behaviour and the ID of its version, apart from any transition."""
     direct: Callable[[WorkflowRun, VersionDirective], None]
     """Fills in what Matching needs to route one of the run's tasks."""
     admit_workflow_task: Callable[[WorkflowRun, StartTaskRequest], bool]

@@ -27,7 +27,7 @@ def visibility_record(run: WorkflowRun) -> VisibilityRecord:
     attributes = []
     if details.HasField("search_attributes"):
         attributes = decode_attributes(details.search_attributes, run.step.namespace)
-    if state.HasField("build") or state.has_earlier_builds:
+    if state.HasField("build") or state.has_earlier_builds or state.is_versioned:
         builds.add_attributes(run, attributes)
     parent = state.parent if state.HasField("parent") else None
     return VisibilityRecord(

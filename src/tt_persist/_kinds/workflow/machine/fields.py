@@ -47,11 +47,10 @@ def copy_set(target: Message, source: Message, *names: str) -> None:
 
 
 def note_build(attributes: Any, report: Any) -> None:
-    """Record in an event the build of the unversioned worker that sent the report, if any."""
+    """Record in an event the build that an unversioned worker's deployment options name, if any."""
     options = report.deployment_options
-    build_id = options.build_id or report.worker_version.build_id
-    if build_id and options.worker_versioning_mode != VERSIONED_MODE:
-        attributes.worker_version.build_id = build_id
+    if options.build_id and options.worker_versioning_mode != VERSIONED_MODE:
+        attributes.worker_version.build_id = options.build_id
 
 
 def build_id_of(request: RespondWorkflowTaskCompletedRequest) -> str:

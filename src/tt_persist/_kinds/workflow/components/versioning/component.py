@@ -54,6 +54,7 @@ COMPONENT = Component(
     versioning=Versioning(
         apply_started=state.apply_started,
         apply_completed=state.apply_completed,
+        settled=state.settled,
         direct=state.direct,
         admit_workflow_task=tasks.admit_workflow_task,
         admit_activity=tasks.admit_activity,
