@@ -144,6 +144,21 @@ async def polls_create_a_deployment_and_its_versions(stage):
 
 
 @raw_scenario
+async def a_poll_may_also_name_its_build_in_the_deprecated_way(stage):
+    """The Go SDK's polls do."""
+    deployment = Deployment(stage)
+    await deployment.set_current("a", **NO_POLLERS)
+    older = {"build_id": "a", "use_versioning": True, "deployment_series_name": deployment.name}
+    poll = stage.call(
+        "PollWorkflowTaskQueue",
+        task_queue={"name": stage.name},
+        worker_version_capabilities=older,
+        **deployment.worker("a"),
+    )
+    await deployment.pin(poll, "a")
+
+
+@raw_scenario
 async def creations_can_be_repeated(stage):
     deployment = Deployment(stage)
     await deployment.call_version("CreateWorkerDeploymentVersion", "a").refused("NOT_FOUND")

@@ -30,14 +30,7 @@ _POLL = """task_queue identity worker_instance_key worker_version_capabilities d
 session_options"""
 # These offer or describe features that the server never uses and does not advertise.
 _POLL_HINTS = "poller_group_id worker_control_task_queue poller_pool_info"
-_NOT_BUILT = Fields(
-    refused={
-        "session_options": "worker sessions",
-        "worker_version_capabilities.use_versioning": (
-            "versioning by build ID: use Worker Deployments"
-        ),
-    }
-)
+_NOT_BUILT = Fields(refused={"session_options": "worker sessions"})
 
 
 @serves(
@@ -152,6 +145,10 @@ def _check_poll(call: Call, request: _PollRequest) -> str:
     try:
         if request.deployment_options.worker_versioning_mode == VERSIONED_MODE:
             _check_versioned_poll(call, request)
+        elif request.worker_version_capabilities.use_versioning:
+            # The Go SDK sets this beside versioned deployment options, which then decide.
+            feature = "versioning by build ID; use Worker Deployments"
+            raise checks.unsupported(feature, "worker_version_capabilities.use_versioning")
         _NOT_BUILT.check(request)
     except InvalidArgument as error:
         _warn_once(request.namespace, request.task_queue.normal_name or name, error.message)
