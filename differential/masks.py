@@ -100,6 +100,11 @@ REWRITTEN = [
         r"\1<no such deployment or version>",
         "Temporal often names the system workflow that it did not find.",
     ),
+    (
+        r"(_started_event_attributes\.request_id = '[0-9a-f-]{32,36})-[0-9a-f]{8}'",
+        r"\1'",
+        "tt-persist's request to start a task also stands for the poller's version.",
+    ),
     (r"transaction size of \d+", "transaction size of <n>", "Depends on masked fields."),
     (
         r"""(\.message = )['"](Bad\w+|\w+DuplicateId): (?!.*exceeds size limit).*""",

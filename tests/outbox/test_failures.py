@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 from click.testing import CliRunner
-from temporalio.common import RetryPolicy
+from temporalio.common import PinnedVersioningOverride, RetryPolicy, WorkerDeploymentVersion
 from temporalio.service import RPCError
 
 from tests.backends.raw import run_raw
@@ -89,6 +89,16 @@ async def test_what_is_kept_is_counted_for_a_metric(sqlite_url, monkeypatch):
         await eventually(
             lambda: REGISTRY.get_sample_value("tt_persist_outbox_rows", {"state": "failed"}) == 7
         )
+
+
+@on_sqlite
+async def test_a_start_that_is_pinned_to_an_absent_version_is_kept(app, view):
+    absent = PinnedVersioningOverride(WorkerDeploymentVersion("shop", "1"))
+    await app.start("a", versioning_override=absent)
+    await view.drained()
+    [failure] = await view.failures()
+    assert "'shop:1' is not present in task queue" in failure
+    assert await view.runs() == []
 
 
 async def test_the_outbox_store_refuses_values_of_the_wrong_type(sql_url):
