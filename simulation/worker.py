@@ -18,6 +18,7 @@ from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 
 REJECTED_UPDATE = "unwelcome"
+SIGNALLED_BUILD = "second"
 _POLL_SECONDS = 10.0
 _MAY_BE_UNWRITTEN = (
     types.EVENT_TYPE_WORKFLOW_TASK_SCHEDULED,
@@ -171,6 +172,7 @@ class Worker:
                 return_new_workflow_task=self._sticky,
                 deployment_options=self._options,
                 versioning_behavior=f"VERSIONING_BEHAVIOR_{behavior}",
+                worker_version_stamp={"build_id": self._build_id(flow)},
             )
         except InvalidArgument as error:
             # News came while the workflow was closing, and another task will bring it.
@@ -182,6 +184,12 @@ class Worker:
         if response.workflow_task.task_token:
             self._note_given(response.workflow_task, polled_at)
             await self._decide(response.workflow_task)
+
+    def _build_id(self, flow: Flow) -> str:
+        """An unversioned worker seems to be replaced by another build once a run is signalled."""
+        if self._build:
+            return self._build.build_id
+        return SIGNALLED_BUILD if flow.signals else "first"
 
     async def _events(self, task: Any) -> list[HistoryEvent]:
         """The history that the task has brought, after what the worker has kept if it is sticky."""

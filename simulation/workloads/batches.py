@@ -9,6 +9,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from simulation.client import Client
 from simulation.flow import Flow
 from simulation.ledger import Ledger
+from simulation.worker import SIGNALLED_BUILD
 from simulation.workloads.endings import expect_endings, expect_last_ending
 from simulation.workloads.messages import FINISH
 from tests.scenarios import commands
@@ -63,6 +64,27 @@ async def batch_resets(client: Client, name: str) -> None:
     for target in targets:
         await client.signal(target, FINISH)
         expect_endings(client, target, "TERMINATED", "COMPLETED")
+
+
+async def batch_resets_to_a_build(client: Client, name: str) -> None:
+    targets, points = await _start_targets(client, name, "listen"), {}
+    for target, run_id in targets.items():
+        await client.await_completed_tasks(target, run_id, 1)
+        await client.signal(target, "deployed")
+        points[target] = (await client.await_completed_tasks(target, run_id, 2))[1]
+    options = {"build_id": SIGNALLED_BUILD}
+    await _run_batch(client, name, targets, reset_operation={"options": options})
+    for target in targets:
+        await client.signal(target, FINISH)
+        expect_endings(client, target, "TERMINATED", "COMPLETED")
+
+    def check(ledger: Ledger) -> None:
+        for target, event_id in points.items():
+            failed = ledger.runs_of(target)[1].events[event_id - 1]
+            is_reset = failed.workflow_task_failed_event_attributes.new_run_id
+            assert is_reset, f"{target} was not reset at event {event_id}"
+
+    client.final_checks.append(check)
 
 
 async def batch_deletions(client: Client, name: str) -> None:
@@ -133,4 +155,11 @@ async def _run_batch(
 
 
 PROGRAMS = (roam, roam_and_leave)
-WORKLOADS = (batch_signals, batch_stops, batch_resets, batch_deletions, batch_deletions_of_chains)
+WORKLOADS = (
+    batch_signals,
+    batch_stops,
+    batch_resets,
+    batch_resets_to_a_build,
+    batch_deletions,
+    batch_deletions_of_chains,
+)
