@@ -98,11 +98,14 @@ class PostgresDatabase:
         # The first argument leads the key of the row, so changes of one row keep their order.
         return self.write(_run_statements, (sql, arguments), key=arguments[0])
 
-    async def execute(self, sql: str, *arguments: Any) -> list[Any]:
-        """Run a batch's statement. Its result must be small: it is sent while locks are held."""
+    async def execute(self, sql: str, *arguments: Any, times: int = 1) -> list[Any]:
+        """Run a batch's statement. Its result must be small: it is sent while locks are held.
+
+        Run several `times`, it has a new snapshot for each, in one transaction and one round trip.
+        """
         for attempt in range(_RACE_ATTEMPTS):
             try:
-                return await self._run_write(sql, arguments)
+                return await self._run_write(sql, arguments, times)
             except _RACES:
                 continue
             except asyncpg.UniqueViolationError as error:
@@ -118,12 +121,14 @@ class PostgresDatabase:
                 raise OutcomeUnknown(f"Postgres did not confirm: {describe(error)}") from error
         raise BatchRejected(StoreUnavailable("other connections kept changing the same rows"))
 
-    async def execute_each(self, statements: Iterable[tuple[str, Row]]) -> list[Any]:
+    async def execute_each(
+        self, statements: Iterable[tuple[str, Row]], times: int = 1
+    ) -> list[Any]:
         """Return each statement's rows or error. They run together, to share Postgres's syncs."""
 
         async def execute(sql: str, arguments: Row) -> list[Any] | StoreError:
             try:
-                return await self.execute(sql, *arguments)
+                return await self.execute(sql, *arguments, times=times)
             except BatchRejected as rejected:
                 return rejected.error
             except StoreError as error:
@@ -181,10 +186,14 @@ class PostgresDatabase:
         pool.release(connection)
         return rows
 
-    async def _run_write(self, sql: str, arguments: Row) -> list[Any]:
-        pool = self._writers
+    async def _run_write(self, sql: str, arguments: Row, times: int) -> list[Any]:
+        pool, sql = self._writers, in_schema(sql, self._schema)
         connection = await pool.acquire()
-        statement = asyncio.create_task(connection.fetch(in_schema(sql, self._schema), *arguments))
+        statement = asyncio.create_task(
+            connection.fetch(sql, *arguments)
+            if times == 1
+            else connection.fetchmany(sql, [arguments] * times)
+        )
         try:
             # This never cancels the statement, which is for `_abandon` to decide.
             await asyncio.wait([statement], timeout=self._timeout_seconds)

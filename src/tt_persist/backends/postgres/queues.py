@@ -6,8 +6,6 @@ from tt_persist.backends.group_commit import Outcomes
 from tt_persist.backends.postgres.database import PostgresDatabase
 from tt_persist.backends.sql.database import LOST, Row
 from tt_persist.backends.sql.tasks import BacklogWrite, QueueFence
-from tt_persist.errors import OutcomeUnknown
-from tt_persist.execution import TASK_ID_RANGE_BITS
 
 # FOR SHARE waits for a deletion in flight, and reads the floor that it leaves.
 _TAKE = """
@@ -51,6 +49,8 @@ removed AS (
         WHERE n <> ALL (ARRAY(SELECT n FROM refused)))))
 SELECT n FROM refused"""
 
+# This runs twice in one transaction. The first run removes the queue. The second finds it gone and
+# removes the backlog: only its snapshot has the appends that the first waited for.
 # The cluster's row is locked before the queue's, as it is when a queue is taken.
 _DELETE = """
 WITH deleted AS (
@@ -58,13 +58,12 @@ WITH deleted AS (
     WHERE namespace_id = $1 AND name = $2 AND task_type = $3 AND range_id = $4
         AND EXISTS (SELECT FROM tt_cluster WHERE id = 1 FOR NO KEY UPDATE)
     RETURNING range_id),
-emptied AS (DELETE FROM tt_backlog WHERE queue_id = $5 AND EXISTS (SELECT FROM deleted))
+emptied AS (
+    DELETE FROM tt_backlog WHERE queue_id = $5 AND NOT EXISTS (
+        SELECT FROM tt_task_queues WHERE namespace_id = $1 AND name = $2 AND task_type = $3))
 UPDATE tt_cluster SET queue_range_floor = greatest(queue_range_floor, $4)
 WHERE id = 1 AND EXISTS (SELECT FROM deleted)
 RETURNING id"""
-
-# Appends that the deletion waited for are not in its snapshot. A queue made since has higher IDs.
-_SWEEP = f"DELETE FROM tt_backlog WHERE queue_id = $1 AND task_id >> {TASK_ID_RANGE_BITS} <= $2"
 
 
 async def take_queue(db: PostgresDatabase, items: list[Row]) -> Outcomes:
@@ -83,12 +82,8 @@ async def acknowledge_backlog(db: PostgresDatabase, items: list[BacklogWrite]) -
 async def delete_queue(db: PostgresDatabase, fences: list[QueueFence]) -> Outcomes:
     outcomes: list[Any] = []
     for fence in fences:
-        (result,) = await db.execute_each([(_DELETE, fence)])
-        if isinstance(result, Exception) or not result:
-            outcomes.append(result or LOST)
-            continue
-        (swept,) = await db.execute_each([(_SWEEP, (fence.queue_id, fence.range_id))])
-        outcomes.append(OutcomeUnknown(str(swept)) if isinstance(swept, Exception) else None)
+        (result,) = await db.execute_each([(_DELETE, fence)], times=2)
+        outcomes.append(result if isinstance(result, Exception) else None if result else LOST)
     return outcomes
 
 
