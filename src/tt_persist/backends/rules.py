@@ -205,6 +205,12 @@ def check_namespace(namespace: Namespace) -> None:
         check_type(text, str, "a namespace's text")
 
 
+def check_namespace_delete(namespace_id: str, version: int | None) -> None:
+    check_type(namespace_id, str, "a UUID")
+    if version is not None:
+        check_int64(version, "a version")
+
+
 def check_hosts(hosts: Sequence[Host]) -> None:
     for host in checked_items(hosts, Host, "the hosts"):
         if len(id_bytes(host.role) + id_bytes(host.address)) > MAX_ID_BYTES:
@@ -232,6 +238,10 @@ def shard_lost(shard_id: int, owner: str) -> OwnershipLost:
 
 def queue_lost(key: TaskQueueKey, owner: str) -> OwnershipLost:
     return OwnershipLost(f"task queue {key.name!r}", owner)
+
+
+def namespace_not_at(namespace_id: str, version: int) -> VersionConflict:
+    return VersionConflict(f"namespace {namespace_id[:80]} is not stored at version {version}")
 
 
 def namespace_conflict(namespace: Namespace) -> VersionConflict:

@@ -109,7 +109,8 @@ backlog = _table(
     "tt_backlog", "task_id priority queue_id data", key="queue_id priority task_id", narrow=True
 )
 
-# `details` is JSON, and holds every field of a namespace that has no column.
+# `details` is JSON, and holds every field of a namespace that has no column. A deleted namespace
+# keeps its row for the version's sake: see `sql/namespaces.py`.
 namespaces = _table(
     "tt_namespaces",
     "version id name details",

@@ -63,6 +63,7 @@ class NamespaceRegistry:
         return None
 
     async def delete(self, namespace_id: str) -> None:
+        """Remove a namespace at any version. `update` it to `DELETED` first, which is versioned."""
         try:
             await self._store.delete(namespace_id)
         finally:

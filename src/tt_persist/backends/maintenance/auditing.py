@@ -12,6 +12,7 @@ from tt_persist.backends.codec import kind_of, uuid_text
 from tt_persist.backends.maintenance.opening import UNREADABLE, declared_tables
 from tt_persist.backends.maintenance.resharding import following_tables
 from tt_persist.backends.sql.database import Row
+from tt_persist.backends.sql.namespaces import DELETED_MARK
 from tt_persist.backends.sql.transaction import Transaction, key_of
 from tt_persist.backends.sql.visibility.rows import TERM_COLUMNS, TOMBSTONE, writes_for
 from tt_persist.errors import InvalidRequest
@@ -61,9 +62,10 @@ class Audit:
         return dict(await self._transaction.query("SELECT shard_id, range_id FROM tt_shards"))
 
     async def namespace_ids(self) -> AsyncIterator[str]:
-        async for page in self._transaction.scan(schema.namespaces, ["id"]):
-            for (namespace_id,) in page:
-                yield _id_text(namespace_id)
+        async for page in self._transaction.scan(schema.namespaces, ["id", "name"]):
+            for namespace_id, name in page:
+                if not (isinstance(namespace_id, bytes) and name == DELETED_MARK + namespace_id):
+                    yield _id_text(namespace_id)
 
     def runs(self) -> AsyncIterator[OwnedRow]:
         return self._owned(schema.runs, "shard_id")

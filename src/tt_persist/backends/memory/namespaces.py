@@ -16,11 +16,14 @@ class MemoryNamespaceStore:
     def __init__(self) -> None:
         self._by_id: dict[str, Namespace] = {}
         self._by_name: SortedDict[str, Namespace] = SortedDict()
+        self._deleted_versions: dict[str, int] = {}
 
     async def create(self, namespace: Namespace) -> None:
         rules.check_namespace(namespace)
         if namespace.id in self._by_id or namespace.name in self._by_name:
             raise rules.namespace_taken(namespace)
+        if (last := self._deleted_versions.pop(namespace.id, None)) is not None:
+            namespace = dataclasses.replace(namespace, version=max(namespace.version, last + 1))
         self._keep(namespace)
 
     async def update(self, namespace: Namespace) -> None:
@@ -33,10 +36,14 @@ class MemoryNamespaceStore:
         del self._by_name[stored.name]
         self._keep(namespace)
 
-    async def delete(self, namespace_id: str) -> None:
-        check_type(namespace_id, str, "a UUID")
-        if stored := self._by_id.pop(namespace_id, None):
-            del self._by_name[stored.name]
+    async def delete(self, namespace_id: str, version: int | None = None) -> None:
+        rules.check_namespace_delete(namespace_id, version)
+        stored = self._by_id.get(namespace_id)
+        if version is not None and (stored is None or stored.version != version):
+            raise rules.namespace_not_at(namespace_id, version)
+        if stored is not None:
+            del self._by_id[stored.id], self._by_name[stored.name]
+            self._deleted_versions[stored.id] = stored.version
 
     async def get(self, name: str) -> Namespace | None:
         check_type(name, str, "an ID or a name")

@@ -1,4 +1,7 @@
-"""The namespace store on SQL."""
+"""The namespace store on SQL.
+
+A deleted namespace leaves its row as a tombstone, so that its versions are never used again.
+"""
 
 import dataclasses
 import json
@@ -9,15 +12,22 @@ from tt_persist.backends.codec import id_to_find, uuid_bytes, uuid_text, uuid_to
 from tt_persist.backends.sql.database import Database, Row
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceState
 
+DELETED_MARK = b"\xff"
+"""What starts the name of a tombstone, whose ID follows. It sorts after any name in UTF-8."""
+
 _CREATE = """
-INSERT INTO tt_namespaces (id, name, version, details) VALUES ($1, $2, $3, $4)
-ON CONFLICT DO NOTHING RETURNING version"""
+INSERT INTO tt_namespaces AS t (id, name, version, details) VALUES ($1, $2, $3, $4)
+ON CONFLICT (id) DO UPDATE SET name = $2, details = $4,
+    version = CASE WHEN t.version < $3 THEN $3 ELSE t.version + 1 END
+WHERE t.name > $5 RETURNING version"""
 
 _UPDATE = """
 UPDATE tt_namespaces SET name = $2, version = $3, details = $4
-WHERE id = $1 AND version + 1 = $3 RETURNING version"""
+WHERE id = $1 AND version + 1 = $3 AND name < $5 RETURNING version"""
 
-_DELETE = "DELETE FROM tt_namespaces WHERE id = $1"
+_DELETE = """
+UPDATE tt_namespaces SET name = $2, details = $3
+WHERE id = $1 AND version = coalesce($4, version) AND name <> $2 RETURNING version"""
 
 _SELECT = "SELECT id, name, version, details FROM tt_namespaces"
 
@@ -33,32 +43,40 @@ class SqlNamespaceStore:
         self._db = db
 
     async def create(self, namespace: Namespace) -> None:
-        if not await self._db.change(_CREATE, *_to_row(namespace)):
+        if not await self._write(_CREATE, namespace):
             raise rules.namespace_taken(namespace)
 
     async def update(self, namespace: Namespace) -> None:
-        try:
-            if not await self._db.change(_UPDATE, *_to_row(namespace)):
-                raise rules.namespace_conflict(namespace)
-        except rules.KeyTaken:
-            raise rules.namespace_taken(namespace) from None
+        if not await self._write(_UPDATE, namespace):
+            raise rules.namespace_conflict(namespace)
 
-    async def delete(self, namespace_id: str) -> None:
-        await self._db.change(_DELETE, uuid_to_find(namespace_id))
+    async def delete(self, namespace_id: str, version: int | None = None) -> None:
+        rules.check_namespace_delete(namespace_id, version)
+        stored_id = uuid_to_find(namespace_id)
+        deleted = await self._db.change(_DELETE, stored_id, DELETED_MARK + stored_id, b"", version)
+        if version is not None and not deleted:
+            raise rules.namespace_not_at(namespace_id, version)
 
     async def get(self, name: str) -> Namespace | None:
         rows = await self._db.query(f"{_SELECT} WHERE name = $1", id_to_find(name))
         return _from_row(rows[0]) if rows else None
 
     async def get_by_id(self, namespace_id: str) -> Namespace | None:
-        rows = await self._db.query(f"{_SELECT} WHERE id = $1", uuid_to_find(namespace_id))
+        sql = f"{_SELECT} WHERE id = $1 AND name < $2"
+        rows = await self._db.query(sql, uuid_to_find(namespace_id), DELETED_MARK)
         return _from_row(rows[0]) if rows else None
 
     async def list_after(self, name: str | None, limit: int) -> list[Namespace]:
         check_limit(limit)
         first = b"" if name is None else id_to_find(name) + b"\0"
-        sql = f"{_SELECT} WHERE name >= $1 ORDER BY name LIMIT $2"
-        return [_from_row(row) for row in await self._db.query(sql, first, limit)]
+        sql = f"{_SELECT} WHERE name >= $1 AND name < $2 ORDER BY name LIMIT $3"
+        return [_from_row(row) for row in await self._db.query(sql, first, DELETED_MARK, limit)]
+
+    async def _write(self, sql: str, namespace: Namespace) -> bool:
+        try:
+            return bool(await self._db.change(sql, *_to_row(namespace), DELETED_MARK))
+        except rules.KeyTaken:
+            raise rules.namespace_taken(namespace) from None
 
 
 def _to_row(namespace: Namespace) -> Row:
