@@ -18,6 +18,7 @@ from tt_persist.testing import contract
 class TestOutsideBackend(
     contract.ExecutionStoreContract,
     contract.ConcurrencyContract,
+    contract.FencingContract,
     contract.TaskStoreContract,
     contract.NamespaceStoreContract,
     contract.HostStoreContract,
