@@ -4,7 +4,7 @@ READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 RESTATE_READY := benchmarks/restate-server/node_modules/.package-lock.json
 
-.PHONY: run test test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy role-services fixture-db
+.PHONY: run test test-fences test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy role-services fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -17,6 +17,10 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+# Removes each fence of each backend in turn. `make test` removes only some.
+test-fences: $(READY)
+	ALL_FENCES=1 $(BIN)/pytest --numprocesses auto --verbose --durations 0 tests/backends/test_fences.py
 
 # Needs a package index.
 test-floors: $(READY)

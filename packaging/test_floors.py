@@ -42,6 +42,8 @@ SMOKE_SUITE = (
     *SHORT_PASS,
     "tests/backends/test_private_apis.py",
     "tests/backends/test_contract.py",
+    "tests/backends/test_races.py::TestRaces::"
+    "test_races_for_a_task_queue_are_linearizable[postgres]",
     "tests/batches/test_batches.py::test_each_operation_reaches_every_match_and_no_other[memory]",
     "tests/cluster/test_processes.py::test_hosts_serve_no_plain_text_by_default",
     "tests/frontend/test_access.py",

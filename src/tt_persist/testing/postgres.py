@@ -36,7 +36,8 @@ def find_postgres() -> Iterator[str]:
     """Give the URL of a Postgres server for the length of a `with` block, or raise `NoPostgres`.
 
     It is `TEST_DATABASE_URL` if that is set, else a container if Docker answers, else a
-    `LocalPostgres`. A server that is started here is removed afterwards.
+    `LocalPostgres`. A server that is started here is removed afterwards. It needs the `testing`
+    extra.
     """
     if url := os.environ.get("TEST_DATABASE_URL"):
         yield url
@@ -189,10 +190,10 @@ def _find_binaries() -> Path:
 
 
 def _docker_answers() -> bool:
-    try:
-        import docker  # type: ignore[import-untyped]
+    import docker  # type: ignore[import-untyped]
 
+    try:
         with contextlib.closing(docker.from_env(timeout=5)) as client:
             return bool(client.ping())
-    except Exception:
+    except (docker.errors.DockerException, OSError):
         return False
