@@ -69,7 +69,7 @@ async def test_a_workers_rate_lapses_when_no_worker_asks_for_it():
 async def test_a_senseless_rate_is_refused(rate):
     async with running() as rig:
         for call in (rig.poll(rate=rate), rig.set_rate(rate)):
-            with pytest.raises(InvalidArgument, match="not negative"):
+            with pytest.raises(InvalidArgument, match="negative"):
                 await call
         assert not rig.store.calls
 

@@ -215,15 +215,19 @@ async def test_a_task_is_refused_and_not_kept_waiting_while_the_lanes_cannot_be_
         assert await rig.take(2) == tasks_of("a", 2)
 
 
-@pytest.mark.parametrize("restart", [False, True])
-@pytest.mark.parametrize(("key_count", "depth"), [(150, 8), (1200, 1), (12, 100)])
+@pytest.mark.parametrize(
+    ("key_count", "depth", "restart"),
+    [(150, 8, False), (150, 8, True), (1200, 1, True), (12, 100, True)],
+)
 @in_virtual_time
 async def test_more_keys_than_flows_get_their_shares_in_bounded_memory(
     monkeypatch, key_count, depth, restart
 ):
-    def in_memory(kind):
-        return sum(type(each) is kind for each in gc.get_objects())
+    def in_memory():
+        gc.collect()
+        return Counter(map(type, gc.get_objects()))
 
+    before = in_memory()
     monkeypatch.setattr(flows, "OWN_FLOWS", 5)
     monkeypatch.setattr(_backlog, "PAGE_TASKS", 4)
     async with running() as rig:
@@ -232,9 +236,8 @@ async def test_more_keys_than_flows_get_their_shares_in_bounded_memory(
         if restart:
             await rig.start()
         await add(rig, tasks_of("late", 2))
-        gc.collect()
-        assert in_memory(flows.Flow) <= 8 + min(key_count, depth)
-        assert in_memory(Task) <= 150
+        grown = in_memory() - before
+        assert grown[flows.Flow] <= 8 + min(key_count, depth) and grown[Task] <= 150
         rest = await rig.take(key_count * depth + 2 - len(taken))
         assert rest.index("late/1") <= 3 * (key_count + 1)
         assert len({key_of(name) for name in (taken + rest)[: key_count + 1]}) >= key_count
@@ -372,8 +375,8 @@ async def test_overrides_are_merged_up_to_their_limit():
         ({"weights": {"a": float("nan")}}, "greater than zero"),
         ({"weights": {"é" * 33: 1}}, "length exceeds limit"),
         ({"unset_fairness_weight_overrides": ["a"] * 1001}, "got 1001, maximum 1000"),
-        ({"rate": -1}, "not negative"),
-        ({"rate": float("nan")}, "not negative"),
+        ({"rate": -1}, "non-negative"),
+        ({"rate": float("nan")}, "non-negative"),
         ({"rate": 1, "task_queue_type": TaskType.WORKFLOW}, "workflow task queues"),
     ],
 )

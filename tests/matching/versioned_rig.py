@@ -94,6 +94,7 @@ class VersionedRig(Rig):
     def put(self, name, directive=UNVERSIONED, to=QUEUE, priority=0, spread=False, **fields):
         task = pb.QueuedTask(workflow_id=name, priority=priority, directive=directive)
         task.scheduled_at_ns = LoopClock().now_ns()
+        task.fairness_key, task.fairness_weight = fields.pop("key", ""), fields.pop("weight", 0)
         request = pb.AddTaskRequest(
             task_type=self.task_type, task=task, sticky=to == STICKY, **fields
         )

@@ -1,25 +1,15 @@
 """The checks of an `UpdateTaskQueueConfig` request, and the change that it makes."""
 
 from temporalio.api.enums.v1 import task_queue_pb2 as enums
-from temporalio.api.taskqueue.v1 import TaskQueueConfig
+from temporalio.api.taskqueue.v1 import RateLimitConfig, TaskQueueConfig
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.checks import check_fairness_key
 from tt_persist._api.errors import InvalidArgument, Unimplemented
 from tt_persist._api.newer_fields import newer_fields
 from tt_persist._api.times import set_ns
-from tt_persist._roles.matching.rate_limit import check_rate
 
 WEIGHT_OVERRIDES = 1000
-_LIMITS = (
-    ("update_queue_rate_limit", "queue_rate_limit", "rate limit"),
-    (
-        "update_fairness_key_rate_limit_default",
-        "fairness_keys_rate_limit_default",
-        "fairness key rate limit",
-    ),
-)
-"""Each rate limit's field in the request, its field in the configuration, and its name."""
 
 
 def check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: int) -> None:
@@ -30,34 +20,50 @@ def check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: i
         raise Unimplemented("Nexus task queues are not supported.")
     if task_type not in (enums.TASK_QUEUE_TYPE_WORKFLOW, enums.TASK_QUEUE_TYPE_ACTIVITY):
         raise InvalidArgument("The task queue type must be workflow or activity.")
-    for field, _, name in _LIMITS:
-        update = getattr(request, field)
-        if update.HasField("rate_limit"):
-            if task_type == enums.TASK_QUEUE_TYPE_WORKFLOW:
-                raise InvalidArgument(f"Setting {name} on workflow task queues is not allowed.")
-            check_rate(update.rate_limit.requests_per_second, f"The {name}'s requests_per_second")
+    for update, name, label in (
+        (request.update_queue_rate_limit, "rate limit", "UpdateQueueRateLimit"),
+        (
+            request.update_fairness_key_rate_limit_default,
+            "fairness key rate limit",
+            "UpdateFairnessKeyRateLimitDefault",
+        ),
+    ):
+        if update.HasField("rate_limit") and task_type == enums.TASK_QUEUE_TYPE_WORKFLOW:
+            raise InvalidArgument(f"Setting {name} on workflow task queues is not allowed.")
+        if not update.rate_limit.requests_per_second >= 0:
+            raise InvalidArgument(f"RequestsPerSecond for {label} rate limit must be non-negative.")
         if len(update.reason.encode()) > text_bytes:
             raise InvalidArgument(f"The reason is longer than {text_bytes} bytes.")
     _check_weights(request)
 
 
 def is_change(request: api.UpdateTaskQueueConfigRequest) -> bool:
-    has_weights = request.set_fairness_weight_overrides or request.unset_fairness_weight_overrides
-    return bool(has_weights) or any(request.HasField(field) for field, _, _ in _LIMITS)  # type: ignore[arg-type]
+    return bool(
+        request.HasField("update_queue_rate_limit")
+        or request.HasField("update_fairness_key_rate_limit_default")
+        or request.set_fairness_weight_overrides
+        or request.unset_fairness_weight_overrides
+    )
 
 
 def change_config(
     config: TaskQueueConfig, request: api.UpdateTaskQueueConfigRequest, now_ns: int
 ) -> None:
-    for request_field, config_field, _ in _LIMITS:
-        if request.HasField(request_field):  # type: ignore[arg-type]
-            update, limit = getattr(request, request_field), getattr(config, config_field)
-            limit.Clear()
-            if update.HasField("rate_limit"):
-                limit.rate_limit.CopyFrom(update.rate_limit)
-            limit.metadata.reason = update.reason
-            limit.metadata.update_identity = request.identity
-            set_ns(limit.metadata.update_time, now_ns)
+    def replace(
+        limit: RateLimitConfig, update: api.UpdateTaskQueueConfigRequest.RateLimitUpdate
+    ) -> None:
+        limit.Clear()
+        if update.HasField("rate_limit"):
+            limit.rate_limit.CopyFrom(update.rate_limit)
+        limit.metadata.reason = update.reason
+        limit.metadata.update_identity = request.identity
+        set_ns(limit.metadata.update_time, now_ns)
+
+    if request.HasField("update_queue_rate_limit"):
+        replace(config.queue_rate_limit, request.update_queue_rate_limit)
+    if request.HasField("update_fairness_key_rate_limit_default"):
+        update = request.update_fairness_key_rate_limit_default
+        replace(config.fairness_keys_rate_limit_default, update)
     overrides = config.fairness_weight_overrides
     for key in request.unset_fairness_weight_overrides:
         overrides.pop(key, None)

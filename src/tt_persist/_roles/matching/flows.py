@@ -24,7 +24,8 @@ OWN_FLOWS = 1000
 """How many keys of one priority have a flow to themselves."""
 SHARING_KEYS = 100_000
 """How many further keys' last turns are remembered. One that is forgotten starts afresh."""
-_NO_LANE = -1
+NO_LANE = -1
+"""The lane of a flow whose tasks are never written from it."""
 _last_round = attrgetter("last_round")
 
 
@@ -67,7 +68,7 @@ class KeyedFlows:
     """The flows of one priority's fairness keys. Each lasts as long as it has tasks."""
 
     def __init__(self, priority: int, tally: Tally, policy: KeyPolicy) -> None:
-        self._priority, self._tally, self._policy = priority, tally, policy
+        self._priority, self._tally, self.policy = priority, tally, policy
         self.unidentified: dict[Flow, None] = {}
         """The flows that were found in the store, and whose key their first row will tell."""
         self._by_slot: dict[int, Flow] = {}
@@ -92,9 +93,9 @@ class KeyedFlows:
             return self._own.setdefault(key, flow)
         if task.offered:
             if key not in self._guests:
-                self._guests[key] = Flow(_NO_LANE, self._tally, key)
+                self._guests[key] = Flow(NO_LANE, self._tally, key)
             return self._guests[key]
-        task.turn = max(last_turn, clock) + self._policy.stride(task.queued)
+        task.turn = max(last_turn, clock) + self.policy.stride(task.queued)
         self._note_turn(key, task.turn)
         return self._shared_flow(task.turn // ROUND)
 
@@ -123,7 +124,7 @@ class KeyedFlows:
         if flow.key is None:
             if flow in self._shared:
                 self._shared.remove(flow)
-        elif flow.number == _NO_LANE:
+        elif flow.number == NO_LANE:
             del self._guests[flow.key]
             return
         elif self._own.get(flow.key) is flow:

@@ -224,7 +224,7 @@ class ChildPartition(DurablePartition):
         finally:
             del self._offers[task]
             self._offers_by_key -= Counter([task.queued.fairness_key])
-            task.subqueue.wake(task)
+            self._wake_key(task)
             settle(task)
             self._pump()
 

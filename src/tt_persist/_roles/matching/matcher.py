@@ -176,19 +176,13 @@ class Matcher:
 
     def _next_task(self) -> Task | None:
         """Take the task that a poller should get next, if it is in memory and may be started."""
-        keys = self.rate_limit.keys
         for subqueue in self.subqueues.by_urgency:
             if subqueue.is_empty():
                 continue
-            flow: Flow | None = subqueue.plain
-            if keys.is_in_use:
-                flow = subqueue.next_flow(self._loop.time(), self._key_wait_seconds)
+            keys = self.rate_limit.keys
+            flow = self._next_flow(subqueue) if keys.is_in_use else subqueue.plain
             if flow is None:
-                assert subqueue.turns is not None
-                self._pump_by(subqueue.turns.wakes_at())
-                if subqueue.turns.has_resting():
-                    continue  # Keys that are at their limit hold up no lower priority.
-                return None
+                continue  # Keys that are at their limit hold up no lower priority.
             # Without a source, its next task is still being read or written.
             if not (source := flow.next_source()) or not self._may_dispatch():
                 return None
@@ -200,11 +194,29 @@ class Matcher:
             return task
         return None
 
+    def _next_flow(self, subqueue: Subqueue) -> Flow | None:
+        """Return the flow whose turn it is, or else arrange to pump when a key may go on."""
+        flow = subqueue.next_flow(self._loop.time(), self._key_wait_seconds)
+        if subqueue.turns is not None and subqueue.turns.has_resting():
+            self._pump_by(subqueue.turns.wakes_at())
+        return flow
+
     def _key_wait_seconds(self, task: Task, now: float) -> float:
         """Return how long a task has to wait for the sake of its fairness key alone."""
         if wait_seconds := self.rate_limit.keys.wait_seconds(task.queued, now):
             self.rate_limit.note_refusal(now)
         return wait_seconds
+
+    def _wake_key(self, task: Task) -> None:
+        """Have a task's key looked at again, since it may no longer have to wait."""
+        task.subqueue.wake(task)
+
+    def _refund(self, task: Task) -> None:
+        """Give the rate limits back what they took for a task that is not dispatched after all."""
+        self.rate_limit.refund()
+        if self.rate_limit.keys.per_second:
+            self.rate_limit.keys.refund(task.queued)
+            self._wake_key(task)
 
     def _on_unread(self, flow: Flow) -> None:
         """Read ahead in a backlog that is being consumed. This is a hook for subclasses."""
@@ -285,10 +297,7 @@ class Matcher:
             response = await self._deps.history.call(method, target, request)
         except (NotFound, DataLoss):  # A corrupt run's task is dropped too: a repair restores it.
             self._failures_in_a_row = 0
-            self.rate_limit.refund()
-            if self.rate_limit.keys.per_second:
-                self.rate_limit.keys.refund(task.queued)
-                task.subqueue.wake(task)
+            self._refund(task)
             return None
         finally:
             self.unsettled_starts.discard(request_id)

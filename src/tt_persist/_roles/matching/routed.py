@@ -7,7 +7,7 @@ every change of the current or the ramping version.
 """
 
 import asyncio
-from collections import defaultdict, deque
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from tt_persist._api.versions import version_id
@@ -16,8 +16,8 @@ from tt_persist._cluster.routing import Routing
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.destinations import destination
 from tt_persist._roles.matching.durable import BUSY_POLLER_SECONDS, DurablePartition, Unload
-from tt_persist._roles.matching.flows import Flow
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
+from tt_persist._roles.matching.lines import Line
 from tt_persist._roles.matching.matcher import ReservedTask
 from tt_persist._roles.matching.subqueues import Subqueue, Task
 from tt_persist.tasks import TakenQueue, TaskType
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 PASSED_OVER_TASKS = 1000
 """How many tasks of one priority may wait in memory for one version while another's go on."""
+PASSED_OVER_KEY_TASKS = 50
+"""How many of those may be of one fairness key that has to wait, during a ramp."""
+_RECHECK_SECONDS = 1.0
 
 
 class RoutedPartition(DurablePartition):
@@ -38,7 +41,7 @@ class RoutedPartition(DurablePartition):
     def __init__(self, deps: MatchingDependencies, taken: TakenQueue, unload: Unload) -> None:
         self.queues: dict[str, VersionQueue] = {}
         """The versions' queues that are loaded, in the order in which they get their turns."""
-        self._sorted: defaultdict[Subqueue, dict[str, deque[Task]]] = defaultdict(dict)
+        self._sorted: defaultdict[Subqueue, dict[str, Line]] = defaultdict(dict)
         """The tasks that have left the head of each subqueue, by the version that they wait for."""
         self._is_pump_due = False
         self._set_routing(Routing([]))
@@ -58,35 +61,61 @@ class RoutedPartition(DurablePartition):
     def next_subqueue_for(self, version: str) -> Subqueue | None:
         """Return the most urgent subqueue that has a task for a version, or may have one soon."""
         for subqueue in self.subqueues.by_urgency:
-            if version in self._sorted[subqueue] or self._look_for(version, subqueue):
+            if self.is_ready(version, subqueue) or self._look_for(version, subqueue):
                 return subqueue
         return None
 
     def is_ready(self, version: str, subqueue: Subqueue) -> bool:
-        """Say whether the version's next task there is in memory."""
-        return version in self._sorted[subqueue]
+        """Say whether the version's next task there is in memory, and its key need not wait."""
+        if (line := self._sorted[subqueue].get(version)) is None:
+            return False
+        flow = line.turns.first(self._loop.time(), self.queues[version]._key_wait_seconds)
+        if line.turns.has_resting():
+            self._pump_by(line.turns.wakes_at())
+        return flow is not None
 
     def take(self, version: str, subqueue: Subqueue) -> Task:
         """Hand out a task that is ready. It is finished, put back or retried at this partition."""
         if self._is_full(subqueue):
             self._pump_soon()
-        by_version = self._sorted[subqueue]
-        task = by_version[version].popleft()
-        if not by_version[version]:
-            del by_version[version]
+        now, keys, line = self._loop.time(), self.rate_limit.keys, self._sorted[subqueue][version]
+        task = line.take(now, self.queues[version]._key_wait_seconds)
+        assert task is not None
+        if keys.per_second:
+            keys.charge(task.queued, now)
+        if not line.count:
+            del self._sorted[subqueue][version]
+        if keys.is_in_use:
+            subqueue.wake(task)
+            if line.count:
+                # Or a key that is new to the backlog would wait until the whole line had gone.
+                self._look_for(version, subqueue)
         return task
+
+    def weight_for(self, version: str, subqueue: Subqueue) -> int:
+        """Return the weight of the keys that are ready for a version, in the units of `Turns`."""
+        places = (subqueue, self._sorted[subqueue].get(version))
+        return max((each.turns.ready_weight for each in places if each and each.turns), default=0)
+
+    def wake_key(self, task: Task) -> None:
+        subqueue = self.subqueues[task.subqueue.priority]
+        subqueue.wake(task)
+        for line in self._sorted[subqueue].values():
+            line.wake(task.queued.fairness_key)
 
     def count_waiting_for(self, version: str) -> int:
         """Count the tasks that may go to a version. Those that are not sorted yet all may."""
         count = 0
         for subqueue in self.subqueues.by_urgency:
-            count += len(self._sorted[subqueue].get(version, ()))
+            if (line := self._sorted[subqueue].get(version)) is not None:
+                count += line.count
             if version in self._targets and not (subqueue.is_empty() or self._is_full(subqueue)):
                 count += max(subqueue.waiting_count() - self._count_sorted(subqueue), 1)
         return count
 
     def heads(self, subqueue: Subqueue) -> list[Task]:
-        return super().heads(subqueue) + [tasks[0] for tasks in self._sorted[subqueue].values()]
+        lines = self._sorted[subqueue].values()
+        return super().heads(subqueue) + [task for line in lines for task in line.heads()]
 
     def is_idle(self, seconds: float, now: float) -> bool:
         return not self.queues and super().is_idle(seconds, now)
@@ -107,26 +136,35 @@ class RoutedPartition(DurablePartition):
         """Sort tasks until one is for the version. Say whether one is, or more are on their way."""
         if subqueue.is_empty() or not self._may_look(version):
             return False
-        by_version = self._sorted[subqueue]
-        while not self._is_full(subqueue):
-            if (task := self._pop(subqueue)) is None:
-                return not subqueue.is_empty()
-            by_version.setdefault(found := self.destination_of(task), deque()).append(task)
-            if found == version:
+        keys = self.rate_limit.keys
+        while not self._is_full(subqueue) and not subqueue.is_empty():
+            flow = self._next_flow(subqueue) if keys.is_in_use else subqueue.plain
+            if flow is None or not (source := flow.next_source()):
+                return flow is not None
+            task = subqueue.take(flow, source)
+            if flow.has_unread:
+                self._on_unread(flow)
+            if self._sort(subqueue, task) != version:
+                self._pump_soon()
+            elif self.is_ready(version, subqueue):
                 return True
-            self._pump_soon()
         return False
 
-    def _pop(self, subqueue: Subqueue) -> Task | None:
-        flow: Flow | None = subqueue.plain
-        if self.rate_limit.keys.is_in_use:
-            flow = subqueue.next_flow(self._loop.time(), self._key_wait_seconds)
-        if flow is None or not (source := flow.next_source()):
-            return None
-        task = subqueue.take(flow, source)
-        if flow.has_unread:
-            self._on_unread(flow)
-        return task
+    def _sort(self, subqueue: Subqueue, task: Task) -> str:
+        """Put a task into the line of its version, and return that version."""
+        by_version, version = self._sorted[subqueue], self.destination_of(task)
+        if version not in by_version:
+            by_version[version] = Line(self.rate_limit.keys)
+        by_version[version].add(task)
+        return version
+
+    def _key_wait_seconds(self, task: Task, now: float) -> float:
+        # A key that has to wait in a line must not fill it, which would hold up every other key.
+        most = PASSED_OVER_KEY_TASKS if self.routing.is_ramping else 1
+        for line in self._sorted[task.subqueue].values():
+            if line.count_resting(task.queued.fairness_key) >= most:
+                return _RECHECK_SECONDS
+        return super()._key_wait_seconds(task, now)
 
     def _may_look(self, version: str) -> bool:
         """Say whether a version's polls sort the backlog, which takes tasks out of their order.
@@ -143,7 +181,7 @@ class RoutedPartition(DurablePartition):
         return not any(each.pollers.seen_within(BUSY_POLLER_SECONDS, now) for each in targets)
 
     def _count_sorted(self, subqueue: Subqueue) -> int:
-        return sum(map(len, self._sorted[subqueue].values()))
+        return sum(line.count for line in self._sorted[subqueue].values())
 
     def _is_full(self, subqueue: Subqueue) -> bool:
         return self._count_sorted(subqueue) >= PASSED_OVER_TASKS
@@ -168,11 +206,11 @@ class RoutedPartition(DurablePartition):
         if list(deployments) == self.routing.deployments:
             return
         self._set_routing(Routing(deployments))
-        for by_version in self._sorted.values():
-            tasks = [task for tasks in by_version.values() for task in tasks]
+        for subqueue, by_version in self._sorted.items():
+            tasks = [task for line in by_version.values() for task in line]
             by_version.clear()
             for task in sorted(tasks, key=lambda task: task.task_id):
-                by_version.setdefault(self.destination_of(task), deque()).append(task)
+                self._sort(subqueue, task)
         for queue in self.queues.values():
             queue.reroute(self.routing)
 

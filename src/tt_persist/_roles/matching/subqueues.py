@@ -143,11 +143,15 @@ class Subqueue:
         return False
 
     def next_flow(self, now: float, wait_seconds_of: Callable[[Task, float], float]) -> Flow | None:
-        """Return the flow whose turn it is, or None if each is being written or has to wait."""
+        """Return the flow whose turn it is, or None if every key that has a task has to wait.
+
+        The flow's task may still have to be read or written.
+        """
         keyed, turns = self._fair()
         if keyed.unidentified:
             return next(iter(keyed.unidentified))  # It may be the one, so nothing goes before it.
-        return turns.first(now, wait_seconds_of)
+        flow = turns.first(now, wait_seconds_of)
+        return flow if flow or turns.has_resting() else next(iter(self.occupied), None)
 
     def take(self, flow: Flow, source: deque[Task]) -> Task:
         task = source.popleft()
@@ -159,7 +163,8 @@ class Subqueue:
     def wake(self, task: Task) -> None:
         """Have the flow of a task's key looked at again, since it may no longer have to wait."""
         if self.keyed is not None and self.turns is not None:
-            for flow in filter(None, (task.flow, self.keyed.own_flow(task.queued.fairness_key))):
+            key = task.queued.fairness_key
+            for flow in filter(None, (task.flow, self.keyed.own_flow(key) if key else self.plain)):
                 self.turns.wake(flow)
 
     def clear(self) -> list[Task]:
@@ -179,6 +184,12 @@ class Subqueue:
 
     def stored_in(self, lane: int) -> Flow:
         return self.plain if lane == self.plain.number else self._fair()[0].stored_in(lane)
+
+    def follow(self, policy: KeyPolicy) -> None:
+        self._policy = policy
+        if self.keyed is not None and self.turns is not None:
+            self.keyed.policy = self.turns.policy = policy
+            policy.is_in_use = True
 
     def refresh(self, flow: Flow) -> None:
         """Take note of a change to a flow's tasks."""
@@ -248,6 +259,12 @@ class Subqueues(dict[int, Subqueue]):
         # The list is replaced, because the backlog may be part way through the old one.
         self.by_urgency = sorted([*self.by_urgency, subqueue], key=lambda each: each.priority)
         return subqueue
+
+    def follow(self, policy: KeyPolicy) -> None:
+        """Take the weights from another queue's policy from now on."""
+        self._policy = policy
+        for subqueue in self.by_urgency:
+            subqueue.follow(policy)
 
     def is_first(self, subqueue: Subqueue) -> bool:
         """Say whether a new task here would overtake nothing that should go before it."""

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from sortedcontainers import SortedList
 
-from tt_persist._roles.matching.fairness import KeyPolicy
+from tt_persist._roles.matching.fairness import ROUND, KeyPolicy
 from tt_persist._roles.matching.flows import Flow
 
 if TYPE_CHECKING:
@@ -28,7 +28,9 @@ class Turns:
     def __init__(self, policy: KeyPolicy) -> None:
         self.clock = 0
         """The latest turn that has been served."""
-        self._policy, self._revision = policy, policy.revision
+        self.ready_weight = 0
+        """The sum of the ready flows' weights, in thousandths."""
+        self.policy, self._revision = policy, policy.revision
         self._ready: SortedList[_Place] = SortedList()
         self._resting: SortedList[_Place] = SortedList()
         self._places: dict[Flow, tuple[SortedList[_Place], _Place]] = {}
@@ -41,7 +43,7 @@ class Turns:
             return
         if flow.key is not None:
             if source := flow.next_source():
-                flow.stride = self._policy.stride(source[0].queued)
+                flow.stride = self.policy.stride(source[0].queued)
             due = self.clock + flow.stride
             flow.turn = min(due, max(self._missed.pop(flow.key, due), self.clock))
         self._place(flow, self._ready, flow.turn)
@@ -54,7 +56,7 @@ class Turns:
 
     def first(self, now: float, wait_seconds_of: Callable[["Task", float], float]) -> Flow | None:
         """Return the flow whose turn it is, and rest those before it whose task has to wait."""
-        if self._revision != self._policy.revision:
+        if self._revision != self.policy.revision:
             self.start_afresh()
         while self._resting and self._resting[0][0] <= now:
             self.wake(self._resting[0][2])
@@ -76,10 +78,13 @@ class Turns:
         self._remove(flow)
 
     def wake(self, flow: Flow) -> None:
-        if flow in self._places and self._places[flow][0] is self._resting:
+        if self.is_resting(flow):
             if flow.key is not None:
                 flow.turn = max(flow.turn, self.clock)
             self._place(flow, self._ready, flow.turn)
+
+    def is_resting(self, flow: Flow) -> bool:
+        return flow in self._places and self._places[flow][0] is self._resting
 
     def has_resting(self) -> bool:
         return bool(self._resting)
@@ -90,7 +95,7 @@ class Turns:
 
     def start_afresh(self) -> None:
         """Give each flow a new turn, since the policy has changed or stored turns were found."""
-        self._revision = self._policy.revision
+        self._revision = self.policy.revision
         flows = sorted(self._places, key=lambda flow: (flow.turn, flow.number))
         shared = [flow.next_source() for flow in flows if flow.key is None]
         if shared and all(shared):
@@ -103,9 +108,17 @@ class Turns:
         self._remove(flow)
         line.add(place := (when, next(self._arrivals), flow))
         self._places[flow] = line, place
+        if line is self._ready:
+            self.ready_weight += _weight_of(flow)
 
     def _remove(self, flow: Flow) -> bool:
         if (found := self._places.pop(flow, None)) is not None:
             line, place = found
             line.remove(place)
+            if line is self._ready:
+                self.ready_weight -= _weight_of(flow)
         return found is not None
+
+
+def _weight_of(flow: Flow) -> int:
+    return round(1000 * ROUND / flow.stride)

@@ -24,12 +24,14 @@ class VersionQueue(DurablePartition):
 
     routing: Routing
     shared: RoutedPartition
-    _is_shared_turn = True
+    _own_credit = 0
+    """While it is positive, the tasks here are owed a turn against those of the shared backlog."""
 
     def attach(self, shared: RoutedPartition, version: str) -> None:
         """Become the queue of a version. One rate limit covers all the versions together."""
         self.shared, self.version = shared, version
         self.routing, self.rate_limit = shared.routing, shared.rate_limit
+        self.subqueues.follow(self.rate_limit.keys)
         shared.queues[version] = self
 
     def close(self) -> None:
@@ -67,8 +69,9 @@ class VersionQueue(DurablePartition):
 
     def _next_task(self) -> Task | None:
         """Take the more urgent of the next task here and the next in the shared backlog."""
-        own = next((each for each in self.subqueues.by_urgency if not each.is_empty()), None)
+        own = next(filter(self._may_give, self.subqueues.by_urgency), None)
         shared = self.shared.next_subqueue_for(self.version)
+        own_weight, shared_weight = self._weights(own, shared)
         if shared is None or (own is not None and self._goes_first(own, shared)):
             task = self._next_own_task()
         elif self.shared.is_ready(self.version, shared) and self._may_dispatch():
@@ -76,26 +79,43 @@ class VersionQueue(DurablePartition):
         else:
             return None
         if task is not None:
-            self._is_shared_turn = self._is_own(task)
+            credit = self._own_credit + (-shared_weight if self._is_own(task) else own_weight)
+            self._own_credit = min(max(credit, 1 - shared_weight), own_weight)
             # The version that has waited longest gets the rate limit's next token.
             self.shared.queues[self.version] = self.shared.queues.pop(self.version)
         return task
+
+    def _may_give(self, subqueue: Subqueue) -> bool:
+        """Say whether a task waits there whose key is not at its limit."""
+        if subqueue.is_empty():
+            return False
+        return not self.rate_limit.keys.is_in_use or self._next_flow(subqueue) is not None
+
+    def _weights(self, own: Subqueue | None, shared: Subqueue | None) -> tuple[int, int]:
+        """Return the proportion in which two backlogs take turns: that of their keys' weights."""
+        if own is None or own.turns is None or shared is None:
+            return 1, 1
+        return own.turns.ready_weight or 1, self.shared.weight_for(self.version, shared) or 1
 
     def _goes_first(self, own: Subqueue, shared: Subqueue) -> bool:
         if own.priority != shared.priority:
             return own.priority < shared.priority
         # Two backlogs take turns, and so do offers. A task that is only held is newer than they.
         is_older = any(flow.has_backlog() or flow.offers or flow.requeued for flow in own.occupied)
-        return is_older and not self._is_shared_turn
+        return is_older and self._own_credit > 0
 
     def _next_own_task(self) -> Task | None:
         while (task := super()._next_task()) is not None:
             if task.task_id or self.shared.destination_of(task) == self.version:
                 break
             # The routing has changed while it waited in memory. Its caller adds it again.
-            self.rate_limit.refund()
+            self._refund(task)
             task.answer(Outcome.UNLOADED)
         return task
+
+    def _wake_key(self, task: Task) -> None:
+        self.subqueues[task.subqueue.priority].wake(task)
+        self.shared.wake_key(task)
 
     def _pollers_needed(self) -> float:
         return super()._pollers_needed() + self.shared.count_waiting_for(self.version)
@@ -107,7 +127,9 @@ class VersionQueue(DurablePartition):
         self.shared._pump()
 
     def _may_hold(self, task: Task, now: float) -> bool:
-        is_short = self.shared.count_waiting_for(self.version) < durable.SHORT_BACKLOG_TASKS
+        # A held task stands behind the whole shared backlog, so among keys it must join that.
+        most = 1 if self.rate_limit.keys.is_in_use else durable.SHORT_BACKLOG_TASKS
+        is_short = self.shared.count_waiting_for(self.version) < most
         return is_short and super()._may_hold(task, now)
 
     def _store(self, task: Task) -> None:
