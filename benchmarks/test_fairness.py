@@ -63,7 +63,7 @@ async def test_a_small_tenant_is_served_within_its_fair_share(sql_url, restarted
             dispatches = await dispatches_until_served(await Client.connect(server.address))
     report(
         f"{sql_url.partition(':')[0]}{', restarted' if restarted else ''}: the last of "
-        f"{SMALL_TASKS} tasks behind {LARGE_TASKS:,} left at dispatch {dispatches:,}; its fair share "
-        f"is {FAIR_SHARE}, and its place in order of arrival {LARGE_TASKS + SMALL_TASKS:,}"
+        f"{SMALL_TASKS} tasks behind {LARGE_TASKS:,} left at dispatch {dispatches:,}; "
+        f"its fair share is {FAIR_SHARE}"
     )
     assert dispatches <= FAIR_SHARE

@@ -28,6 +28,8 @@ SETTINGS = {
     "history.versionMembershipCacheTTL": "1ms",
     # tt-persist runs any number of batches at once.
     "frontend.MaxConcurrentBatchOperationPerNamespace": 100,
+    # Fairness keys need no switch in tt-persist.
+    "matching.enableFairness": True,
     # With one partition, order and priority within a task queue are exact.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,

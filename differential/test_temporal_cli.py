@@ -343,6 +343,23 @@ async def test_worker_deployments(temporal):
     )
 
 
+async def test_fairness_settings(temporal):
+    async def configured(flags):
+        queue = "-t tenants --task-queue-type activity"
+        await temporal.text(f"task-queue config set {queue} {flags}")
+        config = await temporal.json(f"task-queue config get {queue}")
+        limit = config["fairness_keys_rate_limit_default"].get("rate_limit")
+        return limit, config.get("fairness_weight_overrides")
+
+    limit = {"requests_per_second": 7.5}
+    weights = "--fairness-key-weight gold=2.5 --fairness-key-weight tin=0.5"
+    shown = await configured(f"--fairness-key-rps-limit-default 7.5 {weights}")
+    assert shown == (limit, {"gold": 2.5, "tin": 0.5})
+    assert await configured("--fairness-key-weight tin=default") == (limit, {"gold": 2.5})
+    flags = "--fairness-key-weight-clear-all --fairness-key-rps-limit-default default"
+    assert await configured(flags) == (None, None)
+
+
 async def test_namespaces(temporal):
     await temporal.text("operator namespace create -n bar --retention 48h --email a@example.com")
     await temporal.text("operator namespace update -n bar --description drinks --data floor=1")

@@ -10,6 +10,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import RateLimit, TaskQueue
 from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
+from temporalio.common import Priority
 
 from tests.cluster.wired import WiredCluster
 from tests.rpc.waiting import eventually
@@ -153,6 +154,29 @@ async def test_a_queue_that_was_given_a_rate_limit_is_kept(queues_unload_at_once
         await client.workflow_service.update_task_queue_config(request)
         await cluster.settle()
         assert await queue_names(cluster) == ["limited"]
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+async def test_tasks_with_fairness_keys_are_pruned_or_kept(queues_unload_at_once, partitions):
+    async def stored():
+        keys = await cluster.stores.tasks.list_queues(None, 99)
+        rows = [row for key in keys async for row in paging.backlog_of(cluster.stores.tasks, key)]
+        return sorted(QueuedTask.FromString(row.data).workflow_id for row in rows)
+
+    async with Cluster(worker=1, partitions=partitions, background=False) as cluster:
+        client, names = await Client.connect(cluster.address), list("abcdefghijkl")
+        for name in names:
+            priority = Priority(fairness_key=name)
+            await client.start_workflow("Any", id=name, task_queue="orders", priority=priority)
+        await cluster.settle()
+        assert await stored() == names
+        for name in names[:-1]:
+            await client.get_workflow_handle(name).terminate()
+        await cluster.settle()
+        assert await stored() == ["l"] and "orders" in await queue_names(cluster)
+        await client.get_workflow_handle("l").terminate()
+        await cluster.settle()
+        assert await queue_names(cluster) == []
 
 
 async def test_a_root_is_kept_while_another_partition_holds_a_task(queues_unload_at_once):

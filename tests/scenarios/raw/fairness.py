@@ -2,7 +2,7 @@ import asyncio
 from collections import Counter
 
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import played, raw_scenario, start, start_idle
+from tests.scenarios.by_hand import played, raw_scenario, start_call, start_idle
 from tests.scenarios.stage import eventually
 
 
@@ -52,7 +52,7 @@ def _activities(key, count, **priority):
 
 async def _polled(stage, run, count):
     """Which of two keys goes first within a round is left open, so the transcript has neither."""
-    stage.forget(run)
+    stage.forget(stage.run(run.workflow_id, run.run_id))
     return [await run.poll_activity().unrecorded for _ in range(count)]
 
 
@@ -76,7 +76,7 @@ async def workflow_tasks_take_turns(stage):
     queue = {"name": stage.name}
     for number, key in enumerate(["large"] * 6 + ["small"]):
         name, priority = f"{stage.name}-{key}-{number}", {"fairness_key": key}
-        stage.forget(await start(stage, workflow_id=name, task_queue=queue, priority=priority))
+        await start_call(stage, workflow_id=name, task_queue=queue, priority=priority)
     await _backlog_reaches(stage, 7, "WORKFLOW")
     tasks = [await played(stage.run()).poll().unrecorded for _ in range(3)]
     assert f"{stage.name}-small-6" in [task.workflow_execution.workflow_id for task in tasks]
