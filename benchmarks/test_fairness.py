@@ -10,6 +10,7 @@ from temporalio.common import Priority
 import tt_persist
 from benchmarks.scale import scaled
 from tests.rpc.waiting import eventually
+from tt_persist.metrics import REGISTRY
 
 LARGE_TASKS = scaled(100_000)
 SMALL_TASKS = 10
@@ -20,7 +21,7 @@ QUEUE = {"name": "shared"}
 
 
 async def enqueue(client, tenant, count, backlog_before):
-    """Start workflows that nobody polls for, and wait until Matching has all their tasks."""
+    """Start workflows that nobody polls for, and wait until Matching has stored their tasks."""
     numbers, priority = iter(range(count)), Priority(fairness_key=tenant)
 
     async def start_some():
@@ -29,12 +30,11 @@ async def enqueue(client, tenant, count, backlog_before):
                 "Any", id=f"{tenant}-{number}", task_queue=QUEUE["name"], priority=priority
             )
 
-    async def has_all():
-        request = api.DescribeTaskQueueRequest(
-            namespace="default", task_queue=QUEUE, report_stats=True
-        )
-        stats = (await client.workflow_service.describe_task_queue(request)).stats
-        return stats.approximate_backlog_count >= backlog_before + count
+    def has_all():
+        # DescribeTaskQueue would count the tasks that are still being written, too.
+        labels = {"task_type": "workflow"}
+        stored = REGISTRY.get_sample_value("tt_persist_matching_backlog_tasks", labels)
+        return stored >= backlog_before + count
 
     await asyncio.gather(*(start_some() for _ in range(STARTERS)))
     await eventually(has_all, timeout_seconds=600)

@@ -348,10 +348,10 @@ async def test_fairness_settings(temporal):
         queue = "-t tenants --task-queue-type activity"
         await temporal.text(f"task-queue config set {queue} {flags}")
         config = await temporal.json(f"task-queue config get {queue}")
-        limit = config["fairness_keys_rate_limit_default"].get("rate_limit")
-        return limit, config.get("fairness_weight_overrides")
+        limit = config["fairnessKeysRateLimitDefault"].get("rateLimit")
+        return limit, config.get("fairnessWeightOverrides")
 
-    limit = {"requests_per_second": 7.5}
+    limit = {"requestsPerSecond": 7.5}
     weights = "--fairness-key-weight gold=2.5 --fairness-key-weight tin=0.5"
     shown = await configured(f"--fairness-key-rps-limit-default 7.5 {weights}")
     assert shown == (limit, {"gold": 2.5, "tin": 0.5})
