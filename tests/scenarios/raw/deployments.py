@@ -60,6 +60,10 @@ class Deployment:
         for build_id in build_ids:
             await self.call_version("CreateWorkerDeploymentVersion", build_id)
 
+    async def create_as_current(self, build_id):
+        # Temporal may retry this by itself, and then answers as it would a repeat.
+        await self.set_current(build_id, **NO_POLLERS).unrecorded
+
     async def _until(self, condition):
         async def check():
             described = await self.call("DescribeWorkerDeployment").unrecorded
@@ -147,7 +151,7 @@ async def polls_create_a_deployment_and_its_versions(stage):
 async def a_poll_may_also_name_its_build_in_the_deprecated_way(stage):
     """The Go SDK's polls do."""
     deployment = Deployment(stage)
-    await deployment.set_current("a", **NO_POLLERS)
+    await deployment.create_as_current("a")
     older = {"build_id": "a", "use_versioning": True, "deployment_series_name": deployment.name}
     poll = stage.call(
         "PollWorkflowTaskQueue",
@@ -267,7 +271,7 @@ async def versions_without_pollers_must_be_allowed(stage):
     deployment = Deployment(stage)
     await deployment.set_current("a").refused("NOT_FOUND", "does your Worker Deployment have")
     await deployment.set_ramping("a", 5).refused("NOT_FOUND")
-    await deployment.set_current("a", **NO_POLLERS)
+    await deployment.create_as_current("a")
     await deployment.set_current("b").refused("NOT_FOUND", "build ID 'b' not found")
     await deployment.set_ramping("b", 5).refused("NOT_FOUND", "build ID 'b' not found")
     await deployment.set_ramping("b", 5, **NO_POLLERS)
@@ -381,7 +385,7 @@ async def metadata_is_merged(stage):
 async def deployments_are_listed_in_pages(stage):
     deployments = [Deployment(stage, suffix, namespace=OTHER_NAMESPACE) for suffix in "123"]
     for deployment in deployments:
-        await deployment.set_current("a", **NO_POLLERS)
+        await deployment.create_as_current("a")
     await deployments[0].set_ramping("b", 30, **NO_POLLERS)
     listed = {}
 
