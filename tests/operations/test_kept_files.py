@@ -44,6 +44,9 @@ async def _finish_all(url):
         await for_each(finish, client, {**specimen.RUNNING, "described": "waiting"})
         for workflow_id in ("unstarted", "undispatched"):
             assert await handle(workflow_id).result() == "done"
+        assert len((await handle("described").describe()).raw_info.auto_reset_points.points) == 1
+        built = "WorkflowId = 'described' AND BuildIds = 'unversioned'"
+        await until(lambda: client.count_workflows(built), lambda found: found.count == 1)
         requested = "WorkflowId = 'requested' AND ExecutionStatus = 'Completed'"
         await until(lambda: client.count_workflows(requested), lambda found: found.count == 1)
         assert await finished_batch(client, "open") == (2, 2, 0)

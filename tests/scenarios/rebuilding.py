@@ -21,6 +21,7 @@ from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.components.streams.subscriptions import TO_CHANNELS
 from tt_persist._kinds.workflow.components.updates import UPDATES
 from tt_persist._kinds.workflow.machine import task_events
+from tt_persist._kinds.workflow.machine.builds import EARLIER_BUILDS
 from tt_persist._kinds.workflow.machine.rebuild import rebuild
 from tt_persist._kinds.workflow.machine.run import BUFFERED_EVENTS, WorkflowRun
 
@@ -56,6 +57,13 @@ def _is_linked_and_undelivered(live, rebuilt, key):
     return entry and not entry.subscribe_event_id and not entry.delivered_event_id
 
 
+def _differs_only_in_resettable(live, rebuilt, key):
+    sides = [copy.deepcopy(EARLIER_BUILDS.of(run).get("")) for run in (live, rebuilt)]
+    for point in (point for side in sides if side for point in side.points):
+        point.resettable = True
+    return sides[0] == sides[1]
+
+
 def _activity_fields(names):
     return " ".join(f"activities.{name}" for name in names.split())
 
@@ -72,6 +80,16 @@ LEFT_OUT = [
     LeftOut(
         "state.sticky_queue state.sticky_timeout_ns",
         "A worker offers its sticky queue in a completion, and the event does not record it.",
+    ),
+    LeftOut(
+        "state.build.awaited_other_runs",
+        "A child that ends during a workflow task does so after it in the history.",
+        when=lambda live, rebuilt, key: rebuilt.state.build.awaited_other_runs,
+    ),
+    LeftOut(
+        "earlier_builds.points",
+        "The same holds for the reset points of earlier builds.",
+        when=_differs_only_in_resettable,
     ),
     LeftOut(
         "state.buffer_sequence",

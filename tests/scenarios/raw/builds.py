@@ -5,6 +5,7 @@ import json
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import raw_scenario, run_batch, start, tracked
 from tests.scenarios.stage import eventually
+from tests.scenarios.versioned import AUTO_UPGRADE, PINNED, UPGRADING, change_options, two_builds
 
 
 def built(build_id):
@@ -122,6 +123,21 @@ async def a_point_is_not_resettable_while_a_child_runs(stage):
 
 
 @raw_scenario
+async def a_child_that_ends_during_the_task_leaves_its_point_resettable(stage):
+    run = await start(stage)
+    await run.step(c.child(f"{stage.name}/child"), **built("one"))
+    child = await run.child()
+    task = await run.task()
+    await child.step(c.complete())
+    await run.described(lambda described: not described.pending_children)
+    await task.complete(**built("two"))
+    await run.step(**built("three"))
+    assert [point.resettable for point in (await info_of(run)).auto_reset_points.points] == [
+        True
+    ] * 3
+
+
+@raw_scenario
 async def points_follow_the_chain(stage):
     first = await start(stage)
     retries = {"initial_interval": c.MOMENT}
@@ -191,3 +207,24 @@ async def a_batch_goes_back_to_an_earlier_run_unless_told_not_to(stage):
     again = await current(stage, stage.name)
     assert (await again.until("TaskFailed")).base_run_id == first.run_id
     await second.ends_with("Terminated")
+
+
+@raw_scenario
+async def versioned_runs_are_found_and_reset(stage):
+    old, new = await two_builds(stage, AUTO_UPGRADE)
+    run = await start(stage)
+    await old.step(run, **built("old"))
+    assert keywords(await info_of(run)) == ["unversioned:old"]
+    await new.make_current()
+    await run.signal()
+    stamp = {"build_id": "new", "use_versioning": True}
+    await new.declaring(PINNED).step(run, worker_version_stamp=stamp)
+    pinned = f"pinned:{new.deployment}:new"
+    [listed] = await found(stage, f"BuildIds = '{pinned}'", 1)
+    assert keywords(listed) == [pinned, "unversioned:old", "versioned:new"]
+    await change_options(run, versioning_override=UPGRADING)
+    await found(stage, f"BuildIds = '{pinned}'", 0)
+    options = {"build_id": "new"}
+    assert await reset_by_batch(stage, "job", options, executions=[run.execution]) == (1, 0)
+    again = await current(stage, stage.name)
+    assert points(await info_of(again)) == [("old", again.run_id, 4)]

@@ -73,8 +73,8 @@ def inherit(run: WorkflowRun, event: HistoryEvent) -> None:
 
 def add_attributes(run: WorkflowRun, attributes: list[Attribute]) -> None:
     """Add `BuildIds` and `BinaryChecksums` to the search attributes that the workflow has set."""
-    state = run.state
-    build, build_ids = state.build, []
+    state, build = run.state, run.state.build
+    build_ids: list[str] = []
     if state.has_earlier_builds or build.checksum:
         builds = _with_latest(run)
         build_ids += builds.build_ids
