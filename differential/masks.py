@@ -10,7 +10,6 @@ import copy
 import itertools
 
 _NEWER = "Newer than Temporal 1.31, which drops it."
-_VERSIONING = "Worker versioning, which tt-persist leaves out."
 _VOID_ATTRIBUTES = {("TemporalPauseInfo", b"null"), ("BuildIds", b'["unversioned"]')}
 
 # Fields are named `Message.field`, and `*` stands for any message.
@@ -33,7 +32,6 @@ IGNORED = {
         "Temporal forgets it when it writes a transient or speculative task late."
     ),
     "DescribeTaskQueueResponse.effective_rate_limit": "tt-persist has no server-wide rate limit.",
-    "DescribeTaskQueueResponse.versioning_info": _VERSIONING,
     "WorkerDeploymentInfo.routing_config_update_state": (
         "Temporal can stay in progress for good after a change to a version with no task queue."
     ),
