@@ -19,6 +19,9 @@ SETTINGS = {
     # tt-persist always allows these two.
     "system.enableCrossNamespaceCommands": True,
     "system.enableActivityEagerExecution": True,
+    # It needs no switch for these either.
+    "frontend.WorkflowPauseEnabled": True,
+    "frontend.workflowRulesAPIsEnabled": True,
     "history.workflowTaskHeartbeatTimeout": f"{LOWERED_LIMITS['task_heartbeats_ms']}ms",
     # tt-persist always does this, and has no such limit.
     "history.enableVersionReactivationSignals": True,
@@ -34,6 +37,7 @@ SETTINGS = {
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,
     # The rest only save time.
+    "system.namespaceCacheRefreshInterval": "250ms",
     "history.transferProcessorMaxPollRPS": 10_000,
     "history.timerProcessorMaxPollRPS": 10_000,
     "history.timerProcessorMaxTimeShift": "20ms",

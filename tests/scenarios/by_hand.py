@@ -83,6 +83,12 @@ async def run_batch(stage, job_id, **fields):
     return await describe()
 
 
+def rule_spec(rule_id, predicate, **fields):
+    """A workflow rule that pauses activities."""
+    trigger, actions = {"predicate": predicate}, [{"activity_pause": {}}]
+    return {"id": rule_id, "activity_start": trigger, "actions": actions} | fields
+
+
 def update_request(update_id="u", wait_for="COMPLETED", args=None):
     return {
         "wait_policy": {"lifecycle_stage": f"UPDATE_WORKFLOW_EXECUTION_LIFECYCLE_STAGE_{wait_for}"},
@@ -103,6 +109,14 @@ class PlayedRun(Run):
     def cancel(self, **fields):
         fields.setdefault("request_id", self.stage.request_id())
         return self.call("RequestCancelWorkflowExecution", **fields)
+
+    def pause(self, **fields):
+        defaults = {"reason": "hold on", "request_id": self.stage.request_id()}
+        return self.call("PauseWorkflowExecution", **defaults | fields)
+
+    def unpause(self, **fields):
+        fields.setdefault("request_id", self.stage.request_id())
+        return self.call("UnpauseWorkflowExecution", **fields)
 
     def query(self, **fields):
         query = {"query_type": "q", "query_args": payloads(1)}
@@ -184,8 +198,11 @@ class PlayedRun(Run):
         assert response.task_token, "no activity task"
         return ActivityTask(self.stage, response)
 
+    async def pending_activities(self):
+        return (await self.describe()).pending_activities
+
     async def pending_activity(self):
-        [pending] = (await self.describe()).pending_activities
+        [pending] = await self.pending_activities()
         return pending
 
     async def successor(self, closing_event):

@@ -92,6 +92,11 @@ LEFT_OUT = [
         when=_differs_only_in_resettable,
     ),
     LeftOut(
+        "state.task_is_held",
+        "A task that a pause has kept from being scheduled has no event.",
+        when=lambda live, rebuilt, key: live.is_paused or not live.is_open,
+    ),
+    LeftOut(
         "state.buffer_sequence",
         "It counts the events that were ever buffered, which the history does not mark.",
     ),

@@ -22,7 +22,7 @@ MOVES = {
     "heartbeat": lambda activity: attempts.heartbeat(activity, S, None),
     "retry": lambda activity, now_ns=S: attempts.retry(activity, now_ns, FAILURE, FAILURE_BYTES),
     "postpone": lambda activity: attempts.postpone(activity, 9 * S),
-    "pause": lambda activity: attempts.pause(activity, S, "operator", "why"),
+    "pause": lambda activity: attempts.pause(activity, S),
     "unpause": attempts.unpause,
 }
 WAYS_INTO = {

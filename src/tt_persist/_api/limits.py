@@ -97,6 +97,8 @@ class Limits:
     """The size of a run's updates that wait to be accepted. Zero lifts the limit."""
     updates_per_run: int = _limit(2000, "history.maxTotalUpdates")
     """The number of updates in a run's life. Zero lifts the limit."""
+    workflow_rules: int = _limit(10, "frontend.maxWorkflowRulesPerNamespace")
+    """The number of workflow rules in a namespace."""
 
     stream_record_bytes: int = MIB
     stream_batch_records: int = 1000

@@ -200,8 +200,10 @@ def check_namespace(namespace: Namespace) -> None:
     check_type(namespace.search_attributes, Mapping, "a namespace's search attributes")
     for type_ in namespace.search_attributes.values():
         check_type(type_, AttributeType, "an attribute's type")
-    names = (*namespace.data, *namespace.search_attributes)
-    for text in (namespace.description, namespace.owner_email, *names, *namespace.data.values()):
+    check_type(namespace.workflow_rules, Mapping, "a namespace's workflow rules")
+    names = (*namespace.data, *namespace.search_attributes, *namespace.workflow_rules)
+    values = (*namespace.data.values(), *namespace.workflow_rules.values())
+    for text in (namespace.description, namespace.owner_email, *names, *values):
         check_type(text, str, "a namespace's text")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from temporalio import activity
 from temporalio.api.testservice.v1 import LockTimeSkippingRequest, UnlockTimeSkippingRequest
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client, WorkflowHandle, WorkflowQueryRejectedError
 from temporalio.client import Interceptor as ClientInterceptor
 from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError
@@ -129,6 +129,8 @@ async def result_within(handle: WorkflowHandle[Any, Any], seconds: float | None)
         steps = await handle.query(RUNNING_STEPS_QUERY, rpc_timeout=_QUERY_TIMEOUT)
     except RPCError:
         raise GroveError(f"{message}, and no worker answers for it") from None
+    except WorkflowQueryRejectedError:
+        raise GroveError(f"{message}, and is paused") from None
     raise GroveError(f"{message}; steps under way: {', '.join(steps) or 'none'}")
 
 

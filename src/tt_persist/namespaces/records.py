@@ -28,7 +28,7 @@ class NamespaceState(enum.IntEnum):
 
 @dataclass(frozen=True, slots=True)
 class Namespace:
-    """A namespace and its custom search attributes. Each update raises `version` by one."""
+    """A namespace, with its search attributes and rules. Each update raises `version` by one."""
 
     id: str
     name: str
@@ -39,3 +39,5 @@ class Namespace:
     data: Mapping[str, str] = field(default_factory=dict)
     search_attributes: Mapping[str, AttributeType] = field(default_factory=dict)
     version: int = 1
+    workflow_rules: Mapping[str, str] = field(default_factory=dict)
+    """Each workflow rule by its ID, as text that a store keeps and need not read."""

@@ -1,6 +1,7 @@
 """Turns a query's text into a `Query`, with its names resolved against a namespace."""
 
 import difflib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from lark import Token, Tree
@@ -10,7 +11,17 @@ from tt_persist.namespaces import Namespace
 from tt_persist.visibility import fields
 from tt_persist.visibility.comparisons import MANY_VALUED, described, read_condition
 from tt_persist.visibility.fields import DIVISION, Field
-from tt_persist.visibility.query import EVERYTHING, Not, Order, Query, Range, all_of, checked
+from tt_persist.visibility.query import (
+    EVERYTHING,
+    BadQuery,
+    Condition,
+    Not,
+    Order,
+    Query,
+    Range,
+    all_of,
+    checked,
+)
 from tt_persist.visibility.syntax import fault, read_tree, shown, unquote
 
 MAX_ORDERS = 5
@@ -50,6 +61,25 @@ def parse_statement(text: str, namespace: Namespace) -> Statement:
             raise fault(number, "LIMIT takes a whole number of rows")
         statement = statement._replace(limit=int(number))
     return reader.with_columns(statement, select) if isinstance(select, Tree) else statement
+
+
+def parse_condition(text: str, known: Iterable[Field]) -> Condition:
+    """Read a bare filter on these fields, which need not be a run's. Raises `BadQuery`."""
+    by_name = {field.name.lower(): field for field in known}
+
+    def resolve(token: Token) -> Field:
+        if (field := by_name.get(unquote(token).lower())) is None:
+            names = ", ".join(each.name for each in by_name.values())
+            raise fault(token, f"{shown(unquote(token))} is not one of {names}")
+        return field
+
+    select, where, *clauses = read_tree(text).children
+    for clause in (select, *clauses):
+        if isinstance(clause, Tree):
+            raise fault(_tokens(clause)[0], "give only a filter")
+    if where is None:
+        raise BadQuery("the filter is empty")
+    return checked(read_condition(where, resolve))
 
 
 class _Reader:

@@ -5,6 +5,7 @@ owns the activity: to queue each attempt that is offered, to call `reach_deadlin
 `next_deadline_ns`, and to close the activity when it succeeds or is not retried.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from temporalio.api.common.v1 import Payloads
@@ -42,6 +43,9 @@ MOVES = Moves(
 """Each move is the function of that name, which raises `IllegalMove` in any other phase."""
 
 RETRYING = RetryState.RETRY_STATE_IN_PROGRESS
+MayPause = Callable[[PendingActivity], object]
+"""The owner's chance to pause an activity whose attempt has failed, before the retry is decided."""
+
 _RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOUT_TYPE_HEARTBEAT)
 
 
@@ -100,16 +104,24 @@ def forget_heartbeat(activity: PendingActivity) -> None:
 
 
 def retry(
-    activity: PendingActivity, now_ns: int, failure: Failure, max_failure_bytes: int
+    activity: PendingActivity,
+    now_ns: int,
+    failure: Failure,
+    max_failure_bytes: int,
+    may_pause: MayPause | None = None,
 ) -> RetryState.ValueType:
     """End the running attempt with a failure, and return `RETRYING` or why no attempt follows."""
     if activity.cancel_requested_event_id:
         return RetryState.RETRY_STATE_CANCEL_REQUESTED
-    next_phase = MOVES.after(phase_of(activity), "retry")
+    MOVES.after(phase_of(activity), "retry")
     expires_at_ns = deadlines_ns(activity)[0]
     time_left_ns = expires_at_ns - now_ns if expires_at_ns else None
     state, wait_ns = plan_retry(activity.retry_policy, activity.attempt, failure, time_left_ns)
-    if next_phase == PAUSED and state != RetryState.RETRY_STATE_NON_RETRYABLE_FAILURE:
+    if state == RetryState.RETRY_STATE_NON_RETRYABLE_FAILURE:
+        return state
+    if may_pause is not None:
+        may_pause(activity)
+    if activity.HasField("pause"):
         # A worker ends a paused attempt by failing it, which must not use up the last one.
         activity.backing_off = True
     elif state == RETRYING:
@@ -142,11 +154,10 @@ def _finish_reset(activity: PendingActivity) -> None:
     activity.was_reset = activity.drops_heartbeat = False
 
 
-def pause(activity: PendingActivity, now_ns: int, identity: str, reason: str) -> None:
+def pause(activity: PendingActivity, now_ns: int) -> None:
     """Stop timeouts from passing and attempts from starting. A running attempt may still end."""
     activity.backing_off = MOVES.after(phase_of(activity), "pause") == PAUSED
     set_ns(activity.pause.pause_time, now_ns)
-    activity.pause.manual.identity, activity.pause.manual.reason = identity, reason
 
 
 def unpause(activity: PendingActivity) -> None:
@@ -175,7 +186,10 @@ def next_deadline_ns(activity: PendingActivity) -> int:
 
 
 def reach_deadline(
-    activity: PendingActivity, now_ns: int, max_failure_bytes: int
+    activity: PendingActivity,
+    now_ns: int,
+    max_failure_bytes: int,
+    may_pause: MayPause | None = None,
 ) -> TimedOut | None:
     """Act on the next deadline. Unless the activity times out, it is queued or backs off."""
     whole_ns, phase_ns, _ = deadlines_ns(activity)
@@ -195,7 +209,7 @@ def reach_deadline(
     info, state = failure.timeout_failure_info, RetryState.RETRY_STATE_TIMEOUT
     info.timeout_type = timeout
     if timeout in _RETRIED_TIMEOUTS or activity.cancel_requested_event_id:
-        state = retry(activity, now_ns, failure, max_failure_bytes)
+        state = retry(activity, now_ns, failure, max_failure_bytes, may_pause)
     if state == RETRYING:
         return None
     never_started = timeout == TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START

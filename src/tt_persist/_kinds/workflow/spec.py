@@ -7,9 +7,11 @@ from tt_persist._kinds.workflow.api import (
     activity_control,
     histories,
     options,
+    pausing,
     starts,
     updates,
     visibility,
+    workflow_rules,
     workflow_tasks,
     workflows,
 )
@@ -38,6 +40,7 @@ WORKFLOW = KindSpec(
     rpcs=[
         *declared_in(Rpc, starts, workflows, updates, histories, visibility),
         *declared_in(Rpc, workflow_tasks, options, activities, activity_control),
+        *declared_in(Rpc, pausing, workflow_rules),
     ],
     handlers=[
         *declared_in(KindHandler, start_handlers, update_handlers, queries, reading, resets),

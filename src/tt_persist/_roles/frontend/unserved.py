@@ -25,8 +25,7 @@ _FEATURES_LEFT_OUT = (
     ("standalone activities", ("ActivityExecution",)),
     ("multi-cluster replication", ("RemoteCluster",)),
     ("archival", ("Archived",)),
-    ("pausing a workflow", ("Pause", "Unpause")),
-    ("workflow rules", ("WorkflowRule",)),
+    ("triggering a workflow rule by hand", ("WorkflowRule",)),
     ("remote configuration of workers", ("WorkerConfig",)),
 )
 """Each feature that is not built, with words from its RPCs' names. The first match counts."""

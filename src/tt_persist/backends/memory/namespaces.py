@@ -66,5 +66,8 @@ class MemoryNamespaceStore:
 
 def _copy(namespace: Namespace) -> Namespace:
     return dataclasses.replace(
-        namespace, data=dict(namespace.data), search_attributes=dict(namespace.search_attributes)
+        namespace,
+        data=dict(namespace.data),
+        search_attributes=dict(namespace.search_attributes),
+        workflow_rules=dict(namespace.workflow_rules),
     )

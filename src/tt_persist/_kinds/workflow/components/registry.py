@@ -4,6 +4,7 @@ from tt_persist._kinds.workflow.components import (
     children,
     external,
     markers,
+    pausing,
     properties,
     signals,
     timers,
@@ -33,4 +34,5 @@ COMPONENTS = WorkflowRun.components = Components(
     streams.COMPONENT,
     children.COMPONENT,
     external.COMPONENT,
+    pausing.COMPONENT,
 )

@@ -98,6 +98,8 @@ def admit(run: WorkflowRun, request: Request) -> WaitingUpdate | None:
     if is_known(run, update_id):
         return _WAITING.of(run).get(update_id)
     run.require_open()
+    if run.is_paused:
+        raise errors.FailedPrecondition("Workflow is paused. Cannot update the workflow.")
     if run.state.task_failures >= workflow_task.FAILING_AFTER_FAILURES:
         raise errors.workflow_not_ready(
             "Unable to perform workflow execution update due to Workflow Task in failed state."

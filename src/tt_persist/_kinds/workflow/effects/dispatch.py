@@ -17,6 +17,7 @@ from tt_persist._cluster.reservations import Reservation
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.spec import Handover
 from tt_persist._kinds.workflow.components.activities import commands as activity
+from tt_persist._kinds.workflow.components.activities import rule_pauses
 from tt_persist._kinds.workflow.components.versioning.tasks import admits_at_once
 from tt_persist._kinds.workflow.effects.worker_tasks import fill_started_task
 from tt_persist._kinds.workflow.machine import workflow_task
@@ -61,6 +62,9 @@ def _reserve(
     if what.task_type == TASK_QUEUE_TYPE_ACTIVITY:
         event_id = what.scheduled_event_id
         if event_id < run.events.committed_next_id and not run.events.has(event_id):
+            return None
+        # A rule pauses an activity by refusing its start, and a reserved start cannot be refused.
+        if run.step.namespace.workflow_rules and rule_pauses.would_pause(run, event_id):
             return None
     elif workflow_task.start_may_load(run):
         return None

@@ -36,11 +36,13 @@ async def query_workflow(
     async with engine.open(WorkflowRun, target) as session:
         run = await session.load(request.execution.run_id)
         if query.is_rejected(run, request.query_reject_condition):
-            return api.QueryWorkflowResponse(query_rejected=QueryRejected(status=run.state.status))
-        while not query.can_go_direct(run):
+            return _rejection(run)
+        while query.must_wait(run):
             if result := await _wait_for_task(session, run, request):
                 check_payloads(result.answer, engine.deps.limits)
                 return _answer(result)
+        if run.is_paused:
+            return _rejection(run)
         query.require_ready(run, 0)
         dispatch = DispatchQueryRequest()
         describe_run(dispatch.task, run)
@@ -65,6 +67,10 @@ async def query_workflow(
     return _answer(_as_result(reply.answer))
 
 
+def _rejection(run: WorkflowRun) -> api.QueryWorkflowResponse:
+    return api.QueryWorkflowResponse(query_rejected=QueryRejected(status=run.state.status))
+
+
 async def _wait_for_task(
     session: Session[WorkflowRun], run: WorkflowRun, request: api.QueryWorkflowRequest
 ) -> WorkflowQueryResult | None:
@@ -75,7 +81,7 @@ async def _wait_for_task(
     waiting = await session.evaluate(run, query.hold, query_id, request.query)
     try:
         was_ready = await session.wait(
-            run, lambda: waiting.result is not None or query.can_go_direct(run), wait_seconds
+            run, lambda: waiting.result is not None or not query.must_wait(run), wait_seconds
         )
     finally:
         run.waiting_queries.pop(query_id, None)

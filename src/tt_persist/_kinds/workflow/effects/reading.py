@@ -45,7 +45,7 @@ async def get_history(
                     history=History(), next_page_token=encode_token(place)
                 )
             run = await session.load(place.run_id)
-        next_id, is_open = run.events.next_id, run.is_open
+        next_id, is_open, is_paused = run.events.next_id, run.is_open, run.is_paused
         if not follows and (place.reads_to_the_end or not place.next_event_id):
             place.next_event_id, place.reads_to_the_end = next_id, True
             if not call.omit_unwritten_events:
@@ -63,6 +63,9 @@ async def get_history(
                 _show_as_continued(history.events[0])
         elif follows:
             response.next_page_token = encode_token(place)
+        elif is_paused:
+            # The CLI cannot describe a run that is not running unless it is given a last event.
+            await read_into(history, session, run, next_id - 1, next_id)
     elif follows:
         await read_into(history, session, run, place.event_id, min(place.event_id + size, next_id))
         place.event_id += len(history.events)

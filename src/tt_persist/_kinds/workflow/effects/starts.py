@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from temporalio.api.enums.v1 import WorkflowIdConflictPolicy
 from temporalio.api.enums.v1 import event_type_pb2 as types
+from temporalio.api.enums.v1.workflow_pb2 import WORKFLOW_EXECUTION_STATUS_RUNNING
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
@@ -81,7 +82,8 @@ def start_response(
         run_id=run.run_id,
         first_execution_run_id=run.first_run_id,
         started=run.state.request_id == request.request_id,
-        status=run.state.status,
+        # As in Temporal, a run that is joined is said to be running even if it is paused.
+        status=WORKFLOW_EXECUTION_STATUS_RUNNING if run.is_paused else run.state.status,
     )
     link = response.link.workflow_event
     link.namespace, link.workflow_id, link.run_id = request.namespace, run.key[1], run.run_id

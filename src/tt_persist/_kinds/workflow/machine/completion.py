@@ -5,7 +5,7 @@ from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import WorkflowTaskFailedEventAttributes
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import InvalidArgument, not_found
+from tt_persist._api.errors import FailedPrecondition, InvalidArgument, not_found
 from tt_persist._api.times import SECOND_NS, duration_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._api.versions import VERSIONED_MODE
@@ -31,6 +31,10 @@ def complete(
     workflow_task.require_held(run, token)
     response = api.RespondWorkflowTaskCompletedResponse()
     forced = request.force_create_new_workflow_task
+    if forced and run.is_paused:
+        raise FailedPrecondition(
+            "Workflow is paused and force create new workflow task is not allowed."
+        )
     since_ns = 0
     if forced and not request.commands and not request.messages:
         since_ns = run.task.first_scheduled_at_ns
@@ -138,7 +142,7 @@ def _schedule_next(
     workflow_task.schedule(
         run, speculative=inline and not needed, dispatch=not inline, since_ns=since_ns
     )
-    if inline:
+    if inline and not run.is_paused:
         workflow_task.start(run, INLINE_REQUEST_ID, request.identity, build_id_of(request))
 
 

@@ -12,7 +12,7 @@ from tt_persist._kinds.workflow.machine.run import WaitingQuery, WorkflowRun
 
 def is_rejected(run: WorkflowRun, condition: QueryRejectCondition.ValueType) -> bool:
     if run.is_open:
-        return False
+        return run.is_paused
     if condition == QueryRejectCondition.QUERY_REJECT_CONDITION_NOT_COMPLETED_CLEANLY:
         return run.state.status != WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_COMPLETED
     return condition == QueryRejectCondition.QUERY_REJECT_CONDITION_NOT_OPEN
@@ -28,9 +28,14 @@ def require_ready(run: WorkflowRun, deadline_ns: int) -> None:
         raise workflow_not_ready("Unable to query workflow due to Workflow Task in failed state.")
 
 
-def can_go_direct(run: WorkflowRun) -> bool:
+def _can_go_direct(run: WorkflowRun) -> bool:
     """Say whether the workflow has seen all its events, so that any worker's answer is current."""
     return not run.is_open or (not run.has_task and run.state.last_started_event_id != 0)
+
+
+def must_wait(run: WorkflowRun) -> bool:
+    """Say whether a query has to wait for a workflow task. A pause rejects those that wait."""
+    return not run.is_paused and not _can_go_direct(run)
 
 
 def hold(run: WorkflowRun, query_id: str, query: WorkflowQuery) -> WaitingQuery:

@@ -19,6 +19,8 @@ from tt_persist._kinds.workflow.workflow_pb2 import AttachedRequest, WorkflowSta
 from tt_persist.execution import EventBatch, Kind, StoredRun, StreamWrite, WorkflowKey
 
 _RUNNING = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_RUNNING
+_PAUSED = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_PAUSED
+_OPEN = (_RUNNING, _PAUSED)
 _SPARE_DEADLINES = 64
 _MAX_INT64 = 2**63 - 1
 
@@ -52,7 +54,9 @@ class WorkflowRun(Run[WorkflowState]):
     components: ClassVar[Components]
     """Set by `components.registry`, since the components import this module."""
     is_open = False
-    """Follows `state.status`, which only `set_status` may change."""
+    """Follows `state.status`, which only `set_status` may change. A paused run is open."""
+    is_paused = False
+    """Follows it too. A paused run schedules no workflow task, and starts no task of any type."""
 
     def __init__(self, key: WorkflowKey, run_id: str, stored: StoredRun | None = None) -> None:
         super().__init__(key, run_id, stored)
@@ -65,7 +69,8 @@ class WorkflowRun(Run[WorkflowState]):
 
     def _parse_state(self) -> None:
         super()._parse_state()
-        self.is_open = self.state.status == _RUNNING
+        status = self.state.status
+        self.is_open, self.is_paused = status in _OPEN, status == _PAUSED
         self.task = self.state.task
         """`state.task`, which protobuf would wrap again on each use. `clear_task` removes it."""
 
@@ -128,7 +133,8 @@ class WorkflowRun(Run[WorkflowState]):
         return ATTACHED_REQUESTS.of(self)
 
     def set_status(self, status: WorkflowExecutionStatus.ValueType) -> None:
-        self.state.status, self.is_open = status, status == _RUNNING
+        self.state.status = status
+        self.is_open, self.is_paused = status in _OPEN, status == _PAUSED
 
     def clear_task(self) -> None:
         self.state.ClearField("task")
@@ -136,6 +142,8 @@ class WorkflowRun(Run[WorkflowState]):
 
     @property
     def is_busy(self) -> bool:
+        if self.is_paused:
+            return self.has_started_task and not self.task.returned
         return self.is_open and (self.has_task or any(queued for queued, _ in self._work()))
 
     @property

@@ -194,7 +194,7 @@ def _set_expiry(run: WorkflowRun, execution_expires_at_ns: int) -> None:
 def first_task_at_ns(run: WorkflowRun) -> int:
     """Return when the run's backoff ends, or zero if it is not waiting for that."""
     state = run.state
-    if state.backoff_ns and run.never_had_task and not state.awaits_parent:
+    if state.backoff_ns and run.never_had_task and not (state.awaits_parent or run.is_paused):
         return state.started_at_ns + state.backoff_ns
     return 0
 

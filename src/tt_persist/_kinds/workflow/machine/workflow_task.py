@@ -56,10 +56,13 @@ def need_of(run: WorkflowRun) -> TaskNeed:
 def schedule(
     run: WorkflowRun, *, speculative: bool = False, dispatch: bool = True, since_ns: int = 0
 ) -> None:
-    """Schedule a task. `since_ns` is when the heartbeats that it continues began, if any."""
+    """Schedule a task, unless paused. `since_ns` is when the heartbeats before it began, if any."""
     state, now_ns = run.state, run.step.now_ns
     if state.buffer_sequence and buffer.flush(run):
         state.task_failures = 0
+    if run.is_paused:
+        state.task_is_held = True
+        return
     task, timeout_ns = run.task, state.task_timeout_ns
     if speculative:
         task.form = WorkflowTask.SPECULATIVE
@@ -119,7 +122,7 @@ def start_for_poller(run: WorkflowRun, request: StartTaskRequest) -> None:
     is_waiting = task.returned or (run.has_task and not task.started_event_id)
     is_stale = task.dispatched_again_at_ns not in (0, request.task.scheduled_at_ns)
     is_wanted = is_waiting and task.scheduled_event_id == request.task.scheduled_event_id
-    if not is_repeat and (is_stale or not is_wanted):
+    if not is_repeat and (is_stale or run.is_paused or not is_wanted):
         raise not_found("Workflow task not found.")
     is_versioned = state.is_versioned or request.HasField("version")
     if is_versioned and not run.components.versioning.admit_workflow_task(run, request):

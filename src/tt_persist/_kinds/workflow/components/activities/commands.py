@@ -16,7 +16,7 @@ from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
-from tt_persist._kinds.workflow.components.activities import outcome, state
+from tt_persist._kinds.workflow.components.activities import outcome, rule_pauses, state
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.machine import checks, fields
 from tt_persist._kinds.workflow.machine.commands import on_command
@@ -114,6 +114,12 @@ def start_for_poller(
         raise not_found(state.NOT_FOUND)
     if activity.started_at_ns and activity.request_id != request.request_id:
         raise not_found("Activity task already started.")
+    if not activity.started_at_ns:
+        if run.is_paused:
+            raise not_found("Workflow is paused.")
+        if run.step.namespace.workflow_rules and rule_pauses.pause_if_matched(run, activity):
+            run.refusal = not_found("Activity is paused by a workflow rule.")
+            return api.PollActivityTaskQueueResponse()
     is_versioned = run.state.is_versioned or request.HasField("version")
     if is_versioned and not run.components.versioning.admit_activity(run, activity, request):
         return api.PollActivityTaskQueueResponse()
@@ -152,7 +158,12 @@ def start_eagerly(
 ) -> None:
     """Start the activities that the worker has just scheduled and has asked to run itself."""
     for event_id in _EAGER.of(run):
-        if (activity := ACTIVITIES.of(run).edit(event_id)) is not None:
+        if (activity := ACTIVITIES.of(run).edit(event_id)) is None:
+            continue
+        has_rules = run.step.namespace.workflow_rules
+        if run.is_paused or (has_rules and rule_pauses.pause_if_matched(run, activity)):
+            outcome.follow_up(run, activity)
+        else:
             _start(run, activity, run.step.new_id(), request.identity, fields.build_id_of(request))
             _fill_task(response.activity_tasks.add(), run, activity)
 

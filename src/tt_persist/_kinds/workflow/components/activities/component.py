@@ -11,6 +11,7 @@ from tt_persist._api.versions import legacy_version_id
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.base.moves import NONE
+from tt_persist._kinds.workflow import rules
 from tt_persist._kinds.workflow.components.activities import commands, control, outcome, state
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, ENDINGS
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
@@ -72,7 +73,12 @@ def _count_work(run: WorkflowRun) -> tuple[int, int]:
 
 def _describe(run: WorkflowRun, response: DescribeWorkflowExecutionResponse) -> None:
     for _, activity in ACTIVITIES.of(run).numbered():
-        _fill_activity(activity, response.pending_activities.add(), run.step.now_ns)
+        info = response.pending_activities.add()
+        _fill_activity(activity, info, run.step.now_ns)
+        rule_id = activity.pause.rule.rule_id
+        if rule_id and (rule := rules.find(run.step.namespace, rule_id)) is not None:
+            shown = info.pause_info.rule
+            shown.identity, shown.reason = rule.created_by_identity, rule.description
 
 
 def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns: int) -> None:

@@ -16,7 +16,7 @@ from tt_persist._api.times import duration_ns, set_ns
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.calls_pb2 import ControlActivitiesRequest
-from tt_persist._kinds.workflow.components import properties
+from tt_persist._kinds.workflow.components import pausing
 from tt_persist._kinds.workflow.components.activities import commands, outcome
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, event_ids
 from tt_persist._kinds.workflow.machine import checks, repeats
@@ -44,8 +44,10 @@ def pause(run: WorkflowRun, request: api.PauseActivityRequest) -> api.PauseActiv
     repeats.remember(run, repeats.Request.PAUSE_ACTIVITY, request.request_id)
     for activity in _chosen(run, request):
         if not activity.HasField("pause"):
-            attempts.pause(activity, run.step.now_ns, request.identity, request.reason)
-    _show_paused(run)
+            attempts.pause(activity, run.step.now_ns)
+            manual = activity.pause.manual
+            manual.identity, manual.reason = request.identity, request.reason
+    pausing.show_pauses(run)
     return api.PauseActivityResponse()
 
 
@@ -59,7 +61,7 @@ def unpause(run: WorkflowRun, request: api.UnpauseActivityRequest) -> api.Unpaus
             attempts.forget_heartbeat(activity)
         _reschedule(run, activity, _jittered_now_ns(run, request.jitter))
     if paused:
-        _show_paused(run)
+        pausing.show_pauses(run)
     return api.UnpauseActivityResponse()
 
 
@@ -78,7 +80,7 @@ def reset(run: WorkflowRun, request: api.ResetActivityRequest) -> api.ResetActiv
         if not activity.HasField("pause"):
             _reschedule(run, activity, _jittered_now_ns(run, request.jitter))
     if has_unpaused:
-        _show_paused(run)
+        pausing.show_pauses(run)
     return api.ResetActivityResponse()
 
 
@@ -147,16 +149,6 @@ def _reschedule(run: WorkflowRun, activity: PendingActivity, due_ns: int) -> Non
 def _jittered_now_ns(run: WorkflowRun, jitter: Duration) -> int:
     # A fresh ID is a transition's only source of randomness.
     return run.step.now_ns + (duration_ns(jitter) * zlib.crc32(run.step.new_id().encode()) >> 32)
-
-
-def _pause_label(activity: PendingActivity) -> str:
-    return f"property:activityType={activity.activity_type}" if activity.HasField("pause") else ""
-
-
-def _show_paused(run: WorkflowRun) -> None:
-    """Name the types of the paused activities in a search attribute."""
-    labels = tuple(sorted(filter(None, ACTIVITIES.of(run).count_by(_pause_label))))
-    properties.set_keywords(run, "TemporalPauseInfo", labels)
 
 
 def options_of(activity: PendingActivity) -> ActivityOptions:

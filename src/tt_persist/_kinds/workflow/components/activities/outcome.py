@@ -1,5 +1,7 @@
 """A worker's reports on an activity, and its timeouts. Each may retry or close the activity."""
 
+from functools import partial
+
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
@@ -10,7 +12,7 @@ from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
-from tt_persist._kinds.workflow.components.activities import state
+from tt_persist._kinds.workflow.components.activities import rule_pauses, state
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.machine import buffer
 from tt_persist._kinds.workflow.machine.component import Deadlines
@@ -53,7 +55,8 @@ def fail(
     if request.HasField("last_heartbeat_details"):
         attempts.heartbeat(activity, step.now_ns, request.last_heartbeat_details)
     max_bytes = step.limits.retry_failure_bytes
-    retry_state = attempts.retry(activity, step.now_ns, request.failure, max_bytes)
+    may_pause = partial(rule_pauses.pause_if_matched, run)
+    retry_state = attempts.retry(activity, step.now_ns, request.failure, max_bytes, may_pause)
     if retry_state == attempts.RETRYING:
         follow_up(run, activity)
     else:
@@ -87,9 +90,12 @@ def cancel(
 
 def _reach_deadline(run: WorkflowRun, key: str, activity: PendingActivity) -> None:
     ACTIVITIES.of(run).put(key, activity)
-    step = run.step
-    timed_out = attempts.reach_deadline(activity, step.now_ns, step.limits.retry_failure_bytes)
+    now_ns, max_bytes = run.step.now_ns, run.step.limits.retry_failure_bytes
+    may_pause = partial(rule_pauses.pause_if_matched, run)
+    timed_out = attempts.reach_deadline(activity, now_ns, max_bytes, may_pause)
     if timed_out is None:
+        if not activity.backing_off:
+            may_pause(activity)
         follow_up(run, activity)
     else:
         event = closing_event(run, activity, types.EVENT_TYPE_ACTIVITY_TASK_TIMED_OUT)
@@ -103,7 +109,7 @@ DEADLINES = Deadlines(ACTIVITIES, attempts.next_deadline_ns, _reach_deadline)
 
 def follow_up(run: WorkflowRun, activity: PendingActivity) -> None:
     """Ask for what an activity's new phase needs: its timer, and its task if it is queued."""
-    if not activity.started_at_ns and not activity.backing_off:
+    if not (activity.started_at_ns or activity.backing_off or run.is_paused):
         run.intents.append(state.dispatch_intent(run, activity))
     run.add_deadline(DEADLINES, activity.scheduled_event_id, activity)
 

@@ -1,0 +1,53 @@
+"""Paused workflows and workflow rules come through a copy, a reshard and a check."""
+
+import contextlib
+
+from tests.operations.support import reports
+from tests.scenarios import commands as c
+from tests.scenarios.by_hand import played, rule_spec, start, start_idle
+from tests.scenarios.catalogue import connect
+from tests.scenarios.server import own_server
+from tests.scenarios.stage import Stage
+from tt_persist import snapshot
+from tt_persist._server.operations.resharding import reshard
+from tt_persist.backends.maintenance.copying import copy
+
+
+@contextlib.asynccontextmanager
+async def serving(url):
+    async with own_server(url) as address, connect(address) as connection:
+        yield Stage("paused", connection)
+
+
+async def test_pauses_and_rules_are_moved_whole(sql_url, tmp_path):
+    source = f"sqlite:///{tmp_path}/source.db"
+    held = c.activity("held", request_eager_execution=True)
+    async with serving(source) as stage:
+        created = await stage.call("CreateWorkflowRule", spec=rule_spec("r", "ActivityId = 'held'"))
+        run = await start(stage)
+        task = await run.task()
+        await run.pause(reason="moving")
+        await task.complete(c.activity())
+        unstarted = await start(stage, workflow_id="unstarted")
+        await unstarted.pause()
+
+    # The activity has no task, and the check must not count that as damage.
+    assert await reports(source) == []
+    await copy(source, sql_url)
+    await reshard(sql_url, 3)
+    assert await reports(sql_url) == []
+    assert list(
+        (await snapshot(sql_url, namespace="default"))["namespaces"][0]["workflow_rules"]
+    ) == ["r"]
+
+    async with serving(sql_url) as stage:
+        assert list((await stage.call("ListWorkflowRules")).rules) == [created.rule]
+        assert (await (await start_idle(stage, held, workflow_id="new")).pending_activity()).paused
+        run, unstarted = played(stage.run()), played(stage.run("unstarted"))
+        assert (await run.describe()).workflow_extended_info.pause_info.reason == "moving"
+        for each in (run, unstarted):
+            await each.unpause(request_id="go on")
+        await (await run.activity()).complete()
+        for each in (run, unstarted):
+            await each.step(c.complete())
+    assert await reports(sql_url) == []
