@@ -171,9 +171,8 @@ class MatchingService:
                 if until and now < until.get((*key, request.worker_instance_key), 0.0):
                     break
                 if sticky:
-                    partition = queue = directory.sticky.get(target) or directory.load_sticky(
-                        target
-                    )
+                    queue = directory.sticky.get(target) or directory.load_sticky(target)
+                    partition = queue
                     if now >= queue.routing_due_at or poller.version is not None:
                         await self._sticky_routing.prepare(queue, poller, now)
                         now = loop.time()
@@ -202,12 +201,10 @@ class MatchingService:
         self, target: Target, request: pb.DispatchQueryRequest
     ) -> Partition | None:
         if request.sticky:
+            if (queue := self._sticky_queue(target)) is None or not queue.has_worker():
+                return None
             workflow_id = request.task.workflow_execution.workflow_id
-            queue = self._sticky_queue(target)
-            is_served = (
-                queue and queue.has_worker() and queue.serves(workflow_id, request.directive)
-            )
-            return queue if is_served else None
+            return queue if queue.serves(workflow_id, request.directive) else None
         partition = await self._directory.load(target, TaskType.WORKFLOW)
         if partition.is_routed or request.directive.behavior == PINNED:
             return await self._deployments.queue_for_query(partition, request)

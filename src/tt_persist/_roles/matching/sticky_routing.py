@@ -89,13 +89,9 @@ class Watchers:
     def add(self, queue: Target, host: str) -> None:
         now = asyncio.get_running_loop().time()
         hosts = self._asked_at.pop(queue, {}) | {host: now}
-        self._asked_at[queue] = {
-            each: at for each, at in hosts.items() if now - at < _WATCH_SECONDS
-        }
-        while (
-            now - max(self._asked_at[oldest := next(iter(self._asked_at))].values())
-            >= _WATCH_SECONDS
-        ):
+        since = now - _WATCH_SECONDS
+        self._asked_at[queue] = {each: at for each, at in hosts.items() if at > since}
+        while max(self._asked_at[oldest := next(iter(self._asked_at))].values()) <= since:
             del self._asked_at[oldest]
 
     async def tell(self, queue: Target, routing: Routing) -> None:
