@@ -10,7 +10,11 @@ import copy
 import itertools
 
 _NEWER = "Newer than Temporal 1.31, which drops it."
-_VOID_ATTRIBUTES = {("TemporalPauseInfo", b"null"), ("BuildIds", b'["unversioned"]')}
+_VOID_ATTRIBUTES = {
+    ("TemporalPauseInfo", b"null"),
+    ("BuildIds", b"null"),
+    ("BuildIds", b'["unversioned"]'),
+}
 
 # Fields are named `Message.field`, and `*` stands for any message.
 

@@ -23,29 +23,31 @@ def _summarize(run: WorkflowRun, info: WorkflowExecutionInfo) -> None:
         if keyword:
             value = encode_value(keyword, AttributeType.KEYWORD)
             info.search_attributes.indexed_fields[name].CopyFrom(value)
-    if versioning.HasField("info"):
-        info.versioning_info.CopyFrom(versioning.info)
-        # A transition is brief, and is not worth two more writes of the visibility record.
+    if behavior != state.UNVERSIONED:
+        _show(versioning.info, info.versioning_info)
+        # Only the description shows these two, which change without a new visibility record.
         info.versioning_info.ClearField("version_transition")
-        _add_deprecated_fields(info.versioning_info)
+        info.versioning_info.ClearField("revision_number")
 
 
-def _add_deprecated_fields(info: WorkflowExecutionVersioningInfo) -> None:
+def _describe(run: WorkflowRun, response: DescribeWorkflowExecutionResponse) -> None:
+    if run.state.versioning.HasField("info"):
+        _show(run.state.versioning.info, response.workflow_execution_info.versioning_info)
+
+
+def _show(info: WorkflowExecutionVersioningInfo, shown: WorkflowExecutionVersioningInfo) -> None:
+    """Copy the versioning, and add the deprecated fields that older clients read."""
+    shown.CopyFrom(info)
     if info.HasField("deployment_version"):
-        info.version = legacy_version_id(info.deployment_version)
-    override = info.versioning_override
+        shown.version = legacy_version_id(info.deployment_version)
+    transition, override = shown.version_transition, shown.versioning_override
+    if info.HasField("version_transition"):
+        transition.version = legacy_version_id(transition.deployment_version)
     if override.auto_upgrade:
         override.behavior = state.AUTO_UPGRADE
     elif override.HasField("pinned"):
         override.behavior = state.PINNED
         override.pinned_version = legacy_version_id(override.pinned.version)
-
-
-def _describe(run: WorkflowRun, response: DescribeWorkflowExecutionResponse) -> None:
-    if state.is_in_transition(run):
-        shown = response.workflow_execution_info.versioning_info.version_transition
-        shown.CopyFrom(run.state.versioning.info.version_transition)
-        shown.version = legacy_version_id(shown.deployment_version)
 
 
 COMPONENT = Component(
