@@ -186,3 +186,19 @@ async def test_a_record_that_the_store_refuses_keeps_no_other_from_being_listed(
         await asyncio.sleep(60)
         assert await rig.stores.visibility.count(Query(NAMESPACE_ID)) == 20
         assert await rig.stored_tasks(Queue.VISIBILITY) == []
+
+
+@in_virtual_time
+async def test_a_host_that_hands_a_shard_over_cancels_its_deliveries():
+    async with running() as rig:
+        held_before = metric("queue_tasks", queue="transfer")
+        rig.before_delivery = lambda number: asyncio.sleep(5)
+        await rig.apply("a", send, 1, 2)
+        await asyncio.sleep(1)
+        rig.host.assign(lambda _: "second")
+        await asyncio.sleep(10)
+        assert rig.delivered == []
+        assert metric("queue_tasks", queue="transfer") == held_before
+        rig.host.assign(lambda _: "first")
+        await asyncio.sleep(10)
+        assert (rig.delivered, await rig.stored_tasks()) == ([1, 2], [])

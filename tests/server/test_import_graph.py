@@ -11,3 +11,20 @@ def test_the_import_graph_joins_roles_to_their_stores_and_not_to_each_other():
     assert lines[0] == "flowchart LR"
     assert {"_history --> _execution", "_matching --> _tasks"} <= set(lines)
     assert "_history --> _matching" not in lines
+    assert {"_history --> _ownership", "_matching --> _ownership"} <= set(lines)
+
+
+def test_an_engine_runs_without_grpc_protobuf_or_the_sdk():
+    program = """
+import asyncio, sys
+from tt_persist import open_stores
+from tt_persist.ownership import join
+
+async def main():
+    async with open_stores("memory://") as stores, join(stores, engine="mine", address="me"):
+        pass
+
+asyncio.run(main())
+assert not {"grpc", "google.protobuf", "temporalio"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -8,32 +8,46 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
+class Changes:
+    """A series of events. A loop takes `next` before it looks, and so misses no change."""
+
+    def __init__(self) -> None:
+        self.next = asyncio.Event()
+        self.have_ended = False
+
+    def announce(self) -> None:
+        self.next.set()
+        self.next = asyncio.Event()
+
+    def end(self) -> None:
+        self.have_ended = True
+        self.announce()
+
+
 class Holdings(Generic[T]):
-    """The shards or backlogs that a host holds, in the order in which it took them."""
+    """The shards that a host holds, in the order in which it took them."""
 
     def __init__(self) -> None:
         self._numbers: dict[T, int] = {}
         self._last_number = 0
-        self._changed = asyncio.Event()
-        self._is_closed = False
+        self._changes = Changes()
 
     def add(self, held: T) -> None:
         self._last_number += 1
         self._numbers[held] = self._last_number
-        self._announce()
+        self._changes.announce()
 
     def remove(self, held: T) -> None:
         del self._numbers[held]
 
     def close(self) -> None:
-        self._is_closed = True
-        self._announce()
+        self._changes.end()
 
     async def follow(self) -> AsyncIterator[T]:
         """Yield what is held now, and then each that is added, until `close`."""
         seen = 0
-        while not self._is_closed:
-            changed = self._changed
+        while not self._changes.have_ended:
+            changed = self._changes.next
             unseen, seen = self._added_after(seen), self._last_number
             for held in unseen:
                 if held in self._numbers:
@@ -43,7 +57,3 @@ class Holdings(Generic[T]):
     def _added_after(self, number: int) -> list[T]:
         newest_first = reversed(self._numbers)
         return [*itertools.takewhile(lambda held: self._numbers[held] > number, newest_first)][::-1]
-
-    def _announce(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()

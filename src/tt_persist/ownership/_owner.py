@@ -1,18 +1,25 @@
 """The entry point: one host of an engine, in the roster and with its share of the database."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from typing import TypeVar
 
 from tt_persist._runtime.clock import SystemClock
 from tt_persist.execution import ShardLease, WorkflowKey
 from tt_persist.hosts import Host
 from tt_persist.namespaces import Namespace
+from tt_persist.ownership._backlog_owned import OwnedBacklog
 from tt_persist.ownership._engines import ENGINE_ROLE, claim_database, refuse_servers
 from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
 from tt_persist.ownership._placement import Placement, Roles
 from tt_persist.ownership._shard import OwnedShard, OwnedShards
+from tt_persist.ownership._task_queues import OwnedTaskQueues
 from tt_persist.stores import Stores
+from tt_persist.tasks import TaskQueueKey
+
+_T = TypeVar("_T")
 
 _MIN_TTL_SECONDS = 0.5
 _MAX_TTL_SECONDS = 3600.0
@@ -31,7 +38,7 @@ class Owner:
         self, address: str, namespace: Namespace, membership: Membership, holder: "_Holder"
     ) -> None:
         self.address, self.namespace = address, namespace
-        self._membership, self._shards = membership, holder.shards
+        self._membership, self._shards, self._queues = membership, holder.shards, holder.queues
 
     async def shard(self, key: WorkflowKey) -> OwnedShard:
         """Return the key's shard, or raise `WrongOwner` with the address of the host to ask.
@@ -39,16 +46,30 @@ class Owner:
         It waits up to 5 seconds for a shard that is being taken, and then raises
         `StoreUnavailable`.
         """
-        try:
-            return await self._shards.loaded(self._shards.shard_id_of(key))
-        except WrongOwner:
-            # Whoever sent the request here may have seen a newer roster.
-            self._membership.refresh_soon()
-            raise
+        return await self._if_owned(self._shards.loaded(self._shards.shard_id_of(key)))
 
     def shards(self) -> AsyncIterator[OwnedShard]:
         """Yield the shards that this host owns, and then each that it takes, until it leaves."""
         return self._shards.holdings.follow()
+
+    async def backlog(self, key: TaskQueueKey) -> OwnedBacklog:
+        """Return a task queue's backlog, or raise `WrongOwner` with the address of the host to ask.
+
+        The first call takes the queue's lease, and creates the queue if it is new.
+        """
+        return await self._if_owned(self._queues.backlog(key))
+
+    def backlogs(self, key: TaskQueueKey) -> AsyncIterator[OwnedBacklog]:
+        """Yield a task queue's backlog each time that it comes to this host, until that leaves."""
+        return self._queues.follow(key)
+
+    async def _if_owned(self, finding: Awaitable[_T]) -> _T:
+        try:
+            return await finding
+        except WrongOwner:
+            # Whoever sent the request here may have seen a newer roster.
+            self._membership.refresh_soon()
+            raise
 
 
 class _Holder:
@@ -56,19 +77,22 @@ class _Holder:
 
     def __init__(self, stores: Stores, address: str) -> None:
         self.shards = OwnedShards(address, stores.executions, SystemClock())
+        self.queues = OwnedTaskQueues(address, stores.tasks)
 
     def hosts_changed(self, placement: Placement) -> None:
         self.shards.assign(placement.shard_owner)
+        self.queues.assign(placement.partition_owner)
 
     def leases_seen(self, leases: Sequence[ShardLease]) -> None:
         self.shards.observe(leases)
 
     def lapsed(self) -> None:
-        pass
+        # The roster shows which shards were taken, but not which task queues.
+        self.queues.release_all()
 
     async def stop(self) -> None:
         self.shards.holdings.close()
-        await self.shards.stop()
+        await asyncio.gather(self.shards.stop(), self.queues.stop())
 
 
 @contextlib.asynccontextmanager

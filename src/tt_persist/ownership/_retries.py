@@ -17,7 +17,14 @@ BACKOFF = Backoff(first_seconds=0.05, max_seconds=5.0)
 _QUIET_ATTEMPTS = 5
 _WARNING_PERIOD_SECONDS = 10.0
 _WARNINGS_PER_PERIOD = 10
-_TRANSIENT_ERRORS = (WrongOwner, Abandoned, StoreUnavailable, OutcomeUnknown, TimeoutError)
+_TRANSIENT_ERRORS = (
+    WrongOwner,
+    Abandoned,
+    StoreUnavailable,
+    OutcomeUnknown,
+    TimeoutError,
+    ConnectionError,
+)
 _log = logging.getLogger(__name__)
 
 
