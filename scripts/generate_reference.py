@@ -30,6 +30,8 @@ PUBLIC_MODULES = {
     "tt_persist.testing.postgres": "testing.md",
 }
 """Each public module, with the page that explains it. Its `__all__` holds its public names."""
+_HANDED_OUT = {"Delivery", "OwnedBacklog", "OwnedShard", "Owner", "Transaction"}
+"""The classes that only the library makes, whose constructors are private."""
 _INTRODUCTION = """# API reference
 
 This page lists every public name. A program that uses only these keeps working in later releases,
@@ -81,6 +83,8 @@ def _signature(member: griffe.Object) -> str:
         )
     if member.is_function:
         return f"{'async ' * ('async' in member.labels)}{member.signature()}"
+    if member.name in _HANDED_OUT:
+        return f"class {member.name}"
     initialiser = member.members.get("__init__")
     if initialiser is not None and initialiser.lineno:
         return f"class {initialiser.signature(name=member.name).removesuffix(' -> None')}"
