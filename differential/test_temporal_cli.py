@@ -183,6 +183,42 @@ async def test_an_activity_is_paused_changed_and_resumed(temporal):
     assert (await temporal.json("workflow result -w slow"))["result"] == 5
 
 
+async def test_activities_are_changed_reset_and_unpaused_by_query(temporal):
+    handle = await temporal.client.start_workflow(Persistent.run, id="slow", task_queue=QUEUE)
+
+    async def pending_is(attempt, is_changed):
+        for pending in (await handle.describe()).raw_description.pending_activities:
+            interval = pending.activity_options.retry_policy.maximum_interval
+            return (pending.attempt, interval.ToMilliseconds() == 10) == (attempt, is_changed)
+        return False
+
+    change = "activity update-options -w slow --activity-id 1 --retry-maximum-interval 10ms"
+    paused = "TemporalPauseInfo IS NOT NULL"
+    await eventually(lambda: pending_is(2, is_changed=False))
+    await temporal.text("activity pause -w slow --activity-id 1")
+    await temporal.text(change, "--retry-initial-interval=10ms")
+    # This release of the CLI leaves new options out of a batch, so it can only restore them.
+    await temporal.batch("activity update-options --restore-original-options", paused)
+    await eventually(lambda: pending_is(2, is_changed=False))
+    await temporal.text(change, "--retry-initial-interval=10ms")
+    await temporal.batch("activity reset --keep-paused", paused)
+    await eventually(lambda: pending_is(1, is_changed=True))
+    await temporal.batch("activity unpause", paused)
+    assert await handle.result() == 5
+
+
+async def test_a_workflow_is_paused_and_unpaused(temporal):
+    await temporal.open_tabs("tab")
+    await temporal.text("workflow pause -w tab --reason stocktaking")
+    await temporal.text("workflow signal -w tab --name close")
+    await temporal.counted("ExecutionStatus = 'Paused'", 1)
+    assert re.search("Paused +tab", await temporal.text("workflow list"))
+    described = await temporal.json("workflow describe -w tab")
+    assert described["workflowExtendedInfo"]["pauseInfo"]["reason"] == "stocktaking"
+    await temporal.text("workflow unpause -w tab")
+    assert (await temporal.json("workflow result -w tab"))["status"] == "COMPLETED"
+
+
 async def test_schedules(temporal):
     action = ("--workflow-id=nightly", "--type=Quadruple", f"--task-queue={QUEUE}", "--input=1")
     await temporal.text(

@@ -6,7 +6,7 @@ from typing import Any
 
 from temporalio.api.history.v1 import HistoryEvent
 
-from simulation.client import Client
+from simulation.client import TASK_QUEUE, TASK_TIMEOUT, Client
 from simulation.flow import Flow
 from simulation.ledger import Ledger
 from simulation.worker import SIGNALLED_BUILD
@@ -115,6 +115,51 @@ async def batch_deletions_of_chains(client: Client, name: str) -> None:
     client.final_checks.append(check)
 
 
+def retry_in_an_hour(flow: Flow) -> None:
+    if flow.events["activity_task_completed"]:
+        flow.complete()
+    elif not flow.events["activity_task_scheduled"]:
+        command = commands.activity(
+            task_queue={"name": TASK_QUEUE},
+            input=commands.payloads(1),
+            start_to_close_timeout=TASK_TIMEOUT,
+            retry_policy={"initial_interval": commands.HOUR},
+        )
+        flow.commands.append(command)
+
+
+async def batch_activities(client: Client, name: str) -> None:
+    """The workflows end in time only if the change and the unpause have reached each of them."""
+
+    def is_backing_off(described: Any) -> bool:
+        return any(each.attempt == 2 for each in described.pending_activities)
+
+    targets = await _start_targets(client, name, "retry_in_an_hour")
+    executions = [{"workflow_id": target} for target in targets]
+    for execution in executions:
+        await client.call_until(is_backing_off, "DescribeWorkflowExecution", execution=execution)
+        await client.call("PauseActivity", execution=execution, id="a", request_id=client.new_id())
+
+    async def run(job: str, operation: str, **fields: Any) -> None:
+        request: dict[str, Any] = {operation: {"match_all": True} | fields}
+        await _run_batch(client, name, targets, job_id=f"{name} {job}", **request)
+
+    policy = {"initial_interval": commands.duration(0.1), "maximum_interval": commands.SECOND}
+    change = {
+        "activity_options": {"retry_policy": policy},
+        "update_mask": {"paths": ["retry_policy"]},
+    }
+    await run("change", "update_activity_options_operation", **change)
+    await run("reset", "reset_activities_operation", keep_paused=True)
+    for execution in executions:
+        described = await client.call("DescribeWorkflowExecution", execution=execution)
+        (pending,) = described.pending_activities
+        assert (pending.attempt, pending.paused) == (1, True), f"{execution} was not reset"
+    await run("unpause", "unpause_activities_operation")
+    for target in targets:
+        expect_endings(client, target, "COMPLETED")
+
+
 def _continued_as(event: HistoryEvent) -> str:
     return event.workflow_execution_continued_as_new_event_attributes.new_execution_run_id
 
@@ -133,8 +178,15 @@ async def _start_targets(
 
 
 async def _run_batch(
-    client: Client, name: str, targets: dict[str, str], *, by_list: bool = False, **request: Any
+    client: Client,
+    name: str,
+    targets: dict[str, str],
+    *,
+    by_list: bool = False,
+    job_id: str = "",
+    **request: Any,
 ) -> None:
+    job_id = job_id or name
     if by_list or client.random.random() < 0.5:
         request["executions"] = [
             {"workflow_id": target, "run_id": run_id if by_list else ""}
@@ -146,15 +198,15 @@ async def _run_batch(
     request["max_operations_per_second"] = client.random.choice((5, 10, 0))
     # An earlier copy of the request may have started it.
     with contextlib.suppress(AlreadyExists):
-        await client.call("StartBatchOperation", job_id=name, reason="simulated", **request)
+        await client.call("StartBatchOperation", job_id=job_id, reason="simulated", **request)
     closed = await client.call_until(
-        lambda described: described.HasField("close_time"), "DescribeBatchOperation", job_id=name
+        lambda described: described.HasField("close_time"), "DescribeBatchOperation", job_id=job_id
     )
     done, failed = closed.complete_operation_count, closed.failure_operation_count
     assert (done, failed) == (_TARGETS, 0), f"{name} counts {done} as done and {failed} as failed"
 
 
-PROGRAMS = (roam, roam_and_leave)
+PROGRAMS = (roam, roam_and_leave, retry_in_an_hour)
 WORKLOADS = (
     batch_signals,
     batch_stops,
@@ -162,4 +214,5 @@ WORKLOADS = (
     batch_resets_to_a_build,
     batch_deletions,
     batch_deletions_of_chains,
+    batch_activities,
 )

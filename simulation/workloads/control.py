@@ -1,13 +1,16 @@
-"""What an operator does to a workflow: cancel, terminate, reset and delete."""
+"""What an operator does to a workflow: cancel, terminate, reset, delete and pause."""
 
+import asyncio
 import contextlib
+from typing import Any
 
 from simulation.client import Client
 from simulation.flow import Flow
 from simulation.ledger import Ledger
 from simulation.workloads.endings import expect_endings
 from simulation.workloads.messages import FINISH
-from tt_persist._api.errors import NotFound
+from tests.scenarios.by_hand import rule_spec
+from tt_persist._api.errors import InvalidArgument, NotFound
 
 
 def work_and_listen(flow: Flow) -> None:
@@ -85,5 +88,79 @@ async def deletions(client: Client, name: str) -> None:
     client.final_checks.append(check)
 
 
-PROGRAMS = (work_and_listen, adopt)
-WORKLOADS = (cancellations, terminations, resets, reset_parents, deletions)
+def keep_busy(flow: Flow) -> None:
+    for name in "abc":
+        if not all([flow.activity(name, failures=2), flow.timer(name, 0.2)]):
+            return
+    if FINISH in flow.signals:
+        flow.complete()
+
+
+async def pauses(client: Client, name: str) -> None:
+    """Nothing starts during a pause, and everything goes on after it."""
+    run_id = await client.start(name, "keep_busy")
+    for turn in "123":
+        await client.dawdle()
+        await _switch(client, name, "PauseWorkflowExecution", "workflow_execution_paused")
+        running = await _started_work(client, name)
+        await client.signal(name, turn)
+        await asyncio.sleep(client.random.choice((0.0, 0.5, 2.0)))
+        assert await _started_work(client, name) <= running, f"{name} started a task while paused"
+        await _switch(client, name, "UnpauseWorkflowExecution", "workflow_execution_unpaused")
+    await client.signal(name, FINISH)
+    expect_endings(client, name, "COMPLETED")
+
+    def check(ledger: Ledger) -> None:
+        is_paused = False
+        for event in ledger.runs[run_id].events:
+            is_paused |= event.HasField("workflow_execution_paused_event_attributes")
+            is_paused &= not event.HasField("workflow_execution_unpaused_event_attributes")
+            is_start = event.HasField("workflow_task_started_event_attributes")
+            assert not (is_paused and is_start), f"{name} started event {event.event_id} paused"
+
+    client.final_checks.append(check)
+
+
+async def _switch(client: Client, name: str, rpc: str, event: str) -> None:
+    request_id = client.new_id()
+    await client.call(rpc, workflow_id=name, request_id=request_id)
+    client.promise(f"{rpc} {request_id}", name, event, lambda each: each.request_id == request_id)
+
+
+async def _started_work(client: Client, name: str) -> set[tuple[str, int]]:
+    """Each activity that a worker has, with its attempt."""
+    described = await client.call("DescribeWorkflowExecution", execution={"workflow_id": name})
+    started = (each for each in described.pending_activities if each.HasField("last_started_time"))
+    return {(each.activity_id, each.attempt) for each in started}
+
+
+def fail_for_ever(flow: Flow) -> None:
+    flow.activity("a", failures=10**9)
+
+
+async def workflow_rules(client: Client, name: str) -> None:
+    """A rule that has been acknowledged comes to pause its activity, which stays paused."""
+
+    def is_paused(described: Any) -> bool:
+        return any(each.pause_info.rule.rule_id == name for each in described.pending_activities)
+
+    await client.start(name, "fail_for_ever")
+    predicate = client.random.choice(("Attempts > 0", "Attempts > 2", "ActivityState = 'Started'"))
+    spec = rule_spec(name, predicate, visibility_query=f"WorkflowId = '{name}'")
+    await client.call("CreateWorkflowRule", spec=spec, request_id=client.new_id())
+    execution = {"workflow_id": name}
+    paused = await client.call_until(is_paused, "DescribeWorkflowExecution", execution=execution)
+    # An earlier copy of each of these requests may have done its work.
+    with contextlib.suppress(InvalidArgument):
+        await client.call("DeleteWorkflowRule", rule_id=name)
+    await client.dawdle()
+    later = await client.call("DescribeWorkflowExecution", execution=execution)
+    attempts = {each.pending_activities[0].attempt for each in (paused, later)}
+    assert is_paused(later) and len(attempts) == 1, f"{name} has gone on without an unpause"
+    with contextlib.suppress(NotFound):
+        await client.call("TerminateWorkflowExecution", workflow_execution=execution)
+    expect_endings(client, name, "TERMINATED")
+
+
+PROGRAMS = (work_and_listen, adopt, keep_busy, fail_for_ever)
+WORKLOADS = (cancellations, terminations, resets, reset_parents, deletions, pauses, workflow_rules)
