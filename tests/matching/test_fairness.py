@@ -200,6 +200,27 @@ async def test_a_reader_without_a_lease_finds_every_task_after_a_failed_write(co
 
 
 @in_virtual_time
+async def test_a_key_whose_doubtful_task_leads_another_keys_lane_does_not_queue_there():
+    async def unknown(write):
+        await write()
+        raise OutcomeUnknown("connection lost")
+
+    async def slow(take):
+        await asyncio.sleep(1)
+        return await take()
+
+    async with running() as rig:
+        rig.store.faults["append"] = [unknown]
+        rig.store.faults["take_queue"] = [lambda take: take(), slow]
+        with pytest.raises(Unavailable):
+            await add(rig, ["a/0"])
+        await add(rig, tasks_of("b", 50))
+        await rig.start()
+        await add(rig, ["a/1"])
+        assert "a/1" in await rig.take(3)
+
+
+@in_virtual_time
 async def test_a_task_is_refused_and_not_kept_waiting_while_the_lanes_cannot_be_read():
     async def slowly_fail(read):
         await asyncio.sleep(1)

@@ -114,7 +114,10 @@ class KeyedFlows:
         key = task.queued.fairness_key
         if task.turn:
             self._note_turn(key, task.turn)
-        elif flow.key is None and flow in self.unidentified:
+        elif flow.key != key and (flow.key is not None or flow in self.unidentified):
+            # A write whose outcome was unknown may have left a row in a lane that was then reused.
+            if flow.key is not None and self._own.get(flow.key) is flow:
+                del self._own[flow.key]
             flow.key = key
             self._own.setdefault(key, flow)
 
