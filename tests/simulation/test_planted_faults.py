@@ -8,7 +8,7 @@ import pytest
 from simulation.run import simulate
 from tt_persist._cluster.routing import PINNED
 from tt_persist._kinds.workflow.components import signals as signal
-from tt_persist._kinds.workflow.machine import repeats
+from tt_persist._kinds.workflow.machine import redispatch, repeats
 from tt_persist._roles.history.change import Change
 from tt_persist._roles.matching import destinations
 from tt_persist._roles.matching.backlog import Backlog
@@ -140,3 +140,8 @@ def test_a_planted_fault_is_caught(monkeypatch, plant, checker):
         pytest.fail(f"{checker} has found nothing in {MOST_SEEDS} seeds")
     monkeypatch.undo()
     assert not simulate(seed).violations
+
+
+def test_an_unpause_that_dispatches_nothing_is_caught(monkeypatch):
+    monkeypatch.setattr(redispatch, "pending_tasks", lambda run: None)
+    assert any(simulate(seed, ["pauses"]).violations for seed in range(MOST_SEEDS))

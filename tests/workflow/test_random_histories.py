@@ -22,7 +22,7 @@ from tt_persist._api.tokens_pb2 import ActivityTaskToken, WorkflowTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._kinds.base.moves import Moves
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest
-from tt_persist._kinds.workflow.components import children, external, signals, updates
+from tt_persist._kinds.workflow.components import children, external, pausing, signals, updates
 from tt_persist._kinds.workflow.components.activities import commands, control, outcome
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
@@ -48,6 +48,7 @@ class Game(Driven):
         moves = {self.reset: 1}
         if self.run.is_open:
             moves |= {self.tick: 3, self.client: 4, self.activity: 8, self.other_workflow: 4}
+            moves[self.switch_pause] = 8 if self.run.is_paused else 1
             moves[self.finish_task if self.run.has_started_task else self.take_task] = 8
         try:
             self.random.choices(list(moves), list(moves.values()))[0]()
@@ -75,10 +76,17 @@ class Game(Driven):
         ]
         self.commit(*self.random.choices(moves, [6, 8, 2, 2, 1])[0])
 
+    def switch_pause(self):
+        if self.run.is_paused:
+            self.commit(pausing.unpause, api.UnpauseWorkflowExecutionRequest())
+        else:
+            self.commit(pausing.pause, api.PauseWorkflowExecutionRequest(reason="why"))
+
     def take_task(self):
         state = self.run.state
         request = StartTaskRequest(request_id="poll", sticky_queue=self.some("", "sticky"))
         request.task.scheduled_event_id = state.task.scheduled_event_id
+        request.task.scheduled_at_ns = state.task.dispatched_again_at_ns
         self.commit(workflow_task.start_for_poller, request)
 
     def finish_task(self):
@@ -196,6 +204,22 @@ def test_the_state_is_rebuilt_after_every_commit(seed):
         game.move()
         if (game.run, game.run.version) != before:
             assert game.differences() == []
+
+
+def _started_work(run):
+    activities = {(key, each.started_at_ns) for key, each in ACTIVITIES.of(run).items()}
+    return {pair for pair in {("task", run.task.started_at_ns), *activities} if pair[1]}
+
+
+@pytest.mark.parametrize("seed", range(25, 40))
+def test_nothing_starts_during_a_pause_and_a_task_follows_it(seed):
+    game = Game(seed)
+    for _ in range(150):
+        run, was_paused, started = game.run, game.run.is_paused, _started_work(game.run)
+        game.move()
+        if was_paused and game.run is run:
+            assert _started_work(run) <= started
+            assert run.is_paused or not run.is_open or run.has_task
 
 
 def test_the_tables_hold_the_moves_that_are_made_and_no_others(monkeypatch):
