@@ -43,7 +43,7 @@ async def test_check_names_a_broken_run_and_fails_until_it_is_repaired(specimen_
 async def test_check_reports_a_row_of_an_unknown_kind(specimen_file_url):
     run_raw(specimen_file_url, "UPDATE tt_timers SET kind = 99")
     broken = await db("check", "--db", specimen_file_url)
-    assert broken.stdout.startswith("corrupt_row: run ")
+    assert broken.stdout.startswith("corrupt_row: namespace 'default', kind 99 ")
     assert (await db("check", "--db", specimen_file_url, "--repair")).exit_code == 0
 
 
@@ -78,7 +78,7 @@ async def test_a_snapshot_of_open_stores_shows_even_a_run_that_it_cannot_decode(
         await stores.executions.commit(start(lease))
         (run,) = (await snapshot(stores))["runs"]
     assert (run["run_id"], run["is_current"]) == (RUN_A, True)
-    assert "StoredState" in run["damage"]
+    assert run["state"] == {"base64": "c3RhdGUgMQ=="}
 
 
 @pytest.mark.parametrize("command", ["check", "snapshot", "reshard --shards 2"])

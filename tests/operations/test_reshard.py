@@ -8,8 +8,8 @@ from tests.backends.raw import run_raw
 from tests.operations.support import kill_during, of_run, reports, rows_by_table, run_of
 from tt_persist import open_stores, snapshot
 from tt_persist._kinds.base.run_pb2 import StoredState
+from tt_persist._kinds.workflow.workflow_pb2 import WorkflowState
 from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
 from tt_persist.backends.sql import transaction
 from tt_persist.errors import OwnershipLost, StoreUnavailable
 from tt_persist.execution import (
@@ -23,7 +23,7 @@ from tt_persist.execution import (
     WorkflowKey,
     shard_of,
 )
-from tt_persist.testing.contract.samples import KEY, RUN_A, key_in, start, with_everything
+from tt_persist.testing.contract.samples import KEY
 
 FIRE_AT_NS = 10**18
 
@@ -34,7 +34,10 @@ async def fill_with_twins(executions):
     for shard_id, key in {shard_of(*key[:2], 4): key for key in keys}.items():
         lease, run_id = await executions.take_shard(shard_id, "before"), str(uuid.uuid4())
         first_id = lease.range_id << TASK_ID_RANGE_BITS
-        state = StoredState(wake_at_ns=FIRE_AT_NS, wake_task_id=first_id).SerializeToString()
+        body = WorkflowState(workflow_type="Twin", status=1).SerializeToString()
+        state = StoredState(
+            body=body, wake_at_ns=FIRE_AT_NS, wake_task_id=first_id
+        ).SerializeToString()
         tasks = [QueueTask(Queue.TRANSFER, first_id + n, key, run_id, b"%d" % n) for n in (1, 2, 3)]
         timer = TimerTask(FIRE_AT_NS, first_id, key, run_id)
         run, pointer = RunWrite(run_id, 1, True, 1, state), PointerMove(run_id, None)
@@ -59,18 +62,6 @@ async def test_tasks_with_the_same_ids_come_together_in_one_shard(sql_url, monke
             assert [task.data for task in tasks if task.key == timer.key] == [b"1", b"2", b"3"]
             run = await executions.load_run(1, timer.key, timer.run_id)
             assert StoredState.FromString(run.state).wake_task_id == timer.task_id
-
-
-async def test_a_kind_that_is_not_built_in_is_moved_and_copied(sql_url, tmp_path):
-    key, copy_url = key_in(3, "toy")._replace(kind=100), f"sqlite:///{tmp_path}/copy.db"
-    async with open_stores(sql_url, shard_count=1) as stores:
-        commit = with_everything(start(await stores.executions.take_shard(1, "a"), key=key), 1)
-        await stores.executions.commit(commit)
-    await reshard(sql_url, 4)
-    await copy(sql_url, copy_url)
-    async with open_stores(copy_url) as stores:
-        assert (await stores.executions.load_run(3, key, RUN_A)).state == b"state 1"
-        assert [timer.key for timer in await stores.executions.read_timers(3, None, 9)] == [key]
 
 
 async def test_a_host_that_outlives_a_reshard_can_write_nothing(sql_url):

@@ -16,6 +16,7 @@ from tt_persist._grpc import SharedPort
 from tt_persist._roles.frontend.access import Access, AccessError
 from tt_persist._runtime.addresses import is_loopback, join_address, split_address
 from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock
+from tt_persist._server.authorship import refuse_unmarked_engine
 from tt_persist._server.errors import StartupError
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.ports import check_free, check_ip, listening_on
@@ -232,6 +233,7 @@ class Server:
             _ON_OPEN_STORES.append(self)
             stack.callback(_ON_OPEN_STORES.remove, self)
         await _refuse_an_engines_database(stores)
+        await refuse_unmarked_engine(stores)
         registry = NamespaceRegistry(stores.namespaces)
         for name in self._namespaces:
             await ensure_namespace(registry, name, self._retention, attributes)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from tt_persist._kinds.registry import KINDS
+from tt_persist._server.authorship import noun_of
 from tt_persist._server.cli.common import db_option, keep_output_private, run
 from tt_persist._server.operations import check as checking
 from tt_persist._server.operations import resharding
@@ -68,6 +68,12 @@ def check(db: str, repair: bool, discard: tuple[uuid.UUID, ...]) -> None:
     with _showing_progress() as progress:
         summary = run(checking.check(db, _show, repair=repair, discard=ids, progress=progress))
     click.echo(_verdict(summary, repair))
+    if summary.foreign:
+        things = ", ".join(_counted(count, noun) for noun, count in sorted(summary.foreign.items()))
+        click.echo(
+            f"Not a server's: {things}. Their keys, checksums and continuity were checked. What "
+            "their bytes mean, and whether a task, a timer or a listing is missing, was not."
+        )
     if summary.failed_requests:
         click.echo(
             f"The outbox holds {_counted(summary.failed_requests, 'failed request')}; "
@@ -144,10 +150,10 @@ def _show(report: checking.Report) -> None:
     damage, where = report.damage, []
     if damage.key is not None:
         # IDs are printed as Python literals, so that none can forge a line or steer a terminal.
-        kind = KINDS[damage.key.kind].run_type.noun
+        kind = noun_of(damage.key.kind)
         where += [f"namespace {report.namespace!r}", f"{kind} {damage.key.workflow_id!r}"]
     if damage.run_id is not None:
-        noun = "stream" if damage.problem == "records_without_stream" else "run"
+        noun = "stream" if damage.key is None and damage.problem.endswith("stream") else "run"
         where.append(f"{noun} {damage.run_id}")
     if damage.shard_id is not None:
         where.append(f"shard {damage.shard_id}")

@@ -1,13 +1,14 @@
 """`db check`, which reads a database as of one moment, and can repair it in one transaction."""
 
 import contextlib
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tt_persist._roles.housekeeping.checks import Problem
 from tt_persist._server.operations.damage import Damage
 from tt_persist._server.operations.inspection import Inspection
+from tt_persist._server.operations.territory import Territory
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading, rewriting, stores_in
 from tt_persist.backends.maintenance.progress import Meter, Progress
@@ -37,6 +38,8 @@ class Summary:
     """How many of the findings can be repaired, or have been."""
     failed_requests: int = 0
     """How many requests in the outbox have failed. They are not damage."""
+    foreign: Mapping[str, int] = field(default_factory=dict)
+    """How many of each thing are another engine's, so that their meaning could not be checked."""
 
 
 async def check(
@@ -69,9 +72,10 @@ async def check(
         if repair:
             numbering = await Numbering.begin(transaction)
             repairer = Repairer(transaction, stores.executions.shard_count, numbering)
+        territory = await Territory.survey(stores, audit)
         to_discard: set[tuple[int, str]] = set()
         meter = Meter(progress, "Checking", await audit.row_count())
-        with contextlib.closing(Inspection(stores, audit, meter)) as inspection:
+        with contextlib.closing(Inspection(stores, audit, territory, meter)) as inspection:
             async for damage in inspection.damage():
                 shard_id, run_id = damage.shard_id, damage.run_id
                 outcome: Outcome = "repairable" if damage.repair else "not repairable"
@@ -82,7 +86,7 @@ async def check(
                     to_discard.add((shard_id, run_id))
                     outcome = "discarded"
                 note(damage, inspection.namespace_of(damage), outcome)
-        summary.runs = inspection.run_count
+        summary.runs, summary.foreign = inspection.run_count, inspection.foreign
 
         if kept := set(discard) - {run_id for _, run_id in to_discard}:
             why = f"{min(kept)} is not among those beyond repair, so nothing was changed"
@@ -92,7 +96,7 @@ async def check(
                 await repairer.discard(shard_id, run_id)
             # Other runs may wait for a discarded one, whose own record of them could not be read.
             meter = Meter(progress, "Checking again", await audit.row_count())
-            with contextlib.closing(Inspection(stores, audit, meter)) as again:
+            with contextlib.closing(Inspection(stores, audit, territory, meter)) as again:
                 async for damage in again.damage():
                     if damage.problem is Problem.MISSING_TASK and damage.repair:
                         await damage.repair(repairer)

@@ -6,10 +6,11 @@ from tt_persist.backends.sqlite.scratch import DiskSet
 
 STORED = "stored"
 HAS_VISIBILITY_TASK = "has a visibility task"
+FOREIGN = "is another engine's"
 
 
 class Evidence:
-    """A set of facts, each a text about the run or the stream with a given UUID."""
+    """A set of facts, each a text about the run, stream, namespace or task queue with an ID."""
 
     def __init__(self) -> None:
         self._facts = DiskSet()
@@ -26,6 +27,10 @@ class Evidence:
 
 def timer_fact(fire_at_ns: int, task_id: int) -> str:
     return f"timer {fire_at_ns} {task_id}"
+
+
+def foreign_id_fact(workflow_id: bytes) -> str:
+    return f"has another engine's workflow ID {workflow_id!r}"
 
 
 def _digest(run_id: str, fact: str) -> bytes:

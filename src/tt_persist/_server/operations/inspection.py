@@ -1,5 +1,6 @@
 """A walk over every table of one transaction, in search of damage."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -10,9 +11,18 @@ from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping.checks import Problem
+from tt_persist._server.operations import foreign_check
 from tt_persist._server.operations.damage import Damage, Repair
-from tt_persist._server.operations.evidence import HAS_VISIBILITY_TASK, STORED, Evidence, timer_fact
+from tt_persist._server.operations.evidence import (
+    FOREIGN,
+    HAS_VISIBILITY_TASK,
+    STORED,
+    Evidence,
+    foreign_id_fact,
+    timer_fact,
+)
 from tt_persist._server.operations.run_check import RunCheck
+from tt_persist._server.operations.territory import Territory
 from tt_persist.backends.maintenance.auditing import Audit, OwnedRow
 from tt_persist.backends.maintenance.opening import UNREADABLE
 from tt_persist.backends.maintenance.progress import Meter
@@ -26,19 +36,22 @@ from tt_persist.stores import Stores
 class Inspection:
     """One pass over a database. The caller may repair each `Damage` before it reads the next."""
 
-    def __init__(self, stores: Stores, audit: Audit, meter: Meter) -> None:
-        self._stores, self._audit, self._meter = stores, audit, meter
+    def __init__(self, stores: Stores, audit: Audit, territory: Territory, meter: Meter) -> None:
+        self._stores, self._audit, self._territory, self._meter = stores, audit, territory, meter
         self._evidence = Evidence()
         self._shard_count = stores.executions.shard_count
         self._range_ids: dict[int, int] = {}
         self._namespaces: dict[str, Namespace | None] = {}
         """The namespaces by ID, with None for one that cannot be read."""
         self.run_count = 0
+        self.foreign = Counter[str]()
+        """How many of each thing are another engine's, by the thing's name."""
 
     async def damage(self) -> AsyncIterator[Damage]:
         # Tasks are noted before the runs that need them, and runs before what names them.
         tasks = (self._queue_tasks, self._timers, self._backlog)
-        for stage in (self._cluster, *tasks, self._runs, self._pointers, self._orphans):
+        leftovers = (self._rows_without_run, self._streams, self._listings)
+        for stage in (self._cluster, *tasks, self._runs, self._pointers, *leftovers):
             async for damage in stage():
                 yield damage
 
@@ -75,8 +88,13 @@ class Inspection:
     async def _queue_tasks(self) -> AsyncIterator[Damage]:
         async for row in self._audit.queue_tasks():
             shard_id, task_id, queue, data = row.values
-            if damage := self._misplaced(row, _removal(row)):
+            is_foreign = await self._is_foreign(row, "task")
+            if damage := self._misplaced(row, is_foreign, _removal(row)):
                 yield damage
+                continue
+            if damage := self._beyond_lease(shard_id, task_id):
+                yield damage
+            if is_foreign:
                 continue
             assert row.key is not None
             try:
@@ -92,13 +110,11 @@ class Inspection:
             self._evidence.note(row.run_id, fact)
             if chain_id:
                 self._evidence.note(chain_id, fact)
-            if damage := self._beyond_lease(shard_id, task_id):
-                yield damage
 
     async def _timers(self) -> AsyncIterator[Damage]:
         async for row in self._audit.timers():
             shard_id, task_id, fire_at_ns = row.values
-            if damage := self._misplaced(row, _removal(row)):
+            if damage := self._misplaced(row, await self._is_foreign(row, "timer"), _removal(row)):
                 yield damage
                 continue
             self._evidence.note(row.run_id, timer_fact(fire_at_ns, task_id))
@@ -106,8 +122,14 @@ class Inspection:
                 yield damage
 
     async def _backlog(self) -> AsyncIterator[Damage]:
+        async for namespace_id, queue_id in self._audit.task_queues():
+            if not self._territory.has_namespace(namespace_id):
+                self._evidence.note(repr(queue_id), FOREIGN)
         async for place, data in self._audit.backlog():
             self._meter.advance(1)
+            if self._territory.is_empty or self._evidence.has(repr(place.primary_key[0]), FOREIGN):
+                self.foreign["backlog task"] += 1
+                continue
             try:
                 task = QueuedTask.FromString(data)
             except (DecodeError, TypeError):
@@ -118,52 +140,94 @@ class Inspection:
 
     async def _runs(self) -> AsyncIterator[Damage]:
         run_check = RunCheck(self._stores, self._audit, self._evidence, self._namespaces)
+        check_foreign = partial(foreign_check.run_damage, self._stores.executions)
         async for row in self._audit.runs():
             self.run_count += 1
             self._evidence.note(row.run_id, STORED)
-            if damage := self._misplaced(row, None):
+            is_foreign = await self._is_foreign(row, "run")
+            if damage := self._misplaced(row, is_foreign, None):
                 yield damage
                 continue
             assert row.key is not None
             self._evidence.note(row.run_id, repr(row.key))
+            if is_foreign:
+                fact = foreign_id_fact(row.key.workflow_id.encode())
+                self._evidence.note(row.key.namespace_id, fact)
+            check = check_foreign if is_foreign else run_check.of
             try:
-                async for damage in run_check.of(row.values[0], row.key, row.run_id):
+                async for damage in check(row.values[0], row.key, row.run_id):
                     yield damage
             except (CorruptData, DecodeError, InvalidRequest, *UNREADABLE) as error:
                 yield _about(row, Problem.CORRUPT_ROW, f"the run cannot be read: {error!r}", None)
 
     async def _pointers(self) -> AsyncIterator[Damage]:
         async for row in self._audit.pointers():
-            if damage := self._misplaced(row, _removal(row)):
+            is_foreign = await self._is_foreign(row)
+            if damage := self._misplaced(row, is_foreign, _removal(row)):
                 yield damage
             elif not self._evidence.has(row.run_id, repr(row.key)):
                 detail = "the current run of this workflow ID is not stored"
                 # The run may be in the wrong shard, from which a reshard would bring it back.
-                repair = None if self._evidence.has(row.run_id, STORED) else _removal(row)
-                yield _about(row, Problem.POINTER_TO_NOTHING, detail, repair)
+                is_kept = is_foreign or self._evidence.has(row.run_id, STORED)
+                yield _about(
+                    row, Problem.POINTER_TO_NOTHING, detail, None if is_kept else _removal(row)
+                )
 
-    async def _orphans(self) -> AsyncIterator[Damage]:
+    async def _rows_without_run(self) -> AsyncIterator[Damage]:
         async for table, shard_id, run_id in self._audit.rows_without_run():
             detail = f"{table} has rows of a run that is not stored"
             yield Damage(Problem.ROWS_WITHOUT_RUN, detail, None, shard_id, None, run_id)
-        has = self._evidence.has
-        async for shard_id, uid in self._audit.streams():
-            if not has(uid, STORED):
+
+    async def _streams(self) -> AsyncIterator[Damage]:
+        has, is_servers = self._evidence.has, self._territory.has_namespace
+        async for shard_id, uid, namespace_id, workflow_id in self._audit.streams():
+            if not is_servers(namespace_id) or has(namespace_id, foreign_id_fact(workflow_id)):
+                self.foreign["stream"] += 1
+                fault = await foreign_check.stream_fault(self._stores, self._audit, shard_id, uid)
+                if fault:
+                    yield Damage(Problem.BROKEN_STREAM, fault, None, shard_id, None, uid)
+            elif not has(uid, STORED):
                 detail = "no run that can be read holds the stream of these records"
                 yield Damage(Problem.RECORDS_WITHOUT_STREAM, detail, None, shard_id, None, uid)
+
+    async def _listings(self) -> AsyncIterator[Damage]:
+        has = self._evidence.has
         async for row in self._audit.visibility_rows():
-            if not (has(row.run_id, STORED) or has(row.run_id, HAS_VISIBILITY_TASK)):
+            if await self._is_foreign(row, "visibility record"):
+                fault: str | None = "its listing names no workflow that can exist"
+                if row.key is not None:
+                    ids = row.key.namespace_id, row.run_id
+                    fault = await foreign_check.listing_fault(self._stores, self._audit, *ids)
+                if fault:
+                    yield _about(row, Problem.STALE_LISTING, fault, None)
+            elif not (has(row.run_id, STORED) or has(row.run_id, HAS_VISIBILITY_TASK)):
                 remove = partial(Repairer.remove_visibility, stored_run_id=row.place.primary_key[0])
                 detail = "searches find a run that is not stored"
                 yield _about(row, Problem.LISTING_WITHOUT_RUN, detail, remove)
 
-    def _misplaced(self, row: OwnedRow, if_unreadable: Repair | None) -> Damage | None:
+    async def _is_foreign(self, row: OwnedRow, counted_as: str | None = None) -> bool:
+        """Say whether a row is another engine's. It is not if it names a run of the server's."""
+        territory, key = self._territory, row.key
+        if not territory.is_empty:
+            if key is None or territory.has(key.namespace_id, key.kind):
+                return False
+            # Its own key may be what is damaged.
+            key = await self._audit.key_of_run(row.values[0], row.run_id) if row.values else None
+            if key is not None and territory.has(key.namespace_id, key.kind):
+                return False
+        if counted_as is not None:
+            self.foreign[counted_as] += 1
+        return True
+
+    def _misplaced(
+        self, row: OwnedRow, is_foreign: bool, if_unreadable: Repair | None
+    ) -> Damage | None:
         """Count a row as checked, and report it if its key is invalid or of another shard."""
         self._meter.advance(1)
         table = row.place.table.name
-        if row.key is None or row.key.kind not in KINDS:
+        if row.key is None or not (is_foreign or row.key.kind in KINDS):
             detail = f"a row of {table} names no workflow that can exist"
-            return _about(row, Problem.CORRUPT_ROW, detail, if_unreadable)
+            return _about(row, Problem.CORRUPT_ROW, detail, None if is_foreign else if_unreadable)
         home = shard_of(row.key.namespace_id, row.key.workflow_id, self._shard_count)
         if home != row.values[0]:
             command = f"tt-persist db reshard --shards {self._shard_count}"
@@ -181,8 +245,8 @@ class Inspection:
 
 
 def _about(row: OwnedRow, problem: Problem, detail: str, repair: Repair | None) -> Damage:
-    key = row.key if row.key and row.key.kind in KINDS else None
-    return Damage(problem, detail, repair, row.values[0] if row.values else None, key, row.run_id)
+    shard_id = row.values[0] if row.values else None
+    return Damage(problem, detail, repair, shard_id, row.key, row.run_id)
 
 
 def _removal(row: OwnedRow) -> Repair:

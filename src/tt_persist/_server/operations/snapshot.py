@@ -17,6 +17,7 @@ from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
 from tt_persist._roles.housekeeping import paging
+from tt_persist._server.authorship import Author, author_of, noun_of
 from tt_persist.backends.maintenance.opening import parse_sql_url, reading, stores_in
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import Queue, StoredRun, TimerKey, WorkflowKey, shard_of
@@ -101,20 +102,26 @@ class _View:
             item["is_current"] = current is not None and current.run_id == run_id
             try:
                 if stored := await store.load_run(shard_id, key, run_id):
-                    item |= _state(stored)
+                    is_foreign = _is_foreign(stored)
+                    item |= _opaque_state(stored) if is_foreign else _state(stored)
                     record = await self.stores.visibility.get(key.namespace_id, run_id)
                     item["listing"] = _visibility(record) if record else None
                     batches = await store.read_history(shard_id, run_id, 1, stored.next_event_id)
-                    item["history"] = [_decoded(History, batch.data) for batch in batches]
+                    item["history"] = [
+                        _decoded(None if is_foreign else History, each.data) for each in batches
+                    ]
             except (CorruptData, DecodeError, ValueError) as error:
                 item["damage"] = str(error)
             yield item
 
     async def stream_records(self) -> AsyncIterator[Item]:
         async for shard_id, key, run_id in self._shown_runs():
-            owner, kind = self._owner(shard_id, key, run_id), KINDS[key.kind]
+            owner = self._owner(shard_id, key, run_id)
             try:
                 stored = await self._executions.load_run(shard_id, key, run_id)
+                if stored is None or _is_foreign(stored):
+                    continue
+                kind = KINDS[key.kind]
                 run = kind.run_type(key, run_id, stored)
                 for log in kind.record_logs(run, self._executions, shard_id):
                     async for labels, data in log.batches:
@@ -129,7 +136,8 @@ class _View:
                 after = page[-1].task_id
                 for _, task_id, key, run_id, data in page:
                     if self._shows(*key[:2]):
-                        intent = _decoded(KINDS[key.kind].intent_type, data)
+                        kind = KINDS.get(key.kind)
+                        intent = _decoded(kind.intent_type if kind else None, data)
                         task = {"queue": queue.name, "task_id": task_id, "intent": intent}
                         yield self._owner(shard_id, key, run_id) | task
 
@@ -184,7 +192,7 @@ class _View:
         return {
             "shard_id": shard_id,
             "namespace": self._name_of(key.namespace_id),
-            "kind": KINDS[key.kind].run_type.noun.upper(),
+            "kind": noun_of(key.kind).upper(),
             "workflow_id": key.workflow_id,
             "run_id": run_id,
         }
@@ -195,6 +203,24 @@ def _visibility(record: VisibilityRecord) -> Item:
     item = {name: value for name, value in record._asdict().items() if name not in repeated}
     values = {name: list(v) if isinstance(v, tuple) else v for name, _, v in record.attributes}
     return item | {"attributes": values}
+
+
+def _is_foreign(stored: StoredRun) -> bool:
+    return stored.key.kind not in KINDS or author_of(stored) is Author.OTHER
+
+
+def _opaque_state(stored: StoredRun) -> Item:
+    entries = {
+        name.decode(errors="backslashreplace"): _decoded(None, data)
+        for name, data in stored.entries.items()
+    }
+    state = _decoded(None, stored.state)
+    return {
+        "version": stored.version,
+        "is_open": stored.is_open,
+        "state": state,
+        "entries": entries,
+    }
 
 
 def _state(stored: StoredRun) -> Item:

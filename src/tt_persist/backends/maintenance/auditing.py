@@ -8,11 +8,12 @@ from sqlalchemy import Table
 
 from tt_persist.backends import schema
 from tt_persist.backends.arguments import check_kind
-from tt_persist.backends.codec import kind_of, uuid_text
+from tt_persist.backends.codec import kind_of, uuid_bytes, uuid_text, uuid_to_find
 from tt_persist.backends.maintenance.opening import UNREADABLE, declared_tables
 from tt_persist.backends.maintenance.resharding import following_tables
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.namespaces import DELETED_MARK
+from tt_persist.backends.sql.tasks import queue_id_of
 from tt_persist.backends.sql.transaction import Transaction, key_of
 from tt_persist.backends.sql.visibility.rows import TERM_COLUMNS, TOMBSTONE, writes_for
 from tt_persist.errors import InvalidRequest
@@ -23,6 +24,10 @@ from tt_persist.visibility import VisibilityRecord
 _FALSE_ALARM = "NULL value in tt_hosts.expires_at_ns"
 _OWNER = ("namespace_id", "workflow_id", "kind", "run_id")
 _TERMS = f"SELECT {TERM_COLUMNS} FROM tt_visibility_terms WHERE run_id = $1 AND namespace_id = $2"
+_OWNER_OF_RUN = f"SELECT {', '.join(_OWNER)} FROM tt_runs WHERE shard_id = $1 AND run_id = $2"
+_EXTENT = """
+SELECT min(from_offset), max(to_offset) FROM tt_stream_records
+WHERE shard_id = $1 AND stream_uid = $2"""
 
 
 class Place(NamedTuple):
@@ -98,9 +103,30 @@ class Audit:
             async for shard_id, run_id in self._owners(table, alone):
                 yield table.name, shard_id, run_id
 
-    def streams(self) -> AsyncIterator[tuple[int, str]]:
-        """Yield the shard ID and the UUID of each stream that has records."""
-        return self._owners(schema.stream_records, "true")
+    async def streams(self) -> AsyncIterator[tuple[int, str, str, bytes]]:
+        """Yield the shard ID, UUID, namespace ID and workflow ID of each stored stream."""
+        before, columns = None, ("shard_id", "stream_uid", "namespace_id", "workflow_id")
+        async for page in self._transaction.scan(schema.stream_records, columns):
+            for shard_id, stream_uid, namespace_id, workflow_id in page:
+                if (shard_id, stream_uid) != before:
+                    yield shard_id, _id_text(stream_uid), _id_text(namespace_id), workflow_id
+                before = shard_id, stream_uid
+
+    async def stream_extent(self, shard_id: int, stream_uid: str) -> tuple[int, int]:
+        """Return the offsets at which a stream's stored records begin and end."""
+        ((first, end),) = await self._transaction.query(_EXTENT, shard_id, uuid_bytes(stream_uid))
+        return first, end
+
+    async def task_queues(self) -> AsyncIterator[tuple[str, bytes]]:
+        """Yield each task queue's namespace ID, and the ID that leads the keys of its backlog."""
+        async for page in self._transaction.scan(schema.task_queues, key_of(schema.task_queues)):
+            for namespace_id, name, task_type in page:
+                with contextlib.suppress(*UNREADABLE):
+                    yield _id_text(namespace_id), queue_id_of(namespace_id, name, task_type)
+
+    async def key_of_run(self, shard_id: int, run_id: str) -> WorkflowKey | None:
+        rows = await self._transaction.query(_OWNER_OF_RUN, shard_id, uuid_to_find(run_id))
+        return _key(*rows[0]) if rows else None
 
     async def is_indexed(self, record: VisibilityRecord) -> bool:
         """Say whether searches by the record's attributes find it, and no others do."""

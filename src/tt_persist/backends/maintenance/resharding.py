@@ -1,14 +1,14 @@
 """Changes the shard count in place, in one transaction.
 
 Task tokens and visibility name runs and their versions, which stay as they are. Task IDs are unique
-only within a shard, so every one is replaced. A state is opaque here, so the caller supplies the
-function that replaces a timer's task ID in one.
+only within a shard, so they are replaced. But a state may name its run's timers, and is opaque
+here. So the caller supplies the format that it knows, and the timers of other runs keep their IDs.
 """
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from sqlalchemy import Table
 
@@ -17,13 +17,11 @@ from tt_persist.backends.codec import checksum, uuid_text, verified
 from tt_persist.backends.maintenance import opening
 from tt_persist.backends.maintenance.progress import Meter, Progress
 from tt_persist.backends.opening import check_shard_count
+from tt_persist.backends.rules import KeyTaken
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction, equalities, key_of, parameters
-from tt_persist.errors import CorruptData
+from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import TASK_ID_RANGE_BITS, TimerKey, shard_of
-
-RenumberState = Callable[[bytes, Mapping[TimerKey, int]], bytes | None]
-"""A function that puts its timers' new task IDs in a run's state, or returns None to leave it."""
 
 _WORKFLOW = ("namespace_id", "workflow_id")
 _RUN = ("shard_id", "run_id")
@@ -32,6 +30,15 @@ _WRITE_STATE = f"UPDATE tt_runs SET state = $3, checksum = $4 WHERE {equalities(
 _HIGHEST = """
 SELECT (SELECT max(range_id) FROM tt_shards),
     (SELECT max(task_id) FROM tt_queue_tasks), (SELECT max(task_id) FROM tt_timers)"""
+
+
+class StateFormat(NamedTuple):
+    """A format of state whose timers can be given new task IDs."""
+
+    applies_to: Callable[[str, int], bool]
+    """Says whether the runs of a namespace ID and a kind have this format."""
+    renumber: Callable[[bytes, Mapping[TimerKey, int]], bytes | None]
+    """Puts its timers' new task IDs in a run's state, or returns None to leave it."""
 
 
 class Numbering:
@@ -76,21 +83,30 @@ def _sharded_tables() -> list[Table]:
 
 
 async def change_shard_count(
-    url: str, shard_count: int, renumber_state: RenumberState, progress: Progress | None
+    url: str,
+    shard_count: int,
+    find_format: Callable[[Transaction], Awaitable[StateFormat]],
+    progress: Progress | None,
 ) -> int:
     """Move every row to its shard, even if the count is the same, and return the count before."""
     check_shard_count(shard_count)
     async with opening.rewriting(opening.parse_sql_url(url)) as transaction:
         before = (await opening.read_cluster(transaction)).shard_count
-        numbering = await Numbering.begin(transaction)
+        numbering, state_format = await Numbering.begin(transaction), await find_format(transaction)
         tables = placed_tables()
         numbered = [table for table in tables if "task_id" in table.c]
         total = sum([await transaction.count(table) for table in (*numbered, *tables)])
         meter = Meter(progress, "Resharding", total)
         for table in numbered:
-            await _renumber(transaction, table, numbering, renumber_state, meter)
+            await _renumber(transaction, table, numbering, state_format, meter)
         for table in tables:
-            await _move(transaction, table, shard_count, meter)
+            try:
+                await _move(transaction, table, shard_count, meter)
+            except KeyTaken:
+                raise InvalidRequest(
+                    f"two shards have rows of {table.name} with the same key, which would meet in "
+                    f"one, so nothing was changed; a multiple of {before} shards keeps them apart"
+                ) from None
         await numbering.finish(shard_count)
         await transaction.query("UPDATE tt_cluster SET shard_count = $1", shard_count)
     return before
@@ -100,7 +116,7 @@ async def _renumber(
     transaction: Transaction,
     table: Table,
     numbering: Numbering,
-    renumber_state: RenumberState,
+    state_format: StateFormat,
     meter: Meter,
 ) -> None:
     """Give the table's rows new task IDs. Each workflow's tasks keep their order."""
@@ -108,16 +124,23 @@ async def _renumber(
     update = f"UPDATE {table.name} SET task_id = $1 WHERE {equalities(key, 1)}"
     # The plus keeps a planner from taking this for a bound of the index.
     unchanged = "task_id + 0 < $1"
-    async for page in transaction.scan(table, [*key, "run_id"], unchanged, numbering.first_id):
-        changes = [(numbering.take(), *row) for row in page]
+    columns = ["namespace_id", "kind", *key, "run_id"]
+    async for page in transaction.scan(table, columns, unchanged, numbering.first_id):
+        changes = [
+            (numbering.take(), *row)
+            for namespace_id, kind, *row in page
+            if table is not schema.timers
+            or not isinstance(namespace_id, bytes)
+            or state_format.applies_to(uuid_text(namespace_id), kind)
+        ]
         await transaction.execute_many(update, [change[:-1] for change in changes])
         if table is schema.timers:
-            await _renumber_states(transaction, changes, renumber_state)
+            await _renumber_states(transaction, changes, state_format)
         meter.advance(len(page))
 
 
 async def _renumber_states(
-    transaction: Transaction, changes: Sequence[Row], renumber_state: RenumberState
+    transaction: Transaction, changes: Sequence[Row], state_format: StateFormat
 ) -> None:
     """Put the new task IDs of these timers in the states of their runs."""
     shards: dict[int, dict[bytes, dict[TimerKey, int]]] = defaultdict(lambda: defaultdict(dict))
@@ -128,7 +151,9 @@ async def _renumber_states(
         for run_id, data, stored_checksum in await transaction.query(read, shard_id, *new_ids):
             # A damaged state is left as it is: a new checksum would hide the damage.
             with contextlib.suppress(CorruptData):
-                state = renumber_state(verified(data, stored_checksum, "a state"), new_ids[run_id])
+                state = state_format.renumber(
+                    verified(data, stored_checksum, "a state"), new_ids[run_id]
+                )
                 if state is not None:
                     states.append((shard_id, run_id, state, checksum(state)))
         await transaction.execute_many(_WRITE_STATE, states)

@@ -4,12 +4,14 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from typing import Any, TypeVar
 
+import asyncpg
 from sqlalchemy import Table
 
 from tt_persist.backends.postgres import connections
 from tt_persist.backends.postgres.database import in_schema
 from tt_persist.backends.postgres.opening import DIALECT, read_revision
 from tt_persist.backends.revisions import as_cannot_open
+from tt_persist.backends.rules import KeyTaken
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.urls import PostgresUrl
@@ -47,6 +49,10 @@ class PostgresTransaction(Transaction):
     async def _run(self, statement: Awaitable[_Result]) -> _Result:
         try:
             return await statement
+        except asyncpg.UniqueViolationError as error:
+            raise KeyTaken(
+                f"a key is taken in {self.label}: {connections.describe(error)}"
+            ) from error
         except connections.DRIVER_ERRORS as error:
             raise StoreUnavailable(
                 f"Postgres failed on {self.label}: {connections.describe(error)}"

@@ -128,10 +128,14 @@ class SqlTaskStore:
 
 @functools.lru_cache(maxsize=1024)
 def _stored_key(key: TaskQueueKey) -> tuple[tuple[bytes, bytes, int], bytes]:
-    """Return the key's columns, and its digest in the backlog, which is a stored format."""
-    namespace_id, name = uuid_to_find(key.namespace_id), id_to_find(key.name)
-    digest = hashlib.blake2b(namespace_id + bytes([key.task_type]) + name, digest_size=16)
-    return (namespace_id, name, int(key.task_type)), digest.digest()
+    """Return the key's columns, and its ID in the backlog."""
+    columns = uuid_to_find(key.namespace_id), id_to_find(key.name), int(key.task_type)
+    return columns, queue_id_of(*columns)
+
+
+def queue_id_of(namespace_id: bytes, name: bytes, task_type: int) -> bytes:
+    """Return the digest that stands for a queue in the backlog. It is a stored format."""
+    return hashlib.blake2b(namespace_id + bytes([task_type]) + name, digest_size=16).digest()
 
 
 def _fence(lease: TaskQueueLease) -> QueueFence:

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Table
 
 from tt_persist.backends.revisions import as_cannot_open
+from tt_persist.backends.rules import KeyTaken
 from tt_persist.backends.sql.database import Row
 from tt_persist.backends.sql.transaction import Transaction
 from tt_persist.backends.sqlite import connections
@@ -56,6 +57,8 @@ class SqliteTransaction(Transaction):
         try:
             return execute(sql.replace("$", "?"), values).fetchall()
         except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CONSTRAINT_PRIMARYKEY:
+                raise KeyTaken(f"a key is taken in {self.label}: {error}") from error
             raise failure_of(error, f"work on {self.label}") from error
 
 
