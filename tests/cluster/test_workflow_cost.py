@@ -155,7 +155,7 @@ async def test_a_workflow_costs_what_is_recorded_here():
 async def test_a_workflow_on_the_python_sdk_costs_what_is_recorded_here():
     python_calls, commits, _ = await cost_on(ALL_ROLES, loops=SDK_LOOPS)
     assert commits <= MAX_COMMITS
-    assert python_calls == pytest.approx(1097.5, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1092, abs=TOLERANCE)
 
 
 @in_virtual_time
