@@ -144,7 +144,9 @@ def _play(seed, seen):
         else:
             routed.signal()
         seen["moving"] += state.is_in_transition(run)
-        assert run.has_task or not state.is_in_transition(run)
+        if state.is_in_transition(run):
+            assert run.has_task
+            assert state.settled(run).behavior != PINNED
         _check_nothing_is_lost(routed)
     # No event says that a task was taken back, or that another poller has taken it over.
     taken_back = ("state.task.returned[", "state.task.request_id[", "state.task.deadline_ns[")

@@ -109,6 +109,7 @@ def apply_completed(run: WorkflowRun, event: HistoryEvent) -> None:
     elif info.behavior != UNVERSIONED:
         info.behavior = UNVERSIONED
         info.ClearField("deployment_version")
+    _stay_if_pinned(run)
     if (settled(run), versioning.deployment_name) != before:
         run.visibility_changed = True
 
@@ -131,9 +132,13 @@ def apply_options_updated(run: WorkflowRun, event: HistoryEvent) -> None:
     if updated.HasField("versioning_override"):
         run.state.is_versioned = run.visibility_changed = True
         info.versioning_override.CopyFrom(in_current_form(updated.versioning_override))
-        # Pinning is the way out of a transition to a version that cannot complete a task.
-        if info.versioning_override.HasField("pinned"):
-            info.ClearField("version_transition")
     elif updated.unset_versioning_override and info.HasField("versioning_override"):
         info.ClearField("versioning_override")
         run.visibility_changed = True
+    _stay_if_pinned(run)
+
+
+def _stay_if_pinned(run: WorkflowRun) -> None:
+    """Abandon a transition. This is also the way back from a version that fails every task."""
+    if is_in_transition(run) and settled(run).behavior == PINNED:
+        run.state.versioning.info.ClearField("version_transition")
