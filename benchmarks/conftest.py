@@ -4,8 +4,12 @@ A benchmark named `test_measure_...` only reports figures. Any other fails if th
 name does not hold.
 """
 
+import asyncio
+import gc
+
 import pytest
 
+from benchmarks.bench import Bench
 from tests.conftest import (  # noqa: F401
     db_url,
     migrated_sqlite_file,
@@ -22,6 +26,17 @@ _LINES = pytest.StashKey[list[str]]()
 def report(request):
     """Give a function that takes a line or a table of results, to be printed after the run."""
     return request.config.stash.setdefault(_LINES, []).append
+
+
+@pytest.fixture
+def bench():
+    """Give a `Bench`. Ask for it after the database, so that it closes before that does."""
+    uvloop = pytest.importorskip("uvloop")
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        bench = Bench(runner)
+        yield bench
+        runner.run(bench.stack.aclose())
+    gc.unfreeze()
 
 
 def pytest_terminal_summary(terminalreporter, config):

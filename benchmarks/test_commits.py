@@ -1,7 +1,6 @@
-"""Measures fenced commits through the store API. `BENCH_SCALE=0.1` makes a quick run."""
+"""Measures fenced writes through the store API. `BENCH_SCALE=0.1` makes a quick run."""
 
 import asyncio
-import contextlib
 import gc
 import itertools
 import statistics
@@ -10,38 +9,32 @@ import time
 import pytest
 
 from benchmarks.bare_writes import bare_commits_per_second
-from benchmarks.commit_workload import COMMITS_PER_WORKFLOW, stop_grouping, workflow_commits
-from benchmarks.scale import SCALE
+from benchmarks.commit_workload import (
+    COMMITS_PER_WORKFLOW,
+    NAMESPACE_ID,
+    stop_grouping,
+    workflow_commits,
+)
+from benchmarks.scale import SCALE, scaled
 from tt_persist import open_stores
 from tt_persist.errors import OwnershipLost
-from tt_persist.testing.contract.samples import shard_contents
+from tt_persist.execution import TASK_ID_RANGE_BITS
+from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskType
+from tt_persist.testing.contract.samples import shard_contents, task_id
 
 ROUNDS = 5
 SHARDS = 16
+WRITERS = 64
+CONTENDED_WRITES = 13_500
 THEFT_INTERVAL_SECONDS = 0.02
 
 
-class Bench:
-    """One event loop for a whole benchmark, since pytest-benchmark calls plain functions."""
-
-    def __init__(self, url, runner):
-        self.url = url
-        self.backend = url.partition(":")[0]
-        self.run = runner.run
-        self.stack = contextlib.AsyncExitStack()
-
-    def open(self):
-        return self.run(self.stack.enter_async_context(open_stores(self.url, shard_count=SHARDS)))
+def backend_of(url):
+    return url.partition(":")[0]
 
 
-@pytest.fixture
-def bench(db_url):
-    uvloop = pytest.importorskip("uvloop")
-    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        bench = Bench(db_url, runner)
-        yield bench
-        runner.run(bench.stack.aclose())
-    gc.unfreeze()
+def opened(bench, url):
+    return bench.enter(open_stores(url, shard_count=SHARDS))
 
 
 async def plan(store, writers, commits):
@@ -67,10 +60,10 @@ async def commits_per_second(store, plans):
 
 
 @pytest.mark.parametrize("writers", [1, 64])
-def test_measure_commit_rates(benchmark, bench, report, writers):
-    grouped, baseline = bench.open().executions, None
-    if bench.backend != "memory":
-        bench.run(stop_grouping(alone := bench.open()))
+def test_measure_commit_rates(benchmark, db_url, bench, report, writers):
+    grouped, baseline = opened(bench, db_url).executions, None
+    if backend_of(db_url) != "memory":
+        bench.run(stop_grouping(alone := opened(bench, db_url)))
         baseline = alone.executions
     rates, baseline_rates = [], []
 
@@ -86,7 +79,7 @@ def test_measure_commit_rates(benchmark, bench, report, writers):
 
     benchmark.pedantic(measure, setup=prepare, rounds=ROUNDS, warmup_rounds=1)
     rate = benchmark.extra_info["commits_per_second"] = statistics.median(rates[-ROUNDS:])
-    line = f"{bench.backend:10} {writers:2} writers: {rate:7,.0f} commits/s"
+    line = f"{backend_of(db_url):10} {writers:2} writers: {rate:7,.0f} commits/s"
     if baseline is not None:
         base = statistics.median(baseline_rates[-ROUNDS:])
         benchmark.extra_info["baseline_commits_per_second"] = base
@@ -95,11 +88,11 @@ def test_measure_commit_rates(benchmark, bench, report, writers):
 
 
 @pytest.mark.parametrize("db_url", ["sqlite", "postgres"], indirect=True)
-def test_measure_commits_against_a_bare_script(benchmark, bench, report):
-    store, rates, bare_rates = bench.open().executions, [], []
+def test_measure_commits_against_a_bare_script(benchmark, db_url, bench, report):
+    store, rates, bare_rates = opened(bench, db_url).executions, [], []
 
     def prepare():
-        bare_rates.append(bench.run(bare_commits_per_second(bench.url, next_plans())))
+        bare_rates.append(bench.run(bare_commits_per_second(db_url, next_plans())))
         return (next_plans(),), {}
 
     def next_plans():
@@ -112,7 +105,7 @@ def test_measure_commits_against_a_bare_script(benchmark, bench, report):
     rate, bare_rate = statistics.median(rates[-ROUNDS:]), statistics.median(bare_rates[-ROUNDS:])
     benchmark.extra_info.update(commits_per_second=rate, bare_commits_per_second=bare_rate)
     report(
-        f"{bench.backend:10} 64 writers: {rate:7,.0f} commits/s, "
+        f"{backend_of(db_url):10} 64 writers: {rate:7,.0f} commits/s, "
         f"{rate / bare_rate:.0%} of a bare script ({bare_rate:,.0f}/s)"
     )
 
@@ -133,77 +126,96 @@ async def test_the_bare_script_stores_what_the_commits_do(sql_url):
 
 
 class Contest:
-    """64 writers follow their shards from owner to owner. Each owner has its own connections."""
+    """64 writers follow 16 leases from owner to owner. Each owner has its own connections."""
 
     def __init__(self, owners):
         self.owners = owners
         self.holders = {}
-        self.take_seconds = []
-        self.commits = self.refusals = 0
+        self.take_over_seconds = []
+        self.refusals = 0
 
-    async def take(self, shard_id, turn):
-        store = self.owners[turn % len(self.owners)]
-        started_at = time.perf_counter()
-        self.holders[shard_id] = (store, await store.take_shard(shard_id, f"owner {turn}"))
-        return time.perf_counter() - started_at
-
-    async def run(self, seconds, *, stealing):
+    async def run(self, *, stealing):
         for n in range(SHARDS):
-            await self.take(n + 1, n)
-        self.commits, started_at = 0, time.perf_counter()
-        self.deadline = started_at + seconds
-        writers = [self.write(n % SHARDS + 1) for n in range(64)]
-        await asyncio.gather(*writers, *([self.steal()] if stealing else []))
-        return self.commits / (time.perf_counter() - started_at)
+            await self.hand_over(n, n)
+        writers = asyncio.gather(*(self.write(n % SHARDS) for n in range(WRITERS)))
+        if stealing:
+            await self.steal(until=writers)
+        return sum(await writers)
 
-    async def steal(self):
+    async def hand_over(self, n, turn):
+        stores = self.owners[turn % len(self.owners)]
+        self.holders[n] = (stores, await self.take(stores, n, f"owner {turn}"))
+
+    async def steal(self, until):
         for turn in itertools.count():
-            await asyncio.sleep(THEFT_INTERVAL_SECONDS)
-            seconds = await self.take(turn % SHARDS + 1, turn + turn // SHARDS + 1)
-            self.take_seconds.append(seconds)
-            if time.perf_counter() > self.deadline:
+            started_at = time.perf_counter()
+            await self.hand_over(turn % SHARDS, turn + turn // SHARDS + 1)
+            self.take_over_seconds.append(time.perf_counter() - started_at)
+            await asyncio.wait([until], timeout=THEFT_INTERVAL_SECONDS)
+            if until.done():
                 return
 
-    async def write(self, shard_id):
-        resume = {}
-        while time.perf_counter() < self.deadline:
-            store, lease = self.holders[shard_id]
+
+class ShardContest(Contest):
+    unit = "commits"
+
+    def take(self, stores, n, owner):
+        return stores.executions.take_shard(n + 1, owner)
+
+    async def write(self, n):
+        workflows, resume = scaled(CONTENDED_WRITES / WRITERS / COMMITS_PER_WORKFLOW), {}
+        for _ in range(workflows):
+            while resume := await self.commit_until_fenced(n, resume):
+                self.refusals += 1
+        return workflows * COMMITS_PER_WORKFLOW
+
+    async def commit_until_fenced(self, n, resume):
+        """Commit the rest of a workflow, and return where to resume if the lease is lost."""
+        # The memory backend never yields by itself.
+        await asyncio.sleep(0)
+        stores, lease = self.holders[n]
+        for commit in workflow_commits(lease, **resume):
             try:
-                for commit in workflow_commits(lease, **resume):
-                    await store.commit(commit)
-                    self.commits += 1
-                resume = {}
+                await stores.executions.commit(commit)
+            except OwnershipLost:
+                return {"identity": commit.runs[0].run_id, "first_version": commit.runs[0].version}
+        return {}
+
+
+class QueueContest(Contest):
+    """Each writer appends a task and acknowledges it, as a backlog that keeps up does."""
+
+    unit = "tasks"
+    numbers = itertools.count()
+
+    async def take(self, stores, n, owner):
+        key = TaskQueueKey(NAMESPACE_ID, f"queue {n}", TaskType.ACTIVITY)
+        return (await stores.tasks.take_queue(key, owner)).lease
+
+    async def write(self, n):
+        wanted, done = scaled(CONTENDED_WRITES / WRITERS / 2), 0
+        while done < wanted:
+            await asyncio.sleep(0)
+            stores, lease = self.holders[n]
+            number = task_id(lease, next(self.numbers) % (1 << TASK_ID_RANGE_BITS))
+            try:
+                await stores.tasks.append(lease, [BacklogTask(3, number, bytes(100))])
+                await stores.tasks.acknowledge(lease, 3, number, after_task_id=number - 1)
+                done += 1
             except OwnershipLost:
                 self.refusals += 1
-                run = commit.runs[0]
-                resume = {"identity": run.run_id, "first_version": run.version}
-            # The memory backend never yields by itself.
-            await asyncio.sleep(0)
+        return done
 
 
+@pytest.mark.benchmark(group="the stores under contention")
 @pytest.mark.parametrize("owners", [2, 8])
-def test_measure_commits_while_owners_contend(benchmark, bench, report, owners):
-    if bench.backend == "memory":
-        contest = Contest([bench.open().executions] * owners)
+@pytest.mark.parametrize("contest_type", [ShardContest, QueueContest], ids=["shards", "queues"])
+def test_measure_writes_while_owners_contend(
+    benchmark, db_url, bench, report, contest_type, owners
+):
+    if backend_of(db_url) == "memory":
+        contest = contest_type([opened(bench, db_url)] * owners)
     else:
-        contest = Contest([bench.open().executions for _ in range(owners)])
-    calm, contended = [], []
-
-    def prepare():
-        calm.append(bench.run(contest.run(SCALE, stealing=False)))
-
-    def measure():
-        contended.append(bench.run(contest.run(SCALE, stealing=True)))
-
-    benchmark.pedantic(measure, setup=prepare, rounds=3, warmup_rounds=1)
-    rate, calm_rate = statistics.median(contended[-3:]), statistics.median(calm[-3:])
-    takes_ms = sorted(seconds * 1000 for seconds in contest.take_seconds)
-    p50, p99 = takes_ms[len(takes_ms) // 2], takes_ms[len(takes_ms) * 99 // 100]
-    benchmark.extra_info.update(
-        commits_per_second=rate, calm_commits_per_second=calm_rate, take_p50_ms=p50, take_p99_ms=p99
-    )
-    report(
-        f"{bench.backend:10} {owners:2} owners:  {rate:7,.0f} commits/s, {rate / calm_rate:.2f}x "
-        f"calm; {len(takes_ms)} take-overs, p50 {p50:.1f} ms, p99 {p99:.1f} ms; "
-        f"{contest.refusals} commits fenced out"
-    )
+        contest = contest_type([opened(bench, db_url) for _ in range(owners)])
+    figures = bench.contend(benchmark, contest, rounds=3, unit=contest.unit)
+    report(f"{backend_of(db_url):10} {owners:2} owners:  {figures}; {contest.refusals} fenced out")
