@@ -100,7 +100,8 @@ class OwnedShard:
                 transaction.spend_timer(timer)
 
     def _close(self) -> None:
-        for mailbox in (self._timers, *self._tasks.values()):
+        self._timers.close(self._lease.next_owner)
+        for mailbox in self._tasks.values():
             mailbox.close(self._lease.next_owner)
 
 
