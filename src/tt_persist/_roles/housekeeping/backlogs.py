@@ -77,7 +77,7 @@ class _Unwanted:
         self._target = home_of(Target(key.namespace_id, key.name))
         self._request = PruneQueueRequest(
             task_type=key.task_type,  # type: ignore[arg-type]
-            version_queue=None if self._target.name == key.name else key.name,
+            version_queue="" if self._target.name == key.name else key.name,
         )
         self.count = 0
         self.is_finished = False
