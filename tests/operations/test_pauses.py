@@ -1,6 +1,7 @@
 """Paused workflows and workflow rules come through a copy, a reshard and a check."""
 
 import contextlib
+import dataclasses
 
 from tests.operations.support import reports
 from tests.scenarios import commands as c
@@ -8,7 +9,7 @@ from tests.scenarios.by_hand import played, rule_spec, start, start_idle
 from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage
-from tt_persist import snapshot
+from tt_persist import open_stores, snapshot
 from tt_persist._server.operations.resharding import reshard
 from tt_persist.backends.maintenance.copying import copy
 
@@ -51,3 +52,19 @@ async def test_pauses_and_rules_are_moved_whole(sql_url, tmp_path):
         for each in (run, unstarted):
             await each.step(c.complete())
     assert await reports(sql_url) == []
+
+
+async def test_a_damaged_rule_is_reported_and_stops_no_activity(sqlite_url):
+    async with serving(sqlite_url):
+        pass
+    async with open_stores(sqlite_url) as stores:
+        stored = await stores.namespaces.get("default")
+        changes = {"workflow_rules": {"torn": '{"rule": '}, "version": stored.version + 1}
+        await stores.namespaces.update(dataclasses.replace(stored, **changes))
+    (report,) = await reports(sqlite_url)
+    assert "rule 'torn' of default cannot be read" in report.damage.detail
+
+    async with serving(sqlite_url) as stage:
+        await (await (await start_idle(stage, c.activity())).activity()).complete()
+        await stage.call("DeleteWorkflowRule", rule_id="torn")
+    assert await reports(sqlite_url) == []

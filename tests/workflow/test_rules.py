@@ -153,7 +153,8 @@ async def test_a_rule_that_could_pause_nothing_is_refused(stage):
         ({"actions": []}, "needs the action"),
         ({"actions": [{}]}, "needs the action"),
         ({"expiration_time": {"seconds": 2**62}}, "expiration time is not valid"),
-        ({"request": {"description": "x" * 33_000}}, "exceeds 32768 bytes"),
+        ({"visibility_query": " " * 33_000}, "exceeds 32768 bytes"),
+        ({"request": {"description": "x" * 1001}}, "Description length exceeds limit"),
         ({"request": {"force_scan": True}}, "force_scan"),
     ]:
         await create(stage, "r", **fields).refused("INVALID_ARGUMENT", cause)

@@ -13,6 +13,7 @@ from tests.scenarios.by_hand import (
     start_idle,
 )
 from tests.scenarios.stage import eventually
+from tests.scenarios.versioned import ACTIVITIES, AUTO_UPGRADE, WORKFLOWS, stands_on, two_builds
 
 PAUSED = WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_PAUSED
 
@@ -148,6 +149,22 @@ async def reset_that_keeps_the_pause(stage):
     await again.shows("Started TaskScheduled Paused TaskStarted TaskFailed Signaled")
     await again.unpause()
     await again.step(c.complete())
+
+
+@raw_scenario
+async def move_to_another_version_goes_on_after_a_pause(stage):
+    old, new = await two_builds(stage, AUTO_UPGRADE, (WORKFLOWS, ACTIVITIES))
+    run = await start(stage)
+    await old.step(run, c.activity())
+    await new.make_current()
+    held = new.poll_activity(run)
+    task = await new.task(run)
+    await run.pause()
+    await task.complete(**new.says)
+    await stands_on(run, new)
+    assert not (await run.pending_activity()).HasField("last_started_time")
+    await run.unpause()
+    await new.activity(run, poll=held)
 
 
 @raw_scenario

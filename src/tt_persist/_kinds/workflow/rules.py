@@ -55,8 +55,19 @@ def encode(stored: StoredRule) -> str:
     return json_format.MessageToJson(stored, indent=None, ensure_ascii=False)
 
 
+@functools.lru_cache(_REMEMBERED_RULES)
 def decode(text: str) -> StoredRule:
+    """Return the rule, which is shared and must not be changed. Raises `ParseError`."""
     return json_format.Parse(text, StoredRule(), ignore_unknown_fields=True)
+
+
+def unreadable(namespace: Namespace) -> Iterator[str]:
+    """Yield the ID of each rule whose text is damaged."""
+    for rule_id, text in namespace.workflow_rules.items():
+        try:
+            decode(text)
+        except json_format.ParseError:
+            yield rule_id
 
 
 def find(namespace: Namespace, rule_id: str) -> WorkflowRule | None:
@@ -84,6 +95,8 @@ def _stored_matcher(text: str, attributes: tuple[tuple[str, AttributeType], ...]
         return matcher_of(decode(text).rule.spec, namespace)
     except BadQuery:
         return None  # A search attribute in its query has been removed since it was created.
+    except json_format.ParseError:
+        return None  # `db check` reports it. It must not stop every activity of the namespace.
 
 
 def matcher_of(spec: WorkflowRuleSpec, namespace: Namespace) -> Matcher:

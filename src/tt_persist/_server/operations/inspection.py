@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.registry import KINDS
+from tt_persist._kinds.workflow import rules
 from tt_persist._roles.housekeeping.checks import Problem
 from tt_persist._server.operations import foreign_check
 from tt_persist._server.operations.damage import Damage, Repair
@@ -84,6 +85,10 @@ class Inspection:
             self._namespaces[namespace_id] = namespace
             if namespace is None:
                 yield Damage(Problem.CORRUPT_ROW, f"namespace {namespace_id} cannot be read")
+                continue
+            for rule_id in rules.unreadable(namespace):
+                detail = f"the workflow rule {rule_id!r} of {namespace.name} cannot be read"
+                yield Damage(Problem.CORRUPT_ROW, f"{detail}: delete it")
 
     async def _queue_tasks(self) -> AsyncIterator[Damage]:
         async for row in self._audit.queue_tasks():

@@ -102,8 +102,12 @@ def _check_create(call: Call, request: api.CreateWorkflowRuleRequest) -> None:
         raise InvalidArgument("Rule Specification is not set.")
     spec = request.spec
     _check_id(call, spec.id)
-    if request.ByteSize() > _MAX_RULE_BYTES:
-        raise InvalidArgument(f"A rule, with its description, exceeds {_MAX_RULE_BYTES} bytes.")
+    # The description of each activity that the rule pauses repeats the first two.
+    checks.check_length(request.description, "Description", call.limits)
+    checks.check_length(request.identity, "Identity", call.limits)
+    checks.check_length(request.request_id, "RequestId", call.limits)
+    if spec.ByteSize() > _MAX_RULE_BYTES:
+        raise InvalidArgument(f"The rule's specification exceeds {_MAX_RULE_BYTES} bytes.")
     if not spec.activity_start.predicate.strip():
         raise InvalidArgument("A rule needs the trigger activity_start, with a predicate.")
     if not spec.actions or not all(action.HasField("activity_pause") for action in spec.actions):
