@@ -1,0 +1,64 @@
+"""A host's copy of the Nexus endpoint registry, which History keeps as one run."""
+
+import asyncio
+
+from tt_persist._cluster import history
+from tt_persist._cluster.calls import Method, Target
+from tt_persist._cluster.dependencies import Dependencies
+from tt_persist._cluster.nexus_pb2 import EndpointTable, ReadEndpointsRequest, RegisteredEndpoint
+
+REGISTRY = Target("00000000-0000-0000-0000-000000000000", "nexus-endpoints")
+"""Where the registry is. It belongs to the cluster, and no namespace has this ID."""
+READ_ENDPOINTS = Method(history.SERVICE, "ReadEndpoints", ReadEndpointsRequest, EndpointTable)
+
+TTL_SECONDS = 1.0
+
+
+class Endpoints:
+    """The endpoints as one host knows them, which `deps.per_host(Endpoints)` returns.
+
+    A new endpoint is seen at once, since a miss asks the registry. A change or a deletion is seen
+    within `TTL_SECONDS`. Nothing is read while nothing is looked up. What is returned is shared,
+    and must not be changed.
+    """
+
+    def __init__(self, deps: Dependencies) -> None:
+        self._history = deps.history
+        self._table = EndpointTable()
+        self._by_id: dict[str, RegisteredEndpoint] = {}
+        self._by_name: dict[str, RegisteredEndpoint] = {}
+        self._reading = asyncio.Lock()
+        self._reads_begun = 0
+        self._last_read = 0
+        self._fresh_until = float("-inf")
+
+    async def by_id(self, endpoint_id: str) -> RegisteredEndpoint | None:
+        await self._refresh(unless=endpoint_id in self._by_id)
+        return self._by_id.get(endpoint_id)
+
+    async def by_name(self, name: str) -> RegisteredEndpoint | None:
+        await self._refresh(unless=name in self._by_name)
+        return self._by_name.get(name)
+
+    async def signing_key(self) -> bytes:
+        """Return the key of callback tokens, which never changes once the registry has one."""
+        if not self._table.signing_key:
+            await self._refresh(unless=False)
+        return self._table.signing_key
+
+    async def _refresh(self, *, unless: bool) -> None:
+        loop, begun_before = asyncio.get_running_loop(), self._reads_begun
+        if unless and loop.time() < self._fresh_until:
+            return
+        async with self._reading:
+            # One read serves all who asked before it began.
+            if self._last_read > begun_before or (unless and loop.time() < self._fresh_until):
+                return
+            self._reads_begun += 1
+            began_at, request = loop.time(), ReadEndpointsRequest(revision=self._table.revision)
+            table = await self._history.call(READ_ENDPOINTS, REGISTRY, request)
+            if table.revision != self._table.revision:
+                self._table = table
+                self._by_id = {each.endpoint.id: each for each in table.endpoints}
+                self._by_name = {each.endpoint.spec.name: each for each in table.endpoints}
+            self._last_read, self._fresh_until = self._reads_begun, began_at + TTL_SECONDS
