@@ -96,6 +96,15 @@ async def version_that_is_not_current_gets_nothing(stage):
 @raw_scenario
 async def statistics_and_pollers_are_given_by_version(stage):
     old, new = await two_builds(stage)
+    polls = [build.poll(played(stage.run())) for build in (old, new)]
+
+    async def both_are_listed():
+        pollers = (await _describe(stage).unrecorded).pollers
+        return sorted(each.deployment_options.build_id for each in pollers) == ["new", "old"]
+
+    await eventually(both_are_listed)
+    for poll in polls:
+        poll.unrecorded.cancel()
     await new.ramp(25)
     await _start_many(stage, 8)
     await _start_many(stage, 3, "pinned-", versioning_override=new.pinning)
@@ -123,8 +132,6 @@ async def statistics_and_pollers_are_given_by_version(stage):
     counts = {key: info.stats.approximate_backlog_count for key, info in infos.items()}
     assert counts == {version_id: 5, "": 0}
     stage.note("pollers", list(infos[version_id].pollers))
-    pollers = (await _describe(stage).unrecorded).pollers
-    assert sorted(each.deployment_options.build_id for each in pollers) == ["new", "old"]
 
 
 @raw_scenario
