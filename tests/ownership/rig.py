@@ -86,12 +86,12 @@ class Host:
     def __init__(self, stores):
         self.thawed, self._joined = asyncio.Event(), contextlib.AsyncExitStack()
         self.thawed.set()
-        self.executions, self.tasks, hosts = (
+        self.executions, self.tasks, self.roster = (
             _Cuttable(store, self) for store in (stores.executions, stores.tasks, stores.hosts)
         )
         self.executions.shard_count = stores.executions.shard_count
         self._stores = dataclasses.replace(
-            stores, executions=self.executions, tasks=self.tasks, hosts=hosts
+            stores, executions=self.executions, tasks=self.tasks, hosts=self.roster
         )
 
     async def join(self, address):

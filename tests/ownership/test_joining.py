@@ -66,6 +66,22 @@ async def test_hosts_share_the_work_and_name_each_other():
 
 
 @in_virtual_time
+async def test_a_lost_lease_has_the_roster_read_at_once_and_a_stray_request_does_not():
+    async with running(shards=2) as engine:
+        first = await engine.start("first")
+        await engine.start("second")
+        moved = key_in((await engine.shard_owners()).index("second") + 1, 2)
+        with pytest.raises(WrongOwner, match="second"):
+            await add_tasks(await first.owner.shard(moved), b"", to=moved)
+        await asyncio.sleep(0.1)
+        first.roster.calls.clear()
+        for _ in range(50):
+            assert await owner_named_by(first, "shard", moved) == "second"
+            await asyncio.sleep(0.01)
+        assert first.roster.calls["heartbeat"] == 0
+
+
+@in_virtual_time
 async def test_a_frozen_host_is_replaced_cannot_write_and_gets_its_share_back():
     async with running(shards=2) as engine:
         first, second = await engine.start("first"), await engine.start("second")

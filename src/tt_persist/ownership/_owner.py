@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Sequence
-from typing import TypeVar
+from collections.abc import AsyncIterator, Sequence
 
 from tt_persist._runtime.clock import SystemClock
 from tt_persist.execution import ShardLease, WorkflowKey
@@ -11,15 +10,12 @@ from tt_persist.hosts import Host
 from tt_persist.namespaces import Namespace
 from tt_persist.ownership._backlog_owned import OwnedBacklog
 from tt_persist.ownership._engines import ENGINE_ROLE, claim_database, refuse_servers
-from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
 from tt_persist.ownership._placement import Placement, Roles
 from tt_persist.ownership._shard import OwnedShard, OwnedShards
 from tt_persist.ownership._task_queues import OwnedTaskQueues
 from tt_persist.stores import Stores
 from tt_persist.tasks import TaskQueueKey
-
-_T = TypeVar("_T")
 
 _MIN_TTL_SECONDS = 0.5
 _MAX_TTL_SECONDS = 3600.0
@@ -34,11 +30,9 @@ class Owner:
     namespace: Namespace
     """A namespace named after the engine, for its keys and its searches. It must not be deleted."""
 
-    def __init__(
-        self, address: str, namespace: Namespace, membership: Membership, holder: "_Holder"
-    ) -> None:
+    def __init__(self, address: str, namespace: Namespace, holder: "_Holder") -> None:
         self.address, self.namespace = address, namespace
-        self._membership, self._shards, self._queues = membership, holder.shards, holder.queues
+        self._shards, self._queues = holder.shards, holder.queues
 
     async def shard(self, key: WorkflowKey) -> OwnedShard:
         """Return the key's shard, or raise `WrongOwner` with the address of the host to ask.
@@ -46,7 +40,7 @@ class Owner:
         It waits up to 5 seconds for a shard that is being taken, and then raises
         `StoreUnavailable`.
         """
-        return await self._if_owned(self._shards.loaded(self._shards.shard_id_of(key)))
+        return await self._shards.loaded(self._shards.shard_id_of(key))
 
     def shards(self) -> AsyncIterator[OwnedShard]:
         """Yield the shards that this host owns, and then each that it takes, until it leaves."""
@@ -57,27 +51,21 @@ class Owner:
 
         The first call takes the queue's lease, and creates the queue if it is new.
         """
-        return await self._if_owned(self._queues.backlog(key))
+        return await self._queues.backlog(key)
 
     def backlogs(self, key: TaskQueueKey) -> AsyncIterator[OwnedBacklog]:
         """Yield a task queue's backlog each time that it comes to this host, until that leaves."""
         return self._queues.follow(key)
 
-    async def _if_owned(self, finding: Awaitable[_T]) -> _T:
-        try:
-            return await finding
-        except WrongOwner:
-            # Whoever sent the request here may have seen a newer roster.
-            self._membership.refresh_soon()
-            raise
-
 
 class _Holder:
     """The watcher of the roster, which keeps what a host holds in line with it."""
 
-    def __init__(self, stores: Stores, address: str) -> None:
-        self.shards = OwnedShards(address, stores.executions, SystemClock())
-        self.queues = OwnedTaskQueues(address, stores.tasks)
+    def __init__(self, stores: Stores, address: str, membership: Membership) -> None:
+        # Whoever takes a lease from this host may have seen a newer roster.
+        on_lost = membership.refresh_soon
+        self.shards = OwnedShards(address, stores.executions, SystemClock(), on_lost)
+        self.queues = OwnedTaskQueues(address, stores.tasks, on_lost)
 
     def hosts_changed(self, placement: Placement) -> None:
         self.shards.assign(placement.shard_owner)
@@ -125,7 +113,7 @@ async def join(
         heartbeat_seconds=ttl_seconds / _HEARTBEATS_PER_TTL,
         ttl_seconds=ttl_seconds,
     )
-    holder, hosts = _Holder(stores, address), [Host(ENGINE_ROLE, address)]
+    holder, hosts = _Holder(stores, address, membership), [Host(ENGINE_ROLE, address)]
     async with contextlib.AsyncExitStack() as in_reverse:
         in_reverse.push_async_callback(membership.stop)
         in_reverse.push_async_callback(membership.leave, hosts)
@@ -138,4 +126,4 @@ async def join(
         in_reverse.callback(membership.watchers.remove, holder)
         holder.hosts_changed(membership.placement)
         await holder.shards.ready()
-        yield Owner(address, namespace, membership, holder)
+        yield Owner(address, namespace, holder)

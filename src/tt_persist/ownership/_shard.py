@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -108,14 +108,16 @@ class OwnedShard:
 class OwnedShards(ShardController[OwnedShard]):
     """The shards of an engine's host, whose processors pass each task to the shard's iterator."""
 
-    def __init__(self, address: str, store: ExecutionStore, clock: Clock) -> None:
+    def __init__(
+        self, address: str, store: ExecutionStore, clock: Clock, on_lost: Callable[[], None]
+    ) -> None:
         # Every shard can fill its own slots, so that one slow loop does not hold up the others.
         concurrency = MAX_RUNNING_PER_FLOW * store.shard_count
         tasks = TaskProcessor(self._deliver, batch_size=1, concurrency=concurrency, by_shard=True)
         timers = TimerProcessor(self._fire, by_shard=True)
         work = Processors(dict.fromkeys(Queue, tasks), timers, RetryPolicy())
         super().__init__(address, work, store, clock, Gate())
-        self.holdings = Holdings[OwnedShard]()
+        self.holdings, self._on_lost = Holdings[OwnedShard](), on_lost
 
     def shard_id_of(self, key: WorkflowKey) -> int:
         return shard_of(key.namespace_id, key.workflow_id, self._shard_count)
@@ -128,6 +130,8 @@ class OwnedShards(ShardController[OwnedShard]):
     def _unload(self, shard: OwnedShard) -> None:
         self.holdings.remove(shard)
         shard._close()
+        if self._owner_of(shard.shard_id) == self._address != shard._lease.next_owner:
+            self._on_lost()
 
     async def _deliver(self, items: Sequence[Item]) -> None:
         (item,) = items

@@ -20,8 +20,8 @@ _MAX_TASK_QUEUES = 10_000
 class OwnedTaskQueues:
     """The backlogs that one host holds."""
 
-    def __init__(self, address: str, store: TaskStore) -> None:
-        self._address, self._store = address, store
+    def __init__(self, address: str, store: TaskStore, on_lost: Callable[[], None]) -> None:
+        self._address, self._store, self._on_lost = address, store, on_lost
         self._owner_of: Callable[[tuple[str, str]], str | None] = lambda name: None
         self._held: dict[TaskQueueKey, OwnedBacklog] = {}
         self._taking: dict[TaskQueueKey, asyncio.Future[Exception | None]] = {}
@@ -86,7 +86,7 @@ class OwnedTaskQueues:
     async def _take(self, key: TaskQueueKey) -> None:
         failure = None
         try:
-            on_lost = partial(self._release, key)
+            on_lost = partial(self._lose, key)
             self._held[key] = await take_backlog(
                 self._store, key, self._address, on_lost, self._read_ahead
             )
@@ -95,6 +95,10 @@ class OwnedTaskQueues:
         except Exception as error:
             failure = error
         self._taking.pop(key).set_result(failure)
+
+    def _lose(self, key: TaskQueueKey) -> None:
+        self._release(key)
+        self._on_lost()
 
     def _release(self, key: TaskQueueKey) -> None:
         backlog = self._held.pop(key)
