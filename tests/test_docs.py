@@ -1,8 +1,10 @@
-"""The docs agree with the code: the API reference, the links, and the code that is quoted."""
+"""The docs agree with the code: the API reference, the links, and the code that is shown."""
 
 import importlib
 import pkgutil
 import re
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -56,3 +58,31 @@ def test_the_architecture_page_quotes_a_real_declaration():
     (quoted,) = re.findall(r"```python\n(.*?) *```", page, re.DOTALL)
     source = (ROOT / "src/tt_persist/_kinds/workflow/api/workflows.py").read_text()
     assert textwrap.dedent(quoted) in source
+
+
+SAMPLES = {
+    f"{page.name}-{number}": sample
+    for page in PAGES
+    for number, sample in enumerate(
+        re.findall(
+            r"```python\n((?:(?!```).)*)```\n\nIt prints:\n\n```text\n(.*?)```",
+            page.read_text(),
+            re.DOTALL,
+        )
+    )
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_sample_prints_what_its_page_says(name, tmp_path):
+    code, printed = SAMPLES[name]
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == (printed, "")
+
+
+def test_every_sample_in_a_guide_to_the_stores_is_run():
+    for page in (ROOT / "docs").glob("*store*.md"):
+        run = sum(name.startswith(page.name) for name in SAMPLES)
+        assert run == page.read_text().count("```python") > 0, page.name
