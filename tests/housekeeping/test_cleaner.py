@@ -6,6 +6,7 @@ import uuid
 
 from tests.housekeeping.runs import world_on
 from tests.matching.virtual_time import in_virtual_time
+from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._roles.housekeeping import cleaner, paging, service
 from tt_persist._server.operations.resharding import reshard
 from tt_persist.execution import Kind
@@ -24,7 +25,8 @@ async def delete(registry, namespace):
 async def queue_with_backlog(world, namespace_id):
     key = TaskQueueKey(namespace_id, "orders", TaskType.ACTIVITY)
     lease = (await world.stores.tasks.take_queue(key, "test")).lease
-    await world.stores.tasks.append(lease, [BacklogTask(3, lease.range_id << 20, b"task")])
+    data = QueuedTask(workflow_id="order", run_id=str(uuid.uuid4())).SerializeToString()
+    await world.stores.tasks.append(lease, [BacklogTask(3, lease.range_id << 20, data)])
     return key
 
 

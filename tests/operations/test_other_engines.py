@@ -22,6 +22,7 @@ from tt_persist.execution import (
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.ownership import join
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskType
+from tt_persist.testing import Cluster
 from tt_persist.testing.contract.samples import key_in, start, task_id, uuid_of, with_everything
 from tt_persist.visibility import Attribute, VisibilityRecord
 
@@ -110,6 +111,20 @@ async def test_a_server_is_refused_where_one_has_run_before_the_engine(sql_url):
     with pytest.raises(StartupError, match="holds runs of another engine"):
         async with Server(sql_url):
             pass
+
+
+@pytest.mark.parametrize("priority", [0, 3, 900])
+async def test_housekeeping_leaves_a_backlog_that_was_added_beside_a_server(priority):
+    async with Cluster(frontend=0, worker=1, background=False) as cluster:
+        tasks = cluster.stores.tasks
+        await cluster.stores.namespaces.create(REGISTERED)
+        await tasks.take_queue(TaskQueueKey(UNREGISTERED_ID, "orphan", TaskType.ACTIVITY), "host")
+        for namespace_id in (REGISTERED.id, UNREGISTERED_ID):
+            await add_backlog(cluster.stores, namespace_id, priority)
+        await cluster.settle()
+        keys = await tasks.list_queues(None, 9)
+        assert [key.name for key in keys] == ["emails", "emails"]
+        assert all([await tasks.read(key, priority, 0, 9) for key in keys])
 
 
 async def test_an_engine_that_has_joined_may_store_anything(specimen_file_url):

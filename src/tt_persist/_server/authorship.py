@@ -11,13 +11,11 @@ import uuid
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from tt_persist._cluster.lanes import NOTICE_LANE
-from tt_persist._cluster.matching import PRIORITIES
-from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowState
 from tt_persist._roles.housekeeping import paging
+from tt_persist._roles.housekeeping.foreign import holds_foreign_tasks
 from tt_persist._server.errors import StartupError
 from tt_persist._server.provision import DEFAULT_NAMESPACE
 from tt_persist.errors import CorruptData, InvalidRequest
@@ -25,10 +23,10 @@ from tt_persist.execution import ExecutionStore, Kind, Queue, StoredRun, Workflo
 from tt_persist.namespaces import Namespace, NamespaceRegistry
 from tt_persist.stores import Stores
 from tt_persist.visibility import Query
-from tt_persist.visibility.values import is_uuid
 
 _SHARDS_AT_ONCE = 16
 _RUNS_PER_SHARD = 4
+_SAMPLE_QUEUES = 16
 
 
 class Author(enum.Enum):
@@ -107,12 +105,10 @@ async def _authors_in(store: ExecutionStore, shard_id: int) -> set[Author]:
 
 async def _foreign_rows(stores: Stores, shard_ids: list[int]) -> str | None:
     """Name what another engine has stored in a database whose runs, if any, tell nothing."""
-    queues = await stores.tasks.list_queues(None, _SHARDS_AT_ONCE)
+    queues = await stores.tasks.list_queues(None, _SAMPLE_QUEUES)
     for key in queues:
-        for lane in (NOTICE_LANE, *PRIORITIES):
-            tasks = await stores.tasks.read(key, lane, 0, paging.PAGE_ROWS)
-            if tasks and not any(_is_queued_task(task.data) for task in tasks):
-                return "backlogs"
+        if await holds_foreign_tasks(stores.tasks, key):
+            return "backlogs"
     # A server makes a namespace before it stores anything else, even if it is starting just now.
     namespaces = []
     async for namespace in paging.all_namespaces(NamespaceRegistry(stores.namespaces)):
@@ -130,11 +126,3 @@ async def _foreign_rows(stores: Stores, shard_ids: list[int]) -> str | None:
         if await stores.visibility.select(query, 1):
             return "visibility records"
     return None
-
-
-def _is_queued_task(data: bytes) -> bool:
-    try:
-        task = QueuedTask.FromString(data)
-    except DecodeError:
-        return False
-    return is_uuid(task.run_id) or bool(task.slots and task.priority in PRIORITIES)

@@ -11,6 +11,7 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, QueuedTask
 from tt_persist._cluster.partitions import home_of
 from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
+from tt_persist._roles.housekeeping.foreign import holds_foreign_tasks
 from tt_persist._roles.housekeeping.metrics import REMOVED
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, Pace, all_queues, backlog_of
 from tt_persist._runtime.deadlines import deadline
@@ -30,7 +31,8 @@ async def prune_backlogs(deps: HousekeepingDependencies, pace: Pace) -> int:
     removed = 0
     async for key in all_queues(deps.tasks):
         try:
-            removed += await _prune(deps, key, pace)
+            if not await holds_foreign_tasks(deps.tasks, key):
+                removed += await _prune(deps, key, pace)
         except ServiceError as error:
             extra = {"task_queue": key.name, "error": str(error)}
             logger.info("A task queue will be pruned later", extra=extra)

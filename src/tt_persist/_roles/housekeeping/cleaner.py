@@ -13,6 +13,7 @@ from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._roles.housekeeping import paging
 from tt_persist._roles.housekeeping.checks import run_exists
 from tt_persist._roles.housekeeping.dependencies import HousekeepingDependencies
+from tt_persist._roles.housekeeping.foreign import holds_foreign_tasks
 from tt_persist._roles.housekeeping.metrics import REMOVED
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, Pace
 from tt_persist._runtime.deadlines import deadline
@@ -20,7 +21,7 @@ from tt_persist.errors import OwnershipLost
 from tt_persist.execution import WorkflowKey, shard_of
 from tt_persist.hosts import confirm_shard_count
 from tt_persist.namespaces import Namespace, NamespaceState
-from tt_persist.tasks import TaskQueueKey
+from tt_persist.tasks import TaskQueueLease
 from tt_persist.visibility import VisibilityDelete, scan_namespace
 
 logger = logging.getLogger(__name__)
@@ -70,11 +71,13 @@ async def purge_namespaces(
 
 
 async def clear_orphan_queues(deps: HousekeepingDependencies, pace: Pace) -> int:
-    """Remove the task queues whose namespaces are gone."""
+    """Remove the task queues whose namespaces are gone. Another program need not register one."""
     removed = 0
     async for key in paging.all_queues(deps.tasks):
         if await deps.namespaces.get_by_id(key.namespace_id) is None:
-            removed += await _delete_queue(deps, key)
+            taken = await deps.tasks.take_queue(key, _QUEUE_OWNER)
+            if not await holds_foreign_tasks(deps.tasks, key, taken.backlog):
+                removed += await _delete_queue(deps, taken.lease)
         await pace.after()
     return removed
 
@@ -129,7 +132,8 @@ async def _remove_empty(deps: HousekeepingDependencies, namespace: Namespace, pa
     removed = 0
     async for key in paging.all_queues(deps.tasks):
         if key.namespace_id == namespace.id:
-            removed += await _delete_queue(deps, key)
+            taken = await deps.tasks.take_queue(key, _QUEUE_OWNER)
+            removed += await _delete_queue(deps, taken.lease)
             await pace.after(_ROWS_PER_REMOVAL)
         await pace.after()
     async for records in scan_namespace(deps.visibility, namespace.id, PAGE_ROWS, deps.kinds):
@@ -142,9 +146,9 @@ async def _remove_empty(deps: HousekeepingDependencies, namespace: Namespace, pa
     return removed + 1
 
 
-async def _delete_queue(deps: HousekeepingDependencies, key: TaskQueueKey) -> bool:
+async def _delete_queue(deps: HousekeepingDependencies, lease: TaskQueueLease) -> bool:
     try:
-        await deps.tasks.delete_queue((await deps.tasks.take_queue(key, _QUEUE_OWNER)).lease)
+        await deps.tasks.delete_queue(lease)
     except OwnershipLost:
         return False  # Another host is removing it, or else the next scan will.
     REMOVED.labels("task_queue").inc()

@@ -52,7 +52,7 @@ class Shard(Subject[ShardModel]):
     def __init__(self, stores: Stores, add_request: Callable[[], Awaitable[int | None]]) -> None:
         super().__init__(stores)
         self._add_request = add_request
-        self._taking = Operation("take", self._take, ShardModel.take)
+        self._taking: Operation[ShardModel] = Operation("take", self._take, ShardModel.take)
         self._takes_begun = 0
 
     async def begin(self) -> None:
@@ -201,7 +201,7 @@ class Shard(Subject[ShardModel]):
 
 
 def _committing(action: str, commit: Commit) -> Operation[ShardModel]:
-    changes = [*commit.runs, *filter(None, [commit.delete])]
+    changes: list[RunWrite | RunDelete] = [*commit.runs, *filter(None, [commit.delete])]
     runs = "".join(f", run {each.run_id[-4:]} version {each.version}" for each in changes)
     return Operation(
         f"commit ({action}{runs}) under range {commit.lease.range_id}",
