@@ -12,6 +12,8 @@ class TaskType(enum.IntEnum):
 
     WORKFLOW = 1
     ACTIVITY = 2
+    NEXUS = 3
+    """Such a queue has a lease and settings, and never a stored task."""
 
 
 class TaskQueueKey(NamedTuple):

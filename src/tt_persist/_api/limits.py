@@ -100,6 +100,11 @@ class Limits:
     workflow_rules: int = _limit(10, "frontend.maxWorkflowRulesPerNamespace")
     """The number of workflow rules in a namespace."""
 
+    nexus_operation_token_bytes: int = _limit(
+        4096, "component.nexusoperations.limit.operation.token.length"
+    )
+    """The length of the token by which a handler names an asynchronous operation."""
+
     stream_record_bytes: int = MIB
     stream_batch_records: int = 1000
     """The number of records in one append or read."""
@@ -162,6 +167,8 @@ class Limits:
     """The size of the runs that updates, queries and stream readers wait on, per History host."""
     waiting_queries_bytes: int = 64 * MIB
     """The size of the queries that wait for a worker, with their histories, per Matching host."""
+    waiting_nexus_tasks_bytes: int = 64 * MIB
+    """The size of the Nexus tasks that wait for a worker or its answer, per Matching host."""
     registered_workers: int = _limit(100_000, "matching.workerRegistryMaxEntries")
     """The number of workers whose last heartbeats one Matching host keeps."""
     registered_workers_bytes: int = 64 * MIB

@@ -112,6 +112,31 @@ class QueryTaskToken(_message.Message):
 Global___QueryTaskToken: _TypeAlias = QueryTaskToken  # noqa: Y015
 
 @_typing.final
+class NexusTaskToken(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMESPACE_ID_FIELD_NUMBER: _builtins.int
+    TASK_QUEUE_FIELD_NUMBER: _builtins.int
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    namespace_id: _builtins.str
+    task_queue: _builtins.str
+    task_id: _builtins.str
+    def __init__(
+        self,
+        *,
+        namespace_id: _builtins.str = ...,
+        task_queue: _builtins.str = ...,
+        task_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["namespace_id", b"namespace_id", "task_id", b"task_id", "task_queue", b"task_queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___NexusTaskToken: _TypeAlias = NexusTaskToken  # noqa: Y015
+
+@_typing.final
 class HistoryPageToken(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 

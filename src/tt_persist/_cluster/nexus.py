@@ -6,11 +6,17 @@ import hmac
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import DecodeError
 from temporalio.api.nexus.v1 import Request
+from temporalio.api.workflowservice.v1 import PollNexusTaskQueueRequest, PollNexusTaskQueueResponse
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._cluster import history, matching
 from tt_persist._cluster.calls import Caller, Method, Target
-from tt_persist._cluster.nexus_pb2 import CallbackToken, CompleteOperationRequest, NexusOutcome
+from tt_persist._cluster.nexus_pb2 import (
+    AnswerNexusTaskRequest,
+    CallbackToken,
+    CompleteOperationRequest,
+    NexusOutcome,
+)
 
 SYSTEM_CALLBACK_URL = "temporal://system"
 """The URL of a callback that completes an operation of this cluster, without HTTP."""
@@ -19,6 +25,10 @@ CALLBACK_TOKEN_HEADER = "temporal-callback-token"
 
 DISPATCH_NEXUS_TASK = Method(matching.SERVICE, "DispatchNexusTask", Request, NexusOutcome)
 """Wait, until the deadline, for a poller of the target queue and then for its answer."""
+POLL_NEXUS_TASK = Method(
+    matching.SERVICE, "PollNexusTask", PollNexusTaskQueueRequest, PollNexusTaskQueueResponse
+)
+ANSWER_NEXUS_TASK = Method(matching.SERVICE, "AnswerNexusTask", AnswerNexusTaskRequest, Empty)
 COMPLETE_OPERATION = Method(history.SERVICE, "CompleteOperation", CompleteOperationRequest, Empty)
 
 _SIGNATURE_BYTES = 32

@@ -31,6 +31,7 @@ class NexusOutcome(_message.Message):
     RESPONSE_FIELD_NUMBER: _builtins.int
     FAILURE_FIELD_NUMBER: _builtins.int
     TIMED_OUT_FIELD_NUMBER: _builtins.int
+    ORIGINAL_FAILURE_FIELD_NUMBER: _builtins.int
     timed_out: _builtins.bool
     """No answer came before the call's deadline."""
     @_builtins.property
@@ -43,22 +44,52 @@ class NexusOutcome(_message.Message):
         `application_failure_info` it is ours, such as a refused connection.
         """
 
+    @_builtins.property
+    def original_failure(self) -> _message_pb2.Failure:
+        """The failure, or a handler error's cause, as a worker sent it in Nexus's own form. A caller over
+        HTTP gets this unchanged.
+        """
+
     def __init__(
         self,
         *,
         response: _message_pb2.Response | None = ...,
         failure: _message_pb2_1.Failure | None = ...,
         timed_out: _builtins.bool = ...,
+        original_failure: _message_pb2.Failure | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "outcome", b"outcome", "response", b"response", "timed_out", b"timed_out"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "original_failure", b"original_failure", "outcome", b"outcome", "response", b"response", "timed_out", b"timed_out"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "outcome", b"outcome", "response", b"response", "timed_out", b"timed_out"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "original_failure", b"original_failure", "outcome", b"outcome", "response", b"response", "timed_out", b"timed_out"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_outcome: _TypeAlias = _typing.Literal["response", "failure", "timed_out"]  # noqa: Y015
     _WhichOneofArgType_outcome: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_outcome) -> _WhichOneofReturnType_outcome | None: ...
 
 Global___NexusOutcome: _TypeAlias = NexusOutcome  # noqa: Y015
+
+@_typing.final
+class AnswerNexusTaskRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_ID_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    task_id: _builtins.str
+    @_builtins.property
+    def outcome(self) -> Global___NexusOutcome: ...
+    def __init__(
+        self,
+        *,
+        task_id: _builtins.str = ...,
+        outcome: Global___NexusOutcome | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["outcome", b"outcome", "task_id", b"task_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AnswerNexusTaskRequest: _TypeAlias = AnswerNexusTaskRequest  # noqa: Y015
 
 @_typing.final
 class CompleteOperationRequest(_message.Message):

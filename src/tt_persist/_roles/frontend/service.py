@@ -13,6 +13,7 @@ from tt_persist._kinds.base.rpcs import AnyRpc, FrontendDependencies, Rpc, decla
 from tt_persist._roles.frontend import (
     cluster,
     namespaces,
+    nexus_tasks,
     search_attributes,
     task_queues,
     time_skipping,
@@ -48,7 +49,9 @@ class FrontendService:
         self._tokens = _bearer_tokens(access)
         self._deps, self._access = deps, access
         self._http: HttpServer | None = None
-        own_rpcs = declared_in(Rpc, cluster, namespaces, search_attributes, task_queues, workers)
+        own_rpcs = declared_in(
+            Rpc, cluster, namespaces, nexus_tasks, search_attributes, task_queues, workers
+        )
         rpcs = [*kind_rpcs, *own_rpcs]
         if isinstance(deps.clock, SkippingClock):
             rpcs += declared_in(Rpc, time_skipping)

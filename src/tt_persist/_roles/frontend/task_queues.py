@@ -15,17 +15,20 @@ from tt_persist._api.versions import VERSIONED_MODE, check_build_id, check_deplo
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, serves
-from tt_persist._roles.frontend.workers import record_last_heartbeat
+from tt_persist._roles.frontend.workers import record_in_passing
 from tt_persist._runtime.deadlines import deadline
 
 _log = logging.getLogger(__name__)
 
-_PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
+_PollRequest = (
+    api.PollWorkflowTaskQueueRequest
+    | api.PollActivityTaskQueueRequest
+    | api.PollNexusTaskQueueRequest
+)
 
 _MIN_POLL_SECONDS = 2.0
 _WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
 _ACTIVITY = TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY
-_NEXUS = TaskQueueType.TASK_QUEUE_TYPE_NEXUS
 _POLL = """task_queue identity worker_instance_key worker_version_capabilities deployment_options
 session_options"""
 # These offer or describe features that the server never uses and does not advertise.
@@ -45,7 +48,7 @@ _NOT_BUILT = Fields(refused={"session_options": "worker sessions"})
 def poll_workflow_task(
     call: Call, request: api.PollWorkflowTaskQueueRequest
 ) -> Awaitable[api.PollWorkflowTaskQueueResponse]:
-    target = Target(call.namespace.id, _check_poll(call, request))
+    target = Target(call.namespace.id, check_poll(call, request))
     return call.deps.matching.call(matching.POLL_WORKFLOW_TASK, target, request)
 
 
@@ -60,7 +63,7 @@ def poll_workflow_task(
 def poll_activity_task(
     call: Call, request: api.PollActivityTaskQueueRequest
 ) -> Awaitable[api.PollActivityTaskQueueResponse]:
-    target = Target(call.namespace.id, _check_poll(call, request))
+    target = Target(call.namespace.id, check_poll(call, request))
     return call.deps.matching.call(matching.POLL_ACTIVITY_TASK, target, request)
 
 
@@ -82,9 +85,6 @@ async def describe(
         )
     if enhanced or not request.task_queue_type:
         request.task_queue_type = _WORKFLOW
-    if request.task_queue_type == _NEXUS:
-        # The web UI asks about all three types, and there are truly no Nexus pollers.
-        return api.DescribeTaskQueueResponse()
     if not request.task_queue_types:
         request.task_queue_types.extend((_WORKFLOW, _ACTIVITY))
     target = Target(call.namespace.id, name)
@@ -129,11 +129,13 @@ async def shutdown_worker(
             checks.check_queue_name(name, call.limits)
             target = Target(call.namespace.id, name)
             await call.deps.matching.call(matching.SHUTDOWN_WORKER, target, request)
-    await record_last_heartbeat(call, request)
+    if request.HasField("worker_heartbeat"):
+        await record_in_passing(call, [request.worker_heartbeat])
     return api.ShutdownWorkerResponse()
 
 
-def _check_poll(call: Call, request: _PollRequest) -> str:
+def check_poll(call: Call, request: _PollRequest) -> str:
+    """Refuse a poll that cannot be served, and return the name of its queue."""
     if (expires_at := deadline.get()) is None:
         raise InvalidArgument("Context timeout is not set.")
     if expires_at - asyncio.get_running_loop().time() < _MIN_POLL_SECONDS:

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterable
 
+from temporalio.api.worker.v1 import WorkerHeartbeat
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
@@ -17,7 +18,7 @@ MAX_HEARTBEAT_BYTES = 64 * KIB
 MAX_HEARTBEATS = 10_000
 """The maximum in one request. An SDK sends one for each of its process's workers."""
 
-_LAST_HEARTBEAT_SECONDS = 1.0
+_IN_PASSING_SECONDS = 1.0
 # The server runs no workers of its own, so there are none to leave out.
 _NO_SYSTEM_WORKERS = "include_system_workers"
 
@@ -50,14 +51,12 @@ def describe_worker(
     return _ask(call, workers.DESCRIBE_WORKER, request)
 
 
-async def record_last_heartbeat(call: Call, shutdown: api.ShutdownWorkerRequest) -> None:
-    """Record the heartbeat that comes with a shutdown, which it must neither fail nor hold up."""
-    if not shutdown.HasField("worker_heartbeat"):
-        return
-    request = api.RecordWorkerHeartbeatRequest(worker_heartbeat=[shutdown.worker_heartbeat])
+async def record_in_passing(call: Call, heartbeats: Iterable[WorkerHeartbeat]) -> None:
+    """Record the heartbeats in a shutdown or a poll, which they must neither fail nor hold up."""
+    request = api.RecordWorkerHeartbeatRequest(worker_heartbeat=heartbeats)
     with contextlib.suppress(ServiceError, TimeoutError):
         _check_heartbeats(call, request)
-        async with asyncio.timeout(_LAST_HEARTBEAT_SECONDS):
+        async with asyncio.timeout(_IN_PASSING_SECONDS):
             await _ask(call, workers.RECORD_HEARTBEATS, request)
 
 

@@ -134,7 +134,7 @@ class Admin:
         if request.versions.unversioned or request.versions.all_active or not build_ids:
             build_ids.append("")
         task_types = dict.fromkeys(request.task_queue_types or (_WORKFLOW, _ACTIVITY))
-        served_types = [each for each in task_types if each in (_WORKFLOW, _ACTIVITY)]
+        served_types = [each for each in task_types if each in tuple(TaskType)]
         in_use = [""]
         for task_type in served_types:
             root = await self._directory.load(target, TaskType(task_type))
@@ -176,7 +176,7 @@ class Admin:
                 _report_limit(queue, response)
             return response
         _report_routing(Routing([]), response.versioning_info)
-        if task_type not in (_WORKFLOW, _ACTIVITY):
+        if task_type not in tuple(TaskType):
             return response
         partition = await self._directory.load(target, TaskType(task_type))
         queues: list[Partition] = [partition]

@@ -8,6 +8,7 @@ from tt_persist._api.checks import check_fairness_key
 from tt_persist._api.errors import InvalidArgument, Unimplemented
 from tt_persist._api.newer_fields import newer_fields
 from tt_persist._api.times import set_ns
+from tt_persist.tasks import TaskType
 
 WEIGHT_OVERRIDES = 1000
 
@@ -16,10 +17,13 @@ def check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: i
     if newer_fields(request).update_queue_concurrency_limit.HasField("concurrency_limit"):
         raise Unimplemented("Task queue concurrency limits are not supported.")
     task_type = request.task_queue_type
-    if task_type == enums.TASK_QUEUE_TYPE_NEXUS:
-        raise Unimplemented("Nexus task queues are not supported.")
-    if task_type not in (enums.TASK_QUEUE_TYPE_WORKFLOW, enums.TASK_QUEUE_TYPE_ACTIVITY):
-        raise InvalidArgument("The task queue type must be workflow or activity.")
+    if task_type not in tuple(TaskType):
+        raise InvalidArgument("The task queue type must be workflow, activity or Nexus.")
+    if task_type == enums.TASK_QUEUE_TYPE_NEXUS and (
+        request.set_fairness_weight_overrides
+        or request.update_fairness_key_rate_limit_default.HasField("rate_limit")
+    ):
+        raise InvalidArgument("Nexus tasks have no fairness keys. Limit the queue as a whole.")
     for update, name, label in (
         (request.update_queue_rate_limit, "rate limit", "UpdateQueueRateLimit"),
         (

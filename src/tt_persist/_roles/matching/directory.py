@@ -211,12 +211,12 @@ class Directory:
     ) -> StoreError | None:
         """Load the partition. A failure is returned, since every caller may have given up."""
         deps = self._deps
-        is_root = root_of(target) == target
+        is_split = root_of(target) == target and task_type is not TaskType.NEXUS
         try:
             taken = await deps.tasks.take_queue(TaskQueueKey(*target, task_type), deps.address)
             metrics.LEASES_TAKEN.inc()
             settings = QueueSettings.FromString(taken.settings)
-            if is_root and deps.partitions > max(settings.partitions, 1):
+            if is_split and deps.partitions > max(settings.partitions, 1):
                 settings.partitions = deps.partitions
                 taken = taken._replace(settings=settings.SerializeToString())
                 await deps.tasks.save_settings(taken.lease, taken.settings)

@@ -166,13 +166,17 @@ class Matcher:
     def _pump(self) -> None:
         """Pair the waiting pollers with whatever queries and tasks are ready."""
         while not self.closed and self.pollers.any_waiting():
-            if self._unsent_queries:
+            if self._unsent_queries and self._may_send_query():
                 query = self._unsent_queries.popleft()
                 self.pollers.claim().give(query.task, query)
             elif (task := self._next_task()) is not None:
                 self._deps.jobs.start(self._match(task, self.pollers.claim()))
             else:
                 break
+
+    def _may_send_query(self) -> bool:
+        """Say whether the next query may go. A rate limit holds only for Nexus tasks."""
+        return self.task_type is not TaskType.NEXUS or self._may_dispatch()
 
     def _next_task(self) -> Task | None:
         """Take the task that a poller should get next, if it is in memory and may be started."""

@@ -1,9 +1,10 @@
 """What callers can ask of any loaded partition, and the sticky queue, which needs no more."""
 
 import asyncio
+import contextlib
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf.message import Message
@@ -70,7 +71,7 @@ class Partition(Matcher):
     async def _serve(self, poller: Poller) -> Any:
         """Return the response for a poll that has just come, or None when its time is up."""
         while not self.closed:
-            if self._unsent_queries:
+            if self._unsent_queries and self._may_send_query():
                 return self._unsent_queries.popleft().task
             if (task := self._next_task()) is not None:
                 if (response := await self._match(task, poller, is_claimed=False)) is not None:
@@ -125,38 +126,50 @@ class Partition(Matcher):
     async def query(
         self, task: api.PollWorkflowTaskQueueResponse
     ) -> api.RespondQueryTaskCompletedRequest:
-        if len(self.unanswered_queries) >= QUERIES_PER_QUEUE:
-            raise self._too_many(f"{QUERIES_PER_QUEUE} queries")
         if not self._deps.query_budget.try_take(size_bytes := task.ByteSize()):
             raise errors.overloaded("The queries that wait for workers have filled their memory.")
-        self.used_at = self._loop.time()
         query = QueryTask(self._deps.new_id(), copy.deepcopy(task), self._loop.create_future())
         namespace_id, name = home_of(self.target)
         token = QueryTaskToken(namespace_id=namespace_id, task_queue=name, query_id=query.id)
         query.task.task_token = encode_token(token)
+        try:
+            with self.offering(query, "queries"):
+                await asyncio.wait([query.answer], timeout=long_poll_seconds(MAX_POLL_SECONDS))
+                if not query.answer.done():
+                    self._check_for_worker(query)
+                    await asyncio.wait([query.answer], timeout=seconds_left(_LAST_CHANCE_SECONDS))
+        finally:
+            self._deps.query_budget.give_back(size_bytes)
+        if not query.answer.done():
+            raise errors.DeadlineExceeded("No worker answered the query in time.")
+        answer: api.RespondQueryTaskCompletedRequest | None = query.answer.result()
+        if answer is None:
+            raise Unloaded
+        return answer
+
+    def _check_for_worker(self, query: QueryTask) -> None:
+        is_polled = self.pollers.seen_within(QUERY_WORKER_GONE_SECONDS, self._loop.time())
+        # The caller of a sticky queue tries the normal one next.
+        if query in self._unsent_queries and not (is_polled or self.is_sticky):
+            raise errors.FailedPrecondition(_NO_WORKER)
+
+    @contextlib.contextmanager
+    def offering(self, query: QueryTask, what: str) -> Iterator[None]:
+        """Let a poller take the query, and its worker answer it, until the block ends."""
+        if len(self.unanswered_queries) >= QUERIES_PER_QUEUE:
+            raise self._too_many(f"{QUERIES_PER_QUEUE} {what}")
+        self.used_at = self._loop.time()
         self.unanswered_queries[query.id] = query
         self._unsent_queries.append(query)
         try:
             self._pump()
-            await asyncio.wait([query.answer], timeout=long_poll_seconds(MAX_POLL_SECONDS))
-            if not query.answer.done():
-                is_polled = self.pollers.seen_within(QUERY_WORKER_GONE_SECONDS, self._loop.time())
-                # The caller of a sticky queue tries the normal one next.
-                if query in self._unsent_queries and not (is_polled or self.is_sticky):
-                    raise errors.FailedPrecondition(_NO_WORKER)
-                await asyncio.wait([query.answer], timeout=seconds_left(_LAST_CHANCE_SECONDS))
+            yield
         finally:
             self.unanswered_queries.pop(query.id, None)
             if query in self._unsent_queries:
                 self._unsent_queries.remove(query)
-            self._deps.query_budget.give_back(size_bytes)
-        if not query.answer.done():
-            raise errors.DeadlineExceeded("No worker answered the query in time.")
-        if (answer := query.answer.result()) is None:
-            raise Unloaded
-        return answer
 
-    def answer_query(self, query_id: str, answer: api.RespondQueryTaskCompletedRequest) -> bool:
+    def answer_query(self, query_id: str, answer: Message) -> bool:
         """Pass a worker's answer on, and say whether the query was waiting here."""
         if query := self.unanswered_queries.pop(query_id, None):
             query.answer.set_result(answer)
@@ -182,13 +195,16 @@ class Partition(Matcher):
             return
         if self.task_type is TaskType.WORKFLOW:
             response.backlog_count_hint = task.subqueue.waiting_count()
-        if (
-            now >= self._scale_up_at
-            and not self.rate_limit.is_active(now)
-            and self._deps.clock.now_ns() - task.queued.scheduled_at_ns > _LATE_TASK_NS
-        ):
-            self._scale_up_at = now + _SCALE_UP_EVERY_SECONDS
+        is_late = self._deps.clock.now_ns() - task.queued.scheduled_at_ns > _LATE_TASK_NS
+        if is_late and self.may_advise_more_pollers(now):
             response.poller_scaling_decision.poll_request_delta_suggestion = 1
+
+    def may_advise_more_pollers(self, now: float) -> bool:
+        """Take the turn to give that advice, which is spaced out, and vain under a rate limit."""
+        if now < self._scale_up_at or self.rate_limit.is_active(now):
+            return False
+        self._scale_up_at = now + _SCALE_UP_EVERY_SECONDS
+        return True
 
 
 class StickyQueue(Partition):

@@ -16,7 +16,11 @@ from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._runtime.deadlines import long_poll_seconds
 
-PollRequest = api.PollWorkflowTaskQueueRequest | api.PollActivityTaskQueueRequest
+PollRequest = (
+    api.PollWorkflowTaskQueueRequest
+    | api.PollActivityTaskQueueRequest
+    | api.PollNexusTaskQueueRequest
+)
 
 MAX_POLL_SECONDS = 60.0
 _EARLY_SECONDS = 0.05

@@ -25,6 +25,7 @@ from tt_persist._roles.matching.deployments import Deployments
 from tt_persist._roles.matching.directory import LOADS_PER_CALL, Directory, contested, task_type_of
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.matcher import Matcher
+from tt_persist._roles.matching.nexus import NexusTasks
 from tt_persist._roles.matching.outcomes import outcome_of
 from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
@@ -39,6 +40,7 @@ _STICKY = TaskQueueKind.TASK_QUEUE_KIND_STICKY
 _EMPTY_RESPONSES: dict[TaskType, type[Message]] = {
     TaskType.WORKFLOW: api.PollWorkflowTaskQueueResponse,
     TaskType.ACTIVITY: api.PollActivityTaskQueueResponse,
+    TaskType.NEXUS: api.PollNexusTaskQueueResponse,
 }
 _STOP_GRACE_SECONDS = 2.0
 _SETTLE_CHECK_SECONDS = 0.01
@@ -60,6 +62,7 @@ class MatchingService:
         admin = Admin(deps, self._directory)
         poll_workflow_task = partial(self._poll, TaskType.WORKFLOW)
         poll_activity_task = partial(self._poll, TaskType.ACTIVITY)
+        nexus_tasks = NexusTasks(deps, self._directory, partial(self._poll, TaskType.NEXUS))
         self.handlers: Handlers = {
             matching.ADD_TASK: self._add_task,
             matching.DISPATCH_QUERY: self._dispatch_query,
@@ -81,6 +84,7 @@ class MatchingService:
             matching.GET_ROUTING: self._deployments.get_routing,
             matching.ROUTING_CHANGED: self._sticky_routing.on_change,
             **self._workers.handlers,
+            **nexus_tasks.handlers,
         }
 
     def assign(self, owner_of: Callable[[Target], str | None]) -> None:

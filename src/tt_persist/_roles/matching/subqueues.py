@@ -5,6 +5,7 @@ import enum
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
 
@@ -67,11 +68,12 @@ class Task:
 
 @dataclass(eq=False)
 class QueryTask:
-    """A query that travels as a task of its own. It is in memory as long as its caller waits."""
+    """A query, or a Nexus task, which travels likewise: in memory as long as its caller waits."""
 
     id: str
-    task: api.PollWorkflowTaskQueueResponse
-    answer: asyncio.Future[api.RespondQueryTaskCompletedRequest | None]
+    task: api.PollWorkflowTaskQueueResponse | api.PollNexusTaskQueueResponse
+    answer: asyncio.Future[Any]
+    """The worker's answer, or None if the caller must look for its queue again."""
 
 
 class Subqueue:
