@@ -155,6 +155,10 @@ class Limits:
     """The size of those requests. The last quarter is kept for requests of up to 16 KiB."""
     long_polls_in_flight_bytes: int = 128 * MIB
     """The size of those long polls. The last quarter is kept for polls of up to 16 KiB."""
+    outbound_calls: int = 1000
+    """The number of callbacks and Nexus requests that one History host has under way."""
+    outbound_calls_per_destination: int = 100
+    """The number of those that go to one host and port, or to one Nexus endpoint."""
     pollers_per_queue: int = 5000
     """The number of polls that wait on one partition of a task queue."""
     requests_per_workflow: int = 2000

@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Caller
+from tt_persist._outbound.client import Outbound
 from tt_persist._runtime.clock import Clock
 from tt_persist._runtime.gate import Gate
 
@@ -22,6 +23,7 @@ class Dependencies:
     limits: Limits
     new_id: Callable[[], str]
     gate: Gate = field(default_factory=Gate)
+    outbound: Outbound = field(default_factory=Outbound)
     _host_state: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def per_host(self, make: Callable[[Self], _StateT]) -> _StateT:

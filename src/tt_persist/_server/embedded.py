@@ -19,6 +19,7 @@ from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock
 from tt_persist._server.authorship import refuse_unmarked_engine
 from tt_persist._server.errors import StartupError
 from tt_persist._server.node import Node, NodeDependencies
+from tt_persist._server.outbound import open_outbound, read_allow_list
 from tt_persist._server.ports import check_free, check_ip, listening_on
 from tt_persist._server.provision import DEFAULT_NAMESPACE, attribute_types, ensure_namespace
 from tt_persist._server.skipping import SkippingTransport, note_stored_runs
@@ -65,6 +66,9 @@ class Server:
         limits: The sizes and counts beyond which requests are refused.
         access: The settings for TLS, mutual TLS and JWT.
         allow_unauthenticated: Whether to listen beyond loopback if `access` authenticates no one.
+        allow_outbound: The destinations that completion callbacks and Nexus endpoints may name,
+            such as `https://*.example.com` or `http://127.0.0.1:8080`. Without any, no URL is
+            called. It needs the `http` extra.
         shards: The shard count of a new database.
         partitions: How many partitions each task queue has.
         time_skipping: Whether to serve Temporal's TestService. Its clock starts locked, unless
@@ -100,6 +104,7 @@ class Server:
         limits: Limits | None = None,
         access: Access | None = None,
         allow_unauthenticated: bool = False,
+        allow_outbound: Iterable[str] = (),
         shards: int | None = None,
         partitions: int = 1,
         time_skipping: bool | Literal["unlocked"] = False,
@@ -120,6 +125,7 @@ class Server:
         self._search_attributes, self._retention = dict(search_attributes or {}), retention
         self._limits, self._partitions = limits or Limits(), partitions
         self._access, self._allow_unauthenticated = access or Access(), allow_unauthenticated
+        self._allow_outbound = _names(allow_outbound)
         self._time_skipping, self._tap = time_skipping, tap
         ports = {"history": history_port, "matching": matching_port}
         self._topology = Topology(
@@ -172,6 +178,8 @@ class Server:
             rows["Frontend"] = f"{listening} ({', '.join(guards)})"
         if self._http_url:
             rows["HTTP"] = self._http_url
+        if self._allow_outbound:
+            rows["Outbound"] = ", ".join(self._allow_outbound)
         if self._is_clustered:
             rows |= {host.role.title(): host.address for host in self.hosts}
         url = parse_url(self._database) if isinstance(self._database, str) else "open stores"
@@ -209,6 +217,7 @@ class Server:
         """Refuse bad settings, certificates and keys. Return where and how peers are served."""
         self._check_database()
         self._check_settings()
+        read_allow_list(self._allow_outbound)
         self._access.ssl_context()
         if self._access.jwt_keys is not None:
             from tt_persist._roles.frontend.bearer import BearerTokens
@@ -268,6 +277,7 @@ class Server:
             clock=clock,
             limits=self._limits,
             partitions=self._partitions,
+            outbound=await stack.enter_async_context(open_outbound(self._allow_outbound)),
             access=self._access,
             store_name=self._store_name,
         )

@@ -15,6 +15,7 @@ from tt_persist._kinds.base.engine import HistoryDependencies
 from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist._kinds.registry import KINDS
 from tt_persist._kinds.workflow.api import outbox
+from tt_persist._outbound.client import Outbound
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.service import FrontendService
 from tt_persist._roles.history.service import HistoryService
@@ -47,6 +48,7 @@ class NodeDependencies:
     new_id: Callable[[], str] = ids.new_id
     partitions: int = 1
     gate: Gate = field(default_factory=Gate)
+    outbound: Outbound = field(default_factory=Outbound)
     access: Access = field(default_factory=Access)
     store_name: str = "memory"
 
@@ -60,6 +62,7 @@ class _Shared(TypedDict):
     limits: Limits
     new_id: Callable[[], str]
     gate: Gate
+    outbound: Outbound
 
 
 class Node:
@@ -95,6 +98,7 @@ class Node:
             "limits": deps.limits,
             "new_id": deps.new_id,
             "gate": deps.gate,
+            "outbound": deps.outbound,
         }
         match role:
             case "history":

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._cluster.reservations import Reserver
 from tt_persist._kinds.base.run import Run
+from tt_persist._outbound.detached import DetachedCalls
 from tt_persist.execution import EventBatch, ExecutionStore, WorkflowKey
 from tt_persist.hosts import HostStore
 from tt_persist.namespaces import NamespaceRegistry
@@ -39,7 +40,11 @@ class HistoryDependencies(Dependencies):
     namespaces: NamespaceRegistry
     reservers: Sequence[Reserver] = ()
     """The Matching hosts of this process."""
+    detached: DetachedCalls = field(init=False)
     _last_ns: int = 0
+
+    def __post_init__(self) -> None:
+        self.detached = DetachedCalls(self.limits, self.clock, self.gate)
 
     def now_ns(self) -> int:
         """Return the clock's time, but later than the last answer unless the clock was set back."""

@@ -35,6 +35,10 @@ class HistoryEngine(ShardController[LoadedShard]):
         key = WorkflowKey(target[0], target[1], run_type.kind)
         return LockedSession(shard, self.kinds[key.kind], key, allow_stale=allow_stale)
 
+    async def stop(self) -> None:
+        await super().stop()
+        await self.deps.detached.stop()
+
     async def _await_shard(self, shard_id: int) -> LoadedShard:
         try:
             return await self.loaded(shard_id)

@@ -1,6 +1,7 @@
 """The command lines with which Temporal's SDKs start their test servers."""
 
 import dataclasses
+import json
 import logging
 import urllib.parse
 from datetime import timedelta
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _DURATION = DurationFormat(number=r"\d{1,18}(?:\.\d+)?")
 _PARTITION_KEYS = ("matching.numtaskqueuereadpartitions", "matching.numtaskqueuewritepartitions")
+_ADDRESS_KEYS = ("component.callbacks.allowedaddresses", "callback.allowedaddresses")
 _UI_FLAGS = ("ui-port", "ui-ip", "ui-public-path", "ui-asset-path", "ui-codec-endpoint")
 _NO_UI = "there is no built-in web UI; run Temporal's UI and point it at this server"
 _WITHOUT_EFFECT = {
@@ -48,7 +50,8 @@ def server() -> None:
 @pairs_option(
     "--dynamic-config-value",
     metavar="KEY=VALUE",
-    help="Temporal's keys for limits and partitions apply. Others are logged as unused.",
+    help="Temporal's keys for limits, partitions and callback addresses apply. "
+    "Others are logged as unused.",
 )
 @click.option("--headless", is_flag=True, expose_value=False, help="There is no UI in any case.")
 @port_option("--metrics-port", help="Serve Prometheus metrics.")
@@ -79,7 +82,7 @@ def start_dev(
     for flag, reason in _WITHOUT_EFFECT.items():
         if unused_flags[flag.replace("-", "_")]:
             logger.warning("A flag has no effect", extra={"flag": f"--{flag}", "reason": reason})
-    limits, partitions = _read_dynamic_config(dynamic_config_value)
+    limits, partitions, destinations = _read_dynamic_config(dynamic_config_value)
     development_server = Server(
         f"sqlite:///{urllib.parse.quote(db_filename)}" if db_filename else "memory://",
         ip=ip,
@@ -89,6 +92,7 @@ def start_dev(
         retention=timedelta(days=1),
         limits=limits,
         allow_unauthenticated=allow_unauthenticated,
+        allow_outbound=destinations,
         partitions=partitions,
     )
     metrics = None if metrics_port is None else (ip, metrics_port)
@@ -100,14 +104,14 @@ start_dev.params.extend(
 )
 
 
-def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int]:
-    """Return the limits and the partition count. Keys ignore letter case, as Temporal's do."""
+def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int, list[str]]:
+    """Return the limits, the partition count and the allowed destinations. Keys ignore case."""
     limit_names = {
         limit.metadata["temporal_key"].lower(): limit.name
         for limit in dataclasses.fields(Limits)
         if "temporal_key" in limit.metadata
     }
-    limits, partition_counts, unused = [], [], []
+    limits, partition_counts, destinations, unused = [], [], [], []
     for key, value in pairs:
         if name := limit_names.get(key.lower()):
             limits.append((name, _in_milliseconds(key, value) if name.endswith("_ms") else value))
@@ -116,11 +120,28 @@ def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int]:
                 message = f"{key} takes a whole number, not {value!r}"
                 raise click.BadParameter(message, param_hint="--dynamic-config-value")
             partition_counts.append(int(value))
+        elif key.lower() in _ADDRESS_KEYS:
+            destinations += _destinations(key, value)
         elif (key.lower(), value) not in _ALWAYS_SO:
             unused.append(key)
     if unused:
         logger.warning("Dynamic config keys are unused here", extra={"keys": unused})
-    return limits_from(limits, "--dynamic-config-value"), max(partition_counts, default=1)
+    partitions = max(partition_counts, default=1)
+    return limits_from(limits, "--dynamic-config-value"), partitions, destinations
+
+
+def _destinations(key: str, value: str) -> list[str]:
+    """Convert Temporal's rules for callback addresses to the entries of an allow list."""
+    entries = []
+    try:
+        for rule in json.loads(value):
+            address = "*:*" if rule["Pattern"] == "*" else rule["Pattern"]
+            schemes = ("https", "http") if rule.get("AllowInsecure") is True else ("https",)
+            entries += [f"{scheme}://{address}" for scheme in schemes]
+    except (ValueError, TypeError, KeyError):
+        message = f'{key} takes a list like [{{"Pattern": "localhost:*", "AllowInsecure": true}}]'
+        raise click.BadParameter(message, param_hint="--dynamic-config-value") from None
+    return entries
 
 
 def _in_milliseconds(key: str, value: str) -> str:

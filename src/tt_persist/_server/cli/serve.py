@@ -119,6 +119,15 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     is_flag=True,
     help="Listen beyond loopback with neither JWT nor mutual TLS.",
 )
+@click.option(
+    "--allow-outbound",
+    multiple=True,
+    metavar="SCHEME://HOST[:PORT]",
+    envvar="TT_PERSIST_ALLOW_OUTBOUND",
+    show_envvar=True,
+    help="Let callbacks and Nexus endpoints name this destination, such as "
+    "https://*.example.com. Give every process the same list.",
+)
 @port_option("--metrics-port", help="Serve Prometheus metrics.")
 @click.option(
     "--metrics-ip", default="127.0.0.1", show_default=True, help="Metrics have no authentication."

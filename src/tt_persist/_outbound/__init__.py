@@ -1,0 +1,1 @@
+"""Calls that leave the cluster: which are allowed, how they are made, and how many at once."""

@@ -1,0 +1,132 @@
+"""The outbound client, against servers that these tests start on loopback."""
+
+import asyncio
+import contextlib
+import gzip
+import importlib.util
+
+import pytest
+
+from tt_persist import Server, StartupError
+from tt_persist._outbound.client import (
+    CallFailed,
+    CallRefused,
+    CallTimedOut,
+    HttpRequest,
+    Outbound,
+    ReplyTooLarge,
+)
+from tt_persist._outbound.urls import AllowList
+from tt_persist._server.outbound import open_outbound
+
+OK = b"HTTP/1.1 200 OK\r\nConnection: close\r\n"
+BOUNDS = {"timeout_seconds": 20, "max_reply_bytes": 1000}
+
+
+@contextlib.asynccontextmanager
+async def replying(reply: bytes, *, then_stall: bool = False):
+    """Yield the origin of a server that gives this reply, and the heads of its requests."""
+    heads = []
+
+    async def answer(reader, writer):
+        with contextlib.closing(writer):
+            heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
+            writer.write(reply)
+            if then_stall:
+                await reader.read()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
+
+
+async def test_a_request_holds_what_it_was_given_and_nothing_of_the_environment(
+    monkeypatch, tmp_path
+):
+    (tmp_path / "netrc").write_text("default login me password secret")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    reply = OK + b"Link: 1\r\nLINK: \xff\r\n\r\nbody"
+    async with replying(reply) as (origin, heads), replying(OK + b"\r\n") as (proxy, proxied):
+        monkeypatch.setenv("http_proxy", proxy)
+        monkeypatch.setenv("no_proxy", "")
+        async with open_outbound([origin]) as outbound:
+            request = HttpRequest(f"{origin}/a%2Fb/../c?d=%26", {"x-name": "é"})
+            got = await outbound.post(request, **BOUNDS)
+    assert (got.status, got.headers["link"], got.body) == (200, "1, \ufffd", b"body")
+    first, *headers = heads[0].strip().split("\r\n")
+    assert first == "POST /a%2Fb/../c?d=%26 HTTP/1.1"
+    assert "x-name: é" in headers
+    assert not {"Authorization", "Content-Type"} & {h.split(":")[0] for h in headers}
+    assert not proxied
+
+
+async def test_a_redirect_is_a_reply_even_if_its_target_is_allowed():
+    async with replying(OK + b"\r\n") as (target, followed):
+        redirect = f"HTTP/1.1 307 Go\r\nLocation: {target}\r\nContent-Length: 0\r\n\r\n"
+        async with (
+            replying(redirect.encode()) as (origin, _),
+            open_outbound([origin, target]) as outbound,
+        ):
+            assert (await outbound.post(HttpRequest(origin, {}), **BOUNDS)).status == 307
+    assert not followed
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "message"),
+    [
+        (OK + b"\r\n" + b"x" * 1001, ReplyTooLarge, "over 1000 bytes"),
+        (
+            OK + b"Content-Encoding: gzip\r\n\r\n" + gzip.compress(bytes(100_000), mtime=0),
+            CallFailed,
+            "compressed",
+        ),
+        (OK + b"Name: " + b"x" * 100_000 + b"\r\n\r\n", CallFailed, "exchange with"),
+        (OK + b"Content-Length: 10\r\n\r\nshort", CallFailed, "exchange with"),
+        (b"not HTTP\r\n\r\n", CallFailed, "exchange with"),
+    ],
+    ids=["large", "compressed", "large header", "cut short", "garbled"],
+)
+async def test_a_bad_reply_fails_the_call_without_quoting_its_url(reply, error, message):
+    async with replying(reply) as (origin, _), open_outbound([origin]) as outbound:
+        with pytest.raises(error, match=message) as failure:
+            await outbound.post(HttpRequest(f"{origin}/?secret", {}), **BOUNDS)
+    assert "secret" not in str(failure.value)
+
+
+async def test_a_reply_that_never_ends_times_out():
+    async with (
+        replying(OK + b"\r\nx", then_stall=True) as (origin, _),
+        open_outbound([origin]) as outbound,
+    ):
+        with pytest.raises(CallTimedOut):
+            await outbound.post(HttpRequest(origin, {}), **BOUNDS | {"timeout_seconds": 0.2})
+
+
+class NeverDials:
+    async def post(self, *_):
+        raise AssertionError("a refused request was sent")
+
+
+@pytest.mark.parametrize(
+    ("url", "headers", "cause"),
+    [
+        ("https://other.test", {}, "does not allow https://other.test:443"),
+        ("https://hooks.test", {"a": "secret\r\nb: c"}, "control character"),
+        ("https://hooks.test", {"a: b": "secret"}, "not the name"),
+        ("https://hooks.test", {"a\n": "secret"}, "not the name"),
+        ("https://hooks.test", {"HOST": "secret"}, "server alone"),
+        ("https://hooks.test", {"transfer-encoding": "chunked"}, "server alone"),
+    ],
+)
+async def test_a_refused_request_is_not_sent(url, headers, cause):
+    outbound = Outbound(AllowList(["hooks.test"]), NeverDials())
+    with pytest.raises(CallRefused, match=cause) as refusal:
+        await outbound.post(HttpRequest(url, headers), **BOUNDS)
+    assert "secret" not in str(refusal.value)
+
+
+async def test_a_server_refuses_a_bad_list_and_a_missing_extra(monkeypatch):
+    with pytest.raises(StartupError, match=r"bad destination to allow: 'a\.test/path'"):
+        await Server("memory://", allow_outbound=["a.test/path"]).__aenter__()
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(StartupError, match=r"tt-persist\[http\]"):
+        await Server("memory://", allow_outbound="a.test").__aenter__()
