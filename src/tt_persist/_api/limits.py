@@ -97,6 +97,12 @@ class Limits:
     """The size of a run's updates that wait to be accepted. Zero lifts the limit."""
     updates_per_run: int = _limit(2000, "history.maxTotalUpdates")
     """The number of updates in a run's life. Zero lifts the limit."""
+    pending_nexus_operations: int = _limit(
+        30, "component.nexusoperations.limit.operation.concurrency"
+    )
+    """The number of a run's Nexus operations that have not ended."""
+    nexus_endpoints: int = 5000
+    """The number of Nexus endpoints in the cluster. Together they must fit in `state_bytes`."""
     workflow_rules: int = _limit(10, "frontend.maxWorkflowRulesPerNamespace")
     """The number of workflow rules in a namespace."""
 

@@ -6,20 +6,22 @@ from tt_persist._cluster import history
 from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._cluster.nexus_pb2 import EndpointTable, ReadEndpointsRequest, RegisteredEndpoint
+from tt_persist.namespaces import Namespace
 
-REGISTRY = Target("00000000-0000-0000-0000-000000000000", "nexus-endpoints")
-"""Where the registry is. It belongs to the cluster, and no namespace has this ID."""
+WHOLE_CLUSTER = Namespace("00000000-0000-0000-0000-000000000000", "", retention_ns=0)
+"""What stands for the namespace of a run that belongs to the cluster. It is never stored."""
+REGISTRY = Target(WHOLE_CLUSTER.id, "nexus-endpoints")
 READ_ENDPOINTS = Method(history.SERVICE, "ReadEndpoints", ReadEndpointsRequest, EndpointTable)
 
-TTL_SECONDS = 1.0
+TTL_SECONDS = 0.25
+"""How long a host trusts its copy. An update or a deletion takes this long to be answered."""
 
 
 class Endpoints:
     """The endpoints as one host knows them, which `deps.per_host(Endpoints)` returns.
 
-    A new endpoint is seen at once, since a miss asks the registry. A change or a deletion is seen
-    within `TTL_SECONDS`. Nothing is read while nothing is looked up. What is returned is shared,
-    and must not be changed.
+    A new endpoint is seen at once, since a miss asks the registry. Nothing is read while nothing
+    is looked up. What is returned is shared, and must not be changed.
     """
 
     def __init__(self, deps: Dependencies) -> None:
@@ -39,6 +41,12 @@ class Endpoints:
     async def by_name(self, name: str) -> RegisteredEndpoint | None:
         await self._refresh(unless=name in self._by_name)
         return self._by_name.get(name)
+
+    async def served_in(self, namespace_id: str) -> list[str]:
+        """Return the names of the endpoints whose workers are in this namespace."""
+        await self._refresh(unless=False)
+        named = self._by_name.items()
+        return sorted(name for name, each in named if each.namespace_id == namespace_id)
 
     async def signing_key(self) -> bytes:
         """Return the key of callback tokens, which never changes once the registry has one."""

@@ -12,6 +12,7 @@ from temporalio.api.enums.v1 import TaskQueueType
 
 from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.matching_pb2 import VersionDirective
+from tt_persist._cluster.nexus_pb2 import EndpointTable
 from tt_persist._cluster.reservations import Reservation, Reserver
 from tt_persist._cluster.transport import Transport, TransportWrapper
 
@@ -102,6 +103,9 @@ class _TappedReserver:
 def _as_json(message: Message) -> dict[str, Any]:
     """Convert a message without ever failing its call: some valid ones have no JSON form."""
     try:
-        return MessageToDict(message)
+        body = MessageToDict(message)
     except (Error, TypeError, ValueError) as error:
         return {"unprintable": str(error)}
+    if isinstance(message, EndpointTable):
+        body.pop("signingKey", None)
+    return body

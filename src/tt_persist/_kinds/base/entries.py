@@ -182,6 +182,8 @@ class Collection(Generic[EntryT]):
     name: str
     """The collection's name in a snapshot."""
     entry_type: type[EntryT]
+    is_secret: bool = False
+    """A snapshot leaves the entries out."""
 
     def of(self, run: _HasEntries) -> Entries[EntryT]:
         """Return this collection in the run."""

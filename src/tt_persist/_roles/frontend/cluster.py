@@ -43,6 +43,7 @@ async def system_info(call: Call, request: api.GetSystemInfoRequest) -> api.GetS
             sdk_metadata=True,
             build_id_based_versioning=True,
             count_group_by_execution_status=True,
+            nexus=True,
         ),
     )
 

@@ -16,10 +16,11 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist import errors as store_errors
 from tt_persist._api import checks
-from tt_persist._api.errors import AlreadyExists, InvalidArgument, namespace_not_found
+from tt_persist._api.errors import AlreadyExists, FailedPrecondition, InvalidArgument, namespace_not_found
 from tt_persist._api.text import cut
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns
 from tt_persist._api.tokens import decode_token, encode_token
+from tt_persist._cluster.endpoints import Endpoints
 from tt_persist._kinds.base import lookup
 from tt_persist._kinds.base.rpcs import (
     Call,
@@ -160,6 +161,10 @@ async def delete(
         raise checks.unsupported("delayed deletion", "namespace_delete_delay")
     call.deps.namespaces.forget()
     call.namespace = await _find(call, request.namespace, request.namespace_id)
+    if endpoints := await call.deps.per_host(Endpoints).served_in(call.namespace.id):
+        raise FailedPrecondition(
+            f"cannot delete a namespace that is a target of a Nexus endpoint {endpoints[0]}"
+        )
     # The end of a time-ordered ID is its random part.
     with contextlib.suppress(store_errors.AlreadyExists):
         return await _mark_deleted(call, f"-deleted-{call.namespace.id[-5:]}")

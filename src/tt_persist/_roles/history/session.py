@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 
 from tt_persist._api import errors
 from tt_persist._cluster.calls import WrongOwner
+from tt_persist._cluster.endpoints import WHOLE_CLUSTER
 from tt_persist._kinds.base.engine import Arguments, ResultT, RunT
 from tt_persist._kinds.base.spec import Handover, KindSpec
 from tt_persist._kinds.base.step import AnswerNeeded, EventNeeded, NamespaceNeeded, Step
@@ -163,7 +164,9 @@ class LockedSession(Generic[RunT]):
         deps = self.shard.deps
         namespace = await deps.namespaces.get_by_id(self.key.namespace_id)
         if namespace is None:
-            raise errors.namespace_not_found(self.key.namespace_id)
+            if self.key.namespace_id != WHOLE_CLUSTER.id:
+                raise errors.namespace_not_found(self.key.namespace_id)
+            namespace = WHOLE_CLUSTER
         step = run.step = Step(deps.now_ns(), namespace, deps.limits, deps.new_id)
         has_lacked = False
         try:

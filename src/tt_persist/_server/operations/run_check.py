@@ -10,6 +10,7 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from tt_persist._api.limits import Limits
+from tt_persist._cluster.endpoints import WHOLE_CLUSTER
 from tt_persist._kinds.base.run import Run
 from tt_persist._kinds.base.spec import RecordLog
 from tt_persist._kinds.base.step import Step
@@ -74,7 +75,7 @@ class RunCheck:
                     point = partial(Repairer.set_current_run, key=key, run_id=run_id)
             yield found(problem, detail, point)
 
-        if key.namespace_id not in self.namespaces:
+        if key.namespace_id not in self.namespaces and key.namespace_id != WHOLE_CLUSTER.id:
             yield found(Problem.UNKNOWN_NAMESPACE, "its namespace is not stored")
         namespace = self.namespaces.get(key.namespace_id)
         # The tasks of a deleted namespace are dropped while its runs wait to be removed.

@@ -227,10 +227,12 @@ def _state(stored: StoredRun) -> Item:
     kind, envelope = KINDS[stored.key.kind], StoredState.FromString(stored.state)
     rows = {name.decode(): data for name, data in stored.entries.items()}
     declared = {each.letter: (each.name, each.entry_type) for each in kind.collections}
+    secret = {each.letter for each in kind.collections if each.is_secret}
     entries: dict[str, Item] = {}
     for name, data in sorted({**envelope.entries, **rows}.items()):
-        collection, entry_type = declared.get(name[0], (name[0], None))
-        entries.setdefault(collection, {})[name[1:]] = _decoded(entry_type, data)
+        if name[0] not in secret:
+            collection, entry_type = declared.get(name[0], (name[0], None))
+            entries.setdefault(collection, {})[name[1:]] = _decoded(entry_type, data)
     return {
         "version": stored.version,
         "is_open": stored.is_open,
