@@ -96,6 +96,7 @@ async def test_deleting_frees_the_name_and_cuts_off_old_tokens(frontend, clash):
     assert renamed in await names(frontend, namespace_filter={"include_deleted": True})
 
     await frontend.call("RegisterNamespace", **DAY)
+    frontend.roles.calls.clear()
     for name in ("default", renamed, ""):
         await frontend.refusal("RespondActivityTaskCompleted", namespace=name, task_token=token())
     assert frontend.roles.calls == []

@@ -16,7 +16,12 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist import errors as store_errors
 from tt_persist._api import checks
-from tt_persist._api.errors import AlreadyExists, FailedPrecondition, InvalidArgument, namespace_not_found
+from tt_persist._api.errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidArgument,
+    namespace_not_found,
+)
 from tt_persist._api.text import cut
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns
 from tt_persist._api.tokens import decode_token, encode_token

@@ -16,7 +16,7 @@ from tt_persist._roles.frontend.cluster import HEALTH_SERVICE
 from tt_persist._roles.frontend.time_skipping import TEST_SERVICE
 
 _FEATURES_LEFT_OUT = (
-    ("Nexus", ("Nexus",)),
+    ("standalone Nexus operations", ("NexusOperationExecution",)),
     ("workers that the server starts and scales", ("ComputeConfig",)),
     (
         "this deprecated form of worker versioning; use Worker Deployments instead",
