@@ -18,7 +18,7 @@ from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest, StartOnBehalfRequest
 from tt_persist._kinds.workflow.components.versioning import inheritance
-from tt_persist._kinds.workflow.machine import buffer, callbacks, checks, fields, reset, start
+from tt_persist._kinds.workflow.machine import buffer, checks, fields, reset, start, waiters
 from tt_persist._kinds.workflow.machine.commands import on_command
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply, Scratch
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
@@ -141,7 +141,7 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
     copy_set(request, event, "user_metadata")
     if initiated.HasField("priority") or run.state.HasField("priority"):
         request.priority.CopyFrom(fields.inherited_priority(run.state.priority, initiated.priority))
-    parent = callbacks.to_parent(run, initiated_event_id)
+    parent = waiters.to_parent(run, initiated_event_id)
     parent.namespace = run.step.namespace.name
     is_root = not run.state.HasField("parent")
     parent.root.CopyFrom(parent.execution if is_root else run.state.parent.root)
@@ -226,8 +226,8 @@ def _name_child(event: HistoryEvent, child: PendingChild, initiated_event_id: in
 def inquiry(run: WorkflowRun, initiated_event_id: int, pending: PendingChild) -> WorkflowIntent:
     """Return the transfer task that tells the run how a started child has ended, if it has."""
     key = WorkflowKey(pending.namespace_id, pending.workflow_id)
-    parent = callbacks.to_parent(run, initiated_event_id)
-    return callbacks.inquiry(key, pending.first_run_id, parent=parent)
+    parent = waiters.to_parent(run, initiated_event_id)
+    return waiters.inquiry(key, pending.first_run_id, parent=parent)
 
 
 def _reapply(run: WorkflowRun, source: HistoryEvent) -> None:

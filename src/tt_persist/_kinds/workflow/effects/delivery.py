@@ -26,7 +26,7 @@ from tt_persist._kinds.workflow.effects.component import Deliver
 from tt_persist._kinds.workflow.effects.dispatch import add_to_queue
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.effects.versioning import reactivate
-from tt_persist._kinds.workflow.machine import callbacks, reset
+from tt_persist._kinds.workflow.machine import reset, waiters
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.machine.workflow_task import SERVER_IDENTITY
@@ -146,9 +146,9 @@ async def _send(engine: Engine, key: WorkflowKey, run_id: str, event_id: int) ->
 
 
 async def _report(
-    sort: callbacks.Sort, engine: Engine, key: WorkflowKey, run_id: str, report: Message
+    sort: waiters.Sort, engine: Engine, key: WorkflowKey, run_id: str, report: Message
 ) -> None:
-    """Tell the waiter behind a completion callback that the chain has closed, unless it is gone."""
+    """Tell a waiter that the chain has closed, unless it is gone."""
     with contextlib.suppress(NotFound):
         await engine.deps.history.call(sort.method, *sort.address(key, run_id, report))
 
@@ -159,7 +159,7 @@ async def _inquire(engine: Engine, _: WorkflowKey, __: str, asked: WorkflowInten
     chain = calls_pb2.ChainReference(first_run_id=first_run_id, run_id=first_run_id)
     ending = await engine.deps.history.call(calls.FIND_CHAIN_ENDING, target, chain)
     if ending.run_id:
-        for report in callbacks.reports(asked, first_run_id, ending.status, ending.closing_event):
+        for report in waiters.reports(asked, first_run_id, ending.status, ending.closing_event):
             await deliver(engine, WorkflowKey(*target), ending.run_id, report)
 
 
@@ -175,7 +175,7 @@ _DELIVERIES: dict[str, Deliver] = {
     "close_child": _close_child,
     "signal_external": _send,
     "cancel_external": _send,
-    **{sort.intent: partial(_report, sort) for sort in callbacks.SORTS.values()},
+    **{sort.intent: partial(_report, sort) for sort in waiters.SORTS.values()},
     "inquire": _inquire,
     "mark_reset_base": _mark_reset_base,
     "reactivate_version": reactivate,

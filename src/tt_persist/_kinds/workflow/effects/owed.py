@@ -10,13 +10,13 @@ from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._kinds.base.spec import OwedTask, identity_by_bytes
 from tt_persist._kinds.workflow.components import children
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
-from tt_persist._kinds.workflow.machine import callbacks, rebuild
+from tt_persist._kinds.workflow.machine import rebuild, waiters
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import PendingChild, WorkflowIntent
 from tt_persist.errors import CorruptData
 from tt_persist.execution import ExecutionStore, WorkflowKey, shard_of
 
-_REPORTS = {sort.intent for sort in callbacks.SORTS.values()}
+_REPORTS = {sort.intent for sort in waiters.SORTS.values()}
 
 
 class StoredChain(NamedTuple):
@@ -35,10 +35,10 @@ class StoredChain(NamedTuple):
             return False
         return terminate or not run.state.cancel_requested
 
-    def owed_report(self, **callback: Any) -> OwedTask:
-        """Return the task that a closed chain owes to a completion callback that still waits."""
+    def owed_report(self, **waiter: Any) -> OwedTask:
+        """Return the task that a closed chain owes to a waiter that it has not reached."""
         # A task outlives its run, so the first run can have one even if it is gone.
-        inquiry = callbacks.inquiry(self.key, self.first_run_id, **callback)
+        inquiry = waiters.inquiry(self.key, self.first_run_id, **waiter)
         return OwedTask(WorkflowRun(self.key, self.first_run_id), inquiry)
 
 
@@ -74,8 +74,8 @@ def _owed_for_child(
     parent: WorkflowRun, event_id: int, child: PendingChild, chain: StoredChain
 ) -> OwedTask | None:
     if chain.open_run is None:
-        callback = callbacks.to_parent(parent, event_id)
-        return chain.owed_report(parent=callback) if parent.is_open else None
+        waiter = waiters.to_parent(parent, event_id)
+        return chain.owed_report(parent=waiter) if parent.is_open else None
     if chain.open_run.state.awaits_parent:
         return OwedTask(parent, WorkflowIntent(start_child=event_id))
     terminate = child.close_policy == ParentClosePolicy.PARENT_CLOSE_POLICY_TERMINATE

@@ -9,7 +9,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.retry import plan_retry
 from tt_persist._api.times import set_ns
-from tt_persist._kinds.workflow.machine import builds, callbacks, repeats, start
+from tt_persist._kinds.workflow.machine import builds, repeats, start, waiters
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -44,7 +44,7 @@ def follow(
     if state.is_versioned:
         run.components.versioning.bequeath(run, attributes, command)
     builds.hand_on(run, attributes)
-    callbacks.inherit(successor.state, state)
+    waiters.inherit(successor.state, state)
     start.open_run(successor, event, run.step.new_id())
     start.schedule_first_task(successor)
     repeats.hand_over(run, successor)

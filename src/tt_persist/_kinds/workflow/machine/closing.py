@@ -14,7 +14,7 @@ from tt_persist._api.failures import cut_causes
 from tt_persist._api.retry import check_retry_policy
 from tt_persist._api.times import timestamp_ns
 from tt_persist._kinds.base.moves import NONE
-from tt_persist._kinds.workflow.machine import callbacks, chain, checks, start, workflow_task
+from tt_persist._kinds.workflow.machine import chain, checks, start, waiters, workflow_task
 from tt_persist._kinds.workflow.machine.commands import on_command
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
 from tt_persist._kinds.workflow.machine.fields import copy_set, text_payloads
@@ -207,7 +207,7 @@ def _close(run: WorkflowRun, event: HistoryEvent) -> HistoryEvent:
     ends_chain = run.successor is None or run.successor.first_run_id != run.first_run_id
     # After a reset, the new run stands in this one's place towards those who wait for it.
     if ends_chain and not state.reset_run_id:
-        run.intents += callbacks.reports(state, run.first_run_id, state.status, event)
+        run.intents += waiters.reports(state, run.first_run_id, state.status, event)
     return event
 
 

@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import ResetWorkflowExecutionRequest
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.limits import Limits
 from tt_persist._kinds.base.moves import IllegalMove
-from tt_persist._kinds.workflow.machine import buffer, callbacks, rebuild, workflow_task
+from tt_persist._kinds.workflow.machine import buffer, rebuild, waiters, workflow_task
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
@@ -94,7 +94,7 @@ def branch(
             "WorkflowTaskFinishEventId must be an event between WorkflowTaskScheduled and the "
             f"end of that workflow task: {request.workflow_task_finish_event_id} is not."
         )
-    callbacks.inherit(state, base.state)
+    waiters.inherit(state, base.state)
     state.request_id, state.reset_request_id = base.state.request_id, request.request_id
     run.wake_at_ns = 0
     if not run.has_started_task:

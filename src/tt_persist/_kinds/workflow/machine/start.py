@@ -20,9 +20,9 @@ from tt_persist._kinds.workflow.calls_pb2 import InheritedVersioning, StartOnBeh
 from tt_persist._kinds.workflow.machine import (
     buffer,
     builds,
-    callbacks,
     checks,
     reset,
+    waiters,
     workflow_task,
 )
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply
@@ -86,7 +86,7 @@ def begin(
     if on_behalf is not None:
         copy_set(attributes, on_behalf, "last_completion_result", "continued_failure")
         copy_set(attributes, on_behalf.versioning, *INHERITED_VERSIONING)
-        callbacks.inherit(run.state, on_behalf)
+        waiters.inherit(run.state, on_behalf)
         run.state.awaits_parent = on_behalf.HasField("parent")
     open_run(run, event, request.request_id)
     if run.state.is_versioned and (pinned := attributes.versioning_override.pinned).behavior:

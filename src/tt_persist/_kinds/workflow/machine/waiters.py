@@ -1,6 +1,6 @@
-"""Completion callbacks: how a chain of runs tells those who wait for it that it has closed.
+"""Waiters: how a chain of runs tells its parent or its schedule that it has closed.
 
-A callback is a field of one of `SORTS`, which says whom to tell. The start request brings it, each
+A waiter is a field of one of `SORTS`, which says whom to tell. The start request brings it, each
 run of the chain keeps it in its state, and the last run's close turns it into a report, which is a
 transfer task. A waiter that may have missed its report sends the same field in an inquiry, and the
 report is then made again. To add a sort, give those three messages the field and list it here.
@@ -34,7 +34,7 @@ class Sort(NamedTuple):
     intent: str
     """The field of `WorkflowIntent` that holds the report."""
     report: Callable[[Any, str, _Status, HistoryEvent], Message]
-    """Makes the report from the callback and the chain's first run ID, status and last event."""
+    """Makes the report from the waiter and the chain's first run ID, status and last event."""
     method: Method[Any, Any]
     address: Callable[[WorkflowKey, str, Any], tuple[Target, Message]]
     """Makes the call to `method` from the last run's key and ID, and its report."""
@@ -87,23 +87,23 @@ SORTS = {
         lambda key, _, report: (Target(key.namespace_id, report.schedule_id), report),
     ),
 }
-"""Each sort of callback, by the name of its field."""
+"""Each sort of waiter, by the name of its field."""
 
 
-def callbacks_in(holder: _Holder) -> dict[str, Any]:
-    """Return the callbacks that the message holds, by the names of their fields."""
+def waiters_in(holder: _Holder) -> dict[str, Any]:
+    """Return the waiters that the message holds, by the names of their fields."""
     return {name: getattr(holder, name) for name, sort in SORTS.items() if sort.is_in(holder)}
 
 
 def inherit(state: WorkflowState, source: _Holder) -> None:
-    """Give a new run the callbacks of its start request, or of the run that it follows."""
-    state.MergeFrom(WorkflowState(**callbacks_in(source)))
+    """Give a new run the waiters of its start request, or of the run that it follows."""
+    state.MergeFrom(WorkflowState(**waiters_in(source)))
 
 
 def reports(
     holder: _Holder, first_run_id: str, status: _Status, event: HistoryEvent
 ) -> list[WorkflowIntent]:
-    """Return a report for each of the holder's callbacks, given the event that closed the chain."""
+    """Return a report for each of the holder's waiters, given the event that closed the chain."""
     intents = []
     for name, sort in SORTS.items():
         if sort.is_in(holder):
@@ -113,7 +113,7 @@ def reports(
 
 
 def to_parent(parent: WorkflowRun, initiated_event_id: int) -> calls_pb2.Parent:
-    """Return the callback by which a child reports to this run."""
+    """Return the waiter that stands for this run in its child."""
     return calls_pb2.Parent(
         namespace_id=parent.key.namespace_id,
         execution=WorkflowExecution(workflow_id=parent.key.workflow_id, run_id=parent.run_id),
@@ -121,8 +121,8 @@ def to_parent(parent: WorkflowRun, initiated_event_id: int) -> calls_pb2.Parent:
     )
 
 
-def inquiry(key: WorkflowKey, first_run_id: str, **callback: Any) -> WorkflowIntent:
-    """Return the task that sends this callback its report, if the chain has closed or is gone."""
-    asked = WorkflowIntent.Inquiry(first_run_id=first_run_id, **callback)
+def inquiry(key: WorkflowKey, first_run_id: str, **waiter: Any) -> WorkflowIntent:
+    """Return the task that sends this waiter its report, if the chain has closed or is gone."""
+    asked = WorkflowIntent.Inquiry(first_run_id=first_run_id, **waiter)
     asked.namespace_id, asked.workflow_id = key.namespace_id, key.workflow_id
     return WorkflowIntent(inquire=asked)
