@@ -12,6 +12,9 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import QueueDeployment
 from tt_persist._cluster.partitions import home_of, root_of, version_queue_of
 from tt_persist._cluster.routing import Routing, merge_deployments
+from tt_persist.execution import shard_of
+
+IDS = [f"order-{number}" for number in range(20_000)]
 
 
 def deployment(name, builds="1", current="", at=0, sequence=1):
@@ -36,13 +39,26 @@ def test_a_version_id_needs_both_parts(text):
         parse_version(text)
 
 
-def test_a_ramp_chooses_by_farmhash_and_only_adds_workflows_as_it_rises():
-    # FarmHash's published Fingerprint32 of "abc" is 0x2f635ec7, which is 18.511% of its range.
-    assert not is_in_ramp("abc", 18.51) and is_in_ramp("abc", 18.52)
-    ids = [f"order-{number}" for number in range(2000)]
-    ramps = [{each for each in ids if is_in_ramp(each, part)} for part in (0, 10, 50, 100)]
+def in_ramp(ids, percentage):
+    return {each for each in ids if is_in_ramp(each, percentage)}
+
+
+def test_a_ramp_takes_its_share_and_only_adds_workflows_as_it_rises():
+    percentages = (0, 0.5, 1, 10, 50, 90, 99.5, 100)
+    ramps = [in_ramp(IDS, percentage) for percentage in percentages]
+    assert (ramps[0], ramps[-1]) == (set(), set(IDS))
     assert all(lower < higher for lower, higher in itertools.pairwise(ramps))
-    assert [round(len(ramp) / 200) for ramp in ramps] == [0, 1, 5, 10]
+    assert [100 * len(ramp) / len(IDS) for ramp in ramps] == pytest.approx(percentages, abs=1)
+
+
+def test_a_ramp_takes_its_share_of_every_shard():
+    for shard in range(1, 9):
+        ids = [each for each in IDS if shard_of(QUEUE.namespace_id, each, 8) == shard]
+        assert len(in_ramp(ids, 25)) / len(ids) == pytest.approx(0.25, abs=0.03)
+
+
+def test_every_release_puts_a_workflow_on_the_same_side_of_a_ramp():
+    assert not is_in_ramp("abc", 60.39) and is_in_ramp("abc", 60.4)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 A version whose fields are empty, like one that is unset, stands for the unversioned workers.
 """
 
-from farmhash import Fingerprint32
+import hashlib
+
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions, WorkerDeploymentVersion
 from temporalio.api.enums.v1 import WorkerVersioningMode
 
@@ -75,7 +76,10 @@ def _check_field(text: str, field: str, limits: Limits) -> None:
 
 
 def is_in_ramp(workflow_id: str, percentage: float) -> bool:
-    """Say whether a ramp takes this workflow. The hash is Temporal's, so both servers agree."""
+    """Say whether a ramp takes this workflow, as every ramp of a higher percentage then does."""
     if not 0 < percentage < 100:
         return percentage > 0
-    return bool(100 * Fingerprint32(workflow_id.encode()) / 2**32 <= percentage)
+    # Hosts of different releases must agree on this. It is not the hash that chooses a shard, or a
+    # ramp would take its workflows from a few shards.
+    digest = hashlib.blake2b(workflow_id.encode(), digest_size=4, person=b"ramp").digest()
+    return 100 * int.from_bytes(digest) < percentage * 2**32

@@ -1,5 +1,7 @@
 """How a task queue divides its tasks among the versions of a Worker Deployment."""
 
+import asyncio
+
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import EMPTY_POLL_SECONDS, played, raw_scenario, start, start_call
 from tests.scenarios.stage import eventually
@@ -10,7 +12,6 @@ from tests.scenarios.versioned import (
     Build,
     two_builds,
 )
-from tt_persist._api.versions import is_in_ramp
 
 
 def _describe(stage, **fields):
@@ -44,6 +45,14 @@ async def _take(stage, build, count):
     return stage.note("taken", sorted(task.workflow_execution.workflow_id for task in tasks))
 
 
+async def _take_all(stage, build):
+    """Returns the workflow IDs of the tasks that a build is given, until a poll finds none."""
+    run, ids = played(stage.run()), []
+    while (task := await build.poll(run, timeout=EMPTY_POLL_SECONDS).unrecorded).task_token:
+        ids.append(task.workflow_execution.workflow_id)
+    return ids
+
+
 @raw_scenario
 async def backlog_follows_the_current_version(stage):
     old, new = await two_builds(stage)
@@ -62,14 +71,13 @@ async def backlog_follows_the_current_version(stage):
 @raw_scenario
 async def ramp_divides_a_backlog_by_workflow_id(stage):
     old, new = await two_builds(stage)
-    ids = await _start_many(stage, 10)
-    await _backlog_reaches(stage, 10)
-    await new.ramp(40)
-    assert (await _routing(stage)).ramping_version_percentage == 40
-    ramped = [each for each in ids if is_in_ramp(each, 40)]
-    assert 0 < len(ramped) < 10
-    assert await _take(stage, old, 10 - len(ramped)) == [i for i in ids if i not in ramped]
-    assert await _take(stage, new, len(ramped)) == ramped
+    ids = await _start_many(stage, 20)
+    await _backlog_reaches(stage, 20)
+    await new.ramp(50)
+    assert (await _routing(stage)).ramping_version_percentage == 50
+    # The two servers hash differently, so which workflows a build gets is not compared.
+    kept, ramped = await asyncio.gather(_take_all(stage, old), _take_all(stage, new))
+    assert kept and ramped and sorted(kept + ramped) == sorted(ids)
 
 
 @raw_scenario
