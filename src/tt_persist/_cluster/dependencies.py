@@ -13,6 +13,16 @@ from tt_persist._runtime.gate import Gate
 _StateT = TypeVar("_StateT")
 
 
+@dataclass(slots=True)
+class HttpUrls:
+    """The base URLs at which others reach the cluster's HTTP port. Either may be empty."""
+
+    public: str = ""
+    """The one that the operator gave."""
+    local: str = ""
+    """This process's own, once it listens. It is good only on this machine."""
+
+
 @dataclass(slots=True, kw_only=True)
 class Dependencies:
     """The dependencies that every role has. Each role's subclass adds the stores it may reach."""
@@ -24,6 +34,7 @@ class Dependencies:
     new_id: Callable[[], str]
     gate: Gate = field(default_factory=Gate)
     outbound: Outbound = field(default_factory=Outbound)
+    http_urls: HttpUrls = field(default_factory=HttpUrls)
     _host_state: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def per_host(self, make: Callable[[Self], _StateT]) -> _StateT:

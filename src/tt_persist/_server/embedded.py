@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
 from tt_persist._api.limits import Limits
+from tt_persist._cluster.dependencies import HttpUrls
 from tt_persist._cluster.network import PeerEndpoint
 from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
@@ -19,7 +20,7 @@ from tt_persist._runtime.clock import Clock, SkippingClock, SystemClock
 from tt_persist._server.authorship import refuse_unmarked_engine
 from tt_persist._server.errors import StartupError
 from tt_persist._server.node import Node, NodeDependencies
-from tt_persist._server.outbound import open_outbound, read_allow_list
+from tt_persist._server.outbound import open_outbound, read_allow_list, read_public_url
 from tt_persist._server.ports import check_free, check_ip, listening_on
 from tt_persist._server.provision import DEFAULT_NAMESPACE, attribute_types, ensure_namespace
 from tt_persist._server.skipping import SkippingTransport, note_stored_runs
@@ -69,6 +70,8 @@ class Server:
         allow_outbound: The destinations that completion callbacks and Nexus endpoints may name,
             such as `https://*.example.com` or `http://127.0.0.1:8080`. Without any, no URL is
             called. It needs the `http` extra.
+        public_http_url: The base URL at which the handlers behind Nexus endpoints' URLs reach an
+            `http_port` of this cluster, to complete their operations.
         shards: The shard count of a new database.
         partitions: How many partitions each task queue has.
         time_skipping: Whether to serve Temporal's TestService. Its clock starts locked, unless
@@ -105,6 +108,7 @@ class Server:
         access: Access | None = None,
         allow_unauthenticated: bool = False,
         allow_outbound: Iterable[str] = (),
+        public_http_url: str | None = None,
         shards: int | None = None,
         partitions: int = 1,
         time_skipping: bool | Literal["unlocked"] = False,
@@ -126,6 +130,7 @@ class Server:
         self._limits, self._partitions = limits or Limits(), partitions
         self._access, self._allow_unauthenticated = access or Access(), allow_unauthenticated
         self._allow_outbound = _names(allow_outbound)
+        self._public_http_url = public_http_url
         self._time_skipping, self._tap = time_skipping, tap
         ports = {"history": history_port, "matching": matching_port}
         self._topology = Topology(
@@ -153,7 +158,7 @@ class Server:
 
     @property
     def http_url(self) -> str:
-        """The base URL of the streams and channels that `http_port` serves."""
+        """The base URL of the streams, channels and Nexus routes that `http_port` serves."""
         if self._http_url is None:
             raise RuntimeError("the server has no URL until it is entered, with an `http_port`")
         return self._http_url
@@ -218,6 +223,7 @@ class Server:
         self._check_database()
         self._check_settings()
         read_allow_list(self._allow_outbound)
+        read_public_url(self._public_http_url)
         self._access.ssl_context()
         if self._access.jwt_keys is not None:
             from tt_persist._roles.frontend.bearer import BearerTokens
@@ -278,6 +284,7 @@ class Server:
             limits=self._limits,
             partitions=self._partitions,
             outbound=await stack.enter_async_context(open_outbound(self._allow_outbound)),
+            http_urls=HttpUrls(public=read_public_url(self._public_http_url)),
             access=self._access,
             store_name=self._store_name,
         )
@@ -291,6 +298,7 @@ class Server:
             if self._http_port is not None:
                 address = await self._listen(frontend.start_http, "http_port", self._http_port)
                 self._http_url = f"{'https' if self._access.encrypts else 'http'}://{address}"
+                deps.http_urls.local = self._http_url
         await self._join(node)
         # An engine that started meanwhile could not yet see this server.
         await _refuse_an_engines_database(stores)

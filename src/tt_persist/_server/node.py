@@ -8,6 +8,7 @@ from typing import TypedDict
 
 from tt_persist._api.limits import Limits
 from tt_persist._cluster.calls import Caller
+from tt_persist._cluster.dependencies import HttpUrls
 from tt_persist._cluster.partitions import PartitionedCaller
 from tt_persist._cluster.router import Router
 from tt_persist._cluster.transport import Transport
@@ -49,6 +50,7 @@ class NodeDependencies:
     partitions: int = 1
     gate: Gate = field(default_factory=Gate)
     outbound: Outbound = field(default_factory=Outbound)
+    http_urls: HttpUrls = field(default_factory=HttpUrls)
     access: Access = field(default_factory=Access)
     store_name: str = "memory"
 
@@ -63,6 +65,7 @@ class _Shared(TypedDict):
     new_id: Callable[[], str]
     gate: Gate
     outbound: Outbound
+    http_urls: HttpUrls
 
 
 class Node:
@@ -99,6 +102,7 @@ class Node:
             "new_id": deps.new_id,
             "gate": deps.gate,
             "outbound": deps.outbound,
+            "http_urls": deps.http_urls,
         }
         match role:
             case "history":

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import AsyncIterator, Sequence
 
 from tt_persist._outbound.client import Outbound
-from tt_persist._outbound.urls import AllowList
+from tt_persist._outbound.urls import AllowList, BadUrl, parse_url
 from tt_persist._server.errors import StartupError
 
 
@@ -17,6 +17,19 @@ def read_allow_list(entries: Sequence[str]) -> AllowList:
         return AllowList(entries)
     except ValueError as error:
         raise StartupError(f"bad destination to allow: {error}") from None
+
+
+def read_public_url(url: str | None) -> str:
+    """Return the base of the callback URL that handlers are given, or refuse one that is none."""
+    if url is None:
+        return ""
+    try:
+        parse_url(url)
+    except BadUrl as error:
+        raise StartupError(f"bad public HTTP URL: {error}") from None
+    if "?" in url or "#" in url:
+        raise StartupError("bad public HTTP URL: it has a query or a fragment")
+    return url.rstrip("/")
 
 
 @contextlib.asynccontextmanager

@@ -60,6 +60,18 @@ def as_cancellation(failure: Failure) -> Failure:
     return cancellation
 
 
+def in_state(failure: Failure, *, is_cancelled: bool) -> Failure:
+    """Return an operation's failure so that it is a cancellation if, and only if, the state is."""
+    if is_cancelled:
+        return as_cancellation(failure)
+    if not failure.HasField("canceled_failure_info"):
+        return failure
+    failed = Failure(message=failure.message, cause=failure)
+    failed.application_failure_info.type = "OperationError"
+    failed.application_failure_info.non_retryable = True
+    return failed
+
+
 def to_nexus(failure: Failure) -> nexus.Failure:
     """Convert a failure so that any caller can read its messages, and `to_temporal` all of it."""
     converted = nexus.Failure(message=failure.message, stack_trace=failure.stack_trace)

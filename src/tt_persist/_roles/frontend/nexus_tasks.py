@@ -55,9 +55,8 @@ async def complete(
         if error.operation_state not in ("failed", "canceled"):
             raise InvalidArgument('The state of an operation error is "failed" or "canceled".')
         failure = _convert(error.failure, answer.outcome)
-        if error.operation_state == "canceled":
-            failure = failures.as_cancellation(failure)
-        start.failure.CopyFrom(failure)
+        is_cancelled = error.operation_state == "canceled"
+        start.failure.CopyFrom(failures.in_state(failure, is_cancelled=is_cancelled))
     if start.HasField("failure"):
         cut_causes(start.failure)
     await _send(call, answer)

@@ -29,7 +29,14 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="The frontend's port (7233). With a single --service, that role's port "
     "(History 7234, Matching 7235). 0 takes a free one.",
 )
-@port_option("--http-port", help="Serve streams and channels over HTTP too.")
+@port_option("--http-port", help="Serve streams, channels and Nexus over HTTP too.")
+@click.option(
+    "--public-http-url",
+    metavar="URL",
+    envvar="TT_PERSIST_PUBLIC_HTTP_URL",
+    show_envvar=True,
+    help="Where Nexus handlers outside the cluster reach its HTTP port. Give it to every process.",
+)
 @click.option(
     "--namespace",
     "namespaces",
