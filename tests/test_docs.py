@@ -83,6 +83,6 @@ def test_a_sample_prints_what_its_page_says(name, tmp_path):
 
 
 def test_every_sample_in_a_guide_to_the_stores_is_run():
-    for page in (ROOT / "docs").glob("*store*.md"):
+    for page in (*(ROOT / "docs").glob("*store*.md"), ROOT / "docs" / "ownership.md"):
         run = sum(name.startswith(page.name) for name in SAMPLES)
         assert run == page.read_text().count("```python") > 0, page.name
