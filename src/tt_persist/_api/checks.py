@@ -19,7 +19,7 @@ PAYLOAD_TOO_LARGE = "Blob data size exceeds limit."
 PARTITION_PREFIX = "/_sys/"
 CANONICAL_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
-_MAX_LINKS = 10
+MAX_LINKS = 10
 _MAX_LINK_BYTES = 4000
 _MAX_FAIRNESS_KEY_BYTES = 64
 _NORMAL = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
@@ -140,9 +140,9 @@ def check_fairness_key(key: str, context: str = "") -> None:
 
 
 def check_links(links: Sequence[Link]) -> None:
-    if len(links) > _MAX_LINKS:
+    if len(links) > MAX_LINKS:
         raise InvalidArgument(
-            f"cannot attach more than {_MAX_LINKS} links per request, got {len(links)}"
+            f"cannot attach more than {MAX_LINKS} links per request, got {len(links)}"
         )
     for link in links:
         if (size_bytes := link.ByteSize()) > _MAX_LINK_BYTES:

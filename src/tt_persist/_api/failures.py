@@ -1,4 +1,4 @@
-"""A failure's chain of causes, which must stay shallow enough to be read back."""
+"""Keeping a failure small enough to be stored, and shallow enough to be read back."""
 
 from temporalio.api.failure.v1 import Failure
 
@@ -19,3 +19,18 @@ def cut_causes(failure: Failure) -> None:
     if len(chain) > CAUSES_PER_FAILURE + 1:
         omitted = Failure(message=f"{len(chain) - CAUSES_PER_FAILURE} more causes are left out.")
         chain[CAUSES_PER_FAILURE].CopyFrom(omitted)
+
+
+def shortened(failure: Failure, max_bytes: int) -> Failure:
+    """Return the failure if it fits, and else one that says so and quotes its beginning."""
+    if failure.ByteSize() <= max_bytes:
+        return failure
+    short = Failure(message="Failure exceeds size limit.")
+    short.server_failure_info.SetInParent()
+    cause = short.cause
+    if failure.HasField("application_failure_info"):
+        cause.application_failure_info.type = failure.application_failure_info.type[:max_bytes]
+    for name in ("source", "message", "stack_trace"):
+        left_bytes = max(max_bytes - cause.ByteSize(), 0)
+        setattr(cause, name, getattr(failure, name).encode()[:left_bytes].decode(errors="ignore"))
+    return short

@@ -12,6 +12,7 @@ from temporalio.api.common.v1 import Payloads
 from temporalio.api.enums.v1 import RetryState, TimeoutType
 from temporalio.api.failure.v1 import Failure
 
+from tt_persist._api.failures import shortened
 from tt_persist._api.retry import TIMEOUT_NAMES, plan_retry
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
@@ -131,7 +132,7 @@ def retry(
     activity.attempt += 1
     activity.last_attempt_ended_at_ns = now_ns
     activity.started_at_ns, activity.request_id = 0, ""
-    activity.last_failure.CopyFrom(_shortened(failure, max_failure_bytes))
+    activity.last_failure.CopyFrom(shortened(failure, max_failure_bytes))
     return RETRYING
 
 
@@ -224,17 +225,3 @@ def reach_deadline(
     if activity.HasField("last_failure"):
         failure.cause.CopyFrom(activity.last_failure)
     return TimedOut(failure, state)
-
-
-def _shortened(failure: Failure, max_bytes: int) -> Failure:
-    if failure.ByteSize() <= max_bytes:
-        return failure
-    short = Failure(message="Failure exceeds size limit.")
-    short.server_failure_info.SetInParent()
-    cause = short.cause
-    if failure.HasField("application_failure_info"):
-        cause.application_failure_info.type = failure.application_failure_info.type[:max_bytes]
-    for name in ("source", "message", "stack_trace"):
-        left_bytes = max(max_bytes - cause.ByteSize(), 0)
-        setattr(cause, name, getattr(failure, name).encode()[:left_bytes].decode(errors="ignore"))
-    return short
