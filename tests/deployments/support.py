@@ -92,13 +92,31 @@ class Operator:
         pinned = {"behavior": "PINNED_OVERRIDE_BEHAVIOR_PINNED", "version": version(build_id)}
         return self.start(workflow_id, versioning_override={"pinned": pinned})
 
-    def pin(self, task, build_id):
-        """Completes a workflow task as a worker whose workflows are pinned."""
+    def complete(self, task, build_id, behavior, name=NAME, **fields):
         return self.app.call(
             "RespondWorkflowTaskCompleted",
             task_token=task.task_token,
-            versioning_behavior=PINNED,
-            deployment_options=worker(build_id)["deployment_options"],
+            versioning_behavior=behavior,
+            deployment_options=worker(build_id, name)["deployment_options"],
+            **fields,
+        )
+
+    def pin(self, task, build_id):
+        """Completes a workflow task as a worker whose workflows are pinned."""
+        return self.complete(task, build_id, PINNED)
+
+    def override(self, workflow_id, override):
+        return self.app.call(
+            "UpdateWorkflowExecutionOptions",
+            workflow_execution={"workflow_id": workflow_id},
+            workflow_execution_options={"versioning_override": override},
+            update_mask={"paths": ["versioning_override"]},
+        )
+
+    def signal(self, workflow_id):
+        execution = {"workflow_id": workflow_id}
+        return self.app.call(
+            "SignalWorkflowExecution", workflow_execution=execution, signal_name="go"
         )
 
     def terminate(self, workflow_id):

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 from tests.cluster import nodes
-from tests.deployments.support import QUEUE, Operator, operating
+from tests.deployments.support import QUEUE, Operator, operating, version
 from tests.matching.virtual_time import in_virtual_time
+from tests.scenarios import commands
+from tests.scenarios.versioned import AUTO_UPGRADE
 from tt_persist._api.errors import FailedPrecondition, Unavailable
 
 POLLER_MEMORY_SECONDS = 301
@@ -127,3 +129,63 @@ async def test_an_idle_deployment_costs_nothing():
         operator.app.forget_counts()
         await asyncio.sleep(3600)
         assert (operator.app.executions.commits, operator.app.transport.by_method) == (0, {})
+
+
+async def upgrading_at_a_high_revision(operator):
+    """Leaves an auto-upgrade workflow on version `a`, which the fifth change has made current."""
+    await operator.join("a")
+    for build_id in ("a", "", "a", "", "a"):
+        await operator.set_current(build_id)
+    await operator.start("order")
+    await operator.complete(await operator.poll("a"), "a", AUTO_UPGRADE)
+
+
+@in_virtual_time
+async def test_a_waiting_task_follows_a_deployment_that_has_begun_to_count_afresh():
+    async with operating() as operator:
+        await upgrading_at_a_high_revision(operator)
+        await operator.signal("order")
+        await operator.set_current("")
+        await asyncio.sleep(POLLER_MEMORY_SECONDS)
+        await operator.delete_version("a", skip_drainage=True)
+        await operator.call("DeleteWorkerDeployment")
+        await operator.join("b")
+        await operator.set_current("b")
+        await operator.join("a")
+        assert (await operator.poll("b")).task_token
+
+
+@in_virtual_time
+async def test_a_workflow_that_has_changed_deployments_follows_its_new_one():
+    async with operating() as operator:
+        await upgrading_at_a_high_revision(operator)
+        for build_id in "xy":
+            await operator.join(build_id, name="mall")
+        pinned = {"behavior": "PINNED_OVERRIDE_BEHAVIOR_PINNED", "version": version("x", "mall")}
+        await operator.override("order", {"pinned": pinned})
+        await operator.signal("order")
+        await operator.complete(await operator.poll("x", name="mall"), "x", AUTO_UPGRADE, "mall")
+        await operator.override("order", None)
+        await operator.set_current("y", deployment_name="mall")
+        await operator.signal("order")
+        assert (await operator.poll("y", name="mall")).task_token
+
+
+@in_virtual_time
+async def test_a_queue_that_has_missed_a_change_catches_up_for_a_workflow_that_has_not():
+    async with operating(partitions=2) as operator:
+        for build_id in "ab":
+            await operator.join(build_id)
+            await operator.join(build_id, "parcels", "Activity")
+        await operator.set_current("a")
+        operator.cut_off.add("parcels")
+        with pytest.raises(Unavailable):
+            await operator.set_current("b")
+        old, new = (
+            asyncio.ensure_future(operator.poll(build_id, "parcels", "Activity"))
+            for build_id in "ab"
+        )
+        await operator.start("order")
+        activity = commands.activity(task_queue={"name": "parcels"})
+        await operator.complete(await operator.poll("b"), "b", AUTO_UPGRADE, commands=[activity])
+        assert (await new).task_token and not (await old).task_token

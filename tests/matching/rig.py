@@ -116,7 +116,7 @@ class Rig:
     def assign(self, owner_of):
         self.owner_of = owner_of
         for host in self.hosts.values():
-            host.assign(owner_of)
+            host.assign(owner_of, list(self.hosts))
 
     async def call(self, method, target, request):
         while True:

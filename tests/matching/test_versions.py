@@ -24,9 +24,10 @@ from tt_persist._api.limits import Limits
 from tt_persist._api.versions import is_in_ramp
 from tt_persist._cluster import matching
 from tt_persist._cluster import matching_pb2 as pb
+from tt_persist._roles.matching import routed
 from tt_persist._roles.matching.deployments import REFUSAL_SECONDS
 from tt_persist._roles.matching.directory import IDLE_SECONDS
-from tt_persist._roles.matching.routed import PASSED_OVER_TASKS
+from tt_persist._roles.matching.durable import BUSY_POLLER_SECONDS
 from tt_persist._roles.matching.sticky_routing import ASK_EVERY_SECONDS
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.tasks import TaskType
@@ -161,30 +162,49 @@ async def test_a_task_can_ask_for_the_ramping_version():
 async def test_routing_that_is_behind_sends_no_workflow_back():
     async with versioned() as rig:
         await rig.route("1", others="2")
+        rig.change_routing("2")
         (old, new) = await rig.waiting("1", "2")
-        await rig.put("ahead", upgrading("2", revision_number=7))
+        ahead = upgrading("2", revision_number=2)
+        assert rig.reserve("ahead", ahead) is None
+        await rig.put("ahead", ahead)
         await settle()
-        assert done([old, new]) == [None, "ahead"] and rig.start_of("ahead").revision_number == 7
+        assert done([old, new]) == [None, "ahead"] and rig.start_of("ahead").revision_number == 2
+
+
+@pytest.mark.parametrize("key", ["", "tenant"])
+@pytest.mark.parametrize("partitions", [1, 2])
+@in_virtual_time
+async def test_a_version_without_workers_only_delays_the_other(partitions, key, monkeypatch):
+    monkeypatch.setattr(routed, "PASSED_OVER_TASKS", 20)
+    async with versioned(partitions=partitions) as rig:
+        await rig.route("1", "2", 90)
+        await rig.put_all(backlog := names(200), spread=True, key=key)
+        for_new = ramped(backlog, 90)
+        assert sorted(await rig.drain("1", seconds=30)) == sorted({*backlog} - {*for_new})
+        late = next(f"late-{n}" for n in range(99) if not is_in_ramp(f"late-{n}", 90))
+        await asyncio.sleep(BUSY_POLLER_SECONDS)
+        await rig.put(late, key=key)
+        assert await rig.drain("1", seconds=30) == [late]
+        # Once nothing can be behind them, the tasks that wait are not written again.
+        writes, append = [], rig.store.append
+        monkeypatch.setattr(rig.store, "append", lambda *args: writes.append(args) or append(*args))
+        assert await rig.drain("1", seconds=30) == [] == writes
+        await rig.start(partitions=partitions)
+        assert sorted(await rig.drain("2", seconds=30)) == sorted(for_new)
 
 
 @in_virtual_time
-async def test_a_version_without_workers_holds_up_only_a_long_backlog_of_its_priority():
+async def test_a_version_whose_workers_are_slow_keeps_the_order_of_its_tasks(monkeypatch):
+    monkeypatch.setattr(routed, "PASSED_OVER_TASKS", 5)
     async with versioned() as rig:
         await rig.route("1", "2", 90)
         await rig.describe(report_stats=True)  # With both queues loaded, no task passes another.
-        await rig.put_all(backlog := names(PASSED_OVER_TASKS * 3 // 2), priority=2)
-        for_new = ramped(backlog, 90)
-        reachable = backlog[: backlog.index(for_new[PASSED_OVER_TASKS - 1])]
-        lower, fresh, *_ = (f"new-{n}" for n in range(99) if not is_in_ramp(f"new-{n}", 90))
-        await rig.put(lower, priority=4)
-        assert await rig.drain("1") == [*(n for n in reachable if n not in for_new), lower]
-        # A new task still meets a waiting poll, and a rollback frees the rest.
-        (poll,) = await rig.waiting("1")
-        await rig.put(fresh)
-        assert await name_of(poll) == fresh
-        await rig.route("1")
-        assert (await rig.drain("1"))[:PASSED_OVER_TASKS] == for_new[:PASSED_OVER_TASKS]
-        assert set(rig.history.started) == {*backlog, lower, fresh}
+        await rig.put_all(backlog := names(30))
+        quick, taken = asyncio.ensure_future(rig.drain("1", seconds=60)), []
+        while name := await name_of(rig.poll_as("2", seconds=4)):
+            taken.append(name)
+            await asyncio.sleep(3)
+        assert taken == ramped(backlog, 90) and len(await quick) == len(backlog) - len(taken)
 
 
 @in_virtual_time
@@ -236,7 +256,7 @@ async def test_a_deposed_owner_does_not_take_a_pinned_activity_for_an_independen
             await rig.route("1")
         (stale,) = await rig.waiting("1" if was_routed else "")
         rig.owner_of = lambda _: "b"
-        rig.hosts["b"].assign(rig.owner_of)
+        rig.hosts["b"].assign(rig.owner_of, list(rig.hosts))
         await rig.route("1", others="2")
         rig.owner_of = lambda _: "a"
         assert rig.reserve("w", pinned("2")) is None
@@ -375,13 +395,23 @@ async def test_a_sticky_queue_declines_once_the_target_has_changed(build):
 
 
 @in_virtual_time
-async def test_a_sticky_queue_catches_up_with_a_change_that_it_was_not_told_of():
+async def test_a_sticky_queue_is_told_of_a_change_by_a_root_that_has_moved():
     async with versioned(WORKFLOW, hosts=3) as rig:
         rig.assign(lambda target: "a" if target == STICKY else "b")
         await rig.route("1")
         await rig.waiting("1", at=STICKY)
-        rig.owner_of = lambda target: "a" if target == STICKY else "c"
-        rig.hosts["c"].assign(rig.owner_of)
+        rig.assign(lambda target: "a" if target == STICKY else "c")
+        await rig.route("2")
+        assert (await rig.put("moves", upgrading("1"), to=STICKY)).declined
+
+
+@in_virtual_time
+async def test_a_sticky_queue_catches_up_with_a_change_that_it_was_not_told_of():
+    async with versioned(WORKFLOW, hosts=2) as rig:
+        rig.assign(lambda target: "a" if target == STICKY else "b")
+        await rig.route("1")
+        await rig.waiting("1", at=STICKY)
+        rig.hosts["b"].assign(rig.owner_of, hosts=["b"])
         await rig.route("2")
         await asyncio.sleep(ASK_EVERY_SECONDS)
         await rig.waiting("1", at=STICKY)

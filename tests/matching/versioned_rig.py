@@ -1,6 +1,7 @@
 """The rig's Matching hosts with one Worker Deployment, whose state a test sets as it likes."""
 
 import asyncio
+import copy
 from contextlib import asynccontextmanager
 
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions, WorkerDeploymentVersion
@@ -56,6 +57,8 @@ class StartsAndRegistrations(Starts):
         self.refusal = None
 
     async def call(self, method, target, request):
+        if method is history.READ_DEPLOYMENT:
+            return copy.deepcopy(self.deployment)
         if method is not history.REGISTER_TASK_QUEUE:
             return await super().call(method, target, request)
         self.registrations.append((target.name, request.build_id, request.task_queue))
@@ -64,7 +67,7 @@ class StartsAndRegistrations(Starts):
             raise self.refusal
         self.deployment.sequence += 1
         self.deployment.versions.setdefault(request.build_id, INACTIVE)
-        return pb.QueueDeployment.FromString(self.deployment.SerializeToString())
+        return copy.deepcopy(self.deployment)
 
 
 class VersionedRig(Rig):
@@ -73,8 +76,12 @@ class VersionedRig(Rig):
         self.history = StartsAndRegistrations(self._dispatch)
         self.task_type = task_type
 
-    async def route(self, current="", ramping="", percentage=0, others=()):
-        """Set the routing, and put the queue into each version that is named."""
+    async def route(self, *args, **options):
+        self.change_routing(*args, **options)
+        await self.sync(self.history.deployment)
+
+    def change_routing(self, current="", ramping="", percentage=0, others=()):
+        """Set the deployment's routing, and put the queue into each version that is named."""
         deployment = self.history.deployment
         for build in filter(None, (current, ramping, *others)):
             deployment.versions.setdefault(build, INACTIVE)
@@ -85,7 +92,6 @@ class VersionedRig(Rig):
         config.ramping_version_percentage = percentage
         config.current_version_changed_time.FromNanoseconds(LoopClock().now_ns())
         deployment.sequence += 1
-        await self.sync(deployment)
 
     def sync(self, deployment):
         request = pb.SyncDeploymentRequest(task_type=self.task_type, deployment=deployment)
@@ -111,10 +117,10 @@ class VersionedRig(Rig):
             options["task_queue"] = {"kind": kind, "normal_name": QUEUE.name}
         return self.poll_workflow(at, **worker(build), **options)
 
-    async def drain(self, build, **options):
+    async def drain(self, build, seconds=4, **options):
         """Poll until a poll finds nothing, and return the tasks' names."""
         found = []
-        while name := await name_of(self.poll_as(build, seconds=4, **options)):
+        while name := await name_of(self.poll_as(build, seconds=seconds, **options)):
             found.append(name)
         return found
 

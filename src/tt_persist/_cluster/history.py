@@ -5,7 +5,11 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, ApplyOutboxResponse
 from tt_persist._cluster.calls import Method
-from tt_persist._cluster.history_pb2 import RegisterTaskQueueRequest, RunReference
+from tt_persist._cluster.history_pb2 import (
+    ReadDeploymentRequest,
+    RegisterTaskQueueRequest,
+    RunReference,
+)
 from tt_persist._cluster.matching_pb2 import QueueDeployment, StartTaskRequest
 
 SERVICE = "history"
@@ -28,6 +32,7 @@ REGISTER_TASK_QUEUE = Method(
 
 It may be repeated. `ResourceExhausted` says that a limit of deployments has been reached.
 """
+READ_DEPLOYMENT = Method(SERVICE, "ReadDeployment", ReadDeploymentRequest, QueueDeployment)
 
 # Housekeeping calls these.
 APPLY_OUTBOX = Method(SERVICE, "ApplyOutbox", ApplyOutboxRequest, ApplyOutboxResponse)

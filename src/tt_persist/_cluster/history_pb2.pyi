@@ -69,3 +69,27 @@ class RegisterTaskQueueRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RegisterTaskQueueRequest: _TypeAlias = RegisterTaskQueueRequest  # noqa: Y015
+
+@_typing.final
+class ReadDeploymentRequest(_message.Message):
+    """A queue asks what it is to store of a deployment, whose name is the call's target."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TASK_QUEUE_FIELD_NUMBER: _builtins.int
+    TASK_TYPE_FIELD_NUMBER: _builtins.int
+    task_queue: _builtins.str
+    task_type: _task_queue_pb2.TaskQueueType.ValueType
+    def __init__(
+        self,
+        *,
+        task_queue: _builtins.str = ...,
+        task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["task_queue", b"task_queue", "task_type", b"task_type"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadDeploymentRequest: _TypeAlias = ReadDeploymentRequest  # noqa: Y015

@@ -78,4 +78,4 @@ RECALL_POLL = _method("RecallPoll", pb.RecallPollRequest, Empty)
 """End a loan at once, unless a task is being started for its poll."""
 
 ROUTING_CHANGED = _method("RoutingChanged", pb.QueueRouting, Empty)
-"""Tell a host that has sticky queues of the target. The root calls this on each such host."""
+"""Pass the target's routing on to its sticky queues. The root calls this on every host."""

@@ -38,7 +38,7 @@ class VersionDirective(_message.Message):
     """A pinned task goes to `version`, and any other to its queue's current or ramping version."""
     revision_number: _builtins.int
     """The revision of the routing that chose `version`. A queue that has not yet heard of that
-    revision sends the task to `version` too, so that no workflow goes back to an older target.
+    revision first asks the deployment for it, so that no workflow goes back to an older target.
     """
     use_ramping_version: _builtins.bool
     """The task goes to the ramping version, if there is one, whatever the ramp's percentage."""
@@ -643,10 +643,10 @@ class GetRoutingRequest(_message.Message):
 
     TASK_TYPE_FIELD_NUMBER: _builtins.int
     JOIN_FIELD_NUMBER: _builtins.int
-    WATCHER_FIELD_NUMBER: _builtins.int
+    ALLOW_STALE_FIELD_NUMBER: _builtins.int
     task_type: _task_queue_pb2.TaskQueueType.ValueType
-    watcher: _builtins.str
-    """A host that has sticky queues of this queue, and is to be told of changes."""
+    allow_stale: _builtins.bool
+    """The root need not confirm its lease, which spares the store a read."""
     @_builtins.property
     def join(self) -> _message_pb2.WorkerDeploymentVersion:
         """Only Matching sets the rest. The queue first joins this version, unless it is in it."""
@@ -656,11 +656,11 @@ class GetRoutingRequest(_message.Message):
         *,
         task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
         join: _message_pb2.WorkerDeploymentVersion | None = ...,
-        watcher: _builtins.str = ...,
+        allow_stale: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["join", b"join"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["join", b"join", "task_type", b"task_type", "watcher", b"watcher"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allow_stale", b"allow_stale", "join", b"join", "task_type", b"task_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,6 +37,9 @@ class Routing:
             for build_id, status in deployment.versions.items()
         }
         """The status of each version that the queue is in, by the version's ID."""
+        self._revisions = {
+            each.name: each.routing_config.revision_number for each in self.deployments
+        }
         current = self._deciding("current_deployment_version", "current_version_changed_time")
         ramp = self._deciding(
             "ramping_deployment_version", "ramping_version_percentage_changed_time"
@@ -69,14 +72,22 @@ class Routing:
         return self.ramping if is_in_ramp(workflow_id, self.ramp_percentage) else self.current
 
     def unpinned_route(self, workflow_id: str, directive: VersionDirective) -> Route:
-        """Return where a task goes if it is not pinned, which is never back to older routing."""
-        target = self.target(workflow_id, use_ramping_version=directive.use_ramping_version)
-        is_behind = (
-            target.revision_number < directive.revision_number
-            and target.version.deployment_name == directive.version.deployment_name
-            and self.has_version(directive.version)
+        """Return where a task goes if it is not pinned."""
+        return self.target(workflow_id, use_ramping_version=directive.use_ramping_version)
+
+    def may_lag(self, workflow_id: str, directive: VersionDirective) -> bool:
+        """Say whether this routing may be about to send a workflow back to an older target.
+
+        Only the deployment can tell. The workflow's revision may be another deployment's, or that
+        of a deleted one of the same name, and then this routing will never reach it.
+        """
+        version = directive.version
+        return (
+            directive.behavior != PINNED
+            and self.has_version(version)
+            and self._revisions.get(version.deployment_name, 0) < directive.revision_number
+            and self.unpinned_route(workflow_id, directive).version != version
         )
-        return Route(directive.version, directive.revision_number) if is_behind else target
 
     def _deciding(self, version_field: str, time_field: str) -> RoutingConfig:
         """Return the latest config that names a version of this queue or, failing that, none."""

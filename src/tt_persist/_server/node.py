@@ -207,7 +207,7 @@ class Node:
         for history in self.history.values():
             history.assign(placement.shard_owner)
         for matching in self.matching.values():
-            matching.assign(placement.partition_owner)
+            matching.assign(placement.partition_owner, placement.queue_hosts)
 
     def leases_seen(self, leases: Sequence[ShardLease]) -> None:
         for history in self.history.values():
@@ -218,5 +218,5 @@ class Node:
         # The roster shows History which shards it lost. Matching has to drop all it holds.
         self.deps.namespaces.forget()
         for matching in self.matching.values():
-            matching.assign(lambda _: None)
+            matching.assign(lambda _: None, ())
         self.hosts_changed(self.deps.membership.placement)

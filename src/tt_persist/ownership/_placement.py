@@ -33,16 +33,16 @@ class Placement:
         self.addresses = frozenset(host.address for host in self.hosts)
         self._shard_count, self._shard_role = shard_count, roles.shards
         self._shard_hosts = [address for role, address in self.hosts if role == roles.shards]
-        self._queue_hosts = [address for role, address in self.hosts if role == roles.task_queues]
+        self.queue_hosts = [address for role, address in self.hosts if role == roles.task_queues]
         self._shard_owners = _spread_shards(shard_count, self._shard_hosts)
         self._remembered_owner = functools.lru_cache(_REMEMBERED_PARTITIONS)(self._best_host)
 
     def owner(self, role: str, target: tuple[str, str]) -> str | None:
         """Return the host to call for a namespace ID and a name, or None if none has this role."""
-        hosts = self._shard_hosts if role == self._shard_role else self._queue_hosts
+        hosts = self._shard_hosts if role == self._shard_role else self.queue_hosts
         if len(hosts) == 1:
             return hosts[0]
-        if hosts is self._queue_hosts:
+        if hosts is self.queue_hosts:
             return self._remembered_owner(target)
         return self.shard_owner(shard_of(*target, self._shard_count))
 
@@ -50,12 +50,12 @@ class Placement:
         return self._shard_owners.get(shard_id)
 
     def partition_owner(self, target: tuple[str, str]) -> str | None:
-        hosts = self._queue_hosts
+        hosts = self.queue_hosts
         return hosts[0] if len(hosts) == 1 else self._remembered_owner(target)
 
     def _best_host(self, target: tuple[str, str]) -> str | None:
         key = "/".join(target)
-        return min(self._queue_hosts, key=lambda address: _rank(key, address), default=None)
+        return min(self.queue_hosts, key=lambda address: _rank(key, address), default=None)
 
 
 def _spread_shards(shard_count: int, addresses: Sequence[str]) -> dict[int, str]:

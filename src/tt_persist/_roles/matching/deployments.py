@@ -7,6 +7,7 @@ copy, which the root sends at each change and whenever it wakes the child.
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
@@ -18,7 +19,7 @@ from tt_persist._api.versions import version_id
 from tt_persist._cluster import history, matching
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.history_pb2 import RegisterTaskQueueRequest
+from tt_persist._cluster.history_pb2 import ReadDeploymentRequest, RegisterTaskQueueRequest
 from tt_persist._cluster.partitions import root_of
 from tt_persist._cluster.routing import PINNED, merge_deployments
 from tt_persist._roles.matching.dependencies import MatchingDependencies
@@ -29,7 +30,7 @@ from tt_persist._roles.matching.forwarding import RootPartition
 from tt_persist._roles.matching.partition import Unloaded
 from tt_persist._roles.matching.pollers import WorkerPoll
 from tt_persist._roles.matching.routed import RoutedPartition
-from tt_persist._roles.matching.sticky_routing import Watchers
+from tt_persist._roles.matching.sticky_routing import StickyRouting
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import OwnershipLost, StoreError
 from tt_persist.tasks import TaskType
@@ -50,9 +51,10 @@ _Result = TypeVar("_Result")
 class Deployments:
     """The handlers of calls about routing. Those that take a partition may raise `Unloaded`."""
 
-    def __init__(self, deps: MatchingDependencies, directory: Directory) -> None:
-        self._deps, self._directory = deps, directory
-        self._watchers = Watchers(deps)
+    def __init__(
+        self, deps: MatchingDependencies, directory: Directory, sticky_routing: StickyRouting
+    ) -> None:
+        self._deps, self._directory, self._sticky_routing = deps, directory, sticky_routing
         self._joining: dict[tuple[Target, int, str], asyncio.Task[errors.ServiceError | None]] = {}
 
     async def sync(self, target: Target, request: pb.SyncDeploymentRequest) -> Empty:
@@ -64,7 +66,7 @@ class Deployments:
             call, method = self._deps.matching.call, matching.SYNC_DEPLOYMENT
             spreading += [call(method, child, request) for child in partition.children]
             if partition.task_type is TaskType.WORKFLOW:
-                spreading.append(self._watchers.tell(target, partition.routing))
+                spreading.append(self._sticky_routing.announce(target, partition.routing))
         await asyncio.gather(*spreading)
         return Empty()
 
@@ -72,10 +74,8 @@ class Deployments:
         async def read(root: DurablePartition) -> pb.QueueRouting:
             if request.HasField("join"):
                 root = await self._join(root, request.join)
-            elif not request.watcher:
+            elif not request.allow_stale:
                 await self._stored(root.backlog.check_lease(), root)
-            if request.watcher:
-                self._watchers.add(target, request.watcher)
             return pb.QueueRouting(deployments=root.backlog.settings.deployments)
 
         return await self._with_partition(target, request.task_type, read)
@@ -114,6 +114,8 @@ class Deployments:
         # Stale routing may be slow to upgrade a workflow, but must not unpin its activity.
         if is_independent(routed.routing, routed.task_type, task.directive):
             await self._refresh(routed)
+        elif routed.routing.may_lag(task.workflow_id, task.directive):
+            await self._catch_up(routed, task.directive.version.deployment_name)
         version = destination(routed.routing, routed.task_type, task.workflow_id, task.directive)
         return await self._directory.load_version(routed, version, in_order=True)
 
@@ -122,6 +124,8 @@ class Deployments:
     ) -> DurablePartition:
         routed, directive = await self._routed(partition), request.directive
         workflow_id = request.task.workflow_execution.workflow_id
+        if routed.routing.may_lag(workflow_id, directive):
+            await self._catch_up(routed, directive.version.deployment_name)
         version = destination(routed.routing, routed.task_type, workflow_id, directive)
         if directive.behavior == PINNED and routed.routing.statuses.get(version) == _DRAINED:
             _check_for_pollers(routed.queues.values(), directive.version.build_id)
@@ -143,6 +147,15 @@ class Deployments:
         root = root_of(partition.target)
         routing = await self._deps.matching.call(matching.GET_ROUTING, root, request)
         return await self.adopt(partition, routing.deployments)
+
+    async def _catch_up(self, partition: RoutedPartition, deployment_name: str) -> None:
+        """Fetch a deployment's state, which may still be on its way to the queue."""
+        namespace_id, name = root_of(partition.target)
+        request = ReadDeploymentRequest(task_queue=name, task_type=partition.task_type)  # type: ignore[arg-type]
+        deployment = Target(namespace_id, deployment_name)
+        with suppress(errors.NotFound):
+            state = await self._deps.history.call(history.READ_DEPLOYMENT, deployment, request)
+            await self.adopt(partition, [state])
 
     async def _join(
         self, partition: DurablePartition, version: WorkerDeploymentVersion

@@ -166,11 +166,11 @@ class DurablePartition(Partition):
             super()._retry(task)
 
     def _move_to_back(self, task: Task) -> None:
-        """Store a failing task anew, so that its row stops holding back the removal of others."""
+        """Store a task anew, so that its row holds back neither other tasks nor their removal."""
 
         def settle(stored: asyncio.Future[Outcome]) -> None:
             if stored.result() is Outcome.TAKEN:
-                self.backlog.finish(task)
+                self._finish(task)
             else:
                 task.failures = 1
                 self._retry(task)

@@ -135,6 +135,8 @@ class Matcher:
             return None
         if destinations.is_independent(self.routing, self.task_type, directive):
             return None  # Only a read of the store can make sure of that.
+        if self.routing.may_lag(workflow_id, directive):
+            return None
         if (task := self.reserve(priority)) is not None:
             destinations.note_route(
                 task.start, self.routing, self.task_type, workflow_id, directive

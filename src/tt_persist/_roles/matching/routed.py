@@ -29,6 +29,8 @@ PASSED_OVER_TASKS = 1000
 """How many tasks of one priority may wait in memory for one version while another's go on."""
 PASSED_OVER_KEY_TASKS = 50
 """How many of those may be of one fairness key that has to wait, during a ramp."""
+ABSENT_SECONDS = 10.0
+"""How long a version may neither poll nor take a task, before its tasks must make way."""
 _RECHECK_SECONDS = 1.0
 
 
@@ -43,6 +45,10 @@ class RoutedPartition(DurablePartition):
         """The versions' queues that are loaded, in the order in which they get their turns."""
         self._sorted: defaultdict[Subqueue, dict[str, Line]] = defaultdict(dict)
         """The tasks that have left the head of each subqueue, by the version that they wait for."""
+        self._held_up: set[tuple[Subqueue, str]] = set()
+        """The subqueues and versions for which a call of `_make_way` is due."""
+        self._unseen: dict[tuple[Subqueue, str], int] = {}
+        """How many more tasks must make way for a version to have seen the whole subqueue."""
         self._is_pump_due = False
         self._set_routing(Routing([]))
         super().__init__(deps, taken, unload)
@@ -148,7 +154,38 @@ class RoutedPartition(DurablePartition):
                 self._pump_soon()
             elif self.is_ready(version, subqueue):
                 return True
+        if self._is_held_up(version, subqueue) and (subqueue, version) not in self._held_up:
+            self._held_up.add((subqueue, version))
+            self._loop.call_later(_RECHECK_SECONDS, self._make_way, version, subqueue)
         return False
+
+    def _is_held_up(self, version: str, subqueue: Subqueue) -> bool:
+        """Say whether other versions' tasks fill the lines, and this one's may be behind them."""
+        if not self._is_full(subqueue) or version in self._sorted[subqueue]:
+            return False
+        return not subqueue.is_empty() and self._unseen.get((subqueue, version), 1) > 0
+
+    def _make_way(self, version: str, subqueue: Subqueue) -> None:
+        """Move the lines of the versions that have no workers to the back of the backlog."""
+        self._held_up.remove(key := (subqueue, version))
+        if self.closed or not self._is_held_up(version, subqueue):
+            return
+        lines = self._sorted[subqueue]
+        self._unseen.setdefault(key, subqueue.waiting_count())
+        for absent in list(filter(self._is_absent, lines)):
+            for task in lines.pop(absent):
+                self._unseen[key] -= 1
+                self._move_to_back(task)
+        self._pump()
+
+    def _is_absent(self, version: str) -> bool:
+        queue = self.queues.get(version)
+        return queue is None or not queue.has_worked_within(ABSENT_SECONDS, self._loop.time())
+
+    def _store(self, task: Task) -> None:
+        if self._unseen:
+            self._unseen.pop((task.subqueue, self.destination_of(task)), None)
+        super()._store(task)
 
     def _sort(self, subqueue: Subqueue, task: Task) -> str:
         """Put a task into the line of its version, and return that version."""
@@ -206,6 +243,7 @@ class RoutedPartition(DurablePartition):
         if list(deployments) == self.routing.deployments:
             return
         self._set_routing(Routing(deployments))
+        self._unseen.clear()
         for subqueue, by_version in self._sorted.items():
             tasks = [task for line in by_version.values() for task in line]
             by_version.clear()

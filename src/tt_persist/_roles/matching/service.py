@@ -1,7 +1,7 @@
 """Matching's handlers. Each finds its partition, and looks again if it is unloaded meanwhile."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -56,8 +56,8 @@ class MatchingService:
         self._directory = Directory(deps)
         self._outposts = Outposts(deps)
         self._workers = WorkerRegistry(deps.limits, self._directory.check_owner)
-        self._deployments = Deployments(deps, self._directory)
         self._sticky_routing = StickyRouting(deps, self._directory)
+        self._deployments = Deployments(deps, self._directory, self._sticky_routing)
         self._shut_down_until: dict[tuple[Target, int, str], float] = {}
         admin = Admin(deps, self._directory)
         poll_workflow_task = partial(self._poll, TaskType.WORKFLOW)
@@ -87,10 +87,10 @@ class MatchingService:
             **nexus_tasks.handlers,
         }
 
-    def assign(self, owner_of: Callable[[Target], str | None]) -> None:
+    def assign(self, owner_of: Callable[[Target], str | None], hosts: Sequence[str]) -> None:
         """Take note of new membership, and unload what now belongs to another host."""
         self._directory.assign(owner_of)
-        self._sticky_routing.ask_again()
+        self._sticky_routing.follow(hosts)
         self._workers.keep(lambda target: owner_of(target) == self.address)
 
     async def settle_starts(self) -> None:

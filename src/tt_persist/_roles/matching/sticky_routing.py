@@ -1,11 +1,12 @@
 """How a sticky queue learns the routing of its normal queue, whose root may be on another host.
 
-It asks when it is first polled, and the root then tells its host of each change. It asks again now
-and then, since a root that moves forgets whom to tell.
+It asks when it is first polled, and the root tells every host of each change. It asks again now and
+then, in case its host was out of reach.
 """
 
 import asyncio
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 
 from google.protobuf.empty_pb2 import Empty
@@ -26,15 +27,15 @@ from tt_persist._roles.matching.pollers import WorkerPoll
 from tt_persist._runtime.deadlines import deadline
 
 ASK_EVERY_SECONDS = 30.0
-_WATCH_SECONDS = 300.0
 _CALL_SECONDS = 5.0
 
 
 class StickyRouting:
-    """The side of the host that has the sticky queues."""
+    """One host's part in that: it asks for its sticky queues, and tells for its roots."""
 
     def __init__(self, deps: MatchingDependencies, directory: Directory) -> None:
         self._deps, self._directory = deps, directory
+        self._hosts: Sequence[str] = [deps.address]
 
     async def prepare(self, queue: StickyQueue, poller: WorkerPoll, now: float) -> None:
         """Note a poll's version and normal queue. Only a version's first poll waits for routing."""
@@ -56,8 +57,14 @@ class StickyRouting:
         await asyncio.gather(*(queue.loans_returned() for queue in queues))
         return Empty()
 
-    def ask_again(self) -> None:
-        """Have each queue ask at its next poll, since its root may have moved."""
+    async def announce(self, root: Target, routing: Routing) -> None:
+        """Tell every host of a root's routing, since any of them may have its sticky queues."""
+        message = QueueRouting(deployments=routing.deployments)
+        await asyncio.gather(*(self._tell(host, root, message) for host in self._hosts))
+
+    def follow(self, hosts: Sequence[str]) -> None:
+        """Note new membership. Each queue asks again, as its root may not have known this host."""
+        self._hosts = hosts
         for queue in self._directory.sticky.values():
             queue.routing_due_at = -math.inf
 
@@ -65,9 +72,7 @@ class StickyRouting:
         self, queue: StickyQueue, normal: Target, join: WorkerDeploymentVersion | None = None
     ) -> None:
         queue.routing_due_at = asyncio.get_running_loop().time() + ASK_EVERY_SECONDS
-        request = GetRoutingRequest(
-            task_type=TASK_QUEUE_TYPE_WORKFLOW, join=join, watcher=self._deps.address
-        )
+        request = GetRoutingRequest(task_type=TASK_QUEUE_TYPE_WORKFLOW, join=join, allow_stale=True)
         routing = await self._deps.matching.call(matching.GET_ROUTING, normal, request)
         queue.learn(routing.deployments)
 
@@ -77,29 +82,7 @@ class StickyRouting:
             with suppress(ServiceError):
                 await self._ask(queue, normal)
 
-
-class Watchers:
-    """The root's side: the hosts that have lately asked about each queue."""
-
-    def __init__(self, deps: MatchingDependencies) -> None:
-        self._deps = deps
-        self._asked_at: dict[Target, dict[str, float]] = {}
-        """When each host last asked, by queue. The queue that was asked about last is last."""
-
-    def add(self, queue: Target, host: str) -> None:
-        now = asyncio.get_running_loop().time()
-        hosts = self._asked_at.pop(queue, {}) | {host: now}
-        since = now - _WATCH_SECONDS
-        self._asked_at[queue] = {each: at for each, at in hosts.items() if at > since}
-        while max(self._asked_at[oldest := next(iter(self._asked_at))].values()) <= since:
-            del self._asked_at[oldest]
-
-    async def tell(self, queue: Target, routing: Routing) -> None:
-        message = QueueRouting(deployments=routing.deployments)
-        hosts = self._asked_at.get(queue, {})
-        await asyncio.gather(*(self._tell(host, queue, message) for host in hosts))
-
-    async def _tell(self, host: str, queue: Target, message: QueueRouting) -> None:
+    async def _tell(self, host: str, root: Target, message: QueueRouting) -> None:
         deadline.set(asyncio.get_running_loop().time() + _CALL_SECONDS)
         with suppress(ServiceError):  # A host that misses this asks again by itself.
-            await self._deps.matching.call_host(host, matching.ROUTING_CHANGED, queue, message)
+            await self._deps.matching.call_host(host, matching.ROUTING_CHANGED, root, message)

@@ -1,6 +1,7 @@
 """One version's part of a routed partition: its polls, and the tasks that are pinned to it."""
 
 import asyncio
+import math
 
 from google.protobuf.message import Message
 
@@ -26,6 +27,7 @@ class VersionQueue(DurablePartition):
     shared: RoutedPartition
     _own_credit = 0
     """While it is positive, the tasks here are owed a turn against those of the shared backlog."""
+    _finished_shared_at = -math.inf
 
     def attach(self, shared: RoutedPartition, version: str) -> None:
         """Become the queue of a version. One rate limit covers all the versions together."""
@@ -49,6 +51,10 @@ class VersionQueue(DurablePartition):
 
     def pump(self) -> None:
         self._pump()
+
+    def has_worked_within(self, seconds: float, now: float) -> bool:
+        """Say whether a worker has polled here, or has taken a shared task by way of the root."""
+        return self.pollers.seen_within(seconds, now) or now - self._finished_shared_at < seconds
 
     async def poll(self, poller: WorkerPoll, now: float) -> Message | None:
         # Polls are what keeps the partition loaded, and has its lease confirmed.
@@ -146,6 +152,7 @@ class VersionQueue(DurablePartition):
         if self._is_own(task):
             super()._finish(task)
         else:
+            self._finished_shared_at = self._loop.time()
             self.shared._finish(task)
 
     def _put_back(self, task: Task) -> None:

@@ -11,8 +11,8 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import versions
 from tt_persist._api.errors import NotFound, Unavailable
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.history import REGISTER_TASK_QUEUE
-from tt_persist._cluster.history_pb2 import RegisterTaskQueueRequest
+from tt_persist._cluster.history import READ_DEPLOYMENT, REGISTER_TASK_QUEUE
+from tt_persist._cluster.history_pb2 import ReadDeploymentRequest, RegisterTaskQueueRequest
 from tt_persist._cluster.matching_pb2 import QueueDeployment
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
@@ -48,6 +48,12 @@ async def register(
         return queues.views(run, [queue])[queue]
 
     return await _apply(engine, target, add, creates=True)
+
+
+@handles(READ_DEPLOYMENT)
+async def read(engine: Engine, target: Target, request: ReadDeploymentRequest) -> QueueDeployment:
+    queue = Queue(request.task_queue, request.task_type)
+    return await _apply(engine, target, lambda run, _: queues.views(run, [queue])[queue])
 
 
 @handles(REACTIVATE_VERSION)
