@@ -107,6 +107,7 @@ REWRITTEN = [
         r"\1'",
         "tt-persist's request to start a task also stands for the poller's version.",
     ),
+    (r"missing opration", "missing operation", "A slip of Temporal's."),
     (r"transaction size of \d+", "transaction size of <n>", "Depends on masked fields."),
     (
         r"""(\.message = )['"](Bad\w+|\w+DuplicateId): (?!.*exceeds size limit).*""",

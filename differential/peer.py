@@ -57,7 +57,7 @@ def _dynamic_config():
     return config
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
@@ -70,11 +70,11 @@ def temporal_cli():
 
 
 @contextlib.asynccontextmanager
-async def peer_server(log_path):
+async def peer_server(log_path, *flags):
     """Yields its address."""
-    port = _free_port()
+    port = free_port()
     command = [temporal_cli(), "server", "start-dev", "--headless", "--ip=127.0.0.1"]
-    command += [f"--port={port}", f"--namespace={OTHER_NAMESPACE}"]
+    command += [f"--port={port}", f"--namespace={OTHER_NAMESPACE}", *flags]
     command += [f"--search-attribute={name}={kind}" for name, kind in SEARCH_ATTRIBUTES.items()]
     command += [f"--dynamic-config-value={k}={json.dumps(v)}" for k, v in _dynamic_config().items()]
     with log_path.open("w") as log, subprocess.Popen(command, stdout=log, stderr=log) as process:

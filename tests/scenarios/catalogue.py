@@ -66,13 +66,13 @@ def scenarios_in(package):
 
 
 @contextlib.asynccontextmanager
-async def connect(address):
+async def connect(address, http_url=""):
     client = await Client.connect(address, identity=IDENTITY)
     async with grpc.aio.insecure_channel(address) as channel:
-        yield Connection(client, api.WorkflowServiceStub(channel))
+        yield Connection(client, api.WorkflowServiceStub(channel), http_url)
 
 
-async def play_all(scenarios, address, at_once=SCENARIOS_AT_ONCE):
+async def play_all(scenarios, address, at_once=SCENARIOS_AT_ONCE, http_url=""):
     """Maps each scenario's name to its transcript, or to the exception that ended it."""
     slots = asyncio.Semaphore(at_once)
 
@@ -82,7 +82,7 @@ async def play_all(scenarios, address, at_once=SCENARIOS_AT_ONCE):
             await scenario.play(stage)
         return stage.transcript
 
-    async with connect(address) as connection:
+    async with connect(address, http_url) as connection:
         plays = [play(scenario, connection) for scenario in scenarios]
         outcomes = await asyncio.gather(*plays, return_exceptions=True)
     return dict(zip((scenario.name for scenario in scenarios), outcomes, strict=True))

@@ -22,6 +22,7 @@ CALL_TIMEOUT_SECONDS = 60
 class Connection:
     client: Client
     stub: api.WorkflowServiceStub
+    http_url: str = ""
 
 
 def event_name(event):
@@ -85,7 +86,7 @@ class Stage:
 
     def __init__(self, name, connection):
         self.name = name
-        self.client = connection.client
+        self.client, self.http_url = connection.client, connection.http_url
         self.transcript: list[tuple[str, Any]] = []
         self._stub = connection.stub
         self._runs = []

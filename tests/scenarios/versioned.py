@@ -19,8 +19,9 @@ UPGRADING = {"auto_upgrade": True}
 _POLLS = {
     TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW: "PollWorkflowTaskQueue",
     TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY: "PollActivityTaskQueue",
+    TaskQueueType.TASK_QUEUE_TYPE_NEXUS: "PollNexusTaskQueue",
 }
-WORKFLOWS, ACTIVITIES = _POLLS
+WORKFLOWS, ACTIVITIES, NEXUS_TASKS = _POLLS
 _PROPAGATED = RoutingConfigUpdateState.ROUTING_CONFIG_UPDATE_STATE_COMPLETED
 
 

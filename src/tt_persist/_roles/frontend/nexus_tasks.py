@@ -8,6 +8,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
+from tt_persist._api.limits import Limits
 from tt_persist._api.nexus import failures
 from tt_persist._api.tokens_pb2 import NexusTaskToken
 from tt_persist._cluster import nexus
@@ -49,7 +50,9 @@ async def complete(
     if start.HasField("async_success"):
         started = start.async_success
         started.operation_token = started.operation_token or started.operation_id
-        _check_operation_token(started.operation_token, call.limits.nexus_operation_token_bytes)
+        if not started.operation_token:
+            raise InvalidArgument("missing operation token in response")
+        check_operation_token(started.operation_token, call.limits)
     elif start.HasField("operation_error"):
         error = request.response.start_operation.operation_error
         if error.operation_state not in ("failed", "canceled"):
@@ -86,10 +89,8 @@ async def fail(
     return api.RespondNexusTaskFailedResponse()
 
 
-def _check_operation_token(token: str, limit_bytes: int) -> None:
-    if not token:
-        raise InvalidArgument("missing operation token in response")
-    if (size_bytes := len(token.encode())) > limit_bytes:
+def check_operation_token(token: str, limits: Limits) -> None:
+    if (size_bytes := len(token.encode())) > (limit_bytes := limits.nexus_operation_token_bytes):
         raise InvalidArgument(
             f"operation token length exceeds allowed limit ({size_bytes}/{limit_bytes})"
         )

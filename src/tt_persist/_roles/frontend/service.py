@@ -74,10 +74,10 @@ class FrontendService:
         return await self._listener.start(ip, port)
 
     async def start_http(self, ip: str, port: int | SharedPort) -> int:
-        """Serve streams and channels over HTTP too, after `start`. This needs the `http` extra."""
+        """Serve streams, channels and Nexus over HTTP, after `start`. It needs the `http` extra."""
         from tt_persist._roles.frontend.http.server import HttpServer
 
-        self._http = HttpServer(self.dispatcher, self._access, self._tokens, self._deps.limits)
+        self._http = HttpServer(self._deps, self.dispatcher, self._access, self._tokens)
         return await self._http.start(ip, port)
 
     def set_serving(self, serving: bool) -> None:

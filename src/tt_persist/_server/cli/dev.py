@@ -1,6 +1,7 @@
 """The command lines with which Temporal's SDKs start their test servers."""
 
 import dataclasses
+import importlib.util
 import json
 import logging
 import urllib.parse
@@ -25,7 +26,6 @@ _UI_FLAGS = ("ui-port", "ui-ip", "ui-public-path", "ui-asset-path", "ui-codec-en
 _NO_UI = "there is no built-in web UI; run Temporal's UI and point it at this server"
 _WITHOUT_EFFECT = {
     **dict.fromkeys(_UI_FLAGS, _NO_UI),
-    "http-port": "Temporal's HTTP API is not served",
     "sqlite-pragma": "SQLite always runs with journal_mode=WAL and synchronous=FULL",
 }
 # SDKs put these on every command line, and what they ask for always holds here.
@@ -44,6 +44,7 @@ def server() -> None:
 @server.command("start-dev")
 @click.option("--ip", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @port_option("--port", "-p", default=7233, show_default=True)
+@port_option("--http-port", help="Serve Nexus and streams, but not Temporal's HTTP API.")
 @click.option("--db-filename", "-f", metavar="FILE", help="A SQLite file. Without it, memory.")
 @click.option("--namespace", "-n", multiple=True, metavar="NAME", help="Created with `default`.")
 @pairs_option("--search-attribute", metavar="NAME=TYPE")
@@ -62,6 +63,7 @@ def start_dev(
     *,
     ip: str,
     port: int,
+    http_port: int | None,
     db_filename: str | None,
     namespace: tuple[str, ...],
     search_attribute: list[tuple[str, str]],
@@ -82,11 +84,16 @@ def start_dev(
     for flag, reason in _WITHOUT_EFFECT.items():
         if unused_flags[flag.replace("-", "_")]:
             logger.warning("A flag has no effect", extra={"flag": f"--{flag}", "reason": reason})
+    if http_port is not None and importlib.util.find_spec("aiohttp") is None:
+        # Test harnesses pass the flag whether or not their tests use the port.
+        reason, http_port = "HTTP needs its extra: pip install 'tt-persist[http]'", None
+        logger.warning("A flag has no effect", extra={"flag": "--http-port", "reason": reason})
     limits, partitions, destinations = _read_dynamic_config(dynamic_config_value)
     development_server = Server(
         f"sqlite:///{urllib.parse.quote(db_filename)}" if db_filename else "memory://",
         ip=ip,
         port=port,
+        http_port=http_port,
         namespaces=namespace,
         search_attributes=dict(search_attribute),
         retention=timedelta(days=1),

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import json
 import logging
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -16,15 +15,17 @@ from google.rpc import code_pb2 as codes
 
 from tt_persist._api import errors
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.limits import KIB, MIB, Limits
+from tt_persist._api.limits import KIB, MIB
 from tt_persist._api.streams import STREAM_SERVICE
 from tt_persist._grpc import Port, SharedPort
+from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.dispatch import Authenticator, Dispatcher
 from tt_persist._roles.frontend.http import bodies, openapi
 from tt_persist._roles.frontend.http.connection import IDLE_SECONDS, HttpConnection
 from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
 from tt_persist._roles.frontend.http.following import Followers, error_json
+from tt_persist._roles.frontend.http.nexus import NexusRoutes
 from tt_persist._runtime.addresses import is_loopback
 
 _SMALL_BYTES = 64 * KIB
@@ -94,13 +95,13 @@ class HttpServer:
 
     def __init__(
         self,
+        deps: FrontendDependencies,
         dispatcher: Dispatcher,
         access: Access,
         authenticator: Authenticator | None,
-        limits: Limits,
     ) -> None:
         self._dispatcher, self._access = dispatcher, access
-        self._authenticator, self._limits = authenticator, limits
+        self._authenticator, self._limits = authenticator, deps.limits
         self._is_local = False
         self._bodies, self._replies = _HeldBytes(), _HeldBytes()
         self._followers = Followers()
@@ -110,6 +111,7 @@ class HttpServer:
             # By default aiohttp matches no ID that holds a brace.
             path = endpoint.path.replace("}", ":[^/]+}")
             app.router.add_route(endpoint.verb, path, self._handler(endpoint))
+        NexusRoutes(deps, dispatcher, authenticator, self).add_to(app.router)
         self._runner = web.AppRunner(
             app,
             logger=logger,
@@ -172,16 +174,17 @@ class HttpServer:
                 permissions = await self._authenticator.authenticate(context.authorization)
                 permissions.require(rpc.permission, http.match_info["namespace"])
             request: Any = rpc.request_type()
-            bodies.parse_into(request, await self._receive(http), self._limits)
+            bodies.parse_into(request, await self.receive(http), self._limits)
             _set_address(http, endpoint, request)
             call = functools.partial(self._dispatcher.call, rpc, request, context)
             if endpoint.follows:
                 return await self._followers.follow(http, request, call)
-            return await self._reply(http, _as_json(await call()))
+            return await self.send(http, _as_json(await call()))
 
         return serve
 
-    async def _receive(self, http: web.Request) -> bytes:
+    async def receive(self, http: web.Request) -> bytes:
+        """Return a request's whole body, decompressed."""
         expected_bytes = http.content_length or bodies.MAX_BODY_BYTES
         if expected_bytes > bodies.MAX_BODY_BYTES:
             raise bodies.BodyTooLarge
@@ -203,14 +206,14 @@ class HttpServer:
         finally:
             body.clear()  # An error's traceback would keep it.
 
-    async def _reply(self, http: web.Request, body: bytes) -> web.StreamResponse:
-        response = web.Response(body=body, content_type="application/json", charset="utf-8")
-        if len(body) <= _SMALL_BYTES:
+    async def send(self, http: web.Request, response: web.Response) -> web.StreamResponse:
+        """Return the response, having sent it already if it is large."""
+        if (size_bytes := response.content_length or 0) <= _SMALL_BYTES:
             return response
         if self._replies.is_full:
             raise errors.Unavailable("Clients have too many large replies left to read. Try again.")
         # The response holds the body, and the transport may hold a copy.
-        with self._replies.holding(2 * len(body)):
+        with self._replies.holding(2 * size_bytes):
             try:
                 async with asyncio.timeout(_TRANSFER_SECONDS):
                     await response.prepare(http)
@@ -232,9 +235,9 @@ async def _read_to_end(http: web.Request, body: bytearray, maximum_bytes: int) -
     return False
 
 
-def _as_json(reply: Any) -> bytes:
+def _as_json(reply: Any) -> web.Response:
     fields = json_format.MessageToDict(reply, always_print_fields_with_no_presence=True)
-    return json.dumps(fields).encode()
+    return web.json_response(fields)
 
 
 async def _serve_document(http: web.Request) -> web.Response:
