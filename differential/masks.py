@@ -51,6 +51,8 @@ IGNORED = {
 UNORDERED = {
     "DescribeWorkflowExecutionResponse.pending_activities": "Temporal lists a Go map.",
     "DescribeWorkflowExecutionResponse.pending_children": "Temporal lists a Go map.",
+    "DescribeWorkflowExecutionResponse.callbacks": "Temporal lists a Go map.",
+    "WorkflowExecutionStartedEventAttributes.completion_callbacks": "Temporal lists a Go map.",
     "DescribeWorkerDeploymentVersionResponse.version_task_queues": "Temporal lists a Go map.",
     "WorkerDeploymentVersionInfo.task_queue_infos": "Temporal lists a Go map.",
     "WorkflowTaskCompletedMetadata.core_used_flags": "The SDK lists a hash set.",
@@ -108,6 +110,12 @@ REWRITTEN = [
         "tt-persist's request to start a task also stands for the poller's version.",
     ),
     (r"missing opration", "missing operation", "A slip of Temporal's."),
+    (r"//127\.0\.0\.1:\d+", "//<receiver>", "Each play starts a server of its own."),
+    (
+        r"(\.message = ).invalid url: (unknown scheme|url does not match|the server's).*",
+        r"\1<own words>",
+        "tt-persist names its own flag, and does not repeat a URL, which may hold a secret.",
+    ),
     (r"transaction size of \d+", "transaction size of <n>", "Depends on masked fields."),
     (
         r"""(\.message = )['"](Bad\w+|\w+DuplicateId): (?!.*exceeds size limit).*""",

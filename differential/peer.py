@@ -33,6 +33,8 @@ SETTINGS = {
     "frontend.MaxConcurrentBatchOperationPerNamespace": 100,
     # Fairness keys need no switch in tt-persist.
     "matching.enableFairness": True,
+    # The scenarios' own servers, on loopback, take callbacks.
+    "component.callbacks.allowedAddresses": [{"Pattern": "127.0.0.1:*", "AllowInsecure": True}],
     # With one partition, order and priority within a task queue are exact.
     "matching.numTaskqueueReadPartitions": 1,
     "matching.numTaskqueueWritePartitions": 1,

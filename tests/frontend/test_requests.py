@@ -110,7 +110,7 @@ BAD = {
         *BAD_IN_ANY_START,
         ({"namespace": ""}, "Namespace not set"),
         ({"namespace": LONG}, "Namespace length exceeds limit."),
-        ({"completion_callbacks": [{}]}, "not support completion callbacks"),
+        ({"completion_callbacks": [{"internal": {}}]}, "not support this variant of callback"),
         ({"on_conflict_options": {"attach_completion_callbacks": True}}, "request ID is required"),
         ({"last_completion_result": payloads(1)}, "last_completion_result"),
         (
@@ -303,7 +303,7 @@ async def test_updates_get_an_id_and_a_wait_stage(frontend):
     [
         ({"cron_schedule": "* * * * *"}, {}, 0, "CronSchedule is not allowed."),
         ({"namespace": OTHER.name}, {}, 0, "did not match"),
-        ({"completion_callbacks": [{}]}, {}, 0, "not support completion callbacks"),
+        ({"completion_callbacks": [{"nexus": {"url": "https://a.test"}}]}, {}, 0, "not allow"),
         ({"on_conflict_options": {"attach_links": True}}, {}, 0, "on_conflict_options"),
         ({}, {"request": {"completion_callbacks": [{}]}}, 1, "not support completion callbacks"),
         ({}, {"namespace": OTHER.name}, 1, "did not match"),

@@ -155,6 +155,13 @@ LEFT_OUT = [
         when=lambda live, rebuilt, key: not CHILDREN.of(live).get(key).started,
     ),
     LeftOut(
+        "callbacks.due_at_ns callbacks.ask_count callbacks.info.state callbacks.info.attempt "
+        "callbacks.info.last_attempt_complete_time callbacks.info.last_attempt_failure "
+        "callbacks.info.next_attempt_schedule_time",
+        "Callbacks are called after the last event.",
+        when=lambda live, rebuilt, key: not live.is_open,
+    ),
+    LeftOut(
         "updates",
         "The rejection of an update that a reset has admitted writes no event.",
         when=_is_only_admitted,

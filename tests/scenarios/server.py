@@ -4,6 +4,7 @@ import contextlib
 
 import tt_persist
 from tests.scenarios.catalogue import LOWERED_LIMITS, SEARCH_ATTRIBUTES
+from tests.scenarios.receiver import LOOPBACK
 from tests.scenarios.stage import NAMESPACE, OTHER_NAMESPACE
 from tt_persist._api.limits import Limits
 
@@ -15,6 +16,7 @@ async def own_server(url="memory://", **limits):
         url,
         namespaces=[NAMESPACE, OTHER_NAMESPACE],
         search_attributes=SEARCH_ATTRIBUTES,
+        allow_outbound=[LOOPBACK],
         limits=Limits(**LOWERED_LIMITS | limits),
     ) as server:
         yield server.address

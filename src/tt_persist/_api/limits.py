@@ -103,6 +103,11 @@ class Limits:
     """The number of a run's Nexus operations that have not ended."""
     nexus_endpoints: int = 5000
     """The number of Nexus endpoints in the cluster. Together they must fit in `state_bytes`."""
+    callbacks_per_run: int = _limit(32, "system.maxCallbacksPerWorkflow")
+    """The number of a run's completion callbacks."""
+    callback_url_bytes: int = _limit(1000, "frontend.callbackURLMaxLength")
+    callback_header_bytes: int = _limit(8 * KIB, "frontend.callbackHeaderMaxLength")
+    """The size of all the names and values in one callback's header."""
     workflow_rules: int = _limit(10, "frontend.maxWorkflowRulesPerNamespace")
     """The number of workflow rules in a namespace."""
 

@@ -47,7 +47,7 @@ class ReplyTooLarge(CallFailed):
 
 
 class CallRefused(CallFailed):
-    """A request that was not sent, and that this server will never send."""
+    """A request that was not sent, because its URL or one of its headers is not allowed."""
 
 
 class Sender(Protocol):

@@ -11,6 +11,7 @@ from tt_persist._api.search_attributes import check_search_attributes
 from tt_persist._api.versions import check_version, version_of_worker
 from tt_persist._kinds.base.lookup import invalid_state
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
+from tt_persist._kinds.workflow.api.callbacks import check_callbacks
 from tt_persist._kinds.workflow.components.versioning import overrides
 from tt_persist.namespaces import NamespaceState
 
@@ -38,6 +39,8 @@ _REFUSED_OPTIONS = {"time_skipping_config": "time skipping for one workflow"}
 
 
 def _check_start(call: Call, request: api.StartWorkflowExecutionRequest) -> None:
+    if request.completion_callbacks:
+        check_callbacks(call, request)
     _check_options(call, request, _FAIL)
     if request.request_eager_execution:
         worker = version_of_worker(request.eager_worker_deployment_options)
@@ -51,12 +54,11 @@ START_WORKFLOW = Rpc(
     permission=Permission.WRITER,
     read=f"""{_OPTIONS} request_eager_execution on_conflict_options.attach_request_id
     on_conflict_options.attach_completion_callbacks on_conflict_options.attach_links
-    eager_worker_deployment_options""",
+    eager_worker_deployment_options completion_callbacks""",
     # These offer the server ways to reach the worker, which works as usual if they are not used.
     harmless="eager_worker_control_task_queue eager_worker_capabilities",
     refused={
         **_REFUSED_OPTIONS,
-        "completion_callbacks": "completion callbacks",
         "time_skipping_state_propagation": "time skipping for one workflow",
         "propagated_nexus_serialization_context": "Nexus",
         "continued_failure": "a client continuing an earlier run",

@@ -1,6 +1,7 @@
 """The list of a workflow's components. A new one needs its module and a line here."""
 
 from tt_persist._kinds.workflow.components import (
+    callbacks,
     children,
     external,
     markers,
@@ -35,4 +36,5 @@ COMPONENTS = WorkflowRun.components = Components(
     children.COMPONENT,
     external.COMPONENT,
     pausing.COMPONENT,
+    callbacks.COMPONENT,
 )

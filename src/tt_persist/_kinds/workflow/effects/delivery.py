@@ -6,7 +6,7 @@ No lock is held during a call, so two runs that address each other cannot deadlo
 import contextlib
 from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from google.protobuf.message import Message
 from temporalio.api.common.v1 import WorkflowExecution
@@ -22,6 +22,8 @@ from tt_persist._kinds.base.engine import Engine, UnknownTask
 from tt_persist._kinds.workflow import calls, calls_pb2
 from tt_persist._kinds.workflow.api.workflows import TERMINATE_WORKFLOW
 from tt_persist._kinds.workflow.components import children, external
+from tt_persist._kinds.workflow.effects.applying import apply_if_found
+from tt_persist._kinds.workflow.effects.callbacks import call_back, call_back_last
 from tt_persist._kinds.workflow.effects.component import Deliver
 from tt_persist._kinds.workflow.effects.dispatch import add_to_queue
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
@@ -35,8 +37,6 @@ from tt_persist._runtime.byte_budget import ByteBudget
 from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import NamespaceState
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 _MessageT = TypeVar("_MessageT", bound=Message)
 _MAX_CARRIED_BYTES = 16 * MIB
 """The maximum size of all the signals and children's inputs that one host is delivering."""
@@ -57,7 +57,9 @@ async def _start_child(engine: Engine, key: WorkflowKey, run_id: str, event_id: 
         children.record_started(run, event_id)
         return run.is_open or bool(run.state.reset_run_id)
 
-    child = await _apply(engine, key, run_id, lambda run: children.CHILDREN.of(run).get(event_id))
+    child = await apply_if_found(
+        engine, key, run_id, lambda run: children.CHILDREN.of(run).get(event_id)
+    )
     if child is None:
         return
     target = Target(child.namespace_id, child.workflow_id)
@@ -65,10 +67,10 @@ async def _start_child(engine: Engine, key: WorkflowKey, run_id: str, event_id: 
         cause = await _try_start(engine, target, request) if request else None
         del request
     if cause:
-        await _apply(engine, key, run_id, children.record_not_started, event_id, cause)
+        await apply_if_found(engine, key, run_id, children.record_not_started, event_id, cause)
         return
     # The parent's own close task may have come before there was a child to close.
-    if not await _apply(engine, key, run_id, record_started):
+    if not await apply_if_found(engine, key, run_id, record_started):
         await _apply_close_policy(engine, key, run_id, child)
     await _release_child(engine, child)
 
@@ -142,7 +144,9 @@ async def _send(engine: Engine, key: WorkflowKey, run_id: str, event_id: int) ->
             if not is_signal:
                 raise
             cause = "SIGNAL_COUNT_LIMIT_EXCEEDED"
-        await _apply(engine, key, run_id, external.record_outcome, event_id, namespace, cause)
+        await apply_if_found(
+            engine, key, run_id, external.record_outcome, event_id, namespace, cause
+        )
 
 
 async def _report(
@@ -166,7 +170,7 @@ async def _inquire(engine: Engine, _: WorkflowKey, __: str, asked: WorkflowInten
 async def _mark_reset_base(
     engine: Engine, key: WorkflowKey, run_id: str, mark: WorkflowIntent.ResetMark
 ) -> None:
-    await _apply(engine, key, mark.base_run_id, reset.mark_base, mark, run_id)
+    await apply_if_found(engine, key, mark.base_run_id, reset.mark_base, mark, run_id)
 
 
 _DELIVERIES: dict[str, Deliver] = {
@@ -177,28 +181,13 @@ _DELIVERIES: dict[str, Deliver] = {
     "cancel_external": _send,
     **{sort.intent: partial(_report, sort) for sort in waiters.SORTS.values()},
     "inquire": _inquire,
+    "call_back": call_back,
+    "call_back_last": call_back_last,
     "mark_reset_base": _mark_reset_base,
     "reactivate_version": reactivate,
     **{name: how for each in COMPONENT_EFFECTS for name, how in each.deliveries.items()},
 }
 """The function that carries out each field of `WorkflowIntent`."""
-
-
-async def _apply(
-    engine: Engine,
-    key: WorkflowKey,
-    run_id: str,
-    transition: Callable[Concatenate[WorkflowRun, _Arguments], _Result],
-    /,
-    *args: _Arguments.args,
-    **kwargs: _Arguments.kwargs,
-) -> _Result | None:
-    """Apply a transition to the run, or return None if the run is gone."""
-    with contextlib.suppress(NotFound):
-        # A host that has lost the shard sees old state, but never older than the task itself.
-        async with engine.open(WorkflowRun, key, allow_stale=True) as session:
-            return await session.apply(await session.load(run_id), transition, *args, **kwargs)
-    return None
 
 
 def _new_budget(deps: object) -> ByteBudget:
@@ -214,7 +203,7 @@ async def _carrying(
     event_id: int,
 ) -> AsyncIterator[_MessageT | None]:
     """Read the message to deliver for this event, and hold it within the host's byte budget."""
-    message = await _apply(engine, key, run_id, read, event_id)
+    message = await apply_if_found(engine, key, run_id, read, event_id)
     size_bytes = 0 if message is None else message.ByteSize()
     if size_bytes <= _SMALL_BYTES:
         yield message
@@ -224,7 +213,7 @@ async def _carrying(
         message = None
         await budget.take(size_bytes)
     try:
-        yield message or await _apply(engine, key, run_id, read, event_id)
+        yield message or await apply_if_found(engine, key, run_id, read, event_id)
     finally:
         budget.give_back(size_bytes)
 

@@ -8,7 +8,7 @@ from temporalio.api.enums.v1 import ParentClosePolicy
 
 from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._kinds.base.spec import OwedTask, identity_by_bytes
-from tt_persist._kinds.workflow.components import children
+from tt_persist._kinds.workflow.components import callbacks, children
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.machine import rebuild, waiters
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -54,6 +54,9 @@ async def owed_tasks(run: WorkflowRun, executions: ExecutionStore) -> AsyncItera
             if each.lost_work:
                 async for intent in each.lost_work(run, executions):
                     yield OwedTask(run, intent)
+    else:
+        for intent in callbacks.owed(run):
+            yield OwedTask(run, intent)
     # A reset gives a run's children to the new run.
     for event_id, child in () if run.state.reset_run_id else children.CHILDREN.of(run).numbered():
         key = WorkflowKey(child.namespace_id, child.workflow_id)

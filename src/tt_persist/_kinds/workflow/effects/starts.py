@@ -16,7 +16,7 @@ from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.starts import SIGNAL_WITH_START, START_WORKFLOW
 from tt_persist._kinds.workflow.calls import START_ON_BEHALF
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
-from tt_persist._kinds.workflow.components import signals
+from tt_persist._kinds.workflow.components import callbacks, signals
 from tt_persist._kinds.workflow.effects import versioning
 from tt_persist._kinds.workflow.effects.worker_tasks import fill_started_task
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, start
@@ -117,7 +117,7 @@ async def start_in(
 
     run, created = await start_or_join(session, request, opening)
     if not created and run.is_open and not start.was_started_by(run, request.request_id):
-        await session.apply(run, start.attach, request)
+        await session.apply(run, callbacks.attach, request)
     response = start_response(run, request)
     if request.request_eager_execution and run.task.request_id == request.request_id:
         await fill_started_task(response.eager_workflow_task, session, run, partial=False)

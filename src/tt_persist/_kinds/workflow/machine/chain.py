@@ -101,6 +101,7 @@ def _restart_template(run: WorkflowRun) -> HistoryEvent:
     attributes = template.workflow_execution_started_event_attributes
     attributes.CopyFrom(first.workflow_execution_started_event_attributes)
     attributes.identity, attributes.eager_execution_accepted = "", False
+    attributes.ClearField("completion_callbacks")
     return template
 
 

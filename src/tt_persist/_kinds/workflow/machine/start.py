@@ -69,6 +69,8 @@ def begin(
     copy_set(event, request, "user_metadata")
     if request.links:
         event.links.extend(request.links)
+    if request.completion_callbacks:
+        attributes.completion_callbacks.extend(request.completion_callbacks)
 
     backoff_ns = duration_ns(request.workflow_start_delay)
     if request.cron_schedule:
@@ -249,6 +251,8 @@ def attach(run: WorkflowRun, request: StartWorkflowExecutionRequest) -> None:
     attributes.SetInParent()
     if options.attach_links:
         event.links.extend(request.links)
+    if options.attach_completion_callbacks:
+        attributes.attached_completion_callbacks.extend(request.completion_callbacks)
     if options.attach_request_id:
         attributes.attached_request_id = request.request_id
     run.apply(event)

@@ -12,6 +12,9 @@ def wake(run: WorkflowRun) -> None:
     if not run.is_open:
         run.delete = state.retained_until_ns <= now_ns
         run.wake_by(state.retained_until_ns)
+        for component in run.components_in_use():
+            if component.wake_closed:
+                component.wake_closed(run)
         return
     if 0 < state.run_expires_at_ns <= now_ns:
         closing.time_out(run)

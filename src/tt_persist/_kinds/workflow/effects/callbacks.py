@@ -1,0 +1,110 @@
+"""The delivery of completion callbacks, to a URL or to a Nexus operation of this cluster."""
+
+import copy
+from functools import partial
+
+from temporalio.api.common.v1 import Callback
+from temporalio.api.failure.v1 import Failure
+
+from tt_persist._api.errors import InvalidArgument, NotFound
+from tt_persist._api.limits import MIB
+from tt_persist._api.nexus import failures
+from tt_persist._cluster import nexus_wire
+from tt_persist._cluster.nexus import CALLBACK_TOKEN_HEADER, complete_operation
+from tt_persist._cluster.nexus_pb2 import CompleteOperationRequest
+from tt_persist._kinds.base.engine import Engine
+from tt_persist._kinds.workflow.callbacks_pb2 import LastCallbacks
+from tt_persist._kinds.workflow.components import callbacks
+from tt_persist._kinds.workflow.components.callbacks import Attempt, Setback
+from tt_persist._kinds.workflow.effects.applying import apply_if_found
+from tt_persist._outbound.client import CallFailed
+from tt_persist._outbound.urls import parse_url
+from tt_persist.execution import WorkflowKey
+
+_TIMEOUT_SECONDS = 10
+_MAX_REPLY_BYTES = MIB
+_OPERATION_TOKEN_HEADER = "nexus-operation-token"
+
+
+async def call_back(engine: Engine, key: WorkflowKey, run_id: str, callback_key: int) -> None:
+    """Make a callback's scheduled attempt. The transfer task does not wait for a URL."""
+    found = await apply_if_found(engine, key, run_id, callbacks.scheduled, callback_key)
+    if found is None:
+        return
+    attempt, callback = found
+    work = partial(_make_attempt, engine, key, run_id, attempt, callback)
+    if callbacks.is_internal(callback):
+        await work()
+    else:
+        origin = parse_url(callback.url).origin
+        engine.deps.detached.start(origin, (run_id, attempt), work, callback.ByteSize())
+
+
+async def call_back_last(engine: Engine, _: WorkflowKey, run_id: str, last: LastCallbacks) -> None:
+    """Call back for a run that is gone. With nowhere to keep a backoff, a URL gets one call."""
+    for number, owed in enumerate(last.owed):
+        work = partial(_send_last, engine, owed, last.outcome)
+        if callbacks.is_internal(owed.callback):
+            await work()
+        else:
+            origin = parse_url(owed.callback.url).origin
+            engine.deps.detached.start(origin, (run_id, number), work, last.ByteSize())
+
+
+async def _make_attempt(
+    engine: Engine, key: WorkflowKey, run_id: str, attempt: Attempt, callback: Callback.Nexus
+) -> None:
+    completion = await apply_if_found(engine, key, run_id, callbacks.completion_for, attempt)
+    if completion is not None:
+        setback = await _send(engine, callback, completion)
+        await apply_if_found(engine, key, run_id, callbacks.record, attempt, setback)
+
+
+async def _send_last(
+    engine: Engine, owed: LastCallbacks.Owed, outcome: CompleteOperationRequest
+) -> None:
+    completion = copy.deepcopy(outcome)
+    completion.links.append(owed.link)
+    await _send(engine, owed.callback, completion)
+
+
+async def _send(
+    engine: Engine, callback: Callback.Nexus, completion: CompleteOperationRequest
+) -> Setback | None:
+    send = _complete_operation if callbacks.is_internal(callback) else _post
+    if (failure := await send(engine, callback, completion)) is None:
+        return None
+    message = failure.message
+    if failure.HasField("nexus_handler_failure_info"):
+        error_type = failure.nexus_handler_failure_info.type
+        message = f"handler error ({error_type}): {message}".removesuffix(": ")
+    return Setback(message, is_final=not failures.is_retryable(failure))
+
+
+async def _complete_operation(
+    engine: Engine, callback: Callback.Nexus, completion: CompleteOperationRequest
+) -> Failure | None:
+    """Return a final refusal, if there is one. Other errors leave the transfer task queued."""
+    completion.callback_token = callback.header.get(CALLBACK_TOKEN_HEADER, "")
+    completion.operation_token = callback.header.get(_OPERATION_TOKEN_HEADER, "")
+    try:
+        await complete_operation(engine.deps.history, completion)
+    except InvalidArgument as error:
+        return failures.handler_error("BAD_REQUEST", error.message)
+    except NotFound as error:
+        return failures.handler_error("NOT_FOUND", error.message)
+    return None
+
+
+async def _post(
+    engine: Engine, callback: Callback.Nexus, completion: CompleteOperationRequest
+) -> Failure | None:
+    request = nexus_wire.write_completion(callback.url, callback.header, completion)
+    try:
+        reply = await engine.deps.outbound.post(
+            request, timeout_seconds=_TIMEOUT_SECONDS, max_reply_bytes=_MAX_REPLY_BYTES
+        )
+    except CallFailed as error:
+        # Even a URL that has left the allow list is tried again: the operator may put it back.
+        return failures.call_error(str(error), retryable=True)
+    return nexus_wire.read_completion_reply(reply)
