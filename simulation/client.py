@@ -80,6 +80,8 @@ class Client:
         self.sightings: list[Sighting] = []
         self.given_tasks: list[GivenTask] = []
         self.pins: dict[str, Pin] = {}
+        self.callbacks: dict[str, str] = {}
+        """The URL of each completion callback that has been acknowledged, and its workflow."""
         self.final_checks: list[Callable[[Ledger], None]] = []
         """Each is called once the run has come to rest, and asserts."""
         self._dispatcher = dispatcher

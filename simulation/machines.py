@@ -9,8 +9,11 @@ from typing import Any
 from simulation.database import Database
 from simulation.loop import Process
 from simulation.network import Endpoint, Network
+from simulation.outside import ORIGIN, Outside
 from simulation.plan import Plan
 from simulation.world import SkewedClock, World
+from tt_persist._outbound.client import Outbound
+from tt_persist._outbound.urls import AllowList
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist.errors import StoreError
 from tt_persist.namespaces import NamespaceRegistry
@@ -25,6 +28,7 @@ class Site:
     def __init__(self, world: World, plan: Plan, database: Database) -> None:
         self.world, self.plan, self.database = world, plan, database
         self.network = Network(world)
+        self.outside = Outside(world)
         self.names = map(str, itertools.count(1))
         self.cancel_polls: Callable[[], None] = lambda: None
         self.machines = [Machine(self, roles) for roles in plan.machines]
@@ -41,6 +45,7 @@ class Site:
                 new_id=self.world.new_id,
                 limits=self.plan.limits,
                 partitions=self.plan.partitions,
+                outbound=Outbound(AllowList([ORIGIN]), self.outside),
             )
         )
 

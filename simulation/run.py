@@ -71,7 +71,7 @@ async def _run(
             plays[name] = asyncio.create_task(_play(WORKLOADS[kind], client, name, plan))
         await storm(site)
 
-        evidence = Evidence(stores, site.database.ledger, client)
+        evidence = Evidence(stores, site.database.ledger, client, site.outside)
         violations = await _come_to_rest(world, evidence, plays, checkers.EVENTUALLY)
         violations += await _judge(checkers.ALWAYS, evidence)
         for check in () if violations else client.final_checks:

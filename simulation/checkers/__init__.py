@@ -2,6 +2,7 @@
 
 from simulation.checkers import (
     acknowledged,
+    callbacks,
     deliveries,
     fencing,
     histories,
@@ -13,7 +14,7 @@ from simulation.checkers import (
     wake_ups,
 )
 
-EVENTUALLY = (liveness, queues, visibility, wake_ups)
+EVENTUALLY = (liveness, callbacks, queues, visibility, wake_ups)
 """These must come to hold once the faults have stopped."""
 ALWAYS = (fencing, histories, acknowledged, deliveries, pinning)
 AFTER_RETENTION = (retention, queues, fencing)

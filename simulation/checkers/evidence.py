@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from simulation.client import Client
 from simulation.ledger import Ledger, RecordedRun
+from simulation.outside import Outside
 from tt_persist.execution import Kind
 from tt_persist.stores import Stores
 
@@ -13,6 +14,7 @@ class Evidence(NamedTuple):
     """Read directly, without faults."""
     ledger: Ledger
     client: Client
+    outside: Outside
 
     @property
     def shard_ids(self) -> range:

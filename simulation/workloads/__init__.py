@@ -13,6 +13,7 @@ from simulation.client import Client
 from simulation.flow import Program
 from simulation.workloads import (
     batches,
+    callbacks,
     control,
     deploys,
     families,
@@ -37,6 +38,7 @@ _MODULES = (
     stream_faults,
     tenants,
     deploys,
+    callbacks,
 )
 
 WORKLOADS: dict[str, Workload] = {

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 
 import pytest
+from temporalio.api.common.v1 import RetryPolicy
 
 from simulation.run import simulate
 from tt_persist._cluster.routing import PINNED
+from tt_persist._kinds.workflow.components import callbacks
 from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.machine import redispatch, repeats
 from tt_persist._roles.history.change import Change
@@ -145,3 +147,30 @@ def test_a_planted_fault_is_caught(monkeypatch, plant, checker):
 def test_an_unpause_that_dispatches_nothing_is_caught(monkeypatch):
     monkeypatch.setattr(redispatch, "pending_tasks", lambda run: None)
     assert any(simulate(seed, ["pauses"]).violations for seed in range(MOST_SEEDS))
+
+
+def lost_call_never_repeated(patch):
+    patch(callbacks, "_PATIENCE", RetryPolicy(initial_interval={"seconds": 10**6}))
+
+
+def callbacks_left_with_the_first_run(patch):
+    patch(callbacks, "_apply_started", lambda successor, event: None)
+
+
+def every_run_of_a_chain_calls_back(patch):
+    patch(callbacks, "_has_heir", lambda run: False)
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [lost_call_never_repeated, callbacks_left_with_the_first_run, every_run_of_a_chain_calls_back],
+)
+def test_a_callback_that_is_lost_or_doubled_is_caught(monkeypatch, plant):
+    plant(monkeypatch.setattr)
+    for seed in range(MOST_SEEDS):
+        if "callbacks" in {each.checker for each in simulate(seed, ["callbacks"]).violations}:
+            break
+    else:
+        pytest.fail(f"nothing was found in {MOST_SEEDS} seeds")
+    monkeypatch.undo()
+    assert not simulate(seed, ["callbacks"]).violations

@@ -107,14 +107,18 @@ def _hand_on(
         _apply_started(successor, event)
 
 
-def _schedule_all(run: WorkflowRun) -> None:
-    """Call back, unless a retry, a continue-as-new or a reset of this run has the callbacks."""
+def _has_heir(run: WorkflowRun) -> bool:
+    """Say whether a continue-as-new, a retry or a reset of the closed run has its callbacks."""
     event = _closing_event(run)
-    goes_on = (
+    return (
         event.event_type == types.EVENT_TYPE_WORKFLOW_EXECUTION_CONTINUED_AS_NEW
         or getattr(attributes_of(event), "retry_state", 0) == RetryState.RETRY_STATE_IN_PROGRESS
+        or bool(run.state.reset_run_id)
     )
-    if not (goes_on or run.state.reset_run_id):
+
+
+def _schedule_all(run: WorkflowRun) -> None:
+    if not _has_heir(run):
         for key, stored in CALLBACKS.of(run).numbered():
             _schedule(run, key, stored)
 
