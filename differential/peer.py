@@ -29,6 +29,8 @@ SETTINGS = {
     # tt-persist asks a task queue for its versions each time.
     "history.routingInfoCacheTTL": "1ms",
     "history.versionMembershipCacheTTL": "1ms",
+    # In tt-persist a Nexus endpoint can be called as soon as it is made.
+    "system.refreshNexusEndpointsMinWait": "1ms",
     # tt-persist runs any number of batches at once.
     "frontend.MaxConcurrentBatchOperationPerNamespace": 100,
     # Fairness keys need no switch in tt-persist.

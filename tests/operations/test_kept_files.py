@@ -76,8 +76,11 @@ async def _finish_feeds(client):
 async def test_the_newest_file_holds_every_kind_and_fills_every_table(specimen_file_url):
     """If this fails, extend `specimen.py`, run `make fixture-db` and keep the file."""
     runs = (await snapshot(specimen_file_url))["runs"]
-    # The newest file was written before there were deployments.
-    assert {run["kind"] for run in runs} == {kind.name for kind in Kind} - {"DEPLOYMENT"}
+    # The newest file was written before there were deployments or Nexus endpoints.
+    assert {run["kind"] for run in runs} == {kind.name for kind in Kind} - {
+        "NEXUS_REGISTRY",
+        "DEPLOYMENT",
+    }
     statuses = {run["listing"]["status"] for run in runs if run["listing"]}
     assert statuses >= set(range(1, WorkflowExecutionStatus.TIMED_OUT + 1))
     empty = [name for name, rows in rows_by_table(specimen_file_url).items() if not rows]

@@ -17,6 +17,7 @@ from temporalio.api.history.v1 import History
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.components.children import CHILDREN
+from tt_persist._kinds.workflow.components.nexus.operations import OPERATIONS
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.components.streams.subscriptions import TO_CHANNELS
 from tt_persist._kinds.workflow.components.updates import UPDATES
@@ -62,6 +63,13 @@ def _differs_only_in_resettable(live, rebuilt, key):
     for point in (point for side in sides if side for point in side.points):
         point.resettable = True
     return sides[0] == sides[1]
+
+
+def _is_retrying(live, key, name):
+    request = getattr(OPERATIONS.of(live).get(key), name, None)
+    return (
+        request and request.attempts and request.phase in (request.SCHEDULED, request.BACKING_OFF)
+    )
 
 
 def _activity_fields(names):
@@ -148,6 +156,24 @@ LEFT_OUT = [
         "activities",
         "An ActivityTaskCanceled event is dropped if the task that buffered it closes the run.",
         when=_was_cancelled_by_closing_task,
+    ),
+    LeftOut(
+        " ".join(
+            f"nexus_operations.{request}.{name}"
+            for request in ("start", "cancel")
+            for name in ("due_ns", "offers", "attempts")
+        ),
+        "An attempt at a request to a Nexus handler has no event, unless it is the last.",
+    ),
+    LeftOut(
+        "nexus_operations.start",
+        "Nor has the backoff after it.",
+        when=lambda live, rebuilt, key: _is_retrying(live, key, "start"),
+    ),
+    LeftOut(
+        "nexus_operations.cancel",
+        "The same holds for a cancellation.",
+        when=lambda live, rebuilt, key: _is_retrying(live, key, "cancel"),
     ),
     LeftOut(
         "children.first_run_id",

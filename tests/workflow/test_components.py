@@ -12,6 +12,7 @@ from tests.workflow.support import Driven
 from tt_persist._api.fields import Fields
 from tt_persist._api.times import SECOND_NS, timestamp_ns
 from tt_persist._kinds.base.entries import Collection
+from tt_persist._kinds.workflow.components.nexus import component as nexus
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.machine import buffer
 from tt_persist._kinds.workflow.machine.commands import ATTRIBUTES
@@ -72,7 +73,9 @@ def toy(monkeypatch):
         after_commands=mock.Mock(),
         on_close=mock.Mock(),
     )
-    monkeypatch.setattr(WorkflowRun, "components", Components(*COMPONENTS.all, component))
+    # Every type of command is in use, so it borrows those of Nexus.
+    others = [each for each in COMPONENTS.all if each is not nexus.COMPONENT]
+    monkeypatch.setattr(WorkflowRun, "components", Components(*others, component))
     return component
 
 

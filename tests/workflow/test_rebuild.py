@@ -50,6 +50,9 @@ async def test_the_runs_that_a_release_stored_are_rebuilt(file, tmp_path):
     assert found == []
 
 
+NEVER_WRITTEN = EventType.EVENT_TYPE_WORKFLOW_PROPERTIES_MODIFIED_EXTERNALLY
+
+
 def _with_pending_work():
     driven = Driven()
     driven.start_task()
@@ -117,11 +120,11 @@ def test_an_illegal_move_names_the_event_and_the_state():
         _rebuild_from([*events, fired])
     with pytest.raises(IllegalMove, match="TASK_SCHEDULED is illegal when the run is not open"):
         _rebuild_from(events[1:])
-    with pytest.raises(IllegalMove, match="NEXUS_OPERATION_SCHEDULED is not supported"):
-        _rebuild_from([*events, {"event_type": "EVENT_TYPE_NEXUS_OPERATION_SCHEDULED"}])
+    with pytest.raises(IllegalMove, match="MODIFIED_EXTERNALLY is not supported"):
+        _rebuild_from([*events, {"event_type": NEVER_WRITTEN}])
 
 
-@pytest.mark.parametrize("event_type", [EventType.EVENT_TYPE_NEXUS_OPERATION_SCHEDULED, 9999])
+@pytest.mark.parametrize("event_type", [NEVER_WRITTEN, 9999])
 def test_a_reset_of_a_history_from_a_newer_release_is_refused_clearly(event_type):
     driven = _with_pending_work()
     first_id, newer = driven.run.events.next_id, History(events=[{"event_type": event_type}])

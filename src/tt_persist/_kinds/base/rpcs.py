@@ -125,6 +125,8 @@ class Rpc(Method[RequestT, ResponseT]):
     scope: Scope = Scope.NAMESPACE
     also_acts_in: Callable[[RequestT], Iterable[str]] | None = None
     """Finds other namespaces in a request, where the caller needs the same permission."""
+    calls_endpoints: Callable[[RequestT], Iterable[str]] | None = None
+    """Finds the Nexus endpoints in a request, which the caller must be allowed to call."""
     read: str = ""
     """The fields that are read, besides the namespace, token and `execution`. See `Fields`."""
     harmless: str = ""

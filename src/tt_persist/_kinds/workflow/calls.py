@@ -7,6 +7,7 @@ from tt_persist._cluster.calls import Method
 from tt_persist._cluster.history import SERVICE
 from tt_persist._cluster.history_pb2 import RunReference
 from tt_persist._kinds.workflow import calls_pb2 as pb
+from tt_persist._kinds.workflow.nexus_pb2 import RecordAttemptRequest
 
 GET_HISTORY = Method(
     SERVICE, "GetHistory", pb.GetHistoryRequest, api.GetWorkflowExecutionHistoryResponse
@@ -23,6 +24,7 @@ CANCEL_FROM_WORKFLOW = Method(SERVICE, "CancelFromWorkflow", pb.CancelFromWorkfl
 CONTROL_ACTIVITIES = Method(SERVICE, "ControlActivities", pb.ControlActivitiesRequest, Empty)
 FIND_CHAIN_ENDING = Method(SERVICE, "FindChainEnding", pb.ChainReference, pb.ChainEnding)
 DELETE_CHAIN_FROM = Method(SERVICE, "DeleteChainFrom", pb.ChainReference, Empty)
+RECORD_NEXUS_ATTEMPT = Method(SERVICE, "RecordNexusAttempt", RecordAttemptRequest, Empty)
 
 RECORD_SCHEDULED_CHAIN_CLOSED = Method(
     SERVICE, "RecordScheduledChainClosed", pb.ScheduledChainClosed, Empty

@@ -20,6 +20,7 @@ from tt_persist._kinds.workflow.effects import between_runs as run_handlers
 from tt_persist._kinds.workflow.effects import (
     delivery,
     dispatch,
+    nexus,
     owed,
     queries,
     reading,
@@ -44,7 +45,7 @@ WORKFLOW = KindSpec(
     ],
     handlers=[
         *declared_in(KindHandler, start_handlers, update_handlers, queries, reading, resets),
-        *declared_in(KindHandler, task_handlers, run_handlers, versioning),
+        *declared_in(KindHandler, task_handlers, run_handlers, versioning, nexus),
     ],
     wake=wake.wake,
     finish=finish.finish,

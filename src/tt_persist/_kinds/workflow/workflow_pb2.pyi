@@ -22,6 +22,7 @@ from tt_persist._kinds.feed_base import feed_pb2 as _feed_pb2
 from tt_persist._kinds.workflow import builds_pb2 as _builds_pb2
 from tt_persist._kinds.workflow import callbacks_pb2 as _callbacks_pb2
 from tt_persist._kinds.workflow import calls_pb2 as _calls_pb2
+from tt_persist._kinds.workflow import nexus_pb2 as _nexus_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -701,6 +702,7 @@ class WorkflowIntent(_message.Message):
     LEAVE_FEED_FIELD_NUMBER: _builtins.int
     REJOIN_FEED_FIELD_NUMBER: _builtins.int
     REACTIVATE_VERSION_FIELD_NUMBER: _builtins.int
+    CALL_HANDLER_FIELD_NUMBER: _builtins.int
     CALL_BACK_FIELD_NUMBER: _builtins.int
     CALL_BACK_LAST_FIELD_NUMBER: _builtins.int
     start_child: _builtins.int
@@ -732,6 +734,8 @@ class WorkflowIntent(_message.Message):
         """An override has pinned the run to this version, which may have been taken for drained."""
 
     @_builtins.property
+    def call_handler(self) -> _nexus_pb2.OperationAttempt: ...
+    @_builtins.property
     def call_back_last(self) -> _callbacks_pb2.LastCallbacks: ...
     def __init__(
         self,
@@ -748,14 +752,15 @@ class WorkflowIntent(_message.Message):
         leave_feed: _feed_pb2.FeedMembership | None = ...,
         rejoin_feed: _feed_pb2.FeedMembership | None = ...,
         reactivate_version: _message_pb2_3.WorkerDeploymentVersion | None = ...,
+        call_handler: _nexus_pb2.OperationAttempt | None = ...,
         call_back: _builtins.int = ...,
         call_back_last: _callbacks_pb2.LastCallbacks | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["call_back", b"call_back", "call_back_last", b"call_back_last", "cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "reactivate_version", b"reactivate_version", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call_back", b"call_back", "call_back_last", b"call_back_last", "call_handler", b"call_handler", "cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "reactivate_version", b"reactivate_version", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_back", b"call_back", "call_back_last", b"call_back_last", "cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "reactivate_version", b"reactivate_version", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_back", b"call_back", "call_back_last", b"call_back_last", "call_handler", b"call_handler", "cancel_external", b"cancel_external", "close_child", b"close_child", "dispatch", b"dispatch", "inquire", b"inquire", "intent", b"intent", "leave_feed", b"leave_feed", "mark_reset_base", b"mark_reset_base", "reactivate_version", b"reactivate_version", "rejoin_feed", b"rejoin_feed", "report_to_parent", b"report_to_parent", "report_to_schedule", b"report_to_schedule", "signal_external", b"signal_external", "start_child", b"start_child"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "inquire", "mark_reset_base", "leave_feed", "rejoin_feed", "reactivate_version", "call_back", "call_back_last"]  # noqa: Y015
+    _WhichOneofReturnType_intent: _TypeAlias = _typing.Literal["dispatch", "start_child", "signal_external", "cancel_external", "report_to_parent", "close_child", "report_to_schedule", "inquire", "mark_reset_base", "leave_feed", "rejoin_feed", "reactivate_version", "call_handler", "call_back", "call_back_last"]  # noqa: Y015
     _WhichOneofArgType_intent: _TypeAlias = _typing.Literal["intent", b"intent"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_intent) -> _WhichOneofReturnType_intent | None: ...
 

@@ -10,6 +10,7 @@ from prometheus_client import Gauge
 from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded
 from tt_persist._api.limits import KIB
 from tt_persist._api.tokens import decode_task_token
+from tt_persist._cluster.endpoints import Endpoints
 from tt_persist._kinds.base.lookup import find_by_id, find_by_name
 from tt_persist._kinds.base.rpcs import AnyRpc, Call, CallContext, FrontendDependencies, Rpc, Scope
 from tt_persist._roles.frontend.permissions import Permissions
@@ -144,6 +145,8 @@ class Dispatcher:
                 request.namespace = (await find_by_id(self._deps, call.token.namespace_id)).name
         if permissions is not None:
             _authorize(rpc, request, permissions)
+            for endpoint in rpc.calls_endpoints(request) if rpc.calls_endpoints else ():
+                permissions.require_call(endpoint, await self._namespace_behind(endpoint))
         if rpc.scope is _IN_NAMESPACE:
             call.namespace = await find_by_name(self._deps, request.namespace)
             if rpc.token_type is not None and call.token.namespace_id != call.namespace.id:
@@ -151,6 +154,15 @@ class Dispatcher:
                     "Operation requested with a token from a different namespace."
                 )
         rpc.validate(call, request)
+
+    async def _namespace_behind(self, endpoint: str) -> str:
+        """Return the name of the namespace that an endpoint's workers are in, if it has one."""
+        found = await self._deps.per_host(Endpoints).by_name(endpoint)
+        if found is None or not found.namespace_id:
+            return ""
+        # A later namespace may have the name that the endpoint was given.
+        namespace = await self._deps.namespaces.get_by_id(found.namespace_id)
+        return namespace.name if namespace else ""
 
 
 def _authorize(rpc: AnyRpc, request: Any, permissions: Permissions) -> None:

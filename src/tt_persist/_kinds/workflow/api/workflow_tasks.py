@@ -14,6 +14,7 @@ from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
 from tt_persist._kinds.workflow.api import reports
 from tt_persist._kinds.workflow.api.eager_activities import decline_limited
+from tt_persist._kinds.workflow.components.nexus.commands import endpoints_in
 from tt_persist._kinds.workflow.machine import completion, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -63,6 +64,7 @@ COMPLETE_WORKFLOW_TASK = Rpc(
     api.RespondWorkflowTaskCompletedResponse,
     permission=Permission.WRITER,
     also_acts_in=_namespaces_in_commands,
+    calls_endpoints=endpoints_in,
     # Each component sorts the fields of its commands. One that is refused fails the workflow task.
     read="""commands identity query_results return_new_workflow_task binary_checksum
     force_create_new_workflow_task messages.id messages.protocol_instance_id messages.body

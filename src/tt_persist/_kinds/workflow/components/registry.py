@@ -12,6 +12,7 @@ from tt_persist._kinds.workflow.components import (
     updates,
 )
 from tt_persist._kinds.workflow.components.activities import component as activities
+from tt_persist._kinds.workflow.components.nexus import component as nexus
 from tt_persist._kinds.workflow.components.streams import component as streams
 from tt_persist._kinds.workflow.components.versioning import component as versioning
 from tt_persist._kinds.workflow.machine import builds, closing, start, workflow_task
@@ -35,6 +36,7 @@ COMPONENTS = WorkflowRun.components = Components(
     streams.COMPONENT,
     children.COMPONENT,
     external.COMPONENT,
+    nexus.COMPONENT,
     pausing.COMPONENT,
     callbacks.COMPONENT,
 )

@@ -26,6 +26,7 @@ from tt_persist._kinds.workflow.effects.applying import apply_if_found
 from tt_persist._kinds.workflow.effects.callbacks import call_back, call_back_last
 from tt_persist._kinds.workflow.effects.component import Deliver
 from tt_persist._kinds.workflow.effects.dispatch import add_to_queue
+from tt_persist._kinds.workflow.effects.nexus import call_handler
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.effects.versioning import reactivate
 from tt_persist._kinds.workflow.machine import reset, waiters
@@ -185,6 +186,7 @@ _DELIVERIES: dict[str, Deliver] = {
     "call_back_last": call_back_last,
     "mark_reset_base": _mark_reset_base,
     "reactivate_version": reactivate,
+    "call_handler": call_handler,
     **{name: how for each in COMPONENT_EFFECTS for name, how in each.deliveries.items()},
 }
 """The function that carries out each field of `WorkflowIntent`."""

@@ -16,7 +16,9 @@ from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.components.activities import commands as activity
+from tt_persist._kinds.workflow.components.nexus.commands import EndpointsNeeded
 from tt_persist._kinds.workflow.components.versioning.queues import RoutingNeeded
+from tt_persist._kinds.workflow.effects.nexus import knowing_endpoints
 from tt_persist._kinds.workflow.effects.reading import read_page
 from tt_persist._kinds.workflow.effects.versioning import informed
 from tt_persist._kinds.workflow.machine import completion, task_events, workflow_task
@@ -54,6 +56,8 @@ async def complete_workflow_task(
             return response
         except RoutingNeeded as needed:
             complete = await informed(engine, target, needed, complete)
+        except EndpointsNeeded:
+            complete = await knowing_endpoints(engine, request, complete)
 
 
 @handles(history.START_ACTIVITY_TASK)

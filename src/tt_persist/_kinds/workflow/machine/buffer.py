@@ -58,6 +58,11 @@ def _link(run: WorkflowRun, event: HistoryEvent, started_event_ids: dict[Hashabl
         on_numbered(run, event)
     if event_type in components.starts:
         started_event_ids[components.lifecycles[event_type].key_of(event)] = event.event_id
-    elif event_type in components.endings and not attributes_of(event).started_event_id:
+    elif event_type in components.endings and _lacks_started_id(event):
         key = components.lifecycles[event_type].key_of(event)
         attributes_of(event).started_event_id = started_event_ids.get(key, 0)
+
+
+def _lacks_started_id(ending: HistoryEvent) -> bool:
+    # A Nexus operation's endings have no such field.
+    return getattr(attributes_of(ending), "started_event_id", None) == 0

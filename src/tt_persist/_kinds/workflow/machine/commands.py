@@ -66,8 +66,6 @@ def handle_all(
 
 def _handle(run: WorkflowRun, command: Command, seen_sequence: int) -> HistoryEvent:
     if command.command_type not in run.components.commands:
-        if "nexus" in (command.WhichOneof("attributes") or ""):
-            raise checks.BadCommand("FEATURE_DISABLED", "tt-persist does not support Nexus")
         raise InvalidArgument(f"unknown command type: {command.command_type}")
     name = ATTRIBUTES[command.command_type]
     attributes = getattr(command, name)

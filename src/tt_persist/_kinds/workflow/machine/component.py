@@ -117,6 +117,8 @@ class Reapply(NamedTuple):
     repeat: Apply
     is_wanted: Callable[[api.ResetWorkflowExecutionRequest], bool] | None = None
     """Says whether to repeat a caller's request. An outcome has none, and is always tried."""
+    excluded_by: int | None = None
+    """The `ResetReapplyExcludeType` with which a reset leaves out an outcome."""
 
 
 class TaskNeed(enum.IntEnum):
@@ -180,7 +182,7 @@ class Component:
     starts: Collection[_Type] = ()
     """Its Started events, to which those among `endings` refer."""
     endings: Collection[_Type] = ()
-    """Its events that leave the buffer last, and then get the ID of their Started event."""
+    """Its events that leave the buffer last, and then get any ID of their Started event."""
     on_numbered: Mapping[_Type, Apply] = field(default_factory=dict)
     """Runs when a buffered event, which has been applied already, gets its ID."""
     reapply: Mapping[_Type, Reapply] = field(default_factory=dict)

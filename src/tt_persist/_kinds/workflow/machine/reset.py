@@ -109,7 +109,9 @@ def branch(
     failed.failure.reset_workflow_failure_info.SetInParent()
     workflow_task.fail(run, failed)
     for event in sorted(later, key=buffer.goes_last):
-        run.components.reapply[event.event_type].repeat(run, event)
+        how = run.components.reapply[event.event_type]
+        if how.excluded_by not in request.reset_reapply_exclude_types:
+            how.repeat(run, event)
     for operation in request.post_reset_operations:
         run.components.versioning.change_after_reset(run, operation)
     rebuild.resume(run)
