@@ -112,10 +112,8 @@ async def test_every_field_that_is_read_or_refused_can_be_seen():
     assert hidden == []
 
 
-@pytest.mark.parametrize(
-    "name", ["propagated_nexus_serialization_context", "time_skipping_state_propagation"]
-)
-async def test_an_option_of_a_start_is_refused(connection, stage, name):
+async def test_an_option_of_a_start_is_refused(connection, stage):
+    name = "time_skipping_state_propagation"
     request = api.StartWorkflowExecutionRequest(**start_request(stage))
     assert name in await _refusal(connection, _asking_for(name, request))
 

@@ -26,21 +26,17 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class StartWorkflowExecutionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
     TIME_SKIPPING_STATE_PROPAGATION_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
     @_builtins.property
     def time_skipping_state_propagation(self) -> _empty_pb2.Empty: ...
     def __init__(
         self,
         *,
-        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
         time_skipping_state_propagation: _empty_pb2.Empty | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context", "time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context", "time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
