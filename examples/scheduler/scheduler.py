@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import sys
-import time
 import uuid
 
 from tt_persist import open_stores
@@ -24,7 +23,7 @@ class Scheduler:
         self.ready = TaskQueueKey(self.namespace_id, "ready", TaskType.ACTIVITY)
 
     async def schedule(self, name, seconds):
-        key, due_ns = WorkflowKey(self.namespace_id, name), time.time_ns() + int(seconds * 1e9)
+        key, due_ns = WorkflowKey(self.namespace_id, name), self.owner.now_ns() + int(seconds * 1e9)
         async with (await self.owner.shard(key)).transaction(key) as transaction:
             if await transaction.load() is None:  # The request may be a repeat.
                 run_id = str(uuid.uuid4())

@@ -20,7 +20,7 @@ from tt_persist.execution import (
     shard_of,
 )
 from tt_persist.namespaces import AttributeType, Namespace
-from tt_persist.ownership import join
+from tt_persist.ownership import _engines, join
 from tt_persist.tasks import BacklogTask, TaskQueueKey, TaskType
 from tt_persist.testing import Cluster
 from tt_persist.testing.contract.samples import key_in, start, task_id, uuid_of, with_everything
@@ -87,12 +87,12 @@ async def test_a_check_finds_no_damage_and_says_what_it_could_not_check(sql_url)
     )
 
 
-@pytest.mark.parametrize("add", [add_runs, add_backlog, add_listing, add_timer])
+@pytest.mark.parametrize("add", [add_runs, add_listing, add_timer])
 async def test_neither_a_repair_nor_a_server_changes_a_row(sqlite_url, add):
     namespace = Namespace(uuid_of(7), "jobs", 1)
     async with open_stores(sqlite_url) as stores:
         await stores.namespaces.create(namespace)
-        await (add(stores, namespace.id) if add in (add_backlog, add_listing) else add(stores))
+        await (add(stores, namespace.id) if add is add_listing else add(stores))
     before = rows_by_table(sqlite_url)
     assert await reports(sqlite_url, repair=True) == []
     with pytest.raises(StartupError, match="of another engine, which a server would destroy"):
@@ -108,9 +108,33 @@ async def test_a_server_is_refused_where_one_has_run_before_the_engine(sql_url):
         pass
     await fill(sql_url)
     assert await reports(sql_url, repair=True) == []
-    with pytest.raises(StartupError, match="holds runs of another engine"):
+    with pytest.raises(StartupError, match="holds tasks or timers of another engine"):
         async with Server(sql_url):
             pass
+
+
+async def test_a_program_that_keeps_runs_and_backlogs_shares_its_database_with_a_server(sql_url):
+    async with open_stores(sql_url) as stores:
+        store, key = stores.executions, WorkflowKey(UNREGISTERED_ID, "order-1")
+        shard_id = shard_of(*key[:2], store.shard_count)
+        commit = start(await store.take_shard(shard_id, "host-a"), uuid_of(1), key)
+        await store.commit(commit._replace(runs=[commit.runs[0]._replace(state=b"new")]))
+        await add_backlog(stores, UNREGISTERED_ID)
+        for _ in range(2):
+            async with Server(sql_url):
+                assert (await store.load_run(shard_id, key, uuid_of(1))).state == b"new"
+        (queue,) = await stores.tasks.list_queues(None, 9)
+        assert len(await stores.tasks.read(queue, 0, 0, 9)) == 1
+
+
+async def test_a_snapshot_shows_all_of_a_joined_engines_backlog_as_bytes(sql_url):
+    async with open_stores(sql_url) as stores, join(stores, engine="jobs", address="a") as owner:
+        backlog = await owner.backlog(TaskQueueKey(owner.namespace.id, "mail", TaskType.ACTIVITY))
+        for priority in (0, 3, 7, 255):
+            await backlog.append(b"\n\x03job", priority=priority)
+    assert [(row["priority"], row["task"]) for row in (await snapshot(sql_url))["backlog"]] == [
+        (priority, {"base64": "CgNqb2I="}) for priority in (0, 3, 7, 255)
+    ]
 
 
 @pytest.mark.parametrize("priority", [0, 3, 900])
@@ -129,11 +153,8 @@ async def test_housekeeping_leaves_a_backlog_that_was_added_beside_a_server(prio
 
 async def test_an_engine_that_has_joined_may_store_anything(specimen_file_url):
     """Even bytes that look like a server's, whose tasks a repair would otherwise restore."""
-    async with (
-        open_stores(specimen_file_url) as stores,
-        join(stores, engine="jobs", address="a", adopt=True),
-    ):
-        pass
+    async with open_stores(specimen_file_url) as stores:
+        await stores.namespaces.create(Namespace(_engines._NAMESPACE_ID, "jobs", 0))
     run_raw(specimen_file_url, "DELETE FROM tt_timers")
     assert await reports(specimen_file_url, repair=True) == []
 

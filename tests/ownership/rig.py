@@ -22,7 +22,7 @@ EVERYTHING = 1_000_000
 def in_virtual_time(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        with mock.patch("tt_persist.ownership._owner.SystemClock", AlarmClock):
+        with mock.patch("tt_persist.ownership._owner.SystemClock", lambda _: AlarmClock()):
             virtual_time.in_virtual_time(test)(*args, **kwargs)
 
     return run

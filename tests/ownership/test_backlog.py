@@ -10,18 +10,27 @@ from tests.matching.rig import KEY, WatchedStore
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import InvalidRequest, OutcomeUnknown, StoreUnavailable
-from tt_persist.ownership import WrongOwner, _backlog, _backlog_owned
-from tt_persist.ownership._backlog_owned import take_backlog
+from tt_persist.ownership import OwnedBacklog, WrongOwner, _backlog, _backlog_deliverer
+
+
+async def take_backlog(store, key, address, on_lost=lambda: None):
+    taken = await store.take_queue(key, address)
+    deliverer = _backlog_deliverer.BacklogDeliverer(store, taken, on_lost, _backlog.ReadAhead())
+    return OwnedBacklog(deliverer)
+
+
+async def hand_over(backlog):
+    backlog._deliverer.hand_over("next")
+    await backlog._deliverer.wait_closed()
 
 
 @asynccontextmanager
-async def owning(store, address="a", on_lost=lambda: None):
-    backlog = await take_backlog(store, KEY, address, on_lost)
+async def owning(store, address="a", **options):
+    backlog = await take_backlog(store, KEY, address, **options)
     try:
         yield backlog
     finally:
-        backlog._close("next")
-        await backlog._closed()
+        await hand_over(backlog)
 
 
 @asynccontextmanager
@@ -55,7 +64,7 @@ async def stored(store, priority=0):
 async def test_tasks_and_settings_pass_to_the_next_owner(db_url):
     async with open_stores(db_url) as stores:
         async with owning(stores.tasks) as backlog:
-            await fill(backlog, numbers(700), priority=32_767)
+            await fill(backlog, numbers(700), priority=255)
             await backlog.append(b"urgent")
             await asyncio.gather(*(backlog.change_settings(lambda old: old + b"x") for _ in "123"))
             assert await take(backlog, 101) == [b"urgent", *numbers(100)]
@@ -82,20 +91,12 @@ async def test_a_deposed_owner_changes_nothing(db_url):
 
 
 @in_virtual_time
-async def test_a_waiting_loop_ends_when_the_queue_is_taken():
-    async with watched() as (backlog, store):
-        await store.take_queue(KEY, "b")
-        async with asyncio.timeout(_backlog_owned.CONFIRM_EVERY_SECONDS + 1):
-            assert [delivery async for delivery in backlog.tasks()] == []
-
-
-@in_virtual_time
 async def test_appends_share_writes_and_a_long_backlog_stays_in_the_store():
     async with watched() as (backlog, store):
         await fill(backlog, numbers(3000))
         assert await take(backlog, 1500) == numbers(1500)
         gc.collect()
-        in_memory = sum(type(each) is _backlog_owned._Entry for each in gc.get_objects())
+        in_memory = sum(type(each) is _backlog_deliverer._Entry for each in gc.get_objects())
         assert in_memory <= 2 * _backlog.PAGE_TASKS
         await asyncio.sleep(2)
         assert (backlog.count, await stored(store.real)) == (1500, numbers(1500, 3000))
@@ -147,7 +148,7 @@ async def test_a_loop_that_is_cancelled_at_any_moment_loses_no_task():
 
 @in_virtual_time
 async def test_tasks_that_keep_failing_are_bounded_and_make_way(monkeypatch):
-    monkeypatch.setattr(_backlog_owned, "MAX_OUTSTANDING_TASKS", 3)
+    monkeypatch.setattr(_backlog_deliverer, "MAX_OUTSTANDING_TASKS", 3)
     async with watched() as (backlog, store):
         await fill(backlog, numbers(5))
         seen = []
@@ -158,7 +159,7 @@ async def test_tasks_that_keep_failing_are_bounded_and_make_way(monkeypatch):
                     raise TimeoutError
             if task.data == b"4":
                 break
-        assert seen.index(b"3") > 3 * (_backlog_owned.ATTEMPTS_IN_PLACE - 1)
+        assert seen.index(b"3") > 3 * (_backlog_deliverer.ATTEMPTS_IN_PLACE - 1)
         await asyncio.sleep(2)
         assert set(await stored(store.real)) >= set(numbers(3))
 
@@ -190,9 +191,9 @@ async def test_the_lease_is_taken_again_after_an_unknown_outcome(committed):
     [
         ("text", 0, "must be bytes, not str"),
         (bytes(256 * 1024 + 1), 0, "at most 262,144 bytes"),
-        (b"", -1, "from 0 to 32,767"),
-        (b"", 32_768, "from 0 to 32,767"),
-        (b"", 1.0, "from 0 to 32,767"),
+        (b"", -1, "from 0 to 255"),
+        (b"", 256, "from 0 to 255"),
+        (b"", 1.0, "from 0 to 255"),
     ],
     ids=["text", "large", "negative", "high", "float"],
 )

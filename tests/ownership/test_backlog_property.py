@@ -9,12 +9,12 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.matching.rig import KEY, WatchedStore
+from tests.ownership.test_backlog import hand_over, take_backlog
 from tt_persist._runtime.backoff import Backoff
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.ownership import WrongOwner, _backlog, _retries
 from tt_persist.ownership._backlog_lanes import Lane
-from tt_persist.ownership._backlog_owned import take_backlog
 
 PRIORITIES = (0, 7)
 ENDINGS = ("finish", "finish", "finish", "fail", "cancel")
@@ -52,8 +52,7 @@ class Trial:
             await self.drain()
         finally:
             for backlog in self.owners:
-                backlog._close("")
-                await backlog._closed()
+                await hand_over(backlog)
             for worker in self.workers:
                 worker.cancel()
             await asyncio.gather(*self.workers, return_exceptions=True)
@@ -104,16 +103,15 @@ class Trial:
 
     async def change_owner(self, is_handed_over):
         if is_handed_over:
-            self.owners[-1]._close("")
-            await self.owners[-1]._closed()
+            await hand_over(self.owners[-1])
         address = f"host-{len(self.owners)}"
-        self.owners.append(await take_backlog(self.store, self.key, address, lambda: None))
+        self.owners.append(await take_backlog(self.store, self.key, address))
 
     async def check(self):
         # A call of the owner's own follows whatever the step has made it write.
         for _ in range(10):
             await asyncio.sleep(0)
-        await self.owners[-1]._keeper.confirm_lease()
+        await self.owners[-1]._deliverer.confirm_lease()
         owed = self.owed.copy()
         pages = [await self.store.real.read(self.key, each, 0, 1000) for each in PRIORITIES]
         lost = (owed & self.owed) - {row.data for page in pages for row in page}
@@ -123,8 +121,7 @@ class Trial:
         """Have a last owner deliver all that is owed, and leave nothing behind."""
         self.store.faults.clear()
         for backlog in self.owners:
-            backlog._close("")
-            await backlog._closed()
+            await hand_over(backlog)
         await self.change_owner(False)
         backlog = self.owners[-1]
         for _ in range(backlog.count):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.history.rig import delayed
+from tests.history.rig import delayed, failing
 from tests.ownership.rig import (
     RUN_ID,
     add_tasks,
@@ -16,7 +16,9 @@ from tests.ownership.rig import (
     running,
     until,
 )
+from tt_persist.errors import InvalidRequest, StoreUnavailable
 from tt_persist.execution import Queue
+from tt_persist.ownership import _immediate_queue
 
 SECOND = 10**9
 
@@ -201,3 +203,79 @@ async def test_a_shard_that_is_not_read_holds_up_no_other_and_loses_nothing():
         del timers[250:300]
         assert [(await finish(slow.tasks(Queue.TRANSFER))).task_id for _ in task_ids] == task_ids
         assert [(await finish(slow.timers()))[:2] for _ in timers] == timers
+
+
+@pytest.mark.parametrize("size", [0, 5000])
+@in_virtual_time
+async def test_a_shard_that_fills_the_hosts_memory_starves_no_other(monkeypatch, size):
+    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_TASKS", 600)
+    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_BYTES", 50_000)
+    async with running(shards=2) as engine:
+        owner = (await engine.start()).owner
+        stuck_key, busy_key = key_in(1, 2), key_in(2, 2)
+        stuck, busy = await owner.shard(stuck_key), await owner.shard(busy_key)
+        await add_tasks(stuck, *[bytes(size)] * 700, to=stuck_key)
+        task_ids = await add_tasks(busy, *[bytes(size)] * 100, to=busy_key)
+        await asyncio.sleep(1)
+        assert owner._shards._queues.tasks[Queue.TRANSFER]._fresh.count <= 620
+        async with asyncio.timeout(1):
+            delivered = [(await finish(busy.tasks(Queue.TRANSFER))).task_id for _ in task_ids]
+        assert delivered == task_ids
+
+
+@in_virtual_time
+async def test_the_effect_of_a_timer_that_was_spent_meanwhile_does_not_commit(caplog):
+    async with running() as engine:
+        shard = await (await engine.start()).shard()
+        (timer_key,) = await add_timers(shard, 1)
+        async with await anext(shard.timers()) as timer:
+            await spend(shard, timer_key)
+            async with shard.transaction(timer.key) as transaction:
+                transaction.add_task(Queue.TRANSFER, RUN_ID, b"effect")
+                transaction.spend_timer(timer)
+        assert await is_silent(shard.timers())
+        assert (await engine.stored_tasks(), caplog.text) == ([], "")
+        with pytest.raises(InvalidRequest, match="the timer belongs to"):
+            await spend(shard, timer._replace(key=key("b")))
+
+
+@in_virtual_time
+async def test_a_finished_timer_is_not_repeated_while_the_database_is_away():
+    async with running() as engine:
+        host = await engine.start()
+        shard = await host.shard()
+        await add_timers(shard, 1)
+        host.executions.faults["commit"] += [failing(StoreUnavailable("away"))] * 12
+        await finish(shard.timers())
+        assert await is_silent(shard.timers())
+        assert await engine.stored_timers() == []
+
+
+@in_virtual_time
+async def test_a_delivery_cannot_be_finished_before_the_transaction_around_it():
+    async with running() as engine:
+        shard = await (await engine.start()).shard()
+        await add_tasks(shard, b"task")
+        delivery = await anext(shard.tasks(Queue.TRANSFER))
+        with pytest.raises(RuntimeError, match="open the transaction inside the delivery's block"):
+            async with shard.transaction(key("a")), delivery:
+                pass
+        async with delivery as task, shard.transaction(key("a")):
+            pass
+        assert task.data == b"task"
+
+
+@in_virtual_time
+async def test_an_exception_is_logged_even_if_the_lease_has_ended(caplog):
+    async with running() as engine:
+        host = await engine.start()
+        shard = await host.shard()
+        await add_tasks(shard, b"task")
+        async with await anext(shard.tasks(Queue.TRANSFER)):
+            leaving = asyncio.create_task(host.leave())
+            try:
+                await asyncio.Event().wait()
+            finally:
+                raise ZeroDivisionError
+        await leaving
+    assert [record.exc_info[0] for record in caplog.records] == [ZeroDivisionError]

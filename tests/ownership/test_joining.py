@@ -1,12 +1,14 @@
 """Hosts that come and go, and whose a database is."""
 
 import asyncio
+import time
 from collections import Counter
 
 import pytest
 
-from tests.history.rig import failing
+from tests.history.rig import delayed, failing
 from tests.ownership.rig import (
+    RUN_ID,
     add_tasks,
     finish,
     in_virtual_time,
@@ -17,6 +19,7 @@ from tests.ownership.rig import (
 )
 from tt_persist import Server, StartupError, open_stores
 from tt_persist.errors import CannotOpen, InvalidRequest, StoreUnavailable
+from tt_persist.execution import Queue
 from tt_persist.ownership import WrongOwner, join
 
 
@@ -150,13 +153,81 @@ async def test_a_backlog_outlives_its_host(db_url):
         assert (await finish(backlog.tasks())).data == b"kept"
 
 
-async def test_a_host_refuses_task_queues_beyond_its_limit(monkeypatch):
-    monkeypatch.setattr("tt_persist.ownership._task_queues._MAX_TASK_QUEUES", 1)
+@in_virtual_time
+async def test_a_waiting_loop_ends_when_its_queue_is_taken():
     async with running() as engine:
-        owner = (await engine.start()).owner
-        await owner.backlog(queue_key(1))
-        with pytest.raises(RuntimeError, match="at most 1 task queues"):
-            await owner.backlog(queue_key(2))
+        backlog = await (await engine.start()).owner.backlog(queue_key())
+        await asyncio.sleep(20)
+        await engine.stores.tasks.take_queue(queue_key(), "thief")
+        async with asyncio.timeout(6):
+            assert [delivery async for delivery in backlog.tasks()] == []
+
+
+@in_virtual_time
+async def test_backlogs_that_nothing_refers_to_make_room_for_others(monkeypatch):
+    monkeypatch.setattr("tt_persist.ownership._task_queues.LOADED_QUEUES", 4)
+    async with running() as engine:
+        host = await engine.start()
+        owner = host.owner
+        for name in ("kept", "iterated", "at work", "idle"):
+            await (await owner.backlog(queue_key(name))).append(b"task")
+        kept = await owner.backlog(queue_key("kept"))
+        tasks = (await owner.backlog(queue_key("iterated"))).tasks()
+        with pytest.raises(StoreUnavailable, match="4 task queues in use"):
+            await owner.backlog(queue_key("new"))
+        async with await anext((await owner.backlog(queue_key("at work"))).tasks()):
+            await asyncio.sleep(400)
+            await owner.backlog(queue_key("new"))
+        await kept.append(b"later")
+        assert (await finish(tasks)).data == b"task"
+        assert host.tasks.calls["take_queue"] == 5
+        await asyncio.sleep(400)
+        assert (await finish((await owner.backlog(queue_key("idle"))).tasks())).data == b"task"
+
+
+@in_virtual_time
+async def test_leaving_ends_every_loop_and_wait_and_leaves_no_task_behind():
+    async def work(deliveries):
+        async for delivery in deliveries:
+            async with delivery:
+                await asyncio.Event().wait()
+
+    async with running() as engine:
+        host = await engine.start()
+        shard, backlog = await host.shard(), await host.owner.backlog(queue_key())
+        await asyncio.gather(add_tasks(shard, b"1", b"2"), backlog.append(b"3"))
+        host.tasks.faults["take_queue"].append(delayed(before_seconds=60))
+        iterators = (shard.tasks(Queue.TRANSFER), shard.timers(), backlog.tasks())
+        loops = asyncio.gather(*map(work, iterators), owner_named_by(host, "backlog", queue_key(2)))
+        await asyncio.sleep(1)
+        await host.leave()
+        assert await asyncio.wait_for(loops, 0.1) == [None, None, None, ""]
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        assert await engine.stored_tasks() == [b"1", b"2"]
+
+
+@in_virtual_time
+async def test_hosts_with_one_address_are_warned_of_it(caplog):
+    async with running() as engine:
+        await engine.start("twin")
+        await engine.start("twin")
+        await asyncio.sleep(30)
+    assert caplog.text.count("two hosts have one address") == 2
+
+
+async def test_timers_follow_the_databases_clock(sql_url, monkeypatch):
+    real_ns = time.time_ns
+    async with running(sql_url) as engine:
+        monkeypatch.setattr(time, "time_ns", lambda: real_ns() + 7200 * 10**9)
+        host = await engine.start()
+        assert abs(host.owner.now_ns() - real_ns()) < 60 * 10**9
+        shard = await host.shard()
+        async with shard.transaction(key("a")) as transaction:
+            transaction.add_timer(real_ns() + 3600 * 10**9, RUN_ID)
+            transaction.add_timer(real_ns(), RUN_ID)
+        await finish(shard.timers())
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(anext(shard.timers()), 0.05)
 
 
 @in_virtual_time
@@ -191,9 +262,10 @@ async def test_a_servers_database_is_refused_to_engines(clustered):
     async with open_stores("memory://") as stores:
         async with Server(stores, port=0, clustered=clustered):
             with pytest.raises(CannotOpen, match="a server"):
-                await enter(stores, adopt=clustered)
-        with pytest.raises(CannotOpen, match="a server or another program has used"):
-            await enter(stores)
+                await enter(stores, adopt=True)
+        for adopt in (False, True):
+            with pytest.raises(CannotOpen, match="seems to be a server's"):
+                await enter(stores, adopt=adopt)
         async with Server(stores, port=0, clustered=clustered):
             pass
 
@@ -201,6 +273,8 @@ async def test_a_servers_database_is_refused_to_engines(clustered):
 async def test_an_engine_adopts_the_shards_that_it_used_by_hand():
     async with open_stores("memory://") as stores:
         await stores.executions.take_shard(1, "by hand")
+        with pytest.raises(CannotOpen, match="or adopt=True"):
+            await enter(stores)
         assert await enter(stores, adopt=True) == await enter(stores)
 
 

@@ -15,10 +15,10 @@ from tests.backends.raw import run_raw
 from tests.rpc.waiting import eventually
 from tt_persist import Server, open_stores, snapshot
 from tt_persist._runtime import clock
-from tt_persist._server import timekeeping
 from tt_persist.backends.maintenance import copying
 from tt_persist.backends.sql import presence
 from tt_persist.hosts import ClockRecord, Host
+from tt_persist.ownership import _timekeeping
 from tt_persist.testing import Cluster
 from tt_persist.testing._environment import SkippingEnvironment
 
@@ -197,7 +197,7 @@ async def test_a_host_that_died_idle_before_a_step_back_delays_no_take_over(post
 
 @pytest.fixture
 def short_period(monkeypatch):
-    monkeypatch.setattr(timekeeping, "_PERIOD_SECONDS", 0.02)
+    monkeypatch.setattr(_timekeeping, "_PERIOD_SECONDS", 0.02)
 
 
 async def record_in(stores):

@@ -5,8 +5,8 @@ mark, and may use any kind of run, so it is known by its bytes.
 """
 
 import asyncio
+import contextlib
 import enum
-import uuid
 
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -15,18 +15,24 @@ from tt_persist._kinds.base.run_pb2 import StoredState
 from tt_persist._kinds.registry import KINDS
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowState
 from tt_persist._roles.housekeeping import paging
-from tt_persist._roles.housekeeping.foreign import holds_foreign_tasks
 from tt_persist._server.errors import StartupError
-from tt_persist._server.provision import DEFAULT_NAMESPACE
 from tt_persist.errors import CorruptData, InvalidRequest
-from tt_persist.execution import ExecutionStore, Kind, Queue, StoredRun, WorkflowKey
-from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.execution import (
+    ExecutionStore,
+    Kind,
+    Queue,
+    QueueTask,
+    StoredRun,
+    TimerTask,
+    WorkflowKey,
+)
+from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.ownership._engines import find_servers_namespace
 from tt_persist.stores import Stores
 from tt_persist.visibility import Query
 
 _SHARDS_AT_ONCE = 16
 _RUNS_PER_SHARD = 4
-_SAMPLE_QUEUES = 16
 
 
 class Author(enum.Enum):
@@ -68,61 +74,52 @@ def noun_of(kind: int) -> str:
     return KINDS[kind].run_type.noun if kind in KINDS else f"kind {kind}"
 
 
-def may_be_a_servers(namespace: Namespace) -> bool:
-    """Say whether a server can have made the namespace. It gives them time-ordered IDs."""
-    return namespace.name == DEFAULT_NAMESPACE or uuid.UUID(namespace.id).version == 7
-
-
 async def refuse_unmarked_engine(stores: Stores) -> None:
-    """Raise `StartupError` if the database holds an engine's data, and no run of a server's.
+    """Raise `StartupError` if the database has no run of a server's, and rows that one would drop.
 
-    History would take that engine's shards and drop its tasks, and housekeeping would remove its
-    task queues and visibility records as orphans.
+    Those are another engine's tasks, timers and visibility records. Its runs and backlogs come to
+    no harm, so a program that keeps only those can share a database with a server.
     """
     leases = (await stores.hosts.heartbeat((), 0)).leases
     shard_ids = [lease.shard_id for lease in leases if lease.range_id]
-    authors: set[Author] = set()
+    is_new_to_servers = await find_servers_namespace(stores.namespaces) is None
+    executions, found = stores.executions, None
     for start in range(0, len(shard_ids), _SHARDS_AT_ONCE):
         some = shard_ids[start : start + _SHARDS_AT_ONCE]
-        authors.update(*await asyncio.gather(*(_authors_in(stores.executions, n) for n in some)))
-        if Author.SERVER in authors:
-            return
-    if found := "runs" if Author.OTHER in authors else await _foreign_rows(stores, shard_ids):
+        for authors, has_tasks in await asyncio.gather(*(_sample(executions, n) for n in some)):
+            if Author.SERVER in authors:
+                return
+            if has_tasks and (Author.OTHER in authors or is_new_to_servers):
+                found = "tasks or timers"
+    if not found and is_new_to_servers and await _has_visibility_records(stores):
+        found = "visibility records"
+    if found:
         raise StartupError(
             f"this database holds {found} of another engine, which a server would destroy; "
             "give the server a database or a schema of its own"
         )
 
 
-async def _authors_in(store: ExecutionStore, shard_id: int) -> set[Author]:
+async def _sample(store: ExecutionStore, shard_id: int) -> tuple[set[Author], bool]:
+    """Return the authors of a few of a shard's runs, and whether a task or timer was seen."""
     authors = set()
     for key, run_id in await store.list_runs(shard_id, None, _RUNS_PER_SHARD):
         authors.add(await read_author(store, shard_id, key, run_id))
         if Author.SERVER in authors:
-            break
-    return authors
+            return authors, False  # Nothing more is needed, and this is the usual start.
+    tasks: list[QueueTask | TimerTask] = []
+    with contextlib.suppress(CorruptData):  # It is for `db check` to report.
+        tasks += await store.read_timers(shard_id, None, 1)
+        for queue in Queue:
+            tasks += await store.read_tasks(shard_id, queue, 0, 1)
+    for task in tasks:
+        authors.add(await read_author(store, shard_id, task.key, task.run_id))
+    return authors, bool(tasks)
 
 
-async def _foreign_rows(stores: Stores, shard_ids: list[int]) -> str | None:
-    """Name what another engine has stored in a database whose runs, if any, tell nothing."""
-    queues = await stores.tasks.list_queues(None, _SAMPLE_QUEUES)
-    for key in queues:
-        if await holds_foreign_tasks(stores.tasks, key):
-            return "backlogs"
-    # A server makes a namespace before it stores anything else, even if it is starting just now.
-    namespaces = []
+async def _has_visibility_records(stores: Stores) -> bool:
     async for namespace in paging.all_namespaces(NamespaceRegistry(stores.namespaces)):
-        if may_be_a_servers(namespace):
-            return None
-        namespaces.append(namespace)
-    if queues:
-        return "task queues"
-    executions = stores.executions
-    tasks_read = [executions.read_tasks(n, queue, 0, 1) for n in shard_ids for queue in Queue]
-    timers_read = [executions.read_timers(n, None, 1) for n in shard_ids]
-    if any(await asyncio.gather(*tasks_read, *timers_read)):
-        return "tasks or timers"
-    for query in (Query(namespace.id, kind=kind) for namespace in namespaces for kind in KINDS):
-        if await stores.visibility.select(query, 1):
-            return "visibility records"
-    return None
+        for kind in KINDS:
+            if await stores.visibility.select(Query(namespace.id, kind=kind), 1):
+                return True
+    return False

@@ -22,17 +22,17 @@ from tt_persist._server.errors import StartupError
 from tt_persist._server.node import Node, NodeDependencies
 from tt_persist._server.outbound import open_outbound, read_allow_list, read_public_url
 from tt_persist._server.ports import check_free, check_ip, listening_on
-from tt_persist._server.provision import DEFAULT_NAMESPACE, attribute_types, ensure_namespace
+from tt_persist._server.provision import attribute_types, ensure_namespace
 from tt_persist._server.skipping import SkippingTransport, note_stored_runs
-from tt_persist._server.timekeeping import kept_time
 from tt_persist._server.topology import ROLES, Topology
 from tt_persist.backends.opening import open_stores
 from tt_persist.backends.urls import MemoryUrl, PostgresUrl, SqliteUrl, parse_url
 from tt_persist.errors import StoreError
 from tt_persist.hosts import Host
 from tt_persist.namespaces import NamespaceRegistry
-from tt_persist.ownership._engines import engine_of
+from tt_persist.ownership._engines import DEFAULT_NAMESPACE, engine_of
 from tt_persist.ownership._membership import Membership
+from tt_persist.ownership._timekeeping import kept_time
 from tt_persist.stores import Stores
 
 if TYPE_CHECKING:

@@ -11,8 +11,6 @@ from tt_persist.errors import AlreadyExists
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceRegistry
 from tt_persist.visibility.fields import TYPE_NAMES, is_reserved
 
-DEFAULT_NAMESPACE = "default"
-
 
 def attribute_types(search_attributes: Mapping[str, str]) -> dict[str, AttributeType]:
     """Read Temporal's type names, such as Keyword or KeywordList, in any letter case."""

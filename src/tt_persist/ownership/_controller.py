@@ -28,6 +28,7 @@ _RETAKE_SECONDS = 0.05
 _TAKES_AT_ONCE = 3
 """How many takes of a shard may follow each other faster than that."""
 _RELEASED = "released"
+_NAMESAKE_WARNING_SECONDS = 60.0
 
 _log = logging.getLogger(__name__)
 _LEASE_CHANGES = Counter(
@@ -63,6 +64,7 @@ class ShardController(ABC, Generic[ShardT]):
         self._next_take_at: dict[int, float] = {}
         self._observed: Sequence[ShardLease] | None = None
         """The stored leases with which every loaded shard has been compared."""
+        self._next_namesake_warning_at = float("-inf")
         self._queues = HostQueues(work, store, clock, gate)
         self._work = Background()
 
@@ -172,5 +174,16 @@ class ShardController(ABC, Generic[ShardT]):
         _OWNED.dec()
         level = logging.DEBUG if reason == _RELEASED else logging.INFO
         _log.log(level, "a shard's lease ended", extra={"shard": shard_id, "reason": reason})
+        if reason == "taken" and lease.next_owner == self._address:
+            self._warn_of_namesake()
         if self._owner_of(shard_id) == self._address:
             self._want(shard_id)
+
+    def _warn_of_namesake(self) -> None:
+        # It is not an error, because a take of this host's own that arrives late looks the same.
+        if (now := asyncio.get_running_loop().time()) >= self._next_namesake_warning_at:
+            self._next_namesake_warning_at = now + _NAMESAKE_WARNING_SECONDS
+            _log.warning(
+                "a shard was taken in this host's name; if that recurs, two hosts have one address",
+                extra={"address": self._address},
+            )

@@ -1,13 +1,18 @@
 """Deliveries, and the mailbox that turns a queue's calls to its processor into an iterator."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from types import TracebackType
 from typing import Generic, Self, TypeVar
 
 from tt_persist.ownership._errors import Abandoned, WrongOwner
+from tt_persist.ownership._key_locks import is_in_transaction
+from tt_persist.ownership._retries import is_transient
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 class _Attempt(Generic[T]):
@@ -38,6 +43,9 @@ class Delivery(Generic[T]):
     It is finished only if that block ends without an exception. Otherwise it is delivered again
     after a backoff, as it is if the delivery is dropped unopened. The block logs and swallows any
     `Exception`, so the loop around it goes on. If the lease ends, the block is cancelled.
+
+    Open transactions inside the block. A delivery that is opened inside a transaction would be
+    finished before that commits, so it raises `RuntimeError`.
     """
 
     def __init__(self, attempt: _Attempt[T]) -> None:
@@ -46,6 +54,11 @@ class Delivery(Generic[T]):
     async def __aenter__(self) -> T:
         if self._is_opened:
             raise RuntimeError("a delivery can be opened only once")
+        if is_in_transaction():
+            raise RuntimeError(
+                "open the transaction inside the delivery's block, and not around it: "
+                "the delivery would be finished before the transaction commits"
+            )
         self._is_opened, attempt = True, self._attempt
         attempt.block = await asyncio.timeout_at(0 if attempt.revoked else None).__aenter__()
         return attempt.item
@@ -62,6 +75,10 @@ class Delivery(Generic[T]):
         try:
             await block.__aexit__(error_type, error, traceback)
         except TimeoutError:
+            error = attempt.revoked
+        if attempt.revoked and isinstance(error, Exception) and not is_transient(error):
+            # Its queue has been handed over, and so would not log this.
+            _log.error("a delivery failed as its lease ended", exc_info=error)
             error = attempt.revoked
         if error is None or isinstance(error, Exception):
             attempt.settle(error)
@@ -84,6 +101,10 @@ class Mailbox(Generic[T]):
         self._waiting: asyncio.Queue[_Attempt[T] | None] = asyncio.Queue()
         self._unsettled: dict[_Attempt[T], None] = {}
         self._next_owner: str | None = None
+
+    @property
+    def has_open_delivery(self) -> bool:
+        return any(attempt.block is not None for attempt in self._unsettled)
 
     async def deliver(self, item: T) -> None:
         """Return once the user has finished the item, or raise what kept them from it."""

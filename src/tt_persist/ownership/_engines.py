@@ -4,6 +4,7 @@ Two programs cannot share the shards of a database. Each would acknowledge the o
 """
 
 import contextlib
+import uuid
 from collections.abc import Iterable
 
 from tt_persist.errors import AlreadyExists, CannotOpen
@@ -13,6 +14,9 @@ from tt_persist.stores import Stores
 
 ENGINE_ROLE = "engine"
 """The role of an engine's hosts in the roster."""
+DEFAULT_NAMESPACE = "default"
+"""The namespace that every server makes before it stores anything else."""
+_PAGE_NAMESPACES = 200
 _NAMESPACE_ID = "00000000-0000-4000-8000-656e67696e65"
 """The ID of the namespace that marks an engine's database, and bears its name. It is stored."""
 
@@ -21,6 +25,22 @@ async def engine_of(namespaces: NamespaceStore) -> str | None:
     """Return the name of the engine whose database this is, or None if no engine has joined it."""
     namespace = await namespaces.get_by_id(_NAMESPACE_ID)
     return None if namespace is None else namespace.name
+
+
+def may_be_a_servers(namespace: Namespace) -> bool:
+    """Say whether a server can have made the namespace. It gives them time-ordered IDs."""
+    is_like_one = namespace.name == DEFAULT_NAMESPACE or uuid.UUID(namespace.id).version == 7
+    return is_like_one and namespace.id != _NAMESPACE_ID
+
+
+async def find_servers_namespace(namespaces: NamespaceStore) -> Namespace | None:
+    """Return a namespace that a server may have made, or None if no server has been here."""
+    after = None
+    while page := await namespaces.list_after(after, _PAGE_NAMESPACES):
+        if found := next(filter(may_be_a_servers, page), None):
+            return found
+        after = page[-1].name
+    return None
 
 
 def refuse_servers(hosts: Iterable[Host]) -> None:
@@ -35,11 +55,8 @@ async def claim_database(stores: Stores, engine: str, *, adopt: bool) -> Namespa
     refuse_servers(roster.hosts)
     namespace = await stores.namespaces.get_by_id(_NAMESPACE_ID)
     if namespace is None:
-        if not adopt and any(lease.range_id for lease in roster.leases):
-            raise CannotOpen(
-                "a server or another program has used the shards of this database; an engine "
-                "needs one of its own, or adopt=True if all that it holds is this engine's"
-            )
+        if any(lease.range_id for lease in roster.leases):
+            await _check_adoption(stores.namespaces, adopt=adopt)
         # Hosts that start together all try, and one wins.
         with contextlib.suppress(AlreadyExists):
             await stores.namespaces.create(Namespace(_NAMESPACE_ID, engine, retention_ns=0))
@@ -49,3 +66,17 @@ async def claim_database(stores: Stores, engine: str, *, adopt: bool) -> Namespa
     if namespace.name != engine:
         raise CannotOpen(f"this database belongs to the engine {namespace.name!r}, not {engine!r}")
     return namespace
+
+
+async def _check_adoption(namespaces: NamespaceStore, *, adopt: bool) -> None:
+    # An engine would acknowledge a stopped server's tasks, and its mark would lock the server out.
+    if (found := await find_servers_namespace(namespaces)) is not None:
+        raise CannotOpen(
+            f"this database seems to be a server's, since it has the namespace {found.name!r}; "
+            "an engine needs one of its own"
+        )
+    if not adopt:
+        raise CannotOpen(
+            "another program has used the shards of this database; an engine needs one of its "
+            "own, or adopt=True if all that it holds is this engine's"
+        )

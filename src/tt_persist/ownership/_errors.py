@@ -1,5 +1,7 @@
 """The errors of ownership. All others are the stores' own."""
 
+from tt_persist.errors import VersionConflict
+
 
 class WrongOwner(Exception):
     """This host has done nothing, because `owner` serves the shard or the task queue.
@@ -15,3 +17,7 @@ class WrongOwner(Exception):
 
 class Abandoned(Exception):
     """A delivery was cancelled, or dropped, before it was finished."""
+
+
+class TimerSpent(VersionConflict):
+    """Another transaction has spent a timer since it was delivered."""

@@ -12,7 +12,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from prometheus_client import Gauge, Histogram
 
@@ -112,10 +112,11 @@ class ImmediateQueue:
         self._running = self._pauses = self._failures_since_pause = 0
         self._fresh = _Pool(UnreadTasks(_PAGES_AT_ONCE))
         self._failed = _Pool(UnreadTasks(_PAGES_AT_ONCE))
-        self._inherited = UnreadTasks(_FIRST_PAGES_AT_ONCE)
+        self._urgent = UnreadTasks(_FIRST_PAGES_AT_ONCE)
+        """The tasks of shards that have just been taken, or are starved."""
         self._backing_off: dict[ShardTasks, TaskIds] = {}
         """The failed tasks that found memory full, and are not yet due to be read back."""
-        unread = (self._inherited, self._fresh.unread, self._failed.unread)
+        unread = (self._urgent, self._fresh.unread, self._failed.unread)
         self._waiting = (self._backing_off, *(each.waiting for each in unread))
         self._only_stored = (*self._waiting, *(each.being_read for each in unread))
         self._failures = TaskFailures(f"a {self._name} task", policy)
@@ -139,7 +140,7 @@ class ImmediateQueue:
             shard.lease = lease
             self._unpark(shard)
         if not lease.is_first and first_unseen_id < lease.first_id:
-            self._ids_in(self._inherited.waiting, shard).add(first_unseen_id, lease.first_id - 1)
+            self._ids_in(self._urgent.waiting, shard).add(first_unseen_id, lease.first_id - 1)
             self._pump()
 
     def close(self, shard_id: int) -> None:
@@ -176,6 +177,7 @@ class ImmediateQueue:
                 self._start_ready()
         else:
             self._ids_in(unread, shard).add(task.task_id, task.task_id)
+            self._feed_if_starved(shard)
             self._pump()
 
     def has_unfinished(self, shard_id: int, through_task_id: int) -> bool:
@@ -218,6 +220,19 @@ class ImmediateQueue:
         # A batch comes from one flow, so a queue that batches keeps all workflows together.
         return task.key if self._processor.batch_size == 1 else None
 
+    def _is_starved(self, shard: ShardTasks) -> bool:
+        """Say whether a shard has a consumer of its own, and no task to give it."""
+        return self._processor.by_shard and not (self._ready.has_flow(shard) or shard.parked)
+
+    def _feed_if_starved(self, shard: ShardTasks) -> None:
+        """Read a small page in spite of full memory, which other shards may never give back."""
+        unread, urgent = self._fresh.unread.waiting, self._urgent
+        is_due_a_page = shard in urgent.waiting or shard in urgent.being_read
+        if shard in unread and not is_due_a_page and self._is_starved(shard):
+            urgent.waiting[shard] = unread[shard].take_first(_FIRST_PAGE_TASKS * _IDS_PER_TASK)
+            if not unread[shard]:
+                del unread[shard]
+
     def _hold(self, item: Item) -> None:
         item.shard.held[item.task.task_id] = item
         pool = self._failed if item.attempts else self._fresh
@@ -241,7 +256,7 @@ class ImmediateQueue:
         if has_stored:
             fresh, failed = self._fresh, self._failed
             first_page_tasks = min(_FIRST_PAGE_TASKS, _PAGE_TASKS)
-            self._start_reads(self._inherited, fresh, first_page_tasks, _FIRST_PAGE_BYTES)
+            self._start_reads(self._urgent, fresh, first_page_tasks, _FIRST_PAGE_BYTES)
             if fresh.unread.waiting and fresh.can_hold(_PAGE_TASKS):
                 self._start_reads(fresh.unread, fresh, _PAGE_TASKS, _PAGE_BYTES)
             # Pages of failed tasks may overfill their pool. Others make way, as they next fail.
@@ -287,6 +302,8 @@ class ImmediateQueue:
             first.can_be_cancelled = False
         self._running -= 1
         self._ready.note_ended(flow)
+        if self._processor.by_shard:
+            self._feed_if_starved(cast(ShardTasks, flow.key))
         self._pump()
 
     async def _gather(self, flow: Flow[Item], batch: list[Item]) -> None:
@@ -393,7 +410,8 @@ class ImmediateQueue:
         for task in page:
             if task.task_id not in wanted or task.task_id in shard.held:
                 continue
-            if len(task.data) <= _SMALL_TASK_BYTES or pool.size_bytes <= _MAX_HELD_BYTES:
+            has_room = len(task.data) <= _SMALL_TASK_BYTES or pool.size_bytes <= _MAX_HELD_BYTES
+            if has_room or (unread is self._urgent and self._is_starved(shard)):
                 self._hold(item := Item(shard, task, None, self._loop.time(), attempts))
                 self._make_ready(self._flow_of(shard, task, attempts), item)
             else:
@@ -402,4 +420,5 @@ class ImmediateQueue:
         if is_full and wanted.last > page[-1].task_id:
             self._ids_in(pool.unread.waiting, shard).add_all(wanted, above=page[-1].task_id)
         del unread.being_read[shard]
+        self._feed_if_starved(shard)
         self._pump()

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from tt_persist._runtime.clock import SystemClock
+from tt_persist._runtime.clock import Clock, SystemClock
 from tt_persist.execution import ShardLease, WorkflowKey
 from tt_persist.hosts import Host
 from tt_persist.namespaces import Namespace
@@ -14,6 +14,7 @@ from tt_persist.ownership._membership import HOST_TTL_SECONDS, HeartbeatMembersh
 from tt_persist.ownership._placement import Placement, Roles
 from tt_persist.ownership._shard import OwnedShard, OwnedShards
 from tt_persist.ownership._task_queues import OwnedTaskQueues
+from tt_persist.ownership._timekeeping import kept_time
 from tt_persist.stores import Stores
 from tt_persist.tasks import TaskQueueKey
 
@@ -33,6 +34,11 @@ class Owner:
     def __init__(self, address: str, namespace: Namespace, holder: "_Holder") -> None:
         self.address, self.namespace = address, namespace
         self._shards, self._queues = holder.shards, holder.queues
+        self._clock = holder.clock
+
+    def now_ns(self) -> int:
+        """Return the Unix time that timers follow. It is the database's, and does not go back."""
+        return self._clock.now_ns()
 
     async def shard(self, key: WorkflowKey) -> OwnedShard:
         """Return the key's shard, or raise `WrongOwner` with the address of the host to ask.
@@ -49,7 +55,8 @@ class Owner:
     async def backlog(self, key: TaskQueueKey) -> OwnedBacklog:
         """Return a task queue's backlog, or raise `WrongOwner` with the address of the host to ask.
 
-        The first call takes the queue's lease, and creates the queue if it is new.
+        The first call takes the queue's lease, and creates the queue if it is new. A backlog that
+        the program has not referred to for 5 minutes is released, until it is asked for again.
         """
         return await self._queues.backlog(key)
 
@@ -61,10 +68,11 @@ class Owner:
 class _Holder:
     """The watcher of the roster, which keeps what a host holds in line with it."""
 
-    def __init__(self, stores: Stores, address: str, membership: Membership) -> None:
+    def __init__(self, stores: Stores, address: str, membership: Membership, clock: Clock) -> None:
+        self.clock = clock
         # Whoever takes a lease from this host may have seen a newer roster.
         on_lost = membership.refresh_soon
-        self.shards = OwnedShards(address, stores.executions, SystemClock(), on_lost)
+        self.shards = OwnedShards(address, stores.executions, clock, on_lost)
         self.queues = OwnedTaskQueues(address, stores.tasks, on_lost)
 
     def hosts_changed(self, placement: Placement) -> None:
@@ -98,7 +106,7 @@ async def join(
     others take over from a host that has been silent for `ttl_seconds`, or at once if it leaves.
 
     Raises `CannotOpen` if the database is a server's or another engine's. With `adopt`, it accepts
-    one whose shards were used without `join`.
+    one whose shards were used without `join`, unless it has a namespace that a server has made.
     """
     if not engine or not address:
         raise ValueError("the engine's name and the host's address must not be empty")
@@ -113,8 +121,11 @@ async def join(
         heartbeat_seconds=ttl_seconds / _HEARTBEATS_PER_TTL,
         ttl_seconds=ttl_seconds,
     )
-    holder, hosts = _Holder(stores, address, membership), [Host(ENGINE_ROLE, address)]
+    hosts = [Host(ENGINE_ROLE, address)]
     async with contextlib.AsyncExitStack() as in_reverse:
+        keeping = kept_time(stores.clock, follows_database=True, ttl_seconds=ttl_seconds)
+        clock = SystemClock(await in_reverse.enter_async_context(keeping))
+        holder = _Holder(stores, address, membership, clock)
         in_reverse.push_async_callback(membership.stop)
         in_reverse.push_async_callback(membership.leave, hosts)
         # Before it leaves, so that the last acknowledgements come before the others' take-overs.

@@ -48,6 +48,10 @@ class ReadyTasks(Generic[_ItemT]):
         if not flow.is_in_rotation:
             self._rotate_in(flow)
 
+    def has_flow(self, key: Hashable) -> bool:
+        """Say whether the key has a task that waits or runs."""
+        return key in self._flows
+
     def is_short(self, key: Hashable, max_flows: int) -> bool:
         """Say whether the key has few tasks under way, and is one of few keys that have any."""
         flow = self._flows.get(key)

@@ -9,7 +9,7 @@ from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.gate import Gate
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.execution import QueueTask, TimerTask, WorkflowKey
-from tt_persist.ownership._errors import Abandoned, WrongOwner
+from tt_persist.ownership._errors import Abandoned, TimerSpent, WrongOwner
 
 _T = TypeVar("_T")
 
@@ -20,6 +20,7 @@ _WARNINGS_PER_PERIOD = 10
 _TRANSIENT_ERRORS = (
     WrongOwner,
     Abandoned,
+    TimerSpent,
     StoreUnavailable,
     OutcomeUnknown,
     TimeoutError,
@@ -28,12 +29,17 @@ _TRANSIENT_ERRORS = (
 _log = logging.getLogger(__name__)
 
 
+def is_transient(error: Exception) -> bool:
+    """Say whether an error is one that any engine must expect from its surroundings."""
+    return isinstance(error, _TRANSIENT_ERRORS)
+
+
 class RetryPolicy:
     """What the errors of an engine's processors mean. Whatever it says, the task is retried."""
 
     def is_transient(self, error: Exception) -> bool:
         """Say whether the cause is in the surroundings, and not in the work that failed."""
-        return isinstance(error, _TRANSIENT_ERRORS)
+        return is_transient(error)
 
     def is_bug(self, error: Exception) -> bool:
         """Say whether each failure deserves an error in the log, with its traceback."""
@@ -46,7 +52,7 @@ class RetryPolicy:
 
 def retry_seconds(what: str, error: Exception, attempt: int) -> float:
     """Log a failed call to a store if it deserves it, and return the backoff after the attempt."""
-    if not isinstance(error, _TRANSIENT_ERRORS):
+    if not is_transient(error):
         _log.error("%s failed", what, exc_info=error, extra={"attempt": attempt})
     elif attempt % _QUIET_ATTEMPTS == 0:
         _log.warning("%s keeps failing", what, extra={"attempt": attempt, "error": str(error)})

@@ -1,10 +1,8 @@
 """A shard as an engine of the user's sees it: transactions, and iterators over its queues."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
-from weakref import WeakValueDictionary
 
 from tt_persist._runtime.clock import Clock
 from tt_persist._runtime.gate import Gate
@@ -21,6 +19,7 @@ from tt_persist.ownership._controller import ShardController
 from tt_persist.ownership._delivery import Delivery, Mailbox
 from tt_persist.ownership._holdings import Holdings
 from tt_persist.ownership._immediate_queue import TaskProcessor
+from tt_persist.ownership._key_locks import KeyLocks
 from tt_persist.ownership._lease import Lease
 from tt_persist.ownership._queues import Processors
 from tt_persist.ownership._ready_tasks import MAX_RUNNING_PER_FLOW
@@ -28,10 +27,6 @@ from tt_persist.ownership._retries import RetryPolicy
 from tt_persist.ownership._shard_tasks import Item
 from tt_persist.ownership._timer_queue import TimerProcessor, TimerQueue
 from tt_persist.ownership._transaction import Transaction
-
-
-class _KeyLock(asyncio.Lock):
-    holder: object = None
 
 
 class OwnedShard:
@@ -46,7 +41,9 @@ class OwnedShard:
         self._is_unspent = partial(timers.is_unspent, lease)
         self._tasks = {queue: Mailbox[QueueTask]() for queue in Queue}
         self._timers = Mailbox[TimerTask](self._is_unspent)
-        self._locks = WeakValueDictionary[WorkflowKey, _KeyLock]()
+        self._finished_timers: set[TimerTask] = set()
+        """The timers whose blocks have ended, and which are still to be spent."""
+        self._locks = KeyLocks()
 
     @property
     def shard_id(self) -> int:
@@ -67,18 +64,13 @@ class OwnedShard:
         """
         if shard_of(key.namespace_id, key.workflow_id, self._store.shard_count) != self.shard_id:
             raise InvalidRequest(f"{key.workflow_id!r} is not in shard {self.shard_id}")
-        lock = self._locks.setdefault(key, _KeyLock())
-        if lock.holder is asyncio.current_task():
-            raise RuntimeError(f"this task is already in a transaction on {key.workflow_id!r}")
-        async with lock:
+        async with self._locks.hold(key):
             self._lease.require_held()
-            transaction = Transaction(self._lease, self._store, key)
-            lock.holder = asyncio.current_task()
+            transaction = Transaction(self._lease, self._store, key, self._is_unspent)
             try:
                 yield transaction
                 await transaction._commit()
             finally:
-                lock.holder = None
                 transaction._end()
 
     def tasks(self, queue: Queue) -> AsyncIterator[Delivery[QueueTask]]:
@@ -94,10 +86,16 @@ class OwnedShard:
         await self._lease.confirm()
 
     async def _fire(self, timer: TimerTask) -> None:
-        await self._timers.deliver(timer)
-        if self._is_unspent(timer):
-            async with self.transaction(timer.key) as transaction:
-                transaction.spend_timer(timer)
+        try:
+            if timer not in self._finished_timers:
+                await self._timers.deliver(timer)
+                self._finished_timers.add(timer)
+            if self._is_unspent(timer):
+                async with self.transaction(timer.key) as transaction:
+                    transaction.spend_timer(timer)
+        finally:
+            if not self._is_unspent(timer):
+                self._finished_timers.discard(timer)
 
     def _close(self) -> None:
         self._timers.close(self._lease.next_owner)

@@ -1,20 +1,21 @@
-"""The task queues of an engine's host, each taken when it is first wanted and kept while it may."""
+"""The task queues of an engine's host, each taken when it is wanted and kept while it is used."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from weakref import WeakValueDictionary
 
 from tt_persist._runtime.background import Background
+from tt_persist._runtime.gate import Gate
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.ownership._backlog import ReadAhead
-from tt_persist.ownership._backlog_owned import OwnedBacklog, take_backlog
+from tt_persist.ownership._backlog_deliverer import BacklogDeliverer
+from tt_persist.ownership._backlog_owned import OwnedBacklog
 from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._holdings import Changes
+from tt_persist.ownership._queue_upkeep import IDLE_SECONDS, LOADED_QUEUES, Sweeper, Takes
 from tt_persist.ownership._retries import retry_seconds
 from tt_persist.tasks import TaskQueueKey, TaskStore
-
-_MAX_TASK_QUEUES = 10_000
-"""The bound for one host. Each has its lease confirmed every few seconds."""
 
 
 class OwnedTaskQueues:
@@ -23,23 +24,25 @@ class OwnedTaskQueues:
     def __init__(self, address: str, store: TaskStore, on_lost: Callable[[], None]) -> None:
         self._address, self._store, self._on_lost = address, store, on_lost
         self._owner_of: Callable[[tuple[str, str]], str | None] = lambda name: None
-        self._held: dict[TaskQueueKey, OwnedBacklog] = {}
-        self._taking: dict[TaskQueueKey, asyncio.Future[Exception | None]] = {}
-        self._read_ahead = ReadAhead()
-        self._changes, self._takes, self._closings = Changes(), Background(), Background()
+        self._held: dict[TaskQueueKey, BacklogDeliverer] = {}
+        self._given_out = WeakValueDictionary[TaskQueueKey, OwnedBacklog]()
+        """The backlogs that the program still refers to, which are therefore not idle."""
+        self._jobs, self._closings = Background(), Background()
+        self._takes, self._sweeper = Takes[TaskQueueKey](self._jobs), Sweeper(self._sweep, Gate())
+        self._read_ahead, self._changes = ReadAhead(), Changes()
 
     async def backlog(self, key: TaskQueueKey) -> OwnedBacklog:
-        while (backlog := self._held.get(key)) is None:
+        while (deliverer := self._held.get(key)) is None:
             if (owner := self._owner(key)) != self._address:
                 raise WrongOwner(owner)
-            if key not in self._taking:
-                if len(self._held) + len(self._taking) >= _MAX_TASK_QUEUES:
-                    raise RuntimeError(f"a host owns at most {_MAX_TASK_QUEUES:,} task queues")
-                self._taking[key] = asyncio.get_running_loop().create_future()
-                self._takes.start(self._take(key))
-            if (failure := await asyncio.shield(self._taking[key])) is not None:
+            taking = self._takes.under_way
+            if key not in taking and len(self._held) + len(taking) >= LOADED_QUEUES:
+                raise StoreUnavailable(f"this host has {LOADED_QUEUES:,} task queues in use")
+            failure = await self._takes.share(key, partial(self._take, key))
+            if failure is not None and self._owner(key) == self._address:
                 raise failure
-        return backlog
+        deliverer.used_at = asyncio.get_running_loop().time()
+        return self._given_out.setdefault(key, OwnedBacklog(deliverer))
 
     async def follow(self, key: TaskQueueKey) -> AsyncIterator[OwnedBacklog]:
         """Yield the backlog each time that this host takes it, until `stop`."""
@@ -65,6 +68,7 @@ class OwnedTaskQueues:
         self._owner_of = owner_of
         for key in [key for key in self._held if self._owner(key) != self._address]:
             self._release(key)
+        self._sweeper.unsettle()
         self._changes.announce()
 
     def release_all(self) -> None:
@@ -74,34 +78,39 @@ class OwnedTaskQueues:
 
     async def stop(self) -> None:
         self.assign(lambda name: None)
+        self._sweeper.stop()
         self._changes.end()
-        await self._takes.stop()
-        for taking in self._taking.values():
-            taking.set_result(None)
+        await self._jobs.stop()
         await self._closings.join()
 
     def _owner(self, key: TaskQueueKey) -> str:
         return self._owner_of((key.namespace_id, key.name)) or ""
 
     async def _take(self, key: TaskQueueKey) -> None:
-        failure = None
-        try:
+        taken = await self._store.take_queue(key, self._address)
+        if self._owner(key) == self._address:
             on_lost = partial(self._lose, key)
-            self._held[key] = await take_backlog(
-                self._store, key, self._address, on_lost, self._read_ahead
-            )
-            if self._owner(key) != self._address:
+            self._held[key] = BacklogDeliverer(self._store, taken, on_lost, self._read_ahead)
+            self._sweeper.start()
+
+    def _sweep(self) -> bool:
+        now = asyncio.get_running_loop().time()
+        for key, deliverer in list(self._held.items()):
+            deliverer.confirm_if_awaited()
+            if key in self._given_out or deliverer.has_open_delivery:
+                deliverer.used_at = now
+            elif now - deliverer.used_at >= IDLE_SECONDS:
                 self._release(key)
-        except Exception as error:
-            failure = error
-        self._taking.pop(key).set_result(failure)
+        return bool(self._held)
 
     def _lose(self, key: TaskQueueKey) -> None:
         self._release(key)
         self._on_lost()
 
     def _release(self, key: TaskQueueKey) -> None:
-        backlog = self._held.pop(key)
-        backlog._close(self._owner(key))
-        self._closings.start(backlog._closed())
-        self._changes.announce()
+        deliverer = self._held.pop(key)
+        deliverer.hand_over(self._owner(key))
+        self._closings.start(deliverer.wait_closed())
+        # A loop that follows a queue refers to its backlog, so no other release concerns one.
+        if self._given_out.pop(key, None) is not None:
+            self._changes.announce()

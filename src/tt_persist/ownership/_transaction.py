@@ -1,6 +1,6 @@
 """The transaction in which an engine reads one key's runs, and builds the commit to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 
 from tt_persist._runtime.background import uninterrupted
@@ -20,6 +20,7 @@ from tt_persist.execution import (
     TimerTask,
     WorkflowKey,
 )
+from tt_persist.ownership._errors import TimerSpent
 from tt_persist.ownership._lease import Lease
 
 _NO_ENTRIES: Mapping[bytes, bytes] = MappingProxyType({})
@@ -31,8 +32,14 @@ class Transaction:
     It changes at most two runs, each once. `load` does not see its changes.
     """
 
-    def __init__(self, lease: Lease, store: ExecutionStore, key: WorkflowKey) -> None:
-        self._lease, self._store, self._key = lease, store, key
+    def __init__(
+        self,
+        lease: Lease,
+        store: ExecutionStore,
+        key: WorkflowKey,
+        is_unspent: Callable[[TimerTask], bool],
+    ) -> None:
+        self._lease, self._store, self._key, self._is_unspent = lease, store, key, is_unspent
         self._runs: list[RunWrite] = []
         self._delete: RunDelete | None = None
         self._tasks: list[QueueTask] = []
@@ -106,8 +113,18 @@ class Transaction:
         return timer
 
     def spend_timer(self, timer: TimerKey | TimerTask) -> None:
-        """Remove a timer, due or not. Once this has committed, it is never delivered again."""
+        """Remove a timer of this key. Once that has committed, it is never delivered again.
+
+        A `TimerKey` is removed if it is still there, due or not. A timer that was delivered raises
+        `VersionConflict` if it has been spent since, so that its effect does not commit.
+        """
         self._require_open()
+        if isinstance(timer, TimerTask):
+            if timer.key != self._key:
+                raise InvalidRequest(f"the timer belongs to {timer.key}, and not to {self._key}")
+            self._lease.require_held()
+            if not self._is_unspent(timer):
+                raise TimerSpent("the timer has been spent, or is not being delivered")
         self._spent_timers.append(TimerKey(timer.fire_at_ns, timer.task_id))
 
     def write_stream(self, write: StreamWrite) -> None:

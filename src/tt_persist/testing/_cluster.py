@@ -13,12 +13,13 @@ from tt_persist._cluster.transport import Transport
 from tt_persist._runtime.clock import Clock, SystemClock
 from tt_persist._runtime.gate import Gate
 from tt_persist._server.node import Node, NodeDependencies
-from tt_persist._server.provision import DEFAULT_NAMESPACE, ensure_namespace
-from tt_persist._server.timekeeping import kept_time
+from tt_persist._server.provision import ensure_namespace
 from tt_persist._server.topology import MEMBER_ROLES
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.ownership._engines import DEFAULT_NAMESPACE
 from tt_persist.ownership._membership import HeartbeatMembership, Membership
+from tt_persist.ownership._timekeeping import kept_time
 from tt_persist.stores import Stores
 from tt_persist.testing._crashes import Power
 from tt_persist.testing._gate import ClosedGate

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded, refused_by_store
 from tt_persist._cluster.calls import Target, WrongOwner
@@ -15,19 +16,13 @@ from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
 from tt_persist._roles.matching.routed import RoutedChild, RoutedPartition, RoutedRoot
 from tt_persist._roles.matching.version_queue import VersionChild, VersionRoot
-from tt_persist._runtime.clock import Alarm
 from tt_persist.errors import InvalidRequest, StoreError
+from tt_persist.ownership._queue_upkeep import IDLE_SECONDS, LOADED_QUEUES, Sweeper, Takes
 from tt_persist.tasks import TakenQueue, TaskQueueKey, TaskType
 
 logger = logging.getLogger(__name__)
 
-SWEEP_SECONDS = 5.0
-IDLE_SECONDS = 300.0
-LOADED_QUEUES = 100_000
 LOADS_PER_CALL = 4
-UNSETTLED_SWEEP_SECONDS = 1.0
-UNSETTLED_SECONDS = 10.0
-"""How long hosts may still disagree about an owner after a change of membership."""
 _PARTITION_KINDS: dict[tuple[bool, bool], type[DurablePartition]] = {
     (True, False): RootPartition,
     (False, False): ChildPartition,
@@ -48,9 +43,8 @@ class Directory:
         self.stopped = False
         self._deps = deps
         self._owner_of: Callable[[Target], str | None] = lambda _: deps.address
-        self._loading: dict[tuple[Target, int], asyncio.Task[StoreError | None]] = {}
-        self._unsettled_until = 0.0
-        self._sweep_timer: Alarm | None = None
+        self._takes = Takes[tuple[Target, int]](deps.jobs)
+        self._sweeper = Sweeper(self._begin_sweep, deps.gate)
 
     def owner_of(self, target: Target) -> str:
         """Return the owner's address, which is empty while membership names nobody."""
@@ -67,11 +61,7 @@ class Directory:
         for partition in self._all():
             if self.owner_of(partition.target) != self._deps.address:
                 self.unload(partition)
-        self._unsettled_until = asyncio.get_running_loop().time() + UNSETTLED_SECONDS
-        if self._sweep_timer is not None:
-            self._sweep_timer.cancel()
-            self._sweep_timer = None
-            self._sweep_later()
+        self._sweeper.unsettle()
 
     async def load(
         self, target: Target, task_type: TaskType, version: str | None = None
@@ -83,10 +73,9 @@ class Directory:
             self.check_owner(target)
             if version is not None and self._routed_home(target, task_type) is None:
                 raise Unloaded
-            if key not in self._loading:
+            if key not in self._takes.under_way:
                 self._check_capacity()
-                self._loading[key] = self._deps.jobs.start(self._take(target, task_type, version))
-            failure = await asyncio.shield(self._loading[key])
+            failure = await self._takes.share(key, partial(self._take, target, task_type, version))
             if isinstance(failure, InvalidRequest):
                 raise refused_by_store(str(failure))
             if failure is not None:
@@ -133,22 +122,11 @@ class Directory:
     ) -> bool:
         """Unload a partition, and make its calls wait for `work`. Return False if it is loading."""
         key = (target, task_type)
-        if key in self._loading:
+        if key in self._takes.under_way:
             return False
         if (partition := self.normal.get(key)) is not None:
             self.unload(partition)
-
-        async def hold() -> StoreError | None:
-            try:
-                await work()
-            except StoreError as error:
-                return error
-            finally:
-                del self._loading[key]
-            return None
-
-        self._loading[key] = self._deps.jobs.start(hold())
-        if (failure := await asyncio.shield(self._loading[key])) is not None:
+        if (failure := await self._takes.share(key, work)) is not None:
             raise Unavailable(f"Task queue {target.name!r} could not be changed: {failure}")
         return True
 
@@ -156,7 +134,7 @@ class Directory:
         self.check_owner(target)
         self._check_capacity()
         queue = self.sticky[target] = StickyQueue(self._deps, target)
-        self._sweep_later()
+        self._sweeper.start()
         return queue
 
     def unload(self, partition: Partition) -> None:
@@ -170,16 +148,20 @@ class Directory:
 
     def stop(self) -> None:
         self.stopped = True
-        if self._sweep_timer is not None:
-            self._sweep_timer.cancel()
+        self._sweeper.stop()
         for partition in self._all():
             self.unload(partition)
+
+    def _begin_sweep(self) -> bool:
+        if has_queues := bool(self.normal or self.sticky):
+            self._deps.gate.watch(self._deps.jobs.start)(self._sweep())
+        return has_queues
 
     async def _sweep(self) -> None:
         """Unload idle queues, confirm the leases of polled ones, and wake the roots' children."""
         now = asyncio.get_running_loop().time()
         partitions = self._all()
-        unsettled = now < self._unsettled_until
+        unsettled = self._sweeper.is_unsettled
         checks = []
         for partition in partitions:
             for subqueue in partition.subqueues.by_urgency:
@@ -203,13 +185,10 @@ class Directory:
         return [*self.normal.values(), *self.sticky.values()]
 
     def _check_capacity(self) -> None:
-        if len(self.normal) + len(self.sticky) + len(self._loading) >= LOADED_QUEUES:
+        if len(self.normal) + len(self.sticky) + len(self._takes.under_way) >= LOADED_QUEUES:
             raise overloaded(f"This Matching host already has {LOADED_QUEUES} task queues in use.")
 
-    async def _take(
-        self, target: Target, task_type: TaskType, version: str | None
-    ) -> StoreError | None:
-        """Load the partition. A failure is returned, since every caller may have given up."""
+    async def _take(self, target: Target, task_type: TaskType, version: str | None) -> None:
         deps = self._deps
         is_split = root_of(target) == target and task_type is not TaskType.NEXUS
         try:
@@ -223,12 +202,9 @@ class Directory:
         except StoreError as error:
             extra = {"task_queue": target.name, "error": str(error)}
             logger.warning("A task queue could not be loaded", extra=extra)
-            return error
-        finally:
-            del self._loading[target, task_type]
+            raise
         if not self.stopped and self.owner_of(target) == deps.address:
             self._install(taken, version, is_routed=settings.is_routed)
-        return None
 
     def _install(self, taken: TakenQueue, version: str | None, *, is_routed: bool) -> None:
         namespace_id, name, task_type = taken.lease.key
@@ -241,23 +217,11 @@ class Directory:
             queue = (VersionRoot if is_root else VersionChild)(self._deps, taken, self.unload)
             queue.attach(home, version)
             self.normal[target, task_type] = queue
-        self._sweep_later()
+        self._sweeper.start()
 
     def _routed_home(self, version_queue: Target, task_type: TaskType) -> RoutedPartition | None:
         home = self.normal.get((home_of(version_queue), task_type))
         return home if isinstance(home, RoutedPartition) else None
-
-    def _sweep_later(self) -> None:
-        if self._sweep_timer is None and not self.stopped:
-            settled = asyncio.get_running_loop().time() >= self._unsettled_until
-            seconds = SWEEP_SECONDS if settled else UNSETTLED_SWEEP_SECONDS
-            self._sweep_timer = self._deps.gate.call_later(seconds, self._sweep_now)
-
-    def _sweep_now(self) -> None:
-        self._sweep_timer = None
-        if self.normal or self.sticky:
-            self._deps.gate.watch(self._deps.jobs.start)(self._sweep())
-            self._sweep_later()
 
 
 def task_type_of(number: int) -> TaskType:

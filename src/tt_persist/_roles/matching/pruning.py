@@ -8,7 +8,8 @@ from tt_persist._cluster.lanes import NOTICE_LANE, lanes_of
 from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueResponse, QueueSettings
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.directory import IDLE_SECONDS, Directory
+from tt_persist._roles.matching.directory import Directory
+from tt_persist.ownership._queue_upkeep import IDLE_SECONDS
 from tt_persist.tasks import TaskQueueKey
 
 

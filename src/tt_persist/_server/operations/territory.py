@@ -4,12 +4,12 @@ import contextlib
 from typing import Self
 
 from tt_persist._kinds.registry import KINDS
-from tt_persist._server.authorship import Author, may_be_a_servers, read_author
+from tt_persist._server.authorship import Author, read_author
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.opening import UNREADABLE
 from tt_persist.errors import CorruptData
 from tt_persist.hosts import ClockRecord
-from tt_persist.ownership._engines import engine_of
+from tt_persist.ownership._engines import engine_of, may_be_a_servers
 from tt_persist.stores import Stores
 
 

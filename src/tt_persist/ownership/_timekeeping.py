@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager
 
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import WorkflowTime
@@ -22,22 +22,27 @@ _NOTABLE_LEAD_NS = 10**8
 
 @asynccontextmanager
 async def kept_time(
-    store: ClockStore | None, *, follows_database: bool
+    store: ClockStore | None, *, follows_database: bool, ttl_seconds: float = HOST_TTL_SECONDS
 ) -> AsyncIterator[WorkflowTime]:
     """Give the workflow time, carried on from the store's record, and keep that record current.
 
     If it `follows_database`, time comes from the database's clock, which all hosts share.
+    `ttl_seconds` is how long their heartbeats last.
     """
     workflow_time = WorkflowTime()
-    keeper = nullcontext() if store is None else _Timekeeper(store, workflow_time, follows_database)
-    async with keeper:
+    async with AsyncExitStack() as stack:
+        if store is not None:
+            keeper = _Timekeeper(store, workflow_time, follows_database, ttl_seconds)
+            await stack.enter_async_context(keeper)
         yield workflow_time
 
 
 class _Timekeeper:
-    def __init__(self, store: ClockStore, kept: WorkflowTime, follows_database: bool) -> None:
+    def __init__(
+        self, store: ClockStore, kept: WorkflowTime, follows_database: bool, ttl_seconds: float
+    ) -> None:
         self._store, self._time, self._follows_database = store, kept, follows_database
-        self._work = Background()
+        self._ttl_seconds, self._work = ttl_seconds, Background()
 
     async def __aenter__(self) -> None:
         self._time.skipped_ns = (await self._read()).skipped_ns
@@ -79,7 +84,7 @@ class _Timekeeper:
         set_back_ns = max(record.reference_ns, served_until_ns) - database_ns
         if self._follows_database and set_back_ns > _NOTABLE_DIFFERENCE_NS:
             # A host that died before the clock was set back would keep its shards for as long.
-            await self._store.shorten_heartbeats(HOST_TTL_SECONDS)
+            await self._store.shorten_heartbeats(self._ttl_seconds)
             await self._store.write(ClockRecord(*self._time.read(), record.skipped_ns))
         return record
 
