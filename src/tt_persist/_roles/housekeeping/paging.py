@@ -1,7 +1,7 @@
 """Walks over whole tables that hold one page in memory at a time, and the pace that they keep."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 from tt_persist._cluster.lanes import lanes_of
 from tt_persist._runtime.gate import Gate
@@ -51,8 +51,11 @@ async def all_queues(tasks: TaskStore) -> AsyncIterator[TaskQueueKey]:
             yield key
 
 
-async def backlog_of(tasks: TaskStore, key: TaskQueueKey) -> AsyncIterator[BacklogTask]:
-    for lane in await lanes_of(tasks, key):
+async def backlog_of(
+    tasks: TaskStore, key: TaskQueueKey, lanes: Iterable[int] | None = None
+) -> AsyncIterator[BacklogTask]:
+    """Yield the tasks of some lanes, by default of those that Matching uses."""
+    for lane in lanes or await lanes_of(tasks, key):
         after = 0
         while page := await tasks.read(key, lane, after, PAGE_ROWS):
             after = page[-1].task_id

@@ -22,6 +22,8 @@ from tt_persist.backends.maintenance.opening import parse_sql_url, reading, stor
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import Queue, StoredRun, TimerKey, WorkflowKey, shard_of
 from tt_persist.namespaces import Namespace, NamespaceRegistry
+from tt_persist.ownership._backlog_owned import MAX_PRIORITY
+from tt_persist.ownership._engines import engine_of
 from tt_persist.stores import Stores
 from tt_persist.visibility import VisibilityRecord
 
@@ -57,7 +59,8 @@ async def snapshot_sections(
         chosen = {each.id: each async for each in every if namespace in (None, each.name)}
         if namespace is not None and not chosen:
             raise InvalidRequest(f"there is no namespace {namespace!r}")
-        view = _View(source, chosen, namespace, workflow_id)
+        is_engines = await engine_of(source.namespaces) is not None
+        view = _View(source, chosen, namespace, workflow_id, is_engines)
         yield {name: getattr(view, name)() for name in _SECTIONS.split()}
 
 
@@ -70,6 +73,8 @@ class _View:
     """The namespaces that are shown, by ID."""
     namespace: str | None
     workflow_id: str | None
+    is_engines: bool
+    """Whether an engine has joined the database, so that no bytes are in a server's formats."""
 
     def __post_init__(self) -> None:
         self._executions, count = self.stores.executions, self.stores.executions.shard_count
@@ -102,7 +107,7 @@ class _View:
             item["is_current"] = current is not None and current.run_id == run_id
             try:
                 if stored := await store.load_run(shard_id, key, run_id):
-                    is_foreign = _is_foreign(stored)
+                    is_foreign = self.is_engines or _is_foreign(stored)
                     item |= _opaque_state(stored) if is_foreign else _state(stored)
                     record = await self.stores.visibility.get(key.namespace_id, run_id)
                     item["listing"] = _visibility(record) if record else None
@@ -119,7 +124,7 @@ class _View:
             owner = self._owner(shard_id, key, run_id)
             try:
                 stored = await self._executions.load_run(shard_id, key, run_id)
-                if stored is None or _is_foreign(stored):
+                if stored is None or self.is_engines or _is_foreign(stored):
                     continue
                 kind = KINDS[key.kind]
                 run = kind.run_type(key, run_id, stored)
@@ -136,7 +141,7 @@ class _View:
                 after = page[-1].task_id
                 for _, task_id, key, run_id, data in page:
                     if self._shows(*key[:2]):
-                        kind = KINDS.get(key.kind)
+                        kind = None if self.is_engines else KINDS.get(key.kind)
                         intent = _decoded(kind.intent_type if kind else None, data)
                         task = {"queue": queue.name, "task_id": task_id, "intent": intent}
                         yield self._owner(shard_id, key, run_id) | task
@@ -154,10 +159,12 @@ class _View:
         async for queue in paging.all_queues(self.stores.tasks):
             where = {"namespace": self._name_of(queue.namespace_id), "task_queue": queue.name}
             where["task_type"] = queue.task_type.name
-            async for lane, task_id, data in paging.backlog_of(self.stores.tasks, queue):
-                task = _decoded(QueuedTask, data)
+            lanes = range(MAX_PRIORITY + 1) if self.is_engines else None
+            async for lane, task_id, data in paging.backlog_of(self.stores.tasks, queue, lanes):
+                task = _decoded(None if self.is_engines else QueuedTask, data)
                 if self._shows(queue.namespace_id, task.get("workflow_id")):
-                    yield where | {"priority": priority_of(lane), "task_id": task_id, "task": task}
+                    priority = lane if self.is_engines else priority_of(lane)
+                    yield where | {"priority": priority, "task_id": task_id, "task": task}
 
     async def outbox(self) -> AsyncIterator[Item]:
         outbox = self.stores.outbox
