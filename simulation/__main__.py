@@ -5,12 +5,13 @@ import gc
 import multiprocessing
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import click
 
-from simulation.run import Violation, simulate
+from simulation.engine.run import simulate_engine
+from simulation.run import Outcome, Violation, simulate
 from simulation.workloads import WORKLOADS
 
 _SEEDS_PER_PROGRESS_LINE = 500
@@ -52,12 +53,16 @@ def _seeds(_context: click.Context, _option: click.Parameter, text: str) -> rang
     type=click.Choice(tuple(WORKLOADS)),
     help="Play only this workload. May be repeated.",
 )
+@click.option("--engine", is_flag=True, help="Run an engine on tt_persist.ownership instead.")
 @click.option("--trace", is_flag=True, help="Print every call, write and fault.")
 @click.option("--digest", is_flag=True, help="Print a hash of each run's trace and histories.")
-def main(seeds: range, jobs: int, workloads: Sequence[str], trace: bool, digest: bool) -> None:
+def main(
+    seeds: range, jobs: int, workloads: Sequence[str], engine: bool, trace: bool, digest: bool
+) -> None:
     """Run History and Matching under seeded faults. Exits with 1 if a guarantee is broken."""
     failed, faults, cpu_seconds = [], Counter[str](), 0.0
-    run = functools.partial(_run, workloads=workloads, trace=trace, digest=digest)
+    play = simulate_engine if engine else functools.partial(simulate, workloads=workloads)
+    run = functools.partial(_run, play=play, trace=trace, digest=digest)
     for count, report in enumerate(_reports(run, seeds, jobs), 1):
         for line in report.lines:
             click.echo(line)
@@ -88,9 +93,9 @@ def _reports(run: functools.partial[_Report], seeds: range, jobs: int) -> Iterat
             yield from pool.imap(run, seeds, chunksize=10)
 
 
-def _run(seed: int, *, workloads: Sequence[str], trace: bool, digest: bool) -> _Report:
+def _run(seed: int, *, play: Callable[[int], Outcome], trace: bool, digest: bool) -> _Report:
     began = time.process_time()
-    plan, world, violations = simulate(seed, workloads)
+    plan, world, violations = play(seed)
     lines = []
     if trace:
         lines.append(str(plan))

@@ -1,6 +1,6 @@
 """Every write that the database has accepted, kept apart from the stores for the checkers."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -43,6 +43,12 @@ class Ledger:
     def runs_of(self, workflow_id: str) -> list[RecordedRun]:
         """Oldest first."""
         return [run for run in self.runs.values() if run.key.workflow_id == workflow_id]
+
+    def unfenced_writes(self) -> Iterator[str]:
+        """Describe each write that was accepted under a lease that had been taken again."""
+        for operation, lease, latest_range_id in self.writes:
+            if lease.range_id != latest_range_id:
+                yield f"{operation} under {lease} was accepted in range {latest_range_id}"
 
     def record(self, operation: str, subject: Any, result: Any) -> None:
         """`subject` is the first argument of a write that has succeeded."""

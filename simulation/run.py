@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 import logging
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from functools import partial
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from simulation import checkers
 from simulation.checkers.evidence import Evidence
 from simulation.client import NAMESPACE, Client
 from simulation.database import Database
 from simulation.loop import Stalled
-from simulation.machines import Site
+from simulation.machines import ServerMachine, Site
 from simulation.network import Endpoint
 from simulation.plan import Plan, draw_plan, engine_constants
 from simulation.storm import storm
@@ -28,7 +29,7 @@ from tt_persist.ownership._membership import HOST_TTL_SECONDS
 _RETENTION_NS = 86_400 * 10**9
 _PAST_RETENTION_SECONDS = 8 * 86_400
 """A finished schedule is kept for a week."""
-_PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 120
 """How long after the last fault the cluster may take to come to rest."""
 
 
@@ -44,23 +45,35 @@ class Outcome(NamedTuple):
 
 
 def simulate(seed: int, workloads: Sequence[str] = tuple(WORKLOADS)) -> Outcome:
-    """The same seed and workloads give the same run, for as long as the code is the same."""
+    return run_seed(seed, partial(_run, workloads=workloads))
+
+
+def run_seed(
+    seed: int, play: Callable[[World, Plan], Coroutine[Any, Any, list[Violation]]]
+) -> Outcome:
+    """The same seed and play give the same run, for as long as the code is the same."""
+
+    async def play_and_watch() -> list[Violation]:
+        violations = await play(world, plan)
+        for failure in world.loop.unnoticed_errors():
+            checker = "workload" if isinstance(failure, AssertionError) else "errors"
+            violations.append(Violation(checker, "".join(traceback.format_exception(failure))))
+        return violations + logged
+
     world = World(seed)
     plan = draw_plan(world.random)
     with engine_constants(plan), _watching_logs(world) as logged:
         try:
-            violations = world.loop.run(_run(world, plan, workloads, logged))
+            violations = world.loop.run(play_and_watch())
         except Stalled as stall:
             violations = [Violation("liveness", str(stall))]
     return Outcome(plan, world, violations)
 
 
-async def _run(
-    world: World, plan: Plan, workloads: Sequence[str], logged: list[Violation]
-) -> list[Violation]:
+async def _run(world: World, plan: Plan, workloads: Sequence[str]) -> list[Violation]:
     async with open_stores("memory://", shard_count=plan.shards) as stores:
         await stores.namespaces.create(Namespace(world.new_id(), NAMESPACE, _RETENTION_NS))
-        site = Site(world, plan, Database(world, stores))
+        site = Site(world, plan, Database(world, stores), ServerMachine)
         client = await _connect(site)
         worker = Worker(client, PROGRAMS, sticky=plan.sticky)
         site.cancel_polls = worker.cancel_polls
@@ -86,13 +99,10 @@ async def _run(
             world.note("retention has passed")
             await storm(site)
             violations += await _come_to_rest(world, evidence, {}, checkers.AFTER_RETENTION)
-        for failure in world.loop.unnoticed_errors():
-            checker = "workload" if isinstance(failure, AssertionError) else "errors"
-            violations.append(Violation(checker, "".join(traceback.format_exception(failure))))
         for run in evidence.workflow_runs:
             events = b"".join(event.SerializeToString(deterministic=True) for event in run.events)
             world.note("history", run.key.workflow_id, run.run_id, events)
-        return violations + logged
+        return violations
 
 
 async def _connect(site: Site) -> Client:
@@ -119,7 +129,7 @@ async def _come_to_rest(
     modules: Sequence[ModuleType],
 ) -> list[Violation]:
     await asyncio.sleep(world.quiet_at - world.loop.now)
-    for _ in range(_PATIENCE_SECONDS):
+    for _ in range(PATIENCE_SECONDS):
         await asyncio.sleep(1.0)
         waiting = [name for name, play in plays.items() if not play.done()]
         if not waiting and not await _judge(modules, evidence):

@@ -1,0 +1,1 @@
+"""An engine on the public API of `tt_persist.ownership`, under the same faults as the server."""
