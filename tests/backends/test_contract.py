@@ -11,6 +11,7 @@ class TestBackend(
     contract.ConcurrencyContract,
     contract.TaskStoreContract,
     contract.NamespaceStoreContract,
+    contract.WorkflowRulesContract,
     contract.HostStoreContract,
 ):
     @pytest.fixture

@@ -37,7 +37,7 @@ from tt_persist.execution import (
 )
 from tt_persist.execution.records import MAX_KIND
 from tt_persist.hosts import HostStore, Roster
-from tt_persist.namespaces import NamespaceStore
+from tt_persist.namespaces import Namespace, NamespaceStore
 from tt_persist.stores import Stores
 from tt_persist.tasks import TakenQueue, TaskQueueLease, TaskStore
 from tt_persist.visibility import Group, VisibilityDelete, VisibilityStore
@@ -354,6 +354,13 @@ class Tasks:
         del self.backlogs[lease.key], self.settings[lease.key]
 
 
+NAMESPACE_FIELDS = (
+    *("id", "name", "retention_ns", "state", "description", "owner_email"),
+    *("data", "search_attributes", "version"),
+)
+"""The fields that release 0.1.0 had. A backend with a column for each stores no later one."""
+
+
 @checked_against(NamespaceStore)
 class Namespaces:
     def __init__(self):
@@ -365,7 +372,8 @@ class Namespaces:
     def keep(self, namespace):
         if self.by_name().get(namespace.name, namespace).id != namespace.id:
             raise AlreadyExists(namespace.name)
-        self.by_id[namespace.id] = copy.deepcopy(namespace)
+        known = {name: copy.deepcopy(getattr(namespace, name)) for name in NAMESPACE_FIELDS}
+        self.by_id[namespace.id] = Namespace(**known)
 
     async def create(self, namespace):
         require(is_uuid(namespace.id), "a namespace ID is a UUID")

@@ -9,7 +9,7 @@ pytest.register_assert_rewrite(*(m.name for m in pkgutil.iter_modules(__path__, 
 
 from tt_persist.testing.contract.executions import ConcurrencyContract, ExecutionStoreContract
 from tt_persist.testing.contract.hosts import HostStoreContract
-from tt_persist.testing.contract.namespaces import NamespaceStoreContract
+from tt_persist.testing.contract.namespaces import NamespaceStoreContract, WorkflowRulesContract
 from tt_persist.testing.contract.races.connection import Connection
 from tt_persist.testing.contract.races.contracts import (
     FencingContract,
@@ -30,4 +30,5 @@ __all__ = [
     "TaskStoreContract",
     "VersioningContract",
     "VisibilityStoreContract",
+    "WorkflowRulesContract",
 ]

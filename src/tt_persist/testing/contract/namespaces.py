@@ -34,16 +34,6 @@ class NamespaceStoreContract(StoreContract):
         assert stored.search_attributes["Tags"] is AttributeType.KEYWORD_LIST
         assert await store.get("Shop") is await store.get_by_id("shop") is None
 
-    async def test_workflow_rules_read_back_as_written(self, stores: Stores) -> None:
-        store = stores.namespaces
-        await store.create(replace(SHOP, workflow_rules={"old": "{}"}))
-        rules = {"b\0": "é", "a": ""}
-        await store.update(replace(SHOP, workflow_rules=rules, version=2))
-        expected = replace(SHOP, workflow_rules=dict(rules), version=2)
-        rules.clear()
-        assert await store.get("shop") == expected == await store.get_by_id(SHOP.id)
-        assert await store.list_after(None, 9) == [expected]
-
     async def test_names_and_ids_are_unique(self, stores: Stores) -> None:
         store = stores.namespaces
         await store.create(SHOP)
@@ -90,3 +80,17 @@ class NamespaceStoreContract(StoreContract):
         await refuses_wrong_types(store.get_by_id, SHOP.id)
         await refuses_wrong_types(store.list_after, "a", 9)
         await refuses_wrong_types(store.delete, SHOP.id)
+
+
+class WorkflowRulesContract(StoreContract):
+    """The test of a backend that stores `Namespace.workflow_rules`. Only rules need it."""
+
+    async def test_workflow_rules_read_back_as_written(self, stores: Stores) -> None:
+        store = stores.namespaces
+        await store.create(replace(SHOP, workflow_rules={"old": "{}"}))
+        rules = {"b\0": "é", "a": ""}
+        await store.update(replace(SHOP, workflow_rules=rules, version=2))
+        expected = replace(SHOP, workflow_rules=dict(rules), version=2)
+        rules.clear()
+        assert await store.get("shop") == expected == await store.get_by_id(SHOP.id)
+        assert await store.list_after(None, 9) == [expected]
