@@ -272,6 +272,7 @@ async def test_more_keys_than_flows_get_their_shares_in_bounded_memory(
 async def test_no_task_is_lost_when_slots_and_memory_of_keys_run_out(monkeypatch, seed):
     for module, name, value in (
         (flows, "OWN_FLOWS", 2),
+        (flows, "OWN_FLOWS_UNDER_LIMIT", 3),
         (flows, "SHARING_KEYS", 4),
         (fairness, "LIMITED_KEYS", 3),
         (lanes, "SLOTS", 5),
@@ -319,6 +320,43 @@ async def test_keys_at_their_limit_hold_up_no_other(partitions, priority):
         times = await polling
         assert sorted(keys_of(times)) == [*"abcdefxyz"]
         assert max(times.values()) < 5.1
+
+
+@pytest.mark.parametrize("goes_on_sending", [False, True])
+@in_virtual_time
+async def test_a_limit_gives_more_keys_their_own_flows_so_that_none_is_held_up(
+    monkeypatch, goes_on_sending
+):
+    monkeypatch.setattr(flows, "OWN_FLOWS", 1)
+    async with running() as rig:
+        await configure(rig, rate=1)
+        await add(rig, [*tasks_of("first", 200), *tasks_of("heavy", 40)])
+        polling = asyncio.create_task(times_of(rig, 120))
+        sent_at, began = {}, now()
+        for number in range(200):
+            await asyncio.sleep(0.1 if number % 50 else 3)
+            if goes_on_sending and number % 5 == 0:
+                await add(rig, [f"heavy/{40 + number}"])
+            sent_at[name := f"small{number}/0"] = now() - began
+            add(rig, [name])
+        times = await polling
+        assert max(times[name] - at for name, at in sent_at.items()) < 1.5
+        assert_in_order_within_keys(times)
+
+
+@in_virtual_time
+async def test_keys_that_come_and_go_use_up_nothing(monkeypatch):
+    monkeypatch.setattr(lanes, "SLOTS", 40)
+    async with running() as rig:
+        await add(rig, tasks_of("old", 500))
+        for day in range(20):
+            new = [f"{day}-{number}/0" for number in range(20)]
+            await add(rig, new)
+            assert set(new) <= set(await rig.take(22))
+            await asyncio.sleep(2)
+            if day % 7 == 0:
+                await rig.start()
+        assert len((await rig.store.real.take_queue(KEY, "another")).backlog) <= 2
 
 
 @in_virtual_time

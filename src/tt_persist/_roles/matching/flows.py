@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 OWN_FLOWS = 1000
 """How many keys of one priority have a flow to themselves."""
+OWN_FLOWS_UNDER_LIMIT = 5000
+"""The same while keys have a rate limit, at which a key holds up all that share its flow."""
 SHARING_KEYS = 100_000
 """How many further keys' last turns are remembered. One that is forgotten starts afresh."""
 NO_LANE = -1
@@ -88,7 +90,8 @@ class KeyedFlows:
         if (flow := self._own.get(key)) is not None:
             return flow
         last_turn = self._last_turns.get(key, 0)
-        has_room = len(self._own) < OWN_FLOWS and last_turn <= clock
+        most = OWN_FLOWS if self.policy.per_second is None else OWN_FLOWS_UNDER_LIMIT
+        has_room = len(self._own) < most and last_turn <= clock
         if has_room and (flow := self._new_flow(key)) is not None:
             return self._own.setdefault(key, flow)
         if task.offered:
