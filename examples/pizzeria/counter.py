@@ -12,6 +12,7 @@ from datetime import timedelta
 
 from temporalio.client import (
     Client,
+    WorkflowExecutionStatus,
     WorkflowHandle,
     WorkflowQueryFailedError,
     WorkflowQueryRejectedError,
@@ -27,6 +28,10 @@ FINISHED_ORDERS_SHOWN = 10
 REFRESH_SECONDS = 0.4
 DISCOVERY_SECONDS = 5
 RPC_TIMEOUT = timedelta(seconds=8)
+
+
+class OrderPaused(Exception):
+    """An operator has paused the order's workflow, which answers no query until it is unpaused."""
 
 
 class Counter:
@@ -65,7 +70,9 @@ class Counter:
             return await handle.query(
                 query, reject_condition=QueryRejectCondition.NOT_OPEN, rpc_timeout=RPC_TIMEOUT
             )
-        except WorkflowQueryRejectedError:
+        except WorkflowQueryRejectedError as rejection:
+            if rejection.status == WorkflowExecutionStatus.PAUSED:
+                raise OrderPaused from None
             status = await handle.query(query, rpc_timeout=RPC_TIMEOUT)
             if not status.finished:  # Terminated from outside, so it had no last word.
                 status.state = "failed"
@@ -73,9 +80,9 @@ class Counter:
 
     async def discover(self) -> None:
         """Keep looking for orders that an earlier process, or another client, has placed."""
-        await self._follow_listed("ExecutionStatus != 'Running'", FINISHED_ORDERS_SHOWN)
+        await self._follow_listed("CloseTime IS NOT NULL", FINISHED_ORDERS_SHOWN)
         while True:
-            await self._follow_listed("ExecutionStatus = 'Running'", MAX_ACTIVE_ORDERS)
+            await self._follow_listed("CloseTime IS NULL", MAX_ACTIVE_ORDERS)
             await asyncio.sleep(DISCOVERY_SECONDS)
 
     async def _follow_listed(self, condition: str, limit: int) -> None:
@@ -92,7 +99,7 @@ class Counter:
         while order_id not in self._statuses or not self._statuses[order_id].finished:
             try:
                 self._statuses[order_id] = await self.status(order_id)
-            except (RPCError, WorkflowQueryFailedError) as error:
+            except (RPCError, WorkflowQueryFailedError, OrderPaused) as error:
                 if isinstance(error, RPCError) and error.status == RPCStatusCode.NOT_FOUND:
                     self._statuses.pop(order_id, None)  # Deleted from outside.
                     break

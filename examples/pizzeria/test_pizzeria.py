@@ -1,17 +1,21 @@
 """The whole shop, started as `make pizzeria` starts it, and used through Chromium."""
 
+import asyncio
 import json
 import os
 import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from temporalio.api.workflowservice import v1 as api
+from temporalio.client import Client
 
 RUN = [sys.executable, str(Path(__file__).with_name("run.py"))]
 PATIENCE_MILLISECONDS = 90_000
@@ -210,6 +214,27 @@ def test_a_new_shop_takes_over_an_order_and_gives_up_after_five_drops(page, tmp_
 def test_the_form_explains_a_missing_name(page):
     press(page, "Place order")
     expect(page.locator("#order-form .error")).to_have_text("The customer's name is missing.")
+
+
+def test_a_paused_order_is_followed_again_after_the_unpause(page):
+    def call(method, request_type):
+        async def send():
+            client = await Client.connect(address)
+            request = request_type(namespace="default", workflow_id=path.rpartition("/")[2])
+            await getattr(client.workflow_service, method)(request)
+
+        with ThreadPoolExecutor() as thread:  # Playwright has this thread's event loop.
+            thread.submit(asyncio.run, send()).result()
+
+    (address,) = (word for word in worker_of(page).cmdline() if word.startswith("127.0.0.1:"))
+    card = place_order(page, "Table 7")
+    path = card.locator(".id").get_attribute("href")
+    call("pause_workflow_execution", api.PauseWorkflowExecutionRequest)
+    assert page.request.get(path).json() == {"error": "That order is paused."}
+    page.wait_for_timeout(1000)  # The counter asks again meanwhile.
+    call("unpause_workflow_execution", api.UnpauseWorkflowExecutionRequest)
+    press(card, "Cancel")
+    expect_state(card, "Cancelled")
 
 
 def test_bad_requests_are_explained(page):

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 from temporalio.client import WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from counter import RPC_TIMEOUT, Counter
+from counter import RPC_TIMEOUT, Counter, OrderPaused
 from orders import BadInput, parse_order, parse_topping
 from processes import Process
 from workflows import PizzaOrder
@@ -130,6 +130,8 @@ async def explain_errors(request: web.Request, handler: Handler) -> web.StreamRe
         return refusal(413, f"The request is larger than {MAX_BODY_BYTES} bytes.")
     except web.HTTPNotFound:
         return refusal(404, "There is no such page or order.")
+    except OrderPaused:
+        return refusal(409, "That order is paused.")
     except WorkflowQueryFailedError as error:
         return refusal(502, f"The worker could not answer for that order: {error}")
     except RPCError as error:
