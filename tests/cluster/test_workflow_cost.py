@@ -16,6 +16,7 @@ import tt_persist
 from tests.cluster.nodes import ALL_ROLES, running
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
+from tt_persist._server import ids
 from tt_persist.backends.memory.visibility import MemoryVisibilityStore
 
 MAX_COMMITS = 4
@@ -112,6 +113,7 @@ async def python_calls_during(work):
             files = frame.f_code.co_filename, frame.f_back.f_code.co_filename
             count += files[0].startswith(PACKAGE) or files[1].startswith(PACKAGE)
 
+    ids._tails.clear()  # Earlier tests decide when the next batch of random IDs is drawn.
     gc.disable()  # It would call the finalisers of other tests' objects.
     sys.setprofile(note)
     try:
@@ -156,6 +158,19 @@ async def test_a_workflow_on_the_python_sdk_costs_what_is_recorded_here():
     python_calls, commits, _ = await cost_on(ALL_ROLES, loops=SDK_LOOPS)
     assert commits <= MAX_COMMITS
     assert python_calls == pytest.approx(1093, abs=TOLERANCE)
+
+
+def test_the_count_repeats_exactly():
+    counts = set()
+
+    @in_virtual_time
+    async def count():
+        python_calls, _, _ = await cost_on(ALL_ROLES, loops=SDK_LOOPS)
+        counts.add(python_calls)
+
+    for _ in range(3):
+        count()
+    assert len(counts) == 1
 
 
 @in_virtual_time
