@@ -14,6 +14,9 @@ from temporalio.client import (
 from tests.scenarios import commands as c
 from tests.schedules.support import until
 from tests.streams import support as streams
+from tests.workflow.support import Driven
+from tt_persist._kinds.workflow.components import pausing
+from tt_persist._kinds.workflow.machine import start
 from tt_persist.grove import GroveError
 from tt_persist.grove._local import result_within
 from tt_persist.testing.fixtures import tt_server_options, tt_time_skipping  # noqa: F401
@@ -75,3 +78,14 @@ async def test_grove_says_why_it_has_no_result(stage):
     await pause(stage.client, "w")
     with pytest.raises(GroveError, match="s, and is paused"):
         await result_within(handle, 0.01)
+
+
+def test_a_cron_child_that_is_paused_before_its_release_keeps_its_time():
+    child = Driven(cron_schedule="@every 1h")
+    child.run.state.awaits_parent = True
+    child.commit(pausing.pause, api.PauseWorkflowExecutionRequest())
+    child.commit(start.release_child)
+    child.commit(pausing.unpause, api.UnpauseWorkflowExecutionRequest())
+    assert not child.run.has_task
+    child.wait(3600)
+    assert child.run.has_task

@@ -184,3 +184,18 @@ async def paused_run_is_open_to_lists_and_batches(stage):
     query = f"WorkflowId = '{stage.name}' AND ExecutionStatus = 'Paused'"
     await run_batch(stage, stage.name, visibility_query=query, termination_operation={})
     await run.ends_with("Paused Terminated")
+
+
+@raw_scenario
+async def paused_activity_that_ends_is_no_longer_listed(stage):
+    async def pause_info():
+        described = (await run.describe()).workflow_execution_info
+        return described.search_attributes.indexed_fields.get("TemporalPauseInfo")
+
+    run = await start_idle(stage, c.activity("a"), c.activity("b"))
+    attempts = await run.activity(), await run.activity()
+    await run.call("PauseActivity", type="Act")
+    await attempts[0].complete()
+    assert (await pause_info()).data == b'["property:activityType=Act"]'
+    await attempts[1].complete()
+    assert await pause_info() is None

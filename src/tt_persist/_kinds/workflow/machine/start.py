@@ -202,11 +202,14 @@ def first_task_at_ns(run: WorkflowRun) -> int:
 
 
 def schedule_first_task(run: WorkflowRun) -> None:
-    """Schedule the first workflow task now, or ask to be woken when the backoff ends."""
+    """Schedule the first workflow task now, or ask to be woken when the backoff ends.
+
+    A run that awaits its parent, or is paused, calls this again when that is over.
+    """
     run.needs_task = False
     if due_ns := first_task_at_ns(run):
         run.wake_by(due_ns)
-    elif run.never_had_task and not run.state.awaits_parent:
+    elif run.never_had_task and not (run.state.awaits_parent or run.is_paused):
         workflow_task.schedule(run)
 
 

@@ -12,6 +12,7 @@ from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._kinds.base import attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
+from tt_persist._kinds.workflow.components import pausing
 from tt_persist._kinds.workflow.components.activities import rule_pauses, state
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
 from tt_persist._kinds.workflow.machine import buffer
@@ -140,6 +141,10 @@ def closing_event(
     run: WorkflowRun, activity: PendingActivity, event_type: EventType.ValueType
 ) -> HistoryEvent:
     """Record the last attempt's start, and add the event that the caller fills in and applies."""
+    if activity.HasField("pause"):
+        activity.ClearField("pause")
+        ACTIVITIES.of(run).put(activity.scheduled_event_id, activity)
+        pausing.show_pauses(run)
     started_event_id = 0
     if activity.started_at_ns:
         started_type = types.EVENT_TYPE_ACTIVITY_TASK_STARTED
