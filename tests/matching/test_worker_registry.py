@@ -111,7 +111,7 @@ async def test_workers_are_counted_and_come_in_pages_that_a_client_can_take():
 async def test_bad_input_is_refused_with_its_cause():
     async with running(ALL_ROLES) as application:
         for query, cause in {
-            "Colour = 'red'": "'Colour' is not a field of a worker: use one of WorkerInstanceKey",
+            "Colour = 'red'": "'Colour' is not one of WorkerInstanceKey",
             "StartTime > 'noon'": "'noon' is not a value for StartTime",
             "TaskQueue = ": "the query ends too soon",
             "TaskQueue = 'q' ORDER BY StartTime": "give only a filter",

@@ -13,7 +13,7 @@ from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
 from tests.scenarios.stage import Stage
 from tests.server import outside_backend
-from tt_persist import Server
+from tt_persist import Server, open_stores
 from tt_persist._api.times import SECOND_NS
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow import rules
@@ -61,6 +61,8 @@ async def eager_ids(stage, workflow_id, *activity_ids, **fields):
         ("ActivityId STARTS_WITH 'a-'", "ActivityId NOT STARTS_WITH 'a-'"),
         ("taskqueue IN ('bank', 'post')", "TaskQueue = 'post'"),
         ("Attempts >= 3", "Attempts > 3"),
+        ("ActivityAttempt >= 3", "ActivityAttempt > 3"),
+        ('ActivityStatus = "Started"', 'ActivityStatus = "Scheduled"'),
         ("BackoffInterval = 30", "BackoffInterval < 30"),
         ("ActivityState = 'Started'", "ActivityState = 'Scheduled'"),
         ("LastFailure STARTS_WITH '503'", "LastFailure IS NULL"),
@@ -161,13 +163,48 @@ async def test_a_rule_that_could_pause_nothing_is_refused(stage):
     assert await listed(stage) == []
 
 
-async def test_a_backend_that_drops_rules_is_named(monkeypatch):
-    keep = outside_backend.Namespaces.keep
+async def test_rules_and_other_changes_of_a_namespace_keep_each_other(db_url):
+    async with Server(db_url) as server, connect(server.address) as connection:
+        stage = Stage("job", connection)
+        attribute = operator.AddSearchAttributesRequest(
+            namespace="default", search_attributes={"Size": "INDEXED_VALUE_TYPE_INT"}
+        )
+        await asyncio.gather(
+            create(stage, "a"),
+            stage.call("UpdateNamespace", update_info={"description": "shop"}),
+            stage.client.operator_service.add_search_attributes(attribute),
+            create(stage, "b"),
+        )
+        await create(stage, "c", visibility_query="Size > 1")
+        assert await listed(stage) == ["a", "b", "c"]
+        assert (await stage.call("DescribeNamespace")).namespace_info.description == "shop"
 
-    def keep_known_fields(store, namespace):
-        keep(store, dataclasses.replace(namespace, workflow_rules={}))
 
-    monkeypatch.setattr(outside_backend.Namespaces, "keep", keep_known_fields)
+async def test_a_damaged_rule_is_named_and_can_be_deleted():
+    async with (
+        open_stores("memory://") as stores,
+        Server(stores) as server,
+        connect(server.address) as connection,
+    ):
+        stage = Stage("job", connection)
+        await create(stage, "r")
+        run = await start_idle(stage, c.activity(request_eager_execution=True))
+        stored = await stores.namespaces.get("default")
+        await stores.namespaces.update(
+            dataclasses.replace(stored, workflow_rules={"r": "{"}, version=stored.version + 1)
+        )
+        for call in (
+            stage.call("ListWorkflowRules"),
+            stage.call("DescribeWorkflowRule", rule_id="r"),
+            create(stage, "other"),
+        ):
+            await call.refused("DATA_LOSS", "'r' is damaged")
+        assert (await run.pending_activity()).pause_info.rule.rule_id == "r"
+        await stage.call("DeleteWorkflowRule", rule_id="r")
+        assert await listed(stage) == []
+
+
+async def test_a_backend_that_drops_rules_is_named():
     async with (
         outside_backend.open_dict_stores() as stores,
         Server(stores) as server,

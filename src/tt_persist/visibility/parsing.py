@@ -1,7 +1,7 @@
 """Turns a query's text into a `Query`, with its names resolved against a namespace."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from lark import Token, Tree
@@ -13,7 +13,6 @@ from tt_persist.visibility.comparisons import MANY_VALUED, described, read_condi
 from tt_persist.visibility.fields import DIVISION, Field
 from tt_persist.visibility.query import (
     EVERYTHING,
-    BadQuery,
     Condition,
     Not,
     Order,
@@ -63,23 +62,32 @@ def parse_statement(text: str, namespace: Namespace) -> Statement:
     return reader.with_columns(statement, select) if isinstance(select, Tree) else statement
 
 
-def parse_condition(text: str, known: Iterable[Field]) -> Condition:
-    """Read a bare filter on these fields, which need not be a run's. Raises `BadQuery`."""
-    by_name = {field.name.lower(): field for field in known}
-
-    def resolve(token: Token) -> Field:
-        if (field := by_name.get(unquote(token).lower())) is None:
-            names = ", ".join(each.name for each in by_name.values())
-            raise fault(token, f"{shown(unquote(token))} is not one of {names}")
-        return field
-
+def read_filter(text: str) -> Tree[Token] | None:
+    """Return the tree of a bare filter, or None if it is empty. Raises `BadQuery`."""
     select, where, *clauses = read_tree(text).children
     for clause in (select, *clauses):
         if isinstance(clause, Tree):
             raise fault(_tokens(clause)[0], "give only a filter")
-    if where is None:
-        raise BadQuery("the filter is empty")
-    return checked(read_condition(where, resolve))
+    return where if isinstance(where, Tree) else None
+
+
+class FieldSet:
+    """The fields of something other than a run, which a filter may name in any case."""
+
+    def __init__(self, known: Iterable[Field], aliases: Mapping[str, str]) -> None:
+        self._by_name = {field.name.lower(): field for field in known}
+        self._listed = ", ".join(field.name for field in self._by_name.values())
+        for alias, name in aliases.items():
+            self._by_name[alias.lower()] = self._by_name[name.lower()]
+
+    def resolve(self, token: Token) -> Field:
+        if (field := self._by_name.get(unquote(token).lower())) is None:
+            raise fault(token, f"{shown(unquote(token))} is not one of {self._listed}")
+        return field
+
+    def condition(self, where: Tree[Token]) -> Condition:
+        """Return what the tree from `read_filter` asks of these fields. Raises `BadQuery`."""
+        return checked(read_condition(where, self.resolve))
 
 
 class _Reader:

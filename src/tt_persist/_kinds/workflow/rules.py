@@ -14,7 +14,7 @@ from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.visibility import BadQuery, VisibilityRecord
 from tt_persist.visibility.evaluation import predicate
 from tt_persist.visibility.fields import Field
-from tt_persist.visibility.parsing import parse_condition, parse_query
+from tt_persist.visibility.parsing import FieldSet, parse_query, read_filter
 from tt_persist.visibility.query import In, Scalar, tests_in
 from tt_persist.visibility.values import values_of
 
@@ -40,6 +40,10 @@ _ACTIVITY_FIELDS: Mapping[Field, Callable[[PendingActivity], Scalar | None]] = {
     Field("TaskQueue", AttributeType.KEYWORD): lambda each: each.task_queue,
 }
 """What a predicate can name, and how each is read."""
+# The aliases are the names in the API's own documentation, which Temporal's server does not know.
+_PREDICATE_FIELDS = FieldSet(
+    _ACTIVITY_FIELDS, aliases={"ActivityAttempt": "Attempts", "ActivityStatus": "ActivityState"}
+)
 
 
 class Matcher(NamedTuple):
@@ -71,8 +75,11 @@ def unreadable(namespace: Namespace) -> Iterator[str]:
 
 
 def find(namespace: Namespace, rule_id: str) -> WorkflowRule | None:
-    text = namespace.workflow_rules.get(rule_id)
-    return None if text is None else decode(text).rule
+    """Return the rule with this ID, unless there is none or it is damaged."""
+    try:
+        return decode(namespace.workflow_rules[rule_id]).rule
+    except (KeyError, json_format.ParseError):
+        return None
 
 
 def has_expired(spec: WorkflowRuleSpec, now_ns: int) -> bool:
@@ -112,7 +119,9 @@ def matcher_of(spec: WorkflowRuleSpec, namespace: Namespace) -> Matcher:
 
 
 def _read_predicate(text: str) -> Callable[[PendingActivity], bool]:
-    condition = parse_condition(text, _ACTIVITY_FIELDS)
+    if (where := read_filter(text)) is None:
+        raise BadQuery("the filter is empty")
+    condition = _PREDICATE_FIELDS.condition(where)
     for test in tests_in(condition):
         if isinstance(test, In) and test.field == _STATE and set(test.values) - set(_STATES):
             raise BadQuery(f"a rule sees only the states {' and '.join(_STATES)}")

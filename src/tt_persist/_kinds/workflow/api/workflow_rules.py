@@ -8,7 +8,12 @@ from temporalio.api.rules.v1 import WorkflowRuleSpec
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
-from tt_persist._api.errors import FailedPrecondition, InvalidArgument, namespace_not_found
+from tt_persist._api.errors import (
+    DataLoss,
+    FailedPrecondition,
+    InvalidArgument,
+    namespace_not_found,
+)
 from tt_persist._api.limits import KIB
 from tt_persist._api.times import set_ns, timestamp_ns
 from tt_persist._kinds.base import lookup
@@ -49,6 +54,7 @@ async def create(
         elif not new.request_id or rules.decode(stored[rule_id]).request_id != new.request_id:
             raise InvalidArgument("Workflow Rule with this ID already exists.")
 
+    await _read_afresh(call)  # `add` can read the other rules only if none is damaged.
     await _change_rules(call, add)
     # A backend that was written before there were rules may store only the fields that it knows.
     if (kept := rules.find(await _read_afresh(call), rule_id)) is None:
@@ -143,6 +149,12 @@ async def _change_rules(call: Call, edit: Callable[[dict[str, str]], None]) -> N
 
 
 async def _read_afresh(call: Call) -> Namespace:
-    """Read past the cache, since another frontend may just have changed the rules."""
+    """Read past the cache, since another frontend may just have changed the rules.
+
+    A damaged rule raises `DataLoss`.
+    """
     call.deps.namespaces.forget()
-    return await lookup.find_by_id(call.deps, call.namespace.id)
+    namespace = await lookup.find_by_id(call.deps, call.namespace.id)
+    if (rule_id := next(rules.unreadable(namespace), None)) is not None:
+        raise DataLoss(f"The workflow rule {rule_id!r} is damaged: delete it.")
+    return namespace
