@@ -3,7 +3,7 @@
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import raw_scenario, start
 from tests.scenarios.stage import OTHER_NAMESPACE
-from tests.scenarios.versioned import AUTO_UPGRADE, PINNED, stands_on, two_builds
+from tests.scenarios.versioned import AUTO_UPGRADE, PINNED, change_options, stands_on, two_builds
 
 RETRIED = {"initial_interval": c.MOMENT, "maximum_attempts": 2}
 
@@ -147,6 +147,39 @@ async def pinned_run_upgrades_as_it_continues(stage):
     upgraded = await declining.successor("ContinuedAsNew")
     assert not await _is_told(new, upgraded)
     await stands_on(upgraded, new)
+
+
+async def _declining(stage, **fields):
+    """Returns two builds, and a run that has stayed on the old one although it was told."""
+    old, new = await two_builds(stage)
+    run = await start(stage)
+    await old.step(run)
+    await new.make_current()
+    await run.signal()
+    assert await _is_told(old, run, c.continue_as_new(**fields))
+    return old, new, await run.successor("ContinuedAsNew")
+
+
+@raw_scenario
+async def retry_of_a_run_that_declined_is_told_only_after_a_rollback(stage):
+    old, new, run = await _declining(stage, retry_policy=RETRIED)
+    assert not await _is_told(old, run, c.fail())
+    run = await run.successor("Failed")
+    assert not await _is_told(old, run)
+    for current in (old, new):
+        await current.make_current()
+        await run.signal()
+        assert await _is_told(old, run) == (current is new)
+
+
+@raw_scenario
+async def run_that_declined_is_told_again_after_an_override(stage):
+    old, _, run = await _declining(stage)
+    assert not await _is_told(old, run)
+    for override in (old.pinning, None):
+        await change_options(run, versioning_override=override)
+        await run.signal()
+        assert await _is_told(old, run) == (override is None)
 
 
 @raw_scenario

@@ -97,6 +97,45 @@ async def activity_moves_its_run_before_it_starts(stage):
 
 
 @raw_scenario
+async def rollback_replaces_a_transition(stage):
+    old, new = await two_builds(stage, AUTO_UPGRADE, BOTH)
+    run = await start(stage)
+    await old.step(run, c.activity())
+    await new.make_current()
+    held = new.poll_activity(run).unrecorded
+    await _begins_to_move(run)
+    held.cancel()
+    await old.make_current()
+    task = await old.task(run)
+    assert (await versioning_of(run)).version_transition.deployment_version.build_id == "old"
+    await task.complete(**old.says)
+    await old.activity(run)
+
+
+@raw_scenario
+async def activity_moves_a_run_whose_workflow_task_has_failed(stage):
+    old, new = await two_builds(stage, AUTO_UPGRADE, BOTH)
+    run = await start(stage)
+    await old.step(run, c.activity())
+    await run.signal()
+    await (await old.task(run)).fail()
+    await new.make_current()
+    held = new.poll_activity(run)
+    await _begins_to_move(run)
+    await new.step(run)
+    await new.activity(run, poll=held)
+
+
+@raw_scenario
+async def pinned_activity_waits_for_its_versions_first_poll(stage):
+    build = Build(stage, "late")
+    await build.join()
+    run = await start(stage, versioning_override=build.pinning)
+    await build.step(run, c.activity())
+    await build.activity(run)
+
+
+@raw_scenario
 async def task_from_before_a_transition_does_not_end_it(stage):
     old, new = await two_builds(stage, AUTO_UPGRADE, BOTH)
     run = await start(stage)
