@@ -25,9 +25,9 @@ from tt_persist._api.versions import is_in_ramp
 from tt_persist._cluster import matching
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._roles.matching import routed
-from tt_persist._roles.matching.deployments import REFUSAL_SECONDS
 from tt_persist._roles.matching.directory import IDLE_SECONDS
 from tt_persist._roles.matching.durable import BUSY_POLLER_SECONDS
+from tt_persist._roles.matching.registrations import REFUSAL_SECONDS
 from tt_persist._roles.matching.sticky_routing import ASK_EVERY_SECONDS
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.tasks import TaskType
@@ -392,6 +392,17 @@ async def test_a_sticky_queue_declines_once_the_target_has_changed(build):
         if build:
             assert not (await rig.put("pinned", pinned(build), to=STICKY)).declined
             assert rig.start_of("pinned").target_version == version("2")
+
+
+@in_virtual_time
+async def test_a_sticky_queue_gives_up_the_waiting_tasks_that_must_move():
+    async with versioned(WORKFLOW) as rig:
+        await rig.route("1")
+        await rig.drain("1", at=STICKY)
+        for name, directive in ("moves", upgrading("1")), ("stays", pinned("1")):
+            assert not (await rig.put(name, directive, to=STICKY)).declined
+        await rig.route("2")
+        assert await rig.drain("1", at=STICKY) == ["stays"]
 
 
 @in_virtual_time

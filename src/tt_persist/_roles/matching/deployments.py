@@ -5,21 +5,20 @@ copy, which the root sends at each change and whenever it wakes the child.
 """
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.deployment.v1 import WorkerDeploymentVersion
-from temporalio.api.enums.v1 import ResourceExhaustedCause, WorkerDeploymentVersionStatus
+from temporalio.api.enums.v1 import WorkerDeploymentVersionStatus
 
 from tt_persist._api import errors
 from tt_persist._api.versions import version_id
 from tt_persist._cluster import history, matching
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Target
-from tt_persist._cluster.history_pb2 import ReadDeploymentRequest, RegisterTaskQueueRequest
+from tt_persist._cluster.history_pb2 import ReadDeploymentRequest
 from tt_persist._cluster.partitions import root_of
 from tt_persist._cluster.routing import PINNED, merge_deployments
 from tt_persist._roles.matching.dependencies import MatchingDependencies
@@ -29,21 +28,13 @@ from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import RootPartition
 from tt_persist._roles.matching.partition import Unloaded
 from tt_persist._roles.matching.pollers import WorkerPoll
+from tt_persist._roles.matching.registrations import NOT_READY, Registrations
 from tt_persist._roles.matching.routed import RoutedPartition
 from tt_persist._roles.matching.sticky_routing import StickyRouting
-from tt_persist._runtime.deadlines import deadline
 from tt_persist.errors import OwnershipLost, StoreError
 from tt_persist.tasks import TaskType
 
-logger = logging.getLogger(__name__)
-
-REFUSAL_SECONDS = 2.0
-"""How long a deployment's refusal answers further polls, which workers repeat at once."""
-_REGISTER_SECONDS = 30.0
 _DRAINED = WorkerDeploymentVersionStatus.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINED
-_NOT_READY = (
-    "task queue is not ready to process polls from this deployment version, try again shortly"
-)
 
 _Result = TypeVar("_Result")
 
@@ -55,7 +46,7 @@ class Deployments:
         self, deps: MatchingDependencies, directory: Directory, sticky_routing: StickyRouting
     ) -> None:
         self._deps, self._directory, self._sticky_routing = deps, directory, sticky_routing
-        self._joining: dict[tuple[Target, int, str], asyncio.Task[errors.ServiceError | None]] = {}
+        self._registrations = Registrations(deps)
 
     async def sync(self, target: Target, request: pb.SyncDeploymentRequest) -> Empty:
         partition = await self._with_partition(
@@ -162,58 +153,15 @@ class Deployments:
     ) -> RoutedPartition:
         if not _is_in(partition, version):
             if isinstance(partition, RootPartition):
-                await self._register_once(partition, version)
+                await self._registrations.register(partition, version)
             else:
                 await self._refresh(partition, version)
             if partition.closed:
                 raise Unloaded
             if not _is_in(partition, version):
-                raise errors.Unavailable(_NOT_READY)  # The version has been deleted meanwhile.
+                raise errors.Unavailable(NOT_READY)  # The version has been deleted meanwhile.
         assert isinstance(partition, RoutedPartition)
         return partition
-
-    async def _register_once(self, root: RootPartition, version: WorkerDeploymentVersion) -> None:
-        """Register the queue with a version, in one call for all the polls that wait for that."""
-        limit = self._deps.limits.versions_per_task_queue
-        # One more is let in, since a deployment that is full deletes a version to make room.
-        if root.routing is not None and len(root.routing.statuses) > limit:
-            raise errors.exhausted(
-                "exceeding maximum number of Deployment Versions in this task queue "
-                f"(limit = {limit})",
-                ResourceExhaustedCause.RESOURCE_EXHAUSTED_CAUSE_WORKER_DEPLOYMENT_LIMITS,
-            )
-        key = (root.target, root.task_type, version_id(version))
-        if key not in self._joining:
-            self._joining[key] = self._deps.jobs.start(self._register(key, version))
-        if (failure := await asyncio.shield(self._joining[key])) is not None:
-            raise errors.error_for(failure.code, failure.message, *failure.details)
-
-    async def _register(
-        self, key: tuple[Target, int, str], version: WorkerDeploymentVersion
-    ) -> errors.ServiceError | None:
-        """Return the failure for the pollers, and do not raise it, since all may have given up."""
-        (queue, task_type, _), loop = key, asyncio.get_running_loop()
-        deadline.set(loop.time() + _REGISTER_SECONDS)
-        request = RegisterTaskQueueRequest(
-            build_id=version.build_id,
-            task_queue=queue.name,
-            task_type=task_type,  # type: ignore[arg-type]
-        )
-        deployment, remembered_seconds = Target(queue.namespace_id, version.deployment_name), 0.0
-        try:
-            state = await self._deps.history.call(history.REGISTER_TASK_QUEUE, deployment, request)
-            sync = pb.SyncDeploymentRequest(task_type=request.task_type, deployment=state)
-            await self._deps.matching.call(matching.SYNC_DEPLOYMENT, queue, sync)
-        except errors.ServiceError as error:
-            is_refused = isinstance(error, errors.ResourceExhausted | errors.InvalidArgument)
-            extra = {"task_queue": queue.name, "version": key[2], "error": str(error)}
-            level = logging.WARNING if is_refused else logging.INFO
-            logger.log(level, "A task queue could not join a version", extra=extra)
-            remembered_seconds = REFUSAL_SECONDS * is_refused
-            return error if is_refused else errors.Unavailable(_NOT_READY)
-        finally:
-            loop.call_later(remembered_seconds, self._joining.pop, key)
-        return None
 
     async def _with_partition(
         self, target: Target, task_type: int, work: Callable[[DurablePartition], Awaitable[_Result]]

@@ -226,6 +226,14 @@ class StickyQueue(Partition):
         if (merged := merge_deployments(known, deployments)) != known:
             self.routing = Routing(merged)
             self._loans.recall()
+            self._drop_unserved()
+
+    def _drop_unserved(self) -> None:
+        """Leave the waiting tasks that belong to another version to their sticky timeouts."""
+        for subqueue in self.subqueues.by_urgency:
+            for task in [task for flow in subqueue.holding for task in flow.held]:
+                if not self.serves(task.queued.workflow_id, task.queued.directive):
+                    subqueue.withdraw(task)
 
     async def add(self, request: AddTaskRequest) -> bool:
         """Start the task or keep it in memory. Return False if it is declined."""

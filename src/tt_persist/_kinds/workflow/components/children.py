@@ -147,7 +147,7 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
     parent.root.CopyFrom(parent.execution if is_root else run.state.parent.root)
     call = StartOnBehalfRequest(request=request, run_id=child.first_run_id, parent=parent)
     if run.state.is_versioned and child.namespace_id == run.key.namespace_id:
-        call.versioning.CopyFrom(inheritance.legacy_of(run))
+        call.versioning.CopyFrom(inheritance.bequest_of(run))
         call.changes_task_queue = request.task_queue.name != run.state.task_queue
     return call
 

@@ -17,30 +17,30 @@ _NO_UPGRADE = enums.CONTINUE_AS_NEW_VERSIONING_BEHAVIOR_UNSPECIFIED
 _DECLINED = "declined_target_version_upgrade"
 
 
-def legacy_of(
+def bequest_of(
     run: WorkflowRun, upgrade: ContinueAsNewVersioningBehavior.ValueType = _NO_UPGRADE
 ) -> InheritedVersioning:
     """Return what a new run inherits, provided that its task queue is in this run's version."""
     (behavior, version), info = state.effective(run), run.state.versioning.info
-    legacy = InheritedVersioning()
+    bequest = InheritedVersioning()
     if info.versioning_override.HasField("pinned"):
-        legacy.versioning_override.CopyFrom(info.versioning_override)
+        bequest.versioning_override.CopyFrom(info.versioning_override)
     if behavior == PINNED and upgrade == _NO_UPGRADE:
-        state.fill(legacy.inherited_pinned_version, version)
+        state.fill(bequest.inherited_pinned_version, version)
     elif version and (info.revision_number or upgrade == state.USE_RAMPING):
         # With these, a queue that lags behind this run's cannot send the new run back a version.
-        inherited = legacy.inherited_auto_upgrade_info
+        inherited = bequest.inherited_auto_upgrade_info
         state.fill(inherited.source_deployment_version, version)
         inherited.source_deployment_revision_number = info.revision_number
         inherited.continue_as_new_initial_versioning_behavior = upgrade
-    return legacy
+    return bequest
 
 
-def version_in(legacy: InheritedVersioning) -> WorkerDeploymentVersion:
+def version_in(bequest: InheritedVersioning) -> WorkerDeploymentVersion:
     """Return the version that a new run's task queue must be in, for it to inherit this."""
-    if legacy.HasField("inherited_pinned_version"):
-        return legacy.inherited_pinned_version
-    return legacy.inherited_auto_upgrade_info.source_deployment_version
+    if bequest.HasField("inherited_pinned_version"):
+        return bequest.inherited_pinned_version
+    return bequest.inherited_auto_upgrade_info.source_deployment_version
 
 
 def bequeath(
@@ -52,14 +52,14 @@ def bequeath(
     if command is None:
         _bequeath_to_restart(run, started)
         return
-    legacy = legacy_of(run, command.initial_versioning_behavior)
+    bequest = bequest_of(run, command.initial_versioning_behavior)
     if (queue := started.task_queue.name) != run.state.task_queue:
-        version = version_in(legacy)
+        version = version_in(bequest)
         if not version.build_id or not queues.routing_of(run, queue).has_version(version):
-            legacy.Clear()
-        elif not legacy.HasField("inherited_pinned_version"):
-            legacy.ClearField("versioning_override")
-    copy_set(started, legacy, *INHERITED_VERSIONING)
+            bequest.Clear()
+        elif not bequest.HasField("inherited_pinned_version"):
+            bequest.ClearField("versioning_override")
+    copy_set(started, bequest, *INHERITED_VERSIONING)
     # A run that was told of another version, and has not upgraded to it, is not told again.
     versioning = run.state.versioning
     copy_set(started, versioning, _DECLINED)
@@ -71,16 +71,16 @@ def _bequeath_to_restart(
     run: WorkflowRun, started: WorkflowExecutionStartedEventAttributes
 ) -> None:
     """Replace the versioning in `started`, which is a copy of this run's own first event."""
-    legacy, info = legacy_of(run), run.state.versioning.info
+    bequest, info = bequest_of(run), run.state.versioning.info
     is_retry = started.initiator == ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_RETRY
     # A run that was free to start on any version is retried on any, since its own may be at fault.
     if not is_retry or not started.HasField("inherited_pinned_version"):
-        legacy.ClearField("inherited_pinned_version")
+        bequest.ClearField("inherited_pinned_version")
     if not is_retry:
-        legacy.ClearField("inherited_auto_upgrade_info")
-    elif legacy.HasField("inherited_auto_upgrade_info"):
+        bequest.ClearField("inherited_auto_upgrade_info")
+    elif bequest.HasField("inherited_auto_upgrade_info"):
         initial = info.continue_as_new_initial_versioning_behavior
-        legacy.inherited_auto_upgrade_info.continue_as_new_initial_versioning_behavior = initial
+        bequest.inherited_auto_upgrade_info.continue_as_new_initial_versioning_behavior = initial
     for name in INHERITED_VERSIONING:
         started.ClearField(name)
-    copy_set(started, legacy, *INHERITED_VERSIONING)
+    copy_set(started, bequest, *INHERITED_VERSIONING)

@@ -3,6 +3,7 @@
 from temporalio.api.deployment.v1 import WorkerDeploymentVersion
 
 from tt_persist._api.errors import FailedPrecondition
+from tt_persist._api.versions import version_id
 from tt_persist._cluster.routing import Routing
 from tt_persist._kinds.workflow.machine.component import Scratch
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -31,6 +32,6 @@ def require_version(routing: Routing, task_queue: str, version: WorkerDeployment
     """Refuse to pin a run to a version whose workers have never polled its task queue."""
     if not routing.has_version(version):
         raise FailedPrecondition(
-            f"Pinned version '{version.deployment_name}:{version.build_id}' is not present in "
-            f"task queue '{task_queue}' of type 'Workflow'"
+            f"Pinned version '{version_id(version)}' is not present in task queue '{task_queue}' "
+            "of type 'Workflow'"
         )

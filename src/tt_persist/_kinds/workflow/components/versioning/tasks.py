@@ -11,7 +11,7 @@ from temporalio.api.history.v1 import HistoryEvent, WorkflowTaskStartedEventAttr
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 from tt_persist._api.errors import Unavailable, not_found
-from tt_persist._api.versions import VERSIONED_MODE, version_id
+from tt_persist._api.versions import version_id, version_of_worker
 from tt_persist._cluster.matching_pb2 import StartTaskRequest, VersionDirective
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.components.activities import commands as activities
@@ -184,6 +184,5 @@ def restrict(
 
 
 def _version_of(request: RespondWorkflowTaskCompletedRequest) -> str:
-    options = request.deployment_options
-    is_versioned = options.worker_versioning_mode == VERSIONED_MODE
-    return f"{options.deployment_name}:{options.build_id}" if is_versioned else ""
+    version = version_of_worker(request.deployment_options)
+    return "" if version is None else version_id(version)
