@@ -4,7 +4,7 @@ READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 RESTATE_READY := benchmarks/restate-server/node_modules/.package-lock.json
 
-.PHONY: run test test-fences test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy role-services scheduler fixture-db
+.PHONY: run test test-fences test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy callbacks role-services scheduler fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -80,6 +80,9 @@ token-stream: $(READY)
 
 rolling-deploy: $(READY)
 	$(BIN)/python examples/rolling-deploy/run.py
+
+callbacks: $(READY)
+	$(BIN)/python examples/callbacks/run.py
 
 role-services: $(READY)
 	$(BIN)/python examples/role-services/run.py

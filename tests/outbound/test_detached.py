@@ -73,6 +73,12 @@ async def test_calls_beyond_those_that_may_wait_are_dropped(calls, monkeypatch):
     assert await calls.end("a2") == "a3"
 
 
+async def test_a_call_that_would_hold_too_much_while_it_waits_is_dropped(calls):
+    await calls.start("a1 a2")
+    calls.detached.start("a", "a3", partial(calls._call, "a3"), detached._MAX_HELD_BYTES + 1)
+    assert await calls.end("a1") == "a2"
+
+
 async def test_stopping_cancels_the_running_calls_and_starts_no_other(calls):
     await calls.start("a1 a2 a3")
     await calls.detached.stop()

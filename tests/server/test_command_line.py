@@ -69,6 +69,8 @@ async def test_start_dev_applies_what_it_can_says_what_it_cannot_and_stops_on_si
         *("--port", free_port(), "--ui-port", "8233"),
         *("--dynamic-config-value", "limit.maxIdLength=50"),
         *("--dynamic-config-value", "history.enableChasm=true"),
+        "--dynamic-config-value",
+        'component.callbacks.allowedAddresses=[{"Pattern": "a.test:*", "AllowInsecure": true}]',
         *("--dynamic-config-value", "frontend.enableServerVersionCheck=false"),
     ]
     with spawn("server", "start-dev", *flags) as process:
@@ -78,6 +80,7 @@ async def test_start_dev_applies_what_it_can_says_what_it_cannot_and_stops_on_si
             await client.start_workflow(Quadruple.run, 1, id="x" * 51, task_queue=QUEUE)
         assert await process.end(signal.SIGINT) == 0
         assert re.search(r"unused.*\['history.enableChasm'\]", process.output)
+        assert "https://a.test:*, http://a.test:*" in process.output
         assert re.search(r"--ui-port.*no built-in web UI", process.output)
         assert "Traceback" not in process.output
 

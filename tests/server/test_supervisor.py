@@ -113,8 +113,9 @@ def ports_of_clients(child):
 
 async def test_processes_share_the_ports_and_the_shards_and_drain_on_sigterm(postgres_url):
     flags = ("--http-port", 0, "--metrics-port", 0, "--shards", 8, "--log-format", "json")
-    async with serve("--db", postgres_url, *TWO, *flags) as server:
+    async with serve("--db", postgres_url, *TWO, *flags, "--allow-outbound=a.test") as server:
         first, second = children = children_of(server)
+        assert server.banner("Outbound") == "a.test"
         assert f"2 (PIDs {first.pid}, {second.pid})" in server.output
         assert metric(server, "shards_owned") == {"1": 4, "2": 4}
         # No shard was taken by one and then handed to the other.

@@ -43,7 +43,7 @@ class NetworkSender:
                         raise ReplyTooLarge(f"{origin} replied with over {max_reply_bytes} bytes")
                 return HttpReply(reply.status, _headers_of(reply), bytes(received))
         except aiohttp.ClientConnectorError as error:
-            raise CallFailed(f"cannot connect to {origin}: {error.os_error}") from None
+            raise CallFailed(str(error)) from None
         except (aiohttp.ClientError, OSError) as error:
             # The library's own message may quote the URL's query, or bytes of the reply.
             raise CallFailed(f"the exchange with {origin} failed: {type(error).__name__}") from None

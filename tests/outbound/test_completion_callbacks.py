@@ -1,0 +1,98 @@
+"""Callbacks where Temporal cannot be the oracle: bad destinations, deletion and the allow list."""
+
+import asyncio
+import contextlib
+
+import pytest
+from aiohttp import web
+
+from tests.scenarios import commands as c
+from tests.scenarios.by_hand import start, start_call, start_idle
+from tests.scenarios.catalogue import connect
+from tests.scenarios.raw.callbacks import reach
+from tests.scenarios.receiver import LOOPBACK, receiving
+from tests.scenarios.stage import Stage, eventually
+from tt_persist import Limits, Server, open_stores
+from tt_persist.execution import Queue
+
+
+@contextlib.asynccontextmanager
+async def serving(database="memory://", **settings):
+    async with Server(database, **settings) as server, connect(server.address) as connection:
+        yield Stage("called-back", connection)
+
+
+@pytest.fixture
+async def receiver():
+    async with receiving() as started:
+        yield started
+
+
+@pytest.fixture
+async def stage():
+    async with serving(allow_outbound=[LOOPBACK]) as served:
+        yield served
+
+
+async def test_no_url_is_accepted_by_default():
+    async with serving() as stage:
+        call = start_call(stage, completion_callbacks=[{"nexus": {"url": "https://a.test/?key"}}])
+        status = await call.refused("INVALID_ARGUMENT")
+    assert status.message.endswith("--allow-outbound list does not allow https://a.test:443")
+
+
+@pytest.mark.parametrize("header", [{"a": "b\r\nc: d"}, {"a b": "c"}, {"Host": "other.test"}])
+async def test_a_header_that_is_more_than_text_is_refused(stage, receiver, header):
+    call = start_call(stage, completion_callbacks=[receiver.callback(header=header)])
+    await call.refused("INVALID_ARGUMENT", "invalid header")
+
+
+async def test_a_redirect_is_not_followed_and_shows_as_a_failure(stage, receiver):
+    moved = {"status": 307, "headers": {"Location": f"{receiver.origin}/elsewhere"}}
+    receiver.replies["a"] = [web.Response(**moved) for _ in range(10)]
+    run = await start_idle(stage, c.complete(), completion_callbacks=[receiver.callback()])
+    await run.described(lambda found: found.callbacks[0].HasField("next_attempt_schedule_time"))
+    failure = (await run.describe()).callbacks[0].last_attempt_failure
+    assert failure.message == 'unexpected response status: "307 Temporary Redirect"'
+    assert not failure.application_failure_info.non_retryable
+    assert "elsewhere" not in receiver.requests
+
+
+async def test_a_stalled_destination_holds_up_no_other_and_no_transfer_task(receiver):
+    stalls = [asyncio.get_running_loop().create_future() for _ in range(5)]
+    receiver.replies["a"] = list(stalls)
+    settings = {"allow_outbound": [LOOPBACK], "limits": Limits(outbound_calls_per_destination=2)}
+    async with (
+        open_stores("memory://", shard_count=1, serving=True) as stores,
+        serving(stores, clustered=False, **settings) as stage,
+        receiving() as healthy,
+    ):
+        given = [receiver.callback()] * 5 + [healthy.callback()]
+        run = await start_idle(stage, c.complete(), completion_callbacks=given)
+
+        async def is_drained():
+            return not await stores.executions.read_tasks(1, Queue.TRANSFER, 0, 10)
+
+        await reach(run, "SCHEDULED " * 5 + "SUCCEEDED")
+        await eventually(is_drained)
+        for _ in range(2):
+            await receiver.next()
+        assert receiver.is_idle()
+        for stall in stalls:
+            stall.set_result(web.Response())
+        await reach(run, "SUCCEEDED " * 6)
+
+
+async def test_deleting_a_running_workflow_calls_back(stage, receiver):
+    run = await start(stage, completion_callbacks=[receiver.callback()])
+    await run.call("DeleteWorkflowExecution")
+    assert (await receiver.next()).body["message"] == "operation terminated"
+
+
+async def test_deleting_a_closed_workflow_makes_a_last_call(stage, receiver):
+    receiver.replies["a"] = [asyncio.get_running_loop().create_future()]
+    given = [receiver.callback()]
+    run = await start_idle(stage, c.complete(c.payloads(1)), completion_callbacks=given)
+    first = await receiver.next()
+    await run.call("DeleteWorkflowExecution")
+    assert await receiver.next() == first
