@@ -73,6 +73,8 @@ def _message(path, message):
         return
     if kind == "DescribeWorkflowExecutionResponse":
         message = masks.without_leftovers(message)
+    if kind in ("ActivityExecutionInfo", "ActivityExecutionListInfo"):
+        message = masks.without_activity_leftovers(message)
     if kind in _RESET_POINTS:
         message = masks.without_nameless_points(message, _RESET_POINTS[kind])
     if kind == "Timestamp":

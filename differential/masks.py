@@ -23,14 +23,17 @@ MASKED = {
     "*.task_token": "Opaque.",
     "*.next_page_token": "Opaque.",
     "*.conflict_token": "Opaque.",
+    "*.long_poll_token": "Opaque.",
     "*.history_size_bytes": "Depends on the size of masked fields.",
-    "WorkflowExecutionInfo.execution_duration": "Measured time.",
+    "*.execution_duration": "Measured time.",
 }
 
 # Not compared at all.
 IGNORED = {
     "HistoryEvent.task_id": "A position in the server's own queues.",
-    "WorkflowExecutionInfo.state_transition_count": "Counts the server's own writes.",
+    "*.state_transition_count": "Counts the server's own writes.",
+    "*.state_size_bytes": "Depends on the server's own format.",
+    "ActivityExecutionInfo.last_deployment_version": "Temporal records it, and does not show it.",
     "*.poller_scaling_decision": "Advice that depends on timing.",
     "WorkflowTaskStartedEventAttributes.identity": (
         "Temporal forgets it when it writes a transient or speculative task late."
@@ -125,6 +128,7 @@ REWRITTEN = [
     (
         r"(\.message = ).*(?i:task token|page ?token|invalid command sequence|unknown command type"
         r"|invalid CronSchedule|execution not found for"
+        r"|activity not found for|activity task not found|a valid StartToClose"
         r"|number of distinct updates|WorkflowTaskScheduled|StateRebuilder).*",
         r"\1<own words>",
         "Refusals that tt-persist words in its own way. Code and details are still compared.",
@@ -156,6 +160,21 @@ def without_nameless_points(message, name):
     if named:
         getattr(message, name).points.extend(named)
     return message
+
+
+def without_activity_leftovers(info):
+    """Drops what only Temporal shows of a standalone activity.
+
+    That is the next attempt of one that has closed, and the division that keeps it out of the
+    lists of workflows.
+    """
+    info = copy.deepcopy(info)
+    if "TemporalNamespaceDivision" in info.search_attributes.indexed_fields:
+        del info.search_attributes.indexed_fields["TemporalNamespaceDivision"]
+    if info.HasField("close_time") and info.DESCRIPTOR.name == "ActivityExecutionInfo":
+        info.ClearField("current_retry_interval")
+        info.ClearField("next_attempt_schedule_time")
+    return info
 
 
 def without_leftovers(description):

@@ -22,6 +22,7 @@ SETTINGS = {
     # It needs no switch for these either.
     "frontend.WorkflowPauseEnabled": True,
     "frontend.workflowRulesAPIsEnabled": True,
+    "activity.enableStandalone": True,
     "history.workflowTaskHeartbeatTimeout": f"{LOWERED_LIMITS['task_heartbeats_ms']}ms",
     # tt-persist always does this, and has no such limit.
     "history.enableVersionReactivationSignals": True,

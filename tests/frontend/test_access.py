@@ -88,7 +88,7 @@ async def test_a_role_in_one_namespace_opens_nothing_in_another(guarded):
 
 async def test_a_reader_can_only_read(guarded):
     reads = ("Describe", "Get", "List", "Count", "Scan", "Query", "PollWorkflowExecutionUpdate")
-    reads += ("ReadStream",)
+    reads += ("ReadStream", "PollActivityExecution")
     caller = as_caller("temporal-system:read")
     for rpc, route in guarded.routes.items():
         if route.permission is not Permission.NONE and not rpc.startswith(reads):

@@ -17,7 +17,7 @@ from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken, QueryTaskToken, WorkflowTaskToken
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
-from tt_persist._kinds.workflow.api.activities import FAIL_ACTIVITY
+from tt_persist._kinds.base.activity_reports import FAIL_ACTIVITY
 
 LONG = "é" * 501
 BIG = payloads(2 * MIB)
@@ -180,7 +180,7 @@ BAD = {
         ),
     ],
     "RespondActivityTaskCompletedById": [
-        ({"workflow_id": ""}, "WorkflowId is not set"),
+        ({"workflow_id": "w" * 1001}, "WorkflowId length exceeds limit"),
         ({"activity_id": ""}, "ActivityId is not set"),
         ({"run_id": "1"}, "Invalid RunId."),
     ],

@@ -12,7 +12,7 @@ from tt_persist._api.errors import InvalidArgument, NotFound
 from tt_persist._api.limits import KIB, MIB
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._kinds.workflow.api.activities import HEARTBEAT_ACTIVITY
+from tt_persist._kinds.base.activity_reports import HEARTBEAT_ACTIVITY
 from tt_persist._kinds.workflow.api.activity_control import PAUSE_ACTIVITY, UPDATE_ACTIVITY_OPTIONS
 from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
 from tt_persist._kinds.workflow.api.workflows import RESET_WORKFLOW

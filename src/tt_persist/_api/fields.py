@@ -1,7 +1,7 @@
 """What the server does with each field of a message that a client sends."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
@@ -10,6 +10,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from tt_persist._api.checks import unsupported
 from tt_persist._api.newer_fields import newer_fields
 
+_MessageT = TypeVar("_MessageT", bound=Message)
 _Suspect = tuple[str, bool]
 """A field that is refused or holds one that is: its name, and whether `HasField` takes it."""
 
@@ -17,6 +18,12 @@ _Suspect = tuple[str, bool]
 def is_repeated(field: FieldDescriptor) -> bool:
     """Say whether a field is repeated. Protobuf 5 lacks `is_repeated`, and 7 lacks `label`."""
     return isinstance(field.default_value, list)
+
+
+def convert(message: Message, to: type[_MessageT]) -> _MessageT:
+    """Copy into a message of another type the fields that it has under the same names."""
+    names = to.DESCRIPTOR.fields_by_name
+    return to(**{field.name: value for field, value in message.ListFields() if field.name in names})
 
 
 class Fields:

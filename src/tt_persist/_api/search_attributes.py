@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 
 from temporalio.api.common.v1 import Payload, SearchAttributes
 
@@ -66,6 +67,15 @@ def decode_attributes(attributes: SearchAttributes, namespace: Namespace) -> lis
         except ValueError:
             continue
     return decoded
+
+
+def drop_unlisted(
+    attributes: SearchAttributes, listed: Iterable[Attribute], namespace: Namespace
+) -> None:
+    """Keep what a query would find: not attributes since removed, or given another type."""
+    live = {name for name, type_, _ in listed if type_ == type_of(name, namespace)}
+    for name in attributes.indexed_fields.keys() - live:
+        del attributes.indexed_fields[name]
 
 
 def encode_value(value: AttributeValue | None, type_: AttributeType) -> Payload:

@@ -62,9 +62,10 @@ class ActivityTaskToken(_message.Message):
     ACTIVITY_ID_FIELD_NUMBER: _builtins.int
     namespace_id: _builtins.str
     workflow_id: _builtins.str
+    """This is empty for a standalone activity, which `activity_id` and `run_id` name."""
     run_id: _builtins.str
     scheduled_event_id: _builtins.int
-    """This is zero in the token that the frontend makes for a request by activity ID."""
+    """These two are zero in the token that the frontend makes for a request by activity ID."""
     attempt: _builtins.int
     activity_id: _builtins.str
     def __init__(
@@ -84,6 +85,30 @@ class ActivityTaskToken(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ActivityTaskToken: _TypeAlias = ActivityTaskToken  # noqa: Y015
+
+@_typing.final
+class ActivityVersionToken(_message.Message):
+    """The version of a standalone activity that a client has seen described."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RUN_ID_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    run_id: _builtins.str
+    version: _builtins.int
+    def __init__(
+        self,
+        *,
+        run_id: _builtins.str = ...,
+        version: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["run_id", b"run_id", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ActivityVersionToken: _TypeAlias = ActivityVersionToken  # noqa: Y015
 
 @_typing.final
 class QueryTaskToken(_message.Message):

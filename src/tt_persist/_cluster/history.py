@@ -22,9 +22,13 @@ START_WORKFLOW_TASK = Method(
 START_ACTIVITY_TASK = Method(
     SERVICE, "StartActivityTask", StartTaskRequest, api.PollActivityTaskQueueResponse
 )
+START_STANDALONE_TASK = Method(
+    SERVICE, "StartStandaloneTask", StartTaskRequest, api.PollActivityTaskQueueResponse
+)
 # These undo the start that was made with the same request, whose poller has gone.
 RETURN_WORKFLOW_TASK = Method(SERVICE, "ReturnWorkflowTask", StartTaskRequest, Empty)
 RETURN_ACTIVITY_TASK = Method(SERVICE, "ReturnActivityTask", StartTaskRequest, Empty)
+RETURN_STANDALONE_TASK = Method(SERVICE, "ReturnStandaloneTask", StartTaskRequest, Empty)
 REGISTER_TASK_QUEUE = Method(
     SERVICE, "RegisterTaskQueue", RegisterTaskQueueRequest, QueueDeployment
 )

@@ -79,6 +79,7 @@ class QueuedTask(_message.Message):
     FAIRNESS_WEIGHT_FIELD_NUMBER: _builtins.int
     FAIRNESS_TURN_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
+    IS_STANDALONE_FIELD_NUMBER: _builtins.int
     workflow_id: _builtins.str
     run_id: _builtins.str
     scheduled_event_id: _builtins.int
@@ -93,6 +94,8 @@ class QueuedTask(_message.Message):
     """The virtual time at which a task is due, if it is stored in a lane that several keys share."""
     slots: _builtins.int
     """Only a row of lane 0 has this. It is no task, but says how many slots `priority` may be using."""
+    is_standalone: _builtins.bool
+    """The task is a standalone activity's, whose ID is then in `workflow_id`."""
     @_builtins.property
     def directive(self) -> Global___VersionDirective: ...
     def __init__(
@@ -109,10 +112,11 @@ class QueuedTask(_message.Message):
         fairness_weight: _builtins.float = ...,
         fairness_turn: _builtins.int = ...,
         slots: _builtins.int = ...,
+        is_standalone: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "fairness_key", b"fairness_key", "fairness_turn", b"fairness_turn", "fairness_weight", b"fairness_weight", "priority", b"priority", "run_id", b"run_id", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "slots", b"slots", "workflow_id", b"workflow_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "fairness_key", b"fairness_key", "fairness_turn", b"fairness_turn", "fairness_weight", b"fairness_weight", "is_standalone", b"is_standalone", "priority", b"priority", "run_id", b"run_id", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "slots", b"slots", "workflow_id", b"workflow_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

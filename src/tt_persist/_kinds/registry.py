@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tt_persist._kinds.activity.spec import ACTIVITY
 from tt_persist._kinds.base.spec import KindSpec
 from tt_persist._kinds.batch.spec import BATCH
 from tt_persist._kinds.channel.spec import CHANNEL
@@ -13,6 +14,6 @@ from tt_persist._kinds.workflow.spec import WORKFLOW
 
 KINDS: dict[int, KindSpec[Any]] = {
     kind.run_type.kind: kind
-    for kind in (WORKFLOW, SCHEDULE, BATCH, STREAM, CHANNEL, DEPLOYMENT, NEXUS_REGISTRY)
+    for kind in (WORKFLOW, ACTIVITY, SCHEDULE, BATCH, STREAM, CHANNEL, DEPLOYMENT, NEXUS_REGISTRY)
 }
 """Each kind's specification, by the number under which its runs are stored."""

@@ -21,6 +21,7 @@ class Kind(enum.IntEnum):
     STREAM = 3
     CHANNEL = 4
     DEPLOYMENT = 5
+    ACTIVITY = 6
     NEXUS_REGISTRY = 7
 
 

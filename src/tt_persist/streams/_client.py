@@ -70,14 +70,16 @@ class StreamClient:
     ) -> ChannelHandle:
         """Return a handle to a channel, linked to the workflow or the activity if one is named.
 
-        An activity that gives its own `activity_id` need not name its workflow.
+        An `activity_id` with no `workflow_id` names a standalone activity, and `run_id` is then
+        that activity's. But an activity that gives its own `activity_id` always names itself.
         """
         if activity_id is None:
             return ChannelHandle(self._connection, name, _workflow(workflow_id, run_id))
         if workflow_id is None and activity.in_activity():
             info = activity.info()
             if info.activity_id == activity_id:
-                workflow_id, run_id = info.workflow_id, info.workflow_run_id or ""
+                workflow_id = info.workflow_id
+                run_id = info.workflow_run_id or info.activity_run_id or ""
         kind = ExecutionType.EXECUTION_TYPE_ACTIVITY
         owner = Execution(type=kind, business_id=activity_id, run_id=run_id)
         return ChannelHandle(self._connection, name, owner, workflow_id or "")

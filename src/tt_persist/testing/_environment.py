@@ -3,15 +3,17 @@
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio import client as sdk
 from temporalio import worker
 from temporalio.api.testservice import v1 as api
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import ActivityHandle, Client, WorkflowHandle
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import WorkflowEnvironment
+
+_HandleT = TypeVar("_HandleT", WorkflowHandle[Any, Any], ActivityHandle[Any])
 
 
 class SkippingEnvironment(WorkflowEnvironment):
@@ -95,7 +97,12 @@ class _SkipForResults(sdk.OutboundInterceptor):
         self._environment = environment
 
     async def start_workflow(self, input: sdk.StartWorkflowInput) -> WorkflowHandle[Any, Any]:
-        handle = await super().start_workflow(input)
+        return self._skipping(await super().start_workflow(input))
+
+    async def start_activity(self, input: sdk.StartActivityInput) -> ActivityHandle[Any]:
+        return self._skipping(await super().start_activity(input))
+
+    def _skipping(self, handle: _HandleT) -> _HandleT:
         wait_for_result = handle.result
 
         async def result(**options: Any) -> Any:

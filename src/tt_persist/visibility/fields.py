@@ -51,6 +51,9 @@ RECORD_FIELDS: Mapping[Field, str] = {
 }
 """Each system field, and where a `VisibilityRecord` holds it."""
 
+ACTIVITY_FIELDS: Mapping[str, Field] = {"ActivityId": WORKFLOW_ID, "ActivityType": WORKFLOW_TYPE}
+"""The names that two system fields have in a query for standalone activities."""
+
 SYSTEM = {field.name: field.type for field in RECORD_FIELDS} | {STATUS.name: AttributeType.KEYWORD}
 """The system fields' types, as clients are told them."""
 

@@ -24,7 +24,7 @@ from tt_persist.visibility.query import (
 from tt_persist.visibility.syntax import fault, read_tree, shown, unquote
 
 MAX_ORDERS = 5
-_TABLES = ("executions", "workflows")
+_TABLES = {"executions": Kind.WORKFLOW, "workflows": Kind.WORKFLOW, "activities": Kind.ACTIVITY}
 
 
 class Statement(NamedTuple):
@@ -51,7 +51,7 @@ def parse_statement(text: str, namespace: Namespace) -> Statement:
     """Read a SELECT statement or a bare filter, either with a LIMIT. Raises `BadQuery`."""
     tree = read_tree(text)
     select, *_, limit = tree.children
-    reader = _Reader(namespace, Kind.WORKFLOW)
+    reader = _Reader(namespace, _kind_in(select) if isinstance(select, Tree) else Kind.WORKFLOW)
     query = reader.query(tree)
     statement = Statement(query, counts=query.group_by is not None)
     if isinstance(limit, Tree):
@@ -95,6 +95,8 @@ class _Reader:
         self._namespace = namespace
         self._kind = kind
         self._fields = fields.known_fields(namespace.search_attributes)
+        if kind == Kind.ACTIVITY:
+            self._fields |= fields.ACTIVITY_FIELDS
         self._resolved: dict[str, Field] = {}
 
     def query(self, tree: Any) -> Query:
@@ -115,10 +117,7 @@ class _Reader:
         return Query(self._namespace.id, condition, orders, group, self._kind)
 
     def with_columns(self, statement: Statement, select: Tree[Token]) -> Statement:
-        _, *columns, table = select.children
-        assert isinstance(table, Token)
-        if unquote(table).lower() not in _TABLES:
-            raise fault(table, f"there is no table {shown(table)}: select FROM executions")
+        _, *columns, _ = select.children
         functions = [_tokens(column)[0] for column in columns if isinstance(column, Tree)]
         for function in functions:
             if function.lower() != "count":
@@ -182,6 +181,14 @@ class _Reader:
         close = difflib.get_close_matches(bare, by_bare, n=1, cutoff=0.7)
         ending = [known for known in fields.SYSTEM if known.lower().endswith(bare)]
         return [by_bare[found] for found in close] or (ending[:1] if bare else [])
+
+
+def _kind_in(select: Tree[Token]) -> Kind:
+    table = _tokens(select)[-1]
+    if (kind := _TABLES.get(unquote(table).lower())) is None:
+        cause = f"there is no table {shown(table)}: select FROM executions or FROM activities"
+        raise fault(table, cause)
+    return kind
 
 
 def _bare(name: str) -> str:

@@ -855,7 +855,9 @@ class NotifyChannelRequest(_message.Message):
     identity: _builtins.str
     """The writer, for audit only. No listener sees it."""
     workflow_id: _builtins.str
-    """If `execution` is an activity, its workflow. The execution's run ID is then the workflow's."""
+    """If `execution` is an activity, its workflow. The execution's run ID is then the workflow's.
+    Without this, the activity is a standalone one.
+    """
     @_builtins.property
     def execution(self) -> _message_pb2.Execution: ...
     @_builtins.property

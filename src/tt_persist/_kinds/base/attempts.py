@@ -1,8 +1,8 @@
 """An activity's attempts: their starts, heartbeats, timeouts, retries and pauses.
 
 This machine needs no workflow. It changes a `PendingActivity`, and leaves three things to whoever
-owns the activity: to queue each attempt that is offered, to call `reach_deadline` at
-`next_deadline_ns`, and to close the activity when it succeeds or is not retried.
+owns the activity: to queue each attempt that is offered, to act at `next_deadline_ns`, and to close
+the activity when it succeeds or is not retried.
 """
 
 from collections.abc import Callable
@@ -47,7 +47,7 @@ RETRYING = RetryState.RETRY_STATE_IN_PROGRESS
 MayPause = Callable[[PendingActivity], object]
 """The owner's chance to pause an activity whose attempt has failed, before the retry is decided."""
 
-_RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOUT_TYPE_HEARTBEAT)
+RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOUT_TYPE_HEARTBEAT)
 
 
 class TimedOut(NamedTuple):
@@ -186,18 +186,12 @@ def next_deadline_ns(activity: PendingActivity) -> int:
     return 0 if activity.HasField("pause") else min(filter(None, deadlines_ns(activity)), default=0)
 
 
-def reach_deadline(
-    activity: PendingActivity,
-    now_ns: int,
-    max_failure_bytes: int,
-    may_pause: MayPause | None = None,
-) -> TimedOut | None:
-    """Act on the next deadline. Unless the activity times out, it is queued or backs off."""
+def next_timeout(activity: PendingActivity) -> Failure | None:
+    """Return the timeout that passes at the next deadline, or None if a backoff ends then."""
     whole_ns, phase_ns, _ = deadlines_ns(activity)
     due_ns = next_deadline_ns(activity)
     if due_ns == phase_ns and not activity.started_at_ns:
         if activity.backing_off:
-            offer(activity)
             return None
         timeout = TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START
     elif due_ns == whole_ns:
@@ -206,10 +200,24 @@ def reach_deadline(
         timeout = TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE
     else:
         timeout = TimeoutType.TIMEOUT_TYPE_HEARTBEAT
-    failure = Failure(message=f"activity {TIMEOUT_NAMES[timeout]} timeout", source="Server")
+    failure = Failure(message=f"activity {TIMEOUT_NAMES[timeout]} timeout")
+    failure.timeout_failure_info.timeout_type = timeout
+    return failure
+
+
+def reach_deadline(
+    activity: PendingActivity,
+    now_ns: int,
+    max_failure_bytes: int,
+    may_pause: MayPause | None = None,
+) -> TimedOut | None:
+    """Act on the next deadline. Unless the activity times out, it is queued or backs off."""
+    if (failure := next_timeout(activity)) is None:
+        offer(activity)
+        return None
     info, state = failure.timeout_failure_info, RetryState.RETRY_STATE_TIMEOUT
-    info.timeout_type = timeout
-    if timeout in _RETRIED_TIMEOUTS or activity.cancel_requested_event_id:
+    timeout, failure.source = info.timeout_type, "Server"
+    if timeout in RETRIED_TIMEOUTS or activity.cancel_requested_event_id:
         state = retry(activity, now_ns, failure, max_failure_bytes, may_pause)
     if state == RETRYING:
         return None

@@ -126,8 +126,9 @@ class Session(Protocol[RunT]):
     async def watch(self, run_id: str, timeout_seconds: float, *, until_closed: bool) -> bool:
         """Give up the lock and the runs until this one has new events or, if asked, has closed.
 
-        The cache may evict the runs meanwhile, so the caller must keep none. After True it loads
-        the run again. After False the time is up, and the session is good only for leaving.
+        For a run with no history, any commit counts as new events. The cache may evict the runs
+        meanwhile, so the caller must keep none. After True it loads the run again. After False the
+        time is up, and the session is good only for leaving.
         """
 
     async def read_events(

@@ -15,7 +15,12 @@ from tt_persist.visibility import BadQuery, Page, Query, parse_query, read_page
 from tt_persist.visibility.fields import STATUS, STATUS_NAMES
 
 MAX_GROUPS = 10_000
-_Count = TypeVar("_Count", api.CountWorkflowExecutionsResponse, api.CountSchedulesResponse)
+_Count = TypeVar(
+    "_Count",
+    api.CountWorkflowExecutionsResponse,
+    api.CountActivityExecutionsResponse,
+    api.CountSchedulesResponse,
+)
 
 
 def parse(text: str, namespace: Namespace, kind: Kind = Kind.WORKFLOW) -> Query:

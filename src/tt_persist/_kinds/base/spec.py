@@ -6,6 +6,8 @@ from typing import Any, Generic, NamedTuple
 
 from google.protobuf.message import Message
 
+from tt_persist._api.tokens import decode_task_token
+from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
 from tt_persist._cluster.reservations import Reservation
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies, RunT, Session, Shard
@@ -30,6 +32,21 @@ def handles(
 ) -> Callable[[_Serve[RequestT, ResponseT]], KindHandler]:
     """Mark `serve(engine, target, request)` as History's handler of the method."""
     return lambda serve: KindHandler(method, serve)
+
+
+def handles_report(
+    method: Method[RequestT, ResponseT],
+    run_type: type[RunT],
+    transition: Callable[[RunT, ActivityTaskToken, RequestT], ResponseT],
+) -> KindHandler:
+    """Make the handler that applies a report on an activity to the run that its token names."""
+
+    async def serve(engine: Engine, target: Target, request: Any) -> ResponseT:
+        token = decode_task_token(ActivityTaskToken, request.task_token)
+        async with engine.open(run_type, target) as session:
+            return await session.apply(await session.load(token.run_id), transition, token, request)
+
+    return KindHandler(method, serve)
 
 
 class Handover(NamedTuple):

@@ -2,8 +2,8 @@
 
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api.fields import convert
 from tt_persist._kinds.workflow.calls_pb2 import ControlActivitiesRequest
-from tt_persist._kinds.workflow.machine.fields import convert
 
 OPERATIONS = (
     "unpause_activities_operation",

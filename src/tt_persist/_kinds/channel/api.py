@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import Any
 
 from tt_persist._api.checks import check_required
-from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.errors import InvalidArgument, NotFound
 from tt_persist._api.streams import checks
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
@@ -24,6 +24,8 @@ def _on_channel(
 
     async def serve(call: Call, request: Any) -> ResponseT:
         await _resolve_owner(call, request)
+        if request.execution.type == ACTIVITY and not request.workflow_id:
+            return await _on_standalone_activity(call, rpc, request)
         target = Target(call.namespace.id, holder_id(request.channel, request.execution))
         return await call.deps.history.call(rpc, target, request)
 
@@ -33,7 +35,7 @@ def _on_channel(
 
 
 async def _resolve_owner(call: Call, request: Any) -> None:
-    """Check the address, and fill in the run ID without which an activity's ID is not unique."""
+    """Check the address, and fill in the run ID of the workflow whose activity it names."""
     owner = request.execution
     checks.check_name(request.channel, "channel")
     if request.HasField("execution"):
@@ -45,11 +47,19 @@ async def _resolve_owner(call: Call, request: Any) -> None:
         workflow = Target(call.namespace.id, request.workflow_id)
         named = RunReference(run_id=owner.run_id)
         owner.run_id = (await call.deps.history.call(FIND_OWNER_RUN, workflow, named)).run_id
-    # Release 0.1.0 named channels by an activity's ID alone. What they hold can still be read.
-    elif owner.type == ACTIVITY and (owner.run_id or not _only_drains(request)):
-        raise InvalidArgument(
-            "A channel that is linked to an activity needs the ID of the activity's workflow."
-        )
+
+
+async def _on_standalone_activity(
+    call: Call, rpc: Rpc[RequestT, ResponseT], request: Any
+) -> ResponseT:
+    owner, send = request.execution, call.deps.history.call
+    try:
+        return await send(rpc, Target(call.namespace.id, owner.business_id), request)
+    except NotFound:
+        if owner.run_id or not _only_drains(request):
+            raise
+    # Release 0.1.0 named the channel of a workflow's activity so too. What it holds can be read.
+    return await send(rpc, Target(call.namespace.id, holder_id(request.channel, owner)), request)
 
 
 def _only_drains(request: Any) -> bool:

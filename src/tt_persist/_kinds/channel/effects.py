@@ -1,12 +1,13 @@
 """History's handlers for the RPCs on a channel, whichever run holds it."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Method, Target
 from tt_persist._cluster.history_pb2 import RunReference
+from tt_persist._kinds.activity.machine import linked as on_activity
 from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.base.spec import KindHandler, handles
 from tt_persist._kinds.channel import api
@@ -15,28 +16,38 @@ from tt_persist._kinds.channel.machine.standalone import ChannelRun
 from tt_persist._kinds.feed_base.effects import open_holder, watch
 from tt_persist._kinds.workflow.components.streams import requests as on_workflow
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist.execution import Kind
 
 _Transition = Callable[[Any, Any], Any]
 
 
-def _applying(rpc: Method[Any, Any], if_alone: _Transition, if_linked: _Transition) -> KindHandler:
-    """Make the handler of an RPC that is one transition: `if_linked` in a workflow's run."""
+def _applying(
+    rpc: Method[Any, Any], transition: _Transition, if_linked: Mapping[int, _Transition]
+) -> KindHandler:
+    """Make the handler of an RPC that is one transition, which may differ by the owner's kind."""
 
     async def serve(engine: Engine, target: Target, request: Any) -> Any:
         async with open_holder(engine, ChannelRun, target, request.execution) as (session, run):
-            if not isinstance(run, WorkflowRun):
-                return await session.apply(run, if_alone, request)
-            request = copy.deepcopy(request)  # A handler must not change its caller's message.
-            request.execution.CopyFrom(on_workflow.as_owner(run))
-            return await session.apply(run, if_linked, request)
+            if not isinstance(run, ChannelRun):
+                request = copy.deepcopy(request)  # A handler must not change its caller's message.
+                request.execution.run_id = run.run_id
+            return await session.apply(run, if_linked.get(run.kind, transition), request)
 
     return KindHandler(rpc, serve)
 
 
-notify = _applying(api.NOTIFY, standalone.notify, on_workflow.notify)
-register = _applying(api.REGISTER, channels.register, on_workflow.register)
-unregister = _applying(api.UNREGISTER, channels.unregister, channels.unregister)
-describe = _applying(api.DESCRIBE, channels.describe, channels.describe)
+notify = _applying(
+    api.NOTIFY,
+    standalone.notify,
+    {Kind.WORKFLOW: on_workflow.notify, Kind.ACTIVITY: on_activity.notify},
+)
+register = _applying(
+    api.REGISTER,
+    channels.register,
+    {Kind.WORKFLOW: on_workflow.register, Kind.ACTIVITY: on_activity.register},
+)
+unregister = _applying(api.UNREGISTER, channels.unregister, {})
+describe = _applying(api.DESCRIBE, channels.describe, {})
 
 
 @handles(api.POLL)
@@ -49,7 +60,7 @@ async def poll(
             response = channels.poll(run, request.channel, after, request.max_notifications)
             if response.notifications:
                 break
-            if request.wait and isinstance(run, WorkflowRun):
+            if request.wait and not isinstance(run, ChannelRun):
                 run.require_open()
         return response
 

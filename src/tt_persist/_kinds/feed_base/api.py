@@ -26,7 +26,10 @@ def check_owner(call: Call, owner: Execution, *allowed: ExecutionType.ValueType)
 
 
 def holder_id(name: str, owner: Execution) -> str:
-    """Return the ID under which the feed's holder is stored. This is part of the stored format."""
+    """Return the ID under which the feed's holder is stored. This is part of the stored format.
+
+    An owner that is an activity is a workflow's here. A standalone one holds its channels itself.
+    """
     if owner.type == ACTIVITY:
         # The channel has a run of its own. No name holds a NUL, so no other run has this ID.
         return "\0".join(filter(None, (name, owner.run_id, owner.business_id)))

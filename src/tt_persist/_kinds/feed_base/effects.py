@@ -14,6 +14,7 @@ from temporalio.api.common.v1 import Execution
 from tt_persist._api.errors import DataLoss, NotFound, not_found
 from tt_persist._api.streams import stream_pb2 as wire
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.activity.machine.run import ActivityRun
 from tt_persist._kinds.base.engine import Engine, Session, UnknownTask
 from tt_persist._kinds.base.spec import OwedTask, handles
 from tt_persist._kinds.channel.machine import standalone
@@ -32,9 +33,9 @@ from tt_persist.execution import ExecutionStore, Kind, WorkflowKey
 async def open_holder(
     engine: Engine, run_type: type[Holder], target: Target, owner: Execution | None = None
 ) -> AsyncIterator[tuple[Session[Any], Any]]:
-    """Lock and load the feed's holder, which is of `run_type` unless `owner` is a workflow."""
-    if owner is not None and owner.type == api.WORKFLOW:
-        run_type = WorkflowRun
+    """Lock and load the feed's holder, which is of `run_type` unless the target is its `owner`."""
+    if owner is not None and owner.business_id == target.name:
+        run_type = WorkflowRun if owner.type == api.WORKFLOW else ActivityRun
     async with engine.open(run_type, target) as session:
         yield session, await _find_holder(session, owner.run_id if owner else "")
 
@@ -44,6 +45,12 @@ async def _find_holder(session: Session[Any], run_id: str) -> Any:
         run = await session.load(run_id)
         while run.state.feeds_handed_to:
             run = await session.load(run.state.feeds_handed_to)
+    elif session.key.kind == Kind.ACTIVITY:
+        if (run := await session.find(run_id)) is None:
+            raise not_found(
+                f"There is no such run of a standalone activity {session.key.workflow_id!r}. "
+                "If it is a workflow's activity, name the activity's workflow too."
+            )
     elif (run := await session.current()) is None and session.key.kind == Kind.STREAM:
         raise not_found(f"There is no stream {session.key.workflow_id!r}.")
     # A standalone channel exists as soon as it is named.

@@ -1,9 +1,9 @@
 """The specification of workflows."""
 
+from tt_persist._kinds.base import activity_reports
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
 from tt_persist._kinds.base.spec import KindHandler, KindSpec
 from tt_persist._kinds.workflow.api import (
-    activities,
     activity_control,
     histories,
     options,
@@ -40,7 +40,7 @@ WORKFLOW = KindSpec(
     collections=COMPONENTS.collections,
     rpcs=[
         *declared_in(Rpc, starts, workflows, updates, histories, visibility),
-        *declared_in(Rpc, workflow_tasks, options, activities, activity_control),
+        *declared_in(Rpc, workflow_tasks, options, activity_reports, activity_control),
         *declared_in(Rpc, pausing, workflow_rules),
     ],
     handlers=[

@@ -13,11 +13,10 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from temporalio.api.common.v1 import message_pb2 as _message_pb2
 from temporalio.api.deployment.v1 import message_pb2 as _message_pb2_3
 from temporalio.api.enums.v1 import event_type_pb2 as _event_type_pb2
-from temporalio.api.enums.v1 import task_queue_pb2 as _task_queue_pb2
 from temporalio.api.enums.v1 import workflow_pb2 as _workflow_pb2
 from temporalio.api.history.v1 import message_pb2 as _message_pb2_2
 from temporalio.api.workflow.v1 import message_pb2 as _message_pb2_1
-from tt_persist._cluster import matching_pb2 as _matching_pb2
+from tt_persist._kinds.base import dispatch_pb2 as _dispatch_pb2
 from tt_persist._kinds.feed_base import feed_pb2 as _feed_pb2
 from tt_persist._kinds.workflow import builds_pb2 as _builds_pb2
 from tt_persist._kinds.workflow import callbacks_pb2 as _callbacks_pb2
@@ -557,54 +556,6 @@ class WorkflowIntent(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
-    class Dispatch(_message.Message):
-        """Add a workflow task or an activity task to a task queue."""
-
-        DESCRIPTOR: _descriptor.Descriptor
-
-        TASK_TYPE_FIELD_NUMBER: _builtins.int
-        TASK_QUEUE_FIELD_NUMBER: _builtins.int
-        STICKY_QUEUE_FIELD_NUMBER: _builtins.int
-        SCHEDULED_EVENT_ID_FIELD_NUMBER: _builtins.int
-        ATTEMPT_FIELD_NUMBER: _builtins.int
-        PRIORITY_FIELD_NUMBER: _builtins.int
-        SCHEDULED_AT_NS_FIELD_NUMBER: _builtins.int
-        DIRECTIVE_FIELD_NUMBER: _builtins.int
-        FAIRNESS_KEY_FIELD_NUMBER: _builtins.int
-        FAIRNESS_WEIGHT_FIELD_NUMBER: _builtins.int
-        task_type: _task_queue_pb2.TaskQueueType.ValueType
-        task_queue: _builtins.str
-        sticky_queue: _builtins.str
-        """The sticky queue, if there is one, is tried before `task_queue`."""
-        scheduled_event_id: _builtins.int
-        attempt: _builtins.int
-        priority: _builtins.int
-        scheduled_at_ns: _builtins.int
-        fairness_key: _builtins.str
-        fairness_weight: _builtins.float
-        @_builtins.property
-        def directive(self) -> _matching_pb2.VersionDirective: ...
-        def __init__(
-            self,
-            *,
-            task_type: _task_queue_pb2.TaskQueueType.ValueType = ...,
-            task_queue: _builtins.str = ...,
-            sticky_queue: _builtins.str = ...,
-            scheduled_event_id: _builtins.int = ...,
-            attempt: _builtins.int = ...,
-            priority: _builtins.int = ...,
-            scheduled_at_ns: _builtins.int = ...,
-            directive: _matching_pb2.VersionDirective | None = ...,
-            fairness_key: _builtins.str = ...,
-            fairness_weight: _builtins.float = ...,
-        ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["directive", b"directive"]  # noqa: Y015
-        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "directive", b"directive", "fairness_key", b"fairness_key", "fairness_weight", b"fairness_weight", "priority", b"priority", "scheduled_at_ns", b"scheduled_at_ns", "scheduled_event_id", b"scheduled_event_id", "sticky_queue", b"sticky_queue", "task_queue", b"task_queue", "task_type", b"task_type"]  # noqa: Y015
-        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-        def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-    @_typing.final
     class Report(_message.Message):
         """Tell a parent that its child has closed. The task carries all that it needs, since the child
         may be deleted before it is delivered.
@@ -712,7 +663,7 @@ class WorkflowIntent(_message.Message):
     call_back: _builtins.int
     """This holds the key of a completion callback that is scheduled."""
     @_builtins.property
-    def dispatch(self) -> Global___WorkflowIntent.Dispatch: ...
+    def dispatch(self) -> _dispatch_pb2.Dispatch: ...
     @_builtins.property
     def report_to_parent(self) -> Global___WorkflowIntent.Report: ...
     @_builtins.property
@@ -740,7 +691,7 @@ class WorkflowIntent(_message.Message):
     def __init__(
         self,
         *,
-        dispatch: Global___WorkflowIntent.Dispatch | None = ...,
+        dispatch: _dispatch_pb2.Dispatch | None = ...,
         start_child: _builtins.int = ...,
         signal_external: _builtins.int = ...,
         cancel_external: _builtins.int = ...,

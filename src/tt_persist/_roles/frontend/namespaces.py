@@ -226,7 +226,7 @@ def _described(call: Call, namespace: Namespace, response: _Description) -> _Des
     info.capabilities.sync_update = info.capabilities.async_update = True
     info.capabilities.reported_problems_search_attribute = True
     info.capabilities.poller_autoscaling = info.capabilities.worker_heartbeats = True
-    info.capabilities.workflow_pause = True
+    info.capabilities.workflow_pause = info.capabilities.standalone_activities = True
     # Not worker_poll_complete_on_shutdown: a worker that has seen it waits for the server to
     # end its polls, and so cannot shut down while the server is away.
     info.limits.blob_size_limit_error = call.limits.payload_bytes

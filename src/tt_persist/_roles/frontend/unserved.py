@@ -22,7 +22,7 @@ _FEATURES_LEFT_OUT = (
         "this deprecated form of worker versioning; use Worker Deployments instead",
         ("Deployment", "BuildId", "Versioning", "Reachability"),
     ),
-    ("standalone activities", ("ActivityExecution",)),
+    ("pausing, resetting or changing a standalone activity", ("ActivityExecution",)),
     ("multi-cluster replication", ("RemoteCluster",)),
     ("archival", ("Archived",)),
     ("triggering a workflow rule by hand", ("WorkflowRule",)),

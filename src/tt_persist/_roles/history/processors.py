@@ -239,7 +239,7 @@ async def _terminate(
     with contextlib.suppress(InvalidRequest, CorruptData, NotFound):
         run = await session.load(run_id)
         if run.is_open and kind.terminate is not None:
-            await session.apply(run, kind.terminate, f"The workflow cannot go on: {refusal}")
+            await session.apply(run, kind.terminate, f"The {run.noun} cannot go on: {refusal}")
 
 
 def _drop_refused(key: WorkflowKey, run_id: str, error: Exception) -> None:

@@ -77,7 +77,8 @@ class LoadedShard:
             if self._skipping_clock is not None:
                 work = (False, 0) if write is None else (run.is_busy, run.running_activities)
                 self._skipping_clock.note_run(run.run_id, *work)
-            if write is None or write.events:
+            # A run that has no history is watched for any change.
+            if write is None or write.events or write.next_event_id == 1:
                 self.watchers.wake(run.run_id, has_closed=write is None or not write.is_open)
             if write is None:
                 slot.drop(run)

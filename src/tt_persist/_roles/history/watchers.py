@@ -1,4 +1,4 @@
-"""Long polls that wait for a run's history to grow, and keep nothing of the run in memory."""
+"""Long polls that wait for a run to go on, and keep nothing of the run in memory."""
 
 import asyncio
 
@@ -6,7 +6,7 @@ from tt_persist._roles.history.cache import resolve
 
 
 class Watchers:
-    """The history long polls of one shard. A commit pays only for those that it wakes."""
+    """The long polls of one shard. A commit pays only for those that it wakes."""
 
     def __init__(self) -> None:
         self._waiting: dict[tuple[str, bool], dict[asyncio.Future[bool], None]] = {}
@@ -27,7 +27,7 @@ class Watchers:
                 del self._waiting[key]
 
     def wake(self, run_id: str, *, has_closed: bool) -> None:
-        """Wake the polls of a run that has new events. A deleted run counts as closed."""
+        """Wake the polls of a run that has gone on. A deleted run counts as closed."""
         for until_closed in (False, True) if has_closed else (False,):
             for woken in self._waiting.pop((run_id, until_closed), ()):
                 resolve(woken, True)

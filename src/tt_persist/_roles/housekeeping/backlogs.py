@@ -15,7 +15,7 @@ from tt_persist._roles.housekeeping.foreign import holds_foreign_tasks
 from tt_persist._roles.housekeeping.metrics import REMOVED
 from tt_persist._roles.housekeeping.paging import PAGE_ROWS, Pace, all_queues, backlog_of
 from tt_persist._runtime.deadlines import deadline
-from tt_persist.execution import CurrentRun, WorkflowKey, shard_of
+from tt_persist.execution import CurrentRun, Kind, WorkflowKey, shard_of
 from tt_persist.hosts import confirm_shard_count
 from tt_persist.tasks import BacklogTask, TaskQueueKey
 
@@ -67,9 +67,10 @@ async def _is_wanted(deps: HousekeepingDependencies, key: TaskQueueKey, task: Ba
         queued = QueuedTask.FromString(task.data)
     except DecodeError:
         return True  # It is damage, for `db check` to report.
-    workflow = WorkflowKey(key.namespace_id, queued.workflow_id)
+    kind = Kind.ACTIVITY if queued.is_standalone else Kind.WORKFLOW
+    owner = WorkflowKey(key.namespace_id, queued.workflow_id, kind)
     shard_id = shard_of(key.namespace_id, queued.workflow_id, deps.executions.shard_count)
-    return await deps.executions.current_run(shard_id, workflow) == CurrentRun(queued.run_id, True)
+    return await deps.executions.current_run(shard_id, owner) == CurrentRun(queued.run_id, True)
 
 
 class _Unwanted:

@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 
 from tt_persist._api.errors import DataLoss, NotFound, ServiceError
 from tt_persist._cluster.calls import Target
+from tt_persist._cluster.history import START_STANDALONE_TASK
 from tt_persist._cluster.matching_pb2 import StartTaskRequest, VersionDirective
 from tt_persist._cluster.routing import Routing
 from tt_persist._roles.matching import destinations, metrics
@@ -294,7 +295,8 @@ class Matcher:
             destinations.note_route(
                 request, self.routing, self.task_type, queued.workflow_id, queued.directive
             )
-        method = START_METHODS[self.task_type]
+        is_standalone = task.queued.is_standalone
+        method = START_STANDALONE_TASK if is_standalone else START_METHODS[self.task_type]
         target = Target(self.target.namespace_id, task.queued.workflow_id)
         ends_at = min(self._loop.time() + START_SECONDS, deadline.get() or math.inf)
         outer_deadline = deadline.set(ends_at)

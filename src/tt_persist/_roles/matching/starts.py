@@ -42,11 +42,13 @@ async def _call_until_returned(
     deps: MatchingDependencies, namespace_id: str, task_type: TaskType, start: StartTaskRequest
 ) -> None:
     loop, target = asyncio.get_running_loop(), Target(namespace_id, start.task.workflow_id)
+    is_standalone = start.task.is_standalone
+    method = history.RETURN_STANDALONE_TASK if is_standalone else _RETURN_METHODS[task_type]
     gives_up_at, failures = loop.time() + _RETURN_SECONDS, 0
     while loop.time() < gives_up_at:
         deadline.set(loop.time() + START_SECONDS)
         try:
-            await deps.history.call(_RETURN_METHODS[task_type], target, start)
+            await deps.history.call(method, target, start)
             return
         except (Unavailable, DeadlineExceeded, ResourceExhausted):
             failures += 1

@@ -1,4 +1,4 @@
-"""`tt-persist query`, which searches a database's workflow executions, with or without a server."""
+"""`tt-persist query`, which searches a database's workflows or standalone activities."""
 
 import json
 from collections.abc import AsyncIterator, Sequence
@@ -8,6 +8,7 @@ from rich.cells import cell_len
 
 from tt_persist._server.cli.common import db_option, run
 from tt_persist.backends.opening import open_stores
+from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType, Namespace
 from tt_persist.visibility import BadQuery, VisibilityReader, VisibilityRecord, fields, read_page
 from tt_persist.visibility.fields import Field
@@ -22,6 +23,7 @@ _PAGE_SIZE = 1000
 _MAX_COLUMN_WIDTH = 60
 _COUNT = "Count"
 _SUMMARY = ("WorkflowId", "RunId", "WorkflowType", "ExecutionStatus", "StartTime", "CloseTime")
+_ACTIVITY_NAMES = {field.name: name for name, field in fields.ACTIVITY_FIELDS.items()}
 
 
 @click.command()
@@ -30,7 +32,7 @@ _SUMMARY = ("WorkflowId", "RunId", "WorkflowType", "ExecutionStatus", "StartTime
 @click.option("-n", "--namespace", default="default", show_default=True, help="Where to search.")
 @click.option("--json", "as_json", is_flag=True, help="Print every match, as a JSON array.")
 def query(text: str, db: str, namespace: str, as_json: bool) -> None:
-    """Search workflow executions.
+    """Search workflow executions, or standalone activities.
 
     QUERY is a Temporal list filter, bare or in a SELECT. The database is read directly, whether
     or not a server is using it. A table stops at 100 rows unless the query has a LIMIT.
@@ -40,6 +42,7 @@ def query(text: str, db: str, namespace: str, as_json: bool) -> None:
       tt-persist query "ExecutionStatus = 'Failed' ORDER BY StartTime DESC LIMIT 10"
       tt-persist query "SELECT WorkflowId, order_id FROM executions" --json
       tt-persist query "SELECT COUNT(*) FROM executions GROUP BY WorkflowType"
+      tt-persist query "SELECT * FROM activities WHERE ActivityType = 'resize'"
     """
     try:
         run(_search(text, db, namespace, as_json))
@@ -76,7 +79,10 @@ async def _rows(
     remaining = 2**62 if statement.limit is None else statement.limit
     if query.group_by is not None:
         for value, runs in await reader.count_groups(query, remaining):
-            yield {query.group_by.name: _plain(query.group_by, value), _COUNT: runs}
+            yield {
+                _heading(statement, query.group_by.name): _plain(query.group_by, value),
+                _COUNT: runs,
+            }
     elif statement.counts:
         if remaining:
             yield {_COUNT: await reader.count(query)}
@@ -86,15 +92,19 @@ async def _rows(
         while remaining:
             records, token = await read_page(reader, query, min(remaining, _PAGE_SIZE), token)
             for record in records:
-                yield _row_of(record, statement.columns, known)
+                yield _row_of(record, statement, known)
             remaining = remaining - len(records) if token else 0
 
 
-def _row_of(record: VisibilityRecord, columns: Sequence[Field], known: set[Field]) -> _Row:
+def _row_of(record: VisibilityRecord, statement: Statement, known: set[Field]) -> _Row:
     values = {field: getattr(record, name) for field, name in fields.RECORD_FIELDS.items()}
     values |= {Field(name, type_): value for name, type_, value in record.attributes}
-    shown = columns or [field for field in values if field in known]
-    return {field.name: _plain(field, values.get(field)) for field in shown}
+    shown = statement.columns or [field for field in values if field in known]
+    return {_heading(statement, field.name): _plain(field, values.get(field)) for field in shown}
+
+
+def _heading(statement: Statement, name: str) -> str:
+    return _ACTIVITY_NAMES.get(name, name) if statement.query.kind == Kind.ACTIVITY else name
 
 
 def _plain(field: Field, value: AttributeValue | None) -> AttributeValue | None:
@@ -118,11 +128,12 @@ async def _print_json(rows: AsyncIterator[_Row]) -> None:
 def _headings(statement: Statement, rows: Sequence[_Row]) -> list[str]:
     if statement.counts:
         group_by = statement.query.group_by
-        return [group_by.name, _COUNT] if group_by else [_COUNT]
+        return [_heading(statement, group_by.name), _COUNT] if group_by else [_COUNT]
     if statement.columns:
-        return [field.name for field in statement.columns]
-    attributes = {name for row in rows for name in row if name not in fields.SYSTEM}
-    return [*_SUMMARY, *sorted(attributes)]
+        return [_heading(statement, field.name) for field in statement.columns]
+    summary = [_heading(statement, name) for name in _SUMMARY]
+    attributes = {name for row in rows for name in row} - {*fields.SYSTEM, *summary}
+    return [*summary, *sorted(attributes)]
 
 
 def _print_table(headings: Sequence[str], rows: Sequence[_Row]) -> None:

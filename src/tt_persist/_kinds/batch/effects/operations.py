@@ -13,6 +13,7 @@ from temporalio.api.workflow.v1 import ResetPointInfo, WorkflowExecutionInfo
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import DataLoss, FailedPrecondition, Internal, InvalidArgument, NotFound
+from tt_persist._api.fields import convert
 from tt_persist._cluster.calls import Caller, Method, Target
 from tt_persist._kinds.batch import activities
 from tt_persist._kinds.batch.batch_pb2 import BatchTarget
@@ -21,7 +22,6 @@ from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
 from tt_persist._kinds.workflow.api.options import UPDATE_OPTIONS
 from tt_persist._kinds.workflow.calls import CONTROL_ACTIVITIES, DELETE_CHAIN_FROM, GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
-from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist.errors import CorruptData
 
 _Page = api.GetWorkflowExecutionHistoryResponse | api.GetWorkflowExecutionHistoryReverseResponse

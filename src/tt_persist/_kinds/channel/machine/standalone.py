@@ -1,8 +1,8 @@
 """A channel that has a run of its own, and the wake-ups that it owes to subscribed workflows.
 
-Such a channel is independent, is linked to an activity, or lists a standalone stream's subscribers.
-One transfer task at a time wakes them all, which is a round. Whatever arrives meanwhile folds into
-the next round.
+Such a channel is independent, is linked to a workflow's activity, or lists a standalone stream's
+subscribers. One transfer task at a time wakes them all, which is a round. Whatever arrives
+meanwhile folds into the next round.
 """
 
 from typing import NamedTuple

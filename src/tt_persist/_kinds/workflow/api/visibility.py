@@ -9,7 +9,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.search_attributes import type_of
+from tt_persist._api.search_attributes import drop_unlisted
 from tt_persist._api.times import set_ns, timestamp_ns
 from tt_persist._kinds.base import search
 from tt_persist._kinds.base.rpcs import AnyRpc, Call, Permission, Rpc, serves
@@ -134,9 +134,6 @@ def _describe(info: WorkflowExecutionInfo, record: VisibilityRecord, namespace: 
     if record.root_workflow_id is not None:
         info.root_execution.workflow_id = record.root_workflow_id
         info.root_execution.run_id = record.root_run_id or ""
-    if payloads := info.search_attributes.indexed_fields:
-        # Show what a query would find: not attributes since removed, or given another type.
-        live = {name for name, type_, _ in record.attributes if type_ == type_of(name, namespace)}
-        for name in payloads.keys() - live:
-            del payloads[name]
+    if info.search_attributes.indexed_fields:
+        drop_unlisted(info.search_attributes, record.attributes, namespace)
     builds.show_attributes(info, record.attributes)

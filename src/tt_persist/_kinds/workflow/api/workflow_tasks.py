@@ -11,8 +11,8 @@ from tt_persist._api.tokens_pb2 import QueryTaskToken, WorkflowTaskToken
 from tt_persist._api.versions import VERSIONED_MODE, check_version, version_of_worker
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base import reports
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc, serves
-from tt_persist._kinds.workflow.api import reports
 from tt_persist._kinds.workflow.api.eager_activities import decline_limited
 from tt_persist._kinds.workflow.components.nexus.commands import endpoints_in
 from tt_persist._kinds.workflow.machine import completion, workflow_task

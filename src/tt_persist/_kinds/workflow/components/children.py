@@ -12,6 +12,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.cron import check_cron
+from tt_persist._api.fields import convert
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.entries import Collection
@@ -134,7 +135,7 @@ def start_request(run: WorkflowRun, initiated_event_id: int) -> StartOnBehalfReq
         return None
     event = run.events.get(initiated_event_id)
     initiated = event.start_child_workflow_execution_initiated_event_attributes
-    request = fields.convert(initiated, api.StartWorkflowExecutionRequest)
+    request = convert(initiated, api.StartWorkflowExecutionRequest)
     request.request_id = f"{run.run_id}:{initiated_event_id}:0"
     if request.workflow_id_reuse_policy == enums.WORKFLOW_ID_REUSE_POLICY_TERMINATE_IF_RUNNING:
         request.workflow_id_conflict_policy = enums.WORKFLOW_ID_CONFLICT_POLICY_TERMINATE_EXISTING
@@ -205,7 +206,7 @@ def record_closed(run: WorkflowRun, request: RecordChildClosedRequest) -> None:
     name = EventType.Name(closing.event_type).replace("EVENT_TYPE_", "EVENT_TYPE_CHILD_")
     event = buffer.add_outside_event(run, EventType.Value(name))
     attributes = attributes_of(event)
-    attributes.CopyFrom(fields.convert(attributes_of(closing), type(attributes)))
+    attributes.CopyFrom(convert(attributes_of(closing), type(attributes)))
     attributes.workflow_execution.CopyFrom(request.child)
     attributes.started_event_id = child.started_event_id
     _name_child(event, child, request.initiated_event_id)

@@ -18,6 +18,7 @@ from tt_persist._api.errors import AlreadyExists, InvalidArgument, NotFound, not
 from tt_persist._api.limits import KIB, MIB
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history_pb2 import RunReference
+from tt_persist._kinds.base.dispatch import add_to_queue
 from tt_persist._kinds.base.engine import Engine, UnknownTask
 from tt_persist._kinds.workflow import calls, calls_pb2
 from tt_persist._kinds.workflow.api.workflows import TERMINATE_WORKFLOW
@@ -25,7 +26,6 @@ from tt_persist._kinds.workflow.components import children, external
 from tt_persist._kinds.workflow.effects.applying import apply_if_found
 from tt_persist._kinds.workflow.effects.callbacks import call_back, call_back_last
 from tt_persist._kinds.workflow.effects.component import Deliver
-from tt_persist._kinds.workflow.effects.dispatch import add_to_queue
 from tt_persist._kinds.workflow.effects.nexus import call_handler
 from tt_persist._kinds.workflow.effects.registry import COMPONENT_EFFECTS
 from tt_persist._kinds.workflow.effects.versioning import reactivate

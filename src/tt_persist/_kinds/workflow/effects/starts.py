@@ -8,6 +8,7 @@ from temporalio.api.enums.v1.workflow_pb2 import WORKFLOW_EXECUTION_STATUS_RUNNI
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api.fields import convert
 from tt_persist._api.outbox_pb2 import ApplyOutboxRequest, ApplyOutboxResponse
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history import APPLY_OUTBOX
@@ -20,7 +21,6 @@ from tt_persist._kinds.workflow.components import callbacks, signals
 from tt_persist._kinds.workflow.effects import versioning
 from tt_persist._kinds.workflow.effects.worker_tasks import fill_started_task
 from tt_persist._kinds.workflow.machine import chain, closing, repeats, start
-from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.errors import AlreadyRunning, VersionConflict
 

@@ -5,6 +5,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import errors
+from tt_persist._api.fields import convert
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
@@ -13,7 +14,6 @@ from tt_persist._kinds.workflow.components import updates as update
 from tt_persist._kinds.workflow.effects import versioning
 from tt_persist._kinds.workflow.effects.starts import start_or_join, start_response
 from tt_persist._kinds.workflow.machine import repeats, start
-from tt_persist._kinds.workflow.machine.fields import convert
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._runtime.deadlines import LONG_POLL_SECONDS, seconds_left
 

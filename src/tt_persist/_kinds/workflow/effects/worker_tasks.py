@@ -1,4 +1,4 @@
-"""History's handlers that start a task for a poller or undo that, and complete workflow tasks."""
+"""History's handlers that start a task for a poller or undo that, and take workers' reports."""
 
 from collections.abc import Callable
 
@@ -12,10 +12,12 @@ from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._cluster import history
 from tt_persist._cluster.calls import Target
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._kinds.base import activity_reports as reports
 from tt_persist._kinds.base.engine import Engine, Session
-from tt_persist._kinds.base.spec import handles
+from tt_persist._kinds.base.spec import handles, handles_report
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.components.activities import commands as activity
+from tt_persist._kinds.workflow.components.activities import outcome
 from tt_persist._kinds.workflow.components.nexus.commands import EndpointsNeeded
 from tt_persist._kinds.workflow.components.versioning.queues import RoutingNeeded
 from tt_persist._kinds.workflow.effects.nexus import knowing_endpoints
@@ -71,6 +73,12 @@ async def start_activity_task(
                 return await session.apply(await session.load(request.task.run_id), start, request)
         except RoutingNeeded as needed:
             start = await informed(engine, target, needed, start)
+
+
+heartbeat_activity = handles_report(reports.HEARTBEAT_ACTIVITY, WorkflowRun, outcome.heartbeat)
+complete_activity = handles_report(reports.COMPLETE_ACTIVITY, WorkflowRun, outcome.complete)
+fail_activity = handles_report(reports.FAIL_ACTIVITY, WorkflowRun, outcome.fail)
+cancel_activity = handles_report(reports.CANCEL_ACTIVITY, WorkflowRun, outcome.cancel)
 
 
 @handles(history.RETURN_WORKFLOW_TASK)

@@ -12,12 +12,13 @@ from tt_persist._api.cron import check_cron
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
 from tt_persist._api.retry import check_retry_policy
+from tt_persist._api.text import text_payloads
 from tt_persist._api.times import timestamp_ns
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import chain, checks, start, waiters, workflow_task
 from tt_persist._kinds.workflow.machine.commands import on_command
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
-from tt_persist._kinds.workflow.machine.fields import copy_set, text_payloads
+from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _CONTINUE = "ContinueAsNewWorkflowExecutionCommand"

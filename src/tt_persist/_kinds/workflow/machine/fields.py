@@ -1,17 +1,15 @@
 """Helpers for the protobuf messages of Temporal's API, many of which share field names."""
 
-import json
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import Message
-from temporalio.api.common.v1 import Payload, Payloads, Priority
+from temporalio.api.common.v1 import Priority
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedRequest
 
 from tt_persist._api.versions import VERSIONED_MODE
 
-_MessageT = TypeVar("_MessageT", bound=Message)
 _ATTRIBUTES = {
     event_type: f"{name.removeprefix('EVENT_TYPE_').lower()}_event_attributes"
     for name, event_type in EventType.items()
@@ -31,12 +29,6 @@ def enum_name(enum: Any, value: int) -> str:
 def next_run_id_in(closing_event: HistoryEvent) -> str:
     """Return the ID of the run that the event names as the chain's next, or an empty string."""
     return getattr(attributes_of(closing_event), "new_execution_run_id", "")
-
-
-def convert(message: Message, to: type[_MessageT]) -> _MessageT:
-    """Copy into a message of another type the fields that it has under the same names."""
-    names = to.DESCRIPTOR.fields_by_name
-    return to(**{field.name: value for field, value in message.ListFields() if field.name in names})
 
 
 def copy_set(target: Message, source: Message, *names: str) -> None:
@@ -67,9 +59,3 @@ def inherited_priority(inherited: Priority, own: Priority) -> Priority:
     merged.CopyFrom(inherited)
     merged.MergeFrom(own)
     return merged
-
-
-def text_payloads(text: str) -> Payloads:
-    """Encode the server's own text so that every SDK's default converter can read it."""
-    payload = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(text).encode())
-    return Payloads(payloads=[payload])

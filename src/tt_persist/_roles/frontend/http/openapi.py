@@ -53,7 +53,7 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
     parameters = [_parameter(each, "path") for each in re.findall(r"{(\w+)}", endpoint.path)]
     if "{workflow_id}" in endpoint.path:
         owner = f"Workflow{owner}"
-    if owner.startswith("Workflow"):
+    if endpoint.owner_type:
         parameters.append(_parameter("runId", "query"))
     success = _content("application/json", _reference(method.output_type, schemas))
     if endpoint.follows:

@@ -1,7 +1,6 @@
 """The commands that schedule and cancel an activity, and the starts of its attempts."""
 
 from temporalio.api.command import v1 as commands
-from temporalio.api.common.v1 import RetryPolicy
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.history.v1 import HistoryEvent
@@ -10,11 +9,11 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.newer_fields import set_newer_fields
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
-from tt_persist._api.times import set_ns
+from tt_persist._api.text import text_payloads
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
-from tt_persist._kinds.base import attempts
+from tt_persist._kinds.base import activity_options, activity_views, attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.components.activities import outcome, rule_pauses, state
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
@@ -27,8 +26,6 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 _COMMAND = "ScheduleActivityTaskCommand"
 _EAGER = Scratch(list[int])
 """The Scheduled event IDs of the activities that this task's worker wants to run itself."""
-_DEFAULT_RETRY_POLICY = RetryPolicy()
-fill_retry_defaults(_DEFAULT_RETRY_POLICY)
 
 
 @on_command(
@@ -45,7 +42,7 @@ def schedule(
     checks.check_name(run, command.activity_id, "ActivityId", _COMMAND)
     checks.check_name(run, command.activity_type.name, "ActivityType", _COMMAND)
     task_queue = checks.check_task_queue(run, command.task_queue.name, _COMMAND)
-    whole_ns, queued_ns, attempt_ns, heartbeat_ns = timeouts_ns(run, command)
+    timeouts = activity_options.checked_timeouts(command, run.state.run_timeout_ns)
     if has_policy := command.HasField("retry_policy"):
         check_retry_policy(command.retry_policy)
     if command.HasField("priority"):
@@ -70,37 +67,14 @@ def schedule(
     if has_policy:
         fill_retry_defaults(attributes.retry_policy)
     else:
-        attributes.retry_policy.CopyFrom(_DEFAULT_RETRY_POLICY)
-    set_ns(attributes.schedule_to_close_timeout, whole_ns)
-    set_ns(attributes.schedule_to_start_timeout, queued_ns)
-    set_ns(attributes.start_to_close_timeout, attempt_ns)
-    set_ns(attributes.heartbeat_timeout, heartbeat_ns)
+        attributes.retry_policy.CopyFrom(activity_options.DEFAULT_RETRY_POLICY)
+    activity_options.set_timeouts(attributes, timeouts)
     run.apply(event)
     if command.request_eager_execution:
         _EAGER.of(run).append(event.event_id)
     elif (activity := pending.get(event.event_id)) is not None:
         outcome.follow_up(run, activity)
     return event
-
-
-def timeouts_ns(
-    run: WorkflowRun, command: commands.ScheduleActivityTaskCommandAttributes
-) -> tuple[int, int, int, int]:
-    """Check the four timeouts, and return them with each within those that enclose it."""
-    whole = checks.check_duration(command.schedule_to_close_timeout, "ScheduleToCloseTimeout")
-    queued = checks.check_duration(command.schedule_to_start_timeout, "ScheduleToStartTimeout")
-    attempt = checks.check_duration(command.start_to_close_timeout, "StartToCloseTimeout")
-    heartbeat = checks.check_duration(command.heartbeat_timeout, "HeartbeatTimeout")
-    if not whole and not attempt:
-        raise InvalidArgument(
-            "a valid StartToCloseTimeout or ScheduleToCloseTimeout must be set on the activity. "
-            f"ActivityId={command.activity_id} ActivityType={command.activity_type.name}"
-        )
-    if run_timeout := run.state.run_timeout_ns:
-        whole = min(whole or run_timeout, run_timeout)
-    if whole:
-        queued, attempt = min(queued or whole, whole), min(attempt or whole, whole)
-    return whole, queued, attempt, min(heartbeat, attempt)
 
 
 def start_for_poller(
@@ -185,20 +159,11 @@ def _fill_task(
     task.workflow_type.name = run.state.workflow_type
     execution = task.workflow_execution
     execution.workflow_id, execution.run_id = run.key.workflow_id, run.run_id
-    task.activity_id = activity.activity_id
-    task.attempt = activity.attempt
     set_newer_fields(task, scheduled_event_id=activity.scheduled_event_id)
-    scheduled = event.activity_task_scheduled_event_attributes
-    copy_set(task, scheduled, "activity_type", "header", "input")
-    copy_set(task, activity, "retry_policy", "heartbeat_details")
-    set_ns(task.schedule_to_close_timeout, activity.schedule_to_close_ns)
-    set_ns(task.start_to_close_timeout, activity.start_to_close_ns)
-    set_ns(task.heartbeat_timeout, activity.heartbeat_ns)
+    copy_set(task, event.activity_task_scheduled_event_attributes, "header", "input")
     if activity.HasField("priority") or run.state.HasField("priority"):
         task.priority.CopyFrom(fields.inherited_priority(run.state.priority, activity.priority))
-    set_ns(task.scheduled_time, activity.scheduled_at_ns)
-    set_ns(task.current_attempt_scheduled_time, activity.attempt_scheduled_at_ns)
-    set_ns(task.started_time, activity.started_at_ns)
+    activity_views.fill_task(task, activity)
     return task
 
 
@@ -231,7 +196,7 @@ def _cancel_unstarted(run: WorkflowRun, activity: PendingActivity, request_event
     attributes = canceled.activity_task_canceled_event_attributes
     attributes.latest_cancel_requested_event_id = request_event_id
     attributes.identity = run.task_identity or ""
-    attributes.details.CopyFrom(fields.text_payloads("ACTIVITY_ID_NOT_STARTED"))
+    attributes.details.CopyFrom(text_payloads("ACTIVITY_ID_NOT_STARTED"))
     run.apply(canceled)
 
 

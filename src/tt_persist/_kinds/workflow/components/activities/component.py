@@ -1,6 +1,5 @@
 """The declaration of activities as a component, with their legal moves and their description."""
 
-from temporalio.api.enums.v1 import PendingActivityState
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.workflow.v1 import PendingActivityInfo
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
@@ -8,14 +7,13 @@ from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 from tt_persist._api.retry import retry_interval_ns
 from tt_persist._api.times import set_ns
 from tt_persist._api.versions import legacy_version_id
-from tt_persist._kinds.base import attempts
+from tt_persist._kinds.base import activity_views, attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow import rules
 from tt_persist._kinds.workflow.components.activities import commands, control, outcome, state
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, ENDINGS
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle
-from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
@@ -39,13 +37,6 @@ _MOVES = {
         types.EVENT_TYPE_ACTIVITY_TASK_STARTED: "started",
         types.EVENT_TYPE_ACTIVITY_TASK_CANCEL_REQUESTED: "cancel requested",
     },
-}
-_SHOWN_STATES = {
-    attempts.QUEUED: PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED,
-    attempts.BACKING_OFF: PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED,
-    attempts.RUNNING: PendingActivityState.PENDING_ACTIVITY_STATE_STARTED,
-    attempts.PAUSE_REQUESTED: PendingActivityState.PENDING_ACTIVITY_STATE_PAUSE_REQUESTED,
-    attempts.PAUSED: PendingActivityState.PENDING_ACTIVITY_STATE_PAUSED,
 }
 
 
@@ -82,28 +73,15 @@ def _describe(run: WorkflowRun, response: DescribeWorkflowExecutionResponse) -> 
 
 
 def _fill_activity(activity: PendingActivity, info: PendingActivityInfo, now_ns: int) -> None:
-    info.activity_id, info.activity_type.name = activity.activity_id, activity.activity_type
-    info.attempt, info.maximum_attempts = activity.attempt, activity.retry_policy.maximum_attempts
-    info.last_worker_identity = activity.identity or activity.heartbeat_identity
-    copy_set(info, activity, "heartbeat_details", "last_failure", "priority")
+    activity_views.fill_description(info, activity)
+    info.state = activity_views.shown_state(activity)
+    info.maximum_attempts = activity.retry_policy.maximum_attempts
+    set_ns(info.scheduled_time, activity.attempt_scheduled_at_ns)
     if activity.HasField("version"):
-        info.last_deployment_version.CopyFrom(activity.version)
         info.last_worker_deployment_version = legacy_version_id(activity.version)
-    info.state = _SHOWN_STATES[attempts.phase_of(activity)]
-    if activity.cancel_requested_event_id:
-        info.state = PendingActivityState.PENDING_ACTIVITY_STATE_CANCEL_REQUESTED
     if activity.HasField("pause"):
         info.paused = True
         info.pause_info.CopyFrom(activity.pause)
-    for timestamp, at_ns in (
-        (info.scheduled_time, activity.attempt_scheduled_at_ns),
-        (info.last_started_time, activity.started_at_ns),
-        (info.last_heartbeat_time, activity.heartbeat_at_ns),
-        (info.last_attempt_complete_time, activity.last_attempt_ended_at_ns),
-        (info.expiration_time, attempts.deadlines_ns(activity)[0]),
-    ):
-        if at_ns:
-            set_ns(timestamp, at_ns)
     waits = not activity.started_at_ns and not activity.cancel_requested_event_id
     if waits and activity.backing_off and activity.attempt_scheduled_at_ns > now_ns:
         set_ns(info.next_attempt_schedule_time, activity.attempt_scheduled_at_ns)

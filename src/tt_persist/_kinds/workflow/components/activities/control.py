@@ -12,12 +12,12 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults, retry_interval_ns
-from tt_persist._api.times import duration_ns, set_ns
-from tt_persist._kinds.base import attempts
+from tt_persist._api.times import duration_ns
+from tt_persist._kinds.base import activity_options, attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.workflow.calls_pb2 import ControlActivitiesRequest
 from tt_persist._kinds.workflow.components import pausing
-from tt_persist._kinds.workflow.components.activities import commands, outcome
+from tt_persist._kinds.workflow.components.activities import outcome
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES, event_ids
 from tt_persist._kinds.workflow.machine import checks, repeats
 from tt_persist._kinds.workflow.machine.fields import copy_set
@@ -156,10 +156,7 @@ def options_of(activity: PendingActivity) -> ActivityOptions:
     options.task_queue.name = activity.task_queue
     options.task_queue.kind = TaskQueueKind.TASK_QUEUE_KIND_NORMAL
     copy_set(options, activity, "retry_policy", "priority")
-    set_ns(options.schedule_to_close_timeout, activity.schedule_to_close_ns)
-    set_ns(options.schedule_to_start_timeout, activity.schedule_to_start_ns)
-    set_ns(options.start_to_close_timeout, activity.start_to_close_ns)
-    set_ns(options.heartbeat_timeout, activity.heartbeat_ns)
+    activity_options.set_timeouts(options, activity_options.timeouts_of(activity))
     return options
 
 
@@ -203,7 +200,7 @@ def _adopt(run: WorkflowRun, activity: PendingActivity, options: ActivityOptions
         activity.schedule_to_start_ns,
         activity.start_to_close_ns,
         activity.heartbeat_ns,
-    ) = commands.timeouts_ns(run, command)
+    ) = activity_options.checked_timeouts(command, run.state.run_timeout_ns)
     activity.task_queue = checks.check_task_queue(run, options.task_queue.name, "ActivityOptions")
     check_retry_policy(options.retry_policy)
     fill_retry_defaults(options.retry_policy)

@@ -1,14 +1,14 @@
 """A workflow's pending activities, and how events change them."""
 
 from temporalio.api.enums.v1 import event_type_pb2 as types
-from temporalio.api.enums.v1 import task_queue_pb2 as queues
 from temporalio.api.history.v1 import HistoryEvent
 
-from tt_persist._api.times import duration_ns, timestamp_ns
+from tt_persist._api.times import timestamp_ns
+from tt_persist._kinds.base import activity_options, activity_views
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.machine import workflow_task
-from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
+from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
 
@@ -37,18 +37,8 @@ def event_ids(run: WorkflowRun) -> dict[str, int]:
 
 def apply_scheduled(run: WorkflowRun, event: HistoryEvent) -> None:
     attributes = event.activity_task_scheduled_event_attributes
-    activity = PendingActivity()
-    activity.activity_id = attributes.activity_id
-    activity.activity_type = attributes.activity_type.name
-    activity.task_queue = attributes.task_queue.name
-    activity.scheduled_event_id = event.event_id
-    activity.scheduled_at_ns = activity.attempt_scheduled_at_ns = timestamp_ns(event.event_time)
-    activity.attempt = 1
-    activity.schedule_to_close_ns = duration_ns(attributes.schedule_to_close_timeout)
-    activity.schedule_to_start_ns = duration_ns(attributes.schedule_to_start_timeout)
-    activity.start_to_close_ns = duration_ns(attributes.start_to_close_timeout)
-    activity.heartbeat_ns = duration_ns(attributes.heartbeat_timeout)
-    copy_set(activity, attributes, "retry_policy", "priority")
+    activity = PendingActivity(scheduled_event_id=event.event_id)
+    activity_options.schedule(activity, attributes, timestamp_ns(event.event_time))
     ACTIVITIES.of(run).put(event.event_id, activity)
     if _INDEX in run.indexes:
         run.indexes[_INDEX][activity.activity_id] = event.event_id
@@ -80,16 +70,7 @@ def apply_task_failed(run: WorkflowRun, event: HistoryEvent) -> None:
 
 def dispatch_intent(run: WorkflowRun, activity: PendingActivity) -> WorkflowIntent:
     intent = WorkflowIntent()
-    task = intent.dispatch
-    task.task_type = queues.TASK_QUEUE_TYPE_ACTIVITY
-    task.task_queue = activity.task_queue
-    task.scheduled_event_id = activity.scheduled_event_id
-    task.attempt = activity.attempt
-    task.scheduled_at_ns = activity.attempt_scheduled_at_ns
-    own, inherited = activity.priority, run.state.priority
-    task.priority = own.priority_key or inherited.priority_key
-    task.fairness_key = own.fairness_key or inherited.fairness_key
-    task.fairness_weight = own.fairness_weight or inherited.fairness_weight
+    activity_views.fill_dispatch(intent.dispatch, activity, run.state.priority)
     if run.state.is_versioned:
-        run.components.versioning.direct(run, task.directive)
+        run.components.versioning.direct(run, intent.dispatch.directive)
     return intent

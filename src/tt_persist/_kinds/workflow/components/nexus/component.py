@@ -6,13 +6,14 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflow.v1 import NexusOperationCancellationInfo, PendingNexusOperationInfo
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api.fields import convert
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.components.nexus import commands, operations
 from tt_persist._kinds.workflow.components.nexus.operations import ENDINGS, OPERATIONS, STARTED
 from tt_persist._kinds.workflow.machine import reset
 from tt_persist._kinds.workflow.machine.component import Component, Lifecycle, Reapply
-from tt_persist._kinds.workflow.machine.fields import attributes_of, convert
+from tt_persist._kinds.workflow.machine.fields import attributes_of
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.nexus_pb2 import HandlerRequest
 

@@ -1,9 +1,10 @@
 """The RPCs that report on an activity, by its task token or by its ID.
 
-A report that is too large succeeds as a call, and fails the activity without a retry.
+One that names no workflow is for a standalone activity. A report that is too large succeeds as a
+call, and fails the activity without a retry.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from typing import Any
 
 from temporalio.api.workflowservice import v1 as api
@@ -11,25 +12,30 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import chain_of
+from tt_persist._api.fields import convert
 from tt_persist._api.newer_fields import newer_fields, set_newer_fields
 from tt_persist._api.times import duration_ns
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
-from tt_persist._cluster.calls import RequestT, ResponseT
+from tt_persist._cluster.calls import Method, RequestT, ResponseT, Target
+from tt_persist._kinds.base import reports
+from tt_persist._kinds.base.reports import BUILD, BUILD_DETAILS, check_identity
 from tt_persist._kinds.base.rpcs import AnyRpc, Call, Permission, Rpc
-from tt_persist._kinds.workflow.api import reports
-from tt_persist._kinds.workflow.api.reports import BUILD, BUILD_DETAILS, check_identity
-from tt_persist._kinds.workflow.components.activities import outcome
-from tt_persist._kinds.workflow.machine.fields import convert
-from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
 _HEARTBEAT_TOO_LARGE = "Heartbeat details exceed size limit."
+
+
+def _forward(call: Call, rpc: Rpc[RequestT, ResponseT], request: RequestT) -> Awaitable[ResponseT]:
+    """Send a report to the run that holds the activity: its workflow, or else its own."""
+    token, send = call.token, call.deps.history.call
+    if token.workflow_id:
+        return send(rpc, Target(call.namespace.id, token.workflow_id), request)
+    return send(IF_STANDALONE[rpc], Target(call.namespace.id, token.activity_id), request)
 
 
 def _report(
     request_type: type[RequestT],
     response_type: type[ResponseT],
-    transition: Callable[[WorkflowRun, ActivityTaskToken, RequestT], ResponseT | None],
     payloads: str,
     too_large: str,
     names_build: bool = True,
@@ -38,12 +44,12 @@ def _report(
 
     def serve(call: Call, request: Any) -> Awaitable[ResponseT]:
         fits = getattr(request, payloads).ByteSize() <= call.limits.payload_bytes
-        return call.forward(rpc, request) if fits else fail(call, request)
+        return _forward(call, rpc, request) if fits else fail(call, request)
 
     async def fail(call: Call, request: Any) -> ResponseT:
         failed = api.RespondActivityTaskFailedRequest(failure=reports.server_failure(too_large))
         failed.task_token, failed.identity = request.task_token, request.identity
-        await call.forward(FAIL_ACTIVITY, failed)
+        await _forward(call, FAIL_ACTIVITY, failed)
         # Of these responses, only a heartbeat's can tell the worker to stop.
         stop = api.RecordActivityTaskHeartbeatResponse(cancel_requested=True)
         return convert(stop, response_type)
@@ -56,10 +62,8 @@ def _report(
         # In every report, `resource_id` repeats the workflow ID as a hint for proxies.
         harmless=f"resource_id {BUILD_DETAILS if names_build else ''}",
         token_type=ActivityTaskToken,
-        routing_key="workflow_id",
         check=check_identity,
         serve=serve,
-        transition=transition,
     )
     return rpc
 
@@ -67,7 +71,6 @@ def _report(
 HEARTBEAT_ACTIVITY = _report(
     api.RecordActivityTaskHeartbeatRequest,
     api.RecordActivityTaskHeartbeatResponse,
-    outcome.heartbeat,
     payloads="details",
     too_large=_HEARTBEAT_TOO_LARGE,
     names_build=False,
@@ -75,14 +78,12 @@ HEARTBEAT_ACTIVITY = _report(
 COMPLETE_ACTIVITY = _report(
     api.RespondActivityTaskCompletedRequest,
     api.RespondActivityTaskCompletedResponse,
-    outcome.complete,
     payloads="result",
     too_large="Complete result exceeds size limit.",
 )
 CANCEL_ACTIVITY = _report(
     api.RespondActivityTaskCanceledRequest,
     api.RespondActivityTaskCanceledResponse,
-    outcome.cancel,
     payloads="details",
     too_large="Cancel details exceed size limit.",
 )
@@ -106,7 +107,7 @@ async def _fail(
         response.failures.append(reports.server_failure(_HEARTBEAT_TOO_LARGE))
     if reports.fit_failure(request.failure, call.limits):
         response.failures.append(request.failure)
-    await call.forward(FAIL_ACTIVITY, request)
+    await _forward(call, FAIL_ACTIVITY, request)
     return response
 
 
@@ -117,11 +118,15 @@ FAIL_ACTIVITY = Rpc(
     read=f"identity failure cause last_heartbeat_details {BUILD}",
     harmless=f"resource_id {BUILD_DETAILS}",
     token_type=ActivityTaskToken,
-    routing_key="workflow_id",
     check=_check_failure,
     serve=_fail,
-    transition=outcome.fail,
 )
+
+IF_STANDALONE: dict[AnyRpc, Method[Any, Any]] = {
+    rpc: Method(rpc.service, f"{rpc.name}Standalone", rpc.request_type, rpc.response_type)
+    for rpc in (HEARTBEAT_ACTIVITY, COMPLETE_ACTIVITY, CANCEL_ACTIVITY, FAIL_ACTIVITY)
+}
+"""The method by which History gets each report, if the activity is not a workflow's."""
 
 
 def _by_id(
@@ -130,7 +135,7 @@ def _by_id(
     """Declare the RPC that makes the same report for an activity that it names by ID."""
 
     async def serve(call: Call, request: Any) -> Any:
-        checks.check_required(request.workflow_id, "WorkflowId", call.limits)
+        checks.check_length(request.workflow_id, "WorkflowId", call.limits)
         checks.check_required(request.activity_id, "ActivityId", call.limits)
         call.token = convert(request, ActivityTaskToken)
         call.token.namespace_id = call.namespace.id

@@ -1,0 +1,1 @@
+"""Standalone activities: activities that a client starts, with no workflow."""

@@ -1,0 +1,1 @@
+"""The transitions of a standalone activity, around the attempt machine of `base.attempts`."""

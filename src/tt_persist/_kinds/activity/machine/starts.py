@@ -1,0 +1,70 @@
+"""The start of a standalone activity, and what it does when its ID has been used before."""
+
+from temporalio.api.enums.v1 import activity_pb2 as enums
+from temporalio.api.errordetails.v1 import ActivityExecutionAlreadyStartedFailure
+from temporalio.api.workflowservice.v1 import StartActivityExecutionRequest
+
+from tt_persist._api.errors import AlreadyExists
+from tt_persist._api.times import SECOND_NS
+from tt_persist._kinds.activity.activity_pb2 import ActivityInput, EarlierStarts
+from tt_persist._kinds.activity.machine.run import INPUT, ActivityRun
+from tt_persist._kinds.base import activity_options
+from tt_persist._kinds.base.entries import Collection
+
+EARLIER_STARTS = Collection("q", "earlier_starts", EarlierStarts)
+"""One entry under the empty key, by which a start that is repeated late is known."""
+
+_REMEMBERED_STARTS = 100
+_REMEMBERED_NS = 600 * SECOND_NS
+
+
+def begin(
+    run: ActivityRun, request: StartActivityExecutionRequest, previous: ActivityRun | None = None
+) -> None:
+    """Schedule a new run's first attempt. The frontend has filled in the request's defaults."""
+    state, given = run.state, ActivityInput()
+    state.status, state.request_id = enums.ACTIVITY_EXECUTION_STATUS_RUNNING, request.request_id
+    activity_options.schedule(state.activity, request, run.step.now_ns)
+    if request.HasField("search_attributes"):
+        state.search_attributes.CopyFrom(request.search_attributes)
+    for name in ("input", "header", "user_metadata"):
+        if request.HasField(name):
+            getattr(given, name).CopyFrom(getattr(request, name))
+    INPUT.of(run).put("", given)
+    if previous is not None:
+        since_ns = run.step.now_ns - _REMEMBERED_NS
+        if recent := [each for each in _starts_of(previous) if each.closed_at_ns > since_ns]:
+            EARLIER_STARTS.of(run).put("", EarlierStarts(starts=recent[-_REMEMBERED_STARTS:]))
+    run.intents.append(run.dispatch_intent())
+    run.visibility_changed = True
+
+
+def existing_run_id(current: ActivityRun, request: StartActivityExecutionRequest) -> str:
+    """Return the run that answers a start, or nothing if a new one may. Raises `AlreadyExists`."""
+    for start in _starts_of(current):
+        if start.request_id == request.request_id:
+            return start.run_id
+    if current.is_open:
+        if request.id_conflict_policy == enums.ACTIVITY_ID_CONFLICT_POLICY_USE_EXISTING:
+            return current.run_id
+    elif _may_reuse(current, request.id_reuse_policy):
+        return ""
+    holder = ActivityExecutionAlreadyStartedFailure(
+        start_request_id=current.state.request_id, run_id=current.run_id
+    )
+    raise AlreadyExists("activity execution already started", holder)
+
+
+def _may_reuse(closed: ActivityRun, policy: enums.ActivityIdReusePolicy.ValueType) -> bool:
+    if policy == enums.ACTIVITY_ID_REUSE_POLICY_ALLOW_DUPLICATE_FAILED_ONLY:
+        return closed.state.status != enums.ACTIVITY_EXECUTION_STATUS_COMPLETED
+    return policy != enums.ACTIVITY_ID_REUSE_POLICY_REJECT_DUPLICATE
+
+
+def _starts_of(run: ActivityRun) -> list[EarlierStarts.Start]:
+    """Return the starts that the run remembers, and last its own."""
+    state, earlier = run.state, EARLIER_STARTS.of(run).get("") or EarlierStarts()
+    own = EarlierStarts.Start(
+        request_id=state.request_id, run_id=run.run_id, closed_at_ns=state.closed_at_ns
+    )
+    return [*earlier.starts, own]
