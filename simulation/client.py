@@ -91,7 +91,9 @@ class Client:
     async def call_once(self, rpc: str, timeout_seconds: float = 3.0, /, **fields: Any) -> Any:
         """`rpc` is a method's name or, if two services have that name, its path."""
         route = self._routes[rpc]
-        request = route.request_type(namespace=NAMESPACE, **fields)
+        request = route.request_type(**fields)
+        if hasattr(request, "namespace"):
+            request.namespace = NAMESPACE
         context = _CallContext(asyncio.get_running_loop().time() + timeout_seconds)
         return await self._dispatcher.call(route, request, context)
 

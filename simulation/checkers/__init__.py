@@ -7,6 +7,7 @@ from simulation.checkers import (
     fencing,
     histories,
     liveness,
+    operations,
     pinning,
     queues,
     retention,
@@ -16,5 +17,5 @@ from simulation.checkers import (
 
 EVENTUALLY = (liveness, callbacks, queues, visibility, wake_ups)
 """These must come to hold once the faults have stopped."""
-ALWAYS = (fencing, histories, acknowledged, deliveries, pinning)
+ALWAYS = (fencing, histories, acknowledged, deliveries, operations, pinning)
 AFTER_RETENTION = (retention, queues, fencing)

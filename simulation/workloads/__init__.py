@@ -19,6 +19,7 @@ from simulation.workloads import (
     families,
     feeds,
     messages,
+    operations,
     schedules,
     steps,
     stream_faults,
@@ -39,6 +40,7 @@ _MODULES = (
     tenants,
     deploys,
     callbacks,
+    operations,
 )
 
 WORKLOADS: dict[str, Workload] = {

@@ -283,6 +283,8 @@ async def a_reset_repeats_outcomes_unless_they_are_excluded(stage):
     shop, base, task = await calling(stage)
     await base.signal()
     await base.step()
+    await task.accept()
+    await base.until("NexusOperationStarted")
     await task.complete_by(DONE)
     await base.step(c.complete())
     run = await base.reset(9)

@@ -128,7 +128,9 @@ def _spec_faults(spec: EndpointSpec, limits: Limits) -> Iterator[str]:
             if not spec.target.worker.namespace:
                 yield "target namespace not set"
             try:
-                checks.check_queue_name(spec.target.worker.task_queue, limits)
+                if not (queue := spec.target.worker.task_queue):
+                    raise InvalidArgument("taskQueue is not set")
+                checks.check_queue_name(queue, limits)
             except InvalidArgument as error:
                 yield f'invalid target task queue: "{error.message}"'
         case "external":
