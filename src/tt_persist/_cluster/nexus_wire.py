@@ -283,8 +283,8 @@ def write_completion(
 
 def read_completion(headers: Headers, body: bytes) -> CompleteOperationRequest:
     completion = CompleteOperationRequest(
-        callback_token=headers.get(CALLBACK_TOKEN_HEADER),
-        operation_token=headers.get(_TOKEN),
+        callback_token=headers.get(CALLBACK_TOKEN_HEADER, ""),
+        operation_token=headers.get(_TOKEN, ""),
         links=from_nexus_links(read_links(headers)),
     )
     which = "start"

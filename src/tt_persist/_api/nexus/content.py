@@ -1,6 +1,5 @@
 """A payload as the body and the `Content-*` headers of an HTTP message, and back."""
 
-import email.message
 import re
 from collections.abc import Mapping
 
@@ -56,10 +55,10 @@ def read_content(headers: Mapping[str, str], body: bytes) -> Payload:
 
 def read_media_type(text: str) -> tuple[str, dict[str, str]]:
     """Return the media type that a `Content-Type` names, and its parameters."""
-    message = email.message.Message()
-    message["Content-Type"] = text
-    (media_type, _), *parameters = message.get_params() or [("", "")]
-    return media_type.lower(), {name: str(value) for name, value in parameters if name}
+    media_type, *parameters = text.split(";")
+    pairs = (each.partition("=") for each in parameters if each.strip())
+    values = {name.strip().lower(): value.strip().strip('"') for name, _, value in pairs}
+    return media_type.strip().lower(), values
 
 
 def _recognise(media_type: str, parameters: dict[str, str]) -> dict[str, bytes] | None:

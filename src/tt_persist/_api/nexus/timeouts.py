@@ -15,7 +15,7 @@ _MAX_LENGTH = 100
 def read(text: str) -> float | None:
     """Return the seconds in a header such as `1500ms`, or None if it is no duration."""
     duration_ns = _FORMAT.parse_ns(text) if len(text) <= _MAX_LENGTH else None
-    return None if duration_ns is None else float(min(duration_ns, MAX_DURATION_NS) / SECOND_NS)
+    return None if duration_ns is None else min(int(duration_ns), MAX_DURATION_NS) / SECOND_NS
 
 
 def write(seconds: float) -> str:

@@ -23,7 +23,12 @@ from tt_persist._cluster.matching_pb2 import (
 )
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._cluster.routing import Routing
-from tt_persist._roles.matching.configuration import change_config, check_config_update, is_change
+from tt_persist._roles.matching.configuration import (
+    SERVED_TYPES,
+    change_config,
+    check_config_update,
+    is_change,
+)
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory, contested, task_type_of
 from tt_persist._roles.matching.durable import DurablePartition
@@ -134,7 +139,7 @@ class Admin:
         if request.versions.unversioned or request.versions.all_active or not build_ids:
             build_ids.append("")
         task_types = dict.fromkeys(request.task_queue_types or (_WORKFLOW, _ACTIVITY))
-        served_types = [each for each in task_types if each in tuple(TaskType)]
+        served_types = [each for each in task_types if each in SERVED_TYPES]
         in_use = [""]
         for task_type in served_types:
             root = await self._directory.load(target, TaskType(task_type))
@@ -176,7 +181,7 @@ class Admin:
                 _report_limit(queue, response)
             return response
         _report_routing(Routing([]), response.versioning_info)
-        if task_type not in tuple(TaskType):
+        if task_type not in SERVED_TYPES:
             return response
         partition = await self._directory.load(target, TaskType(task_type))
         queues: list[Partition] = [partition]

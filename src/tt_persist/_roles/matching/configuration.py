@@ -11,13 +11,14 @@ from tt_persist._api.times import set_ns
 from tt_persist.tasks import TaskType
 
 WEIGHT_OVERRIDES = 1000
+SERVED_TYPES = frozenset[int](TaskType)
 
 
 def check_config_update(request: api.UpdateTaskQueueConfigRequest, text_bytes: int) -> None:
     if newer_fields(request).update_queue_concurrency_limit.HasField("concurrency_limit"):
         raise Unimplemented("Task queue concurrency limits are not supported.")
     task_type = request.task_queue_type
-    if task_type not in tuple(TaskType):
+    if task_type not in SERVED_TYPES:
         raise InvalidArgument("The task queue type must be workflow, activity or Nexus.")
     if task_type == enums.TASK_QUEUE_TYPE_NEXUS and (
         request.set_fairness_weight_overrides

@@ -1,0 +1,119 @@
+"""Calls to an endpoint that names a URL."""
+
+import asyncio
+import contextlib
+import socket
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+from temporalio.api.nexus.v1 import Request
+
+from tests.nexus.across import EXPECTED, call_across
+from tests.nexus.servers import http_server
+from tests.scenarios.catalogue import LIMITS
+from tt_persist import Server, StartupError
+from tt_persist._api.nexus.failures import is_retryable
+from tt_persist._cluster.dependencies import Dependencies, HttpUrls
+from tt_persist._cluster.nexus_http import call_url
+from tt_persist._runtime.deadlines import deadline
+from tt_persist._server.outbound import open_outbound
+
+START = Request(start_operation={"service": "shop", "operation": "pay", "callback": "replaced"})
+PUBLIC = HttpUrls(public="https://example.com/temporal", local="http://127.0.0.1:1")
+
+
+async def call(url, request=START, urls=PUBLIC, allowed="http://127.0.0.1:*", seconds=30):
+    async with open_outbound([allowed]) as outbound:
+        unused = dict.fromkeys(("history", "matching", "clock", "new_id"))
+        deps = Dependencies(limits=LIMITS, outbound=outbound, http_urls=urls, **unused)
+        deadline.set(asyncio.get_running_loop().time() + seconds)
+        return await call_url(deps, url, request)
+
+
+@contextlib.asynccontextmanager
+async def replying(**response):
+    """Yields a handler's URL, and the requests that it gets."""
+    requests = []
+
+    async def handle(request):
+        requests.append(request)
+        return web.Response(**response)
+
+    async with RawTestServer(handle) as server:
+        yield str(server.make_url("/base")), requests
+
+
+async def test_one_server_calls_another():
+    async with http_server() as caller, http_server() as handler:
+        assert await call_across(caller.address, handler.address, handler.http_url) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("urls", "callback"),
+    [
+        (PUBLIC, "https://example.com/temporal/nexus/callback"),
+        (HttpUrls(local=PUBLIC.local), "http://127.0.0.1:1/nexus/callback"),
+    ],
+)
+async def test_a_handler_is_told_where_to_call_back(urls, callback):
+    async with replying(body=b"paid") as (url, requests):
+        outcome = await call(url, urls=urls)
+    assert outcome.response.start_operation.sync_success.payload.data == b"paid"
+    assert [(each.path, each.query["callback"]) for each in requests] == [
+        ("/base/shop/pay", callback)
+    ]
+    assert START.start_operation.callback == "replaced"
+
+
+async def test_without_an_address_a_start_waits_for_the_operator_and_a_cancel_goes():
+    cancel = Request(cancel_operation={"service": "s", "operation": "o", "operation_token": "t"})
+    async with replying(status=202) as (url, requests):
+        failure = (await call(url, urls=HttpUrls())).failure
+        assert ("--public-http-url" in failure.message, is_retryable(failure)) == (True, True)
+        assert (await call(url, cancel, HttpUrls())).response.HasField("cancel_operation")
+    assert [each.path for each in requests] == ["/base/s/o/cancel"]
+
+
+@pytest.mark.parametrize(
+    ("response", "text", "retryable"),
+    [
+        ({"status": 307, "headers": {"Location": "/moved"}}, '"307 Temporary Redirect"', True),
+        ({"status": 201, "text": "{}", "content_type": "application/json"}, "needs a token", True),
+        ({"status": 424, "text": "oops"}, "invalid content type", True),
+        ({"body": bytes(100_000)}, "replied with over", False),
+    ],
+)
+async def test_an_unusable_reply_is_a_failure_of_the_call(response, text, retryable):
+    async with replying(**response) as (url, requests):
+        failure = (await call(url)).failure
+    assert text in failure.message
+    assert (failure.application_failure_info.type, len(requests)) == ("CallError", 1)
+    assert is_retryable(failure) == retryable
+
+
+async def test_what_may_not_be_sent_is_not_and_is_final():
+    smuggling = Request(start_operation=START.start_operation, header={"a": "b\r\nc: d"})
+    async with replying() as (url, requests):
+        outcomes = [await call(url, allowed="https://127.0.0.1:*"), await call(url, smuggling)]
+    assert requests == []
+    for outcome, text in zip(outcomes, ("does not allow", "control character"), strict=True):
+        assert text in outcome.failure.message
+        assert not is_retryable(outcome.failure)
+
+
+async def test_a_silent_handler_times_out_and_a_dead_one_is_tried_again():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        failure = (await call(url)).failure
+        assert url.removeprefix("http://") in failure.message
+        assert is_retryable(failure)
+        listener.listen()
+        assert (await call(url, seconds=0.05)).timed_out
+
+
+@pytest.mark.parametrize("url", ["", "example.com", "ftp://example.com", "https://example.com/?a"])
+async def test_a_bad_public_url_stops_the_server(url):
+    with pytest.raises(StartupError, match="bad public HTTP URL"):
+        await Server("memory://", public_http_url=url).__aenter__()
