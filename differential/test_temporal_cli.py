@@ -431,3 +431,18 @@ async def test_search_attributes(temporal):
     await temporal.text("operator search-attribute remove --name seats --yes")
     refusal = await temporal.text("workflow list --query", "seats > 3", status=1)
     assert "'seats' is not a valid search attribute" in refusal
+
+
+async def test_a_nexus_endpoint_is_created_changed_and_deleted(temporal):
+    endpoint, name = "operator nexus endpoint", "--name=bar"
+    target = ("--target-namespace=default", f"--target-task-queue={QUEUE}")
+    await temporal.text(f"{endpoint} create", name, *target, "--description=Pours drinks")
+    assert "already registered" in await temporal.text(
+        f"{endpoint} create", name, *target, status=1
+    )
+    assert "Pours drinks" in await temporal.text(f"{endpoint} get", name)
+    await temporal.text(f"{endpoint} update", name, "--target-task-queue=cellar")
+    [listed] = await temporal.json(f"{endpoint} list")
+    assert listed["spec"]["target"]["worker"] == {"namespace": "default", "taskQueue": "cellar"}
+    await temporal.text(f"{endpoint} delete", name)
+    assert "not found" in await temporal.text(f"{endpoint} get", name, status=1)

@@ -65,7 +65,10 @@ class Application:
 
     def call(self, name, /, **fields):
         rpc, self.expires_at = self._rpcs[name], asyncio.get_running_loop().time() + 70
-        return self._dispatcher.call(rpc, rpc.request_type(namespace="default", **fields), self)
+        request = rpc.request_type(**fields)
+        if hasattr(request, "namespace"):
+            request.namespace = "default"
+        return self._dispatcher.call(rpc, request, self)
 
     def send(self, name, /, **fields):
         return asyncio.ensure_future(self.call(name, **fields))

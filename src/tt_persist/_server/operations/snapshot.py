@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from temporalio.api.history.v1 import History
 
 from tt_persist._api.outbox_pb2 import OutboxRequest
+from tt_persist._cluster.endpoints import REGISTRY
 from tt_persist._cluster.lanes import priority_of
 from tt_persist._cluster.matching_pb2 import QueuedTask
 from tt_persist._kinds.base.run_pb2 import StoredState
@@ -80,7 +81,10 @@ class _View:
         self._executions, count = self.stores.executions, self.stores.executions.shard_count
         self._shard_ids = list(range(1, count + 1))
         if self.workflow_id is not None:
-            self._shard_ids = sorted({shard_of(n, self.workflow_id, count) for n in self.chosen})
+            owners = list(self.chosen)
+            if self.namespace is None and self.workflow_id == REGISTRY.name:
+                owners.append(REGISTRY.namespace_id)
+            self._shard_ids = sorted({shard_of(n, self.workflow_id, count) for n in owners})
 
     async def namespaces(self) -> AsyncIterator[Item]:
         for namespace in self.chosen.values():
