@@ -394,6 +394,20 @@ async def test_a_sticky_queue_declines_once_the_target_has_changed(build):
             assert rig.start_of("pinned").target_version == version("2")
 
 
+@pytest.mark.parametrize("current", ["", "1"])
+@in_virtual_time
+async def test_an_independent_activity_is_not_stranded_if_its_version_joins_meanwhile(current):
+    async with versioned() as rig:
+        await rig.route(current, others="1")
+        await rig.drain(current)
+        adding = rig.put("late", pinned("2"))
+        await settle()
+        await rig.route(current, others="2")
+        await adding
+        await rig.start()
+        assert await rig.drain("2") == ["late"]
+
+
 @in_virtual_time
 async def test_a_sticky_queue_gives_up_the_waiting_tasks_that_must_move():
     async with versioned(WORKFLOW) as rig:

@@ -139,7 +139,9 @@ class VersionQueue(DurablePartition):
         return is_short and super()._may_hold(task, now)
 
     def _store(self, task: Task) -> None:
-        if is_pinned(self.routing, self.task_type, task.queued.directive):
+        # An activity that came here as an independent one may since have had its version join.
+        is_for_here = self.shared.destination_of(task) == self.version
+        if is_for_here and is_pinned(self.routing, self.task_type, task.queued.directive):
             super()._store(task)
         else:
             task.subqueue, task.flow = self.shared.subqueues[task.subqueue.priority], None
