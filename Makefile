@@ -4,7 +4,7 @@ READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 RESTATE_READY := benchmarks/restate-server/node_modules/.package-lock.json
 
-.PHONY: run test test-fences test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy callbacks role-services scheduler fixture-db
+.PHONY: run test test-fences test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy callbacks nexus role-services scheduler fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -83,6 +83,9 @@ rolling-deploy: $(READY)
 
 callbacks: $(READY)
 	$(BIN)/python examples/callbacks/run.py
+
+nexus: $(READY)
+	$(BIN)/python examples/nexus/run.py
 
 role-services: $(READY)
 	$(BIN)/python examples/role-services/run.py
