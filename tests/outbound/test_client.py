@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 import gzip
 import importlib.util
+import ssl
 
 import pytest
 
+from tests.rpc.certificates import issue
 from tt_persist import Server, StartupError
 from tt_persist._outbound.client import (
     CallFailed,
@@ -18,13 +20,14 @@ from tt_persist._outbound.client import (
 )
 from tt_persist._outbound.urls import AllowList
 from tt_persist._server.outbound import open_outbound
+from tt_persist.metrics import REGISTRY
 
 OK = b"HTTP/1.1 200 OK\r\nConnection: close\r\n"
 BOUNDS = {"timeout_seconds": 20, "max_reply_bytes": 1000}
 
 
 @contextlib.asynccontextmanager
-async def replying(reply: bytes, *, then_stall: bool = False):
+async def replying(reply: bytes, *, then_stall: bool = False, tls: ssl.SSLContext | None = None):
     """Yield the origin of a server that gives this reply, and the heads of its requests."""
     heads = []
 
@@ -35,8 +38,9 @@ async def replying(reply: bytes, *, then_stall: bool = False):
             if then_stall:
                 await reader.read()
 
-    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
-        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
+        scheme = "https" if tls else "http"
+        yield f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
 
 
 async def test_a_request_holds_what_it_was_given_and_nothing_of_the_environment(
@@ -99,6 +103,19 @@ async def test_a_reply_that_never_ends_times_out():
     ):
         with pytest.raises(CallTimedOut):
             await outbound.post(HttpRequest(origin, {}), **BOUNDS | {"timeout_seconds": 0.2})
+
+
+async def test_a_server_with_an_untrusted_certificate_is_sent_nothing(tmp_path):
+    def count():
+        return REGISTRY.get_sample_value("tt_persist_outbound_calls_total", {"outcome": "failed"})
+
+    (tmp_path / "pem").write_bytes(b"".join(issue("a.test")))
+    tls, before = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), count() or 0
+    tls.load_cert_chain(tmp_path / "pem")
+    async with replying(OK, tls=tls) as (origin, heads), open_outbound([origin]) as outbound:
+        with pytest.raises(CallFailed, match="CERTIFICATE_VERIFY_FAILED"):
+            await outbound.post(HttpRequest(origin, {}), **BOUNDS)
+    assert (heads, count()) == ([], before + 1)
 
 
 class NeverDials:

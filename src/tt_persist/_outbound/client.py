@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from prometheus_client import Counter
+
 from tt_persist._outbound.urls import AllowList, BadUrl, Url
+from tt_persist.metrics import REGISTRY
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -15,6 +18,12 @@ _CONNECTION_HEADERS = {
     *("proxy-authorization", "proxy-connection", "trailer", "transfer-encoding", "upgrade"),
 }
 """The headers that frame or route a request, which only the client may set."""
+_CALLS = Counter(
+    "tt_persist_outbound_calls",
+    "Calls to users' URLs, by the class of the reply's status, or `failed` or `refused`.",
+    ["outcome"],
+    registry=REGISTRY,
+)
 
 
 class HttpRequest(NamedTuple):
@@ -78,13 +87,19 @@ class Outbound:
             url = self.allowed.check(request.url)
             check_headers(request.headers)
         except (BadUrl, BadHeader) as error:
+            _CALLS.labels("refused").inc()
             raise CallRefused(f"the request cannot be sent: {error}") from None
         assert self.sender is not None
+        outcome = "failed"
         try:
             async with asyncio.timeout(timeout_seconds):
-                return await self.sender.post(url, request.headers, request.body, max_reply_bytes)
+                reply = await self.sender.post(url, request.headers, request.body, max_reply_bytes)
+            outcome = f"{reply.status // 100}xx"
+            return reply
         except TimeoutError:
             raise CallTimedOut(f"{url.origin} did not reply in {timeout_seconds:g} s") from None
+        finally:
+            _CALLS.labels(outcome).inc()
 
 
 class BadHeader(ValueError):

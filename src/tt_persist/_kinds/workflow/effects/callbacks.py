@@ -1,6 +1,7 @@
 """The delivery of completion callbacks, to a URL or to a Nexus operation of this cluster."""
 
 import copy
+import logging
 from functools import partial
 
 from temporalio.api.common.v1 import Callback
@@ -24,6 +25,7 @@ from tt_persist.execution import WorkflowKey
 _TIMEOUT_SECONDS = 10
 _MAX_REPLY_BYTES = MIB
 _OPERATION_TOKEN_HEADER = "nexus-operation-token"
+_log = logging.getLogger(__name__)
 
 
 async def call_back(engine: Engine, key: WorkflowKey, run_id: str, callback_key: int) -> None:
@@ -65,7 +67,10 @@ async def _send_last(
 ) -> None:
     completion = copy.deepcopy(outcome)
     completion.links.append(owed.link)
-    await _send(engine, owed.callback, completion)
+    setback = await _send(engine, owed.callback, completion)
+    if setback is not None and not setback.is_final:
+        extra = {"workflow_id": owed.link.workflow_event.workflow_id, "error": setback.message}
+        _log.warning("gave up a callback whose run has been removed", extra=extra)
 
 
 async def _send(
