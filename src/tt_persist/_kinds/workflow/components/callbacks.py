@@ -5,8 +5,10 @@ events: an attempt succeeds, fails for good, or backs off and is scheduled again
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from google.protobuf.duration_pb2 import Duration
 from temporalio.api.common.v1 import Callback, Link, RetryPolicy
 from temporalio.api.enums.v1 import CallbackState, ContinueAsNewInitiator, RetryState
 from temporalio.api.enums.v1 import event_type_pb2 as types
@@ -35,12 +37,9 @@ _FAILED = CallbackState.CALLBACK_STATE_FAILED
 _SUCCEEDED = CallbackState.CALLBACK_STATE_SUCCEEDED
 _RETRY = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_RETRY
 
-_BACKOFF = RetryPolicy(
-    initial_interval={"seconds": 1}, backoff_coefficient=2, maximum_interval={"seconds": 3600}
-)
-_PATIENCE = RetryPolicy(
-    initial_interval={"seconds": 20}, backoff_coefficient=2, maximum_interval={"seconds": 3600}
-)
+_DOUBLING = partial(RetryPolicy, backoff_coefficient=2, maximum_interval=Duration(seconds=3600))
+_BACKOFF = _DOUBLING(initial_interval=Duration(seconds=1))
+_PATIENCE = _DOUBLING(initial_interval=Duration(seconds=20))
 """How long a call may go without an outcome. It grows, so that a long line costs few commits."""
 
 
