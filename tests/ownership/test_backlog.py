@@ -103,6 +103,21 @@ async def test_appends_share_writes_and_a_long_backlog_stays_in_the_store():
         assert (store.calls["append"], store.calls["acknowledge"]) == (6, 1)
 
 
+@in_virtual_time
+async def test_few_large_tasks_are_in_memory_at_once():
+    def in_memory():
+        return len(backlog._deliverer.lanes[0].buffer)
+
+    async with open_stores("memory://") as stores:
+        async with owning(stores.tasks) as backlog:
+            await fill(backlog, [bytes(256 * 1024)] * 300)
+            assert in_memory() <= 32
+        async with owning(stores.tasks) as backlog:
+            for _ in range(300):
+                await take(backlog, 1)
+                assert in_memory() <= 32
+
+
 async def leave_by_break(backlog):
     async for _ in backlog.tasks():
         break

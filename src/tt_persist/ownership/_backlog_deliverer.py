@@ -15,9 +15,11 @@ from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._retries import retry_seconds
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskStore
 
+MAX_TASK_BYTES = 256 * 1024
 MAX_OUTSTANDING_TASKS = 1000
 """How many tasks may be with the user, or wait for another attempt, before no new one is given."""
 ATTEMPTS_IN_PLACE = 8
+_PAGE_BYTES = 4 << 20
 _CLOSING_SECONDS = 2.0
 
 
@@ -44,6 +46,8 @@ class BacklogDeliverer(BacklogKeeper[_Entry]):
         """The priorities at which a stored task waits."""
         self._waiting_loops = self._in_mailbox = self._outstanding = 0
         self._confirming: asyncio.Task[None] | None = None
+        self._task_bytes = MAX_TASK_BYTES
+        """About the size of the largest recent task. The store limits a page only by count."""
         self.used_at = self._loop.time()
         super().__init__(store, taken, Background(), shared)
         self.wake()
@@ -141,10 +145,18 @@ class BacklogDeliverer(BacklogKeeper[_Entry]):
         return Lane(number, self.tally)
 
     def _encode(self, entry: _Entry) -> bytes:
+        self._note_size(entry.data)
         return entry.data
 
     def _decode(self, lane: Lane[_Entry], row: BacklogTask) -> _Entry:
+        self._note_size(row.data)
         return _Entry(lane, row.data)
+
+    def _note_size(self, data: bytes) -> None:
+        self._task_bytes = max(len(data), self._task_bytes * 7 // 8, 1)
+
+    def _page_tasks(self, lane: Lane[_Entry]) -> int:
+        return min(super()._page_tasks(lane), max(_PAGE_BYTES // self._task_bytes, 1))
 
     def _settle(self, entry: _Entry, error: StoreError | None) -> None:
         if entry.stored is not None and not entry.stored.done():

@@ -3,12 +3,11 @@
 from collections.abc import AsyncIterator, Callable
 
 from tt_persist.errors import InvalidRequest, OwnershipLost
-from tt_persist.ownership._backlog_deliverer import BacklogDeliverer
+from tt_persist.ownership._backlog_deliverer import MAX_TASK_BYTES, BacklogDeliverer
 from tt_persist.ownership._delivery import Delivery
 from tt_persist.ownership._errors import WrongOwner
 from tt_persist.tasks import BacklogTask, TaskQueueKey
 
-MAX_TASK_BYTES = 256 * 1024
 MAX_PRIORITY = 255
 """It is low enough for a reader that has no lease, such as a snapshot, to try each priority."""
 
