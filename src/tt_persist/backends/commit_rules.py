@@ -91,7 +91,7 @@ def _check_run(run: RunWrite) -> int:
     run_id, version, next_event_id = run.run_id, run.version, run.next_event_id
     state, events, entries = run.state, run.events, run.entries
     if not isinstance(run_id, str):
-        raise wrong_type(run_id, str, "a UUID")
+        raise wrong_type(run_id, str, "a run ID")
     uuid_bytes(run_id)
     if not (isinstance(version, int) and 1 <= version <= MAX_INT64):
         raise wrong_number(version, "a version", lowest=1)
@@ -100,7 +100,7 @@ def _check_run(run: RunWrite) -> int:
     if not (isinstance(next_event_id, int) and 1 <= next_event_id <= MAX_INT64):
         raise wrong_number(next_event_id, "an event ID", lowest=1)
     if not isinstance(state, bytes):
-        raise wrong_type(state, bytes, "a payload")
+        raise wrong_type(state, bytes, "a run's state")
     if not isinstance(events, _LISTS):
         raise wrong_type(events, Sequence, "the events")
     if not isinstance(entries, _LISTS):
@@ -117,7 +117,7 @@ def _check_run(run: RunWrite) -> int:
         if not batch_first < batch_next == start:
             raise InvalidRequest(f"the events of run {run_id} have a gap or overlap at {start}")
         if not isinstance(data, bytes):
-            raise wrong_type(data, bytes, "a payload")
+            raise wrong_type(data, bytes, "an event's data")
         start = batch_first
         size_bytes += len(data) + ROW_BYTES
     if start < 1 or (version == 1 and start != 1):
@@ -148,7 +148,7 @@ def _check_tasks_and_timers(commit: Commit, shard_count: int, row_bytes: int) ->
         if not isinstance(task.queue, Queue):
             check_member(task.queue, Queue)
         if not isinstance(task.data, bytes):
-            raise wrong_type(task.data, bytes, "a payload")
+            raise wrong_type(task.data, bytes, "a task's data")
         size_bytes += len(task.data)
     for timer in timers:
         if not isinstance(timer, TimerTask):
@@ -170,7 +170,7 @@ def _check_tasks_and_timers(commit: Commit, shard_count: int, row_bytes: int) ->
         if not (isinstance(task_id, int) and task_id >> TASK_ID_RANGE_BITS == lease.range_id):
             raise wrong_task_id(task_id, lease.range_id)
         if not isinstance(run_id, str):
-            raise wrong_type(run_id, str, "a UUID")
+            raise wrong_type(run_id, str, "a run ID")
         uuid_bytes(run_id)
         if key is commit.key:
             size_bytes += row_bytes

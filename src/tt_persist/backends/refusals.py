@@ -93,6 +93,9 @@ def error_for(commit: Commit, refusal: Refusal) -> StoreError:
     workflow_id, run_id = commit.key.workflow_id, refusal.run_id
     if refusal.reason is Reason.RUNNING:
         return AlreadyRunning(workflow_id, run_id)
+    is_created = any(run.run_id == run_id and run.version == 1 for run in commit.runs)
+    if refusal.reason is Reason.RUN and is_created:
+        return VersionConflict(f"run {run_id} cannot be created, because its ID is in use")
     messages = {
         Reason.POINTER: f"the current run of {workflow_id!r} is not the one expected",
         Reason.RUN: f"run {run_id} is not at the version or event that the commit follows",
