@@ -24,7 +24,7 @@ class Scheduler:
 
     async def schedule(self, name, seconds):
         key, due_ns = WorkflowKey(self.namespace_id, name), self.owner.now_ns() + int(seconds * 1e9)
-        async with (await self.owner.shard(key)).transaction(key) as transaction:
+        async with self.owner.transaction(key) as transaction:
             if await transaction.load() is None:  # The request may be a repeat.
                 run_id = str(uuid.uuid4())
                 transaction.create(run_id, state=b"%d" % due_ns)
@@ -36,7 +36,7 @@ class Scheduler:
 
     async def complete(self, name, result):
         key = WorkflowKey(self.namespace_id, name)
-        async with (await self.owner.shard(key)).transaction(key) as transaction:
+        async with self.owner.transaction(key) as transaction:
             job = await transaction.load()
             if job.is_open:  # A job may be delivered twice, but its effect commits once.
                 transaction.update(job, is_open=False, events=[result.encode()])

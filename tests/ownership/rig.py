@@ -19,10 +19,17 @@ NAMESPACE_ID = RUN_ID = str(uuid.UUID(int=1))
 EVERYTHING = 1_000_000
 
 
+class _PresentClock(AlarmClock):
+    """Virtual time, moved out of 1970, where `add_timer` takes a time for a mistake."""
+
+    def now_ns(self):
+        return super().now_ns() + 1_800_000_000 * 10**9
+
+
 def in_virtual_time(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        with mock.patch("tt_persist.ownership._owner.SystemClock", lambda _: AlarmClock()):
+        with mock.patch("tt_persist.ownership._owner.SystemClock", lambda _: _PresentClock()):
             virtual_time.in_virtual_time(test)(*args, **kwargs)
 
     return run
@@ -30,7 +37,7 @@ def in_virtual_time(test):
 
 def now_ns():
     """Return the virtual time."""
-    return AlarmClock().now_ns()
+    return _PresentClock().now_ns()
 
 
 def key(name):

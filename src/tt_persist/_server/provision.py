@@ -1,14 +1,14 @@
 """The namespaces and search attributes that a server is told to have."""
 
 import contextlib
-import dataclasses
 from collections.abc import Mapping
 from datetime import timedelta
 
 from tt_persist._server.errors import StartupError
 from tt_persist._server.ids import new_id
-from tt_persist.errors import AlreadyExists
+from tt_persist.errors import AlreadyExists, CannotOpen
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceRegistry
+from tt_persist.ownership._attributes import add_attributes
 from tt_persist.visibility.fields import TYPE_NAMES, is_reserved
 
 
@@ -36,23 +36,13 @@ async def ensure_namespace(
     attributes: Mapping[str, AttributeType],
 ) -> Namespace:
     """Create a namespace, or add the attributes that it lacks and change nothing else."""
-
-    def with_attributes(stored: Namespace) -> Namespace:
-        for attribute, type_ in attributes.items():
-            if (stored_type := stored.search_attributes.get(attribute, type_)) != type_:
-                raise StartupError(
-                    f"the search attribute {attribute} of namespace {name} already has the type "
-                    f"{TYPE_NAMES[stored_type]}"
-                )
-        merged = {**stored.search_attributes, **attributes}
-        return dataclasses.replace(stored, search_attributes=merged)
-
     retention_ns = retention // timedelta(microseconds=1) * 1000
     while (namespace := await registry.get(name)) is None:
         # Processes that start together all try; one wins.
         with contextlib.suppress(AlreadyExists):
             new = Namespace(new_id(), name, retention_ns, search_attributes=attributes)
             await registry.create(new)
-    if with_attributes(namespace) != namespace:
-        return await registry.update(namespace.id, with_attributes) or namespace
-    return namespace
+    try:
+        return await add_attributes(registry, namespace, attributes)
+    except CannotOpen as error:
+        raise StartupError(str(error)) from None

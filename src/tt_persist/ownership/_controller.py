@@ -172,7 +172,8 @@ class ShardController(ABC, Generic[ShardT]):
         self._unload(self._shards.pop(shard_id))
         _LEASE_CHANGES.labels(reason).inc()
         _OWNED.dec()
-        level = logging.DEBUG if reason == _RELEASED else logging.INFO
+        # A host that joins takes hundreds of shards before their owners have read the roster.
+        level = logging.DEBUG if reason in (_RELEASED, "taken") else logging.INFO
         _log.log(level, "a shard's lease ended", extra={"shard": shard_id, "reason": reason})
         if reason == "taken" and lease.next_owner == self._address:
             self._warn_of_namesake()

@@ -11,7 +11,7 @@ class WrongOwner(Exception):
     """
 
     def __init__(self, owner: str) -> None:
-        super().__init__(f"ownership has moved to {owner!r}")
+        super().__init__(f"ask the owner, {owner!r}" if owner else "no owner is known just now")
         self.owner = owner
 
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 from tt_persist._runtime.clock import Clock, SystemClock
 from tt_persist.execution import ShardLease, WorkflowKey
 from tt_persist.hosts import Host
-from tt_persist.namespaces import Namespace
+from tt_persist.namespaces import AttributeType, Namespace, NamespaceRegistry
+from tt_persist.ownership._arguments import check_key, check_type
+from tt_persist.ownership._attributes import add_attributes, check_attributes
 from tt_persist.ownership._backlog_owned import OwnedBacklog
 from tt_persist.ownership._engines import ENGINE_ROLE, claim_database, refuse_servers
 from tt_persist.ownership._membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
@@ -15,6 +17,7 @@ from tt_persist.ownership._placement import Placement, Roles
 from tt_persist.ownership._shard import OwnedShard, OwnedShards
 from tt_persist.ownership._task_queues import OwnedTaskQueues
 from tt_persist.ownership._timekeeping import kept_time
+from tt_persist.ownership._transaction import Transaction
 from tt_persist.stores import Stores
 from tt_persist.tasks import TaskQueueKey
 
@@ -46,7 +49,14 @@ class Owner:
         It waits up to 5 seconds for a shard that is being taken, and then raises
         `StoreUnavailable`.
         """
+        check_key(key)
         return await self._shards.loaded(self._shards.shard_id_of(key))
+
+    @contextlib.asynccontextmanager
+    async def transaction(self, key: WorkflowKey) -> AsyncIterator[Transaction]:
+        """Open a transaction on the key's shard, or raise `WrongOwner` as `shard` does."""
+        async with (await self.shard(key)).transaction(key) as transaction:
+            yield transaction
 
     def shards(self) -> AsyncIterator[OwnedShard]:
         """Yield the shards that this host owns, and then each that it takes, until it leaves."""
@@ -58,10 +68,12 @@ class Owner:
         The first call takes the queue's lease, and creates the queue if it is new. A backlog that
         the program has not referred to for 5 minutes is released, until it is asked for again.
         """
+        check_type(key, TaskQueueKey, "a task queue's key")
         return await self._queues.backlog(key)
 
     def backlogs(self, key: TaskQueueKey) -> AsyncIterator[OwnedBacklog]:
         """Yield a task queue's backlog each time that it comes to this host, until that leaves."""
+        check_type(key, TaskQueueKey, "a task queue's key")
         return self._queues.follow(key)
 
 
@@ -99,21 +111,28 @@ async def join(
     address: str,
     ttl_seconds: float = HOST_TTL_SECONDS,
     adopt: bool = False,
+    search_attributes: Mapping[str, AttributeType] | None = None,
 ) -> AsyncIterator[Owner]:
     """Be one host of an engine for an `async with` block, which begins once its shards are taken.
 
     `address` is any text that no other live host has, usually where this one can be called. The
     others take over from a host that has been silent for `ttl_seconds`, or at once if it leaves.
+    `search_attributes` are added to the engine's namespace, unless it has them.
 
     Raises `CannotOpen` if the database is a server's or another engine's. With `adopt`, it accepts
     one whose shards were used without `join`, unless it has a namespace that a server has made.
     """
+    if not isinstance(stores, Stores):
+        raise TypeError(f"join takes the Stores from open_stores, not {type(stores).__name__}")
     if not engine or not address:
         raise ValueError("the engine's name and the host's address must not be empty")
     if not _MIN_TTL_SECONDS <= ttl_seconds <= _MAX_TTL_SECONDS:
         limits = f"from {_MIN_TTL_SECONDS:g} to {_MAX_TTL_SECONDS:g}"
         raise ValueError(f"ttl_seconds must be {limits}, not {ttl_seconds}")
+    attributes = search_attributes or {}
+    check_attributes(attributes)
     namespace = await claim_database(stores, engine, adopt=adopt)
+    namespace = await add_attributes(NamespaceRegistry(stores.namespaces), namespace, attributes)
     membership = HeartbeatMembership(
         stores.hosts,
         stores.executions.shard_count,

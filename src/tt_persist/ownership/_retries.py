@@ -97,10 +97,11 @@ class TaskFailures:
 
     def retry_seconds(self, task: QueueTask | TimerTask, error: Exception, attempt: int) -> float:
         """Log a failed attempt if it deserves it, and return the backoff."""
+        subject, about = (self._what, task.key.workflow_id), _about(task, error, attempt)
         if self._policy.is_bug(error):
-            _log.error("%s failed", self._what, exc_info=error, extra=_about(task, error, attempt))
+            _log.error("%s of %r failed", *subject, exc_info=error, extra=about)
         elif attempt % _QUIET_ATTEMPTS == 0 and self._may_warn_of(task.key):
-            _log.warning("%s keeps failing", self._what, extra=_about(task, error, attempt))
+            _log.warning("%s of %r keeps failing", *subject, extra=about)
         return BACKOFF.seconds_after(attempt)
 
     def _may_warn_of(self, key: WorkflowKey) -> bool:

@@ -15,6 +15,7 @@ from tt_persist.execution import (
     WorkflowKey,
     shard_of,
 )
+from tt_persist.ownership._arguments import check_key
 from tt_persist.ownership._controller import ShardController
 from tt_persist.ownership._delivery import Delivery, Mailbox
 from tt_persist.ownership._holdings import Holdings
@@ -62,8 +63,11 @@ class OwnedShard:
         Raises `WrongOwner` if the lease has ended, and otherwise what the store's commit raises.
         After `OutcomeUnknown` the shard is taken again, and a new transaction sees what happened.
         """
+        check_key(key)
         if shard_of(key.namespace_id, key.workflow_id, self._store.shard_count) != self.shard_id:
-            raise InvalidRequest(f"{key.workflow_id!r} is not in shard {self.shard_id}")
+            raise InvalidRequest(
+                f"{key.workflow_id!r} is not in shard {self.shard_id}; use owner.transaction(key)"
+            )
         async with self._locks.hold(key):
             self._lease.require_held()
             transaction = Transaction(self._lease, self._store, key, self._is_unspent)

@@ -20,6 +20,7 @@ from tt_persist.execution import (
     TimerTask,
     WorkflowKey,
 )
+from tt_persist.ownership._arguments import check_fire_time, check_type
 from tt_persist.ownership._errors import TimerSpent
 from tt_persist.ownership._lease import Lease
 
@@ -81,6 +82,8 @@ class Transaction:
     ) -> None:
         """Write the next version of a run: add events, and set or, with None, remove entries."""
         self._require_own(run)
+        if isinstance(events, bytes):
+            raise InvalidRequest("the events must be a list of bytes, one item for each")
         numbered = enumerate(events, run.next_event_id)
         write = RunWrite(
             run_id=run.run_id,
@@ -108,6 +111,7 @@ class Transaction:
 
     def add_timer(self, fire_at_ns: int, run_id: str) -> TimerKey:
         """Add a timer for a Unix time, and return the key by which it can be spent early."""
+        check_fire_time(fire_at_ns)
         timer = TimerKey(fire_at_ns, self._new_task_id())
         self._timers.append(TimerTask(*timer, self._key, run_id))
         return timer
@@ -125,6 +129,8 @@ class Transaction:
             self._lease.require_held()
             if not self._is_unspent(timer):
                 raise TimerSpent("the timer has been spent, or is not being delivered")
+        else:
+            check_type(timer, TimerKey, "a timer that was not delivered")
         self._spent_timers.append(TimerKey(timer.fire_at_ns, timer.task_id))
 
     def write_stream(self, write: StreamWrite) -> None:
@@ -138,6 +144,7 @@ class Transaction:
 
     def _require_own(self, run: StoredRun) -> None:
         self._require_open()
+        check_type(run, StoredRun, "the run to change")
         if run.key != self._key:
             raise InvalidRequest(f"the run belongs to {run.key}, and not to {self._key}")
 

@@ -10,6 +10,7 @@ from tt_persist._server.cli.common import db_option, run
 from tt_persist.backends.opening import open_stores
 from tt_persist.execution import Kind
 from tt_persist.namespaces import AttributeType, Namespace
+from tt_persist.ownership._engines import DEFAULT_NAMESPACE, engine_of
 from tt_persist.visibility import BadQuery, VisibilityReader, VisibilityRecord, fields, read_page
 from tt_persist.visibility.fields import Field
 from tt_persist.visibility.literals import write_time
@@ -29,9 +30,9 @@ _ACTIVITY_NAMES = {field.name: name for name, field in fields.ACTIVITY_FIELDS.it
 @click.command()
 @click.argument("text", metavar="[QUERY]", default="")
 @db_option
-@click.option("-n", "--namespace", default="default", show_default=True, help="Where to search.")
+@click.option("-n", "--namespace", help="Where to search.  [default: default, or an engine's own]")
 @click.option("--json", "as_json", is_flag=True, help="Print every match, as a JSON array.")
-def query(text: str, db: str, namespace: str, as_json: bool) -> None:
+def query(text: str, db: str, namespace: str | None, as_json: bool) -> None:
     """Search workflow executions, or standalone activities.
 
     QUERY is a Temporal list filter, bare or in a SELECT. The database is read directly, whether
@@ -50,8 +51,10 @@ def query(text: str, db: str, namespace: str, as_json: bool) -> None:
         raise click.ClickException(_printable(f"invalid query: {error}")) from None
 
 
-async def _search(text: str, db: str, namespace_name: str, as_json: bool) -> None:
+async def _search(text: str, db: str, namespace_name: str | None, as_json: bool) -> None:
     async with open_stores(db, create=False) as stores:
+        if namespace_name is None:
+            namespace_name = await engine_of(stores.namespaces) or DEFAULT_NAMESPACE
         namespace = await stores.namespaces.get(namespace_name)
         if namespace is None:
             names = ", ".join(each.name for each in await stores.namespaces.list_after(None, 20))
