@@ -128,6 +128,7 @@ async def continuing_and_retrying_carry_them(stage, receiver):
     await start_call(stage, completion_callbacks=[receiver.callback("b")], **ATTACH)
     await first.step(c.continue_as_new(retry_policy={"initial_interval": c.HOUR}))
     second = await first.successor("ContinuedAsNew")
+    await second.until("TaskScheduled")
     await start_call(stage, completion_callbacks=[receiver.callback("c")], **ATTACH)
     await second.step(c.fail())
     third = await second.successor("Failed")
