@@ -1,9 +1,11 @@
 """Calls to the real frontend's handlers, and a record of what they answered."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from temporalio.api.activity.v1 import ActivityExecutionOutcome
 from temporalio.api.history.v1 import HistoryEvent
 
 from simulation.ledger import Ledger
@@ -57,6 +59,14 @@ class GivenTask(NamedTuple):
     polled_at: float
 
 
+class Job(NamedTuple):
+    """A standalone activity whose start was acknowledged."""
+
+    activity_id: str
+    run_id: str
+    seen_outcomes: list[ActivityExecutionOutcome]
+
+
 class Pin(NamedTuple):
     """An override that pins a workflow for good."""
 
@@ -82,6 +92,9 @@ class Client:
         self.pins: dict[str, Pin] = {}
         self.callbacks: dict[str, str] = {}
         """The URL of each completion callback that has been acknowledged, and its workflow."""
+        self.jobs: list[Job] = []
+        self.job_completers: defaultdict[str, list[str]] = defaultdict(list)
+        """The workers whose completions of a standalone activity were accepted, by its run ID."""
         self.final_checks: list[Callable[[Ledger], None]] = []
         """Each is called once the run has come to rest, and asserts."""
         self._dispatcher = dispatcher

@@ -21,6 +21,7 @@ class RecordedRun:
     is_open: bool = True
     deleted: bool = False
     batches: list[EventBatch] = field(default_factory=list)
+    states: list[bytes] = field(default_factory=list)
 
     @cached_property
     def events(self) -> list[HistoryEvent]:
@@ -69,6 +70,7 @@ class Ledger:
                 run.closed_at = now
             run.is_open = write.is_open
             run.batches += write.events
+            run.states.append(write.state)
         if commit.delete is not None:
             run = self.runs[commit.delete.run_id]
             run.deleted, run.is_open = True, False

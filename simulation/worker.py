@@ -107,7 +107,7 @@ class Worker:
                     await handle(task)
 
     def _note_given(self, task: Any, polled_at: float) -> None:
-        if not task.task_token:
+        if not task.task_token or getattr(task, "activity_run_id", ""):
             return
         if hasattr(task, "activity_id"):
             what = f"activity {task.activity_id}"
@@ -136,7 +136,10 @@ class Worker:
             return
         identity = next(self._identities)
         await call("RespondActivityTaskCompleted", task_token=token, identity=identity)
-        self._promise(task, "activity_task_completed", identity)
+        if task.activity_run_id:
+            self._client.job_completers[task.activity_run_id].append(identity)
+        else:
+            self._promise(task, "activity_task_completed", identity)
 
     async def _decide(self, task: Any) -> None:
         call, token = self._client.call, task.task_token

@@ -8,6 +8,7 @@ from simulation.checkers import (
     histories,
     liveness,
     operations,
+    outcomes,
     pinning,
     queues,
     retention,
@@ -17,5 +18,5 @@ from simulation.checkers import (
 
 EVENTUALLY = (liveness, callbacks, queues, visibility, wake_ups)
 """These must come to hold once the faults have stopped."""
-ALWAYS = (fencing, histories, acknowledged, deliveries, operations, pinning)
+ALWAYS = (fencing, histories, acknowledged, deliveries, operations, outcomes, pinning)
 AFTER_RETENTION = (retention, queues, fencing)

@@ -23,3 +23,7 @@ class Evidence(NamedTuple):
     @property
     def workflow_runs(self) -> list[RecordedRun]:
         return [run for run in self.ledger.runs.values() if run.key.kind is Kind.WORKFLOW]
+
+    @property
+    def activity_runs(self) -> list[RecordedRun]:
+        return [run for run in self.ledger.runs.values() if run.key.kind is Kind.ACTIVITY]

@@ -1,4 +1,4 @@
-"""Every workflow ends."""
+"""Every workflow and every standalone activity ends."""
 
 from collections.abc import AsyncIterator
 
@@ -10,3 +10,6 @@ async def check(evidence: Evidence) -> AsyncIterator[str]:
         if run.is_open:
             last_id = run.batches[-1].next_event_id - 1
             yield f"{run.key.workflow_id} is stuck after event {last_id} of run {run.run_id}"
+    for run in evidence.activity_runs:
+        if run.is_open:
+            yield f"the activity {run.key.workflow_id} is stuck in run {run.run_id}"

@@ -1,11 +1,11 @@
-"""Past retention, nothing is left of a workflow, a batch or a finished schedule."""
+"""Past retention, nothing is left of a workflow, an activity, a batch or a finished schedule."""
 
 from collections.abc import AsyncIterator
 
 from simulation.checkers.evidence import Evidence
 from tt_persist.execution import Kind, shard_of
 
-_EXPIRING = (Kind.WORKFLOW, Kind.SCHEDULE, Kind.BATCH)
+_EXPIRING = (Kind.WORKFLOW, Kind.ACTIVITY, Kind.SCHEDULE, Kind.BATCH)
 
 
 async def check(evidence: Evidence) -> AsyncIterator[str]:

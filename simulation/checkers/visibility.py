@@ -24,6 +24,11 @@ async def check(evidence: Evidence) -> AsyncIterator[str]:
             yield f"{run.key.workflow_id} has closed, and is listed as {record}"
         elif not run.is_open and (listed := _listed_builds(record)) != _builds_in(run):
             yield f"{run.key.workflow_id} is listed with the builds {listed}, not {_builds_in(run)}"
+    for run in evidence.activity_runs:
+        record = await evidence.stores.visibility.get(run.key.namespace_id, run.run_id)
+        listed_as_open = None if record is None else record.close_time_ns is None
+        if listed_as_open != (None if run.deleted else run.is_open):
+            yield f"the activity {run.key.workflow_id} is listed as {record}"
 
 
 def _builds_in(run: RecordedRun) -> list[str]:

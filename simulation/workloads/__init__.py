@@ -18,6 +18,7 @@ from simulation.workloads import (
     deploys,
     families,
     feeds,
+    jobs,
     messages,
     operations,
     schedules,
@@ -41,6 +42,7 @@ _MODULES = (
     deploys,
     callbacks,
     operations,
+    jobs,
 )
 
 WORKLOADS: dict[str, Workload] = {

@@ -8,6 +8,7 @@ from temporalio.api.common.v1 import RetryPolicy
 
 from simulation.run import simulate
 from tt_persist._cluster.routing import PINNED
+from tt_persist._kinds.activity.machine import starts, work
 from tt_persist._kinds.workflow.components import callbacks
 from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.machine import redispatch, repeats
@@ -174,3 +175,25 @@ def test_a_callback_that_is_lost_or_doubled_is_caught(monkeypatch, plant):
         pytest.fail(f"nothing was found in {MOST_SEEDS} seeds")
     monkeypatch.undo()
     assert not simulate(seed, ["callbacks"]).violations
+
+
+def report_taken_after_the_close(patch):
+    held = work._held
+    patch(work, "_held", lambda run, token: held(run, token) if run.is_open else _ended(run))
+
+
+def _ended(run):
+    run.state.activity.started_at_ns = run.step.now_ns
+    return run.state.activity
+
+
+def repeated_start_taken_for_new(patch):
+    existing = starts.existing_run_id
+    patch(starts, "existing_run_id", lambda run, start: run.is_open and existing(run, start))
+
+
+@pytest.mark.parametrize("plant", [report_taken_after_the_close, repeated_start_taken_for_new])
+def test_a_second_outcome_of_a_standalone_activity_is_caught(monkeypatch, plant):
+    plant(monkeypatch.setattr)
+    found = (each for seed in range(MOST_SEEDS) for each in simulate(seed, ["jobs"]).violations)
+    assert any(violation.checker == "outcomes" for violation in found)
