@@ -64,9 +64,7 @@ class Driver:
 
     async def one_activity_workflow(self):
         """Send 100 bytes through an activity, and check the result. Call it inside `working`."""
-        sent = Payloads(
-            payloads=[{"metadata": {"encoding": b"json/plain"}, "data": _random_json(100)}]
-        )
+        sent = _random_input()
         name, started = await self.start(input=sent)
         request = api.GetWorkflowExecutionHistoryRequest(
             namespace="default",
@@ -78,6 +76,29 @@ class Driver:
         while not (events := (await get_history(request, retry=True)).history.events):
             pass
         assert events[0].workflow_execution_completed_event_attributes.result == sent
+
+    async def standalone_activity(self):
+        """Send 100 bytes through a standalone activity, and check the result."""
+        name, sent = uuid.uuid4().hex, _random_input()
+        start = api.StartActivityExecutionRequest(
+            namespace="default",
+            activity_id=name,
+            activity_type={"name": "Bench"},
+            task_queue=self.queue,
+            identity="bench",
+            request_id=str(uuid.uuid4()),
+            start_to_close_timeout=commands.MINUTE,
+            input=sent,
+        )
+        run_id = (await self._service.start_activity_execution(start, retry=True)).run_id
+        request = api.PollActivityExecutionRequest(
+            namespace="default", activity_id=name, run_id=run_id
+        )
+        while not (
+            polled := await self._service.poll_activity_execution(request, retry=True)
+        ).run_id:
+            pass
+        assert polled.outcome.result == sent
 
     async def _advance_next_workflow(self):
         task = await self.next_workflow_task()
@@ -107,5 +128,6 @@ async def repeating(*jobs, copies=POLLERS):
             task.cancel()
 
 
-def _random_json(size_bytes):
-    return b'"%s"' % os.urandom(size_bytes // 2 - 1).hex().encode()
+def _random_input(size_bytes=100):
+    data = b'"%s"' % os.urandom(size_bytes // 2 - 1).hex().encode()
+    return Payloads(payloads=[{"metadata": {"encoding": b"json/plain"}, "data": data}])

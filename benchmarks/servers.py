@@ -28,6 +28,7 @@ TUNING = {
     "matching.numTaskqueueWritePartitions": 1,
     # It applies only to workers that ask for it. Eager starts are allowed by default.
     "system.enableActivityEagerExecution": True,
+    "activity.enableStandalone": True,
     # This one would call Temporal's makers.
     "frontend.enableServerVersionCheck": False,
 }
