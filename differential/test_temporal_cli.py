@@ -9,6 +9,7 @@ from datetime import timedelta
 
 import pytest
 from temporalio import workflow
+from temporalio.api.workflowservice.v1 import PollActivityTaskQueueRequest
 from temporalio.client import Client, WorkflowHistory
 from temporalio.common import VersioningBehavior, WorkerDeploymentVersion
 from temporalio.runtime import Runtime, TelemetryConfig
@@ -56,10 +57,10 @@ class Temporal:
         # None of the user's own profiles or settings.
         self._environment = {"HOME": str(home), "PATH": os.environ["PATH"], "TZ": "UTC"}
 
-    async def text(self, command, *arguments, status=0):
+    async def run(self, command, *arguments):
         """`command` is split at spaces; `arguments` are passed as they are."""
         address = self.client.service_client.config.target_host
-        done = await asyncio.to_thread(
+        return await asyncio.to_thread(
             subprocess.run,
             [temporal_cli(), *command.split(), *arguments, "--address", address],
             env=self._environment,
@@ -68,6 +69,9 @@ class Temporal:
             text=True,
             timeout=90,
         )
+
+    async def text(self, command, *arguments, status=0):
+        done = await self.run(command, *arguments)
         assert done.returncode == status, done.stdout + done.stderr
         return done.stderr if status else done.stdout
 
@@ -205,6 +209,36 @@ async def test_activities_are_changed_reset_and_unpaused_by_query(temporal):
     await eventually(lambda: pending_is(1, is_changed=True))
     await temporal.batch("activity unpause", paused)
     assert await handle.result() == 5
+
+
+async def test_standalone_activities(temporal):
+    async def has_completed_two():
+        counted = await temporal.json("activity count", "--query=ExecutionStatus = 'Completed'")
+        return counted["count"] == "2"
+
+    async def take_next():
+        request = PollActivityTaskQueueRequest(namespace="default", task_queue={"name": "by-hand"})
+        await temporal.client.workflow_service.poll_activity_task_queue(request)
+
+    job = ("--type=double", "--start-to-close-timeout=1m", "--input=4")
+    assert (await temporal.json(f"activity execute -a eight -t {QUEUE}", *job))["result"] == 8
+    assert re.search(r"Status +Completed", await temporal.text("activity describe -a eight"))
+
+    for name, request, is_taken, shown in (
+        ("done", "complete --result 5", True, r"Result +5"),
+        ("cancelled", "cancel", False, "Activity canceled"),
+        ("ended", "terminate --reason unwanted", False, "unwanted"),
+        ("broken", "fail --reason jammed", True, "jammed"),
+    ):
+        await temporal.text(f"activity start -a {name} -t by-hand --retry-maximum-attempts 1", *job)
+        if is_taken:
+            await take_next()
+        await temporal.text(f"activity {request} -a {name}")
+        result = await temporal.run(f"activity result -a {name}")
+        assert re.search(shown, result.stdout), result
+        assert (result.returncode == 0) == (name == "done")
+    await eventually(has_completed_two)
+    assert "eight" in await temporal.text("activity list", "--query=ActivityType = 'double'")
 
 
 async def test_a_workflow_is_paused_and_unpaused(temporal):

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 
 from tt_persist._server.cli import main
 from tt_persist.backends.opening import open_stores, upgrade
+from tt_persist.execution import Kind
 from tt_persist.testing.contract.samples import uuid_of
 from tt_persist.testing.contract.visibility import NAMESPACE, record
 
@@ -29,9 +30,20 @@ async def query(sql_url):
                 record(1, word="ord-123", words=("a", "b"), time=10**9, workflow_type="Order"),
                 record(2, workflow_id=HOSTILE, status=3, close_time_ns=5),
                 *(record(n) for n in range(3, 1103)),
+                record(1103, kind=Kind.ACTIVITY, workflow_type="Resize"),
             ]
         )
         yield lambda *arguments: asyncio.to_thread(invoke, sql_url, *arguments)
+
+
+async def test_activities_are_a_table_of_their_own(query):
+    result = await query("SELECT * FROM activities WHERE ActivityType = 'Resize'")
+    heading, row = (line.split() for line in result.output.splitlines())
+    assert heading[:3] == ["ActivityId", "RunId", "ActivityType"]
+    assert row[:3] == ["w1103", uuid_of(1103), "Resize"]
+    counts = await query("SELECT COUNT(*) FROM activities GROUP BY ActivityType", "--json")
+    assert json.loads(counts.output) == [{"ActivityType": "Resize", "Count": 1}]
+    assert "not a valid search attribute" in (await query("ActivityType = 'Resize'")).output
 
 
 async def test_tables_and_json(query):

@@ -1,0 +1,69 @@
+"""Standalone activities are copied, resharded and repaired, and start in a released database."""
+
+import contextlib
+
+from tests.backends.raw import run_raw
+from tests.operations.support import KEPT_FILES, open_kept, reports
+from tests.scenarios import commands as c
+from tests.scenarios.by_hand import ActivityTask
+from tests.scenarios.catalogue import connect
+from tests.scenarios.stage import Stage
+from tests.scenarios.standalone import Job, counted, launch, running
+from tt_persist import Server, snapshot
+from tt_persist._server.operations.resharding import reshard
+from tt_persist.backends.maintenance.copying import copy
+from tt_persist.streams import StreamClient
+
+
+@contextlib.asynccontextmanager
+async def _staged(url):
+    async with Server(url) as server, connect(server.address) as connection:
+        yield Stage("jobs", connection)
+
+
+async def test_activities_in_every_phase_come_through_every_operation(sql_url, tmp_path):
+    source = await open_kept(KEPT_FILES[0], tmp_path)
+    async with _staged(source) as stage, StreamClient(stage.client) as streams:
+        queued = await launch(stage, "queued", input=c.blob(8))
+        _, started = await running(stage, "started", start_to_close_timeout=c.HOUR)
+        await streams.channel("c", activity_id="started").notify(7)
+        _, failing = await running(stage, "waiting", retry_policy={"initial_interval": c.HOUR})
+        await failing.fail()
+        _, done = await running(stage, "done")
+        await done.complete(c.payloads(1))
+        await counted(stage, "", 4)
+
+    stopped = await snapshot(source)
+    (shown,) = (run for run in stopped["runs"] if run["run_id"] == queued.run_id)
+    assert (shown["kind"], list(shown["entries"])) == ("ACTIVITY", ["input"])
+    assert await reports(source) == []
+    await copy(source, sql_url)
+    assert await snapshot(sql_url) == stopped
+    await reshard(sql_url, 3)
+    assert await reports(sql_url) == []
+
+    run_raw(
+        sql_url,
+        "DELETE FROM tt_backlog; DELETE FROM tt_queue_tasks WHERE kind = 6; "
+        "DELETE FROM tt_timers WHERE kind = 6; DELETE FROM tt_visibility WHERE kind = 6",
+    )
+    repairs = await reports(sql_url, repair=True)
+    assert {each.outcome for each in repairs} == {"repaired"}
+    ours = [each.damage for each in repairs if each.damage.key.kind == 6]
+    assert {(damage.problem, damage.key.workflow_id) for damage in ours} == {
+        ("missing_task", "queued"),
+        *(("missing_timer", name) for name in ("started", "waiting", "done")),
+        *(("missing_listing", name) for name in ("queued", "started", "waiting", "done")),
+    }
+
+    async with _staged(sql_url) as stage, StreamClient(stage.client) as streams:
+        task = await Job(stage, "queued").task()
+        assert task.polled.input.ByteSize() > 8000
+        (heard,) = await streams.channel("c", activity_id="started").poll()
+        assert heard.counter == 7
+        for each in (task, ActivityTask(stage, started.polled)):
+            await each.complete()
+        assert (await Job(stage, "waiting").info()).attempt == 2
+        assert c.values((await Job(stage, "done").ends("COMPLETED")).result) == [1]
+        await counted(stage, "ExecutionStatus = 'Completed'", 3)
+    assert await reports(sql_url) == []

@@ -1,0 +1,97 @@
+"""What standalone activities do over long times, and when their pollers leave."""
+
+import asyncio
+
+import pytest
+
+from tests.cluster.nodes import ALL_ROLES, running
+from tests.matching.virtual_time import in_virtual_time
+from tests.scenarios import commands as c
+from tt_persist._api.errors import FailedPrecondition, NotFound
+
+QUEUE = {"name": "jobs"}
+JOB = {"activity_id": "job"}
+
+
+def start(application, **fields):
+    options = {"activity_type": {"name": "Job"}, "start_to_close_timeout": c.HOUR}
+    return application.call("StartActivityExecution", task_queue=QUEUE, **JOB | options | fields)
+
+
+def poll(application):
+    return application.send("PollActivityTaskQueue", task_queue=QUEUE)
+
+
+async def info(application):
+    return (await application.call("DescribeActivityExecution", **JOB)).info
+
+
+@in_virtual_time
+async def test_heartbeats_keep_an_attempt_alive_and_do_not_write_its_input_again():
+    async with running(ALL_ROLES) as application:
+        store, sizes = application.executions._store, []
+        commit = store.commit
+
+        def measure_and_commit(change):
+            for write in change.runs:
+                sizes.append(len(write.state) + sum(len(data) for _, data in write.entries))
+            return commit(change)
+
+        store.commit = measure_and_commit
+        await start(application, input=c.blob(1000), heartbeat_timeout=c.duration(3))
+        token = (await poll(application)).task_token
+        for _ in range(10):
+            await asyncio.sleep(2)
+            await application.call("RecordActivityTaskHeartbeat", task_token=token)
+        assert (await info(application)).attempt == 1
+        assert sizes[0] > 1_000_000 and max(sizes[1:]) < 500
+
+        again = await poll(application)
+        assert (again.attempt, again.input.ByteSize() > 1_000_000) == (2, True)
+
+
+@pytest.mark.parametrize("is_cancelled", [False, True])
+@in_virtual_time
+async def test_an_attempt_whose_poller_has_left_is_taken_back(is_cancelled):
+    async def leave_during(commit):
+        waiting.cancel()
+        if is_cancelled:
+            requests.append(application.send("RequestCancelActivityExecution", **JOB))
+        await asyncio.sleep(0.01)
+        await commit()
+
+    async with running(ALL_ROLES) as application:
+        waiting, requests = poll(application), []
+        await asyncio.sleep(1)
+        application.executions.around = leave_during
+        await start(application)
+        await asyncio.gather(asyncio.sleep(1), *requests)
+        assert application.transport.by_method["ReturnStandaloneTask"] == 1
+        if is_cancelled:
+            polled = await application.call("PollActivityExecution", **JOB)
+            assert polled.outcome.failure.HasField("canceled_failure_info")
+        else:
+            assert (await poll(application)).attempt == 1
+
+
+@in_virtual_time
+async def test_a_tenant_with_a_backlog_does_not_hold_up_another():
+    async with running(ALL_ROLES) as application:
+        for number, key in enumerate(["large"] * 20 + ["small"]):
+            await start(application, activity_id=str(number), priority={"fairness_key": key})
+        await asyncio.sleep(2)
+        keys = [(await poll(application)).priority.fairness_key for _ in range(3)]
+        assert "small" in keys
+
+
+@in_virtual_time
+async def test_a_deprecated_namespace_finishes_its_activities_and_takes_no_more():
+    async with running(ALL_ROLES) as application:
+        await start(application)
+        await application.call("DeprecateNamespace")
+        with pytest.raises(FailedPrecondition, match="Deprecated"):
+            await start(application, activity_id="another")
+        token = (await poll(application)).task_token
+        await application.call("RespondActivityTaskCompleted", task_token=token)
+        with pytest.raises(NotFound):
+            await application.call("RespondActivityTaskCompleted", task_token=token)
