@@ -4,7 +4,7 @@ READY := .venv/.installed
 BENCH_READY := .venv/.installed-for-benchmarks
 RESTATE_READY := benchmarks/restate-server/node_modules/.package-lock.json
 
-.PHONY: run test test-fences test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy callbacks nexus role-services scheduler fixture-db
+.PHONY: run test test-fences test-floors lint proto reference lock bench bench-isolation bench-all differential simulate chaos chaos-quick import-graph pizzeria token-stream rolling-deploy callbacks nexus job-queue role-services scheduler fixture-db
 
 $(READY): requirements.lock
 	$(PYTHON) -m venv .venv
@@ -45,7 +45,7 @@ $(RESTATE_READY): benchmarks/restate-server/package-lock.json
 	-npm ci --prefix benchmarks/restate-server --ignore-scripts --no-audit --no-fund
 
 # The comparisons. docs/performance.md says what they need.
-COMPARISONS := sdks against_temporal against_baseline deployments shard_count commits contention hops
+COMPARISONS := sdks against_temporal standalone_activities against_baseline deployments shard_count commits contention hops
 bench: $(BENCH_READY) $(RESTATE_READY)
 	$(BIN)/pytest -rfEs --continue-on-collection-errors $(COMPARISONS:%=benchmarks/test_%.py)
 
@@ -86,6 +86,9 @@ callbacks: $(READY)
 
 nexus: $(READY)
 	$(BIN)/python examples/nexus/run.py
+
+job-queue: $(READY)
+	$(BIN)/python examples/job-queue/run.py
 
 role-services: $(READY)
 	$(BIN)/python examples/role-services/run.py
