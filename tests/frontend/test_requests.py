@@ -243,7 +243,7 @@ async def test_a_poll_needs_two_seconds(frontend):
 
 async def test_bad_tokens_are_refused_by_every_rpc_that_takes_one(frontend):
     taking = {rpc: route.token_type for rpc, route in frontend.routes.items() if route.token_type}
-    assert len(taking) == 7
+    assert len(taking) == 9
     for rpc, token_type in taking.items():
         good = token(token_type)
         another_kind = QueryTaskToken if token_type is ActivityTaskToken else ActivityTaskToken
