@@ -25,9 +25,9 @@ NEXUS = TaskType.NEXUS
 LAYOUTS = pytest.mark.parametrize("layout", [{}, {"hosts": 3, "partitions": 3}], ids=["one", "3"])
 
 
-def dispatch(rig, name="op", seconds=10, data=b"", **fields):
+def dispatch(rig, name="op", seconds=10, data=b"", to=QUEUE, **fields):
     request = Request(start_operation={"operation": name, "payload": {"data": data}}, **fields)
-    return rig.send(nexus.DISPATCH_NEXUS_TASK, QUEUE, request, seconds, spread=True)
+    return rig.send(nexus.DISPATCH_NEXUS_TASK, to, request, seconds, spread=True)
 
 
 def poll(rig, seconds=70, **fields):
@@ -124,10 +124,13 @@ async def test_only_the_tasks_own_namespace_and_queue_can_answer_it():
 async def test_waiting_tasks_are_bounded_in_bytes_and_in_number(monkeypatch):
     monkeypatch.setattr(partition, "QUERIES_PER_QUEUE", 3)
     async with running(limits=Limits(waiting_nexus_tasks_bytes=100 * KIB)) as rig:
-        calls = [dispatch(rig, data=bytes(60 * KIB))]
+        others = [Target(QUEUE.namespace_id, name) for name in "abcd"]
+        calls = [dispatch(rig, data=bytes(30 * KIB), to=each) for each in others[:3]]
+        with pytest.raises(errors.ResourceExhausted, match="their queue's share"):
+            await dispatch(rig, to=others[0])
         with pytest.raises(errors.ResourceExhausted, match="filled their memory"):
-            await dispatch(rig, data=bytes(60 * KIB))
-        calls += [dispatch(rig), dispatch(rig)]
+            await dispatch(rig, data=bytes(30 * KIB), to=others[3])
+        calls += [dispatch(rig) for _ in range(3)]
         await settle()
         with pytest.raises(errors.ResourceExhausted, match="already has 3 Nexus tasks"):
             await dispatch(rig)

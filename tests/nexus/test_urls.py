@@ -8,10 +8,13 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from temporalio.api.nexus.v1 import Request
+from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from tests.nexus.across import EXPECTED, call_across
+from tests.nexus.across import EXPECTED, Order, call_across, create_endpoint
 from tests.nexus.servers import http_server
 from tests.scenarios.catalogue import LIMITS
+from tests.scenarios.nexus_by_hand import exchange
 from tt_persist import Server, StartupError
 from tt_persist._api.nexus.failures import is_retryable
 from tt_persist._cluster.dependencies import Dependencies, HttpUrls
@@ -47,6 +50,37 @@ async def replying(**response):
 async def test_one_server_calls_another():
     async with http_server() as caller, http_server() as handler:
         assert await call_across(caller.address, handler.address, handler.http_url) == EXPECTED
+
+
+@pytest.mark.parametrize("year", ["0001", "2020", "9999"])
+async def test_a_handler_completes_its_operation_once_and_even_before_it_replies(year):
+    replies = []
+
+    async def handle(request):
+        path = request.query["callback"].removeprefix(PUBLIC.public)
+        headers = {
+            "Temporal-Callback-Token": request.headers["Nexus-Callback-Temporal-Callback-Token"],
+            "Nexus-Operation-State": "succeeded",
+            "Nexus-Operation-Token": "t",
+            "Nexus-Operation-Start-Time": f"Fri, 31 Dec {year} 00:00:00 GMT",
+            "Nexus-Operation-Close-Time": f"{year}-12-31T00:00:00Z",
+            "Content-Type": "application/json",
+        }
+        for body in (bytes(LIMITS.payload_bytes), b'"paid"', b'"paid again"'):
+            replies.append((await exchange(server.http_url + path, body, headers)).status)
+        replied.set()
+        return web.json_response({"token": "t", "state": "running"}, status=201)
+
+    replied = asyncio.Event()
+    async with http_server(public_http_url=PUBLIC.public) as server, RawTestServer(handle) as shop:
+        client = await Client.connect(server.address)
+        endpoint = await create_endpoint(client, {"external": {"url": str(shop.make_url("/"))}})
+        runner = UnsandboxedWorkflowRunner()
+        async with Worker(client, task_queue="q", workflows=[Order], workflow_runner=runner):
+            arguments = [endpoint.spec.name, "now:echo"]
+            paid = await client.execute_workflow(Order.run, args=arguments, id="o", task_queue="q")
+        await replied.wait()
+    assert (paid, replies) == ("paid", [400, 200, 404])
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,9 @@ deployments.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +32,8 @@ from tt_persist._runtime.deadlines import long_poll_seconds
 from tt_persist.tasks import TaskType
 
 MAX_WAIT_SECONDS = 60.0
-_OVERHEAD_BYTES = 2000
+_SHARE_OF_ONE_QUEUE = 0.25
+_OVERHEAD_BYTES = 1000
 """What a task takes besides its request, so that the budget also bounds the number of tasks."""
 _IDLE_POLLER_SECONDS = 1.0
 _LATE_TASK_SECONDS = 0.2
@@ -56,6 +59,7 @@ class NexusTasks:
     def __init__(self, deps: MatchingDependencies, directory: Directory, poll: _Poll) -> None:
         self._deps, self._directory, self._wait_for_task = deps, directory, poll
         self._budget = ByteBudget(deps.limits.waiting_nexus_tasks_bytes)
+        self._bytes_by_queue: Counter[Target] = Counter()
         self._pending: dict[str, _Pending] = {}
         self.handlers: Handlers = {
             nexus.DISPATCH_NEXUS_TASK: self._dispatch,
@@ -65,19 +69,38 @@ class NexusTasks:
 
     async def _dispatch(self, target: Target, request: Request) -> NexusOutcome:
         self._directory.check_owner(target)
-        if not self._budget.try_take(size_bytes := request.ByteSize() + _OVERHEAD_BYTES):
-            raise errors.overloaded("The Nexus tasks that wait have filled their memory.")
         task_id, now = self._deps.new_id(), asyncio.get_running_loop().time()
-        expires_at = now + long_poll_seconds(MAX_WAIT_SECONDS)
-        task = self._pending[task_id] = _Pending(target, request, now, expires_at)
+        task = _Pending(target, request, now, now + long_poll_seconds(MAX_WAIT_SECONDS))
         try:
-            async with asyncio.timeout_at(expires_at):
-                return await self._send(task_id, task)
+            with self._holding(task_id, task):
+                async with asyncio.timeout_at(task.expires_at):
+                    return await self._send(task_id, task)
         except TimeoutError:
             return NexusOutcome(timed_out=True)
+
+    @contextlib.contextmanager
+    def _holding(self, task_id: str, task: _Pending) -> Iterator[None]:
+        """Keep a task in memory, or refuse it. A queue with no worker leaves room for others."""
+        queue, size_bytes = task.target, task.request.ByteSize() + _OVERHEAD_BYTES
+        queue_limit_bytes = self._deps.limits.waiting_nexus_tasks_bytes * _SHARE_OF_ONE_QUEUE
+        if (
+            held_bytes := self._bytes_by_queue[queue]
+        ) and held_bytes + size_bytes > queue_limit_bytes:
+            raise errors.concurrency_limit(
+                f"The Nexus tasks of {queue.name!r} have filled their queue's share of memory."
+            )
+        if not self._budget.try_take(size_bytes):
+            raise errors.overloaded("The Nexus tasks that wait have filled their memory.")
+        self._pending[task_id] = task
+        self._bytes_by_queue[queue] += size_bytes
+        try:
+            yield
         finally:
             del self._pending[task_id]
             self._budget.give_back(size_bytes)
+            self._bytes_by_queue[queue] -= size_bytes
+            if not self._bytes_by_queue[queue]:
+                del self._bytes_by_queue[queue]
 
     async def _send(self, task_id: str, task: _Pending) -> NexusOutcome:
         """Wait at the task's queue, and choose the queue anew when it is rerouted or unloaded."""
