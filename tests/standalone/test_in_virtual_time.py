@@ -8,6 +8,8 @@ from tests.cluster.nodes import ALL_ROLES, running
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands as c
 from tt_persist._api.errors import FailedPrecondition, NotFound
+from tt_persist._cluster.calls import Target
+from tt_persist._kinds.channel.api import NOTIFY
 
 QUEUE = {"name": "jobs"}
 JOB = {"activity_id": "job"}
@@ -95,3 +97,23 @@ async def test_a_deprecated_namespace_finishes_its_activities_and_takes_no_more(
         await application.call("RespondActivityTaskCompleted", task_token=token)
         with pytest.raises(NotFound):
             await application.call("RespondActivityTaskCompleted", task_token=token)
+
+
+@in_virtual_time
+async def test_a_released_channel_of_the_same_id_is_read_until_an_activity_has_that_id():
+    async def counters():
+        polled = await application.call("PollChannel", **address)
+        return [each.counter for each in polled.notifications]
+
+    owner = {"type": "EXECUTION_TYPE_ACTIVITY", "business_id": "job"}
+    address = {"channel": "c", "execution": owner}
+    async with running(ALL_ROLES) as application:
+        # Release 0.1.0 kept the channel of a workflow's activity in a run with this ID.
+        released = Target(application.namespace.id, "c\0job")
+        (history,) = application.nodes[0].history.values()
+        await history.handlers[NOTIFY](released, NOTIFY.request_type(counter=5, **address))
+        assert await counters() == [5]
+        with pytest.raises(NotFound, match="no such run of a standalone activity"):
+            await application.call("NotifyChannel", counter=6, **address)
+        await start(application)
+        assert await counters() == []
