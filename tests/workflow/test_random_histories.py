@@ -15,19 +15,26 @@ from temporalio.api.update.v1 import Request
 from temporalio.api.workflowservice import v1 as api
 
 from tests.scenarios import commands as c
+from tests.scenarios.operations import cancel_operation, operation
 from tests.workflow.support import NAMESPACE, Driven, new_run
 from tt_persist._api.errors import ServiceError
 from tt_persist._api.limits import Limits
+from tt_persist._api.nexus.failures import handler_error
 from tt_persist._api.tokens_pb2 import ActivityTaskToken, WorkflowTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
+from tt_persist._cluster.nexus_pb2 import CallbackToken, CompleteOperationRequest, NexusOutcome
 from tt_persist._kinds.base.moves import Moves
 from tt_persist._kinds.workflow.calls_pb2 import RecordChildClosedRequest
 from tt_persist._kinds.workflow.components import children, external, pausing, signals, updates
 from tt_persist._kinds.workflow.components.activities import commands, control, outcome
 from tt_persist._kinds.workflow.components.activities.state import ACTIVITIES
+from tt_persist._kinds.workflow.components.nexus import requests
+from tt_persist._kinds.workflow.components.nexus.commands import ENDPOINT_IDS
+from tt_persist._kinds.workflow.components.nexus.operations import OPERATIONS
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.machine import closing, completion, reset, start, workflow_task
 from tt_persist._kinds.workflow.machine.rebuild import events_in, rebuild
+from tt_persist._kinds.workflow.nexus_pb2 import OperationAttempt
 from tt_persist.namespaces import AttributeType
 
 CLOSINGS = ("completed", "failed", "canceled", "timed_out", "terminated")
@@ -196,9 +203,52 @@ class Game(Driven):
             self.run, self.history = base, history
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_the_state_is_rebuilt_after_every_commit(seed):
-    game = Game(seed)
+class NexusGame(Game):
+    """The same, with Nexus operations in place of activities."""
+
+    def commit(self, transition, *arguments, **options):
+        def knowing_the_endpoint(run, *arguments):
+            ENDPOINT_IDS.of(run)["shop"] = "id"
+            transition(run, *arguments)
+
+        super().commit(knowing_the_endpoint, *arguments, **options)
+
+    def command(self):
+        scheduled = self.event_ids(EventType.EVENT_TYPE_NEXUS_OPERATION_SCHEDULED)
+        if scheduled and self.chance(0.4):
+            return cancel_operation(self.some(*scheduled[-2:]))
+        name = self.some("schedule_to_close", "schedule_to_start", "start_to_close")
+        return operation("shop", **{f"{name}_timeout": c.duration(self.some(0, 3, 30))})
+
+    def activity(self):
+        if not (pending := OPERATIONS.of(self.run).numbered()):
+            return
+        event_id, chosen = self.some(*pending)
+        is_cancel = self.chance(0.5)
+        number = (chosen.cancel if is_cancel else chosen.start).attempts
+        attempt = OperationAttempt(scheduled_event_id=event_id, is_cancel=is_cancel, number=number)
+        started, cancelled = (
+            {"async_success": {"operation_token": "t"}},
+            {"canceled_failure_info": {}},
+        )
+        answer = self.some(started, started, started, {"sync_success": {}}, {"failure": cancelled})
+        error = handler_error(self.some("INTERNAL", "BAD_REQUEST"), "no")
+        token = CallbackToken(scheduled_event_id=event_id, request_id=chosen.scheduled.request_id)
+        ending = CompleteOperationRequest(**{self.some("result", "failure", "cancellation"): {}})
+        moves = [
+            (requests.record_outcome, attempt, NexusOutcome(response={"start_operation": answer})),
+            (requests.record_outcome, attempt, NexusOutcome(failure=error)),
+            (requests.prepare, attempt),
+            (requests.complete, token, ending),
+        ]
+        self.commit(*self.random.choices(moves, [5, 3, 1, 1])[0])
+
+
+@pytest.mark.parametrize(
+    ("play", "seed"), [*((Game, n) for n in range(25)), *((NexusGame, n) for n in range(10))]
+)
+def test_the_state_is_rebuilt_after_every_commit(play, seed):
+    game = play(seed)
     for _ in range(100):
         before = game.run, game.run.version
         game.move()
@@ -239,7 +289,9 @@ def test_the_tables_hold_the_moves_that_are_made_and_no_others(monkeypatch):
 
     monkeypatch.setattr(Moves, "after", note)
     for seed in itertools.takewhile(lambda _: unmade, range(100, 1000)):
-        game = Game(seed)
+        game = (
+            NexusGame(seed) if {noun for noun, *_ in unmade} == {"Nexus operation"} else Game(seed)
+        )
         for _ in range(100):
             game.move()
             if not game.run.is_open:

@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf import json_format
 from temporalio.api.common.v1 import Payload
 from temporalio.api.enums.v1 import NexusHandlerErrorRetryBehavior as Retry
-from temporalio.api.failure.v1 import Failure
+from temporalio.api.failure.v1 import Failure, NexusHandlerFailureInfo
 from temporalio.api.nexus import v1 as nexus
 
 from tt_persist._api.errors import InvalidArgument
@@ -30,7 +30,8 @@ _MALFORMED = (ValueError, TypeError, AttributeError, RecursionError, json_format
 
 def handler_error(error_type: str, message: str) -> Failure:
     """Return the failure of a request that a handler could not serve, such as `NOT_FOUND`."""
-    return Failure(message=message, nexus_handler_failure_info={"type": error_type})
+    info = NexusHandlerFailureInfo(type=error_type)
+    return Failure(message=message, nexus_handler_failure_info=info)
 
 
 def call_error(message: str, *, retryable: bool) -> Failure:

@@ -6,7 +6,7 @@ from temporalio.api.common.v1 import Link, Payload
 from temporalio.api.enums.v1 import EventType, TimeoutType
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.failure.v1 import Failure
-from temporalio.api.history.v1 import HistoryEvent
+from temporalio.api.history.v1 import HistoryEvent, NexusOperationScheduledEventAttributes
 
 from tt_persist._api.failures import shortened
 from tt_persist._api.times import SECOND_NS, duration_ns, timestamp_ns
@@ -164,8 +164,9 @@ def _end_attempt(
 
 def _apply_scheduled(run: WorkflowRun, event: HistoryEvent) -> None:
     fields = event.nexus_operation_scheduled_event_attributes.ListFields()
+    kept = {field.name: value for field, value in fields if field.name not in _ONLY_IN_EVENT}
     operation = PendingOperation(
-        scheduled={f.name: value for f, value in fields if f.name not in _ONLY_IN_EVENT},
+        scheduled=NexusOperationScheduledEventAttributes(**kept),
         scheduled_at_ns=timestamp_ns(event.event_time),
         start=HandlerRequest(phase=HandlerRequest.SCHEDULED),
     )

@@ -108,8 +108,7 @@ def complete(run: WorkflowRun, token: CallbackToken, request: CompleteOperationR
         case "failure":
             operations.fail(run, event_id, FAILED, _fitted(run, request.failure))
         case "cancellation":
-            cause = failures.as_cancellation(_fitted(run, request.cancellation))
-            operations.fail(run, event_id, CANCELED, cause)
+            _record_cancelled(run, event_id, request.cancellation)
         case outcome:
             operations.succeed(run, event_id, request.result if outcome else _NOTHING)
 
@@ -146,13 +145,17 @@ def _take_start(
             operations.record_started(run, event_id, started.operation_token, links)
             operations.advance(run, event_id)
         case "failure":
-            ending = CANCELED if response.failure.HasField("canceled_failure_info") else FAILED
-            cause = _fitted(run, response.failure)
-            cause = failures.as_cancellation(cause) if ending == CANCELED else cause
-            operations.fail(run, event_id, ending, cause)
+            if response.failure.HasField("canceled_failure_info"):
+                _record_cancelled(run, event_id, response.failure)
+            else:
+                operations.fail(run, event_id, FAILED, _fitted(run, response.failure))
         case _:
             return failures.handler_error("INTERNAL", "empty outcome")
     return None
+
+
+def _record_cancelled(run: WorkflowRun, event_id: int, failure: Failure) -> None:
+    operations.fail(run, event_id, CANCELED, failures.as_cancellation(_fitted(run, failure)))
 
 
 def _run_out_of_time(
