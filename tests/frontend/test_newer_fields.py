@@ -118,10 +118,8 @@ async def test_an_option_of_a_start_is_refused(connection, stage):
     assert name in await _refusal(connection, _asking_for(name, request))
 
 
-async def test_the_newest_options_of_a_standalone_activity_are_refused(connection):
-    request, name = api.StartActivityExecutionRequest(), "propagated_nexus_serialization_context"
-    assert name in await _refusal(connection, _asking_for(name, request))
-    eager = _extended(request, request_eager_execution=True)
+async def test_the_eager_start_of_a_standalone_activity_is_refused(connection):
+    eager = _extended(api.StartActivityExecutionRequest(), request_eager_execution=True)
     assert "request_eager_execution" in await _refusal(connection, eager)
 
 

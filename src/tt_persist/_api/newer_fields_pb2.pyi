@@ -46,20 +46,16 @@ Global___StartWorkflowExecutionRequest: _TypeAlias = StartWorkflowExecutionReque
 class StartActivityExecutionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
-    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
     REQUEST_EAGER_EXECUTION_FIELD_NUMBER: _builtins.int
     request_eager_execution: _builtins.bool
-    @_builtins.property
-    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
     def __init__(
         self,
         *,
-        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
         request_eager_execution: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context", "request_eager_execution", b"request_eager_execution"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_eager_execution", b"request_eager_execution"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -73,14 +73,14 @@ START = Rpc(
     read="""activity_id activity_type task_queue input header user_metadata request_id priority
     schedule_to_close_timeout schedule_to_start_timeout start_to_close_timeout heartbeat_timeout
     retry_policy id_reuse_policy id_conflict_policy search_attributes""",
-    harmless="identity",  # A description has no place for it.
+    # A description has no place for the first, and the second is dropped as in a workflow's start.
+    harmless="identity propagated_nexus_serialization_context",
     refused={
         "start_delay": "a delay before a standalone activity",
         "request_eager_execution": "the eager start of a standalone activity",
         "completion_callbacks": "completion callbacks on a standalone activity",
         "on_conflict_options": "attaching a request to a standalone activity",
         "links": "links on a standalone activity",
-        "propagated_nexus_serialization_context": "a Nexus serialisation context",
     },
     allow_empty=True,
     routing_key="activity_id",
