@@ -15,7 +15,9 @@ from tests.nexus.across import EXPECTED, Order, call_across, create_endpoint
 from tests.nexus.servers import http_server
 from tests.scenarios.catalogue import LIMITS
 from tests.scenarios.nexus_by_hand import exchange
+from tests.scenarios.stage import outline
 from tt_persist import Server, StartupError
+from tt_persist._api.nexus.content import JSON
 from tt_persist._api.nexus.failures import is_retryable
 from tt_persist._cluster.dependencies import Dependencies, HttpUrls
 from tt_persist._cluster.nexus_http import call_url
@@ -47,6 +49,17 @@ async def replying(**response):
         yield str(server.make_url("/base")), requests
 
 
+async def order_from(server, shop, case):
+    """Returns the handle of a workflow that has called the shop's URL, and has ended."""
+    client = await Client.connect(server.address)
+    endpoint = await create_endpoint(client, {"external": {"url": str(shop.make_url("/"))}})
+    runner, arguments = UnsandboxedWorkflowRunner(), [endpoint.spec.name, case]
+    async with Worker(client, task_queue="q", workflows=[Order], workflow_runner=runner):
+        order = await client.start_workflow(Order.run, args=arguments, id="order", task_queue="q")
+        await order.result()
+    return order
+
+
 async def test_one_server_calls_another():
     async with http_server() as caller, http_server() as handler:
         assert await call_across(caller.address, handler.address, handler.http_url) == EXPECTED
@@ -64,7 +77,7 @@ async def test_a_handler_completes_its_operation_once_and_even_before_it_replies
             "Nexus-Operation-Token": "t",
             "Nexus-Operation-Start-Time": f"Fri, 31 Dec {year} 00:00:00 GMT",
             "Nexus-Operation-Close-Time": f"{year}-12-31T00:00:00Z",
-            "Content-Type": "application/json",
+            "Content-Type": JSON,
         }
         for body in (bytes(LIMITS.payload_bytes), b'"paid"', b'"paid again"'):
             replies.append((await exchange(server.http_url + path, body, headers)).status)
@@ -73,14 +86,32 @@ async def test_a_handler_completes_its_operation_once_and_even_before_it_replies
 
     replied = asyncio.Event()
     async with http_server(public_http_url=PUBLIC.public) as server, RawTestServer(handle) as shop:
-        client = await Client.connect(server.address)
-        endpoint = await create_endpoint(client, {"external": {"url": str(shop.make_url("/"))}})
-        runner = UnsandboxedWorkflowRunner()
-        async with Worker(client, task_queue="q", workflows=[Order], workflow_runner=runner):
-            arguments = [endpoint.spec.name, "now:echo"]
-            paid = await client.execute_workflow(Order.run, args=arguments, id="o", task_queue="q")
+        paid = await (await order_from(server, shop, "now:echo")).result()
         await replied.wait()
     assert (paid, replies) == ("paid", [400, 200, 404])
+
+
+async def test_a_completion_does_not_overtake_the_answer_to_the_cancellation_that_caused_it():
+    callback, completions = {"Nexus-Operation-State": "canceled", "Content-Type": JSON}, []
+
+    async def handle(request):
+        if token := request.headers.get("Nexus-Callback-Temporal-Callback-Token"):
+            callback["Temporal-Callback-Token"] = token
+            return web.json_response({"token": "t", "state": "running"}, status=201)
+        completion = exchange(f"{server.http_url}/nexus/callback", b"{}", callback)
+        completions.append(asyncio.create_task(completion))
+        await asyncio.wait(completions, timeout=0.1)
+        return web.Response(status=202)
+
+    async with http_server() as server, RawTestServer(handle) as shop:
+        order = await order_from(server, shop, "later:wait")
+        assert [(await each).status for each in completions] == [200]
+        events = outline((await order.fetch_history()).events).split()
+    assert [each.removeprefix("NexusOperation") for each in events if "Cancel" in each] == [
+        "CancelRequested",
+        "CancelRequestCompleted",
+        "Canceled",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.calls import RECORD_NEXUS_ATTEMPT
 from tt_persist._kinds.workflow.components.nexus import commands, requests
 from tt_persist._kinds.workflow.effects.applying import apply_if_found
+from tt_persist._kinds.workflow.effects.nexus_cancels import CancelsUnderWay
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.nexus_pb2 import OperationAttempt, RecordAttemptRequest
 from tt_persist._runtime.deadlines import deadline
@@ -58,9 +59,8 @@ async def call_handler(
 ) -> None:
     """Begin an attempt, for which the transfer queue does not wait."""
     name = (run_id, attempt.scheduled_event_id, attempt.is_cancel, attempt.number)
-    engine.deps.detached.start(
-        attempt.endpoint_id, name, partial(_attempt, engine, key, run_id, attempt)
-    )
+    work = partial(_cancel if attempt.is_cancel else _attempt, engine, key, run_id, attempt)
+    engine.deps.detached.start(attempt.endpoint_id, name, work)
 
 
 @handles(RECORD_NEXUS_ATTEMPT)
@@ -77,11 +77,17 @@ async def complete_operation(
 ) -> Empty:
     signing_key = await engine.deps.per_host(Endpoints).signing_key()
     token = nexus.verify_callback_token(request.callback_token, signing_key)
+    await engine.deps.per_host(CancelsUnderWay).wait_for(token.run_id, token.scheduled_event_id)
     async with engine.open(WorkflowRun, target) as session:
         # The token's own run is current for as long as it is open. After a reset another is, and
         # has the operation under the same event ID and request ID.
         await session.apply(await session.load(), requests.complete, token, request)
     return Empty()
+
+
+async def _cancel(engine: Engine, key: WorkflowKey, run_id: str, attempt: OperationAttempt) -> None:
+    with engine.deps.per_host(CancelsUnderWay).sending(run_id, attempt.scheduled_event_id):
+        await _attempt(engine, key, run_id, attempt)
 
 
 async def _attempt(

@@ -1,0 +1,35 @@
+"""The requests to cancel Nexus operations that a History host has under way."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+
+from tt_persist._cluster.dependencies import Dependencies
+
+_WAIT_SECONDS = 1.0
+
+
+class CancelsUnderWay:
+    """Lets the answer to a cancellation be recorded before the completion that it caused.
+
+    A handler's workflow can end, and call back, sooner than its worker's answer arrives. Either
+    order is valid, but the other would leave the history without `CancelRequestCompleted`.
+    """
+
+    def __init__(self, deps: Dependencies) -> None:
+        self._recorded: dict[tuple[str, int], asyncio.Event] = {}
+
+    @contextlib.contextmanager
+    def sending(self, run_id: str, scheduled_event_id: int) -> Iterator[None]:
+        recorded = self._recorded[run_id, scheduled_event_id] = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._recorded.pop((run_id, scheduled_event_id), None)
+            recorded.set()
+
+    async def wait_for(self, run_id: str, scheduled_event_id: int) -> None:
+        """Wait only briefly, since a handler may not answer until its completion is taken."""
+        if (recorded := self._recorded.get((run_id, scheduled_event_id))) is not None:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(recorded.wait(), _WAIT_SECONDS)
