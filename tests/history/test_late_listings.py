@@ -10,7 +10,7 @@ from tt_persist._roles.housekeeping.cleaner import TOMBSTONE_SECONDS
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Commit, RunDelete
 from tt_persist.hosts import Roster
-from tt_persist.visibility import Query
+from tt_persist.visibility import Query, VisibilityDelete, VisibilityRecord
 
 
 async def list_late(rig):
@@ -99,3 +99,49 @@ async def test_a_run_that_a_reshard_has_moved_away_stays_listed():
         await rig.apply("b", add)
         await reshard_elsewhere(rig)
         assert await listed_later(rig) == 1
+
+
+@in_virtual_time
+async def test_a_host_that_wakes_with_a_listing_to_write_does_not_trust_its_cache():
+    async with running() as rig:
+        await rig.apply("a", relist, 1)
+        await asyncio.sleep(5)
+        # The freeze begins after the commit is stored, and before the host hears of that.
+        commit = rig.store.commit
+
+        async def frozen_after_committing(each):
+            await commit(each)
+            run_id = each.runs[0].run_id
+            delete = RunDelete(run_id, each.runs[0].version)
+            await rig.stores.executions.commit(Commit(await rig.steal(), key("a"), delete=delete))
+            await rig.stores.visibility.write([VisibilityDelete(NAMESPACE_ID, run_id, 1 << 62)])
+            await asyncio.sleep(TOMBSTONE_SECONDS)
+            assert await rig.stores.visibility.purge_tombstones(0, 9) == 1
+
+        rig.store.commit, written = frozen_after_committing, []
+        await rig.apply("a", relist, 2)
+        rig.store.commit, write = commit, rig.stores.visibility.write
+
+        async def noting(changes):
+            written.extend(type(change) for change in changes)
+            await write(changes)
+
+        rig.stores.visibility.write = noting
+        assert await listed_later(rig) == 0
+        assert VisibilityRecord not in written
+
+
+@in_virtual_time
+async def test_a_late_listing_is_checked_again_if_the_check_fails():
+    async with running() as rig:
+        await list_late(rig)
+        await delete_elsewhere(rig)
+        load_run = rig.store.load_run
+
+        async def fail_once(*_):
+            rig.store.load_run = load_run
+            raise StoreUnavailable("the connection did not outlast the freeze")
+
+        rig.store.load_run = fail_once
+        await asyncio.sleep(30)
+        assert await listed_later(rig) == 0

@@ -156,6 +156,7 @@ class ShardController(ABC, Generic[ShardT]):
         last_take_at = max(self._next_take_at.get(shard_id, earliest), earliest)
         self._next_take_at[shard_id] = last_take_at + _RETAKE_SECONDS
         lease = self._leases[shard_id] = Lease(held, self._store, self._queues.follow, self._on_end)
+        lease.confirmed_at = began
         self._shards[shard_id], self._observed = self._load(lease), None
         self._queues.open(lease)
         self._taking.pop(shard_id).set()

@@ -1,6 +1,7 @@
 """The fence as an owner sees it: every write to a shard goes through its `Lease`."""
 
 import asyncio
+import math
 from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType
 
@@ -38,6 +39,8 @@ class Lease:
         self._committing: set[int] = set()
         self._first_id_in_doubt = self._end_task_id
         self.next_owner = ""
+        self.confirmed_at = -math.inf
+        """A time on the event loop's clock after which the store has said that this is held."""
         self._confirming = asyncio.Lock()
         self._reads_begun = self._last_confirming_read = self._last_failed_read = 0
 
@@ -116,6 +119,7 @@ class Lease:
             if self._last_failed_read >= wanted:
                 raise StoreUnavailable("the lease could not be confirmed")
             self._reads_begun += 1
+            began_at = asyncio.get_running_loop().time()
             try:
                 await self._store.confirm_lease(self.held)
             except OwnershipLost as lost:
@@ -123,7 +127,7 @@ class Lease:
             except StoreError:
                 self._last_failed_read = self._reads_begun
                 raise
-            self._last_confirming_read = self._reads_begun
+            self._last_confirming_read, self.confirmed_at = self._reads_begun, began_at
 
     def _end_as_taken(self, lost: OwnershipLost) -> WrongOwner:
         self.end(lost.owner, "taken")

@@ -43,7 +43,11 @@ from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 _Change = VisibilityRecord | VisibilityDelete
 
 TRANSFER_TIMEOUT_SECONDS = 20.0
+_TRUSTED_LEASE_SECONDS = 30.0
+"""For how long after a lease is confirmed its cached runs may be listed."""
 _LATE_VISIBILITY_SECONDS = 60.0
+"""How long a listing may take unchecked. With the time above, it is less than a tombstone lasts."""
+_UNDO_WAITS_SECONDS = (0.0, 1.0, 4.0)
 _FINAL_VERSION = 1 << 62
 _RUN_OF = attrgetter("task.key", "task.run_id")
 _DETAILS_BYTES_PER_WRITE = 4 * MIB
@@ -139,7 +143,7 @@ class TaskProcessors:
 
     async def _record_runs(self, items: Sequence[Item]) -> None:
         changes: list[_Change] = []
-        deleted_under: dict[Lease, None] = {}
+        to_confirm: dict[Lease, None] = {}
         details_bytes, read_at = 0, asyncio.get_running_loop().time()
         for key, run_id in dict.fromkeys(map(_RUN_OF, items)):
             kind = self._kind_of(key)
@@ -147,10 +151,13 @@ class TaskProcessors:
                 raise UnknownTask(f"how to list a {kind.run_type.noun}")
             try:
                 async with self._engine.open(kind.run_type, key, allow_stale=True) as session:
-                    run = await session.find(run_id)
+                    run, lease = await session.find(run_id), session.shard.lease
+                    # A reshard ends the lease, and makes every run that it moves seem deleted.
+                    # A host that was frozen may have in its cache a run that is long deleted.
+                    if run is None or read_at - lease.confirmed_at > _TRUSTED_LEASE_SECONDS:
+                        to_confirm[lease] = None
                     if run is None:
                         changes.append(VisibilityDelete(key.namespace_id, run_id, _FINAL_VERSION))
-                        deleted_under[session.shard.lease] = None
                     while run is not None:
                         run.awaits_listing = False
                         record = await session.evaluate(run, kind.visibility_record)
@@ -164,35 +171,43 @@ class TaskProcessors:
             except NotFound:
                 pass  # Its namespace has been removed.
             if details_bytes >= _DETAILS_BYTES_PER_WRITE:
-                await self._write_visibility(changes, deleted_under, read_at)
-                changes, deleted_under, details_bytes = [], {}, 0
-        await self._write_visibility(changes, deleted_under, read_at)
+                await self._write_visibility(changes, to_confirm, read_at)
+                changes, to_confirm, details_bytes = [], {}, 0
+        await self._write_visibility(changes, to_confirm, read_at)
 
     async def _write_visibility(
-        self, changes: Sequence[_Change], deleted_under: Collection[Lease], read_at: float
+        self, changes: Sequence[_Change], to_confirm: Collection[Lease], read_at: float
     ) -> None:
-        if deleted_under:
-            # A reshard ends the lease, and makes every run that it moves seem deleted.
-            await asyncio.gather(*(lease.confirm() for lease in deleted_under))
+        if to_confirm:
+            await asyncio.gather(*(lease.confirm() for lease in to_confirm))
         try:
             await self._deps.visibility.write(changes)
         finally:
             # Even if cancelled: a host that was frozen learns just now that it has lost its shard.
             if asyncio.get_running_loop().time() - read_at > _LATE_VISIBILITY_SECONDS:
-                with contextlib.suppress(StoreError):
-                    await uninterrupted(self._remove_deleted_runs(changes))
+                await uninterrupted(self._undo_late_write(changes))
 
-    async def _remove_deleted_runs(self, changes: Sequence[_Change]) -> None:
-        """Undo a late visibility write, for runs whose deletion is older than its tombstone."""
+    async def _undo_late_write(self, changes: Sequence[_Change]) -> None:
+        """Unlist the runs whose deletion is older than its tombstone. No later owner knows to."""
+        records = [change for change in changes if isinstance(change, VisibilityRecord)]
+        # The connections may not have outlasted the freeze.
+        for wait_seconds in _UNDO_WAITS_SECONDS:
+            await asyncio.sleep(wait_seconds)
+            with contextlib.suppress(StoreError):
+                while records:
+                    await self._unlist_if_deleted(records[-1])
+                    records.pop()
+                return
+
+    async def _unlist_if_deleted(self, record: VisibilityRecord) -> None:
         executions = self._deps.executions
-        for record in changes:
-            if isinstance(record, VisibilityRecord):
-                key = WorkflowKey(record.namespace_id, record.workflow_id, record.kind)
-                shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
-                if await executions.load_run(shard_id, key, record.run_id) is None:
-                    await confirm_shard_count(executions, self._deps.hosts)
-                    delete = VisibilityDelete(key.namespace_id, record.run_id, _FINAL_VERSION)
-                    await self._deps.visibility.write([delete])
+        key = WorkflowKey(record.namespace_id, record.workflow_id, record.kind)
+        shard_id = shard_of(key.namespace_id, key.workflow_id, executions.shard_count)
+        with contextlib.suppress(CorruptData):  # Such a run is still stored.
+            if await executions.load_run(shard_id, key, record.run_id) is None:
+                await confirm_shard_count(executions, self._deps.hosts)
+                delete = VisibilityDelete(key.namespace_id, record.run_id, _FINAL_VERSION)
+                await self._deps.visibility.write([delete])
 
     async def fire(self, timer: TimerTask) -> None:
         kind, timer_key = self._kind_of(timer.key), TimerKey(timer.fire_at_ns, timer.task_id)

@@ -29,7 +29,8 @@ logger = logging.getLogger(__name__)
 TOMBSTONE_SECONDS = 120.0
 """How long a tombstone keeps a late write from bringing a deleted visibility record back.
 
-After a write that took half as long, History itself checks that the run still exists.
+History lists a run only under a lease that it has lately confirmed, and after a write that took
+half as long it checks that the run still exists.
 """
 _PURGES_AT_ONCE = 16
 _PURGE_SECONDS = 30.0
