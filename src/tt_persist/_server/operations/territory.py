@@ -4,11 +4,9 @@ import contextlib
 from typing import Self
 
 from tt_persist._kinds.registry import KINDS
-from tt_persist._server.authorship import Author, read_author
+from tt_persist._server.authorship import Author, has_been_served, read_author
 from tt_persist.backends.maintenance.auditing import Audit
 from tt_persist.backends.maintenance.opening import UNREADABLE
-from tt_persist.errors import CorruptData
-from tt_persist.hosts import ClockRecord
 from tt_persist.ownership._engines import engine_of, may_be_a_servers
 from tt_persist.stores import Stores
 
@@ -51,9 +49,7 @@ class Territory:
         async for _, key, run_id, (shard_id,) in audit.runs():
             if key is None or self._authors.get((key.namespace_id, key.kind)) is Author.SERVER:
                 continue
-            author = Author.UNKNOWN
-            with contextlib.suppress(*UNREADABLE):
-                author = await read_author(stores.executions, shard_id, key, run_id)
+            author = await read_author(stores.executions, shard_id, key, run_id)
             if author is Author.SERVER:
                 self._namespace_ids.add(key.namespace_id)
             # An engine may have any number of namespaces that it never registers.
@@ -62,7 +58,7 @@ class Territory:
             ):
                 self._authors[key.namespace_id, key.kind] = author
         # A namespace with no run to judge it by is a server's, if a server has been at work here.
-        if self._namespace_ids or await _has_kept_time(stores):
+        if self._namespace_ids or await has_been_served(stores):
             self._namespace_ids |= candidates - {namespace_id for namespace_id, _ in self._authors}
 
 
@@ -72,12 +68,3 @@ async def _may_be_served(stores: Stores, namespace_id: str) -> bool:
     except UNREADABLE:
         return True
     return namespace is not None and may_be_a_servers(namespace)
-
-
-async def _has_kept_time(stores: Stores) -> bool:
-    """Say whether a server has recorded workflow time, as it does after its first commit."""
-    assert stores.clock is not None
-    try:
-        return (await stores.clock.read()).record != ClockRecord()
-    except CorruptData:
-        return True
