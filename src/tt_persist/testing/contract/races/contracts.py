@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import pytest_asyncio
-from hypothesis import HealthCheck, example, given, settings
+from hypothesis import HealthCheck, example, given, seed, settings
 
 from tt_persist.errors import VersionConflict
 from tt_persist.stores import Stores
@@ -31,14 +31,14 @@ class RaceContract(StoreContract):
     """The base of the races. A subclass overrides `connect`, to give them separate connections."""
 
     race_settings = settings(
-        max_examples=15,
+        max_examples=3,
         derandomize=True,
         database=None,
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    """Hypothesis's settings. A fixed race for each pair of rival writes precedes its examples."""
+    """Hypothesis's settings for each kind of write. A fixed race for each pair comes first."""
 
     def connect(self, stores: Stores) -> AbstractAsyncContextManager[Connection]:
         """Open another set of stores on the database of these. By default they are shared."""
@@ -65,11 +65,14 @@ class RaceContract(StoreContract):
             running = asyncio.wait_for(track.run(plan), _EXAMPLE_SECONDS)
             asyncio.run_coroutine_threadsafe(running, loop).result(2 * _EXAMPLE_SECONDS)
 
-        test = given(plans(subject.actions))(is_linearizable)
-        # The last to be added is the first to run.
-        for plan in reversed(subject.fixed_plans):
-            test = example(plan)(test)
-        await asyncio.to_thread(self.race_settings(test))
+        for number, action in enumerate(subject.actions):
+            test = given(plans(action, subject.rivals, subject.actions))(is_linearizable)
+            # The last to be added is the first to run.
+            for plan in reversed(subject.fixed_plans if number == 0 else ()):
+                test = example(plan)(test)
+            if self.race_settings.derandomize:
+                test = seed(number)(test)  # Otherwise every action would get the same choices.
+            await asyncio.to_thread(self.race_settings(test))
 
 
 class FencingContract(RaceContract):

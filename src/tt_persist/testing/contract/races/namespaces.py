@@ -51,6 +51,7 @@ class Namespaces(Subject[NamespacesModel]):
     """A namespace, and an heir that wants its name."""
 
     actions = ("update", "rename", "delete", "purge", "create_again", "create_heir")
+    rivals = actions
     fixed_plans = duels(actions)
     last_move = Move("create_again")
 

@@ -34,6 +34,7 @@ class TaskQueue(Subject[QueueModel]):
     """One task queue, with tasks of two priorities."""
 
     actions = ("take", "append", "acknowledge", "save_settings", "delete")
+    rivals = ("take",)
     fixed_plans = (
         *duels(actions),
         [[Move("append", 0, is_held=True), Move("delete", 2, fault="cut"), Move("take", 1)]],

@@ -38,6 +38,7 @@ class Shard(Subject[ShardModel]):
     """
 
     actions = ("take", "step", "touch", "start", "delete", "acknowledge", "consume", "fail")
+    rivals = ("take",)
     fixed_plans = (
         *duels(
             *(("take", write) for write in ("step", "start", "delete", "acknowledge", "consume")),

@@ -16,6 +16,8 @@ class Subject(Generic[StateT]):
     """
 
     actions: ClassVar[tuple[str, ...]]
+    rivals: ClassVar[tuple[str, ...]]
+    """The actions that put another caller out of date. Every action is raced against them."""
     fixed_plans: ClassVar[Sequence[Plan]]
     """The examples that are run whatever the seed, so that no fence is left to chance."""
     last_move: ClassVar[Move | None] = None

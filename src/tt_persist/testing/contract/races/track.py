@@ -63,10 +63,10 @@ class Track(Generic[StateT]):
         await self._subject.history.record(write, stores, caller, lambda: number in self._cut)
 
     def _inflict(self, move: Move, call: asyncio.Task[None]) -> None:
-        if move.fault == "cancel":
-            call.cancel()
-        elif move.fault == "cut" and self._connections[move.connection].cut():
+        if move.fault == "cut" and self._connections[move.connection].cut():
             self._cut.add(move.connection)
+        elif move.fault:
+            call.cancel()
 
     async def _look_between(self, calls: Iterable[asyncio.Task[None]]) -> None:
         """Read what a caller finds who has overtaken another, as a new owner must never do."""

@@ -21,6 +21,7 @@ class Listing(Subject[Change]):
     """The record of one run. A new write changes its colour, by which it is searched for."""
 
     actions = ("write", "leap", "delete", "write_out_of_order", "delete_out_of_order")
+    rivals = actions
     fixed_plans = duels(actions)
     last_move = Move("purge_and_write", is_deposed=True)
 
