@@ -14,6 +14,7 @@ from tests.nexus.across import create_endpoint
 from tests.nexus.servers import http_server
 from tests.scenarios.catalogue import LIMITS
 from tests.scenarios.nexus_by_hand import exchange
+from tests.server.processes import spawn
 from tt_persist import Access
 from tt_persist._api.limits import MIB
 from tt_persist._api.tokens import decode_token, encode_token
@@ -154,3 +155,10 @@ async def test_waiting_starts_are_bounded_and_end_when_the_server_stops():
         calls = [asyncio.create_task(exchange(server.http_url + PAY)) for _ in range(2)]
         (refused,), (waiting,) = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
     assert (refused.result().status, (await waiting).status) == (429, 503)
+
+
+async def test_the_development_server_serves_the_routes():
+    with spawn("server", "start-dev", "--port=0", "--http-port=0") as process:
+        await process.serving()
+        reply = await exchange(process.banner("HTTP") + PAY, headers={"Request-Timeout": "10ms"})
+    assert (reply.status, reply.body["details"]) == (520, {"type": "UPSTREAM_TIMEOUT"})

@@ -101,7 +101,7 @@ def test_the_database_comes_from_the_environment(refusal, monkeypatch):
 
 def test_start_dev_takes_temporals_durations_and_refuses_others(refusal):
     key = "matching.wv.VersionDrainageStatusRefreshInterval"
-    limits, _ = dev._read_dynamic_config([(key, '"1m0.5s"')])
+    limits, *_ = dev._read_dynamic_config([(key, '"1m0.5s"')])
     assert limits.drainage_check_ms == 60_500
     assert "takes a duration" in refusal(f"server start-dev --dynamic-config-value {key}=soon")
 

@@ -45,7 +45,7 @@ UPDATE_WORKFLOW = Rpc(
     read="""first_execution_run_id wait_policy.lifecycle_stage
     request.meta request.input request.request_id request.links""",
     refused={
-        "request.completion_callbacks": "completion callbacks",
+        "request.completion_callbacks": "completion callbacks on updates",
         "request.propagated_nexus_serialization_context": "Nexus",
     },
     allow_empty=True,
