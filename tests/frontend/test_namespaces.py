@@ -11,6 +11,7 @@ from tests.matching.virtual_time import in_virtual_time
 from tt_persist._runtime.clock import SkippingClock
 from tt_persist.backends.opening import open_stores
 from tt_persist.namespaces import NamespaceRegistry
+from tt_persist.namespaces import NamespaceState as StoredState
 
 DAY = {"workflow_execution_retention_period": {"seconds": 86_400}}
 
@@ -100,6 +101,29 @@ async def test_deleting_frees_the_name_and_cuts_off_old_tokens(frontend, clash):
     for name in ("default", renamed, ""):
         await frontend.refusal("RespondActivityTaskCompleted", namespace=name, task_token=token())
     assert frontend.roles.calls == []
+
+
+@pytest.mark.parametrize(
+    ("rpc", "fields"),
+    [
+        ("DeprecateNamespace", {}),
+        ("UpdateNamespace", {"update_info": {"state": "NAMESPACE_STATE_REGISTERED"}}),
+    ],
+)
+async def test_an_update_that_a_deletion_overtakes_cannot_undo_it(frontend, rpc, fields):
+    """This is why a purge, however late, may remove the namespace at any version."""
+    store = frontend.registry._store
+    update = store.update
+    deleted = dataclasses.replace(DEFAULT, name="gone", state=StoredState.DELETED, version=2)
+
+    async def overtaken(late):
+        store.update = update
+        await update(deleted)
+        await update(late)
+
+    store.update = overtaken
+    assert "Invalid namespace state update" in (await frontend.refusal(rpc, **fields)).details()
+    assert await store.get_by_id(DEFAULT.id) == deleted
 
 
 async def test_a_test_server_registers_any_name_on_first_use():
