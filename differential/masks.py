@@ -42,6 +42,7 @@ IGNORED = {
     "WorkerDeploymentInfo.routing_config_update_state": (
         "Temporal can stay in progress for good after a change to a version with no task queue."
     ),
+    "*.propagated_nexus_serialization_context": _NEWER,
     "HistoryEvent.event_group_markers": _NEWER,
     "ActivityTaskFailedEventAttributes.cause": _NEWER,
     "WorkflowExecutionSignaledEventAttributes.request_id": _NEWER,

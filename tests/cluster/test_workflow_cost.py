@@ -150,14 +150,14 @@ async def test_a_workflow_costs_what_is_recorded_here():
     assert commits <= MAX_COMMITS
     assert python_calls <= MAX_PYTHON_CALLS
     assert between_roles == {("frontend", "history"): 5, ("frontend", "matching"): 3}
-    assert python_calls == pytest.approx(1071, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1073, abs=TOLERANCE)
 
 
 @in_virtual_time
 async def test_a_workflow_on_the_python_sdk_costs_what_is_recorded_here():
     python_calls, commits, _ = await cost_on(ALL_ROLES, loops=SDK_LOOPS)
     assert commits <= MAX_COMMITS
-    assert python_calls == pytest.approx(1091, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1093, abs=TOLERANCE)
 
 
 def test_the_count_repeats_exactly():
@@ -196,4 +196,4 @@ async def test_a_workflow_costs_more_when_each_role_has_a_process():
         ("history", "matching"): 3,
         ("matching", "history"): 3,
     }
-    assert python_calls == pytest.approx(1519, abs=TOLERANCE)
+    assert python_calls == pytest.approx(1521, abs=TOLERANCE)

@@ -7,6 +7,8 @@ them. There they show what the oldest release does with the calls of a newer cli
 import grpc
 import pytest
 from google.protobuf import descriptor_pool
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.wrappers_pb2 import StringValue
 from temporalio.api.command.v1 import Command, ScheduleActivityTaskCommandAttributes
 from temporalio.api.schedule.v1 import SchedulePatch
 from temporalio.api.update.v1 import Request
@@ -14,19 +16,23 @@ from temporalio.api.workflowservice import v1 as api
 
 from tests.frontend.harness import running
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import start, start_idle, start_request, update_request
+from tests.scenarios.by_hand import start, start_idle, start_request, tracked, update_request
 from tests.scenarios.catalogue import connect
 from tests.scenarios.server import own_server
-from tests.scenarios.stage import NAMESPACE, Stage
+from tests.scenarios.stage import NAMESPACE, Stage, attributes, event_name
+from tests.scenarios.standalone import Job
 from tt_persist._api import newer_fields_pb2
 from tt_persist._api.newer_fields import newer_fields
 from tt_persist._kinds.workflow.components.registry import COMPONENTS
 from tt_persist._kinds.workflow.machine.commands import ATTRIBUTES
 
-_PACKAGES = ("workflowservice", "update", "command", "history", "schedule")
+_PACKAGES = ("workflowservice", "update", "command", "history", "schedule", "workflow", "activity")
 _PAYLOADS_TOO_LARGE = 1
 _NOT_EMPTY = b"\x78\x01"
 """A message in which field 15 is 1."""
+_CONTEXT_FIELD = "propagated_nexus_serialization_context"
+_CONTEXT = b"\x0a\x04shop"
+"""A context whose endpoint is `shop`."""
 
 
 def _extended(message, **fields):
@@ -112,6 +118,94 @@ async def test_every_field_that_is_read_or_refused_can_be_seen():
     assert hidden == []
 
 
+def _from_a_handler(message, context=_CONTEXT):
+    return _extended(message, **{_CONTEXT_FIELD: Empty.FromString(context)})
+
+
+def _context_in(message):
+    return getattr(newer_fields(message), _CONTEXT_FIELD).SerializeToString()
+
+
+async def test_a_nexus_context_goes_with_a_chain_of_runs_and_not_to_a_child(connection, stage):
+    retried = {"initial_interval": c.duration(0.001)}
+    request = api.StartWorkflowExecutionRequest(**start_request(stage, retry_policy=retried))
+    request.namespace = NAMESPACE
+    started = await connection.stub.StartWorkflowExecution(_from_a_handler(request))
+
+    async def check(run, context=_CONTEXT):
+        page = await run.call("GetWorkflowExecutionHistory")
+        first = page.history.events[0].workflow_execution_started_event_attributes
+        info = (await run.describe()).workflow_extended_info
+        assert [_context_in(each) for each in (page, first, info)] == [context] * 3
+        assert first.SerializeToString().count(_CONTEXT) == bool(context)
+
+    run = tracked(stage, started.run_id)
+    await run.step(c.fail())
+    await check(run := await run.successor("Failed"))
+    await run.step(c.continue_as_new())
+    await check(run := await run.successor("ContinuedAsNew"))
+    await run.step()
+    await check(run := await run.reset(4))
+    await run.step(c.child("child"))
+    await check(await run.child(), b"")
+    only_close = {"history_event_filter_type": "HISTORY_EVENT_FILTER_TYPE_CLOSE_EVENT"}
+    await run.step(c.complete())
+    assert _context_in(await run.call("GetWorkflowExecutionHistory", **only_close)) == _CONTEXT
+
+
+async def test_a_nexus_context_goes_with_an_update(stage):
+    run = await start_idle(stage)
+
+    async def send(update_id):
+        fields = update_request(update_id)
+        update = run.call(
+            "UpdateWorkflowExecution",
+            **fields | {"request": _from_a_handler(Request(**fields["request"]))},
+        )
+        task = await run.task()
+        assert _context_in(Request.FromString(task.polled.messages[0].body.value)) == _CONTEXT
+        return update, task, task.polled.messages[0]
+
+    update, task, message = await send("no")
+    await task.complete(messages=[c.reject(message)])
+    assert _context_in(await update) == _CONTEXT
+    update, task, message = await send("u")
+    await task.complete(messages=[c.accept(message), c.respond("u")])
+    for response in (await update, await run.update("u"), await run.poll_update("u")):
+        assert _context_in(response) == _CONTEXT
+
+    run = await run.reset(4)
+    task = await run.task()
+    [admitted] = (e for e in task.polled.history.events if event_name(e) == "UpdateAdmitted")
+    acceptance = c.accept_admitted(attributes(admitted).request, admitted.event_id)
+    await task.complete(messages=[acceptance, c.respond("u")])
+    assert _context_in(await run.poll_update("u")) == _CONTEXT
+
+
+async def test_a_nexus_context_goes_with_a_standalone_activity(connection, stage):
+    request = api.StartActivityExecutionRequest(
+        namespace=NAMESPACE,
+        activity_id="job",
+        activity_type={"name": "Job"},
+        task_queue={"name": "job"},
+        start_to_close_timeout=c.MINUTE,
+    )
+    await connection.stub.StartActivityExecution(_from_a_handler(request))
+    task = await (job := Job(stage, "job")).task()
+    await task.complete()
+    for message in (task.polled, await job.poll(), await job.info()):
+        assert _context_in(message) == _CONTEXT
+
+
+async def test_a_nexus_context_has_a_size_limit(connection, stage):
+    huge = StringValue(value="x" * 20_000).SerializeToString()
+    request = api.StartWorkflowExecutionRequest(**start_request(stage))
+    assert "16384 bytes" in await _refusal(connection, _from_a_handler(request, huge))
+    run, fields = await start(stage), update_request()
+    fields["request"] = _from_a_handler(Request(**fields["request"]), huge)
+    await run.call("UpdateWorkflowExecution", **fields).refused("INVALID_ARGUMENT", "16384 bytes")
+
+
 async def test_an_option_of_a_start_is_refused(connection, stage):
     name = "time_skipping_state_propagation"
     request = api.StartWorkflowExecutionRequest(**start_request(stage))
@@ -121,13 +215,6 @@ async def test_an_option_of_a_start_is_refused(connection, stage):
 async def test_the_eager_start_of_a_standalone_activity_is_refused(connection):
     eager = _extended(api.StartActivityExecutionRequest(), request_eager_execution=True)
     assert "request_eager_execution" in await _refusal(connection, eager)
-
-
-async def test_an_update_for_nexus_is_refused(connection, stage):
-    run, fields = await start(stage), update_request()
-    name = "propagated_nexus_serialization_context"
-    fields["request"] = _asking_for(name, Request(**fields["request"]))
-    await run.update(**fields).refused("INVALID_ARGUMENT", name)
 
 
 @pytest.mark.parametrize(

@@ -26,17 +26,21 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class StartWorkflowExecutionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
     TIME_SKIPPING_STATE_PROPAGATION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
     @_builtins.property
     def time_skipping_state_propagation(self) -> _empty_pb2.Empty: ...
     def __init__(
         self,
         *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
         time_skipping_state_propagation: _empty_pb2.Empty | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context", "time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context", "time_skipping_state_propagation", b"time_skipping_state_propagation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -46,16 +50,20 @@ Global___StartWorkflowExecutionRequest: _TypeAlias = StartWorkflowExecutionReque
 class StartActivityExecutionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
     REQUEST_EAGER_EXECUTION_FIELD_NUMBER: _builtins.int
     request_eager_execution: _builtins.bool
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
     def __init__(
         self,
         *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
         request_eager_execution: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request_eager_execution", b"request_eager_execution"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context", "request_eager_execution", b"request_eager_execution"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -82,6 +90,146 @@ class Request(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Request: _TypeAlias = Request  # noqa: Y015
+
+@_typing.final
+class WorkflowExecutionStartedEventAttributes(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkflowExecutionStartedEventAttributes: _TypeAlias = WorkflowExecutionStartedEventAttributes  # noqa: Y015
+
+@_typing.final
+class WorkflowExecutionExtendedInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WorkflowExecutionExtendedInfo: _TypeAlias = WorkflowExecutionExtendedInfo  # noqa: Y015
+
+@_typing.final
+class GetWorkflowExecutionHistoryResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetWorkflowExecutionHistoryResponse: _TypeAlias = GetWorkflowExecutionHistoryResponse  # noqa: Y015
+
+@_typing.final
+class UpdateWorkflowExecutionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___UpdateWorkflowExecutionResponse: _TypeAlias = UpdateWorkflowExecutionResponse  # noqa: Y015
+
+@_typing.final
+class PollWorkflowExecutionUpdateResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PollWorkflowExecutionUpdateResponse: _TypeAlias = PollWorkflowExecutionUpdateResponse  # noqa: Y015
+
+@_typing.final
+class ActivityExecutionInfo(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ActivityExecutionInfo: _TypeAlias = ActivityExecutionInfo  # noqa: Y015
+
+@_typing.final
+class PollActivityExecutionResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
+    def __init__(
+        self,
+        *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PollActivityExecutionResponse: _TypeAlias = PollActivityExecutionResponse  # noqa: Y015
 
 @_typing.final
 class PollWorkflowTaskQueueRequest(_message.Message):
@@ -127,16 +275,20 @@ Global___PollActivityTaskQueueRequest: _TypeAlias = PollActivityTaskQueueRequest
 class PollActivityTaskQueueResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    PROPAGATED_NEXUS_SERIALIZATION_CONTEXT_FIELD_NUMBER: _builtins.int
     SCHEDULED_EVENT_ID_FIELD_NUMBER: _builtins.int
     scheduled_event_id: _builtins.int
+    @_builtins.property
+    def propagated_nexus_serialization_context(self) -> _empty_pb2.Empty: ...
     def __init__(
         self,
         *,
+        propagated_nexus_serialization_context: _empty_pb2.Empty | None = ...,
         scheduled_event_id: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["scheduled_event_id", b"scheduled_event_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["propagated_nexus_serialization_context", b"propagated_nexus_serialization_context", "scheduled_event_id", b"scheduled_event_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -65,6 +65,7 @@ class ActivityState(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     CLOSED_AT_NS_FIELD_NUMBER: _builtins.int
     RETAINED_UNTIL_NS_FIELD_NUMBER: _builtins.int
+    NEXUS_CONTEXT_FIELD_NUMBER: _builtins.int
     status: _activity_pb2.ActivityExecutionStatus.ValueType
     request_id: _builtins.str
     earlier_started_at_ns: _builtins.int
@@ -72,6 +73,8 @@ class ActivityState(_message.Message):
     termination_request_id: _builtins.str
     closed_at_ns: _builtins.int
     retained_until_ns: _builtins.int
+    nexus_context: _builtins.bytes
+    """The start's Nexus serialisation context, which workers and readers of the outcome need."""
     @_builtins.property
     def activity(self) -> _attempts_pb2.PendingActivity:
         """Once the run has closed, this stays as its last attempt left it."""
@@ -95,10 +98,11 @@ class ActivityState(_message.Message):
         outcome: _message_pb2_1.ActivityExecutionOutcome | None = ...,
         closed_at_ns: _builtins.int = ...,
         retained_until_ns: _builtins.int = ...,
+        nexus_context: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cancellation", b"cancellation", "outcome", b"outcome", "search_attributes", b"search_attributes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cancellation", b"cancellation", "closed_at_ns", b"closed_at_ns", "earlier_started_at_ns", b"earlier_started_at_ns", "outcome", b"outcome", "request_id", b"request_id", "retained_until_ns", b"retained_until_ns", "search_attributes", b"search_attributes", "status", b"status", "termination_request_id", b"termination_request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cancellation", b"cancellation", "closed_at_ns", b"closed_at_ns", "earlier_started_at_ns", b"earlier_started_at_ns", "nexus_context", b"nexus_context", "outcome", b"outcome", "request_id", b"request_id", "retained_until_ns", b"retained_until_ns", "search_attributes", b"search_attributes", "status", b"status", "termination_request_id", b"termination_request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -72,9 +72,9 @@ START = Rpc(
     permission=Permission.WRITER,
     read="""activity_id activity_type task_queue input header user_metadata request_id priority
     schedule_to_close_timeout schedule_to_start_timeout start_to_close_timeout heartbeat_timeout
-    retry_policy id_reuse_policy id_conflict_policy search_attributes""",
-    # A description has no place for the first, and the second is dropped as in a workflow's start.
-    harmless="identity propagated_nexus_serialization_context",
+    retry_policy id_reuse_policy id_conflict_policy search_attributes
+    propagated_nexus_serialization_context""",
+    harmless="identity",  # A description has no place for it.
     refused={
         "start_delay": "a delay before a standalone activity",
         "request_eager_execution": "the eager start of a standalone activity",

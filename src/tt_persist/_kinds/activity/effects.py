@@ -8,6 +8,7 @@ from google.protobuf.empty_pb2 import Empty
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.tokens import decode_token
 from tt_persist._api.tokens_pb2 import ActivityVersionToken
 from tt_persist._cluster import history
@@ -59,7 +60,10 @@ async def poll_outcome(
             if not await session.watch(run_id, long_poll_seconds(), until_closed=True):
                 return api.PollActivityExecutionResponse()
             run = await session.load(run_id)
-        return api.PollActivityExecutionResponse(run_id=run.run_id, outcome=run.state.outcome)
+        response = api.PollActivityExecutionResponse(run_id=run.run_id, outcome=run.state.outcome)
+        if run.state.nexus_context:
+            serialization_context.write(response, run.state.nexus_context)
+        return response
 
 
 @handles(rpcs.DESCRIBE)

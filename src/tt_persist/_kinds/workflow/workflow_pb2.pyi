@@ -86,6 +86,7 @@ class WorkflowState(_message.Message):
     BUILD_FIELD_NUMBER: _builtins.int
     HAS_EARLIER_BUILDS_FIELD_NUMBER: _builtins.int
     TASK_IS_HELD_FIELD_NUMBER: _builtins.int
+    NEXUS_CONTEXT_FIELD_NUMBER: _builtins.int
     workflow_type: _builtins.str
     task_queue: _builtins.str
     status: _workflow_pb2.WorkflowExecutionStatus.ValueType
@@ -150,6 +151,8 @@ class WorkflowState(_message.Message):
     has_earlier_builds: _builtins.bool
     task_is_held: _builtins.bool
     """A workflow task would have been scheduled, had the run not been paused."""
+    nexus_context: _builtins.bytes
+    """The Started event's Nexus serialisation context, which readers of the result need."""
     @_builtins.property
     def task(self) -> Global___WorkflowTask: ...
     @_builtins.property
@@ -216,10 +219,11 @@ class WorkflowState(_message.Message):
         build: _builds_pb2.LatestBuild | None = ...,
         has_earlier_builds: _builtins.bool = ...,
         task_is_held: _builtins.bool = ...,
+        nexus_context: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["build", b"build", "parent", b"parent", "priority", b"priority", "task", b"task", "versioning", b"versioning"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "build", b"build", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "consumed_bytes", b"consumed_bytes", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_earlier_builds", b"has_earlier_builds", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "is_versioned", b"is_versioned", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "reuses_offsets", b"reuses_offsets", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_is_held", b"task_is_held", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "versioning", b"versioning", "workflow_type", b"workflow_type"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["awaits_parent", b"awaits_parent", "backoff_ns", b"backoff_ns", "buffer_sequence", b"buffer_sequence", "build", b"build", "cancel_requested", b"cancel_requested", "close_attempted", b"close_attempted", "closed_at_ns", b"closed_at_ns", "consumed_bytes", b"consumed_bytes", "execution_expires_at_ns", b"execution_expires_at_ns", "execution_timeout_ns", b"execution_timeout_ns", "external_payload_bytes", b"external_payload_bytes", "external_payload_count", b"external_payload_count", "failures_since_success", b"failures_since_success", "feeds_handed_to", b"feeds_handed_to", "first_run_id", b"first_run_id", "has_earlier_builds", b"has_earlier_builds", "has_undelivered", b"has_undelivered", "history_bytes", b"history_bytes", "is_versioned", b"is_versioned", "last_started_event_id", b"last_started_event_id", "may_restart", b"may_restart", "nexus_context", b"nexus_context", "open_updates", b"open_updates", "original_started_at_ns", b"original_started_at_ns", "parent", b"parent", "priority", b"priority", "request_id", b"request_id", "reset_request_id", b"reset_request_id", "reset_run_id", b"reset_run_id", "retained_until_ns", b"retained_until_ns", "reuses_offsets", b"reuses_offsets", "run_expires_at_ns", b"run_expires_at_ns", "run_timeout_ns", b"run_timeout_ns", "schedule_id", b"schedule_id", "signal_count", b"signal_count", "started_at_ns", b"started_at_ns", "status", b"status", "sticky_queue", b"sticky_queue", "sticky_timeout_ns", b"sticky_timeout_ns", "task", b"task", "task_failures", b"task_failures", "task_is_held", b"task_is_held", "task_problem", b"task_problem", "task_queue", b"task_queue", "task_timeout_ns", b"task_timeout_ns", "uses_feeds", b"uses_feeds", "versioning", b"versioning", "workflow_type", b"workflow_type"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -507,17 +511,21 @@ class RecordedUpdate(_message.Message):
 
     ACCEPTED_EVENT_ID_FIELD_NUMBER: _builtins.int
     COMPLETED_EVENT_ID_FIELD_NUMBER: _builtins.int
+    NEXUS_CONTEXT_FIELD_NUMBER: _builtins.int
     accepted_event_id: _builtins.int
     completed_event_id: _builtins.int
+    nexus_context: _builtins.bytes
+    """The request's Nexus serialisation context, which readers of the outcome need."""
     def __init__(
         self,
         *,
         accepted_event_id: _builtins.int = ...,
         completed_event_id: _builtins.int = ...,
+        nexus_context: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_event_id", b"accepted_event_id", "completed_event_id", b"completed_event_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["accepted_event_id", b"accepted_event_id", "completed_event_id", b"completed_event_id", "nexus_context", b"nexus_context"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

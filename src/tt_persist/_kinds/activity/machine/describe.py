@@ -5,6 +5,7 @@ from temporalio.api.enums.v1 import activity_pb2 as enums
 from temporalio.api.enums.v1 import workflow_pb2 as listed
 from temporalio.api.workflowservice import v1 as api
 
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.search_attributes import decode_attributes, drop_unlisted, with_types
 from tt_persist._api.times import set_ns
 from tt_persist._api.tokens import encode_token
@@ -56,6 +57,8 @@ def _fill_info(info: ActivityExecutionInfo, state: ActivityState) -> None:
     info.canceled_reason = state.cancellation.reason
     info.retry_policy.CopyFrom(activity.retry_policy)
     info.search_attributes.CopyFrom(state.search_attributes)
+    if state.nexus_context:
+        serialization_context.write(info, state.nexus_context)
     set_ns(info.schedule_time, activity.scheduled_at_ns)
     if state.earlier_started_at_ns and not activity.started_at_ns:
         set_ns(info.last_started_time, state.earlier_started_at_ns)

@@ -5,6 +5,7 @@ from temporalio.api.errordetails.v1 import ActivityExecutionAlreadyStartedFailur
 from temporalio.api.workflowservice.v1 import StartActivityExecutionRequest
 
 from tt_persist._api.errors import AlreadyExists
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.times import SECOND_NS
 from tt_persist._kinds.activity.activity_pb2 import ActivityInput, EarlierStarts
 from tt_persist._kinds.activity.machine.run import INPUT, ActivityRun
@@ -27,6 +28,8 @@ def begin(
     activity_options.schedule(state.activity, request, run.step.now_ns)
     if request.HasField("search_attributes"):
         state.search_attributes.CopyFrom(request.search_attributes)
+    if context := serialization_context.read(request):
+        state.nexus_context = serialization_context.checked(context)
     for name in ("input", "header", "user_metadata"):
         if request.HasField(name):
             getattr(given, name).CopyFrom(getattr(request, name))

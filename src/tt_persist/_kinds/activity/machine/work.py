@@ -5,6 +5,7 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import not_found
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
@@ -50,6 +51,8 @@ def _task_of(run: ActivityRun, activity: PendingActivity) -> api.PollActivityTas
         task.header.CopyFrom(given.header)
     if activity.HasField("priority"):
         task.priority.CopyFrom(activity.priority)
+    if run.state.nexus_context:
+        serialization_context.write(task, run.state.nexus_context)
     activity_views.fill_task(task, activity)
     return task
 

@@ -54,11 +54,10 @@ START_WORKFLOW = Rpc(
     permission=Permission.WRITER,
     read=f"""{_OPTIONS} request_eager_execution on_conflict_options.attach_request_id
     on_conflict_options.attach_completion_callbacks on_conflict_options.attach_links
-    eager_worker_deployment_options completion_callbacks""",
-    # Two offer the server ways to reach the worker, which works as usual if they are not used.
-    # Every Nexus handler of a newer SDK sends the third, and Temporal 1.31 drops it too.
-    harmless="""eager_worker_control_task_queue eager_worker_capabilities
+    eager_worker_deployment_options completion_callbacks
     propagated_nexus_serialization_context""",
+    # These offer the server ways to reach the worker, which works as usual if they are not used.
+    harmless="eager_worker_control_task_queue eager_worker_capabilities",
     refused={
         **_REFUSED_OPTIONS,
         "time_skipping_state_propagation": "time skipping for one workflow",

@@ -9,6 +9,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument, PermissionDenied, ServiceError, joint_failure
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.base.rpcs import Call, Permission, Rpc
 from tt_persist._kinds.workflow.api import starts
@@ -27,6 +28,7 @@ def _check_update(call: Call, request: api.UpdateWorkflowExecutionRequest) -> No
     checks.check_required(update.input.name, "Update name", limits)
     checks.check_payloads(update.input.args, limits)
     checks.check_links(update.links)
+    serialization_context.checked(serialization_context.read(update))
     checks.check_enum(policy, "lifecycle_stage")
     if policy.lifecycle_stage == _ADMITTED:
         raise PermissionDenied(
@@ -43,11 +45,9 @@ UPDATE_WORKFLOW = Rpc(
     permission=Permission.WRITER,
     # The whole of `request` goes to the worker, and into the Accepted event.
     read="""first_execution_run_id wait_policy.lifecycle_stage
-    request.meta request.input request.request_id request.links""",
-    refused={
-        "request.completion_callbacks": "completion callbacks on updates",
-        "request.propagated_nexus_serialization_context": "Nexus",
-    },
+    request.meta request.input request.request_id request.links
+    request.propagated_nexus_serialization_context""",
+    refused={"request.completion_callbacks": "completion callbacks on updates"},
     allow_empty=True,
     execution="workflow_execution",
     check=_check_update,

@@ -19,6 +19,7 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import errors
 from tt_persist._api.checks import CANONICAL_UUID
 from tt_persist._api.failures import cut_causes
+from tt_persist._api.nexus import serialization_context
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.components import signals
@@ -209,11 +210,16 @@ def _update_id_of(event: HistoryEvent) -> str:
 
 
 def _apply_admitted(run: WorkflowRun, event: HistoryEvent) -> None:
-    UPDATES.of(run).put(_update_id_of(event), RecordedUpdate())
+    context = serialization_context.read(attributes_of(event).request)
+    UPDATES.of(run).put(_update_id_of(event), RecordedUpdate(nexus_context=context))
 
 
 def _apply_accepted(run: WorkflowRun, event: HistoryEvent) -> None:
-    UPDATES.of(run).put(_update_id_of(event), RecordedUpdate(accepted_event_id=event.event_id))
+    update_id, request = _update_id_of(event), attributes_of(event).accepted_request
+    admitted = UPDATES.of(run).get(update_id)
+    context = admitted.nexus_context if admitted else serialization_context.read(request)
+    accepted = RecordedUpdate(accepted_event_id=event.event_id, nexus_context=context)
+    UPDATES.of(run).put(update_id, accepted)
     run.state.open_updates += 1
 
 
@@ -329,6 +335,13 @@ def outcome(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> 
         "AcceptedUpdateCompletedWorkflow",
         "Workflow Update failed because the Workflow completed before the Update completed.",
     )
+
+
+def nexus_context(run: WorkflowRun, update_id: str, waiting: WaitingUpdate | None) -> bytes:
+    """Return the context in which the worker encodes the outcome, if a Nexus handler gave one."""
+    if (recorded := UPDATES.of(run).get(update_id)) is not None:
+        return recorded.nexus_context
+    return serialization_context.read(waiting.request) if waiting else b""
 
 
 def _server_failure(failure_type: str, message: str) -> Outcome:

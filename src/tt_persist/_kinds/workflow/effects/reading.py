@@ -6,6 +6,7 @@ from temporalio.api.history.v1 import History, HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.tokens import decode_token, encode_token
 from tt_persist._api.tokens_pb2 import HistoryPageToken
 from tt_persist._cluster.calls import Target
@@ -38,12 +39,14 @@ async def get_history(
     async with engine.open(WorkflowRun, target, allow_stale=allow_stale) as session:
         run = await session.load(place.run_id)
         place.run_id, place.event_id = run.run_id, place.event_id or 1
+        response = api.GetWorkflowExecutionHistoryResponse(history=History())
+        if run.state.nexus_context:
+            serialization_context.write(response, run.state.nexus_context)
         if follows and run.is_open and (only_close or run.events.next_id <= place.event_id):
             del run
             if not await session.watch(place.run_id, long_poll_seconds(), until_closed=only_close):
-                return api.GetWorkflowExecutionHistoryResponse(
-                    history=History(), next_page_token=encode_token(place)
-                )
+                response.next_page_token = encode_token(place)
+                return response
             run = await session.load(place.run_id)
         next_id, is_open, is_paused = run.events.next_id, run.is_open, run.is_paused
         if not follows and (place.reads_to_the_end or not place.next_event_id):
@@ -53,9 +56,7 @@ async def get_history(
     if place.next_event_id > next_id:
         raise InvalidArgument("Invalid NextPageToken.")
 
-    response = api.GetWorkflowExecutionHistoryResponse()
     history, size = response.history, request.maximum_page_size
-    history.SetInParent()
     if only_close:
         if not is_open:
             await read_into(history, session, run, next_id - 1, next_id)

@@ -1,11 +1,13 @@
 """History's handlers that admit an update, with or without a start, and wait for its stages."""
 
+from typing import TypeVar
+
 from temporalio.api.enums.v1 import UpdateWorkflowExecutionLifecycleStage as Stage
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api import errors
-from tt_persist._api.fields import convert
+from tt_persist._api.nexus import serialization_context
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
@@ -18,6 +20,9 @@ from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._runtime.deadlines import LONG_POLL_SECONDS, seconds_left
 
 _START, _UPDATE = 0, 1
+_Response = TypeVar(
+    "_Response", api.UpdateWorkflowExecutionResponse, api.PollWorkflowExecutionUpdateResponse
+)
 
 
 @handles(UPDATE_WORKFLOW)
@@ -42,8 +47,8 @@ async def poll_update(
         run = await session.load(request.update_ref.workflow_execution.run_id)
         if not update.is_known(run, update_id):
             raise errors.not_found(f'update "{update_id}" not found')
-        reached = await _wait(session, run, update_id, request.wait_policy.lifecycle_stage)
-    return convert(reached, api.PollWorkflowExecutionUpdateResponse)
+        wanted = request.wait_policy.lifecycle_stage
+        return await _wait(session, run, update_id, wanted, api.PollWorkflowExecutionUpdateResponse)
 
 
 @handles(UPDATE_WITH_START)
@@ -126,13 +131,17 @@ async def _admit_and_wait(
     session: Session[WorkflowRun], run: WorkflowRun, request: api.UpdateWorkflowExecutionRequest
 ) -> api.UpdateWorkflowExecutionResponse:
     await session.apply(run, update.admit, request.request)
-    update_id = request.request.meta.update_id
-    return await _wait(session, run, update_id, request.wait_policy.lifecycle_stage)
+    update_id, wanted = request.request.meta.update_id, request.wait_policy.lifecycle_stage
+    return await _wait(session, run, update_id, wanted, api.UpdateWorkflowExecutionResponse)
 
 
 async def _wait(
-    session: Session[WorkflowRun], run: WorkflowRun, update_id: str, wanted: Stage.ValueType
-) -> api.UpdateWorkflowExecutionResponse:
+    session: Session[WorkflowRun],
+    run: WorkflowRun,
+    update_id: str,
+    wanted: Stage.ValueType,
+    response_type: type[_Response],
+) -> _Response:
     waiting = update.waiting_for(run, update_id)
     wait_seconds = seconds_left(LONG_POLL_SECONDS)
     reached = await session.wait(
@@ -143,7 +152,9 @@ async def _wait(
     # An answer short of the stage makes SDKs ask again, which would outlast the caller's timeout.
     if not reached and wait_seconds < LONG_POLL_SECONDS:
         raise errors.DeadlineExceeded("the update did not reach its stage before the deadline")
-    response = api.UpdateWorkflowExecutionResponse(stage=update.stage(run, update_id, waiting))
+    response = response_type(stage=update.stage(run, update_id, waiting))
+    if context := update.nexus_context(run, update_id, waiting):
+        serialization_context.write(response, context)
     reference = response.update_ref
     reference.update_id = update_id
     reference.workflow_execution.workflow_id = run.key.workflow_id

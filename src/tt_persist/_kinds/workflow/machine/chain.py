@@ -7,6 +7,7 @@ from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.retry import plan_retry
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.workflow.machine import builds, repeats, start, waiters
@@ -41,6 +42,8 @@ def follow(
     set_ns(attributes.first_workflow_task_backoff, backoff_ns)
     if command is not None:
         copy_set(attributes, state, "priority")
+        if state.nexus_context:
+            serialization_context.write(attributes, state.nexus_context)
     if state.is_versioned:
         run.components.versioning.bequeath(run, attributes, command)
     builds.hand_on(run, attributes)

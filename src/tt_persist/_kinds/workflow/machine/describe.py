@@ -4,6 +4,7 @@ from temporalio.api.enums.v1 import EventType, PendingWorkflowTaskState, TaskQue
 from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 from temporalio.api.workflowservice.v1 import DescribeWorkflowExecutionResponse
 
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.search_attributes import decode_attributes, encode_value
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.workflow.machine import builds
@@ -125,6 +126,8 @@ def _fill_extended_info(run: WorkflowRun, response: DescribeWorkflowExecutionRes
         set_ns(info.execution_expiration_time, state.execution_expires_at_ns)
     if state.run_expires_at_ns:
         set_ns(info.run_expiration_time, state.run_expires_at_ns)
+    if state.nexus_context:
+        serialization_context.write(info, state.nexus_context)
     started = info.request_id_infos[state.request_id]
     started.event_type, started.event_id = EventType.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED, 1
     for request_id, attached in run.attached_requests.items():

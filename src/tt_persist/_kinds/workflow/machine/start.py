@@ -11,6 +11,7 @@ from temporalio.api.workflowservice.v1 import StartWorkflowExecutionRequest
 
 from tt_persist._api.cron import next_cron_time_ns
 from tt_persist._api.errors import AlreadyExists
+from tt_persist._api.nexus import serialization_context
 from tt_persist._api.retry import fill_retry_defaults
 from tt_persist._api.search_attributes import with_types
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
@@ -71,6 +72,8 @@ def begin(
         event.links.extend(request.links)
     if request.completion_callbacks:
         attributes.completion_callbacks.extend(request.completion_callbacks)
+    if context := serialization_context.read(request):
+        serialization_context.write(attributes, serialization_context.checked(context))
 
     backoff_ns = duration_ns(request.workflow_start_delay)
     if request.cron_schedule:
@@ -155,6 +158,7 @@ def _apply_started(run: WorkflowRun, event: HistoryEvent) -> None:
     state.run_timeout_ns = duration_ns(attributes.workflow_run_timeout)
     state.execution_timeout_ns = duration_ns(attributes.workflow_execution_timeout)
     state.may_restart = attributes.HasField("retry_policy") or bool(attributes.cron_schedule)
+    state.nexus_context = serialization_context.read(attributes)
     if attributes.first_execution_run_id != run.run_id:
         state.first_run_id = attributes.first_execution_run_id
     copy_set(state, attributes, "priority")
