@@ -74,10 +74,9 @@ class DetachedCalls:
         running, most = self._running[destination], self._limits.outbound_calls
         if not running:
             return self._running_count < most
-        return (
-            running < self._limits.outbound_calls_per_destination
-            and self._running_count < most * _BUSY_DESTINATIONS_SHARE
-        )
+        # Holding no more than is left keeps some places free, however many destinations are dead.
+        left = most * _BUSY_DESTINATIONS_SHARE - self._running_count
+        return running < self._limits.outbound_calls_per_destination and running <= left
 
     def _begin(self, destination: Hashable, key: Hashable, work: Work) -> None:
         self._running[destination] += 1
