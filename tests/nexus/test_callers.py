@@ -9,13 +9,14 @@ import pytest
 from tests.cluster.nodes import ALL_ROLES, restarted, running
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands as c
-from tests.scenarios.operations import FIRST, operation, worker_spec
+from tests.scenarios.operations import FIRST, cancel_operation, operation, worker_spec
 from tests.scenarios.stage import attributes, event_name
 from tt_persist._api.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from tt_persist._api.limits import Limits
 from tt_persist._cluster import nexus
 from tt_persist._cluster.endpoints import Endpoints
 from tt_persist._cluster.nexus_pb2 import CompleteOperationRequest
+from tt_persist._kinds.nexus import machine
 from tt_persist.execution import Queue
 from tt_persist.namespaces import Namespace, NamespaceState
 
@@ -98,6 +99,22 @@ async def test_an_endpoint_with_no_worker_holds_up_no_other_and_no_shard():
         await asyncio.sleep(5)
         assert not any(each.attempt for each in await pending(application, "many"))
         assert list(await application.executions.read_tasks(1, Queue.TRANSFER, 0, 10)) == []
+
+
+@in_virtual_time
+async def test_many_endpoints_with_no_worker_leave_another_its_share():
+    limits = Limits(outbound_calls=40, outbound_calls_per_destination=10)
+    async with running(ALL_ROLES, limits=limits) as application:
+        for name in ("dead-1", "dead-2", "dead-3", "dead-4"):
+            await create(application, name)
+            await call(application, name, *[operation(name)] * 30)
+        await create(application, "live")
+        await asyncio.sleep(25)
+        await call(application, "many", *[operation("live")] * 3)
+        began_at = now()
+        for _ in range(3):
+            assert (await poll(application, "live")).task_token
+        assert now() - began_at < 1
 
 
 @in_virtual_time
@@ -208,6 +225,75 @@ async def test_calls_share_a_read_and_a_change_is_in_force_once_it_has_returned(
             await call(application, f"later{number}", operation("shop"))
             assert (await poll(application, "moved")).task_token
         assert now() - began_at < 1
+
+
+@in_virtual_time
+async def test_a_host_reads_only_the_endpoints_that_have_changed(monkeypatch):
+    monkeypatch.setattr(machine, "_REMEMBERED_CHANGES", 4)
+    frames = []
+    async with running(ALL_ROLES, tap=frames.append) as application:
+        copy = history_deps(application).per_host(Endpoints)
+
+        async def read():
+            """Return the names that the host knows, and the number of endpoints it was sent."""
+            frames.clear()
+            names = await copy.served_in(application.namespace.id)
+            return " ".join(names), sum(len(frame.body.get("endpoints", ())) for frame in frames)
+
+        def rename(endpoint, name, version=1):
+            spec = worker_spec(name, "q")
+            return application.call(
+                "UpdateNexusEndpoint", id=endpoint.id, version=version, spec=spec
+            )
+
+        aa, bb, cc, dd, _ = [await create(application, each * 2) for each in "abcde"]
+        assert await read() == ("aa bb cc dd ee", 5)
+        assert await read() == ("aa bb cc dd ee", 0)
+        await rename(aa, "xx")
+        await rename(bb, "aa")
+        await rename(aa, "bb", version=2)
+        await application.call("DeleteNexusEndpoint", id=cc.id, version=1)
+        assert await read() == ("aa bb dd ee", 2)
+        assert [(await copy.by_name(name)).endpoint.id for name in ("aa", "bb")] == [bb.id, aa.id]
+        assert await copy.by_id(cc.id) is None
+
+        await application.call("DeleteNexusEndpoint", id=dd.id, version=1)
+        for each in "fghi":
+            await create(application, each * 2)
+        assert await read() == ("aa bb ee ff gg hh ii", 7)
+
+
+@in_virtual_time
+async def test_after_a_reset_a_cancellations_answer_still_comes_before_the_completion():
+    async with running(ALL_ROLES) as application:
+        await create(application, "shop")
+        await call(application, "w", operation("shop"))
+        task = await poll(application, "shop")
+        token = task.request.start_operation.callback_header[nexus.CALLBACK_TOKEN_HEADER]
+        await answer(application, task, async_success={"operation_token": "t"})
+        await application.call("PollWorkflowTaskQueue", task_queue={"name": "w"})
+        await application.call(
+            "ResetWorkflowExecution",
+            workflow_execution={"workflow_id": "w"},
+            workflow_task_finish_event_id=FIRST + 3,
+            request_id="reset",
+        )
+        task = await application.call("PollWorkflowTaskQueue", task_queue={"name": "w"})
+        await application.call(
+            "RespondWorkflowTaskCompleted",
+            task_token=task.task_token,
+            commands=[cancel_operation()],
+        )
+        task = await poll(application, "shop")
+        completion = asyncio.ensure_future(complete(application, token))
+        await asyncio.sleep(0.5)
+        await application.call(
+            "RespondNexusTaskCompleted",
+            task_token=task.task_token,
+            response={"cancel_operation": {}},
+        )
+        await completion
+        assert len(await found(application, "w", "CancelRequestCompleted")) == 1
 
 
 @in_virtual_time

@@ -233,6 +233,7 @@ class EndpointTable(_message.Message):
     REVISION_FIELD_NUMBER: _builtins.int
     ENDPOINTS_FIELD_NUMBER: _builtins.int
     SIGNING_KEY_FIELD_NUMBER: _builtins.int
+    CHANGED_IDS_FIELD_NUMBER: _builtins.int
     revision: _builtins.int
     signing_key: _builtins.bytes
     """The key that signs callback tokens. It is empty until the first endpoint is created."""
@@ -240,16 +241,21 @@ class EndpointTable(_message.Message):
     def endpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___RegisteredEndpoint]:
         """These have no descriptions."""
 
+    @_builtins.property
+    def changed_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If set, only these differ from the caller's revision. `endpoints` has those that still exist."""
+
     def __init__(
         self,
         *,
         revision: _builtins.int = ...,
         endpoints: _abc.Iterable[Global___RegisteredEndpoint] | None = ...,
         signing_key: _builtins.bytes = ...,
+        changed_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["endpoints", b"endpoints", "revision", b"revision", "signing_key", b"signing_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changed_ids", b"changed_ids", "endpoints", b"endpoints", "revision", b"revision", "signing_key", b"signing_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -25,6 +25,7 @@ SIGNING_KEY = Collection("k", "signing_key", BytesValue, is_secret=True)
 
 _PAGE_BYTES = 2 * MIB
 """The size at which a page ends early. Clients take replies of 4 MiB."""
+_REMEMBERED_CHANGES = 200
 _IDS_PER_KEY = 4
 """Each ID has 74 bits from the system's secure source."""
 
@@ -54,7 +55,7 @@ def save(run: RegistryRun, wanted: RegisteredEndpoint) -> Endpoint:
     ENDPOINTS.of(run).put(endpoint.id, saved)
     if ENDPOINTS.of(run).size_bytes() > (limit := run.step.limits.state_bytes):
         raise FailedPrecondition(f"The Nexus endpoints would exceed {limit} bytes in all.")
-    run.state.revision += 1
+    _note_change(run, endpoint.id)
     return endpoint
 
 
@@ -89,7 +90,13 @@ def delete(run: RegistryRun, endpoint_id: str) -> None:
         raise not_found(f"error deleting nexus endpoint with ID: {endpoint_id}")
     ENDPOINTS.of(run).remove(endpoint_id)
     NAMES.of(run).remove(stored.endpoint.spec.name)
+    _note_change(run, endpoint_id)
+
+
+def _note_change(run: RegistryRun, endpoint_id: str) -> None:
     run.state.revision += 1
+    run.state.changed_ids.append(endpoint_id)
+    del run.state.changed_ids[:-_REMEMBERED_CHANGES]
 
 
 def get(run: RegistryRun, endpoint_id: str) -> Endpoint:
@@ -121,10 +128,17 @@ def list_page(
 
 
 def table_since(run: RegistryRun, known_revision: int) -> EndpointTable:
-    table, key = EndpointTable(revision=run.state.revision), SIGNING_KEY.of(run).get("")
-    if key is not None and table.revision != known_revision:
-        table.signing_key = key.value
-        table.endpoints.extend(each for _, each in ENDPOINTS.of(run).items())
-        for each in table.endpoints:
-            each.endpoint.spec.ClearField("description")
+    """Return what a host with this revision lacks, or everything if it is too far behind."""
+    state, endpoints = run.state, ENDPOINTS.of(run)
+    table, key = EndpointTable(revision=state.revision), SIGNING_KEY.of(run).get("")
+    if key is None or not (missed := state.revision - known_revision):
+        return table
+    table.signing_key = key.value
+    if 0 < missed <= len(state.changed_ids):
+        table.changed_ids.extend(dict.fromkeys(state.changed_ids[-missed:]))
+        table.endpoints.extend(filter(None, map(endpoints.get, table.changed_ids)))
+    else:
+        table.endpoints.extend(each for _, each in endpoints.items())
+    for each in table.endpoints:
+        each.endpoint.spec.ClearField("description")
     return table

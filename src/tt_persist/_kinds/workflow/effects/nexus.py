@@ -58,9 +58,9 @@ async def call_handler(
     engine: Engine, key: WorkflowKey, run_id: str, attempt: OperationAttempt
 ) -> None:
     """Begin an attempt, for which the transfer queue does not wait."""
-    name = (run_id, attempt.scheduled_event_id, attempt.is_cancel, attempt.number)
+    attempt_key = (run_id, attempt.scheduled_event_id, attempt.is_cancel, attempt.number)
     work = partial(_cancel if attempt.is_cancel else _attempt, engine, key, run_id, attempt)
-    engine.deps.detached.start(attempt.endpoint_id, name, work)
+    engine.deps.detached.start(attempt.endpoint_id, attempt_key, work)
 
 
 @handles(RECORD_NEXUS_ATTEMPT)
@@ -77,7 +77,8 @@ async def complete_operation(
 ) -> Empty:
     signing_key = await engine.deps.per_host(Endpoints).signing_key()
     token = nexus.verify_callback_token(request.callback_token, signing_key)
-    await engine.deps.per_host(CancelsUnderWay).wait_for(token.run_id, token.scheduled_event_id)
+    key = WorkflowKey(token.namespace_id, token.workflow_id)
+    await engine.deps.per_host(CancelsUnderWay).wait_for(key, token.scheduled_event_id)
     async with engine.open(WorkflowRun, target) as session:
         # The token's own run is current for as long as it is open. After a reset another is, and
         # has the operation under the same event ID and request ID.
@@ -86,7 +87,7 @@ async def complete_operation(
 
 
 async def _cancel(engine: Engine, key: WorkflowKey, run_id: str, attempt: OperationAttempt) -> None:
-    with engine.deps.per_host(CancelsUnderWay).sending(run_id, attempt.scheduled_event_id):
+    with engine.deps.per_host(CancelsUnderWay).sending(key, attempt.scheduled_event_id):
         await _attempt(engine, key, run_id, attempt)
 
 

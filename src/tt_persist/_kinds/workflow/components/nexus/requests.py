@@ -67,7 +67,7 @@ def prepare(run: WorkflowRun, attempt: OperationAttempt) -> Prepared | None:
 
 
 def record_outcome(run: WorkflowRun, attempt: OperationAttempt, outcome: NexusOutcome) -> None:
-    """Act on what came of an attempt. A repeat has no effect, nor has an earlier one's failure."""
+    """Act on what came of an attempt. An earlier attempt's outcome counts only if it is final."""
     if (operation := _waiting_for(run, attempt)) is None:
         return
     event_id, failure = attempt.scheduled_event_id, outcome.failure
