@@ -43,6 +43,8 @@ IGNORED = {
         "Temporal can stay in progress for good after a change to a version with no task queue."
     ),
     "*.propagated_nexus_serialization_context": _NEWER,
+    "ActivityExecutionInfo.execution_time": _NEWER,
+    "ActivityExecutionListInfo.execution_time": _NEWER,
     "HistoryEvent.event_group_markers": _NEWER,
     "ActivityTaskFailedEventAttributes.cause": _NEWER,
     "WorkflowExecutionSignaledEventAttributes.request_id": _NEWER,

@@ -13,7 +13,8 @@ from tt_persist._api.errors import AlreadyExists, FailedPrecondition, NotFound
 
 async def jobs(client: Client, name: str) -> None:
     async def play(activity_id: str) -> None:
-        job = await _start(client, activity_id, failures=client.random.randint(0, 2))
+        delay = duration(client.random.choice((0, 0, 1.5)))
+        job = await _start(client, activity_id, client.random.randint(0, 2), start_delay=delay)
         await _expect(client, job, "COMPLETED")
 
     await asyncio.gather(*(play(f"{name}-{n}") for n in range(client.random.randint(2, 5))))
@@ -64,6 +65,26 @@ async def reused_job_ids(client: Client, name: str) -> None:
         await _expect(client, await _start(client, name), "COMPLETED")
 
 
+async def joined_jobs(client: Client, name: str) -> None:
+    """Starts join an open run, and each one's link is kept once by the run that answered it."""
+
+    async def join(caller: str) -> None:
+        job = await _start(
+            client,
+            name,
+            failures=1,
+            id_conflict_policy="ACTIVITY_ID_CONFLICT_POLICY_USE_EXISTING",
+            links=[{"batch_job": {"job_id": caller}}],
+            on_conflict_options={"attach_request_id": True, "attach_links": True},
+        )
+        await _expect(client, job, "COMPLETED")
+        described = await client.call("DescribeActivityExecution", **_address(job))
+        linked = [link.batch_job.job_id for link in described.info.links]
+        assert linked.count(caller) == 1, f"{name} links to {linked}, and {caller} joined it"
+
+    await asyncio.gather(*map(join, "abc"))
+
+
 async def _start(
     client: Client, activity_id: str, failures: int = 0, attempts: int = 0, **fields: Any
 ) -> Job:
@@ -104,4 +125,4 @@ async def _expect(client: Client, job: Job, *statuses: str) -> None:
 
 
 PROGRAMS = ()
-WORKLOADS = (jobs, doomed_jobs, stopped_jobs, reused_job_ids)
+WORKLOADS = (jobs, doomed_jobs, stopped_jobs, reused_job_ids, joined_jobs)

@@ -59,7 +59,7 @@ async def test_an_activity_costs_what_is_recorded_here():
     python_calls, commits, between_roles = await cost_on(ALL_ROLES)
     assert commits == 2
     assert between_roles == {("frontend", "history"): 3, ("frontend", "matching"): 1}
-    assert python_calls == pytest.approx(504, abs=TOLERANCE)
+    assert python_calls == pytest.approx(505, abs=TOLERANCE)
 
 
 @in_virtual_time
@@ -72,7 +72,7 @@ async def test_an_activity_costs_more_when_each_role_has_a_process():
         ("history", "matching"): 1,
         ("matching", "history"): 1,
     }
-    assert python_calls == pytest.approx(667, abs=TOLERANCE)
+    assert python_calls == pytest.approx(668, abs=TOLERANCE)
 
 
 @in_virtual_time

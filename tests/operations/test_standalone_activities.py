@@ -8,11 +8,17 @@ from tests.scenarios import commands as c
 from tests.scenarios.by_hand import ActivityTask
 from tests.scenarios.catalogue import connect
 from tests.scenarios.stage import Stage
-from tests.scenarios.standalone import Job, counted, launch, running
+from tests.scenarios.standalone import Job, counted, launch, launch_call, running
 from tt_persist import Server, snapshot
 from tt_persist._server.operations.resharding import reshard
 from tt_persist.backends.maintenance.copying import copy
 from tt_persist.streams import StreamClient
+
+ATTACHING = {
+    "id_conflict_policy": "ACTIVITY_ID_CONFLICT_POLICY_USE_EXISTING",
+    "links": [{"batch_job": {"job_id": "j"}}],
+    "on_conflict_options": {"attach_links": True},
+}
 
 
 @contextlib.asynccontextmanager
@@ -25,17 +31,19 @@ async def test_activities_in_every_phase_come_through_every_operation(sql_url, t
     source = await open_kept(KEPT_FILES[0], tmp_path)
     async with _staged(source) as stage, StreamClient(stage.client) as streams:
         queued = await launch(stage, "queued", input=c.blob(8))
+        await launch_call(stage, "queued", **ATTACHING)
+        await launch(stage, "delayed", start_delay=c.HOUR)
         _, started = await running(stage, "started", start_to_close_timeout=c.HOUR)
         await streams.channel("c", activity_id="started").notify(7)
         _, failing = await running(stage, "waiting", retry_policy={"initial_interval": c.HOUR})
         await failing.fail()
         _, done = await running(stage, "done")
         await done.complete(c.payloads(1))
-        await counted(stage, "", 4)
+        await counted(stage, "", 5)
 
     stopped = await snapshot(source)
     (shown,) = (run for run in stopped["runs"] if run["run_id"] == queued.run_id)
-    assert (shown["kind"], list(shown["entries"])) == ("ACTIVITY", ["input"])
+    assert (shown["kind"], sorted(shown["entries"])) == ("ACTIVITY", ["attachments", "input"])
     assert await reports(source) == []
     await copy(source, sql_url)
     assert await snapshot(sql_url) == stopped
@@ -52,11 +60,16 @@ async def test_activities_in_every_phase_come_through_every_operation(sql_url, t
     ours = [each.damage for each in repairs if each.damage.key.kind == 6]
     assert {(damage.problem, damage.key.workflow_id) for damage in ours} == {
         ("missing_task", "queued"),
-        *(("missing_timer", name) for name in ("started", "waiting", "done")),
-        *(("missing_listing", name) for name in ("queued", "started", "waiting", "done")),
+        *(("missing_timer", name) for name in ("delayed", "started", "waiting", "done")),
+        *(
+            ("missing_listing", name)
+            for name in ("queued", "delayed", "started", "waiting", "done")
+        ),
     }
 
     async with _staged(sql_url) as stage, StreamClient(stage.client) as streams:
+        assert len((await Job(stage, "queued").info()).links) == 1
+        assert (await Job(stage, "delayed").info()).HasField("next_attempt_schedule_time")
         task = await Job(stage, "queued").task()
         assert task.polled.input.ByteSize() > 8000
         (heard,) = await streams.channel("c", activity_id="started").poll()

@@ -9,6 +9,7 @@ from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands as c
 from tt_persist._api.errors import FailedPrecondition, NotFound
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.activity.machine import attachments
 from tt_persist._kinds.channel.api import NOTIFY
 
 QUEUE = {"name": "jobs"}
@@ -50,6 +51,43 @@ async def test_heartbeats_keep_an_attempt_alive_and_do_not_write_its_input_again
 
         again = await poll(application)
         assert (again.attempt, again.input.ByteSize() > 1_000_000) == (2, True)
+
+
+@in_virtual_time
+async def test_a_delay_holds_back_the_first_attempt_and_counts_towards_no_timeout():
+    async with running(ALL_ROLES) as application:
+        waiting = poll(application)
+        await asyncio.sleep(1)
+        timeouts = {f"schedule_to_{end}_timeout": c.duration(10) for end in ("start", "close")}
+        await start(application, start_delay=c.duration(30), **timeouts)
+        delayed = await info(application)
+        accepted = delayed.schedule_time.seconds
+        assert delayed.start_delay.seconds == 30
+        assert delayed.execution_time == delayed.next_attempt_schedule_time
+        assert delayed.expiration_time.seconds - accepted == 40
+
+        first = await waiting
+        # Workers add the schedule-to-close timeout to the scheduled time, to find their deadline.
+        assert first.scheduled_time == delayed.execution_time
+        assert first.started_time.seconds - accepted == pytest.approx(30, abs=1)
+        failed = {"task_token": first.task_token, "failure": c.failure()}
+        await application.call("RespondActivityTaskFailed", **failed)
+        assert (await poll(application)).started_time.seconds - accepted == pytest.approx(31, abs=1)
+        await application.call("PollActivityExecution", **JOB)
+        assert (await info(application)).execution_duration.seconds == 40
+
+
+@in_virtual_time
+async def test_a_start_beyond_the_limit_on_attachments_is_refused(monkeypatch):
+    monkeypatch.setattr(attachments, "MAX_ATTACHMENTS", 2)
+    joining = {"id_conflict_policy": "ACTIVITY_ID_CONFLICT_POLICY_USE_EXISTING"}
+    attaching = joining | {"on_conflict_options": {"attach_request_id": True}}
+    async with running(ALL_ROLES) as application:
+        for request_id in ("own", "first", "second", "first"):
+            await start(application, request_id=request_id, **attaching)
+        with pytest.raises(FailedPrecondition, match="limit of 2 attached starts"):
+            await start(application, **attaching)
+        assert not (await start(application, **joining)).started
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])

@@ -1,17 +1,19 @@
-"""Standalone activities on the Python SDK: their channels, skipped time, and their removal."""
+"""Standalone activities on the Python SDK: channels, Nexus, skipped time, and removal."""
 
 import asyncio
 from datetime import timedelta
 
 import pytest
-from temporalio import activity
+from nexusrpc.handler import StartOperationContext, service_handler, sync_operation
+from temporalio import activity, nexus, workflow
 from temporalio.api.enums.v1 import ExecutionType
-from temporalio.api.operatorservice.v1 import DeleteNamespaceRequest
+from temporalio.api.operatorservice.v1 import CreateNexusEndpointRequest, DeleteNamespaceRequest
 from temporalio.client import Client
-from temporalio.common import RetryPolicy
-from temporalio.worker import Worker
+from temporalio.common import ActivityIDConflictPolicy, RetryPolicy
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from tests.rpc.waiting import eventually
+from tests.scenarios.operations import worker_spec
 from tests.streams.support import refusal, running
 from tt_persist import Server, open_stores
 from tt_persist._cluster.matching_pb2 import QueuedTask
@@ -40,6 +42,22 @@ async def succeed_on_third_attempt() -> int:
     if activity.info().attempt < 3:
         raise RuntimeError("not yet")
     return activity.info().attempt
+
+
+@service_handler
+class Desk:
+    @sync_operation
+    async def submit(self, ctx: StartOperationContext, activity_id: str) -> str | None:
+        joining = ActivityIDConflictPolicy.USE_EXISTING
+        return (await start(nexus.client(), hear, activity_id, id_conflict_policy=joining)).run_id
+
+
+@workflow.defn
+class Submitter:
+    @workflow.run
+    async def run(self) -> str | None:
+        desk = workflow.create_nexus_client(service=Desk, endpoint="desk")
+        return await desk.execute_operation(Desk.submit, "job")
 
 
 @pytest.fixture
@@ -81,6 +99,27 @@ async def test_a_waiting_listener_hears_of_the_close():
         await channel.describe()
         await job.terminate()
         assert await waiting == ("NOT_FOUND", "activity execution already completed")
+
+
+async def test_an_activity_that_nexus_handlers_start_and_join_links_to_their_callers():
+    async with running() as stage:
+        client, callers = stage.client, ["starts", "joins"]
+        endpoint = CreateNexusEndpointRequest(spec=worker_spec("desk", "desks"))
+        endpoint.spec.target.worker.namespace = client.namespace
+        await client.operator_service.create_nexus_endpoint(endpoint)
+        async with Worker(
+            client,
+            task_queue="desks",
+            workflows=[Submitter],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            nexus_service_handlers=[Desk()],
+        ):
+            (run_id,) = {
+                await client.execute_workflow(Submitter.run, id=name, task_queue="desks")
+                for name in callers
+            }
+        described = await client.get_activity_handle("job", run_id=run_id).describe()
+        assert [link.workflow_event.workflow_id for link in described.raw_info.links] == callers
 
 
 async def test_backoffs_are_skipped_and_a_closed_activity_expires(tt_time_skipping):  # noqa: F811

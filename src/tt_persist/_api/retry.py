@@ -14,7 +14,7 @@ TIMEOUT_NAMES = {
     TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_START: "ScheduleToStart",
     TimeoutType.TIMEOUT_TYPE_SCHEDULE_TO_CLOSE: "ScheduleToClose",
 }
-_RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOUT_TYPE_HEARTBEAT)
+RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOUT_TYPE_HEARTBEAT)
 
 
 def check_retry_policy(policy: RetryPolicy) -> None:
@@ -93,7 +93,7 @@ def _is_retryable(policy: RetryPolicy, failure: Failure) -> bool:
             return False
         case "timeout_failure_info":
             timeout = failure.timeout_failure_info.timeout_type
-            if timeout not in _RETRIED_TIMEOUTS:
+            if timeout not in RETRIED_TIMEOUTS:
                 return False
             return _TIMEOUT_PREFIX + TIMEOUT_NAMES[timeout] not in policy.non_retryable_error_types
         case "server_failure_info":

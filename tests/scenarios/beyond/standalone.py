@@ -60,15 +60,73 @@ async def a_deletion_ends_the_polls(stage):
         await poll.refused("NOT_FOUND")
 
 
+def _links(*names):
+    return [{"batch_job": {"job_id": name}} for name in names]
+
+
+def _join(stage, request_id, links=(), **options):
+    return launch_call(
+        stage,
+        request_id=request_id,
+        id_conflict_policy="ACTIVITY_ID_CONFLICT_POLICY_USE_EXISTING",
+        links=links or _links(request_id),
+        on_conflict_options=options,
+    )
+
+
 @raw_scenario
-async def newer_options_and_unknown_policies_are_refused(stage):
-    for name, value in {
-        "start_delay": c.MINUTE,
-        "completion_callbacks": [{"nexus": {"url": "http://127.0.0.1/"}}],
-        "links": [{"batch_job": {"job_id": "j"}}],
-        "on_conflict_options": {"attach_request_id": True},
-    }.items():
-        await launch_call(stage, **{name: value}).refused("INVALID_ARGUMENT", name)
+async def links_are_kept_in_order_and_attached_once(stage):
+    job = await launch(stage, links=_links("own"), request_id="first")
+    for request_id in ("z", "a", "z", "first"):
+        await _join(stage, request_id, attach_links=True, attach_completion_callbacks=True)
+    await _join(stage, "unlinked", attach_request_id=True)
+    await _join(stage, "unasked")
+    assert [link.batch_job.job_id for link in (await job.info()).links] == ["own", "z", "a"]
+
+
+@raw_scenario
+async def a_start_whose_request_id_was_attached_never_runs_the_activity_again(stage):
+    job = await launch(stage)
+    await _join(stage, "attached", attach_request_id=True)
+    await _join(stage, "linked", attach_links=True)
+    await job.terminate()
+    assert (await _join(stage, "attached")).run_id == job.run_id
+    assert (await _join(stage, "linked")).started
+    assert (await _join(stage, "attached")).run_id == job.run_id
+    assert len((await Job(stage, stage.name).info()).links) == 1
+
+
+@raw_scenario
+async def attached_links_are_limited_in_size(stage):
+    job, large = await launch(stage), _links(*(letter * 3900 for letter in "abcde"))
+    await _join(stage, "fits", large, attach_links=True)
+    await _join(stage, "more", large, attach_links=True).refused("FAILED_PRECONDITION", "bytes")
+    assert len((await job.info()).links) == len(large)
+
+
+@raw_scenario
+async def a_delayed_activity_is_listed_and_can_be_canceled(stage):
+    job = await launch(stage, start_delay=c.HOUR)
+    await job.call("RespondActivityTaskCompletedById").refused("NOT_FOUND")
+    await job.cancel()
+    await job.ends("CANCELED")
+    query = f"ActivityId = '{stage.name}' AND ExecutionStatus = 'Canceled'"
+    await counted(stage, query, 1)
+    (listed,) = (await stage.call("ListActivityExecutions", query=query)).executions
+    for info in (listed, await job.info()):
+        assert info.execution_time.seconds - info.schedule_time.seconds == 3600
+        assert 0 <= info.execution_duration.seconds < 3600
+
+
+@raw_scenario
+async def callbacks_and_bad_options_are_refused(stage):
+    for fields, text in (
+        ({"completion_callbacks": [{"nexus": {"url": "http://127.0.0.1/"}}]}, "callbacks"),
+        ({"start_delay": {"seconds": -1}}, "StartDelay"),
+        ({"links": _links("")}, "empty job ID"),
+        ({"links": _links(*"abcdefghijk")}, "more than 10 links"),
+    ):
+        await launch_call(stage, **fields).refused("INVALID_ARGUMENT", text)
     for name in ("id_reuse_policy", "id_conflict_policy"):
         await launch_call(stage, **{name: 99}).refused("INVALID_ARGUMENT", "Unknown")
     await launch(stage, start_delay={})

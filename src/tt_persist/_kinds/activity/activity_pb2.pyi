@@ -65,6 +65,7 @@ class ActivityState(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     CLOSED_AT_NS_FIELD_NUMBER: _builtins.int
     RETAINED_UNTIL_NS_FIELD_NUMBER: _builtins.int
+    START_DELAY_NS_FIELD_NUMBER: _builtins.int
     NEXUS_CONTEXT_FIELD_NUMBER: _builtins.int
     status: _activity_pb2.ActivityExecutionStatus.ValueType
     request_id: _builtins.str
@@ -73,6 +74,8 @@ class ActivityState(_message.Message):
     termination_request_id: _builtins.str
     closed_at_ns: _builtins.int
     retained_until_ns: _builtins.int
+    start_delay_ns: _builtins.int
+    """The activity counts as scheduled when this ends, so that no timeout runs during it."""
     nexus_context: _builtins.bytes
     """The start's Nexus serialisation context, which workers and readers of the outcome need."""
     @_builtins.property
@@ -98,11 +101,12 @@ class ActivityState(_message.Message):
         outcome: _message_pb2_1.ActivityExecutionOutcome | None = ...,
         closed_at_ns: _builtins.int = ...,
         retained_until_ns: _builtins.int = ...,
+        start_delay_ns: _builtins.int = ...,
         nexus_context: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cancellation", b"cancellation", "outcome", b"outcome", "search_attributes", b"search_attributes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cancellation", b"cancellation", "closed_at_ns", b"closed_at_ns", "earlier_started_at_ns", b"earlier_started_at_ns", "nexus_context", b"nexus_context", "outcome", b"outcome", "request_id", b"request_id", "retained_until_ns", b"retained_until_ns", "search_attributes", b"search_attributes", "status", b"status", "termination_request_id", b"termination_request_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cancellation", b"cancellation", "closed_at_ns", b"closed_at_ns", "earlier_started_at_ns", b"earlier_started_at_ns", "nexus_context", b"nexus_context", "outcome", b"outcome", "request_id", b"request_id", "retained_until_ns", b"retained_until_ns", "search_attributes", b"search_attributes", "start_delay_ns", b"start_delay_ns", "status", b"status", "termination_request_id", b"termination_request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -117,26 +121,60 @@ class ActivityInput(_message.Message):
     INPUT_FIELD_NUMBER: _builtins.int
     HEADER_FIELD_NUMBER: _builtins.int
     USER_METADATA_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def input(self) -> _message_pb2.Payloads: ...
     @_builtins.property
     def header(self) -> _message_pb2.Header: ...
     @_builtins.property
     def user_metadata(self) -> _user_metadata_pb2.UserMetadata: ...
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Link]: ...
     def __init__(
         self,
         *,
         input: _message_pb2.Payloads | None = ...,
         header: _message_pb2.Header | None = ...,
         user_metadata: _user_metadata_pb2.UserMetadata | None = ...,
+        links: _abc.Iterable[_message_pb2.Link] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "input", b"input", "user_metadata", b"user_metadata"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "input", b"input", "user_metadata", b"user_metadata"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "input", b"input", "links", b"links", "user_metadata", b"user_metadata"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ActivityInput: _TypeAlias = ActivityInput  # noqa: Y015
+
+@_typing.final
+class Attachment(_message.Message):
+    """What a later start has attached to the open run with which it was answered."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POSITION_FIELD_NUMBER: _builtins.int
+    HAS_REQUEST_ID_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
+    position: _builtins.int
+    """How many came before it."""
+    has_request_id: _builtins.bool
+    """A repeat of the start gets this run, even once that has closed."""
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[_message_pb2.Link]: ...
+    def __init__(
+        self,
+        *,
+        position: _builtins.int = ...,
+        has_request_id: _builtins.bool = ...,
+        links: _abc.Iterable[_message_pb2.Link] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_request_id", b"has_request_id", "links", b"links", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Attachment: _TypeAlias = Attachment  # noqa: Y015
 
 @_typing.final
 class EarlierStarts(_message.Message):

@@ -12,6 +12,7 @@ from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import Limits
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults
 from tt_persist._api.search_attributes import check_search_attributes
+from tt_persist._api.times import duration_ns
 from tt_persist._kinds.activity.machine import describe, stopping
 from tt_persist._kinds.base import activity_options, search
 from tt_persist._kinds.base.lookup import invalid_state
@@ -20,7 +21,6 @@ from tt_persist.execution.records import Kind
 from tt_persist.namespaces import NamespaceState
 
 _Stop = api.RequestCancelActivityExecutionRequest | api.TerminateActivityExecutionRequest
-_ON_A_RUN: dict[str, Any] = {"routing_key": "activity_id", "run_id": "run_id"}
 
 
 def _check_lengths(limits: Limits, *named_texts: tuple[str, str]) -> None:
@@ -56,6 +56,10 @@ def _check_start(call: Call, request: api.StartActivityExecutionRequest) -> None
     if request.HasField("priority"):
         checks.check_priority(request.priority, "invalid priorities: ")
     activity_options.set_timeouts(request, activity_options.checked_timeouts(request))
+    if request.HasField("start_delay") and duration_ns(request.start_delay) < 0:
+        raise InvalidArgument("invalid StartDelay: negative duration")
+    if request.links:
+        checks.check_links(request.links)
     checks.check_enum(request, "id_reuse_policy")
     checks.check_enum(request, "id_conflict_policy")
     if request.input.ByteSize() > limits.payload_bytes:
@@ -72,17 +76,15 @@ START = Rpc(
     permission=Permission.WRITER,
     read="""activity_id activity_type task_queue input header user_metadata request_id priority
     schedule_to_close_timeout schedule_to_start_timeout start_to_close_timeout heartbeat_timeout
-    retry_policy id_reuse_policy id_conflict_policy search_attributes
+    retry_policy id_reuse_policy id_conflict_policy search_attributes start_delay links
+    on_conflict_options.attach_request_id on_conflict_options.attach_links
     propagated_nexus_serialization_context""",
-    harmless="identity",  # A description has no place for it.
+    # A description has no place for the first. The second has nothing to attach.
+    harmless="identity on_conflict_options.attach_completion_callbacks",
     refused={
-        "start_delay": "a delay before a standalone activity",
         "request_eager_execution": "the eager start of a standalone activity",
         "completion_callbacks": "completion callbacks on a standalone activity",
-        "on_conflict_options": "attaching a request to a standalone activity",
-        "links": "links on a standalone activity",
     },
-    allow_empty=True,
     routing_key="activity_id",
     check=_check_start,
 )
@@ -144,9 +146,10 @@ REQUEST_CANCEL = Rpc(
     api.RequestCancelActivityExecutionResponse,
     permission=Permission.WRITER,
     read="activity_id run_id identity request_id reason",
+    routing_key="activity_id",
+    run_id="run_id",
     check=_check_stop,
     transition=stopping.request_cancel,
-    **_ON_A_RUN,
 )
 
 TERMINATE = Rpc(
@@ -154,9 +157,10 @@ TERMINATE = Rpc(
     api.TerminateActivityExecutionResponse,
     permission=Permission.WRITER,
     read="activity_id run_id identity request_id reason",
+    routing_key="activity_id",
+    run_id="run_id",
     check=_check_stop,
     transition=stopping.terminate,
-    **_ON_A_RUN,
 )
 
 DELETE = Rpc(
@@ -164,9 +168,10 @@ DELETE = Rpc(
     api.DeleteActivityExecutionResponse,
     permission=Permission.WRITER,
     read="activity_id run_id",
+    routing_key="activity_id",
+    run_id="run_id",
     check=_check_run,
     transition=stopping.delete,
-    **_ON_A_RUN,
 )
 
 

@@ -41,7 +41,7 @@ async def start(
                 await session.apply(run := session.new_run(), starts.begin, request)
                 return api.StartActivityExecutionResponse(run_id=run.run_id, started=True)
         current = await session.current()
-        if current is not None and (run_id := starts.existing_run_id(current, request)):
+        if current and (run_id := await session.apply(current, starts.use_existing, request)):
             return api.StartActivityExecutionResponse(run_id=run_id)
         await session.apply(run := session.new_run(), starts.begin, request, current)
         return api.StartActivityExecutionResponse(run_id=run.run_id, started=True)

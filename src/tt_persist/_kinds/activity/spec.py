@@ -3,7 +3,7 @@
 from tt_persist._cluster.matching import queued_task_identity
 from tt_persist._kinds.activity import api, effects
 from tt_persist._kinds.activity.activity_pb2 import ActivityIntent
-from tt_persist._kinds.activity.machine import describe, starts, stopping, work
+from tt_persist._kinds.activity.machine import attachments, describe, starts, stopping, work
 from tt_persist._kinds.activity.machine.run import INPUT, ActivityRun
 from tt_persist._kinds.base.rpcs import Rpc, declared_in
 from tt_persist._kinds.base.spec import KindHandler, KindSpec
@@ -11,7 +11,7 @@ from tt_persist._kinds.channel.machine import channels
 
 ACTIVITY = KindSpec(
     run_type=ActivityRun,
-    collections=(INPUT, starts.EARLIER_STARTS, *channels.COLLECTIONS),
+    collections=(INPUT, starts.EARLIER_STARTS, attachments.ATTACHMENTS, *channels.COLLECTIONS),
     rpcs=declared_in(Rpc, api),
     handlers=declared_in(KindHandler, effects),
     wake=work.wake,

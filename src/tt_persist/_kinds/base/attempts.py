@@ -13,7 +13,7 @@ from temporalio.api.enums.v1 import RetryState, TimeoutType
 from temporalio.api.failure.v1 import Failure
 
 from tt_persist._api.failures import shortened
-from tt_persist._api.retry import TIMEOUT_NAMES, plan_retry
+from tt_persist._api.retry import RETRIED_TIMEOUTS, TIMEOUT_NAMES, plan_retry
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
 from tt_persist._kinds.base.moves import Moves
@@ -46,8 +46,6 @@ MOVES = Moves(
 RETRYING = RetryState.RETRY_STATE_IN_PROGRESS
 MayPause = Callable[[PendingActivity], object]
 """The owner's chance to pause an activity whose attempt has failed, before the retry is decided."""
-
-RETRIED_TIMEOUTS = (TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE, TimeoutType.TIMEOUT_TYPE_HEARTBEAT)
 
 
 class TimedOut(NamedTuple):

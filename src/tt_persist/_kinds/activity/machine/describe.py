@@ -6,13 +6,15 @@ from temporalio.api.enums.v1 import workflow_pb2 as listed
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.nexus import serialization_context
+from tt_persist._api.retry import RETRIED_TIMEOUTS
 from tt_persist._api.search_attributes import decode_attributes, drop_unlisted, with_types
 from tt_persist._api.times import set_ns
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityVersionToken
 from tt_persist._kinds.activity.activity_pb2 import ActivityState
+from tt_persist._kinds.activity.machine import attachments
 from tt_persist._kinds.activity.machine.run import ActivityRun
-from tt_persist._kinds.base import activity_options, activity_views, attempts
+from tt_persist._kinds.base import activity_options, activity_views
 from tt_persist.execution import Kind
 from tt_persist.namespaces import Namespace
 from tt_persist.visibility import VisibilityRecord
@@ -37,7 +39,8 @@ def describe(
     response.long_poll_token = encode_token(seen)
     info = response.info
     info.run_id, info.state_transition_count = run.run_id, run.version
-    _fill_info(info, run.state)
+    _fill_info(info, run)
+    info.links.extend([*given.links, *attachments.links(run)])
     if given.HasField("header"):
         info.header.CopyFrom(given.header)
     if given.HasField("user_metadata"):
@@ -49,8 +52,8 @@ def describe(
     return response
 
 
-def _fill_info(info: ActivityExecutionInfo, state: ActivityState) -> None:
-    activity = state.activity
+def _fill_info(info: ActivityExecutionInfo, run: ActivityRun) -> None:
+    state, activity = run.state, run.state.activity
     activity_views.fill_description(info, activity)
     activity_options.set_timeouts(info, activity_options.timeouts_of(activity))
     info.status, info.task_queue = state.status, activity.task_queue
@@ -59,29 +62,32 @@ def _fill_info(info: ActivityExecutionInfo, state: ActivityState) -> None:
     info.search_attributes.CopyFrom(state.search_attributes)
     if state.nexus_context:
         serialization_context.write(info, state.nexus_context)
-    set_ns(info.schedule_time, activity.scheduled_at_ns)
+    set_ns(info.schedule_time, run.accepted_at_ns)
+    set_ns(info.execution_time, activity.scheduled_at_ns)
+    if state.start_delay_ns:
+        set_ns(info.start_delay, state.start_delay_ns)
     if state.earlier_started_at_ns and not activity.started_at_ns:
         set_ns(info.last_started_time, state.earlier_started_at_ns)
     if state.closed_at_ns:
         set_ns(info.close_time, state.closed_at_ns)
-        info.execution_duration.FromNanoseconds(state.closed_at_ns - activity.scheduled_at_ns)
+        info.execution_duration.FromNanoseconds(state.closed_at_ns - run.accepted_at_ns)
         if _ended_with_attempt(state):
             info.last_failure.CopyFrom(state.outcome.failure)
         return
     info.run_state = activity_views.shown_state(activity)
-    if activity.attempt > 1:
-        due_ns = activity.attempt_scheduled_at_ns
+    due_ns, is_retry = activity.attempt_scheduled_at_ns, activity.attempt > 1
+    if is_retry or activity.backing_off:
         set_ns(info.next_attempt_schedule_time, due_ns)
+    if is_retry:
         set_ns(info.current_retry_interval, due_ns - activity.last_attempt_ended_at_ns)
 
 
 def _ended_with_attempt(state: ActivityState) -> bool:
     """Say whether the outcome is the last attempt's failure, which is then not stored twice."""
-    timeout = state.outcome.failure.timeout_failure_info.timeout_type
-    has_failed = state.status == enums.ACTIVITY_EXECUTION_STATUS_FAILED
-    return (
-        has_failed and state.outcome.failure.ByteSize() > 0
-    ) or timeout in attempts.RETRIED_TIMEOUTS
+    failure = state.outcome.failure
+    if state.status == enums.ACTIVITY_EXECUTION_STATUS_FAILED:
+        return failure.ByteSize() > 0  # A worker may report none.
+    return failure.timeout_failure_info.timeout_type in RETRIED_TIMEOUTS
 
 
 def visibility_record(run: ActivityRun) -> VisibilityRecord:
@@ -96,7 +102,7 @@ def visibility_record(run: ActivityRun) -> VisibilityRecord:
         run_id=run.run_id,
         version=run.version,
         workflow_id=activity.activity_id,
-        start_time_ns=activity.scheduled_at_ns,
+        start_time_ns=run.accepted_at_ns,
         execution_time_ns=activity.scheduled_at_ns,
         kind=Kind.ACTIVITY,
         workflow_type=activity.activity_type,
@@ -120,9 +126,10 @@ def fill_listing(
     info.state_transition_count = record.state_transition_count or 0
     info.state_size_bytes = record.history_size_bytes or 0
     set_ns(info.schedule_time, record.start_time_ns)
+    set_ns(info.execution_time, record.execution_time_ns)
     if record.close_time_ns is not None:
         set_ns(info.close_time, record.close_time_ns)
-        info.execution_duration.FromNanoseconds(record.duration_ns or 0)
+        info.execution_duration.FromNanoseconds(record.close_time_ns - record.start_time_ns)
     info.search_attributes.SetInParent()
     if record.details:
         info.search_attributes.MergeFromString(record.details)

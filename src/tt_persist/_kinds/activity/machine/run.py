@@ -35,7 +35,13 @@ class ActivityRun(Run[ActivityState]):
         return int(self.is_open and self.state.activity.started_at_ns != 0)
 
     @property
+    def accepted_at_ns(self) -> int:
+        """When the start was accepted, which is before its delay."""
+        return self.state.activity.scheduled_at_ns - self.state.start_delay_ns
+
+    @property
     def given(self) -> ActivityInput:
+        """The input, header, metadata and links that the start gave."""
         return INPUT.of(self).get("") or ActivityInput()
 
     def next_wake_ns(self) -> int:

@@ -6,6 +6,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import not_found
 from tt_persist._api.nexus import serialization_context
+from tt_persist._api.retry import RETRIED_TIMEOUTS
 from tt_persist._api.tokens import encode_token
 from tt_persist._api.tokens_pb2 import ActivityTaskToken
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
@@ -22,8 +23,8 @@ def start_for_poller(
 ) -> api.PollActivityTaskQueueResponse:
     """Start the attempt that Matching has given to a poller, unless its task is stale."""
     activity = run.state.activity
-    is_due = activity.attempt_scheduled_at_ns == request.task.scheduled_at_ns
-    if not run.is_open or activity.backing_off or not is_due:
+    is_current = activity.attempt_scheduled_at_ns == request.task.scheduled_at_ns
+    if not run.is_open or activity.backing_off or not is_current:
         raise not_found(_NOT_FOUND)
     if not activity.started_at_ns:
         attempts.start(activity, run.step.now_ns, request.request_id, request.identity, "")
@@ -71,17 +72,17 @@ def take_back(run: ActivityRun, request: StartTaskRequest) -> None:
 def heartbeat(
     run: ActivityRun, token: ActivityTaskToken, request: api.RecordActivityTaskHeartbeatRequest
 ) -> api.RecordActivityTaskHeartbeatResponse:
-    activity = _held(run, token)
+    activity = _running_activity(run, token)
     details = request.details if request.HasField("details") else None
     attempts.heartbeat(activity, run.step.now_ns, details)
-    is_unwanted = activity.cancel_requested_event_id != 0
-    return api.RecordActivityTaskHeartbeatResponse(cancel_requested=is_unwanted)
+    cancel_requested = activity.cancel_requested_event_id != 0
+    return api.RecordActivityTaskHeartbeatResponse(cancel_requested=cancel_requested)
 
 
 def complete(
     run: ActivityRun, token: ActivityTaskToken, request: api.RespondActivityTaskCompletedRequest
 ) -> api.RespondActivityTaskCompletedResponse:
-    activity = _held(run, token)
+    activity = _running_activity(run, token)
     activity.identity, activity.last_attempt_ended_at_ns = request.identity, run.step.now_ns
     run.state.outcome.result.CopyFrom(request.result)
     run.close(enums.ACTIVITY_EXECUTION_STATUS_COMPLETED)
@@ -91,7 +92,7 @@ def complete(
 def fail(
     run: ActivityRun, token: ActivityTaskToken, request: api.RespondActivityTaskFailedRequest
 ) -> api.RespondActivityTaskFailedResponse:
-    activity = _held(run, token)
+    activity = _running_activity(run, token)
     if request.HasField("last_heartbeat_details"):
         attempts.heartbeat(activity, run.step.now_ns, request.last_heartbeat_details)
     if not (request.HasField("failure") and _retry(run, request.failure)):
@@ -103,7 +104,7 @@ def fail(
 def cancel(
     run: ActivityRun, token: ActivityTaskToken, request: api.RespondActivityTaskCanceledRequest
 ) -> api.RespondActivityTaskCanceledResponse:
-    if not _held(run, token).cancel_requested_event_id:
+    if not _running_activity(run, token).cancel_requested_event_id:
         raise stopping.invalid_transition("Started")
     stopping.end_canceled(run, request.details if request.HasField("details") else None)
     return api.RespondActivityTaskCanceledResponse()
@@ -118,14 +119,14 @@ def wake(run: ActivityRun) -> None:
         if (failure := attempts.next_timeout(activity)) is None:
             attempts.offer(activity)
             run.intents.append(run.dispatch_intent())
-        elif failure.timeout_failure_info.timeout_type not in attempts.RETRIED_TIMEOUTS:
+        elif failure.timeout_failure_info.timeout_type not in RETRIED_TIMEOUTS:
             run.state.outcome.failure.CopyFrom(failure)
             run.close(enums.ACTIVITY_EXECUTION_STATUS_TIMED_OUT)
         elif not _retry(run, failure):
             _end_with_attempt(run, enums.ACTIVITY_EXECUTION_STATUS_TIMED_OUT, failure)
 
 
-def _held(run: ActivityRun, token: ActivityTaskToken) -> PendingActivity:
+def _running_activity(run: ActivityRun, token: ActivityTaskToken) -> PendingActivity:
     """Return the activity whose running attempt the token names. A report by ID names any."""
     activity = run.state.activity
     if not (run.is_open and activity.started_at_ns and token.attempt in (0, activity.attempt)):
