@@ -178,8 +178,12 @@ def test_a_callback_that_is_lost_or_doubled_is_caught(monkeypatch, plant):
 
 
 def report_taken_after_the_close(patch):
-    held = work._held
-    patch(work, "_held", lambda run, token: held(run, token) if run.is_open else _ended(run))
+    held = work._running_activity
+    patch(
+        work,
+        "_running_activity",
+        lambda run, token: held(run, token) if run.is_open else _ended(run),
+    )
 
 
 def _ended(run):
@@ -188,8 +192,8 @@ def _ended(run):
 
 
 def repeated_start_taken_for_new(patch):
-    existing = starts.existing_run_id
-    patch(starts, "existing_run_id", lambda run, start: run.is_open and existing(run, start))
+    existing = starts.use_existing
+    patch(starts, "use_existing", lambda run, start: run.is_open and existing(run, start))
 
 
 @pytest.mark.parametrize("plant", [report_taken_after_the_close, repeated_start_taken_for_new])
