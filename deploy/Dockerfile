@@ -3,7 +3,7 @@ FROM python:3.13-slim
 
 COPY pyproject.toml requirements.lock README.md LICENSE /source/
 COPY src /source/src
-RUN pip install --no-cache-dir --constraint /source/requirements.lock /source \
+RUN pip install --no-cache-dir --constraint /source/requirements.lock '/source[http]' \
     && rm -r /source \
     && useradd --system --uid 10001 tt-persist \
     && install -d -o tt-persist /data
