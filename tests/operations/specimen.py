@@ -10,6 +10,7 @@ from unittest import mock
 
 from sqlalchemy import NullPool, create_engine
 from temporalio.api.common.v1 import WorkflowExecution
+from temporalio.api.operatorservice.v1 import CreateNexusEndpointRequest
 from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
 from temporalio.client import (
     Schedule,
@@ -67,6 +68,8 @@ async def write_specimen(path):
             await _add_batches(client)
             await _add_feeds(client)
             await _add_deployment(client)
+            await _add_standalone_activities(client)
+            await _add_endpoint(client)
             await client.start_workflow(Flow.run, "done", id="unstarted", task_queue=UNSERVED_QUEUE)
             _request(url, Outbox().signal_workflow, Flow.tell, "unheard", id="nobody")
             await until(lambda: snapshot(url), _is_at_rest)
@@ -154,6 +157,19 @@ async def _add_deployment(client):
             namespace="default", deployment_name="kept", build_id=build_id, allow_no_pollers=True
         )
         await client.workflow_service.set_worker_deployment_current_version(request)
+
+
+async def _add_standalone_activities(client):
+    """One is terminated, and the other waits for a worker."""
+    options = {"task_queue": UNSERVED_QUEUE, "start_to_close_timeout": timedelta(minutes=1)}
+    await (await client.start_activity("job", id="terminated-job", **options)).terminate()
+    await client.start_activity("job", id="waiting-job", **options)
+
+
+async def _add_endpoint(client):
+    target = {"worker": {"namespace": "default", "task_queue": QUEUE}}
+    request = CreateNexusEndpointRequest(spec={"name": "kept", "target": target})
+    await client.operator_service.create_nexus_endpoint(request)
 
 
 def _executions(*workflow_ids):
