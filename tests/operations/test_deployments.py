@@ -131,12 +131,12 @@ async def test_a_deployments_lost_tasks_are_found_and_restored(sql_url, monkeypa
         return run["entries"]
 
     with monkeypatch.context() as patched:
-        patched.setattr(spec, "check", fail)
+        patched.setattr(spec, "check_drainage", fail)
         async with serving(sql_url, limits=QUICK_DRAINAGE) as (_, deployment):
             for build_id in "ab":
                 await deployment.set_current(build_id, allow_no_pollers=True)
             await until(find_deployment, lambda entries: "is_under_way" in str(entries))
-            patched.setattr(spec, "sync", fail)
+            patched.setattr(spec, "sync_queues", fail)
             (await deployment.join("b")).unrecorded.cancel()
     run_raw(sql_url, "DELETE FROM tt_queue_tasks WHERE queue = 0")
 

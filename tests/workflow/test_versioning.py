@@ -51,7 +51,7 @@ class Routed(Driven):
             config = {"current_deployment_version": parse_version(self.current)}
             versions = {each.split(":")[1]: 1 for each in VERSIONS}
             deployment = QueueDeployment(name="shop", routing_config=config, versions=versions)
-            queues.KNOWN.of(run)["queue"] = Routing([deployment])
+            queues.ROUTINGS.of(run)["queue"] = Routing([deployment])
             self.result = transition(run, *arguments)
             finish(run)
             self.queued += [each for each in run.intents if each.HasField("dispatch")]
@@ -69,8 +69,8 @@ class Routed(Driven):
         request.task.scheduled_event_id = what.scheduled_event_id
         request.task.scheduled_at_ns = what.scheduled_at_ns
         request.task.directive.CopyFrom(what.directive)
-        state.fill(request.version, poller)
-        state.fill(request.target_version, self.current)
+        state.fill_version(request.version, poller)
+        state.fill_version(request.target_version, self.current)
         return request
 
     def offer(self, intent, request, is_repeat=False):

@@ -134,6 +134,11 @@ def overloaded(message: str) -> ResourceExhausted:
     return exhausted(message, cause, Scope.RESOURCE_EXHAUSTED_SCOPE_SYSTEM)
 
 
+def deployment_limit(message: str) -> ResourceExhausted:
+    cause = ResourceExhaustedCause.RESOURCE_EXHAUSTED_CAUSE_WORKER_DEPLOYMENT_LIMITS
+    return exhausted(message, cause)
+
+
 def exhausted(
     message: str,
     cause: ResourceExhaustedCause.ValueType,

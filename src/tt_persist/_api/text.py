@@ -14,3 +14,8 @@ def text_payloads(text: str) -> Payloads:
     """Encode the server's own text so that every SDK's default converter can read it."""
     payload = Payload(metadata={"encoding": b"json/plain"}, data=json.dumps(text).encode())
     return Payloads(payloads=[payload])
+
+
+def camel_case(name: str, prefix: str = "") -> str:
+    """Spell a field or an enum's value as Temporal's messages do, such as `StartToClose`."""
+    return name.removeprefix(prefix).title().replace("_", "")

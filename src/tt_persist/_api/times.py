@@ -3,6 +3,7 @@
 from google.protobuf.duration_pb2 import Duration
 from google.protobuf.timestamp_pb2 import Timestamp
 
+MILLISECOND_NS = 1_000_000
 SECOND_NS = 1_000_000_000
 MAX_DURATION_NS = 100 * 365 * 86_400 * SECOND_NS
 """The length to which durations are cut, as in Temporal, so that a deadline fits in 64 bits."""

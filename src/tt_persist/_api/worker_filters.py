@@ -8,6 +8,7 @@ from temporalio.api.enums.v1 import WorkerStatus
 from temporalio.api.worker.v1 import WorkerHeartbeat
 
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.text import camel_case
 from tt_persist._api.times import timestamp_ns
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.evaluation import items_between_pauses, predicate
@@ -16,8 +17,7 @@ from tt_persist.visibility.parsing import FieldSet, read_filter
 from tt_persist.visibility.query import EVERYTHING, BadQuery, Condition, Scalar
 
 _STATUS_NAMES = {
-    number: name.removeprefix("WORKER_STATUS_").title().replace("_", "")
-    for name, number in WorkerStatus.items()
+    number: camel_case(name, "WORKER_STATUS_") for name, number in WorkerStatus.items()
 }
 _KEYWORDS: dict[str, Callable[[WorkerHeartbeat], str]] = {
     "WorkerInstanceKey": attrgetter("worker_instance_key"),

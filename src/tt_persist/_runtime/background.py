@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterable
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -79,3 +79,13 @@ def uninterrupted(work: Coroutine[Any, Any, _Result]) -> Awaitable[_Result]:
     outcome.task = asyncio.get_running_loop().create_task(work)
     outcome.task.add_done_callback(outcome.take_from)
     return outcome
+
+
+async def gather_all(calls: Iterable[Awaitable[_Result]]) -> list[_Result]:
+    """Await the calls together. An error is raised only once none of them is still running."""
+    results = []
+    for outcome in await asyncio.gather(*calls, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results

@@ -1,4 +1,4 @@
-"""Tells what a server has stored from what someone else's engine has.
+"""The tests that tell what a server has stored from what someone else's engine has.
 
 An engine that uses `tt_persist.ownership` marks its database. One on the bare stores leaves no
 mark, and may use any kind of run, so it is known by its bytes.

@@ -279,7 +279,11 @@ def _is_large(write: _Write[Item]) -> bool:
 def _fail(batch: list[_Write[Item]], error: StoreError, cause: BaseException | None = None) -> None:
     for _, future, _, _ in batch:
         if not future.done():
-            # An exception gathers a traceback as it is raised, so callers cannot share one.
-            own = copy.copy(error)
-            own.__cause__ = cause
-            future.set_exception(own)
+            future.set_exception(copy_for_caller(error, cause))
+
+
+def copy_for_caller(error: Exception, cause: BaseException | None) -> Exception:
+    """Copy a batch's error. It gathers a traceback as it is raised, so callers cannot share it."""
+    own = copy.copy(error)
+    own.__cause__ = cause
+    return own

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Generic, TypeVar
 
-from tt_persist._runtime.background import Background
+from tt_persist._runtime.background import Background, gather_all
 from tt_persist._runtime.backoff import Backoff
 from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError, StoreUnavailable
 from tt_persist.ownership._backlog_lanes import EntryT, Lane
@@ -339,10 +339,8 @@ class BacklogKeeper(ABC, Generic[EntryT]):
 
 
 async def _for_each(items: list[_Item], call: Callable[[_Item], Awaitable[None]]) -> None:
-    """Make the calls together. Raise a failure only when none is in flight any more."""
+    """Make the calls together. A single one, which is usual, is spared an asyncio task."""
     if len(items) == 1:
         await call(items[0])
     elif items:
-        for failure in await asyncio.gather(*map(call, items), return_exceptions=True):
-            if failure is not None:
-                raise failure
+        await gather_all(map(call, items))

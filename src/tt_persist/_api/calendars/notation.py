@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from temporalio.api.schedule.v1 import CalendarSpec, IntervalSpec, Range, StructuredCalendarSpec
 
+from tt_persist._api.text import camel_case
 from tt_persist._api.times import MAX_DURATION_NS, set_ns
 from tt_persist._runtime.durations import DurationFormat
 
@@ -37,7 +38,7 @@ class CalendarField(NamedTuple):
 
     @property
     def label(self) -> str:
-        return self.name.title().replace("_", "")
+        return camel_case(self.name)
 
 
 _MONTHS = (

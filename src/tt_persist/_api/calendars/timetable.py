@@ -18,13 +18,12 @@ from temporalio.api.schedule.v1 import ScheduleSpec
 from tt_persist._api.calendars import bitsets
 from tt_persist._api.calendars.bitsets import DAY_SECONDS, Calendar, lowest_bit
 from tt_persist._api.calendars.notation import LAST_YEAR
-from tt_persist._api.times import SECOND_NS, duration_ns, timestamp_ns
+from tt_persist._api.times import MILLISECOND_NS, SECOND_NS, duration_ns, timestamp_ns
 
 END_OF_TIME_NS = calendar.timegm((LAST_YEAR + 1, 1, 1, 0, 0, 0)) * SECOND_NS - 1
 
 _EPOCH = date(1970, 1, 1)
-_MILLISECOND_NS = 1_000_000
-_MAX_JITTER_NS = 2**32 * _MILLISECOND_NS
+_MAX_JITTER_NS = 2**32 * MILLISECOND_NS
 # A unit of effort is one calendar tried on one month, or about half a microsecond.
 _EFFORT = 200_000
 _EFFORT_PER_DAY = 20
@@ -217,7 +216,7 @@ class Timetable:
                 break
             second = following
         digest = hashlib.blake2b(f"{self._jitter_seed}/{nominal}".encode(), digest_size=8).digest()
-        return (int.from_bytes(digest) * (span_ns // _MILLISECOND_NS) >> 64) * _MILLISECOND_NS
+        return (int.from_bytes(digest) * (span_ns // MILLISECOND_NS) >> 64) * MILLISECOND_NS
 
 
 def rules_of(spec: ScheduleSpec) -> Rules:

@@ -9,12 +9,11 @@ from temporalio.api.common.v1 import Link
 from temporalio.api.enums.v1 import EventType
 from temporalio.api.nexus import v1 as nexus
 
+from tt_persist._api.text import camel_case
+
 _TYPE = Link.WorkflowEvent.DESCRIPTOR.full_name
 _PATH = re.compile("/namespaces/([^/]+)/workflows/([^/]+)/([^/]+)/history")
-_SHORT_NAMES = {
-    value: name.removeprefix("EVENT_TYPE_").title().replace("_", "")
-    for name, value in EventType.items()
-}
+_SHORT_NAMES = {value: camel_case(name, "EVENT_TYPE_") for name, value in EventType.items()}
 _EVENT_TYPES = dict(EventType.items()) | {name: value for value, name in _SHORT_NAMES.items()}
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Callable, Iterable
-from contextvars import Context
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -15,6 +14,7 @@ from tt_persist._cluster.peers import frames, messages
 from tt_persist._cluster.peers.connection import Connection
 from tt_persist._cluster.transport import NotDelivered
 from tt_persist._runtime.deadlines import deadline
+from tt_persist._runtime.shared_timer import SharedTimer
 
 _EXPIRY_GAP_SECONDS = 0.01
 """The least time between two searches for late calls, since each looks at every call."""
@@ -40,9 +40,7 @@ class CallingConnection(Connection):
         self._on_fault = on_fault
         self._calls: dict[int, tuple[asyncio.Future[messages.Outcome], float]] = {}
         self._last_call_id = frames.NO_CALL
-        # One timer, for the earliest deadline, serves all calls.
-        self._expiry: asyncio.TimerHandle | None = None
-        self._expiry_at = math.inf
+        self._timer = SharedTimer()
 
     async def call(self, method: Method[Any, Any], target: Target, request: Message) -> Any:
         call_id, outcome = self._start(method, target, request)
@@ -88,8 +86,8 @@ class CallingConnection(Connection):
         outcome = self._loop.create_future()
         self._calls[call_id] = outcome, expires_at
         self._send(frames.CALL, call_id, data)
-        if expires_at < self._expiry_at:
-            self._expire_at(expires_at)
+        if expires_at < self._timer.due_at:
+            self._timer.set(expires_at, self._expire)
         return call_id, outcome
 
     def _end(self, call_id: int, outcome: messages.Outcome) -> None:
@@ -111,19 +109,12 @@ class CallingConnection(Connection):
             self._queue.withdraw(call_id)
             self._end(call_id, outcome)
 
-    def _expire_at(self, when: float) -> None:
-        if self._expiry is not None:
-            self._expiry.cancel()
-        self._expiry_at = when
-        self._expiry = self._loop.call_at(when, self._expire, context=Context())
-
     def _expire(self) -> None:
-        now, self._expiry_at = self._loop.time(), math.inf
+        now = self._loop.time()
         for call_id in [each for each, (_, at) in self._calls.items() if at <= now]:
             self._abandon(call_id)
         earliest = min((at for _, at in self._calls.values()), default=math.inf)
-        if earliest < math.inf:
-            self._expire_at(max(earliest, now + _EXPIRY_GAP_SECONDS))
+        self._timer.set(max(earliest, now + _EXPIRY_GAP_SECONDS), self._expire)
 
     def _on_greeted(self) -> None:
         super()._on_greeted()
@@ -141,8 +132,7 @@ class CallingConnection(Connection):
 
     def _on_closed(self, fault: str | None) -> None:
         self.takes_calls = False
-        if self._expiry is not None:
-            self._expiry.cancel()
+        self._timer.set(math.inf, self._expire)
         if fault is not None:
             self._on_fault(fault)
         self.turn_back_unsent()

@@ -8,8 +8,8 @@ from tt_persist._kinds.base.spec import KindHandler, KindSpec, OwedTask
 from tt_persist._kinds.deployment import api
 from tt_persist._kinds.deployment.deployment_pb2 import DeploymentIntent
 from tt_persist._kinds.deployment.effects import handlers
-from tt_persist._kinds.deployment.effects.drainage import check
-from tt_persist._kinds.deployment.effects.queues import sync
+from tt_persist._kinds.deployment.effects.drainage import check_drainage
+from tt_persist._kinds.deployment.effects.queues import sync_queues
 from tt_persist._kinds.deployment.machine import describe, drainage, queues
 from tt_persist._kinds.deployment.machine.run import (
     DRAINAGE_CHECKS,
@@ -23,9 +23,9 @@ from tt_persist.execution import ExecutionStore, WorkflowKey
 
 async def _deliver(engine: Engine, key: WorkflowKey, run_id: str, intent: DeploymentIntent) -> None:
     if intent.HasField("sync_queues"):
-        await sync(engine, key, run_id)
+        await sync_queues(engine, key, run_id)
     else:
-        await check(engine, key, run_id, intent.check_drainage)
+        await check_drainage(engine, key, run_id, intent.check_drainage)
 
 
 async def _owed_tasks(run: DeploymentRun, executions: ExecutionStore) -> AsyncIterator[OwedTask]:

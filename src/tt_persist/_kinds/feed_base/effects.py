@@ -25,6 +25,7 @@ from tt_persist._kinds.feed_base.machine import FeedRun, Holder
 from tt_persist._kinds.stream.machine.standalone import StreamRun
 from tt_persist._kinds.workflow.components.streams import requests as on_workflow
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
+from tt_persist._runtime.background import gather_all
 from tt_persist._runtime.deadlines import long_poll_seconds
 from tt_persist.execution import ExecutionStore, Kind, WorkflowKey
 
@@ -145,9 +146,7 @@ async def _fan_out(engine: Engine, key: WorkflowKey, run_id: str) -> None:
         except DataLoss:
             pass  # A corrupt run must not stall the feed. Once repaired, it hears the next round.
 
-    for outcome in await asyncio.gather(*map(wake, due.members), return_exceptions=True):
-        if outcome is not None:
-            raise outcome
+    await gather_all(map(wake, due.members))
     async with engine.open(run_type, key) as session:
         run = await session.load(run_id)
         await session.apply(run, standalone.end_round, due.notification, gone)

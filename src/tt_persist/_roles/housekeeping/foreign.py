@@ -1,4 +1,4 @@
-"""Tells another program's backlog from Matching's, so that no chore removes it."""
+"""The test that tells another program's backlog from Matching's, so that no chore removes it."""
 
 from collections.abc import Iterable
 
@@ -20,12 +20,12 @@ async def holds_foreign_tasks(
     """Say whether one of these lanes begins with tasks of which Matching has written none."""
     for lane in lanes:
         sample = await tasks.read(key, lane, 0, _SAMPLE_TASKS)
-        if sample and not any(_is_matchings(task.data) for task in sample):
+        if sample and not any(_is_from_matching(task.data) for task in sample):
             return True
     return False
 
 
-def _is_matchings(data: bytes) -> bool:
+def _is_from_matching(data: bytes) -> bool:
     try:
         task = QueuedTask.FromString(data)
     except DecodeError:

@@ -1,7 +1,6 @@
 """The calls about a task queue as a whole, which describe it, configure it or list partitions."""
 
 import asyncio
-from typing import TypeAlias
 
 from temporalio.api.enums.v1 import task_queue_pb2 as enums
 from temporalio.api.taskqueue.v1 import (
@@ -47,7 +46,6 @@ from tt_persist.errors import StoreError
 from tt_persist.ownership._backlog import IDS_PER_RANGE, RANGE_BITS
 from tt_persist.tasks import TaskType
 
-_QueueType: TypeAlias = enums.TaskQueueType.ValueType
 _WORKFLOW = enums.TASK_QUEUE_TYPE_WORKFLOW
 _ACTIVITY = enums.TASK_QUEUE_TYPE_ACTIVITY
 

@@ -5,9 +5,8 @@ copy, which the root sends at each change and whenever it wakes the child.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.deployment.v1 import WorkerDeploymentVersion
@@ -23,7 +22,7 @@ from tt_persist._cluster.partitions import root_of
 from tt_persist._cluster.routing import PINNED, merge_deployments
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.destinations import destination, is_independent
-from tt_persist._roles.matching.directory import LOADS_PER_CALL, Directory, contested, task_type_of
+from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import RootPartition
 from tt_persist._roles.matching.partition import Unloaded
@@ -36,8 +35,6 @@ from tt_persist.tasks import TaskType
 
 _DRAINED = WorkerDeploymentVersionStatus.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINED
 
-_Result = TypeVar("_Result")
-
 
 class Deployments:
     """The handlers of calls about routing. Those that take a partition may raise `Unloaded`."""
@@ -49,7 +46,7 @@ class Deployments:
         self._registrations = Registrations(deps)
 
     async def sync(self, target: Target, request: pb.SyncDeploymentRequest) -> Empty:
-        partition = await self._with_partition(
+        partition = await self._directory.with_partition(
             target, request.task_type, lambda each: self.adopt(each, [request.deployment])
         )
         spreading: list[Awaitable[object]] = [partition.loans_returned()]
@@ -69,7 +66,7 @@ class Deployments:
                 await self._stored(root.backlog.check_lease(), root)
             return pb.QueueRouting(deployments=root.backlog.settings.deployments)
 
-        return await self._with_partition(target, request.task_type, read)
+        return await self._directory.with_partition(target, request.task_type, read)
 
     async def adopt(
         self, partition: DurablePartition, news: Sequence[pb.QueueDeployment]
@@ -162,16 +159,6 @@ class Deployments:
                 raise errors.Unavailable(NOT_READY)  # The version has been deleted meanwhile.
         assert isinstance(partition, RoutedPartition)
         return partition
-
-    async def _with_partition(
-        self, target: Target, task_type: int, work: Callable[[DurablePartition], Awaitable[_Result]]
-    ) -> _Result:
-        for _ in range(LOADS_PER_CALL):
-            try:
-                return await work(await self._directory.load(target, task_type_of(task_type)))
-            except Unloaded:
-                continue
-        raise contested(target)
 
     @staticmethod
     async def _stored(call: Awaitable[None], partition: DurablePartition) -> None:

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 from tt_persist._api.errors import InvalidArgument, Unavailable, overloaded, refused_by_store
 from tt_persist._cluster.calls import Target, WrongOwner
@@ -19,6 +21,8 @@ from tt_persist._roles.matching.version_queue import VersionChild, VersionRoot
 from tt_persist.errors import InvalidRequest, StoreError
 from tt_persist.ownership._queue_upkeep import IDLE_SECONDS, LOADED_QUEUES, Sweeper, Takes
 from tt_persist.tasks import TakenQueue, TaskQueueKey, TaskType
+
+_Result = TypeVar("_Result")
 
 logger = logging.getLogger(__name__)
 
@@ -94,6 +98,15 @@ class Directory:
             return queue
         load = self.load_in_order if in_order else self.load
         return await load(version_queue_of(partition.target, version), partition.task_type, version)
+
+    async def with_partition(
+        self, target: Target, task_type: int, work: Callable[[DurablePartition], Awaitable[_Result]]
+    ) -> _Result:
+        """Do the work on a partition, and load that again if the work raises `Unloaded`."""
+        for _ in range(LOADS_PER_CALL):
+            with suppress(Unloaded):
+                return await work(await self.load(target, task_type_of(task_type)))
+        raise contested(target)
 
     async def load_in_order(
         self, target: Target, task_type: TaskType, version: str | None = None

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections import OrderedDict
-from contextvars import Context
 from typing import Any
 
 from temporalio.api.deployment.v1 import WorkerDeploymentVersion
@@ -15,6 +14,7 @@ from tt_persist._api.versions import VERSIONED_MODE, version_of_worker
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._runtime.deadlines import long_poll_seconds
+from tt_persist._runtime.shared_timer import SharedTimer
 
 PollRequest = (
     api.PollWorkflowTaskQueueRequest
@@ -94,8 +94,7 @@ class Pollers:
         self.seen_at = -math.inf
         self._workers: dict[str, tuple[float, PollRequest, float | None]] = {}
         # Most polls get a task, so they share one timer, for the earliest time at which one ends.
-        self._timer: asyncio.TimerHandle | None = None
-        self._timer_at = math.inf
+        self._timer = SharedTimer()
 
     def enter(self, poller: WorkerPoll, now: float) -> None:
         self.present[poller] = None
@@ -113,30 +112,23 @@ class Pollers:
     def add_waiting(self, poller: Poller) -> None:
         """Let a poll wait behind the others, until it is claimed or its time is up."""
         self.waiting[poller] = None
-        if poller.expires_at < self._timer_at:
-            self._set_timer(poller.expires_at)
+        if poller.expires_at < self._timer.due_at:
+            self._timer.set(poller.expires_at, self._expire)
 
     def end_waiting(self) -> None:
         """End every poll that is not claimed."""
-        self._set_timer(math.inf)
+        self._timer.set(math.inf, self._expire)
         while self.waiting:
             self.claim().give(None)
 
-    def _set_timer(self, at: float) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer, self._timer_at = None, at
-        if at != math.inf:
-            self._timer = asyncio.get_running_loop().call_at(at, self._expire, context=Context())
-
     def _expire(self) -> None:
-        due, next_at = self._timer_at + _EARLY_SECONDS, math.inf
+        due, next_at = self._timer.due_at + _EARLY_SECONDS, math.inf
         for poller in self.waiting:
             if poller.expires_at <= due:
                 self.end(poller)
             else:
                 next_at = min(next_at, poller.expires_at)
-        self._set_timer(next_at)
+        self._timer.set(next_at, self._expire)
 
     def any_waiting(self) -> bool:
         """Say whether a poll is waiting. Ended ones are dropped, so that `claim` may follow."""

@@ -4,7 +4,6 @@ import asyncio
 import logging
 
 from temporalio.api.deployment.v1 import WorkerDeploymentVersion
-from temporalio.api.enums.v1 import ResourceExhaustedCause
 
 from tt_persist._api import errors
 from tt_persist._api.versions import version_id
@@ -38,10 +37,9 @@ class Registrations:
         limit = self._deps.limits.versions_per_task_queue
         # One more is let in, since a deployment that is full deletes a version to make room.
         if root.routing is not None and len(root.routing.statuses) > limit:
-            raise errors.exhausted(
+            raise errors.deployment_limit(
                 "exceeding maximum number of Deployment Versions in this task queue "
-                f"(limit = {limit})",
-                ResourceExhaustedCause.RESOURCE_EXHAUSTED_CAUSE_WORKER_DEPLOYMENT_LIMITS,
+                f"(limit = {limit})"
             )
         key = (root.target, root.task_type, version_id(version))
         if key not in self._calls:

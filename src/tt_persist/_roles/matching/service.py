@@ -23,6 +23,7 @@ from tt_persist._roles.matching.admin import Admin
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.deployments import Deployments
 from tt_persist._roles.matching.directory import LOADS_PER_CALL, Directory, contested, task_type_of
+from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.matcher import Matcher
 from tt_persist._roles.matching.nexus import NexusTasks
@@ -234,18 +235,18 @@ class MatchingService:
             leased = target if version is None else version_queue_of(target, version)
             if loaded := directory.normal.get((leased, task_type)):
                 await loaded.backlog.confirm_lease()
-        for _ in range(LOADS_PER_CALL):
-            with suppress(Unloaded):
-                partition = await directory.load(target, task_type)
-                if request.deployments or version is not None:
-                    await self._deployments.adopt(partition, request.deployments)
-                if version is not None:
-                    queue = await directory.load_version(partition, version)
-                    queue.used_at = asyncio.get_running_loop().time()
-                if isinstance(partition, ChildPartition):
-                    partition.wake(request.rate_limited, request.fairness_weights)
-                return Empty()
-        raise contested(target)
+
+        async def wake(partition: DurablePartition) -> None:
+            if request.deployments or version is not None:
+                await self._deployments.adopt(partition, request.deployments)
+            if version is not None:
+                queue = await directory.load_version(partition, version)
+                queue.used_at = asyncio.get_running_loop().time()
+            if isinstance(partition, ChildPartition):
+                partition.wake(request.rate_limited, request.fairness_weights)
+
+        await directory.with_partition(target, task_type, wake)
+        return Empty()
 
     async def _prune_queue(
         self, target: Target, request: pb.PruneQueueRequest

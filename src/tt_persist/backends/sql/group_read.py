@@ -1,11 +1,11 @@
 """Reads that arrive together, and share a round trip to the database."""
 
 import asyncio
-import copy
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from tt_persist._runtime.background import Background
+from tt_persist.backends.group_commit import copy_for_caller
 from tt_persist.backends.sql.database import Row
 
 _MAX_BATCH_READS = 512
@@ -48,7 +48,7 @@ class GroupRead:
             try:
                 outcomes = await self._read_batch([arguments for arguments, _ in batch])
             except Exception as error:
-                outcomes = [_copy_of(error) for _ in batch]
+                outcomes = [copy_for_caller(error, error.__cause__) for _ in batch]
             del self._waiting[: len(batch)]
             for (_, future), outcome in zip(batch, outcomes, strict=True):
                 if future.done():
@@ -58,10 +58,3 @@ class GroupRead:
                 else:
                     future.set_result(outcome)
         self._is_draining = False
-
-
-def _copy_of(error: Exception) -> Exception:
-    # An exception gathers a traceback as it is raised, so callers cannot share one.
-    own = copy.copy(error)
-    own.__cause__ = error.__cause__
-    return own

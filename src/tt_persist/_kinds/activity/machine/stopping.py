@@ -5,7 +5,7 @@ from temporalio.api.enums.v1 import activity_pb2 as enums
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import FailedPrecondition
-from tt_persist._api.text import text_payloads
+from tt_persist._api.text import camel_case, text_payloads
 from tt_persist._kinds.activity.machine.run import ActivityRun
 
 _REQUESTED = 1
@@ -68,5 +68,4 @@ def invalid_transition(state_name: str) -> FailedPrecondition:
 def _refuse_if_closed(run: ActivityRun) -> None:
     if not run.is_open:
         name = enums.ActivityExecutionStatus.Name(run.state.status)
-        words = name.removeprefix("ACTIVITY_EXECUTION_STATUS_")
-        raise invalid_transition(words.title().replace("_", ""))
+        raise invalid_transition(camel_case(name, "ACTIVITY_EXECUTION_STATUS_"))

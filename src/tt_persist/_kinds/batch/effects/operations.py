@@ -1,10 +1,9 @@
 """What a batch does to one run. Each operation is idempotent, since a page may be repeated."""
 
-import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from temporalio.api.common.v1 import ResetOptions, WorkflowExecution
 from temporalio.api.enums.v1 import EventType, ResetReapplyType
@@ -22,10 +21,10 @@ from tt_persist._kinds.workflow.api.histories import GET_HISTORY_REVERSE
 from tt_persist._kinds.workflow.api.options import UPDATE_OPTIONS
 from tt_persist._kinds.workflow.calls import CONTROL_ACTIVITIES, DELETE_CHAIN_FROM, GET_HISTORY
 from tt_persist._kinds.workflow.calls_pb2 import ChainReference, GetHistoryRequest
+from tt_persist._runtime.background import gather_all
 from tt_persist.errors import CorruptData
 
 _Page = api.GetWorkflowExecutionHistoryResponse | api.GetWorkflowExecutionHistoryReverseResponse
-_Result = TypeVar("_Result")
 _EVENTS_PER_READ = 100
 _PERMANENT_ERRORS = (InvalidArgument, FailedPrecondition, Internal, DataLoss, CorruptData)
 _log = logging.getLogger(__name__)
@@ -182,16 +181,6 @@ async def describe_current(history: Caller, target: Target) -> WorkflowExecution
     request = api.DescribeWorkflowExecutionRequest()
     described = await history.call(workflows.DESCRIBE_WORKFLOW, target, request)
     return described.workflow_execution_info
-
-
-async def gather_all(calls: Iterable[Awaitable[_Result]]) -> list[_Result]:
-    """Await the calls together. An error is raised only once none of them is still running."""
-    results = []
-    for outcome in await asyncio.gather(*calls, return_exceptions=True):
-        if isinstance(outcome, BaseException):
-            raise outcome
-        results.append(outcome)
-    return results
 
 
 def _point_of_build(info: WorkflowExecutionInfo, options: ResetOptions) -> ResetPointInfo:

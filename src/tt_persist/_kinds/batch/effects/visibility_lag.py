@@ -1,9 +1,10 @@
-"""The wait until the visibility store has every workflow that started before a batch.
+"""The wait until the visibility store has caught up, for a batch or a version's drainage.
 
-Visibility lags by no fixed time. So a batch notes how far each shard's task IDs had come,
+Visibility lags by no fixed time. So whoever waits notes how far each shard's task IDs had come,
 and runs its query once every shard has finished its visibility tasks up to there.
 """
 
+import asyncio
 import functools
 import itertools
 from collections.abc import Mapping
@@ -13,21 +14,23 @@ from tt_persist._cluster.history import SERVICE
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.batch.batch_pb2 import BatchCursor, VisibilityLag, VisibilityLagRequest
-from tt_persist._kinds.batch.effects.operations import gather_all
 from tt_persist._kinds.batch.machine import BatchRun
+from tt_persist._runtime.background import gather_all
+from tt_persist._runtime.backoff import Backoff
 from tt_persist.execution import shard_of
 from tt_persist.visibility.fields import START_TIME
 from tt_persist.visibility.query import Order, Query, Range
 
 _SHARDS_AT_ONCE = 64
+_BACKOFF = Backoff(first_seconds=0.05, max_seconds=2.0)
+_ROUNDS = 8
 _FIND_LAG = Method(SERVICE, "FindVisibilityLag", VisibilityLagRequest, VisibilityLag)
 """Asks about a whole shard. The target's name is any that belongs to the shard."""
 
 
 async def first_cursor(deps: HistoryDependencies, namespace_id: str) -> BatchCursor:
     """Make the cursor of a batch that starts now."""
-    every_shard = dict.fromkeys(range(1, deps.executions.shard_count + 1), 0)
-    lags = await _ask(deps, namespace_id, every_shard)
+    lags = await _ask(deps, namespace_id, _every_shard(deps))
     now_ns = max(lag.now_ns for lag in lags.values())
     # A shard's earlier owner may have had a clock that was ahead of them all.
     ahead = Query(
@@ -43,6 +46,16 @@ async def still_lagging(
     deps: HistoryDependencies, namespace_id: str, lagging_shards: Mapping[int, int]
 ) -> dict[int, int]:
     return _lagging(await _ask(deps, namespace_id, lagging_shards))
+
+
+async def catches_up(deps: HistoryDependencies, namespace_id: str) -> bool:
+    """Wait a few seconds for every commit so far to be listed, and say whether all were."""
+    lagging = _every_shard(deps)
+    for rounds in range(1, _ROUNDS + 1):
+        if not (lagging := await still_lagging(deps, namespace_id, lagging)):
+            return True
+        await asyncio.sleep(_BACKOFF.seconds_after(rounds))
+    return False
 
 
 @handles(_FIND_LAG)
@@ -70,6 +83,11 @@ async def _ask(
         )
         lags += await gather_all(calls)
     return dict(zip(shard_ids, lags, strict=True))
+
+
+def _every_shard(deps: HistoryDependencies) -> dict[int, int]:
+    """Return the first question to each shard, in which 0 stands for its latest task ID."""
+    return dict.fromkeys(range(1, deps.executions.shard_count + 1), 0)
 
 
 def _lagging(lags: Mapping[int, VisibilityLag]) -> dict[int, int]:

@@ -1,16 +1,15 @@
 """The search for the open workflows that are pinned to a draining version."""
 
-import asyncio
 import contextlib
 
 from temporalio.api.enums.v1 import WorkflowExecutionStatus
 
 from tt_persist._api.errors import NotFound
+from tt_persist._api.times import MILLISECOND_NS
 from tt_persist._kinds.base.engine import Engine, HistoryDependencies
-from tt_persist._kinds.batch.effects.visibility_lag import still_lagging
+from tt_persist._kinds.batch.effects import visibility_lag
 from tt_persist._kinds.deployment.machine import drainage
 from tt_persist._kinds.deployment.machine.run import DRAINAGE_CHECKS, DeploymentRun
-from tt_persist._runtime.backoff import Backoff
 from tt_persist.execution import WorkflowKey
 from tt_persist.namespaces import AttributeType
 from tt_persist.visibility.fields import CLOSE_TIME, STATUS, Field
@@ -25,11 +24,9 @@ _IS_OPEN = In(
         WorkflowExecutionStatus.WORKFLOW_EXECUTION_STATUS_PAUSED,
     ),
 )
-_LAG_BACKOFF = Backoff(first_seconds=0.05, max_seconds=2.0)
-_LAG_ROUNDS = 8
 
 
-async def check(engine: Engine, key: WorkflowKey, run_id: str, build_id: str) -> None:
+async def check_drainage(engine: Engine, key: WorkflowKey, run_id: str, build_id: str) -> None:
     """Carry out a version's drainage check. No lock is held during the search."""
     async with engine.open(DeploymentRun, key) as session:
         run = await session.find(run_id)
@@ -51,19 +48,9 @@ async def _is_drained(deps: HistoryDependencies, namespace_id: str, version: str
         return bool(await deps.visibility.select(Query(namespace_id, where), 1))
 
     # A workflow that has only just closed may have left a child, which is not listed yet.
-    lately_ns = deps.clock.now_ns() - deps.limits.drainage_grace_ms * 1_000_000 // 10
+    lately_ns = deps.clock.now_ns() - deps.limits.drainage_grace_ms * MILLISECOND_NS // 10
     return (
         not await has_pinned(_IS_OPEN)
-        and await _visibility_catches_up(deps, namespace_id)
+        and await visibility_lag.catches_up(deps, namespace_id)
         and not await has_pinned(any_of(_IS_OPEN, Range(CLOSE_TIME, low=lately_ns)))
     )
-
-
-async def _visibility_catches_up(deps: HistoryDependencies, namespace_id: str) -> bool:
-    """Wait a few seconds for every commit so far to be listed, and say whether all were."""
-    lagging = dict.fromkeys(range(1, deps.executions.shard_count + 1), 0)
-    for rounds in range(1, _LAG_ROUNDS + 1):
-        if not (lagging := await still_lagging(deps, namespace_id, lagging)):
-            return True
-        await asyncio.sleep(_LAG_BACKOFF.seconds_after(rounds))
-    return False

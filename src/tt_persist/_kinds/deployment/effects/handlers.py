@@ -18,7 +18,7 @@ from tt_persist._kinds.base.engine import Engine, Session
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.deployment import api as rpcs
 from tt_persist._kinds.deployment.calls import REACTIVATE_VERSION
-from tt_persist._kinds.deployment.effects.queues import ask
+from tt_persist._kinds.deployment.effects.queues import ask_queues
 from tt_persist._kinds.deployment.machine import describe, drainage, lifecycle, queues, routing
 from tt_persist._kinds.deployment.machine.queues import Reports, ReportsNeeded
 from tt_persist._kinds.deployment.machine.run import (
@@ -184,7 +184,7 @@ async def _apply(
                     await _await_queues(session, run)
                 return result
         except ReportsNeeded as needed:
-            await ask(engine.deps.matching, target, needed, reports)
+            await ask_queues(engine.deps.matching, target, needed, reports)
 
 
 async def _apply_to_new(

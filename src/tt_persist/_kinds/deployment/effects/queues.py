@@ -12,10 +12,11 @@ from tt_persist._kinds.base.engine import Engine
 from tt_persist._kinds.deployment.machine import queues
 from tt_persist._kinds.deployment.machine.queues import Reports, ReportsNeeded
 from tt_persist._kinds.deployment.machine.run import DeploymentRun, Queue
+from tt_persist._runtime.background import gather_all
 from tt_persist.execution import WorkflowKey
 
 
-async def sync(engine: Engine, key: WorkflowKey, run_id: str) -> None:
+async def sync_queues(engine: Engine, key: WorkflowKey, run_id: str) -> None:
     """Bring every stale queue up to date. One that fails holds up no other."""
     async with engine.open(DeploymentRun, key) as session:
         run = await session.find(run_id)
@@ -40,7 +41,9 @@ async def sync(engine: Engine, key: WorkflowKey, run_id: str) -> None:
         raise error
 
 
-async def ask(caller: Caller, deployment: Target, needed: ReportsNeeded, reports: Reports) -> None:
+async def ask_queues(
+    caller: Caller, deployment: Target, needed: ReportsNeeded, reports: Reports
+) -> None:
     """Add to the reports those that a transition lacked."""
     version = WorkerDeploymentVersion(deployment_name=deployment.name, build_id=needed.build_id)
 
@@ -50,6 +53,4 @@ async def ask(caller: Caller, deployment: Target, needed: ReportsNeeded, reports
         report = await caller.call(matching.DESCRIBE_VERSION, target, request)
         reports.add(needed.build_id, queue, report)
 
-    outcomes = await asyncio.gather(*map(add, needed.queues), return_exceptions=True)
-    for error in filter(None, outcomes):
-        raise error
+    await gather_all(map(add, needed.queues))

@@ -5,12 +5,11 @@ A draining version has a `DrainageCheck`, and only such checks give a deployment
 
 from temporalio.api.enums.v1 import VersionDrainageStatus, WorkerDeploymentVersionStatus
 
-from tt_persist._api.times import set_ns
+from tt_persist._api.times import MILLISECOND_NS, set_ns
 from tt_persist._kinds.deployment.deployment_pb2 import DeploymentIntent, DrainageCheck
 from tt_persist._kinds.deployment.machine import queues
 from tt_persist._kinds.deployment.machine.run import DRAINAGE_CHECKS, VERSIONS, DeploymentRun
 
-_MILLISECOND_NS = 1_000_000
 _DRAINING = WorkerDeploymentVersionStatus.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINING
 _DRAINED = WorkerDeploymentVersionStatus.WORKER_DEPLOYMENT_VERSION_STATUS_DRAINED
 _DRAINAGE_STATUSES = {
@@ -50,7 +49,7 @@ def set_timer(run: DeploymentRun) -> None:
     for build_id, check in checks.items():
         if not check.due_at_ns and not queues.are_stale(run, build_id):
             # A first workflow task that is running now will pin its workflow when it completes.
-            check.due_at_ns = run.step.now_ns + run.step.limits.drainage_grace_ms * _MILLISECOND_NS
+            check.due_at_ns = run.step.now_ns + run.step.limits.drainage_grace_ms * MILLISECOND_NS
             checks.put(build_id, check)
         if check.due_at_ns and not check.is_under_way:
             due_times.append(check.due_at_ns)
@@ -78,7 +77,7 @@ def record(run: DeploymentRun, build_id: str, check: DrainageCheck, is_drained: 
     else:
         set_ns(run.edit_version(build_id).summary.drainage_info.last_checked_time, now_ns)
         run.visibility_changed = True
-        due_at_ns = now_ns + run.step.limits.drainage_check_ms * _MILLISECOND_NS
+        due_at_ns = now_ns + run.step.limits.drainage_check_ms * MILLISECOND_NS
         checks.put(build_id, DrainageCheck(due_at_ns=due_at_ns))
 
 

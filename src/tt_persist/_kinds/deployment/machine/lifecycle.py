@@ -4,7 +4,12 @@ from temporalio.api.deployment.v1 import VersionMetadata
 from temporalio.api.enums.v1 import WorkerDeploymentVersionStatus
 from temporalio.api.workflowservice import v1 as api
 
-from tt_persist._api.errors import AlreadyExists, FailedPrecondition, InvalidArgument
+from tt_persist._api.errors import (
+    AlreadyExists,
+    FailedPrecondition,
+    InvalidArgument,
+    deployment_limit,
+)
 from tt_persist._api.times import set_ns
 from tt_persist._api.versions import UNVERSIONED, legacy_version_id
 from tt_persist._kinds.deployment.deployment_pb2 import DeploymentVersion
@@ -16,7 +21,6 @@ from tt_persist._kinds.deployment.machine.run import (
     VERSIONS,
     DeploymentRun,
     Queue,
-    limit_reached,
     version_not_found,
 )
 
@@ -27,7 +31,7 @@ _INACTIVE = WorkerDeploymentVersionStatus.WORKER_DEPLOYMENT_VERSION_STATUS_INACT
 def begin(run: DeploymentRun, other_deployments: int) -> None:
     """Fill in a new run, which is stored only if the transition that follows succeeds too."""
     if other_deployments >= (limit := run.step.limits.deployments_per_namespace):
-        raise limit_reached(f"reached maximum deployments in namespace ({limit})")
+        raise deployment_limit(f"reached maximum deployments in namespace ({limit})")
     run.state.created_at_ns = run.state.modified_at_ns = run.step.now_ns
     run.state.routing.current_version = UNVERSIONED
     run.visibility_changed = True
@@ -66,7 +70,7 @@ def add_version(run: DeploymentRun, build_id: str, reports: Reports) -> Deployme
         olds = (each.summary.deployment_version.build_id for each in run.versions_by_age())
         unused = next((old for old in olds if not _reason_to_keep(run, old, reports)), None)
         if unused is None:
-            raise limit_reached(
+            raise deployment_limit(
                 f"cannot add version {run.name}.{build_id} since maximum number of versions "
                 f"({limit}) have been registered in the deployment"
             )
@@ -99,7 +103,7 @@ def register(run: DeploymentRun, build_id: str, queue: Queue, reports: Reports) 
     if queue not in polled:
         names, limit = {each.name for each in polled}, run.step.limits.task_queues_per_version
         if queue.name not in names and len(names) >= limit:
-            raise limit_reached(
+            raise deployment_limit(
                 f"cannot add task queue {queue.name} since maximum number of task queues "
                 f"({limit}) have been registered in deployment"
             )

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from temporalio.api.deployment.v1 import VersionMetadata, WorkerDeploymentVersion
-from temporalio.api.enums.v1 import ResourceExhaustedCause, TaskQueueType
+from temporalio.api.enums.v1 import TaskQueueType
 
 from tt_persist._api import errors
 from tt_persist._api.times import timestamp_ns
@@ -99,8 +99,3 @@ def deployment_not_found(name: str) -> errors.NotFound:
 
 def version_not_found() -> errors.NotFound:
     return errors.not_found("Worker Deployment Version not found")
-
-
-def limit_reached(message: str) -> errors.ResourceExhausted:
-    cause = ResourceExhaustedCause.RESOURCE_EXHAUSTED_CAUSE_WORKER_DEPLOYMENT_LIMITS
-    return errors.exhausted(message, cause)

@@ -11,6 +11,7 @@ from temporalio.api.workflow.v1 import WorkflowExecutionInfo
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.search_attributes import encode_value, is_empty
+from tt_persist._api.text import camel_case
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.base.moves import NONE
 from tt_persist._kinds.workflow.machine import checks, workflow_task
@@ -135,7 +136,7 @@ def _count_problem(run: WorkflowRun, event: HistoryEvent, category: str, cause_n
     state = run.state
     # The report names the last failure that is in the history, which a transient task's is not.
     if event.event_id:
-        cause = cause_name.title().replace("_", "")
+        cause = camel_case(cause_name)
         state.task_problem[:] = [f"category={category}", f"cause={category}Cause{cause}"]
     # The workflow task has applied the event already, and does not count a sticky task's failure.
     if state.task_failures or workflow_task.is_reset(event):

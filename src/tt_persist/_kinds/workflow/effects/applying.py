@@ -1,13 +1,16 @@
-"""How the delivery of an intent reads and changes a run that may be gone by now."""
+"""The ways in which effects apply a transition to a run that may be gone, or lacks some facts."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Concatenate
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, TypeVar
 
 from tt_persist._api.errors import NotFound
 from tt_persist._kinds.base.engine import Arguments, Engine, ResultT
+from tt_persist._kinds.workflow.machine.component import Scratch
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.execution import WorkflowKey
+
+_Fact = TypeVar("_Fact")
 
 
 async def apply_if_found(
@@ -25,3 +28,15 @@ async def apply_if_found(
         async with engine.open(WorkflowRun, key, allow_stale=True) as session:
             return await session.apply(await session.load(run_id), transition, *args, **kwargs)
     return None
+
+
+def knowing(
+    known: Scratch[dict[str, _Fact]], facts: Mapping[str, _Fact], transition: Callable[..., ResultT]
+) -> Callable[..., ResultT]:
+    """Return the transition in a form that finds these facts, from other roles, in `known`."""
+
+    def informed(run: WorkflowRun, *arguments: Any) -> ResultT:
+        known.of(run).update(facts)
+        return transition(run, *arguments)
+
+    return informed

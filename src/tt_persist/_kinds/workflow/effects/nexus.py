@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from google.protobuf.empty_pb2 import Empty
 from temporalio.api.nexus.v1 import Request
@@ -21,7 +21,7 @@ from tt_persist._kinds.base.engine import Engine, HistoryDependencies
 from tt_persist._kinds.base.spec import handles
 from tt_persist._kinds.workflow.calls import RECORD_NEXUS_ATTEMPT
 from tt_persist._kinds.workflow.components.nexus import commands, requests
-from tt_persist._kinds.workflow.effects.applying import apply_if_found
+from tt_persist._kinds.workflow.effects.applying import apply_if_found, knowing
 from tt_persist._kinds.workflow.effects.nexus_cancels import CancelsUnderWay
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.nexus_pb2 import OperationAttempt, RecordAttemptRequest
@@ -46,12 +46,7 @@ async def knowing_endpoints(
         ids[name] = found.endpoint.id if found else ""
         if found is None:
             break  # Its command fails the task, and each name that is missed costs a call.
-
-    def knowing(run: WorkflowRun, *arguments: Any) -> _Result:
-        commands.ENDPOINT_IDS.of(run).update(ids)
-        return transition(run, *arguments)
-
-    return knowing
+    return knowing(commands.ENDPOINT_IDS, ids, transition)
 
 
 async def call_handler(

@@ -11,7 +11,7 @@ _WAIT_SECONDS = 1.0
 
 
 class CancelsUnderWay:
-    """Lets the answer to a cancellation be recorded before the completion that it caused.
+    """The cancellations whose answers are to be recorded before the completions that they cause.
 
     A handler's workflow can end, and call back, sooner than its worker's answer arrives. Either
     order is valid, but the other would leave the history without `CancelRequestCompleted`.

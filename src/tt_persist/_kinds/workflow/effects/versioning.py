@@ -1,7 +1,7 @@
 """What versioning asks of Matching and of deployments, never under a run's lock."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from temporalio.api.deployment.v1 import WorkerDeploymentVersion
 from temporalio.api.enums.v1.task_queue_pb2 import TASK_QUEUE_TYPE_WORKFLOW
@@ -19,6 +19,7 @@ from tt_persist._kinds.workflow.api.options import UPDATE_OPTIONS
 from tt_persist._kinds.workflow.calls_pb2 import StartOnBehalfRequest
 from tt_persist._kinds.workflow.components.versioning import inheritance, options, queues
 from tt_persist._kinds.workflow.components.versioning.overrides import pinned_by
+from tt_persist._kinds.workflow.effects.applying import knowing
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.execution import WorkflowKey
 
@@ -32,18 +33,13 @@ async def _routing_of(engine: Engine, namespace_id: str, task_queue: str) -> Rou
     return Routing(found.deployments)
 
 
-async def informed(
+async def knowing_routing(
     engine: Engine, target: Target, needed: queues.RoutingNeeded, transition: Callable[..., _Result]
 ) -> Callable[..., _Result]:
     """Return the transition in a form that knows the routing for which it has asked."""
     task_queue = needed.task_queue
     routing = await _routing_of(engine, target.namespace_id, task_queue)
-
-    def knowing(run: WorkflowRun, *arguments: Any) -> _Result:
-        queues.KNOWN.of(run)[task_queue] = routing
-        return transition(run, *arguments)
-
-    return knowing
+    return knowing(queues.ROUTINGS, {task_queue: routing}, transition)
 
 
 async def _require_versions(
@@ -103,4 +99,4 @@ async def update_options(
                 run = await session.load(request.workflow_execution.run_id)
                 return await session.apply(run, update, request)
         except queues.RoutingNeeded as needed:
-            update = await informed(engine, target, needed, update)
+            update = await knowing_routing(engine, target, needed, update)

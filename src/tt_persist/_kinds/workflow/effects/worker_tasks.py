@@ -22,7 +22,7 @@ from tt_persist._kinds.workflow.components.nexus.commands import EndpointsNeeded
 from tt_persist._kinds.workflow.components.versioning.queues import RoutingNeeded
 from tt_persist._kinds.workflow.effects.nexus import knowing_endpoints
 from tt_persist._kinds.workflow.effects.reading import read_page
-from tt_persist._kinds.workflow.effects.versioning import informed
+from tt_persist._kinds.workflow.effects.versioning import knowing_routing
 from tt_persist._kinds.workflow.machine import completion, task_events, workflow_task
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
@@ -57,7 +57,7 @@ async def complete_workflow_task(
                     )
             return response
         except RoutingNeeded as needed:
-            complete = await informed(engine, target, needed, complete)
+            complete = await knowing_routing(engine, target, needed, complete)
         except EndpointsNeeded:
             complete = await knowing_endpoints(engine, request, complete)
 
@@ -72,7 +72,7 @@ async def start_activity_task(
             async with engine.open(WorkflowRun, target) as session:
                 return await session.apply(await session.load(request.task.run_id), start, request)
         except RoutingNeeded as needed:
-            start = await informed(engine, target, needed, start)
+            start = await knowing_routing(engine, target, needed, start)
 
 
 heartbeat_activity = handles_report(reports.HEARTBEAT_ACTIVITY, WorkflowRun, outcome.heartbeat)

@@ -9,7 +9,7 @@ from temporalio.api.history.v1 import HistoryEvent
 
 from tt_persist._api.nexus import serialization_context
 from tt_persist._api.retry import plan_retry
-from tt_persist._api.times import set_ns
+from tt_persist._api.times import MILLISECOND_NS, set_ns
 from tt_persist._kinds.workflow.machine import builds, repeats, start, waiters
 from tt_persist._kinds.workflow.machine.fields import copy_set
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
@@ -38,7 +38,7 @@ def follow(
     if state.execution_expires_at_ns:
         set_ns(attributes.workflow_execution_expiration_time, state.execution_expires_at_ns)
     lived_ns = max(now_ns - state.started_at_ns - state.backoff_ns, 0)
-    backoff_ns = max(backoff_ns, run.step.limits.shortest_run_ms * 1_000_000 - lived_ns)
+    backoff_ns = max(backoff_ns, run.step.limits.shortest_run_ms * MILLISECOND_NS - lived_ns)
     set_ns(attributes.first_workflow_task_backoff, backoff_ns)
     if command is not None:
         copy_set(attributes, state, "priority")

@@ -10,6 +10,7 @@ from temporalio.api.enums.v1 import WorkflowTaskFailedCause
 
 from tt_persist._api import checks, search_attributes
 from tt_persist._api.errors import InvalidArgument
+from tt_persist._api.text import camel_case
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist.namespaces import Namespace
@@ -26,7 +27,7 @@ class BadCommand(Exception):
     def __init__(self, cause_name: str, detail: str = "", *, terminate: bool = False) -> None:
         self.cause = WorkflowTaskFailedCause.Value(_CAUSE_PREFIX + cause_name)
         self.terminate = terminate
-        title = cause_name.title().replace("_", "")
+        title = camel_case(cause_name)
         self.message = f"{title}: {detail}" if detail else title
         super().__init__(self.message)
 

@@ -6,7 +6,7 @@ from temporalio.api.history.v1 import WorkflowTaskFailedEventAttributes
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument, not_found
-from tt_persist._api.times import SECOND_NS, duration_ns
+from tt_persist._api.times import MILLISECOND_NS, SECOND_NS, duration_ns
 from tt_persist._api.tokens_pb2 import WorkflowTaskToken
 from tt_persist._api.versions import VERSIONED_MODE
 from tt_persist._kinds.workflow.machine import buffer, closing, query, task_events, workflow_task
@@ -38,7 +38,7 @@ def complete(
     since_ns = 0
     if forced and not request.commands and not request.messages:
         since_ns = run.task.first_scheduled_at_ns
-        if run.step.now_ns - since_ns > run.step.limits.task_heartbeats_ms * 1_000_000:
+        if run.step.now_ns - since_ns > run.step.limits.task_heartbeats_ms * MILLISECOND_NS:
             workflow_task.time_out(run)
             run.refusal = not_found("workflow task heartbeat timeout")
             return response

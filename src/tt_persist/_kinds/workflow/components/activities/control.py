@@ -12,6 +12,7 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.retry import check_retry_policy, fill_retry_defaults, retry_interval_ns
+from tt_persist._api.text import camel_case
 from tt_persist._api.times import duration_ns
 from tt_persist._kinds.base import activity_options, attempts
 from tt_persist._kinds.base.attempts_pb2 import PendingActivity
@@ -186,7 +187,7 @@ def checked_path(path: str, wanted: ActivityOptions) -> str:
     if part not in _PARTS or not is_field:
         raise InvalidArgument(f"UpdateMask names {path!r}, which is not an option that can change.")
     if inner and not wanted.HasField(part):  # type: ignore[arg-type]
-        raise InvalidArgument(f"{part.title().replace('_', '')} is not provided")
+        raise InvalidArgument(f"{camel_case(part)} is not provided")
     return snake
 
 

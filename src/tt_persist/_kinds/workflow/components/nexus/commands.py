@@ -9,6 +9,7 @@ from temporalio.api.workflowservice.v1 import RespondWorkflowTaskCompletedReques
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import KIB
+from tt_persist._api.text import camel_case
 from tt_persist._api.times import set_ns
 from tt_persist._kinds.workflow.components.nexus import operations
 from tt_persist._kinds.workflow.components.nexus.operations import OPERATIONS
@@ -114,7 +115,7 @@ def _set_timeouts(
         set_ns(attributes.schedule_to_close_timeout, whole_ns)
     for name in ("schedule_to_start_timeout", "start_to_close_timeout"):
         if command.HasField(name):
-            stage_ns = checks.check_duration(getattr(command, name), name.title().replace("_", ""))
+            stage_ns = checks.check_duration(getattr(command, name), camel_case(name))
             set_ns(getattr(attributes, name), min(stage_ns, whole_ns or stage_ns))
 
 

@@ -14,6 +14,7 @@ from tt_persist._api.errors import InvalidArgument, not_found
 from tt_persist._api.failures import cut_causes, shortened
 from tt_persist._api.nexus import failures, timeouts
 from tt_persist._api.nexus.links import from_nexus_links, to_nexus_link
+from tt_persist._api.text import camel_case
 from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._cluster.nexus_pb2 import CallbackToken, CompleteOperationRequest, NexusOutcome
 from tt_persist._kinds.workflow.components.nexus import operations
@@ -39,7 +40,7 @@ class Prepared(NamedTuple):
 def prepare(run: WorkflowRun, attempt: OperationAttempt) -> Prepared | None:
     """Return the request for this attempt, unless it is no longer wanted or has no time left."""
     operation, event_id = _waiting_for(run, attempt), attempt.scheduled_event_id
-    if operation is None or not _is_present(operation, attempt):
+    if operation is None or not _is_current(operation, attempt):
         return None
     timeout_ns = _MAX_REQUEST_NS
     for at_ns, timeout_type in operations.timeouts_of(operation):
@@ -80,11 +81,11 @@ def record_outcome(run: WorkflowRun, attempt: OperationAttempt, outcome: NexusOu
         failure = fault
     if not failures.is_retryable(failure):
         if attempt.is_cancel:
-            operations.record_cancel_outcome(run, event_id, _fitted(run, failure))
+            operations.record_cancel_outcome(run, event_id, _storable(run, failure))
         else:
-            operations.fail(run, event_id, FAILED, _fitted(run, failure))
-    elif _is_present(operation, attempt):
-        kept = shortened(_fitted(run, failure), run.step.limits.retry_failure_bytes)
+            operations.fail(run, event_id, FAILED, _storable(run, failure))
+    elif _is_current(operation, attempt):
+        kept = shortened(_storable(run, failure), run.step.limits.retry_failure_bytes)
         operations.back_off(run, event_id, kept)
 
 
@@ -102,11 +103,11 @@ def complete(run: WorkflowRun, token: CallbackToken, request: CompleteOperationR
         # The time is the handler's word, and must not stop the history from being read.
         at_ns = timestamp_ns(request.start_time)
         at_ns = at_ns if 0 < at_ns < run.step.now_ns + _MAX_CLOCK_SKEW_NS else 0
-        links = _valid(request.links)
+        links = _valid_links(request.links)
         operations.record_started(run, event_id, request.operation_token, links, at_ns)
     match request.WhichOneof("outcome"):
         case "failure":
-            operations.fail(run, event_id, FAILED, _fitted(run, request.failure))
+            operations.fail(run, event_id, FAILED, _storable(run, request.failure))
         case "cancellation":
             _record_cancelled(run, event_id, request.cancellation)
         case outcome:
@@ -122,7 +123,7 @@ def _waiting_for(run: WorkflowRun, attempt: OperationAttempt) -> PendingOperatio
     return operation if request.phase in _WANTED else None
 
 
-def _is_present(operation: PendingOperation, attempt: OperationAttempt) -> bool:
+def _is_current(operation: PendingOperation, attempt: OperationAttempt) -> bool:
     return operations.request_of(operation).attempts == attempt.number
 
 
@@ -136,33 +137,33 @@ def _take_start(
             if done.payload.ByteSize() > run.step.limits.payload_bytes:
                 return failures.call_error("http: response body too large", retryable=False)
             result = done.payload if done.HasField("payload") else _NOTHING
-            operations.succeed(run, event_id, result, _valid(from_nexus_links(done.links)))
+            operations.succeed(run, event_id, result, _valid_links(from_nexus_links(done.links)))
         case "async_success":
             started = response.async_success
             if fault := _token_fault(run, started.operation_token):
                 return failures.call_error(fault, retryable=False)
-            links = _valid(from_nexus_links(started.links))
+            links = _valid_links(from_nexus_links(started.links))
             operations.record_started(run, event_id, started.operation_token, links)
             operations.advance(run, event_id)
         case "failure":
             if response.failure.HasField("canceled_failure_info"):
                 _record_cancelled(run, event_id, response.failure)
             else:
-                operations.fail(run, event_id, FAILED, _fitted(run, response.failure))
+                operations.fail(run, event_id, FAILED, _storable(run, response.failure))
         case _:
             return failures.handler_error("INTERNAL", "empty outcome")
     return None
 
 
 def _record_cancelled(run: WorkflowRun, event_id: int, failure: Failure) -> None:
-    operations.fail(run, event_id, CANCELED, failures.as_cancellation(_fitted(run, failure)))
+    operations.fail(run, event_id, CANCELED, failures.as_cancellation(_storable(run, failure)))
 
 
 def _run_out_of_time(
     run: WorkflowRun, attempt: OperationAttempt, timeout_type: TimeoutType.ValueType
 ) -> None:
     if attempt.is_cancel:
-        name = TimeoutType.Name(timeout_type).removeprefix("TIMEOUT_TYPE_").title().replace("_", "")
+        name = camel_case(TimeoutType.Name(timeout_type), "TIMEOUT_TYPE_")
         message = f"not enough time to execute another request before {name} timeout"
         refusal = failures.call_error(message, retryable=False)
         operations.record_cancel_outcome(run, attempt.scheduled_event_id, refusal)
@@ -196,7 +197,7 @@ def _token_fault(run: WorkflowRun, token: str) -> str:
     return f"invalid operation token: length exceeds allowed limit ({size_bytes}/{limit_bytes})"
 
 
-def _valid(links: Iterable[Link]) -> list[Link]:
+def _valid_links(links: Iterable[Link]) -> list[Link]:
     """Return as many of a handler's links as a client could attach to a request."""
     kept = []
     for link in links:
@@ -206,9 +207,9 @@ def _valid(links: Iterable[Link]) -> list[Link]:
     return kept[:MAX_LINKS]
 
 
-def _fitted(run: WorkflowRun, failure: Failure) -> Failure:
+def _storable(run: WorkflowRun, failure: Failure) -> Failure:
     """Return a copy of a handler's failure that a history can hold."""
-    fitted = Failure()
-    fitted.CopyFrom(failure)
-    cut_causes(fitted)
-    return shortened(fitted, run.step.limits.payload_bytes)
+    storable = Failure()
+    storable.CopyFrom(failure)
+    cut_causes(storable)
+    return shortened(storable, run.step.limits.payload_bytes)

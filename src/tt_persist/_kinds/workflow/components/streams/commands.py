@@ -12,6 +12,7 @@ from temporalio.api.history.v1 import HistoryEvent
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument, NotFound, ServiceError
 from tt_persist._api.streams import checks, signals
 from tt_persist._api.streams import stream_pb2 as wire
+from tt_persist._api.text import camel_case
 from tt_persist._kinds.feed_base import feed_pb2
 from tt_persist._kinds.stream.machine import streams
 from tt_persist._kinds.workflow.components.streams import requests, subscriptions
@@ -37,7 +38,7 @@ class BadFeedCommand(BadCommand):
         name = f"bad_{command}".replace("unsubscribe_stream", "subscribe_stream")
         cause = wire.StreamTaskFailedCause.Value(f"STREAM_TASK_FAILED_CAUSE_{name.upper()}")
         self.cause, self.terminate = WorkflowTaskFailedCause.ValueType(cause), False
-        self.message = f"{name.title().replace('_', '')}: {detail}"
+        self.message = f"{camel_case(name)}: {detail}"
         Exception.__init__(self, self.message)
 
 

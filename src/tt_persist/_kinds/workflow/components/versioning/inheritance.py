@@ -26,11 +26,11 @@ def bequest_of(
     if info.versioning_override.HasField("pinned"):
         bequest.versioning_override.CopyFrom(info.versioning_override)
     if behavior == PINNED and upgrade == _NO_UPGRADE:
-        state.fill(bequest.inherited_pinned_version, version)
+        state.fill_version(bequest.inherited_pinned_version, version)
     elif version and (info.revision_number or upgrade == state.USE_RAMPING):
         # With these, a queue that lags behind this run's cannot send the new run back a version.
         inherited = bequest.inherited_auto_upgrade_info
-        state.fill(inherited.source_deployment_version, version)
+        state.fill_version(inherited.source_deployment_version, version)
         inherited.source_deployment_revision_number = info.revision_number
         inherited.continue_as_new_initial_versioning_behavior = upgrade
     return bequest

@@ -33,7 +33,7 @@ def update(
                 f"{run.key.workflow_id} has behavior {state.BEHAVIOR_NAMES[before.behavior]} and "
                 "is not yet pinned to any version"
             )
-        state.fill(override.pinned.version, before.version)
+        state.fill_version(override.pinned.version, before.version)
     if (version := pinned_by(override)) is not None:
         queues.require_version(queues.routing_of(run, queue), queue, version)
     priority = copy.deepcopy(run.state.priority)

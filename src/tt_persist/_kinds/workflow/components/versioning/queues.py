@@ -8,7 +8,7 @@ from tt_persist._cluster.routing import Routing
 from tt_persist._kinds.workflow.machine.component import Scratch
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 
-KNOWN = Scratch(dict[str, Routing])
+ROUTINGS = Scratch(dict[str, Routing])
 """The routing of the workflow task queues that this transition has been told of, by name."""
 
 
@@ -23,9 +23,9 @@ class RoutingNeeded(Exception):
 
 
 def routing_of(run: WorkflowRun, task_queue: str) -> Routing:
-    if task_queue not in KNOWN.of(run):
+    if task_queue not in ROUTINGS.of(run):
         raise RoutingNeeded(task_queue)
-    return KNOWN.of(run)[task_queue]
+    return ROUTINGS.of(run)[task_queue]
 
 
 def require_version(routing: Routing, task_queue: str, version: WorkerDeploymentVersion) -> None:

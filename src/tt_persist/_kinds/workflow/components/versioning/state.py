@@ -35,7 +35,7 @@ class Assignment(NamedTuple):
     """The version's ID, which is empty for the unversioned workers."""
 
 
-def fill(field: WorkerDeploymentVersion, version: str) -> None:
+def fill_version(field: WorkerDeploymentVersion, version: str) -> None:
     """Set an empty field to the version with this ID. It stays unset for unversioned workers."""
     if version:
         field.CopyFrom(parse_version(version))
@@ -70,7 +70,7 @@ def direct(run: WorkflowRun, directive: VersionDirective) -> None:
     if behavior != UNVERSIONED:
         info = run.state.versioning.info
         directive.behavior, directive.revision_number = behavior, info.revision_number
-        fill(directive.version, version)
+        fill_version(directive.version, version)
         if not run.state.last_started_event_id:
             initial = info.continue_as_new_initial_versioning_behavior
             directive.use_ramping_version = initial == USE_RAMPING

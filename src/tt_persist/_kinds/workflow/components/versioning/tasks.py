@@ -71,7 +71,7 @@ def admit_activity(run: WorkflowRun, activity: PendingActivity, request: StartTa
         run.needs_task = True
         return _refuse(run, _IN_TRANSITION)
     activity.ClearField("version")
-    state.fill(activity.version, poller)
+    state.fill_version(activity.version, poller)
     return True
 
 
@@ -114,7 +114,7 @@ def _begin_transition(run: WorkflowRun, version: str, revision_number: int) -> N
     run.state.is_versioned, info = True, run.state.versioning.info
     info.version_transition.Clear()
     info.version_transition.SetInParent()
-    state.fill(info.version_transition.deployment_version, version)
+    state.fill_version(info.version_transition.deployment_version, version)
     info.revision_number = revision_number if version else 0
     workflow_task.clear_sticky(run)
 
@@ -140,7 +140,7 @@ def _note_target(run: WorkflowRun, target: str) -> None:
     versioning.ClearField("offered_upgrade")
     if is_news:
         versioning.offered_upgrade.SetInParent()
-        state.fill(versioning.offered_upgrade.deployment_version, target)
+        state.fill_version(versioning.offered_upgrade.deployment_version, target)
 
 
 def advise(run: WorkflowRun, started: WorkflowTaskStartedEventAttributes) -> None:
@@ -157,7 +157,7 @@ def record_completed(
     completed = event.workflow_task_completed_event_attributes
     if worker := _version_of(request):
         completed.versioning_behavior = request.versioning_behavior
-        state.fill(completed.deployment_version, worker)
+        state.fill_version(completed.deployment_version, worker)
     before = state.effective(run), state.is_in_transition(run)
     waited_ns = run.step.now_ns - run.task.scheduled_at_ns
     run.apply(event)
