@@ -51,6 +51,7 @@ SMOKE_SUITE = (
     "tests/grove/test_cli.py::test_run_needs_no_server",
     "tests/grove/test_example.py",
     "tests/operations/test_kept_files.py",
+    "tests/outbound/test_client.py",
     "tests/outbox/test_connections.py",
     "tests/scenarios/test_scenarios.py::test_in_memory[raw]",
     "tests/schedules/test_with_the_sdk.py::test_create_list_update_and_delete[sqlite]",

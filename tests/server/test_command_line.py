@@ -66,7 +66,7 @@ async def test_start_local_runs_it_as_a_development_server(tmp_path):
 
 async def test_start_dev_applies_what_it_can_says_what_it_cannot_and_stops_on_sigint():
     flags = [
-        *("--port", free_port(), "--ui-port", "8233"),
+        *("--port", free_port(), "--ui-port", "8233", "--allow-outbound", "b.test"),
         *("--dynamic-config-value", "limit.maxIdLength=50"),
         *("--dynamic-config-value", "history.enableChasm=true"),
         "--dynamic-config-value",
@@ -80,7 +80,7 @@ async def test_start_dev_applies_what_it_can_says_what_it_cannot_and_stops_on_si
             await client.start_workflow(Quadruple.run, 1, id="x" * 51, task_queue=QUEUE)
         assert await process.end(signal.SIGINT) == 0
         assert re.search(r"unused.*\['history.enableChasm'\]", process.output)
-        assert "https://a.test:*, http://a.test:*" in process.output
+        assert "b.test, https://a.test:*, http://a.test:*" in process.output
         assert re.search(r"--ui-port.*no built-in web UI", process.output)
         assert "Traceback" not in process.output
 

@@ -14,7 +14,13 @@ from tt_persist._runtime.durations import UNITS_NS, DurationFormat
 from tt_persist._server.cli import logs
 from tt_persist._server.cli.common import run
 from tt_persist._server.cli.foreground import serve_until_signalled
-from tt_persist._server.cli.settings import PORT, limits_from, pairs_option, port_option
+from tt_persist._server.cli.settings import (
+    PORT,
+    limits_from,
+    outbound_option,
+    pairs_option,
+    port_option,
+)
 from tt_persist._server.embedded import Server
 
 logger = logging.getLogger(__name__)
@@ -24,6 +30,7 @@ _PARTITION_KEYS = ("matching.numtaskqueuereadpartitions", "matching.numtaskqueue
 _ADDRESS_KEYS = ("component.callbacks.allowedaddresses", "callback.allowedaddresses")
 _UI_FLAGS = ("ui-port", "ui-ip", "ui-public-path", "ui-asset-path", "ui-codec-endpoint")
 _NO_UI = "there is no built-in web UI; run Temporal's UI and point it at this server"
+_NO_HTTP = "HTTP needs its extra: pip install 'tt-persist[http]'"
 _WITHOUT_EFFECT = {
     **dict.fromkeys(_UI_FLAGS, _NO_UI),
     "sqlite-pragma": "SQLite always runs with journal_mode=WAL and synchronous=FULL",
@@ -57,6 +64,7 @@ def server() -> None:
 @click.option("--headless", is_flag=True, expose_value=False, help="There is no UI in any case.")
 @port_option("--metrics-port", help="Serve Prometheus metrics.")
 @click.option("--allow-unauthenticated", is_flag=True, help="Listen beyond loopback.")
+@outbound_option
 @click.option("--log-level", type=logs.LEVEL, default="warn", show_default=True)
 @click.option("--log-format", type=logs.FORMAT, default="pretty", show_default=True)
 def start_dev(
@@ -70,6 +78,7 @@ def start_dev(
     dynamic_config_value: list[tuple[str, str]],
     metrics_port: int | None,
     allow_unauthenticated: bool,
+    allow_outbound: tuple[str, ...],
     log_level: str,
     log_format: str,
     **unused_flags: tuple[str, ...],
@@ -83,12 +92,15 @@ def start_dev(
     logs.configure_logs(log_level, log_format)
     for flag, reason in _WITHOUT_EFFECT.items():
         if unused_flags[flag.replace("-", "_")]:
-            logger.warning("A flag has no effect", extra={"flag": f"--{flag}", "reason": reason})
-    if http_port is not None and importlib.util.find_spec("aiohttp") is None:
-        # Test harnesses pass the flag whether or not their tests use the port.
-        reason, http_port = "HTTP needs its extra: pip install 'tt-persist[http]'", None
-        logger.warning("A flag has no effect", extra={"flag": "--http-port", "reason": reason})
+            _warn_of_no_effect(f"--{flag}", reason)
     limits, partitions, destinations = _read_dynamic_config(dynamic_config_value)
+    # Test harnesses pass these two whether or not their tests use HTTP.
+    if importlib.util.find_spec("aiohttp") is None:
+        if http_port is not None:
+            _warn_of_no_effect("--http-port", _NO_HTTP)
+        if destinations:
+            _warn_of_no_effect("--dynamic-config-value allowedAddresses", _NO_HTTP)
+        http_port, destinations = None, []
     development_server = Server(
         f"sqlite:///{urllib.parse.quote(db_filename)}" if db_filename else "memory://",
         ip=ip,
@@ -99,7 +111,7 @@ def start_dev(
         retention=timedelta(days=1),
         limits=limits,
         allow_unauthenticated=allow_unauthenticated,
-        allow_outbound=destinations,
+        allow_outbound=[*allow_outbound, *destinations],
         partitions=partitions,
     )
     metrics = None if metrics_port is None else (ip, metrics_port)
@@ -109,6 +121,10 @@ def start_dev(
 start_dev.params.extend(
     click.Option([f"--{flag}"], multiple=True, hidden=True) for flag in _WITHOUT_EFFECT
 )
+
+
+def _warn_of_no_effect(flag: str, reason: str) -> None:
+    logger.warning("A flag has no effect", extra={"flag": flag, "reason": reason})
 
 
 def _read_dynamic_config(pairs: list[tuple[str, str]]) -> tuple[Limits, int, list[str]]:

@@ -13,7 +13,7 @@ from tt_persist._server.cli.common import db_option, run
 from tt_persist._server.cli.foreground import print_frame, serve_until_signalled
 from tt_persist._server.cli.processes.command import serve_in_processes
 from tt_persist._server.cli.processes.messages import Settings
-from tt_persist._server.cli.settings import limits_from, pairs_option, port_option
+from tt_persist._server.cli.settings import limits_from, outbound_option, pairs_option, port_option
 from tt_persist._server.embedded import MAX_PARTITIONS, Server
 from tt_persist._server.topology import DEFAULT_PORTS, MEMBER_ROLES, ROLES, member_hosts
 
@@ -126,15 +126,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     is_flag=True,
     help="Listen beyond loopback with neither JWT nor mutual TLS.",
 )
-@click.option(
-    "--allow-outbound",
-    multiple=True,
-    metavar="SCHEME://HOST[:PORT]",
-    envvar="TT_PERSIST_ALLOW_OUTBOUND",
-    show_envvar=True,
-    help="Let callbacks and Nexus endpoints name this destination, such as "
-    "https://*.example.com. Give every process the same list.",
-)
+@outbound_option
 @port_option("--metrics-port", help="Serve Prometheus metrics.")
 @click.option(
     "--metrics-ip", default="127.0.0.1", show_default=True, help="Metrics have no authentication."

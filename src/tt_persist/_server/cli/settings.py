@@ -28,6 +28,15 @@ def _split_pairs(_context: object, _flag: object, texts: Iterable[str]) -> list[
 
 pairs_option = functools.partial(click.option, multiple=True, callback=_split_pairs)
 port_option = functools.partial(click.option, type=PORT, metavar="PORT")
+outbound_option = click.option(
+    "--allow-outbound",
+    multiple=True,
+    metavar="SCHEME://HOST[:PORT]",
+    envvar="TT_PERSIST_ALLOW_OUTBOUND",
+    show_envvar=True,
+    help="Let callbacks and Nexus endpoints name this destination, such as "
+    "https://*.example.com. Give every process the same list.",
+)
 
 
 def limits_from(pairs: Iterable[tuple[str, str]], flag: str) -> Limits:
