@@ -7,9 +7,9 @@ import pytest
 from aiohttp import web
 
 from tests.scenarios import commands as c
-from tests.scenarios.by_hand import start, start_call, start_idle
+from tests.scenarios.by_hand import start, start_call, start_idle, tracked
 from tests.scenarios.catalogue import connect
-from tests.scenarios.raw.callbacks import reach
+from tests.scenarios.raw.callbacks import ATTACH, reach
 from tests.scenarios.receiver import LOOPBACK, receiving
 from tests.scenarios.stage import Stage, eventually
 from tt_persist import Limits, Server, open_stores
@@ -96,3 +96,35 @@ async def test_deleting_a_closed_workflow_makes_a_last_call(stage, receiver):
     first = await receiver.next()
     await run.call("DeleteWorkflowExecution")
     assert await receiver.next() == first
+
+
+async def test_a_failure_that_json_cannot_hold_is_sent_without_its_delay(stage, receiver):
+    endless = {"application_failure_info": {"type": "T", "next_retry_delay": {"seconds": 10**13}}}
+    failing = c.fail(c.failure("outer") | {"cause": endless})
+    await start_idle(stage, failing, completion_callbacks=[receiver.callback()])
+    body = (await asyncio.wait_for(receiver.next(), 10)).body
+    assert body["cause"]["details"] == {"applicationFailureInfo": {"type": "T"}}
+
+
+async def test_a_callback_attached_while_the_run_is_closing_is_not_lost(stage, receiver):
+    run = await start(stage)
+    task = await run.task()
+    await start_call(stage, completion_callbacks=[receiver.callback()], **ATTACH)
+    await task.complete(c.complete(c.payloads(1))).refused("INVALID_ARGUMENT", "UnhandledCommand")
+    await run.step(c.complete(c.payloads(2)))
+    assert (await receiver.next()).body == 2
+
+
+async def test_a_stored_callback_obeys_the_list_as_it_shrinks_and_grows(receiver):
+    async with open_stores("memory://", shard_count=1, serving=True) as stores:
+        async with serving(stores, clustered=False, allow_outbound=[LOOPBACK]) as stage:
+            await start(stage, completion_callbacks=[receiver.callback()])
+        async with serving(stores, clustered=False) as stage:
+            run = tracked(stage, "")
+            await run.terminate()
+            await run.described(lambda found: found.callbacks[0].attempt)
+            [info] = (await run.describe()).callbacks
+        assert "list does not allow" in info.last_attempt_failure.message
+        assert receiver.is_idle()
+        async with serving(stores, clustered=False, allow_outbound=[LOOPBACK]):
+            assert (await receiver.next()).state == "failed"

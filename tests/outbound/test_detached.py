@@ -2,11 +2,13 @@
 
 import asyncio
 from functools import partial
+from string import ascii_letters
 
 import pytest
 
 from tt_persist import Limits
 from tt_persist._api.errors import Unavailable
+from tt_persist._api.limits import MIB
 from tt_persist._outbound import detached
 from tt_persist._runtime.clock import SystemClock
 from tt_persist._runtime.gate import Gate
@@ -20,9 +22,9 @@ class Calls:
         self.detached = detached.DetachedCalls(limits, SystemClock(), Gate())
         self.running = {}
 
-    async def start(self, names):
+    async def start(self, names, size_bytes=0):
         for name in names.split():
-            self.detached.start(name[0], name, partial(self._call, name))
+            self.detached.start(name[0], name, partial(self._call, name), size_bytes)
         return await self._settled()
 
     async def end(self, name, error=None):
@@ -73,10 +75,25 @@ async def test_calls_beyond_those_that_may_wait_are_dropped(calls, monkeypatch):
     assert await calls.end("a2") == "a3"
 
 
+async def test_one_destinations_waiting_calls_leave_memory_for_anothers(calls):
+    await calls.start("a1 a2 b1")
+    await calls.start(" ".join(f"a{number}" for number in range(3, 100)), size_bytes=MIB)
+    await calls.start("b2", size_bytes=MIB)
+    assert await calls.end("b1") == "a1 a2 b2"
+
+
 async def test_a_call_that_would_hold_too_much_while_it_waits_is_dropped(calls):
     await calls.start("a1 a2")
-    calls.detached.start("a", "a3", partial(calls._call, "a3"), detached._MAX_HELD_BYTES + 1)
+    assert not calls.detached.start("a", "a3", partial(calls._call, "a3"), 100 * MIB)
     assert await calls.end("a1") == "a2"
+
+
+async def test_a_full_host_does_not_look_through_every_waiting_destination(calls, monkeypatch):
+    await calls.start(" ".join(ascii_letters))
+    asked, has_room = [], calls.detached._has_room
+    monkeypatch.setattr(calls.detached, "_has_room", lambda to: asked.append(to) or has_room(to))
+    assert await calls.end("a") == "b c d e"
+    assert asked == ["e"]
 
 
 async def test_stopping_cancels_the_running_calls_and_starts_no_other(calls):

@@ -79,10 +79,7 @@ def to_nexus(failure: Failure) -> nexus.Failure:
     if failure.HasField("nexus_handler_failure_info"):
         converted.metadata["type"], details = HANDLER_ERROR, _handler_details(failure)
     else:
-        converted.metadata["type"], details = _TEMPORAL_FAILURE, json_format.MessageToDict(failure)
-        # Each level holds only what is its own, or a chain's size would grow with its square.
-        for name in ("message", "stackTrace", "cause"):
-            details.pop(name, None)
+        converted.metadata["type"], details = _TEMPORAL_FAILURE, _temporal_details(failure)
     converted.details = _compact(details)
     if failure.HasField("cause"):
         converted.cause.CopyFrom(to_nexus(failure.cause))
@@ -135,6 +132,18 @@ def failure_from_json(value: Any) -> nexus.Failure:
     except _MALFORMED as error:
         raise InvalidArgument(f"Malformed failure: {error}") from None
     return first
+
+
+def _temporal_details(failure: Failure) -> dict[str, Any]:
+    # Each level holds only what is its own, or a chain's size would grow with its square.
+    left_out = ("message", "stack_trace", "cause")
+    own = Failure(**{f.name: value for f, value in failure.ListFields() if f.name not in left_out})
+    try:
+        own.application_failure_info.next_retry_delay.ToJsonString()
+    except ValueError:
+        # A worker may send any two numbers as a duration, but JSON holds only valid ones.
+        own.application_failure_info.ClearField("next_retry_delay")
+    return json_format.MessageToDict(own)
 
 
 def _handler_details(failure: Failure) -> dict[str, Any]:

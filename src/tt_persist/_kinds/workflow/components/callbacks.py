@@ -41,6 +41,8 @@ _DOUBLING = partial(RetryPolicy, backoff_coefficient=2, maximum_interval=Duratio
 _BACKOFF = _DOUBLING(initial_interval=Duration(seconds=1))
 _PATIENCE = _DOUBLING(initial_interval=Duration(seconds=20))
 """How long a call may go without an outcome. It grows, so that a long line costs few commits."""
+_MAX_ASKS_PAST_RETENTION = 10
+"""How often a call is asked for before retention stops waiting for it, after about three hours."""
 
 
 class Attempt(NamedTuple):
@@ -135,14 +137,16 @@ def _schedule(run: WorkflowRun, key: int, stored: StoredCallback) -> None:
 
 
 def _wake(run: WorkflowRun) -> None:
-    if run.delete:
-        _leave_behind(run)
-        return
+    """Schedule the calls that are due, and put off the run's removal while any is under way."""
+    state, now_ns = run.state, run.step.now_ns
+    is_expired = state.retained_until_ns <= now_ns
     for key, stored in CALLBACKS.of(run).numbered():
-        if stored.due_at_ns > run.step.now_ns:
-            run.wake_by(stored.due_at_ns)
-        elif stored.due_at_ns:
+        if 0 < stored.due_at_ns <= now_ns:
             _schedule(run, key, stored)
+        elif stored.due_at_ns:
+            run.wake_by(stored.due_at_ns)
+        if is_expired and 0 < stored.ask_count <= _MAX_ASKS_PAST_RETENTION:
+            state.retained_until_ns = max(state.retained_until_ns, stored.due_at_ns)
 
 
 def _leave_behind(run: WorkflowRun) -> None:
@@ -176,13 +180,15 @@ def _awaiting(run: WorkflowRun, attempt: Attempt) -> StoredCallback | None:
     return stored if is_awaited else None
 
 
-def completion_for(run: WorkflowRun, attempt: Attempt) -> CompleteOperationRequest | None:
-    """Return what the attempt sends, unless it has been made already."""
+def to_send(
+    run: WorkflowRun, attempt: Attempt
+) -> tuple[Callback.Nexus, CompleteOperationRequest] | None:
+    """Return where the attempt goes and what it says, unless it has been made already."""
     if (stored := _awaiting(run, attempt)) is None:
         return None
     completion = _outcome(run)
     completion.links.append(_link(run, stored))
-    return completion
+    return stored.info.callback.nexus, completion
 
 
 def record(run: WorkflowRun, attempt: Attempt, setback: Setback | None) -> None:
@@ -205,9 +211,18 @@ def record(run: WorkflowRun, attempt: Attempt, setback: Setback | None) -> None:
         stored.due_at_ns = now_ns + retry_interval_ns(_BACKOFF, info.attempt)
         set_ns(info.next_attempt_schedule_time, stored.due_at_ns)
     CALLBACKS.of(run).put(attempt.key, stored)
-    # Setting the timer afresh spares a callback that has ended the commit of a needless wake.
-    due_times_ns = [each.due_at_ns for _, each in CALLBACKS.of(run).items() if each.due_at_ns]
-    run.wake_at_ns = min([run.state.retained_until_ns, *due_times_ns])
+    # Setting the timer afresh spares the commit of a needless wake.
+    if not _has_other_due(run, attempt.key):
+        run.wake_at_ns = run.state.retained_until_ns
+    if stored.due_at_ns:
+        run.wake_by(stored.due_at_ns)
+
+
+def _has_other_due(run: WorkflowRun, key: int) -> bool:
+    entries = CALLBACKS.of(run)
+    # They are called in order, so the search is shortest from the end.
+    others = (entries.get(other) for other in reversed(range(len(entries))) if other != key)
+    return any(stored and stored.due_at_ns for stored in others)
 
 
 def _closing_event(run: WorkflowRun) -> HistoryEvent:
@@ -272,6 +287,7 @@ COMPONENT = Component(
     on_successor=_hand_on,
     on_close=_schedule_all,
     wake_closed=_wake,
+    on_expiry=_leave_behind,
     on_delete=_leave_behind,
     describe=_describe,
 )

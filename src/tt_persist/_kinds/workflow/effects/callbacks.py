@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections.abc import Hashable
 from functools import partial
 
 from temporalio.api.common.v1 import Callback
@@ -19,11 +20,13 @@ from tt_persist._kinds.workflow.components import callbacks
 from tt_persist._kinds.workflow.components.callbacks import Attempt, Setback
 from tt_persist._kinds.workflow.effects.applying import apply_if_found
 from tt_persist._outbound.client import CallFailed
+from tt_persist._outbound.detached import Work
 from tt_persist._outbound.urls import parse_url
 from tt_persist.execution import WorkflowKey
 
 _TIMEOUT_SECONDS = 10
 _MAX_REPLY_BYTES = MIB
+_MAX_LOGGED_CHARACTERS = 500
 _OPERATION_TOKEN_HEADER = "nexus-operation-token"
 _log = logging.getLogger(__name__)
 
@@ -34,31 +37,32 @@ async def call_back(engine: Engine, key: WorkflowKey, run_id: str, callback_key:
     if found is None:
         return
     attempt, callback = found
-    work = partial(_make_attempt, engine, key, run_id, attempt, callback)
-    if callbacks.is_internal(callback):
-        await work()
-    else:
-        origin = parse_url(callback.url).origin
-        engine.deps.detached.start(origin, (run_id, attempt), work, callback.ByteSize())
+    work = partial(_make_attempt, engine, key, run_id, attempt)
+    await _launch(engine, callback, (run_id, attempt), work)
 
 
 async def call_back_last(engine: Engine, _: WorkflowKey, run_id: str, last: LastCallbacks) -> None:
     """Call back for a run that is gone. With nowhere to keep a backoff, a URL gets one call."""
+    share_bytes = last.ByteSize() // len(last.owed)
     for number, owed in enumerate(last.owed):
         work = partial(_send_last, engine, owed, last.outcome)
-        if callbacks.is_internal(owed.callback):
-            await work()
-        else:
-            origin = parse_url(owed.callback.url).origin
-            engine.deps.detached.start(origin, (run_id, number), work, last.ByteSize())
+        if not await _launch(engine, owed.callback, (run_id, number), work, share_bytes):
+            _give_up(owed, "the host had no room for the call")
 
 
-async def _make_attempt(
-    engine: Engine, key: WorkflowKey, run_id: str, attempt: Attempt, callback: Callback.Nexus
-) -> None:
-    completion = await apply_if_found(engine, key, run_id, callbacks.completion_for, attempt)
-    if completion is not None:
-        setback = await _send(engine, callback, completion)
+async def _launch(
+    engine: Engine, callback: Callback.Nexus, name: Hashable, work: Work, size_bytes: int = 0
+) -> bool:
+    """Do an internal callback's work, or leave a URL's to its turn. Say whether it found room."""
+    if callbacks.is_internal(callback):
+        await work()
+        return True
+    return engine.deps.detached.start(parse_url(callback.url).origin, name, work, size_bytes)
+
+
+async def _make_attempt(engine: Engine, key: WorkflowKey, run_id: str, attempt: Attempt) -> None:
+    if found := await apply_if_found(engine, key, run_id, callbacks.to_send, attempt):
+        setback = await _send(engine, *found)
         await apply_if_found(engine, key, run_id, callbacks.record, attempt, setback)
 
 
@@ -69,8 +73,12 @@ async def _send_last(
     completion.links.append(owed.link)
     setback = await _send(engine, owed.callback, completion)
     if setback is not None and not setback.is_final:
-        extra = {"workflow_id": owed.link.workflow_event.workflow_id, "error": setback.message}
-        _log.warning("gave up a callback whose run has been removed", extra=extra)
+        _give_up(owed, setback.message[:_MAX_LOGGED_CHARACTERS])
+
+
+def _give_up(owed: LastCallbacks.Owed, reason: str) -> None:
+    extra = {"workflow_id": owed.link.workflow_event.workflow_id, "error": reason}
+    _log.warning("gave up a callback whose run has been removed", extra=extra)
 
 
 async def _send(

@@ -205,7 +205,9 @@ class Component:
     # Hooks on the run as a whole.
     on_close: _Hook[None] = None
     wake_closed: _Hook[None] = None
-    """Runs when a closed run's timer fires. If its retention is over, `run.delete` is set."""
+    """Runs when a closed run's timer fires. It may move `retained_until_ns` on, to keep the run."""
+    on_expiry: _Hook[None] = None
+    """Runs when retention removes the run."""
     on_delete: _Hook[None] = None
     owed: _Hook[Iterable[WorkflowIntent]] = None
     """Returns the transfer tasks on which the open run's pending work depends."""

@@ -10,11 +10,7 @@ def wake(run: WorkflowRun) -> None:
     """Act on every deadline that has passed, and ask to be woken for the next."""
     state, now_ns = run.state, run.step.now_ns
     if not run.is_open:
-        run.delete = state.retained_until_ns <= now_ns
-        run.wake_by(state.retained_until_ns)
-        for component in run.components_in_use():
-            if component.wake_closed:
-                component.wake_closed(run)
+        _wake_closed(run)
         return
     if 0 < state.run_expires_at_ns <= now_ns:
         closing.time_out(run)
@@ -27,6 +23,18 @@ def wake(run: WorkflowRun) -> None:
     for due_ns in (state.run_expires_at_ns, start.first_task_at_ns(run)):
         if due_ns:
             run.wake_by(due_ns)
+
+
+def _wake_closed(run: WorkflowRun) -> None:
+    components = run.components_in_use()
+    for component in components:
+        if component.wake_closed:
+            component.wake_closed(run)
+    run.delete = run.state.retained_until_ns <= run.step.now_ns
+    run.wake_by(run.state.retained_until_ns)
+    for component in components if run.delete else ():
+        if component.on_expiry:
+            component.on_expiry(run)
 
 
 def _reach_deadlines(run: WorkflowRun) -> None:
