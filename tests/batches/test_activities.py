@@ -5,9 +5,7 @@ from temporalio.api.enums.v1 import BatchOperationType
 
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import run_batch, start_idle
-from tests.scenarios.catalogue import connect
-from tests.scenarios.server import own_server
-from tests.scenarios.stage import Stage
+from tests.scenarios.server import own_stage
 from tt_persist._kinds.batch.effects.operations import Operation
 
 ALL = "WorkflowType = 'Raw'"
@@ -19,8 +17,8 @@ ONE_ATTEMPT = {
 
 @pytest.fixture
 async def stage():
-    async with own_server() as address, connect(address) as connection:
-        yield Stage("job", connection)
+    async with own_stage("job") as stage:
+        yield stage
 
 
 async def with_paused_activities(stage, workflow_id, *activity_types):

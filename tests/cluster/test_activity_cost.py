@@ -1,21 +1,21 @@
 """What one standalone activity costs, counted as `test_workflow_cost.py` counts a workflow's."""
 
 import asyncio
+import functools
 
 import pytest
 
-from tests.cluster.nodes import ALL_ROLES, running
+from tests.cluster.nodes import ALL_ROLES
 from tests.cluster.test_workflow_cost import (
     QUEUE,
     TOLERANCE,
+    WORKFLOWS,
     act_like_the_sdk,
-    python_calls_during,
+    cost_on,
 )
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
 from tt_persist.backends.memory.visibility import MemoryVisibilityStore
-
-ACTIVITIES = 20
 
 
 async def run_activity(application, name):
@@ -35,28 +35,12 @@ async def run_activity(application, name):
     await asyncio.sleep(0.5)  # Its visibility record is written meanwhile.
 
 
-async def cost_on(*processes):
-    """Return one activity's Python calls, commits and calls between roles, with waiting polls."""
-    async with running(*processes) as application:
-        workers = [asyncio.create_task(act_like_the_sdk(application)) for _ in range(2)]
-        await run_activity(application, "warm-up")
-        await asyncio.sleep(15)  # Matching checks its leases often while membership is new.
-        application.forget_counts()
-
-        async def run_all():
-            for number in range(ACTIVITIES):
-                await run_activity(application, f"activity-{number}")
-
-        python_calls = await python_calls_during(run_all()) / ACTIVITIES
-        between = {pair: n / ACTIVITIES for pair, n in application.transport.by_roles.items()}
-        for worker in workers:
-            worker.cancel()
-        return python_calls, application.executions.commits / ACTIVITIES, between
+activity_cost_on = functools.partial(cost_on, loops=[act_like_the_sdk], run=run_activity)
 
 
 @in_virtual_time
 async def test_an_activity_costs_what_is_recorded_here():
-    python_calls, commits, between_roles = await cost_on(ALL_ROLES)
+    python_calls, commits, between_roles = await activity_cost_on(ALL_ROLES)
     assert commits == 2
     assert between_roles == {("frontend", "history"): 3, ("frontend", "matching"): 1}
     assert python_calls == pytest.approx(505, abs=TOLERANCE)
@@ -64,7 +48,9 @@ async def test_an_activity_costs_what_is_recorded_here():
 
 @in_virtual_time
 async def test_an_activity_costs_more_when_each_role_has_a_process():
-    python_calls, commits, between_roles = await cost_on(["frontend"], ["history"], ["matching"])
+    python_calls, commits, between_roles = await activity_cost_on(
+        ["frontend"], ["history"], ["matching"]
+    )
     assert commits == 3
     assert between_roles == {
         ("frontend", "history"): 3,
@@ -84,5 +70,5 @@ async def test_a_short_activity_is_listed_once(monkeypatch):
         return write(store, records)
 
     monkeypatch.setattr(MemoryVisibilityStore, "write", note_and_write)
-    await cost_on(ALL_ROLES)
-    assert closed == [True] * (1 + ACTIVITIES)
+    await activity_cost_on(ALL_ROLES)
+    assert closed == [True] * (1 + WORKFLOWS)

@@ -124,18 +124,18 @@ async def python_calls_during(work):
     return count
 
 
-async def cost_on(*processes, loops=(decide, act)):
-    """Return one workflow's Python calls, commits and calls between roles, with waiting polls."""
+async def cost_on(*processes, loops=(decide, act), run=run_workflow):
+    """Return one run's Python calls, commits and calls between roles, with waiting polls."""
     async with running(*processes) as application:
         # There are two of each, so that one is waiting while the other replies.
         workers = [asyncio.create_task(loop(application)) for loop in loops * 2]
-        await run_workflow(application, "warm-up")
+        await run(application, "warm-up")
         await asyncio.sleep(15)  # Matching checks its leases often while membership is new.
         application.forget_counts()
 
         async def run_all():
             for number in range(WORKFLOWS):
-                await run_workflow(application, f"workflow-{number}")
+                await run(application, f"workflow-{number}")
 
         python_calls = await python_calls_during(run_all()) / WORKFLOWS
         between = {pair: n / WORKFLOWS for pair, n in application.transport.by_roles.items()}

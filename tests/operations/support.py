@@ -1,4 +1,4 @@
-"""Looking into a test's database."""
+"""Looking into a test's database, and moving it."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tt_persist import snapshot
 from tt_persist._server.operations.check import check
+from tt_persist._server.operations.resharding import reshard
+from tt_persist.backends.maintenance.copying import copy
 from tt_persist.backends.opening import upgrade
 
 KEPT_FILES = sorted(
@@ -45,6 +47,16 @@ async def reports(url, **options):
     found = []
     await check(url, found.append, **options)
     return found
+
+
+async def move(source, target, shards):
+    """Copy a stopped database and reshard the copy, and require each to be whole."""
+    stopped = await snapshot(source)
+    assert await reports(source) == []
+    await copy(source, target)
+    assert await snapshot(target) == stopped
+    await reshard(target, shards)
+    assert await reports(target) == []
 
 
 async def run_of(url, workflow_id):

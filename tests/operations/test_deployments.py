@@ -9,7 +9,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker, WorkerDeploymen
 
 from tests.backends.raw import run_raw
 from tests.operations import specimen
-from tests.operations.support import KEPT_FILES, open_kept, reports
+from tests.operations.support import KEPT_FILES, move, open_kept, reports
 from tests.operations.workload import QUEUE, UNSERVED_QUEUE, Flow, attempt, finish, for_each, hold
 from tests.scenarios.catalogue import connect
 from tests.scenarios.raw.deployments import Deployment, statuses_in
@@ -19,8 +19,6 @@ from tt_persist import Limits, Server, snapshot
 from tt_persist._api.errors import Unavailable
 from tt_persist._kinds.deployment import spec
 from tt_persist._roles.housekeeping.checks import Problem
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
 
 QUICK_DRAINAGE = Limits(drainage_grace_ms=100, drainage_check_ms=100)
 
@@ -96,17 +94,9 @@ async def test_backlogs_of_each_version_are_copied_resharded_and_finished(sqlite
             await client.get_workflow_handle(workflow_id).signal(Waiter.tell)
         await until(lambda: snapshot(sqlite_url), lambda stored: not stored["queue_tasks"])
         described = await deployment.call("DescribeWorkerDeployment")
-    stopped = await snapshot(sqlite_url)
-    assert await reports(sqlite_url) == []
-
-    await copy(sqlite_url, postgres_url)
-    assert await snapshot(postgres_url) == stopped
-    await reshard(postgres_url, 5)
-    assert await reports(postgres_url) == []
+    await move(sqlite_url, postgres_url, shards=5)
     back_url = f"{sqlite_url}-back"
-    await copy(postgres_url, back_url)
-    await reshard(back_url, 3)
-    assert await reports(back_url) == []
+    await move(postgres_url, back_url, shards=3)
 
     async with serving(back_url) as (client, deployment):
         assert await deployment.call("DescribeWorkerDeployment") == described

@@ -4,13 +4,11 @@ from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
 from temporalio.common import Priority
 
-from tests.operations.support import reports
+from tests.operations.support import move
 from tests.rpc.waiting import eventually
 from tests.server.outside_backend import open_dict_stores
 from tt_persist import Server, snapshot
 from tt_persist._roles.matching import flows
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
 
 TENANTS = "aaaabbcc"
 QUEUE = {"namespace": "default", "task_queue": {"name": "shared"}}
@@ -44,10 +42,8 @@ async def rounds(database):
 async def test_it_comes_through_copy_reshard_and_check(sqlite_url, postgres_url, monkeypatch):
     monkeypatch.setattr(flows, "OWN_FLOWS", 1)
     await fill(sqlite_url)
-    await copy(sqlite_url, postgres_url)
-    await reshard(postgres_url, 3)
+    await move(sqlite_url, postgres_url, shards=3)
     for url in (sqlite_url, postgres_url):
-        assert await reports(url) == []
         shown = (await snapshot(url))["backlog"]
         assert [row["priority"] for row in shown] == [2] * len(TENANTS)
     assert await rounds(postgres_url) == ["abc", "abc", "aa"]

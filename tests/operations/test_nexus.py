@@ -4,42 +4,29 @@ import contextlib
 import dataclasses
 import sqlite3
 
-from tests.operations.support import KEPT_FILES, open_kept, reports, run_of
+from tests.operations.support import KEPT_FILES, move, open_kept, reports, run_of
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import start_idle
-from tests.scenarios.catalogue import connect
 from tests.scenarios.operations import calling, operate, results_of, waiting
-from tests.scenarios.server import own_server
-from tests.scenarios.stage import Stage
+from tests.scenarios.server import own_stage
 from tt_persist._kinds.workflow.components.nexus import operations
 from tt_persist._runtime.backoff import Backoff
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
-
-
-@contextlib.asynccontextmanager
-async def serving(url):
-    async with own_server(url) as address, connect(address) as connection:
-        yield Stage("caller", connection)
 
 
 async def test_operations_on_a_released_database_are_moved_whole(sql_url, tmp_path, monkeypatch):
     monkeypatch.setattr(operations, "_OFFERS", Backoff(2, 2))
     source = await open_kept(KEPT_FILES[0], tmp_path)
-    async with serving(source) as stage:
+    async with own_stage("caller", source) as stage:
         shop, _, started = await waiting(stage)
         endpoints = await operate(stage, "list")
         await start_idle(stage, shop.operation(), workflow_id="under way")
         unanswered = await shop.task()
 
-    assert await reports(source) == []
-    await copy(source, sql_url)
-    await reshard(sql_url, 3)
-    assert await reports(sql_url) == []
+    await move(source, sql_url, shards=3)
     registry = await run_of(sql_url, "nexus-endpoints")
     assert list(registry["entries"]) == ["endpoints", "names"]
 
-    async with serving(sql_url) as stage:
+    async with own_stage("caller", sql_url) as stage:
         assert await operate(stage, "list") == endpoints
         shop = dataclasses.replace(shop, stage=stage)
         again = await shop.task()
@@ -54,7 +41,7 @@ async def test_operations_on_a_released_database_are_moved_whole(sql_url, tmp_pa
 
 async def test_a_repair_restores_the_timer_on_which_an_attempt_depends(sqlite_url, monkeypatch):
     monkeypatch.setattr(operations, "_OFFERS", Backoff(1, 1))
-    async with serving(sqlite_url) as stage:
+    async with own_stage("caller", sqlite_url) as stage:
         shop, _, _ = await calling(stage)
     with contextlib.closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as database:
         database.executescript("DELETE FROM tt_timers; DELETE FROM tt_queue_tasks WHERE queue = 0")
@@ -62,6 +49,6 @@ async def test_a_repair_restores_the_timer_on_which_an_attempt_depends(sqlite_ur
     assert [(each.damage.problem, each.outcome) for each in found] == [
         ("missing_timer", "repaired")
     ]
-    async with serving(sqlite_url) as stage:
+    async with own_stage("caller", sqlite_url) as stage:
         await (await dataclasses.replace(shop, stage=stage).task()).succeed(c.payload("done"))
         await stage.run().until("NexusOperationCompleted")

@@ -1,29 +1,18 @@
 """Paused workflows and workflow rules come through a copy, a reshard and a check."""
 
-import contextlib
 import dataclasses
 
-from tests.operations.support import reports
+from tests.operations.support import move, reports
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import played, rule_spec, start, start_idle
-from tests.scenarios.catalogue import connect
-from tests.scenarios.server import own_server
-from tests.scenarios.stage import Stage
+from tests.scenarios.server import own_stage
 from tt_persist import open_stores, snapshot
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
-
-
-@contextlib.asynccontextmanager
-async def serving(url):
-    async with own_server(url) as address, connect(address) as connection:
-        yield Stage("paused", connection)
 
 
 async def test_pauses_and_rules_are_moved_whole(sql_url, tmp_path):
     source = f"sqlite:///{tmp_path}/source.db"
     held = c.activity("held", request_eager_execution=True)
-    async with serving(source) as stage:
+    async with own_stage("paused", source) as stage:
         created = await stage.call("CreateWorkflowRule", spec=rule_spec("r", "ActivityId = 'held'"))
         run = await start(stage)
         task = await run.task()
@@ -33,15 +22,12 @@ async def test_pauses_and_rules_are_moved_whole(sql_url, tmp_path):
         await unstarted.pause()
 
     # The activity has no task, and the check must not count that as damage.
-    assert await reports(source) == []
-    await copy(source, sql_url)
-    await reshard(sql_url, 3)
-    assert await reports(sql_url) == []
+    await move(source, sql_url, shards=3)
     assert list(
         (await snapshot(sql_url, namespace="default"))["namespaces"][0]["workflow_rules"]
     ) == ["r"]
 
-    async with serving(sql_url) as stage:
+    async with own_stage("paused", sql_url) as stage:
         assert list((await stage.call("ListWorkflowRules")).rules) == [created.rule]
         assert (await (await start_idle(stage, held, workflow_id="new")).pending_activity()).paused
         run, unstarted = played(stage.run()), played(stage.run("unstarted"))
@@ -55,7 +41,7 @@ async def test_pauses_and_rules_are_moved_whole(sql_url, tmp_path):
 
 
 async def test_a_damaged_rule_is_reported_and_stops_no_activity(sqlite_url):
-    async with serving(sqlite_url):
+    async with own_stage("paused", sqlite_url):
         pass
     async with open_stores(sqlite_url) as stores:
         stored = await stores.namespaces.get("default")
@@ -64,7 +50,7 @@ async def test_a_damaged_rule_is_reported_and_stops_no_activity(sqlite_url):
     (report,) = await reports(sqlite_url)
     assert "rule 'torn' of default cannot be read" in report.damage.detail
 
-    async with serving(sqlite_url) as stage:
+    async with own_stage("paused", sqlite_url) as stage:
         await (await (await start_idle(stage, c.activity())).activity()).complete()
         await stage.call("DeleteWorkflowRule", rule_id="torn")
     assert await reports(sqlite_url) == []

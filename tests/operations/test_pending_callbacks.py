@@ -1,26 +1,21 @@
 """Completion callbacks come through a restart, a copy, a reshard and a check."""
 
-import contextlib
-
 from tests.operations import specimen
-from tests.operations.support import KEPT_FILES, open_kept, reports
+from tests.operations.support import KEPT_FILES, move, open_kept, reports
 from tests.operations.workload import finish, working
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import played, start, start_call, start_idle
 from tests.scenarios.catalogue import connect
 from tests.scenarios.raw.callbacks import ATTACH, SYSTEM, reach
 from tests.scenarios.receiver import LOOPBACK, receiving
+from tests.scenarios.server import staged
 from tests.scenarios.stage import Stage, eventually
 from tt_persist import Server
 from tt_persist._kinds.workflow.effects import delivery
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
 
 
-@contextlib.asynccontextmanager
-async def serving(url, allowed=(LOOPBACK,)):
-    async with Server(url, allow_outbound=allowed) as server, connect(server.address) as connection:
-        yield Stage("called-back", connection)
+def serving(url, allowed=(LOOPBACK,)):
+    return staged("called-back", Server(url, allow_outbound=allowed))
 
 
 async def test_callbacks_are_moved_whole_and_wait_for_their_host_to_be_allowed(sql_url, tmp_path):
@@ -39,10 +34,7 @@ async def test_callbacks_are_moved_whole_and_wait_for_their_host_to_be_allowed(s
             assert "does not allow" in info.last_attempt_failure.message
         assert receiver.is_idle()
 
-        assert await reports(source) == []
-        await copy(source, sql_url)
-        await reshard(sql_url, 3)
-        assert await reports(sql_url) == []
+        await move(source, sql_url, shards=3)
 
         async with serving(sql_url) as stage:
             await played(stage.run("open")).step(c.complete(c.payloads(2)))

@@ -1,17 +1,12 @@
 """Standalone activities are copied, resharded and repaired, and start in a released database."""
 
-import contextlib
-
 from tests.backends.raw import run_raw
-from tests.operations.support import KEPT_FILES, open_kept, reports
+from tests.operations.support import KEPT_FILES, move, open_kept, reports
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import ActivityTask
-from tests.scenarios.catalogue import connect
-from tests.scenarios.stage import Stage
+from tests.scenarios.server import staged
 from tests.scenarios.standalone import Job, counted, launch, launch_call, running
 from tt_persist import Server, snapshot
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
 from tt_persist.streams import StreamClient
 
 ATTACHING = {
@@ -21,15 +16,9 @@ ATTACHING = {
 }
 
 
-@contextlib.asynccontextmanager
-async def _staged(url):
-    async with Server(url) as server, connect(server.address) as connection:
-        yield Stage("jobs", connection)
-
-
 async def test_activities_in_every_phase_come_through_every_operation(sql_url, tmp_path):
     source = await open_kept(KEPT_FILES[0], tmp_path)
-    async with _staged(source) as stage, StreamClient(stage.client) as streams:
+    async with staged("jobs", Server(source)) as stage, StreamClient(stage.client) as streams:
         queued = await launch(stage, "queued", input=c.blob(8))
         await launch_call(stage, "queued", **ATTACHING)
         await launch(stage, "delayed", start_delay=c.HOUR)
@@ -41,14 +30,9 @@ async def test_activities_in_every_phase_come_through_every_operation(sql_url, t
         await done.complete(c.payloads(1))
         await counted(stage, "", 5)
 
-    stopped = await snapshot(source)
-    (shown,) = (run for run in stopped["runs"] if run["run_id"] == queued.run_id)
+    (shown,) = (run for run in (await snapshot(source))["runs"] if run["run_id"] == queued.run_id)
     assert (shown["kind"], sorted(shown["entries"])) == ("ACTIVITY", ["attachments", "input"])
-    assert await reports(source) == []
-    await copy(source, sql_url)
-    assert await snapshot(sql_url) == stopped
-    await reshard(sql_url, 3)
-    assert await reports(sql_url) == []
+    await move(source, sql_url, shards=3)
 
     run_raw(
         sql_url,
@@ -67,7 +51,7 @@ async def test_activities_in_every_phase_come_through_every_operation(sql_url, t
         ),
     }
 
-    async with _staged(sql_url) as stage, StreamClient(stage.client) as streams:
+    async with staged("jobs", Server(sql_url)) as stage, StreamClient(stage.client) as streams:
         assert len((await Job(stage, "queued").info()).links) == 1
         assert (await Job(stage, "delayed").info()).HasField("next_attempt_schedule_time")
         task = await Job(stage, "queued").task()

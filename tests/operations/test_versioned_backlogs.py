@@ -1,24 +1,14 @@
 """A task queue's routing and its versions' backlogs are copied, resharded, checked and pruned."""
 
-import contextlib
-
-from tests.operations.support import reports
+from tests.operations.support import move
 from tests.scenarios.by_hand import played, start
-from tests.scenarios.catalogue import connect
-from tests.scenarios.stage import Stage, eventually
+from tests.scenarios.server import staged
+from tests.scenarios.stage import eventually
 from tests.scenarios.versioned import Build, two_builds
 from tt_persist import Server, snapshot
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
 from tt_persist.testing import Cluster
 
 QUEUE = "shop"
-
-
-@contextlib.asynccontextmanager
-async def _staged(server):
-    async with server, connect(server.address) as connection:
-        yield Stage(QUEUE, connection)
 
 
 async def _stored(url):
@@ -31,7 +21,7 @@ async def test_versioned_backlogs_come_through_every_operation(sqlite_url, postg
     async def all_are_stored():
         return await _stored(sqlite_url) == waiting
 
-    async with _staged(Server(sqlite_url, shards=2, partitions=2)) as stage:
+    async with staged(QUEUE, Server(sqlite_url, shards=2, partitions=2)) as stage:
         old, new = await two_builds(stage)
         for name in waiting:
             override = None if name.startswith("free") else old.pinning
@@ -41,15 +31,13 @@ async def test_versioned_backlogs_come_through_every_operation(sqlite_url, postg
         await stage.run("ended").terminate()
         await new.make_current()
 
-    await copy(sqlite_url, postgres_url)
-    await reshard(postgres_url, 4)
-    assert await reports(postgres_url) == []
+    await move(sqlite_url, postgres_url, shards=4)
     assert await _stored(postgres_url) == waiting
     async with Cluster(postgres_url, shards=4, matching=2, worker=1, background=False) as cluster:
         await cluster.settle()
     assert await _stored(postgres_url) == waiting[1:]
 
-    async with _staged(Server(postgres_url, shards=4)) as stage:
+    async with staged(QUEUE, Server(postgres_url, shards=4)) as stage:
         for build_id, expected in (("old", waiting[3:]), ("new", waiting[1:3])):
             polls = (Build(stage, build_id).poll(played(stage.run())) for _ in expected)
             taken = [(await poll).workflow_execution.workflow_id for poll in polls]

@@ -1,13 +1,10 @@
 """Pinned and moving runs are copied, resharded and repaired, and go on where they belong."""
 
-import contextlib
-
 from tests.backends.raw import run_raw
-from tests.operations.support import reports
+from tests.operations.support import move, reports
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import start, tracked
-from tests.scenarios.catalogue import connect
-from tests.scenarios.stage import Stage
+from tests.scenarios.server import staged
 from tests.scenarios.versioned import (
     ACTIVITIES,
     AUTO_UPGRADE,
@@ -17,22 +14,14 @@ from tests.scenarios.versioned import (
     stands_on,
     two_builds,
 )
-from tt_persist import Server, snapshot
-from tt_persist._server.operations.resharding import reshard
-from tt_persist.backends.maintenance.copying import copy
+from tt_persist import Server
 
 QUEUE = "shop"
 
 
-@contextlib.asynccontextmanager
-async def _staged(url, shards):
-    async with Server(url, shards=shards) as server, connect(server.address) as connection:
-        yield Stage(QUEUE, connection)
-
-
 async def test_versioned_runs_come_through_every_operation(sqlite_url, postgres_url):
     on_queue = {"task_queue": {"name": QUEUE}}
-    async with _staged(sqlite_url, 2) as stage:
+    async with staged(QUEUE, Server(sqlite_url, shards=2)) as stage:
         old, new = await two_builds(stage, PINNED, (WORKFLOWS, ACTIVITIES))
         pinned = await start(stage, workflow_id="pinned", **on_queue)
         await old.step(pinned, c.activity(**on_queue), queue=QUEUE)
@@ -43,12 +32,7 @@ async def test_versioned_runs_come_through_every_operation(sqlite_url, postgres_
         await (await new.task(moving, QUEUE)).fail()
         await pinned.signal()
 
-    stopped = await snapshot(sqlite_url)
-    assert await reports(sqlite_url) == []
-    await copy(sqlite_url, postgres_url)
-    assert await snapshot(postgres_url) == stopped
-    await reshard(postgres_url, 8)
-    assert await reports(postgres_url) == []
+    await move(sqlite_url, postgres_url, shards=8)
 
     # The activity of the run in transition is not owed until that ends.
     run_raw(postgres_url, "DELETE FROM tt_backlog; DELETE FROM tt_queue_tasks WHERE queue = 0")
@@ -58,7 +42,7 @@ async def test_versioned_runs_come_through_every_operation(sqlite_url, postgres_
         (moving.run_id, "repaired"),
     }
 
-    async with _staged(postgres_url, 8) as stage:
+    async with staged(QUEUE, Server(postgres_url, shards=8)) as stage:
         for workflow_id, build in (
             ("pinned", Build(stage, "old")),
             ("moving", Build(stage, "new", AUTO_UPGRADE)),

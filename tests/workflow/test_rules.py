@@ -10,7 +10,7 @@ from temporalio.api.rules.v1 import WorkflowRuleSpec
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import pollers_arrive, rule_spec, start, start_idle
 from tests.scenarios.catalogue import connect
-from tests.scenarios.server import own_server
+from tests.scenarios.server import own_stage
 from tests.scenarios.stage import Stage
 from tests.server import outside_backend
 from tt_persist import Server, open_stores
@@ -34,8 +34,8 @@ THIRD_ATTEMPT = PendingActivity(
 
 @pytest.fixture
 async def stage():
-    async with own_server(workflow_rules=3) as address, connect(address) as connection:
-        yield Stage("job", connection)
+    async with own_stage("job", workflow_rules=3) as stage:
+        yield stage
 
 
 def create(stage, rule_id, predicate=ANY, request=(), **fields):
