@@ -3,7 +3,7 @@
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer, Worker
 
-from differential.test_temporal_cli import Temporal
+from differential.cli.support import Temporal
 from tests.streams.support import running, subscribe
 from tests.streams.workflows import Shout, speak
 
