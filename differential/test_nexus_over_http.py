@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 
+import pytest_asyncio
+
 from differential.peer import free_port, peer_server
 from differential.verdicts import find_disagreements
 from tests.nexus.across import EXPECTED, call_across
 from tests.nexus.servers import http_server
-from tests.scenarios.catalogue import play_all, scenarios_in
+from tests.scenarios.catalogue import SCENARIOS_AT_ONCE, play_all, scenarios_in
 
 
 @contextlib.asynccontextmanager
@@ -20,13 +22,22 @@ async def _peer_with_http(log_path):
         yield address, url
 
 
-def test_the_routes_agree(subtests, tmp_path):
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def peer(tmp_path_factory):
+    async with _peer_with_http(tmp_path_factory.mktemp("peer") / "temporal.log") as started:
+        yield started
+
+
+def test_the_routes_agree(subtests, peer, tmp_path):
     async def play_on_ours(scenarios, at_once):
         async with http_server() as server:
             return await play_all(scenarios, server.address, at_once, server.http_url)
 
     async def play_on_peer(scenarios, at_once):
-        async with _peer_with_http(tmp_path / "temporal.log") as (address, url):
+        # A scenario that is played again needs a server that has not seen its names.
+        fresh = _peer_with_http(tmp_path / "temporal.log")
+        server = contextlib.nullcontext(peer) if at_once == SCENARIOS_AT_ONCE else fresh
+        async with server as (address, url):
             return await play_all(scenarios, address, at_once, url)
 
     scenarios = scenarios_in("over_http")
@@ -42,10 +53,12 @@ def test_the_routes_agree(subtests, tmp_path):
             assert not found, found
 
 
-async def test_each_server_calls_the_other(tmp_path):
-    async with http_server() as ours, _peer_with_http(tmp_path / "temporal.log") as (peer, url):
+async def test_each_server_calls_the_other(peer):
+    address, url = peer
+    async with http_server() as ours:
         from_ours, from_peer = await asyncio.gather(
-            call_across(ours.address, peer, url), call_across(peer, ours.address, ours.http_url)
+            call_across(ours.address, address, url),
+            call_across(address, ours.address, ours.http_url),
         )
     assert from_ours == EXPECTED
     assert from_peer == EXPECTED
