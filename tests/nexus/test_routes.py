@@ -3,7 +3,9 @@
 import asyncio
 import dataclasses
 import gzip
+import re
 
+import aiohttp
 import pytest
 from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client
@@ -50,13 +52,14 @@ async def guarded(tmp_path):
         yield server, await Client.connect(server.address, api_key=admin, tls=False)
 
 
-async def test_a_start_needs_its_permission_and_the_worker_never_sees_the_token(guarded):
+async def test_a_start_needs_its_permission_and_the_worker_sees_no_credentials(guarded):
     server, admin = guarded
     endpoint = await create_endpoint(admin, WORKER)
     by_id, may_call = f"{endpoint.url_prefix}/shop/pay", f"{endpoint.spec.name}:call"
     for path in (PAY, by_id, f"{PAY}/cancel?token=t", "/nexus/endpoints/absent/services/a/b"):
         reply = await exchange(server.http_url + path)
         assert (reply.status, reply.body["details"]) == (401, {"type": "UNAUTHENTICATED"})
+        assert reply.headers["www-authenticate"] == "Bearer"
     for path, permissions in (
         (PAY, ("default:read", "other:admin", may_call)),
         (by_id, ("default:read", "other:admin", "another:call")),
@@ -64,9 +67,10 @@ async def test_a_start_needs_its_permission_and_the_worker_never_sees_the_token(
         reply = await exchange(server.http_url + path, headers=bearer(*permissions))
         assert (reply.status, reply.body["details"]) == (403, {"type": "UNAUTHORIZED"})
     for path, permission in ((PAY, "default:write"), (by_id, "default:write"), (by_id, may_call)):
-        call = asyncio.create_task(exchange(server.http_url + path, b"1", bearer(permission)))
+        secrets = bearer(permission) | {"Cookie": "session=s", "Proxy-Authorization": "Basic cw=="}
+        call = asyncio.create_task(exchange(server.http_url + path, b"1", secrets))
         task = await take(admin)
-        assert "authorization" not in task.request.header
+        assert set(secrets.values()).isdisjoint(task.request.header.values())
         await echo(admin, task)
         assert (await call).body == b"1"
 
@@ -118,6 +122,45 @@ async def test_a_completion_needs_a_writer_of_the_callers_namespace_and_a_signed
         assert status != 400 or reply.body["message"] == "invalid callback token"
 
 
+async def test_another_sites_page_reaches_no_route_and_the_public_name_only_takes_completions():
+    async with http_server(public_http_url="https://Temporal.test:8443/base") as server:
+        for path, headers, status in (
+            (PAY, {"Origin": "http://shop.test"}, 403),
+            (PAY, {"Origin": "null"}, 403),
+            (PAY, {"Host": "shop.test", "Origin": "http://shop.test"}, 403),
+            (PAY, {"Host": "temporal.test:8443"}, 403),
+            ("/nexus/callback", {"Host": "shop.test"}, 403),
+            ("/nexus/callback", {"Host": "temporal.test:8443", "Origin": "http://shop.test"}, 403),
+            ("/nexus/callback", {"Host": "temporal.test:8443"}, 400),
+        ):
+            reply = await exchange(server.http_url + path, headers=headers)
+            assert reply.status == status, (path, headers)
+    assert reply.body["message"] == "invalid callback token"
+
+
+async def test_the_openapi_document_lists_the_routes(guarded):
+    server, _ = guarded
+    async with aiohttp.ClientSession() as session:
+        document = await (await session.get(f"{server.http_url}/openapi.json")).json()
+    paths = {path: each["post"] for path, each in document["paths"].items() if "nexus" in path}
+    assert len({operation["operationId"] for operation in paths.values()}) == 6
+    for path in paths:
+        reply = await exchange(server.http_url + re.sub(r"{\w+}", "a", path))
+        assert reply.body["details"] == {"type": "UNAUTHENTICATED"}
+
+
+async def test_a_caller_that_goes_away_takes_its_task_with_it():
+    async with http_server() as server:
+        client = await Client.connect(server.address)
+        gone = asyncio.create_task(exchange(server.http_url + PAY, b"1"))
+        task = await take(client)
+        gone.cancel()
+        await asyncio.wait([gone])
+        await exchange(server.http_url + PAY, headers={"Request-Timeout": "20ms"})
+        with pytest.raises(RPCError, match="not found or already expired"):
+            await echo(client, task)
+
+
 async def test_an_endpoint_with_a_url_is_not_served():
     async with http_server() as server:
         client = await Client.connect(server.address)
@@ -130,6 +173,7 @@ async def test_bad_requests_are_refused_in_nexuss_terms():
     async with http_server() as server:
         for path, body, headers, text in (
             (f"{PAY}%ff", b"", {}, "not valid UTF-8"),
+            (f"{PAY}/cancel?token=%ff", b"", {"Request-Timeout": "1s"}, "not valid UTF-8"),
             (PAY.replace("/shop/nexus", "/%2F_sys%2Fa%2F1/nexus"), b"", {}, "reserved prefix"),
             (PAY, bytes(5 * MIB), {}, "The body is over"),
             (PAY, gzip.compress(bytes(5 * MIB)), {"Content-Encoding": "gzip"}, "The body is over"),
@@ -155,6 +199,7 @@ async def test_waiting_starts_are_bounded_and_end_when_the_server_stops():
         calls = [asyncio.create_task(exchange(server.http_url + PAY)) for _ in range(2)]
         (refused,), (waiting,) = await asyncio.wait(calls, return_when=asyncio.FIRST_COMPLETED)
     assert (refused.result().status, (await waiting).status) == (429, 503)
+    assert refused.result().headers["retry-after"] == "1"
 
 
 async def test_the_development_server_serves_the_routes():

@@ -65,18 +65,72 @@ CANCEL = Request(cancel_operation={"service": "s", "operation": "o", "operation_
         {"encoding": UNKNOWN, "type": b"a\r\nSet-Cookie: b"},
         {"encoding": UNKNOWN, "length": b"0"},
         {"encoding": UNKNOWN, "a: b": b"\xff"},
+        {"encoding": UNKNOWN, "type": b"a" * 9000},
+        {"encoding": UNKNOWN} | {f"n{number}": b"" for number in range(200)},
+        {"encoding": b"json/protobuf", "messageType": b"a" * 9000},
     ],
 )
 def test_a_payload_comes_through_and_is_never_more_than_text_in_a_header(metadata):
     payload = Payload(metadata=metadata, data=b"\0data")
     headers, body = write_content(payload)
     check_headers(headers)
+    assert len(headers) < 100
+    assert len(str(headers)) < 8190
     assert read_content(headers | {"content-length": "5"}, body) == payload
+
+
+@pytest.mark.parametrize(
+    ("content_type", "encoding"),
+    [
+        ("application/json; charset=utf-8", b"json/plain"),
+        ('Application/JSON;Charset="UTF-8"', b"json/plain"),
+        ("application/json; charset=utf8; format=protobuf; message-type=a.B", b"json/protobuf"),
+        ("application/json; charset=utf-16", UNKNOWN),
+    ],
+)
+def test_json_may_say_that_it_is_utf_8(content_type, encoding):
+    assert read_content({"content-type": content_type}, b"{}").metadata["encoding"] == encoding
 
 
 def test_a_link_is_escaped_or_left_out():
     links = [Link(url="a,b>\r\n", type="t"), Link(url="u", type='"'), Link(type="t"), LINK]
     assert read_links(write_links(links)) == [Link(url="a%2Cb%3E%0D%0A", type="t"), LINK]
+
+
+def test_links_are_left_out_before_their_header_is_too_long_to_be_read():
+    header = write_links([Link(url="é" * 2000, type="t"), *[LINK] * 1000])
+    assert 7000 < len(header["nexus-link"]) < 8190
+    assert all(link == LINK for link in read_links(header))
+
+
+@pytest.mark.parametrize("delay", [{"seconds": 10**15}, {"seconds": -(10**15)}, {"nanos": 10**9}])
+def test_a_failure_is_written_even_if_json_has_no_form_for_its_retry_delay(delay):
+    failure = Failure(cause={"application_failure_info": {"type": "T", "next_retry_delay": delay}})
+    sent = wire.write_completion("url", {}, CompleteOperationRequest(failure=failure))
+    read = wire.read_completion(sent.headers, sent.body).failure
+    assert read.cause.application_failure_info.type == "T"
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (b"[]", "must be a JSON object"),
+        (b'{"cause": {"message": 1}}', '"message" must be a string'),
+        (b'{"metadata": {"a": 1}}', '"metadata" must be an object of strings'),
+        (b'{"details": NaN}', "NaN is not a finite number"),
+        (b'{"details": [' + b"{}," * 50_000 + b"{}]}", "over 50000 values"),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_a_malformed_failure_is_refused_with_the_cause(body, text):
+    with pytest.raises(InvalidArgument, match=text):
+        wire.read_completion(JSON | {"nexus-operation-state": "failed"}, body)
+
+
+@pytest.mark.parametrize("details", ["NaN", "[1e999]"])
+def test_details_that_json_cannot_hold_are_written_as_text(details):
+    outcome = NexusOutcome(failure=REFUSAL, original_failure={"details": details.encode()})
+    assert json.loads(wire.write_reply(CANCEL, outcome).body)["details"] == details
 
 
 @pytest.mark.parametrize(

@@ -189,6 +189,8 @@ async def test_every_documented_endpoint_needs_a_token_over_mutual_tls(tmp_path)
         schemas = document["components"]["schemas"]
         assert set(re.findall(r'schemas/(\w+)"', json.dumps(document))) == set(schemas)
         operations = [(verb, path) for path, each in document["paths"].items() for verb in each]
+        # tests/nexus/test_routes.py has the rest.
+        operations = [(verb, path) for verb, path in operations if "nexus" not in path]
         assert len(operations) == 35
         for verb, path in operations:
             url = re.sub(r"{\w+}", "default", path)

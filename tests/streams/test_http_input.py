@@ -19,7 +19,7 @@ from tests.streams.test_http import DEFAULT, serving
 from tt_persist import Access, Server
 from tt_persist._api.fields import is_repeated
 from tt_persist._api.streams import stream_pb2 as wire
-from tt_persist._roles.frontend.http import server as http_server
+from tt_persist._roles.frontend.http import transfers
 
 APPEND = "POST", "/streams/s/append"
 NOTIFY = "POST", "/channels/c/notify"
@@ -218,13 +218,13 @@ async def test_large_bodies_in_flight_are_bounded_and_small_ones_still_pass(web)
 
 
 async def test_a_body_that_never_ends_is_refused(web, monkeypatch):
-    monkeypatch.setattr(http_server, "_TRANSFER_SECONDS", 0.01)
+    monkeypatch.setattr(transfers, "_TRANSFER_SECONDS", 0.01)
     async with sending(web, head(NOTIFY[1], "Content-Length: 2", "", "")[:-1]) as reader:
         assert b" 400 " in await reader.readline()
 
 
 async def test_replies_that_nobody_reads_are_bounded(web, monkeypatch):
-    monkeypatch.setattr(http_server, "_IN_FLIGHT_BYTES", 1 << 20)
+    monkeypatch.setattr(transfers, "_IN_FLIGHT_BYTES", 1 << 20)
     await web.ok(*APPEND, batch(*[record("AAAA" * 300_000)] * 2))
     read = "POST", "/streams/s/read"
     # More than the kernel's buffers take.

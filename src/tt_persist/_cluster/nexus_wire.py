@@ -16,6 +16,7 @@ from temporalio.api.nexus import v1 as nexus
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
+from tt_persist._api.json_text import read_json
 from tt_persist._api.nexus import failures, timeouts
 from tt_persist._api.nexus.content import JSON, read_content, read_media_type, write_content
 from tt_persist._api.nexus.link_header import read_links, write_links
@@ -38,9 +39,9 @@ _RETRYABLE = "nexus-request-retryable"
 _WHOLE_FAILURES = "temporal-nexus-failure-support"
 """A caller that sends "true" takes a whole chain of failures. Any other takes the first cause."""
 _FROM_WORKER = {"temporal-nexus-failure-source": "worker"}
-_NOT_FOR_HANDLERS = frozenset(
-    {"accept-encoding", "host", "transfer-encoding", "x-forwarded-for", _WHOLE_FAILURES}
-)
+_OF_THE_TRANSPORT = {"accept-encoding", "host", "transfer-encoding", "x-forwarded-for"}
+_PROXY_CREDENTIALS = {"cookie", "proxy-authorization"}
+_NOT_FOR_HANDLERS = {*_OF_THE_TRANSPORT, *_PROXY_CREDENTIALS, _WHOLE_FAILURES}
 _UNWRAP = "unwrap-error"
 """The mark of an operation error that says nothing of its own, and only carries its cause."""
 
@@ -193,7 +194,7 @@ def read_reply(request: nexus.Request, reply: HttpReply) -> NexusOutcome:
         start.sync_success.payload.CopyFrom(read_content(reply.headers, reply.body))
         start.sync_success.links.extend(read_links(reply.headers))
     elif reply.status == 201 and is_start:
-        start.async_success.operation_token = _read_started(_read_json(reply.headers, reply.body))
+        start.async_success.operation_token = _read_started(_json_body(reply.headers, reply.body))
         start.async_success.links.extend(read_links(reply.headers))
     elif reply.status == _UNSUCCESSFUL_STATUS and is_start:
         state, failure = _read_operation_error(reply.headers, reply.body)
@@ -218,7 +219,7 @@ def _read_started(info: Any) -> str:
 
 def _read_operation_error(headers: Headers, body: bytes) -> tuple[str, Failure]:
     """Return an operation's state and failure. Older peers give the state only in a header."""
-    error, state = failures.failure_from_json(_read_json(headers, body)), headers.get(_STATE, "")
+    error, state = failures.failure_from_json(_json_body(headers, body)), headers.get(_STATE, "")
     failure = failures.to_temporal(error)
     if error.metadata.get("type") == failures.OPERATION_ERROR:
         state = _CANCELED if failure.HasField("canceled_failure_info") else _FAILED
@@ -234,7 +235,7 @@ def _read_handler_error(reply: HttpReply) -> Failure:
     """Return the failure in a refusal, whose body may be anything if it is from a proxy."""
     try:
         sent = failures.to_temporal(
-            failures.failure_from_json(_read_json(reply.headers, reply.body))
+            failures.failure_from_json(_json_body(reply.headers, reply.body))
         )
     except InvalidArgument:
         sent = None
@@ -315,13 +316,13 @@ def _json_reply(status: int, headers: dict[str, str], value: object) -> HttpRepl
     return HttpReply(status, headers | {"content-type": JSON}, json.dumps(value).encode())
 
 
-def _read_json(headers: Headers, body: bytes) -> Any:
+def _json_body(headers: Headers, body: bytes) -> Any:
     if read_media_type(content_type := headers.get("content-type", ""))[0] != JSON:
         raise InvalidArgument(f'invalid content type: "{content_type[:100]}"')
     try:
-        return json.loads(body)
-    except (ValueError, RecursionError):
-        raise InvalidArgument("The body is not valid JSON.") from None
+        return read_json(body)
+    except ValueError as error:
+        raise InvalidArgument(f"The body cannot be read as JSON: {error}") from None
 
 
 def _lower(headers: Headers) -> dict[str, str]:

@@ -69,7 +69,7 @@ async def content_becomes_a_payload_and_comes_back(stage):
             b"json/protobuf",
         ),
         ({"type": "application/x-temporal-payload"}, whole, b"binary/encrypted"),
-        ({"type": "application/json; charset=utf-8"}, b"1", b"unknown/nexus-content"),
+        ({"type": "application/json; charset=utf-16"}, b"1", b"unknown/nexus-content"),
         ({"type": "application/x-protobuf"}, b"", b"unknown/nexus-content"),
         ({"language": "fr", "type": "text/plain"}, b"oui", b"unknown/nexus-content"),
     ):
@@ -180,6 +180,7 @@ async def a_bad_answer_is_refused_and_the_task_waits_on(stage):
             "must be JSON",
         ),
         (lambda: task.fail(error={"failure": not_json}), "must be JSON"),
+        (lambda: task.fail(error={"failure": {"details": b"NaN"}}), "must be JSON"),
         (lambda: task.fail(failure=CAUSE), "NexusHandlerFailureInfo"),
         (task.fail, "must contain error or failure"),
         (lambda: task.complete(OTHER_NAMESPACE), "different namespace"),

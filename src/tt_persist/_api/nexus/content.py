@@ -19,6 +19,9 @@ _UNKNOWN = b"unknown/nexus-content"
 _NAME = re.compile(r"[a-z0-9_.-]+")
 _PRINTABLE = re.compile(rb"[ -~]*")
 _MESSAGE_TYPE = re.compile(rb"[\w.]+")
+# Servers and clients refuse a message with many headers, or long ones.
+_MAX_HEADERS = 20
+_MAX_HEADERS_BYTES = 4000
 
 
 def write_content(payload: Payload | None) -> tuple[dict[str, str], bytes]:
@@ -26,7 +29,7 @@ def write_content(payload: Payload | None) -> tuple[dict[str, str], bytes]:
     if payload is None:
         return {}, b""
     headers = None if payload.external_payloads else _describe(dict(payload.metadata))
-    if headers is None:
+    if headers is None or not _are_small(headers):
         return {"content-type": _WHOLE_PAYLOAD}, payload.SerializeToString()
     return headers, payload.data
 
@@ -62,6 +65,8 @@ def read_media_type(text: str) -> tuple[str, dict[str, str]]:
 
 
 def _recognise(media_type: str, parameters: dict[str, str]) -> dict[str, bytes] | None:
+    if media_type == JSON and parameters.get("charset", "").lower() in ("utf-8", "utf8"):
+        del parameters["charset"]  # JSON is UTF-8 anyway, but many clients say so.
     if message_type := parameters.pop("message-type", "").encode():
         if media_type == JSON and parameters == {"format": "protobuf"}:
             return {"encoding": b"json/protobuf", "messageType": message_type}
@@ -88,6 +93,11 @@ def _describe(metadata: dict[str, bytes]) -> dict[str, str] | None:
         if encoding == b"binary/protobuf":
             return {"content-type": f"{_PROTOBUF}; {parameter}"}
     return None
+
+
+def _are_small(headers: dict[str, str]) -> bool:
+    size_bytes = sum(len(name) + len(value) for name, value in headers.items())
+    return len(headers) <= _MAX_HEADERS and size_bytes <= _MAX_HEADERS_BYTES
 
 
 def _is_header(name: str, value: bytes) -> bool:

@@ -11,7 +11,8 @@ from temporalio.api.failure.v1 import Failure, NexusHandlerFailureInfo
 from temporalio.api.nexus import v1 as nexus
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.failures import CAUSES_PER_FAILURE
+from tt_persist._api.failures import CAUSES_PER_FAILURE, chain_of
+from tt_persist._api.json_text import read_json
 
 HANDLER_ERROR = "nexus.HandlerError"
 OPERATION_ERROR = "nexus.OperationError"
@@ -75,15 +76,16 @@ def in_state(failure: Failure, *, is_cancelled: bool) -> Failure:
 
 def to_nexus(failure: Failure) -> nexus.Failure:
     """Convert a failure so that any caller can read its messages, and `to_temporal` all of it."""
-    converted = nexus.Failure(message=failure.message, stack_trace=failure.stack_trace)
-    if failure.HasField("nexus_handler_failure_info"):
-        converted.metadata["type"], details = HANDLER_ERROR, _handler_details(failure)
-    else:
-        converted.metadata["type"], details = _TEMPORAL_FAILURE, _temporal_details(failure)
-    converted.details = _compact(details)
-    if failure.HasField("cause"):
-        converted.cause.CopyFrom(to_nexus(failure.cause))
-    return converted
+    first = converted = nexus.Failure()
+    for level in chain_of(failure):
+        converted.message, converted.stack_trace = level.message, level.stack_trace
+        if level.HasField("nexus_handler_failure_info"):
+            converted.metadata["type"], details = HANDLER_ERROR, _handler_details(level)
+        else:
+            converted.metadata["type"], details = _TEMPORAL_FAILURE, _temporal_details(level)
+        converted.details = _compact(details)
+        converted = converted.cause
+    return first
 
 
 def to_temporal(failure: nexus.Failure) -> Failure:
@@ -108,8 +110,8 @@ def failure_to_json(failure: nexus.Failure) -> dict[str, Any]:
         value["metadata"] = dict(sorted(failure.metadata.items()))
     if failure.details:
         try:
-            value["details"] = json.loads(failure.details)
-        except (ValueError, RecursionError):
+            value["details"] = read_json(failure.details)
+        except ValueError:
             value["details"] = failure.details.decode(errors="replace")
     if failure.HasField("cause"):
         value["cause"] = failure_to_json(failure.cause)
@@ -121,6 +123,7 @@ def failure_from_json(value: Any) -> nexus.Failure:
     first = failure = nexus.Failure()
     try:
         for _ in range(CAUSES_PER_FAILURE + 1):
+            _check_shape(value)
             failure.message = value.get("message") or ""
             failure.stack_trace = value.get("stackTrace") or ""
             failure.metadata.update(value.get("metadata") or {})
@@ -132,6 +135,17 @@ def failure_from_json(value: Any) -> nexus.Failure:
     except _MALFORMED as error:
         raise InvalidArgument(f"Malformed failure: {error}") from None
     return first
+
+
+def _check_shape(value: Any) -> None:
+    if not isinstance(value, dict):
+        raise TypeError("a failure must be a JSON object")
+    for name in ("message", "stackTrace"):
+        if not isinstance(value.get(name) or "", str):
+            raise TypeError(f'"{name}" must be a string')
+    metadata = value.get("metadata") or {}
+    if not (isinstance(metadata, dict) and all(type(each) is str for each in metadata.values())):
+        raise TypeError('"metadata" must be an object of strings')
 
 
 def _temporal_details(failure: Failure) -> dict[str, Any]:
@@ -160,11 +174,11 @@ def _handler_details(failure: Failure) -> dict[str, Any]:
 def _read_details(failure: nexus.Failure, converted: Failure) -> None:
     failure_type = failure.metadata.get("type")
     if failure_type == _TEMPORAL_FAILURE:
-        json_format.Parse(failure.details, converted, ignore_unknown_fields=True)
+        _parse_into(converted, failure.details)
     elif failure_type == HANDLER_ERROR:
-        _read_handler_details(json.loads(failure.details), converted)
+        _read_handler_details(read_json(failure.details), converted)
     elif failure_type == OPERATION_ERROR:
-        if json.loads(failure.details).get("state") == "canceled":
+        if read_json(failure.details).get("state") == "canceled":
             converted.canceled_failure_info.SetInParent()
         else:
             converted.application_failure_info.type = "OperationError"
@@ -185,7 +199,12 @@ def _read_handler_details(details: Any, converted: Failure) -> None:
     if (override := details.get("retryableOverride")) in _BEHAVIORS:
         info.retry_behavior = _BEHAVIORS[override]
     if attributes := details.get("encodedAttributes"):
-        json_format.Parse(base64.urlsafe_b64decode(attributes + "=="), converted.encoded_attributes)
+        _parse_into(converted.encoded_attributes, base64.urlsafe_b64decode(attributes + "=="))
+
+
+def _parse_into(message: Failure | Payload, data: bytes) -> None:
+    read_json(data)  # Protobuf's parser has no bound on the number of values.
+    json_format.Parse(data, message, ignore_unknown_fields=True)
 
 
 def _compact(value: object) -> bytes:

@@ -9,6 +9,8 @@ from temporalio.api.nexus.v1 import Link
 from tt_persist._api.errors import InvalidArgument
 
 NAME = "nexus-link"
+_MAX_BYTES = 8000
+"""Many servers and clients refuse a whole message for one header of 8 KiB."""
 _LINK = re.compile(r"<(?P<url>[^>]*)>\s*;(?P<parameters>.*)")
 _TYPE = re.compile(r"[A-Za-z0-9_./]+")
 # A comma is escaped too, since readers split the header at each one.
@@ -16,13 +18,16 @@ _KEPT_IN_URL = "%/?#:@!$&'()*+;=[]"
 
 
 def write_links(links: Iterable[Link]) -> dict[str, str]:
-    """Return the header, if any. No work depends on a link, so a malformed one is left out."""
-    written = ", ".join(
-        f'<{quote(link.url, safe=_KEPT_IN_URL)}>; type="{link.type}"'
-        for link in links
-        if link.url and _TYPE.fullmatch(link.type)
-    )
-    return {NAME: written} if written else {}
+    """Return the header, if any. No work depends on a link, so one that is unfit is left out."""
+    written: list[str] = []
+    room_bytes = _MAX_BYTES
+    for link in links:
+        if 0 < len(link.url) <= room_bytes and _TYPE.fullmatch(link.type):
+            text = f'<{quote(link.url, safe=_KEPT_IN_URL)}>; type="{link.type}"'
+            if len(text) <= room_bytes:
+                written.append(text)
+                room_bytes -= len(text) + len(", ")
+    return {NAME: ", ".join(written)} if written else {}
 
 
 def read_links(headers: Mapping[str, str]) -> list[Link]:

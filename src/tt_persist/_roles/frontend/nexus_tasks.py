@@ -1,13 +1,12 @@
 """The RPCs by which a worker takes Nexus tasks and answers them."""
 
-import json
-
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.nexus import v1 as nexus_api
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.failures import cut_causes
+from tt_persist._api.json_text import read_json
 from tt_persist._api.limits import Limits
 from tt_persist._api.nexus import failures
 from tt_persist._api.tokens_pb2 import NexusTaskToken
@@ -99,8 +98,8 @@ def check_operation_token(token: str, limits: Limits) -> None:
 def _convert(failure: nexus_api.Failure, outcome: NexusOutcome) -> Failure:
     """Convert a failure in Nexus's own form, and keep that form for a caller over HTTP."""
     try:
-        json.loads(failure.details or b"null")
-    except (ValueError, RecursionError):
+        read_json(failure.details or b"null")
+    except ValueError:
         raise InvalidArgument("failure details must be JSON serializable") from None
     outcome.original_failure.CopyFrom(failure)
     return failures.to_temporal(failure)

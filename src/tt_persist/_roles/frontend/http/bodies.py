@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.fields import is_repeated
+from tt_persist._api.json_text import has_more_values
 from tt_persist._api.limits import MIB, Limits
 
 MAX_BODY_BYTES = 4 * MIB
@@ -64,15 +65,8 @@ def parse_into(request: Message, body: bytes, limits: Limits) -> None:
 
 
 def _check_value_count(text: str, limits: Limits) -> None:
-    """Refuse too many JSON values before parsing, which blocks the event loop for each one."""
     maximum = _MAX_VALUES_PER_RECORD * max(limits.stream_batch_records, 1000)
-    if len(text) <= maximum:
-        return
-    # A value brings at most two strings: its name and itself.
-    quotes = 4 * maximum
-    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', quotes + 1)
-    between_strings = "".join(pieces[::2])
-    if len(pieces) > quotes + 1 or sum(map(between_strings.count, ",[{")) > maximum:
+    if has_more_values(text, maximum):
         raise ValueError(
             f"it has over {maximum} JSON values. "
             f"The limit of a batch is {limits.stream_batch_records} records."

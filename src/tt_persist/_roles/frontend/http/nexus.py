@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NamedTuple, Protocol
-from urllib.parse import unquote
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -11,7 +11,6 @@ from google.protobuf.message import Message
 from google.rpc import code_pb2 as codes
 from temporalio.api.enums.v1 import NexusHandlerErrorRetryBehavior as Retry
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
-from temporalio.api.failure.v1 import Failure
 
 from tt_persist._api.errors import InvalidArgument, NotFound
 from tt_persist._api.nexus import link_header
@@ -24,7 +23,8 @@ from tt_persist._kinds.base.rpcs import AnyRpc, FrontendDependencies, Permission
 from tt_persist._outbound.client import HttpReply
 from tt_persist._roles.frontend.dispatch import Authenticator, Dispatcher
 from tt_persist._roles.frontend.http import nexus_pb2 as pb
-from tt_persist._roles.frontend.http import nexus_rpcs
+from tt_persist._roles.frontend.http import nexus_rpcs, refusals
+from tt_persist._roles.frontend.http.transfers import Transfers
 from tt_persist._roles.frontend.metrics import ERRORS, REQUESTS
 from tt_persist._roles.frontend.permissions import SYSTEM_NAMESPACE, Permissions
 from tt_persist._roles.frontend.status import status_of
@@ -46,19 +46,12 @@ _ERROR_TYPES = {
 }
 
 
-class Transfers(Protocol):
-    """The port's reading and writing of bodies, within its bounds on memory and time."""
-
-    async def receive(self, http: web.Request) -> bytes: ...
-
-    async def send(self, http: web.Request, response: web.Response) -> web.StreamResponse: ...
-
-
-class _Asked(NamedTuple):
+class _Incoming(NamedTuple):
     """A request whose sender is authenticated, and whose body is not yet read."""
 
     http: web.Request
     path: list[str]
+    query: dict[str, str]
     headers: dict[str, str]
     permissions: Permissions
     expires_at: float
@@ -100,7 +93,7 @@ class NexusRoutes:
         ):
             router.add_route("*", path, self._handler(rpc, serve))
 
-    def _handler(self, rpc: AnyRpc, serve: Callable[[_Asked], Awaitable[HttpReply]]) -> Handler:
+    def _handler(self, rpc: AnyRpc, serve: Callable[[_Incoming], Awaitable[HttpReply]]) -> Handler:
         REQUESTS.setdefault(rpc.name, 0)
 
         async def handle(http: web.Request) -> web.StreamResponse:
@@ -108,12 +101,12 @@ class NexusRoutes:
             try:
                 return await self._send(http, await serve(await self._begin(http)))
             except Exception as error:
-                return await self._send(http, wire.write_refusal(_counted_failure(rpc, error)))
+                return await self._send(http, _counted_refusal(rpc, error))
 
         return handle
 
-    async def _begin(self, http: web.Request) -> _Asked:
-        path, headers = _read_head(http)
+    async def _begin(self, http: web.Request) -> _Incoming:
+        path, query, headers = _read_head(http)
         permissions = _EVERY_PERMISSION
         if self._authenticator is not None:
             permissions = await self._authenticator.authenticate(headers.get("authorization", ""))
@@ -121,15 +114,15 @@ class NexusRoutes:
             raise InvalidArgument(f'invalid request method: expected POST, got "{http.method}"')
         seconds = min(wire.read_timeout(headers) or _MAX_CALL_SECONDS, _MAX_CALL_SECONDS)
         deadline.set(expires_at := asyncio.get_running_loop().time() + seconds)
-        return _Asked(http, path, headers, permissions, expires_at)
+        return _Incoming(http, path, query, headers, permissions, expires_at)
 
-    async def _at_task_queue(self, asked: _Asked) -> HttpReply:
-        _, namespace, _, task_queue, _, *rest = asked.path
-        asked.permissions.require(Permission.WRITER, namespace)
-        return await self._dispatch(asked, namespace, task_queue, rest)
+    async def _at_task_queue(self, incoming: _Incoming) -> HttpReply:
+        _, namespace, _, task_queue, _, *rest = incoming.path
+        incoming.permissions.require(Permission.WRITER, namespace)
+        return await self._dispatch(incoming, namespace, task_queue, rest)
 
-    async def _at_endpoint(self, asked: _Asked) -> HttpReply:
-        _, _, endpoint_id, _, *rest = asked.path
+    async def _at_endpoint(self, incoming: _Incoming) -> HttpReply:
+        _, _, endpoint_id, _, *rest = incoming.path
         if (found := await self._deps.per_host(Endpoints).by_id(endpoint_id)) is None:
             final = Retry.NEXUS_HANDLER_ERROR_RETRY_BEHAVIOR_NON_RETRYABLE
             raise _NoTarget("nexus endpoint not found", final)
@@ -140,20 +133,25 @@ class NexusRoutes:
         if (namespace := await self._deps.namespaces.get_by_id(found.namespace_id)) is None:
             retry = Retry.NEXUS_HANDLER_ERROR_RETRY_BEHAVIOR_RETRYABLE
             raise _NoTarget("invalid endpoint target", retry)
-        asked.permissions.require_call(spec.name, namespace.name)
+        incoming.permissions.require_call(spec.name, namespace.name)
         queue = spec.target.worker.task_queue
-        return await self._dispatch(asked, namespace.name, queue, rest, spec.name)
+        return await self._dispatch(incoming, namespace.name, queue, rest, spec.name)
 
     async def _dispatch(
-        self, asked: _Asked, namespace: str, task_queue: str, path: list[str], endpoint: str = ""
+        self,
+        incoming: _Incoming,
+        namespace: str,
+        task_queue: str,
+        path: list[str],
+        endpoint: str = "",
     ) -> HttpReply:
-        headers, query = dict(asked.headers), asked.http.query
+        headers, query = dict(incoming.headers), incoming.query
         if self._authenticator is not None:
             # The worker could otherwise act as the caller, in any of the caller's namespaces.
             headers.pop("authorization", None)
         match path:
             case [service, operation]:
-                body = await self._transfers.receive(asked.http)
+                body = await self._transfers.receive(incoming.http)
                 request = wire.read_start(service, operation, query, headers, body)
                 del body
             case [service, operation, "cancel"]:
@@ -167,47 +165,53 @@ class NexusRoutes:
             namespace=namespace, task_queue=task_queue, request=request
         )
         request = task.request  # Only one copy waits.
-        return wire.write_reply(request, await self._call(nexus_rpcs.dispatch, task, asked))
+        return wire.write_reply(request, await self._call(nexus_rpcs.dispatch, task, incoming))
 
-    async def _complete(self, asked: _Asked) -> HttpReply:
-        match asked.path:
+    async def _complete(self, incoming: _Incoming) -> HttpReply:
+        match incoming.path:
             case ["namespaces", namespace, *_]:
                 pass
             case _:
-                token = read_callback_token(asked.headers.get(CALLBACK_TOKEN_HEADER, ""))
+                token = read_callback_token(incoming.headers.get(CALLBACK_TOKEN_HEADER, ""))
                 namespace = (await find_by_id(self._deps, token.namespace_id)).name
-        asked.permissions.require(nexus_rpcs.complete.permission, namespace)
-        completion = wire.read_completion(asked.headers, await self._transfers.receive(asked.http))
+        incoming.permissions.require(nexus_rpcs.complete.permission, namespace)
+        completion = wire.read_completion(
+            incoming.headers, await self._transfers.receive(incoming.http)
+        )
         request = pb.CompleteNexusOperationRequest(namespace=namespace, completion=completion)
-        await self._call(nexus_rpcs.complete, request, asked)
+        await self._call(nexus_rpcs.complete, request, incoming)
         return HttpReply(200, {})
 
-    async def _call(self, rpc: AnyRpc, request: Message, asked: _Asked) -> Any:
-        async with asyncio.timeout_at(asked.expires_at):
-            return await self._dispatcher.call(rpc, request, asked)
+    async def _call(self, rpc: AnyRpc, request: Message, incoming: _Incoming) -> Any:
+        async with asyncio.timeout_at(incoming.expires_at):
+            return await self._dispatcher.call(rpc, request, incoming)
 
     async def _send(self, http: web.Request, reply: HttpReply) -> web.StreamResponse:
         response = web.Response(status=reply.status, headers=reply.headers, body=reply.body)
         return await self._transfers.send(http, response)
 
 
-def _read_head(http: web.Request) -> tuple[list[str], dict[str, str]]:
-    """Return the path's segments, and the headers. Only links count if a header is repeated."""
+def _read_head(http: web.Request) -> tuple[list[str], dict[str, str], dict[str, str]]:
+    """Return the path's segments, the query and the headers.
+
+    Of a name that is repeated, the first value counts, except that all the links do.
+    """
     headers: dict[str, str] = {}
     try:
         path = [unquote(each, errors="strict") for each in http.rel_url.raw_parts[1:]]
+        query = dict(reversed(parse_qsl(http.rel_url.raw_query_string, errors="strict")))
         for raw_name, raw_value in http.raw_headers:
             name, value = raw_name.decode().lower(), raw_value.decode()
             if name == link_header.NAME and name in headers:
                 headers[name] += f", {value}"
             headers.setdefault(name, value)
-        "".join([*path, *http.query.values()]).encode()
+        http.raw_path.encode()  # Raises for a bad byte that was sent without an escape.
     except UnicodeError:
         raise InvalidArgument("The URL or a header is not valid UTF-8.") from None
-    return path, headers
+    return path, query, headers
 
 
-def _counted_failure(rpc: AnyRpc, error: Exception) -> Failure:
+def _counted_refusal(rpc: AnyRpc, error: Exception) -> HttpReply:
     status = status_of(error)
     ERRORS.labels(rpc.name, codes.Code.Name(status.code)).inc()
     failure = handler_error(_ERROR_TYPES.get(status.code, "INTERNAL"), status.message)
@@ -216,4 +220,5 @@ def _counted_failure(rpc: AnyRpc, error: Exception) -> Failure:
             failure.nexus_handler_failure_info.retry_behavior = error.retry
         case NotFound(details=[NamespaceNotFoundFailure(namespace=name)]):
             failure.message = f'namespace not found: "{name}"'
-    return failure
+    reply = wire.write_refusal(failure)
+    return reply._replace(headers={**reply.headers, **refusals.HEADERS.get(status.code, {})})

@@ -1,7 +1,8 @@
-"""The OpenAPI document, from the table of endpoints and the service's descriptors."""
+"""The OpenAPI document, from the tables of routes and the stream service's descriptors."""
 
 import importlib.metadata
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -9,6 +10,7 @@ from temporalio.api.enums.v1 import ExecutionType
 
 from tt_persist._api.fields import is_repeated
 from tt_persist._api.streams import STREAM_SERVICE
+from tt_persist._cluster.nexus_wire import COMPLETION_PATH
 from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
 
 _Json = dict[str, Any]
@@ -29,17 +31,24 @@ _ERROR = {
     "properties": {"code": {"type": "string"}, "message": {"type": "string"}},
 }
 
+_NEXUS_SERVICES = {
+    "AtEndpoint": "/nexus/endpoints/{id}/services",
+    "AtTaskQueue": "/namespaces/{namespace}/task-queues/{task_queue}/nexus-services",
+}
+_NEXUS_CALLBACKS = {"": COMPLETION_PATH, "InNamespace": "/namespaces/{namespace}" + COMPLETION_PATH}
+
 
 def document() -> _Json:
     paths: dict[str, _Json] = {}
     schemas: _Json = {"Error": _ERROR}
     for endpoint in ENDPOINTS:
         paths.setdefault(endpoint.path, {})[endpoint.verb.lower()] = _operation(endpoint, schemas)
+    paths |= {path: {"post": operation} for path, operation in _nexus_operations()}
     bearer = {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}
     version = importlib.metadata.version("tt-persist")
     return {
         "openapi": "3.1.0",
-        "info": {"title": "tt-persist streams and channels", "version": version},
+        "info": {"title": "tt-persist streams, channels and Nexus", "version": version},
         "paths": paths,
         "components": {"schemas": schemas, "securitySchemes": {"bearer": bearer}},
         "security": [{}, {"bearer": []}],
@@ -50,7 +59,7 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
     method = STREAM_SERVICE.methods_by_name[endpoint.rpc]
     owner = ExecutionType.Name(endpoint.owner_type).removeprefix("EXECUTION_TYPE_").title()
     name = "FollowStream" if endpoint.follows else endpoint.rpc
-    parameters = [_parameter(each, "path") for each in re.findall(r"{(\w+)}", endpoint.path)]
+    parameters = _path_parameters(endpoint.path)
     if "{workflow_id}" in endpoint.path:
         owner = f"Workflow{owner}"
     if endpoint.owner_type:
@@ -73,6 +82,61 @@ def _operation(endpoint: Endpoint, schemas: _Json) -> _Json:
         body = _object(method.input_type, schemas, _ADDRESS_FIELDS)
         operation["requestBody"] = _content("application/json", body)
     return operation
+
+
+def _nexus_operations() -> Iterator[tuple[str, _Json]]:
+    for where, prefix in _NEXUS_SERVICES.items():
+        yield _nexus_operation(
+            f"StartOperation{where}",
+            path := prefix + "/{service}/{operation}",
+            {"200": "The result", "201": "The operation's token", "424": "The operation's failure"},
+            query=["callback"],
+            headers=["Nexus-Request-Id", "Nexus-Link", "Request-Timeout", "Operation-Timeout"],
+        )
+        yield _nexus_operation(
+            f"CancelOperation{where}",
+            f"{path}/cancel",
+            {"202": "The handler has taken the cancellation"},
+            query=["token"],
+            headers=["Nexus-Operation-Token", "Request-Timeout"],
+            has_body=False,
+        )
+    for where, path in _NEXUS_CALLBACKS.items():
+        yield _nexus_operation(
+            f"CompleteOperation{where}",
+            path,
+            {"200": "The outcome is recorded"},
+            query=[],
+            headers=["Temporal-Callback-Token", "Nexus-Operation-State", "Nexus-Operation-Token"],
+        )
+
+
+def _nexus_operation(
+    name: str,
+    path: str,
+    responses: dict[str, str],
+    *,
+    query: list[str],
+    headers: list[str],
+    has_body: bool = True,
+) -> tuple[str, _Json]:
+    responses = responses | {"default": "A refusal, as a Nexus failure"}
+    operation: _Json = {
+        "operationId": name,
+        "parameters": [
+            *_path_parameters(path),
+            *(_parameter(each, "query") for each in query),
+            *(_parameter(each, "header") for each in headers),
+        ],
+        "responses": {status: {"description": text} for status, text in responses.items()},
+    }
+    if has_body:
+        operation["requestBody"] = {"content": {"application/json": {}, "*/*": {}}}
+    return path, operation
+
+
+def _path_parameters(path: str) -> list[_Json]:
+    return [_parameter(name, "path") for name in re.findall(r"{(\w+)}", path)]
 
 
 def _parameter(name: str, place: str) -> _Json:

@@ -1,56 +1,36 @@
 """The HTTP listener. Every request goes through the dispatcher, as a gRPC call does."""
 
 import asyncio
-import contextlib
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from google.protobuf import json_format
-from google.rpc import code_pb2 as codes
 
 from tt_persist._api import errors
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._api.limits import KIB, MIB
 from tt_persist._api.streams import STREAM_SERVICE
+from tt_persist._cluster.nexus_wire import COMPLETION_PATH
 from tt_persist._grpc import Port, SharedPort
 from tt_persist._kinds.base.rpcs import FrontendDependencies
 from tt_persist._roles.frontend.access import Access
 from tt_persist._roles.frontend.dispatch import Authenticator, Dispatcher
-from tt_persist._roles.frontend.http import bodies, openapi
+from tt_persist._roles.frontend.http import bodies, openapi, refusals
 from tt_persist._roles.frontend.http.connection import IDLE_SECONDS, HttpConnection
 from tt_persist._roles.frontend.http.endpoints import ENDPOINTS, Endpoint
 from tt_persist._roles.frontend.http.following import Followers, error_json
 from tt_persist._roles.frontend.http.nexus import NexusRoutes
+from tt_persist._roles.frontend.http.transfers import SMALL_BYTES, Transfers
 from tt_persist._runtime.addresses import is_loopback
 
-_SMALL_BYTES = 64 * KIB
-"""A body or a reply up to this size is not counted, and so never refused for overload."""
-_IN_FLIGHT_BYTES = 64 * MIB
-"""The bound on larger bodies that are being received, and the same on larger replies."""
-_TRANSFER_SECONDS = 60.0
 _SHARE_OF_FILES = 0.25
 _CALL_SECONDS = 30.0
 _STOP_GRACE_SECONDS = 2.0
-_STATUSES = {
-    codes.INVALID_ARGUMENT: 400,
-    codes.FAILED_PRECONDITION: 400,
-    codes.UNAUTHENTICATED: 401,
-    codes.PERMISSION_DENIED: 403,
-    codes.NOT_FOUND: 404,
-    codes.ALREADY_EXISTS: 409,
-    codes.RESOURCE_EXHAUSTED: 429,
-    codes.UNAVAILABLE: 503,
-    codes.DEADLINE_EXCEEDED: 504,
-}
-_FAILURE_HEADERS = {
-    codes.UNAUTHENTICATED: {"WWW-Authenticate": "Bearer"},
-    codes.RESOURCE_EXHAUSTED: {"Retry-After": "1"},
-}
 
 logger = logging.getLogger(__name__)
 # aiohttp answers malformed HTTP with 400, and would log it as our error, with the client's bytes.
@@ -71,25 +51,6 @@ class _CallContext(NamedTuple):
         return asyncio.get_running_loop().time() + _CALL_SECONDS
 
 
-class _HeldBytes:
-    """The bytes that large transfers in one direction hold, over all connections."""
-
-    def __init__(self) -> None:
-        self._held_bytes = 0
-
-    @property
-    def is_full(self) -> bool:
-        return self._held_bytes >= _IN_FLIGHT_BYTES
-
-    @contextlib.contextmanager
-    def holding(self, size_bytes: int) -> Iterator[None]:
-        self._held_bytes += size_bytes
-        try:
-            yield
-        finally:
-            self._held_bytes -= size_bytes
-
-
 class HttpServer:
     """The HTTP port of a frontend."""
 
@@ -103,7 +64,8 @@ class HttpServer:
         self._dispatcher, self._access = dispatcher, access
         self._authenticator, self._limits = authenticator, deps.limits
         self._is_local = False
-        self._bodies, self._replies = _HeldBytes(), _HeldBytes()
+        self._public_name = urlsplit(deps.http_urls.public).hostname
+        self._transfers = Transfers()
         self._followers = Followers()
         app = web.Application(middlewares=[self._guard])
         app.router.add_get("/openapi.json", _serve_document)
@@ -111,7 +73,7 @@ class HttpServer:
             # By default aiohttp matches no ID that holds a brace.
             path = endpoint.path.replace("}", ":[^/]+}")
             app.router.add_route(endpoint.verb, path, self._handler(endpoint))
-        NexusRoutes(deps, dispatcher, authenticator, self).add_to(app.router)
+        NexusRoutes(deps, dispatcher, authenticator, self._transfers).add_to(app.router)
         self._runner = web.AppRunner(
             app,
             logger=logger,
@@ -119,7 +81,7 @@ class HttpServer:
             handler_cancellation=True,
             shutdown_timeout=_STOP_GRACE_SECONDS,
             keepalive_timeout=IDLE_SECONDS,
-            read_bufsize=_SMALL_BYTES,
+            read_bufsize=SMALL_BYTES,
             # aiohttp would inflate a body before its sender is authenticated.
             auto_decompress=False,
         )
@@ -159,7 +121,10 @@ class HttpServer:
         if origin is not None and origin.partition("://")[2] != http.host:
             raise errors.PermissionDenied("Requests from pages of another origin are refused.")
         name = http.host.rpartition(":")[0] if not http.host.endswith("]") else http.host
-        if self._is_local and not is_loopback((name or http.host).strip("[]")):
+        name = (name or http.host).strip("[]").lower()
+        # Handlers are told to call back by that name, and each has a signed token.
+        is_completion = name == self._public_name and http.path == COMPLETION_PATH
+        if self._is_local and not is_loopback(name) and not is_completion:
             raise errors.PermissionDenied(
                 "Without authentication, Host must be localhost or its address."
             )
@@ -174,65 +139,14 @@ class HttpServer:
                 permissions = await self._authenticator.authenticate(context.authorization)
                 permissions.require(rpc.permission, http.match_info["namespace"])
             request: Any = rpc.request_type()
-            bodies.parse_into(request, await self.receive(http), self._limits)
+            bodies.parse_into(request, await self._transfers.receive(http), self._limits)
             _set_address(http, endpoint, request)
             call = functools.partial(self._dispatcher.call, rpc, request, context)
             if endpoint.follows:
                 return await self._followers.follow(http, request, call)
-            return await self.send(http, _as_json(await call()))
+            return await self._transfers.send(http, _as_json(await call()))
 
         return serve
-
-    async def receive(self, http: web.Request) -> bytes:
-        """Return a request's whole body, decompressed."""
-        expected_bytes = http.content_length or bodies.MAX_BODY_BYTES
-        if expected_bytes > bodies.MAX_BODY_BYTES:
-            raise bodies.BodyTooLarge
-        body = bytearray()
-        try:
-            async with asyncio.timeout(_TRANSFER_SECONDS):
-                if not await _read_to_end(http, body, _SMALL_BYTES):
-                    if self._bodies.is_full:
-                        raise errors.overloaded("The server is receiving too many large bodies.")
-                    with self._bodies.holding(expected_bytes):
-                        if not await _read_to_end(http, body, bodies.MAX_BODY_BYTES):
-                            raise bodies.BodyTooLarge
-            encoding = http.headers.get("Content-Encoding", "").lower()
-            return bodies.decompressed(bytes(body), encoding)
-        except TimeoutError:
-            raise InvalidArgument(f"The body took over {_TRANSFER_SECONDS:.0f} s.") from None
-        except (web.RequestPayloadError, HttpProcessingError):
-            raise InvalidArgument("The body is cut short, or its chunks are malformed.") from None
-        finally:
-            body.clear()  # An error's traceback would keep it.
-
-    async def send(self, http: web.Request, response: web.Response) -> web.StreamResponse:
-        """Return the response, having sent it already if it is large."""
-        if (size_bytes := response.content_length or 0) <= _SMALL_BYTES:
-            return response
-        if self._replies.is_full:
-            raise errors.Unavailable("Clients have too many large replies left to read. Try again.")
-        # The response holds the body, and the transport may hold a copy.
-        with self._replies.holding(2 * size_bytes):
-            try:
-                async with asyncio.timeout(_TRANSFER_SECONDS):
-                    await response.prepare(http)
-                    await response.write_eof()
-            except (TimeoutError, ConnectionError):
-                if http.transport is not None:
-                    http.transport.abort()
-        # aiohttp keeps a connection's last response for as long as the connection is idle.
-        response.body = None
-        return response
-
-
-async def _read_to_end(http: web.Request, body: bytearray, maximum_bytes: int) -> bool:
-    """Add to `body` until the request ends, and return False if it passes the maximum first."""
-    while len(body) <= maximum_bytes:
-        if not (chunk := await http.content.readany()):
-            return True
-        body += chunk
-    return False
 
 
 def _as_json(reply: Any) -> web.Response:
@@ -265,5 +179,6 @@ def _set_address(http: web.Request, endpoint: Endpoint, request: Any) -> None:
 
 def _failure(error: Exception, status: int | None = None) -> web.Response:
     code, text = error_json(error)
-    headers = _FAILURE_HEADERS.get(code)
-    return web.json_response(text=text, status=status or _STATUSES.get(code, 500), headers=headers)
+    headers = refusals.HEADERS.get(code)
+    status = status or refusals.STATUSES.get(code, 500)
+    return web.json_response(text=text, status=status, headers=headers)
