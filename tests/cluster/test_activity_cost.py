@@ -43,7 +43,7 @@ async def test_an_activity_costs_what_is_recorded_here():
     python_calls, commits, between_roles = await activity_cost_on(ALL_ROLES)
     assert commits == 2
     assert between_roles == {("frontend", "history"): 3, ("frontend", "matching"): 1}
-    assert python_calls == pytest.approx(505, abs=TOLERANCE)
+    assert python_calls == pytest.approx(503, abs=TOLERANCE)
 
 
 @in_virtual_time
@@ -58,7 +58,7 @@ async def test_an_activity_costs_more_when_each_role_has_a_process():
         ("history", "matching"): 1,
         ("matching", "history"): 1,
     }
-    assert python_calls == pytest.approx(668, abs=TOLERANCE)
+    assert python_calls == pytest.approx(666, abs=TOLERANCE)
 
 
 @in_virtual_time

@@ -77,7 +77,7 @@ async def test_a_background_alarm_causes_no_skip_and_rings_when_passed(bench):
     assert bench.day == 0
     bench.alarm(5)
     await bench.rest()
-    assert sorted(bench.rung) == [(1, 5), (5, 5)]
+    assert bench.rung == [(1, 2), (5, 5)]
 
 
 async def test_skipping_until_a_time_stops_there_and_locks_again(bench):

@@ -248,8 +248,18 @@ class SkippingClock(SystemClock):
             loop = asyncio.get_running_loop()
             self._next_skip = loop.call_soon(self._plan_skip, iterations_left - 1)
         else:
-            self._time.skip_to(earliest_ns)
+            self._time.skip_to(self._next_stop_ns(earliest_ns))
             self._ring()
+
+    def _next_stop_ns(self, goal_ns: int) -> int:
+        """Stop short for background alarms, so that their work is done when the goal is reached.
+
+        Each stop is at least halfway there, so one that keeps being set again causes only a few.
+        """
+        background_ns = self._background_alarms.earliest_ns()
+        if background_ns is None:
+            return goal_ns
+        return min(max(background_ns, (self.now_ns() + goal_ns) // 2), goal_ns)
 
     def _plan_ring(self) -> None:
         if self._next_ring is not None:

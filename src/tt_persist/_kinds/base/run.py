@@ -122,6 +122,11 @@ class Run(Generic[StateT]):
         """Count the started activities. Time skipping waits for those that are not asleep."""
         return 0
 
+    @property
+    def wakes_for_housekeeping(self) -> bool:
+        """Say whether the run's timer is for a chore, such as retention, that causes no skip."""
+        return not self.is_open
+
     def stream_removals(self) -> Sequence[StreamWrite]:
         """Return the writes that remove the stream records which go with a deleted run."""
         return ()

@@ -22,8 +22,6 @@ class Change:
         self.intents: dict[int, Message | None] = {}
         """The intent of each task by its ID, or None for a visibility task."""
         self.timers: list[TimerTask] = []
-        self.retention_timers: tuple[int, ...] = ()
-        """The IDs of the timers that are only for the retention of a closed run."""
         self.spent_timers = [fired] if fired else []
         self.pointer: execution.PointerMove | None = None
         self.delete: execution.RunDelete | None = None
@@ -70,9 +68,12 @@ class Change:
         if wake_at_ns:
             run.timer = TimerKey(wake_at_ns, self.next_task_id)
             self.timers.append(TimerTask(*run.timer, self.key, run.run_id))
-            if not run.is_open:
-                self.retention_timers += (self.next_task_id,)
             self.next_task_id += 1
+
+    def housekeeping_timers(self) -> list[int]:
+        """Return the IDs of the runs' timers for whose sake time is not to be skipped."""
+        runs = (run for run, _ in self.runs if run.wakes_for_housekeeping)
+        return [run.timer.task_id for run in runs if run.timer]
 
     def as_commit(self, lease: execution.ShardLease, consumes: int | None) -> Commit:
         return Commit(

@@ -54,7 +54,8 @@ class LoadedShard:
             for run in runs:
                 change.add(kind, run, slot.current_run_id)
             commit = change.as_commit(self.lease.held, consumes)
-            await self.lease.commit(commit, change.intents, change.retention_timers)
+            housekeeping = () if self._skipping_clock is None else change.housekeeping_timers()
+            await self.lease.commit(commit, change.intents, housekeeping)
             self._release(slot, change)
         except OutcomeUnknown as error:
             slot.forget()

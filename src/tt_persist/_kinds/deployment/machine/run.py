@@ -52,6 +52,10 @@ class DeploymentRun(Run[DeploymentState]):
         return True
 
     @property
+    def wakes_for_housekeeping(self) -> bool:
+        return True  # Drainage is checked every few minutes, for as long as a workflow is pinned.
+
+    @property
     def name(self) -> str:
         return self.key.workflow_id
 

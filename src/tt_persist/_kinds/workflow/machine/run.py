@@ -150,6 +150,11 @@ class WorkflowRun(Run[WorkflowState]):
     def running_activities(self) -> int:
         return sum(running for _, running in self._work()) if self.is_open else 0
 
+    @property
+    def wakes_for_housekeeping(self) -> bool:
+        # A closed run wakes before its retention only to retry a callback.
+        return not self.is_open and self.wake_at_ns >= self.state.retained_until_ns
+
     def _work(self) -> list[tuple[int, int]]:
         return [each.count_work(self) for each in self.components_in_use() if each.count_work]
 
