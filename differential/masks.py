@@ -8,6 +8,7 @@ they are in `tests/scenarios/beyond/`.
 
 import copy
 import itertools
+import json
 
 _NEWER = "Newer than Temporal 1.31, which drops it."
 _VOID_ATTRIBUTES = {
@@ -68,6 +69,9 @@ UNORDERED = {
 DROPPED = {
     r"activity_task_started_event_attributes\.worker_version\.build_id = 'build'$": (
         "Temporal takes the SDK's build from its report, so has none if it did not report itself."
+    ),
+    r"workflow_task_started_event_attributes\.worker_version\.build_id = 'build'$": (
+        "For a task that is written late, Temporal takes the build from the report, not the poll."
     ),
     r"\.activity_tasks\[\d+\]\.(retry_policy|priority)\.": (
         "Temporal leaves these out of an eager activity's task. tt-persist sends the usual task."
@@ -183,12 +187,18 @@ def without_activity_leftovers(info):
 def without_leftovers(description):
     """Drops what only Temporal describes.
 
-    That is the `BuildIds` of a run whose workers name no build, a null where paused activities were
-    listed, and a workflow task that was waiting for a worker when its run closed.
+    That is the `BuildIds` of a run whose workers name no build, paused activities that have ended
+    or been unpaused, and a workflow task that was waiting for a worker when its run closed.
     """
     description = copy.deepcopy(description)
     info = description.workflow_execution_info
     fields = info.search_attributes.indexed_fields
+    if "TemporalPauseInfo" in fields:
+        paused = {each.activity_type.name for each in description.pending_activities if each.paused}
+        listed = json.loads(fields["TemporalPauseInfo"].data) or []
+        types = [item.partition("property:activityType=")[2] for item in listed]
+        kept = [item for item, name in zip(listed, types, strict=True) if name in {"", *paused}]
+        fields["TemporalPauseInfo"].data = json.dumps(kept or None).encode()
     for name, payload in list(fields.items()):
         if (name, payload.data) in _VOID_ATTRIBUTES:
             del fields[name]
