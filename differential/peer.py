@@ -6,12 +6,12 @@ import dataclasses
 import json
 import os
 import shutil
-import socket
 import subprocess
 
 from tests.scenarios.catalogue import LOWERED_LIMITS, SEARCH_ATTRIBUTES
 from tests.scenarios.stage import OTHER_NAMESPACE, eventually
 from tt_persist._api.limits import Limits
+from tt_persist.testing.postgres import free_port
 
 START_TIMEOUT_SECONDS = 120
 
@@ -60,11 +60,6 @@ def _dynamic_config():
             if key.endswith("Size.error"):  # Only looked at once the warning level is passed.
                 config[key.replace(".error", ".warn")] = config[key] // 2
     return config
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def temporal_cli():

@@ -5,11 +5,12 @@ import contextlib
 
 import pytest_asyncio
 
-from differential.peer import free_port, peer_server
+from differential.peer import peer_server
 from differential.verdicts import find_disagreements
 from tests.nexus.across import EXPECTED, call_across
 from tests.nexus.servers import http_server
 from tests.scenarios.catalogue import SCENARIOS_AT_ONCE, play_all, scenarios_in
+from tt_persist.testing.postgres import free_port
 
 
 @contextlib.asynccontextmanager

@@ -15,6 +15,8 @@ from tests.listener.support import GREETING, Raw, Service, raw
 from tests.rpc.certificates import issue
 from tests.rpc.waiting import eventually
 from tests.server.processes import EXECUTABLE, spawn
+from tt_persist._grpc import SharedPort
+from tt_persist._grpc.port import Port
 from tt_persist._runtime.addresses import split_address
 
 
@@ -108,3 +110,16 @@ async def test_an_ipv6_address_takes_ipv4_clients_too():
         client.request(1, "echo", b"")
         assert await client.status(1) == 0
     await service.listener.stop(0)
+
+
+async def test_a_shared_port_falls_quiet_when_the_process_that_accepts_has_gone(caplog):
+    accepting_end, queue = socket.socketpair()
+    disconnects = []
+    port = Port(asyncio.Protocol, None, share_of_files=0.5)
+    with queue:
+        await port.open("127.0.0.1", SharedPort(7233, queue, lambda: disconnects.append(1)))
+        accepting_end.close()
+        await asyncio.sleep(0.05)
+        await port.close()
+    assert not disconnects
+    assert not caplog.records

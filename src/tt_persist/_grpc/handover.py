@@ -21,6 +21,11 @@ def send_connection(queue: socket.socket, connection: socket.socket) -> None:
 
 
 def receive_connection(queue: socket.socket) -> socket.socket | None:
-    """Return the next connection, or None if it was dropped because no more files can be open."""
-    _, descriptors, _, _ = socket.recv_fds(queue, 1, 1)
+    """Return the next connection, or None if it was dropped because no more files can be open.
+
+    It raises `EOFError` once the process that accepts them has gone.
+    """
+    data, descriptors, _, _ = socket.recv_fds(queue, 1, 1)
+    if not data:
+        raise EOFError
     return socket.socket(fileno=descriptors[0]) if descriptors else None

@@ -109,13 +109,17 @@ class Port:
             await asyncio.sleep(0)
 
     def _pick_up(self, shared: SharedPort) -> None:
-        with contextlib.suppress(BlockingIOError):
+        try:
             for _ in range(_ACCEPTS_PER_ITERATION):
                 if (accepted := receive_connection(shared.queue)) is not None:
                     self._admit(accepted)
                 else:
                     self._report_disconnect()
                     self._warn("Cannot accept a connection", os.strerror(errno.EMFILE))
+        except BlockingIOError:
+            pass
+        except EOFError:
+            asyncio.get_running_loop().remove_reader(shared.queue)
 
     def _admit(self, accepted: socket.socket) -> None:
         if not self.free_connections:
