@@ -4,8 +4,21 @@ import re
 from datetime import timedelta
 
 import pytest
+from temporalio.api.workflowservice.v1 import SetWorkerDeploymentCurrentVersionRequest
+from temporalio.common import VersioningBehavior, WorkerDeploymentVersion
+from temporalio.worker import WorkerDeploymentConfig
 
-from tests.grove.support import HOSTILE, PROBE, Probe, events, load, reaches, serving, until
+from tests.grove.support import (
+    HOSTILE,
+    PROBE,
+    Probe,
+    events,
+    load,
+    reaches,
+    running,
+    serving,
+    until,
+)
 from tt_persist import grove
 
 SOURCE = (
@@ -94,3 +107,34 @@ async def test_order_settings_and_optional_fields_may_change(client, tmp_path, s
 def test_fingerprints_are_a_stored_format():
     (code,) = grove.load(HOSTILE).generate().values()
     assert 'fingerprint="ff060fe03ffd76ed"' in code
+
+
+async def test_a_pinned_run_keeps_its_steps_while_a_new_build_edits_them(client, tmp_path):
+    Probe()
+
+    async def start_on(build_id):
+        await client.workflow_service.set_worker_deployment_current_version(
+            SetWorkerDeploymentCurrentVersionRequest(
+                namespace="default", deployment_name="app", build_id=build_id, allow_no_pollers=True
+            )
+        )
+        handle = await client.start_workflow("app.main.main.v1", id=build_id, task_queue="app.main")
+        await handle.signal("note", "1")
+        await handle.signal("note", "2")
+        await reaches(handle, "end")
+        return handle
+
+    async def worker(build_id, source):
+        config = WorkerDeploymentConfig(
+            version=WorkerDeploymentVersion("app", build_id),
+            use_worker_versioning=True,
+            default_versioning_behavior=VersioningBehavior.PINNED,
+        )
+        return await load(tmp_path, source).worker(client, "main", deployment_config=config)
+
+    edited = renamed(SOURCE, a="z", A="Z")
+    async with running(await worker("old", SOURCE), await worker("new", edited)):
+        old, new = await start_on("old"), await start_on("new")
+        for handle in (old, new):
+            await handle.signal("go")
+        assert (await old.result(), await new.result()) == (RESULT, ["Z", *RESULT[1:]])

@@ -14,7 +14,7 @@ from typing import Any
 from temporalio.client import Client, WorkflowHandle
 from temporalio.common import RawValue
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import Worker
+from temporalio.worker import Worker, WorkerDeploymentConfig
 
 from tt_persist.grove import _local as local
 from tt_persist.grove._codegen.definitions import Names
@@ -89,11 +89,18 @@ class Registry:
             for queue in self.task_queues
         }
 
-    async def worker(self, client: Client, module: str) -> Worker:
+    async def worker(
+        self,
+        client: Client,
+        module: str,
+        *,
+        deployment_config: WorkerDeploymentConfig | None = None,
+    ) -> Worker:
         """Return a worker for one module, such as `orders` or `acme::orders`, not yet running.
 
         The folders of the module's files are added to `sys.path`, its functions are imported, and
         its search attributes are registered. Raises `GroveError` if any of that fails.
+        `deployment_config` is the SDK's, and makes it a versioned worker.
         """
         parts = _split(module)
         queues = [each for each in self.task_queues if _split(each)[-len(parts) :] == parts]
@@ -101,7 +108,7 @@ class Registry:
             known = ", ".join(queues or self.task_queues) or "none"
             raise GroveError(f"'{module}' is not one of the modules with work to do: {known}")
         self._find_functions(self._modules[queues[0]], stubbed=())
-        return await self._compile(queues[0]).worker(client)
+        return await self._compile(queues[0]).worker(client, deployment_config=deployment_config)
 
     async def start(
         self,

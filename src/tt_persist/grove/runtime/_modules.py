@@ -16,7 +16,7 @@ from temporalio.client import Client
 from temporalio.common import SearchAttributeKey
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
-from temporalio.worker import Worker
+from temporalio.worker import Worker, WorkerDeploymentConfig
 
 from tt_persist.grove._language.source import GroveError
 from tt_persist.grove.runtime._activities import Activity, Relay
@@ -47,9 +47,12 @@ class Module:
         """Return the declaration of the workflow that has this Temporal type."""
         return next(each for each in self.workflows.values() if each.name == name)
 
-    async def worker(self, client: Client) -> Worker:
+    async def worker(
+        self, client: Client, *, deployment_config: WorkerDeploymentConfig | None = None
+    ) -> Worker:
         """Import the functions, register the search attributes, and return a worker to run.
 
+        `deployment_config` is the SDK's, and makes it a versioned worker.
         Raises `GroveError` if a function is missing or an attribute cannot be registered.
         """
         for activity in self.activities.values():
@@ -71,6 +74,7 @@ class Module:
             max_concurrent_activities=MAX_CONCURRENT_ACTIVITIES,
             max_heartbeat_throttle_interval=HEARTBEAT_INTERVAL,
             graceful_shutdown_timeout=_SHUTDOWN_GRACE,
+            deployment_config=deployment_config,
         )
 
     def main(self) -> None:
