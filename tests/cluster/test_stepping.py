@@ -5,6 +5,7 @@ import dataclasses
 import time
 
 import pytest
+from temporalio.api.workflowservice import v1 as api
 from temporalio.client import Client, Schedule, ScheduleActionStartWorkflow, ScheduleSpec
 
 from tests.history.rig import AlarmClock
@@ -12,6 +13,7 @@ from tests.history.stage import activities, staged
 from tests.matching.rig import WatchedStore
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
+from tests.scenarios.receiver import LOOPBACK, receiving
 from tests.server.workflows import start_quadruple, worker
 from tt_persist._kinds.schedule import effects as schedule_effects
 from tt_persist.errors import StoreUnavailable
@@ -138,6 +140,26 @@ async def test_a_triggered_schedule_starts_its_workflow_at_a_step(monkeypatch):
         assert (await client.count_workflows()).count == 0
         await cluster.settle()
         assert (await client.count_workflows()).count == 1
+
+
+async def test_a_callback_is_made_at_a_step_by_the_host_that_takes_over():
+    cluster = Cluster(history=2, background=False, allow_outbound=[LOOPBACK])
+    async with cluster, receiving() as receiver:
+        client = await Client.connect(cluster.address)
+        await client.workflow_service.start_workflow_execution(
+            api.StartWorkflowExecutionRequest(
+                namespace="default",
+                workflow_id="w",
+                workflow_type={"name": "Any"},
+                task_queue={"name": "any"},
+                completion_callbacks=[receiver.callback()],
+            )
+        )
+        await client.get_workflow_handle("w").terminate()
+        await cluster.crash(cluster.owner("history", "w"))
+        assert receiver.is_idle()
+        await cluster.settle()
+        assert receiver.requests["a"].qsize() == 1
 
 
 async def test_a_cluster_that_works_in_the_background_refuses_to_be_stepped():

@@ -125,16 +125,16 @@ class Server:
             retention = _RETENTION_WHEN_SKIPPING if time_skipping else _RETENTION
         self._database, self._shards, self._clustered = url, shards, clustered
         self._ip, self._port, self._http_port = ip, port, http_port
-        self._namespaces = list(dict.fromkeys([DEFAULT_NAMESPACE, *_names(namespaces)]))
+        self._namespaces = list(dict.fromkeys([DEFAULT_NAMESPACE, *as_names(namespaces)]))
         self._search_attributes, self._retention = dict(search_attributes or {}), retention
         self._limits, self._partitions = limits or Limits(), partitions
         self._access, self._allow_unauthenticated = access or Access(), allow_unauthenticated
-        self._allow_outbound = _names(allow_outbound)
+        self._allow_outbound = as_names(allow_outbound)
         self._public_http_url = public_http_url
         self._time_skipping, self._tap = time_skipping, tap
         ports = {"history": history_port, "matching": matching_port}
         self._topology = Topology(
-            roles=_names(roles),
+            roles=as_names(roles),
             ports={role: number for role, number in ports.items() if number is not None},
             advertise_address=advertise_address,
             static_hosts=list(static_hosts),
@@ -388,5 +388,5 @@ async def _refuse_an_engines_database(stores: Stores) -> None:
         )
 
 
-def _names(names: Iterable[str]) -> list[str]:
+def as_names(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)

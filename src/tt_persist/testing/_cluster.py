@@ -1,7 +1,7 @@
 """`Cluster`: hosts in one process that a test adds, stops and crashes."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import NamedTuple, Self
 
@@ -12,7 +12,9 @@ from tt_persist._cluster.tap import Frame, TappedTransport
 from tt_persist._cluster.transport import Transport
 from tt_persist._runtime.clock import Clock, SystemClock
 from tt_persist._runtime.gate import Gate
+from tt_persist._server.embedded import as_names
 from tt_persist._server.node import Node, NodeDependencies
+from tt_persist._server.outbound import open_outbound
 from tt_persist._server.provision import ensure_namespace
 from tt_persist._server.topology import MEMBER_ROLES
 from tt_persist.backends.opening import open_stores
@@ -46,7 +48,7 @@ class Cluster:
     Args:
         database: A URL, or open stores, which the cluster leaves open.
         frontend, history, matching, worker: How many hosts of each role to start with.
-        shards, partitions, limits: The same settings as those of `Server`.
+        shards, partitions, limits, allow_outbound: The same settings as those of `Server`.
         background: Whether queued work is done as it falls due, or waits for `step` or `settle`.
         heartbeats: Whether each host follows the roster in the database. A change then takes time
             to spread, and a crashed host is missed only when its entry expires. Otherwise all
@@ -74,6 +76,7 @@ class Cluster:
         shards: int | None = None,
         partitions: int = 1,
         limits: Limits | None = None,
+        allow_outbound: Iterable[str] = (),
         background: bool = True,
         heartbeats: bool = False,
         grpc: bool = False,
@@ -86,6 +89,7 @@ class Cluster:
         counts = (history, matching, worker, frontend)
         self._first_hosts = dict(zip(_START_ORDER, counts, strict=True))
         self._shards, self._partitions, self._limits = shards, partitions, limits or Limits()
+        self._allow_outbound = as_names(allow_outbound)
         self._gate = Gate() if background else ClosedGate()
         self._heartbeats, self._grpc, self._tap = heartbeats, grpc, tap
         self._shared_transport = Transport()
@@ -99,6 +103,7 @@ class Cluster:
 
     async def __aenter__(self) -> Self:
         async with contextlib.AsyncExitStack() as stack:
+            self._outbound = await stack.enter_async_context(open_outbound(self._allow_outbound))
             stores = self._database
             if isinstance(stores, str):
                 opening = open_stores(stores, shard_count=self._shards, serving=True)
@@ -213,6 +218,7 @@ class Cluster:
             limits=self._limits,
             partitions=self._partitions,
             gate=self._gate,
+            outbound=self._outbound,
         )
 
     async def _stop_node(self, node: Node, leaving: bool) -> None:
