@@ -14,7 +14,7 @@ from tt_persist._runtime.backoff import Backoff
 
 
 async def test_operations_on_a_released_database_are_moved_whole(sql_url, tmp_path, monkeypatch):
-    monkeypatch.setattr(operations, "_OFFERS", Backoff(2, 2))
+    monkeypatch.setattr(operations, "_OUTCOME_WAITS", Backoff(2, 2))
     source = await open_kept(KEPT_FILES[0], tmp_path)
     async with own_stage("caller", source) as stage:
         shop, _, started = await waiting(stage)
@@ -40,7 +40,7 @@ async def test_operations_on_a_released_database_are_moved_whole(sql_url, tmp_pa
 
 
 async def test_a_repair_restores_the_timer_on_which_an_attempt_depends(sqlite_url, monkeypatch):
-    monkeypatch.setattr(operations, "_OFFERS", Backoff(1, 1))
+    monkeypatch.setattr(operations, "_OUTCOME_WAITS", Backoff(1, 1))
     async with own_stage("caller", sqlite_url) as stage:
         shop, _, _ = await calling(stage)
     with contextlib.closing(sqlite3.connect(sqlite_url.removeprefix("sqlite:///"))) as database:

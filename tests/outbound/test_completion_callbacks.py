@@ -1,25 +1,22 @@
 """Callbacks where Temporal cannot be the oracle: bad destinations, deletion and the allow list."""
 
 import asyncio
-import contextlib
 
 import pytest
 from aiohttp import web
 
 from tests.scenarios import commands as c
 from tests.scenarios.by_hand import start, start_call, start_idle, tracked
-from tests.scenarios.catalogue import connect
 from tests.scenarios.raw.callbacks import ATTACH, reach
 from tests.scenarios.receiver import LOOPBACK, receiving
-from tests.scenarios.stage import Stage, eventually
+from tests.scenarios.server import staged
+from tests.scenarios.stage import eventually
 from tt_persist import Limits, Server, open_stores
 from tt_persist.execution import Queue
 
 
-@contextlib.asynccontextmanager
-async def serving(database="memory://", **settings):
-    async with Server(database, **settings) as server, connect(server.address) as connection:
-        yield Stage("called-back", connection)
+def serving(database="memory://", **settings):
+    return staged("called-back", Server(database, **settings))
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ def completion_matched_by_event_id_alone(monkeypatch):
 
 
 def lost_attempt_never_made_again(monkeypatch):
-    monkeypatch.setattr(operations, "_OFFERS", Backoff(10**6, 10**6))
+    monkeypatch.setattr(operations, "_OUTCOME_WAITS", Backoff(10**6, 10**6))
 
 
 @pytest.mark.parametrize(

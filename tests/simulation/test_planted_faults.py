@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 
 import pytest
-from temporalio.api.common.v1 import RetryPolicy
 
 from simulation.run import simulate
 from tt_persist._cluster.routing import PINNED
@@ -15,6 +14,7 @@ from tt_persist._kinds.workflow.machine import redispatch, repeats
 from tt_persist._roles.history.change import Change
 from tt_persist._roles.matching import destinations
 from tt_persist._roles.matching.backlog import Backlog
+from tt_persist._runtime.backoff import Backoff
 from tt_persist.backends.memory import executions as memory
 from tt_persist.backends.refusals import decide
 from tt_persist.errors import StoreError
@@ -151,7 +151,7 @@ def test_an_unpause_that_dispatches_nothing_is_caught(monkeypatch):
 
 
 def lost_call_never_repeated(patch):
-    patch(callbacks, "_PATIENCE", RetryPolicy(initial_interval={"seconds": 10**6}))
+    patch(callbacks, "_OUTCOME_WAITS", Backoff(10**6, 10**6))
 
 
 def callbacks_left_with_the_first_run(patch):

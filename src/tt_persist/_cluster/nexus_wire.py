@@ -28,10 +28,10 @@ from tt_persist._outbound.client import HttpReply, HttpRequest
 Headers = Mapping[str, str]
 
 COMPLETION_PATH = "/nexus/callback"
+OPERATION_TOKEN = "nexus-operation-token"
 
 _REQUEST_ID = "nexus-request-id"
 _CALLBACK_PREFIX = "nexus-callback-"
-_TOKEN = "nexus-operation-token"
 _STATE = "nexus-operation-state"
 _START_TIME = "nexus-operation-start-time"
 _CLOSE_TIME = "nexus-operation-close-time"
@@ -78,7 +78,7 @@ def write_request(endpoint_url: str, request: nexus.Request, timeout_seconds: fl
     if request.HasField("cancel_operation"):
         cancel = request.cancel_operation
         url = _url_of(endpoint_url, {}, cancel.service, cancel.operation, "cancel")
-        return HttpRequest(url, headers | {_TOKEN: cancel.operation_token})
+        return HttpRequest(url, headers | {OPERATION_TOKEN: cancel.operation_token})
     start = request.start_operation
     content, body = write_content(start.payload if start.HasField("payload") else None)
     headers |= content | write_links(start.links) | {_REQUEST_ID: start.request_id}
@@ -107,9 +107,9 @@ def read_start(
 def read_cancel(
     service: str, operation: str, query: Mapping[str, str], headers: Headers
 ) -> nexus.Request:
-    if not (token := headers.get(_TOKEN) or query.get("token")):
+    if not (token := headers.get(OPERATION_TOKEN) or query.get("token")):
         raise InvalidArgument("missing operation token")
-    request = _new_request(headers, left_out=(_TOKEN,))
+    request = _new_request(headers, left_out=(OPERATION_TOKEN,))
     cancel = request.cancel_operation
     cancel.service, cancel.operation = service, operation
     cancel.operation_token = cancel.operation_id = token
@@ -168,7 +168,7 @@ def write_reply(request: nexus.Request, outcome: NexusOutcome) -> HttpReply:
         if outcome.HasField("failure"):
             failure = outcome.failure
         elif outcome.timed_out:
-            failure = failures.handler_error("UPSTREAM_TIMEOUT", "upstream timeout")
+            failure = failures.upstream_timeout()
         else:
             failure = failures.handler_error("INTERNAL", "empty outcome")
         (status, headers), error = _head_of(failure), failures.to_nexus(failure)
@@ -266,7 +266,7 @@ def write_completion(
     links = (link for link in completion.links if link.HasField("workflow_event"))
     headers = write_links(map(to_nexus_link, links))
     if completion.operation_token:
-        headers[_TOKEN] = completion.operation_token
+        headers[OPERATION_TOKEN] = completion.operation_token
     if completion.HasField("start_time"):
         headers[_START_TIME] = email.utils.formatdate(completion.start_time.seconds, usegmt=True)
     if completion.HasField("close_time"):
@@ -285,7 +285,7 @@ def write_completion(
 def read_completion(headers: Headers, body: bytes) -> CompleteOperationRequest:
     completion = CompleteOperationRequest(
         callback_token=headers.get(CALLBACK_TOKEN_HEADER, ""),
-        operation_token=headers.get(_TOKEN, ""),
+        operation_token=headers.get(OPERATION_TOKEN, ""),
         links=from_nexus_links(read_links(headers)),
     )
     which = "start"

@@ -35,6 +35,11 @@ def handler_error(error_type: str, message: str) -> Failure:
     return Failure(message=message, nexus_handler_failure_info=info)
 
 
+def upstream_timeout() -> Failure:
+    """Return the failure of a request that no worker has answered in time."""
+    return handler_error("UPSTREAM_TIMEOUT", "upstream timeout")
+
+
 def call_error(message: str, *, retryable: bool) -> Failure:
     """Return the failure of a request that got no usable answer from its handler."""
     failure = Failure(message=message)

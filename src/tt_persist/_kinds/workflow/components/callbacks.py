@@ -5,18 +5,16 @@ events: an attempt succeeds, fails for good, or backs off and is scheduled again
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
-from google.protobuf.duration_pb2 import Duration
-from temporalio.api.common.v1 import Callback, Link, RetryPolicy
+from temporalio.api.common.v1 import Callback, Link
 from temporalio.api.enums.v1 import CallbackState, ContinueAsNewInitiator, RetryState
 from temporalio.api.enums.v1 import event_type_pb2 as types
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.errors import FailedPrecondition
-from tt_persist._api.retry import retry_interval_ns
+from tt_persist._api.text import cut
 from tt_persist._api.times import set_ns
 from tt_persist._cluster.nexus import SYSTEM_CALLBACK_URL
 from tt_persist._cluster.nexus_pb2 import CompleteOperationRequest
@@ -25,8 +23,10 @@ from tt_persist._kinds.workflow.callbacks_pb2 import LastCallbacks, StoredCallba
 from tt_persist._kinds.workflow.machine import start
 from tt_persist._kinds.workflow.machine.component import Component
 from tt_persist._kinds.workflow.machine.fields import attributes_of, copy_set
+from tt_persist._kinds.workflow.machine.links import link_to_event, link_to_request
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.workflow_pb2 import WorkflowIntent
+from tt_persist._runtime.backoff import Backoff
 
 CALLBACKS = Collection("k", "callbacks", StoredCallback)
 
@@ -37,9 +37,8 @@ _FAILED = CallbackState.CALLBACK_STATE_FAILED
 _SUCCEEDED = CallbackState.CALLBACK_STATE_SUCCEEDED
 _RETRY = ContinueAsNewInitiator.CONTINUE_AS_NEW_INITIATOR_RETRY
 
-_DOUBLING = partial(RetryPolicy, backoff_coefficient=2, maximum_interval=Duration(seconds=3600))
-_BACKOFF = _DOUBLING(initial_interval=Duration(seconds=1))
-_PATIENCE = _DOUBLING(initial_interval=Duration(seconds=20))
+_RETRIES = Backoff(first_seconds=1, max_seconds=3600)
+_OUTCOME_WAITS = Backoff(first_seconds=20, max_seconds=3600)
 """How long a call may go without an outcome. It grows, so that a long line costs few commits."""
 _MAX_ASKS_PAST_RETENTION = 10
 """How often a call is asked for before retention stops waiting for it, after about three hours."""
@@ -130,7 +129,7 @@ def _schedule(run: WorkflowRun, key: int, stored: StoredCallback) -> None:
     # A call to a URL outlives its transfer task, so only the run's timer can make up for its loss.
     if not is_internal(stored.info.callback.nexus):
         stored.ask_count += 1
-        stored.due_at_ns = run.step.now_ns + retry_interval_ns(_PATIENCE, stored.ask_count)
+        stored.due_at_ns = run.step.now_ns + _OUTCOME_WAITS.ns_after(stored.ask_count)
         run.wake_by(stored.due_at_ns)
     CALLBACKS.of(run).put(key, stored)
     run.intents.append(WorkflowIntent(call_back=key))
@@ -203,12 +202,12 @@ def record(run: WorkflowRun, attempt: Attempt, setback: Setback | None) -> None:
     if setback is None:
         info.state = _SUCCEEDED
     else:
-        message = setback.message.encode()[: run.step.limits.retry_failure_bytes]
-        info.last_attempt_failure.message = message.decode(errors="ignore")
+        max_bytes = run.step.limits.retry_failure_bytes
+        info.last_attempt_failure.message = cut(setback.message, max_bytes)
         info.last_attempt_failure.application_failure_info.non_retryable = setback.is_final
         info.state = _FAILED if setback.is_final else _BACKING_OFF
     if info.state == _BACKING_OFF:
-        stored.due_at_ns = now_ns + retry_interval_ns(_BACKOFF, info.attempt)
+        stored.due_at_ns = now_ns + _RETRIES.ns_after(info.attempt)
         set_ns(info.next_attempt_schedule_time, stored.due_at_ns)
     CALLBACKS.of(run).put(attempt.key, stored)
     # Setting the timer afresh spares the commit of a needless wake.
@@ -254,17 +253,9 @@ def _outcome(run: WorkflowRun) -> CompleteOperationRequest:
 
 def _link(run: WorkflowRun, stored: StoredCallback) -> Link:
     """Return a link to the event that brought the callback."""
-    link = Link()
-    event = link.workflow_event
-    event.namespace = run.step.namespace.name
-    event.workflow_id, event.run_id = run.key.workflow_id, run.run_id
-    if stored.attached_request_id:
-        event.request_id_ref.request_id = stored.attached_request_id
-        event.request_id_ref.event_type = types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED
-    else:
-        event.event_ref.event_id = 1
-        event.event_ref.event_type = types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED
-    return link
+    if request_id := stored.attached_request_id:
+        return link_to_request(run, request_id, types.EVENT_TYPE_WORKFLOW_EXECUTION_OPTIONS_UPDATED)
+    return link_to_event(run, 1, types.EVENT_TYPE_WORKFLOW_EXECUTION_STARTED)
 
 
 def owed(run: WorkflowRun) -> Iterator[WorkflowIntent]:

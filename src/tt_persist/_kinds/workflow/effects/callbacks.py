@@ -27,7 +27,6 @@ from tt_persist.execution import WorkflowKey
 _TIMEOUT_SECONDS = 10
 _MAX_REPLY_BYTES = MIB
 _MAX_LOGGED_CHARACTERS = 500
-_OPERATION_TOKEN_HEADER = "nexus-operation-token"
 _log = logging.getLogger(__name__)
 
 
@@ -99,7 +98,7 @@ async def _complete_operation(
 ) -> Failure | None:
     """Return a final refusal, if there is one. Other errors leave the transfer task queued."""
     completion.callback_token = callback.header.get(CALLBACK_TOKEN_HEADER, "")
-    completion.operation_token = callback.header.get(_OPERATION_TOKEN_HEADER, "")
+    completion.operation_token = callback.header.get(nexus_wire.OPERATION_TOKEN, "")
     try:
         await complete_operation(engine.deps.history, completion)
     except InvalidArgument as error:

@@ -103,7 +103,7 @@ async def _attempt(
     try:
         outcome = await _send(deps, attempt.endpoint_id, prepared.request, token)
     except errors.DeadlineExceeded:
-        outcome = _handler_error("UPSTREAM_TIMEOUT", "upstream timeout")
+        outcome = NexusOutcome(failure=failures.upstream_timeout())
     except errors.ResourceExhausted as error:
         outcome = _handler_error("RESOURCE_EXHAUSTED", error.message)
     except errors.ServiceError as error:
@@ -136,7 +136,7 @@ async def _send(
         return _handler_error("NOT_FOUND", "the endpoint's namespace has been deleted")
     queue = Target(namespace.id, target.worker.task_queue)
     outcome = await deps.matching.call(nexus.DISPATCH_NEXUS_TASK, queue, request)
-    return _handler_error("UPSTREAM_TIMEOUT", "upstream timeout") if outcome.timed_out else outcome
+    return NexusOutcome(failure=failures.upstream_timeout()) if outcome.timed_out else outcome
 
 
 async def _record(deps: HistoryDependencies, target: Target, report: RecordAttemptRequest) -> None:

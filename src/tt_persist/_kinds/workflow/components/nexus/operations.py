@@ -9,7 +9,7 @@ from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent, NexusOperationScheduledEventAttributes
 
 from tt_persist._api.failures import shortened
-from tt_persist._api.times import SECOND_NS, duration_ns, timestamp_ns
+from tt_persist._api.times import duration_ns, timestamp_ns
 from tt_persist._kinds.base.entries import Collection
 from tt_persist._kinds.workflow.machine import buffer
 from tt_persist._kinds.workflow.machine.component import Deadlines
@@ -34,7 +34,7 @@ CANCEL_REFUSED = types.EVENT_TYPE_NEXUS_OPERATION_CANCEL_REQUEST_FAILED
 
 _ONLY_IN_EVENT = ("input", "nexus_header", "workflow_task_completed_event_id")
 _RETRIES = Backoff(first_seconds=1, max_seconds=3600)
-_OFFERS = Backoff(first_seconds=15, max_seconds=600)
+_OUTCOME_WAITS = Backoff(first_seconds=15, max_seconds=600)
 """The wait for an attempt's outcome. It grows, since the attempt may be in a long line."""
 
 
@@ -70,7 +70,7 @@ def advance(run: WorkflowRun, event_id: int) -> None:
     request = request_of(operation)
     if request.phase == HandlerRequest.SCHEDULED:
         request.offers += 1
-        request.due_ns = run.step.now_ns + int(_OFFERS.seconds_after(request.offers) * SECOND_NS)
+        request.due_ns = run.step.now_ns + _OUTCOME_WAITS.ns_after(request.offers)
         attempt = OperationAttempt(
             scheduled_event_id=event_id,
             is_cancel=bool(operation.started_at_ns),
@@ -87,7 +87,7 @@ def back_off(run: WorkflowRun, event_id: int, failure: Failure) -> None:
     request, now_ns = request_of(operation), run.step.now_ns
     _end_attempt(request, HandlerRequest.BACKING_OFF, now_ns)
     request.last_failure.CopyFrom(failure)
-    request.due_ns = now_ns + int(_RETRIES.seconds_after(request.attempts) * SECOND_NS)
+    request.due_ns = now_ns + _RETRIES.ns_after(request.attempts)
     run.add_deadline(DEADLINES, event_id, operation)
 
 

@@ -19,6 +19,7 @@ from tt_persist._api.times import SECOND_NS, duration_ns, set_ns, timestamp_ns
 from tt_persist._cluster.nexus_pb2 import CallbackToken, CompleteOperationRequest, NexusOutcome
 from tt_persist._kinds.workflow.components.nexus import operations
 from tt_persist._kinds.workflow.components.nexus.operations import CANCELED, FAILED, OPERATIONS
+from tt_persist._kinds.workflow.machine.links import link_to_event
 from tt_persist._kinds.workflow.machine.run import WorkflowRun
 from tt_persist._kinds.workflow.nexus_pb2 import HandlerRequest, OperationAttempt, PendingOperation
 
@@ -61,7 +62,7 @@ def prepare(run: WorkflowRun, attempt: OperationAttempt) -> Prepared | None:
         start.service, start.operation = scheduled.service, scheduled.operation
         start.request_id = scheduled.request_id
         start.payload.CopyFrom(scheduled.input if scheduled.HasField("input") else _NOTHING)
-        start.links.append(to_nexus_link(_link_to(run, event_id)))
+        start.links.append(to_nexus_link(link_to_event(run, event_id, operations.SCHEDULED)))
         if (left_ns := _time_to_close_ns(operation, run.step.now_ns)) is not None:
             request.header.setdefault(timeouts.OPERATION, timeouts.write(left_ns / SECOND_NS))
     return Prepared(request, timeout_ns / SECOND_NS)
@@ -179,15 +180,6 @@ def _time_to_close_ns(operation: PendingOperation, now_ns: int) -> int | None:
     if whole_ns := duration_ns(operation.scheduled.schedule_to_close_timeout):
         limits_ns.append(operation.scheduled_at_ns + whole_ns - now_ns)
     return min(limits_ns, default=None)
-
-
-def _link_to(run: WorkflowRun, event_id: int) -> Link:
-    link = Link()
-    event = link.workflow_event
-    event.namespace = run.step.namespace.name
-    event.workflow_id, event.run_id = run.key.workflow_id, run.run_id
-    event.event_ref.event_id, event.event_ref.event_type = event_id, operations.SCHEDULED
-    return link
 
 
 def _token_fault(run: WorkflowRun, token: str) -> str:
