@@ -11,9 +11,10 @@ import pytest
 from simulation.world import Rates
 from tt_persist._api.limits import Limits
 from tt_persist._roles.housekeeping import service as worker
-from tt_persist._roles.matching import flows
-from tt_persist.ownership import _backlog as backlog
-from tt_persist.ownership import _immediate_queue, _lease, _ready_tasks, _task_ids, _timer_queue
+from tt_persist._roles.matching.fairness import flows
+from tt_persist.ownership import _lease
+from tt_persist.ownership._shard_queues import immediate_queue, ready_tasks, task_ids, timer_queue
+from tt_persist.ownership._task_queues import keeper
 
 _SHAPES = (
     (("history", "matching"),),
@@ -24,15 +25,15 @@ _SHAPES = (
 )
 _CRAMPED = (
     (_lease, "_TASK_IDS", 48),
-    (_immediate_queue, "_MAX_HELD_TASKS", 3),
-    (_immediate_queue, "_PAGE_TASKS", 2),
-    (_ready_tasks, "_SHORT_FLOW_TASKS", 1),
-    (_task_ids, "_MAX_RANGES", 2),
-    (_timer_queue, "_MAX_HELD_TIMERS", 2),
-    (_timer_queue, "_PAGE_TIMERS", 2),
+    (immediate_queue, "_MAX_HELD_TASKS", 3),
+    (immediate_queue, "_PAGE_TASKS", 2),
+    (ready_tasks, "_SHORT_FLOW_TASKS", 1),
+    (task_ids, "_MAX_RANGES", 2),
+    (timer_queue, "_MAX_HELD_TIMERS", 2),
+    (timer_queue, "_PAGE_TIMERS", 2),
     (flows, "OWN_FLOWS", 1),
-    (backlog, "PAGE_TASKS", 2),
-    (backlog, "IDS_PER_RANGE", 4),
+    (keeper, "PAGE_TASKS", 2),
+    (keeper, "IDS_PER_RANGE", 4),
 )
 _FREQUENT_SCANS = ((worker, "FIRST_SCAN_SECONDS", 0.5), (worker, "BETWEEN_SCANS_SECONDS", 1.0))
 

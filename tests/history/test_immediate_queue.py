@@ -8,7 +8,7 @@ from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import Unavailable
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import TASK_ID_RANGE_BITS, Commit, Queue, QueueTask, TimerTask
-from tt_persist.ownership import _immediate_queue
+from tt_persist.ownership._shard_queues import immediate_queue
 from tt_persist.visibility import Query
 
 
@@ -77,8 +77,8 @@ async def test_a_failing_task_holds_up_no_other_and_outlives_its_host():
 
 @in_virtual_time
 async def test_a_backlog_beyond_memory_waits_in_the_table(monkeypatch):
-    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_TASKS", 50)
-    monkeypatch.setattr(_immediate_queue, "_PAGE_TASKS", 10)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 50)
+    monkeypatch.setattr(immediate_queue, "_PAGE_TASKS", 10)
     async with running() as rig:
         before = metric("queue_tasks", queue="transfer")
         rig.before_delivery = refusing(lambda number: True)

@@ -13,13 +13,13 @@ from tests.history.test_immediate_queue import refusing
 from tests.matching.virtual_time import in_virtual_time
 from tests.scenarios import commands
 from tt_persist._api.errors import InvalidArgument, Unavailable
-from tt_persist.ownership import _immediate_queue
+from tt_persist.ownership._shard_queues import immediate_queue
 
 
 @pytest.fixture
 def little_memory(monkeypatch):
-    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_TASKS", 50)
-    monkeypatch.setattr(_immediate_queue, "_PAGE_TASKS", 10)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 50)
+    monkeypatch.setattr(immediate_queue, "_PAGE_TASKS", 10)
 
 
 @in_virtual_time
@@ -63,7 +63,7 @@ async def test_activities_for_busy_queues_do_not_delay_another_workflow(workflow
 
 @in_virtual_time
 async def test_slow_tasks_beyond_memory_do_not_delay_another_workflow(monkeypatch):
-    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_TASKS", 5000)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 5000)
     async with running() as rig:
         rig.before_delivery = lambda number: asyncio.sleep(10 if number else 0)
         await rig.apply("many", send, *range(1, 6000))

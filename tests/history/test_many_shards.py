@@ -9,7 +9,7 @@ from tests.history.test_immediate_queue import refusing
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Queue
-from tt_persist.ownership import _immediate_queue, _timer_queue
+from tt_persist.ownership._shard_queues import immediate_queue, timer_queue
 from tt_persist.testing.contract.samples import key_in
 from tt_persist.visibility import Query
 
@@ -69,8 +69,8 @@ async def test_a_busy_host_acknowledges_once_for_several_tasks_and_leaves_few_to
 
 @in_virtual_time
 async def test_the_shards_share_the_memory_for_tasks(monkeypatch):
-    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_TASKS", 50)
-    monkeypatch.setattr(_immediate_queue, "_PAGE_TASKS", 10)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 50)
+    monkeypatch.setattr(immediate_queue, "_PAGE_TASKS", 10)
     async with running(SHARDS) as rig:
         before = metric("queue_tasks", queue="transfer")
         rig.before_delivery = refusing(lambda number: True)
@@ -87,7 +87,7 @@ async def test_the_shards_share_the_memory_for_tasks(monkeypatch):
 
 @in_virtual_time
 async def test_the_shards_share_the_memory_for_timers(monkeypatch):
-    monkeypatch.setattr(_timer_queue, "_MAX_HELD_TIMERS", 2 * SHARDS)
+    monkeypatch.setattr(timer_queue, "_MAX_HELD_TIMERS", 2 * SHARDS)
     async with running(SHARDS) as rig:
         for number in range(1500):
             await rig.apply(number, sleep, 100 + number)

@@ -225,7 +225,7 @@ async def signal_others(stage, name):
 async def test_payloads_on_their_way_to_other_runs_are_bounded(
     sqlite_url, growth, monkeypatch, send, method
 ):
-    monkeypatch.setattr("tt_persist.ownership._immediate_queue._MAX_HELD_BYTES", MIB)
+    monkeypatch.setattr("tt_persist.ownership._shard_queues.immediate_queue._MAX_HELD_BYTES", MIB)
     monkeypatch.setattr("tt_persist._kinds.workflow.effects.delivery._MAX_CARRIED_BYTES", MIB)
     arrived, is_open = [], asyncio.Event()
 

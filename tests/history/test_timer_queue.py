@@ -12,18 +12,18 @@ from tt_persist._runtime.clock import SkippingClock
 from tt_persist._runtime.gate import Gate
 from tt_persist.errors import StoreUnavailable
 from tt_persist.execution import Commit, TimerKey, TimerTask
-from tt_persist.ownership import _timer_queue
 from tt_persist.ownership._lease import Lease
 from tt_persist.ownership._retries import RetryPolicy
-from tt_persist.ownership._timer_queue import TimerProcessor, TimerQueue
+from tt_persist.ownership._shard_queues import timer_queue
+from tt_persist.ownership._shard_queues.timer_queue import TimerProcessor, TimerQueue
 
 HELD = 40
 
 
 @pytest.fixture(autouse=True)
 def little_memory(monkeypatch):
-    monkeypatch.setattr(_timer_queue, "_MAX_HELD_TIMERS", HELD)
-    monkeypatch.setattr(_timer_queue, "_PAGE_TIMERS", 10)
+    monkeypatch.setattr(timer_queue, "_MAX_HELD_TIMERS", HELD)
+    monkeypatch.setattr(timer_queue, "_PAGE_TIMERS", 10)
 
 
 def timers_of(rig):
@@ -89,7 +89,7 @@ async def test_timers_that_change_during_a_read_are_neither_lost_nor_revived(fau
 
 @in_virtual_time
 async def test_runs_that_cannot_wake_hold_up_no_other(monkeypatch):
-    monkeypatch.setattr(_timer_queue, "_CONCURRENCY", 2)
+    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 2)
 
     def refuse(name):
         if name != "healthy":
@@ -108,8 +108,8 @@ async def test_runs_that_cannot_wake_hold_up_no_other(monkeypatch):
 
 @in_virtual_time
 async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_memory(monkeypatch):
-    monkeypatch.setattr(_timer_queue, "_CONCURRENCY", 4)
-    monkeypatch.setattr(_timer_queue, "_MAX_DISPLACED", 6)
+    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 4)
+    monkeypatch.setattr(timer_queue, "_MAX_DISPLACED", 6)
     async with running() as rig:
         for number in range(100):
             await rig.apply(number, sleep, 1)
@@ -124,8 +124,8 @@ async def test_a_database_that_takes_no_writes_does_not_draw_every_timer_into_me
 
 @in_virtual_time
 async def test_any_number_of_runs_that_are_at_fault_hold_up_no_other(monkeypatch, caplog):
-    monkeypatch.setattr(_timer_queue, "_CONCURRENCY", 2)
-    monkeypatch.setattr(_timer_queue, "_MAX_DISPLACED", 3)
+    monkeypatch.setattr(timer_queue, "_CONCURRENCY", 2)
+    monkeypatch.setattr(timer_queue, "_MAX_DISPLACED", 3)
 
     def break_down(name):
         if name != "healthy":

@@ -16,7 +16,7 @@ from tt_persist._roles.matching import directory
 from tt_persist._roles.matching.subqueues import Task
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
 from tt_persist.metrics import REGISTRY
-from tt_persist.ownership import _backlog as backlog
+from tt_persist.ownership._task_queues import keeper
 from tt_persist.tasks import BacklogTask
 
 
@@ -34,7 +34,7 @@ async def fail(call):
 
 
 async def test_a_backlog_survives_a_restart_on_every_backend(db_url, monkeypatch):
-    monkeypatch.setattr(backlog, "ACKNOWLEDGE_AFTER_SECONDS", 0.05)
+    monkeypatch.setattr(keeper, "ACKNOWLEDGE_AFTER_SECONDS", 0.05)
     async with running(db_url) as rig:
         await rig.add_all(names(700))
         await rig.add("urgent", priority=1)
@@ -70,7 +70,7 @@ async def test_a_long_backlog_is_read_in_pages_and_acknowledged_in_ranges():
         await rig.add_all(names(5000))
         assert gauge() - gauge_before == 5000
         assert await rig.take(2500) == names(2500)
-        assert tasks_in_memory() - tasks_before <= 2 * backlog.PAGE_TASKS
+        assert tasks_in_memory() - tasks_before <= 2 * keeper.PAGE_TASKS
         assert await rig.take(2500) == names(5000)[2500:]
         await asyncio.sleep(2)
         assert await rig.stored() == []
@@ -129,7 +129,7 @@ async def test_an_add_waits_for_its_write():
 
 @in_virtual_time
 async def test_a_spent_range_is_renewed(monkeypatch):
-    monkeypatch.setattr(backlog, "IDS_PER_RANGE", 4)
+    monkeypatch.setattr(keeper, "IDS_PER_RANGE", 4)
     async with running() as rig:
         await rig.add_all(names(10))
         assert rig.store.calls["take_queue"] == 3
@@ -245,7 +245,7 @@ async def test_a_host_does_not_load_a_queue_that_is_not_its_own(owner):
 
 @in_virtual_time
 async def test_many_backlogs_share_a_bound_on_the_tasks_in_memory(monkeypatch):
-    monkeypatch.setattr(backlog, "READ_AHEAD_TASKS", 500)
+    monkeypatch.setattr(keeper, "READ_AHEAD_TASKS", 500)
     async with running() as rig:
         for number in range(20):
             await rig.add_all(names(200), to=QUEUE._replace(name=f"idle-{number}"))

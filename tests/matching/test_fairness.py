@@ -14,10 +14,10 @@ from tests.matching.virtual_time import in_virtual_time
 from tt_persist._api.errors import InvalidArgument, Unavailable
 from tt_persist._cluster import lanes, matching
 from tt_persist._cluster.matching_pb2 import QueuedTask
-from tt_persist._roles.matching import fairness, flows
+from tt_persist._roles.matching.fairness import flows, policy
 from tt_persist._roles.matching.subqueues import Task
 from tt_persist.errors import OutcomeUnknown
-from tt_persist.ownership import _backlog
+from tt_persist.ownership._task_queues import keeper
 from tt_persist.tasks import TaskType
 
 
@@ -250,7 +250,7 @@ async def test_more_keys_than_flows_get_their_shares_in_bounded_memory(
 
     before = in_memory()
     monkeypatch.setattr(flows, "OWN_FLOWS", 5)
-    monkeypatch.setattr(_backlog, "PAGE_TASKS", 4)
+    monkeypatch.setattr(keeper, "PAGE_TASKS", 4)
     async with running() as rig:
         await add(rig, [name for key in range(key_count) for name in tasks_of(key, depth)])
         taken = await rig.take(key_count * (depth // 2))
@@ -274,9 +274,9 @@ async def test_no_task_is_lost_when_slots_and_memory_of_keys_run_out(monkeypatch
         (flows, "OWN_FLOWS", 2),
         (flows, "OWN_FLOWS_UNDER_LIMIT", 3),
         (flows, "SHARING_KEYS", 4),
-        (fairness, "LIMITED_KEYS", 3),
+        (policy, "LIMITED_KEYS", 3),
         (lanes, "SLOTS", 5),
-        (_backlog, "PAGE_TASKS", 2),
+        (keeper, "PAGE_TASKS", 2),
     ):
         monkeypatch.setattr(module, name, value)
     draw, owed, options = random.Random(seed), set(), {"partitions": 1 + seed % 2}
@@ -406,13 +406,13 @@ async def test_stale_tasks_cost_their_key_nothing():
 
 
 def test_the_keys_that_a_limit_remembers_are_bounded(monkeypatch):
-    monkeypatch.setattr(fairness, "LIMITED_KEYS", 10)
-    policy = fairness.KeyPolicy()
-    policy.configure({}, 0.5)
+    monkeypatch.setattr(policy, "LIMITED_KEYS", 10)
+    keys = policy.KeyPolicy()
+    keys.configure({}, 0.5)
     tasks = [QueuedTask(fairness_key=str(number)) for number in range(30)]
     for task in tasks:
-        policy.charge(task, 0.0)
-    assert [policy.wait_seconds(task, 0.0) for task in tasks] == [0] * 20 + [2] * 10
+        keys.charge(task, 0.0)
+    assert [keys.wait_seconds(task, 0.0) for task in tasks] == [0] * 20 + [2] * 10
 
 
 @in_virtual_time

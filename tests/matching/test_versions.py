@@ -24,11 +24,11 @@ from tt_persist._api.limits import Limits
 from tt_persist._api.versions import is_in_ramp
 from tt_persist._cluster import matching
 from tt_persist._cluster import matching_pb2 as pb
-from tt_persist._roles.matching import routed
 from tt_persist._roles.matching.directory import IDLE_SECONDS
 from tt_persist._roles.matching.durable import BUSY_POLLER_SECONDS
-from tt_persist._roles.matching.registrations import REFUSAL_SECONDS
-from tt_persist._roles.matching.sticky_routing import ASK_EVERY_SECONDS
+from tt_persist._roles.matching.versions import routed
+from tt_persist._roles.matching.versions.registrations import REFUSAL_SECONDS
+from tt_persist._roles.matching.versions.sticky_routing import ASK_EVERY_SECONDS
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.tasks import TaskType
 

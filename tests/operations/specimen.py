@@ -40,7 +40,7 @@ from tests.operations.workload import (
 from tests.schedules.support import until
 from tt_persist import Outbox, snapshot
 from tt_persist.backends.maintenance.copying import back_up
-from tt_persist.ownership._immediate_queue import ImmediateQueue
+from tt_persist.ownership._shard_queues.immediate_queue import ImmediateQueue
 from tt_persist.streams import StreamClient
 
 RUNNING = flows(len(RESULTS))

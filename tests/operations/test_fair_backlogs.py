@@ -8,7 +8,7 @@ from tests.operations.support import move
 from tests.rpc.waiting import eventually
 from tests.server.outside_backend import open_dict_stores
 from tt_persist import Server, snapshot
-from tt_persist._roles.matching import flows
+from tt_persist._roles.matching.fairness import flows
 
 TENANTS = "aaaabbcc"
 QUEUE = {"namespace": "default", "task_queue": {"name": "shared"}}

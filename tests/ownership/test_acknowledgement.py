@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from tests.ownership.rig import RUN_ID, in_virtual_time, key, running, until
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.execution import Queue
-from tt_persist.ownership import WrongOwner, _acknowledger
+from tt_persist.ownership import WrongOwner
 from tt_persist.ownership._lease import Lease
-from tt_persist.ownership._shard_tasks import ShardTasks
+from tt_persist.ownership._shard_queues import acknowledger
+from tt_persist.ownership._shard_queues.shard_tasks import ShardTasks
 
 STEP_SECONDS = 0.01
 WHICH = st.integers(0, 3)
@@ -176,7 +177,7 @@ def check_in_memory():
 
 @pytest.fixture(autouse=True)
 def acknowledge_at_every_step(monkeypatch):
-    monkeypatch.setattr(_acknowledger, "_MAX_WAIT_SECONDS", STEP_SECONDS / 3)
+    monkeypatch.setattr(acknowledger, "_MAX_WAIT_SECONDS", STEP_SECONDS / 3)
 
 
 def test_nothing_is_lost_or_repeated_in_memory():

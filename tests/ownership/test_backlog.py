@@ -10,13 +10,14 @@ from tests.matching.rig import KEY, WatchedStore
 from tests.matching.virtual_time import in_virtual_time
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import InvalidRequest, OutcomeUnknown, StoreUnavailable
-from tt_persist.ownership import OwnedBacklog, WrongOwner, _backlog, _backlog_deliverer
+from tt_persist.ownership import OwnedBacklog, WrongOwner
+from tt_persist.ownership._task_queues import deliverer, keeper
 
 
 async def take_backlog(store, key, address, on_lost=lambda: None):
     taken = await store.take_queue(key, address)
-    deliverer = _backlog_deliverer.BacklogDeliverer(store, taken, on_lost, _backlog.ReadAhead())
-    return OwnedBacklog(deliverer)
+    held = deliverer.BacklogDeliverer(store, taken, on_lost, keeper.ReadAhead())
+    return OwnedBacklog(held)
 
 
 async def hand_over(backlog):
@@ -96,8 +97,8 @@ async def test_appends_share_writes_and_a_long_backlog_stays_in_the_store():
         await fill(backlog, numbers(3000))
         assert await take(backlog, 1500) == numbers(1500)
         gc.collect()
-        in_memory = sum(type(each) is _backlog_deliverer._Entry for each in gc.get_objects())
-        assert in_memory <= 2 * _backlog.PAGE_TASKS
+        in_memory = sum(type(each) is deliverer._Entry for each in gc.get_objects())
+        assert in_memory <= 2 * keeper.PAGE_TASKS
         await asyncio.sleep(2)
         assert (backlog.count, await stored(store.real)) == (1500, numbers(1500, 3000))
         assert (store.calls["append"], store.calls["acknowledge"]) == (6, 1)
@@ -163,7 +164,7 @@ async def test_a_loop_that_is_cancelled_at_any_moment_loses_no_task():
 
 @in_virtual_time
 async def test_tasks_that_keep_failing_are_bounded_and_make_way(monkeypatch):
-    monkeypatch.setattr(_backlog_deliverer, "MAX_OUTSTANDING_TASKS", 3)
+    monkeypatch.setattr(deliverer, "MAX_OUTSTANDING_TASKS", 3)
     async with watched() as (backlog, store):
         await fill(backlog, numbers(5))
         seen = []
@@ -174,7 +175,7 @@ async def test_tasks_that_keep_failing_are_bounded_and_make_way(monkeypatch):
                     raise TimeoutError
             if task.data == b"4":
                 break
-        assert seen.index(b"3") > 3 * (_backlog_deliverer.ATTEMPTS_IN_PLACE - 1)
+        assert seen.index(b"3") > 3 * (deliverer.ATTEMPTS_IN_PLACE - 1)
         await asyncio.sleep(2)
         assert set(await stored(store.real)) >= set(numbers(3))
 

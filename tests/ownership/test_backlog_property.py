@@ -13,8 +13,9 @@ from tests.ownership.test_backlog import hand_over, take_backlog
 from tt_persist._runtime.backoff import Backoff
 from tt_persist.backends.opening import open_stores
 from tt_persist.errors import OutcomeUnknown
-from tt_persist.ownership import WrongOwner, _backlog, _retries
-from tt_persist.ownership._backlog_lanes import Lane
+from tt_persist.ownership import WrongOwner, _retries
+from tt_persist.ownership._task_queues import keeper
+from tt_persist.ownership._task_queues.lanes import Lane
 
 PRIORITIES = (0, 7)
 ENDINGS = ("finish", "finish", "finish", "fail", "cancel")
@@ -133,10 +134,10 @@ class Trial:
 
 @pytest.fixture(autouse=True)
 def cramped_and_quick(monkeypatch):
-    monkeypatch.setattr(_backlog, "PAGE_TASKS", 2)
-    monkeypatch.setattr(_backlog, "IDS_PER_RANGE", 8)
-    monkeypatch.setattr(_backlog, "ACKNOWLEDGE_AFTER_SECONDS", 0)
-    monkeypatch.setattr(_backlog, "_BACKOFF", Backoff(0, 0))
+    monkeypatch.setattr(keeper, "PAGE_TASKS", 2)
+    monkeypatch.setattr(keeper, "IDS_PER_RANGE", 8)
+    monkeypatch.setattr(keeper, "ACKNOWLEDGE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(keeper, "_BACKOFF", Backoff(0, 0))
     monkeypatch.setattr(_retries, "BACKOFF", Backoff(0, 0))
 
 

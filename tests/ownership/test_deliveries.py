@@ -18,7 +18,7 @@ from tests.ownership.rig import (
 )
 from tt_persist.errors import InvalidRequest, StoreUnavailable
 from tt_persist.execution import Queue
-from tt_persist.ownership import _immediate_queue
+from tt_persist.ownership._shard_queues import immediate_queue
 
 SECOND = 10**9
 
@@ -208,8 +208,8 @@ async def test_a_shard_that_is_not_read_holds_up_no_other_and_loses_nothing():
 @pytest.mark.parametrize("size", [0, 5000])
 @in_virtual_time
 async def test_a_shard_that_fills_the_hosts_memory_starves_no_other(monkeypatch, size):
-    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_TASKS", 600)
-    monkeypatch.setattr(_immediate_queue, "_MAX_HELD_BYTES", 50_000)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_TASKS", 600)
+    monkeypatch.setattr(immediate_queue, "_MAX_HELD_BYTES", 50_000)
     async with running(shards=2) as engine:
         owner = (await engine.start()).owner
         stuck_key, busy_key = key_in(1, 2), key_in(2, 2)

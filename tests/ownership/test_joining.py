@@ -165,7 +165,7 @@ async def test_a_waiting_loop_ends_when_its_queue_is_taken():
 
 @in_virtual_time
 async def test_backlogs_that_nothing_refers_to_make_room_for_others(monkeypatch):
-    monkeypatch.setattr("tt_persist.ownership._task_queues.LOADED_QUEUES", 4)
+    monkeypatch.setattr("tt_persist.ownership._task_queues.held.LOADED_QUEUES", 4)
     async with running() as engine:
         host = await engine.start()
         owner = host.owner

@@ -2,14 +2,14 @@ import random
 
 import pytest
 
-from tt_persist.ownership import _task_ids
-from tt_persist.ownership._task_ids import TaskIds
+from tt_persist.ownership._shard_queues import task_ids
+from tt_persist.ownership._shard_queues.task_ids import TaskIds
 
 
 @pytest.mark.parametrize("maximum_ranges", [4, 1000])
 @pytest.mark.parametrize("seed", range(20))
 def test_no_id_is_lost_and_none_is_gained_while_there_is_room(monkeypatch, seed, maximum_ranges):
-    monkeypatch.setattr(_task_ids, "_MAX_RANGES", maximum_ranges)
+    monkeypatch.setattr(task_ids, "_MAX_RANGES", maximum_ranges)
     rng, ids, model = random.Random(seed), TaskIds(), set()
     for _ in range(100):
         first = rng.randrange(1, 200)

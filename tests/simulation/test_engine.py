@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from simulation.__main__ import main
 from simulation.engine.run import simulate_engine
 from tests.simulation import test_planted_faults as planted
-from tt_persist.ownership._backlog_lanes import Lane
-from tt_persist.ownership._timer_queue import TimerQueue
+from tt_persist.ownership._shard_queues.timer_queue import TimerQueue
+from tt_persist.ownership._task_queues.lanes import Lane
 
 
 def test_every_effect_commits_once_under_every_fault():

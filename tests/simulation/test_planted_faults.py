@@ -12,17 +12,17 @@ from tt_persist._kinds.workflow.components import callbacks
 from tt_persist._kinds.workflow.components import signals as signal
 from tt_persist._kinds.workflow.machine import redispatch, repeats
 from tt_persist._roles.history.change import Change
-from tt_persist._roles.matching import destinations
 from tt_persist._roles.matching.backlog import Backlog
+from tt_persist._roles.matching.versions import destinations
 from tt_persist._runtime.backoff import Backoff
 from tt_persist.backends.memory import executions as memory
 from tt_persist.backends.refusals import decide
 from tt_persist.errors import StoreError
 from tt_persist.ownership import _lease
-from tt_persist.ownership._immediate_queue import ImmediateQueue
 from tt_persist.ownership._lease import Lease
-from tt_persist.ownership._shard_tasks import ShardTasks
-from tt_persist.ownership._timer_queue import TimerQueue
+from tt_persist.ownership._shard_queues.immediate_queue import ImmediateQueue
+from tt_persist.ownership._shard_queues.shard_tasks import ShardTasks
+from tt_persist.ownership._shard_queues.timer_queue import TimerQueue
 from tt_persist.tasks import TaskType
 
 MOST_SEEDS = 200

@@ -17,8 +17,8 @@ from tt_persist.execution import ExecutionStore, ShardLease
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
 from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._lease import Lease
-from tt_persist.ownership._queues import HostQueues, Processors
 from tt_persist.ownership._retries import retry_seconds
+from tt_persist.ownership._shard_queues.host import HostQueues, Processors
 
 ShardT = TypeVar("ShardT")
 

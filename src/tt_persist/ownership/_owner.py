@@ -10,12 +10,12 @@ from tt_persist.hosts import Host
 from tt_persist.namespaces import AttributeType, Namespace, NamespaceRegistry
 from tt_persist.ownership._arguments import check_key, check_type
 from tt_persist.ownership._attributes import add_attributes, check_attributes
-from tt_persist.ownership._backlog_owned import OwnedBacklog
 from tt_persist.ownership._engines import ENGINE_ROLE, claim_database, refuse_servers
 from tt_persist.ownership._membership import HOST_TTL_SECONDS, HeartbeatMembership, Membership
 from tt_persist.ownership._placement import Placement, Roles
 from tt_persist.ownership._shard import OwnedShard, OwnedShards
-from tt_persist.ownership._task_queues import OwnedTaskQueues
+from tt_persist.ownership._task_queues.backlog import OwnedBacklog
+from tt_persist.ownership._task_queues.held import OwnedTaskQueues
 from tt_persist.ownership._timekeeping import kept_time
 from tt_persist.ownership._transaction import Transaction
 from tt_persist.stores import Stores

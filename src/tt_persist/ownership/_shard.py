@@ -19,14 +19,14 @@ from tt_persist.ownership._arguments import check_key
 from tt_persist.ownership._controller import ShardController
 from tt_persist.ownership._delivery import Delivery, Mailbox
 from tt_persist.ownership._holdings import Holdings
-from tt_persist.ownership._immediate_queue import TaskProcessor
 from tt_persist.ownership._key_locks import KeyLocks
 from tt_persist.ownership._lease import Lease
-from tt_persist.ownership._queues import Processors
-from tt_persist.ownership._ready_tasks import MAX_RUNNING_PER_FLOW
 from tt_persist.ownership._retries import RetryPolicy
-from tt_persist.ownership._shard_tasks import Item
-from tt_persist.ownership._timer_queue import TimerProcessor, TimerQueue
+from tt_persist.ownership._shard_queues.host import Processors
+from tt_persist.ownership._shard_queues.immediate_queue import TaskProcessor
+from tt_persist.ownership._shard_queues.ready_tasks import MAX_RUNNING_PER_FLOW
+from tt_persist.ownership._shard_queues.shard_tasks import Item
+from tt_persist.ownership._shard_queues.timer_queue import TimerProcessor, TimerQueue
 from tt_persist.ownership._transaction import Transaction
 
 

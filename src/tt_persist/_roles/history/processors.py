@@ -32,12 +32,12 @@ from tt_persist.errors import CorruptData, InvalidRequest, StoreError
 from tt_persist.execution import Queue, TimerKey, TimerTask, WorkflowKey, shard_of
 from tt_persist.hosts import confirm_shard_count
 from tt_persist.metrics import REGISTRY
-from tt_persist.ownership._immediate_queue import TaskProcessor
 from tt_persist.ownership._lease import Lease
-from tt_persist.ownership._queues import Processors
 from tt_persist.ownership._retries import RetryPolicy
-from tt_persist.ownership._shard_tasks import Item
-from tt_persist.ownership._timer_queue import TimerProcessor
+from tt_persist.ownership._shard_queues.host import Processors
+from tt_persist.ownership._shard_queues.immediate_queue import TaskProcessor
+from tt_persist.ownership._shard_queues.shard_tasks import Item
+from tt_persist.ownership._shard_queues.timer_queue import TimerProcessor
 from tt_persist.visibility import VisibilityDelete, VisibilityRecord
 
 _Change = VisibilityRecord | VisibilityDelete

@@ -13,8 +13,8 @@ from tt_persist._roles.history.watchers import Watchers
 from tt_persist._runtime.clock import SkippingClock
 from tt_persist.errors import OutcomeUnknown
 from tt_persist.execution import TimerKey, WorkflowKey
-from tt_persist.ownership._immediate_queue import ImmediateQueue
 from tt_persist.ownership._lease import Lease
+from tt_persist.ownership._shard_queues.immediate_queue import ImmediateQueue
 
 
 class LoadedShard:

@@ -10,11 +10,11 @@ from tt_persist._cluster.matching import PRIORITIES
 from tt_persist._cluster.matching_pb2 import QueuedTask, QueueSettings
 from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.flows import Flow
+from tt_persist._roles.matching.fairness.flows import Flow
 from tt_persist._roles.matching.subqueues import Outcome, Subqueues, Task
 from tt_persist.errors import OwnershipLost, StoreError
-from tt_persist.ownership._backlog import BacklogKeeper
-from tt_persist.ownership._backlog_lanes import Lane, Tally
+from tt_persist.ownership._task_queues.keeper import BacklogKeeper
+from tt_persist.ownership._task_queues.lanes import Lane, Tally
 from tt_persist.tasks import BacklogTask, TakenQueue
 
 logger = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 from tt_persist._cluster.dependencies import Dependencies
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.byte_budget import ByteBudget
-from tt_persist.ownership._backlog import ReadAhead
+from tt_persist.ownership._task_queues.keeper import ReadAhead
 from tt_persist.tasks import TaskStore
 
 

@@ -16,10 +16,10 @@ from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
-from tt_persist._roles.matching.routed import RoutedChild, RoutedPartition, RoutedRoot
-from tt_persist._roles.matching.version_queue import VersionChild, VersionRoot
+from tt_persist._roles.matching.versions.routed import RoutedChild, RoutedPartition, RoutedRoot
+from tt_persist._roles.matching.versions.version_queue import VersionChild, VersionRoot
 from tt_persist.errors import InvalidRequest, StoreError
-from tt_persist.ownership._queue_upkeep import IDLE_SECONDS, LOADED_QUEUES, Sweeper, Takes
+from tt_persist.ownership._task_queues.upkeep import IDLE_SECONDS, LOADED_QUEUES, Sweeper, Takes
 from tt_persist.tasks import TakenQueue, TaskQueueKey, TaskType
 
 _Result = TypeVar("_Result")

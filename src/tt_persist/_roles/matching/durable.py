@@ -9,7 +9,7 @@ from tt_persist._cluster.matching_pb2 import AddTaskRequest
 from tt_persist._roles.matching import matcher
 from tt_persist._roles.matching.backlog import Backlog
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.flows import Flow
+from tt_persist._roles.matching.fairness.flows import Flow
 from tt_persist._roles.matching.partition import Partition, Unloaded
 from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Task
 from tt_persist.tasks import TakenQueue

@@ -18,13 +18,14 @@ from tt_persist._cluster.calls import Target
 from tt_persist._cluster.history import START_STANDALONE_TASK
 from tt_persist._cluster.matching_pb2 import StartTaskRequest, VersionDirective
 from tt_persist._cluster.routing import Routing
-from tt_persist._roles.matching import destinations, metrics
+from tt_persist._roles.matching import metrics
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.flows import Flow
+from tt_persist._roles.matching.fairness.flows import Flow
 from tt_persist._roles.matching.pollers import Poller, Pollers
 from tt_persist._roles.matching.rate_limit import RateLimit
 from tt_persist._roles.matching.starts import START_METHODS, START_SECONDS, return_task
 from tt_persist._roles.matching.subqueues import Outcome, QueryTask, Subqueue, Subqueues, Task
+from tt_persist._roles.matching.versions import destinations
 from tt_persist._runtime.backoff import Backoff
 from tt_persist._runtime.deadlines import deadline
 from tt_persist.tasks import TaskType

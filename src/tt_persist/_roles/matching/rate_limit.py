@@ -6,7 +6,7 @@ from temporalio.api.enums.v1 import RateLimitSource
 from temporalio.api.taskqueue.v1 import RateLimitConfig, TaskQueueConfig
 
 from tt_persist._api.errors import InvalidArgument
-from tt_persist._roles.matching.fairness import KeyPolicy
+from tt_persist._roles.matching.fairness.policy import KeyPolicy
 
 # This is longer than a long poll, so a limit lapses only when the workers that set it are gone.
 _WORKER_RATE_LIFETIME_SECONDS = 120.0

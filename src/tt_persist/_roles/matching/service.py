@@ -19,9 +19,9 @@ from tt_persist._cluster.calls import Handlers, Target
 from tt_persist._cluster.partitions import partition_of, root_of, version_queue_of
 from tt_persist._cluster.reservations import Reservation
 from tt_persist._cluster.routing import PINNED
-from tt_persist._roles.matching.admin import Admin
+from tt_persist._roles.matching.admin.handlers import Admin
+from tt_persist._roles.matching.admin.pruning import prune
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.deployments import Deployments
 from tt_persist._roles.matching.directory import LOADS_PER_CALL, Directory, contested, task_type_of
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
@@ -31,9 +31,9 @@ from tt_persist._roles.matching.outcomes import outcome_of
 from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
 from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, PollRequest, WorkerPoll
-from tt_persist._roles.matching.pruning import prune
-from tt_persist._roles.matching.routed import RoutedPartition
-from tt_persist._roles.matching.sticky_routing import StickyRouting
+from tt_persist._roles.matching.versions.deployments import Deployments
+from tt_persist._roles.matching.versions.routed import RoutedPartition
+from tt_persist._roles.matching.versions.sticky_routing import StickyRouting
 from tt_persist._roles.matching.workers.registry import WorkerRegistry
 from tt_persist.tasks import TaskQueueKey, TaskType
 

@@ -10,10 +10,10 @@ from typing import Any
 from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._cluster.matching_pb2 import QueuedTask, StartTaskRequest
-from tt_persist._roles.matching.fairness import KeyPolicy
-from tt_persist._roles.matching.flows import Flow, KeyedFlows
-from tt_persist._roles.matching.turns import Turns
-from tt_persist.ownership._backlog_lanes import Tally
+from tt_persist._roles.matching.fairness.flows import Flow, KeyedFlows
+from tt_persist._roles.matching.fairness.policy import KeyPolicy
+from tt_persist._roles.matching.fairness.turns import Turns
+from tt_persist.ownership._task_queues.lanes import Tally
 
 DEFAULT_PRIORITY = 3
 LOWEST_PRIORITY = 5

@@ -23,8 +23,8 @@ from tt_persist.backends.maintenance.opening import parse_sql_url, reading, stor
 from tt_persist.errors import CorruptData, InvalidRequest
 from tt_persist.execution import Queue, StoredRun, TimerKey, WorkflowKey, shard_of
 from tt_persist.namespaces import Namespace, NamespaceRegistry
-from tt_persist.ownership._backlog_owned import MAX_PRIORITY
 from tt_persist.ownership._engines import engine_of
+from tt_persist.ownership._task_queues.backlog import MAX_PRIORITY
 from tt_persist.stores import Stores
 from tt_persist.visibility import VisibilityRecord
 

@@ -8,11 +8,11 @@ from sortedcontainers import SortedSet
 
 from tt_persist._runtime.background import Background
 from tt_persist.errors import OwnershipLost, StoreError
-from tt_persist.ownership._backlog import BacklogKeeper, ReadAhead
-from tt_persist.ownership._backlog_lanes import Lane, Tally
 from tt_persist.ownership._delivery import Delivery, Mailbox
 from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._retries import retry_seconds
+from tt_persist.ownership._task_queues.keeper import BacklogKeeper, ReadAhead
+from tt_persist.ownership._task_queues.lanes import Lane, Tally
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskStore
 
 MAX_TASK_BYTES = 256 * 1024

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 
-from tt_persist._roles.matching.fairness import KeyPolicy
-from tt_persist._roles.matching.flows import NO_LANE, Flow
+from tt_persist._roles.matching.fairness.flows import NO_LANE, Flow
+from tt_persist._roles.matching.fairness.policy import KeyPolicy
+from tt_persist._roles.matching.fairness.turns import Turns
 from tt_persist._roles.matching.subqueues import Task
-from tt_persist._roles.matching.turns import Turns
-from tt_persist.ownership._backlog_lanes import Tally
+from tt_persist.ownership._task_queues.lanes import Tally
 
 
 class Line:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from tt_persist._runtime.clock import Clock
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import Commit, ExecutionStore, Queue
-from tt_persist.ownership._acknowledger import Acknowledger
-from tt_persist.ownership._immediate_queue import ImmediateQueue, TaskProcessor
 from tt_persist.ownership._lease import Lease
 from tt_persist.ownership._retries import RetryPolicy
-from tt_persist.ownership._timer_queue import TimerProcessor, TimerQueue
+from tt_persist.ownership._shard_queues.acknowledger import Acknowledger
+from tt_persist.ownership._shard_queues.immediate_queue import ImmediateQueue, TaskProcessor
+from tt_persist.ownership._shard_queues.timer_queue import TimerProcessor, TimerQueue
 
 
 class Processors(NamedTuple):

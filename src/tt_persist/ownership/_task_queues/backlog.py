@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Callable
 
 from tt_persist.errors import InvalidRequest, OwnershipLost
-from tt_persist.ownership._backlog_deliverer import MAX_TASK_BYTES, BacklogDeliverer
 from tt_persist.ownership._delivery import Delivery
 from tt_persist.ownership._errors import WrongOwner
+from tt_persist.ownership._task_queues.deliverer import MAX_TASK_BYTES, BacklogDeliverer
 from tt_persist.tasks import BacklogTask, TaskQueueKey
 
 MAX_PRIORITY = 255

@@ -8,13 +8,13 @@ from weakref import WeakValueDictionary
 from tt_persist._runtime.background import Background
 from tt_persist._runtime.gate import Gate
 from tt_persist.errors import OutcomeUnknown, StoreUnavailable
-from tt_persist.ownership._backlog import ReadAhead
-from tt_persist.ownership._backlog_deliverer import BacklogDeliverer
-from tt_persist.ownership._backlog_owned import OwnedBacklog
 from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._holdings import Changes
-from tt_persist.ownership._queue_upkeep import IDLE_SECONDS, LOADED_QUEUES, Sweeper, Takes
 from tt_persist.ownership._retries import retry_seconds
+from tt_persist.ownership._task_queues.backlog import OwnedBacklog
+from tt_persist.ownership._task_queues.deliverer import BacklogDeliverer
+from tt_persist.ownership._task_queues.keeper import ReadAhead
+from tt_persist.ownership._task_queues.upkeep import IDLE_SECONDS, LOADED_QUEUES, Sweeper, Takes
 from tt_persist.tasks import TaskQueueKey, TaskStore
 
 

@@ -21,15 +21,15 @@ from tt_persist._cluster.history_pb2 import ReadDeploymentRequest
 from tt_persist._cluster.partitions import root_of
 from tt_persist._cluster.routing import PINNED, merge_deployments
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.destinations import destination, is_independent
 from tt_persist._roles.matching.directory import Directory
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import RootPartition
 from tt_persist._roles.matching.partition import Unloaded
 from tt_persist._roles.matching.pollers import WorkerPoll
-from tt_persist._roles.matching.registrations import NOT_READY, Registrations
-from tt_persist._roles.matching.routed import RoutedPartition
-from tt_persist._roles.matching.sticky_routing import StickyRouting
+from tt_persist._roles.matching.versions.destinations import destination, is_independent
+from tt_persist._roles.matching.versions.registrations import NOT_READY, Registrations
+from tt_persist._roles.matching.versions.routed import RoutedPartition
+from tt_persist._roles.matching.versions.sticky_routing import StickyRouting
 from tt_persist.errors import OwnershipLost, StoreError
 from tt_persist.tasks import TaskType
 

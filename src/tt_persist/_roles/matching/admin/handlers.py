@@ -22,28 +22,28 @@ from tt_persist._cluster.matching_pb2 import (
 )
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._cluster.routing import Routing
-from tt_persist._roles.matching.configuration import (
+from tt_persist._roles.matching.admin.configuration import (
     SERVED_TYPES,
     change_config,
     check_config_update,
     is_change,
 )
-from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.directory import Directory, contested, task_type_of
-from tt_persist._roles.matching.durable import DurablePartition
-from tt_persist._roles.matching.forwarding import RootPartition
-from tt_persist._roles.matching.partition import Partition, Unloaded
-from tt_persist._roles.matching.routed import RoutedPartition
-from tt_persist._roles.matching.statistics import (
+from tt_persist._roles.matching.admin.statistics import (
     Report,
     add_reports,
     add_stats,
     share_of,
     stats_by_priority,
 )
+from tt_persist._roles.matching.dependencies import MatchingDependencies
+from tt_persist._roles.matching.directory import Directory, contested, task_type_of
+from tt_persist._roles.matching.durable import DurablePartition
+from tt_persist._roles.matching.forwarding import RootPartition
+from tt_persist._roles.matching.partition import Partition, Unloaded
 from tt_persist._roles.matching.subqueues import DEFAULT_PRIORITY
+from tt_persist._roles.matching.versions.routed import RoutedPartition
 from tt_persist.errors import StoreError
-from tt_persist.ownership._backlog import IDS_PER_RANGE, RANGE_BITS
+from tt_persist.ownership._task_queues.keeper import IDS_PER_RANGE, RANGE_BITS
 from tt_persist.tasks import TaskType
 
 _WORKFLOW = enums.TASK_QUEUE_TYPE_WORKFLOW

@@ -21,12 +21,12 @@ from tt_persist._runtime.clock import Clock
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, Queue, QueueTask
 from tt_persist.metrics import LATENCY_BUCKETS_SECONDS, REGISTRY
-from tt_persist.ownership._acknowledger import Acknowledger
 from tt_persist.ownership._lease import Lease
-from tt_persist.ownership._ready_tasks import Flow, ReadyTasks
 from tt_persist.ownership._retries import BACKOFF, RetryPolicy, TaskFailures, read_while_open
-from tt_persist.ownership._shard_tasks import Item, ShardTasks, UnreadTasks
-from tt_persist.ownership._task_ids import TaskIds
+from tt_persist.ownership._shard_queues.acknowledger import Acknowledger
+from tt_persist.ownership._shard_queues.ready_tasks import Flow, ReadyTasks
+from tt_persist.ownership._shard_queues.shard_tasks import Item, ShardTasks, UnreadTasks
+from tt_persist.ownership._shard_queues.task_ids import TaskIds
 
 _MAX_HELD_TASKS = 20_000
 _MAX_HELD_BYTES = 16 << 20

@@ -7,7 +7,7 @@ from typing import Any
 
 from tt_persist.execution import Queue, QueueTask
 from tt_persist.ownership._lease import Lease
-from tt_persist.ownership._task_ids import TaskIds
+from tt_persist.ownership._shard_queues.task_ids import TaskIds
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 from tt_persist._runtime.background import Background, gather_all
 from tt_persist._runtime.backoff import Backoff
 from tt_persist.errors import OutcomeUnknown, OwnershipLost, StoreError, StoreUnavailable
-from tt_persist.ownership._backlog_lanes import EntryT, Lane
+from tt_persist.ownership._task_queues.lanes import EntryT, Lane
 from tt_persist.tasks import BacklogTask, TakenQueue, TaskStore
 
 logger = logging.getLogger(__name__)

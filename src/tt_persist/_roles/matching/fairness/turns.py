@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 from sortedcontainers import SortedList
 
-from tt_persist._roles.matching.fairness import ROUND, KeyPolicy
-from tt_persist._roles.matching.flows import Flow
+from tt_persist._roles.matching.fairness.flows import Flow
+from tt_persist._roles.matching.fairness.policy import ROUND, KeyPolicy
 
 if TYPE_CHECKING:
     from tt_persist._roles.matching.subqueues import Task

@@ -9,7 +9,7 @@ from tt_persist._runtime.gate import Gate
 from tt_persist.errors import StoreError
 from tt_persist.ownership._errors import WrongOwner
 from tt_persist.ownership._retries import retry_seconds
-from tt_persist.ownership._shard_tasks import ShardTasks
+from tt_persist.ownership._shard_queues.shard_tasks import ShardTasks
 
 _MIN_WAIT_SECONDS = 0.03
 _MAX_WAIT_SECONDS = 1.0

@@ -14,8 +14,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from tt_persist._cluster import lanes
-from tt_persist._roles.matching.fairness import ROUND, KeyPolicy
-from tt_persist.ownership._backlog_lanes import Lane, Tally
+from tt_persist._roles.matching.fairness.policy import ROUND, KeyPolicy
+from tt_persist.ownership._task_queues.lanes import Lane, Tally
 
 if TYPE_CHECKING:
     from tt_persist._roles.matching.subqueues import Task

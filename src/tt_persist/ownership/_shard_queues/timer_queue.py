@@ -13,9 +13,9 @@ from tt_persist._runtime.background import Background
 from tt_persist._runtime.clock import Alarm, Clock, SkippingClock
 from tt_persist._runtime.gate import Gate
 from tt_persist.execution import ExecutionStore, TimerKey, TimerTask
-from tt_persist.ownership._immediate_queue import QUEUE_LAG
 from tt_persist.ownership._lease import Lease
 from tt_persist.ownership._retries import RetryPolicy, TaskFailures, read_while_open
+from tt_persist.ownership._shard_queues.immediate_queue import QUEUE_LAG
 
 _MAX_HELD_TIMERS = 32_768
 """The bound for a host, of which each of its shards has an equal share."""

@@ -14,16 +14,16 @@ from tt_persist._api.versions import version_id
 from tt_persist._cluster.matching_pb2 import VersionDirective
 from tt_persist._cluster.routing import Routing
 from tt_persist._roles.matching.dependencies import MatchingDependencies
-from tt_persist._roles.matching.destinations import destination
 from tt_persist._roles.matching.durable import BUSY_POLLER_SECONDS, DurablePartition, Unload
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
-from tt_persist._roles.matching.lines import Line
 from tt_persist._roles.matching.matcher import ReservedTask
 from tt_persist._roles.matching.subqueues import Subqueue, Task
+from tt_persist._roles.matching.versions.destinations import destination
+from tt_persist._roles.matching.versions.lines import Line
 from tt_persist.tasks import TakenQueue, TaskType
 
 if TYPE_CHECKING:
-    from tt_persist._roles.matching.version_queue import VersionQueue
+    from tt_persist._roles.matching.versions.version_queue import VersionQueue
 
 PASSED_OVER_TASKS = 1000
 """How many tasks of one priority may wait in memory for one version while another's go on."""

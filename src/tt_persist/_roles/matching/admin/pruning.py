@@ -9,7 +9,7 @@ from tt_persist._cluster.matching_pb2 import PruneQueueRequest, PruneQueueRespon
 from tt_persist._cluster.partitions import partition_of, root_of
 from tt_persist._roles.matching.dependencies import MatchingDependencies
 from tt_persist._roles.matching.directory import Directory
-from tt_persist.ownership._queue_upkeep import IDLE_SECONDS
+from tt_persist.ownership._task_queues.upkeep import IDLE_SECONDS
 from tt_persist.tasks import TaskQueueKey
 
 

@@ -8,12 +8,12 @@ from google.protobuf.message import Message
 from tt_persist._cluster.matching_pb2 import WakePartitionRequest
 from tt_persist._cluster.routing import Routing
 from tt_persist._roles.matching import durable
-from tt_persist._roles.matching.destinations import is_pinned
 from tt_persist._roles.matching.durable import DurablePartition
 from tt_persist._roles.matching.forwarding import ChildPartition, RootPartition
 from tt_persist._roles.matching.pollers import Poller, WorkerPoll
-from tt_persist._roles.matching.routed import RoutedChild, RoutedPartition, RoutedRoot
 from tt_persist._roles.matching.subqueues import Outcome, Subqueue, Task
+from tt_persist._roles.matching.versions.destinations import is_pinned
+from tt_persist._roles.matching.versions.routed import RoutedChild, RoutedPartition, RoutedRoot
 
 
 class VersionQueue(DurablePartition):

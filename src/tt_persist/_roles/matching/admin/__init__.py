@@ -1,0 +1,1 @@
+"""The calls that describe, configure and prune a task queue as a whole."""

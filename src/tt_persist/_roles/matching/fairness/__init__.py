@@ -1,0 +1,1 @@
+"""Fairness keys, by which the tasks of one priority take turns."""

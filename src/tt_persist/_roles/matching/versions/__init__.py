@@ -1,0 +1,1 @@
+"""Routing by Worker Deployment Version: which workers may have each task of a queue."""

@@ -1,0 +1,1 @@
+"""Task queues, each with a lease of its own and a stored backlog."""
