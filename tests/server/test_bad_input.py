@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.server.processes import free_port
-from tt_persist._server.cli import dev, main
+from tt_persist._server.cli import dynamic_config, main
 
 POSTGRES = "postgresql://app:hunter2@127.0.0.1:{closed}/app"
 
@@ -101,7 +101,7 @@ def test_the_database_comes_from_the_environment(refusal, monkeypatch):
 
 def test_start_dev_takes_temporals_durations_and_refuses_others(refusal):
     key = "matching.wv.VersionDrainageStatusRefreshInterval"
-    limits, *_ = dev._read_dynamic_config([(key, '"1m0.5s"')])
+    limits, *_ = dynamic_config.read_dynamic_config([(key, '"1m0.5s"')])
     assert limits.drainage_check_ms == 60_500
     assert "takes a duration" in refusal(f"server start-dev --dynamic-config-value {key}=soon")
 

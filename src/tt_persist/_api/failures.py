@@ -2,6 +2,8 @@
 
 from temporalio.api.failure.v1 import Failure
 
+from tt_persist._api.text import cut
+
 CAUSES_PER_FAILURE = 64
 """The maximum depth of causes. Protobuf parsers stop at 100 levels, and events add several."""
 
@@ -31,6 +33,5 @@ def shortened(failure: Failure, max_bytes: int) -> Failure:
     if failure.HasField("application_failure_info"):
         cause.application_failure_info.type = failure.application_failure_info.type[:max_bytes]
     for name in ("source", "message", "stack_trace"):
-        left_bytes = max(max_bytes - cause.ByteSize(), 0)
-        setattr(cause, name, getattr(failure, name).encode()[:left_bytes].decode(errors="ignore"))
+        setattr(cause, name, cut(getattr(failure, name), max_bytes - cause.ByteSize()))
     return short

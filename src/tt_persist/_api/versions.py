@@ -8,6 +8,7 @@ import hashlib
 from temporalio.api.deployment.v1 import WorkerDeploymentOptions, WorkerDeploymentVersion
 from temporalio.api.enums.v1 import WorkerVersioningMode
 
+from tt_persist._api.checks import unsupported
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.limits import Limits
 
@@ -64,6 +65,11 @@ def check_deployment_name(name: str, limits: Limits) -> None:
 
 def check_build_id(build_id: str, limits: Limits) -> None:
     _check_field(build_id, "BuildID", limits)
+
+
+def unsupported_build_ids(field: str) -> InvalidArgument:
+    """Return the error for a worker that asks for the older form of versioning."""
+    return unsupported("versioning by build ID; use Worker Deployments", field)
 
 
 def _check_field(text: str, field: str, limits: Limits) -> None:

@@ -9,6 +9,12 @@ from tt_persist._api.versions import version_id
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Method, RequestT, ResponseT
 
+PollRequest = (
+    api.PollWorkflowTaskQueueRequest
+    | api.PollActivityTaskQueueRequest
+    | api.PollNexusTaskQueueRequest
+)
+
 SERVICE = "matching"
 PRIORITIES = range(1, 6)
 """The priorities under which Matching stores tasks. The most urgent is 1."""

@@ -11,20 +11,21 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.errors import FailedPrecondition, InvalidArgument
 from tt_persist._api.fields import Fields
-from tt_persist._api.versions import VERSIONED_MODE, check_build_id, check_deployment_name
+from tt_persist._api.versions import (
+    VERSIONED_MODE,
+    check_build_id,
+    check_deployment_name,
+    unsupported_build_ids,
+)
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
+from tt_persist._cluster.matching import PollRequest
 from tt_persist._kinds.base.rpcs import Call, Permission, serves
 from tt_persist._roles.frontend.workers import record_in_passing
 from tt_persist._runtime.deadlines import deadline
 
 _log = logging.getLogger(__name__)
 
-_PollRequest = (
-    api.PollWorkflowTaskQueueRequest
-    | api.PollActivityTaskQueueRequest
-    | api.PollNexusTaskQueueRequest
-)
 
 _MIN_POLL_SECONDS = 2.0
 _WORKFLOW = TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW
@@ -134,7 +135,7 @@ async def shutdown_worker(
     return api.ShutdownWorkerResponse()
 
 
-def check_poll(call: Call, request: _PollRequest) -> str:
+def check_poll(call: Call, request: PollRequest) -> str:
     """Refuse a poll that cannot be served, and return the name of its queue."""
     if (expires_at := deadline.get()) is None:
         raise InvalidArgument("Context timeout is not set.")
@@ -149,8 +150,7 @@ def check_poll(call: Call, request: _PollRequest) -> str:
             _check_versioned_poll(call, request)
         elif request.worker_version_capabilities.use_versioning:
             # The Go SDK sets this beside versioned deployment options, which then decide.
-            feature = "versioning by build ID; use Worker Deployments"
-            raise checks.unsupported(feature, "worker_version_capabilities.use_versioning")
+            raise unsupported_build_ids("worker_version_capabilities.use_versioning")
         _NOT_BUILT.check(request)
     except InvalidArgument as error:
         _warn_once(request.namespace, request.task_queue.normal_name or name, error.message)
@@ -158,7 +158,7 @@ def check_poll(call: Call, request: _PollRequest) -> str:
     return name
 
 
-def _check_versioned_poll(call: Call, request: _PollRequest) -> None:
+def _check_versioned_poll(call: Call, request: PollRequest) -> None:
     queue, options = request.task_queue, request.deployment_options
     if queue.kind == TaskQueueKind.TASK_QUEUE_KIND_STICKY and not queue.normal_name:
         raise InvalidArgument(

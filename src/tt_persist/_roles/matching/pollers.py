@@ -11,16 +11,11 @@ from temporalio.api.workflowservice import v1 as api
 
 from tt_persist._api.times import SECOND_NS, set_ns
 from tt_persist._api.versions import VERSIONED_MODE, version_of_worker
+from tt_persist._cluster.matching import PollRequest
 from tt_persist._cluster.matching_pb2 import StartTaskRequest
 from tt_persist._roles.matching.rate_limit import check_rate
 from tt_persist._runtime.deadlines import long_poll_seconds
 from tt_persist._runtime.shared_timer import SharedTimer
-
-PollRequest = (
-    api.PollWorkflowTaskQueueRequest
-    | api.PollActivityTaskQueueRequest
-    | api.PollNexusTaskQueueRequest
-)
 
 MAX_POLL_SECONDS = 60.0
 _EARLY_SECONDS = 0.05

@@ -16,6 +16,7 @@ from tt_persist._api.tokens_pb2 import QueryTaskToken
 from tt_persist._cluster import matching
 from tt_persist._cluster import matching_pb2 as pb
 from tt_persist._cluster.calls import Handlers, Target
+from tt_persist._cluster.matching import PollRequest
 from tt_persist._cluster.partitions import partition_of, root_of, version_queue_of
 from tt_persist._cluster.reservations import Reservation
 from tt_persist._cluster.routing import PINNED
@@ -30,7 +31,7 @@ from tt_persist._roles.matching.nexus import NexusTasks
 from tt_persist._roles.matching.outcomes import outcome_of
 from tt_persist._roles.matching.outposts import Outposts
 from tt_persist._roles.matching.partition import Partition, StickyQueue, Unloaded
-from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, PollRequest, WorkerPoll
+from tt_persist._roles.matching.pollers import MAX_POLL_SECONDS, WorkerPoll
 from tt_persist._roles.matching.versions.deployments import Deployments
 from tt_persist._roles.matching.versions.routed import RoutedPartition
 from tt_persist._roles.matching.versions.sticky_routing import StickyRouting

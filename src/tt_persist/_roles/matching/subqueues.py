@@ -113,7 +113,7 @@ class Subqueue:
         """Return a task's flow, and choose one if it has none. The caller must `refresh` that."""
         if task.flow is None or task.flow.is_retired:
             if task.queued.fairness_key:
-                keyed, turns = self._fair()
+                keyed, turns = self._flows_and_turns()
                 task.flow = keyed.flow_for(task, turns.clock)
             else:
                 task.flow = self.plain
@@ -149,7 +149,7 @@ class Subqueue:
 
         The flow's task may still have to be read or written.
         """
-        keyed, turns = self._fair()
+        keyed, turns = self._flows_and_turns()
         if keyed.unidentified:
             return next(iter(keyed.unidentified))  # It may be the one, so nothing goes before it.
         flow = turns.first(now, wait_seconds_of)
@@ -185,7 +185,9 @@ class Subqueue:
         return [source[0] for source in sources if source]
 
     def stored_in(self, lane: int) -> Flow:
-        return self.plain if lane == self.plain.number else self._fair()[0].stored_in(lane)
+        return (
+            self.plain if lane == self.plain.number else self._flows_and_turns()[0].stored_in(lane)
+        )
 
     def follow(self, policy: KeyPolicy) -> None:
         self._policy = policy
@@ -213,7 +215,7 @@ class Subqueue:
             self._refresh_turn(flow)
 
     def _refresh_turn(self, flow: Flow) -> None:
-        keyed, turns = self._fair()
+        keyed, turns = self._flows_and_turns()
         # A flow that waits for a read keeps its turn. One that waits for a write holds up no other.
         if flow.has_unread or flow.next_source():
             turns.enter(flow)
@@ -226,7 +228,8 @@ class Subqueue:
         if flow is not self.plain and flow not in self.occupied and not flow.has_rows():
             keyed.retire(flow)
 
-    def _fair(self) -> tuple[KeyedFlows, Turns]:
+    def _flows_and_turns(self) -> tuple[KeyedFlows, Turns]:
+        """Return what fairness needs, which is made when the first key appears."""
         if self.keyed is None or self.turns is None:
             self._policy.is_in_use = True
             self.keyed = KeyedFlows(self.priority, self.tally, self._policy)

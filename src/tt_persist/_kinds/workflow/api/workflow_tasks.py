@@ -8,7 +8,12 @@ from temporalio.api.workflowservice import v1 as api
 from tt_persist._api import checks
 from tt_persist._api.errors import InvalidArgument
 from tt_persist._api.tokens_pb2 import QueryTaskToken, WorkflowTaskToken
-from tt_persist._api.versions import VERSIONED_MODE, check_version, version_of_worker
+from tt_persist._api.versions import (
+    VERSIONED_MODE,
+    check_version,
+    unsupported_build_ids,
+    version_of_worker,
+)
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
 from tt_persist._kinds.base import reports
@@ -34,8 +39,7 @@ def _check_versioning(call: Call, request: api.RespondWorkflowTaskCompletedReque
         check_version(version, call.limits)
     elif request.worker_version_stamp.use_versioning:
         # Some SDKs set this beside versioned deployment options, which then decide.
-        feature = "versioning by build ID; use Worker Deployments"
-        raise checks.unsupported(feature, "worker_version_stamp.use_versioning")
+        raise unsupported_build_ids("worker_version_stamp.use_versioning")
     elif request.versioning_behavior:
         raise InvalidArgument(
             "versioning behavior cannot be specified without deployment options being set with "
