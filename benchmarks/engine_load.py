@@ -4,12 +4,12 @@ import asyncio
 import itertools
 
 from temporalio.api.workflowservice import v1 as api
-from tt_persist._kinds.workflow.api.activities import COMPLETE_ACTIVITY
 
 from tests.scenarios import commands
 from tt_persist._api.errors import Unavailable
 from tt_persist._cluster import matching
 from tt_persist._cluster.calls import Target
+from tt_persist._kinds.base.activity_reports import COMPLETE_ACTIVITY
 from tt_persist._kinds.workflow.api.starts import START_WORKFLOW
 from tt_persist._kinds.workflow.api.workflow_tasks import COMPLETE_WORKFLOW_TASK
 from tt_persist._kinds.workflow.calls import GET_HISTORY
