@@ -11,6 +11,7 @@ import itertools
 import json
 
 _NEWER = "Newer than Temporal 1.31, which drops it."
+_SELF_REPEATED = "Temporal may repeat the change by itself, and then gives the new value."
 _VOID_ATTRIBUTES = {
     ("TemporalPauseInfo", b"null"),
     ("BuildIds", b"null"),
@@ -43,6 +44,8 @@ IGNORED = {
     "WorkerDeploymentInfo.routing_config_update_state": (
         "Temporal can stay in progress for good after a change to a version with no task queue."
     ),
+    "SetWorkerDeploymentCurrentVersionResponse.previous_version": _SELF_REPEATED,
+    "SetWorkerDeploymentCurrentVersionResponse.previous_deployment_version": _SELF_REPEATED,
     "*.propagated_nexus_serialization_context": _NEWER,
     "ActivityExecutionInfo.execution_time": _NEWER,
     "ActivityExecutionListInfo.execution_time": _NEWER,

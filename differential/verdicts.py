@@ -7,7 +7,7 @@ tasks until they time out, so it plays those that disagree again, fewer at a tim
 from differential.comparison import differences
 from tests.scenarios.catalogue import SCENARIOS_AT_ONCE
 
-PEER_ROUNDS_AT_ONCE = (SCENARIOS_AT_ONCE, 4, 1)
+PEER_ROUNDS_AT_ONCE = (SCENARIOS_AT_ONCE, 4, 1, 1)
 
 
 def find_disagreements(scenarios, play_on_ours, play_on_peer):

@@ -32,6 +32,7 @@ from tests.operations.workload import (
     RESULTS,
     UNSERVED_QUEUE,
     Flow,
+    attempt,
     catch,
     flows,
     for_each,
@@ -162,8 +163,8 @@ async def _add_deployment(client):
 async def _add_standalone_activities(client):
     """One is terminated, and the other waits for a worker."""
     options = {"task_queue": UNSERVED_QUEUE, "start_to_close_timeout": timedelta(minutes=1)}
-    await (await client.start_activity("job", id="terminated-job", **options)).terminate()
-    await client.start_activity("job", id="waiting-job", **options)
+    await (await client.start_activity(attempt, 1, id="terminated-job", **options)).terminate()
+    await client.start_activity(attempt, 1, id="waiting-job", **options)
 
 
 async def _add_endpoint(client):

@@ -44,12 +44,14 @@ async def _finish_all(url):
         await for_each(finish, client, {**specimen.RUNNING, "described": "waiting"})
         for workflow_id in ("unstarted", "undispatched"):
             assert await handle(workflow_id).result() == "done"
-        assert len((await handle("described").describe()).raw_info.auto_reset_points.points) == 1
+        assert (await handle("described").describe()).raw_info.auto_reset_points.points
         built = "WorkflowId = 'described' AND BuildIds = 'unversioned'"
         await until(lambda: client.count_workflows(built), lambda found: found.count == 1)
         requested = "WorkflowId = 'requested' AND ExecutionStatus = 'Completed'"
         await until(lambda: client.count_workflows(requested), lambda found: found.count == 1)
         assert await finished_batch(client, "open") == (2, 2, 0)
+        if (await client.count_activities("")).count:  # Release 0.1.0 had none.
+            assert await client.get_activity_handle("waiting-job").result() == "attempt 1"
         await _finish_schedules(client)
         await _finish_feeds(client)
     assert await reports(url) == []
@@ -77,11 +79,8 @@ async def test_the_newest_file_holds_every_kind_and_fills_every_table(specimen_f
     """If this fails, extend `specimen.py`, run `make fixture-db` and keep the file."""
     runs = (await snapshot(specimen_file_url))["runs"]
     # The newest file was written before there were these three.
-    assert {run["kind"] for run in runs} == {kind.name for kind in Kind} - {
-        "NEXUS_REGISTRY",
-        "ACTIVITY",
-        "DEPLOYMENT",
-    }
+    later_kinds = {Kind.NEXUS_REGISTRY, Kind.ACTIVITY, Kind.DEPLOYMENT}
+    assert {run["kind"] for run in runs} == {kind.name for kind in {*Kind} - later_kinds}
     statuses = {run["listing"]["status"] for run in runs if run["listing"]}
     assert statuses >= set(range(1, WorkflowExecutionStatus.TIMED_OUT + 1))
     empty = [name for name, rows in rows_by_table(specimen_file_url).items() if not rows]

@@ -25,7 +25,7 @@ ATTACH = {
     "on_conflict_options": {"attach_request_id": True, "attach_completion_callbacks": True},
 }
 SYSTEM = {"nexus": {"url": "temporal://system"}}
-_FRAMING = {"content-length", "transfer-encoding"}
+_FRAMING = {"connection", "content-length", "transfer-encoding"}
 _OF_THE_CLIENT = {"host", "user-agent", "accept", "accept-encoding", *_FRAMING}
 
 

@@ -1,6 +1,7 @@
 import contextlib
 
 import grpc
+from temporalio.api.common.v1 import Payload
 from temporalio.api.enums import v1 as enums
 
 from tests.scenarios import commands as c
@@ -61,8 +62,7 @@ class Deployment:
             await self.call_version("CreateWorkerDeploymentVersion", build_id)
 
     async def create_as_current(self, build_id):
-        # Temporal may retry this by itself, and then answers as it would a repeat.
-        await self.set_current(build_id, **NO_POLLERS).unrecorded
+        await self.set_current(build_id, **NO_POLLERS)
 
     async def _until(self, condition):
         async def check():
@@ -373,8 +373,8 @@ async def metadata_is_merged(stage):
     await deployment.create("a")
     await update().refused("INVALID_ARGUMENT")
     await update(remove_entries=["x"])
-    await update(upsert_entries={"x": {"data": b"1"}, "y": {"metadata": {"old": b"2"}}})
-    entries = {"y": {"data": b"3"}, "z": {"data": b"4"}}
+    await update(upsert_entries={"x": Payload(data=b"1"), "y": Payload(metadata={"old": b"2"})})
+    entries = {"y": Payload(data=b"3"), "z": Payload(data=b"4")}
     merged = await update(upsert_entries=entries, remove_entries=["x", "z"], identity="pipeline")
     assert list(merged.metadata.entries) == ["y"]
     described = (await deployment.describe_version("a")).worker_deployment_version_info

@@ -63,8 +63,9 @@ def prepare(run: WorkflowRun, attempt: OperationAttempt) -> Prepared | None:
         start.request_id = scheduled.request_id
         start.payload.CopyFrom(scheduled.input if scheduled.HasField("input") else _NOTHING)
         start.links.append(to_nexus_link(link_to_event(run, event_id, operations.SCHEDULED)))
-        if (left_ns := _time_to_close_ns(operation, run.step.now_ns)) is not None:
-            request.header.setdefault(timeouts.OPERATION, timeouts.write(left_ns / SECOND_NS))
+        left_ns = _time_to_close_ns(operation, run.step.now_ns)
+        if left_ns is not None and timeouts.OPERATION not in request.header:
+            request.header[timeouts.OPERATION] = timeouts.write(left_ns / SECOND_NS)
     return Prepared(request, timeout_ns / SECOND_NS)
 
 
