@@ -189,3 +189,12 @@ async def test_a_queue_that_has_missed_a_change_catches_up_for_a_workflow_that_h
         activity = commands.activity(task_queue={"name": "parcels"})
         await operator.complete(await operator.poll("b"), "b", AUTO_UPGRADE, commands=[activity])
         assert (await new).task_token and not (await old).task_token
+
+
+@in_virtual_time
+async def test_a_change_names_the_version_that_was_current():
+    async with operating() as operator:
+        for build_id in "ab":
+            await operator.join(build_id)
+        changes = [await operator.set_current(build_id) for build_id in ("a", "b", "b", "")]
+        assert [each.previous_deployment_version.build_id for each in changes] == ["", *"abb"]
