@@ -9,6 +9,7 @@ from tests.operations.support import KEPT_FILES, open_kept, reports, rows_by_tab
 from tests.operations.workload import Flow, finish, for_each, working
 from tests.schedules.support import until
 from tt_persist import Server, snapshot
+from tt_persist._server.authorship import noun_of
 from tt_persist._server.operations.resharding import reshard
 from tt_persist.backends.maintenance.copying import copy
 from tt_persist.execution import Kind
@@ -80,7 +81,8 @@ async def test_the_newest_file_holds_every_kind_and_fills_every_table(specimen_f
     runs = (await snapshot(specimen_file_url))["runs"]
     # The newest file was written before there were these three.
     later_kinds = {Kind.NEXUS_REGISTRY, Kind.ACTIVITY, Kind.DEPLOYMENT}
-    assert {run["kind"] for run in runs} == {kind.name for kind in {*Kind} - later_kinds}
+    kinds = {noun_of(kind).upper() for kind in {*Kind} - later_kinds}
+    assert {run["kind"] for run in runs} == kinds
     statuses = {run["listing"]["status"] for run in runs if run["listing"]}
     assert statuses >= set(range(1, WorkflowExecutionStatus.TIMED_OUT + 1))
     empty = [name for name, rows in rows_by_table(specimen_file_url).items() if not rows]
